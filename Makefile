@@ -1,0 +1,50 @@
+GO := scripts/go
+# Under sudo git distrusts the checkout, so it is told otherwise here and Go is kept from asking it.
+VERSION ?= $(shell git -c safe.directory='$(CURDIR)' describe --always --dirty 2>/dev/null || echo unknown)
+BUILDFLAGS := -trimpath -buildvcs=false
+LDFLAGS = -X github.com/agentd/agentd/internal/version.Version=$(VERSION)
+
+# Packages must be installed before anything builds, and Go is parallel by itself.
+.NOTPARALLEL:
+.PHONY: build generate lint test test-unit test-host test-guests suites demo bench clean
+
+build: | bin
+	CGO_ENABLED=1 $(GO) build $(BUILDFLAGS) -ldflags '$(LDFLAGS)' -o bin/agentd ./cmd/agentd
+	CGO_ENABLED=0 $(GO) build $(BUILDFLAGS) -ldflags '$(LDFLAGS)' -o bin/agentctl ./cmd/agentctl
+
+# The BPF objects are committed, and only one version of clang reproduces them byte for byte.
+generate:
+	BPF2GO_CC=clang-19 BPF2GO_STRIP=llvm-strip-19 $(GO) generate ./...
+
+lint:
+	@scripts/lint
+
+test: deps-test suites
+	@scripts/test unit host guests
+
+test-unit:
+	@scripts/test unit
+
+test-host test-guests: test-%: deps-test suites
+	@scripts/test $*
+
+suites: build
+	CGO_ENABLED=0 $(GO) test -c -buildvcs=false -tags e2e -o bin/e2e.test ./test/e2e
+	CGO_ENABLED=0 $(GO) test -c -buildvcs=false -tags e2e -o bin/conformance.test ./test/conformance
+
+demo: deps-demo build
+	@$(GO) run ./test/demo
+
+bench: build
+	@$(GO) run ./test/bench
+
+clean:
+	rm -rf bin
+
+deps-%:
+	@scripts/deps $*
+
+# The checkout's owner can still build and clean after a run under sudo.
+bin:
+	@mkdir $@
+	@[ "$$(id -u)" != 0 ] || chown --reference=. $@
