@@ -1,0 +1,122 @@
+package automaton
+
+import (
+	"encoding/binary"
+	"slices"
+)
+
+// minimise merges the states that no input tells apart, by partition refinement. Each round
+// looks only at the states with a successor that changed block in the round before.
+func minimise[L comparable](d *DFA[L], steps int) (*DFA[L], error) {
+	n := d.Len()
+	block, dirty := make([]State, n), make([]State, n)
+	var size []int // of each block
+	byLabel := map[L]State{}
+	for s, label := range d.labels {
+		b, ok := byLabel[label]
+		if !ok {
+			b = State(len(size))
+			byLabel[label], size = b, append(size, 0)
+		}
+		block[s], dirty[s] = b, State(s)
+		size[b]++
+	}
+	predecessors := d.predecessors()
+	queued := make([]int, n) // the last round for which a state was queued
+	var key []byte
+	var row []edge
+	for round := 1; len(dirty) > 0; round++ {
+		var groups [][]State
+		bySignature := map[string]int{}
+		for _, s := range dirty {
+			row = appendMapped(row[:0], d.out(s), block)
+			key = binary.LittleEndian.AppendUint32(key[:0], uint32(block[s]))
+			for _, e := range row {
+				key = binary.LittleEndian.AppendUint32(append(key, e.last), uint32(e.to))
+			}
+			g, ok := bySignature[string(key)]
+			if !ok {
+				g, groups = len(groups), append(groups, nil)
+				bySignature[string(key)] = g
+			}
+			groups[g] = append(groups[g], s)
+			if steps -= len(row); steps < 0 {
+				return nil, ErrTooLarge
+			}
+		}
+		dirty = dirty[:0]
+		for _, group := range largestLast(groups) {
+			old := block[group[0]]
+			if size[old] == len(group) {
+				continue // all that is left of the block, so it keeps the number
+			}
+			size[old] -= len(group)
+			size = append(size, len(group))
+			for _, s := range group {
+				block[s] = State(len(size) - 1)
+				for _, p := range predecessors[s] {
+					if queued[p] != round {
+						queued[p], dirty = round, append(dirty, p)
+					}
+				}
+			}
+		}
+	}
+	return d.quotient(block, len(size)), nil
+}
+
+// largestLast orders groups so that the one that gets to keep its block's number, and so causes
+// no further work, tends to be large.
+func largestLast(groups [][]State) [][]State {
+	slices.SortStableFunc(groups, func(a, b []State) int { return len(a) - len(b) })
+	return groups
+}
+
+func (d *DFA[L]) predecessors() [][]State {
+	count := make([]int, d.Len())
+	for _, e := range d.edges {
+		count[e.to]++
+	}
+	all, lists := make([]State, len(d.edges)), make([][]State, d.Len())
+	for s, n := range count {
+		lists[s], all = all[:0:n], all[n:]
+	}
+	for s := range State(d.Len()) {
+		for _, e := range d.out(s) {
+			lists[e.to] = append(lists[e.to], s)
+		}
+	}
+	return lists
+}
+
+// appendMapped appends row with its targets renamed, joining neighbours that become the same.
+func appendMapped(to, row []edge, name []State) []edge {
+	for i, e := range row {
+		if i > 0 && to[len(to)-1].to == name[e.to] {
+			to[len(to)-1].last = e.last
+		} else {
+			to = append(to, edge{e.last, name[e.to]})
+		}
+	}
+	return to
+}
+
+// quotient returns the automaton with one state for each block, numbered so that the start stays 0.
+func (d *DFA[L]) quotient(block []State, blocks int) *DFA[L] {
+	number, name := make([]State, blocks), make([]State, d.Len())
+	var members []State
+	for s, b := range block {
+		if number[b] == 0 {
+			members = append(members, State(s))
+			number[b] = State(len(members))
+		}
+		name[s] = number[b] - 1
+	}
+	q := &DFA[L]{first: make([]int32, 1, blocks+1), labels: make([]L, 0, blocks)}
+	for _, s := range members {
+		q.edges = appendMapped(q.edges, d.out(s), name)
+		q.first = append(q.first, int32(len(q.edges)))
+		q.labels = append(q.labels, d.labels[s])
+	}
+	return q
+}

@@ -1,0 +1,48 @@
+// Package text makes hostile strings, such as the paths and arguments of a sandbox, safe to store
+// and to show.
+package text
+
+import (
+	"fmt"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// UTF8 returns s with each byte that is not valid UTF-8 written as \xNN. JSON would replace all
+// such bytes with the same character.
+func UTF8(s string) string {
+	if utf8.ValidString(s) {
+		return s
+	}
+	return escape(s, func(rune) bool { return true })
+}
+
+// Line returns s with everything that could move a terminal's cursor, start a line or reorder
+// text written as an escape.
+func Line(s string) string { return escape(s, unicode.IsPrint) }
+
+func escape(s string, keep func(rune) bool) string {
+	var b strings.Builder
+	for len(s) > 0 {
+		r, size := utf8.DecodeRuneInString(s)
+		switch {
+		case r == utf8.RuneError && size == 1, r < utf8.RuneSelf && !keep(r):
+			fmt.Fprintf(&b, `\x%02x`, s[0])
+		case !keep(r):
+			fmt.Fprintf(&b, `\u{%x}`, r)
+		default:
+			b.WriteString(s[:size])
+		}
+		s = s[size:]
+	}
+	return b.String()
+}
+
+// Clip shortens s to about limit bytes by leaving out the middle, since both ends of a path matter.
+func Clip(s string, limit int) string {
+	if len(s) <= limit {
+		return s
+	}
+	return s[:limit/2] + "…" + s[len(s)-limit/2:]
+}

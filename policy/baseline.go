@@ -1,0 +1,44 @@
+package policy
+
+import (
+	"slices"
+	"strings"
+)
+
+// ReadBaseline reads and checks an administrator's baseline, for [Parse].
+func ReadBaseline(path string) (*Request, error) {
+	r := &Request{Policy: path, Files: map[string]string{}}
+	l := &loader{}
+	return r, l.baseline(r, r.recordFile)
+}
+
+// baseline adds the rules of a baseline. It starts from nothing and may only restrict: an
+// allowance there would widen every sandbox, and ignoring it would mislead.
+func (l *loader) baseline(r *Request, read func(string) (string, error)) error {
+	l.use(r, read)
+	l.fixed, l.implied = true, nil
+	first := len(l.rules.List)
+	top, err := l.file(r.Policy, nil)
+	if err != nil {
+		return place(err, "baseline", 0)
+	}
+	restrictions := []Kind{filesDeny, filesProtect, filesNoDelete, filesExcept, networkDeny, socketsDeny, commandsDeny, syscallsDeny, envDrop}
+	for i, rule := range l.rules.List[first:] {
+		if !slices.Contains(restrictions, rule.Kind) {
+			return l.rules.errorAt(rule, "a baseline can only restrict, so it cannot hold %s; move that to a profile", rule.Kind)
+		}
+		if isPath(rule) && !strings.ContainsAny(rule.Pattern[:1], "/~") {
+			return l.rules.errorAt(rule, "%q is relative, and a user chooses the workspace; start it with / or ~, or with /**/ for any folder", rule.Pattern)
+		}
+		_, entry, _ := strings.Cut(rule.Name, ":"+string(rule.Kind))
+		l.rules.List[first+i].Name = "baseline:" + string(rule.Kind) + entry
+	}
+	settings := l.merged[top]
+	if len(settings.setEnv) > 0 || settings.private != nil && *settings.private {
+		return &Error{File: r.Policy, Message: "a baseline can only restrict, so it cannot hold env.set or network.private: true; move that to a profile"}
+	}
+	l.rules.Private = l.rules.Private && settings.private == nil
+	l.rules.Audited = slices.Concat(l.rules.Audited, settings.audited)
+	l.rules.Limits = l.rules.Limits.within(settings.limits)
+	return nil
+}

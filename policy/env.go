@@ -1,0 +1,62 @@
+package policy
+
+import (
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/agentd/agentd/internal/secret"
+)
+
+// secretValues, as an entry of env.drop, matches every variable whose value looks like a secret.
+const secretValues = "$SECRET_VALUES"
+
+// EnvRules returns the part of r that Environ needs.
+func (r *Rules) EnvRules() *Rules {
+	list := slices.DeleteFunc(slices.Clone(r.List), func(rule Rule) bool { return rule.Kind != envKeep && rule.Kind != envDrop })
+	return &Rules{Sources: r.Sources, List: list, SetEnv: r.SetEnv}
+}
+
+// Environ returns the environment that a sandbox gets in place of env, and the names of the
+// variables that were dropped from it.
+func (r *Rules) Environ(env []string) (kept, dropped []string) {
+	for _, entry := range env {
+		name, value, _ := strings.Cut(entry, "=")
+		if _, replaced := r.SetEnv[name]; replaced {
+			continue
+		}
+		if r.drops(name, value, false) {
+			dropped = append(dropped, name)
+		} else {
+			kept = append(kept, entry)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.SetEnv)) {
+		if !r.drops(name, r.SetEnv[name], true) {
+			kept = append(kept, name+"="+r.SetEnv[name])
+		}
+	}
+	return kept, dropped
+}
+
+// drops reports whether a variable is dropped. env.keep lifts the drops of its own file and of
+// those that it extends.
+func (r *Rules) drops(name, value string, onlyFixed bool) bool {
+	name = strings.ToUpper(name)
+	matches := func(rule Rule) bool {
+		if rule.Pattern == secretValues {
+			return secret.In(value)
+		}
+		ok, _ := path.Match(strings.ToUpper(rule.Pattern), name) // checked when parsed
+		return ok
+	}
+	return slices.ContainsFunc(r.List, func(drop Rule) bool {
+		if drop.Kind != envDrop || onlyFixed && !r.Sources[drop.Source].Fixed || !matches(drop) {
+			return false
+		}
+		return !slices.ContainsFunc(r.List, func(keep Rule) bool {
+			return keep.Kind == envKeep && r.governs(keep.Source, drop.Source) && matches(keep)
+		})
+	})
+}

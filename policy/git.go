@@ -1,0 +1,196 @@
+package policy
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+)
+
+// gitPlaces describes the repository at the top of a workspace, as it is when a sandbox starts.
+// Repositories that the sandbox makes are its own, and `git init` must work, so none is a pattern.
+type gitPlaces struct {
+	store, dirs, controls []string
+
+	home string
+	seen map[string]bool
+}
+
+const (
+	maxGitFile  = 1 << 20
+	maxGitItems = 2000
+)
+
+func findGit(workspace, home string) *gitPlaces {
+	g := &gitPlaces{home: home, seen: map[string]bool{}}
+	dot := filepath.Join(workspace, ".git")
+	info, err := os.Stat(dot)
+	if err != nil {
+		return g
+	}
+	// With .git spoilt and a HEAD here, git would take the workspace itself for a git folder.
+	g.controls = append(g.controls, filepath.Join(workspace, "HEAD"))
+	if info.IsDir() {
+		g.addRepository(dot, workspace)
+		return g
+	}
+	g.controls = append(g.controls, dot)
+	dir := pointer(dot, "gitdir: ")
+	if dir == "" {
+		return g
+	}
+	// An earlier sandbox may have written .git, so its word alone opens nothing: the folder that
+	// it names must be a git folder, and point back.
+	common := filepath.Dir(filepath.Dir(dir))
+	switch {
+	case pointer(filepath.Join(dir, "gitdir"), "") == dot && pointer(filepath.Join(dir, "commondir"), "") == common && isGitDir(common):
+		g.store = []string{common}
+		g.addRepository(common, workspace)
+	case isGitDir(dir) && workTree(dir) == workspace:
+		g.store = []string{dir}
+		fallthrough
+	default:
+		g.addRepository(dir, workspace)
+	}
+	return g
+}
+
+// addRepository adds a git folder with its worktrees and submodules.
+func (g *gitPlaces) addRepository(dir, tree string) {
+	if !g.first(dir) {
+		return
+	}
+	g.dirs = append(g.dirs, dir)
+	g.addSettings(filepath.Join(dir, "config"), tree)
+	g.addSettings(filepath.Join(dir, "config.worktree"), tree)
+	for _, worktree := range subfolders(filepath.Join(dir, "worktrees")) {
+		g.controls = append(g.controls, filepath.Join(worktree, "gitdir"))
+		if dot := pointer(filepath.Join(worktree, "gitdir"), ""); filepath.Base(dot) == ".git" {
+			g.controls = append(g.controls, dot)
+		}
+		g.addRepository(worktree, tree)
+	}
+	g.addModules(filepath.Join(dir, "modules"))
+}
+
+// addModules searches, since a submodule's name may hold slashes.
+func (g *gitPlaces) addModules(parent string) {
+	for _, dir := range subfolders(parent) {
+		if !isGitDir(dir) {
+			if g.first(dir) {
+				g.addModules(dir)
+			}
+			continue
+		}
+		tree := workTree(dir)
+		if tree != "" {
+			g.controls = append(g.controls, filepath.Join(tree, ".git"))
+		}
+		g.addRepository(dir, tree)
+	}
+}
+
+// addSettings adds the hooks folder and the further settings that a config file names.
+func (g *gitPlaces) addSettings(file, tree string) {
+	if !g.first(file) {
+		return
+	}
+	from := func(base, name string) string {
+		if rest, ok := strings.CutPrefix(name, "~/"); ok {
+			return filepath.Join(g.home, rest)
+		}
+		return join(base, name)
+	}
+	for _, hooks := range settings(file, "core", "hookspath") {
+		if hooks = from(tree, hooks); hooks != os.DevNull && hooks != tree {
+			g.controls = append(g.controls, hooks)
+		}
+	}
+	for _, included := range settings(file, "include", "path") {
+		included = from(filepath.Dir(file), included)
+		g.controls = append(g.controls, included)
+		g.addSettings(included, tree)
+	}
+}
+
+func (g *gitPlaces) first(name string) bool {
+	if g.seen[name] || len(g.seen) == maxGitItems {
+		return false
+	}
+	g.seen[name] = true
+	return true
+}
+
+func isGitDir(dir string) bool {
+	objects, err := os.Stat(filepath.Join(dir, "objects"))
+	return err == nil && objects.IsDir() && smallFile(filepath.Join(dir, "HEAD")) != ""
+}
+
+func workTree(dir string) string {
+	if trees := settings(filepath.Join(dir, "config"), "core", "worktree"); len(trees) > 0 {
+		return Resolve(join(dir, trees[len(trees)-1]))
+	}
+	return ""
+}
+
+// pointer returns the resolved path that a one-line file holds after prefix.
+func pointer(file, prefix string) string {
+	name, ok := strings.CutPrefix(strings.TrimRight(smallFile(file), "\r\n"), prefix)
+	if !ok || name == "" {
+		return ""
+	}
+	return Resolve(join(filepath.Dir(file), name))
+}
+
+func join(base, name string) string {
+	if filepath.IsAbs(name) || base == "" {
+		return name
+	}
+	return filepath.Join(base, name)
+}
+
+// settings returns the values of a key in the sections whose names start with section.
+func settings(file, section, key string) (values []string) {
+	inside := false
+	for line := range strings.Lines(smallFile(file)) {
+		line = strings.TrimSpace(line)
+		if strings.HasPrefix(line, "[") {
+			inside = strings.HasPrefix(strings.ToLower(line[1:]), section)
+		} else if name, value, ok := strings.Cut(line, "="); ok && inside && strings.EqualFold(strings.TrimSpace(name), key) {
+			if quoted, ok := strings.CutPrefix(strings.TrimSpace(value), `"`); ok {
+				value, _, _ = strings.Cut(quoted, `"`)
+			} else if i := strings.IndexAny(value, "#;"); i >= 0 {
+				value = value[:i]
+			}
+			if value = strings.TrimSpace(value); value != "" {
+				values = append(values, value)
+			}
+		}
+	}
+	return values
+}
+
+// smallFile returns the start of a regular file, and does not hang on a pipe planted in its place.
+func smallFile(name string) string {
+	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() {
+		return ""
+	}
+	f, err := os.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	if err != nil {
+		return ""
+	}
+	defer f.Close()
+	text, _ := io.ReadAll(io.LimitReader(f, maxGitFile))
+	return string(text)
+}
+
+func subfolders(dir string) (names []string) {
+	entries, _ := os.ReadDir(dir)
+	for _, e := range entries {
+		if e.IsDir() {
+			names = append(names, filepath.Join(dir, e.Name()))
+		}
+	}
+	return names
+}

@@ -1,0 +1,285 @@
+package policy
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+)
+
+const (
+	defaultProfile = "default"
+	// guardProfile joins every policy. It holds what the other rules rely on.
+	guardProfile = "agentd"
+	flagsSource  = "flags"
+	maxSources   = 256
+)
+
+// Parse reads the policy that r asks for. The restrictions of baseline, if it is not nil, join
+// it. Every error is an [*Error].
+func Parse(r, baseline *Request) (*Rules, error) {
+	l := &loader{}
+	l.use(r, r.file)
+	top, err := l.request()
+	if err != nil {
+		return nil, err
+	}
+	l.rules.Private = top.private != nil && *top.private
+	l.rules.SetEnv, l.rules.Limits, l.rules.Audited = top.setEnv, top.limits, top.audited
+	if top.audited == nil {
+		l.rules.Audited = []Op{Write, Exec, Connect}
+	}
+	if baseline != nil {
+		if err := l.baseline(baseline, baseline.file); err != nil {
+			return nil, err
+		}
+	}
+	l.loaded, l.fixed, l.implied = map[string]int{}, true, nil
+	if _, err := l.builtin(guardProfile); err != nil {
+		return nil, err
+	}
+	return &l.rules, l.rules.checkSyscalls()
+}
+
+// loader follows extends, and gathers the rules of every file once.
+type loader struct {
+	req     *Request
+	read    func(path string) (string, error)
+	implied []string // what a file extends if it does not say
+	fixed   bool
+
+	rules    Rules
+	merged   []*document // for each source, its settings with those that it inherits
+	loaded   map[string]int
+	stack    []string
+	userRule int
+}
+
+func (l *loader) use(r *Request, read func(string) (string, error)) {
+	l.req, l.read, l.loaded = r, read, map[string]int{}
+}
+
+// request loads the profile, the file and the flags, and returns their merged settings.
+func (l *loader) request() (*document, error) {
+	r := l.req
+	var bases []int
+	l.implied = []string{defaultProfile}
+	if r.Profile != "" || r.Policy == "" {
+		base, err := l.profile(cmp.Or(r.Profile, defaultProfile))
+		if err != nil {
+			return nil, place(err, "--profile", 0)
+		}
+		bases, l.implied = []int{base}, []string{cmp.Or(r.Profile, defaultProfile)}
+	}
+	if r.Policy != "" {
+		file, err := l.file(r.Policy, bases)
+		if err != nil {
+			return nil, place(err, "--policy", 0)
+		}
+		bases = []int{file}
+	}
+	flags := &document{}
+	for _, flag := range []struct {
+		name    string
+		kind    Kind
+		entries []string
+	}{{"--allow-read", FilesRead, r.AllowRead}, {"--allow-write", FilesWrite, r.AllowWrite}, {"--allow-host", networkAllow, r.AllowHost}} {
+		for _, entry := range flag.entries {
+			if err := checkEntry(flag.kind, entry); err != nil {
+				return nil, place(err, flag.name, 0)
+			}
+			flags.rules = append(flags.rules, Rule{Kind: flag.kind, Pattern: entry})
+		}
+	}
+	top, err := l.merge(Source{Name: flagsSource}, flags, bases)
+	if err != nil {
+		return nil, err
+	}
+	return l.merged[top], nil
+}
+
+// place gives err a position if it has none.
+func place(err error, file string, line int) error {
+	if _, placed := errors.AsType[*Error](err); placed {
+		return err
+	}
+	return &Error{File: file, Line: line, Message: err.Error()}
+}
+
+func (l *loader) profile(name string) (int, error) {
+	if slices.Contains(Profiles(), name) {
+		return l.builtin(name)
+	}
+	if isFileName(name) {
+		return 0, fmt.Errorf("%q is a file, not a profile's name; use --policy", name)
+	}
+	for _, dir := range l.req.ProfileDirs {
+		for _, ending := range []string{".yaml", ".yml", ".json"} {
+			// A profile extends default unless it says otherwise, even when a file extends it.
+			implied := l.implied
+			l.implied = []string{defaultProfile}
+			source, err := l.file(filepath.Join(dir, name+ending), nil)
+			if l.implied = implied; !errors.Is(err, fs.ErrNotExist) {
+				return source, err
+			}
+		}
+	}
+	return 0, fmt.Errorf("no profile is named %q; %s", name, suggest(name, Profiles()))
+}
+
+func isFileName(s string) bool {
+	return strings.Contains(s, "/") || slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(s))
+}
+
+// parsedBuiltins spares the daemon parsing the same profiles for every sandbox.
+var parsedBuiltins sync.Map
+
+func (l *loader) builtin(name string) (int, error) {
+	return l.source(Source{Name: name, Builtin: true}, nil, func() (*document, error) {
+		if d, ok := parsedBuiltins.Load(name); ok {
+			return d.(*document), nil
+		}
+		text, err := builtin.ReadFile("profiles/" + name + ".yaml")
+		if err != nil {
+			return nil, err
+		}
+		d, err := parseDocument(name, string(text))
+		if err == nil {
+			parsedBuiltins.Store(name, d)
+		}
+		return d, err
+	})
+}
+
+func (l *loader) file(path string, bases []int) (int, error) {
+	if !filepath.IsAbs(path) {
+		return 0, fmt.Errorf("the path of the policy file %q must be absolute", path)
+	}
+	return l.source(Source{Name: path}, bases, func() (*document, error) {
+		text, err := l.read(path)
+		if err == nil && len(text) > maxFileSize {
+			err = errTooBig
+		}
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil, fmt.Errorf("cannot read %s: %w; check the path", path, err)
+		} else if err != nil {
+			return nil, fmt.Errorf("cannot read %s: %w", path, err)
+		}
+		return parseDocument(path, text)
+	})
+}
+
+// source loads one file and what it extends, and returns its index.
+func (l *loader) source(s Source, bases []int, parse func() (*document, error)) (int, error) {
+	if index, ok := l.loaded[s.Name]; ok {
+		return index, nil
+	}
+	if slices.Contains(l.stack, s.Name) {
+		return 0, fmt.Errorf("extends runs in a circle: %s -> %s; remove one step", strings.Join(l.stack, " -> "), s.Name)
+	}
+	if !s.Builtin && (len(l.stack) > maxDepth || len(l.merged) > maxSources) {
+		return 0, fmt.Errorf("extends goes more than %d deep or names more than %d files; join some of them", maxDepth, maxSources)
+	}
+	d, err := parse()
+	if err != nil {
+		return 0, err
+	}
+	l.stack = append(l.stack, s.Name)
+	defer func() { l.stack = l.stack[:len(l.stack)-1] }()
+	if d.extends == nil {
+		for _, name := range l.implied {
+			base, err := l.profile(name)
+			if err != nil {
+				return 0, place(err, s.Name, 1)
+			}
+			bases = append(bases, base)
+		}
+	}
+	for _, n := range d.extends {
+		base, err := l.extend(s.Name, n.Value)
+		if err != nil {
+			return 0, place(err, s.Name, n.Line)
+		}
+		bases = append(bases, base)
+	}
+	index, err := l.merge(s, d, bases)
+	l.loaded[s.Name] = index
+	return index, err
+}
+
+func (l *loader) extend(from, name string) (int, error) {
+	switch {
+	case !isFileName(name):
+		return l.profile(name)
+	case strings.HasPrefix(name, "~"):
+		return 0, fmt.Errorf("extends cannot start at ~; give the path from %s, or an absolute one", filepath.Dir(from))
+	case filepath.IsAbs(name):
+		return l.file(filepath.Clean(name), nil)
+	}
+	return l.file(filepath.Join(filepath.Dir(from), name), nil)
+}
+
+// merge adds a file's rules, and settles its settings: its own beat those it inherits, and of
+// two inherited ones the more careful holds, so that the order of extends does not matter.
+func (l *loader) merge(s Source, d *document, bases []int) (int, error) {
+	index := len(l.merged)
+	s.Fixed = l.fixed
+	for _, b := range bases {
+		s.Extends = append(append(s.Extends, b), l.rules.Sources[b].Extends...)
+	}
+	slices.Sort(s.Extends)
+	s.Extends = slices.Compact(s.Extends)
+	l.rules.Sources = append(l.rules.Sources, s)
+
+	m := &document{setEnv: map[string]string{}}
+	for _, b := range bases {
+		if slices.ContainsFunc(bases, func(c int) bool { return c != b && l.rules.governs(c, b) }) {
+			continue // another base has already built on this one
+		}
+		if err := m.inherit(l.merged[b], d); err != nil {
+			return 0, place(err, s.Name, 0)
+		}
+	}
+	m.private, m.limits = cmp.Or(d.private, m.private), d.limits.or(m.limits)
+	maps.Copy(m.setEnv, d.setEnv)
+	if d.audited != nil {
+		m.audited = d.audited
+	}
+	l.merged = append(l.merged, m)
+
+	for _, rule := range d.rules {
+		rule.Source = index
+		rule.Name = fmt.Sprintf("%s:%s[%s]", filepath.Base(s.Name), rule.Kind, rule.Pattern)
+		l.rules.List = append(l.rules.List, rule)
+		if !s.Builtin && !s.Fixed {
+			if l.userRule++; l.userRule > maxRules {
+				return 0, l.rules.errorAt(rule, "more than %d rules in all; cover whole folders or domains with one rule each", maxRules)
+			}
+		}
+	}
+	return index, nil
+}
+
+// inherit takes over the settings of base, one of the files that own extends.
+func (d *document) inherit(base, own *document) error {
+	if d.private == nil || base.private != nil && !*base.private {
+		d.private = base.private
+	}
+	if base.audited != nil {
+		d.audited = append(append([]Op{}, d.audited...), base.audited...)
+	}
+	d.limits = d.limits.within(base.limits)
+	for name, value := range base.setEnv {
+		_, settled := own.setEnv[name]
+		if other, ok := d.setEnv[name]; ok && other != value && !settled {
+			return fmt.Errorf("two of the files that it extends set %s differently; set it here to choose", name)
+		}
+		d.setEnv[name] = value
+	}
+	return nil
+}

@@ -1,0 +1,237 @@
+package policy
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/agentd/agentd/internal/automaton"
+)
+
+var (
+	unlistedHost = implicit(networkAllow, "No rule allows this host.")
+	unlistedPort = implicit(networkAllow, "A rule allows this host, but not on this port.")
+)
+
+type netRule struct {
+	hostRule
+	rule *Rule
+}
+
+// netRules are the rules that cover one name or address.
+type netRules []netRule
+
+type hostTable struct {
+	names    *automaton.DFA[*netRules]
+	prefixes map[netip.Prefix]netRules
+}
+
+func (p *Policy) compileHosts() error {
+	var patterns []automaton.Pattern
+	parsed := map[int32]netRule{}
+	p.hosts.prefixes = map[netip.Prefix]netRules{}
+	for i, rule := range p.List {
+		if rule.Kind != networkAllow && rule.Kind != networkDeny {
+			continue
+		}
+		h, err := parseHost(rule.Pattern)
+		if err != nil {
+			return p.errorAt(rule, "%v", err)
+		}
+		if h.ports == nil {
+			if h.ports = webPorts; rule.Kind == networkDeny {
+				h.ports = allPorts
+			}
+		}
+		r := netRule{h, &p.List[i]}
+		for _, prefix := range h.prefixes {
+			p.hosts.prefixes[prefix] = append(p.hosts.prefixes[prefix], r)
+		}
+		if h.name != "" || h.wildcard {
+			parsed[int32(i)] = r
+			patterns = append(patterns, automaton.Pattern{Tokens: h.tokens(), ID: int32(i)})
+		}
+	}
+	labels := map[string]*netRules{}
+	var err error
+	p.hosts.names, err = build(p.Rules, patterns, automaton.Options[*netRules]{
+		Shadows: func(int32, int32) bool { return false }, // each rule brings its own ports
+		Label: func(ids []int32) *netRules {
+			key := ""
+			if len(ids) > 0 {
+				key = fmt.Sprint(ids)
+			}
+			if labels[key] == nil {
+				labels[key] = new(netRules)
+				for _, id := range ids {
+					*labels[key] = append(*labels[key], parsed[id])
+				}
+			}
+			return labels[key]
+		},
+	})
+	return err
+}
+
+// tokens spell the name with a dot after each label, as paths are spelt with slashes.
+func (h hostRule) tokens() (tokens []automaton.Token) {
+	if h.wildcard {
+		label := automaton.Range(0, 255).Less(automaton.Range('.', '.'))
+		tokens = append(tokens, automaton.One(label), automaton.Many(label), automaton.Byte('.'), automaton.Segments('.'))
+	}
+	if h.name != "" {
+		for _, b := range []byte(h.name + ".") {
+			tokens = append(tokens, automaton.Byte(b))
+		}
+	}
+	return tokens
+}
+
+func (t hostTable) forName(name string) netRules {
+	if name = strings.ToLower(strings.TrimSuffix(name, ".")); !validName(name) {
+		return nil
+	}
+	return *t.names.Label(t.names.Walk(0, name+"."))
+}
+
+func (t hostTable) forPrefix(p netip.Prefix) (rules netRules) {
+	for bits := p.Bits(); bits >= 0; bits-- {
+		rules = append(rules, t.prefixes[netip.PrefixFrom(p.Addr(), bits).Masked()]...)
+	}
+	return rules
+}
+
+func (rules netRules) decide(udp bool, port uint16) Decision {
+	d := Decision{false, unlistedHost}
+	for _, r := range rules {
+		covers := slices.ContainsFunc(r.ports, func(p Ports) bool { return p.has(udp, port) })
+		switch {
+		case covers && r.rule.Kind == networkDeny:
+			return Decision{false, r.rule}
+		case covers && !d.Allowed:
+			d = Decision{true, r.rule}
+		case r.rule.Kind == networkAllow && !d.Allowed:
+			d.Rule = unlistedPort
+		}
+	}
+	return d
+}
+
+// ports splits all ports into those that rules allow and those that they deny, leaving out the
+// unlisted.
+func (rules netRules) ports() (allow, deny []Ports) {
+	for _, udp := range []bool{false, true} {
+		cuts := []int{65536}
+		for _, r := range rules {
+			for _, p := range r.ports {
+				if p.UDP == udp {
+					cuts = append(cuts, int(p.Low), int(p.High)+1)
+				}
+			}
+		}
+		slices.Sort(cuts)
+		cuts = slices.Compact(cuts)
+		for i, low := range cuts[:len(cuts)-1] {
+			span := Ports{udp, uint16(low), uint16(cuts[i+1] - 1)}
+			if d := rules.decide(udp, span.Low); d.Allowed {
+				allow = append(allow, span)
+			} else if !d.Unlisted() {
+				deny = append(deny, span)
+			}
+		}
+	}
+	return allow, deny
+}
+
+// Host judges a connection to a name, which is ASCII, at an address. Either may be missing.
+func (p *Policy) Host(name string, addr netip.Addr, udp bool, port uint16) Decision {
+	rules := p.hosts.forName(name)
+	if addr = addr.Unmap(); addr.IsValid() {
+		rules = append(p.hosts.forPrefix(netip.PrefixFrom(addr, addr.BitLen())), rules...)
+	}
+	return rules.decide(udp, port)
+}
+
+// Target judges a destination written as in a rule, such as example.com:22 or udp://[::1]:53.
+// Without a port it is 443.
+func (p *Policy) Target(target string) (Decision, error) {
+	h, err := parseHost(target)
+	if err != nil {
+		return Decision{}, err
+	}
+	ports := append(h.ports, Ports{Low: 443, High: 443})[0]
+	if h.wildcard || ports.Low != ports.High || len(h.prefixes) > 0 && !h.prefixes[0].IsSingleIP() {
+		return Decision{}, fmt.Errorf("%q is not one host and port; leave out wildcards and ranges", target)
+	}
+	var addr netip.Addr
+	if len(h.prefixes) > 0 {
+		addr = h.prefixes[0].Addr()
+	}
+	return p.Host(h.name, addr, ports.UDP, ports.Low), nil
+}
+
+// Lookup judges resolving a name: it is allowed if the name may be reached on some port.
+func (p *Policy) Lookup(name string) Decision {
+	rules := p.hosts.forName(name)
+	allow, deny := rules.ports()
+	if decisive := append(allow, deny...); len(decisive) > 0 {
+		return rules.decide(decisive[0].UDP, decisive[0].Low)
+	}
+	return Decision{false, unlistedHost}
+}
+
+// Admit returns the ports that open on addr when name resolves to it. Whoever controls a
+// subdomain can point it anywhere, so wildcards reach only public addresses, and no name reaches
+// a link-local one, where clouds hand out credentials.
+func (p *Policy) Admit(name string, addr netip.Addr) ([]Ports, Decision) {
+	d, rules := p.Lookup(name), p.hosts.forName(name)
+	switch scope := scopeOf(addr); {
+	case !d.Allowed:
+		return nil, d
+	case scope == scopeLink:
+		return nil, because(d.Rule, fmt.Sprintf("The name resolves to %s, which only an address rule can allow.", addr))
+	case scope == scopePrivate && !p.Private:
+		rules = slices.DeleteFunc(slices.Clone(rules), func(r netRule) bool { return r.wildcard && r.rule.Kind == networkAllow })
+	}
+	allow, _ := rules.ports()
+	if len(allow) == 0 {
+		return nil, because(d.Rule, fmt.Sprintf("The name resolves to the private address %s; list the name itself, or set network.private.", addr))
+	}
+	return allow, d
+}
+
+// AddressRule is what the rules say about a range of addresses, unless a longer one covers them.
+type AddressRule struct {
+	Prefix      netip.Prefix
+	Allow, Deny []Ports
+}
+
+// Addresses returns the address rules, merged so that the longest match alone decides.
+func (p *Policy) Addresses() []AddressRule {
+	var table []AddressRule
+	for prefix := range p.hosts.prefixes {
+		allow, deny := p.hosts.forPrefix(prefix).ports()
+		table = append(table, AddressRule{prefix, allow, deny})
+	}
+	slices.SortFunc(table, func(a, b AddressRule) int {
+		return cmp.Or(a.Prefix.Addr().Compare(b.Prefix.Addr()), a.Prefix.Bits()-b.Prefix.Bits())
+	})
+	return table
+}
+
+// Peers returns who may connect to servers inside the sandbox.
+func (p *Policy) Peers() []netip.Prefix {
+	if !p.has(networkListen) {
+		return localPeers
+	}
+	var peers []netip.Prefix
+	for _, rule := range p.List {
+		if rule.Kind == networkListen {
+			more, _ := parseListen(rule.Pattern) // checked when parsed
+			peers = append(peers, more...)
+		}
+	}
+	return peers
+}

@@ -1,0 +1,127 @@
+// Package policy is agentd's policy language. It knows no kernel: every enforcer, and
+// `agentctl check`, asks the same compiled [Policy], so that they cannot disagree.
+//
+// A policy takes three steps. [Parse] reads a [Request] into [Rules] as they were written.
+// [Rules.Bind] ties their paths to one user, workspace and file system. [Compile] builds the
+// automata. Bound rules are plain data, and what the daemon stores.
+package policy
+
+import (
+	"fmt"
+	"slices"
+)
+
+// Kind is the key under which a rule was written.
+type Kind string
+
+// The kinds of rule.
+const (
+	FilesRead     Kind = "files.read"
+	FilesWrite    Kind = "files.write"
+	filesProtect  Kind = "files.protect"
+	filesNoDelete Kind = "files.no_delete"
+	filesDeny     Kind = "files.deny"
+	filesExcept   Kind = "files.except"
+	networkAllow  Kind = "network.allow"
+	networkDeny   Kind = "network.deny"
+	networkListen Kind = "network.listen"
+	socketsAllow  Kind = "sockets.allow"
+	socketsDeny   Kind = "sockets.deny"
+	commandsAllow Kind = "commands.allow"
+	commandsDeny  Kind = "commands.deny"
+	syscallsAllow Kind = "syscalls.allow"
+	syscallsDeny  Kind = "syscalls.deny"
+	envKeep       Kind = "env.keep"
+	envDrop       Kind = "env.drop"
+)
+
+// Rule is one entry of a policy. Binding may turn an entry into several rules with one name.
+type Rule struct {
+	Kind    Kind   `json:"kind"`
+	Pattern string `json:"pattern"`
+	// Name identifies the entry to people, as in default:files.deny[~/.ssh].
+	Name   string `json:"name"`
+	Reason string `json:"reason,omitempty"`
+	// Quiet denials are recorded but left out of summaries.
+	Quiet bool `json:"quiet,omitempty"`
+	// Source is an index into Rules.Sources.
+	Source int `json:"source"`
+	Line   int `json:"line,omitempty"`
+}
+
+// Source is a file that rules came from.
+type Source struct {
+	// Name is the file's path, or the name of a built-in profile.
+	Name    string `json:"name"`
+	Builtin bool   `json:"builtin,omitempty"`
+	// Fixed sources, agentd's own guards and the baseline, cannot be lifted by any other.
+	Fixed bool `json:"fixed,omitempty"`
+	// Extends lists the sources that this one builds on, directly or not.
+	Extends []int `json:"extends,omitempty"`
+}
+
+// Rules is a whole policy, with its profiles merged in.
+type Rules struct {
+	Sources []Source `json:"sources"`
+	List    []Rule   `json:"rules"`
+	// Private lets wildcard names resolve to private and loopback addresses.
+	Private bool `json:"private,omitempty"`
+	// Audited lists the allowed operations to record.
+	Audited []Op              `json:"audited"`
+	SetEnv  map[string]string `json:"set_env,omitempty"`
+	Limits  Limits            `json:"limits,omitzero"`
+}
+
+// Audits reports whether allowed operations of this kind are recorded.
+func (r *Rules) Audits(op Op) bool { return slices.Contains(r.Audited, op) }
+
+// governs reports whether an exemption written in source a reaches the rules of source b.
+func (r *Rules) governs(a, b int) bool { return a == b || slices.Contains(r.Sources[a].Extends, b) }
+
+func (r *Rules) has(kinds ...Kind) bool {
+	return slices.ContainsFunc(r.List, func(rule Rule) bool { return slices.Contains(kinds, rule.Kind) })
+}
+
+func (r *Rules) errorAt(rule Rule, format string, args ...any) *Error {
+	return &Error{File: r.Sources[rule.Source].Name, Line: rule.Line, Message: fmt.Sprintf(format, args...)}
+}
+
+// Error is a mistake in a policy. Its message gives the cause and the likely fix.
+type Error struct {
+	File    string
+	Line    int // 0 if the mistake has no line
+	Message string
+}
+
+func (e *Error) Error() string {
+	if e.Line == 0 {
+		return e.File + ": " + e.Message
+	}
+	return fmt.Sprintf("%s:%d: %s", e.File, e.Line, e.Message)
+}
+
+// Op is something that a process does.
+type Op string
+
+// The operations.
+const (
+	Read    Op = "read"
+	Write   Op = "write"
+	Delete  Op = "delete"
+	Exec    Op = "exec"
+	Connect Op = "connect"
+)
+
+// Decision is a verdict and the rule behind it.
+type Decision struct {
+	Allowed bool
+	// Rule is never nil. Where no entry applies, it describes the list that lacks one.
+	Rule *Rule
+}
+
+// Unlisted reports whether the operation was refused only because nothing allows it.
+func (d Decision) Unlisted() bool { return !d.Allowed && d.Rule.Source < 0 }
+
+func implicit(kind Kind, reason string) *Rule {
+	return &Rule{Kind: kind, Name: string(kind), Reason: reason, Source: -1}
+}
