@@ -15,8 +15,10 @@ const maxBound = 5 * maxRules
 // Site is what a policy's paths are relative to.
 type Site struct {
 	Workspace string
-	Home      string
-	UID       uint32
+	// Home is what ~ stands for. A restriction also covers AccountHome, the home folder in the
+	// user database, so that setting HOME does not move it.
+	Home, AccountHome string
+	UID               uint32
 	// Env holds the variables of [SiteVariables] that are set.
 	Env map[string]string
 	// Private is the sandbox's own folder, if [Rules.NeedsPrivate].
@@ -139,7 +141,7 @@ func (b *binder) trails(rule Rule) ([]trail, error) {
 			}
 			continue
 		}
-		for _, pattern := range b.absolute(spelling) {
+		for _, pattern := range b.absolute(spelling, widens(rule.Kind)) {
 			steps := b.links.follow(pattern)
 			trails = append(trails, trail{rule, steps})
 			if widens(rule.Kind) {
@@ -176,13 +178,17 @@ func (b *binder) commandLinks(rule Rule, name string) (trails []trail) {
 	return trails
 }
 
-func (b *binder) absolute(pattern string) []string {
+func (b *binder) absolute(pattern string, widening bool) []string {
 	first, rest, _ := strings.Cut(pattern, "/")
 	var bases []string
 	switch {
 	case path.IsAbs(pattern):
 		return []string{pattern}
-	case first == "~" || strings.HasPrefix(first, "$"):
+	case first == "~":
+		if bases = []string{b.site.Home}; !widening && b.site.AccountHome != b.site.Home {
+			bases = append(bases, b.site.AccountHome)
+		}
+	case strings.HasPrefix(first, "$"):
 		bases = b.place(first)
 	default:
 		bases, rest = []string{b.site.Workspace}, pattern

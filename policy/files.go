@@ -46,6 +46,11 @@ var unlisted = [4]*Rule{
 	implicit(socketsAllow, "No rule allows this Unix socket, and the sandbox did not make it."),
 }
 
+var anonymous = func() pathLabel {
+	own := implicit(FilesWrite, "The file has no path.")
+	return pathLabel{rights: mayRead | mayChange, by: [4]*Rule{own, own, own}}
+}()
+
 func (l pathLabel) decide(right rights) Decision {
 	bit := slices.Index([]rights{mayRead, mayWrite, mayDelete, mayConnect}, right)
 	if l.by[bit] == nil {
@@ -163,8 +168,12 @@ func (p *Policy) at(path string) pathLabel { return p.paths.Label(walk(p.paths, 
 
 // File judges an operation on a resolved path: one that is absolute and holds no symlink, "." or
 // "..". Connect is to a Unix socket. Write covers creating and metadata; Delete covers truncating.
+// The empty path stands for a file that has none, such as a pipe or a memfd.
 func (p *Policy) File(op Op, path string) Decision {
-	l := p.at(path)
+	l := anonymous
+	if path != "" {
+		l = p.at(path)
+	}
 	switch op {
 	case Read:
 		return l.decide(mayRead)

@@ -47,8 +47,6 @@ func (r *Rules) NeedsPrivate() bool {
 
 func (b *binder) place(name string) []string {
 	switch name {
-	case "~":
-		return []string{b.site.Home}
 	case placePrivate:
 		return []string{b.site.Private}
 	case placeCAFiles:
