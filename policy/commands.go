@@ -17,7 +17,7 @@ func (p *Policy) compileCommands() (err error) {
 
 // command judges executing a file that may be read.
 func (p *Policy) command(path string, readable Decision) Decision {
-	d := p.commands.Label(walk(p.commands, path)).decide(unlistedCommand)
+	d := p.decideList(p.commands, path, unlistedCommand)
 	if d.Unlisted() && !p.onlyListed {
 		return readable
 	}

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/agentd/agentd/internal/automaton"
@@ -11,8 +12,8 @@ import (
 type Policy struct {
 	*Rules
 	paths    *automaton.DFA[pathLabel]
-	abstract *automaton.DFA[listLabel]
-	commands *automaton.DFA[listLabel]
+	abstract *automaton.DFA[listClass]
+	commands *automaton.DFA[listClass]
 	hosts    hostTable
 	syscalls map[string]*Rule
 	// onlyListed is set when commands.allow is in use.
@@ -31,44 +32,52 @@ func Compile(r *Rules) (*Policy, error) {
 	return p, nil
 }
 
-// build compiles patterns whose IDs index r.List, modulo its length, and blames a blow-up on the
-// rule with the most wildcards.
+// build compiles patterns whose IDs index r.List, and blames a blow-up on the rule with the most
+// wildcards.
 func build[L comparable](r *Rules, patterns []automaton.Pattern, o automaton.Options[L]) (*automaton.DFA[L], error) {
 	dfa, err := automaton.Compile(patterns, o)
 	if !errors.Is(err, automaton.ErrTooLarge) {
 		return dfa, err
 	}
-	worst, most := Rule{}, -1
+	worst, most := r.List[patterns[0].ID], -1
 	for _, p := range patterns {
-		rule := r.List[int(p.ID)%len(r.List)]
+		rule := r.List[p.ID]
 		n := strings.Count(rule.Pattern, "*") + strings.Count(rule.Pattern, "?") + strings.Count(rule.Pattern, "[")
 		if r.Sources[rule.Source].Builtin {
-			n = 0
+			n = -1
 		}
 		if n > most {
 			worst, most = rule, n
 		}
 	}
+	if most == 0 {
+		return nil, r.errorAt(worst, "the rules are too long in all; cover whole folders or domains with one rule each")
+	}
 	return nil, r.errorAt(worst, "the patterns are too complex to match in one pass, %s most of all; "+
 		"use fewer wildcards, above all after a * or **", worst.Name)
 }
 
-// listLabel is the verdict of an allow list and a deny list.
-type listLabel struct{ allow, deny *Rule }
+// listClass is the class of a rule in an allow list or a deny list. The highest that matches decides.
+type listClass = int32
 
-func (l listLabel) decide(unlisted *Rule) Decision {
-	switch {
-	case l.deny != nil:
-		return Decision{false, l.deny}
-	case l.allow != nil:
-		return Decision{true, l.allow}
+const (
+	listSticks listClass = 1 << iota
+	listDenies
+	noClass = -1
+)
+
+// decideList judges a name by an automaton from compileList.
+func (p *Policy) decideList(list *automaton.DFA[listClass], name string, unlisted *Rule) Decision {
+	input := spell(name)
+	class := list.Label(list.Walk(0, input))
+	if id, ok := list.Find(class, input); ok {
+		return Decision{class&listDenies == 0, &p.List[id]}
 	}
 	return Decision{false, unlisted}
 }
 
 // compileList builds the automaton for the rules that pick accepts.
-func (p *Policy) compileList(deny Kind, pick func(*Rule) (pattern string, sticky, ok bool)) (*automaton.DFA[listLabel], error) {
-	const denies, sticks = 1, 2
+func (p *Policy) compileList(deny Kind, pick func(*Rule) (pattern string, sticky, ok bool)) (*automaton.DFA[listClass], error) {
 	var patterns []automaton.Pattern
 	for i := range p.List {
 		rule := &p.List[i]
@@ -80,34 +89,31 @@ func (p *Policy) compileList(deny Kind, pick func(*Rule) (pattern string, sticky
 		if err != nil {
 			return nil, p.errorAt(*rule, "%v", err)
 		}
-		var class int32
+		var class listClass
 		if rule.Kind == deny {
-			class |= denies
+			class |= listDenies
 		}
 		if sticky {
-			class |= sticks
+			class, tokens = class|listSticks, shortest(tokens)
 		}
 		patterns = append(patterns, automaton.Pattern{Tokens: tokens, ID: int32(i), Class: class, Sticky: sticky})
 	}
-	return build(p.Rules, patterns, automaton.Options[listLabel]{
-		Shadows: func(a, b int32) bool { return a&b == b },
-		Label: func(ids []int32) (l listLabel) {
-			for _, id := range ids {
-				if rule := &p.List[id]; rule.Kind == deny {
-					return listLabel{deny: rule}
-				} else if l.allow == nil {
-					l.allow = rule
-				}
+	return build(p.Rules, patterns, automaton.Options[listClass]{
+		Shadows: func(a, b listClass) bool { return a&b == b },
+		Label: func(classes []listClass) listClass {
+			if len(classes) == 0 {
+				return noClass
 			}
-			return l
+			return slices.Max(classes)
 		},
 	})
 }
 
-// walk returns the state of an absolute path that has no symlink, "." or ".." in it.
-func walk[L comparable](d *automaton.DFA[L], path string) automaton.State {
+// spell returns a path as automata read it: "/usr/bin/x" is "usr/bin/x/", so that the state after
+// a slash stands for that path and its subtree.
+func spell(path string) string {
 	if path = strings.TrimPrefix(path, "/"); path == "" {
-		return 0
+		return ""
 	}
-	return d.Walk(d.Walk(0, path), "/")
+	return path + "/"
 }

@@ -1,8 +1,12 @@
 package policy
 
 import (
+	"cmp"
 	"io/fs"
+	"math/bits"
 	"path"
+
+	"github.com/agentd/agentd/internal/automaton"
 )
 
 // Move is the verdict on giving a file another name.
@@ -30,8 +34,8 @@ func (p *Policy) Create(name string, typ fs.FileMode) Decision {
 	switch {
 	case !d.Allowed || typ != fs.ModeSymlink:
 		return d
-	case l.anchor != nil:
-		return because(l.anchor, "A symlink here would redirect a path that this rule restricts.")
+	case l.anchored():
+		return because(l.rule(l.anchor), "A symlink here would redirect a path that this rule restricts.")
 	case p.at(path.Dir(name)).rights&mayWrite == 0:
 		// An allowance follows a link that lies outside the writable folders, at the next start.
 		return because(d.Rule, "A symlink here would redirect this rule itself; only what lies beneath it may be a link.")
@@ -43,8 +47,8 @@ func (p *Policy) Create(name string, typ fs.FileMode) Decision {
 func (p *Policy) Remove(name string, typ fs.FileMode) Decision {
 	l := p.at(name)
 	d := l.decide(mayDelete)
-	if d.Allowed && typ == fs.ModeSymlink && l.anchor != nil {
-		return because(l.anchor, "This symlink leads to a path that this rule restricts.")
+	if d.Allowed && typ == fs.ModeSymlink && l.anchored() {
+		return because(l.rule(l.anchor), "This symlink leads to a path that this rule restricts.")
 	}
 	return d
 }
@@ -62,22 +66,22 @@ func (p *Policy) Rename(from, to string, typ fs.FileMode) Move {
 	if !allowed.Allowed {
 		return Move{Decision: allowed}
 	}
-	a, b := walk(p.paths, from), walk(p.paths, to)
-	if rule := p.paths.Label(a).anchor; rule != nil {
-		return Move{Decision: because(rule, "Moving this folder would carry off a path that this rule restricts."), AtSource: true}
-	}
-	if rule := p.paths.Label(b).anchor; rule != nil {
-		return Move{Decision: because(rule, "Moving a folder here could plant a path that this rule restricts.")}
-	}
-	if a == b {
+	a, b := p.at(from), p.at(to)
+	switch {
+	case a.anchored():
+		return Move{Decision: because(a.rule(a.anchor), "Moving this folder would carry off a path that this rule restricts."), AtSource: true}
+	case b.anchored():
+		return Move{Decision: because(b.rule(b.anchor), "Moving a folder here could plant a path that this rule restricts.")}
+	case a.state == b.state:
 		return Move{Decision: allowed}
 	}
-	for was, is := range p.paths.Beneath(a, b) {
-		same := was.rights == is.rights && (was.anchor == nil) == (is.anchor == nil)
-		tighter := is.rights&^was.rights == 0 && was.rights&mayDelete != 0 && is.rights&mayWrite != 0 && was.anchor == nil && is.anchor == nil
+	for x, y := range p.paths.Beneath(a.state, b.state) {
+		was, is := p.paths.Label(x), p.paths.Label(y)
+		same := was.rights == is.rights && was.anchored() == is.anchored()
+		tighter := is.rights&^was.rights == 0 && was.rights&mayDelete != 0 && is.rights&mayWrite != 0 && !was.anchored() && !is.anchored()
 		if !same && !tighter {
 			const reason = "The rules differ between the two places, so the folder has to be copied, file by file."
-			return Move{Decision: because(difference(was, is), reason), CopyInstead: true}
+			return Move{Decision: because(cmp.Or(a.lacks(x, is), b.lacks(y, was)), reason), CopyInstead: true}
 		}
 	}
 	return Move{Decision: allowed}
@@ -100,18 +104,17 @@ func (p *Policy) Link(from, to string, typ fs.FileMode) Move {
 	return Move{Decision: was.decide(gained & -gained), AtSource: true, CopyInstead: gained&(mayRead|mayConnect) == 0}
 }
 
-// difference returns a rule that makes two paths differ.
-func difference(a, b pathLabel) *Rule {
-	for bit := range a.by {
-		if right := rights(1) << bit; (a.rights^b.rights)&right != 0 {
-			if a.rights&right == 0 {
-				return a.by[bit]
-			}
-			return b.by[bit]
+// lacks returns a rule, if one can be named, that leaves a state beneath s less free than other.
+func (s spot) lacks(beneath automaton.State, other pathLabel) *Rule {
+	l := s.policy.paths.Label(beneath)
+	class := l.anchor
+	if missing := other.rights &^ l.rights; missing != 0 {
+		class = l.by[bits.TrailingZeros8(uint8(missing))]
+	}
+	for c, id := range s.policy.paths.Matched(beneath) {
+		if c == class {
+			return &s.policy.List[id]
 		}
 	}
-	if a.anchor != nil {
-		return a.anchor
-	}
-	return b.anchor
+	return s.rule(class)
 }

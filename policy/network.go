@@ -24,14 +24,14 @@ type netRule struct {
 type netRules []netRule
 
 type hostTable struct {
-	names    *automaton.DFA[*netRules]
+	names    *automaton.DFA[struct{}]
+	byID     map[int32]netRule
 	prefixes map[netip.Prefix]netRules
 }
 
 func (p *Policy) compileHosts() error {
 	var patterns []automaton.Pattern
-	parsed := map[int32]netRule{}
-	p.hosts.prefixes = map[netip.Prefix]netRules{}
+	p.hosts.byID, p.hosts.prefixes = map[int32]netRule{}, map[netip.Prefix]netRules{}
 	for i, rule := range p.List {
 		if rule.Kind != networkAllow && rule.Kind != networkDeny {
 			continue
@@ -50,27 +50,15 @@ func (p *Policy) compileHosts() error {
 			p.hosts.prefixes[prefix] = append(p.hosts.prefixes[prefix], r)
 		}
 		if h.name != "" || h.wildcard {
-			parsed[int32(i)] = r
+			p.hosts.byID[int32(i)] = r
 			patterns = append(patterns, automaton.Pattern{Tokens: h.tokens(), ID: int32(i)})
 		}
 	}
-	labels := map[string]*netRules{}
 	var err error
-	p.hosts.names, err = build(p.Rules, patterns, automaton.Options[*netRules]{
-		Shadows: func(int32, int32) bool { return false }, // each rule brings its own ports
-		Label: func(ids []int32) *netRules {
-			key := ""
-			if len(ids) > 0 {
-				key = fmt.Sprint(ids)
-			}
-			if labels[key] == nil {
-				labels[key] = new(netRules)
-				for _, id := range ids {
-					*labels[key] = append(*labels[key], parsed[id])
-				}
-			}
-			return labels[key]
-		},
+	p.hosts.names, err = build(p.Rules, patterns, automaton.Options[struct{}]{
+		// Each rule brings its own ports, so every match counts and no label can sum them up.
+		Shadows: func(int32, int32) bool { return false },
+		Label:   func([]int32) struct{} { return struct{}{} },
 	})
 	return err
 }
@@ -89,11 +77,14 @@ func (h hostRule) tokens() (tokens []automaton.Token) {
 	return tokens
 }
 
-func (t hostTable) forName(name string) netRules {
+func (t hostTable) forName(name string) (rules netRules) {
 	if name = strings.ToLower(strings.TrimSuffix(name, ".")); !validName(name) {
 		return nil
 	}
-	return *t.names.Label(t.names.Walk(0, name+"."))
+	for _, id := range t.names.Matched(t.names.Walk(0, name+".")) {
+		rules = append(rules, t.byID[id])
+	}
+	return rules
 }
 
 func (t hostTable) forPrefix(p netip.Prefix) (rules netRules) {
@@ -101,6 +92,29 @@ func (t hostTable) forPrefix(p netip.Prefix) (rules netRules) {
 		rules = append(rules, t.prefixes[netip.PrefixFrom(p.Addr(), bits).Masked()]...)
 	}
 	return rules
+}
+
+func (t hostTable) forAddr(addr netip.Addr) netRules {
+	addr = addr.Unmap()
+	return t.forPrefix(netip.PrefixFrom(addr, addr.BitLen()))
+}
+
+// reaching returns a name's rules without the allowances that do not reach addr. Whoever controls
+// a subdomain can point it anywhere, so wildcards reach only public addresses, and no name reaches
+// a link-local one, where clouds hand out credentials.
+func (p *Policy) reaching(named netRules, addr netip.Addr) netRules {
+	scope := scopeOf(addr)
+	return slices.DeleteFunc(slices.Clone(named), func(r netRule) bool {
+		return r.rule.Kind == networkAllow && (scope == scopeLink || scope == scopePrivate && r.wildcard && !p.Private)
+	})
+}
+
+// outOfReach refuses a name that rule allows, because of the address that it resolves to.
+func outOfReach(rule *Rule, addr netip.Addr) Decision {
+	if scopeOf(addr) == scopeLink {
+		return because(rule, fmt.Sprintf("The name resolves to %s, which only an address rule can allow.", addr))
+	}
+	return because(rule, fmt.Sprintf("The name resolves to the private address %s; list the name itself, or set network.private.", addr))
 }
 
 func (rules netRules) decide(udp bool, port uint16) Decision {
@@ -147,11 +161,16 @@ func (rules netRules) ports() (allow, deny []Ports) {
 
 // Host judges a connection to a name, which is ASCII, at an address. Either may be missing.
 func (p *Policy) Host(name string, addr netip.Addr, udp bool, port uint16) Decision {
-	rules := p.hosts.forName(name)
-	if addr = addr.Unmap(); addr.IsValid() {
-		rules = append(p.hosts.forPrefix(netip.PrefixFrom(addr, addr.BitLen())), rules...)
+	named := p.hosts.forName(name)
+	byName := named.decide(udp, port)
+	if !addr.IsValid() {
+		return byName
 	}
-	return rules.decide(udp, port)
+	d := append(p.hosts.forAddr(addr), p.reaching(named, addr)...).decide(udp, port)
+	if d.Unlisted() && byName.Allowed {
+		return outOfReach(byName.Rule, addr)
+	}
+	return d
 }
 
 // Target judges a destination written as in a rule, such as example.com:22 or udp://[::1]:53.
@@ -182,24 +201,22 @@ func (p *Policy) Lookup(name string) Decision {
 	return Decision{false, unlistedHost}
 }
 
-// Admit returns the ports that open on addr when name resolves to it. Whoever controls a
-// subdomain can point it anywhere, so wildcards reach only public addresses, and no name reaches
-// a link-local one, where clouds hand out credentials.
+// Admit returns the ports that open on addr when name resolves to it: those that the name's rules
+// allow at such an address, less those that a rule for the address denies.
 func (p *Policy) Admit(name string, addr netip.Addr) ([]Ports, Decision) {
-	d, rules := p.Lookup(name), p.hosts.forName(name)
-	switch scope := scopeOf(addr); {
-	case !d.Allowed:
+	d := p.Lookup(name)
+	if !d.Allowed {
 		return nil, d
-	case scope == scopeLink:
-		return nil, because(d.Rule, fmt.Sprintf("The name resolves to %s, which only an address rule can allow.", addr))
-	case scope == scopePrivate && !p.Private:
-		rules = slices.DeleteFunc(slices.Clone(rules), func(r netRule) bool { return r.wildcard && r.rule.Kind == networkAllow })
 	}
+	rules := p.reaching(p.hosts.forName(name), addr)
+	byName, _ := rules.ports()
+	if len(byName) == 0 {
+		return nil, outOfReach(d.Rule, addr)
+	}
+	rules = append(rules, slices.DeleteFunc(p.hosts.forAddr(addr), func(r netRule) bool { return r.rule.Kind == networkAllow })...)
 	allow, _ := rules.ports()
-	if len(allow) == 0 {
-		return nil, because(d.Rule, fmt.Sprintf("The name resolves to the private address %s; list the name itself, or set network.private.", addr))
-	}
-	return allow, d
+	decisive := slices.Concat(allow, byName)[0]
+	return allow, rules.decide(decisive.UDP, decisive.Low)
 }
 
 // AddressRule is what the rules say about a range of addresses, unless a longer one covers them.

@@ -34,7 +34,7 @@ var (
 )
 
 func scopeOf(a netip.Addr) scope {
-	if a = a.Unmap(); isNAT64(a) {
+	if a = a.Unmap().WithZone(""); isNAT64(a) {
 		a = netip.AddrFrom4([4]byte(a.AsSlice()[12:]))
 	}
 	switch {

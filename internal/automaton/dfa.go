@@ -11,42 +11,79 @@ type edge struct {
 	to   State
 }
 
+// output is all that a state says.
+type output[L comparable] struct {
+	label   L
+	matches int32 // indexes DFA.matches: the patterns whose match ends here
+}
+
 // DFA is a minimal deterministic automaton whose states carry a label. It is safe for
 // concurrent use.
 type DFA[L comparable] struct {
-	first  []int32 // state s has edges[first[s]:first[s+1]], the last of which ends at 255
-	edges  []edge
-	labels []L
+	first   []int32 // state s has edges[first[s]:first[s+1]], the last of which ends at 255
+	edges   []edge
+	outputs []output[L]
+	matches [][]match
 }
 
 func (d *DFA[L]) out(s State) []edge { return d.edges[d.first[s]:d.first[s+1]] }
 
 // Len returns the number of states.
-func (d *DFA[L]) Len() int { return len(d.labels) }
+func (d *DFA[L]) Len() int { return len(d.outputs) }
 
 // Label returns what the input that leads to s means.
-func (d *DFA[L]) Label(s State) L { return d.labels[s] }
+func (d *DFA[L]) Label(s State) L { return d.outputs[s].label }
+
+func (d *DFA[L]) step(s State, b byte) State {
+	e := d.first[s]
+	for d.edges[e].last < b {
+		e++
+	}
+	return d.edges[e].to
+}
 
 // Walk returns the state after reading input from s.
 func (d *DFA[L]) Walk(s State, input string) State {
 	for i := range len(input) {
-		e := d.first[s]
-		for d.edges[e].last < input[i] {
-			e++
-		}
-		s = d.edges[e].to
+		s = d.step(s, input[i])
 	}
 	return s
 }
 
-// Beneath yields the labels that a and b reach on the same input, for every input, the empty one
-// included. Each pair of states is visited once.
-func (d *DFA[L]) Beneath(a, b State) iter.Seq2[L, L] {
-	return func(yield func(L, L) bool) {
+// Matched yields the class and ID of each pattern whose match ends at s and is not shadowed.
+func (d *DFA[L]) Matched(s State) iter.Seq2[int32, int32] {
+	return func(yield func(class, id int32) bool) {
+		for _, m := range d.matches[d.outputs[s].matches] {
+			if !yield(m.class, m.id) {
+				return
+			}
+		}
+	}
+}
+
+// Find returns the ID of the pattern by which a class came to match input. There is one for each
+// class behind the label of input.
+func (d *DFA[L]) Find(class int32, input string) (id int32, ok bool) {
+	for s, i := State(0), 0; ; s, i = d.step(s, input[i]), i+1 {
+		for _, m := range d.matches[d.outputs[s].matches] {
+			if m.class == class && (m.sticky || i == len(input)) {
+				return m.id, true
+			}
+		}
+		if i == len(input) {
+			return 0, false
+		}
+	}
+}
+
+// Beneath yields the states that a and b reach on the same input, for every input, the empty one
+// included. Each pair is yielded once, the nearest first.
+func (d *DFA[L]) Beneath(a, b State) iter.Seq2[State, State] {
+	return func(yield func(State, State) bool) {
 		seen := map[[2]State]bool{{a, b}: true}
 		for todo := [][2]State{{a, b}}; len(todo) > 0; todo = todo[1:] {
 			x, y := todo[0][0], todo[0][1]
-			if !yield(d.labels[x], d.labels[y]) {
+			if !yield(x, y) {
 				return
 			}
 			for xs, ys := d.out(x), d.out(y); len(xs) > 0; {

@@ -9,16 +9,16 @@ import (
 // looks only at the states with a successor that changed block in the round before.
 func minimise[L comparable](d *DFA[L], steps int) (*DFA[L], error) {
 	n := d.Len()
-	block, dirty := make([]State, n), make([]State, n)
+	block, dirty := make([]State, n), make([]State, 0, n)
 	var size []int // of each block
-	byLabel := map[L]State{}
-	for s, label := range d.labels {
-		b, ok := byLabel[label]
+	byOutput := map[output[L]]State{}
+	for s, o := range d.outputs {
+		b, ok := byOutput[o]
 		if !ok {
 			b = State(len(size))
-			byLabel[label], size = b, append(size, 0)
+			byOutput[o], size = b, append(size, 0)
 		}
-		block[s], dirty[s] = b, State(s)
+		block[s], dirty = b, append(dirty, State(s))
 		size[b]++
 	}
 	predecessors := d.predecessors()
@@ -26,8 +26,7 @@ func minimise[L comparable](d *DFA[L], steps int) (*DFA[L], error) {
 	var key []byte
 	var row []edge
 	for round := 1; len(dirty) > 0; round++ {
-		var groups [][]State
-		bySignature := map[string]int{}
+		groups, bySignature := make([][]State, 0, len(dirty)), make(map[string]int, len(dirty))
 		for _, s := range dirty {
 			row = appendMapped(row[:0], d.out(s), block)
 			key = binary.LittleEndian.AppendUint32(key[:0], uint32(block[s]))
@@ -112,11 +111,11 @@ func (d *DFA[L]) quotient(block []State, blocks int) *DFA[L] {
 		}
 		name[s] = number[b] - 1
 	}
-	q := &DFA[L]{first: make([]int32, 1, blocks+1), labels: make([]L, 0, blocks)}
+	q := &DFA[L]{first: make([]int32, 1, blocks+1), edges: make([]edge, 0, 3*blocks), outputs: make([]output[L], 0, blocks), matches: d.matches}
 	for _, s := range members {
 		q.edges = appendMapped(q.edges, d.out(s), name)
 		q.first = append(q.first, int32(len(q.edges)))
-		q.labels = append(q.labels, d.labels[s])
+		q.outputs = append(q.outputs, d.outputs[s])
 	}
 	return q
 }

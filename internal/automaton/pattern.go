@@ -22,7 +22,7 @@ func (s Set) Or(t Set) Set { return Set{s[0] | t[0], s[1] | t[1], s[2] | t[2], s
 // Less returns s without the members of t.
 func (s Set) Less(t Set) Set { return Set{s[0] &^ t[0], s[1] &^ t[1], s[2] &^ t[2], s[3] &^ t[3]} }
 
-func (s *Set) has(b byte) bool { return s[b>>6]&(1<<(b&63)) != 0 }
+func (s Set) and(t Set) Set { return Set{s[0] & t[0], s[1] & t[1], s[2] & t[2], s[3] & t[3]} }
 
 // edges returns the bytes whose membership differs from that of the byte before.
 func (s Set) edges() Set {
@@ -32,13 +32,15 @@ func (s Set) edges() Set {
 	}
 }
 
-func (s Set) appendTo(members []byte) []byte {
+// members yields the bytes of s in ascending order.
+func (s Set) members(yield func(byte) bool) {
 	for i, word := range s {
 		for ; word != 0; word &= word - 1 {
-			members = append(members, byte(i<<6+bits.TrailingZeros64(word)))
+			if !yield(byte(i<<6 + bits.TrailingZeros64(word))) {
+				return
+			}
 		}
 	}
-	return members
 }
 
 type repeat uint8
@@ -56,7 +58,10 @@ type Token struct {
 }
 
 // Byte matches b.
-func Byte(b byte) Token { return One(Range(b, b)) }
+func Byte(b byte) (t Token) {
+	t.set[b>>6] = 1 << (b & 63)
+	return t
+}
 
 // One matches one byte of s.
 func One(s Set) Token { return Token{once, s} }
@@ -70,11 +75,10 @@ func Segments(sep byte) Token { return Token{segments, Range(sep, sep)} }
 // Pattern is something to match, and what a match means to the caller.
 type Pattern struct {
 	Tokens []Token
-	// ID is reported when the pattern matches. Of two that shadow each other, the one that
-	// matched first is reported, or else the lower.
+	// ID tells the patterns of a class apart. Of two that shadow each other, the one that matched
+	// first is reported, or else the lower.
 	ID int32
-	// Class groups the patterns that Options.Shadows cannot tell apart. They are all sticky or
-	// all not.
+	// Class groups the patterns that mean the same. They are all sticky or all not.
 	Class int32
 	// Sticky patterns also match every continuation of what they match.
 	Sticky bool
@@ -87,15 +91,17 @@ type match struct {
 
 type arc struct {
 	Token
-	to int32
+	to    int32
+	child bool // it is part of the trie, not of a loop
 }
 
 // node is a state of the nondeterministic automaton: one trie per class. Sharing prefixes keeps
 // the sets of the subset construction small, and separate tries let a whole class be dropped.
 type node struct {
 	class   int32
-	arcs    []arc // arcs that repeat are followed without input
-	cuts    Set   // the bytes at which the arcs' behaviour changes
+	arcs    []arc
+	free    []int32 // where the arcs that repeat lead, since those are followed without input
+	cuts    Set     // the bytes at which the arcs' behaviour changes
 	matches []match
 }
 
@@ -109,11 +115,13 @@ func (n *nfa) newNode(class int32) int32 {
 	return int32(len(n.nodes) - 1)
 }
 
-func (n *nfa) join(from int32, t Token, to int32) {
+func (n *nfa) join(from int32, a arc) {
 	f := &n.nodes[from]
-	f.arcs = append(f.arcs, arc{t, to})
-	if t.repeat == once {
-		f.cuts = f.cuts.Or(t.set.edges())
+	f.arcs = append(f.arcs, a)
+	if a.repeat == once {
+		f.cuts = f.cuts.Or(a.set.edges())
+	} else {
+		f.free = append(f.free, a.to)
 	}
 }
 
@@ -129,30 +137,25 @@ func (n *nfa) add(p Pattern) {
 	n.nodes[at].matches = append(n.nodes[at].matches, match{p.ID, p.Class, p.Sticky})
 }
 
+// child returns the node that follows parent by t. A repeat loops on a node of its own, so that
+// it cannot leak into the other patterns that share parent.
 func (n *nfa) child(parent int32, t Token) int32 {
 	arcs, class := n.nodes[parent].arcs, n.nodes[parent].class
 	for i := range arcs {
-		// An arc to the node itself, or to the helper right after it, is a loop and no child.
-		if a := &arcs[i]; a.Token == t && a.to != parent && !n.isHelper(parent, a.to) {
+		if a := &arcs[i]; a.child && a.Token == t {
 			return a.to
 		}
 	}
 	child := n.newNode(class)
-	n.join(parent, t, child)
+	n.join(parent, arc{t, child, true})
 	switch t.repeat {
 	case many:
-		n.join(child, One(t.set), child)
+		n.join(child, arc{Token: One(t.set), to: child})
 	case segments:
 		inside, body := n.newNode(class), One(Range(0, 255).Less(t.set))
-		n.join(inside, One(t.set), child)
-		n.join(inside, body, inside)
-		n.join(child, body, inside)
+		n.join(child, arc{Token: body, to: inside})
+		n.join(inside, arc{Token: body, to: inside})
+		n.join(inside, arc{Token: One(t.set), to: child})
 	}
 	return child
-}
-
-// isHelper reports whether to is the state inside a segment of from: only that one leads back.
-func (n *nfa) isHelper(from, to int32) bool {
-	arcs := n.nodes[to].arcs
-	return len(arcs) > 0 && arcs[0].to == from
 }

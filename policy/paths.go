@@ -1,0 +1,156 @@
+package policy
+
+import (
+	"math/big"
+	"slices"
+	"strings"
+
+	"github.com/agentd/agentd/internal/automaton"
+)
+
+type rights uint8
+
+const (
+	mayRead rights = 1 << iota
+	mayWrite
+	mayDelete
+	mayConnect
+	mayChange = mayWrite | mayDelete
+)
+
+// pathKinds says what each kind of path rule gives or takes.
+var pathKinds = map[Kind]struct{ gives, takes rights }{
+	FilesRead:     {gives: mayRead},
+	FilesWrite:    {gives: mayRead | mayChange},
+	socketsAllow:  {gives: mayConnect},
+	filesNoDelete: {takes: mayDelete},
+	filesProtect:  {takes: mayChange},
+	filesDeny:     {takes: mayRead | mayChange | mayConnect},
+	socketsDeny:   {takes: mayConnect},
+	filesExcept:   {},
+}
+
+// pathClass groups the path rules that behave alike.
+type pathClass struct {
+	kind   Kind
+	source int // which matters to exceptions, and so not to allowances
+	anchor bool
+}
+
+// pathLabel is what holds for one path. It names classes of rule, or noClass; the automaton finds
+// the rule of a class from the path.
+type pathLabel struct {
+	rights rights
+	// by is what gives or takes each right, in the order of their bits.
+	by [4]int32
+	// anchor is a restriction further down whose pattern names this folder. Were the folder moved,
+	// or a symlink put in its place, the restricted name would come to mean another file.
+	anchor int32
+}
+
+func (l pathLabel) anchored() bool { return l.anchor != noClass }
+
+// isPath reports whether a rule's pattern is a path, and not an abstract socket's or a command's
+// bare name.
+func isPath(rule Rule) bool {
+	switch rule.Kind {
+	case socketsAllow, socketsDeny:
+		return !strings.HasPrefix(rule.Pattern, "@")
+	case commandsAllow, commandsDeny:
+		return strings.Contains(rule.Pattern, "/") || strings.IndexAny(rule.Pattern, "~$") == 0
+	}
+	_, ok := pathKinds[rule.Kind]
+	return ok
+}
+
+func (p *Policy) compilePaths() error {
+	var patterns []automaton.Pattern
+	var classes []pathClass
+	classOf := func(c pathClass) int32 {
+		if !slices.Contains(classes, c) {
+			classes = append(classes, c)
+		}
+		return int32(slices.Index(classes, c))
+	}
+	for i, rule := range p.List {
+		effect, ok := pathKinds[rule.Kind]
+		if !ok || !isPath(rule) {
+			continue
+		}
+		tokens, ancestors, err := pathTokens(rule.Pattern)
+		if err != nil {
+			return p.errorAt(rule, "%v", err)
+		}
+		class := pathClass{kind: rule.Kind}
+		if effect.gives == 0 {
+			class.source = rule.Source
+		}
+		patterns = append(patterns, automaton.Pattern{Tokens: shortest(tokens), ID: int32(i), Class: classOf(class), Sticky: true})
+		if class.anchor = true; effect.takes&mayDelete != 0 {
+			for _, n := range ancestors {
+				patterns = append(patterns, automaton.Pattern{Tokens: tokens[:n], ID: int32(i), Class: classOf(class)})
+			}
+		}
+	}
+	shadows := p.shadowTable(classes)
+	var err error
+	p.paths, err = build(p.Rules, patterns, automaton.Options[pathLabel]{
+		Shadows: func(a, b int32) bool { return shadows[a][b] },
+		Label:   func(matched []int32) pathLabel { return labelPath(classes, matched) },
+	})
+	return err
+}
+
+// shadowTable works out which classes stop mattering once another has matched.
+func (p *Policy) shadowTable(classes []pathClass) [][]bool {
+	liftedBy := make([]big.Int, len(classes)) // for each class, the set of exceptions that lift it
+	for i, c := range classes {
+		for j, e := range classes {
+			if e.kind == filesExcept && pathKinds[c.kind].takes&mayDelete != 0 && p.governs(e.source, c.source) {
+				liftedBy[i].SetBit(&liftedBy[i], j, 1)
+			}
+		}
+	}
+	var alone big.Int
+	shadows := func(i, j int) bool {
+		a, b := classes[i], classes[j]
+		ka, kb := pathKinds[a.kind], pathKinds[b.kind]
+		switch {
+		case a.kind == filesExcept || b.kind == filesExcept:
+			return i == j || liftedBy[j].Bit(i) == 1
+		case a.anchor && !b.anchor:
+			return false
+		case kb.gives != 0:
+			return ka.gives&kb.gives == kb.gives
+		}
+		// A restriction stands in for another only if no exception can lift it alone.
+		return ka.takes&kb.takes == kb.takes && alone.AndNot(&liftedBy[i], &liftedBy[j]).Sign() == 0
+	}
+	table := make([][]bool, len(classes))
+	for i := range classes {
+		for j := range classes {
+			table[i] = append(table[i], shadows(i, j))
+		}
+	}
+	return table
+}
+
+func labelPath(classes []pathClass, matched []int32) pathLabel {
+	l := pathLabel{by: [4]int32{noClass, noClass, noClass, noClass}, anchor: noClass}
+	var taken rights
+	for _, c := range matched {
+		if classes[c].anchor {
+			l.anchor = c
+			continue
+		}
+		effect := pathKinds[classes[c].kind]
+		for bit := range l.by {
+			if right := rights(1) << bit; effect.takes&^taken&right != 0 || effect.gives&right != 0 && l.by[bit] == noClass {
+				l.by[bit] = c
+			}
+		}
+		l.rights, taken = l.rights|effect.gives, taken|effect.takes
+	}
+	l.rights &^= taken
+	return l
+}
