@@ -27,7 +27,7 @@ func (l *loader) baseline(r *Request, read func(string) (string, error)) error {
 		if !slices.Contains(restrictions, rule.Kind) {
 			return l.rules.errorAt(rule, "a baseline can only restrict, so it cannot hold %s; move that to a profile", rule.Kind)
 		}
-		if isPath(rule) && !strings.ContainsAny(rule.Pattern[:1], "/~") {
+		if isPath(rule) && strings.IndexAny(rule.Pattern, "/~") != 0 {
 			return l.rules.errorAt(rule, "%q is relative, and a user chooses the workspace; start it with / or ~, or with /**/ for any folder", rule.Pattern)
 		}
 		_, entry, _ := strings.Cut(rule.Name, ":"+string(rule.Kind))

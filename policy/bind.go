@@ -3,6 +3,7 @@ package policy
 import (
 	"fmt"
 	"maps"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -33,36 +34,37 @@ type Site struct {
 // the user. It looks at the file system, so call it with the rights of the sandbox's user. Every
 // error is an [*Error].
 func (r *Rules) Bind(site Site) (*Rules, []string, error) {
-	b := binder{site: site, links: linkCache{}}
+	if !path.IsAbs(site.Workspace) {
+		return nil, nil, &Error{File: "--workspace", Message: fmt.Sprintf("%q is not an absolute path", site.Workspace)}
+	}
+	b := binder{rules: r, site: site, links: linkCache{}}
 	b.site.Workspace = b.links.resolve(site.Workspace)
 	bound := *r
 	bound.List, bound.SetEnv = nil, maps.Clone(r.SetEnv)
 	for name, value := range bound.SetEnv {
 		bound.SetEnv[name] = strings.ReplaceAll(value, placePrivate, site.Private)
 	}
-	var trails []trail
 	for _, rule := range slices.Concat(r.List, r.siteRules(site)) {
-		more, err := b.trails(rule)
-		if trails = append(trails, more...); err == nil && len(trails) > maxBound {
-			err = fmt.Errorf("the rules spell more than %d paths; use fewer braces", maxBound)
-		}
-		if err != nil {
+		if err := b.add(rule); err != nil {
 			return nil, nil, r.errorAt(rule, "%v", err)
 		}
 	}
-	untrusted, err := b.writable(r, trails)
+	writable, err := b.writable()
 	if err != nil {
 		return nil, nil, err
 	}
 	var warnings []string
-	for _, t := range trails {
+	for _, t := range b.trails {
 		for i, step := range t.steps {
-			if i > 0 && widens(t.rule.Kind) && untrusted(path.Dir(step.link)) {
+			if why := b.distrust(t.rule, step.link, writable); why != "" {
 				if !r.Sources[t.rule.Source].Builtin {
-					warnings = append(warnings, r.errorAt(t.rule, "%s does not follow the symlink %s, which lies where a sandbox can write; "+
-						"name its target to allow that", t.rule.Name, step.link).Error())
+					warnings = append(warnings, r.errorAt(t.rule, "%s does not follow the symlink %s, which %s; "+
+						"name its target to allow that", t.rule.Name, step.link, why).Error())
 				}
 				break
+			}
+			if i > 0 && step.pattern == os.DevNull && !widens(t.rule.Kind) {
+				break // such a link only turns a file off, as is common for ~/.bash_history
 			}
 			if !utf8.ValidString(step.pattern) {
 				return nil, nil, r.errorAt(t.rule, "%s leads to %q, which is not UTF-8; rename that file", t.rule.Name, step.pattern)
@@ -71,6 +73,24 @@ func (r *Rules) Bind(site Site) (*Rules, []string, error) {
 		}
 	}
 	return &bound, warnings, nil
+}
+
+// distrust says why rule must not follow a link, if it must not.
+func (b *binder) distrust(rule Rule, link string, writable func(dir string) bool) string {
+	switch {
+	case link == "" || !widens(rule.Kind):
+		return ""
+	case writable(path.Dir(link)):
+		return "lies where a sandbox can write"
+	case b.liftsFixed(rule) && !ownedByRoot(link):
+		return "a user could have made"
+	}
+	return ""
+}
+
+// liftsFixed reports whether rule is an exception in the baseline, which no user may steer.
+func (b *binder) liftsFixed(rule Rule) bool {
+	return rule.Kind == filesExcept && b.rules.Sources[rule.Source].Fixed
 }
 
 // widens reports whether rules of this kind give more, so that a planted link must not steer them.
@@ -87,7 +107,8 @@ func (r *Rules) siteRules(site Site) (rules []Rule) {
 		})
 	}
 	for _, s := range r.Sources {
-		if path.IsAbs(s.Name) && !strings.HasPrefix(s.Name, "/dev/") && !strings.HasPrefix(s.Name, "/proc/") {
+		descriptor := s.Name == "/dev/stdin" || strings.HasPrefix(s.Name, "/dev/fd/") || strings.HasPrefix(s.Name, "/proc/")
+		if path.IsAbs(s.Name) && !descriptor {
 			add(filesProtect, s.Name, "The sandbox's policy came from this file.")
 		}
 	}
@@ -103,116 +124,18 @@ func (r *Rules) siteRules(site Site) (rules []Rule) {
 	return rules
 }
 
-// trail is one spelling of a rule and the spellings that its symlinks lead to, in turn.
-type trail struct {
-	rule  Rule
-	steps []step
-}
-
-func (t trail) appendRule(list []Rule, s step) []Rule {
-	if t.rule.Pattern = s.pattern; s.pattern == "" {
-		return list
-	}
-	return append(list, t.rule)
-}
-
-type binder struct {
-	site  Site
-	links linkCache
-	git   *gitPlaces
-}
-
-func (b *binder) trails(rule Rule) ([]trail, error) {
-	_, pathKind := pathKinds[rule.Kind]
-	command := rule.Kind == commandsAllow || rule.Kind == commandsDeny
-	if !pathKind && !command {
-		return []trail{{rule, []step{{pattern: rule.Pattern}}}}, nil
-	}
-	spellings, err := expandBraces(rule.Pattern)
-	if err != nil {
-		return nil, err
-	}
-	var trails []trail
-	for _, spelling := range spellings {
-		if !isPath(rule) {
-			trails = append(trails, trail{rule, []step{{pattern: spelling}}})
-			if command {
-				trails = append(trails, b.commandLinks(rule, spelling)...)
-			}
-			continue
-		}
-		for _, pattern := range b.absolute(spelling, widens(rule.Kind)) {
-			steps := b.links.follow(pattern)
-			trails = append(trails, trail{rule, steps})
-			if widens(rule.Kind) {
-				continue
-			}
-			// A restriction also covers what the links among its matches point to.
-			last := steps[len(steps)-1].pattern
-			if _, plain := literal(last); !plain {
-				for _, match := range Matches(last) {
-					if more := b.links.follow(Escape(match)); len(more) > 1 {
-						trails = append(trails, trail{rule, more})
-					}
-				}
-			}
-		}
-	}
-	return trails, nil
-}
-
-// commandLinks covers the file behind a bare name that is a symlink, as python3 is.
-func (b *binder) commandLinks(rule Rule, name string) (trails []trail) {
-	dirs := strings.Split(b.site.Env["PATH"]+":/usr/local/bin:/usr/local/sbin:/usr/bin:/usr/sbin:/bin:/sbin", ":")
-	slices.Sort(dirs)
-	for _, dir := range slices.Compact(dirs) {
-		if !path.IsAbs(dir) {
-			continue
-		}
-		for _, match := range Matches(Escape(b.links.resolve(dir)) + "/" + name) {
-			if steps := b.links.follow(Escape(match)); len(steps) > 1 {
-				trails = append(trails, trail{rule, steps})
-			}
-		}
-	}
-	return trails
-}
-
-func (b *binder) absolute(pattern string, widening bool) []string {
-	first, rest, _ := strings.Cut(pattern, "/")
-	var bases []string
-	switch {
-	case path.IsAbs(pattern):
-		return []string{pattern}
-	case first == "~":
-		if bases = []string{b.site.Home}; !widening && b.site.AccountHome != b.site.Home {
-			bases = append(bases, b.site.AccountHome)
-		}
-	case strings.HasPrefix(first, "$"):
-		bases = b.place(first)
-	default:
-		bases, rest = []string{b.site.Workspace}, pattern
-	}
-	var patterns []string
-	for _, base := range bases {
-		if path.IsAbs(base) {
-			patterns = append(patterns, Escape(base)+"/"+rest)
-		}
-	}
-	return patterns
-}
-
 // writable returns a test for the folders in which a sandbox could have planted a link: the
 // workspace, and wherever a write rule leads if all of its links are followed.
-func (b *binder) writable(r *Rules, trails []trail) (func(dir string) bool, error) {
-	p := Policy{Rules: &Rules{Sources: r.Sources, List: []Rule{{Kind: FilesWrite, Pattern: Escape(b.site.Workspace)}}}}
-	for _, t := range trails {
+func (b *binder) writable() (func(dir string) bool, error) {
+	list := []Rule{{Kind: FilesWrite, Pattern: Escape(b.site.Workspace), Source: len(b.rules.Sources) - 1}}
+	for _, t := range b.trails {
 		if t.rule.Kind == FilesWrite {
 			for _, step := range t.steps {
-				p.List = t.appendRule(p.List, step)
+				list = t.appendRule(list, step)
 			}
 		}
 	}
+	p := Policy{Rules: &Rules{Sources: b.rules.Sources, List: list}}
 	err := p.compilePaths()
 	return func(dir string) bool { return p.File(Write, dir).Allowed }, err
 }

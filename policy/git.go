@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -12,6 +13,7 @@ import (
 // Repositories that the sandbox makes are its own, and `git init` must work, so none is a pattern.
 type gitPlaces struct {
 	store, dirs, controls []string
+	err                   error // the lists are incomplete
 
 	home string
 	seen map[string]bool
@@ -19,7 +21,7 @@ type gitPlaces struct {
 
 const (
 	maxGitFile  = 1 << 20
-	maxGitItems = 2000
+	maxGitItems = 6000
 )
 
 func findGit(workspace, home string) *gitPlaces {
@@ -31,6 +33,10 @@ func findGit(workspace, home string) *gitPlaces {
 	}
 	// With .git spoilt and a HEAD here, git would take the workspace itself for a git folder.
 	g.controls = append(g.controls, filepath.Join(workspace, "HEAD"))
+	// A relative hooks folder in the user's own settings lies in the workspace too.
+	for _, file := range []string{"/etc/gitconfig", filepath.Join(home, ".gitconfig"), filepath.Join(home, ".config/git/config")} {
+		g.addSettings(file, workspace)
+	}
 	if info.IsDir() {
 		g.addRepository(dot, workspace)
 		return g
@@ -44,7 +50,8 @@ func findGit(workspace, home string) *gitPlaces {
 	// it names must be a git folder, and point back.
 	common := filepath.Dir(filepath.Dir(dir))
 	switch {
-	case pointer(filepath.Join(dir, "gitdir"), "") == dot && pointer(filepath.Join(dir, "commondir"), "") == common && isGitDir(common):
+	case filepath.Base(filepath.Dir(dir)) == "worktrees" && pointer(filepath.Join(dir, "gitdir"), "") == dot &&
+		pointer(filepath.Join(dir, "commondir"), "") == common && isGitDir(common):
 		g.store = []string{common}
 		g.addRepository(common, workspace)
 	case isGitDir(dir) && workTree(dir) == workspace:
@@ -115,7 +122,13 @@ func (g *gitPlaces) addSettings(file, tree string) {
 }
 
 func (g *gitPlaces) first(name string) bool {
-	if g.seen[name] || len(g.seen) == maxGitItems {
+	if g.seen[name] {
+		return false
+	}
+	if len(g.seen) == maxGitItems {
+		// To carry on would let a heap of decoys hide a real submodule's hooks.
+		g.err = fmt.Errorf("the repository has too many worktrees, submodules and included settings to protect, %s among them; "+
+			"remove those that are stale", name)
 		return false
 	}
 	g.seen[name] = true
@@ -153,11 +166,13 @@ func join(base, name string) string {
 // settings returns the values of a key in the sections whose names start with section.
 func settings(file, section, key string) (values []string) {
 	inside := false
-	for line := range strings.Lines(smallFile(file)) {
+	for line := range strings.Lines(strings.TrimPrefix(smallFile(file), "\ufeff")) {
 		line = strings.TrimSpace(line)
 		if strings.HasPrefix(line, "[") {
 			inside = strings.HasPrefix(strings.ToLower(line[1:]), section)
-		} else if name, value, ok := strings.Cut(line, "="); ok && inside && strings.EqualFold(strings.TrimSpace(name), key) {
+			line = line[headerEnd(line):] // a setting may follow on the same line
+		}
+		if name, value, ok := strings.Cut(line, "="); ok && inside && strings.EqualFold(strings.TrimSpace(name), key) {
 			if quoted, ok := strings.CutPrefix(strings.TrimSpace(value), `"`); ok {
 				value, _, _ = strings.Cut(quoted, `"`)
 			} else if i := strings.IndexAny(value, "#;"); i >= 0 {
@@ -169,6 +184,24 @@ func settings(file, section, key string) (values []string) {
 		}
 	}
 	return values
+}
+
+// headerEnd returns the length of the [section "name"] at the start of line.
+func headerEnd(line string) int {
+	quoted := false
+	for i := 0; i < len(line); i++ {
+		switch line[i] {
+		case '\\':
+			i++
+		case '"':
+			quoted = !quoted
+		case ']':
+			if !quoted {
+				return i + 1
+			}
+		}
+	}
+	return len(line)
 }
 
 // smallFile returns the start of a regular file, and does not hang on a pipe planted in its place.

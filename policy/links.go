@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 )
 
 const maxLinks = 40 // as in the kernel
@@ -70,6 +71,11 @@ func (c linkCache) resolve(name string) string {
 	return resolved
 }
 
+func ownedByRoot(name string) bool {
+	var stat syscall.Stat_t
+	return syscall.Lstat(name, &stat) == nil && stat.Uid == 0
+}
+
 // Resolve returns the absolute path name with its symlinks followed, as far as it exists.
 func Resolve(name string) string { return linkCache{}.resolve(name) }
 
@@ -85,7 +91,7 @@ func Matches(pattern string) []string {
 	if slices.Contains(components(pattern), "**") || strings.HasPrefix(pattern, "/proc/") {
 		return nil
 	}
-	matches, _ := filepath.Glob(strings.ReplaceAll(pattern, "[!", "[^"))
+	matches, _ := filepath.Glob(goGlob(pattern))
 	return matches
 }
 

@@ -16,13 +16,19 @@ const (
 	maxFileSize = 1 << 20
 	maxRules    = 10_000
 	maxDepth    = 16
+	// maxSpelled caps the bytes of all rules, which braces and aliases can multiply.
+	maxSpelled = 2 << 20
 )
+
+var errSpelled = fmt.Errorf("the rules spell more than %d paths or %d MiB; use fewer braces, or cover whole folders with one rule each",
+	maxBound, maxSpelled>>20)
 
 // document is one file, checked but not yet merged. A nil setting was not given.
 type document struct {
 	decoder
 	extends []*yaml.Node
 	rules   []Rule
+	spelled int // the size of the rules
 	private *bool
 	audited []Op
 	setEnv  map[string]string
@@ -128,6 +134,9 @@ func (d *document) readEntry(kind Kind, n *yaml.Node) error {
 	} else if err := target(n); err != nil {
 		return err
 	}
+	if d.spelled += spelledSize(rule.Pattern) + len(rule.Reason); d.spelled > maxSpelled {
+		return d.errorAt(n, "%v", errSpelled)
+	}
 	d.rules = append(d.rules, rule)
 	return nil
 }
@@ -138,6 +147,9 @@ func checkEntry(kind Kind, s string) error {
 	}
 	if strings.TrimSpace(s) != s {
 		return fmt.Errorf("%q starts or ends with white space; remove it, or write it as ? if the name has it", s)
+	}
+	if strings.IndexAny(s, "“”„‘’") == 0 {
+		return fmt.Errorf("%s starts with a curly quote, which YAML takes for part of the name; use straight quotes", s)
 	}
 	_, check := entryKind(kind)
 	return check(s)

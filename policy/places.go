@@ -2,6 +2,7 @@ package policy
 
 import (
 	"os"
+	"path"
 	"slices"
 	"strings"
 )
@@ -42,34 +43,37 @@ func (r *Rules) NeedsPrivate() bool {
 			return true
 		}
 	}
-	return slices.ContainsFunc(r.List, func(rule Rule) bool { return strings.HasPrefix(rule.Pattern, placePrivate) })
+	return slices.ContainsFunc(r.List, func(rule Rule) bool { return strings.Contains(rule.Pattern, placePrivate) })
 }
 
-func (b *binder) place(name string) []string {
+func (b *binder) place(name string) ([]string, error) {
 	switch name {
 	case placePrivate:
-		return []string{b.site.Private}
+		return []string{b.site.Private}, nil
 	case placeCAFiles:
-		return b.caFiles()
+		return b.caFiles(), nil
 	case placeIfRoot:
 		if b.site.UID != 0 {
-			return nil
+			return nil, nil
 		}
-		return []string{"/"}
+		return []string{"/"}, nil
 	}
 	if b.git == nil {
 		b.git = findGit(b.site.Workspace, b.site.Home)
 	}
-	return map[string][]string{placeGitStore: b.git.store, placeGitDirs: b.git.dirs, placeGitControls: b.git.controls}[name]
+	return map[string][]string{placeGitStore: b.git.store, placeGitDirs: b.git.dirs, placeGitControls: b.git.controls}[name], b.git.err
 }
 
 func (b *binder) caFiles() (files []string) {
 	for _, name := range caVariables {
 		for file := range strings.SplitSeq(b.site.Env[name], ":") {
+			if !path.IsAbs(file) || slices.Contains(files, file) {
+				continue
+			}
 			// A stray value must not open up the home folder or the root.
 			info, err := os.Stat(file)
-			isFolder := name == "SSL_CERT_DIR" && !strings.HasPrefix(b.site.Home+"/", strings.TrimSuffix(file, "/")+"/")
-			if err == nil && info.IsDir() == isFolder && !slices.Contains(files, file) {
+			holdsHome := strings.HasPrefix(b.links.resolve(b.site.Home)+"/", strings.TrimSuffix(b.links.resolve(file), "/")+"/")
+			if err == nil && (info.Mode().IsRegular() || info.IsDir() && name == "SSL_CERT_DIR" && !holdsHome) {
 				files = append(files, file)
 			}
 		}

@@ -26,19 +26,18 @@ func (d decoder) errorAt(n *yaml.Node, format string, args ...any) error {
 // root returns the one document in text.
 func (d decoder) root(text string) (*yaml.Node, error) {
 	in := yaml.NewDecoder(strings.NewReader(text))
-	var doc, second yaml.Node
+	var doc, next yaml.Node
 	err := in.Decode(&doc)
 	if errors.Is(err, io.EOF) || err == nil && isNull(doc.Content[0]) {
 		return nil, &Error{File: d.file, Line: 1, Message: `the file is empty; the shortest policy is "version: 1"`}
 	}
-	if err == nil {
-		err = in.Decode(&second)
-		if errors.Is(err, io.EOF) || err == nil && isNull(second.Content[0]) {
-			return doc.Content[0], nil
+	for err == nil {
+		if err = in.Decode(&next); err == nil && !isNull(next.Content[0]) {
+			return nil, d.errorAt(&next, `a second document starts here; remove the "---" or use extends`)
 		}
 	}
-	if err == nil {
-		return nil, d.errorAt(&second, `a second document starts here; remove the "---" or use extends`)
+	if errors.Is(err, io.EOF) {
+		return doc.Content[0], nil
 	}
 	return nil, d.syntaxError(err, text)
 }
@@ -50,8 +49,11 @@ func (d decoder) syntaxError(err error, text string) error {
 		e.Message = m[2]
 	}
 	e.Message = "not valid YAML: " + e.Message
-	// The library's words for the two commonest slips do not point at them.
+	// The library's words for the commonest slips do not point at them.
 	for _, slip := range []struct{ pattern, fix string }{
+		{"^```", "remove the code fence"},
+		{`^[^#"']*\x{a0}`, "replace the no-break space with an ordinary one"},
+		{`\\u[dD][89abAB]`, `write the character itself, not a pair of \u escapes`},
 		{`^ *\t`, "indent with spaces, not tabs"},
 		{`^[^#"']*(- |[\[,] *)[*@]`, `put quotes around a value that starts with * or @`},
 	} {
@@ -126,6 +128,8 @@ func (d decoder) scalar(n *yaml.Node, what string) (string, error) {
 		return "", d.errorAt(n, "%s must be a single value; put quotes around one that holds { } [ ] or a colon and a space", what)
 	case !strings.HasPrefix(n.Tag, "!!"):
 		return "", d.errorAt(n, "%s starts with %q, which YAML takes for a tag; put quotes around it", what, n.Tag)
+	case isNull(n) && n.Value != "~":
+		return "", nil
 	case strings.ContainsRune(n.Value, 0):
 		return "", d.errorAt(n, "%s holds a NUL character; remove it", what)
 	}

@@ -1,0 +1,133 @@
+package policy
+
+import (
+	"os"
+	"path"
+	"slices"
+	"strings"
+)
+
+// trail is one spelling of a rule and the spellings that its symlinks lead to, in turn.
+type trail struct {
+	rule  Rule
+	steps []step
+}
+
+func (t trail) appendRule(list []Rule, s step) []Rule {
+	if t.rule.Pattern = s.pattern; s.pattern == "" {
+		return list
+	}
+	return append(list, t.rule)
+}
+
+// binder gathers the trails of a policy's rules.
+type binder struct {
+	rules *Rules
+	site  Site
+	links linkCache
+	git   *gitPlaces
+
+	trails  []trail
+	spelled int // the size of the trails
+}
+
+func (b *binder) keep(rule Rule, steps ...step) {
+	b.trails = append(b.trails, trail{rule, steps})
+	for _, s := range steps {
+		b.spelled += len(s.pattern)
+	}
+}
+
+func (b *binder) add(rule Rule) error {
+	_, pathKind := pathKinds[rule.Kind]
+	command := rule.Kind == commandsAllow || rule.Kind == commandsDeny
+	if !pathKind && !command {
+		b.keep(rule, step{pattern: rule.Pattern})
+		return nil
+	}
+	spellings, err := expandBraces(rule.Pattern)
+	if err != nil {
+		return err
+	}
+	for _, rule.Pattern = range spellings {
+		if isPath(rule) {
+			err = b.addPath(rule)
+		} else if b.keep(rule, step{pattern: rule.Pattern}); command {
+			b.addCommandLinks(rule)
+		}
+		if err != nil {
+			return err
+		}
+		if len(b.trails) > maxBound || b.spelled > maxSpelled {
+			return errSpelled
+		}
+	}
+	return nil
+}
+
+func (b *binder) addPath(rule Rule) error {
+	patterns, err := b.absolute(rule)
+	for _, pattern := range patterns {
+		steps := b.links.follow(pattern)
+		b.keep(rule, steps...)
+		// A restriction also covers what the links among its matches point to.
+		last := steps[len(steps)-1].pattern
+		if _, plain := literal(last); !plain && !widens(rule.Kind) {
+			for _, match := range Matches(last) {
+				b.addIfLink(rule, match)
+			}
+		}
+	}
+	return err
+}
+
+func (b *binder) addIfLink(rule Rule, name string) {
+	if steps := b.links.follow(Escape(name)); len(steps) > 1 {
+		b.keep(rule, steps...)
+	}
+}
+
+// addCommandLinks covers the file behind a bare name that is a symlink, as python3 is.
+func (b *binder) addCommandLinks(rule Rule) {
+	var dirs []string
+	for dir := range strings.SplitSeq(b.site.Env["PATH"]+":/usr/local/bin:/usr/local/sbin:/usr/bin:/usr/sbin:/bin:/sbin", ":") {
+		if path.IsAbs(dir) {
+			dirs = append(dirs, b.links.resolve(dir))
+		}
+	}
+	slices.Sort(dirs)
+	for _, dir := range slices.Compact(dirs) {
+		for _, match := range Matches(path.Join(Escape(dir), rule.Pattern)) {
+			// A link to a folder, such as /usr/bin/X11, would bring in every program there.
+			if info, err := os.Stat(match); err != nil || !info.IsDir() {
+				b.addIfLink(rule, match)
+			}
+		}
+	}
+}
+
+// absolute returns the patterns that a rule without braces stands for.
+func (b *binder) absolute(rule Rule) (patterns []string, err error) {
+	first, rest, _ := strings.Cut(rule.Pattern, "/")
+	var bases []string
+	switch {
+	case path.IsAbs(rule.Pattern):
+		return []string{rule.Pattern}, nil
+	case first == "~" && b.liftsFixed(rule):
+		bases = []string{b.site.AccountHome}
+	case first == "~" && widens(rule.Kind):
+		bases = []string{b.site.Home}
+	case first == "~":
+		bases = slices.Compact([]string{b.site.Home, b.site.AccountHome})
+	case strings.HasPrefix(first, "$"):
+		bases, err = b.place(first)
+	default:
+		bases, rest = []string{b.site.Workspace}, rule.Pattern
+	}
+	for _, base := range bases {
+		if path.IsAbs(base) {
+			patterns = append(patterns, Escape(base)+"/"+rest)
+		}
+	}
+	return patterns, err
+}
