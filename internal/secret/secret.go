@@ -31,10 +31,11 @@ var values = []shape{
 	newShape(`(?s)-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(.*)`, "private key"),
 	newShape(`[a-zA-Z][a-zA-Z0-9+.-]*://[^/\s:@]*:([^/\s]+)@`, "@"),  // a URL's password
 	newShape(`[a-zA-Z][a-zA-Z0-9+.-]*://([A-Za-z0-9_-]{20,})@`, "@"), // a token as a URL's user
-	newShape(`(?i)(?:^|[;&?\s])(?:password|pwd|accountkey|sharedaccesskey|sig)=([^;&\s]+)`, "password=", "pwd=", "key=", "sig="),
-	newShape(`\b(eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)`, "eyj"), // JSON Web Token
+	newShape(`(?i)(?:^|[;&?\s])(?:password|accountkey|sharedaccesskey|sig)=([^;&\s]+)`, "password=", "key=", "sig="),
+	newShape(`(?i)(?:^|[;&?\s])pwd=([^;&\s/][^;&\s]*)`, "pwd="), // not the shell's PWD, which is a path
+	newShape(`\b(eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)`, "eyj"),      // JSON Web Token
 	newShape(`\b((?:gh[pousr]_|github_pat_|glpat-|npm_|hf_|pypi-)[\w-]*[A-Za-z0-9]{20}[\w-]*)`, "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "_pat_", "glpat-", "npm_", "hf_", "pypi-"),
-	newShape(`(?:^|[^\w/-])(sk-[\w-]{20,}|[sr]k_(?:live|test)_\w{16,})`, "sk-", "k_live_", "k_test_"),
+	newShape(`(?:^|[^\w/-])(sk-(?:ant|proj|svcacct|admin|or)-[\w-]{12,}|sk-[\w-]*[A-Za-z0-9]{20}[\w-]*|[sr]k_(?:live|test)_\w{16,})`, "sk-", "k_live_", "k_test_"),
 	newShape(`\b((?:AKIA|ASIA)[A-Z0-9]{16}\b|AIza[\w-]{35}|ya29\.[\w-]{20,})`, "akia", "asia", "aiza", "ya29."),
 	newShape(`\b(xox[abeprs]-[\w-]{10,}|hvs\.[\w-]{20,}|AGE-SECRET-KEY-\w+)`, "xox", "hvs.", "age-secret"),
 	newShape(`hooks\.slack\.com/services/(\S+)`, "hooks.slack"),

@@ -44,5 +44,14 @@ func Clip(s string, limit int) string {
 	if len(s) <= limit {
 		return s
 	}
-	return s[:limit/2] + "…" + s[len(s)-limit/2:]
+	head, tail := limit/2, len(s)-limit/2
+	for range utf8.UTFMax - 1 { // never cut a character in two
+		if head > 0 && !utf8.RuneStart(s[head]) {
+			head--
+		}
+		if tail < len(s) && !utf8.RuneStart(s[tail]) {
+			tail++
+		}
+	}
+	return s[:head] + "…" + s[tail:]
 }

@@ -1,0 +1,37 @@
+package text
+
+import "testing"
+
+func TestEscapes(t *testing.T) {
+	for _, c := range []struct{ in, utf8, line string }{
+		{"/home/zoë/日本 語", "/home/zoë/日本 語", "/home/zoë/日本 語"},
+		{"a\xff\xc3", `a\xff\xc3`, `a\xff\xc3`},
+		{"a\r\n\x1b[2J\x7f", "a\r\n\x1b[2J\x7f", `a\x0d\x0a\x1b[2J\x7f`},
+		{"\u202egpj\u009b", "\u202egpj\u009b", `\u{202e}gpj\u{9b}`},
+		{"\ufffd\xfe", "\ufffd\\xfe", "\ufffd\\xfe"},
+	} {
+		if got := UTF8(c.in); got != c.utf8 {
+			t.Errorf("UTF8(%q) = %q, want %q", c.in, got, c.utf8)
+		}
+		if got := Line(c.in); got != c.line {
+			t.Errorf("Line(%q) = %q, want %q", c.in, got, c.line)
+		}
+	}
+}
+
+func TestClip(t *testing.T) {
+	for _, c := range []struct {
+		in    string
+		limit int
+		want  string
+	}{
+		{"abcdef", 6, "abcdef"},
+		{"abcdefg", 4, "ab…fg"},
+		{"日本語日本語", 10, "日…語"},
+		{"abc", 0, "…"},
+	} {
+		if got := Clip(c.in, c.limit); got != c.want {
+			t.Errorf("Clip(%q, %d) = %q, want %q", c.in, c.limit, got, c.want)
+		}
+	}
+}
