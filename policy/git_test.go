@@ -1,0 +1,89 @@
+package policy
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+)
+
+// git runs commands in root, apart from the settings of whoever runs the tests.
+func git(t *testing.T, root string, commands ...string) {
+	t.Helper()
+	for _, command := range commands {
+		cmd := exec.Command("git", strings.Fields("-c user.name=a -c user.email=a@example.com -c protocol.file.allow=always "+command)...)
+		cmd.Dir, cmd.Env = root, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + root, "GIT_CONFIG_NOSYSTEM=1"}
+		if out, err := cmd.CombinedOutput(); err != nil {
+			t.Fatalf("git %s: %v\n%s", command, err, out)
+		}
+	}
+}
+
+// base leaves out the shared temporary folders, in which the tests' files lie.
+var base = &Request{Profile: "base"}
+
+func TestNoRepository(t *testing.T) {
+	root, site := tree(t)
+	wantRights(t, mustLoad(t, base, site), root+"/ws", map[string]string{".git/config": "rwd", ".git/hooks/a": "rwd", "HEAD": "rwd"})
+}
+
+func TestPlainRepository(t *testing.T) {
+	root, site := tree(t)
+	git(t, root, "init ws", "-C ws config core.hooksPath tools/hooks", "-C ws config includeIf.onbranch:a]b.path ../shared.cfg")
+	write(t, root+"/ws/shared.cfg", "[core] hooksPath = \"more hooks\" # on one line\n")
+	write(t, root+"/home/.gitconfig", "[core]\n\thooksPath = .githooks\n")
+	p := mustLoad(t, base, site)
+	wantRights(t, p, root+"/ws", map[string]string{
+		".git/config": "r", ".git/hooks/pre-commit": "r", ".git/commondir": "r", ".git/config.worktree": "r", "HEAD": "r",
+		"tools/hooks/a": "r", "shared.cfg": "r", "more hooks/a": "r", ".githooks/a": "r",
+		".git/index": "rwd", ".git/objects/a": "rwd", ".git/HEAD": "rwd", "clone/.git/config": "rwd",
+	})
+	if p.Rename(root+"/ws/.git", root+"/ws/old", os.ModeDir).Allowed {
+		t.Error(".git can be moved aside")
+	}
+}
+
+func TestLinkedWorktree(t *testing.T) {
+	root, site := tree(t)
+	git(t, root, "init main", "-C main commit --allow-empty -m a", "-C main worktree add ../ws", "-C main worktree add ../other")
+	wantRights(t, mustLoad(t, base, site), root, map[string]string{
+		"main/.git/objects/a": "rwd", "main/.git/worktrees/ws/index": "rwd", "main/a": "", "other/a": "", "ws/.git": "r",
+		"main/.git/config": "r", "main/.git/hooks/a": "r", "main/.git/worktrees/ws/commondir": "r",
+		"main/.git/worktrees/ws/gitdir": "r", "main/.git/worktrees/other/config.worktree": "r",
+	})
+	p := mustLoad(t, &Request{Profile: "review"}, site)
+	wantRights(t, p, root, map[string]string{"ws/a": "r", "main/.git/objects/a": "r"})
+}
+
+func TestSubmodule(t *testing.T) {
+	root, site := tree(t)
+	git(t, root, "init lib", "-C lib commit --allow-empty -m a", "init ws", "-C ws submodule add ../lib deps/lib")
+	want := map[string]string{
+		".git/modules/deps/lib/config": "r", ".git/modules/deps/lib/hooks/a": "r", "deps/lib/.git": "r",
+		".git/modules/deps/lib/index": "rwd", "deps/lib/a": "rwd",
+	}
+	wantRights(t, mustLoad(t, base, site), root+"/ws", want)
+	site.Workspace, want[".git/index"] = root+"/ws/deps/lib", ""
+	wantRights(t, mustLoad(t, base, site), root+"/ws", want)
+}
+
+func TestForgedGitFileOpensNothing(t *testing.T) {
+	root, site := tree(t)
+	git(t, root, "init victim", "-C victim commit --allow-empty -m a", "-C victim worktree add ../other")
+	write(t, root+"/ws/worktrees/a/gitdir", root+"/ws/.git")
+	write(t, root+"/ws/worktrees/a/commondir", root+"/victim/.git")
+	for _, target := range []string{"../victim/.git", "../victim/.git/worktrees/other", "worktrees/a", "../home", "/", ""} {
+		write(t, root+"/ws/.git", "gitdir: "+target+"\n")
+		wantRights(t, mustLoad(t, base, site), root, map[string]string{"victim/.git/objects": "", "home/a": "", "ws/.git": "r", "ws/a": "rwd"})
+	}
+}
+
+func TestDecoysCannotHideASubmodule(t *testing.T) {
+	root, site := tree(t, "ws/.git/modules/")
+	for i := range maxGitItems {
+		must(t, os.Mkdir(fmt.Sprint(root, "/ws/.git/modules/", i), 0o755))
+	}
+	_, _, err := load(base, nil, site)
+	wantError(t, err, "base:", "too many")
+}
