@@ -252,3 +252,17 @@ func (p *Policy) Peers() []netip.Prefix {
 	}
 	return peers
 }
+
+// Names returns the names that network.allow lists in full, sorted.
+func (p *Policy) Names() (names []string) {
+	for _, rule := range p.List {
+		if rule.Kind != networkAllow {
+			continue
+		}
+		if h, _ := parseHost(rule.Pattern); h.name != "" && !h.wildcard && h.prefixes == nil && p.Lookup(h.name).Allowed {
+			names = append(names, h.name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"unicode"
+	"unicode/utf16"
 	"unicode/utf8"
 )
 
@@ -54,4 +55,24 @@ func Clip(s string, limit int) string {
 		}
 	}
 	return s[:head] + "…" + s[tail:]
+}
+
+// JSON returns a line of JSON with the characters escaped that JSON lets stand, but that a terminal
+// would act on.
+func JSON(line string) string {
+	unsafe := func(r rune) bool { return r >= 0x7f && !unicode.IsPrint(r) }
+	if !strings.ContainsFunc(line, unsafe) {
+		return line
+	}
+	var b strings.Builder
+	for _, r := range line {
+		if !unsafe(r) {
+			b.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&b, `\u%04x`, unit)
+		}
+	}
+	return b.String()
 }

@@ -1,0 +1,236 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Which sandbox a process is in, and how a program tells the daemon what it did. */
+#pragma once
+
+#include "kernel.h"
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+/* How deep the daemon's pid namespace lies; events use its numbers. */
+volatile const __u32 pid_level;
+
+enum member_flags {
+	MEMBER_BROKER = 1,
+	MEMBER_AUDIT_EXEC = 2,
+	MEMBER_AUDIT_CONNECT = 4,
+	MEMBER_WATCH_OPENS = 8, /* Landlock alone refuses its reads, and has no tracepoint */
+};
+
+struct member {
+	__u64 sandbox;
+	enum member_flags flags;
+};
+
+/* By cgroup id. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, 1 << 15);
+	__uint(pinning, LIBBPF_PIN_BY_NAME);
+	__type(key, __u64);
+	__type(value, struct member);
+} members SEC(".maps");
+
+static __always_inline struct member *current_member(void)
+{
+	__u64 cgroup = bpf_get_current_cgroup_id();
+
+	return bpf_map_lookup_elem(&members, &cgroup);
+}
+
+/* An IPv6 address, or an IPv4 address in its mapped form. */
+struct address {
+	union {
+		__u8 byte[16];
+		__be32 word[4];
+	};
+};
+
+enum event_type {
+	EVENT_CONNECT = 1, /* address, port, udp; detail is 1 if nobody listens there */
+	EVENT_ACCEPT, /* the peer's address; the local port */
+	EVENT_EXEC, /* path; the arguments as data */
+	EVENT_LANDLOCK, /* path; Landlock's access rights as detail */
+	EVENT_OPEN, /* the name as data, relative to path; detail is 1 for an exec */
+	EVENT_INSPECT, /* the other process as detail */
+	EVENT_ABSTRACT, /* the socket's name as data */
+};
+
+/* Followed by exe, path and data. A path is its components, last first, each ended by a NUL. */
+struct event {
+	__u64 time; /* CLOCK_BOOTTIME */
+	__u64 sandbox;
+	enum event_type type;
+	__u32 pid, ppid, uid;
+	__u32 detail;
+	struct address address;
+	__u16 port;
+	bool udp, allowed;
+	__u16 exe_size, path_size;
+	bool path_cut, data_cut;
+};
+
+#define NAME_SIZE 256
+#define DATA_SIZE 4096
+#define PATHS_SIZE 8192
+#define MAX_DEPTH 2048
+
+struct draft {
+	__u32 busy;
+	__u32 size; /* of the text so far; kept here because the verifier does not track it */
+	struct event event;
+	char text[PATHS_SIZE + NAME_SIZE + DATA_SIZE];
+};
+
+/*
+ * An event is too large for the stack. A program can be preempted by another on the same CPU, so
+ * a draft is claimed before use; no verdict depends on one.
+ */
+#define DRAFTS 4
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, DRAFTS);
+	__type(key, __u32);
+	__type(value, struct draft);
+} drafts SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 4 << 20);
+	__uint(pinning, LIBBPF_PIN_BY_NAME);
+} events SEC(".maps");
+
+/* Entry 0 counts the events that were lost. In entry 1 the daemon notes how many it has reported. */
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 2);
+	__uint(pinning, LIBBPF_PIN_BY_NAME);
+	__type(key, __u32);
+	__type(value, __u64);
+} lost SEC(".maps");
+
+static __always_inline void count_lost(void)
+{
+	__u32 zero = 0;
+	__u64 *count = bpf_map_lookup_elem(&lost, &zero);
+
+	if (count)
+		__sync_fetch_and_add(count, 1);
+}
+
+struct walk {
+	struct draft *draft;
+	struct dentry *dentry;
+	struct mount *mount;
+};
+
+static long append_component(__u32 depth, struct walk *w)
+{
+	struct dentry *dentry = w->dentry, *parent = BPF_CORE_READ(dentry, d_parent);
+	struct mount *mount = w->mount;
+	struct draft *d = w->draft;
+	__u64 at = d->size;
+	long size;
+
+	if (dentry == BPF_CORE_READ(mount, mnt.mnt_root)) {
+		w->dentry = BPF_CORE_READ(mount, mnt_mountpoint);
+		w->mount = BPF_CORE_READ(mount, mnt_parent);
+		if (w->mount != mount)
+			return 0;
+		d->event.path_cut = false;
+		return 1;
+	}
+	if (at >= PATHS_SIZE)
+		return 1;
+	size = bpf_probe_read_kernel_str(&d->text[at], NAME_SIZE,
+					 BPF_CORE_READ(dentry, d_name.name));
+	if (size <= 0)
+		return 1;
+	d->size = at + size;
+	w->dentry = parent;
+	if (parent != dentry)
+		return 0;
+	d->event.path_cut = false; /* a file with no folder, such as a memfd */
+	return 1;
+}
+
+/* Returns the number of bytes appended. */
+static __always_inline __u16 append_path(struct draft *d, const struct path *path)
+{
+	void *mnt = BPF_CORE_READ(path, mnt);
+	struct walk w = {
+		.draft = d,
+		.dentry = BPF_CORE_READ(path, dentry),
+		.mount = mnt - bpf_core_field_offset(struct mount, mnt),
+	};
+	__u32 start = d->size;
+
+	d->event.path_cut = true;
+	if (mnt)
+		bpf_loop(MAX_DEPTH, append_component, &w, 0);
+	return d->size - start;
+}
+
+static __always_inline const struct path *path_of(struct file *file)
+{
+	return (void *)file + bpf_core_field_offset(struct file, f_path);
+}
+
+/* Where data goes: after the paths. */
+static __always_inline char *data_of(struct draft *d)
+{
+	__u64 at = d->size;
+
+	return at <= PATHS_SIZE + NAME_SIZE ? &d->text[at] : d->text;
+}
+
+static __always_inline __u32 pid_of(const struct task_struct *task)
+{
+	struct pid *pid = BPF_CORE_READ(task, group_leader, thread_pid);
+	struct upid *number = (void *)pid + bpf_core_field_offset(struct pid, numbers) +
+			      pid_level * bpf_core_type_size(struct upid);
+
+	return BPF_CORE_READ(pid, level) < pid_level ? 0 : BPF_CORE_READ(number, nr);
+}
+
+/* Starts an event about task, which may be NULL. On failure the event has been counted as lost. */
+static __always_inline struct draft *begin_event(enum event_type type, __u64 sandbox,
+						 struct task_struct *task)
+{
+	struct draft *d = NULL;
+
+	for (__u32 i = 0; i < DRAFTS && !d; i++) {
+		__u32 slot = i;
+
+		d = bpf_map_lookup_elem(&drafts, &slot);
+		if (d && __sync_lock_test_and_set(&d->busy, 1))
+			d = NULL;
+	}
+	if (!d) {
+		count_lost();
+		return NULL;
+	}
+	__builtin_memset(&d->event, 0, sizeof(d->event));
+	d->size = 0;
+	d->event.time = bpf_ktime_get_boot_ns();
+	d->event.sandbox = sandbox;
+	d->event.type = type;
+	if (task) {
+		d->event.pid = pid_of(task);
+		d->event.ppid = pid_of(BPF_CORE_READ(task, real_parent));
+		d->event.uid = BPF_CORE_READ(task, cred, euid.val);
+		d->event.exe_size = append_path(d, path_of(BPF_CORE_READ(task, mm, exe_file)));
+		d->event.path_cut = false;
+	}
+	return d;
+}
+
+static __always_inline void submit_event(struct draft *d)
+{
+	__u64 size = d->size;
+
+	if (size > sizeof(d->text) ||
+	    bpf_ringbuf_output(&events, &d->event, sizeof(d->event) + size, 0))
+		count_lost();
+	__sync_lock_test_and_set(&d->busy, 0);
+}

@@ -1,0 +1,165 @@
+package bpf
+
+import (
+	"errors"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+	"unsafe"
+
+	"github.com/cilium/ebpf/ringbuf"
+	"golang.org/x/sys/unix"
+)
+
+// EventType says what an [Event] reports, and which of its fields are set.
+type EventType uint32
+
+// The types of event.
+const (
+	// Connect is a TCP connection, or UDP sent, to Peer.
+	Connect = EventType(netEventTypeEVENT_CONNECT)
+	// Accept is a refused connection from Peer's address to the sandbox's port, given as Peer's.
+	Accept = EventType(netEventTypeEVENT_ACCEPT)
+	// Exec is a program started: Exe, with the NUL-separated arguments in Data.
+	Exec = EventType(netEventTypeEVENT_EXEC)
+	// Landlock is a refusal of the rights in Detail on Path.
+	Landlock = EventType(netEventTypeEVENT_LANDLOCK)
+	// Open is an open, or an exec if Detail is 1, of Data, relative to Path, that failed with EACCES.
+	Open = EventType(netEventTypeEVENT_OPEN)
+	// Inspect is a refusal to let the process look into process Detail.
+	Inspect = EventType(netEventTypeEVENT_INSPECT)
+	// Abstract is a refusal of the abstract socket named Data.
+	Abstract = EventType(netEventTypeEVENT_ABSTRACT)
+)
+
+// Event is something that the kernel did for a sandbox.
+type Event struct {
+	Type           EventType
+	Time           time.Time
+	Cgroup         uint64
+	PID, PPID, UID uint32
+	Exe            string
+	Allowed        bool
+	// Path starts with "…" if it was too long to report whole.
+	Path    string
+	Data    string
+	DataCut bool
+	Peer    netip.AddrPort
+	UDP     bool
+	// Detail, for Connect, is 1 if Peer is on this host and nothing listens there.
+	Detail uint32
+}
+
+// Events reads the ring buffer.
+type Events struct {
+	k       *Kernel
+	ring    *ringbuf.Reader
+	syncing sync.Mutex
+	synced  chan struct{}
+	done    chan struct{}
+}
+
+// Follow calls handle for each event in turn, and lost with the number that did not fit.
+func (k *Kernel) Follow(handle func(Event), lost func(count uint64)) (*Events, error) {
+	ring, err := ringbuf.NewReader(k.maps.Events)
+	if err != nil {
+		return nil, err
+	}
+	e := &Events{k: k, ring: ring, synced: make(chan struct{}), done: make(chan struct{})}
+	go e.read(handle, lost)
+	return e, nil
+}
+
+func (e *Events) read(handle func(Event), lost func(uint64)) {
+	defer close(e.done)
+	var record ringbuf.Record
+	var boot time.Time
+	wasFull := true
+	for {
+		err := e.ring.ReadInto(&record)
+		flushed := errors.Is(err, ringbuf.ErrFlushed)
+		if err != nil && !flushed {
+			return
+		}
+		if !flushed {
+			if boot.IsZero() {
+				boot = bootTime()
+			}
+			handle(decode(record.RawSample, boot))
+			wasFull = wasFull || record.Remaining > e.ring.BufferSize()/2
+		}
+		if flushed || record.Remaining == 0 {
+			if flushed || wasFull {
+				e.reportLost(lost)
+			}
+			boot, wasFull = time.Time{}, false // the clock may be set, so ask again after a pause
+		}
+		if flushed {
+			e.synced <- struct{}{}
+		}
+	}
+}
+
+func (e *Events) reportLost(lost func(uint64)) {
+	const counted, reported = uint32(0), uint32(1)
+	var now, before uint64
+	counters := e.k.maps.Lost
+	if counters.Lookup(counted, &now) == nil && counters.Lookup(reported, &before) == nil && now > before &&
+		counters.Put(reported, now) == nil {
+		lost(now - before)
+	}
+}
+
+// Sync returns when everything that happened before the call has been handled.
+func (e *Events) Sync() {
+	e.syncing.Lock()
+	defer e.syncing.Unlock()
+	if e.ring.Flush() == nil {
+		select {
+		case <-e.synced:
+		case <-e.done:
+		}
+	}
+}
+
+// Close stops reading. Later events wait in the kernel for the next reader.
+func (e *Events) Close() error {
+	e.syncing.Lock()
+	defer e.syncing.Unlock()
+	err := e.ring.Close()
+	<-e.done
+	return err
+}
+
+func bootTime() time.Time {
+	var up unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &up) // this clock always exists
+	return time.Now().Add(-time.Duration(up.Nano()))
+}
+
+func decode(sample []byte, boot time.Time) Event {
+	raw := (*netEvent)(unsafe.Pointer(&sample[0]))
+	text := string(sample[unsafe.Sizeof(*raw):])
+	exe, path, data := text[:raw.ExeSize], text[raw.ExeSize:][:raw.PathSize], text[raw.ExeSize+raw.PathSize:]
+	e := Event{
+		Type: EventType(raw.Type), Time: boot.Add(time.Duration(raw.Time)), Cgroup: raw.Sandbox,
+		PID: raw.Pid, PPID: raw.Ppid, UID: raw.Uid, Exe: joinPath(exe), Allowed: raw.Allowed,
+		Path: joinPath(path), Data: data, DataCut: raw.DataCut, Detail: raw.Detail,
+		Peer: netip.AddrPortFrom(netip.AddrFrom16(raw.Address.Byte).Unmap(), raw.Port), UDP: raw.Udp,
+	}
+	if raw.PathCut {
+		e.Path = "…" + e.Path
+	}
+	return e
+}
+
+func joinPath(reversed string) string {
+	if reversed == "" {
+		return "/"
+	}
+	parts := strings.Split(reversed, "\x00")
+	slices.Reverse(parts)
+	return strings.Join(parts, "/")
+}

@@ -1,0 +1,56 @@
+package bpf
+
+import (
+	"errors"
+
+	"github.com/cilium/ebpf"
+)
+
+// inherit learns which entries an earlier daemon left, so that each can be removed in its time.
+func (k *Kernel) inherit() error {
+	k.inherited = map[uint64]*Sandbox{}
+	owner := func(id uint64) *Sandbox {
+		k.inherited[id] = k.claim(id)
+		return k.inherited[id]
+	}
+	return errors.Join(
+		each(k.maps.Members, func(cgroup uint64, m netMember) {
+			s := owner(m.Sandbox)
+			s.cgroups = append(s.cgroups, cgroup)
+		}),
+		each(k.maps.Ranges, func(key netRangeKey, _ netGroup) {
+			s := owner(key.Sandbox)
+			s.ranges = append(s.ranges, key)
+		}),
+		each(k.maps.Ports, func(key netPortKey, _ uint8) {
+			if s := owner(key.Sandbox); key.Group.Bits == resolvedGroup {
+				s.clock++
+				s.resolved[key] = s.clock
+			} else {
+				s.ports = append(s.ports, key)
+			}
+		}))
+}
+
+func each[K, V comparable](m *ebpf.Map, do func(K, V)) error {
+	var key K
+	var value V
+	entries := m.Iterate()
+	for entries.Next(&key, &value) {
+		do(key, value)
+	}
+	return entries.Err()
+}
+
+// Sweep removes what an earlier daemon left for sandboxes that have not been added again.
+func (k *Kernel) Sweep() error {
+	k.mu.Lock()
+	left := k.inherited
+	k.inherited = nil
+	k.mu.Unlock()
+	err := k.watch(0)
+	for _, s := range left {
+		err = errors.Join(err, s.Remove())
+	}
+	return err
+}

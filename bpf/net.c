@@ -1,0 +1,361 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+//go:build ignore
+
+/*
+ * The network policy, attached once to the cgroup above all of one daemon's sandboxes. A socket
+ * that belongs to no known sandbox is refused everything.
+ *
+ * The socket hooks steer DNS and judge TCP at connect(). The packet hooks see to it that what is
+ * sent is what was judged. UDP is judged there alone, because programs connect() a UDP socket just
+ * to learn a route.
+ */
+#include "net.h"
+
+#define DNS_PORT bpf_htons(53)
+#define ECONNREFUSED 111
+#define TCP_FLAGS_AT 13
+#define TCP_SYN 0x02
+#define TCP_ACK 0x10
+#define UDP_HEADER_SIZE 8
+
+/* The resolver's loopback ports, by 2 * ipv6 + udp. */
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 4);
+	__uint(pinning, LIBBPF_PIN_BY_NAME);
+	__type(key, __u32);
+	__type(value, __u16);
+} resolver_ports SEC(".maps");
+
+struct query_key {
+	struct address source;
+	__be16 port;
+	__be16 id; /* of a query over UDP */
+	__u32 udp;
+};
+
+struct sender {
+	__u64 sandbox;
+	__u32 pid, ppid;
+};
+
+/* Tells the resolver which sandbox a query came from. */
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 1 << 14);
+	__uint(pinning, LIBBPF_PIN_BY_NAME);
+	__type(key, struct query_key);
+	__type(value, struct sender);
+} queries SEC(".maps");
+
+struct exchange_key {
+	__u64 socket;
+	struct address remote;
+	__u64 remote_port;
+};
+
+/* UDP conversations. The value says whether the peer began it, in which case it may be answered. */
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 1 << 14);
+	__uint(pinning, LIBBPF_PIN_BY_NAME);
+	__type(key, struct exchange_key);
+	__type(value, bool);
+} exchanges SEC(".maps");
+
+SEC("cgroup/sock_create")
+int on_create(struct bpf_sock *sk)
+{
+	struct task_struct *task = (void *)bpf_get_current_task();
+	struct member *m = current_member();
+	struct socket_state *state;
+
+	/* The other hooks know only these two. */
+	if (!m || !((sk->type == SOCK_STREAM && sk->protocol == IPPROTO_TCP) ||
+		    (sk->type == SOCK_DGRAM && sk->protocol == IPPROTO_UDP)))
+		return REFUSE;
+	state = bpf_sk_storage_get(&sockets, sk, NULL, BPF_SK_STORAGE_GET_F_CREATE);
+	if (!state)
+		return REFUSE;
+	task = BPF_CORE_READ(task, group_leader);
+	state->sandbox = m->sandbox;
+	state->creator = (__u64)task;
+	state->creator_start = BPF_CORE_READ(task, start_time);
+	return ALLOW;
+}
+
+static __always_inline struct address get_address(struct bpf_sock_addr *ctx, bool ipv6)
+{
+	if (!ipv6)
+		return mapped(ctx->user_ip4);
+	return (struct address){ .word = { ctx->user_ip6[0], ctx->user_ip6[1], ctx->user_ip6[2],
+					   ctx->user_ip6[3] } };
+}
+
+static __always_inline void set_address(struct bpf_sock_addr *ctx, bool ipv6, struct address a,
+					__be16 port)
+{
+	if (ipv6) {
+		ctx->user_ip6[0] = a.word[0];
+		ctx->user_ip6[1] = a.word[1];
+		ctx->user_ip6[2] = a.word[2];
+		ctx->user_ip6[3] = a.word[3];
+	} else {
+		ctx->user_ip4 = a.word[3];
+	}
+	ctx->user_port = port;
+}
+
+static __always_inline int address(struct bpf_sock_addr *ctx, bool ipv6)
+{
+	struct socket_state *state = bpf_sk_storage_get(&sockets, ctx->sk, NULL, 0);
+	struct flow f = { .remote = get_address(ctx, ipv6), .remote_port = ctx->user_port };
+	enum receiver who;
+	bool allowed;
+
+	if (!state)
+		return REFUSE;
+	f.udp = ctx->protocol == IPPROTO_UDP;
+	f.local = loopback_like(&f.remote);
+	if (f.remote_port == DNS_PORT) {
+		__u32 which = 2 * !is_ipv4(&f.remote) + f.udp;
+		__u16 *port = bpf_map_lookup_elem(&resolver_ports, &which);
+
+		if (!port || !*port)
+			return REFUSE;
+		state->dns_server = f.remote;
+		state->dns_port = f.remote_port = bpf_htons(*port);
+		f.remote = f.local;
+		state->by_receiver = true;
+		set_address(ctx, ipv6, f.remote, f.remote_port);
+		/* While the daemon is down, anyone could have its port. */
+		return receiver_of(ctx, state->sandbox, &f) == RECEIVER_RESOLVER;
+	}
+	if (f.udp)
+		return ALLOW;
+	/* The kernel takes the unspecified address for this host. */
+	if (!f.remote.word[3] &&
+	    (is_ipv4(&f.remote) || !(f.remote.word[0] | f.remote.word[1] | f.remote.word[2])))
+		f.remote = f.local;
+	who = receiver_of(ctx, state->sandbox, &f);
+	allowed = policy_allows(state->sandbox, &f);
+	state->by_receiver = !allowed;
+	allowed |= who == RECEIVER_OWN;
+	report(EVENT_CONNECT, state, &f, allowed, who);
+	/* Whoever waits for their own server to come up expects the usual error until it has. */
+	if (!allowed && who == RECEIVER_NONE)
+		bpf_set_retval(-ECONNREFUSED);
+	return allowed;
+}
+
+SEC("cgroup/connect4")
+int on_connect4(struct bpf_sock_addr *ctx)
+{
+	return address(ctx, false);
+}
+
+SEC("cgroup/connect6")
+int on_connect6(struct bpf_sock_addr *ctx)
+{
+	return address(ctx, true);
+}
+
+SEC("cgroup/sendmsg4")
+int on_sendmsg4(struct bpf_sock_addr *ctx)
+{
+	return address(ctx, false);
+}
+
+SEC("cgroup/sendmsg6")
+int on_sendmsg6(struct bpf_sock_addr *ctx)
+{
+	return address(ctx, true);
+}
+
+/* Clients check that an answer comes from the server that they asked. */
+static __always_inline int restore_server(struct bpf_sock_addr *ctx, bool ipv6)
+{
+	struct socket_state *state = bpf_sk_storage_get(&sockets, ctx->sk, NULL, 0);
+	struct address from = get_address(ctx, ipv6);
+
+	if (state && state->dns_port && state->dns_port == (__be16)ctx->user_port &&
+	    is_loopback(&from))
+		set_address(ctx, ipv6, state->dns_server, DNS_PORT);
+	return ALLOW;
+}
+
+SEC("cgroup/recvmsg4")
+int on_recvmsg4(struct bpf_sock_addr *ctx)
+{
+	return restore_server(ctx, false);
+}
+
+SEC("cgroup/recvmsg6")
+int on_recvmsg6(struct bpf_sock_addr *ctx)
+{
+	return restore_server(ctx, true);
+}
+
+SEC("cgroup/getpeername4")
+int on_getpeername4(struct bpf_sock_addr *ctx)
+{
+	return restore_server(ctx, false);
+}
+
+SEC("cgroup/getpeername6")
+int on_getpeername6(struct bpf_sock_addr *ctx)
+{
+	return restore_server(ctx, true);
+}
+
+struct packet {
+	struct flow flow;
+	__u32 transport; /* the offset of the TCP or UDP header */
+	bool opening; /* a datagram, or a segment that asks for a connection */
+};
+
+/*
+ * Reads a packet's addresses. It fails for IP options and extension headers, since a source route
+ * would send the packet somewhere other than where it was judged to go.
+ */
+static __always_inline bool parse(struct __sk_buff *skb, struct packet *p, bool outgoing)
+{
+	struct address source, destination;
+	__u8 protocol, flags = 0;
+	__be16 port[2];
+
+	if (skb->protocol == bpf_htons(ETH_P_IP)) {
+		struct ipv4_header ip;
+
+		if (bpf_skb_load_bytes(skb, 0, &ip, sizeof(ip)) || ip.version_length != 0x45)
+			return false;
+		source = mapped(ip.source);
+		destination = mapped(ip.destination);
+		protocol = ip.protocol;
+		p->transport = sizeof(ip);
+	} else {
+		struct ipv6_header ip;
+
+		if (bpf_skb_load_bytes(skb, 0, &ip, sizeof(ip)))
+			return false;
+		__builtin_memcpy(&source, ip.source, sizeof(source));
+		__builtin_memcpy(&destination, ip.destination, sizeof(destination));
+		protocol = ip.protocol;
+		p->transport = sizeof(ip);
+	}
+	if (bpf_skb_load_bytes(skb, p->transport, port, sizeof(port)))
+		return false;
+	if (protocol != IPPROTO_UDP &&
+	    (protocol != IPPROTO_TCP ||
+	     bpf_skb_load_bytes(skb, p->transport + TCP_FLAGS_AT, &flags, 1)))
+		return false;
+	p->flow.udp = protocol == IPPROTO_UDP;
+	p->opening = p->flow.udp || (flags & (TCP_SYN | TCP_ACK)) == TCP_SYN;
+	p->flow.local = outgoing ? source : destination;
+	p->flow.remote = outgoing ? destination : source;
+	p->flow.local_port = port[!outgoing];
+	p->flow.remote_port = port[outgoing];
+	return true;
+}
+
+static __always_inline struct socket_state *state_of(struct __sk_buff *skb)
+{
+	struct bpf_sock *sk = skb->sk;
+
+	if (sk)
+		sk = bpf_sk_fullsock(sk);
+	return sk ? bpf_sk_storage_get(&sockets, sk, NULL, 0) : NULL;
+}
+
+static __always_inline struct exchange_key exchange_of(struct __sk_buff *skb, const struct flow *f)
+{
+	return (struct exchange_key){ bpf_get_socket_cookie(skb), f->remote, f->remote_port };
+}
+
+static __always_inline int note_query(struct __sk_buff *skb, const struct socket_state *state,
+				      const struct packet *p)
+{
+	struct query_key key = { p->flow.local, p->flow.local_port, .udp = p->flow.udp };
+	struct task_struct *task = caller(state);
+	struct sender sender = { state->sandbox, pid_of(task),
+				 pid_of(BPF_CORE_READ(task, real_parent)) };
+
+	if (key.udp &&
+	    bpf_skb_load_bytes(skb, p->transport + UDP_HEADER_SIZE, &key.id, sizeof(key.id)))
+		return REFUSE;
+	return !bpf_map_update_elem(&queries, &key, &sender, BPF_ANY);
+}
+
+SEC("cgroup_skb/egress")
+int on_egress(struct __sk_buff *skb)
+{
+	bool *answering, allowed, by_peer = false;
+	struct exchange_key exchange;
+	struct socket_state *state;
+	struct packet p = {};
+	enum receiver who;
+
+	if (!parse(skb, &p, true))
+		return REFUSE;
+	if (!p.opening)
+		return ALLOW;
+	state = state_of(skb);
+	if (!state)
+		return REFUSE;
+	/* connect() saw the address before any NAT, which is the one that rules name. */
+	if (!p.flow.udp && !state->by_receiver)
+		return ALLOW;
+	who = receiver_of(skb, state->sandbox, &p.flow);
+	if (who == RECEIVER_RESOLVER)
+		return note_query(skb, state, &p);
+	if (who == RECEIVER_OWN)
+		return ALLOW;
+	/* The listener has closed since connect(). If nobody took its place, a reset will answer. */
+	if (!p.flow.udp)
+		return who == RECEIVER_NONE;
+	allowed = policy_allows(state->sandbox, &p.flow);
+	exchange = exchange_of(skb, &p.flow);
+	answering = bpf_map_lookup_elem(&exchanges, &exchange);
+	if (answering && (allowed || *answering))
+		return ALLOW;
+	if (allowed)
+		bpf_map_update_elem(&exchanges, &exchange, &by_peer, BPF_NOEXIST);
+	report(EVENT_CONNECT, state, &p.flow, allowed, who);
+	return allowed;
+}
+
+/* network.listen is judged here, not at bind(), since listen() can bind a socket by itself. */
+SEC("cgroup_skb/ingress")
+int on_ingress(struct __sk_buff *skb)
+{
+	struct exchange_key exchange;
+	struct socket_state *state;
+	struct packet p = {};
+	bool by_peer = true;
+
+	if (!parse(skb, &p, false))
+		return REFUSE;
+	if (!p.opening)
+		return ALLOW;
+	state = state_of(skb);
+	if (!state)
+		return REFUSE;
+	if (p.flow.udp) {
+		if (policy_allows(state->sandbox, &p.flow))
+			return ALLOW;
+		if (state->dns_port == p.flow.remote_port && is_loopback(&p.flow.remote))
+			return ALLOW;
+	}
+	if (!find_range(state->sandbox, LIST_PEERS, &p.flow.remote)) {
+		/* The sandbox reaches its own servers whatever network.listen says. */
+		if (receiver_of(skb, state->sandbox, &p.flow) == RECEIVER_OWN)
+			return ALLOW;
+		report(EVENT_ACCEPT, state, &p.flow, false, RECEIVER_OTHER);
+		return REFUSE;
+	}
+	if (p.flow.udp) {
+		exchange = exchange_of(skb, &p.flow);
+		bpf_map_update_elem(&exchanges, &exchange, &by_peer, BPF_NOEXIST);
+	}
+	return ALLOW;
+}

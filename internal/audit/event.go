@@ -1,0 +1,103 @@
+// Package audit is the log of decisions: one JSON object a line, each chained to the one before.
+package audit
+
+import (
+	"time"
+
+	"github.com/agentd/agentd/internal/text"
+	"github.com/agentd/agentd/policy"
+)
+
+// Kind is what an event is about.
+type Kind string
+
+// The kinds of event.
+const (
+	File      Kind = "file"
+	Exec      Kind = "exec"
+	Net       Kind = "net"
+	DNS       Kind = "dns"
+	Socket    Kind = "socket"
+	Syscall   Kind = "syscall"
+	Process   Kind = "process"
+	Limit     Kind = "limit"
+	Lifecycle Kind = "sandbox"
+	Daemon    Kind = "daemon"
+)
+
+// Kinds lists every kind.
+var Kinds = []Kind{File, Exec, Net, DNS, Socket, Syscall, Process, Limit, Lifecycle, Daemon}
+
+// Verdict is what was decided.
+type Verdict string
+
+// The verdicts.
+const (
+	Allow Verdict = "allow"
+	Deny  Verdict = "deny"
+	Info  Verdict = "info"
+)
+
+// Sandbox says whose event it is.
+type Sandbox struct {
+	ID   string `json:"id"`
+	Name string `json:"name,omitempty"`
+	UID  uint32 `json:"uid"`
+}
+
+// Actor is the process that an event is about.
+type Actor struct {
+	PID  int    `json:"pid"`
+	PPID int    `json:"ppid"`
+	UID  uint32 `json:"uid"`
+	Exe  string `json:"exe"`
+}
+
+// Facts is all that makes two events the same.
+type Facts struct {
+	Sandbox Sandbox `json:"sandbox,omitzero"`
+	Kind    Kind    `json:"kind"`
+	Op      string  `json:"op"`
+	Verdict Verdict `json:"verdict"`
+	Target  string  `json:"target"`
+	Detail  string  `json:"detail,omitempty"`
+	Rule    string  `json:"rule,omitempty"`
+	Reason  string  `json:"reason,omitempty"`
+	Quiet   bool    `json:"quiet,omitempty"`
+	Layer   string  `json:"layer,omitempty"`
+	Process Actor   `json:"process,omitzero"`
+}
+
+// Event is a record of the log. Fields may be added, but never removed or retyped.
+type Event struct {
+	V    int       `json:"v"`
+	Seq  uint64    `json:"seq"`
+	Time time.Time `json:"time"`
+	Host string    `json:"host"`
+	Facts
+	Count uint64 `json:"count"`
+	Prev  string `json:"prev"`
+}
+
+// Decided returns the facts of a decision of the policy.
+func Decided(kind Kind, op, target string, d policy.Decision) Facts {
+	f := Facts{Kind: kind, Op: op, Target: target, Verdict: Allow, Rule: d.Rule.Name}
+	if !d.Allowed {
+		f.Verdict, f.Reason, f.Quiet = Deny, d.Rule.Reason, d.Rule.Quiet
+	}
+	return f
+}
+
+// Lost returns the event that stands for count events that could not be kept.
+func Lost(count uint64, reason string) Event {
+	return Event{Facts: Facts{Kind: Daemon, Op: "lost", Verdict: Info, Reason: reason}, Count: count}
+}
+
+const maxText = 16 << 10
+
+// Clean makes the text that a sandbox chose fit for JSON.
+func (f *Facts) Clean() {
+	for _, s := range []*string{&f.Target, &f.Detail, &f.Reason, &f.Process.Exe} {
+		*s = text.UTF8(text.Clip(*s, maxText))
+	}
+}

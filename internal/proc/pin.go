@@ -1,0 +1,57 @@
+package proc
+
+import (
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// Process is a process held by a pidfd. Whatever is read under its number is its own if it is
+// still Alive afterwards.
+type Process struct {
+	PID  int
+	fd   int
+	file *os.File
+}
+
+// Pin takes hold of a process.
+func Pin(pid int) (*Process, error) {
+	fd, err := unix.PidfdOpen(pid, unix.PIDFD_NONBLOCK)
+	if err != nil {
+		return nil, fmt.Errorf("process %d: %w", pid, err)
+	}
+	return FromPidfd(pid, fd), nil
+}
+
+// FromPidfd takes over a pidfd.
+func FromPidfd(pid, fd int) *Process { return &Process{pid, fd, os.NewFile(uintptr(fd), "pidfd")} }
+
+func exited(fd int) bool {
+	for fds := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}; ; {
+		if n, err := unix.Poll(fds, 0); err != unix.EINTR {
+			return n != 0
+		}
+	}
+}
+
+// Alive reports whether the process has not exited.
+func (p *Process) Alive() bool { return !exited(p.fd) }
+
+// Wait returns true when the process has exited, and false if p is closed first.
+func (p *Process) Wait() bool {
+	raw, err := p.file.SyscallConn()
+	return err == nil && raw.Read(func(fd uintptr) bool { return exited(int(fd)) }) == nil
+}
+
+// Signal sends a signal.
+func (p *Process) Signal(s unix.Signal) error { return unix.PidfdSendSignal(p.fd, s, nil, 0) }
+
+// File returns a copy of one of the process's descriptors.
+func (p *Process) File(number int) (int, error) { return unix.PidfdGetfd(p.fd, number, 0) }
+
+// Fd returns the pidfd.
+func (p *Process) Fd() uintptr { return uintptr(p.fd) }
+
+// Close lets go.
+func (p *Process) Close() error { return p.file.Close() }

@@ -1,0 +1,143 @@
+// Package landlock builds the Landlock domain that is a sandbox's boundary for files.
+//
+// The domain grants reading and executing, and writing to devices. It grants no other change at
+// all: its rules follow inodes and cannot take a right away again, so changes are made by the
+// broker, which judges names.
+package landlock
+
+import (
+	"errors"
+	"fmt"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	readFile = unix.LANDLOCK_ACCESS_FS_EXECUTE | unix.LANDLOCK_ACCESS_FS_READ_FILE
+	readTree = readFile | unix.LANDLOCK_ACCESS_FS_READ_DIR
+)
+
+// levels lists what each ABI adds that the domain takes charge of.
+var levels = []struct {
+	abi           int
+	access, scope uint64
+}{
+	{abi: 1, access: unix.LANDLOCK_ACCESS_FS_MAKE_SYM<<1 - 1},
+	{abi: 2, access: unix.LANDLOCK_ACCESS_FS_REFER},
+	{abi: 3, access: unix.LANDLOCK_ACCESS_FS_TRUNCATE},
+	// 4 and 10 add ports, which mean little without addresses. 5 adds ioctl on devices, which
+	// would follow the right to open them anyway.
+	{abi: 6, scope: unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET | unix.LANDLOCK_SCOPE_SIGNAL},
+	{abi: 9, access: unix.LANDLOCK_ACCESS_FS_RESOLVE_UNIX},
+}
+
+// ABI asks the kernel which version of Landlock it has.
+func ABI() (int, error) {
+	abi, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
+	switch errno {
+	case 0:
+		return int(abi), nil
+	case unix.EOPNOTSUPP:
+		return 0, errors.New("this kernel has Landlock but it is off; add landlock to the list in the lsm= boot parameter")
+	}
+	return 0, fmt.Errorf("this kernel has no Landlock (%w); it needs CONFIG_SECURITY_LANDLOCK", errno)
+}
+
+// Grant lets a file, or a folder with all beneath it, be read and executed.
+type Grant struct {
+	// Path is resolved: a symlink in it grants nothing.
+	Path string `json:"path"`
+	// Write also lets it be opened for writing. It is meant for devices.
+	Write bool `json:"write,omitempty"`
+}
+
+// Domain is a ruleset as plain data, so that one process can plan it and another enforce it.
+type Domain struct {
+	Handled uint64  `json:"handled"`
+	Scoped  uint64  `json:"scoped,omitempty"`
+	Grants  []Grant `json:"grants"`
+}
+
+// NewDomain returns the domain that refuses all that the given ABI can, except signals if they
+// must pass between domains.
+func NewDomain(abi int, scopeSignals bool) Domain {
+	var d Domain
+	for _, level := range levels {
+		if level.abi > abi {
+			break
+		}
+		d.Handled |= level.access
+		d.Scoped |= level.scope
+	}
+	if !scopeSignals {
+		d.Scoped &^= unix.LANDLOCK_SCOPE_SIGNAL
+	}
+	return d
+}
+
+// HoldsSignals reports whether the domain refuses signals to processes outside it.
+func (d Domain) HoldsSignals() bool { return d.Scoped&unix.LANDLOCK_SCOPE_SIGNAL != 0 }
+
+// HoldsSockets reports whether the domain refuses every Unix socket made outside it.
+func (d Domain) HoldsSockets() bool { return d.Handled&unix.LANDLOCK_ACCESS_FS_RESOLVE_UNIX != 0 }
+
+// Attr returns the argument of landlock_create_ruleset.
+func (d Domain) Attr() []byte {
+	attr := &unix.LandlockRulesetAttr{Handled_access_fs: d.Handled, Scoped: d.Scoped}
+	return unsafe.Slice((*byte)(unsafe.Pointer(attr)), unsafe.Sizeof(*attr))
+}
+
+// Fill adds the grants to a ruleset made from Attr. A path that cannot be reached is left out,
+// which only takes rights away.
+func (d Domain) Fill(ruleset int) error {
+	for _, g := range d.Grants {
+		fd, err := unix.Openat2(unix.AT_FDCWD, g.Path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+		switch err {
+		case nil:
+			err = errors.Join(allow(ruleset, fd, g.Write), unix.Close(fd))
+		case unix.ENOENT, unix.ENOTDIR, unix.EACCES, unix.ELOOP:
+			err = nil
+		}
+		if err != nil {
+			return fmt.Errorf("grant %q in Landlock: %w", g.Path, err)
+		}
+	}
+	return nil
+}
+
+func allow(ruleset, fd int, write bool) error {
+	var stat unix.Stat_t
+	if err := unix.Fstat(fd, &stat); err != nil {
+		return err
+	}
+	rule := unix.LandlockPathBeneathAttr{Allowed_access: readFile, Parent_fd: int32(fd)}
+	if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
+		rule.Allowed_access = readTree
+	}
+	if write {
+		rule.Allowed_access |= unix.LANDLOCK_ACCESS_FS_WRITE_FILE
+	}
+	_, _, errno := unix.Syscall6(unix.SYS_LANDLOCK_ADD_RULE, uintptr(ruleset), unix.LANDLOCK_RULE_PATH_BENEATH, uintptr(unsafe.Pointer(&rule)), 0, 0, 0)
+	if errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+// Enforce puts the calling thread, which must be locked and have no_new_privs, in the domain.
+func (d Domain) Enforce() error {
+	attr := d.Attr()
+	ruleset, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&attr[0])), uintptr(len(attr)), 0)
+	if errno != 0 {
+		return fmt.Errorf("create a Landlock ruleset: %w", errno)
+	}
+	defer unix.Close(int(ruleset))
+	if err := d.Fill(int(ruleset)); err != nil {
+		return err
+	}
+	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0, 0); errno != 0 {
+		return fmt.Errorf("enter the Landlock domain: %w", errno)
+	}
+	return nil
+}
