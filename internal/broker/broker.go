@@ -1,0 +1,105 @@
+// Package broker judges the system calls that Landlock cannot: one small process for each
+// sandbox, which has its user's rights and outlives the daemon.
+//
+// It follows one rule. A trapped call may continue only where Landlock's own grant is no wider
+// than the policy, because the kernel reads the caller's memory and descriptors anew. Every other
+// call the broker performs itself, on its own copy of the arguments, through descriptors.
+//
+// table.go lists the trapped calls, and resolve.go is the only code that turns a name into a file.
+package broker
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/policy"
+)
+
+// Config is what a broker needs to know, and reads on its standard input.
+type Config struct {
+	Rules *policy.Rules
+	Plan  Plan
+	// Cgroup is the sandbox's, as /proc/PID/cgroup spells it, and Procs the file that lists it.
+	Cgroup, Procs string
+	// KillAt, if set, ends the sandbox even when no daemon runs to enforce its time limit.
+	KillAt time.Time
+}
+
+// The descriptors that a broker inherits.
+const (
+	controlFD = 3 // a listening socket, for the daemon
+	killFD    = 4 // the sandbox's cgroup.kill
+)
+
+type broker struct {
+	Config
+	policy *policy.Policy
+	table  map[int32]*entry
+	uid    uint32
+	// readable and writable are what Landlock grants.
+	readable, writable grantSet
+	// ownFiles is /proc/self/fd, and memfdDevice the device of every memfd.
+	ownFiles    int
+	memfdDevice uint64
+	// domains is 1 while all of the sandbox is in one Landlock domain.
+	domains atomic.Int32
+
+	// names is held exclusively while a verdict rests on what a name refers to, and shared by
+	// whatever else could make a name into a folder, a symlink or a socket.
+	names sync.RWMutex
+
+	tasks   taskCache
+	sockets ownSockets
+	events  eventQueue
+	watch   watchdog
+}
+
+// Main runs a broker until it is killed.
+func Main() error {
+	runtime.GOMAXPROCS(min(runtime.NumCPU(), 8))
+	b := &broker{uid: uint32(os.Geteuid())}
+	if err := checkIdentity(); err != nil {
+		return err
+	}
+	if err := json.NewDecoder(os.Stdin).Decode(&b.Config); err != nil {
+		return fmt.Errorf("read the configuration: %w", err)
+	}
+	var err error
+	if b.policy, err = policy.Compile(b.Rules); err != nil {
+		return err
+	}
+	b.table = newTable(b.policy, &b.Plan)
+	b.readable, b.writable = b.Plan.grants()
+	if b.ownFiles, err = unix.Open("/proc/self/fd", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err != nil {
+		return fmt.Errorf("open /proc/self/fd: %w", err)
+	}
+	if b.memfdDevice, err = memfdDevice(); err != nil {
+		return fmt.Errorf("memfd_create: %w", err)
+	}
+	if !b.KillAt.IsZero() {
+		time.AfterFunc(time.Until(b.KillAt), killSandbox)
+	}
+	b.events.init()
+	b.watch.start()
+	return b.obey()
+}
+
+func killSandbox() { _, _ = unix.Write(killFD, []byte("1")) } // it fails only once the cgroup is gone
+
+func memfdDevice() (uint64, error) {
+	fd, err := unix.MemfdCreate("", unix.MFD_CLOEXEC)
+	if err != nil {
+		return 0, err
+	}
+	defer unix.Close(fd)
+	var stat unix.Stat_t
+	err = unix.Fstat(fd, &stat)
+	return stat.Dev, err
+}

@@ -1,0 +1,219 @@
+package broker
+
+import (
+	"cmp"
+	"io/fs"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/policy"
+)
+
+func (c *call) fetchName(a at) (n name, err error) {
+	err = c.fetch(func(f *fetcher) {
+		n = f.name(a, 0)
+		f.caller()
+	})
+	return n, err
+}
+
+// create makes a new name, if it is free and the policy allows.
+func (c *call) create(n name, kind fs.FileMode, detail string, make func(*place) error) error {
+	c.names.RLock()
+	defer c.names.RUnlock()
+	p, err := c.resolve(n, asEntry)
+	if err != nil {
+		return err
+	} else if p.exists() {
+		return unix.EEXIST
+	}
+	d := c.policy.Create(p.path, kind)
+	if !d.Allowed {
+		return c.refuse(policy.Write, p.path, detail, d)
+	}
+	return c.done(make(&p), policy.Write, p.path, detail, d)
+}
+
+func (c *call) mkdir(a at, mode uint32) error {
+	n, err := c.fetchName(a)
+	if err != nil {
+		return err
+	}
+	return c.create(n, fs.ModeDir, "new folder", func(p *place) error {
+		if err := c.adoptUmask(); err != nil {
+			return err
+		}
+		return unix.Mkdirat(p.dir, p.entry, mode)
+	})
+}
+
+// mknod makes no devices, since the broker lacks the capability.
+func (c *call) mknod(a at, mode uint32, device int) error {
+	n, err := c.fetchName(a)
+	if err != nil {
+		return err
+	}
+	return c.create(n, 0, "new special file", func(p *place) error {
+		if err := cmp.Or(c.adoptUmask(), c.checkMode(p.path, mode)); err != nil {
+			return err
+		}
+		return unix.Mknodat(p.dir, p.entry, mode, device)
+	})
+}
+
+func (c *call) symlink(a at) error {
+	var target string
+	var n name
+	if err := c.fetch(func(f *fetcher) { target, n = f.string(c.Args[0]), f.name(a, 0) }); err != nil {
+		return err
+	} else if target == "" {
+		return unix.ENOENT
+	}
+	return c.create(n, fs.ModeSymlink, "symlink to "+target, func(p *place) error { return unix.Symlinkat(target, p.dir, p.entry) })
+}
+
+// isDots reports whether a name ends in "." or "..", or is the root. The kernel removes and moves
+// none of those.
+func (p *place) isDots() bool {
+	entry := strings.TrimSuffix(p.entry, "/")
+	return entry == "." || entry == ".."
+}
+
+func (c *call) unlink(a at, flags int) error {
+	if flags&^unix.AT_REMOVEDIR != 0 {
+		return unix.EINVAL
+	}
+	n, err := c.fetchName(a)
+	if err != nil {
+		return err
+	}
+	p, err := c.resolve(n, asEntry)
+	switch {
+	case err != nil:
+		return err
+	case !p.exists():
+		return unix.ENOENT
+	case p.isDots():
+		return unix.Unlinkat(p.dir, p.entry, flags) // for its error
+	}
+	d, err := c.judgeRemoval(&p)
+	if err != nil {
+		return err
+	}
+	return c.done(unix.Unlinkat(p.dir, p.entry, flags), policy.Delete, p.path, "", d)
+}
+
+func (c *call) judgeRemoval(p *place) (policy.Decision, error) {
+	d := c.policy.Remove(p.path, p.kind())
+	if !d.Allowed {
+		return d, c.refuse(policy.Delete, p.path, "", d)
+	}
+	return d, c.checkGrant(p)
+}
+
+func (c *call) rename(a, b at, flags int) error {
+	exchange, noReplace := flags&unix.RENAME_EXCHANGE != 0, flags&unix.RENAME_NOREPLACE != 0
+	if flags&^(unix.RENAME_EXCHANGE|unix.RENAME_NOREPLACE|unix.RENAME_WHITEOUT) != 0 || exchange && flags != unix.RENAME_EXCHANGE {
+		return unix.EINVAL
+	}
+	var oldName, newName name
+	if err := c.fetch(func(f *fetcher) { oldName, newName = f.name(a, 0), f.name(b, 0); f.caller() }); err != nil {
+		return err
+	}
+	c.names.Lock()
+	defer c.names.Unlock()
+	from, err := c.resolve(oldName, asEntry)
+	if err != nil {
+		return err
+	}
+	to, err := c.resolve(newName, asEntry)
+	move := func(flags int) error { return unix.Renameat2(from.dir, from.entry, to.dir, to.entry, uint(flags)) }
+	switch {
+	case err != nil:
+		return err
+	case from.isDots() || to.isDots():
+		return move(flags) // for its error
+	case !from.exists(), exchange && !to.exists():
+		return unix.ENOENT
+	case noReplace && to.exists():
+		return unix.EEXIST
+	}
+	d, err := c.judgeRename(&from, &to)
+	if err == nil && exchange {
+		_, err = c.judgeRename(&to, &from)
+	} else if err == nil && to.exists() {
+		_, err = c.judgeRemoval(&to)
+	}
+	if err != nil {
+		return err
+	}
+	if to.exists() || c.policy.File(policy.Delete, to.path).Allowed {
+		err = move(flags)
+	} else if err = move(flags | unix.RENAME_NOREPLACE); err == unix.EINVAL { // a file could appear there meanwhile
+		err = move(flags) // NFS lacks the flag
+	}
+	_ = c.done(err, policy.Delete, from.path, "rename to "+to.path, c.policy.File(policy.Delete, from.path))
+	return c.done(err, policy.Write, to.path, "rename from "+from.path, d)
+}
+
+func (c *call) judgeRename(from, to *place) (policy.Decision, error) {
+	m := c.policy.Rename(from.path, to.path, from.kind())
+	if !m.Allowed {
+		return m.Decision, c.refuseMove(m, "rename", policy.Delete, from, to)
+	}
+	return m.Decision, c.checkGrant(from)
+}
+
+// refuseMove gives EXDEV where a copy may work, since that is what makes mv and its like copy.
+func (c *call) refuseMove(m policy.Move, verb string, atSource policy.Op, from, to *place) error {
+	if m.CopyInstead {
+		quiet := *m.Rule
+		quiet.Quiet, m.Rule = true, &quiet
+	}
+	var err error
+	if m.AtSource {
+		err = c.refuse(atSource, from.path, verb+" to "+to.path, m.Decision)
+	} else {
+		err = c.refuse(policy.Write, to.path, verb+" from "+from.path, m.Decision)
+	}
+	if m.CopyInstead {
+		return unix.EXDEV
+	}
+	return err
+}
+
+func (c *call) link(a, b at, flags int) error {
+	if flags&^(unix.AT_SYMLINK_FOLLOW|unix.AT_EMPTY_PATH) != 0 {
+		return unix.EINVAL
+	}
+	var oldName, newName name
+	if err := c.fetch(func(f *fetcher) { oldName, newName = f.name(a, flags), f.name(b, 0); f.caller() }); err != nil {
+		return err
+	}
+	c.names.RLock()
+	defer c.names.RUnlock()
+	from, err := c.resolve(oldName, followUnless(flags&unix.AT_SYMLINK_FOLLOW == 0))
+	if err != nil {
+		return err
+	} else if !from.exists() {
+		return unix.ENOENT
+	}
+	to, err := c.resolve(newName, asEntry)
+	switch {
+	case err != nil:
+		return err
+	case to.exists():
+		return unix.EEXIST
+	case from.path == "":
+		return unix.EXDEV
+	case from.is(unix.S_IFDIR):
+		return unix.EPERM
+	}
+	m := c.policy.Link(from.path, to.path, from.kind())
+	if !m.Allowed {
+		return c.refuseMove(m, "link", policy.Write, &from, &to)
+	}
+	err = unix.Linkat(unix.AT_FDCWD, from.link(), to.dir, to.entry, unix.AT_SYMLINK_FOLLOW)
+	return c.done(err, policy.Write, to.path, "link from "+from.path, m.Decision)
+}

@@ -1,0 +1,234 @@
+package broker
+
+import (
+	"errors"
+	"path"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/proc"
+	"github.com/agentd/agentd/policy"
+)
+
+const (
+	tmpfile = unix.O_TMPFILE &^ unix.O_DIRECTORY
+	// open ignores other flags, and openat2 would not.
+	openFlags = unix.O_ACCMODE | unix.O_CREAT | unix.O_EXCL | unix.O_NOCTTY | unix.O_TRUNC | unix.O_APPEND | unix.O_NONBLOCK |
+		unix.O_SYNC | unix.O_ASYNC | unix.O_DIRECT | unix.O_DIRECTORY | unix.O_NOFOLLOW | unix.O_NOATIME | unix.O_CLOEXEC | tmpfile
+)
+
+// opening is the arguments of an open.
+type opening struct {
+	flags int
+	mode  uint32
+}
+
+func (o opening) has(flag int) bool { return o.flags&flag != 0 }
+
+func (o opening) reads() bool { return o.flags&unix.O_ACCMODE != unix.O_WRONLY }
+
+func (o opening) writes() bool { return o.has(unix.O_ACCMODE | unix.O_TRUNC) }
+
+// at opens without following any symlink, and without taking a terminal as the broker's own.
+func (o opening) at(dir int, entry string) (int, error) {
+	if !o.has(unix.O_CREAT | tmpfile) {
+		o.mode = 0
+	}
+	return openPlain(dir, entry, o.flags|unix.O_CLOEXEC|unix.O_NOCTTY, o.mode)
+}
+
+func (c *call) open(a at, flags int, mode uint32) (int, error) {
+	if flags&unix.O_PATH != 0 {
+		return 0, errContinue // it opens nothing, and ignores the flags that would
+	}
+	o := opening{flags & openFlags, mode & 0o7777}
+	var n name
+	err := c.fetch(func(f *fetcher) {
+		if n = f.name(a, 0); o.writes() || o.has(unix.O_CREAT) {
+			f.caller()
+		}
+	})
+	if err == nil && o.has(unix.O_CREAT|tmpfile) {
+		err = c.adoptUmask()
+	}
+	if err != nil {
+		return 0, err
+	}
+	// Landlock's grant for reading is the policy's or less, unless files are hidden.
+	kernelMayRead := !c.Plan.Hidden && !o.writes() && !o.has(unix.O_CREAT)
+	if !kernelMayRead {
+		if tried, err := c.openDirectly(n, o); tried {
+			return 0, err
+		}
+	}
+	p, err := c.resolve(n, followUnless(o.has(unix.O_NOFOLLOW) || o.has(unix.O_CREAT) && o.has(unix.O_EXCL)))
+	if _, outsider := errors.AsType[outsiderError](err); outsider && kernelMayRead {
+		return 0, errContinue
+	} else if err != nil {
+		return 0, err
+	}
+	if err := o.check(&p); err != nil {
+		return 0, err
+	}
+	op, d, err := c.judgeOpen(&p, &o)
+	if err != nil {
+		return 0, err
+	}
+	// Landlock grants writing to allowed devices only, and to pipes, which have no path.
+	access := o.flags & unix.O_ACCMODE
+	kernelMayWrite := access == unix.O_WRONLY || access == unix.O_RDWR
+	if kernelMayWrite && (c.writable.covers(p.path) || p.path == "" && p.is(unix.S_IFIFO)) {
+		return 0, errContinue
+	}
+	// A single file that was granted may have been replaced since.
+	if kernelMayRead && c.readable.covers(p.path) && (!c.readable[p.path] || !p.is(unix.S_IFREG)) {
+		_ = c.done(nil, op, p.path, "", d)
+		return 0, errContinue
+	}
+	fd, err := c.openPlace(&p, o)
+	return 0, c.deliver(fd, o, c.done(err, op, p.path, "", d))
+}
+
+// openDirectly is the short way for most opens: a name without symlinks spells its own resolved
+// path, so if that has every right the flags could need, one call resolves and opens it.
+func (c *call) openDirectly(n name, o opening) (tried bool, err error) {
+	if hasDotDot(n.text) || o.has(tmpfile) || c.uid == 0 && o.has(unix.O_CREAT) && o.mode&^0o777 != 0 {
+		return false, nil
+	}
+	start := "/"
+	if n.text[0] != '/' {
+		if start, err = c.pathOf(n.start); err != nil || start == "" {
+			return false, nil
+		}
+	}
+	target, op := path.Join(start, n.text), policy.Read
+	if o.writes() || o.has(unix.O_CREAT) {
+		op = policy.Write
+	}
+	d := c.policy.File(op, target) // whatever may be written may be read
+	if !d.Allowed || o.has(unix.O_TRUNC) && !c.policy.File(policy.Delete, target).Allowed ||
+		strings.HasPrefix(target, "/dev/") || strings.HasPrefix(target, "/proc/") {
+		return false, nil
+	}
+	fd, err := c.keep(o.at(n.start, n.text))
+	if err == unix.ELOOP {
+		return false, nil
+	} else if err == nil {
+		err = c.guardProc(fd, target)
+	}
+	return true, c.deliver(fd, o, c.done(err, op, target, "", d))
+}
+
+// check returns the errors that the kernel gives before it asks for permission.
+func (o opening) check(p *place) error {
+	switch creates := o.has(unix.O_CREAT); {
+	case creates && strings.HasSuffix(p.entry, "/"):
+		return unix.EISDIR
+	case !p.exists() && !creates:
+		return unix.ENOENT
+	case !p.exists():
+		return nil
+	case creates && o.has(unix.O_EXCL):
+		return unix.EEXIST
+	case o.has(unix.O_DIRECTORY) && !p.is(unix.S_IFDIR):
+		return unix.ENOTDIR
+	case p.is(unix.S_IFLNK):
+		return unix.ELOOP
+	case p.is(unix.S_IFDIR) && (creates || o.writes()) && !o.has(tmpfile):
+		return unix.EISDIR
+	}
+	return nil
+}
+
+// judgeOpen also takes the flags out of o that are harmless now, but would not be if the file came
+// or went before it is opened.
+func (c *call) judgeOpen(p *place, o *opening) (op policy.Op, d policy.Decision, err error) {
+	if op = policy.Read; o.writes() || !p.exists() {
+		op = policy.Write
+	}
+	if o.has(tmpfile) {
+		p.path = join(p.path, "#") // the kernel calls it # and its inode's number
+	}
+	if d = c.policy.File(op, p.path); d.Unlisted() && o.heldAlready(p) {
+		o.flags &^= unix.O_CREAT
+		return op, policy.Decision{Allowed: true, Rule: heldRule}, nil
+	} else if !d.Allowed {
+		return op, d, c.refuse(op, p.path, "", d)
+	}
+	if shorten := c.policy.File(policy.Delete, p.path); o.has(unix.O_TRUNC) && !shorten.Allowed {
+		if o.flags &^= unix.O_TRUNC; p.is(unix.S_IFREG) {
+			return op, d, c.refuse(policy.Delete, p.path, "truncate", shorten)
+		}
+	}
+	if op == policy.Read && !c.policy.File(policy.Write, p.path).Allowed {
+		o.flags &^= unix.O_CREAT
+	}
+	if o.has(unix.O_CREAT | tmpfile) {
+		err = c.checkMode(p.path, o.mode)
+	}
+	return op, d, err
+}
+
+var heldRule = &policy.Rule{Name: "agentd:files[already open]"}
+
+// heldAlready reports whether the caller has the file open with all the access that it asks for.
+// That is /dev/stdout when the output goes to a file that the policy does not mention.
+func (o opening) heldAlready(p *place) bool {
+	if !p.held || p.is(unix.S_IFDIR) {
+		return false
+	}
+	flags, err := unix.FcntlInt(uintptr(p.fd), unix.F_GETFL, 0)
+	access := flags & (unix.O_ACCMODE | unix.O_PATH)
+	canRead, canWrite := access == unix.O_RDONLY || access == unix.O_RDWR, access == unix.O_WRONLY || access == unix.O_RDWR
+	return err == nil && (canRead || !o.reads()) && (canWrite || !o.writes())
+}
+
+func (c *call) openPlace(p *place, o opening) (int, error) {
+	switch {
+	case p.is(unix.S_IFCHR) && p.stat.Rdev == unix.Mkdev(5, 0):
+		return c.openTerminal(o)
+	case p.dir == none:
+		flags := o.flags&^unix.O_NOFOLLOW | unix.O_CLOEXEC | unix.O_NOCTTY
+		return c.keep(unix.Openat(c.ownFiles, strconv.Itoa(p.fd), flags, o.mode))
+	case p.entry == "..", p.entry == "../": // the folder that was judged, wherever p.dir is by now
+		return c.keep(o.at(p.fd, "."))
+	}
+	return c.keep(o.at(p.dir, p.entry))
+}
+
+// openTerminal opens what /dev/tty means to the caller.
+func (c *call) openTerminal(o opening) (int, error) {
+	const ptsMajor = 136
+	device, err := proc.Stat(int(c.Thread), proc.StatTerminal)
+	if err != nil || device == 0 {
+		return 0, unix.ENXIO
+	}
+	if unix.Major(device) == ptsMajor {
+		if fd, err := c.keep(o.at(unix.AT_FDCWD, "/dev/pts/"+strconv.Itoa(int(unix.Minor(device))))); err == nil {
+			return fd, nil
+		}
+	}
+	for number := range 3 { // a console, or under sudo another user's terminal
+		var fd int
+		var stat unix.Stat_t
+		if c.fetch(func(f *fetcher) { fd = f.file(number) }) == nil && unix.Fstat(fd, &stat) == nil &&
+			stat.Mode&unix.S_IFMT == unix.S_IFCHR && stat.Rdev == device {
+			return fd, nil
+		}
+	}
+	return 0, unix.ENXIO
+}
+
+// deliver answers with a copy of fd, unless err is set.
+func (c *call) deliver(fd int, o opening, err error) error {
+	if err != nil {
+		return err
+	}
+	c.end()
+	if err := c.listener.ReturnFile(&c.Trap, fd, o.has(unix.O_CLOEXEC)); err != nil {
+		return err // the caller has too many descriptors, and still waits
+	}
+	return errAnswered
+}

@@ -1,0 +1,161 @@
+package broker
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/landlock"
+	"github.com/agentd/agentd/policy"
+)
+
+// Plan divides a policy between Landlock and the broker.
+type Plan struct {
+	Domain landlock.Domain `json:"domain"`
+	// TrapReads is the reason why opens for reading are trapped, or empty if Landlock alone judges them.
+	TrapReads string `json:"trap_reads,omitempty"`
+	// Hidden says that Landlock grants reading something that the policy does not, so that no open
+	// for reading may continue.
+	Hidden bool `json:"hidden,omitempty"`
+	// TrapSends says that sending a message is trapped, since it may name a Unix socket.
+	TrapSends bool `json:"trap_sends,omitempty"`
+}
+
+// Host is what a plan depends on besides the policy.
+type Host struct {
+	ABI int
+	// SeesLandlock says that Landlock's refusals become events without a trap.
+	SeesLandlock bool
+	UID          uint32
+	Home         string
+	// Attached says that the sandbox's threads will each be in a Landlock domain of their own.
+	Attached bool
+}
+
+// NewPlan looks at the file system and makes the missing cache folders of built-in profiles, so
+// call it with the rights of the sandbox's user.
+func NewPlan(p *policy.Policy, host Host) Plan {
+	plan := Plan{Domain: landlock.NewDomain(host.ABI, !host.Attached)}
+	plan.TrapSends = !plan.Domain.HoldsSockets() || !host.SeesLandlock || host.Attached || p.Restricts(policy.Connect)
+	trap := func(format string, args ...any) {
+		if plan.TrapReads == "" {
+			plan.TrapReads = fmt.Sprintf(format, args...)
+		}
+	}
+	var allowances []policy.Rule
+	for _, rule := range p.List {
+		if rule.Kind == policy.FilesRead || rule.Kind == policy.FilesWrite {
+			allowances = append(allowances, rule)
+		}
+	}
+	// Shorter first, so that a folder is granted before what lies in it.
+	slices.SortStableFunc(allowances, func(a, b policy.Rule) int { return len(a.Pattern) - len(b.Pattern) })
+	granted := grantSet{}
+	for _, rule := range allowances {
+		name, literal := rule.Literal()
+		builtin := p.Sources[rule.Source].Builtin
+		if builtin && literal && rule.Kind == policy.FilesWrite && strings.HasPrefix(name, host.Home+"/") && p.File(policy.Write, name).Allowed {
+			makeCache(host.Home, name)
+		}
+		covered := granted.covers(literalPrefix(rule.Pattern))
+		if covered && (!literal || !strings.HasPrefix(name, "/dev/")) {
+			continue
+		}
+		lasting := covered
+		for _, match := range policy.Matches(rule.Pattern) {
+			info, err := os.Lstat(match)
+			if err != nil {
+				continue
+			}
+			lasting = lasting || literal && info.Mode()&(fs.ModeDir|fs.ModeDevice|fs.ModeSymlink) != 0
+			// A folder that is denied is granted all the same if an exception may lie beneath it.
+			if info.Mode()&fs.ModeSymlink != 0 || !info.IsDir() && !p.File(policy.Read, match).Allowed {
+				continue
+			}
+			write := isDevice(match, info) && p.Throughout(policy.Write, match)
+			if !write && granted.covers(match) {
+				continue
+			}
+			granted[match] = true
+			plan.Domain.Grants = append(plan.Domain.Grants, landlock.Grant{Path: match, Write: write})
+			if info.IsDir() && !p.Throughout(policy.Read, match) {
+				plan.Hidden = true
+				trap("the policy hides files inside %s", match)
+			}
+		}
+		// Landlock's rules follow inodes, and a file is replaced whenever it is saved. The few
+		// single files of the built-in profiles are not worth slowing every read for.
+		if !lasting && !builtin && !throughLink(name) {
+			trap("%s names a pattern, a single file or a missing folder", rule.Name)
+		}
+	}
+	if host.UID == 0 {
+		trap("the sandbox runs as root")
+	}
+	if p.Audits(policy.Read) {
+		trap("audit.allowed lists read")
+	}
+	return plan
+}
+
+// makeCache makes a cache folder in an existing home. If that fails the user could not have made
+// it either.
+func makeCache(home, name string) {
+	if _, err := os.Stat(home); err == nil {
+		_ = os.MkdirAll(name, 0o755)
+	}
+}
+
+// throughLink reports whether a spelling leads through a symlink. No resolved path matches it, and
+// the rule's next spelling is the one that counts.
+func throughLink(name string) bool { return name != "" && policy.Resolve(name) != name }
+
+func literalPrefix(pattern string) string {
+	for ; ; pattern = path.Dir(pattern) {
+		if name, ok := (policy.Rule{Pattern: pattern}).Literal(); ok {
+			return name
+		}
+	}
+}
+
+// isDevice reports whether a path is a device or holds only terminals. What opening one means can
+// depend on who opens it, so that is left to the caller itself.
+func isDevice(name string, info fs.FileInfo) bool {
+	var stat unix.Statfs_t
+	return info.Mode()&fs.ModeDevice != 0 || unix.Statfs(name, &stat) == nil && stat.Type == unix.DEVPTS_SUPER_MAGIC
+}
+
+// grantSet holds paths, each of which stands for its subtree.
+type grantSet map[string]bool
+
+func (s grantSet) covers(name string) bool {
+	if name == "" {
+		return false
+	}
+	for ; len(name) > 1; name = name[:strings.LastIndexByte(name, '/')] {
+		if s[name] {
+			return true
+		}
+	}
+	return s["/"]
+}
+
+func (p *Plan) grants() (read, write grantSet) {
+	read, write = grantSet{}, grantSet{}
+	for _, g := range p.Domain.Grants {
+		if read[g.Path] = true; g.Write {
+			write[g.Path] = true
+		}
+	}
+	return read, write
+}
+
+// TrapsExec reports whether the broker sees every exec.
+func (p *Plan) TrapsExec(rules *policy.Policy) bool {
+	return p.TrapReads != "" || rules.Restricts(policy.Exec)
+}

@@ -1,0 +1,224 @@
+package broker
+
+import (
+	"bytes"
+	"cmp"
+	"io/fs"
+	"os"
+	"path"
+	"strconv"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	maxLinks = 40 // as in the kernel
+	pathOnly = unix.O_PATH | unix.O_CLOEXEC
+	none     = -1
+)
+
+// place is where a name leads. Descriptors hold the file and its folder, so what is judged by
+// path is what is then acted on. The sandbox can move them meanwhile, but never to a place with
+// more rights: see policy.Rename.
+type place struct {
+	// path has no symlink, "." or ".." in it. It is empty for a pipe, a memfd and the like.
+	path string
+	// dir and entry name the file for the *at calls; entry keeps a trailing slash. There is no dir
+	// if the file was reached through a descriptor.
+	dir   int
+	entry string
+	// fd is none if there is no such file.
+	fd   int
+	stat unix.Stat_t
+	// held says that fd is a copy of one of the caller's own descriptors.
+	held bool
+	// viaProc says that the name means something else to the broker than to the caller.
+	viaProc bool
+}
+
+func (p *place) exists() bool { return p.fd != none }
+
+func (p *place) is(format uint32) bool { return p.exists() && p.stat.Mode&unix.S_IFMT == format }
+
+// kind returns the type as far as the policy cares.
+func (p *place) kind() fs.FileMode {
+	switch {
+	case p.is(unix.S_IFDIR):
+		return fs.ModeDir
+	case p.is(unix.S_IFLNK):
+		return fs.ModeSymlink
+	case p.is(unix.S_IFSOCK):
+		return fs.ModeSocket
+	}
+	return 0
+}
+
+// link returns a name that leads the broker to exactly this file, even if it is a symlink.
+func (p *place) link() string { return "/proc/self/fd/" + strconv.Itoa(p.fd) }
+
+// last says what becomes of a symlink at the end of a name.
+type last int
+
+const (
+	follow   last = iota
+	noFollow      // unless a slash comes after it
+	asEntry       // never followed: the name itself is made, removed or moved
+)
+
+func followUnless(flag bool) last {
+	if flag {
+		return noFollow
+	}
+	return follow
+}
+
+func join(dir, entry string) string { return strings.TrimSuffix(dir, "/") + "/" + entry }
+
+func hasDotDot(text string) bool {
+	return strings.Contains(text, "..") && strings.Contains("/"+text+"/", "/../")
+}
+
+func openPlain(dir int, text string, flags int, mode uint32) (int, error) {
+	return unix.Openat2(dir, text, &unix.OpenHow{Flags: uint64(flags), Mode: uint64(mode), Resolve: unix.RESOLVE_NO_SYMLINKS})
+}
+
+// resolve walks a name as the kernel would for the caller. The kernel itself is never let follow a
+// symlink, except a link of /proc that leads to an open file.
+func (c *call) resolve(n name, end last) (p place, err error) {
+	p = place{dir: none, fd: n.start, path: "/"}
+	if !strings.HasPrefix(n.text, "/") {
+		if p.path, err = c.pathOf(n.start); err != nil {
+			return p, err
+		}
+	}
+	for rest, links := n.text, 0; rest != ""; {
+		if rest, err = c.skipFolders(&p, rest); err != nil {
+			return p, err
+		}
+		entry, after, slash := strings.Cut(rest, "/")
+		rest = strings.TrimLeft(after, "/")
+		final := rest == ""
+		if err := c.step(&p, entry); err != nil && (!final || err != unix.ENOENT || entry == "." || entry == "..") {
+			return p, err
+		}
+		if final && slash {
+			p.entry += "/"
+		}
+		if !p.is(unix.S_IFLNK) || final && (end == asEntry || end == noFollow && !slash) {
+			continue
+		}
+		if links++; links > maxLinks {
+			return p, unix.ELOOP
+		}
+		target, err := c.followLink(&p, entry)
+		if err != nil {
+			return p, err
+		}
+		if slash && (target != "" || final) {
+			target = strings.TrimSuffix(cmp.Or(target, "."), "/") + "/"
+		}
+		rest = target + rest
+	}
+	if p.exists() {
+		if p.dir == none {
+			if err := unix.Fstat(p.fd, &p.stat); err != nil {
+				return p, err
+			}
+		}
+		if end != asEntry && strings.HasSuffix(p.entry, "/") && !p.is(unix.S_IFDIR) {
+			return p, unix.ENOTDIR
+		}
+		return p, c.guardProc(p.fd, p.path)
+	}
+	return p, nil
+}
+
+// skipFolders moves p to the start of rest, and past all its folders at once if none is a symlink
+// or "..". It returns what is left, which does not start with a slash.
+func (c *call) skipFolders(p *place, rest string) (string, error) {
+	absolute := rest[0] == '/'
+	cut := strings.LastIndexByte(strings.TrimRight(rest, "/"), '/') + 1
+	if absolute {
+		p.path = "/"
+	}
+	if folders := rest[:cut]; cut > 0 && !hasDotDot(folders) {
+		fd, err := c.keep(openPlain(p.fd, folders, pathOnly|unix.O_DIRECTORY, 0))
+		if err == nil {
+			p.fd, p.path = fd, path.Join(p.path, folders)
+			return rest[cut:], nil
+		} else if err != unix.ELOOP {
+			return "", err
+		}
+	}
+	if !absolute {
+		return rest, nil
+	}
+	var err error
+	p.fd, err = c.keep(unix.Open("/", pathOnly, 0))
+	return cmp.Or(strings.TrimLeft(rest, "/"), "."), err
+}
+
+// step moves p to an entry of the folder that it is at.
+func (c *call) step(p *place, entry string) (err error) {
+	p.dir, p.entry, p.held = p.fd, entry, false
+	if entry != "." && entry != ".." {
+		p.path = join(p.path, entry)
+	}
+	if p.fd, err = c.keep(unix.Openat(p.dir, entry, pathOnly|unix.O_NOFOLLOW, 0)); err != nil {
+		p.fd = none
+		return err
+	}
+	if entry == ".." {
+		// The folder may have been moved since its path was known, and its parent be another.
+		if p.path, err = c.pathOf(p.fd); err != nil {
+			return err
+		}
+	}
+	return unix.Fstat(p.fd, &p.stat)
+}
+
+// followLink moves p from a symlink back to its folder and returns the link's text. For a link to
+// an open file it moves p to that file, and returns nothing.
+func (c *call) followLink(p *place, entry string) (string, error) {
+	var system unix.Statfs_t
+	if err := unix.Fstatfs(p.fd, &system); err != nil {
+		return "", err
+	}
+	if system.Type == unix.PROC_SUPER_MAGIC {
+		if target, handled, err := c.followProcLink(p, entry); handled {
+			return target, err
+		}
+	}
+	if err := c.mayFollow(p, &system); err != nil {
+		return "", err
+	}
+	n, err := unix.Readlinkat(p.fd, "", c.buf[:])
+	if err != nil {
+		return "", err
+	}
+	p.fd, p.path = p.dir, path.Dir(p.path)
+	return string(c.buf[:n]), nil
+}
+
+var protectsSymlinks = sync.OnceValue(func() bool {
+	setting, _ := os.ReadFile("/proc/sys/fs/protected_symlinks")
+	return !bytes.HasPrefix(setting, []byte("0"))
+})
+
+// mayFollow makes the checks that the kernel would have made before following a link.
+func (c *call) mayFollow(link *place, system *unix.Statfs_t) error {
+	const noSymFollow, shared = 0x2000, unix.S_ISVTX | unix.S_IWOTH
+	if system.Flags&noSymFollow != 0 {
+		return unix.ELOOP
+	}
+	if link.stat.Uid == c.uid || !protectsSymlinks() {
+		return nil
+	}
+	var dir unix.Stat_t
+	if err := unix.Fstat(link.dir, &dir); err != nil || dir.Mode&shared == shared && dir.Uid != link.stat.Uid {
+		return unix.EACCES
+	}
+	return nil
+}

@@ -1,0 +1,178 @@
+package broker
+
+import (
+	"encoding/binary"
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// A datagram socket can name a destination with each message, and the filter can see neither the
+// socket's family nor, for sendmsg, whether there is a name.
+
+const (
+	maxMessage = 4 << 20   // beyond any socket's buffer by default
+	sendChunk  = 256 << 10 // of a stream, at a time
+	maxControl = 64 << 10
+	maxVectors = 1024 // UIO_MAXIOV
+)
+
+// span is a struct iovec in the caller's memory, and header a struct msghdr.
+type (
+	span   struct{ at, size uint64 }
+	header struct {
+		name, nameSize, vectors, count, control, controlSize, _ uint64
+	}
+)
+
+// outgoing is a message whose data is still in the caller's memory.
+type outgoing struct {
+	socket  int
+	to      address
+	data    []span
+	control []byte
+}
+
+func (c *call) sendto() (int, error) {
+	return c.send(c.int(3), func(f *fetcher, m *outgoing) {
+		m.to, m.data = f.address(c.Args[4], c.Args[5]), []span{{c.Args[1], c.Args[2]}}
+	})
+}
+
+func (c *call) sendmsg() (int, error) { return c.send(c.int(2), fetchMessage) }
+
+// sendmmsg sends only the first message, which its callers must allow for.
+func (c *call) sendmmsg() (int, error) {
+	if uint32(c.Args[2]) == 0 {
+		return 0, errContinue
+	}
+	sent, err := c.send(c.int(3), fetchMessage)
+	if err != nil {
+		return 0, err
+	}
+	size := uint32(sent)
+	return 1, c.fetch(func(f *fetcher) {
+		if c.listener.Waiting(c.ID()) { // beforehand too, for a write
+			f.transfer(unix.SYS_PROCESS_VM_WRITEV, c.Args[1]+uint64(unsafe.Sizeof(header{})), memory(&size))
+		}
+	})
+}
+
+func fetchMessage(f *fetcher, m *outgoing) {
+	var h header
+	if f.read(f.Args[1], memory(&h)); h.name != 0 {
+		m.to = f.address(h.name, min(uint64(uint32(h.nameSize)), unix.SizeofSockaddrAny+16))
+	}
+	const size = uint64(unsafe.Sizeof(span{}))
+	vectors := f.bytes(h.vectors, min(h.count, maxVectors+1)*size, maxVectors*size, unix.EMSGSIZE)
+	for ; len(vectors) > 0; vectors = vectors[size:] {
+		m.data = append(m.data, span{binary.NativeEndian.Uint64(vectors), binary.NativeEndian.Uint64(vectors[8:])})
+	}
+	m.control = f.bytes(h.control, h.controlSize, maxControl, unix.ENOBUFS)
+}
+
+func (c *call) send(flags int, fetchArgs func(*fetcher, *outgoing)) (int, error) {
+	var m outgoing
+	if err := c.fetch(func(f *fetcher) { m.socket = f.file(c.int(0)); fetchArgs(f, &m) }); err != nil {
+		return 0, err
+	}
+	family, err := unix.GetsockoptInt(m.socket, unix.SOL_SOCKET, unix.SO_DOMAIN)
+	if err != nil {
+		return 0, err
+	}
+	kind, err := unix.GetsockoptInt(m.socket, unix.SOL_SOCKET, unix.SO_TYPE)
+	switch {
+	case err != nil:
+	case family == unix.AF_UNIX && kind == unix.SOCK_DGRAM && len(m.to) > 0:
+		m.to, err = c.destination("send", m.to)
+	case c.Plan.Domain.HoldsSockets():
+		err = errContinue
+	}
+	if err == nil && flags&unix.MSG_ZEROCOPY != 0 {
+		err = unix.ENOBUFS // the copy is gone after the call; this is how the kernel says "copy instead"
+	}
+	if err == nil && len(m.control) > 0 {
+		err = c.translate(m.control)
+	}
+	if err != nil {
+		return 0, err
+	}
+	sent, err := c.transmit(&m, flags, kind == unix.SOCK_STREAM)
+	if err == unix.EPIPE && kind == unix.SOCK_STREAM && flags&unix.MSG_NOSIGNAL == 0 {
+		_ = unix.Tgkill(c.task.pid, int(c.Thread), unix.SIGPIPE)
+	}
+	return sent, err
+}
+
+// translate makes control messages the broker's: the caller's descriptors in place of their numbers,
+// and the broker's pid, the only one that it may claim. It must find every header that the kernel
+// will, or the caller could have the broker's own descriptors sent.
+func (c *call) translate(control []byte) error {
+	return c.fetch(func(f *fetcher) {
+		for rest := control; len(rest) >= unix.SizeofCmsghdr; {
+			h := (*unix.Cmsghdr)(unsafe.Pointer(&rest[0]))
+			if h.Len < unix.SizeofCmsghdr || h.Len > uint64(len(rest)) {
+				f.err = unix.EINVAL
+				return
+			}
+			for data := rest[unix.SizeofCmsghdr:h.Len]; h.Level == unix.SOL_SOCKET && len(data) >= 4; data = data[4:] {
+				if h.Type == unix.SCM_CREDENTIALS {
+					binary.NativeEndian.PutUint32(data, uint32(os.Getpid()))
+				}
+				if h.Type != unix.SCM_RIGHTS {
+					break
+				}
+				binary.NativeEndian.PutUint32(data, uint32(f.file(int(int32(binary.NativeEndian.Uint32(data))))))
+			}
+			rest = rest[min(unix.CmsgSpace(int(h.Len)-unix.SizeofCmsghdr), len(rest)):]
+		}
+	})
+}
+
+// transmit copies and sends the data: a stream in pieces, anything else whole.
+func (c *call) transmit(m *outgoing, flags int, stream bool) (sent int, err error) {
+	limit := uint64(maxMessage)
+	if stream {
+		limit = sendChunk
+	}
+	for {
+		var buf []byte
+		err := c.fetch(func(f *fetcher) {
+			for len(m.data) > 0 && (uint64(len(buf)) < limit || m.data[0].size == 0) {
+				s := &m.data[0]
+				size := min(s.size, limit-uint64(len(buf)))
+				buf = append(buf, f.bytes(s.at, size, limit, 0)...)
+				if s.at, s.size = s.at+size, s.size-size; s.size == 0 {
+					m.data = m.data[1:]
+				}
+			}
+		})
+		if err == nil && !stream && len(m.data) > 0 {
+			err = unix.EMSGSIZE
+		}
+		n := 0
+		if err == nil {
+			n, err = m.write(buf, flags|unix.MSG_NOSIGNAL)
+		}
+		if sent += n; err != nil && sent == 0 {
+			return 0, err
+		} else if err != nil || n < len(buf) || len(m.data) == 0 {
+			return sent, nil
+		}
+		m.to, m.control, flags = nil, nil, flags&^unix.MSG_FASTOPEN
+	}
+}
+
+func (m *outgoing) write(data []byte, flags int) (int, error) {
+	vector := unix.Iovec{Base: unsafe.SliceData(data), Len: uint64(len(data))}
+	h := unix.Msghdr{Iov: &vector, Iovlen: 1, Control: unsafe.SliceData(m.control), Controllen: uint64(len(m.control))}
+	if len(m.to) > 0 {
+		h.Name, h.Namelen = &m.to[0], uint32(len(m.to))
+	}
+	n, _, errno := unix.Syscall(unix.SYS_SENDMSG, uintptr(m.socket), uintptr(unsafe.Pointer(&h)), uintptr(flags))
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), nil
+}

@@ -1,0 +1,222 @@
+// Package launch starts a command that is confined from its first instruction.
+//
+// The command must be the caller's own child, to share its terminal and job control, so the daemon
+// cannot start it. agentctl starts a copy of itself, the launcher. The daemon moves that into the
+// sandbox's cgroup, and it confines itself and becomes the command.
+package launch
+
+import (
+	"bufio"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"runtime/debug"
+	"strconv"
+	"strings"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/proc"
+	"github.com/agentd/agentd/internal/text"
+	"github.com/agentd/agentd/landlock"
+	"github.com/agentd/agentd/seccomp"
+)
+
+// Name is the argv[0] under which agentctl runs as the launcher.
+const Name = "agentd-launch"
+
+// RootCapabilities are those that a sandbox of root's keeps. None reaches past the policy.
+const RootCapabilities = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER | 1<<unix.CAP_NET_BIND_SERVICE
+
+// Needs lists the calls that the launcher makes between installing the filter and handing over its
+// listener, when nobody could answer a trap.
+var Needs = []string{"read", "write", "rt_sigreturn"}
+
+// The exit statuses of a command that was not started.
+const (
+	StatusNotConfined   = 125
+	statusNotExecutable = 126
+	statusNotFound      = 127
+)
+
+// Confinement is what a process must do to itself.
+type Confinement struct {
+	Landlock landlock.Domain `json:"landlock"`
+	Seccomp  seccomp.Filter  `json:"seccomp"`
+}
+
+// order is what the launcher is sent. Arguments need not be UTF-8, so they travel as bytes.
+type order struct {
+	Confinement
+	Args, Env [][]byte
+	Dir       []byte
+}
+
+// reply is what it answers, in one line.
+type reply struct {
+	Listener int
+	Error    string
+}
+
+// Main is the launcher. It must run on the main thread, locked, and returns only on failure.
+func Main() int {
+	debug.SetGCPercent(-1) // a collection would signal other threads, and that is trapped
+	channel, err := strconv.Atoi(os.Args[len(os.Args)-1])
+	if err != nil {
+		return StatusNotConfined
+	}
+	unix.CloseOnExec(channel)
+	file := os.NewFile(uintptr(channel), "channel")
+	defer file.Close()
+	var o order
+	if line, err := bufio.NewReader(file).ReadBytes('\n'); err != nil || json.Unmarshal(line, &o) != nil {
+		return StatusNotConfined // agentctl has given up, and says why
+	}
+	args, env := toStrings(o.Args), toStrings(o.Env)
+	var r reply
+	if r.Listener, err = confine(&o, channel); err != nil {
+		r.Error = err.Error()
+	}
+	answer, _ := json.Marshal(r) // a number and a string
+	if raw(unix.SYS_WRITE, channel, append(answer, '\n')) <= 0 || err != nil || raw(unix.SYS_READ, channel, []byte{0}) != 1 {
+		return StatusNotConfined
+	}
+	err = execute(args, env)
+	fmt.Fprintf(os.Stderr, "agentctl: %s: %v\n", text.Line(args[0]), err)
+	if errors.Is(err, errNotFound) || errors.Is(err, unix.ENOENT) {
+		return statusNotFound
+	}
+	return statusNotExecutable
+}
+
+// raw reads or writes without the scheduler, which could make calls of its own.
+func raw(call uintptr, fd int, buf []byte) int {
+	for {
+		n, _, errno := unix.RawSyscall(call, uintptr(fd), uintptr(unsafe.Pointer(&buf[0])), uintptr(len(buf)))
+		if errno != unix.EINTR {
+			return int(n)
+		}
+	}
+}
+
+// confine restricts the calling thread, which exec will make the only one.
+func confine(o *order, channel int) (listener int, err error) {
+	if len(o.Dir) > 0 {
+		if err := os.Chdir(string(o.Dir)); err != nil {
+			return 0, err
+		}
+	}
+	// A socket keeps the cgroup that it was made in, so one from outside would pass by the network rules.
+	if err := refuseInheritedSockets(channel); err != nil {
+		return 0, err
+	}
+	// No later exec may add privileges. Landlock and seccomp insist on it too.
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		return 0, fmt.Errorf("set no_new_privs: %w", err)
+	}
+	// Capabilities go before Landlock opens the granted paths, so it reaches what the command can.
+	if err := dropCapabilities(); err != nil {
+		return 0, fmt.Errorf("drop capabilities: %w", err)
+	}
+	// Landlock comes before the filter, which refuses Landlock's own calls.
+	o.Landlock.Grants = append(o.Landlock.Grants, standardInput()...)
+	if err := o.Landlock.Enforce(); err != nil {
+		return 0, err
+	}
+	// The filter is last: from here on a trapped call waits until the broker has the listener.
+	return o.Seccomp.Install()
+}
+
+// KeptCapabilities returns what a process of this user that has the permitted ones may keep.
+func KeptCapabilities(uid, permitted uint32) uint32 {
+	if uid != 0 {
+		return 0
+	}
+	return permitted & RootCapabilities
+}
+
+func dropCapabilities() error {
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	var sets [2]unix.CapUserData
+	if err := unix.Capget(&header, &sets[0]); err != nil {
+		return err
+	}
+	kept := KeptCapabilities(uint32(os.Getuid()), sets[0].Permitted)
+	sets = [2]unix.CapUserData{{Effective: kept, Permitted: kept}}
+	return unix.Capset(&header, &sets[0])
+}
+
+func refuseInheritedSockets(channel int) error {
+	fds, err := proc.Numbers("/proc/self/fd")
+	for _, fd := range fds {
+		family, notSocket := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN)
+		if fd != channel && notSocket == nil && family != unix.AF_UNIX && family != unix.AF_NETLINK {
+			return fmt.Errorf("descriptor %d is a network socket from outside, which the network rules cannot hold; "+
+				"close it with %[1]d<&-, or pass its data through a pipe", fd)
+		}
+	}
+	return err
+}
+
+// standardInput lets /dev/stdin be opened when it is a file that the command can read anyway.
+func standardInput() []landlock.Grant {
+	var stat unix.Stat_t
+	flags, err := unix.FcntlInt(0, unix.F_GETFL, 0)
+	if err != nil || flags&(unix.O_WRONLY|unix.O_PATH) != 0 || unix.Fstat(0, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG || stat.Nlink == 0 {
+		return nil
+	}
+	name, err := os.Readlink("/proc/self/fd/0")
+	if err != nil {
+		return nil
+	}
+	return []landlock.Grant{{Path: name}}
+}
+
+var errNotFound = errors.New("command not found")
+
+// execute does what execvp does.
+func execute(args, env []string) error {
+	run := func(program string) error {
+		err := syscall.Exec(program, args, env)
+		if errors.Is(err, unix.ENOEXEC) {
+			err = syscall.Exec("/bin/sh", append([]string{"sh", program}, args[1:]...), env)
+		}
+		return err
+	}
+	if strings.Contains(args[0], "/") {
+		return run(args[0])
+	}
+	search, failure := "/usr/local/bin:/usr/bin:/bin", errNotFound
+	for _, entry := range env {
+		if value, ok := strings.CutPrefix(entry, "PATH="); ok {
+			search = value
+		}
+	}
+	for dir := range strings.SplitSeq(search, ":") {
+		program := cmp.Or(dir, ".") + "/" + args[0]
+		if info, err := os.Stat(program); err == nil && !info.IsDir() {
+			if failure = run(program); !errors.Is(failure, unix.EACCES) {
+				break
+			}
+		}
+	}
+	return failure
+}
+
+func toStrings(list [][]byte) (out []string) {
+	for _, b := range list {
+		out = append(out, string(b))
+	}
+	return out
+}
+
+func toBytes(list []string) (out [][]byte) {
+	for _, s := range list {
+		out = append(out, []byte(s))
+	}
+	return out
+}
