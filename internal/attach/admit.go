@@ -1,0 +1,113 @@
+package attach
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/cgroup"
+	"github.com/agentd/agentd/internal/inject"
+	"github.com/agentd/agentd/internal/proc"
+)
+
+// Owner is whose processes may enter a sandbox.
+type Owner struct {
+	UID, GID uint32
+	// ByRoot says that root asks, who may also confine a process that the user could not trace.
+	ByRoot bool
+	// Daemon is agentd's pid.
+	Daemon int
+}
+
+const kernelThread = 0x00200000 // PF_KTHREAD
+
+// Admit returns why a process cannot enter the sandbox, if it cannot. The answer holds only while
+// the process is stopped, or cannot gain privileges.
+func (o Owner) Admit(pid int) error {
+	status, err := proc.ReadStatus(pid)
+	if err != nil || status.Dead() && status.Int("Threads") <= 1 {
+		return inject.ErrGone
+	}
+	err = o.admit(pid, status)
+	if now, _ := proc.ReadStatus(pid); err != nil && (now.Dead() && now.Int("Threads") <= 1 || exiting(pid)) {
+		return inject.ErrGone // what was read meanwhile means nothing
+	}
+	return err
+}
+
+func exiting(pid int) bool {
+	const flag = 0x4 // PF_EXITING
+	status, _ := proc.ReadStatus(pid)
+	flags, err := proc.Stat(pid, proc.StatFlags)
+	return err != nil || flags&flag != 0 && (!status.Dead() || status.Int("Threads") <= 1)
+}
+
+func (o Owner) admit(pid int, status proc.Status) error {
+	flags, _ := proc.Stat(pid, proc.StatFlags)
+	confined, _ := cgroup.Confined(pid)
+	switch {
+	case status.Int("Tgid") != pid:
+		return fmt.Errorf("%d is a thread; name its process, %d", pid, status.Int("Tgid"))
+	case pid == 1:
+		return errors.New("process 1 is the init system, and the whole host descends from it; name the agent's own process")
+	case flags&kernelThread != 0:
+		return fmt.Errorf("process %d is a kernel thread", pid)
+	case pid == o.Daemon:
+		return fmt.Errorf("process %d is agentd itself; name a process that it does not descend from", pid)
+	case confined:
+		return fmt.Errorf("process %d is in a sandbox already", pid)
+	case status.Dead():
+		return fmt.Errorf("the main thread of process %d has exited, so it cannot be confined; start it with agentctl run", pid)
+	}
+	threads, err := proc.Numbers(proc.Path(pid, "task"))
+	if err != nil {
+		return err
+	}
+	for _, tid := range threads {
+		if err := o.admitThread(pid, tid); err != nil && !exiting(tid) {
+			return err
+		}
+	}
+	return nil
+}
+
+// admitThread asks what the kernel would before letting the user trace it. Otherwise a user could
+// put a filter into a running sudo.
+func (o Owner) admitThread(pid, tid int) error {
+	status, err := proc.ReadStatus(tid)
+	if err != nil {
+		return err
+	}
+	uids, gids := status.IDs("Uid"), status.IDs("Gid")
+	mixed := func(ids []uint32) bool { return len(ids) == 0 || slices.Min(ids) != slices.Max(ids) }
+	var entry unix.Stat_t // belongs to root if the process is not dumpable
+	switch {
+	case mixed(uids) || mixed(gids):
+		return fmt.Errorf("process %d is set-user-ID or set-group-ID; wait until it has ended", pid)
+	case uids[0] != o.UID:
+		return fmt.Errorf("process %d belongs to uid %d, and a sandbox holds the processes of one user, here uid %d", pid, uids[0], o.UID)
+	case gids[0] != o.GID:
+		return fmt.Errorf("process %d runs with gid %d, and the sandbox with gid %d", pid, gids[0], o.GID)
+	case o.ByRoot:
+	case status.Number("CapPrm", 16) != 0:
+		return fmt.Errorf("process %d has capabilities, so only root may confine it", pid)
+	case unix.Stat(proc.Path(tid, "status"), &entry) != nil || entry.Uid != o.UID:
+		return fmt.Errorf("process %d has made itself untraceable, so only root may confine it", pid)
+	}
+	// The broker resolves paths, and the resolver listens, in the daemon's namespaces.
+	for _, part := range []struct{ entry, what string }{
+		{"ns/user", "user namespace"}, {"ns/mnt", "mount namespace"}, {"ns/pid", "pid namespace"}, {"ns/net", "network namespace"}, {"root", "root folder"},
+	} {
+		theirs, err1 := os.Stat(proc.Path(tid, part.entry))
+		ours, err2 := os.Stat("/proc/self/" + part.entry)
+		if err := errors.Join(err1, err2); err != nil {
+			return err
+		} else if !os.SameFile(theirs, ours) {
+			return fmt.Errorf("process %d has another %s than agentd, where the rules would mean something else; run an agentd beside it", pid, part.what)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,232 @@
+// Package inject stops a running process tree and makes its threads call the kernel.
+//
+// All of it must be used from one locked thread, of a process that has no other children. If that
+// process dies, the kernel lets the tree run on. Only a thread that is inside [Thread.Borrow] at
+// that moment is harmed.
+package inject
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strconv"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/proc"
+)
+
+// patience is how long a thread may take to stop, or to make one call.
+const patience = 5 * time.Second
+
+// ErrGone means that a process ended while it was held.
+var ErrGone = errors.New("the process has ended")
+
+// Tree is a process and its descendants, all stopped.
+type Tree struct {
+	// Processes lists parents before their children.
+	Processes []*Process
+	threads   map[int]*Thread
+}
+
+// Process is one process of a Tree.
+type Process struct {
+	PID     int
+	Threads []*Thread
+	// instruction is the address of a system call instruction in it, once found.
+	instruction uint64
+}
+
+// Thread is one thread of a Process.
+type Thread struct {
+	TID     int
+	tree    *Tree
+	process *Process
+	stopped bool
+	gone    bool
+	status  unix.WaitStatus // of its last stop
+}
+
+func ptrace(request, tid int, addr, data uintptr) error {
+	if _, _, errno := unix.Syscall6(unix.SYS_PTRACE, uintptr(request), uintptr(tid), addr, data, 0, 0); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+func ptraceWith(request, tid int, addr uintptr, data unsafe.Pointer) (uintptr, error) {
+	n, _, errno := unix.Syscall6(unix.SYS_PTRACE, uintptr(request), uintptr(tid), addr, uintptr(data), 0, 0)
+	if errno != 0 {
+		return 0, errno
+	}
+	return n, nil
+}
+
+// Stop stops root and all of its descendants. It shows each process to admit before touching it,
+// and gives up if that fails. The tree must be released whether or not there was an error.
+//
+// It goes from the top down, and finishes a process before it looks at its children. A stopped
+// process can neither fork nor reap, so its list of children is final; and one that waits in vfork
+// stops only after its child, still running, has moved on.
+func Stop(root int, admit func(pid int) error) (*Tree, error) {
+	t := &Tree{threads: map[int]*Thread{}}
+	seen := map[int]bool{root: true}
+	for todo := []int{root}; len(todo) > 0; {
+		for _, pid := range todo {
+			if err := t.stopProcess(pid, admit); err != nil && (pid == root || !errors.Is(err, ErrGone)) {
+				return t, err
+			}
+		}
+		// All are asked again, since an orphan may have been handed to a subreaper above.
+		todo = nil
+		for _, thread := range t.threads {
+			children, err := proc.List(proc.Path(thread.process.PID, "task/"+strconv.Itoa(thread.TID)+"/children"))
+			if err != nil && !thread.dead() {
+				return t, fmt.Errorf("list a process's children (it needs CONFIG_PROC_CHILDREN): %w", err)
+			}
+			for _, child := range children {
+				if !seen[child] {
+					seen[child], todo = true, append(todo, child)
+				}
+			}
+		}
+	}
+	return t, nil
+}
+
+func (th *Thread) dead() bool {
+	status, err := proc.ReadStatus(th.TID)
+	return th.gone || err != nil || status.Dead()
+}
+
+func (t *Tree) stopProcess(pid int, admit func(int) error) error {
+	if err := admit(pid); err != nil {
+		return err
+	}
+	p := &Process{PID: pid}
+	for deadline := time.Now().Add(patience); ; {
+		tids, err := proc.Numbers(proc.Path(pid, "task"))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ESRCH) {
+			return err
+		}
+		// A listing can skip threads while others come and go, so the kernel's count is the judge.
+		status, _ := proc.ReadStatus(pid)
+		held, exited := len(p.Threads), 0
+		for _, tid := range tids {
+			if t.threads[tid] == nil {
+				if alive, err := t.seize(p, tid); err != nil {
+					return err
+				} else if !alive && tid == pid {
+					exited++
+				}
+			}
+		}
+		still := len(p.Threads) == held && status.Int("Threads") <= held+exited
+		for _, th := range p.Threads {
+			if err := th.settle(); err != nil && !errors.Is(err, ErrGone) {
+				return err
+			}
+		}
+		p.Threads = slices.DeleteFunc(p.Threads, func(th *Thread) bool { return th.gone })
+		switch {
+		case still && len(p.Threads) == 0:
+			return ErrGone
+		case still && len(p.Threads) == held:
+			t.Processes = append(t.Processes, p)
+			return nil
+		case time.Now().After(deadline):
+			return fmt.Errorf("process %d keeps starting threads faster than they can be stopped; try again", pid)
+		}
+	}
+}
+
+func (t *Tree) seize(p *Process, tid int) (alive bool, err error) {
+	th := &Thread{TID: tid, tree: t, process: p}
+	if err := ptrace(unix.PTRACE_SEIZE, tid, 0, unix.PTRACE_O_TRACESYSGOOD); err != nil {
+		status, _ := proc.ReadStatus(tid)
+		switch tracer := status.Int("TracerPid"); {
+		case status.Dead() || errors.Is(err, unix.ESRCH):
+			return false, nil
+		case tracer == unix.Gettid():
+			// A thread that was seized has called exec, and taken over its leader's number.
+		case tracer != 0:
+			return false, fmt.Errorf("process %d is being traced by process %d; detach that debugger first", p.PID, tracer)
+		default:
+			return false, fmt.Errorf("the kernel does not let process %d be traced (%w); see kernel.yama.ptrace_scope", p.PID, err)
+		}
+	}
+	t.threads[tid], p.Threads = th, append(p.Threads, th)
+	_ = ptrace(unix.PTRACE_INTERRUPT, tid, 0, 0) // if it has died, waiting will tell
+	return true, nil
+}
+
+func (th *Thread) inEventStop() bool { return th.stopped && th.status>>16 == unix.PTRACE_EVENT_STOP }
+
+// settle waits until a thread that was interrupted has stopped for that. Signals that come first
+// are delivered as they would have been.
+func (th *Thread) settle() error {
+	for !th.inEventStop() {
+		if th.stopped {
+			_ = ptrace(unix.PTRACE_INTERRUPT, th.TID, 0, 0) // any stop uses up the earlier request
+			th.resume(unix.PTRACE_CONT, th.status.StopSignal())
+		}
+		if err := th.wait(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (th *Thread) resume(request int, signal unix.Signal) {
+	th.stopped = false
+	_ = ptrace(request, th.TID, 0, uintptr(signal)) // if it has been killed, waiting will tell
+}
+
+// wait returns when the thread has stopped. It collects every tracee's news, because a leader's
+// death is not reported until its other threads' have been.
+func (th *Thread) wait() error {
+	start := time.Now()
+	for !th.stopped && !th.gone {
+		var status unix.WaitStatus
+		if tid, _ := unix.Wait4(-1, &status, unix.WALL|unix.WNOHANG, nil); tid > 0 {
+			if other := th.tree.threads[tid]; other != nil && status.Stopped() {
+				other.stopped, other.status = true, status
+			} else if other != nil {
+				other.forget()
+			}
+			continue
+		}
+		switch waited := time.Since(start); {
+		case waited > time.Millisecond && th.dead(): // a leader that exits alone, or a thread that execs, is never reported
+			th.forget()
+		case waited > patience:
+			return fmt.Errorf("process %d does not respond; it may be frozen, or waiting for a disk or a vfork child", th.process.PID)
+		default:
+			_ = unix.Nanosleep(&unix.Timespec{Nsec: 100_000}, nil) // SIGCHLD cuts it short
+		}
+	}
+	if th.gone {
+		return ErrGone
+	}
+	return nil
+}
+
+func (th *Thread) forget() {
+	th.gone = true
+	delete(th.tree.threads, th.TID)
+}
+
+// Release lets the tree go on. A process that job control had stopped stays stopped. A thread that
+// never stopped is let go when this process exits.
+func (t *Tree) Release() {
+	for _, th := range t.threads {
+		var pending unix.Signal
+		if th.stopped && !th.inEventStop() {
+			pending = th.status.StopSignal()
+		}
+		th.resume(unix.PTRACE_DETACH, pending)
+	}
+}
