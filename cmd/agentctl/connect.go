@@ -1,0 +1,32 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+
+	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/cgroup"
+	"github.com/agentd/agentd/internal/private"
+)
+
+// connect returns a client for a daemon that is there. If none is, and no socket was named, root
+// gets a private one.
+func connect() (*api.Client, error) {
+	if confined, _ := cgroup.Confined(os.Getpid()); confined {
+		return nil, errors.New("this is inside a sandbox, where agentctl can only check policies; nothing inside may start or control one")
+	}
+	client := api.NewClient(api.Socket())
+	err := client.Connect()
+	if err == nil || !errors.Is(err, syscall.ENOENT) && !errors.Is(err, syscall.ECONNREFUSED) {
+		return client, err
+	}
+	switch {
+	case os.Getenv(api.SocketVariable) != "":
+		return nil, fmt.Errorf("%w; start agentd with that socket, or unset %s", err, api.SocketVariable)
+	case os.Geteuid() != 0:
+		return nil, fmt.Errorf("%w; start the service with `sudo agentd`, or put sudo before this command to get a daemon for as long as it is needed", err)
+	}
+	return client, private.Start(func() bool { return client.Connect() == nil })
+}

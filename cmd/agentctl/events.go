@@ -1,0 +1,139 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/text"
+)
+
+func eventsCommand() *cobra.Command {
+	var f audit.Filter
+	var kind, since string
+	var follow, asJSON bool
+	var kinds []string
+	for _, k := range audit.Kinds {
+		kinds = append(kinds, string(k))
+	}
+	cmd := &cobra.Command{
+		Use: "events [flags]", Short: "Search the audit log", Args: cobra.NoArgs,
+		Long:    "Print the events of your sandboxes, or as root of all, oldest first. Ended sandboxes are included.",
+		Example: "  agentctl events --denied --since 10m\n  agentctl events --sandbox build --kind net -f --json",
+		RunE: func(*cobra.Command, []string) (err error) {
+			if f.Kind = audit.Kind(kind); kind != "" && !slices.Contains(kinds, kind) {
+				return usagef("unknown kind %q; use one of: %s", kind, strings.Join(kinds, ", "))
+			}
+			if f.Since, err = parseSince(since, time.Now()); err != nil {
+				return err
+			}
+			client, err := connect()
+			if err != nil {
+				return err
+			}
+			stream, err := client.Events(f, follow)
+			if err != nil {
+				return err
+			}
+			defer stream.Close()
+			return printEvents(stream, asJSON)
+		},
+	}
+	flags := cmd.Flags()
+	flags.Var(nonEmpty{&f.Sandbox}, "sandbox", "only those of the `SANDBOX` with this id or name")
+	flags.BoolVar(&f.Denied, "denied", false, "only denials")
+	flags.Var(nonEmpty{&kind}, "kind", "only those of this `KIND`: "+strings.Join(kinds, ", "))
+	flags.Var(nonEmpty{&since}, "since", "only those since `TIME`: an age such as 10m or 2d, a date, or RFC 3339")
+	flags.StringVar(&f.Grep, "grep", "", "only those with `TEXT` in their target, detail, rule, reason or program")
+	flags.BoolVarP(&follow, "follow", "f", false, "go on printing new ones")
+	flags.BoolVar(&asJSON, "json", false, jsonUsage)
+	_ = cmd.RegisterFlagCompletionFunc("sandbox", completeSandbox) // these fail only for a flag that does not exist
+	_ = cmd.RegisterFlagCompletionFunc("kind", cobra.FixedCompletions(kinds, cobra.ShellCompDirectiveNoFileComp))
+	return cmd
+}
+
+func parseSince(s string, now time.Time) (time.Time, error) {
+	if s == "" {
+		return time.Time{}, nil
+	}
+	if age, err := time.ParseDuration(s); err == nil && age >= 0 {
+		return now.Add(-age), nil
+	}
+	if days, err := strconv.ParseUint(strings.TrimSuffix(s, "d"), 10, 16); err == nil && strings.HasSuffix(s, "d") {
+		return now.AddDate(0, 0, -int(days)), nil
+	}
+	for _, layout := range []string{time.RFC3339, time.DateTime, "2006-01-02T15:04:05", "2006-01-02 15:04", time.DateOnly} {
+		if t, err := time.ParseInLocation(layout, s, now.Location()); err == nil {
+			return t, nil
+		}
+	}
+	return time.Time{}, usagef("--since %q is neither an age, such as 10m or 2d, nor a time, such as 2027-01-05 or 2027-01-05T10:00:00Z", s)
+}
+
+func printEvents(stream io.Reader, asJSON bool) error {
+	colour := term.IsTerminal(1) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+	in, out := bufio.NewReaderSize(stream, 64<<10), bufio.NewWriter(os.Stdout)
+	for {
+		line, err := in.ReadString('\n')
+		if errors.Is(err, io.EOF) && line == "" {
+			return out.Flush()
+		} else if err != nil {
+			return errors.Join(out.Flush(), fmt.Errorf("agentd stopped sending events: %w", err))
+		}
+		if asJSON {
+			line = text.JSON(line)
+		} else {
+			var e audit.Event
+			if err := json.Unmarshal([]byte(line), &e); err != nil {
+				return err
+			}
+			line = formatEvent(&e, colour) + "\n"
+		}
+		if _, err = out.WriteString(line); err == nil && in.Buffered() == 0 {
+			err = out.Flush()
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func formatEvent(e *audit.Event, colour bool) string {
+	paint := func(code, s string) string {
+		if s = text.Line(s); colour && code != "" {
+			return "\x1b[" + code + "m" + s + "\x1b[0m"
+		}
+		return s
+	}
+	const dim = "2"
+	verdict := map[audit.Verdict]string{audit.Deny: "1;31", audit.Allow: "32"}[e.Verdict]
+	parts := []string{
+		paint(dim, e.Time.Local().Format(time.DateTime)), paint("", cmp.Or(e.Sandbox.Name, e.Sandbox.ID, "-")),
+		paint(verdict, fmt.Sprintf("%-5s", e.Verdict)), paint("", fmt.Sprintf("%-7s %-7s", e.Kind, e.Op)),
+	}
+	add := func(when bool, code, format string, args ...any) {
+		if when {
+			parts = append(parts, paint(code, fmt.Sprintf(format, args...)))
+		}
+	}
+	add(e.Target != "", "1", "%s", e.Target)
+	add(e.Detail != "", "", "(%s)", text.Clip(e.Detail, 200))
+	add(e.Count > 1 || e.Op == "lost", "", "x%d", e.Count)
+	add(e.Process.PID != 0 && (e.Kind != audit.Exec || e.Verdict == audit.Deny), dim, "by %s[%d]", path.Base(e.Process.Exe), e.Process.PID)
+	add(e.Reason != "", "", "- %s", e.Reason)
+	add(e.Verdict == audit.Deny, dim, "[%s]", e.Rule)
+	return strings.Join(parts, " ")
+}

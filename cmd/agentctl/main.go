@@ -1,0 +1,91 @@
+// Command agentctl runs and attaches confined commands, and looks at what they did.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/doctor"
+	"github.com/agentd/agentd/internal/launch"
+	"github.com/agentd/agentd/internal/private"
+	"github.com/agentd/agentd/internal/text"
+	"github.com/agentd/agentd/internal/version"
+	"github.com/agentd/agentd/policy"
+)
+
+// Package launch needs the main thread, both to supervise a command and to become one.
+func init() { runtime.LockOSThread() }
+
+func main() {
+	switch {
+	case os.Args[0] == launch.Name:
+		os.Exit(launch.Main())
+	case os.Args[0] == private.Name:
+		os.Exit(private.Main())
+	case len(os.Args) > 1 && os.Args[1] == doctor.TrialArgument:
+		os.Exit(doctor.TrialMain(os.Args[2:]))
+	}
+	cmd, err := rootCommand().ExecuteC()
+	os.Exit(report(cmd, err))
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "agentctl",
+		Short: "Confine a command, or a process that is already running",
+		Long: "agentctl puts a process tree under a policy that the kernel enforces: which files it may\n" +
+			"touch, which hosts it may reach, and which system calls it may make.",
+		Example: "  agentctl run --allow-host api.example.com -- my-agent\n  agentctl attach 4242 --policy agent.yaml\n  agentctl events --denied -f",
+		Version: version.Version, SilenceUsage: true, SilenceErrors: true,
+		PersistentPreRun: func(cmd *cobra.Command, _ []string) { cmd.Root().Annotations = map[string]string{parsed: "yes"} },
+	}
+	root.AddCommand(runCommand(), attachCommand(), execCommand(), psCommand(), eventsCommand(), checkCommand(), doctorCommand())
+	root.AddCommand(controlCommands()...)
+	return root
+}
+
+// parsed marks the root command once the command line has been understood.
+const parsed = "parsed"
+
+// exitStatus ends agentctl with a status, and nothing more to say.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprint("exit status ", int(s)) }
+
+// usageError is a mistake on the command line that cobra cannot see.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// report prints err and returns the exit status for it.
+func report(cmd *cobra.Command, err error) int {
+	if status, ok := errors.AsType[exitStatus](err); ok || err == nil {
+		return int(status)
+	}
+	_, usage := errors.AsType[usageError](err)
+	_, badPolicy := errors.AsType[*policy.Error](err)
+	if cmd.Root().Annotations[parsed] == "" {
+		usage = true
+		fmt.Fprintf(os.Stderr, "agentctl: %s\nSee '%s --help'.\n", strings.TrimSpace(err.Error()), cmd.CommandPath())
+	} else {
+		say("%s", err)
+	}
+	switch {
+	case cmd.Name() == "run" || cmd.Name() == "exec": // any other status could be the command's
+		return launch.StatusNotConfined
+	case usage || badPolicy || api.BadPolicy.Is(err):
+		return 2
+	}
+	return 1
+}
+
+// say prints a line of agentctl's own. What it holds may have come from a sandbox.
+func say(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, "agentctl: "+text.Line(fmt.Sprintf(format, args...)))
+}

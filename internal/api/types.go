@@ -1,0 +1,174 @@
+// Package api is the control API's messages, and a client for it: HTTP and JSON on a Unix socket.
+// Routes and fields may be added within a version, but never removed or retyped.
+package api
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/launch"
+	"github.com/agentd/agentd/policy"
+)
+
+// Where the daemon listens, unless told otherwise.
+const (
+	DefaultSocket  = "/run/agentd/agentd.sock"
+	SocketVariable = "AGENTD_SOCKET"
+)
+
+// Socket returns the socket that the environment names, or the default.
+func Socket() string { return cmp.Or(os.Getenv(SocketVariable), DefaultSocket) }
+
+// Mode is how a process comes to be confined.
+type Mode string
+
+// The modes.
+const (
+	// Attach stops the process and its descendants and confines them as they are. It is the default.
+	Attach Mode = "attach"
+	// Launch moves one process into the sandbox, and returns what it must do to itself.
+	Launch Mode = "launch"
+)
+
+// JoinRequest puts a process in a sandbox.
+type JoinRequest struct {
+	PID  int  `json:"pid"`
+	Mode Mode `json:"mode,omitempty"`
+	// Command is recorded. It defaults to the process's own.
+	Command []string `json:"command,omitempty"`
+}
+
+// CreateRequest makes a sandbox around a process.
+type CreateRequest struct {
+	JoinRequest
+	Name   string         `json:"name,omitempty"`
+	Policy policy.Request `json:"policy"`
+	// Workspace, Home and Env default to the process's own. Env is [policy.SiteVariables].
+	Workspace string            `json:"workspace,omitempty"`
+	Home      string            `json:"home,omitempty"`
+	Env       map[string]string `json:"env,omitempty"`
+	// Client is the path of agentctl.
+	Client string `json:"client,omitempty"`
+}
+
+// Joined answers both requests.
+type Joined struct {
+	Sandbox Sandbox `json:"sandbox"`
+	// Warnings are for the user. After an attach they say what could not be taken back.
+	Warnings []string `json:"warnings,omitempty"`
+	// Confinement and Environment are set for [Launch]. The caller applies the rules for the
+	// environment itself, so that the daemon never sees its secrets.
+	Confinement *launch.Confinement `json:"confinement,omitempty"`
+	Environment *policy.Rules       `json:"environment,omitempty"`
+}
+
+// ListenerRequest completes a [Launch].
+type ListenerRequest struct {
+	PID int `json:"pid"`
+	// FD is the number of the seccomp listener in that process.
+	FD int `json:"fd"`
+}
+
+// User is whom a sandbox runs as.
+type User struct {
+	Name   string   `json:"user"`
+	UID    uint32   `json:"uid"`
+	GID    uint32   `json:"gid"`
+	Groups []uint32 `json:"groups"`
+	Home   string   `json:"home"`
+}
+
+// The states of a sandbox.
+const (
+	Running = "running"
+	Paused  = "paused"
+)
+
+// Sandbox describes a live sandbox.
+type Sandbox struct {
+	ID     string `json:"id"`
+	Name   string `json:"name"`
+	State  string `json:"state"`
+	Engine string `json:"engine"`
+	User
+	Workspace string    `json:"workspace"`
+	Command   []string  `json:"command"`
+	Processes int       `json:"processes"`
+	Denials   uint64    `json:"denials"`
+	Created   time.Time `json:"created"`
+}
+
+// Denial is one kind of refusal, and how often it happened.
+type Denial struct {
+	Kind   audit.Kind `json:"kind"`
+	Op     string     `json:"op"`
+	Target string     `json:"target"`
+	Rule   string     `json:"rule"`
+	Reason string     `json:"reason"`
+	Count  uint64     `json:"count"`
+}
+
+// Summary is what a sandbox was refused so far. Quiet denials are left out.
+type Summary struct {
+	Denials uint64 `json:"denials"`
+	// First holds the first kinds of denial, up to a limit.
+	First []Denial `json:"first"`
+	// Lost counts the events, of any sandbox, that were lost while this one ran.
+	Lost uint64 `json:"lost"`
+	// Notes say in a sentence each which limit stopped what, or why agentd ended the sandbox.
+	Notes    []string `json:"notes"`
+	TimedOut bool     `json:"timed_out"`
+}
+
+// Host is what the daemon found out about the kernel.
+type Host struct {
+	Version     string `json:"version"`
+	Engine      string `json:"engine"`
+	LandlockABI int    `json:"landlock_abi"`
+	// LandlockTracepoints says that refused reads are seen at no cost to other processes.
+	LandlockTracepoints bool     `json:"landlock_tracepoints"`
+	Controllers         []string `json:"controllers"`
+}
+
+// Error is the body of every response that is not a success.
+type Error struct {
+	Status int `json:"-"`
+	// Code is one of: request, policy, forbidden, not_found, conflict, quota, failed.
+	Code    string `json:"code"`
+	Message string `json:"error"`
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Code is a kind of [Error].
+type Code struct {
+	name   string
+	status int
+}
+
+// The kinds of error.
+var (
+	BadRequest = Code{"request", http.StatusBadRequest}
+	BadPolicy  = Code{"policy", http.StatusUnprocessableEntity}
+	Forbidden  = Code{"forbidden", http.StatusForbidden}
+	NotFound   = Code{"not_found", http.StatusNotFound}
+	Conflict   = Code{"conflict", http.StatusConflict}
+	OverQuota  = Code{"quota", http.StatusTooManyRequests}
+	Failed     = Code{"failed", http.StatusInternalServerError}
+)
+
+// Errorf returns an error of this kind.
+func (c Code) Errorf(format string, args ...any) *Error {
+	return &Error{c.status, c.name, fmt.Sprintf(format, args...)}
+}
+
+// Is reports whether err is of this kind.
+func (c Code) Is(err error) bool {
+	e, ok := errors.AsType[*Error](err)
+	return ok && e.Code == c.name
+}

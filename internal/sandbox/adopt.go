@@ -1,0 +1,121 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+
+	"github.com/agentd/agentd/bpf"
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/cgroup"
+	"github.com/agentd/agentd/policy"
+)
+
+// remains lists every sandbox that has a cgroup or a folder.
+func remains(s *state, tree cgroup.Tree) []string {
+	ids := slices.Concat(s.ids(), tree.Children())
+	slices.Sort(ids)
+	return slices.Compact(ids)
+}
+
+// adopt takes over the sandboxes that an earlier daemon left, and removes the remains of those that
+// cannot be: their daemon died while building them, or the host has been restarted.
+func (m *Manager) adopt() ([]*Sandbox, error) {
+	found := map[string]*Sandbox{}
+	from := m.Log.End()
+	for _, id := range remains(m.state, m.tree) {
+		r, err := m.state.load(id)
+		s := m.newSandbox(r)
+		if errors.Is(err, errNewerFormat) && m.tree.Child(id).Populated() {
+			return nil, fmt.Errorf("cannot take over sandbox %s (%w); it stays confined. Start the newer agentd, or end it with --teardown", id, err)
+		}
+		if err == nil {
+			_, err = s.work().ID()
+		}
+		if err == nil {
+			s.policy, err = policy.Compile(s.Rules)
+		}
+		if err != nil {
+			m.Log.Add(audit.Event{Facts: audit.Facts{Kind: audit.Daemon, Op: "clean", Verdict: audit.Info, Target: id, Reason: "Removed the remains of a sandbox."}})
+			if err := m.state.erase(m.tree, id, r.Limiters); err != nil {
+				slog.Error("cannot remove the remains of a sandbox", "sandbox", id, "error", err)
+			}
+			continue
+		}
+		if found[id] = s; r.Log.Before(from) {
+			from = r.Log
+		}
+	}
+	err := m.Log.Read(context.Background(), from, audit.Filter{}, func(e *audit.Event, _ []byte) error {
+		if s := found[e.Sandbox.ID]; s != nil {
+			s.recall(e)
+		}
+		return nil
+	}, nil)
+	if err != nil {
+		slog.Error("cannot count the adopted sandboxes' earlier denials", "error", err)
+	}
+	var adopted []*Sandbox
+	for _, s := range found {
+		s.ready.Store(true)
+		if err := s.connect(); err != nil && !errors.Is(err, errBrokerDied) {
+			return nil, fmt.Errorf("take over sandbox %s, which stays confined: %w", s.ID, err)
+		}
+		adopted = append(adopted, s)
+	}
+	return adopted, m.kernel.Sweep()
+}
+
+// recall counts an event that an earlier daemon recorded.
+func (s *Sandbox) recall(e *audit.Event) {
+	s.tally.count(e)
+	if controller := map[string]string{"memory": cgroup.Memory, "cpu": cgroup.CPU, "processes": cgroup.PIDs}[e.Op]; e.Kind == audit.Limit {
+		s.hits[controller] += e.Count
+	}
+}
+
+// resume starts to supervise an adopted sandbox.
+func (s *Sandbox) resume() {
+	if s.broker == nil {
+		s.End("The sandbox was ended because its broker died.")
+		return
+	}
+	s.lifecycle("adopt", "", "")
+	s.mu.Lock()
+	err := s.supervise()
+	s.mu.Unlock()
+	if err != nil {
+		s.End(fmt.Sprintf("The sandbox was ended because it could not be watched: %v.", err))
+	}
+}
+
+// Teardown kills the sandboxes of a state folder, and removes all that its daemon put in the kernel.
+// The log stays.
+func Teardown(stateDir string) error {
+	s, err := openState(stateDir)
+	if err != nil {
+		return err
+	}
+	defer s.lock.Close()
+	return s.teardown()
+}
+
+// Teardown is for a daemon that has been closed, and will not be followed by another.
+func (m *Manager) Teardown() error { return m.state.teardown() }
+
+func (s *state) teardown() error {
+	tree, err := cgroup.Find(s.dir)
+	if err != nil {
+		return err
+	}
+	for _, id := range remains(s, tree) {
+		r, _ := s.load(id) // without a record there are no limiters either
+		err = errors.Join(err, s.erase(tree, id, r.Limiters))
+	}
+	if err != nil {
+		return err // what could not be killed stays confined
+	}
+	return errors.Join(tree.Remove(), bpf.Unload(s.pins()))
+}

@@ -1,0 +1,214 @@
+package sandbox
+
+import (
+	"net/netip"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/bpf"
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/broker"
+	"github.com/agentd/agentd/internal/secret"
+	"github.com/agentd/agentd/internal/text"
+	"github.com/agentd/agentd/policy"
+)
+
+func (s *Sandbox) add(e audit.Event) {
+	e.Sandbox = audit.Sandbox{ID: s.ID, Name: s.Name, UID: s.User.UID}
+	s.tally.count(&e)
+	s.m.Log.Add(e)
+}
+
+func (s *Sandbox) lifecycle(op, target, reason string) {
+	e := audit.Event{Facts: audit.Facts{Kind: audit.Lifecycle, Op: op, Verdict: audit.Info, Target: target, Reason: reason}}
+	if op == "start" {
+		e.Time, e.Detail = s.Created, quote(s.Command)
+	}
+	s.add(e)
+}
+
+func (s *Sandbox) onBrokerEvent(e audit.Event) {
+	if e.Kind == audit.Daemon {
+		s.m.lost.Add(e.Count)
+	}
+	s.add(e)
+}
+
+func (s *Sandbox) recordLookup(facts audit.Facts) {
+	facts.Process.UID = s.User.UID
+	s.add(audit.Event{Facts: facts})
+}
+
+func maskCommand(args []string) []string {
+	const maxArgs, maxArg = 64, 1024
+	masked := secret.MaskArgs(args[:min(len(args), maxArgs)])
+	for i, arg := range masked {
+		masked[i] = text.UTF8(text.Clip(arg, maxArg))
+	}
+	return masked
+}
+
+var plainWord = regexp.MustCompile(`^[\w@%+=:,./*-]+$`)
+
+// quote joins arguments so that their bounds can be seen.
+func quote(args []string) string {
+	words := make([]string, len(args))
+	for i, arg := range args {
+		if words[i] = arg; !plainWord.MatchString(arg) {
+			words[i] = "'" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+// onKernelEvent adds what the kernel does not know: names, rules and reasons.
+func (m *Manager) onKernelEvent(e bpf.Event) {
+	s := m.inCgroup(e.Cgroup)
+	if s == nil {
+		m.lose(audit.Lost(1, "Their sandbox's record was gone."))
+		return
+	}
+	var facts audit.Facts
+	layer := "landlock"
+	switch e.Type {
+	case bpf.Connect:
+		facts, layer = s.connection(e), "cgroup"
+	case bpf.Accept:
+		d := policy.Decision{Rule: &policy.Rule{Name: "network.listen", Reason: "No rule lets this address connect to the sandbox's servers."}}
+		facts, layer = audit.Decided(audit.Net, "accept", e.Peer.Addr().String(), d), "cgroup"
+		facts.Detail = "to port " + strconv.Itoa(int(e.Peer.Port()))
+	case bpf.Exec:
+		facts = s.execution(e)
+	case bpf.Landlock:
+		facts = s.refusedFile(e.Path, uint64(e.Detail))
+	case bpf.Open:
+		facts = s.failedOpen(e)
+	case bpf.Inspect:
+		facts = inspection("/proc/" + strconv.Itoa(int(e.Detail)))
+	case bpf.Abstract:
+		name := "@" + strings.TrimPrefix(e.Data, "\x00")
+		facts = audit.Decided(audit.Socket, "send", name, refusal(s.policy.AbstractSocket(name)))
+	}
+	if facts.Kind == "" {
+		return
+	}
+	if facts.Layer = layer; e.PID != 0 {
+		facts.Process = audit.Actor{PID: int(e.PID), PPID: int(e.PPID), UID: e.UID, Exe: e.Exe}
+	}
+	s.add(audit.Event{Time: e.Time, Facts: facts})
+}
+
+var (
+	ownServer  = policy.Decision{Allowed: true, Rule: &policy.Rule{Name: "agentd:network[own server]"}}
+	notOpened  = policy.Decision{Rule: &policy.Rule{Name: "network.allow", Reason: "The address did not come from a recent lookup of an allowed name."}}
+	wasAllowed = policy.Decision{Allowed: true, Rule: &policy.Rule{Name: "network.allow"}}
+)
+
+func (s *Sandbox) connection(e bpf.Event) audit.Facts {
+	addr, port := e.Peer.Addr(), e.Peer.Port()
+	name := s.names.NameOf(addr)
+	d := s.policy.Host(name, addr, e.UDP, port)
+	switch { // the kernel's verdict is the one that counts
+	case e.Allowed && !d.Allowed && addr.IsLoopback():
+		d = ownServer
+	case e.Allowed && !d.Allowed:
+		d = wasAllowed // by a name that has since been replaced by another at this address
+	case !e.Allowed && d.Allowed:
+		d = notOpened
+	}
+	facts := audit.Decided(audit.Net, "connect", netip.AddrPortFrom(addr, port).String(), d)
+	if name != "" {
+		facts.Target, facts.Detail = name+":"+strconv.Itoa(int(port)), addr.String()
+	}
+	if e.UDP {
+		facts.Op = "send"
+	}
+	if nobodyListens := e.Detail != 0; nobodyListens && !e.Allowed {
+		facts.Quiet = true
+	}
+	return facts
+}
+
+func (s *Sandbox) execution(e bpf.Event) audit.Facts {
+	data := strings.TrimSuffix(e.Data, "\x00")
+	if e.DataCut { // the last word may be the start of a secret, too short to be recognised
+		data = data[:strings.LastIndexAny(data, "\x00 ")+1] + "…"
+	}
+	d := s.policy.File(policy.Exec, e.Exe)
+	if !d.Allowed { // a file in memory, or a name that changed under the broker
+		d = policy.Decision{Allowed: true, Rule: &policy.Rule{Name: "agentd:landlock"}}
+	}
+	facts := audit.Decided(audit.Exec, "exec", e.Exe, d)
+	facts.Detail = quote(secret.MaskArgs(strings.Split(data, "\x00")))
+	return facts
+}
+
+// refusal explains something that Landlock has refused.
+func refusal(d policy.Decision) policy.Decision {
+	if d.Allowed {
+		return broker.Late
+	}
+	return d
+}
+
+func (s *Sandbox) refusedFile(path string, access uint64) audit.Facts {
+	const reading = unix.LANDLOCK_ACCESS_FS_READ_FILE | unix.LANDLOCK_ACCESS_FS_READ_DIR
+	kind, op := audit.File, policy.Write
+	switch {
+	case access&unix.LANDLOCK_ACCESS_FS_EXECUTE != 0:
+		kind, op = audit.Exec, policy.Exec
+	case access&unix.LANDLOCK_ACCESS_FS_RESOLVE_UNIX != 0:
+		kind, op = audit.Socket, policy.Connect
+	case access&^reading == 0:
+		op = policy.Read
+	}
+	return audit.Decided(kind, string(op), path, refusal(s.policy.File(op, path)))
+}
+
+// inspection is quiet, since listing processes asks this of each one.
+func inspection(path string) audit.Facts {
+	return audit.Decided(audit.Process, "inspect", path, policy.Decision{Rule: &policy.Rule{
+		Name: "agentd:processes", Reason: "The process is outside the sandbox.", Quiet: true,
+	}})
+}
+
+var (
+	ownRoot      = regexp.MustCompile(`^/+proc/(self|thread-self)/root/`)
+	otherProcess = regexp.MustCompile(`^/proc/\d+/`)
+)
+
+// failedOpen works out whether an EACCES was Landlock's. The name is resolved after the fact, so
+// a sandbox that changes its symlinks quickly can blur the event, though not the verdict.
+func (s *Sandbox) failedOpen(e bpf.Event) (facts audit.Facts) {
+	path, access := ownRoot.ReplaceAllString(e.Data, "/"), uint64(unix.LANDLOCK_ACCESS_FS_READ_FILE)
+	if !strings.HasPrefix(path, "/") {
+		path = e.Path + "/" + path
+	}
+	if e.Detail != 0 {
+		if access = unix.LANDLOCK_ACCESS_FS_EXECUTE; s.Plan.TrapsExec(s.policy) {
+			return facts // the broker has reported it
+		}
+	}
+	var missing, forbidden error
+	if s.asUser(func() {
+		path = policy.Resolve(path)
+		_, missing = os.Lstat(path)
+		forbidden = unix.Faccessat2(unix.AT_FDCWD, path, map[bool]uint32{false: unix.R_OK, true: unix.X_OK}[e.Detail != 0], unix.AT_EACCESS)
+	}) != nil {
+		return facts
+	}
+	switch allowed := s.policy.File(policy.Read, path).Allowed; {
+	case allowed && otherProcess.MatchString(path):
+		return inspection(path)
+	case !allowed && s.Plan.TrapReads != "": // the broker has reported it
+	case os.IsPermission(missing), forbidden == unix.EACCES: // the file's mode refused it first
+	case allowed && (missing != nil || strings.HasPrefix(path, "/proc/") || strings.HasPrefix(path, "/sys/")):
+	default:
+		return s.refusedFile(path, access)
+	}
+	return facts
+}

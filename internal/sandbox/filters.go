@@ -1,0 +1,34 @@
+package sandbox
+
+import (
+	"fmt"
+	"sync"
+
+	"github.com/agentd/agentd/seccomp"
+)
+
+const maxFilters = 64
+
+// filterCache keeps built filters: building takes milliseconds, and most sandboxes share a few.
+type filterCache struct {
+	mu      sync.Mutex
+	filters map[string]seccomp.Filter
+}
+
+func (c *filterCache) build(matches []seccomp.Match) (seccomp.Filter, error) {
+	key := fmt.Sprint(matches)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if filter, ok := c.filters[key]; ok {
+		return filter, nil
+	}
+	filter, err := seccomp.Build(matches)
+	if err != nil {
+		return nil, err
+	}
+	if c.filters == nil || len(c.filters) == maxFilters {
+		c.filters = map[string]seccomp.Filter{}
+	}
+	c.filters[key] = filter
+	return filter, nil
+}

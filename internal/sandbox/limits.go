@@ -1,0 +1,104 @@
+package sandbox
+
+import (
+	"fmt"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/cgroup"
+	"github.com/agentd/agentd/internal/proc"
+)
+
+const (
+	// grace is the time between SIGTERM and SIGKILL at the time limit.
+	grace         = 5 * time.Second
+	limitInterval = 250 * time.Millisecond
+	timeLimit     = "time"
+)
+
+func (s *Sandbox) applyLimits() error {
+	for _, l := range s.Limiters {
+		if err := l.Apply(s.Rules.Limits); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func formatSize(bytes int64) string {
+	for i, unit := range []string{"GiB", "MiB"} {
+		if size := int64(1) << (30 - 10*i); bytes%size == 0 {
+			return strconv.FormatInt(bytes/size, 10) + unit
+		}
+	}
+	return strconv.FormatInt(bytes, 10) + " bytes"
+}
+
+// reportHits records what the cgroup limits have done since the last call. s.mu is held.
+func (s *Sandbox) reportHits() {
+	limits := s.Rules.Limits
+	for _, l := range s.Limiters {
+		before, now := s.hits[l.Controller], l.Hits()
+		if now <= before {
+			continue
+		}
+		s.hits[l.Controller] = now
+		switch l.Controller {
+		case cgroup.Memory:
+			value := formatSize(limits.Memory)
+			s.hit("memory", value, audit.Deny, now-before, "The memory limit of "+value+" was reached, and the kernel killed the process that used the most.")
+		case cgroup.PIDs:
+			value := strconv.FormatInt(limits.Processes, 10)
+			s.hit("processes", value, audit.Deny, now-before, "The limit of "+value+" processes and threads was reached, and a new one was refused.")
+		case cgroup.CPU:
+			if value := strconv.FormatFloat(limits.CPU, 'f', -1, 64); before == 0 { // it goes on for as long as the work does
+				s.hit("cpu", value, audit.Info, 1, "The CPU limit of "+value+" cores was reached, and the work is being slowed to it.")
+			}
+		}
+	}
+}
+
+func (s *Sandbox) hit(limit, value string, verdict audit.Verdict, count uint64, sentence string) {
+	s.add(audit.Event{Count: count, Facts: audit.Facts{
+		Kind: audit.Limit, Op: limit, Verdict: verdict, Target: value, Rule: "limits." + limit, Reason: sentence, Layer: "cgroup",
+	}})
+}
+
+func (s *Sandbox) noteExpiry() {
+	if limit := s.Rules.Limits.Time; !s.tally.summary().TimedOut {
+		s.hit(timeLimit, limit.String(), audit.Deny, 1,
+			fmt.Sprintf("The time limit of %s was reached, and every process was sent SIGTERM, with SIGKILL to follow after %s.", limit, grace))
+	}
+}
+
+// noteLateExpiry covers a sandbox that its broker ended while no daemon ran.
+func (s *Sandbox) noteLateExpiry() {
+	if limit := s.Rules.Limits.Time; limit > 0 && time.Since(s.Created) > limit+grace {
+		s.noteExpiry()
+	}
+}
+
+// expire asks every process to end.
+func (s *Sandbox) expire() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.over {
+		return
+	}
+	s.noteExpiry()
+	// Whatever fails here, SIGKILL follows.
+	pids, _ := s.work().Processes()
+	for _, pid := range pids {
+		if p, err := proc.Pin(pid); err == nil {
+			if groups, _ := proc.Cgroups(pid); groups[""] == s.m.tree.Name(s.work()) {
+				_ = p.Signal(unix.SIGTERM)
+				_ = p.Signal(unix.SIGCONT)
+			}
+			p.Close()
+		}
+	}
+	_ = s.work().Freeze(false)
+}

@@ -1,0 +1,278 @@
+// Package sandbox is the life cycle of sandboxes: it confines process trees, reports on them, ends
+// them, and takes them over from an earlier daemon. confine.go is the place to start reading.
+package sandbox
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"os/user"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+
+	"github.com/agentd/agentd/bpf"
+	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/cgroup"
+	"github.com/agentd/agentd/internal/resolver"
+	"github.com/agentd/agentd/internal/version"
+	"github.com/agentd/agentd/landlock"
+	"github.com/agentd/agentd/policy"
+)
+
+// Engine is the name of the one way in which file rules are enforced.
+const Engine = "landlock"
+
+// Options configure a Manager.
+type Options struct {
+	StateDir string
+	// Baseline, if not nil, joins every policy.
+	Baseline *policy.Request
+	// MaxSandboxes is how many one user other than root may have at once.
+	MaxSandboxes int
+}
+
+// Caller is who asks, as the kernel says.
+type Caller struct {
+	PID      int
+	UID, GID uint32
+}
+
+func (c Caller) owns(s *Sandbox) bool { return c.UID == 0 || c.UID == s.User.UID }
+
+// Manager runs the sandboxes of one state folder.
+type Manager struct {
+	Options
+	// Log is the audit log.
+	Log *audit.Log
+
+	state     *state
+	tree      cgroup.Tree
+	watcher   *cgroup.Watcher
+	kernel    *bpf.Kernel
+	events    *bpf.Events
+	resolver  *resolver.Resolver
+	abi       int
+	brokerUID uint32
+	filters   filterCache
+	lost      atomic.Uint64
+	leaving   atomic.Bool
+
+	mu       sync.Mutex
+	live     map[string]*Sandbox
+	byCgroup map[uint64]*Sandbox
+	// ended keeps the summaries of the last sandboxes, for the `run` that asks just after the end.
+	ended []endedSandbox
+}
+
+type endedSandbox struct {
+	id      string
+	uid     uint32
+	summary api.Summary
+}
+
+const maxEnded = 1024
+
+// Open makes the kernel ready and adopts the sandboxes that an earlier daemon left.
+func Open(o Options) (_ *Manager, err error) {
+	m := &Manager{Options: o, live: map[string]*Sandbox{}, byCgroup: map[uint64]*Sandbox{}, brokerUID: brokerUID()}
+	if m.abi, err = landlock.ABI(); err != nil {
+		return nil, err
+	}
+	if m.state, err = openState(o.StateDir); err != nil {
+		return nil, err
+	}
+	if m.tree, err = cgroup.Find(m.state.dir); err != nil {
+		return nil, err
+	}
+	if err := m.tree.Create(); err != nil {
+		return nil, err
+	}
+	if m.kernel, err = bpf.Load(m.state.pins(), string(m.tree.Group)); err != nil {
+		return nil, err
+	}
+	if m.watcher, err = cgroup.NewWatcher(); err != nil {
+		return nil, err
+	}
+	if m.Log, err = audit.Open(m.state.audit()); err != nil {
+		return nil, err
+	}
+	if m.resolver, err = resolver.Start(m.kernel, m.resolverClient); err != nil {
+		return nil, err
+	}
+	m.note("start", "agentd "+version.Version+" has started.")
+	if m.state.markRunning() {
+		m.note("recover", "The last agentd did not stop cleanly. Events from its last 100 ms may be missing, and are not counted as lost.")
+	}
+	// The events that gathered meanwhile are read once their sandboxes are known, and before any ends.
+	adopted, err := m.adopt()
+	if err != nil {
+		return nil, err
+	}
+	if m.events, err = m.kernel.Follow(m.onKernelEvent, func(n uint64) { m.lose(audit.Lost(n, "The kernel's ring buffer was full.")) }); err != nil {
+		return nil, err
+	}
+	for _, s := range adopted {
+		s.resume()
+	}
+	return m, nil
+}
+
+// brokerUID returns the uid of the agentd account, or one that Debian and systemd keep unassigned.
+func brokerUID() uint32 {
+	if account, err := user.Lookup("agentd"); err == nil {
+		if uid, err := strconv.ParseUint(account.Uid, 10, 32); err == nil && uid != 0 {
+			return uint32(uid)
+		}
+	}
+	return 65533
+}
+
+func (m *Manager) note(op, reason string) {
+	m.Log.Add(audit.Event{Facts: audit.Facts{Kind: audit.Daemon, Op: op, Verdict: audit.Info, Reason: reason}})
+}
+
+func (m *Manager) lose(e audit.Event) {
+	m.lost.Add(e.Count)
+	m.Log.Add(e)
+}
+
+// Close saves what is on its way to the log. The sandboxes stay confined, for the next daemon.
+func (m *Manager) Close() error {
+	m.leaving.Store(true)
+	var leaving sync.WaitGroup
+	for _, s := range m.all() {
+		leaving.Go(s.leave)
+	}
+	leaving.Wait()
+	m.events.Sync()
+	err := m.events.Close()
+	m.note("stop", "agentd has stopped.")
+	return errors.Join(err, m.Log.Close(), m.state.markStopped())
+}
+
+// Host describes the kernel.
+func (m *Manager) Host() api.Host {
+	return api.Host{
+		Version: version.Version, Engine: Engine, LandlockABI: m.abi, LandlockTracepoints: m.kernel.SeesLandlock(),
+		Controllers: slices.DeleteFunc([]string{cgroup.Memory, cgroup.CPU, cgroup.PIDs}, func(c string) bool { return !m.tree.Has(c) }),
+	}
+}
+
+func (m *Manager) all() []*Sandbox {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.SortedFunc(maps.Values(m.live), func(a, b *Sandbox) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID)) })
+}
+
+// Count returns the number of sandboxes.
+func (m *Manager) Count() int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return len(m.live)
+}
+
+// List describes the caller's sandboxes, oldest first.
+func (m *Manager) List(c Caller) []api.Sandbox {
+	list := []api.Sandbox{}
+	for _, s := range m.all() {
+		if c.owns(s) && s.ready.Load() {
+			list = append(list, s.Describe())
+		}
+	}
+	return list
+}
+
+// Find returns one of the caller's sandboxes by id or name. Others' do not exist for it.
+func (m *Manager) Find(c Caller, key string) (*Sandbox, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if s := m.live[key]; s != nil && c.owns(s) && s.ready.Load() {
+		return s, nil
+	}
+	var found *Sandbox
+	for _, s := range m.live {
+		if s.Name == key && c.owns(s) && s.ready.Load() {
+			if found != nil {
+				return nil, api.Conflict.Errorf("several users have a sandbox named %q; use its id", key)
+			}
+			found = s
+		}
+	}
+	if found == nil {
+		return nil, api.NotFound.Errorf("you have no running sandbox %q; agentctl ps lists them", key)
+	}
+	return found, nil
+}
+
+// Ended returns the summary of one of the caller's sandboxes that ended not long ago, by id.
+func (m *Manager) Ended(c Caller, id string) (api.Summary, bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, e := range m.ended {
+		if e.id == id && (c.UID == 0 || c.UID == e.uid) {
+			return e.summary, true
+		}
+	}
+	return api.Summary{}, false
+}
+
+// Sync returns when the events of the caller's sandboxes so far are in the log.
+func (m *Manager) Sync(c Caller, key string) {
+	for _, s := range m.all() {
+		if c.owns(s) && s.ready.Load() && s.broker != nil && (key == "" || key == s.ID || key == s.Name) {
+			_ = s.broker.Sync() // a dead broker has nothing more to say
+		}
+	}
+	m.events.Sync()
+	m.Log.Flush()
+}
+
+// reserve enters a new sandbox under its id and name.
+func (m *Manager) reserve(s *Sandbox) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	count := 0
+	for _, other := range m.live {
+		if other.User.UID != s.User.UID {
+			continue
+		}
+		if count++; s.Name != "" && other.Name == s.Name {
+			return api.Conflict.Errorf("a sandbox named %q is running already, as %s; choose another name", s.Name, other.ID)
+		}
+	}
+	if s.User.UID != 0 && count >= m.MaxSandboxes {
+		return api.OverQuota.Errorf("you have %d sandboxes, which is the quota; end some, or ask for quotas.sandboxes to be raised", count)
+	}
+	m.live[s.ID] = s
+	return nil
+}
+
+func (m *Manager) publish(s *Sandbox) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.live[s.ID], m.byCgroup[s.cgroupID] = s, s
+}
+
+func (m *Manager) retire(s *Sandbox, summary api.Summary) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.live, s.ID)
+	delete(m.byCgroup, s.cgroupID)
+	m.ended = append(m.ended[max(0, len(m.ended)+1-maxEnded):], endedSandbox{s.ID, s.User.UID, summary})
+}
+
+func (m *Manager) inCgroup(id uint64) *Sandbox {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.byCgroup[id]
+}
+
+func (m *Manager) resolverClient(id uint64) *resolver.Client {
+	if s := m.inCgroup(id); s != nil {
+		return s.names
+	}
+	return nil
+}

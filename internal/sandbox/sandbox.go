@@ -1,0 +1,240 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/agentd/agentd/bpf"
+	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/broker"
+	"github.com/agentd/agentd/internal/cgroup"
+	"github.com/agentd/agentd/internal/proc"
+	"github.com/agentd/agentd/internal/resolver"
+	"github.com/agentd/agentd/policy"
+)
+
+var errBrokerDied = errors.New("the sandbox's broker has died")
+
+// Sandbox is one process tree under one policy.
+type Sandbox struct {
+	// These are set while it is built, and fixed once it is ready.
+	record
+	m        *Manager
+	group    cgroup.Group
+	cgroupID uint64
+	policy   *policy.Policy
+	net      *bpf.Sandbox
+	names    *resolver.Client
+	broker   *broker.Client
+	lostThen uint64 // the manager's count at the start
+	ready    atomic.Bool
+
+	tally tally
+	done  chan struct{} // closed when it starts to end
+
+	// mu orders whatever adds processes with the end.
+	mu        sync.Mutex
+	over      bool
+	launchers map[int]*launcher
+	cleanups  []func()
+	hits      map[string]uint64 // by controller, as last reported
+}
+
+func (m *Manager) newSandbox(r record) *Sandbox {
+	return &Sandbox{
+		record: r, m: m, group: m.tree.Child(r.ID), lostThen: m.lost.Load(),
+		done: make(chan struct{}), launchers: map[int]*launcher{}, hits: map[string]uint64{},
+	}
+}
+
+func (s *Sandbox) dir() string           { return s.m.state.sandbox(s.ID) }
+func (s *Sandbox) work() cgroup.Group    { return s.group.Child("work") }
+func (s *Sandbox) helpers() cgroup.Group { return s.group.Child("broker") }
+
+func (s *Sandbox) asUser(do func()) error {
+	return proc.AsUser(s.User.UID, s.User.GID, s.User.Groups, do)
+}
+
+func (s *Sandbox) errOver() error { return api.NotFound.Errorf("sandbox %s has ended", s.ID) }
+
+// Describe returns the sandbox's present state.
+func (s *Sandbox) Describe() api.Sandbox {
+	processes, _ := s.work().Processes() // none, if it is just ending
+	d := api.Sandbox{
+		ID: s.ID, Name: s.Name, State: api.Running, Engine: Engine, User: s.User, Workspace: s.Workspace,
+		Command: s.Command, Processes: len(processes), Denials: s.tally.summary().Denials, Created: s.Created.UTC(),
+	}
+	if s.work().Paused() {
+		d.State = api.Paused
+	}
+	return d
+}
+
+func (s *Sandbox) describePolicy() string {
+	var sources []string
+	for _, source := range s.Rules.Sources {
+		sources = append(sources, source.Name)
+	}
+	text := "The policy comes from " + strings.Join(sources, ", ") + "."
+	if s.Plan.TrapReads != "" {
+		text += " Reads pass through the broker, because " + s.Plan.TrapReads + "."
+	}
+	return text
+}
+
+// Pause freezes the sandbox's processes, or thaws them.
+func (s *Sandbox) Pause(paused bool) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.over {
+		return s.errOver()
+	}
+	if err := s.work().Freeze(paused); err != nil {
+		return err
+	}
+	s.lifecycle(map[bool]string{true: "pause", false: "resume"}[paused], "", "")
+	return nil
+}
+
+// supervise arranges for the sandbox to end when it should. s.mu is held.
+func (s *Sandbox) supervise() error {
+	changed := make(chan struct{}, 1)
+	nudge := func() {
+		select {
+		case changed <- struct{}{}:
+		default:
+		}
+	}
+	stop, err := s.m.watcher.Watch(s.work(), nudge)
+	if err != nil {
+		return err
+	}
+	s.cleanups = append(s.cleanups, stop)
+	nudge()
+
+	mainEnded := make(chan struct{})
+	if s.Main != nil {
+		main, err := proc.Pin(s.Main.PID)
+		if err == nil {
+			s.cleanups = append(s.cleanups, func() { main.Close() })
+		}
+		started, _ := proc.Stat(s.Main.PID, proc.StatStartTime)
+		go func() {
+			if err != nil || started != s.Main.Started || main.Wait() {
+				close(mainEnded)
+			}
+		}()
+	}
+	var check, expiry <-chan time.Time
+	if len(s.Limiters) > 0 {
+		ticker := time.NewTicker(limitInterval)
+		check, s.cleanups = ticker.C, append(s.cleanups, ticker.Stop)
+	}
+	if limit := s.Rules.Limits.Time; limit > 0 {
+		expiry = time.After(time.Until(s.Created.Add(limit)))
+	}
+	go func() {
+		var reason string
+		for ended, expired := false, false; !ended; {
+			select {
+			case <-s.done:
+				return
+			case <-changed:
+				ended = s.empty()
+			case <-mainEnded:
+				ended = true
+			case <-s.broker.Gone():
+				// Its traps fail from now on, so nothing has opened up; but nothing works either.
+				ended, reason = true, strings.TrimSpace("The sandbox was ended because its broker died. "+broker.LastWords(s.dir()))
+			case <-check:
+				s.mu.Lock()
+				s.reportHits()
+				s.mu.Unlock()
+			case <-expiry:
+				if ended = expired; !expired {
+					expired, expiry = true, time.After(grace)
+					s.expire()
+				}
+			}
+		}
+		s.End(reason)
+	}()
+	return nil
+}
+
+// empty waits for whatever is adding processes, and says whether there are none.
+func (s *Sandbox) empty() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return !s.work().Populated()
+}
+
+// End kills the sandbox's processes and removes it, giving reason if agentd chose to. It returns
+// once all of its events are in the log, also if another call got there first.
+func (s *Sandbox) End(reason string) api.Summary {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.over || s.m.leaving.Load() {
+		return s.summary()
+	}
+	s.over = true
+	close(s.done)
+	for _, l := range s.launchers {
+		s.dropLauncher(l, false)
+	}
+	for _, cleanup := range s.cleanups {
+		cleanup()
+	}
+	// The processes go first, then their last events, and only then what confined them.
+	err := s.work().Kill()
+	if s.broker != nil {
+		_ = s.broker.Sync() // a dead broker has nothing more to say
+	}
+	s.m.events.Sync()
+	if s.ready.Load() {
+		s.reportHits()
+		s.noteLateExpiry()
+		s.tally.note(reason)
+		s.lifecycle("end", "", reason)
+		s.m.Log.Flush()
+	}
+	if s.net != nil {
+		err = errors.Join(err, s.net.Remove())
+	}
+	if err = errors.Join(err, s.m.state.erase(s.m.tree, s.ID, s.Limiters)); err != nil {
+		slog.Error("cannot remove all of a sandbox; the next start will try again", "sandbox", s.ID, "error", err)
+		s.tally.note(fmt.Sprintf("Not all of the sandbox could be removed: %v.", err))
+	}
+	summary := s.summary()
+	s.m.retire(s, summary)
+	return summary
+}
+
+// Summary returns the denials so far, once they are in the log.
+func (s *Sandbox) Summary() api.Summary {
+	s.mu.Lock() // if it is ending, its notes are worth the wait
+	s.reportHits()
+	s.mu.Unlock()
+	s.m.Sync(Caller{}, s.ID)
+	return s.summary()
+}
+
+func (s *Sandbox) summary() api.Summary {
+	summary := s.tally.summary()
+	summary.Lost = s.m.lost.Load() - s.lostThen
+	return summary
+}
+
+// leave lets go of a sandbox for the next daemon, after any start or end that is under way.
+func (s *Sandbox) leave() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.broker != nil {
+		s.broker.Leave()
+	}
+}

@@ -1,0 +1,168 @@
+package sandbox
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/broker"
+	"github.com/agentd/agentd/internal/cgroup"
+	"github.com/agentd/agentd/policy"
+)
+
+// state is the state folder:
+//
+//	lock            held by the daemon
+//	running         exists until the daemon stops cleanly
+//	audit/          the log
+//	bpf/            a BPF file system, for the pins
+//	sandboxes/ID/   a sandbox's record, and its broker's socket
+//	private/ID/     a sandbox's own folder, if its policy has one
+type state struct {
+	dir  string
+	lock *os.File
+}
+
+// ErrLocked means that another daemon has the state folder.
+var ErrLocked = errors.New("another agentd is using the state folder")
+
+func openState(dir string) (*state, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	s := &state{dir: policy.Resolve(dir)}
+	// Users pass through to their sandboxes' private folders.
+	if err := errors.Join(os.MkdirAll(s.dir, 0o755), os.MkdirAll(s.private(""), 0o711), os.MkdirAll(s.sandbox(""), 0o700)); err != nil {
+		return nil, fmt.Errorf("make the state folder: %w", err)
+	}
+	var stat unix.Stat_t
+	if err := unix.Stat(s.dir, &stat); err != nil || stat.Uid != 0 || stat.Mode&0o022 != 0 {
+		return nil, fmt.Errorf("users other than root can change the state folder %s; give it to root, with mode 755", s.dir)
+	}
+	if s.lock, err = os.OpenFile(filepath.Join(s.dir, "lock"), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+		return nil, err
+	}
+	// A daemon that was just killed, or an attach that it started, may hold the lock a moment longer.
+	for deadline := time.Now().Add(5 * time.Second); ; time.Sleep(10 * time.Millisecond) {
+		if err := unix.Flock(int(s.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != unix.EWOULDBLOCK {
+			return s, err
+		} else if time.Now().After(deadline) {
+			return nil, fmt.Errorf("%w %s; stop it first, or use another --state-dir", ErrLocked, s.dir)
+		}
+	}
+}
+
+func (s *state) audit() string            { return filepath.Join(s.dir, "audit") }
+func (s *state) pins() string             { return filepath.Join(s.dir, "bpf") }
+func (s *state) sandbox(id string) string { return filepath.Join(s.dir, "sandboxes", id) }
+func (s *state) private(id string) string { return filepath.Join(s.dir, "private", id) }
+func (s *state) running() string          { return filepath.Join(s.dir, "running") }
+
+// internal returns what no sandbox may touch.
+func (s *state) internal() []string {
+	return []string{s.audit(), s.pins(), s.sandbox(""), s.lock.Name(), s.running()}
+}
+
+// markRunning reports whether the last daemon failed to stop cleanly.
+func (s *state) markRunning() (crashed bool) {
+	f, err := os.OpenFile(s.running(), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err == nil {
+		f.Close()
+	}
+	return errors.Is(err, fs.ErrExist)
+}
+
+func (s *state) markStopped() error { return os.Remove(s.running()) }
+
+// recordFormat is raised when an older daemon could misread a record. A daemon reads every
+// earlier format.
+const recordFormat = 1
+
+// record is all that the next daemon needs to take a sandbox over.
+type record struct {
+	Format    int       `json:"format"`
+	ID        string    `json:"id"`
+	Name      string    `json:"name,omitempty"`
+	User      api.User  `json:"owner"`
+	Workspace string    `json:"workspace"`
+	Command   []string  `json:"command"`
+	Created   time.Time `json:"created"`
+	// Main is the command of `run`, with whose end the sandbox ends.
+	Main *process `json:"main,omitempty"`
+	// Log is where its events start.
+	Log      audit.Position   `json:"log"`
+	Limiters []cgroup.Limiter `json:"limiters,omitempty"`
+	Rules    *policy.Rules    `json:"policy"`
+	Plan     broker.Plan      `json:"plan"`
+}
+
+// process names a process across the reuse of its number.
+type process struct {
+	PID     int    `json:"pid"`
+	Started uint64 `json:"started"`
+}
+
+// save writes a record atomically. It is not synced: a record means nothing after a reboot.
+func (s *state) save(r *record) error {
+	text, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	name := filepath.Join(s.sandbox(r.ID), "record.json")
+	if err := os.WriteFile(name+".new", text, 0o600); err != nil {
+		return fmt.Errorf("save the sandbox's record: %w", err)
+	}
+	return os.Rename(name+".new", name)
+}
+
+var errNewerFormat = errors.New("a newer agentd wrote it")
+
+func (s *state) load(id string) (r record, err error) {
+	text, err := os.ReadFile(filepath.Join(s.sandbox(id), "record.json"))
+	if err != nil {
+		return r, err
+	}
+	err = json.Unmarshal(text, &r)
+	switch {
+	case r.Format > recordFormat:
+		return record{}, fmt.Errorf("format %d: %w", r.Format, errNewerFormat)
+	case err == nil && (r.ID != id || r.Rules == nil):
+		err = errors.New("the record is incomplete")
+	}
+	return r, err
+}
+
+// ids lists the sandboxes that have left anything in the folder.
+func (s *state) ids() (ids []string) {
+	for _, dir := range []string{s.sandbox(""), s.private("")} {
+		entries, _ := os.ReadDir(dir)
+		for _, e := range entries {
+			ids = append(ids, e.Name())
+		}
+	}
+	return ids
+}
+
+// erase kills what is in a sandbox's cgroups and removes them, and then its folders.
+func (s *state) erase(tree cgroup.Tree, id string, limiters []cgroup.Limiter) error {
+	group := tree.Child(id)
+	if err := cmp.Or(group.Kill(), group.Remove()); err != nil {
+		return err
+	}
+	for _, l := range limiters {
+		if err := l.Group.Remove(); err != nil {
+			return err
+		}
+	}
+	return errors.Join(os.RemoveAll(s.private(id)), os.RemoveAll(s.sandbox(id)))
+}

@@ -1,0 +1,62 @@
+package sandbox
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/secret"
+	"github.com/agentd/agentd/internal/text"
+)
+
+const (
+	maxGroups      = 32
+	maxGroupTarget = 512
+)
+
+// tally sums up a sandbox's events for the person who ran it.
+type tally struct {
+	mu  sync.Mutex
+	sum api.Summary
+}
+
+func (t *tally) count(e *audit.Event) {
+	if e.Kind == audit.Limit {
+		t.note(e.Reason)
+	}
+	if e.Verdict != audit.Deny || e.Quiet {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if e.Kind == audit.Limit {
+		t.sum.TimedOut = t.sum.TimedOut || e.Op == timeLimit
+		return
+	}
+	count := max(e.Count, 1)
+	t.sum.Denials += count
+	target := text.UTF8(text.Clip(secret.Mask(e.Target), maxGroupTarget))
+	i := slices.IndexFunc(t.sum.First, func(d api.Denial) bool { return d.Target == target && d.Op == e.Op && d.Kind == e.Kind })
+	if i >= 0 {
+		t.sum.First[i].Count += count
+	} else if len(t.sum.First) < maxGroups {
+		t.sum.First = append(t.sum.First, api.Denial{Kind: e.Kind, Op: e.Op, Target: target, Rule: e.Rule, Reason: e.Reason, Count: count})
+	}
+}
+
+func (t *tally) note(sentence string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if sentence != "" && !slices.Contains(t.sum.Notes, sentence) {
+		t.sum.Notes = append(t.sum.Notes, sentence)
+	}
+}
+
+func (t *tally) summary() api.Summary {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	sum := t.sum
+	sum.First, sum.Notes = append([]api.Denial{}, sum.First...), append([]string{}, sum.Notes...)
+	return sum
+}
