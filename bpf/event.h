@@ -181,7 +181,11 @@ static __always_inline char *data_of(struct draft *d)
 {
 	__u64 at = d->size;
 
-	return at <= PATHS_SIZE + NAME_SIZE ? &d->text[at] : d->text;
+	if (at > PATHS_SIZE + NAME_SIZE)
+		at = 0;
+	barrier_var(
+		at); /* or the compiler adds first and checks after, which older verifiers cannot follow */
+	return &d->text[at];
 }
 
 static __always_inline __u32 pid_of(const struct task_struct *task)

@@ -194,10 +194,12 @@ static __always_inline enum receiver receiver_of(void *ctx, __u64 sandbox, const
 static __always_inline struct task_struct *caller(const struct socket_state *state)
 {
 	struct task_struct *creator = (void *)state->creator;
-	struct member *m = current_member();
+	struct task_struct *task = (void *)bpf_get_current_task();
+	/* In Linux 6.1 the packet hooks have no helper for this. */
+	__u64 cgroup = BPF_CORE_READ(task, cgroups, dfl_cgrp, kn, id);
 
-	if (m && !(m->flags & MEMBER_BROKER))
-		return (void *)bpf_get_current_task();
+	if (cgroup == state->sandbox)
+		return task;
 	return BPF_CORE_READ(creator, start_time) == state->creator_start ? creator : NULL;
 }
 

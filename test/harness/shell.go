@@ -1,0 +1,73 @@
+package harness
+
+import (
+	"bufio"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"time"
+)
+
+// Shell is a long-lived shell.
+type Shell struct {
+	*exec.Cmd
+	c       *Case
+	in, out *os.File
+	replies *bufio.Reader
+}
+
+// StartShell starts cmd, which is or runs a shell that reads its standard input.
+func (c *Case) StartShell(cmd *exec.Cmd) *Shell {
+	c.Helper()
+	s := &Shell{Cmd: cmd, c: c}
+	stdin, in, err := os.Pipe()
+	c.Must(err)
+	out, stdout, err := os.Pipe()
+	c.Must(err)
+	s.in, s.out, s.replies, cmd.Stdin, cmd.Stdout = in, out, bufio.NewReader(out), stdin, stdout
+	c.Start(cmd)
+	stdin.Close()
+	stdout.Close()
+	c.Cleanup(func() { in.Close(); out.Close() })
+	if !s.Succeeds("true") {
+		c.Fatal("the shell does not work")
+	}
+	return s
+}
+
+// Shell starts a shell with agentctl run.
+func (c *Case) Shell(policy string, flags ...string) *Shell {
+	c.Helper()
+	return c.StartShell(c.Ctl(slices.Concat([]string{"run"}, c.Flags(policy), flags, []string{"--", "sh"})...))
+}
+
+// Attach confines a running process.
+func (c *Case) Attach(pid int, policy string, flags ...string) Result {
+	c.Helper()
+	return c.Do(c.Ctl(slices.Concat([]string{"attach", strconv.Itoa(pid)}, c.Flags(policy), flags)...))
+}
+
+// AttachedShell starts a shell, and then confines it.
+func (c *Case) AttachedShell(policy string, flags ...string) *Shell {
+	c.Helper()
+	s := c.StartShell(c.Command("sh"))
+	if r := c.Attach(s.Process.Pid, policy, flags...); r.Status != 0 {
+		c.Fatalf("attach exited %d: %s", r.Status, r.Err)
+	}
+	return s
+}
+
+// Succeeds runs a command in the shell.
+func (s *Shell) Succeeds(command string) bool {
+	s.c.Helper()
+	_, err := fmt.Fprintf(s.in, "(%s) </dev/null >/dev/null; echo $?\n", command)
+	s.c.Must(err)
+	s.c.Must(s.out.SetReadDeadline(time.Now().Add(patience)))
+	status, err := s.replies.ReadString('\n')
+	if err != nil {
+		s.c.Fatalf("the shell did not answer %q: %v", command, err)
+	}
+	return status == "0\n"
+}
