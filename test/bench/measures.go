@@ -1,0 +1,126 @@
+package main
+
+import (
+	"archive/tar"
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/agentd/agentd/internal/cgroup"
+	"github.com/agentd/agentd/internal/proc"
+)
+
+const hiddenFiles = "files: {deny: ['**/.env']}"
+
+var measures = []measure{
+	{"start", "run --allow-host H -- true", "ms", func(b *bench) (sample, sample, error) {
+		return nil, b.timed(time.Millisecond, "", "agentctl", "run", "--allow-host", "ok.test", "--", "true"), nil
+	}},
+	{"open", "open+close, default", "µs", opens("")},
+	{"hidden", "open+close, with hidden files", "µs", opens(hiddenFiles)},
+	{"unpack", "tar x of 20,000 small files", "s", unpack},
+	{"build", "cold go build of net/http", "s", func(b *bench) (sample, sample, error) {
+		const reset = "rm -rf ~/.cache/go-build"
+		build := []string{"env", "CGO_ENABLED=0", "go", "build", "net/http"}
+		confined, err := b.confine("", build...)
+		return b.timed(time.Second, reset, build...), b.timed(time.Second, reset, confined...), err
+	}},
+	{"broker", "the broker's peak resident size, unpacking", "MiB", brokerSize},
+	{"attach", "attach to Node with ten Node children", "ms", attachNode},
+}
+
+func opens(policy string) func(*bench) (sample, sample, error) {
+	return func(b *bench) (sample, sample, error) {
+		loop := []string{"./bench", openLoopArgument, filepath.Join(b.Workspace, "src/file.go")}
+		confined, err := b.confine(policy, loop...)
+		return b.printed(loop...), b.printed(confined...), errors.Join(err, b.sh("mkdir src; touch src/file.go"))
+	}
+}
+
+const (
+	emptyTree  = "rm -rf tree"
+	unpackTree = "tar xf tree.tar"
+)
+
+func (b *bench) writeArchive() error {
+	f, err := os.Create(filepath.Join(b.Workspace, "tree.tar"))
+	if err != nil {
+		return err
+	}
+	archive, content := tar.NewWriter(f), []byte(strings.Repeat("some source code\n", 60))
+	for i := 0; i < 20_000 && err == nil; i++ {
+		header := tar.Header{Name: fmt.Sprintf("tree/package-%d/file-%d.js", i/50, i%50), Mode: 0o644, Size: int64(len(content)), ModTime: time.Unix(1e9, 0)}
+		if err = archive.WriteHeader(&header); err == nil {
+			_, err = archive.Write(content)
+		}
+	}
+	return errors.Join(err, archive.Close(), f.Close())
+}
+
+func unpack(b *bench) (sample, sample, error) {
+	// ext4 passes over recently freed inodes one by one, which would swamp both sides; so nothing is
+	// deleted until the end.
+	const setAside = `[ ! -d tree ] || mv tree "$(mktemp -d old.XXXXXX)"`
+	args := strings.Fields(unpackTree)
+	confined, err := b.confine("", args...)
+	return b.timed(time.Second, setAside, args...), b.timed(time.Second, setAside, confined...), errors.Join(err, b.writeArchive())
+}
+
+// until starts a script, and returns once it has printed a line. end kills its process group.
+func (b *bench) until(args ...string) (pid int, end func(), err error) {
+	cmd := b.Command(args[0], args[1:]...)
+	out, err := cmd.StdoutPipe()
+	if err = cmp.Or(err, cmd.Start()); err != nil {
+		return 0, nil, err
+	}
+	end = func() {
+		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
+		_ = cmd.Wait()
+	}
+	if _, err = bufio.NewReader(out).ReadString('\n'); err != nil {
+		end()
+	}
+	return cmd.Process.Pid, end, err
+}
+
+func brokerSize(b *bench) (sample, sample, error) {
+	tree, err := cgroup.Find(b.rig.Daemon.State)
+	return nil, func() (mebibytes float64, err error) {
+		_, end, err := b.until("agentctl", "run", "--", "sh", "-ec", emptyTree+"; "+unpackTree+"; echo; sleep 600")
+		if err != nil {
+			return 0, err
+		}
+		defer end()
+		for _, id := range tree.Children() {
+			brokers, _ := tree.Child(id).Child("broker").Processes()
+			for _, pid := range brokers {
+				status, _ := proc.ReadStatus(pid)
+				kibibytes, _ := strconv.ParseFloat(strings.Trim(status.Text("VmHWM"), " kB"), 64)
+				mebibytes = max(mebibytes, kibibytes/1024)
+			}
+		}
+		return mebibytes, nil
+	}, errors.Join(err, b.writeArchive())
+}
+
+func attachNode(b *bench) (sample, sample, error) {
+	const script = `let waiting = 10
+for (let i = 0; i < 10; i++)
+  require('child_process').spawn(process.execPath, ['-e', 'console.log(); setInterval(() => {}, 1e3)'])
+    .stdout.once('data', () => --waiting || console.log())`
+	return nil, func() (float64, error) {
+		pid, end, err := b.until("node", "-e", script)
+		if err != nil {
+			return 0, err
+		}
+		defer end()
+		return b.timed(time.Millisecond, "", "agentctl", "attach", strconv.Itoa(pid))()
+	}, nil
+}
