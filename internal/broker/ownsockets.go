@@ -19,6 +19,17 @@ type socketID struct {
 	cookie uint64
 }
 
+// abstractName includes the type of socket, since each type has names of its own.
+type abstractName struct {
+	name string
+	kind int
+}
+
+func nameFor(socket int, name string) abstractName {
+	kind, _ := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_TYPE) // it fails for no socket
+	return abstractName{name, kind}
+}
+
 // ownSockets remembers the Unix sockets that the sandbox has bound. One that it cannot remember is
 // treated as an outsider's.
 type ownSockets struct {
@@ -26,7 +37,7 @@ type ownSockets struct {
 	// A socket's file is never bound again. Each is held open, or its number could be reused.
 	files map[fileID]int
 	// An abstract name is the sandbox's for as long as the socket that took it lives.
-	names   map[string]socketID
+	names   map[abstractName]socketID
 	pruneAt int
 }
 
@@ -46,7 +57,7 @@ func (s *ownSockets) add(fd int) {
 	if failure(unix.Syscall(unix.SYS_GETSOCKNAME, uintptr(fd), uintptr(unsafe.Pointer(&raw)), uintptr(unsafe.Pointer(&size)))) == nil {
 		cookie, err := unix.GetsockoptUint64(fd, unix.SOL_SOCKET, unix.SO_COOKIE)
 		if name, abstract := address(raw[:min(int(size), len(raw))]).unixName(); abstract && err == nil {
-			s.names[name] = socketID{uint32(stat.Ino), cookie}
+			s.names[nameFor(fd, name)] = socketID{uint32(stat.Ino), cookie}
 		}
 	} else if _, known := s.files[fileID{stat.Dev, stat.Ino}]; !known {
 		if held, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0); err == nil {
@@ -58,12 +69,12 @@ func (s *ownSockets) add(fd int) {
 // prune forgets the sockets that are gone, each time the table has doubled.
 func (s *ownSockets) prune() {
 	if s.files == nil {
-		s.files, s.names = map[fileID]int{}, map[string]socketID{}
+		s.files, s.names = map[fileID]int{}, map[abstractName]socketID{}
 	}
 	if len(s.files)+len(s.names) < s.pruneAt {
 		return
 	}
-	maps.DeleteFunc(s.names, func(_ string, id socketID) bool { return !id.alive() })
+	maps.DeleteFunc(s.names, func(_ abstractName, id socketID) bool { return !id.alive() })
 	maps.DeleteFunc(s.files, func(_ fileID, fd int) bool {
 		var stat unix.Stat_t
 		if unix.Fstat(fd, &stat) == nil && stat.Nlink > 0 {
@@ -82,7 +93,7 @@ func (s *ownSockets) hasFile(stat *unix.Stat_t) bool {
 	return ok
 }
 
-func (s *ownSockets) hasName(name string) bool {
+func (s *ownSockets) hasName(name abstractName) bool {
 	s.mu.Lock()
 	id, ok := s.names[name]
 	s.mu.Unlock()

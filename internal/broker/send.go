@@ -85,7 +85,7 @@ func (c *call) send(flags int, fetchArgs func(*fetcher, *outgoing)) (int, error)
 	switch {
 	case err != nil:
 	case family == unix.AF_UNIX && kind == unix.SOCK_DGRAM && len(m.to) > 0:
-		m.to, err = c.destination("send", m.to)
+		m.to, err = c.destination("send", m.socket, m.to)
 	case c.Plan.Domain.HoldsSockets():
 		err = errContinue
 	}

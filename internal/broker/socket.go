@@ -126,7 +126,7 @@ func (c *call) connect() (int, error) {
 	if !isUnix && c.Plan.Domain.HoldsSockets() {
 		return 0, errContinue
 	} else if isUnix {
-		if a, err = c.destination("connect", a); err != nil {
+		if a, err = c.destination("connect", socket, a); err != nil {
 			return 0, err
 		}
 	}
@@ -134,14 +134,14 @@ func (c *call) connect() (int, error) {
 }
 
 // destination judges the address of a Unix socket, and returns one that leads the broker there.
-func (c *call) destination(op string, a address) (address, error) {
+func (c *call) destination(op string, socket int, a address) (address, error) {
 	target, abstract := a.unixName()
 	var d policy.Decision
 	switch {
 	case target == "":
 		return a, nil // it disconnects, or the kernel rejects it
 	case abstract:
-		if c.sockets.hasName(target) {
+		if c.sockets.hasName(nameFor(socket, target)) {
 			return a, nil
 		}
 		if d = c.policy.AbstractSocket(target); !d.Allowed && !abstractExists(target) {

@@ -1,0 +1,28 @@
+//go:build e2e
+
+// Package conformance holds what every file engine must do, to launched and to attached processes
+// alike. Its tests drive a puppet: this program again, making the system calls that it is told to.
+package conformance
+
+import (
+	"os"
+	"testing"
+
+	"github.com/agentd/agentd/test/harness"
+)
+
+func TestMain(m *testing.M) {
+	if len(os.Args) == 2 && os.Args[1] == "puppet" {
+		obey()
+		return
+	}
+	harness.Main(m)
+}
+
+// scale returns a count, or the smaller one for an emulated machine.
+func scale(full, short int) int {
+	if testing.Short() {
+		return short
+	}
+	return full
+}
