@@ -3,6 +3,7 @@
 package resolver
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -47,10 +48,14 @@ func (r *Resolver) listen(ip netip.Addr) error {
 	if err != nil {
 		return err
 	}
-	tcp, err := net.ListenTCP("tcp", &net.TCPAddr{IP: ip.AsSlice()})
+	// Go would listen with MPTCP, and the programs would find an inner socket that lacks the resolver's mark.
+	var config net.ListenConfig
+	config.SetMultipathTCP(false)
+	stream, err := config.Listen(context.Background(), "tcp", netip.AddrPortFrom(ip, 0).String())
 	if err != nil {
 		return errors.Join(err, udp.Close())
 	}
+	tcp := stream.(*net.TCPListener)
 	for _, server := range []*dns.Server{{PacketConn: udp, UDPSize: dns.DefaultMsgSize}, {Listener: listener{tcp, r}}} {
 		server.Handler, server.ReadTimeout = r, 10*time.Second
 		if server.PacketConn != nil {
