@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/proc"
 )
 
@@ -37,6 +38,15 @@ func Start(ready func() bool) error {
 	if _, err := os.Stat(agentd); err != nil {
 		return fmt.Errorf("no agentd is running, and there is none at %s to start; start it yourself", agentd)
 	}
+	// One starts at a time. A second daemon would wait for the state folder, and take over when the first is stopped.
+	lock, err := lockStart()
+	if err != nil {
+		return fmt.Errorf("start %s: %w", agentd, err)
+	}
+	defer lock.Close()
+	if ready() {
+		return nil
+	}
 	output, input, err := os.Pipe()
 	if err != nil {
 		return err
@@ -54,7 +64,7 @@ func Start(ready func() bool) error {
 	for deadline := time.After(startTime); !ready(); {
 		select {
 		case text := <-lastWords:
-			if ready() { // another agentctl's daemon won the race
+			if ready() { // the service was started meanwhile
 				return nil
 			}
 			return fmt.Errorf("could not start a daemon: %s", strings.TrimSpace(string(text)))
@@ -64,6 +74,21 @@ func Start(ready func() bool) error {
 		}
 	}
 	return nil
+}
+
+func lockStart() (*os.File, error) {
+	dir := filepath.Dir(api.DefaultSocket)
+	if err := os.Mkdir(dir, 0o755); err == nil {
+		_ = os.Chmod(dir, 0o755) // whatever the umask, other users may share the daemon
+	}
+	lock, err := os.OpenFile(filepath.Join(dir, "start.lock"), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
+	return lock, nil
 }
 
 // Main is the go-between.
