@@ -20,7 +20,7 @@ func attachCommand() *cobra.Command {
 			"sandbox's id. Either all are confined or none is changed. What they hold already, and cannot be\n" +
 			"taken back, is listed on stderr.",
 		Example: "  agentctl attach 4242 --allow-host api.example.com\n  agentctl attach $$ --profile review",
-		Args:    cobra.ExactArgs(1),
+		Args:    oneArgument,
 		RunE: func(_ *cobra.Command, args []string) error {
 			pid, err := strconv.ParseInt(args[0], 10, 32)
 			if err != nil || pid <= 0 {

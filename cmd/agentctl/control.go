@@ -66,7 +66,7 @@ func controlCommands() []*cobra.Command {
 func controlCommand[T any](verb, short string, act func(*api.Client, string) (T, error)) *cobra.Command {
 	return &cobra.Command{
 		Use: verb + " SANDBOX", Short: short, Example: "  agentctl " + verb + " build",
-		Args: cobra.ExactArgs(1), ValidArgsFunction: completeSandbox,
+		Args: oneArgument, ValidArgsFunction: completeSandbox,
 		RunE: func(_ *cobra.Command, args []string) error {
 			client, err := connect()
 			if err != nil {

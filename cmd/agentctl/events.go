@@ -135,5 +135,6 @@ func formatEvent(e *audit.Event, colour bool) string {
 	add(e.Process.PID != 0 && (e.Kind != audit.Exec || e.Verdict == audit.Deny), dim, "by %s[%d]", path.Base(e.Process.Exe), e.Process.PID)
 	add(e.Reason != "", "", "- %s", e.Reason)
 	add(e.Verdict == audit.Deny, dim, "[%s]", e.Rule)
-	return strings.Join(parts, " ")
+	add(e.Quiet, dim, "(quiet)")
+	return strings.TrimRight(strings.Join(parts, " "), " ")
 }

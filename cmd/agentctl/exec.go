@@ -12,7 +12,7 @@ import (
 func execCommand() *cobra.Command {
 	var failOnDenial bool
 	cmd := &cobra.Command{
-		Use:   "exec SANDBOX -- COMMAND [ARG...]",
+		Use:   "exec [flags] SANDBOX -- COMMAND [ARG...]",
 		Short: "Run one more command in a sandbox",
 		Long: "Run COMMAND in a running sandbox, as its user. It starts in the current folder if that lies in\n" +
 			"the workspace, and otherwise in the workspace. What it leaves running stays. Exit statuses are run's.",

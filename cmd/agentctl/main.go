@@ -47,7 +47,34 @@ func rootCommand() *cobra.Command {
 	}
 	root.AddCommand(runCommand(), attachCommand(), execCommand(), psCommand(), eventsCommand(), checkCommand(), doctorCommand())
 	root.AddCommand(controlCommands()...)
+	tightenBuiltins(root)
 	return root
+}
+
+// tightenBuiltins makes cobra's own commands fail on a word that they do not know. They would print
+// their help and succeed, and a shell would then source that as its completion script.
+func tightenBuiltins(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		switch cmd.Name() {
+		case "help":
+			cmd.Args = func(_ *cobra.Command, args []string) error {
+				_, _, err := root.Find(args)
+				return err
+			}
+		case "completion":
+			cmd.Args, cmd.Example = cobra.ArbitraryArgs, "  source <(agentctl completion bash)"
+			cmd.RunE = func(*cobra.Command, []string) error { return usagef("name a shell: bash, zsh, fish or powershell") }
+		}
+	}
+}
+
+func oneArgument(cmd *cobra.Command, args []string) error {
+	if len(args) != 1 {
+		return fmt.Errorf("%s takes one argument, not %d; write agentctl %s", cmd.Name(), len(args), cmd.Use)
+	}
+	return nil
 }
 
 // parsed marks the root command once the command line has been understood.
