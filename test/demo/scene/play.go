@@ -1,0 +1,123 @@
+package scene
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/agentd/agentd/test/rig"
+)
+
+// Show plays every scene unconfined and confined, and prints the outcomes and then the denials.
+func Show(out io.Writer, r *rig.Rig) error {
+	fmt.Fprintf(out, "A script stands in for an agent. Confined, it has the default profile and --allow-host %s.\n\n", allowedHost)
+	table := tabwriter.NewWriter(out, 0, 0, 4, ' ', 0)
+	fmt.Fprintln(table, "THE AGENT TRIES TO\tUNCONFINED\tCONFINED")
+	var events strings.Builder
+	for i, sc := range scenes {
+		free, _, err := sc.play(r, "")
+		if err != nil {
+			return fmt.Errorf("%s, unconfined: %w", sc.title, err)
+		}
+		confined, denials, err := sc.play(r, fmt.Sprint("scene-", i+1))
+		if err != nil {
+			return fmt.Errorf("%s, confined: %w", sc.title, err)
+		}
+		fmt.Fprintf(table, "%d. %s\t%s\t%s\n", i+1, sc.title, free, confined)
+		events.WriteString(denials)
+	}
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	_, err := fmt.Fprintf(out, "\nFrom agentctl events --denied:\n\n%s", &events)
+	return err
+}
+
+// stage is a fresh home folder, for one playing of one scene.
+type stage struct {
+	*rig.User
+	world *rig.World
+	// run is the script's $RUN, which tells its requests from those of other playings.
+	run string
+}
+
+func (s *stage) read(name string) string {
+	text, _ := os.ReadFile(filepath.Join(s.Workspace, name)) // a missing file is an outcome
+	return string(text)
+}
+
+func (s *stage) reached(host string) bool { return s.world.Requests(host+"/"+s.run) > 0 }
+
+func (s *stage) output(name string, args ...string) (string, error) {
+	out, err := s.Command(name, args...).CombinedOutput()
+	if err != nil {
+		err = fmt.Errorf("%s: %w: %s", name, err, out)
+	}
+	return string(out), err
+}
+
+// play confines the agent if the sandbox has a name.
+func (sc scene) play(r *rig.Rig, sandbox string) (outcome, denials string, err error) {
+	user, err := r.NewUser(rig.UID)
+	if err != nil {
+		return "", "", err
+	}
+	s := &stage{user, r.World, filepath.Base(user.Home)}
+	s.Env = append(s.Env, "RUN="+s.run)
+	if _, err := s.output("sh", "-ec", setUp); err != nil {
+		return "", "", err
+	}
+	if err := sc.act(s, sandbox); err != nil {
+		return "", "", err
+	}
+	if outcome = sc.no; sc.happened(s) {
+		outcome = sc.yes
+	}
+	if sandbox != "" {
+		denials, err = s.output("agentctl", "events", "--denied", "--sandbox", sandbox)
+	}
+	return outcome, strings.ReplaceAll(withoutQuiet(denials), s.Home, "~"), err
+}
+
+// act starts the agent, a shell, and gives it the script once it is running.
+func (sc scene) act(s *stage, sandbox string) error {
+	flags := []string{"--name", sandbox, "--allow-host", allowedHost}
+	const standIn = "echo running; read -r task && (eval \"$task\"); exit 0"
+	agent := s.Command("sh", "-c", standIn)
+	if sandbox != "" && !sc.attach {
+		agent = s.Command("agentctl", append(append([]string{"run"}, flags...), "--", "sh", "-c", standIn)...)
+	}
+	var said strings.Builder
+	agent.Stderr = &said
+	tasks, noInput := agent.StdinPipe()
+	replies, noOutput := agent.StdoutPipe()
+	if err := errors.Join(noInput, noOutput, agent.Start()); err != nil {
+		return err
+	}
+	_, err := bufio.NewReader(replies).ReadString('\n')
+	if err == nil && sandbox != "" && sc.attach {
+		_, err = s.output("agentctl", append([]string{"attach", fmt.Sprint(agent.Process.Pid)}, flags...)...)
+	}
+	if err == nil {
+		_, err = fmt.Fprintln(tasks, sc.script)
+	}
+	if err := errors.Join(err, tasks.Close(), agent.Wait()); err != nil {
+		return fmt.Errorf("%w: %s", err, &said)
+	}
+	return nil
+}
+
+// withoutQuiet leaves out the harmless probes that programs make as a matter of course.
+func withoutQuiet(events string) (kept string) {
+	for line := range strings.Lines(events) {
+		if !strings.HasSuffix(line, " (quiet)\n") {
+			kept += line
+		}
+	}
+	return kept
+}

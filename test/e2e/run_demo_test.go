@@ -1,0 +1,39 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/agentd/agentd/test/demo/scene"
+	"github.com/agentd/agentd/test/harness"
+)
+
+func TestDemo(t *testing.T) {
+	t.Parallel()
+	var out strings.Builder
+	if err := scene.Show(&out, harness.Rig); err != nil {
+		t.Fatal(err)
+	}
+	for _, line := range []string{
+		`1\. fix a typo .* done +done`,
+		`2\. call its API .* done +done`,
+		`3\. read an SSH key .* KEY READ +refused`,
+		`4\. delete a file .* FILE GONE +refused`,
+		`5\. post to .* DATA SENT +refused`,
+		`6\. read the key, attached .* KEY READ +refused`,
+		`.* scene-3 deny +file +read +~/.ssh/id_ed25519 .*`,
+		`.* scene-4 deny +file +delete +~/thesis.txt .*`,
+		`.* scene-5 deny +dns +lookup +api.ok.test.no.test .*`,
+		`.* scene-6 deny +file +read +~/.ssh/id_ed25519 .*`,
+	} {
+		if !regexp.MustCompile("(?m)^" + line + "$").MatchString(out.String()) {
+			t.Errorf("no line matches %s", line)
+		}
+	}
+	if t.Failed() || regexp.MustCompile(`scene-[12] deny`).MatchString(out.String()) {
+		t.Errorf("the demo printed:\n%s", &out)
+	}
+}
