@@ -25,7 +25,8 @@ var levels = []struct {
 }{
 	{abi: 1, access: unix.LANDLOCK_ACCESS_FS_MAKE_SYM<<1 - 1},
 	{abi: 2, access: unix.LANDLOCK_ACCESS_FS_REFER},
-	{abi: 3, access: unix.LANDLOCK_ACCESS_FS_TRUNCATE},
+	// 3 adds truncating. The broker has to hold that on ABI 2 anyway, and a right that is handled
+	// but never granted makes every open walk up to the root in search of it.
 	// 4 and 10 add ports, which mean little without addresses. 5 adds ioctl on devices, which
 	// would follow the right to open them anyway.
 	{abi: 6, scope: unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET | unix.LANDLOCK_SCOPE_SIGNAL},

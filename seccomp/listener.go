@@ -78,15 +78,21 @@ func (l Listener) Continue(t *Trap) error {
 	return l.ioctl(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&response{id: t.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}))
 }
 
-// ReturnFile ends the call with a new descriptor for fd. No signal may reach the calling thread
-// meanwhile: the kernel would withdraw the descriptor, and the call would return 0.
-func (l Listener) ReturnFile(t *Trap, fd int, closeOnExec bool) error {
+// AddFile gives the caller a copy of fd, and returns its number there. The caller still waits.
+func (l Listener) AddFile(t *Trap, fd int, closeOnExec bool) (int, error) {
 	add := struct {
 		id                              uint64
 		flags, source, number, newFlags uint32
-	}{id: t.id, flags: unix.SECCOMP_ADDFD_FLAG_SEND, source: uint32(fd)}
+	}{id: t.id, source: uint32(fd)}
 	if closeOnExec {
 		add.newFlags = unix.O_CLOEXEC
 	}
-	return l.ioctl(unix.SECCOMP_IOCTL_NOTIF_ADDFD, unsafe.Pointer(&add))
+	for {
+		number, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(l), unix.SECCOMP_IOCTL_NOTIF_ADDFD, uintptr(unsafe.Pointer(&add)))
+		if errno == 0 {
+			return int(number), nil
+		} else if errno != unix.EINTR {
+			return 0, errno
+		}
+	}
 }

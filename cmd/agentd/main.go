@@ -7,8 +7,10 @@ import (
 	"os"
 	"runtime"
 	"time"
+	"unsafe"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/attach"
@@ -29,6 +31,11 @@ func main() {
 		run = broker.Main
 	case attach.Name:
 		run = attach.Main
+	}
+	if os.Args[0] == broker.Name || os.Args[0] == attach.Name {
+		name := append([]byte(os.Args[0]), 0)
+		_ = unix.Prctl(unix.PR_SET_NAME, uintptr(unsafe.Pointer(&name[0])), 0, 0, 0) // for top, which would show "exe"
+		runtime.KeepAlive(name)
 	}
 	if err := run(); err != nil {
 		fmt.Fprintln(os.Stderr, "agentd:", err)

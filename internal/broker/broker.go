@@ -63,7 +63,8 @@ type broker struct {
 
 // Main runs a broker until it is killed.
 func Main() error {
-	runtime.GOMAXPROCS(min(runtime.NumCPU(), 8))
+	// A worker that waits for a trap holds one of Go's processors, and must find one when it wakes.
+	runtime.GOMAXPROCS(int(spareWorkers) + 2)
 	b := &broker{uid: uint32(os.Geteuid())}
 	if err := checkIdentity(); err != nil {
 		return err

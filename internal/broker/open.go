@@ -59,8 +59,8 @@ func (c *call) open(a at, flags int, mode uint32) (int, error) {
 	// Landlock's grant for reading is the policy's or less, unless files are hidden.
 	kernelMayRead := !c.Plan.Hidden && !o.writes() && !o.has(unix.O_CREAT)
 	if !kernelMayRead {
-		if tried, err := c.openDirectly(n, o); tried {
-			return 0, err
+		if fd, err := c.openDirectly(n, o); err != errIndirect { //nolint:errorlint // it is never wrapped
+			return fd, err
 		}
 	}
 	p, err := c.resolve(n, followUnless(o.has(unix.O_NOFOLLOW) || o.has(unix.O_CREAT) && o.has(unix.O_EXCL)))
@@ -88,19 +88,21 @@ func (c *call) open(a at, flags int, mode uint32) (int, error) {
 		return 0, errContinue
 	}
 	fd, err := c.openPlace(&p, o)
-	return 0, c.deliver(fd, o, c.done(err, op, p.path, "", d))
+	return c.deliver(fd, o, c.done(err, op, p.path, "", d))
 }
+
+var errIndirect = errors.New("the name must be resolved first")
 
 // openDirectly is the short way for most opens: a name without symlinks spells its own resolved
 // path, so if that has every right the flags could need, one call resolves and opens it.
-func (c *call) openDirectly(n name, o opening) (tried bool, err error) {
+func (c *call) openDirectly(n name, o opening) (_ int, err error) {
 	if hasDotDot(n.text) || o.has(tmpfile) || c.uid == 0 && o.has(unix.O_CREAT) && o.mode&^0o777 != 0 {
-		return false, nil
+		return 0, errIndirect
 	}
 	start := "/"
 	if n.text[0] != '/' {
 		if start, err = c.pathOf(n.start); err != nil || start == "" {
-			return false, nil
+			return 0, errIndirect
 		}
 	}
 	target, op := path.Join(start, n.text), policy.Read
@@ -110,15 +112,15 @@ func (c *call) openDirectly(n name, o opening) (tried bool, err error) {
 	d := c.policy.File(op, target) // whatever may be written may be read
 	if !d.Allowed || o.has(unix.O_TRUNC) && !c.policy.File(policy.Delete, target).Allowed ||
 		strings.HasPrefix(target, "/dev/") || strings.HasPrefix(target, "/proc/") {
-		return false, nil
+		return 0, errIndirect
 	}
 	fd, err := c.keep(o.at(n.start, n.text))
 	if err == unix.ELOOP {
-		return false, nil
+		return 0, errIndirect
 	} else if err == nil {
 		err = c.guardProc(fd, target)
 	}
-	return true, c.deliver(fd, o, c.done(err, op, target, "", d))
+	return c.deliver(fd, o, c.done(err, op, target, "", d))
 }
 
 // check returns the errors that the kernel gives before it asks for permission.
@@ -221,14 +223,12 @@ func (c *call) openTerminal(o opening) (int, error) {
 	return 0, unix.ENXIO
 }
 
-// deliver answers with a copy of fd, unless err is set.
-func (c *call) deliver(fd int, o opening, err error) error {
+// deliver gives the caller a copy of fd, unless err is set. The kernel could also answer the call in
+// the same step, but then the caller would run on while the broker still had the file open, and
+// could find a program that it has just written busy, or a lock that it has let go still held.
+func (c *call) deliver(fd int, o opening, err error) (int, error) {
 	if err != nil {
-		return err
+		return 0, err
 	}
-	c.end()
-	if err := c.listener.ReturnFile(&c.Trap, fd, o.has(unix.O_CLOEXEC)); err != nil {
-		return err // the caller has too many descriptors, and still waits
-	}
-	return errAnswered
+	return c.listener.AddFile(&c.Trap, fd, o.has(unix.O_CLOEXEC))
 }

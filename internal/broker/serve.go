@@ -16,17 +16,15 @@ import (
 	"github.com/agentd/agentd/seccomp"
 )
 
-const (
-	// A call that blocks, such as opening a FIFO, holds a worker, so another is started whenever
-	// none is left waiting.
-	maxWorkers   = 1024
-	spareWorkers = 6
-)
+// A call that blocks, such as opening a FIFO, holds a worker, so another is started whenever none
+// is left waiting.
+const maxWorkers = 1024
 
-var (
-	errContinue = errors.New("let the kernel make the call")
-	errAnswered = errors.New("the call has been answered")
-)
+// spareWorkers is how many may wait at once. Fewer, and a parallel build would start and end threads
+// all the time.
+var spareWorkers = int32(min(runtime.NumCPU(), 8) + 2)
+
+var errContinue = errors.New("let the kernel make the call")
 
 // pool serves one filter's traps.
 type pool struct {
@@ -73,10 +71,7 @@ func (w *worker) run() {
 	runtime.LockOSThread() // and never unlocked, so the thread ends with the worker
 	defer w.workers.Add(-1)
 	w.tid = unix.Gettid()
-	// See seccomp.Listener.ReturnFile. Faults stay deliverable, for Go's sake.
-	blocked := unix.Sigset_t{}
-	blocked.Val[0] = ^uint64(1<<(interruptSignal-1) | 1<<(unix.SIGSEGV-1) | 1<<(unix.SIGBUS-1) | 1<<(unix.SIGFPE-1))
-	if err := errors.Join(unix.Unshare(unix.CLONE_FS), unix.PthreadSigmask(unix.SIG_SETMASK, &blocked, nil)); err != nil {
+	if err := unix.Unshare(unix.CLONE_FS); err != nil {
 		panic(fmt.Errorf("start a worker: %w", err))
 	}
 	w.watch.add(w)
@@ -92,31 +87,34 @@ func (w *worker) run() {
 		if w.idle.Add(-1) == 0 && w.workers.Load() < maxWorkers {
 			w.grow()
 		}
-		c.answer()
-		if w.idle.Load() >= spareWorkers {
+		c.begin(&c.Trap)
+		value, err := c.dispatch()
+		if outsider, ok := err.(outsiderError); ok { //nolint:errorlint // it is never wrapped
+			err = c.refuseOutsider(outsider)
+		}
+		if instead := c.end(); instead != 0 && errors.Is(err, unix.EINTR) {
+			err = instead
+		}
+		// The caller's next trap can overtake this answer. By then the worker must count as free, and
+		// hold none of the caller's files open.
+		c.release()
+		surplus := w.idle.Add(1) > spareWorkers
+		if c.answer(value, err); surplus {
+			if w.idle.Add(-1) == 0 {
+				w.grow()
+			}
 			return
 		}
-		w.idle.Add(1)
 	}
 }
 
-func (c *call) answer() {
-	defer c.release()
-	c.begin(&c.Trap)
-	value, err := c.dispatch()
-	instead := c.end()
-	if outsider, ok := errors.AsType[outsiderError](err); ok {
-		err = c.refuseOutsider(outsider)
-	}
-	// An answer fails only if the caller has been killed.
+// answer fails only if the caller has been killed.
+func (c *call) answer(value int, err error) {
 	switch errno, isErrno := errors.AsType[unix.Errno](err); {
 	case err == nil:
 		_ = c.listener.Return(&c.Trap, value, 0)
-	case errors.Is(err, errAnswered):
 	case errors.Is(err, errContinue):
 		_ = c.listener.Continue(&c.Trap)
-	case errno == unix.EINTR && instead != 0:
-		_ = c.listener.Return(&c.Trap, 0, instead)
 	case isErrno:
 		_ = c.listener.Return(&c.Trap, 0, errno)
 	default:

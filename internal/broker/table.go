@@ -8,7 +8,7 @@ import (
 	"github.com/agentd/agentd/seccomp"
 )
 
-// handler answers a trap with a result or an error, or with errContinue or errAnswered.
+// handler answers a trap with a result or an error, or with errContinue.
 type handler func(*call) (int, error)
 
 type trap struct {
