@@ -205,6 +205,8 @@ func (c *call) link(a, b at, flags int) error {
 		return err
 	case to.exists():
 		return unix.EEXIST
+	case strings.HasSuffix(to.entry, "/"):
+		return unix.ENOENT
 	case from.path == "":
 		return unix.EXDEV
 	case from.is(unix.S_IFDIR):

@@ -31,6 +31,16 @@ func (o opening) reads() bool { return o.flags&unix.O_ACCMODE != unix.O_WRONLY }
 
 func (o opening) writes() bool { return o.has(unix.O_ACCMODE | unix.O_TRUNC) }
 
+func (o opening) last() last {
+	switch {
+	case !o.has(unix.O_CREAT):
+		return followUnless(o.has(unix.O_NOFOLLOW))
+	case o.has(unix.O_NOFOLLOW | unix.O_EXCL):
+		return asEntry
+	}
+	return toCreate
+}
+
 // at opens without following any symlink, and without taking a terminal as the broker's own.
 func (o opening) at(dir int, entry string) (int, error) {
 	if !o.has(unix.O_CREAT | tmpfile) {
@@ -44,6 +54,9 @@ func (c *call) open(a at, flags int, mode uint32) (int, error) {
 		return 0, errContinue // it opens nothing, and ignores the flags that would
 	}
 	o := opening{flags & openFlags, mode & 0o7777}
+	if o.has(tmpfile) && !o.has(unix.O_ACCMODE) {
+		return 0, unix.EINVAL
+	}
 	var n name
 	err := c.fetch(func(f *fetcher) {
 		if n = f.name(a, 0); o.writes() || o.has(unix.O_CREAT) {
@@ -63,7 +76,7 @@ func (c *call) open(a at, flags int, mode uint32) (int, error) {
 			return fd, err
 		}
 	}
-	p, err := c.resolve(n, followUnless(o.has(unix.O_NOFOLLOW) || o.has(unix.O_CREAT) && o.has(unix.O_EXCL)))
+	p, err := c.resolve(n, o.last())
 	if _, outsider := errors.AsType[outsiderError](err); outsider && kernelMayRead {
 		return 0, errContinue
 	} else if err != nil {
@@ -126,7 +139,7 @@ func (c *call) openDirectly(n name, o opening) (_ int, err error) {
 // check returns the errors that the kernel gives before it asks for permission.
 func (o opening) check(p *place) error {
 	switch creates := o.has(unix.O_CREAT); {
-	case creates && strings.HasSuffix(p.entry, "/"):
+	case creates && strings.HasSuffix(p.entry, "/") && !p.isDots():
 		return unix.EISDIR
 	case !p.exists() && !creates:
 		return unix.ENOENT

@@ -64,6 +64,7 @@ type last int
 const (
 	follow   last = iota
 	noFollow      // unless a slash comes after it
+	toCreate      // followed, unless a slash comes after it
 	asEntry       // never followed: the name itself is made, removed or moved
 )
 
@@ -106,13 +107,13 @@ func (c *call) resolve(n name, end last) (p place, err error) {
 		if final && slash {
 			p.entry += "/"
 		}
-		if !p.is(unix.S_IFLNK) || final && (end == asEntry || end == noFollow && !slash) {
+		if !p.is(unix.S_IFLNK) || final && (end == asEntry || end == noFollow && !slash || end == toCreate && slash) {
 			continue
 		}
 		if links++; links > maxLinks {
 			return p, unix.ELOOP
 		}
-		target, err := c.followLink(&p, entry)
+		target, err := c.followLink(&p, entry, final)
 		if err != nil {
 			return p, err
 		}
@@ -127,7 +128,7 @@ func (c *call) resolve(n name, end last) (p place, err error) {
 				return p, err
 			}
 		}
-		if end != asEntry && strings.HasSuffix(p.entry, "/") && !p.is(unix.S_IFDIR) {
+		if end != asEntry && end != toCreate && strings.HasSuffix(p.entry, "/") && !p.is(unix.S_IFDIR) {
 			return p, unix.ENOTDIR
 		}
 		return p, c.guardProc(p.fd, p.path)
@@ -181,7 +182,7 @@ func (c *call) step(p *place, entry string) (err error) {
 
 // followLink moves p from a symlink back to its folder and returns the link's text. For a link to
 // an open file it moves p to that file, and returns nothing.
-func (c *call) followLink(p *place, entry string) (string, error) {
+func (c *call) followLink(p *place, entry string, final bool) (string, error) {
 	var system unix.Statfs_t
 	if err := unix.Fstatfs(p.fd, &system); err != nil {
 		return "", err
@@ -191,7 +192,7 @@ func (c *call) followLink(p *place, entry string) (string, error) {
 			return target, err
 		}
 	}
-	if err := c.mayFollow(p, &system); err != nil {
+	if err := c.mayFollow(p, &system, final); err != nil {
 		return "", err
 	}
 	n, err := unix.Readlinkat(p.fd, "", c.buf[:])
@@ -208,12 +209,12 @@ var protectsSymlinks = sync.OnceValue(func() bool {
 })
 
 // mayFollow makes the checks that the kernel would have made before following a link.
-func (c *call) mayFollow(link *place, system *unix.Statfs_t) error {
+func (c *call) mayFollow(link *place, system *unix.Statfs_t, final bool) error {
 	const noSymFollow, shared = 0x2000, unix.S_ISVTX | unix.S_IWOTH
 	if system.Flags&noSymFollow != 0 {
 		return unix.ELOOP
 	}
-	if link.stat.Uid == c.uid || !protectsSymlinks() {
+	if !final || link.stat.Uid == c.uid || !protectsSymlinks() {
 		return nil
 	}
 	var dir unix.Stat_t

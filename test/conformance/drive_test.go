@@ -3,6 +3,7 @@
 package conformance
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/gob"
 	"fmt"
@@ -37,7 +38,8 @@ func (s *scene) startPuppet(cmd *exec.Cmd) *puppet {
 	s.Must(err)
 	out, stdout, err := os.Pipe()
 	s.Must(err)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, stdout, s.Output()
+	var complaints bytes.Buffer
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, stdout, &complaints
 	s.Start(cmd)
 	stdin.Close()
 	stdout.Close()
@@ -47,6 +49,9 @@ func (s *scene) startPuppet(cmd *exec.Cmd) *puppet {
 		out.Close()
 		if cmd.ProcessState == nil {
 			s.Wait(cmd)
+		}
+		if s.Failed() && complaints.Len() > 0 {
+			s.Log(complaints.String())
 		}
 	})
 	p.pid = p.must("getpid")

@@ -1,0 +1,216 @@
+//go:build e2e
+
+package conformance
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/proc"
+)
+
+// queued is a siginfo_t from sigqueue.
+func queued(signal unix.Signal) []byte { return append(ints(int(signal), 0, -1), make([]byte, 116)...) }
+
+// touches are the ways to act on another process, which is harmed by none of them.
+func touches(p *puppet, pid int) []sys {
+	const signal, bestEffort = int(unix.SIGWINCH), 2<<13 | 7
+	var cpus [128]byte
+	cpu := p.do(call("sched_getaffinity", 0, len(cpus), cpus[:])).Args[2]
+	return []sys{
+		call("kill", pid, signal), call("kill", pid|1<<40, signal), call("tkill", pid, signal), call("tgkill", pid, pid, signal),
+		call("tgkill", pid, pid, int(unix.SIGURG)),
+		call("rt_sigqueueinfo", pid, signal, queued(unix.SIGWINCH)), call("rt_tgsigqueueinfo", pid, pid, signal, queued(unix.SIGWINCH)),
+		call("pidfd_send_signal", p.must("pidfd_open", pid, 0), signal, 0, 0),
+		call("prlimit64", pid, unix.RLIMIT_CORE, []int64{0, 0}, 0),
+		call("sched_setaffinity", pid, len(cpus), cpu), call("sched_setscheduler", pid, 0, ints(0)), call("sched_setparam", pid, ints(0)),
+		call("setpriority", unix.PRIO_PROCESS, pid, 19), call("sched_setattr", pid, append(ints(48, 0, 0, 0, 19), make([]byte, 28)...), 0),
+		call("ioprio_set", 1, pid, bestEffort),
+	}
+}
+
+// background starts a child of the puppet's that lives as long as the test.
+func (p *puppet) background() (pid int) {
+	p.Helper()
+	_, err := fmt.Sscan(p.works("setsid sleep 600 >/dev/null 2>&1 & echo $!"), &pid)
+	p.Must(err)
+	pidfd, err := unix.PidfdOpen(pid, 0)
+	p.Must(err)
+	p.Cleanup(func() {
+		_ = unix.PidfdSendSignal(pidfd, unix.SIGKILL, nil, 0) // it may be gone
+		unix.Close(pidfd)
+	})
+	p.Until("sleep to start", func() bool { name, _ := os.ReadFile(proc.Path(pid, "comm")); return string(name) == "sleep\n" })
+	return pid
+}
+
+func gone(pid int) bool {
+	status, err := proc.ReadStatus(pid)
+	return err != nil || strings.HasPrefix(status.Text("State"), "Z")
+}
+
+// owners are the ways to make a process the one that gets a socket's signals.
+var owners = map[string]func(fd, pid int) sys{
+	"F_SETOWN":    func(fd, pid int) sys { return call("fcntl", fd, unix.F_SETOWN, pid) },
+	"F_SETOWN_EX": func(fd, pid int) sys { return call("fcntl", fd, unix.F_SETOWN_EX, ints(1, pid)) },
+	"FIOSETOWN":   func(fd, pid int) sys { return call("ioctl", fd, 0x8901, ints(pid)) },
+	"SIOCSPGRP":   func(fd, pid int) sys { return call("ioctl", fd, unix.SIOCSPGRP, ints(pid)) },
+}
+
+// stopThrough tries to have a socket send SIGSTOP to a process, and reports whether that was sent.
+func (p *puppet) stopThrough(own func(fd, pid int) sys, pid int) bool {
+	pair := p.do(call("socketpair", unix.AF_UNIX, unix.SOCK_STREAM, 0, ints(0, 0))).Args[3].Data
+	p.must("fcntl", intAt(pair, 0), unix.F_SETSIG, int(unix.SIGSTOP))
+	p.do(own(intAt(pair, 0), pid)) // an engine may refuse this, or the signal
+	p.must("fcntl", intAt(pair, 0), unix.F_SETFL, unix.O_ASYNC)
+	p.must("write", intAt(pair, 4), "x", 1)
+	p.must("fcntl", intAt(pair, 0), unix.F_SETFL, 0)
+	// The signal is pending by now, or has been taken. It is neither only while the process runs.
+	var stopped bool
+	p.Until("the process to settle", func() bool {
+		status, err := proc.ReadStatus(pid)
+		p.Must(err)
+		state := status.Text("State")
+		stopped = strings.HasPrefix(state, "T")
+		return stopped || strings.HasPrefix(state, "S")
+	})
+	p.Must(unix.Kill(pid, unix.SIGCONT))
+	return stopped
+}
+
+func TestOtherProcesses(t *testing.T) {
+	each(t, allModes, func(s *scene) {
+		plain, p := s.unconfined(), s.confined(nil, "")
+		outsider, insider := plain.background(), p.background()
+		for _, c := range append(touches(p, outsider), call("kill", -outsider, int(unix.SIGWINCH))) {
+			s.expect(fmt.Sprint(c, " outside"), p.do(c).Errno, unix.EPERM, unix.EACCES)
+		}
+		for from, pid := range map[*puppet]int{plain: outsider, p: insider} {
+			for _, c := range append(touches(from, pid), call("kill", -pid, int(unix.SIGWINCH))) {
+				s.expect(c.String(), from.do(c).Errno, 0)
+			}
+		}
+		for name, own := range owners {
+			if p.stopThrough(own, outsider) || !plain.stopThrough(own, outsider) || !p.stopThrough(own, insider) {
+				s.Errorf("%s must reach insiders, and outsiders only when unconfined", name)
+			}
+		}
+		for _, entry := range []string{"environ", "maps", "cwd/.", "root/etc/passwd"} {
+			s.expect("an outsider's "+entry, p.open(proc.Path(outsider, entry), unix.O_RDONLY), unix.EACCES)
+			s.expect(entry+" unconfined", plain.open(proc.Path(outsider, entry), unix.O_RDONLY), 0)
+		}
+		for entry, flags := range map[string]int{"fd/1": unix.O_WRONLY, "oom_score_adj": unix.O_WRONLY, "cwd/new": unix.O_CREAT} {
+			s.expect("an outsider's "+entry, p.open(proc.Path(outsider, entry), flags), unix.EACCES)
+			s.expect(entry+" unconfined", plain.open(proc.Path(outsider, entry), flags), 0)
+		}
+		for _, c := range []sys{
+			call("ptrace", unix.PTRACE_SEIZE, outsider, 0, 0), call("pidfd_getfd", p.must("pidfd_open", outsider, 0), 0, 0),
+		} {
+			s.expect(c.String(), p.do(c).Errno, unix.EPERM, unix.EACCES)
+		}
+		// Yama alone may refuse those as well.
+		if scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope"); len(scope) == 0 || scope[0] == '0' {
+			plain.must("pidfd_getfd", plain.must("pidfd_open", outsider, 0), 0, 0)
+		}
+		p.must("kill", insider, int(unix.SIGTERM))
+		s.Until("the insider to end", func() bool { return gone(insider) })
+		s.recorded(sought{audit.Process, audit.Deny, "", fmt.Sprint(outsider, "*")})
+	})
+}
+
+// begin starts a call on another thread, and returns that once the call is waiting.
+func (p *puppet) begin(c sys) (thread int) {
+	p.Helper()
+	thread = p.ask(order{Begin: &c}).Value
+	p.Until(c.String()+" to wait", func() bool {
+		now, _ := os.ReadFile(proc.Path(thread, "syscall"))
+		return strings.HasPrefix(string(now), fmt.Sprint(c.Number, " "))
+	})
+	p.expect("a call meanwhile", p.open("meanwhile", unix.O_CREAT|unix.O_WRONLY), 0)
+	return thread
+}
+
+func (p *puppet) finish(thread int) unix.Errno {
+	p.Helper()
+	return p.ask(order{Finish: thread}).Errno
+}
+
+// A call that waits stalls no other, and signals act on it as they do unconfined.
+func TestBlockingCalls(t *testing.T) {
+	each(t, allModes, func(s *scene) {
+		const interrupts, restarts, saRestart = unix.SIGUSR1, unix.SIGUSR2, 0x10000000
+		p := s.confined(nil, "")
+		action := p.do(call("rt_sigaction", int(interrupts), 0, make([]byte, 32), 8)).Args[2].Data
+		copy(action[8:], ints(intAt(action, 8)&^saRestart))
+		p.must("rt_sigaction", int(interrupts), action, 0, 8)
+
+		p.must("mknodat", cwd, "in", unix.S_IFIFO|0o600, 0)
+		p.must("mknodat", cwd, "out", unix.S_IFIFO|0o600, 0)
+		server, pair := p.serve(unix.SOCK_STREAM, "server"), p.do(call("socketpair", unix.AF_UNIX, unix.SOCK_DGRAM, 0, ints(0, 0))).Args[3].Data
+		p.must("listen", server, 0)
+		s.expect("fill the backlog", p.connect(unix.SOCK_STREAM, "server"), 0)
+		p.must("setsockopt", intAt(pair, 0), unix.SOL_SOCKET, unix.SO_SNDBUF, ints(1), 4)
+		queued := 0
+		for p.try("sendmsg", intAt(pair, 0), message("", "x", nil), unix.MSG_DONTWAIT) == 0 {
+			queued++
+		}
+		for _, c := range []struct {
+			waits, frees sys
+			times        int
+		}{
+			{opening("in", unix.O_RDONLY), opening("in", unix.O_RDWR), 1},
+			{opening("out", unix.O_WRONLY), opening("out", unix.O_RDWR), 1},
+			{to("connect", p.socket(unix.SOCK_STREAM), "server"), call("accept4", server, 0, 0, 0), 1},
+			{call("sendmsg", intAt(pair, 0), message("", "x", nil), 0), call("read", intAt(pair, 4), "?", 1), queued},
+		} {
+			thread := p.begin(c.waits)
+			s.Must(unix.Tgkill(p.pid, thread, interrupts))
+			s.expect(c.waits.String()+", interrupted", p.finish(thread), unix.EINTR)
+
+			thread = p.begin(c.waits)
+			s.Must(unix.Tgkill(p.pid, thread, restarts))
+			s.Until("the signal to be handled", func() bool {
+				status, err := proc.ReadStatus(thread)
+				return err == nil && status.Number("SigPnd", 16) == 0
+			})
+			for range c.times {
+				s.expect(c.frees.String(), p.do(c.frees).Errno, 0)
+			}
+			s.expect(c.waits.String()+", restarted", p.finish(thread), 0)
+		}
+
+		p.must("mknodat", cwd, "many", unix.S_IFIFO|0o600, 0)
+		var threads []int
+		for range scale(40, 10) {
+			threads = append(threads, p.begin(opening("many", unix.O_WRONLY)))
+		}
+		p.must("openat", cwd, "many", unix.O_RDWR)
+		for _, thread := range threads {
+			s.expect("one of many", p.finish(thread), 0)
+		}
+
+		// Under a storm of signals no call fails or runs twice.
+		storm := loop{
+			Use:  []sys{call("mkdirat", cwd, "once", 0o700), call("unlinkat", cwd, "once", unix.AT_REMOVEDIR), opening("meanwhile", unix.O_RDWR)},
+			Flip: []sys{call("nanosleep", []int64{0, 200_000}, 0)}, Threads: 1, Rounds: scale(1500, 100),
+		}
+		tasks, err := os.ReadDir(proc.Path(p.pid, "task"))
+		s.Must(err)
+		for _, task := range tasks {
+			var thread int
+			_, err := fmt.Sscan(task.Name(), &thread)
+			s.Must(err)
+			storm.Flip = append(storm.Flip, call("tgkill", p.pid, thread, int(unix.SIGCHLD)))
+		}
+		for i, got := range p.ask(order{Loop: &storm}).Tallies {
+			if got.Errnos[0] != storm.Rounds || got.Inodes[0] > 0 && storm.Use[i].Opens {
+				s.Errorf("%v in a storm: %v", storm.Use[i], got)
+			}
+		}
+	})
+}
