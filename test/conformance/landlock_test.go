@@ -1,0 +1,109 @@
+//go:build e2e
+
+package conformance
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/cgroup"
+	"github.com/agentd/agentd/internal/proc"
+	"github.com/agentd/agentd/test/harness"
+)
+
+// This file holds what is true of the landlock engine alone.
+
+func (s *scene) needLandlock() {
+	s.Helper()
+	if engine := s.sandbox().Engine; engine != "landlock" {
+		s.Skipf("the %s engine has no broker", engine)
+	}
+}
+
+func TestLandlockChoices(t *testing.T) {
+	each(t, allModes, func(s *scene) {
+		s.tree(".", "../top/", "a/dir/file", "b/", "../held")
+		plain, p := s.unconfined(), s.confined(files{"write": {"~/top", "~/late"}, "protect": {"**/b/*/*.lock"}}, "")
+		s.needLandlock()
+		p.works("mkdir ../late; cp /bin/true ../late/")
+		p.refusals("../late/true")
+		for _, row := range []struct {
+			sys
+			unix.Errno
+		}{
+			{call("openat2", cwd, "a", []int64{0, 0, 0}, 24), unix.ENOSYS},
+			{call("unlinkat", cwd, "../top", unix.AT_REMOVEDIR), unix.EBUSY},
+			{call("landlock_create_ruleset", 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION), unix.EPERM},
+		} {
+			s.expect(row.sys.String(), p.do(row.sys).Errno, row.Errno)
+			plain.allows(row.sys)
+		}
+		s.expect("clone3", p.try("clone3", 0, 0), unix.ENOSYS)
+		s.expect("clone3 unconfined", plain.try("clone3", 0, 0), unix.EINVAL)
+		s.expect("a listener", p.try("seccomp", unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, 0), unix.EPERM)
+		s.expect("a listener unconfined", plain.try("seccomp", unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, 0), unix.EFAULT)
+		s.expect("a folder between different rules", p.do(rename("a/dir", "b/dir")).Errno, unix.EXDEV)
+		p.works("mv a/dir b/dir")
+		if s.hiding {
+			p.refuses(plain, toRead(proc.Path(plain.pid, "status")))
+		}
+
+		// A file that is handed in may be opened again, with the access that it came with.
+		inbox := p.serve(unix.SOCK_DGRAM, "inbox")
+		plain.must("sendmsg", plain.socket(unix.SOCK_DGRAM), message("inbox", "x", unix.UnixRights(plain.must("openat", cwd, "../held", unix.O_WRONLY))), 0)
+		held := intAt(p.do(call("recvmsg", inbox, message("", "?", unix.UnixRights(-1)), 0)).Args[1].Pointers[32].Data, unix.SizeofCmsghdr)
+		p.allows(toWrite(fmt.Sprint("/dev/fd/", held)))
+		s.expect("more access", p.open(fmt.Sprint("/dev/fd/", held), unix.O_RDWR), unix.EACCES)
+		p.refuses(plain, toWrite("../held"))
+	})
+}
+
+// broker finds the process in the cgroup beside the puppet's.
+func (p *puppet) broker() int {
+	p.Helper()
+	tree, err := cgroup.Find(harness.Rig.Daemon.State)
+	p.Must(err)
+	groups, err := proc.Cgroups(p.pid)
+	p.Must(err)
+	pids, err := proc.List(filepath.Join(tree.Mount(), groups[""], "../broker/cgroup.procs"))
+	if err != nil || len(pids) != 1 {
+		p.Fatalf("the broker's cgroup holds %v: %v", pids, err)
+	}
+	return pids[0]
+}
+
+func TestBroker(t *testing.T)       { each(t, mixed, testBroker) }
+func TestBrokerOfRoot(t *testing.T) { eachAs(t, 0, bothWays, testBroker) }
+
+// The broker is out of reach, and the sandbox does not outlive it.
+func testBroker(s *scene) {
+	p := s.confined(nil, "")
+	s.needLandlock()
+	broker := p.broker()
+	for _, c := range append(touches(p, broker),
+		call("ptrace", unix.PTRACE_SEIZE, broker, 0, 0), call("pidfd_getfd", p.must("pidfd_open", broker, 0), 3, 0),
+		toRead(proc.Path(broker, "mem")), opening(proc.Path(broker, "mem"), unix.O_RDWR), opening(proc.Path(broker, "fd/4"), unix.O_WRONLY),
+		opening(proc.Path(broker, "oom_score_adj"), unix.O_WRONLY), toRead(fmt.Sprintf("/proc/%d/task/%[1]d/environ", broker)),
+	) {
+		s.expect(c.String(), p.do(c).Errno, unix.EPERM, unix.EACCES)
+	}
+	// The broker's own descriptors are not what the caller's numbers mean.
+	for fd := range 12 {
+		if p.try("fcntl", fd, unix.F_GETFD) == unix.EBADF {
+			s.expect("a descriptor that only the broker has", p.open(fmt.Sprint("/proc/self/fd/", fd), unix.O_WRONLY), unix.ENOENT)
+		}
+	}
+	s.Must(unix.Kill(broker, unix.SIGKILL))
+	if status := s.Wait(p.cmd); status == 0 {
+		s.Error("the sandbox ended as if nothing had happened")
+	}
+	s.Until("an event that says why", func() bool {
+		return slices.ContainsFunc(s.recorded(), func(e audit.Event) bool { return e.Kind == audit.Lifecycle && strings.Contains(e.Reason, "broker") })
+	})
+}
