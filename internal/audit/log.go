@@ -194,7 +194,7 @@ func (l *Log) write(events []Event) error {
 		e := &events[i]
 		seq++
 		e.V, e.Seq, e.Host, e.Prev, e.Time = format, seq, l.host, prev, e.Time.UTC().Truncate(time.Microsecond)
-		e.Target, e.Detail = secret.Mask(e.Target), secret.Mask(e.Detail)
+		e.Target, e.Detail, e.Process.Exe = secret.Mask(e.Target), secret.Mask(e.Detail), secret.Mask(e.Process.Exe)
 		e.Clean()
 		start := batch.Len()
 		if err := out.Encode(e); err != nil {

@@ -131,6 +131,15 @@ func TestLongestRecordCanBeRead(t *testing.T) {
 	expect(t, open(t, dir), "long 1")
 }
 
+func TestSecretsAreMasked(t *testing.T) {
+	l, token := open(t, t.TempDir()), "/tmp/ghp_"+strings.Repeat("a1", 18)
+	l.Add(Event{Facts: Facts{Target: token, Detail: token, Process: Actor{Exe: token}}})
+	l.Flush()
+	if text, err := os.ReadFile(l.End().File); err != nil || strings.Count(string(text), `"/tmp/***"`) != 3 {
+		t.Errorf("the log holds %s (%v)", text, err)
+	}
+}
+
 func TestFollowerSeesEachEventOnce(t *testing.T) {
 	l := open(t, t.TempDir())
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
