@@ -17,6 +17,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/text"
 )
@@ -49,7 +50,14 @@ func eventsCommand() *cobra.Command {
 				return err
 			}
 			defer stream.Close()
-			return printEvents(stream, asJSON)
+			in := bufio.NewReaderSize(stream, 64<<10)
+			// A mistyped name must not look like a sandbox that was refused nothing.
+			if _, err := in.Peek(1); errors.Is(err, io.EOF) && f.Sandbox != "" && unheardOf(client, f.Sandbox) {
+				say("the log holds no sandbox %q of yours; agentctl events --kind sandbox lists those it does", f.Sandbox)
+			} else if err != nil && !errors.Is(err, io.EOF) {
+				return fmt.Errorf("agentd stopped sending events: %w", err)
+			}
+			return printEvents(in, asJSON)
 		},
 	}
 	flags := cmd.Flags()
@@ -63,6 +71,16 @@ func eventsCommand() *cobra.Command {
 	_ = cmd.RegisterFlagCompletionFunc("sandbox", completeSandbox) // these fail only for a flag that does not exist
 	_ = cmd.RegisterFlagCompletionFunc("kind", cobra.FixedCompletions(kinds, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
+}
+
+func unheardOf(client *api.Client, sandbox string) bool {
+	stream, err := client.Events(audit.Filter{Sandbox: sandbox}, false)
+	if err != nil {
+		return false
+	}
+	defer stream.Close()
+	_, err = io.ReadFull(stream, make([]byte, 1))
+	return errors.Is(err, io.EOF)
 }
 
 func parseSince(s string, now time.Time) (time.Time, error) {
@@ -83,9 +101,9 @@ func parseSince(s string, now time.Time) (time.Time, error) {
 	return time.Time{}, usagef("--since %q is neither an age, such as 10m or 2d, nor a time, such as 2027-01-05 or 2027-01-05T10:00:00Z", s)
 }
 
-func printEvents(stream io.Reader, asJSON bool) error {
+func printEvents(in *bufio.Reader, asJSON bool) error {
 	colour := term.IsTerminal(1) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
-	in, out := bufio.NewReaderSize(stream, 64<<10), bufio.NewWriter(os.Stdout)
+	out := bufio.NewWriter(os.Stdout)
 	for {
 		line, err := in.ReadString('\n')
 		if errors.Is(err, io.EOF) && line == "" {

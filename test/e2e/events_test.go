@@ -76,6 +76,11 @@ func TestEventsFoldAndFilter(t *testing.T) {
 	if total != 500 || len(reads) == 500 {
 		t.Errorf("500 denials became %d records that count %d", len(reads), total)
 	}
+	for sandbox, unknown := range map[string]bool{c.Sandbox: false, "mistyped": true} {
+		if r := c.Do(c.Ctl("events", "--sandbox", sandbox, "--kind", "limit")); r.Out != "" || strings.Contains(r.Err, "no sandbox") != unknown {
+			t.Errorf("%s: %+v", sandbox, r)
+		}
+	}
 	all := events()
 	middle := all[len(all)/2].Time
 	for filter, keep := range map[string]func(audit.Event) bool{
