@@ -15,7 +15,7 @@ func TestCLIWithoutADaemon(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
 	c.Env = append(c.Env, api.SocketVariable+"="+c.Home+"/none.sock")
-	c.Write("bad.yaml", "version: 1\nnetwrok: {}\n")
+	c.Write("bad.yaml", "version: 1\nnet: {}\n")
 	for _, row := range []struct {
 		command  string
 		status   int

@@ -52,7 +52,8 @@ func probeStep(verb string, args []string) (string, error) {
 		_, err := io.Copy(io.Discard, os.Stdin)
 		return "", err
 	case "signals":
-		return "", probeSignals()
+		probeSignals()
+		return "", nil
 	case "flood": // reads COUNT files in DIR, and says how many were refused
 		count, err := strconv.Atoi(args[0])
 		refused := 0
@@ -71,14 +72,13 @@ func probeStep(verb string, args []string) (string, error) {
 }
 
 // probeSignals prints the signals that arrive, until SIGTERM.
-func probeSignals() error {
+func probeSignals() {
 	arrived := make(chan os.Signal, 64)
 	signal.Notify(arrived, unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGWINCH, unix.SIGTERM)
 	fmt.Println("listening")
 	for s := <-arrived; s != unix.SIGTERM; s = <-arrived {
 		fmt.Println(unix.SignalName(s.(syscall.Signal)))
 	}
-	return nil
 }
 
 var installProbe = sync.OnceValues(func() (string, error) { return harness.Rig.Install("/proc/self/exe", probeName) })
