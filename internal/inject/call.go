@@ -61,7 +61,6 @@ func (th *Thread) Borrow(use func(*Caller)) error {
 		th.transferMask(unix.PTRACE_GETSIGMASK, &mask)); err != nil {
 		return err
 	}
-	c.saved.restartIfInterrupted()
 	th.abortSequence(&c.saved)
 	if c.Err = th.transferMask(unix.PTRACE_SETSIGMASK, &all); c.Err == nil {
 		use(c)

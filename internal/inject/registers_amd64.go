@@ -29,10 +29,13 @@ var impatient = []uint64{
 	unix.SYS_RECVFROM, unix.SYS_RECVMSG, unix.SYS_RECVMMSG, unix.SYS_SENDTO, unix.SYS_SENDMSG, unix.SYS_SENDMMSG,
 }
 
-// restartIfInterrupted has such a call made again, unless a signal's handler runs first.
-func (r *registers) restartIfInterrupted() {
+// restartIfInterrupted has such a call made again, unless a signal's handler runs first. It reports
+// whether it changed anything.
+func (r *registers) restartIfInterrupted() bool {
 	const restartNoHandler = 514 // ERESTARTNOHAND
 	if int64(r.Rax) == -int64(unix.EINTR) && slices.Contains(impatient, r.Orig_rax) {
 		r.Rax = ^uint64(restartNoHandler - 1)
+		return true
 	}
+	return false
 }

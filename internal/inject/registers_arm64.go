@@ -17,4 +17,4 @@ func (r *registers) result() uint64 { return r.Regs[0] }
 
 // restartIfInterrupted has nothing to do. The kernel has already rewound a call that it will
 // restart, and one that failed with EINTR has lost its first argument to the result.
-func (r *registers) restartIfInterrupted() {}
+func (r *registers) restartIfInterrupted() bool { return false }

@@ -47,6 +47,7 @@ type Thread struct {
 	process *Process
 	stopped bool
 	gone    bool
+	stuck   bool            // it has outlasted patience once
 	status  unix.WaitStatus // of its last stop
 }
 
@@ -203,6 +204,7 @@ func (th *Thread) wait() error {
 		case waited > time.Millisecond && th.dead(): // a leader that exits alone, or a thread that execs, is never reported
 			th.forget()
 		case waited > patience:
+			th.stuck = true
 			return fmt.Errorf("process %d does not respond; it may be frozen, or waiting for a disk or a vfork child", th.process.PID)
 		default:
 			_ = unix.Nanosleep(&unix.Timespec{Nsec: 100_000}, nil) // SIGCHLD cuts it short
@@ -223,6 +225,11 @@ func (th *Thread) forget() {
 // never stopped is let go when this process exits.
 func (t *Tree) Release() {
 	for _, th := range t.threads {
+		// Being stopped is enough to fail some calls, also in a thread that was never borrowed.
+		var r registers
+		if !th.stuck && th.settle() == nil && th.transferRegisters(unix.PTRACE_GETREGSET, &r) == nil && r.restartIfInterrupted() {
+			_ = th.transferRegisters(unix.PTRACE_SETREGSET, &r) // it may have been killed
+		}
 		var pending unix.Signal
 		if th.stopped && !th.inEventStop() {
 			pending = th.status.StopSignal()
