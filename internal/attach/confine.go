@@ -57,6 +57,10 @@ func confine(job *Job, root *proc.Process, notify broker.Notifier) (result Resul
 		err = each(targets, (*target).fill)
 	}
 	if err == nil {
+		// A tree that is in the cgroup passes for confined, so it must not outlive a job that dies.
+		err = tree.Commit()
+	}
+	if err == nil {
 		// The cgroup comes before the sockets are replaced, so that the new ones are made in it.
 		err = move(targets, job.Cgroups)
 	}

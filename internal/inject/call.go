@@ -62,6 +62,11 @@ func (th *Thread) Borrow(use func(*Caller)) error {
 		return err
 	}
 	th.abortSequence(&c.saved)
+	// A thread that is let go with borrowed registers would run wild.
+	options := th.options
+	if err := th.setOptions(options | unix.PTRACE_O_EXITKILL); err != nil {
+		return err
+	}
 	if c.Err = th.transferMask(unix.PTRACE_SETSIGMASK, &all); c.Err == nil {
 		use(c)
 	}
@@ -69,7 +74,8 @@ func (th *Thread) Borrow(use func(*Caller)) error {
 	if th.stopped {
 		th.resume(unix.PTRACE_CONT, 0)
 	}
-	return cmp.Or(th.settle(), th.transferRegisters(unix.PTRACE_SETREGSET, &c.saved), th.transferMask(unix.PTRACE_SETSIGMASK, &mask), c.Err)
+	return cmp.Or(th.settle(), th.transferRegisters(unix.PTRACE_SETREGSET, &c.saved), th.transferMask(unix.PTRACE_SETSIGMASK, &mask),
+		th.setOptions(options), c.Err)
 }
 
 // Call makes one call, and names it what in an error.

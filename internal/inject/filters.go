@@ -10,8 +10,8 @@ import (
 // SuspendFilters keeps the thread's own seccomp filters from judging, or killing it for, the calls
 // that are made in it, until it is released. It reports whether one of them can trap to a listener.
 func (th *Thread) SuspendFilters() (hasListener bool, err error) {
-	if err := ptrace(unix.PTRACE_SETOPTIONS, th.TID, 0, unix.PTRACE_O_TRACESYSGOOD|unix.PTRACE_O_SUSPEND_SECCOMP); err != nil {
-		return false, gone(err)
+	if err := th.setOptions(th.options | unix.PTRACE_O_SUSPEND_SECCOMP); err != nil {
+		return false, err
 	}
 	program := make([]unix.SockFilter, unix.BPF_MAXINSNS)
 	for index := uintptr(0); ; index++ {

@@ -1,8 +1,8 @@
 // Package inject stops a running process tree and makes its threads call the kernel.
 //
 // All of it must be used from one locked thread, of a process that has no other children. If that
-// process dies, the kernel lets the tree run on. Only a thread that is inside [Thread.Borrow] at
-// that moment is harmed.
+// process dies, the kernel lets the tree run on, but kills a process that is inside [Thread.Borrow]
+// at that moment, and after [Tree.Commit] all of them.
 package inject
 
 import (
@@ -47,6 +47,7 @@ type Thread struct {
 	process *Process
 	stopped bool
 	gone    bool
+	options uintptr
 	stuck   bool            // it has outlasted patience once
 	status  unix.WaitStatus // of its last stop
 }
@@ -145,8 +146,8 @@ func (t *Tree) stopProcess(pid int, admit func(int) error) error {
 }
 
 func (t *Tree) seize(p *Process, tid int) (alive bool, err error) {
-	th := &Thread{TID: tid, tree: t, process: p}
-	if err := ptrace(unix.PTRACE_SEIZE, tid, 0, unix.PTRACE_O_TRACESYSGOOD); err != nil {
+	th := &Thread{TID: tid, tree: t, process: p, options: unix.PTRACE_O_TRACESYSGOOD}
+	if err := ptrace(unix.PTRACE_SEIZE, tid, 0, th.options); err != nil {
 		status, _ := proc.ReadStatus(tid)
 		switch tracer := status.Int("TracerPid"); {
 		case status.Dead() || errors.Is(err, unix.ESRCH):
@@ -219,6 +220,24 @@ func (th *Thread) wait() error {
 func (th *Thread) forget() {
 	th.gone = true
 	delete(th.tree.threads, th.TID)
+}
+
+func (th *Thread) setOptions(options uintptr) error {
+	err := ptrace(unix.PTRACE_SETOPTIONS, th.TID, 0, options)
+	if err == nil {
+		th.options = options
+	}
+	return gone(err)
+}
+
+// Commit has the kernel kill the tree if this process dies before it has released it.
+func (t *Tree) Commit() error {
+	for _, th := range t.threads {
+		if err := th.setOptions(th.options | unix.PTRACE_O_EXITKILL); err != nil && !errors.Is(err, ErrGone) {
+			return err
+		}
+	}
+	return nil
 }
 
 // Release lets the tree go on. A process that job control had stopped stays stopped. A thread that
