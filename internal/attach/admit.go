@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -27,22 +28,21 @@ const kernelThread = 0x00200000 // PF_KTHREAD
 // Admit returns why a process cannot enter the sandbox, if it cannot. The answer holds only while
 // the process is stopped, or cannot gain privileges.
 func (o Owner) Admit(pid int) error {
-	status, err := proc.ReadStatus(pid)
-	if err != nil || status.Dead() && status.Int("Threads") <= 1 {
-		return inject.ErrGone
+	for deadline := time.Now().Add(exitTime); ; time.Sleep(time.Millisecond) {
+		status, err := proc.ReadStatus(pid)
+		if err == nil {
+			err = o.admit(pid, status)
+		}
+		switch {
+		case err == nil:
+			return nil
+		case ended(pid):
+			return inject.ErrGone // what was read meanwhile means nothing
+		case !status.Dead() && !exiting(pid) || time.Now().After(deadline):
+			return err
+		}
+		// The main thread goes first in an exit, and when another thread calls exec. Wait and see.
 	}
-	err = o.admit(pid, status)
-	if now, _ := proc.ReadStatus(pid); err != nil && (now.Dead() && now.Int("Threads") <= 1 || exiting(pid)) {
-		return inject.ErrGone // what was read meanwhile means nothing
-	}
-	return err
-}
-
-func exiting(pid int) bool {
-	const flag = 0x4 // PF_EXITING
-	status, _ := proc.ReadStatus(pid)
-	flags, err := proc.Stat(pid, proc.StatFlags)
-	return err != nil || flags&flag != 0 && (!status.Dead() || status.Int("Threads") <= 1)
 }
 
 func (o Owner) admit(pid int, status proc.Status) error {

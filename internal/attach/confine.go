@@ -77,10 +77,13 @@ func confine(job *Job, root *proc.Process, notify broker.Notifier) (result Resul
 		if t.ended {
 			continue
 		}
-		if err := t.restrict(notify); err == nil {
+		err := t.restrict(notify)
+		if err == nil {
 			result.Processes = append(result.Processes, t.PID)
-		} else if !errors.Is(err, inject.ErrGone) {
-			_ = t.handle.Signal(unix.SIGKILL) // it fails only if the process has ended
+			continue
+		}
+		_ = t.handle.Signal(unix.SIGKILL) // it fails only if the process has ended
+		if !errors.Is(err, inject.ErrGone) {
 			result.Leftovers = append(result.Leftovers, Leftover{Kind: Killed, PID: t.PID, Name: err.Error()})
 		}
 	}
@@ -95,7 +98,7 @@ func each(targets []*target, do func(*target) error) error {
 			continue
 		}
 		if err := do(t); err != nil {
-			if t.ended = errors.Is(err, inject.ErrGone) || exiting(t.PID); !t.ended {
+			if t.ended = (errors.Is(err, inject.ErrGone) || exiting(t.PID)) && ends(t.PID); !t.ended {
 				return err
 			}
 		}
@@ -119,6 +122,9 @@ func (t *target) check() (err error) {
 		status, err := proc.ReadStatus(th.TID)
 		if err != nil {
 			return err
+		}
+		if status.Int("Tgid") != t.PID { // its number was reused between the listing and the stop
+			return fmt.Errorf("the threads of process %d changed while it was being stopped; try again", t.PID)
 		}
 		const sameFiles = 2 // KCMP_FILES
 		differs, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(t.PID), uintptr(th.TID), sameFiles, 0, 0, 0)
