@@ -1,6 +1,7 @@
 package attach
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -26,6 +27,7 @@ type target struct {
 	job     *Job
 	handle  *proc.Process
 	files   []file
+	maps    []byte
 	scratch uint64 // memory in the process, for arguments
 	ruleset uint64 // a descriptor in the process
 	// prepared says that both exist.
@@ -141,8 +143,13 @@ func (t *target) check() (err error) {
 			}
 		}
 	}
+	if t.maps, err = os.ReadFile(proc.Path(t.PID, "maps")); err != nil {
+		return err
+	}
 	t.files, err = openFiles(t.PID)
-	if slices.ContainsFunc(t.files, func(f file) bool { return f.name == "anon_inode:[io_uring]" }) {
+	// A mapping keeps a ring alive after its descriptor is closed.
+	const ring = "anon_inode:[io_uring]"
+	if bytes.Contains(t.maps, []byte(" "+ring+"\n")) || slices.ContainsFunc(t.files, func(f file) bool { return f.name == ring }) {
 		return fmt.Errorf("process %d uses io_uring, which would pass by the rules, and would break if it were taken away; "+
 			"start it with agentctl run, or for Node with UV_USE_IO_URING=0", t.PID)
 	}

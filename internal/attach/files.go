@@ -91,8 +91,7 @@ func survey(targets []*target, notify broker.Notifier) (found []Leftover) {
 				add(WritableFile, f.name)
 			}
 		}
-		maps, _ := os.ReadFile(proc.Path(t.PID, "maps"))
-		for line := range strings.Lines(string(maps)) {
+		for line := range strings.Lines(string(t.maps)) {
 			if fields := strings.SplitN(line, " ", 6); len(fields) == 6 && strings.HasPrefix(fields[1], "rw") && fields[1][3] == 's' {
 				if name := strings.TrimSpace(fields[5]); onDisk(name) {
 					add(WritableFile, name)
