@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -90,7 +91,19 @@ func confine(job *Job, root *proc.Process, notify broker.Notifier) (result Resul
 		}
 	}
 	reopenDatagrams(targets)
+	awaitBroker(notify)
 	return result, nil
+}
+
+// awaitBroker returns when the broker has read all that it was sent. If the daemon has died, this
+// process holds the connection's last copy, and closing it could discard the listeners in it.
+func awaitBroker(notify broker.Notifier) {
+	for deadline := time.Now().Add(3 * time.Second); time.Now().Before(deadline); {
+		if unread, err := unix.IoctlGetInt(int(notify), unix.SIOCOUTQ); err != nil || unread == 0 {
+			return
+		}
+		_ = unix.Nanosleep(&unix.Timespec{Nsec: 100_000}, nil) // Go's timers round up to 1 ms
+	}
 }
 
 // each passes over a process that was killed meanwhile.
