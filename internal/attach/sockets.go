@@ -19,6 +19,16 @@ type socket struct {
 	listening    bool
 	unused       bool // TCP that has never been connected
 	local, peer  unix.Sockaddr
+	options      map[option]int
+	timeout      *unix.Timeval // for receiving
+}
+
+type option struct{ level, name int }
+
+// keptOptions pass to a socket that carries on. Setting them takes no privilege.
+var keptOptions = []option{
+	{unix.SOL_SOCKET, unix.SO_REUSEADDR}, {unix.SOL_SOCKET, unix.SO_REUSEPORT}, {unix.SOL_SOCKET, unix.SO_BROADCAST},
+	{unix.IPPROTO_IPV6, unix.IPV6_V6ONLY}, {unix.IPPROTO_IPV6, unix.IPV6_RECVPKTINFO}, {unix.IPPROTO_IP, unix.IP_PKTINFO},
 }
 
 func (t *target) examine(f *file, notify broker.Notifier) *socket {
@@ -37,6 +47,15 @@ func (t *target) examine(f *file, notify broker.Notifier) *socket {
 	s.peer, _ = unix.Getpeername(fd)
 	if info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
 		s.unused = info.State == unix.BPF_TCP_CLOSE && info.Segs_out == 0 && info.Segs_in == 0
+	}
+	if s.isUDP() {
+		s.options = map[option]int{}
+		for _, o := range keptOptions {
+			if value, err := unix.GetsockoptInt(fd, o.level, o.name); err == nil {
+				s.options[o] = value
+			}
+		}
+		s.timeout, _ = unix.GetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO)
 	}
 	// If the broker is not told, it takes the socket for an outsider's.
 	if name := describe(s.local); s.family != unix.AF_UNIX || name == "" || s.peer != nil {
@@ -136,7 +155,7 @@ func (t *target) watchesOf(f *file) (watches []watch) {
 	return watches
 }
 
-// reopenDatagrams gives the new UDP sockets their old addresses, now that those are free. Each
+// reopenDatagrams gives the new UDP sockets their old options and addresses, now that those are free. Each
 // datagram is judged as it is sent, so they can simply carry on. One that cannot be given its
 // address stays unbound.
 func reopenDatagrams(targets []*target) {
@@ -149,6 +168,10 @@ func reopenDatagrams(targets []*target) {
 			if err != nil {
 				continue
 			}
+			for o, value := range f.socket.options {
+				_ = unix.SetsockoptInt(fd, o.level, o.name, value)
+			}
+			_ = unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO, f.socket.timeout)
 			if !strings.HasSuffix(describe(f.socket.local), ":0") {
 				_ = unix.Bind(fd, f.socket.local)
 			}
