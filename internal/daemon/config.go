@@ -47,14 +47,21 @@ func readConfig(named string) (config, error) {
 	if err := decoder.Decode(&c); err != nil && !errors.Is(err, io.EOF) {
 		return c, configError(path, err)
 	}
+	// A template whose variable was not set must not quietly lift the baseline.
+	var keys map[string]yaml.Node
+	if err := yaml.Unmarshal(text, &keys); err != nil {
+		return c, configError(path, err)
+	} else if value, named := keys["baseline"]; named && c.Baseline == "" {
+		return c, fmt.Errorf("%s:%d: the baseline is empty; name a policy file, or remove the key", path, value.Line)
+	}
 	var more yaml.Node
 	switch {
 	case !errors.Is(decoder.Decode(&more), io.EOF):
 		return c, fmt.Errorf(`%s: it holds a second document; remove the "---"`, path)
 	case c.Version != 1:
 		return c, fmt.Errorf("%s: this agentd reads version 1, not %d; upgrade it", path, c.Version)
-	case c.Quotas.Sandboxes < 1 || c.Quotas.Requests < 1:
-		return c, fmt.Errorf("%s: a quota must be 1 or more; remove it for the default", path)
+	case c.Quotas.Sandboxes < 1 || c.Quotas.Requests < 1 || max(c.Quotas.Sandboxes, c.Quotas.Requests) > 1e9:
+		return c, fmt.Errorf("%s: a quota must be from 1 to 1000000000; remove it for the default", path)
 	case c.Baseline != "" && !filepath.IsAbs(c.Baseline):
 		c.Baseline = filepath.Join(filepath.Dir(path), c.Baseline)
 	}
