@@ -42,6 +42,9 @@ func readConfig(named string) (config, error) {
 	} else if err != nil {
 		return c, fmt.Errorf("read the config: %w", err)
 	}
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && len(bytes.TrimSpace(text)) == 0 {
+		return c, fmt.Errorf(`%s is empty, as a failed copy would leave it; write "version: 1" for the defaults`, path)
+	}
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	decoder.KnownFields(true)
 	if err := decoder.Decode(&c); err != nil && !errors.Is(err, io.EOF) {

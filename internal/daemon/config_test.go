@@ -38,6 +38,7 @@ func TestConfigMistakes(t *testing.T) {
 		"baseline: a\nbaseline: b\n":                ":2: ",
 		"baseline: {files: {}}\n":                   ":1: a value of the wrong kind",
 		"version: 1\n---\nbaseline: a\n":            "second document",
+		"\n":                                        "is empty",
 		"version: 2\n":                              "reads version 1",
 		"quotas: {sandboxes: 0}\n":                  "a quota must be",
 		"quotas: {requests: 9000000000000000000}\n": "a quota must be",
