@@ -1,0 +1,47 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/agentd/agentd/test/harness"
+	"github.com/agentd/agentd/test/rig"
+)
+
+func quotaCurl(c *harness.Case, d *rig.Daemon, args ...string) string {
+	c.Helper()
+	return c.Do(c.Command("curl", append([]string{"-s", "--unix-socket", d.Socket}, args...)...)).Out
+}
+
+func TestQuotasHoldEachUser(t *testing.T) {
+	t.Parallel()
+	d := survivalDaemon(t)
+	c, other, root := survivalCase(t, d, rig.UID), survivalCase(t, d, rig.OtherUID), survivalCase(t, d, 0)
+	c.Must(d.Start("--config", root.Write("agentd.yaml", "quotas: {sandboxes: 1, requests: 5}\n")))
+
+	c.Shell("")
+	first := c.Sandbox
+	attachFails(c, c.Do(c.Confined("", "true")), 125, "quotas.sandboxes")
+	other.Allowed("", "true")
+	root.Shell("")
+	root.Allowed("", "true")
+	c.OK(c.Ctl("kill", first))
+	c.Allowed("", "true")
+
+	for body, want := range map[string]string{
+		`{"name": "` + strings.Repeat("x", 16<<20) + `"}`: "larger than 16 MiB",
+		`{"pid": 4194305, "polcy": {}}`:                   "polcy",
+		`{"pid": 4194305} {}`:                             "goes on after",
+	} {
+		attachHas(c, quotaCurl(c, d, "--data-binary", "@"+c.Write("body", body), "http://localhost/v1/sandboxes"), want)
+	}
+
+	const flood = "http://localhost/v1/host?[1-100]"
+	c.Until("the rate to be limited", func() bool { return strings.Contains(quotaCurl(c, d, flood), "quotas.requests") })
+	other.OK(other.Ctl("ps"))
+	if answers := quotaCurl(root, d, flood); strings.Count(answers, `"engine"`) != 100 {
+		t.Errorf("root was limited:\n%s", answers)
+	}
+}
