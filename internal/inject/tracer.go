@@ -11,6 +11,8 @@ import (
 	"io/fs"
 	"slices"
 	"strconv"
+	"strings"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -99,9 +101,10 @@ func Stop(root int, admit func(pid int) error) (*Tree, error) {
 	return t, nil
 }
 
+// dead is also true of a leader whose number has passed to a thread that was not seized, by exec.
 func (th *Thread) dead() bool {
 	status, err := proc.ReadStatus(th.TID)
-	return th.gone || err != nil || status.Dead()
+	return th.gone || err != nil || status.Dead() || status.Int("TracerPid") != unix.Gettid()
 }
 
 func (t *Tree) stopProcess(pid int, admit func(int) error) error {
@@ -132,11 +135,17 @@ func (t *Tree) stopProcess(pid int, admit func(int) error) error {
 				return err
 			}
 		}
+		for _, th := range p.Threads {
+			still = still && th.stillStopped()
+		}
 		p.Threads = slices.DeleteFunc(p.Threads, func(th *Thread) bool { return th.gone })
+		if still && held == 0 {
+			if err := admit(pid); err != nil { // ErrGone, unless an exec has brought it back
+				return err
+			}
+		}
 		switch {
-		case still && len(p.Threads) == 0:
-			return ErrGone
-		case still && len(p.Threads) == held:
+		case still && held > 0 && len(p.Threads) == held:
 			t.Processes = append(t.Processes, p)
 			return nil
 		case time.Now().After(deadline):
@@ -145,10 +154,37 @@ func (t *Tree) stopProcess(pid int, admit func(int) error) error {
 	}
 }
 
+// stillStopped looks again at a thread that has stopped. Another thread's exit or exec may have
+// killed it since, and an exec gives the leader's number to its caller.
+func (th *Thread) stillStopped() bool {
+	status, _ := proc.ReadStatus(th.TID)
+	for th.tree.collect() {
+	}
+	switch {
+	case th.gone:
+	case strings.HasPrefix(status.Text("State"), "t") && status.Int("TracerPid") == unix.Gettid():
+		return th.inEventStop()
+	case th.dead():
+		th.forget()
+	default:
+		th.stopped = false
+		_ = ptrace(unix.PTRACE_INTERRUPT, th.TID, 0, 0) // if it has died, waiting will tell
+	}
+	return false
+}
+
 func (t *Tree) seize(p *Process, tid int) (alive bool, err error) {
 	th := &Thread{TID: tid, tree: t, process: p, options: unix.PTRACE_O_TRACESYSGOOD}
-	if err := ptrace(unix.PTRACE_SEIZE, tid, 0, th.options); err != nil {
-		status, _ := proc.ReadStatus(tid)
+	defer reapMeanwhile(p.PID)()
+	err = ptrace(unix.PTRACE_SEIZE, tid, 0, th.options)
+	var status proc.Status
+	if err != nil {
+		if status, _ = proc.ReadStatus(tid); !status.Dead() { // it may have been a dead leader, which an exec has replaced
+			err = ptrace(unix.PTRACE_SEIZE, tid, 0, th.options)
+			status, _ = proc.ReadStatus(tid)
+		}
+	}
+	if err != nil {
 		switch tracer := status.Int("TracerPid"); {
 		case status.Dead() || errors.Is(err, unix.ESRCH):
 			return false, nil
@@ -163,6 +199,26 @@ func (t *Tree) seize(p *Process, tid int) (alive bool, err error) {
 	t.threads[tid], p.Threads = th, append(p.Threads, th)
 	_ = ptrace(unix.PTRACE_INTERRUPT, tid, 0, 0) // if it has died, waiting will tell
 	return true, nil
+}
+
+// reapMeanwhile breaks a deadlock in the kernel: seizing waits for an exec in the process, and the
+// exec waits until the tracer has collected the threads that it killed.
+func reapMeanwhile(pid int) (stop func()) {
+	var over atomic.Bool
+	timer := time.AfterFunc(time.Millisecond, func() {
+		for ; !over.Load(); time.Sleep(time.Millisecond) {
+			tids, _ := proc.Numbers(proc.Path(pid, "task"))
+			for _, tid := range tids {
+				if status, err := proc.ReadStatus(tid); err == nil && status.Dead() && tid != pid {
+					_, _ = unix.Wait4(tid, nil, unix.WALL|unix.WNOHANG, nil) // it may not have been seized
+				}
+			}
+		}
+	})
+	return func() {
+		over.Store(true)
+		timer.Stop()
+	}
 }
 
 func (th *Thread) inEventStop() bool { return th.stopped && th.status>>16 == unix.PTRACE_EVENT_STOP }
@@ -192,13 +248,7 @@ func (th *Thread) resume(request int, signal unix.Signal) {
 func (th *Thread) wait() error {
 	start := time.Now()
 	for !th.stopped && !th.gone {
-		var status unix.WaitStatus
-		if tid, _ := unix.Wait4(-1, &status, unix.WALL|unix.WNOHANG, nil); tid > 0 {
-			if other := th.tree.threads[tid]; other != nil && status.Stopped() {
-				other.stopped, other.status = true, status
-			} else if other != nil {
-				other.forget()
-			}
+		if th.tree.collect() {
 			continue
 		}
 		switch waited := time.Since(start); {
@@ -215,6 +265,18 @@ func (th *Thread) wait() error {
 		return ErrGone
 	}
 	return nil
+}
+
+// collect takes one piece of news from the kernel, if there is any.
+func (t *Tree) collect() bool {
+	var status unix.WaitStatus
+	tid, _ := unix.Wait4(-1, &status, unix.WALL|unix.WNOHANG, nil)
+	if th := t.threads[tid]; th != nil && status.Stopped() {
+		th.stopped, th.status = true, status
+	} else if th != nil {
+		th.forget()
+	}
+	return tid > 0
 }
 
 func (th *Thread) forget() {

@@ -1,15 +1,30 @@
 package inject
 
 import (
+	"math/rand/v2"
+	"os"
 	"os/exec"
 	"runtime"
+	"strconv"
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/agentd/agentd/internal/proc"
 )
 
-// The tracers below must be able to end, which the main thread cannot.
-func init() { runtime.LockOSThread() }
+const execForever = "exec-forever"
+
+func init() {
+	runtime.LockOSThread() // the tracers below must be able to end, which the main thread cannot
+	if os.Args[0] == execForever {
+		if os.Args[1] != strconv.Itoa(os.Getppid()) {
+			os.Exit(0) // the test is gone
+		}
+		go func() { panic(syscall.Exec("/proc/self/exe", os.Args, nil)) }()
+		time.Sleep(time.Hour)
+	}
+}
 
 func TestTracerThatDies(t *testing.T) {
 	for name, row := range map[string]struct {
@@ -51,5 +66,29 @@ func TestTracerThatDies(t *testing.T) {
 				t.Errorf("the target ended with %q, want %q", got, row.want)
 			}
 		})
+	}
+}
+
+// A process in which a second thread calls exec changes its threads, and its leader, under the tracer.
+func TestStopDuringExec(t *testing.T) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	target := &exec.Cmd{Path: "/proc/self/exe", Args: []string{execForever, strconv.Itoa(os.Getpid())}}
+	if err := target.Start(); err != nil {
+		t.Fatal(err)
+	}
+	defer target.Wait()         //nolint:errcheck // it is killed
+	defer target.Process.Kill() //nolint:errcheck // it cannot have been reaped
+	for range 400 {
+		tree, err := Stop(target.Process.Pid, func(int) error { return nil })
+		if err != nil {
+			t.Fatal(err)
+		}
+		status, _ := proc.ReadStatus(target.Process.Pid)
+		if held := len(tree.Processes[0].Threads); status.Int("Threads") != held || status.Text("State")[0] != 't' {
+			t.Fatalf("%d threads are held of:\n%s", held, status)
+		}
+		tree.Release()
+		time.Sleep(rand.N(time.Millisecond))
 	}
 }
