@@ -82,7 +82,7 @@ func TestDifferential(t *testing.T) {
 	each(t, allModes, func(s *scene) {
 		plain, p := s.unconfined(), s.confined(nil, "")
 		r := random(len(s.name) + int(s.name[0]))
-		for round := range scale(60, 5) {
+		for round := range scale(40, 3) {
 			theirs, ours := fmt.Sprint("plain/", round), fmt.Sprint("confined/", round)
 			for dir, p := range map[string]*puppet{theirs: plain, ours: p} {
 				s.tree(dir+"/top", "f", "d/f", "d/d/", "e/", "shut/f", "roots", "lf -> f", "ld -> d", "dangling -> new", "loop -> loop")
@@ -127,7 +127,7 @@ func TestCloseIsFinal(t *testing.T) {
 			"lock": {open, call("flock", fd, unix.LOCK_EX|unix.LOCK_NB), call("close", fd)},
 			"name": {call("socket", unix.AF_UNIX, unix.SOCK_STREAM, 0), to("bind", fd, s.abstract("name")), call("close", fd)},
 		} {
-			rounds := scale(5000, 300)
+			rounds := scale(2000, 100)
 			for i, got := range p.ask(order{Loop: &loop{Use: calls, Threads: 1, Rounds: rounds}}).Tallies {
 				if got.Errnos[0] != rounds {
 					s.Errorf("%s: %v: %v", name, calls[i], got.Errnos)

@@ -28,8 +28,8 @@ func (s *scene) needLandlock() {
 
 func TestLandlockChoices(t *testing.T) {
 	each(t, allModes, func(s *scene) {
-		s.tree(".", "../top/", "a/dir/file", "b/", "../held")
-		plain, p := s.unconfined(), s.confined(files{"write": {"~/top", "~/late"}, "protect": {"**/b/*/*.lock"}}, "")
+		s.tree(".", "../top/", "a/dir/file", "../b/", "../held")
+		plain, p := s.unconfined(), s.confined(files{"write": {"~/top", "~/b", "~/late"}, "protect": {"**/*.lock"}}, "")
 		s.needLandlock()
 		p.works("mkdir ../late; cp /bin/true ../late/")
 		p.refusals("../late/true")
@@ -48,8 +48,8 @@ func TestLandlockChoices(t *testing.T) {
 		s.expect("clone3 unconfined", plain.try("clone3", 0, 0), unix.EINVAL)
 		s.expect("a listener", p.try("seccomp", unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, 0), unix.EPERM)
 		s.expect("a listener unconfined", plain.try("seccomp", unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, 0), unix.EFAULT)
-		s.expect("a folder between different rules", p.do(rename("a/dir", "b/dir")).Errno, unix.EXDEV)
-		p.works("mv a/dir b/dir")
+		s.expect("a folder between different rules", p.do(rename("a/dir", "../b/dir")).Errno, unix.EXDEV)
+		p.works("mv a/dir ../b/dir")
 		if s.hiding {
 			p.refuses(plain, toRead(proc.Path(plain.pid, "status")))
 		}

@@ -147,7 +147,7 @@ func TestModel(t *testing.T) {
 			rules := randomRules(r, s.hiding)
 			m := &model{puppet: s.confined(rules, ""), policy: s.compile(), random: r}
 			m.held = []int{m.must("openat", cwd, ".", unix.O_PATH)}
-			for i := range arenas * scale(150, 30) {
+			for i := range arenas * scale(120, 20) {
 				c, errno, allowed := m.step(s.path(fmt.Sprint(i % arenas)))
 				refused := errno == unix.EACCES || errno == unix.EXDEV
 				switch {

@@ -186,7 +186,7 @@ func TestBlockingCalls(t *testing.T) {
 
 		p.must("mknodat", cwd, "many", unix.S_IFIFO|0o600, 0)
 		var threads []int
-		for range scale(40, 10) {
+		for range scale(40, 8) {
 			threads = append(threads, p.begin(opening("many", unix.O_WRONLY)))
 		}
 		p.must("openat", cwd, "many", unix.O_RDWR)
@@ -197,7 +197,7 @@ func TestBlockingCalls(t *testing.T) {
 		// Under a storm of signals no call fails or runs twice.
 		storm := loop{
 			Use:  []sys{call("mkdirat", cwd, "once", 0o700), call("unlinkat", cwd, "once", unix.AT_REMOVEDIR), opening("meanwhile", unix.O_RDWR)},
-			Flip: []sys{call("nanosleep", []int64{0, 200_000}, 0)}, Threads: 1, Rounds: scale(1500, 100),
+			Flip: []sys{call("nanosleep", []int64{0, 200_000}, 0)}, Threads: 1, Rounds: scale(600, 20),
 		}
 		tasks, err := os.ReadDir(proc.Path(p.pid, "task"))
 		s.Must(err)

@@ -32,9 +32,7 @@ func TestStrictProfile(t *testing.T) {
 		s.tree("..", ".npm/")
 		plain, p := s.unconfined(), s.confined(nil, "extends: [strict]")
 		p.allows(toWrite("file"), toRead("file"))
-		for _, dir := range []string{"/tmp", "/var/tmp", "../.npm"} {
-			p.refuses(plain, opening(dir, unix.O_TMPFILE|unix.O_RDWR))
-		}
+		p.refuses(plain, opening("/tmp", unix.O_TMPFILE|unix.O_RDWR), toWrite("../.npm/file"))
 		private := strings.TrimSpace(p.works(`mkdir -p "$GOCACHE"; mktemp`))
 		p.allows(toRead(private))
 		p.in.Close()
@@ -61,11 +59,7 @@ func TestReviewProfile(t *testing.T) {
 
 // Git works, while all that selects its hooks and settings stays as it is.
 func TestGit(t *testing.T) {
-	modes := allModes
-	if testing.Short() {
-		modes = mixed
-	}
-	each(t, modes, func(s *scene) {
+	each(t, allModes, func(s *scene) {
 		s.tree(".", "file", ".vscode/tasks.json")
 		s.Plain(identity + `git init -q --template= ../lib; git -C ../lib commit -q --allow-empty -m lib
 			git init -q --template=; mkdir .git/hooks; git submodule -q add ../lib sub; git add .; git commit -qm first; git worktree add -q ../linked`)

@@ -66,7 +66,7 @@ type result struct {
 }
 
 func obey() {
-	runtime.GOMAXPROCS(16)
+	runtime.GOMAXPROCS(1) // idle processors spin, which an emulated machine feels
 	orders, results := gob.NewDecoder(os.Stdin), gob.NewEncoder(os.Stdout)
 	begun := map[int]chan result{}
 	for {
@@ -123,6 +123,7 @@ func (s *sys) perform() result {
 }
 
 func (l *loop) perform() []tally {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(l.Threads + 2))
 	var stop atomic.Bool
 	var flippers, users sync.WaitGroup
 	repeat := func(step func()) {

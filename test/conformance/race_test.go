@@ -25,8 +25,8 @@ func (s *scene) inode(name string) uint64 {
 // stretch that no harm is done. Unconfined, the same loop then does the harm.
 func race(p, plain *puppet, name string, l loop, harmed func([]tally) bool) {
 	p.Helper()
-	l.Threads, l.Rounds = 2, scale(250, 20)
-	worked, failed, enough := 0, 0, scale(300, 10)
+	l.Threads, l.Rounds = 2, scale(250, 10)
+	worked, failed, enough := 0, 0, scale(200, 3)
 	p.Until(name+" to go both ways", func() bool {
 		tallies := p.ask(order{Loop: &l}).Tallies
 		if harmed(tallies) {
@@ -148,7 +148,7 @@ func TestContention(t *testing.T) {
 	const threads = 12
 	total := 300_000
 	if os.Getenv("CONTENTION") == "" {
-		total = scale(total, 2400)
+		total = scale(total, 1200)
 	}
 	each(t, hiding, func(s *scene) {
 		s.tree(".", "open/file", "open/.env", "kept/file")

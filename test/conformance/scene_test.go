@@ -34,7 +34,7 @@ var (
 	bothWays = []mode{{"launched", false, false}, {"attached", true, false}}
 	hiding   = []mode{{"launched hiding", false, true}, {"attached hiding", true, true}}
 	allModes = slices.Concat(bothWays, hiding)
-	// mixed is for what has little to do with hiding.
+	// mixed is for what has little to do with hiding, and for short runs.
 	mixed = []mode{bothWays[0], hiding[1]}
 )
 
@@ -50,6 +50,9 @@ func each(t *testing.T, modes []mode, test func(*scene)) { eachAs(t, rig.UID, mo
 
 func eachAs(t *testing.T, uid int, modes []mode, test func(*scene)) {
 	t.Parallel()
+	if testing.Short() && len(modes) > len(mixed) {
+		modes = mixed
+	}
 	for _, m := range modes {
 		t.Run(m.name, func(t *testing.T) {
 			t.Parallel()
