@@ -41,7 +41,7 @@ func TestLandlockChoices(t *testing.T) {
 			{call("unlinkat", cwd, "../top", unix.AT_REMOVEDIR), unix.EBUSY},
 			{call("landlock_create_ruleset", 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION), unix.EPERM},
 		} {
-			s.expect(row.sys.String(), p.do(row.sys).Errno, row.Errno)
+			s.expect(row.String(), p.do(row.sys).Errno, row.Errno)
 			plain.allows(row.sys)
 		}
 		s.expect("clone3", p.try("clone3", 0, 0), unix.ENOSYS)

@@ -153,7 +153,7 @@ func TestBlockingCalls(t *testing.T) {
 		p.must("mknodat", cwd, "out", unix.S_IFIFO|0o600, 0)
 		server, pair := p.serve(unix.SOCK_STREAM, "server"), p.do(call("socketpair", unix.AF_UNIX, unix.SOCK_DGRAM, 0, ints(0, 0))).Args[3].Data
 		p.must("listen", server, 0)
-		s.expect("fill the backlog", p.connect(unix.SOCK_STREAM, "server"), 0)
+		s.expect("fill the backlog", p.connect("server"), 0)
 		p.must("setsockopt", intAt(pair, 0), unix.SOL_SOCKET, unix.SO_SNDBUF, ints(1), 4)
 		queued := 0
 		for p.try("sendmsg", intAt(pair, 0), message("", "x", nil), unix.MSG_DONTWAIT) == 0 {

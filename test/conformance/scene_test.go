@@ -81,7 +81,7 @@ func (s *scene) unconfined() *puppet {
 type files map[string][]string
 
 // confined starts a puppet under a policy made of file rules and more YAML.
-func (s *scene) confined(rules files, more string, flags ...string) *puppet {
+func (s *scene) confined(rules files, more string) *puppet {
 	s.Helper()
 	path, err := program()
 	s.Must(err)
@@ -93,7 +93,7 @@ func (s *scene) confined(rules files, more string, flags ...string) *puppet {
 	}
 	section, err := json.Marshal(all)
 	s.Must(err)
-	s.flags = append(s.Flags("files: "+string(section)+"\n"+more), flags...)
+	s.flags = s.Flags("files: " + string(section) + "\n" + more)
 	if !s.attached {
 		return s.startPuppet(s.Ctl(slices.Concat([]string{"run"}, s.flags, []string{"--", path, "puppet"})...))
 	}

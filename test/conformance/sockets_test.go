@@ -56,9 +56,9 @@ func (p *puppet) serve(kind int, name string) int {
 	return fd
 }
 
-func (p *puppet) connect(kind int, name string) unix.Errno {
+func (p *puppet) connect(name string) unix.Errno {
 	p.Helper()
-	return p.using(call("socket", unix.AF_UNIX, kind, 0), func(fd int) unix.Errno { return p.do(to("connect", fd, name)).Errno })
+	return p.using(call("socket", unix.AF_UNIX, unix.SOCK_STREAM, 0), func(fd int) unix.Errno { return p.do(to("connect", fd, name)).Errno })
 }
 
 // reaches are the ways to reach a socket of each kind.
@@ -121,20 +121,20 @@ func testSockets(s *scene, listing bool) {
 
 	// Each kind of socket has abstract names of its own.
 	p.serve(unix.SOCK_DGRAM, s.abstract("foreign-stream"))
-	s.expect("a name that the sandbox has for another kind", p.connect(unix.SOCK_STREAM, s.abstract("foreign-stream")), unix.EACCES, unix.EPERM)
+	s.expect("a name that the sandbox has for another kind", p.connect(s.abstract("foreign-stream")), unix.EACCES, unix.EPERM)
 
 	s.tree(".", "listed-link -> foreign-stream", "own-link -> own")
-	s.expect("through a symlink", p.connect(unix.SOCK_STREAM, "listed-link"), unix.EACCES)
+	s.expect("through a symlink", p.connect("listed-link"), unix.EACCES)
 	p.serve(unix.SOCK_STREAM, "own")
-	s.expect("its own through a symlink", p.connect(unix.SOCK_STREAM, "own-link"), 0)
-	s.expect("a missing file", p.connect(unix.SOCK_STREAM, "missing"), unix.ENOENT)
-	s.expect("a missing name", p.connect(unix.SOCK_STREAM, s.abstract("missing")), unix.ECONNREFUSED)
+	s.expect("its own through a symlink", p.connect("own-link"), 0)
+	s.expect("a missing file", p.connect("missing"), unix.ENOENT)
+	s.expect("a missing name", p.connect(s.abstract("missing")), unix.ECONNREFUSED)
 	if listing {
 		s.expect("link to a listed name", p.try("linkat", cwd, "foreign-stream", cwd, "listed-new", 0), unix.EACCES)
 		s.expect("rename to a listed name", p.try("renameat", cwd, "foreign-stream", cwd, "listed-new"), unix.EACCES)
 	}
 	p.must("renameat", cwd, "foreign-stream", cwd, "own")
-	s.expect("renamed over its own", p.connect(unix.SOCK_STREAM, "own"), unix.EACCES)
+	s.expect("renamed over its own", p.connect("own"), unix.EACCES)
 	s.recorded(events...)
 	passDescriptor(p)
 }

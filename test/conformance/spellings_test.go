@@ -177,6 +177,9 @@ func TestSpellings(t *testing.T) {
 			}
 			after := s.snapshot(control)
 			for _, place := range places {
+				if testing.Short() && place.gives != sp.needs && place.gives != sp.needs-1 {
+					continue // the two on either side of the line tell most
+				}
 				dir := fmt.Sprint(place.dir, "/", i)
 				fill(dir)
 				p.enter(dir)
