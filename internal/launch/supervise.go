@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"bytes"
 	"os"
 	"os/signal"
 	"unsafe"
@@ -37,13 +38,16 @@ func (c *Child) Run() int {
 	}
 	// A signal that comes while the main thread is busy goes to another, and arrives here.
 	stray := make(chan os.Signal, 8)
-	for _, s := range terminating {
+	for _, s := range append(terminating, unix.SIGWINCH) {
 		signal.Notify(stray, s)
 	}
 	defer signal.Stop(stray)
 	go func() {
 		for s := range stray {
-			_ = unix.PidfdSendSignal(pidfd, s.(unix.Signal), nil, 0)
+			// Its sender is unknown. In the foreground these three are the terminal's, and the command has them.
+			if (s != unix.SIGINT && s != unix.SIGQUIT && s != unix.SIGWINCH) || !inForeground() {
+				_ = unix.PidfdSendSignal(pidfd, s.(unix.Signal), nil, 0)
+			}
 		}
 	}()
 	awaited := setOf(append(terminating, others...)...)
@@ -73,8 +77,9 @@ func (c *Child) Run() int {
 			case status.Signaled():
 				return 128 + int(status.Signal())
 			}
-			stopLike(status.StopSignal())
-			_ = unix.PidfdSendSignal(pidfd, unix.SIGCONT, nil, 0)
+			if c.stopLike(status.StopSignal()) {
+				_ = unix.PidfdSendSignal(pidfd, unix.SIGCONT, nil, 0)
+			}
 		default:
 		}
 	}
@@ -105,10 +110,31 @@ func hasTerminal() bool {
 	return err == nil && terminal != 0
 }
 
+func inForeground() bool {
+	const foregroundGroup = proc.StatTerminal + 1
+	group, err := proc.Stat(os.Getpid(), foregroundGroup)
+	return err == nil && group == uint64(unix.Getpgrp())
+}
+
+func (c *Child) stopped() bool {
+	stat, _ := os.ReadFile(proc.Path(c.PID, "stat")) // if it is gone, it is not stopped
+	return bytes.HasPrefix(stat[bytes.LastIndexByte(stat, ')')+1:], []byte(" T"))
+}
+
 // stopLike stops agentctl as the command was stopped, so that the shell sees the job stop, and
-// returns when it is continued.
-func stopLike(s unix.Signal) {
+// returns true when it is continued. The news may be stale: a Ctrl-Z that went to another thread
+// has stopped agentctl already, and the shell has since continued both.
+func (c *Child) stopLike(s unix.Signal) bool {
+	if !c.stopped() {
+		return false
+	}
+	// The signal is pending before the second look, so that a later SIGCONT discards it.
 	_ = unix.Tgkill(os.Getpid(), unix.Gettid(), s)
+	if !c.stopped() {
+		_, _, _ = unix.Syscall6(unix.SYS_RT_SIGTIMEDWAIT, uintptr(unsafe.Pointer(setOf(s))), 0, uintptr(unsafe.Pointer(&unix.Timespec{})), 8, 0, 0)
+		return false
+	}
 	_ = unix.PthreadSigmask(unix.SIG_UNBLOCK, setOf(s), nil)
 	_ = unix.PthreadSigmask(unix.SIG_BLOCK, setOf(s), nil)
+	return true
 }

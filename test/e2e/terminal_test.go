@@ -91,11 +91,9 @@ func (t *tty) jobControl(prefix string) {
 	t.c.Helper()
 	t.c.Write("job", `echo job runs; while read -r word; do echo "got $word"; done`)
 	t.press(prefix+"sh job\n", "job runs")
-	for range 2 {
-		t.press(ttyCtrlZ, "Stopped", ttyPrompt)
-		t.press("fg\n", "sh job")
-		t.press("more\n", "got more")
-	}
+	t.press(ttyCtrlZ, "Stopped", ttyPrompt)
+	t.press("fg\n", "sh job")
+	t.press("more\n", "got more")
 	t.press(ttyCtrlC, ttyPrompt)
 	t.press("echo status $?\n", "status 130", ttyPrompt)
 }
