@@ -70,7 +70,7 @@ func (th *Thread) Borrow(use func(*Caller)) error {
 	if c.Err = th.transferMask(unix.PTRACE_SETSIGMASK, &all); c.Err == nil {
 		use(c)
 	}
-	_ = ptrace(unix.PTRACE_INTERRUPT, th.TID, 0, 0) // a death shows below
+	_ = ptrace(unix.PTRACE_INTERRUPT, th.TID, 0) // a death shows below
 	if th.stopped {
 		th.resume(unix.PTRACE_CONT, 0)
 	}

@@ -1,6 +1,7 @@
 package inject
 
 import (
+	"errors"
 	"fmt"
 	"unsafe"
 
@@ -16,7 +17,7 @@ func (th *Thread) SuspendFilters() (hasListener bool, err error) {
 	program := make([]unix.SockFilter, unix.BPF_MAXINSNS)
 	for index := uintptr(0); ; index++ {
 		n, err := ptraceWith(unix.PTRACE_SECCOMP_GET_FILTER, th.TID, index, unsafe.Pointer(&program[0]))
-		if err == unix.ENOENT {
+		if errors.Is(err, unix.ENOENT) {
 			return false, nil
 		} else if err != nil {
 			return false, fmt.Errorf("read a seccomp filter: %w", gone(err))

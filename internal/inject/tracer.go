@@ -54,8 +54,8 @@ type Thread struct {
 	status  unix.WaitStatus // of its last stop
 }
 
-func ptrace(request, tid int, addr, data uintptr) error {
-	if _, _, errno := unix.Syscall6(unix.SYS_PTRACE, uintptr(request), uintptr(tid), addr, data, 0, 0); errno != 0 {
+func ptrace(request, tid int, data uintptr) error {
+	if _, _, errno := unix.Syscall6(unix.SYS_PTRACE, uintptr(request), uintptr(tid), 0, data, 0, 0); errno != 0 {
 		return errno
 	}
 	return nil
@@ -168,7 +168,7 @@ func (th *Thread) stillStopped() bool {
 		th.forget()
 	default:
 		th.stopped = false
-		_ = ptrace(unix.PTRACE_INTERRUPT, th.TID, 0, 0) // if it has died, waiting will tell
+		_ = ptrace(unix.PTRACE_INTERRUPT, th.TID, 0) // if it has died, waiting will tell
 	}
 	return false
 }
@@ -176,11 +176,11 @@ func (th *Thread) stillStopped() bool {
 func (t *Tree) seize(p *Process, tid int) (alive bool, err error) {
 	th := &Thread{TID: tid, tree: t, process: p, options: unix.PTRACE_O_TRACESYSGOOD}
 	defer reapMeanwhile(p.PID)()
-	err = ptrace(unix.PTRACE_SEIZE, tid, 0, th.options)
+	err = ptrace(unix.PTRACE_SEIZE, tid, th.options)
 	var status proc.Status
 	if err != nil {
 		if status, _ = proc.ReadStatus(tid); !status.Dead() { // it may have been a dead leader, which an exec has replaced
-			err = ptrace(unix.PTRACE_SEIZE, tid, 0, th.options)
+			err = ptrace(unix.PTRACE_SEIZE, tid, th.options)
 			status, _ = proc.ReadStatus(tid)
 		}
 	}
@@ -197,7 +197,7 @@ func (t *Tree) seize(p *Process, tid int) (alive bool, err error) {
 		}
 	}
 	t.threads[tid], p.Threads = th, append(p.Threads, th)
-	_ = ptrace(unix.PTRACE_INTERRUPT, tid, 0, 0) // if it has died, waiting will tell
+	_ = ptrace(unix.PTRACE_INTERRUPT, tid, 0) // if it has died, waiting will tell
 	return true, nil
 }
 
@@ -228,7 +228,7 @@ func (th *Thread) inEventStop() bool { return th.stopped && th.status>>16 == uni
 func (th *Thread) settle() error {
 	for !th.inEventStop() {
 		if th.stopped {
-			_ = ptrace(unix.PTRACE_INTERRUPT, th.TID, 0, 0) // any stop uses up the earlier request
+			_ = ptrace(unix.PTRACE_INTERRUPT, th.TID, 0) // any stop uses up the earlier request
 			th.resume(unix.PTRACE_CONT, th.status.StopSignal())
 		}
 		if err := th.wait(); err != nil {
@@ -240,7 +240,7 @@ func (th *Thread) settle() error {
 
 func (th *Thread) resume(request int, signal unix.Signal) {
 	th.stopped = false
-	_ = ptrace(request, th.TID, 0, uintptr(signal)) // if it has been killed, waiting will tell
+	_ = ptrace(request, th.TID, uintptr(signal)) // if it has been killed, waiting will tell
 }
 
 // wait returns when the thread has stopped. It collects every tracee's news, because a leader's
@@ -285,7 +285,7 @@ func (th *Thread) forget() {
 }
 
 func (th *Thread) setOptions(options uintptr) error {
-	err := ptrace(unix.PTRACE_SETOPTIONS, th.TID, 0, options)
+	err := ptrace(unix.PTRACE_SETOPTIONS, th.TID, options)
 	if err == nil {
 		th.options = options
 	}

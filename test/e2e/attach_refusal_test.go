@@ -93,7 +93,7 @@ func TestAttachRefusesASetuidChild(t *testing.T) {
 	c := harness.New(t)
 	program, err := harness.Rig.Install("/bin/sleep", "setuid-sleep")
 	c.Must(err)
-	defer os.Remove(program)
+	t.Cleanup(func() { c.Must(os.Remove(program)) })
 	c.Must(os.Chown(program, rig.OtherUID, rig.OtherUID))
 	c.Must(syscall.Chmod(program, 0o4755))
 	p := attachParent(c, program)
