@@ -121,7 +121,7 @@ func (s *Sandbox) join(n *newcomer) (joined api.Joined, err error) {
 	if n.mode != api.Launch {
 		op = "attach"
 		joined.Warnings, err = s.attach(n, how)
-	} else if _, err = s.m.tree.Destinations(s.work(), nil)[0].Take(n.PID); err == nil {
+	} else if err = s.takeFirst(n); err == nil {
 		joined.Confinement, joined.Environment = &how, s.Rules.EnvRules()
 		err = s.awaitListener(n)
 	}
@@ -131,14 +131,25 @@ func (s *Sandbox) join(n *newcomer) (joined api.Joined, err error) {
 	if !s.ready.Swap(true) {
 		s.lifecycle("start", s.Workspace, s.describePolicy())
 	}
-	if s.Main == nil || s.Main.PID != n.PID {
+	if !s.isMain(n.PID) {
 		s.add(audit.Event{Facts: audit.Facts{Kind: audit.Lifecycle, Op: op, Verdict: audit.Info, Target: strconv.Itoa(n.PID), Detail: quote(n.command)}})
 	}
 	joined.Sandbox = s.Describe()
 	return joined, nil
 }
 
-// launcher is a process that is in the cgroup, and has yet to hand over its listener.
+// takeFirst moves the sandbox's first launcher in at once, since an empty sandbox ends. A later one
+// waits outside until Listen: the limits hold already, and its own threads could exceed them.
+func (s *Sandbox) takeFirst(n *newcomer) (err error) {
+	if s.isMain(n.PID) {
+		_, err = s.m.tree.Destinations(s.work(), nil)[0].Take(n.PID)
+	}
+	return err
+}
+
+func (s *Sandbox) isMain(pid int) bool { return s.Main != nil && s.Main.PID == pid }
+
+// launcher is a process that has been admitted, and has yet to hand over its listener.
 type launcher struct {
 	*proc.Process
 	timeout *time.Timer
@@ -198,7 +209,11 @@ func (s *Sandbox) Listen(r api.ListenerRequest) (err error) {
 		return fmt.Errorf("%w: %s", err, broker.LastWords(s.dir()))
 	}
 	// The limits come last, so that the launcher's own threads do not count against them.
-	for _, d := range s.m.tree.Destinations(s.work(), s.Limiters)[1:] {
+	destinations := s.m.tree.Destinations(s.work(), s.Limiters)
+	if s.isMain(l.PID) {
+		destinations = destinations[1:]
+	}
+	for _, d := range destinations {
 		if _, err := d.Take(l.PID); err != nil {
 			return fmt.Errorf("move the command into %s: %w", d.Group, err)
 		}

@@ -106,6 +106,9 @@ func TestControlExec(t *testing.T) {
 			}
 			attachHas(c, r.Err, "id_ed25519")
 			attachFails(c, c.Do(c.Ctl("exec", c.Sandbox, "--", "no-such-command")), 127, "not found")
+			if groups := c.OK(controlExec(c, "cat /proc/self/cgroup")); !strings.Contains(groups, controlRow(c).ID) {
+				t.Errorf("the command is in:\n%s", groups)
+			}
 			c.OK(c.Ctl("exec", "--fail-on-denial", c.Sandbox, "--", "true")) // the earlier denials are not its own
 
 			// Two commands can signal each other, but neither can signal an outsider.
