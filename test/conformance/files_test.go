@@ -93,7 +93,7 @@ var situations = []situation{{
 		number := intAt(p.do(call("ioctl", master, unix.TIOCGPTN, ints(0))).Args[2].Data, 0)
 		terminal := p.must("openat", cwd, fmt.Sprint("/dev/pts/", number), unix.O_RDWR|unix.O_NOCTTY)
 		p.must("ioctl", terminal, unix.TIOCSWINSZ, ints(24, 0))
-		p.works(fmt.Sprintf("setsid -wc sh -c 'stty -F /dev/tty raw; printf mine >/dev/tty' <&%d", p.must("dup3", terminal, 9, 0)))
+		p.works(fmt.Sprintf("setsid -wc sh -c 'stty -F /dev/tty raw; printf mine >/dev/tty' <>/dev/pts/%d", number))
 		if got := p.read(master); got != "mine" {
 			p.Errorf("the terminal shows %q", got)
 		}
