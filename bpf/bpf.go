@@ -1,5 +1,5 @@
 // Package bpf loads agentd's BPF programs and fills their maps: the network policy on a cgroup,
-// and the tracepoints that report what the kernel decided.
+// the lsm engine, and the tracepoints that report what the kernel decided.
 //
 // The C sources beside it are under either the MIT licence or the GPL, version 2.
 package bpf
@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/btf"
@@ -19,8 +20,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-//go:generate go tool bpf2go -target amd64,arm64 -cflags "-Wall -Werror -mcpu=v3" -type address -type event -type event_type -type member_flags -type list net net.c
+//go:generate go tool bpf2go -target amd64,arm64 -cflags "-Wall -Werror -mcpu=v3" -type address -type event -type event_type -type file_op -type guard -type member_flags -type list net net.c
 //go:generate go tool bpf2go -target amd64,arm64 -cflags "-Wall -Werror -mcpu=v3" -no-global-types trace trace.c
+//go:generate go tool bpf2go -target amd64,arm64 -cflags "-Wall -Werror -mcpu=v3" -no-global-types -type table_layout -type automaton -type label lsm lsm.c
 
 // Kernel is one daemon's programs and maps. They stay in force when it is closed, and the next
 // one to be loaded in the same place takes over its maps.
@@ -29,9 +31,17 @@ type Kernel struct {
 	maps netMaps
 	// onSysExit is nil where Landlock has tracepoints.
 	onSysExit *ebpf.Program
+	// tables holds the lsm engine's automata, each a map made from table.
+	tables *ebpf.Map
+	table  *ebpf.MapSpec
+	// types and level are needed only while programs are loaded.
+	types *btf.Cache
+	level uint32
 
 	mu       sync.Mutex
 	watchers int // the sandboxes that need the sys_exit program
+	watching bool
+	unwatch  *time.Timer
 	// inherited holds what an earlier daemon left in the maps, until Add claims it or Sweep.
 	inherited map[uint64]*Sandbox
 }
@@ -44,35 +54,36 @@ func Load(pins, cgroup string) (*Kernel, error) {
 	if err := mount(pins); err != nil {
 		return nil, err
 	}
-	level, err := pidLevel()
-	if err != nil {
+	k := &Kernel{pins: pins, types: btf.NewCache()}
+	var err error
+	if k.level, err = pidLevel(); err != nil {
 		return nil, err
 	}
-	types := btf.NewCache()
-	load := func(spec *ebpf.CollectionSpec) (*ebpf.Collection, error) {
-		if err := spec.Variables["pid_level"].Set(level); err != nil {
-			return nil, err
-		}
-		return ebpf.NewCollectionWithOptions(spec, ebpf.CollectionOptions{Maps: ebpf.MapOptions{PinPath: pins}, Cache: types})
-	}
-	k := &Kernel{pins: pins}
-	if err := k.loadNet(cgroup, load); err != nil {
+	if err := k.loadNet(cgroup); err != nil {
 		return nil, fmt.Errorf("load the network programs (they need Linux 6.1 with BTF and cgroup BPF): %w", err)
 	}
-	if err := k.loadTrace(types, load); err != nil {
+	if err := k.loadTrace(); err != nil {
 		return nil, fmt.Errorf("load the tracepoint programs (they need CONFIG_BPF_EVENTS): %w", err)
+	}
+	if err := k.openTables(); err != nil {
+		return nil, fmt.Errorf("make the map of file rules: %w", err)
 	}
 	return k, k.inherit()
 }
 
-type loader func(*ebpf.CollectionSpec) (*ebpf.Collection, error)
+func (k *Kernel) load(spec *ebpf.CollectionSpec) (*ebpf.Collection, error) {
+	if err := spec.Variables["pid_level"].Set(k.level); err != nil {
+		return nil, err
+	}
+	return ebpf.NewCollectionWithOptions(spec, ebpf.CollectionOptions{Maps: ebpf.MapOptions{PinPath: k.pins}, Cache: k.types})
+}
 
-func (k *Kernel) loadNet(cgroup string, load loader) error {
+func (k *Kernel) loadNet(cgroup string) error {
 	spec, err := loadNet()
 	if err != nil {
 		return err
 	}
-	objects, err := load(spec)
+	objects, err := k.load(spec)
 	if err != nil {
 		return err
 	}
@@ -127,7 +138,7 @@ func mount(dir string) error {
 	return nil
 }
 
-// Unload removes the pins, and with them the tracepoint programs. The network programs go with
+// Unload removes the pins, and with them the LSM and tracepoint programs. The network programs go with
 // their cgroup.
 func Unload(pins string) error {
 	if !mounted(pins) {
@@ -137,7 +148,7 @@ func Unload(pins string) error {
 	entries, err := os.ReadDir(pins)
 	for _, e := range entries {
 		if !strings.HasSuffix(e.Name(), ".debug") { // the kernel's own
-			err = errors.Join(err, os.Remove(filepath.Join(pins, e.Name())))
+			err = errors.Join(err, os.RemoveAll(filepath.Join(pins, e.Name())))
 		}
 	}
 	return errors.Join(err, unix.Unmount(pins, unix.MNT_DETACH), os.Remove(pins))

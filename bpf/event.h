@@ -14,10 +14,16 @@ enum member_flags {
 	MEMBER_AUDIT_EXEC = 2,
 	MEMBER_AUDIT_CONNECT = 4,
 	MEMBER_WATCH_OPENS = 8, /* Landlock alone refuses its reads, and has no tracepoint */
+	MEMBER_AUDIT_WRITE = 16,
+	MEMBER_AUDIT_READ = 32,
+	MEMBER_ROOT = 64,
+	MEMBER_COMMANDS = 128, /* it has rules for commands */
+	MEMBER_ONLY_LISTED = 256, /* among them commands.allow */
 };
 
 struct member {
 	__u64 sandbox;
+	__u64 table; /* its file rules, or 0 if the LSM programs have no say */
 	enum member_flags flags;
 };
 
@@ -54,6 +60,35 @@ enum event_type {
 	EVENT_OPEN, /* the name as data, relative to path; detail is 1 for an exec */
 	EVENT_INSPECT, /* the other process as detail */
 	EVENT_ABSTRACT, /* the socket's name as data */
+	EVENT_FILE, /* op; path; for two names, the new one as a path in data */
+	EVENT_SIGNAL, /* the other process as detail; the signal as port */
+};
+
+enum __attribute__((packed)) file_op {
+	FILE_READ = 1,
+	FILE_WRITE,
+	FILE_EXEC,
+	FILE_TRUNCATE,
+	FILE_CREATE,
+	FILE_DELETE,
+	FILE_RENAME,
+	FILE_LINK,
+	FILE_MODE,
+	FILE_OWNER,
+	FILE_TIMES,
+	FILE_XATTR,
+	FILE_ATTRIBUTES,
+	FILE_CONNECT,
+	FILE_SEND,
+};
+
+/* Why something was refused, if not by a rule of the policy. */
+enum __attribute__((packed)) guard {
+	GUARD_NONE,
+	GUARD_UNREACHABLE, /* the file has no path from the root, or finding it took too long */
+	GUARD_SETUID,
+	GUARD_DEVICE,
+	GUARD_OUTSIDER,
 };
 
 /* Followed by exe, path and data. A path is its components, last first, each ended by a NUL. */
@@ -67,7 +102,11 @@ struct event {
 	__u16 port;
 	bool udp, allowed;
 	__u16 exe_size, path_size;
+	__u16 mode; /* of the file */
 	bool path_cut, data_cut;
+	enum file_op op;
+	enum guard guard;
+	bool quiet;
 };
 
 #define NAME_SIZE 256
@@ -155,12 +194,11 @@ static long append_component(__u32 depth, struct walk *w)
 }
 
 /* Returns the number of bytes appended. */
-static __always_inline __u16 append_path(struct draft *d, const struct path *path)
+static __always_inline __u16 append_names(struct draft *d, void *mnt, struct dentry *dentry)
 {
-	void *mnt = BPF_CORE_READ(path, mnt);
 	struct walk w = {
 		.draft = d,
-		.dentry = BPF_CORE_READ(path, dentry),
+		.dentry = dentry,
 		.mount = mnt - bpf_core_field_offset(struct mount, mnt),
 	};
 	__u32 start = d->size;
@@ -169,6 +207,11 @@ static __always_inline __u16 append_path(struct draft *d, const struct path *pat
 	if (mnt)
 		bpf_loop(MAX_DEPTH, append_component, &w, 0);
 	return d->size - start;
+}
+
+static __always_inline __u16 append_path(struct draft *d, const struct path *path)
+{
+	return append_names(d, BPF_CORE_READ(path, mnt), BPF_CORE_READ(path, dentry));
 }
 
 static __always_inline const struct path *path_of(struct file *file)

@@ -30,8 +30,45 @@ const (
 	Open = EventType(netEventTypeEVENT_OPEN)
 	// Inspect is a refusal to let the process look into process Detail.
 	Inspect = EventType(netEventTypeEVENT_INSPECT)
-	// Abstract is a refusal of the abstract socket named Data.
+	// Abstract is a verdict on the abstract socket named Data.
 	Abstract = EventType(netEventTypeEVENT_ABSTRACT)
+	// File is the lsm engine's verdict on Op for Path, a file of type Mode. A new name is in Data.
+	File = EventType(netEventTypeEVENT_FILE)
+	// Signal is a refusal to send process Detail the signal whose number is Peer's port.
+	Signal = EventType(netEventTypeEVENT_SIGNAL)
+)
+
+// FileOp is what was done to a file. It is 0 in events that are not the lsm engine's.
+type FileOp uint8
+
+// The operations.
+const (
+	OpRead       = FileOp(netFileOpFILE_READ)
+	OpWrite      = FileOp(netFileOpFILE_WRITE)
+	OpExec       = FileOp(netFileOpFILE_EXEC)
+	OpTruncate   = FileOp(netFileOpFILE_TRUNCATE)
+	OpCreate     = FileOp(netFileOpFILE_CREATE)
+	OpDelete     = FileOp(netFileOpFILE_DELETE)
+	OpRename     = FileOp(netFileOpFILE_RENAME)
+	OpLink       = FileOp(netFileOpFILE_LINK)
+	OpMode       = FileOp(netFileOpFILE_MODE)
+	OpOwner      = FileOp(netFileOpFILE_OWNER)
+	OpTimes      = FileOp(netFileOpFILE_TIMES)
+	OpXattr      = FileOp(netFileOpFILE_XATTR)
+	OpAttributes = FileOp(netFileOpFILE_ATTRIBUTES)
+	OpConnect    = FileOp(netFileOpFILE_CONNECT)
+	OpSend       = FileOp(netFileOpFILE_SEND)
+)
+
+// Guard is why the lsm engine refused something, if not by a rule of the policy.
+type Guard uint8
+
+// The guards.
+const (
+	GuardUnreachable = Guard(netGuardGUARD_UNREACHABLE)
+	GuardSetuid      = Guard(netGuardGUARD_SETUID)
+	GuardDevice      = Guard(netGuardGUARD_DEVICE)
+	GuardOutsider    = Guard(netGuardGUARD_OUTSIDER)
 )
 
 // Event is something that the kernel did for a sandbox.
@@ -48,6 +85,10 @@ type Event struct {
 	DataCut bool
 	Peer    netip.AddrPort
 	UDP     bool
+	Op      FileOp
+	Mode    uint16
+	Guard   Guard
+	Quiet   bool
 	// Detail, for Connect, is 1 if Peer is on this host and nothing listens there.
 	Detail uint32
 }
@@ -87,7 +128,9 @@ func (e *Events) read(handle func(Event), lost func(uint64)) {
 			if boot.IsZero() {
 				boot = bootTime()
 			}
-			handle(decode(record.RawSample, boot))
+			if event := decode(record.RawSample, boot); event.Cgroup != probeSandbox {
+				handle(event)
+			}
 			wasFull = wasFull || record.Remaining > e.ring.BufferSize()/2
 		}
 		if flushed || record.Remaining == 0 {
@@ -148,6 +191,10 @@ func decode(sample []byte, boot time.Time) Event {
 		PID: raw.Pid, PPID: raw.Ppid, UID: raw.Uid, Exe: joinPath(exe), Allowed: raw.Allowed,
 		Path: joinPath(path), Data: data, DataCut: raw.DataCut, Detail: raw.Detail,
 		Peer: netip.AddrPortFrom(netip.AddrFrom16(raw.Address.Byte).Unmap(), raw.Port), UDP: raw.Udp,
+		Op: FileOp(raw.Op), Mode: raw.Mode, Guard: Guard(raw.Guard), Quiet: raw.Quiet,
+	}
+	if e.Type == File && data != "" {
+		e.Data = joinPath(data)
 	}
 	if raw.PathCut {
 		e.Path = "…" + e.Path

@@ -13,10 +13,18 @@ func (k *Kernel) inherit() error {
 		k.inherited[id] = k.claim(id)
 		return k.inherited[id]
 	}
+	used := map[uint64]bool{}
 	return errors.Join(
 		each(k.maps.Members, func(cgroup uint64, m netMember) {
 			s := owner(m.Sandbox)
-			s.cgroups = append(s.cgroups, cgroup)
+			if s.cgroups = append(s.cgroups, cgroup); m.Table != 0 {
+				s.tables, used[m.Table] = append(s.tables, m.Table), true
+			}
+		}),
+		each(k.tables, func(id uint64, _ uint32) {
+			if !used[id] {
+				k.dropTables([]uint64{id})
+			}
 		}),
 		each(k.maps.Ranges, func(key netRangeKey, _ netGroup) {
 			s := owner(key.Sandbox)
@@ -42,15 +50,18 @@ func each[K, V comparable](m *ebpf.Map, do func(K, V)) error {
 	return entries.Err()
 }
 
-// Sweep removes what an earlier daemon left for sandboxes that have not been added again.
-func (k *Kernel) Sweep() error {
+// Sweep removes what an earlier daemon left for sandboxes that have not been added again, unless
+// keep says that their cgroup still exists. No program can be loaded afterwards.
+func (k *Kernel) Sweep(keep func(cgroup uint64) bool) error {
 	k.mu.Lock()
 	left := k.inherited
-	k.inherited = nil
+	k.inherited, k.types = nil, nil
 	k.mu.Unlock()
 	err := k.watch(0)
 	for _, s := range left {
-		err = errors.Join(err, s.Remove())
+		if !keep(s.id) {
+			err = errors.Join(err, s.Remove())
+		}
 	}
 	return err
 }

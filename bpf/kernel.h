@@ -25,6 +25,7 @@ typedef _Bool bool;
 #define BPF_MAP_TYPE_PERCPU_ARRAY 6
 #define BPF_MAP_TYPE_LRU_HASH 9
 #define BPF_MAP_TYPE_LPM_TRIE 11
+#define BPF_MAP_TYPE_HASH_OF_MAPS 13
 #define BPF_MAP_TYPE_SK_STORAGE 24
 #define BPF_MAP_TYPE_RINGBUF 27
 
@@ -32,10 +33,13 @@ typedef _Bool bool;
 #define BPF_NOEXIST 1
 #define BPF_F_NO_PREALLOC 1
 #define BPF_F_CLONE (1 << 9)
+#define BPF_F_INNER_MAP (1 << 12)
 #define BPF_F_CURRENT_NETNS (-1L)
 #define BPF_SK_STORAGE_GET_F_CREATE 1
 
+#define EPERM 1
 #define EACCES 13
+#define EXDEV 18
 #define AT_FDCWD (-100)
 #define ETH_P_IP 0x0800
 #define ETH_P_IPV6 0x86dd
@@ -91,19 +95,66 @@ struct qstr {
 	const unsigned char *name;
 };
 
+struct list_head {
+	struct list_head *next;
+};
+
+struct hlist_node {
+	struct hlist_node *next;
+};
+
+struct hlist_head {
+	struct hlist_node *first;
+};
+
+struct super_block {
+	unsigned long s_flags, s_magic;
+	struct list_head s_mounts;
+};
+
+struct inode {
+	unsigned short i_mode;
+	unsigned int i_nlink;
+	long long i_size;
+	struct super_block *i_sb;
+};
+
+struct proc_inode {
+	struct pid *pid;
+	struct inode vfs_inode;
+};
+
+typedef struct seqcount_spinlock {
+} seqcount_spinlock_t;
+
 struct dentry {
+	seqcount_spinlock_t d_seq;
+	struct inode *d_inode;
+	struct super_block *d_sb;
 	struct dentry *d_parent;
 	struct qstr d_name;
 };
 
 struct vfsmount {
 	struct dentry *mnt_root;
+	int mnt_flags;
 };
 
 struct mount {
 	struct mount *mnt_parent;
 	struct dentry *mnt_mountpoint;
 	struct vfsmount mnt;
+	struct mnt_namespace *mnt_ns;
+	struct list_head mnt_instance;
+};
+
+/* From Linux 6.18 a file system's mounts are in a list of another kind. */
+struct mount___chained {
+	struct mount *mnt_next_for_sb;
+};
+
+struct super_block___chained {
+	struct mount *s_mounts;
 };
 
 struct path {
@@ -113,6 +164,8 @@ struct path {
 
 struct file {
 	struct path f_path;
+	struct inode *f_inode;
+	unsigned int f_flags, f_mode;
 };
 
 struct fdtable {
@@ -125,7 +178,7 @@ struct files_struct {
 };
 
 struct fs_struct {
-	struct path pwd;
+	struct path root, pwd;
 };
 
 struct mm_struct {
@@ -147,6 +200,7 @@ struct upid {
 
 struct pid {
 	unsigned int level;
+	struct hlist_head tasks[1];
 	struct upid numbers[1];
 };
 
@@ -163,6 +217,11 @@ struct css_set {
 };
 
 struct task_struct {
+	unsigned long atomic_flags;
+	unsigned int flags, ptrace;
+	struct task_struct *parent;
+	struct hlist_node pid_links[1];
+	const struct cred *real_cred;
 	struct css_set *cgroups;
 	__u64 start_time;
 	struct task_struct *real_parent, *group_leader;
@@ -172,5 +231,75 @@ struct task_struct {
 	struct fs_struct *fs;
 	struct files_struct *files;
 };
+
+struct sock_cgroup_data {
+	struct cgroup *cgroup;
+};
+
+struct sock {
+	struct sock_cgroup_data sk_cgrp_data;
+};
+
+struct socket {
+	struct sock *sk;
+};
+
+struct linux_binprm {
+	struct file *file;
+};
+
+struct iattr {
+	unsigned int ia_valid;
+	long long ia_size;
+	struct file *ia_file;
+};
+
+struct sockaddr_un {
+	char sun_path[108];
+};
+
+struct unix_address {
+	int len;
+	struct sockaddr_un name[1];
+};
+
+struct unix_sock {
+	struct path path;
+	struct sock *peer;
+	struct unix_address *addr;
+};
+
+#ifdef __TARGET_ARCH_x86
+struct pt_regs {
+	unsigned long di, si, dx, orig_ax;
+};
+#define SYSCALL(regs) BPF_CORE_READ(regs, orig_ax)
+#define ARG0(regs) BPF_CORE_READ(regs, di)
+#define ARG1(regs) BPF_CORE_READ(regs, si)
+#define ARG2(regs) BPF_CORE_READ(regs, dx)
+enum {
+	SYS_OPEN = 2,
+	SYS_OPENAT = 257,
+	SYS_EXECVE = 59,
+	SYS_EXECVEAT = 322,
+	SYS_KILL = 62
+};
+#else
+struct pt_regs {
+	__u64 regs[31], orig_x0;
+	__s32 syscallno;
+};
+#define SYSCALL(r) BPF_CORE_READ(r, syscallno)
+#define ARG0(r) BPF_CORE_READ(r, orig_x0)
+#define ARG1(r) BPF_CORE_READ(r, regs[1])
+#define ARG2(r) BPF_CORE_READ(r, regs[2])
+enum {
+	SYS_OPEN = -2 /* absent */,
+	SYS_OPENAT = 56,
+	SYS_EXECVE = 221,
+	SYS_EXECVEAT = 281,
+	SYS_KILL = 129
+};
+#endif
 
 #pragma clang attribute pop

@@ -2,31 +2,10 @@
 /* The network policy's tables, and the verdict that they give. */
 #pragma once
 
-#include "event.h"
+#include "socket.h"
 
 #define REFUSE 0
 #define ALLOW 1
-
-/* Every IP socket made in a sandbox has one, as have the resolver's. Accepted sockets inherit it. */
-struct socket_state {
-	__u64 sandbox;
-	/* The task that made the socket. It is only ever probed, and checked against its start time. */
-	__u64 creator, creator_start;
-	/* Where the last DNS query was addressed, and the resolver's port that it was sent to. */
-	struct address dns_server;
-	__be16 dns_port;
-	bool resolver;
-	/* Set if connect() let it through only because of whose socket was listening. */
-	bool by_receiver;
-};
-
-struct {
-	__uint(type, BPF_MAP_TYPE_SK_STORAGE);
-	__uint(map_flags, BPF_F_NO_PREALLOC | BPF_F_CLONE);
-	__uint(pinning, LIBBPF_PIN_BY_NAME);
-	__type(key, int);
-	__type(value, struct socket_state);
-} sockets SEC(".maps");
 
 enum __attribute__((packed)) list {
 	LIST_ADDRESSES, /* network.allow and network.deny by address */

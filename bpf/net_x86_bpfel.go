@@ -41,9 +41,13 @@ type netEvent struct {
 	Allowed  bool
 	ExeSize  uint16
 	PathSize uint16
+	Mode     uint16
 	PathCut  bool
 	DataCut  bool
-	_        [2]byte
+	Op       netFileOp
+	Guard    netGuard
+	Quiet    bool
+	_        [5]byte
 }
 
 type netEventType uint32
@@ -56,6 +60,8 @@ const (
 	netEventTypeEVENT_OPEN     netEventType = 5
 	netEventTypeEVENT_INSPECT  netEventType = 6
 	netEventTypeEVENT_ABSTRACT netEventType = 7
+	netEventTypeEVENT_FILE     netEventType = 8
+	netEventTypeEVENT_SIGNAL   netEventType = 9
 )
 
 type netExchangeKey struct {
@@ -65,11 +71,41 @@ type netExchangeKey struct {
 	RemotePort uint64
 }
 
+type netFileOp uint8
+
+const (
+	netFileOpFILE_READ       netFileOp = 1
+	netFileOpFILE_WRITE      netFileOp = 2
+	netFileOpFILE_EXEC       netFileOp = 3
+	netFileOpFILE_TRUNCATE   netFileOp = 4
+	netFileOpFILE_CREATE     netFileOp = 5
+	netFileOpFILE_DELETE     netFileOp = 6
+	netFileOpFILE_RENAME     netFileOp = 7
+	netFileOpFILE_LINK       netFileOp = 8
+	netFileOpFILE_MODE       netFileOp = 9
+	netFileOpFILE_OWNER      netFileOp = 10
+	netFileOpFILE_TIMES      netFileOp = 11
+	netFileOpFILE_XATTR      netFileOp = 12
+	netFileOpFILE_ATTRIBUTES netFileOp = 13
+	netFileOpFILE_CONNECT    netFileOp = 14
+	netFileOpFILE_SEND       netFileOp = 15
+)
+
 type netGroup struct {
 	_       structs.HostLayout
 	Address netAddress
 	Bits    uint8
 }
+
+type netGuard uint8
+
+const (
+	netGuardGUARD_NONE        netGuard = 0
+	netGuardGUARD_UNREACHABLE netGuard = 1
+	netGuardGUARD_SETUID      netGuard = 2
+	netGuardGUARD_DEVICE      netGuard = 3
+	netGuardGUARD_OUTSIDER    netGuard = 4
+)
 
 type netList uint8
 
@@ -81,6 +117,7 @@ const (
 type netMember struct {
 	_       structs.HostLayout
 	Sandbox uint64
+	Table   uint64
 	Flags   netMemberFlags
 	_       [4]byte
 }
@@ -92,6 +129,11 @@ const (
 	netMemberFlagsMEMBER_AUDIT_EXEC    netMemberFlags = 2
 	netMemberFlagsMEMBER_AUDIT_CONNECT netMemberFlags = 4
 	netMemberFlagsMEMBER_WATCH_OPENS   netMemberFlags = 8
+	netMemberFlagsMEMBER_AUDIT_WRITE   netMemberFlags = 16
+	netMemberFlagsMEMBER_AUDIT_READ    netMemberFlags = 32
+	netMemberFlagsMEMBER_ROOT          netMemberFlags = 64
+	netMemberFlagsMEMBER_COMMANDS      netMemberFlags = 128
+	netMemberFlagsMEMBER_ONLY_LISTED   netMemberFlags = 256
 )
 
 type netPortKey struct {

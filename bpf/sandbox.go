@@ -35,6 +35,8 @@ type Config struct {
 	Policy               *policy.Policy
 	// WatchOpens says that Landlock alone refuses the sandbox's reads.
 	WatchOpens bool
+	// LSM has the lsm engine judge the sandbox, and Root says that its user is root.
+	LSM, Root bool
 }
 
 // Sandbox is one sandbox's share of the maps.
@@ -46,6 +48,7 @@ type Sandbox struct {
 	mu       sync.Mutex
 	removed  bool
 	cgroups  []uint64
+	tables   []uint64 // the last is in force
 	ranges   []netRangeKey
 	ports    []netPortKey
 	resolved map[netPortKey]uint64 // when each was last admitted
@@ -59,14 +62,19 @@ func (k *Kernel) claim(id uint64) *Sandbox {
 	return &Sandbox{k: k, id: id, resolved: map[netPortKey]uint64{}}
 }
 
-// Add puts a sandbox in the maps. Until it has succeeded, the cgroup can make no IP socket.
+// Add puts a sandbox in the maps. Until it has succeeded, the cgroup can make no IP socket. Even
+// with an error it returns the sandbox, to be removed once it has no processes.
 func (k *Kernel) Add(c Config) (*Sandbox, error) {
 	k.mu.Lock()
 	s := k.claim(c.Cgroup)
 	delete(k.inherited, c.Cgroup)
 	k.mu.Unlock()
 	if err := s.fill(c); err != nil {
-		return nil, errors.Join(fmt.Errorf("fill the BPF maps: %w", err), s.Remove())
+		return s, fmt.Errorf("fill the BPF maps: %w", err)
+	}
+	if last := len(s.tables) - 1; last > 0 {
+		k.dropTables(s.tables[:last])
+		s.tables = s.tables[last:]
 	}
 	return s, nil
 }
@@ -92,11 +100,26 @@ func (s *Sandbox) fill(c Config) error {
 		}
 	}
 	member := netMember{Sandbox: s.id}
-	if c.Policy.Audits(policy.Exec) {
-		member.Flags |= netMemberFlagsMEMBER_AUDIT_EXEC
+	for flag, set := range map[netMemberFlags]bool{
+		netMemberFlagsMEMBER_AUDIT_EXEC:    c.Policy.Audits(policy.Exec),
+		netMemberFlagsMEMBER_AUDIT_CONNECT: c.Policy.Audits(policy.Connect),
+		netMemberFlagsMEMBER_AUDIT_WRITE:   c.Policy.Audits(policy.Write),
+		netMemberFlagsMEMBER_AUDIT_READ:    c.Policy.Audits(policy.Read),
+		netMemberFlagsMEMBER_ROOT:          c.Root,
+		netMemberFlagsMEMBER_COMMANDS:      c.Policy.Restricts(policy.Exec),
+		netMemberFlagsMEMBER_ONLY_LISTED:   !c.Policy.File(policy.Exec, "").Allowed,
+	} {
+		if set {
+			member.Flags |= flag
+		}
 	}
-	if c.Policy.Audits(policy.Connect) {
-		member.Flags |= netMemberFlagsMEMBER_AUDIT_CONNECT
+	// The table is whole before one update of the member puts it in force.
+	if c.LSM {
+		var err error
+		if member.Table, err = s.k.addTable(c.Policy); err != nil {
+			return err
+		}
+		s.tables = append(s.tables, member.Table)
 	}
 	if c.WatchOpens && !s.k.SeesLandlock() {
 		if err := s.k.watch(+1); err != nil {
@@ -172,7 +195,8 @@ func (s *Sandbox) Admit(addr netip.Addr, ports []policy.Ports) error {
 	return deleteAll(s.k.maps.Ports, stale)
 }
 
-// Remove takes the sandbox out of the maps, which leaves its cgroup without a network.
+// Remove takes the sandbox out of the maps. That lifts the lsm engine's rules, so its processes must
+// be gone.
 func (s *Sandbox) Remove() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -182,6 +206,7 @@ func (s *Sandbox) Remove() error {
 		ports = append(ports, key)
 	}
 	err := errors.Join(deleteAll(s.k.maps.Members, s.cgroups), deleteAll(s.k.maps.Ranges, s.ranges), deleteAll(s.k.maps.Ports, ports))
+	s.k.dropTables(s.tables)
 	if s.watching {
 		s.watching = false
 		err = errors.Join(err, s.k.watch(-1))

@@ -5,7 +5,7 @@
  * Tracepoints that turn what the kernel decided into events. They enforce nothing, and return at
  * once for a process outside every sandbox.
  */
-#include "event.h"
+#include "socket.h"
 
 struct bpf_raw_tracepoint_args {
 	__u64 args[8];
@@ -16,50 +16,6 @@ struct bpf_raw_tracepoint_args {
 struct landlock_blockers {
 	__u32 access;
 };
-
-struct sockaddr_un {
-	char sun_path[108];
-};
-
-struct unix_address {
-	int len;
-	struct sockaddr_un name[1];
-};
-
-struct unix_sock {
-	struct unix_address *addr;
-};
-
-#ifdef __TARGET_ARCH_x86
-struct pt_regs {
-	unsigned long di, si, dx, orig_ax;
-};
-#define SYSCALL(regs) BPF_CORE_READ(regs, orig_ax)
-#define ARG0(regs) BPF_CORE_READ(regs, di)
-#define ARG1(regs) BPF_CORE_READ(regs, si)
-#define ARG2(regs) BPF_CORE_READ(regs, dx)
-enum {
-	SYS_OPEN = 2,
-	SYS_OPENAT = 257,
-	SYS_EXECVE = 59,
-	SYS_EXECVEAT = 322
-};
-#else
-struct pt_regs {
-	__u64 regs[31], orig_x0;
-	__s32 syscallno;
-};
-#define SYSCALL(r) BPF_CORE_READ(r, syscallno)
-#define ARG0(r) BPF_CORE_READ(r, orig_x0)
-#define ARG1(r) BPF_CORE_READ(r, regs[1])
-#define ARG2(r) BPF_CORE_READ(r, regs[2])
-enum {
-	SYS_OPEN = -2 /* absent */,
-	SYS_OPENAT = 56,
-	SYS_EXECVE = 221,
-	SYS_EXECVEAT = 281
-};
-#endif
 
 #pragma clang attribute pop
 
@@ -137,17 +93,10 @@ int on_deny_abstract(struct bpf_raw_tracepoint_args *ctx)
 {
 	struct unix_sock *peer = (void *)ctx->args[4];
 	struct draft *d = begin_if(EVENT_ABSTRACT, 0);
-	struct unix_address *address;
-	__u64 size;
 
 	if (!d)
 		return 0;
-	address = BPF_CORE_READ(peer, addr);
-	size = (BPF_CORE_READ(address, len) - sizeof(__u16)) & 127; /* less the family */
-	if (!bpf_probe_read_kernel(data_of(d), size,
-				   (void *)address + bpf_core_field_offset(address->name) +
-					   sizeof(__u16)))
-		d->size += size;
+	append_abstract_name(d, peer);
 	submit_event(d);
 	return 0;
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/btf"
@@ -25,31 +26,38 @@ var landlockPrograms = map[string]map[int]string{
 	"on_deny_abstract": {4: "sock"},
 }
 
+func pointee(t btf.Type) btf.Type {
+	if p, ok := btf.As[*btf.Pointer](t); ok {
+		return btf.UnderlyingType(p.Target)
+	}
+	return &btf.Void{}
+}
+
+// takes reports whether each of the numbered parameters points to the struct named.
+func takes(params []btf.FuncParam, want map[int]string) bool {
+	for i, name := range want {
+		if i >= len(params) || pointee(params[i].Type).TypeName() != name {
+			return false
+		}
+	}
+	return true
+}
+
 func hasArguments(kernel *btf.Spec, tracepoint string, want map[int]string) bool {
 	var typedef *btf.Typedef
 	if kernel.TypeByName("btf_trace_"+tracepoint, &typedef) != nil {
 		return false
 	}
-	pointee := func(t btf.Type) btf.Type {
-		if p, ok := btf.As[*btf.Pointer](t); ok {
-			return btf.UnderlyingType(p.Target)
-		}
-		return &btf.Void{}
-	}
 	proto, ok := pointee(typedef.Type).(*btf.FuncProto)
-	for i, name := range want {
-		// The prototype has a context before the tracepoint's own arguments.
-		ok = ok && i+1 < len(proto.Params) && pointee(proto.Params[i+1].Type).TypeName() == name
-	}
-	return ok
+	return ok && takes(proto.Params[1:], want) // a context comes before the tracepoint's own arguments
 }
 
-func (k *Kernel) loadTrace(types *btf.Cache, load loader) error {
+func (k *Kernel) loadTrace() error {
 	spec, err := loadTrace()
 	if err != nil {
 		return err
 	}
-	kernel, err := types.Kernel()
+	kernel, err := k.types.Kernel()
 	if err != nil {
 		return err
 	}
@@ -66,7 +74,7 @@ func (k *Kernel) loadTrace(types *btf.Cache, load loader) error {
 			delete(spec.Programs, name)
 		}
 	}
-	objects, err := load(spec)
+	objects, err := k.load(spec)
 	if err != nil {
 		return err
 	}
@@ -110,19 +118,32 @@ func (k *Kernel) detachTracepoint(name string) error {
 	return errors.Join(os.Remove(pin), old.Close())
 }
 
+// linger is how long the sys_exit program stays after the last sandbox that needed it. Attaching
+// it rewrites the kernel's code on every CPU, which one short command after another should not do.
+const linger = 5 * time.Second
+
 // watch counts the sandboxes that need the sys_exit program. It slows every system call on the
 // host a little, so it is attached only while there is one.
 func (k *Kernel) watch(delta int) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	var err error
-	if k.watchers == 0 && delta > 0 {
-		if err = k.attachTracepoint(sysExitProgram, "sys_exit", k.onSysExit); err != nil {
+	if delta > 0 && !k.watching {
+		if err := k.attachTracepoint(sysExitProgram, "sys_exit", k.onSysExit); err != nil {
 			return err
 		}
+		k.watching = true
+	}
+	if k.unwatch != nil {
+		k.unwatch.Stop()
 	}
 	if k.watchers += delta; k.watchers == 0 {
-		err = k.detachTracepoint(sysExitProgram)
+		k.unwatch = time.AfterFunc(linger, func() {
+			k.mu.Lock()
+			defer k.mu.Unlock()
+			if k.watchers == 0 && k.detachTracepoint(sysExitProgram) == nil {
+				k.watching = false
+			}
+		})
 	}
-	return err
+	return nil
 }

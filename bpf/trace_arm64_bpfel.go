@@ -20,6 +20,7 @@ const (
 	traceMapEvents          = "events"
 	traceMapLost            = "lost"
 	traceMapMembers         = "members"
+	traceMapSockets         = "sockets"
 	traceProgOnDenyAbstract = "on_deny_abstract"
 	traceProgOnDenyFs       = "on_deny_fs"
 	traceProgOnDenyPtrace   = "on_deny_ptrace"
@@ -85,6 +86,7 @@ type traceMapSpecs struct {
 	Events  *ebpf.MapSpec `ebpf:"events"`
 	Lost    *ebpf.MapSpec `ebpf:"lost"`
 	Members *ebpf.MapSpec `ebpf:"members"`
+	Sockets *ebpf.MapSpec `ebpf:"sockets"`
 }
 
 // traceVariableSpecs contains global variables before they are loaded into the kernel.
@@ -118,6 +120,7 @@ type traceMaps struct {
 	Events  *ebpf.Map `ebpf:"events"`
 	Lost    *ebpf.Map `ebpf:"lost"`
 	Members *ebpf.Map `ebpf:"members"`
+	Sockets *ebpf.Map `ebpf:"sockets"`
 }
 
 func (m *traceMaps) Close() error {
@@ -126,6 +129,7 @@ func (m *traceMaps) Close() error {
 		m.Events,
 		m.Lost,
 		m.Members,
+		m.Sockets,
 	)
 }
 

@@ -2,7 +2,7 @@
 //
 // The domain grants reading and executing, and writing to devices. It grants no other change at
 // all: its rules follow inodes and cannot take a right away again, so changes are made by the
-// broker, which judges names.
+// broker, which judges names. Under the lsm engine there is no domain, or one that is a second layer.
 package landlock
 
 import (
@@ -14,8 +14,7 @@ import (
 )
 
 const (
-	readFile = unix.LANDLOCK_ACCESS_FS_EXECUTE | unix.LANDLOCK_ACCESS_FS_READ_FILE
-	readTree = readFile | unix.LANDLOCK_ACCESS_FS_READ_DIR
+	readTree = unix.LANDLOCK_ACCESS_FS_EXECUTE | unix.LANDLOCK_ACCESS_FS_READ_FILE | unix.LANDLOCK_ACCESS_FS_READ_DIR
 )
 
 // levels lists what each ABI adds that the domain takes charge of.
@@ -58,6 +57,17 @@ type Domain struct {
 	Handled uint64  `json:"handled"`
 	Scoped  uint64  `json:"scoped,omitempty"`
 	Grants  []Grant `json:"grants"`
+	// Everywhere is granted on the root.
+	Everywhere uint64 `json:"everywhere,omitempty"`
+}
+
+// Absent reports whether there is no domain to enter.
+func (d Domain) Absent() bool { return d.Handled == 0 }
+
+// NewReadDomain returns a domain that holds only reading and executing. It has to grant REFER,
+// which Landlock refuses even when not asked to.
+func NewReadDomain() Domain {
+	return Domain{Handled: readTree | unix.LANDLOCK_ACCESS_FS_REFER, Everywhere: unix.LANDLOCK_ACCESS_FS_REFER}
 }
 
 // NewDomain returns the domain that refuses all that the given ABI can, except signals if they
@@ -93,32 +103,38 @@ func (d Domain) Attr() []byte {
 // which only takes rights away.
 func (d Domain) Fill(ruleset int) error {
 	for _, g := range d.Grants {
-		fd, err := unix.Openat2(unix.AT_FDCWD, g.Path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
-		switch err {
-		case nil:
-			err = errors.Join(allow(ruleset, fd, g.Write), unix.Close(fd))
-		case unix.ENOENT, unix.ENOTDIR, unix.EACCES, unix.ELOOP:
-			err = nil
+		access := uint64(readTree)
+		if g.Write {
+			access |= unix.LANDLOCK_ACCESS_FS_WRITE_FILE
 		}
-		if err != nil {
+		if err := allow(ruleset, g.Path, access&d.Handled); err != nil {
 			return fmt.Errorf("grant %q in Landlock: %w", g.Path, err)
 		}
 	}
-	return nil
+	if d.Everywhere == 0 {
+		return nil
+	}
+	return allow(ruleset, "/", d.Everywhere)
 }
 
-func allow(ruleset, fd int, write bool) error {
+func allow(ruleset int, path string, access uint64) error {
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	switch err {
+	case nil:
+		defer unix.Close(fd)
+	case unix.ENOENT, unix.ENOTDIR, unix.EACCES, unix.ELOOP:
+		return nil
+	default:
+		return err
+	}
 	var stat unix.Stat_t
 	if err := unix.Fstat(fd, &stat); err != nil {
 		return err
 	}
-	rule := unix.LandlockPathBeneathAttr{Allowed_access: readFile, Parent_fd: int32(fd)}
-	if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
-		rule.Allowed_access = readTree
+	if stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+		access &^= unix.LANDLOCK_ACCESS_FS_READ_DIR
 	}
-	if write {
-		rule.Allowed_access |= unix.LANDLOCK_ACCESS_FS_WRITE_FILE
-	}
+	rule := unix.LandlockPathBeneathAttr{Allowed_access: access, Parent_fd: int32(fd)}
 	_, _, errno := unix.Syscall6(unix.SYS_LANDLOCK_ADD_RULE, uintptr(ruleset), unix.LANDLOCK_RULE_PATH_BENEATH, uintptr(unsafe.Pointer(&rule)), 0, 0, 0)
 	if errno != 0 {
 		return errno
@@ -128,6 +144,9 @@ func allow(ruleset, fd int, write bool) error {
 
 // Enforce puts the calling thread, which must be locked and have no_new_privs, in the domain.
 func (d Domain) Enforce() error {
+	if d.Absent() {
+		return nil
+	}
 	attr := d.Attr()
 	ruleset, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&attr[0])), uintptr(len(attr)), 0)
 	if errno != 0 {

@@ -77,9 +77,7 @@ func (p *Policy) Rename(from, to string, typ fs.FileMode) Move {
 	}
 	for x, y := range p.paths.Beneath(a.state, b.state) {
 		was, is := p.paths.Label(x), p.paths.Label(y)
-		same := was.rights == is.rights && was.anchored() == is.anchored()
-		tighter := is.rights&^was.rights == 0 && was.rights&mayDelete != 0 && is.rights&mayWrite != 0 && !was.anchored() && !is.anchored()
-		if !same && !tighter {
+		if was.rights != is.rights || was.anchored() != is.anchored() {
 			const reason = "The rules differ between the two places, so the folder has to be copied, file by file."
 			return Move{Decision: because(cmp.Or(a.lacks(x, is), b.lacks(y, was)), reason), CopyInstead: true}
 		}

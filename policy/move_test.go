@@ -22,7 +22,7 @@ func TestMoves(t *testing.T) {
 		{"ws/x", "ws/y/x", 0, "allowed"},
 		{"ws/x", "ws/y/x", link, "allowed"},
 		{"ws/x", "ws/y/x", fs.ModeDir, "allowed"},
-		{"ws/x", "ws/data/x", fs.ModeDir, "allowed"},
+		{"ws/x", "ws/data/x", fs.ModeDir, "copy target [ws/data]"},
 		{"ws/x", "tmp/x", 0, "allowed"},
 		{"ws/x", "ws/.env", 0, "target [ws/**/.env]"},
 		{"ws/.env", "ws/x", 0, "source [ws/**/.env]"},

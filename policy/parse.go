@@ -26,13 +26,14 @@ var errSpelled = fmt.Errorf("the rules spell more than %d paths or %d MiB; use f
 // document is one file, checked but not yet merged. A nil setting was not given.
 type document struct {
 	decoder
-	extends []*yaml.Node
-	rules   []Rule
-	spelled int // the size of the rules
-	private *bool
-	audited []Op
-	setEnv  map[string]string
-	limits  Limits
+	extends  []*yaml.Node
+	rules    []Rule
+	spelled  int // the size of the rules
+	private  *bool
+	noGrants bool
+	audited  []Op
+	setEnv   map[string]string
+	limits   Limits
 }
 
 // entryKind says, for the kinds that share a prefix, the key of an entry's long form and how to
@@ -71,7 +72,7 @@ func parseDocument(name, text string) (*document, error) {
 			return nil
 		}),
 		"extends":     d.readExtends,
-		"grants":      d.value("grants", checkGrants),
+		"grants":      d.value("grants", d.setGrants),
 		"files":       d.section("files", fields{"ask": d.unbuilt("files.ask")}, "read", "write", "protect", "no_delete", "deny", "except"),
 		"network":     d.section("network", fields{"ask": d.unbuilt("network.ask"), "private": d.value("network.private", d.setPrivate)}, "allow", "deny", "listen"),
 		"sockets":     d.section("sockets", fields{}, "allow", "deny"),
@@ -203,8 +204,8 @@ func (d *document) readAudited(n *yaml.Node) error {
 	}))
 }
 
-func checkGrants(s string) error {
-	if s != "none" {
+func (d *document) setGrants(s string) error {
+	if d.noGrants = s == "none"; !d.noGrants {
 		return fmt.Errorf("this version of agentd cannot widen a live sandbox, so %q cannot hold; write none or remove the key", s)
 	}
 	return nil

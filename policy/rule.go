@@ -66,6 +66,8 @@ type Rules struct {
 	List    []Rule   `json:"rules"`
 	// Private lets wildcard names resolve to private and loopback addresses.
 	Private bool `json:"private,omitempty"`
+	// NoGrants says that the rules will never be widened while the sandbox runs.
+	NoGrants bool `json:"no_grants,omitempty"`
 	// Audited lists the allowed operations to record.
 	Audited []Op              `json:"audited"`
 	SetEnv  map[string]string `json:"set_env,omitempty"`

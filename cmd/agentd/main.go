@@ -77,7 +77,7 @@ func command() *cobra.Command {
 	flags.StringVar(&o.Config, "config", "", "read settings from `FILE` (default "+daemon.DefaultConfig+", if it exists)")
 	flags.StringVar(&o.Socket, "socket", api.Socket(), "listen on `PATH`; also $"+api.SocketVariable)
 	flags.StringVar(&o.StateDir, "state-dir", "/var/lib/agentd", "keep the log and the sandboxes' records in `DIR`")
-	flags.StringVar(&o.Engine, "engine", "auto", "enforce file rules with `ENGINE`: auto or landlock")
+	flags.StringVar(&o.Engine, "engine", "auto", "enforce file rules with `ENGINE`: auto, lsm or landlock")
 	flags.DurationVar(&o.ExitWhenIdle, "exit-when-idle", time.Duration(0), "tear down and exit after `DURATION` with no sandbox and no client")
 	flags.BoolVar(&teardown, "teardown", false, "kill the state folder's sandboxes, remove all that agentd put in the kernel, and exit")
 	return cmd

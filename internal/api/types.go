@@ -127,9 +127,12 @@ type Summary struct {
 
 // Host is what the daemon found out about the kernel.
 type Host struct {
-	Version     string `json:"version"`
-	Engine      string `json:"engine"`
-	LandlockABI int    `json:"landlock_abi"`
+	Version string `json:"version"`
+	Engine  string `json:"engine"`
+	// NoLSM says why the lsm engine cannot work here, if it was tried.
+	NoLSM string `json:"no_lsm,omitempty"`
+	// LandlockABI is 0 if there is no Landlock.
+	LandlockABI int `json:"landlock_abi"`
 	// LandlockTracepoints says that refused reads are seen at no cost to other processes.
 	LandlockTracepoints bool     `json:"landlock_tracepoints"`
 	Controllers         []string `json:"controllers"`

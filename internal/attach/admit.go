@@ -19,6 +19,9 @@ type Owner struct {
 	UID, GID uint32
 	// ByRoot says that root asks, who may also confine a process that the user could not trace.
 	ByRoot bool
+	// Launching says that the process is the caller's child and will confine itself. It may be
+	// untraceable, since nobody is going to trace it.
+	Launching bool
 	// Daemon is agentd's pid.
 	Daemon int
 }
@@ -94,6 +97,7 @@ func (o Owner) admitThread(pid, tid int) error {
 	case o.ByRoot:
 	case status.Number("CapPrm", 16) != 0:
 		return fmt.Errorf("process %d has capabilities, so only root may confine it", pid)
+	case o.Launching:
 	case unix.Stat(proc.Path(tid, "status"), &entry) != nil || entry.Uid != o.UID:
 		return fmt.Errorf("process %d has made itself untraceable, so only root may confine it", pid)
 	}

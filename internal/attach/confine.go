@@ -176,9 +176,12 @@ func (t *target) prepare() error {
 		if c.Err != nil {
 			return
 		}
-		attr := t.job.Landlock.Attr()
-		c.Write(t.scratch, attr)
-		t.ruleset = c.Call("create a Landlock ruleset", unix.SYS_LANDLOCK_CREATE_RULESET, t.scratch, uint64(len(attr)))
+		if attr := t.job.Landlock.Attr(); t.job.Landlock.Absent() { // it only shows that there is room for the listener
+			t.ruleset = c.Call("make a descriptor", unix.SYS_EVENTFD2, 0, unix.EFD_CLOEXEC)
+		} else {
+			c.Write(t.scratch, attr)
+			t.ruleset = c.Call("create a Landlock ruleset", unix.SYS_LANDLOCK_CREATE_RULESET, t.scratch, uint64(len(attr)))
+		}
 		if failure := c.Err; failure != nil {
 			c.Err = nil
 			c.Call("unmap memory", unix.SYS_MUNMAP, t.scratch, scratchSize)
@@ -190,6 +193,9 @@ func (t *target) prepare() error {
 }
 
 func (t *target) fill() error {
+	if t.job.Landlock.Absent() {
+		return nil
+	}
 	ruleset, err := t.handle.File(int(t.ruleset))
 	if err != nil {
 		return err
@@ -245,7 +251,9 @@ func (t *target) restrict(notify broker.Notifier) error {
 				c.Write(t.scratch, encode([8]uint32{unix.LINUX_CAPABILITY_VERSION_3, 0, kept, kept}))
 				c.Call("drop capabilities", unix.SYS_CAPSET, t.scratch, t.scratch+8)
 			}
-			c.Call("enter the Landlock domain", unix.SYS_LANDLOCK_RESTRICT_SELF, t.ruleset)
+			if !t.job.Landlock.Absent() {
+				c.Call("enter the Landlock domain", unix.SYS_LANDLOCK_RESTRICT_SELF, t.ruleset)
+			}
 		})
 		if err != nil {
 			return err

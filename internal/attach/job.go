@@ -13,6 +13,7 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/broker"
 	"github.com/agentd/agentd/internal/cgroup"
 	"github.com/agentd/agentd/internal/launch"
@@ -36,6 +37,8 @@ type Job struct {
 	Groups  []uint32
 	Cgroups []cgroup.Destination
 	launch.Confinement
+	// Claimer is set under the lsm engine.
+	Claimer *bpf.Claimer
 }
 
 // Result is what the job did.

@@ -57,9 +57,11 @@ func (t *target) examine(f *file, notify broker.Notifier) *socket {
 		}
 		s.timeout, _ = unix.GetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO)
 	}
-	// If the broker is not told, it takes the socket for an outsider's.
+	// If the engine is not told, it takes the socket for an outsider's.
 	if name := describe(s.local); s.family != unix.AF_UNIX || name == "" || s.peer != nil {
 		return s
+	} else if t.job.Claimer != nil {
+		_ = t.job.Claimer.Claim(fd)
 	} else if strings.HasPrefix(name, "@") {
 		_ = notify.Bound(fd)
 	} else if file, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCPROTOPRIVATE, 0); errno == 0 { // SIOCUNIXFILE

@@ -1,6 +1,9 @@
 package automaton
 
-import "iter"
+import (
+	"iter"
+	"math"
+)
 
 // State is a state of a DFA. The zero State is the start.
 type State int32
@@ -101,4 +104,25 @@ func (d *DFA[L]) Beneath(a, b State) iter.Seq2[State, State] {
 			}
 		}
 	}
+}
+
+// Edges yields, in order, the last byte of each run of bytes and the state that the run leads to.
+func (d *DFA[L]) Edges(s State) iter.Seq2[byte, State] {
+	return func(yield func(byte, State) bool) {
+		for _, e := range d.out(s) {
+			if !yield(e.last, e.to) {
+				return
+			}
+		}
+	}
+}
+
+// Relabel returns the minimal automaton that gives f of d's labels, and names no patterns.
+func Relabel[L, M comparable](d *DFA[L], f func(L) M) *DFA[M] {
+	r := &DFA[M]{first: d.first, edges: d.edges, matches: [][]match{nil}}
+	for _, o := range d.outputs {
+		r.outputs = append(r.outputs, output[M]{label: f(o.label)})
+	}
+	r, _ = minimise(r, math.MaxInt) // d was small enough, and there is no budget to run out of
+	return r
 }

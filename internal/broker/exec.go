@@ -8,12 +8,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/verdict"
 	"github.com/agentd/agentd/policy"
 )
-
-// Late explains a refusal by Landlock of something that the policy allows.
-var Late = guardRule("landlock", "The policy allows this path, but it appeared or was replaced after the start, and the kernel's grant is fixed by then. "+
-	"Allow a folder that exists at the start.")
 
 // exec is the one call that continues although Landlock's grant may be wider, since nobody can
 // make it on another's behalf. Whoever changes the name meanwhile gets to run a program that
@@ -39,7 +36,7 @@ func (c *call) exec(a at, flags int) error {
 		}
 		d := c.policy.File(policy.Exec, p.path)
 		if d.Allowed && p.path != "" && !c.readable.covers(p.path) {
-			d = Late
+			d = verdict.Late
 		}
 		if !d.Allowed {
 			c.record(audit.Decided(audit.Exec, "exec", cmp.Or(p.path, "a file in memory"), d))

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/verdict"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -45,8 +46,6 @@ func (s subject) find(c *call, more func(*fetcher)) (place, error) {
 	return p, err
 }
 
-var sharedDevice = guardRule("files", "The whole host shares this device.")
-
 // change judges and performs one change of metadata.
 func (s subject) change(c *call, what string, more func(*fetcher), do func(*place) error) (int, error) {
 	p, err := s.find(c, more)
@@ -63,7 +62,7 @@ func (s subject) change(c *call, what string, more func(*fetcher), do func(*plac
 	}
 	d := c.policy.File(policy.Write, p.path)
 	if d.Allowed && c.uid == 0 && what != "times" && (p.is(unix.S_IFCHR) || p.is(unix.S_IFBLK)) && !strings.HasPrefix(p.path, "/dev/pts/") {
-		d = sharedDevice
+		d = verdict.SharedDevice
 	}
 	if !d.Allowed {
 		return 0, c.refuse(policy.Write, p.path, what, d)

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/verdict"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -167,20 +168,10 @@ func (c *call) judgeRename(from, to *place) (policy.Decision, error) {
 
 // refuseMove gives EXDEV where a copy may work, since that is what makes mv and its like copy.
 func (c *call) refuseMove(m policy.Move, verb string, atSource policy.Op, from, to *place) error {
-	if m.CopyInstead {
-		quiet := *m.Rule
-		quiet.Quiet, m.Rule = true, &quiet
-	}
-	var err error
-	if m.AtSource {
-		err = c.refuse(atSource, from.path, verb+" to "+to.path, m.Decision)
-	} else {
-		err = c.refuse(policy.Write, to.path, verb+" from "+from.path, m.Decision)
-	}
-	if m.CopyInstead {
+	if c.record(verdict.RefusedMove(m, verb, atSource, from.path, to.path)); m.CopyInstead {
 		return unix.EXDEV
 	}
-	return err
+	return unix.EACCES
 }
 
 func (c *call) link(a, b at, flags int) error {

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/proc"
+	"github.com/agentd/agentd/internal/verdict"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -168,7 +169,7 @@ func (c *call) judgeOpen(p *place, o *opening) (op policy.Op, d policy.Decision,
 	}
 	if d = c.policy.File(op, p.path); d.Unlisted() && o.heldAlready(p) {
 		o.flags &^= unix.O_CREAT
-		return op, policy.Decision{Allowed: true, Rule: heldRule}, nil
+		return op, verdict.Held, nil
 	} else if !d.Allowed {
 		return op, d, c.refuse(op, p.path, "", d)
 	}
@@ -185,8 +186,6 @@ func (c *call) judgeOpen(p *place, o *opening) (op policy.Op, d policy.Decision,
 	}
 	return op, d, err
 }
-
-var heldRule = &policy.Rule{Name: "agentd:files[already open]"}
 
 // heldAlready reports whether the caller has the file open with all the access that it asks for.
 // That is /dev/stdout when the output goes to a file that the policy does not mention.

@@ -1,23 +1,18 @@
 package broker
 
 import (
-	"encoding/binary"
 	"maps"
 	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/unixdiag"
 )
 
 const maxOwnSockets = 4096
 
 type fileID struct{ device, inode uint64 }
-
-// socketID is how sock_diag finds one socket. The cookie is never reused.
-type socketID struct {
-	inode  uint32
-	cookie uint64
-}
 
 // abstractName includes the type of socket, since each type has names of its own.
 type abstractName struct {
@@ -37,7 +32,7 @@ type ownSockets struct {
 	// A socket's file is never bound again. Each is held open, or its number could be reused.
 	files map[fileID]int
 	// An abstract name is the sandbox's for as long as the socket that took it lives.
-	names   map[abstractName]socketID
+	names   map[abstractName]unixdiag.ID
 	pruneAt int
 }
 
@@ -55,9 +50,9 @@ func (s *ownSockets) add(fd int) {
 	var raw [unix.SizeofSockaddrUnix]byte
 	size := uint32(len(raw))
 	if failure(unix.Syscall(unix.SYS_GETSOCKNAME, uintptr(fd), uintptr(unsafe.Pointer(&raw)), uintptr(unsafe.Pointer(&size)))) == nil {
-		cookie, err := unix.GetsockoptUint64(fd, unix.SOL_SOCKET, unix.SO_COOKIE)
+		id, err := unixdiag.Of(fd)
 		if name, abstract := address(raw[:min(int(size), len(raw))]).unixName(); abstract && err == nil {
-			s.names[nameFor(fd, name)] = socketID{uint32(stat.Ino), cookie}
+			s.names[nameFor(fd, name)] = id
 		}
 	} else if _, known := s.files[fileID{stat.Dev, stat.Ino}]; !known {
 		if held, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0); err == nil {
@@ -69,12 +64,12 @@ func (s *ownSockets) add(fd int) {
 // prune forgets the sockets that are gone, each time the table has doubled.
 func (s *ownSockets) prune() {
 	if s.files == nil {
-		s.files, s.names = map[fileID]int{}, map[abstractName]socketID{}
+		s.files, s.names = map[fileID]int{}, map[abstractName]unixdiag.ID{}
 	}
 	if len(s.files)+len(s.names) < s.pruneAt {
 		return
 	}
-	maps.DeleteFunc(s.names, func(_ abstractName, id socketID) bool { return !id.alive() })
+	maps.DeleteFunc(s.names, func(_ abstractName, id unixdiag.ID) bool { return !alive(id) })
 	maps.DeleteFunc(s.files, func(_ fileID, fd int) bool {
 		var stat unix.Stat_t
 		if unix.Fstat(fd, &stat) == nil && stat.Nlink > 0 {
@@ -97,28 +92,11 @@ func (s *ownSockets) hasName(name abstractName) bool {
 	s.mu.Lock()
 	id, ok := s.names[name]
 	s.mu.Unlock()
-	return ok && id.alive()
+	return ok && alive(id)
 }
 
-// alive asks the kernel about this one socket. Holding a copy instead would keep its name taken.
-func (id socketID) alive() bool {
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, unix.NETLINK_SOCK_DIAG)
-	if err != nil {
-		return false
-	}
-	defer unix.Close(fd)
-	request := struct { // with struct unix_diag_req
-		unix.NlMsghdr
-		family              uint8
-		_                   [3]uint8
-		states, inode, show uint32
-		cookie              [2]uint32
-	}{family: unix.AF_UNIX, inode: id.inode, cookie: [2]uint32{uint32(id.cookie), uint32(id.cookie >> 32)}}
-	request.NlMsghdr = unix.NlMsghdr{Len: uint32(unsafe.Sizeof(request)), Type: unix.SOCK_DIAG_BY_FAMILY, Flags: unix.NLM_F_REQUEST}
-	var reply [256]byte
-	if _, err := unix.Write(fd, memory(&request)); err != nil {
-		return false
-	}
-	n, err := unix.Read(fd, reply[:])
-	return err == nil && n >= unix.SizeofNlMsghdr && binary.NativeEndian.Uint16(reply[4:]) == unix.SOCK_DIAG_BY_FAMILY
+// alive asks the kernel. Holding a copy of the socket instead would keep its name taken.
+func alive(id unixdiag.ID) bool {
+	_, ok := id.Lookup()
+	return ok
 }

@@ -16,6 +16,9 @@ import (
 
 // Plan divides a policy between Landlock and the broker.
 type Plan struct {
+	// LSM says that the lsm engine judges files, sockets and signals. The broker then only reports
+	// denied system calls, and judges a few rare ones.
+	LSM    bool            `json:"lsm,omitempty"`
 	Domain landlock.Domain `json:"domain"`
 	// TrapReads is the reason why opens for reading are trapped, or empty if Landlock alone judges them.
 	TrapReads string `json:"trap_reads,omitempty"`
@@ -28,7 +31,9 @@ type Plan struct {
 
 // Host is what a plan depends on besides the policy.
 type Host struct {
+	// ABI is Landlock's, or 0 if there is none, which only the lsm engine can do without.
 	ABI int
+	LSM bool
 	// SeesLandlock says that Landlock's refusals become events without a trap.
 	SeesLandlock bool
 	UID          uint32
@@ -90,9 +95,18 @@ func NewPlan(p *policy.Policy, host Host) Plan {
 		}
 		// Landlock's rules follow inodes, and a file is replaced whenever it is saved. The few
 		// single files of the built-in profiles are not worth slowing every read for.
-		if !lasting && !builtin && !throughLink(name) {
+		switch {
+		case lasting || throughLink(name):
+		case host.LSM && (!builtin || rule.Kind == policy.FilesWrite):
+			// No broker will open these, so a second layer has to grant the folder that they can appear in.
+			dir := existingFolder(literalPrefix(rule.Pattern))
+			granted[dir], plan.Domain.Grants = true, append(plan.Domain.Grants, landlock.Grant{Path: dir})
+		case !builtin:
 			trap("%s names a pattern, a single file or a missing folder", rule.Name)
 		}
+	}
+	if host.LSM {
+		return plan.secondLayer(p.NoGrants && host.ABI >= 2)
 	}
 	if host.UID == 0 {
 		trap("the sandbox runs as root")
@@ -101,6 +115,26 @@ func NewPlan(p *policy.Policy, host Host) Plan {
 		trap("audit.allowed lists read")
 	}
 	return plan
+}
+
+// secondLayer returns the lsm engine's plan. A Landlock domain can never be widened, so it repeats
+// the allowlist only for a policy that will not be either.
+func (p *Plan) secondLayer(wanted bool) Plan {
+	plan := Plan{LSM: true}
+	if wanted {
+		plan.Domain = landlock.NewReadDomain()
+		plan.Domain.Grants = p.Domain.Grants
+	}
+	return plan
+}
+
+func existingFolder(name string) string {
+	for ; name != "/"; name = path.Dir(name) {
+		if info, err := os.Lstat(name); err == nil && info.IsDir() {
+			break
+		}
+	}
+	return name
 }
 
 // makeCache makes a cache folder in an existing home. If that fails the user could not have made
@@ -157,5 +191,14 @@ func (p *Plan) grants() (read, write grantSet) {
 
 // TrapsExec reports whether the broker sees every exec.
 func (p *Plan) TrapsExec(rules *policy.Policy) bool {
-	return p.TrapReads != "" || rules.Restricts(policy.Exec)
+	return !p.LSM && (p.TrapReads != "" || rules.Restricts(policy.Exec))
+}
+
+// LandlockRefusesReads reports whether a read can be refused with no other enforcer seeing it.
+func (p *Plan) LandlockRefusesReads() bool { return !p.Domain.Absent() && !p.Hidden }
+
+// Granted reports whether Landlock lets a resolved path be read.
+func (p *Plan) Granted(path string) bool {
+	readable, _ := p.grants()
+	return readable.covers(path)
 }

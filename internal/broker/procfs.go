@@ -11,6 +11,7 @@ import (
 
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/proc"
+	"github.com/agentd/agentd/internal/verdict"
 )
 
 // outsiderError refuses an entry of /proc. The broker is in no Landlock domain, so the kernel would
@@ -19,11 +20,9 @@ type outsiderError struct{ path string }
 
 func (e outsiderError) Error() string { return e.path + " belongs to a process outside the sandbox" }
 
-const outsiderReason = "The process is outside the sandbox."
-
 // refuseOutsider records an outsiderError. Listing processes is everyday work, and is kept quiet.
 func (c *call) refuseOutsider(e outsiderError) error {
-	facts := audit.Decided(audit.Process, "inspect", e.path, guardRule("processes", outsiderReason))
+	facts := audit.Decided(audit.Process, "inspect", e.path, verdict.Outsider)
 	base := path.Base(e.path)
 	facts.Quiet = isNumber(base) || slices.Contains([]string{"stat", "statm", "status", "cmdline", "comm", "cgroup", "task"}, base)
 	c.record(facts)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/sysnames"
+	"github.com/agentd/agentd/internal/verdict"
 	"github.com/agentd/agentd/policy"
 	"github.com/agentd/agentd/seccomp"
 )
@@ -122,11 +123,7 @@ func (c *call) answer(value int, err error) {
 	}
 }
 
-var otherABI = guardRule("syscalls.deny[other ABIs]", "The rules know this architecture's own system calls only, so 32-bit programs cannot run.")
-
-func guardRule(name, reason string) policy.Decision {
-	return policy.Decision{Rule: &policy.Rule{Name: "agentd:" + name, Reason: reason}}
-}
+var otherABI = verdict.Guard("syscalls.deny[other ABIs]", "The rules know this architecture's own system calls only, so 32-bit programs cannot run.")
 
 func (c *call) dispatch() (int, error) {
 	if !c.Native() {

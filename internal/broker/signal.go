@@ -1,10 +1,8 @@
 package broker
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
-	"fmt"
 	"os"
 	"strconv"
 	"unsafe"
@@ -13,6 +11,7 @@ import (
 
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/proc"
+	"github.com/agentd/agentd/internal/verdict"
 )
 
 // kernelMaySignal reports whether Landlock's scope is exactly the sandbox. Otherwise the broker
@@ -21,23 +20,18 @@ func (c *call) kernelMaySignal() bool { return c.Plan.Domain.HoldsSignals() && c
 
 // refuseProcess records a refusal to act on pid, which is a process group if it is negative.
 func (c *call) refuseProcess(op string, pid int, detail string, quiet bool) error {
-	target := "process group " + strconv.Itoa(-pid)
-	if pid > 0 {
-		name, err := os.ReadFile(proc.Path(pid, "comm"))
-		if err != nil {
-			return unix.ESRCH
-		}
-		target = fmt.Sprintf("%d (%s)", pid, bytes.TrimSuffix(name, []byte("\n")))
+	facts, exists := verdict.Process(op, pid, detail)
+	if !exists {
+		return unix.ESRCH
 	}
-	facts := audit.Decided(audit.Process, op, target, guardRule("processes", outsiderReason))
-	facts.Detail, facts.Quiet = detail, quiet
+	facts.Quiet = quiet
 	c.record(facts)
 	return unix.EPERM
 }
 
 // refuseSignal keeps signal 0 quiet, since it only asks whether a process exists.
 func (c *call) refuseSignal(pid, signal int) error {
-	return c.refuseProcess("signal", pid, cmp.Or(unix.SignalName(unix.Signal(signal)), "signal "+strconv.Itoa(signal)), signal == 0)
+	return c.refuseProcess("signal", pid, verdict.SignalName(signal), signal == 0)
 }
 
 func (c *call) fetchInfo(address uint64) (info *unix.Siginfo, err error) {
@@ -235,6 +229,6 @@ func otherProcess(op string, arg int) handler {
 
 // manyProcesses refuses to reschedule a whole process group, or all of a user's processes.
 func manyProcesses(c *call) (int, error) {
-	c.record(audit.Decided(audit.Process, "schedule", "a group of processes", guardRule("processes", "The group may hold processes outside the sandbox.")))
+	c.record(audit.Decided(audit.Process, "schedule", "a group of processes", verdict.Guard("processes", "The group may hold processes outside the sandbox.")))
 	return 0, unix.EPERM
 }

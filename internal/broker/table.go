@@ -32,11 +32,22 @@ const (
 	setOwner   = 0x8901     // FIOSETOWN
 )
 
+type adder func(call string, handle handler, when ...seccomp.Condition)
+
 // traps lists every call that is judged, in its legacy and its newest spellings.
 func traps(p *policy.Policy, plan *Plan) (list []trap) {
 	add := func(call string, handle handler, when ...seccomp.Condition) {
 		list = append(list, trap{seccomp.On(call, when...), handle})
 	}
+	if !plan.LSM {
+		fileTraps(add, p, plan)
+		peerTraps(add, plan)
+	}
+	rareTraps(add, p, plan)
+	return list
+}
+
+func fileTraps(add adder, p *policy.Policy, plan *Plan) {
 	for _, o := range []struct {
 		call string
 		name at
@@ -74,7 +85,6 @@ func traps(p *policy.Policy, plan *Plan) (list []trap) {
 	add("truncate", (*call).truncate)
 	if p.Restricts(policy.Delete) {
 		add("ftruncate", (*call).ftruncate)
-		add("fallocate", (*call).collapse, seccomp.HasBits(1, unix.FALLOC_FL_COLLAPSE_RANGE))
 	}
 
 	byName, noFollow, byFD := subject{at: at{cwd, 0}}, subject{at: at{cwd, 0}, noFollow: true}, subject{at: at{0, itself}}
@@ -108,7 +118,9 @@ func traps(p *policy.Policy, plan *Plan) (list []trap) {
 		add("execve", func(c *call) (int, error) { return 0, c.exec(at{cwd, 0}, 0) })
 		add("execveat", func(c *call) (int, error) { return 0, c.exec(at{0, 1}, c.int(4)) })
 	}
+}
 
+func peerTraps(add adder, plan *Plan) {
 	add("bind", (*call).bind)
 	add("connect", (*call).connect)
 	if plan.TrapSends {
@@ -127,6 +139,13 @@ func traps(p *policy.Policy, plan *Plan) (list []trap) {
 	add("rt_tgsigqueueinfo", func(c *call) (int, error) { return 0, c.signalThread(c.int(0), c.int(1), c.int(2), c.Args[3]) })
 	add("rt_sigqueueinfo", func(c *call) (int, error) { return 0, c.signalProcess(c.int(0), c.int(1), c.Args[2]) })
 	add("pidfd_send_signal", (*call).signalPidfd)
+}
+
+// rareTraps are the same under both engines. No LSM hook sees the first two kinds.
+func rareTraps(add adder, p *policy.Policy, plan *Plan) {
+	if p.Restricts(policy.Delete) {
+		add("fallocate", (*call).collapse, seccomp.HasBits(1, unix.FALLOC_FL_COLLAPSE_RANGE))
+	}
 	if !plan.Domain.HoldsSignals() { // the owner of a descriptor gets its SIGIO, or any signal of the caller's choice
 		add("fcntl", (*call).setOwner, seccomp.Is(1, unix.F_SETOWN))
 		add("fcntl", (*call).setOwner, seccomp.Is(1, unix.F_SETOWN_EX))
@@ -144,10 +163,9 @@ func traps(p *policy.Policy, plan *Plan) (list []trap) {
 		add(call, manyProcesses, seccomp.Is(0, process+1))
 		add(call, manyProcesses, seccomp.Is(0, process+2))
 	}
-	// Landlock refuses these; the trap only explains it.
+	// The kernel refuses these; the trap only explains it.
 	add("ptrace", otherProcess("trace", 1), seccomp.Is(0, unix.PTRACE_ATTACH))
 	add("ptrace", otherProcess("trace", 1), seccomp.Is(0, unix.PTRACE_SEIZE))
-	return list
 }
 
 // refusal is a use of a call that is denied outright.

@@ -8,6 +8,8 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -30,14 +32,14 @@ type Options struct {
 
 // Run is the daemon, until a signal stops it.
 func Run(o Options) error {
-	if o.Engine != "auto" && o.Engine != sandbox.Engine {
-		return UsageError(fmt.Sprintf("this version of agentd has no engine %q; use auto or %s", o.Engine, sandbox.Engine))
+	if !slices.Contains(sandbox.Engines, o.Engine) {
+		return UsageError(fmt.Sprintf("there is no engine %q; use one of: %s", o.Engine, strings.Join(sandbox.Engines, ", ")))
 	}
 	c, err := readConfig(o.Config)
 	if err != nil {
 		return UsageError(err.Error())
 	}
-	options := sandbox.Options{StateDir: o.StateDir, MaxSandboxes: c.Quotas.Sandboxes}
+	options := sandbox.Options{StateDir: o.StateDir, Engine: o.Engine, MaxSandboxes: c.Quotas.Sandboxes}
 	if c.Baseline != "" {
 		if options.Baseline, err = policy.ReadBaseline(c.Baseline); err != nil {
 			return UsageError(err.Error())
@@ -59,7 +61,7 @@ func Run(o Options) error {
 	if err != nil {
 		return errors.Join(err, m.Close())
 	}
-	slog.Info("agentd is ready", "version", version.Version, "socket", o.Socket, "sandboxes", m.Count())
+	slog.Info("agentd is ready", "version", version.Version, "engine", m.Host().Engine, "socket", o.Socket, "sandboxes", m.Count())
 	debug.FreeOSMemory() // the kernel's type information is large, and needed only to load
 
 	var check <-chan time.Time

@@ -93,8 +93,12 @@ func gaps(host api.Host) (findings []Finding) {
 			findings = append(findings, Finding{check, Warn, detail, remedy})
 		}
 	}
-	warn(host.LandlockABI < 9, "speed", "Landlock cannot hold Unix sockets here, so the broker makes every connect and sendmsg", "use Linux 7.1 or later")
-	warn(!host.LandlockTracepoints, "speed", "while a sandbox runs, watching for refused reads slows each system call on the host a little", "use Linux 7.3 or later")
+	brokered := host.Engine == "landlock"
+	why, remedy, _ := strings.Cut(host.NoLSM, "; ")
+	warn(host.NoLSM != "", "speed", "changes to files pass through a broker, because "+why, remedy)
+	warn(host.LandlockABI == 0, "layers", "there is no Landlock to repeat the allowlist under grants: none", "add landlock to the list in the lsm= boot parameter")
+	warn(brokered && host.LandlockABI < 9, "speed", "Landlock cannot hold Unix sockets here, so the broker makes every connect and sendmsg", "use Linux 7.1 or later")
+	warn(brokered && !host.LandlockTracepoints, "speed", "while a sandbox runs, watching for refused reads slows each system call on the host a little", "use Linux 7.3 or later")
 	for _, controller := range []string{cgroup.Memory, cgroup.CPU, cgroup.PIDs} {
 		warn(!slices.Contains(host.Controllers, controller), "limits", "a policy that needs the "+controller+" controller will not start", "boot with cgroup_enable="+controller)
 	}

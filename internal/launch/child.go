@@ -10,6 +10,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/proc"
 )
 
 // Child is a launcher, and later the command, as agentctl sees it.
@@ -21,6 +23,9 @@ type Child struct {
 // Start starts a launcher, as another user if one is given. It must be called on the main thread,
 // locked, since the child is killed when that thread ends.
 func Start(user *syscall.Credential) (*Child, error) {
+	if err := refuseInheritedSockets(); err != nil {
+		return nil, err
+	}
 	// Every thread of the launcher inherits this, and the daemon moves no process that lacks it.
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return nil, fmt.Errorf("set no_new_privs: %w", err)
@@ -42,6 +47,21 @@ func Start(user *syscall.Credential) (*Child, error) {
 		return nil, errors.Join(fmt.Errorf("start the launcher: %w", err), c.channel.Close())
 	}
 	return c, nil
+}
+
+// refuseInheritedSockets looks at what the command would inherit. A socket keeps the cgroup that it
+// was made in, so one from outside would pass by the network rules.
+func refuseInheritedSockets() error {
+	fds, err := proc.Numbers("/proc/self/fd")
+	for _, fd := range fds {
+		flags, _ := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
+		family, notSocket := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN)
+		if flags&unix.FD_CLOEXEC == 0 && notSocket == nil && family != unix.AF_UNIX && family != unix.AF_NETLINK {
+			return fmt.Errorf("descriptor %d is a network socket from outside, which the network rules cannot hold; "+
+				"close it with %[1]d<&-, or pass its data through a pipe", fd)
+		}
+	}
+	return err
 }
 
 // Confine has the launcher confine itself, and returns the number of its seccomp listener.

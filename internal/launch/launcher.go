@@ -20,7 +20,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/agentd/agentd/internal/proc"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/landlock"
 	"github.com/agentd/agentd/seccomp"
@@ -72,13 +71,17 @@ func Main() int {
 	unix.CloseOnExec(channel)
 	file := os.NewFile(uintptr(channel), "channel")
 	defer file.Close()
+	// Until the exec it has threads without a filter, which nothing in the sandbox may get hold of.
+	if unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) != nil {
+		return StatusNotConfined
+	}
 	var o order
 	if line, err := bufio.NewReader(file).ReadBytes('\n'); err != nil || json.Unmarshal(line, &o) != nil {
 		return StatusNotConfined // agentctl has given up, and says why
 	}
 	args, env := toStrings(o.Args), toStrings(o.Env)
 	var r reply
-	if r.Listener, err = confine(&o, channel); err != nil {
+	if r.Listener, err = confine(&o); err != nil {
 		r.Error = err.Error()
 	}
 	answer, _ := json.Marshal(r) // a number and a string
@@ -104,15 +107,11 @@ func raw(call uintptr, fd int, buf []byte) int {
 }
 
 // confine restricts the calling thread, which exec will make the only one.
-func confine(o *order, channel int) (listener int, err error) {
+func confine(o *order) (listener int, err error) {
 	if len(o.Dir) > 0 {
 		if err := os.Chdir(string(o.Dir)); err != nil {
 			return 0, err
 		}
-	}
-	// A socket keeps the cgroup that it was made in, so one from outside would pass by the network rules.
-	if err := refuseInheritedSockets(channel); err != nil {
-		return 0, err
 	}
 	// No later exec may add privileges. Landlock and seccomp insist on it too.
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
@@ -148,18 +147,6 @@ func dropCapabilities() error {
 	kept := KeptCapabilities(uint32(os.Getuid()), sets[0].Permitted)
 	sets = [2]unix.CapUserData{{Effective: kept, Permitted: kept}}
 	return unix.Capset(&header, &sets[0])
-}
-
-func refuseInheritedSockets(channel int) error {
-	fds, err := proc.Numbers("/proc/self/fd")
-	for _, fd := range fds {
-		family, notSocket := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN)
-		if fd != channel && notSocket == nil && family != unix.AF_UNIX && family != unix.AF_NETLINK {
-			return fmt.Errorf("descriptor %d is a network socket from outside, which the network rules cannot hold; "+
-				"close it with %[1]d<&-, or pass its data through a pipe", fd)
-		}
-	}
-	return err
 }
 
 // standardInput lets /dev/stdin be opened when it is a file that the command can read anyway.

@@ -34,6 +34,9 @@ func (m *Manager) adopt() ([]*Sandbox, error) {
 		if err == nil {
 			_, err = s.work().ID()
 		}
+		if err == nil && r.Plan.LSM {
+			err = m.noLSM // its rules would no longer hold
+		}
 		if err == nil {
 			s.policy, err = policy.Compile(s.Rules)
 		}
@@ -65,7 +68,14 @@ func (m *Manager) adopt() ([]*Sandbox, error) {
 		}
 		adopted = append(adopted, s)
 	}
-	return adopted, m.kernel.Sweep()
+	// What could not be killed stays confined.
+	var stuck []uint64
+	for _, id := range m.tree.Children() {
+		if cgroupID, err := m.tree.Child(id).Child(workGroup).ID(); err == nil {
+			stuck = append(stuck, cgroupID)
+		}
+	}
+	return adopted, m.kernel.Sweep(func(id uint64) bool { return slices.Contains(stuck, id) })
 }
 
 // recall counts an event that an earlier daemon recorded.

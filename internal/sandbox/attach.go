@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/attach"
 	"github.com/agentd/agentd/internal/audit"
@@ -29,9 +30,11 @@ func (s *Sandbox) attach(n *newcomer, how launch.Confinement) ([]string, error) 
 	if err := cmp.Or(s.applyLimits(), s.broker.Sync()); err != nil {
 		return nil, err
 	}
-	result, err := attach.Run(attach.Job{
-		PID: n.PID, Owner: n.owner, Groups: s.User.Groups, Cgroups: s.m.tree.Destinations(s.work(), s.Limiters), Confinement: how,
-	}, n.Process, s.broker, s.helpers(), s.m.state.lock)
+	job := attach.Job{PID: n.PID, Owner: n.owner, Groups: s.User.Groups, Cgroups: s.m.tree.Destinations(s.work(), s.Limiters), Confinement: how}
+	if s.Plan.LSM {
+		job.Claimer = &bpf.Claimer{Pins: s.m.state.pins(), Cgroup: s.cgroupID}
+	}
+	result, err := attach.Run(job, n.Process, s.broker, s.helpers(), s.m.state.lock)
 	if err != nil {
 		go s.End("An attach failed half way, so the sandbox was ended rather than left partly confined.")
 		return nil, err

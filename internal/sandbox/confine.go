@@ -86,7 +86,7 @@ func (s *Sandbox) confine(first *newcomer, r api.CreateRequest) (api.Joined, err
 		}
 		if s.policy, invalid = policy.Compile(s.Rules); invalid == nil {
 			s.Plan = broker.NewPlan(s.policy, broker.Host{
-				ABI: m.abi, SeesLandlock: m.kernel.SeesLandlock(), UID: s.User.UID, Home: policy.Resolve(site.Home), Attached: r.Mode != api.Launch,
+				ABI: m.abi, LSM: m.lsm, SeesLandlock: m.kernel.SeesLandlock(), UID: s.User.UID, Home: policy.Resolve(site.Home), Attached: r.Mode != api.Launch,
 			})
 		}
 	})
@@ -135,7 +135,7 @@ func (s *Sandbox) confine(first *newcomer, r api.CreateRequest) (api.Joined, err
 	return joined, s.supervise()
 }
 
-// connect fills the network maps, and starts to listen for the sandbox's events. An adopted
+// connect fills the BPF maps, and starts to listen for the sandbox's events. An adopted
 // sandbox passes through here too.
 func (s *Sandbox) connect() error {
 	helpers, err := s.helpers().ID()
@@ -145,7 +145,10 @@ func (s *Sandbox) connect() error {
 	if s.cgroupID, err = s.work().ID(); err != nil {
 		return err
 	}
-	s.net, err = s.m.kernel.Add(bpf.Config{Cgroup: s.cgroupID, BrokerCgroup: helpers, Policy: s.policy, WatchOpens: !s.Plan.Hidden})
+	s.net, err = s.m.kernel.Add(bpf.Config{
+		Cgroup: s.cgroupID, BrokerCgroup: helpers, Policy: s.policy,
+		WatchOpens: s.Plan.LandlockRefusesReads(), LSM: s.Plan.LSM, Root: s.User.UID == 0,
+	})
 	if err != nil {
 		return err
 	}

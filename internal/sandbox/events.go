@@ -11,9 +11,9 @@ import (
 
 	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/internal/broker"
 	"github.com/agentd/agentd/internal/secret"
 	"github.com/agentd/agentd/internal/text"
+	"github.com/agentd/agentd/internal/verdict"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -73,7 +73,7 @@ func (m *Manager) onKernelEvent(e bpf.Event) {
 		return
 	}
 	var facts audit.Facts
-	layer := "landlock"
+	layer := engineName(s.Plan.LSM)
 	switch e.Type {
 	case bpf.Connect:
 		facts, layer = s.connection(e), "cgroup"
@@ -84,18 +84,26 @@ func (m *Manager) onKernelEvent(e bpf.Event) {
 	case bpf.Exec:
 		facts = s.execution(e)
 	case bpf.Landlock:
-		facts = s.refusedFile(e.Path, uint64(e.Detail))
+		facts, layer = s.refusedFile(e.Path, uint64(e.Detail)), landlockEngine
 	case bpf.Open:
-		facts = s.failedOpen(e)
+		facts, layer = s.failedOpen(e), landlockEngine
+	case bpf.File:
+		s.onFileVerdict(e)
+	case bpf.Signal:
+		facts, _ = verdict.Process("signal", int(e.Detail), verdict.SignalName(int(e.Peer.Port())))
+		facts.Quiet = e.Quiet
 	case bpf.Inspect:
 		facts = inspection("/proc/" + strconv.Itoa(int(e.Detail)))
 	case bpf.Abstract:
 		name := "@" + strings.TrimPrefix(e.Data, "\x00")
-		facts = audit.Decided(audit.Socket, "send", name, refusal(s.policy.AbstractSocket(name)))
+		facts = audit.Decided(audit.Socket, socketOp(e.Op), name, explain(e, s.policy.AbstractSocket(name)))
 	}
-	if facts.Kind == "" {
-		return
+	if facts.Kind != "" {
+		s.addFromKernel(e, facts, layer)
 	}
+}
+
+func (s *Sandbox) addFromKernel(e bpf.Event, facts audit.Facts, layer string) {
 	if facts.Layer = layer; e.PID != 0 {
 		facts.Process = audit.Actor{PID: int(e.PID), PPID: int(e.PPID), UID: e.UID, Exe: e.Exe}
 	}
@@ -150,7 +158,7 @@ func (s *Sandbox) execution(e bpf.Event) audit.Facts {
 // refusal explains something that Landlock has refused.
 func refusal(d policy.Decision) policy.Decision {
 	if d.Allowed {
-		return broker.Late
+		return verdict.Late
 	}
 	return d
 }
@@ -171,9 +179,9 @@ func (s *Sandbox) refusedFile(path string, access uint64) audit.Facts {
 
 // inspection is quiet, since listing processes asks this of each one.
 func inspection(path string) audit.Facts {
-	return audit.Decided(audit.Process, "inspect", path, policy.Decision{Rule: &policy.Rule{
-		Name: "agentd:processes", Reason: "The process is outside the sandbox.", Quiet: true,
-	}})
+	facts := audit.Decided(audit.Process, "inspect", path, verdict.Outsider)
+	facts.Quiet = true
+	return facts
 }
 
 var (
@@ -202,9 +210,10 @@ func (s *Sandbox) failedOpen(e bpf.Event) (facts audit.Facts) {
 		return facts
 	}
 	switch allowed := s.policy.File(policy.Read, path).Allowed; {
-	case allowed && otherProcess.MatchString(path):
+	case allowed && !s.Plan.LSM && otherProcess.MatchString(path):
 		return inspection(path)
 	case !allowed && s.Plan.TrapReads != "": // the broker has reported it
+	case s.Plan.LSM && s.Plan.Granted(path): // the lsm engine has
 	case os.IsPermission(missing), forbidden == unix.EACCES: // the file's mode refused it first
 	case allowed && (missing != nil || strings.HasPrefix(path, "/proc/") || strings.HasPrefix(path, "/sys/")):
 	default:

@@ -71,7 +71,9 @@ func (m *Manager) meet(c Caller, r api.JoinRequest, into *Sandbox) (_ *newcomer,
 		n.command, _ = proc.Strings(r.PID, "cmdline")
 	}
 	n.command = maskCommand(n.command)
-	n.environ, _ = proc.Strings(r.PID, "environ")
+	if n.owner.Launching = r.Mode == api.Launch && status.Int("PPid") == c.PID; !n.owner.Launching {
+		n.environ, _ = proc.Strings(r.PID, "environ")
+	}
 	// Checked after the reads, so that they were of a process that the caller could have read.
 	if err := n.owner.Admit(r.PID); errors.Is(err, inject.ErrGone) || !n.Alive() {
 		return nil, gone

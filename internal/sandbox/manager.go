@@ -18,16 +18,14 @@ import (
 	"github.com/agentd/agentd/internal/cgroup"
 	"github.com/agentd/agentd/internal/resolver"
 	"github.com/agentd/agentd/internal/version"
-	"github.com/agentd/agentd/landlock"
 	"github.com/agentd/agentd/policy"
 )
-
-// Engine is the name of the one way in which file rules are enforced.
-const Engine = "landlock"
 
 // Options configure a Manager.
 type Options struct {
 	StateDir string
+	// Engine is one of Engines.
+	Engine string
 	// Baseline, if not nil, joins every policy.
 	Baseline *policy.Request
 	// MaxSandboxes is how many one user other than root may have at once.
@@ -55,6 +53,8 @@ type Manager struct {
 	events    *bpf.Events
 	resolver  *resolver.Resolver
 	abi       int
+	lsm       bool  // new sandboxes get the lsm engine
+	noLSM     error // why it cannot work here, if it was tried
 	brokerUID uint32
 	filters   filterCache
 	lost      atomic.Uint64
@@ -78,9 +78,6 @@ const maxEnded = 1024
 // Open makes the kernel ready and adopts the sandboxes that an earlier daemon left.
 func Open(o Options) (_ *Manager, err error) {
 	m := &Manager{Options: o, live: map[string]*Sandbox{}, byCgroup: map[uint64]*Sandbox{}, brokerUID: brokerUID()}
-	if m.abi, err = landlock.ABI(); err != nil {
-		return nil, err
-	}
 	if m.state, err = openState(o.StateDir); err != nil {
 		return nil, err
 	}
@@ -93,6 +90,9 @@ func Open(o Options) (_ *Manager, err error) {
 	if m.kernel, err = bpf.Load(m.state.pins(), string(m.tree.Group)); err != nil {
 		return nil, err
 	}
+	if err := m.chooseEngine(); err != nil {
+		return nil, errors.Join(err, m.retreat())
+	}
 	if m.watcher, err = cgroup.NewWatcher(); err != nil {
 		return nil, err
 	}
@@ -102,7 +102,7 @@ func Open(o Options) (_ *Manager, err error) {
 	if m.resolver, err = resolver.Start(m.kernel, m.resolverClient); err != nil {
 		return nil, err
 	}
-	m.note("start", "agentd "+version.Version+" has started.")
+	m.note("start", "agentd "+version.Version+" has started, with the "+engineName(m.lsm)+" engine.")
 	if m.state.markRunning() {
 		m.note("recover", "The last agentd did not stop cleanly. Events from its last 100 ms may be missing, and are not counted as lost.")
 	}
@@ -155,10 +155,14 @@ func (m *Manager) Close() error {
 
 // Host describes the kernel.
 func (m *Manager) Host() api.Host {
-	return api.Host{
-		Version: version.Version, Engine: Engine, LandlockABI: m.abi, LandlockTracepoints: m.kernel.SeesLandlock(),
+	host := api.Host{
+		Version: version.Version, Engine: engineName(m.lsm), LandlockABI: m.abi, LandlockTracepoints: m.kernel.SeesLandlock(),
 		Controllers: slices.DeleteFunc([]string{cgroup.Memory, cgroup.CPU, cgroup.PIDs}, func(c string) bool { return !m.tree.Has(c) }),
 	}
+	if m.noLSM != nil {
+		host.NoLSM = m.noLSM.Error()
+	}
+	return host
 }
 
 func (m *Manager) all() []*Sandbox {

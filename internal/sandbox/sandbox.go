@@ -18,6 +18,8 @@ import (
 	"github.com/agentd/agentd/policy"
 )
 
+const workGroup = "work"
+
 var errBrokerDied = errors.New("the sandbox's broker has died")
 
 // Sandbox is one process tree under one policy.
@@ -53,7 +55,7 @@ func (m *Manager) newSandbox(r record) *Sandbox {
 }
 
 func (s *Sandbox) dir() string           { return s.m.state.sandbox(s.ID) }
-func (s *Sandbox) work() cgroup.Group    { return s.group.Child("work") }
+func (s *Sandbox) work() cgroup.Group    { return s.group.Child(workGroup) }
 func (s *Sandbox) helpers() cgroup.Group { return s.group.Child("broker") }
 
 func (s *Sandbox) asUser(do func()) error {
@@ -66,7 +68,7 @@ func (s *Sandbox) errOver() error { return api.NotFound.Errorf("sandbox %s has e
 func (s *Sandbox) Describe() api.Sandbox {
 	processes, _ := s.work().Processes() // none, if it is just ending
 	d := api.Sandbox{
-		ID: s.ID, Name: s.Name, State: api.Running, Engine: Engine, User: s.User, Workspace: s.Workspace,
+		ID: s.ID, Name: s.Name, State: api.Running, Engine: engineName(s.Plan.LSM), User: s.User, Workspace: s.Workspace,
 		Command: s.Command, Processes: len(processes), Denials: s.tally.summary().Denials, Created: s.Created.UTC(),
 	}
 	if s.work().Paused() {
@@ -203,8 +205,8 @@ func (s *Sandbox) End(reason string) api.Summary {
 		s.lifecycle("end", "", reason)
 		s.m.Log.Flush()
 	}
-	if s.net != nil {
-		err = errors.Join(err, s.net.Remove())
+	if s.net != nil && err == nil {
+		err = s.net.Remove()
 	}
 	if err = errors.Join(err, s.m.state.erase(s.m.tree, s.ID, s.Limiters)); err != nil {
 		slog.Error("cannot remove all of a sandbox; the next start will try again", "sandbox", s.ID, "error", err)

@@ -2,7 +2,11 @@ package server
 
 import (
 	"errors"
+	"fmt"
 	"net"
+	"os"
+	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -12,6 +16,7 @@ import (
 	"github.com/agentd/agentd/internal/cgroup"
 	"github.com/agentd/agentd/internal/proc"
 	"github.com/agentd/agentd/internal/sandbox"
+	"github.com/agentd/agentd/internal/unixdiag"
 )
 
 type peerKey struct{}
@@ -61,15 +66,38 @@ func (p *peer) identify() error {
 			return
 		}
 		p.cred = *cred
-		// Before Linux 6.5 the number has to do. There, every connection from a sandbox is made by
-		// its broker, which does not exit and give its number away while the sandbox lives.
 		if pidfd, err := unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_PEERPIDFD); err == nil {
 			p.process = proc.FromPidfd(int(cred.Pid), pidfd)
 		} else if errors.Is(err, unix.ENOPROTOOPT) {
-			p.process, _ = proc.Pin(int(cred.Pid))
+			p.process = pinByNumber(int(cred.Pid), int(fd))
 		}
 	})
 	return errors.Join(err, failed)
+}
+
+// pinByNumber is for kernels before 6.5, which give only the peer's number. A process in a sandbox
+// could connect, leave the socket to a child, and exit so that an outsider gets its number. So the
+// process must be seen to hold the other end.
+func pinByNumber(pid, conn int) *proc.Process {
+	process, err := proc.Pin(pid)
+	if err != nil {
+		return nil
+	}
+	if own, err := unixdiag.Of(conn); err == nil {
+		if other, _ := own.Lookup(); holds(pid, other) {
+			return process
+		}
+	}
+	process.Close()
+	return nil
+}
+
+func holds(pid int, inode uint32) bool {
+	fds, _ := proc.Numbers(proc.Path(pid, "fd"))
+	return slices.ContainsFunc(fds, func(fd int) bool {
+		name, _ := os.Readlink(proc.Path(pid, "fd/"+strconv.Itoa(fd)))
+		return name == fmt.Sprintf("socket:[%d]", inode)
+	})
 }
 
 // caller is asked for each request, since a process can be confined after it has connected. The

@@ -1,0 +1,139 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Opening and executing files. */
+#pragma once
+
+#include "judge.h"
+
+#define O_ACCMODE 3
+#define O_WRONLY 1
+#define O_TRUNC 01000
+#define OPEN_FOR_EXEC 0x20 /* in f_flags */
+#define FMODE_READ 1
+#define FMODE_WRITE 2
+#define FMODE_CREATED 0x100000
+#define PROT_EXEC 4
+#define PROC_SUPER_MAGIC 0x9fa0
+#define HELD_FILES 64
+
+struct holder {
+	struct file **files;
+	__u64 dentry;
+	__u32 modes;
+	bool found;
+};
+
+static long check_held(__u32 fd, struct holder *h)
+{
+	struct file *file = NULL;
+
+	bpf_probe_read_kernel(&file, sizeof(file), h->files + fd);
+	if ((__u64)BPF_CORE_READ(file, f_path.dentry) != h->dentry ||
+	    ~BPF_CORE_READ(file, f_mode) & h->modes)
+		return 0;
+	h->found = true;
+	return 1;
+}
+
+/*
+ * Reports whether the caller has a file open with all the access that it asks for. That is
+ * /dev/stdout when the output goes to a file that the policy does not mention.
+ */
+__noinline int held_already(__u64 dentry, __u32 modes)
+{
+	struct task_struct *task = (void *)bpf_get_current_task();
+	struct holder h = { BPF_CORE_READ(task, files, fdt, fd), dentry, modes };
+
+	bpf_loop(HELD_FILES, check_held, &h, 0); /* no table is smaller */
+	return h.found;
+}
+
+/* The kernel lets a user change some of any own process's entries in /proc without tracing it. */
+static __always_inline bool belongs_to_outsider(struct inode *inode, __u64 sandbox)
+{
+	struct proc_inode *entry =
+		(void *)inode - bpf_core_field_offset(struct proc_inode, vfs_inode);
+	void *link = BPF_CORE_READ(entry, pid, tasks[0].first);
+
+	return link &&
+	       cgroup_of(link - bpf_core_field_offset(struct task_struct, pid_links)) != sandbox;
+}
+
+SEC("lsm/file_open")
+int on_open(__u64 *args)
+{
+	struct member *m = judged_for_files();
+	struct file *file = (void *)args[0];
+	__u32 flags, label, modes, restricted;
+	bool reads, writes, allowed;
+
+	if (!m)
+		return 0;
+	struct request r = { .mode = file->f_inode->i_mode };
+
+	flags = file->f_flags;
+	reads = (flags & O_ACCMODE) != O_WRONLY;
+	writes = flags & O_ACCMODE || file->f_mode & FMODE_CREATED ||
+		 (flags & O_TRUNC && IS(r.mode, S_IFREG));
+	label = rights(&r, m, file->f_path.mnt, file->f_path.dentry);
+	r.op = writes ? FILE_WRITE : flags & OPEN_FOR_EXEC ? FILE_EXEC : FILE_READ;
+	if (!writes && label & MAY_READ)
+		return conclude(&r, m, true, flags & OPEN_FOR_EXEC ? 0 : MEMBER_AUDIT_READ);
+
+	allowed = writes && label & MAY_WRITE;
+	if (allowed && flags & O_TRUNC && IS(r.mode, S_IFREG) && !(file->f_mode & FMODE_CREATED) &&
+	    !(label & MAY_DELETE)) {
+		r.op = FILE_TRUNCATE;
+		return conclude(&r, m, false, 0);
+	}
+	if (allowed && file->f_inode->i_sb->s_magic == PROC_SUPER_MAGIC &&
+	    belongs_to_outsider(BPF_CORE_READ(file, f_inode), m->sandbox))
+		r.guard = GUARD_OUTSIDER;
+	modes = (reads ? FMODE_READ : 0) | (writes ? FMODE_WRITE : 0);
+	restricted = (reads ? READ_RESTRICTED : 0) | (writes ? WRITE_RESTRICTED : 0);
+	if (!allowed && !(label & restricted) && !(flags & OPEN_FOR_EXEC) && !IS(r.mode, S_IFDIR))
+		allowed = held_already((__u64)BPF_CORE_READ(file, f_path.dentry), modes);
+	/* Writing to /dev/null and to terminals is not worth a record. */
+	return conclude(&r, m, allowed, IS(r.mode, S_IFCHR) || !writes ? 0 : MEMBER_AUDIT_WRITE);
+}
+
+/* It is called for a script, and again for its interpreter. Both have been opened for reading. */
+SEC("lsm/bprm_check_security")
+int on_execute(__u64 *args)
+{
+	struct linux_binprm *program = (void *)args[0];
+	struct member *m = judged_for_files();
+	__u32 label;
+
+	if (!m || !(m->flags & MEMBER_COMMANDS))
+		return 0;
+	struct request r = { .op = FILE_EXEC };
+
+	label = ask(&r, m, AUTOMATON_COMMANDS, program->file->f_path.mnt,
+		    program->file->f_path.dentry);
+	if (label & IS_ANONYMOUS && m->flags & MEMBER_ONLY_LISTED)
+		label = 0;
+	return conclude(&r, m, label & MAY_READ, 0);
+}
+
+/*
+ * The loader can run a program by mapping it. Only commands.deny applies, since commands.allow
+ * does not list libraries.
+ */
+SEC("lsm/mmap_file")
+int on_map(__u64 *args)
+{
+	struct member *m = judged_for_files();
+	struct file *file;
+	__u32 label;
+
+	if (!m || !(m->flags & MEMBER_COMMANDS) || !(args[2] & PROT_EXEC))
+		return 0;
+	file = nullable(&args[0]);
+	if (!file)
+		return 0;
+	struct request r = { .op = FILE_EXEC };
+
+	label = ask(&r, m, AUTOMATON_COMMANDS, BPF_CORE_READ(file, f_path.mnt),
+		    BPF_CORE_READ(file, f_path.dentry));
+	return conclude(&r, m, r.cursor.phase == PHASE_DONE && !(label & READ_RESTRICTED), 0);
+}

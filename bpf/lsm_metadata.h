@@ -1,0 +1,188 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Changing a file's mode, owner, size, times and attributes. */
+#pragma once
+
+#include "lsm_names.h"
+
+#define ATTR_SIZE (1 << 3)
+#define ATTR_ATIME (1 << 4)
+#define ATTR_MTIME (1 << 5)
+#define ATTR_FILE (1 << 13)
+#define ATTR_OPEN (1 << 15)
+#define MNT_READONLY 0x40
+#define MAX_MOUNTS (1 << 20)
+
+#define FS_IOC_SETFLAGS 0x40086602
+#define FS_IOC32_SETFLAGS 0x40046602
+#define FS_IOC_FSSETXATTR 0x401c5820
+
+static __always_inline int change(const struct path *path, enum file_op op, __u16 new_mode)
+{
+	struct member *m = judged_for_files();
+
+	if (!m)
+		return 0;
+	struct request r = { .op = op, .mode = mode_of(path->dentry) };
+
+	guard_device(&r, m, path->dentry);
+	guard_mode(&r, m, new_mode);
+	return conclude(&r, m, rights(&r, m, path->mnt, path->dentry) & MAY_WRITE,
+			MEMBER_AUDIT_WRITE);
+}
+
+SEC("lsm/path_chmod")
+int on_chmod(__u64 *args)
+{
+	return change((void *)args[0], FILE_MODE, args[1]);
+}
+
+SEC("lsm/path_chown")
+int on_chown(__u64 *args)
+{
+	return change((void *)args[0], FILE_OWNER, 0);
+}
+
+SEC("lsm/file_ioctl")
+int on_ioctl(__u64 *args)
+{
+	struct file *file = (void *)args[0];
+	__u32 request = args[1];
+
+	if (request != FS_IOC_SETFLAGS && request != FS_IOC32_SETFLAGS &&
+	    request != FS_IOC_FSSETXATTR)
+		return 0;
+	return change(&file->f_path, FILE_ATTRIBUTES, 0);
+}
+
+/*
+ * The remaining hooks are not told which mount the file was reached through, so each of its file
+ * system's mounts is tried. If one shows it under a path that has the right, the sandbox could have
+ * used that path.
+ */
+
+static __always_inline struct mount *first_mount(struct super_block *sb)
+{
+	if (bpf_core_field_exists(struct mount___chained, mnt_next_for_sb))
+		return BPF_CORE_READ((struct super_block___chained *)sb, s_mounts);
+	return (void *)BPF_CORE_READ(sb, s_mounts.next) -
+	       bpf_core_field_offset(struct mount, mnt_instance);
+}
+
+/* Returns NULL after the last. */
+static __always_inline struct mount *next_mount(struct super_block *sb, struct mount *mount)
+{
+	void *next;
+
+	if (bpf_core_field_exists(struct mount___chained, mnt_next_for_sb))
+		return BPF_CORE_READ((struct mount___chained *)mount, mnt_next_for_sb);
+	next = BPF_CORE_READ(mount, mnt_instance.next);
+	if (!next || next == (void *)sb + bpf_core_field_offset(struct super_block, s_mounts))
+		return NULL;
+	return next - bpf_core_field_offset(struct mount, mnt_instance);
+}
+
+/* While it searches, the request's old place holds the next mount, and the first that showed the file. */
+static long try_mount(__u32 index, struct request **context)
+{
+	struct task_struct *task = (void *)bpf_get_current_task();
+	struct mount *root = mount_of((__u64)BPF_CORE_READ(task, fs, root.mnt));
+	struct request *r = *context;
+	struct mount *mount = (void *)r->old.dentry;
+
+	if (!mount)
+		return 1;
+	r->old.dentry = (__u64)next_mount(system_of(r->cursor.place.dentry), mount);
+	if (BPF_CORE_READ(mount, mnt_ns) != BPF_CORE_READ(root, mnt_ns) ||
+	    BPF_CORE_READ(mount, mnt.mnt_flags) & MNT_READONLY)
+		return 0;
+	r->cursor.place.mnt = mnt_of(mount);
+	if (walk(&r->cursor) & (r->op == FILE_TRUNCATE ? MAY_DELETE : MAY_WRITE))
+		return 1;
+	if (r->cursor.phase == PHASE_DONE && !r->old.mnt)
+		r->old.mnt = mnt_of(mount);
+	return 0;
+}
+
+__noinline int search_mounts(struct request *r)
+{
+	struct request *context;
+	bool allowed;
+
+	if (!r)
+		return false;
+	context = r;
+	r->old.dentry = (__u64)first_mount(system_of(r->cursor.place.dentry));
+	bpf_loop(MAX_MOUNTS, try_mount, &context, 0);
+	allowed = r->cursor.label & (r->op == FILE_TRUNCATE ? MAY_DELETE : MAY_WRITE);
+	if (!allowed && r->old.mnt) {
+		r->cursor.place.mnt = r->old.mnt;
+		r->cursor.phase = PHASE_DONE;
+	}
+	r->old.mnt = 0;
+	return allowed;
+}
+
+static __always_inline int change_inode(struct dentry *dentry, enum file_op op)
+{
+	struct member *m = judged_for_files();
+
+	if (!m || dentry->d_sb->s_flags & SB_NOUSER)
+		return 0;
+	struct request r = { .op = op, .mode = mode_of(dentry) };
+
+	r.cursor.table = m->table;
+	r.cursor.place.dentry = (__u64)dentry;
+	if (op != FILE_TIMES)
+		guard_device(&r, m, dentry);
+	return conclude(&r, m, search_mounts(&r), MEMBER_AUDIT_WRITE);
+}
+
+static __always_inline int set_attributes(struct dentry *dentry, struct iattr *attr)
+{
+	struct member *m = judged_for_files();
+	__u32 what = attr->ia_valid, label;
+
+	/* The mode and the owner were judged by path, and O_TRUNC with its open. */
+	if (!m || what & ATTR_OPEN || !(what & (ATTR_SIZE | ATTR_ATIME | ATTR_MTIME)))
+		return 0;
+	if ((what & (ATTR_SIZE | ATTR_FILE)) != (ATTR_SIZE | ATTR_FILE))
+		return change_inode(dentry, what & ATTR_SIZE ? FILE_TRUNCATE : FILE_TIMES);
+	/* The file is open for writing, so only files.no_delete has a say, and not in growing it. */
+	if (attr->ia_size >= BPF_CORE_READ(dentry, d_inode, i_size))
+		return 0;
+	struct request r = { .op = FILE_TRUNCATE };
+
+	label = rights(&r, m, attr->ia_file->f_path.mnt, attr->ia_file->f_path.dentry);
+	return conclude(&r, m, (label & (MAY_WRITE | MAY_DELETE)) != MAY_WRITE, 0);
+}
+
+SEC("lsm/inode_setattr")
+int on_setattr(__u64 *args)
+{
+	return set_attributes((void *)args[0], (void *)args[1]);
+}
+
+/* From Linux 6.9 an id map comes first. */
+SEC("lsm/inode_setattr")
+int on_setattr_idmap(__u64 *args)
+{
+	return set_attributes((void *)args[1], (void *)args[2]);
+}
+
+#define ON_XATTR(hook)                                            \
+	SEC("lsm/inode_" #hook)                                   \
+	int on_##hook(__u64 *args)                                \
+	{                                                         \
+		return change_inode((void *)args[1], FILE_XATTR); \
+	}
+
+ON_XATTR(setxattr)
+ON_XATTR(removexattr)
+ON_XATTR(set_acl)
+ON_XATTR(remove_acl)
+
+SEC("lsm/inode_file_setattr")
+int on_file_setattr(__u64 *args)
+{
+	return change_inode((void *)args[0], FILE_ATTRIBUTES);
+}

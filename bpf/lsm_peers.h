@@ -1,0 +1,120 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Reaching other processes: Unix sockets, signals and tracing. */
+#pragma once
+
+#include "judge.h"
+
+#define PTRACE_MODE_NOAUDIT 4
+
+static __always_inline int reach(struct member *m, struct sock *other, enum file_op op)
+{
+	struct socket_state *state;
+	struct unix_sock *server;
+	struct draft *d;
+	bool allowed;
+	__u64 size;
+
+	if (BPF_CORE_READ(other, sk_cgrp_data.cgroup, kn, id) == m->sandbox)
+		return 0;
+	state = bpf_sk_storage_get(&sockets, other, NULL, 0);
+	if (state && state->sandbox == m->sandbox)
+		return 0;
+	struct request r = { .op = op };
+
+	/* The verifier would not let a struct sock be read beyond its end. */
+	bpf_probe_read_kernel(&server, sizeof(server), &other);
+	if (BPF_CORE_READ(server, path.dentry)) {
+		allowed = rights(&r, m, BPF_CORE_READ(server, path.mnt),
+				 BPF_CORE_READ(server, path.dentry)) &
+			  MAY_CONNECT;
+		return conclude(&r, m, allowed, MEMBER_AUDIT_CONNECT);
+	}
+	const char *name = unix_name(server, &size);
+
+	r.cursor.text_size = size;
+	allowed = ask(&r, m, AUTOMATON_ABSTRACT, NULL, name) & MAY_READ;
+	if (allowed && !(m->flags & MEMBER_AUDIT_CONNECT))
+		return 0;
+	d = begin_event(EVENT_ABSTRACT, m->sandbox, (void *)bpf_get_current_task());
+	if (d) {
+		d->event.op = op;
+		d->event.allowed = allowed;
+		append_abstract_name(d, server);
+		submit_event(d);
+	}
+	return allowed ? 0 : -EACCES;
+}
+
+SEC("lsm/unix_stream_connect")
+int on_unix_connect(__u64 *args)
+{
+	struct member *m = judged();
+
+	return m ? reach(m, (void *)args[1], FILE_CONNECT) : 0;
+}
+
+/* It is called when a datagram socket is connected, and for each datagram. */
+SEC("lsm/unix_may_send")
+int on_unix_send(__u64 *args)
+{
+	struct socket *own = (void *)args[0], *other = (void *)args[1];
+	struct member *m = judged();
+	struct unix_sock *sender;
+	struct sock *target;
+
+	if (!m)
+		return 0;
+	sender = (void *)BPF_CORE_READ(own, sk);
+	if (BPF_CORE_READ(sender, peer) == BPF_CORE_READ(other, sk))
+		return 0; /* judged when it was connected, or open from before */
+	target = other->sk;
+	return target ? reach(m, target, FILE_SEND) : -EACCES;
+}
+
+static __always_inline void report_process(enum event_type type, struct member *m,
+					   struct task_struct *other, __u16 signal, bool quiet)
+{
+	struct draft *d = begin_event(type, m->sandbox, (void *)bpf_get_current_task());
+
+	if (!d)
+		return;
+	d->event.detail = pid_of(other);
+	d->event.port = signal;
+	d->event.quiet = quiet;
+	submit_event(d);
+}
+
+SEC("lsm/task_kill")
+int on_signal(__u64 *args)
+{
+	struct task_struct *other = (void *)args[0];
+	struct member *m = judged();
+	struct pt_regs *regs;
+	int signal = args[2];
+
+	/* With credentials of its own, it is a driver that signals, in whichever task it interrupted. */
+	if (!m || nullable(&args[3]) || cgroup_of(other) == m->sandbox)
+		return 0;
+	/* Signal 0 only asks, and a process group usually holds agentctl too. */
+	regs = (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
+	report_process(EVENT_SIGNAL, m, other, signal,
+		       !signal || (SYSCALL(regs) == SYS_KILL && (int)ARG0(regs) <= 0));
+	return -EPERM;
+}
+
+SEC("lsm/ptrace_access_check")
+int on_trace(__u64 *args)
+{
+	struct task_struct *other = (void *)args[0];
+	struct member *m = judged();
+
+	if (!m)
+		return 0;
+	/* A process that is being attached is in the cgroup before it has its filter. */
+	if (cgroup_of(other) == m->sandbox &&
+	    (!other->ptrace || cgroup_of(other->parent) == m->sandbox))
+		return 0;
+	if (!(args[1] & PTRACE_MODE_NOAUDIT))
+		report_process(EVENT_INSPECT, m, other, 0, true);
+	return -EPERM;
+}

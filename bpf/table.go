@@ -1,0 +1,191 @@
+package bpf
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/automaton"
+	"github.com/agentd/agentd/policy"
+)
+
+// walk.h describes the layout.
+const (
+	pageWords = uint32(lsmTableLayoutPAGE_WORDS)
+	labelWord = uint32(lsmTableLayoutLABEL_WORD)
+	stateBits = uint32(lsmTableLayoutSTATE_BITS)
+)
+
+// table is a policy's automata, laid out so that each byte costs two loads whatever the policy.
+type table struct {
+	words []uint32
+	used  []bool
+	// from is where the search for room starts. Earlier gaps are given up.
+	from uint32
+}
+
+func newTable(p *policy.Policy) (*table, error) {
+	t := &table{from: uint32(lsmAutomatonAUTOMATA)}
+	t.grow(t.from)
+	paths, commands, abstract := p.Automata()
+	for which, dfa := range []*automaton.DFA[policy.Verdict]{
+		lsmAutomatonAUTOMATON_PATHS: paths, lsmAutomatonAUTOMATON_COMMANDS: commands, lsmAutomatonAUTOMATON_ABSTRACT: abstract,
+	} {
+		start := t.add(dfa)
+		t.words[which] = start
+	}
+	if len(t.words) > 1<<stateBits {
+		return nil, errors.New("the file rules are too many for the kernel; cover whole folders with one rule each")
+	}
+	return t, nil
+}
+
+func (t *table) grow(to uint32) {
+	for uint32(len(t.words)) <= to {
+		t.words, t.used = append(t.words, make([]uint32, pageWords)...), append(t.used, make([]bool, pageWords)...)
+	}
+}
+
+// row is a state's transitions: that for byte 0, and those of the bytes that differ from it.
+type row struct {
+	usual automaton.State
+	bytes []uint32
+	to    []automaton.State
+}
+
+func rowOf(dfa *automaton.DFA[policy.Verdict], s automaton.State) (r row) {
+	var first uint32
+	for last, to := range dfa.Edges(s) {
+		if first == 0 {
+			r.usual = to
+		}
+		for b := first; b <= uint32(last) && to != r.usual; b++ {
+			r.bytes, r.to = append(r.bytes, b), append(r.to, to)
+		}
+		first = uint32(last) + 1
+	}
+	return r
+}
+
+// add lays out an automaton, and returns its start. Depth first keeps a name's states in one page.
+func (t *table) add(dfa *automaton.DFA[policy.Verdict]) uint32 {
+	rows, at := make([]row, dfa.Len()), make([]uint32, dfa.Len())
+	for todo := []automaton.State{0}; len(todo) > 0; {
+		s := todo[len(todo)-1]
+		if todo = todo[:len(todo)-1]; at[s] == 0 {
+			rows[s] = rowOf(dfa, s)
+			at[s] = t.place(rows[s].bytes)
+			todo = append(append(todo, rows[s].to...), rows[s].usual)
+		}
+	}
+	for s, r := range rows {
+		t.words[at[s]] = at[r.usual]
+		t.words[at[s]+labelWord] = uint32(labelOf(dfa.Label(automaton.State(s)), len(r.bytes) == 0 && int(r.usual) == s))
+		for i, b := range r.bytes {
+			t.words[at[s]+b] = b<<stateBits | at[r.to[i]]
+		}
+	}
+	return at[0]
+}
+
+// place finds room for a state with words for these bytes.
+func (t *table) place(bytes []uint32) uint32 {
+	for at := t.from; ; at++ {
+		t.grow(at + labelWord)
+		if t.used[at] || t.used[at+labelWord] || at%pageWords+labelWord >= pageWords ||
+			slices.ContainsFunc(bytes, func(b uint32) bool { return t.used[at+b] }) {
+			continue
+		}
+		t.used[at], t.used[at+labelWord] = true, true
+		for _, b := range bytes {
+			t.used[at+b] = true
+		}
+		t.from = max(t.from, at-min(at, labelWord/2))
+		return at
+	}
+}
+
+func labelOf(v policy.Verdict, final bool) (label lsmLabel) {
+	set := func(bit lsmLabel, on bool) {
+		if on {
+			label |= bit
+		}
+	}
+	set(lsmLabelMAY_READ, v.Read)
+	set(lsmLabelMAY_WRITE, v.Write)
+	set(lsmLabelMAY_DELETE, v.Delete)
+	set(lsmLabelMAY_CONNECT, v.Connect)
+	set(lsmLabelIS_ANCHOR, v.Anchor)
+	set(lsmLabelREAD_RESTRICTED, v.ReadRestricted)
+	set(lsmLabelWRITE_RESTRICTED, v.WriteRestricted)
+	set(lsmLabelIS_FINAL, final)
+	return label
+}
+
+func (k *Kernel) openTables() error {
+	spec, err := loadLsm()
+	if err != nil {
+		return err
+	}
+	k.table = spec.Maps[lsmMapTables].InnerMap.Copy()
+	k.tables, err = ebpf.NewMapWithOptions(spec.Maps[lsmMapTables], ebpf.MapOptions{PinPath: k.pins})
+	return err
+}
+
+// addTable gives the kernel a policy's table, and returns its id.
+func (k *Kernel) addTable(p *policy.Policy) (uint64, error) {
+	t, err := newTable(p)
+	if err != nil {
+		return 0, err
+	}
+	spec := k.table.Copy()
+	spec.MaxEntries = uint32(len(t.words)) / pageWords
+	pages, err := ebpf.NewMap(spec)
+	if err != nil {
+		return 0, err
+	}
+	page := make([]uint32, pageWords+labelWord)
+	for i := uint32(0); i < spec.MaxEntries && err == nil; i++ {
+		copy(page, t.words[i*pageWords:][:pageWords])
+		err = pages.Put(i, page)
+	}
+	// The kernel enters the table at once, and then makes the caller wait out a grace period that
+	// matters only when one is replaced. That is most of the time it takes to start a sandbox.
+	id, done := rand.Uint64()|1, make(chan error, 1)
+	go func(err error) {
+		if err == nil {
+			err = k.tables.Update(id, pages, ebpf.UpdateNoExist)
+		}
+		done <- errors.Join(err, pages.Close())
+	}(err)
+	for entered := uint32(0); k.tables.Lookup(id, &entered) != nil; {
+		select {
+		case err := <-done:
+			if err != nil {
+				return 0, fmt.Errorf("give the kernel the file rules: %w", err)
+			}
+		default:
+			_ = unix.Nanosleep(&unix.Timespec{Nsec: 50_000}, nil)
+		}
+	}
+	return id, nil
+}
+
+// dropTables removes tables that no member names any more, once no program can still be about to
+// look one up. Should the daemon exit first, the next one removes them.
+func (k *Kernel) dropTables(ids []uint64) {
+	if len(ids) == 0 {
+		return
+	}
+	time.AfterFunc(time.Second, func() {
+		if err := deleteAll(k.tables, ids); err != nil {
+			slog.Error("cannot remove a sandbox's file rules from the kernel", "error", err)
+		}
+	})
+}

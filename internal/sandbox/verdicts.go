@@ -1,0 +1,98 @@
+package sandbox
+
+import (
+	"io/fs"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/bpf"
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/verdict"
+	"github.com/agentd/agentd/policy"
+)
+
+// The lsm engine's tables hold verdicts but no rules, so the policy is asked again for the rule.
+// Its events come out as the broker's do.
+
+var (
+	unreachable = verdict.Guard("files", "The file has no path from the root, or lies too deep to find one, so no rule can allow it.")
+	// A path that is too long for an event is cut, and its rule cannot be found again.
+	unnamedRule = &policy.Rule{Name: "files", Reason: "A rule refuses this path, which is too long to say which."}
+)
+
+// explain returns the policy's decision, or another explanation where the kernel's differs.
+func explain(e bpf.Event, d policy.Decision) policy.Decision {
+	switch {
+	case strings.HasPrefix(e.Path, "…") && e.Guard == 0:
+		return policy.Decision{Allowed: e.Allowed, Rule: unnamedRule}
+	case e.Allowed && !d.Allowed:
+		return verdict.Held
+	case e.Allowed || !d.Allowed && e.Guard != bpf.GuardUnreachable:
+		return d
+	}
+	switch e.Guard {
+	case bpf.GuardUnreachable:
+		return unreachable
+	case bpf.GuardSetuid:
+		return verdict.SetuidRoot
+	case bpf.GuardDevice:
+		return verdict.SharedDevice
+	case bpf.GuardOutsider:
+		return verdict.Outsider
+	}
+	if e.Op == 0 {
+		return verdict.Late
+	}
+	return policy.Decision{Rule: &policy.Rule{Name: "files", Reason: "A rule refused the path that the file had at that moment."}}
+}
+
+func socketOp(op bpf.FileOp) string {
+	if op == bpf.OpConnect {
+		return "connect"
+	}
+	return "send"
+}
+
+var (
+	fileTypes = map[uint16]fs.FileMode{unix.S_IFDIR: fs.ModeDir, unix.S_IFLNK: fs.ModeSymlink, unix.S_IFSOCK: fs.ModeSocket}
+	newNames  = map[fs.FileMode]string{fs.ModeDir: "new folder", fs.ModeSymlink: "new symlink", fs.ModeSocket: "new socket", 0: "new special file"}
+	changes   = map[bpf.FileOp]string{
+		bpf.OpMode: "mode", bpf.OpOwner: "owner", bpf.OpTimes: "times", bpf.OpXattr: "extended attribute", bpf.OpAttributes: "attributes",
+	}
+)
+
+func (s *Sandbox) onFileVerdict(e bpf.Event) {
+	p, typ := s.policy, fileTypes[e.Mode&unix.S_IFMT]
+	file := func(op policy.Op, path, detail string, d policy.Decision) {
+		s.addFromKernel(e, verdict.File(op, path, detail, explain(e, d)), lsmEngine)
+	}
+	switch e.Op {
+	case bpf.OpRead:
+		file(policy.Read, e.Path, "", p.File(policy.Read, e.Path))
+	case bpf.OpCreate:
+		file(policy.Write, e.Path, newNames[typ], p.Create(e.Path, typ))
+	case bpf.OpDelete:
+		file(policy.Delete, e.Path, "", p.Remove(e.Path, typ))
+	case bpf.OpTruncate:
+		file(map[bool]policy.Op{true: policy.Write, false: policy.Delete}[e.Allowed], e.Path, "truncate", p.File(policy.Delete, e.Path))
+	case bpf.OpRename, bpf.OpLink:
+		verb, atSource, m := "link", policy.Write, p.Link(e.Path, e.Data, typ)
+		if e.Op == bpf.OpRename {
+			verb, atSource, m = "rename", policy.Delete, p.Rename(e.Path, e.Data, typ)
+		}
+		if m.Decision = explain(e, m.Decision); !m.Allowed {
+			s.addFromKernel(e, verdict.RefusedMove(m, verb, atSource, e.Path, e.Data), lsmEngine)
+			return
+		} else if e.Op == bpf.OpRename {
+			file(policy.Delete, e.Path, "rename to "+e.Data, p.File(policy.Delete, e.Path))
+		}
+		file(policy.Write, e.Data, verb+" from "+e.Path, m.Decision)
+	case bpf.OpExec:
+		s.addFromKernel(e, audit.Decided(audit.Exec, "exec", e.Path, explain(e, p.File(policy.Exec, e.Path))), lsmEngine)
+	case bpf.OpConnect, bpf.OpSend:
+		s.addFromKernel(e, audit.Decided(audit.Socket, socketOp(e.Op), e.Path, explain(e, p.File(policy.Connect, e.Path))), lsmEngine)
+	default:
+		file(policy.Write, e.Path, changes[e.Op], p.File(policy.Write, e.Path))
+	}
+}

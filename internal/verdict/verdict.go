@@ -1,0 +1,70 @@
+// Package verdict words the decisions of both file engines, so that their events read the same.
+package verdict
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/proc"
+	"github.com/agentd/agentd/policy"
+)
+
+// Guard returns a refusal that is agentd's own, and comes from no policy.
+func Guard(name, reason string) policy.Decision {
+	return policy.Decision{Rule: &policy.Rule{Name: "agentd:" + name, Reason: reason}}
+}
+
+// The decisions that no policy makes.
+var (
+	Outsider     = Guard("processes", "The process is outside the sandbox.")
+	SetuidRoot   = Guard("files", "A set-user-ID or set-group-ID program of root's would give its rights to whoever runs it outside.")
+	SharedDevice = Guard("files", "The whole host shares this device.")
+	// Late is Landlock's refusal of something that the policy allows.
+	Late = Guard("landlock", "The policy allows this path, but it appeared or was replaced after the start, and the kernel's grant is fixed by then. "+
+		"Allow a folder that exists at the start.")
+	// Held lets a process open again a file that it has open.
+	Held = policy.Decision{Allowed: true, Rule: &policy.Rule{Name: "agentd:files[already open]"}}
+)
+
+// File describes a decision about a file.
+func File(op policy.Op, path, detail string, d policy.Decision) audit.Facts {
+	facts := audit.Decided(audit.File, string(op), path, d)
+	facts.Detail = detail
+	// Python tries to cache every module that it finds stale, and does without.
+	facts.Quiet = facts.Quiet || d.Unlisted() && op != policy.Read && strings.Contains(path, "/__pycache__")
+	return facts
+}
+
+// RefusedMove describes a refused rename or link. It is quiet if programs will copy instead.
+func RefusedMove(m policy.Move, verb string, atSource policy.Op, from, to string) audit.Facts {
+	facts := File(policy.Write, to, verb+" from "+from, m.Decision)
+	if m.AtSource {
+		facts = File(atSource, from, verb+" to "+to, m.Decision)
+	}
+	facts.Quiet = facts.Quiet || m.CopyInstead
+	return facts
+}
+
+// Process describes a refusal to act on an outsider, or if pid is negative on a process group.
+func Process(op string, pid int, detail string) (facts audit.Facts, exists bool) {
+	target, exists := "process group "+strconv.Itoa(-pid), true
+	if pid > 0 {
+		name, err := os.ReadFile(proc.Path(pid, "comm"))
+		target, exists = fmt.Sprintf("%d (%s)", pid, bytes.TrimSuffix(name, []byte("\n"))), err == nil
+	}
+	facts = audit.Decided(audit.Process, op, target, Outsider)
+	facts.Detail = detail
+	return facts, exists
+}
+
+// SignalName names a signal.
+func SignalName(signal int) string {
+	return cmp.Or(unix.SignalName(unix.Signal(signal)), "signal "+strconv.Itoa(signal))
+}
