@@ -19,12 +19,6 @@ import (
 
 // attach confines a running tree, and returns what could not be taken back from it.
 func (s *Sandbox) attach(n *newcomer, how launch.Confinement) ([]string, error) {
-	for name, value := range s.Rules.SetEnv {
-		if !slices.Contains(n.environ, name+"="+value) {
-			return nil, api.BadPolicy.Errorf("the policy sets %s, but a running process's environment cannot be changed; "+
-				"start the process with that value, or with agentctl run", name)
-		}
-	}
 	// A running program has addresses cached, and will not ask for them again.
 	s.m.resolver.Prime(s.names, s.policy.Names())
 	if err := cmp.Or(s.applyLimits(), s.broker.Sync()); err != nil {
@@ -63,6 +57,12 @@ func (s *Sandbox) attach(n *newcomer, how launch.Confinement) ([]string, error) 
 	}
 	if len(secrets) > 0 {
 		warnings = append(warnings, "the environment still holds what run would have dropped: "+strings.Join(slices.Sorted(maps.Keys(secrets)), ", "))
+	}
+	unset := slices.DeleteFunc(slices.Sorted(maps.Keys(s.Rules.SetEnv)), func(name string) bool {
+		return slices.Contains(n.environ, name+"="+s.Rules.SetEnv[name])
+	})
+	if len(unset) > 0 {
+		warnings = append(warnings, "a running process's environment cannot be changed, so it lacks what run would have set: "+strings.Join(unset, ", "))
 	}
 	slices.Sort(warnings)
 	warnings = slices.Compact(warnings)

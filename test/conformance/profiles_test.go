@@ -4,6 +4,7 @@ package conformance
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -27,12 +28,17 @@ func TestDefaultProfile(t *testing.T) {
 }
 
 func TestStrictProfile(t *testing.T) {
-	// Nothing can be attached under it: a running process's TMPDIR cannot be changed.
-	each(t, []mode{bothWays[0], hiding[0]}, func(s *scene) {
+	each(t, mixed, func(s *scene) {
 		s.tree("..", ".npm/")
 		plain, p := s.unconfined(), s.confined(nil, "extends: [strict]")
 		p.allows(toWrite("file"), toRead("file"))
 		p.refuses(plain, opening("/tmp", unix.O_TMPFILE|unix.O_RDWR), toWrite("../.npm/file"))
+		if s.attached { // its TMPDIR cannot be changed, and attach says so
+			if left := s.Events(audit.Lifecycle, audit.Info, ""); !slices.ContainsFunc(left, func(e audit.Event) bool { return strings.Contains(e.Reason, "TMPDIR") }) {
+				s.Errorf("nothing about TMPDIR in %+v", left)
+			}
+			return
+		}
 		private := strings.TrimSpace(p.works(`mkdir -p "$GOCACHE"; mktemp`))
 		p.allows(toRead(private))
 		p.in.Close()
@@ -47,9 +53,6 @@ func TestReviewProfile(t *testing.T) {
 	each(t, mixed, func(s *scene) {
 		s.tree(".", "file")
 		s.Plain(identity + "git init -q --template=; git add file")
-		if s.attached {
-			s.Env = append(s.Env, "GIT_OPTIONAL_LOCKS=0") // attach cannot set it
-		}
 		plain, p := s.unconfined(), s.confined(nil, "extends: [review]")
 		p.works("git status")
 		p.allows(toRead("file"), opening("/tmp", unix.O_TMPFILE|unix.O_RDWR))

@@ -147,7 +147,6 @@ func TestAttachRefusesABadPolicy(t *testing.T) {
 	attachChild(c, p.pid, "sleep")
 	before := attachSnapshot(p.pid)
 	attachFails(c, c.Attach(p.pid, "syscalls: {deny: [unmae]}"), 2, "unmae")
-	attachFails(c, c.Attach(p.pid, "env: {set: {CI: 'true'}}"), 2, "environment cannot be changed")
 	if after := attachSnapshot(p.pid); after != before {
 		t.Errorf("the tree was\n%sand is\n%s", before, after)
 	}
