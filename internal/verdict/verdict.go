@@ -37,9 +37,14 @@ var (
 func File(op policy.Op, path, detail string, d policy.Decision) audit.Facts {
 	facts := audit.Decided(audit.File, string(op), path, d)
 	facts.Detail = detail
-	// Python tries to cache every module that it finds stale, and does without.
-	facts.Quiet = facts.Quiet || d.Unlisted() && op != policy.Read && strings.Contains(path, "/__pycache__")
+	facts.Quiet = facts.Quiet || d.Unlisted() && op != policy.Read && isProbe(path)
 	return facts
+}
+
+// isProbe reports whether tools make a path whenever it is missing, and do without: Python's cache of
+// a module, and the folders above Go's usage counters. A quiet rule for these would reach too far.
+func isProbe(path string) bool {
+	return strings.Contains(path, "/__pycache__") || strings.HasSuffix(path, "/.config") || strings.HasSuffix(path, "/.config/go")
 }
 
 // RefusedMove describes a refused rename or link. It is quiet if programs will copy instead.

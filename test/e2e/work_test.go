@@ -30,8 +30,7 @@ if __name__ == "__main__":
         print(*pool.map(word.say, ["works"]))
 `}, script: "python3 main.py; test -d __pycache__"},
 		"go": {slow: true, files: map[string]string{
-			"../.config/go/env": "", // without this folder Go tries to make it, for its usage counters, and that is reported
-			"go.mod":            "module hello\n", "main.go": "package main\n\nfunc main() { println(\"works\") }\n",
+			"go.mod": "module hello\n", "main.go": "package main\n\nfunc main() { println(\"works\") }\n",
 		}, script: "go build; ./hello 2>&1; test -s ~/.cache/go-build/README"},
 		"npm": {slow: true, files: map[string]string{
 			"package.json":     `{"name": "app", "version": "1.0.0"}`,
