@@ -185,3 +185,11 @@ func TestRunRootAgent(t *testing.T) {
 	c.Refused("", "cat ../.ssh/id_ed25519")
 	c.Refused("", "ls "+harness.Rig.Daemon.State+"/audit", "--allow-read", harness.Rig.Root)
 }
+
+// Each child's SIGCHLD comes just as the shell makes its next kill, and dash does not try again.
+func TestAShellKillsItsJobs(t *testing.T) {
+	t.Parallel()
+	harness.New(t).Allowed("", `for i in $(seq 24); do sleep 600 & jobs="$jobs $!"; done
+for job in $jobs; do until [ "$(cat /proc/$job/comm)" = sleep ]; do :; done; done
+kill $jobs; wait`)
+}
