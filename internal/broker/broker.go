@@ -19,6 +19,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/proc"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -84,15 +86,25 @@ func Main() error {
 	if b.memfdDevice, err = memfdDevice(); err != nil {
 		return fmt.Errorf("memfd_create: %w", err)
 	}
-	if !b.KillAt.IsZero() {
-		time.AfterFunc(time.Until(b.KillAt), killSandbox)
-	}
 	b.events.init()
+	if !b.KillAt.IsZero() {
+		time.AfterFunc(time.Until(b.KillAt), b.expire)
+	}
 	b.watch.start()
 	return b.obey()
 }
 
-func killSandbox() { _, _ = unix.Write(killFD, []byte("1")) } // it fails only once the cgroup is gone
+// expire happens only if no daemon has ended the sandbox by now.
+func (b *broker) expire() {
+	if left, _ := proc.List(b.Procs); len(left) > 0 {
+		limit := b.Rules.Limits.Time.String()
+		b.events.add(audit.Facts{
+			Kind: audit.Limit, Op: "time", Verdict: audit.Deny, Target: limit, Rule: "limits.time", Layer: "broker",
+			Reason: "The time limit of " + limit + " was reached while agentd was not running, and every process was killed.",
+		})
+	}
+	_, _ = unix.Write(killFD, []byte("1")) // it fails only once the cgroup is gone
+}
 
 func memfdDevice() (uint64, error) {
 	fd, err := unix.MemfdCreate("", unix.MFD_CLOEXEC)

@@ -67,20 +67,6 @@ func (s *Sandbox) hit(limit, value string, verdict audit.Verdict, count uint64, 
 	}})
 }
 
-func (s *Sandbox) noteExpiry() {
-	if limit := s.Rules.Limits.Time; !s.tally.summary().TimedOut {
-		s.hit(timeLimit, limit.String(), audit.Deny, 1,
-			fmt.Sprintf("The time limit of %s was reached, and every process was sent SIGTERM, with SIGKILL to follow after %s.", limit, grace))
-	}
-}
-
-// noteLateExpiry covers a sandbox that its broker ended while no daemon ran.
-func (s *Sandbox) noteLateExpiry() {
-	if limit := s.Rules.Limits.Time; limit > 0 && time.Since(s.Created) > limit+grace {
-		s.noteExpiry()
-	}
-}
-
 // expire asks every process to end.
 func (s *Sandbox) expire() {
 	s.mu.Lock()
@@ -88,7 +74,10 @@ func (s *Sandbox) expire() {
 	if s.over {
 		return
 	}
-	s.noteExpiry()
+	if limit := s.Rules.Limits.Time; s.work().Populated() {
+		s.hit(timeLimit, limit.String(), audit.Deny, 1,
+			fmt.Sprintf("The time limit of %s was reached, and every process was sent SIGTERM, with SIGKILL to follow after %s.", limit, grace))
+	}
 	// Whatever fails here, SIGKILL follows.
 	pids, _ := s.work().Processes()
 	for _, pid := range pids {

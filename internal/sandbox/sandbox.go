@@ -200,7 +200,6 @@ func (s *Sandbox) End(reason string) api.Summary {
 	s.m.events.Sync()
 	if s.ready.Load() {
 		s.reportHits()
-		s.noteLateExpiry()
 		s.tally.note(reason)
 		s.lifecycle("end", "", reason)
 		s.m.Log.Flush()
