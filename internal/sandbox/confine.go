@@ -84,6 +84,10 @@ func (s *Sandbox) confine(first *newcomer, r api.CreateRequest) (api.Joined, err
 		if s.Rules, warnings, invalid = rules.Bind(site); invalid != nil {
 			return
 		}
+		if ignoresCase(s.Workspace) {
+			warnings = append(warnings, "the workspace's file system ignores case and rules do not, so protect and deny there can be passed by another spelling; "+
+				"use a workspace on another file system")
+		}
 		if s.policy, invalid = policy.Compile(s.Rules); invalid == nil {
 			s.Plan = broker.NewPlan(s.policy, broker.Host{
 				ABI: m.abi, LSM: m.lsm, SeesLandlock: m.kernel.SeesLandlock(), UID: s.User.UID, Home: policy.Resolve(site.Home), Attached: r.Mode != api.Launch,

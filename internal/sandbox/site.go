@@ -64,6 +64,29 @@ func checkWorkspace(dir string) (string, error) {
 	return policy.Resolve(dir), nil
 }
 
+// ignoresCase reports whether a folder, or else one of its first entries, also answers to its name in
+// another case.
+func ignoresCase(dir string) bool {
+	names := []string{dir}
+	if f, err := os.Open(dir); err == nil {
+		entries, _ := f.Readdirnames(4)
+		f.Close()
+		for _, entry := range entries {
+			names = append(names, filepath.Join(dir, entry))
+		}
+	}
+	return slices.ContainsFunc(names, func(name string) bool {
+		parent, base := filepath.Split(name)
+		other := strings.ToUpper(base)
+		if other == base {
+			other = strings.ToLower(base)
+		}
+		a, err1 := os.Lstat(name)
+		b, err2 := os.Lstat(parent + other)
+		return other != base && err1 == nil && err2 == nil && os.SameFile(a, b)
+	})
+}
+
 // LookupUser finds an account by name or uid. A uid with no account is a user all the same.
 func LookupUser(name string) (api.User, error) {
 	number, notNumber := strconv.ParseUint(name, 10, 31)
