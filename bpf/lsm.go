@@ -127,7 +127,7 @@ func (k *Kernel) attachLSM(dir string) error {
 	if err := cmp.Or(os.RemoveAll(draft), os.Mkdir(draft, 0o700)); err != nil {
 		return err
 	}
-	defer os.RemoveAll(draft)
+	defer os.RemoveAll(draft) //nolint:errcheck // the next start tries again
 	for name, program := range objects.Programs {
 		l, err := link.AttachLSM(link.LSMOptions{Program: program})
 		if err == nil {

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"cmp"
+	"errors"
 	"io/fs"
 	"strings"
 
@@ -151,7 +152,7 @@ func (c *call) rename(a, b at, flags int) error {
 	}
 	if to.exists() || c.policy.File(policy.Delete, to.path).Allowed {
 		err = move(flags)
-	} else if err = move(flags | unix.RENAME_NOREPLACE); err == unix.EINVAL { // a file could appear there meanwhile
+	} else if err = move(flags | unix.RENAME_NOREPLACE); errors.Is(err, unix.EINVAL) { // a file could appear there meanwhile
 		err = move(flags) // NFS lacks the flag
 	}
 	_ = c.done(err, policy.Delete, from.path, "rename to "+to.path, c.policy.File(policy.Delete, from.path))

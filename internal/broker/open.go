@@ -73,7 +73,7 @@ func (c *call) open(a at, flags int, mode uint32) (int, error) {
 	// Landlock's grant for reading is the policy's or less, unless files are hidden.
 	kernelMayRead := !c.Plan.Hidden && !o.writes() && !o.has(unix.O_CREAT)
 	if !kernelMayRead {
-		if fd, err := c.openDirectly(n, o); err != errIndirect { //nolint:errorlint // it is never wrapped
+		if fd, err := c.openDirectly(n, o); !errors.Is(err, errIndirect) {
 			return fd, err
 		}
 	}
@@ -129,7 +129,7 @@ func (c *call) openDirectly(n name, o opening) (_ int, err error) {
 		return 0, errIndirect
 	}
 	fd, err := c.keep(o.at(n.start, n.text))
-	if err == unix.ELOOP {
+	if errors.Is(err, unix.ELOOP) {
 		return 0, errIndirect
 	} else if err == nil {
 		err = c.guardProc(fd, target)

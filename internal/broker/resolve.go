@@ -3,6 +3,7 @@ package broker
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"io/fs"
 	"os"
 	"path"
@@ -101,7 +102,7 @@ func (c *call) resolve(n name, end last) (p place, err error) {
 		entry, after, slash := strings.Cut(rest, "/")
 		rest = strings.TrimLeft(after, "/")
 		final := rest == ""
-		if err := c.step(&p, entry); err != nil && (!final || err != unix.ENOENT || entry == "." || entry == "..") {
+		if err := c.step(&p, entry); err != nil && (!final || !errors.Is(err, unix.ENOENT) || entry == "." || entry == "..") {
 			return p, err
 		}
 		if final && slash {
@@ -149,7 +150,7 @@ func (c *call) skipFolders(p *place, rest string) (string, error) {
 		if err == nil {
 			p.fd, p.path = fd, path.Join(p.path, folders)
 			return rest[cut:], nil
-		} else if err != unix.ELOOP {
+		} else if !errors.Is(err, unix.ELOOP) {
 			return "", err
 		}
 	}

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"encoding/binary"
+	"errors"
 	"os"
 	"unsafe"
 
@@ -99,7 +100,7 @@ func (c *call) send(flags int, fetchArgs func(*fetcher, *outgoing)) (int, error)
 		return 0, err
 	}
 	sent, err := c.transmit(&m, flags, kind == unix.SOCK_STREAM)
-	if err == unix.EPIPE && kind == unix.SOCK_STREAM && flags&unix.MSG_NOSIGNAL == 0 {
+	if errors.Is(err, unix.EPIPE) && kind == unix.SOCK_STREAM && flags&unix.MSG_NOSIGNAL == 0 {
 		_ = unix.Tgkill(c.task.pid, int(c.Thread), unix.SIGPIPE)
 	}
 	return sent, err

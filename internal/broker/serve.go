@@ -80,7 +80,7 @@ func (w *worker) run() {
 
 	c := &call{worker: w}
 	for !w.closed.Load() {
-		if err := w.listener.Receive(&c.Trap); err == unix.ENOENT || err == unix.EINTR {
+		if err := w.listener.Receive(&c.Trap); errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EINTR) {
 			continue
 		} else if err != nil {
 			panic(fmt.Errorf("receive a trap: %w", err))
@@ -90,7 +90,7 @@ func (w *worker) run() {
 		}
 		c.begin(&c.Trap)
 		value, err := c.dispatch()
-		if outsider, ok := err.(outsiderError); ok { //nolint:errorlint // it is never wrapped
+		if outsider, ok := errors.AsType[outsiderError](err); ok {
 			err = c.refuseOutsider(outsider)
 		}
 		if instead := c.end(); instead != 0 && errors.Is(err, unix.EINTR) {

@@ -112,7 +112,7 @@ func try(client *api.Client, run Runner) (findings []Finding, err error) {
 	if s.dir, err = os.MkdirTemp("", "agentd-doctor-"); err != nil {
 		return nil, err
 	}
-	defer os.RemoveAll(s.dir)
+	defer func() { err = errors.Join(err, os.RemoveAll(s.dir)) }()
 	server, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err

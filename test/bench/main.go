@@ -49,7 +49,7 @@ func run(rounds int, names []string) (err error) {
 	}
 	defer func() { err = errors.Join(err, r.Close()) }()
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	defer table.Flush()
+	defer func() { err = errors.Join(err, table.Flush()) }()
 	fmt.Fprintln(table, "NAME\tMEASURE\tUNCONFINED\tCONFINED\tRATIO")
 	for _, m := range measures {
 		if len(names) > 0 && !slices.Contains(names, m.name) {
@@ -69,7 +69,7 @@ func (m measure) take(r *rig.Rig, rounds int) (row string, err error) {
 	if err != nil {
 		return "", err
 	}
-	defer os.RemoveAll(b.Home)
+	defer func() { err = errors.Join(err, os.RemoveAll(b.Home)) }()
 	plain, confined, err := m.prepare(b)
 	if err != nil {
 		return "", err

@@ -66,7 +66,7 @@ func NewAs(t *testing.T, uid int) *Case {
 	u, err := Rig.NewUser(uid)
 	c := &Case{T: t, User: u}
 	c.Must(err)
-	t.Cleanup(func() { os.RemoveAll(u.Home) })
+	t.Cleanup(func() { _ = os.RemoveAll(u.Home) }) // what a sandbox still writes goes with the rig
 	c.Write("../.ssh/id_ed25519", Secret+"\n")
 	c.Write("../notes.txt", "note\n")
 	return c
