@@ -92,8 +92,10 @@ int on_open(__u64 *args)
 	restricted = (reads ? READ_RESTRICTED : 0) | (writes ? WRITE_RESTRICTED : 0);
 	if (!allowed && !(label & restricted) && !(flags & OPEN_FOR_EXEC) && !IS(r.mode, S_IFDIR))
 		allowed = held_already((__u64)BPF_CORE_READ(file, f_path.dentry), modes);
-	/* Writing to /dev/null and to terminals is not worth a record. */
-	return conclude(&r, m, allowed, IS(r.mode, S_IFCHR) || !writes ? 0 : MEMBER_AUDIT_WRITE);
+	/* Making the file was recorded, and writing to /dev/null or a terminal is not worth it. */
+	if (!writes || file->f_mode & FMODE_CREATED || IS(r.mode, S_IFCHR))
+		return conclude(&r, m, allowed, 0);
+	return conclude(&r, m, allowed, MEMBER_AUDIT_WRITE);
 }
 
 /* It is called for a script, and again for its interpreter. Both have been opened for reading. */

@@ -46,14 +46,12 @@ static __always_inline int create(const struct path *dir, struct dentry *dentry,
 
 	if (!m)
 		return 0;
-	/* open() is about to report the regular file that it makes. */
-	bool opening = !(mode & S_IFMT) || IS(mode, S_IFREG);
-	struct request r = { .op = opening ? FILE_WRITE : FILE_CREATE, .mode = mode };
+	bool regular = !(mode & S_IFMT) || IS(mode, S_IFREG);
+	struct request r = { .op = regular ? FILE_WRITE : FILE_CREATE, .mode = mode };
 
 	label = rights(&r, m, dir->mnt, dentry);
 	guard_mode(&r, m, mode);
-	return conclude(&r, m, may_create(label, r.cursor.parent_label, mode),
-			opening ? 0 : MEMBER_AUDIT_WRITE);
+	return conclude(&r, m, may_create(label, r.cursor.parent_label, mode), MEMBER_AUDIT_WRITE);
 }
 
 SEC("lsm/path_mknod")
