@@ -25,6 +25,9 @@ var measures = []measure{
 	}},
 	{"open", "open+close, default", "µs", opens("")},
 	{"hidden", "open+close, with hidden files", "µs", opens(hiddenFiles)},
+	{"few", "open+close, 10 rules", "µs", opens(manyRules(10))},
+	{"many", "open+close, 5,000 rules", "µs", opens(manyRules(5000))},
+	{"outside", "open+close outside any sandbox, without agentd and beside one", "µs", outside},
 	{"unpack", "tar x of 20,000 small files", "s", unpack},
 	{"build", "cold go build of net/http", "s", func(b *bench) (sample, sample, error) {
 		const reset = "rm -rf ~/.cache/go-build"
@@ -36,11 +39,50 @@ var measures = []measure{
 	{"attach", "attach to Node with ten Node children", "ms", attachNode},
 }
 
+func manyRules(count int) string {
+	var policy strings.Builder
+	policy.WriteString("files:\n  protect:\n")
+	for i := range count {
+		fmt.Fprintf(&policy, "    - ./src/module-%d/generated\n", i)
+	}
+	return policy.String()
+}
+
+func (b *bench) openLoop() ([]string, error) {
+	return []string{"./bench", openLoopArgument, filepath.Join(b.Workspace, "src/file.go")}, b.sh("mkdir src; touch src/file.go")
+}
+
+// outside compares a host that has nothing of agentd's in its kernel with one that runs a sandbox.
+func outside(b *bench) (sample, sample, error) {
+	loop, err := b.openLoop()
+	daemon, take := b.rig.Daemon, b.printed(loop...)
+	without := func() (float64, error) {
+		if err := daemon.Teardown(); err != nil {
+			return 0, err
+		}
+		time.Sleep(2 * time.Second) // the kernel detaches programs at its leisure
+		value, err := take()
+		return value, errors.Join(err, daemon.Start())
+	}
+	beside := func() (float64, error) {
+		_, end, err := b.until("agentctl", "run", "--", "sh", "-c", "echo; exec sleep 600")
+		if err != nil {
+			return 0, err
+		}
+		defer end()
+		return take()
+	}
+	return without, beside, err
+}
+
 func opens(policy string) func(*bench) (sample, sample, error) {
 	return func(b *bench) (sample, sample, error) {
-		loop := []string{"./bench", openLoopArgument, filepath.Join(b.Workspace, "src/file.go")}
+		loop, err := b.openLoop()
+		if err != nil {
+			return nil, nil, err
+		}
 		confined, err := b.confine(policy, loop...)
-		return b.printed(loop...), b.printed(confined...), errors.Join(err, b.sh("mkdir src; touch src/file.go"))
+		return b.printed(loop...), b.printed(confined...), err
 	}
 }
 
