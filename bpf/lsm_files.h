@@ -10,6 +10,7 @@
 #define OPEN_FOR_EXEC 0x20 /* in f_flags */
 #define FMODE_READ 1
 #define FMODE_WRITE 2
+#define FMODE_OPENED 0x80000
 #define FMODE_CREATED 0x100000
 #define PROT_EXEC 4
 #define PROC_SUPER_MAGIC 0x9fa0
@@ -17,19 +18,26 @@
 
 struct holder {
 	struct file **files;
-	__u64 dentry;
+	struct place place;
 	__u32 modes;
 	bool found;
 };
 
+/*
+ * From Linux 6.7 a closed file's memory is reused at once, perhaps for another thread's attempt at
+ * this very open. So the file must be fully open, and be found in its slot a second time.
+ */
 static long check_held(__u32 fd, struct holder *h)
 {
-	struct file *file = NULL;
+	for (int look = 0; look < 2; look++) {
+		struct file *file = NULL;
 
-	bpf_probe_read_kernel(&file, sizeof(file), h->files + fd);
-	if ((__u64)BPF_CORE_READ(file, f_path.dentry) != h->dentry ||
-	    ~BPF_CORE_READ(file, f_mode) & h->modes)
-		return 0;
+		bpf_probe_read_kernel(&file, sizeof(file), h->files + fd);
+		if ((__u64)BPF_CORE_READ(file, f_path.dentry) != h->place.dentry ||
+		    (__u64)BPF_CORE_READ(file, f_path.mnt) != h->place.mnt ||
+		    ~BPF_CORE_READ(file, f_mode) & (h->modes | FMODE_OPENED))
+			return 0;
+	}
 	h->found = true;
 	return 1;
 }
@@ -38,10 +46,10 @@ static long check_held(__u32 fd, struct holder *h)
  * Reports whether the caller has a file open with all the access that it asks for. That is
  * /dev/stdout when the output goes to a file that the policy does not mention.
  */
-__noinline int held_already(__u64 dentry, __u32 modes)
+__noinline int held_already(__u64 mnt, __u64 dentry, __u32 modes)
 {
 	struct task_struct *task = (void *)bpf_get_current_task();
-	struct holder h = { BPF_CORE_READ(task, files, fdt, fd), dentry, modes };
+	struct holder h = { BPF_CORE_READ(task, files, fdt, fd), { mnt, dentry }, modes };
 
 	bpf_loop(HELD_FILES, check_held, &h, 0); /* no table is smaller */
 	return h.found;
@@ -91,7 +99,7 @@ int on_open(__u64 *args)
 	modes = (reads ? FMODE_READ : 0) | (writes ? FMODE_WRITE : 0);
 	restricted = (reads ? READ_RESTRICTED : 0) | (writes ? WRITE_RESTRICTED : 0);
 	if (!allowed && !(label & restricted) && !(flags & OPEN_FOR_EXEC) && !IS(r.mode, S_IFDIR))
-		allowed = held_already((__u64)BPF_CORE_READ(file, f_path.dentry), modes);
+		allowed = held_already(r.cursor.place.mnt, r.cursor.place.dentry, modes);
 	/* Making the file was recorded, and writing to /dev/null or a terminal is not worth it. */
 	if (!writes || file->f_mode & FMODE_CREATED || IS(r.mode, S_IFCHR))
 		return conclude(&r, m, allowed, 0);
