@@ -153,6 +153,8 @@ static __always_inline int set_attributes(struct dentry *dentry, struct iattr *a
 	struct request r = { .op = FILE_TRUNCATE };
 
 	label = rights(&r, m, attr->ia_file->f_path.mnt, attr->ia_file->f_path.dentry);
+	if (r.cursor.phase < PHASE_DONE) /* the walk gave up, so such a rule may exist */
+		return conclude(&r, m, false, 0);
 	return conclude(&r, m, (label & (MAY_WRITE | MAY_DELETE)) != MAY_WRITE, 0);
 }
 
