@@ -1,0 +1,73 @@
+package bpf
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"path"
+	"strings"
+	"testing"
+
+	"github.com/agentd/agentd/policy"
+)
+
+// label walks the table as walk.h does.
+func (t *table) label(test *testing.T, name string) lsmLabel {
+	state := t.words[lsmAutomatonAUTOMATON_PATHS]
+	for component := range strings.SplitSeq(name[1:], "/") {
+		if lsmLabel(t.words[state+labelWord])&lsmLabelIS_FINAL != 0 {
+			break
+		}
+		for _, b := range []byte(component + "/") {
+			word := t.words[state+uint32(b)]
+			if word>>stateBits != uint32(b) {
+				word = t.words[state]
+			}
+			if state = word & (1<<stateBits - 1); state%pageWords+labelWord >= pageWords {
+				test.Fatalf("state %d does not lie in one page", state)
+			}
+		}
+	}
+	return lsmLabel(t.words[state+labelWord])
+}
+
+func TestTableAgreesWithThePolicy(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	word := func() string {
+		return fmt.Sprintf("%s%x", []string{"", ".", "é", "a b"}[random.IntN(4)], random.Uint32()>>random.IntN(32))
+	}
+	kinds := []policy.Kind{policy.FilesRead, policy.FilesWrite, policy.FilesWrite, "files.protect", "files.no_delete", "files.deny", "sockets.allow"}
+	rules := &policy.Rules{Sources: make([]policy.Source, 1), List: []policy.Rule{{Kind: "files.deny", Pattern: "/**/.env"}}}
+	names := []string{"/home", "/srv", "/opt"}
+	for len(rules.List) < 5000 {
+		name := path.Join(names[random.IntN(1+random.IntN(len(names)))], word())
+		names = append(names, name)
+		rules.List = append(rules.List, policy.Rule{Kind: kinds[random.IntN(len(kinds))], Pattern: name})
+	}
+	p, err := policy.Compile(rules)
+	if err != nil {
+		t.Fatal(err)
+	}
+	packed, err := newTable(p)
+	if err != nil {
+		t.Fatal(err)
+	} else if pages := len(packed.words) / int(pageWords); pages < 3 {
+		t.Fatalf("the table has only %d pages", pages)
+	}
+	for op, right := range map[policy.Op]lsmLabel{
+		policy.Read: lsmLabelMAY_READ, policy.Write: lsmLabelMAY_WRITE, policy.Delete: lsmLabelMAY_DELETE, policy.Connect: lsmLabelMAY_CONNECT,
+	} {
+		seen := map[bool]int{}
+		for _, name := range names {
+			odd := string([]byte{byte(0x30 + random.IntN(0xd0))})
+			for _, name := range []string{name, name + odd, name + "/" + word(), name + "/" + odd + "/.env", path.Dir(name) + "x/" + word()} {
+				want := p.File(op, name).Allowed
+				if seen[want]++; (packed.label(t, name)&right != 0) != want {
+					t.Fatalf("%v %q: the policy says %v, and the table does not", op, name, want)
+				}
+			}
+		}
+		if seen[true] < 100 || seen[false] < 100 {
+			t.Errorf("%v: the verdicts are one-sided: %v", op, seen)
+		}
+	}
+}
