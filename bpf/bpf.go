@@ -25,7 +25,8 @@ import (
 //go:generate go tool bpf2go -target amd64,arm64 -cflags "-Wall -Werror -mcpu=v3" -no-global-types -type table_layout -type automaton -type label lsm lsm.c
 
 // Kernel is one daemon's programs and maps. They stay in force when it is closed, and the next
-// one to be loaded in the same place takes over its maps.
+// one to be loaded in the same place takes over its maps. So the pinned maps' layouts, and the
+// tables', are a stored format: a change to one needs a migration.
 type Kernel struct {
 	pins string
 	maps netMaps

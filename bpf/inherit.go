@@ -18,12 +18,12 @@ func (k *Kernel) inherit() error {
 		each(k.maps.Members, func(cgroup uint64, m netMember) {
 			s := owner(m.Sandbox)
 			if s.cgroups = append(s.cgroups, cgroup); m.Table != 0 {
-				s.tables, used[m.Table] = append(s.tables, m.Table), true
+				s.table, used[m.Table] = m.Table, true
 			}
 		}),
 		each(k.tables, func(id uint64, _ uint32) {
 			if !used[id] {
-				k.dropTables([]uint64{id})
+				k.dropTable(id)
 			}
 		}),
 		each(k.maps.Ranges, func(key netRangeKey, _ netGroup) {

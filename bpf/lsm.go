@@ -175,7 +175,7 @@ func (k *Kernel) provoke(cgroup string) (refused bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	defer k.dropTables([]uint64{table})
+	defer k.dropTable(table)
 	if err := k.maps.Members.Put(stat.Ino, netMember{Sandbox: probeSandbox, Table: table}); err != nil {
 		return false, err
 	}

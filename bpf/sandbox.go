@@ -48,7 +48,7 @@ type Sandbox struct {
 	mu       sync.Mutex
 	removed  bool
 	cgroups  []uint64
-	tables   []uint64 // the last is in force
+	table    uint64
 	ranges   []netRangeKey
 	ports    []netPortKey
 	resolved map[netPortKey]uint64 // when each was last admitted
@@ -71,10 +71,6 @@ func (k *Kernel) Add(c Config) (*Sandbox, error) {
 	k.mu.Unlock()
 	if err := s.fill(c); err != nil {
 		return s, fmt.Errorf("fill the BPF maps: %w", err)
-	}
-	if last := len(s.tables) - 1; last > 0 {
-		k.dropTables(s.tables[:last])
-		s.tables = s.tables[last:]
 	}
 	return s, nil
 }
@@ -113,14 +109,14 @@ func (s *Sandbox) fill(c Config) error {
 			member.Flags |= flag
 		}
 	}
-	// The table is whole before one update of the member puts it in force.
-	if c.LSM {
+	// The table is whole before the member puts it in force. An adopted sandbox keeps its own.
+	if c.LSM && s.table == 0 {
 		var err error
-		if member.Table, err = s.k.addTable(c.Policy); err != nil {
+		if s.table, err = s.k.addTable(c.Policy); err != nil {
 			return err
 		}
-		s.tables = append(s.tables, member.Table)
 	}
+	member.Table = s.table
 	if c.WatchOpens && !s.k.SeesLandlock() {
 		if err := s.k.watch(+1); err != nil {
 			return err
@@ -129,8 +125,16 @@ func (s *Sandbox) fill(c Config) error {
 		member.Flags |= netMemberFlagsMEMBER_WATCH_OPENS
 	}
 	s.cgroups = []uint64{c.Cgroup, c.BrokerCgroup}
-	return errors.Join(s.k.maps.Members.Put(c.Cgroup, member),
-		s.k.maps.Members.Put(c.BrokerCgroup, netMember{Sandbox: s.id, Flags: netMemberFlagsMEMBER_BROKER}))
+	return errors.Join(s.k.putMember(c.Cgroup, member), s.k.putMember(c.BrokerCgroup, netMember{Sandbox: s.id, Flags: netMemberFlagsMEMBER_BROKER}))
+}
+
+// putMember never replaces an entry. The kernel reuses the old one's memory at once, and a program
+// that is still reading it could take its sandbox for one without rules.
+func (k *Kernel) putMember(cgroup uint64, member netMember) error {
+	if err := k.maps.Members.Update(cgroup, member, ebpf.UpdateNoExist); !errors.Is(err, ebpf.ErrKeyExist) {
+		return err
+	}
+	return nil
 }
 
 func (s *Sandbox) addRange(list netList, p netip.Prefix, group netGroup) error {
@@ -206,7 +210,7 @@ func (s *Sandbox) Remove() error {
 		ports = append(ports, key)
 	}
 	err := errors.Join(deleteAll(s.k.maps.Members, s.cgroups), deleteAll(s.k.maps.Ranges, s.ranges), deleteAll(s.k.maps.Ports, ports))
-	s.k.dropTables(s.tables)
+	s.k.dropTable(s.table)
 	if s.watching {
 		s.watching = false
 		err = errors.Join(err, s.k.watch(-1))

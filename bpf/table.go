@@ -177,14 +177,14 @@ func (k *Kernel) addTable(p *policy.Policy) (uint64, error) {
 	return id, nil
 }
 
-// dropTables removes tables that no member names any more, once no program can still be about to
-// look one up. Should the daemon exit first, the next one removes them.
-func (k *Kernel) dropTables(ids []uint64) {
-	if len(ids) == 0 {
+// dropTable removes a table that no member names any more. That waits for the kernel, so it is done
+// later. Should the daemon exit first, the next one does it.
+func (k *Kernel) dropTable(id uint64) {
+	if id == 0 {
 		return
 	}
 	time.AfterFunc(time.Second, func() {
-		if err := deleteAll(k.tables, ids); err != nil {
+		if err := deleteAll(k.tables, []uint64{id}); err != nil {
 			slog.Error("cannot remove a sandbox's file rules from the kernel", "error", err)
 		}
 	})
