@@ -241,6 +241,31 @@ func (c *call) setOwner() (int, error) {
 	return 0, failure(unix.Syscall(unix.SYS_FCNTL, uintptr(fd), unix.F_SETOWN_EX, uintptr(unsafe.Pointer(&owner))))
 }
 
+// setAsync handles the two ways to turn a descriptor's signals on. A terminal would choose their
+// receiver by itself: whichever process group is in the foreground.
+func (c *call) setAsync() (int, error) {
+	var fd int
+	on := int32(1)
+	err := c.fetch(func(f *fetcher) {
+		if fd = f.file(c.int(0)); c.int(1) == setAsync {
+			f.read(c.Args[2], memory(&on))
+		}
+	})
+	if err != nil {
+		return 0, err
+	}
+	if _, notTerminal := unix.IoctlGetTermios(fd, unix.TCGETS); notTerminal == nil && on != 0 {
+		c.record(audit.Decided(audit.Process, "signal", "a terminal's foreground group", mayHoldOutsiders))
+		return 0, unix.EPERM
+	}
+	if c.int(1) == setAsync {
+		return 0, unix.IoctlSetPointerInt(fd, setAsync, int(on))
+	}
+	return unix.FcntlInt(uintptr(fd), unix.F_SETFL, c.int(2))
+}
+
+var mayHoldOutsiders = verdict.Guard("processes", "The group may hold processes outside the sandbox.")
+
 // otherProcess handles a call whose argument is the process to act on. The argument is a number, so
 // it cannot change; only an outsider that is born with that very number in the instant before the
 // call continues could be touched.
@@ -256,6 +281,6 @@ func otherProcess(op string, arg int) handler {
 
 // manyProcesses refuses to reschedule a whole process group, or all of a user's processes.
 func manyProcesses(c *call) (int, error) {
-	c.record(audit.Decided(audit.Process, "schedule", "a group of processes", verdict.Guard("processes", "The group may hold processes outside the sandbox.")))
+	c.record(audit.Decided(audit.Process, "schedule", "a group of processes", mayHoldOutsiders))
 	return 0, unix.EPERM
 }

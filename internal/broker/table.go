@@ -30,6 +30,7 @@ const (
 	setFlags32 = 0x40046602 // FS_IOC32_SETFLAGS
 	setFSXAttr = 0x401c5820 // FS_IOC_FSSETXATTR
 	setOwner   = 0x8901     // FIOSETOWN
+	setAsync   = 0x5452     // FIOASYNC
 )
 
 type adder func(call string, handle handler, when ...seccomp.Condition)
@@ -151,6 +152,8 @@ func rareTraps(add adder, p *policy.Policy, plan *Plan) {
 		add("fcntl", (*call).setOwner, seccomp.Is(1, unix.F_SETOWN_EX))
 		add("ioctl", (*call).setOwner, seccomp.Is(1, setOwner))
 		add("ioctl", (*call).setOwner, seccomp.Is(1, unix.SIOCSPGRP))
+		add("fcntl", (*call).setAsync, seccomp.Is(1, unix.F_SETFL), seccomp.HasBits(2, unix.O_ASYNC))
+		add("ioctl", (*call).setAsync, seccomp.Is(1, setAsync))
 	}
 	// A limit can kill. Reading one is harmless, and every program does.
 	add("prlimit64", otherProcess("limit", 0), seccomp.IsNot(0, 0), seccomp.IsNot(2, 0))
