@@ -2,6 +2,7 @@
 package audit
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/agentd/agentd/internal/text"
@@ -79,11 +80,22 @@ type Event struct {
 	Prev  string `json:"prev"`
 }
 
+// plainReasons explain the rules that give no reason of their own.
+var plainReasons = map[policy.Kind]string{
+	"files.deny":      "The policy denies this path.",
+	"files.protect":   "The policy protects this path from changes.",
+	"files.no_delete": "The policy keeps this path from being deleted, moved or truncated.",
+	"network.deny":    "The policy denies this host.",
+	"sockets.deny":    "The policy denies this socket.",
+	"commands.deny":   "The policy denies this command.",
+	"syscalls.deny":   "The policy denies this system call.",
+}
+
 // Decided returns the facts of a decision of the policy.
 func Decided(kind Kind, op, target string, d policy.Decision) Facts {
 	f := Facts{Kind: kind, Op: op, Target: target, Verdict: Allow, Rule: d.Rule.Name}
 	if !d.Allowed {
-		f.Verdict, f.Reason, f.Quiet = Deny, d.Rule.Reason, d.Rule.Quiet
+		f.Verdict, f.Reason, f.Quiet = Deny, cmp.Or(d.Rule.Reason, plainReasons[d.Rule.Kind]), d.Rule.Quiet
 	}
 	return f
 }
