@@ -73,7 +73,7 @@ func Start(dir string, who Identity, own, work cgroup.Group) (config io.WriteClo
 	defer control.Close()
 	cmd := &exec.Cmd{
 		Path: "/proc/self/exe", Args: []string{Name}, Dir: "/",
-		Env:        []string{fmt.Sprintf("%s=%d %d %d", identityVariable, who.Own, who.UID, capabilities(who.UID)), "GODEBUG=asyncpreemptoff=1"},
+		Env:        []string{fmt.Sprintf("%s=%d %d %d", identityVariable, who.Own, who.UID, capabilities(who.UID)), "GODEBUG=asyncpreemptoff=1", "GOGC=50"},
 		Stderr:     log,
 		ExtraFiles: []*os.File{controlFD - 3: control, killFD - 3: kill},
 		SysProcAttr: &syscall.SysProcAttr{
