@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -101,17 +102,34 @@ func (o Owner) admitThread(pid, tid int) error {
 	case unix.Stat(proc.Path(tid, "status"), &entry) != nil || entry.Uid != o.UID:
 		return fmt.Errorf("process %d has made itself untraceable, so only root may confine it", pid)
 	}
-	// The broker resolves paths, and the resolver listens, in the daemon's namespaces.
-	for _, part := range []struct{ entry, what string }{
-		{"ns/user", "user namespace"}, {"ns/mnt", "mount namespace"}, {"ns/pid", "pid namespace"}, {"ns/net", "network namespace"}, {"root", "root folder"},
-	} {
-		theirs, err1 := os.Stat(proc.Path(tid, part.entry))
-		ours, err2 := os.Stat("/proc/self/" + part.entry)
-		if err := errors.Join(err1, err2); err != nil {
-			return err
-		} else if !os.SameFile(theirs, ours) {
+	ours, err := ownView()
+	if err != nil {
+		return err
+	}
+	theirs, err := viewOf(tid)
+	if err != nil {
+		return err
+	}
+	for i, part := range viewParts {
+		if !os.SameFile(theirs[i], ours[i]) {
 			return fmt.Errorf("process %d has another %s than agentd, where the rules would mean something else; run an agentd beside it", pid, part.what)
 		}
 	}
 	return nil
+}
+
+// viewParts must be the daemon's, since the broker resolves paths, and the resolver listens, there.
+var viewParts = [...]struct{ entry, what string }{
+	{"ns/user", "user namespace"}, {"ns/mnt", "mount namespace"}, {"ns/pid", "pid namespace"}, {"ns/net", "network namespace"}, {"root", "root folder"},
+}
+
+type view [len(viewParts)]os.FileInfo
+
+var ownView = sync.OnceValues(func() (view, error) { return viewOf(os.Getpid()) })
+
+func viewOf(tid int) (v view, err error) {
+	for i := 0; i < len(v) && err == nil; i++ {
+		v[i], err = os.Stat(proc.Path(tid, viewParts[i].entry))
+	}
+	return v, err
 }

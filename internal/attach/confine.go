@@ -156,7 +156,7 @@ func (t *target) check() (err error) {
 			}
 		}
 	}
-	if t.maps, err = os.ReadFile(proc.Path(t.PID, "maps")); err != nil {
+	if t.maps, err = proc.Read(proc.Path(t.PID, "maps")); err != nil {
 		return err
 	}
 	t.files, err = openFiles(t.PID)

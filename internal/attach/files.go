@@ -30,7 +30,7 @@ func openFiles(pid int) ([]file, error) {
 		n := strconv.Itoa(number)
 		files[i].number = number
 		files[i].name, _ = os.Readlink(proc.Path(pid, "fd/"+n)) // too long a path goes unreported
-		if files[i].info, err = os.ReadFile(proc.Path(pid, "fdinfo/"+n)); err != nil {
+		if files[i].info, err = proc.Read(proc.Path(pid, "fdinfo/"+n)); err != nil {
 			return nil, err
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"unsafe"
 
@@ -142,7 +141,7 @@ func (p *Process) findInstruction(tid int) error {
 	if p.instruction != 0 {
 		return nil
 	}
-	maps, err := os.ReadFile(proc.Path(tid, "maps"))
+	maps, err := proc.Read(proc.Path(tid, "maps"))
 	if err != nil || len(maps) == 0 {
 		return ErrGone
 	}

@@ -3,21 +3,47 @@ package proc
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // Path returns the path of one of a process's or thread's entries.
 func Path(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
+
+// Read reads a file of the kernel's. os.ReadFile makes three times the system calls, to learn a size
+// that such files lack and to register them with the poller, and an attach reads hundreds.
+func Read(path string) ([]byte, error) {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, &os.PathError{Op: "open", Path: path, Err: err}
+	}
+	defer unix.Close(fd)
+	for text := make([]byte, 0, 2048); ; text = slices.Grow(text, 256) {
+		n, err := unix.Read(fd, text[len(text):cap(text)])
+		switch {
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			return nil, &os.PathError{Op: "read", Path: path, Err: err}
+		case n == 0:
+			return text, nil
+		default:
+			text = text[:len(text)+n]
+		}
+	}
+}
 
 // Status is the text of a status or fdinfo file. The kernel escapes the one value that a process
 // controls, its name, so no field can be forged.
 type Status []byte
 
 // ReadStatus reads the status of a process or thread.
-func ReadStatus(pid int) (Status, error) { return os.ReadFile(Path(pid, "status")) }
+func ReadStatus(pid int) (Status, error) { return Read(Path(pid, "status")) }
 
 // Text returns a field other than the first.
 func (s Status) Text(key string) string {
@@ -60,7 +86,7 @@ const (
 
 // Stat returns one numeric field of a process's stat file.
 func Stat(pid, field int) (uint64, error) {
-	text, err := os.ReadFile(Path(pid, "stat"))
+	text, err := Read(Path(pid, "stat"))
 	if err != nil {
 		return 0, err
 	}
@@ -75,7 +101,7 @@ func Stat(pid, field int) (uint64, error) {
 
 // Cgroups returns a process's cgroup for each v1 controller, and under "" the one for v2.
 func Cgroups(pid int) (map[string]string, error) {
-	text, err := os.ReadFile(Path(pid, "cgroup"))
+	text, err := Read(Path(pid, "cgroup"))
 	groups := map[string]string{}
 	for line := range strings.Lines(string(text)) {
 		if parts := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3); len(parts) == 3 {
@@ -100,7 +126,7 @@ func Numbers(dir string) ([]int, error) {
 
 // List returns the numbers in a file, such as a cgroup's processes.
 func List(file string) ([]int, error) {
-	text, err := os.ReadFile(file)
+	text, err := Read(file)
 	return parseAll(strings.Fields(string(text))), err
 }
 
@@ -115,6 +141,6 @@ func parseAll(words []string) (numbers []int) {
 
 // Strings returns a NUL-separated file, such as cmdline or environ.
 func Strings(pid int, name string) ([]string, error) {
-	text, err := os.ReadFile(Path(pid, name))
+	text, err := Read(Path(pid, name))
 	return strings.Split(strings.TrimSuffix(string(text), "\x00"), "\x00"), err
 }
