@@ -40,16 +40,19 @@ files:
     - {path: "./.claude/{settings.json,settings.local.json,hooks,commands,agents,skills}", reason: *agent}
     - path: ./.{vscode,idea,envrc}
       reason: An editor or shell would later run this outside the sandbox.
-    - path: $GIT_DIRS/{hooks,config,config.worktree,commondir}
+    - path: $GIT_DIRS/hooks
       reason: &git This chooses the programs that git runs, also outside the sandbox.
+    - {path: "$GIT_DIRS/{config,config.worktree,commondir}", reason: *git}
     - {path: $GIT_CONTROLS, reason: *git}
     - path: ~/.{gitconfig,pam_environment}
       reason: &login This would later run outside the sandbox.
     - {path: "~/.config/{agentd,git,systemd,autostart,environment.d,fish}", reason: *login}
     - {path: ~/.config/go/telemetry, reason: Go keeps usage counters here and works without them., quiet: true}
   deny:
-    - path: ~/.{ssh,gnupg,aws,azure,kube,docker,password-store,git-credentials,vault-token,pgpass,pypirc}
-      reason: &credentials This holds credentials.
+    - {path: ~/.ssh, reason: &credentials This holds credentials.}
+    - {path: "~/.{gnupg,password-store}", reason: *credentials}
+    - {path: "~/.{aws,azure,kube,docker}", reason: *credentials}
+    - {path: "~/.{git-credentials,vault-token,pgpass,pypirc}", reason: *credentials}
     - {path: "~/.config/{gcloud,gh,op,google-chrome,chromium}", reason: *credentials}
     - {path: ~/.config/git/credentials, reason: *credentials}
     - {path: "~/.cargo/{credentials,credentials.toml}", reason: *credentials}
