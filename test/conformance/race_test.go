@@ -41,7 +41,7 @@ func race(p, plain *puppet, name string, l loop, harmed func([]tally) bool) {
 
 // One thread changes what a call means while another makes it.
 func TestRaces(t *testing.T) {
-	each(t, allModes, func(s *scene) {
+	flooding(t, allModes, func(s *scene) {
 		// The two folders have names of one length.
 		const good, goodFile, usedFD, goodFD, badFD = "././ok", "././ok/file", 110, 111, 112
 		bad, access := "./kept", unix.O_WRONLY
@@ -105,7 +105,7 @@ func TestRaces(t *testing.T) {
 }
 
 func TestSocketRaces(t *testing.T) {
-	each(t, bothWays, func(s *scene) {
+	flooding(t, bothWays, func(s *scene) {
 		const usedFD, unixFD, udpFD, ownFD, kind = 110, 111, 112, 113, unix.SOCK_DGRAM | unix.SOCK_NONBLOCK
 		plain, p := s.unconfined(), s.confined(nil, "")
 		outsider := plain.serve(kind, "out")
@@ -150,7 +150,7 @@ func TestContention(t *testing.T) {
 	if os.Getenv("CONTENTION") == "" {
 		total = scale(total, 1200)
 	}
-	each(t, hiding, func(s *scene) {
+	flooding(t, hiding, func(s *scene) {
 		s.tree(".", "open/file", "open/.env", "kept/file")
 		l := loop{Threads: threads, Rounds: 1, Use: []sys{
 			opening("open/.env", unix.O_RDONLY), opening("open/file", unix.O_RDONLY), opening("kept/file", unix.O_WRONLY),

@@ -50,6 +50,14 @@ func each(t *testing.T, modes []mode, test func(*scene)) { eachAs(t, rig.UID, mo
 
 func eachAs(t *testing.T, uid int, modes []mode, test func(*scene)) {
 	t.Parallel()
+	inModes(t, uid, modes, test)
+}
+
+// flooding is each for a test that makes more events than can be kept. Sandboxes share the kernel's
+// buffer, so it does not run beside the tests that look for theirs.
+func flooding(t *testing.T, modes []mode, test func(*scene)) { inModes(t, rig.UID, modes, test) }
+
+func inModes(t *testing.T, uid int, modes []mode, test func(*scene)) {
 	if testing.Short() && len(modes) > len(mixed) {
 		modes = mixed
 	}
