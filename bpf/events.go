@@ -190,7 +190,7 @@ func decode(sample []byte, boot time.Time) Event {
 		Type: EventType(raw.Type), Time: boot.Add(time.Duration(raw.Time)), Cgroup: raw.Sandbox,
 		PID: raw.Pid, PPID: raw.Ppid, UID: raw.Uid, Exe: joinPath(exe), Allowed: raw.Allowed,
 		Path: joinPath(path), Data: data, DataCut: raw.DataCut, Detail: raw.Detail,
-		Peer: netip.AddrPortFrom(netip.AddrFrom16(raw.Address.Byte).Unmap(), raw.Port), UDP: raw.Udp,
+		Peer: netip.AddrPortFrom(raw.Address.addr(), raw.Port), UDP: raw.Udp,
 		Op: FileOp(raw.Op), Mode: raw.Mode, Guard: Guard(raw.Guard), Quiet: raw.Quiet,
 	}
 	if e.Type == File && data != "" {

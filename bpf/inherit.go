@@ -13,6 +13,13 @@ func (k *Kernel) inherit() error {
 		k.inherited[id] = k.claim(id)
 		return k.inherited[id]
 	}
+	set := func(id uint64) *ruleSet {
+		s := owner(id &^ secondSet)
+		if s.rules.id == id {
+			return s.rules
+		}
+		return s.spare
+	}
 	used := map[uint64]bool{}
 	return errors.Join(
 		each(k.maps.Members, func(cgroup uint64, m netMember) {
@@ -26,16 +33,17 @@ func (k *Kernel) inherit() error {
 				k.dropTable(id)
 			}
 		}),
-		each(k.maps.Ranges, func(key netRangeKey, _ netGroup) {
-			s := owner(key.Sandbox)
-			s.ranges = append(s.ranges, key)
+		each(k.maps.Flipped, func(id uint64, _ bool) {
+			s := owner(id)
+			s.rules, s.spare = s.spare, s.rules
 		}),
-		each(k.maps.Ports, func(key netPortKey, _ uint8) {
-			if s := owner(key.Sandbox); key.Group.Bits == resolvedGroup {
-				s.clock++
-				s.resolved[key] = s.clock
+		each(k.maps.Ranges, func(key netRangeKey, group netGroup) { set(key.Rules).ranges[key] = group }),
+		each(k.maps.Hosts, func(key netHostKey, group netGroup) { set(key.Rules).hosts[key] = group }),
+		each(k.maps.Ports, func(key netPortKey, verdict uint8) {
+			if r, addr := set(key.Rules), key.Group.Address.addr(); key.Group.Bits == resolvedGroup {
+				r.open[addr] = append(r.open[addr], key)
 			} else {
-				s.ports = append(s.ports, key)
+				r.ports[key] = verdict
 			}
 		}))
 }

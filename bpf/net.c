@@ -138,7 +138,7 @@ static __always_inline int address(struct bpf_sock_addr *ctx, bool ipv6)
 	    (is_ipv4(&f.remote) || !(f.remote.word[0] | f.remote.word[1] | f.remote.word[2])))
 		f.remote = f.local;
 	who = receiver_of(ctx, state->sandbox, &f);
-	allowed = policy_allows(state->sandbox, &f);
+	allowed = admission_of(state->sandbox, &f);
 	state->by_receiver = !allowed;
 	allowed |= who == RECEIVER_OWN;
 	report(EVENT_CONNECT, state, &f, allowed, who);
@@ -313,7 +313,7 @@ int on_egress(struct __sk_buff *skb)
 	/* The listener has closed since connect(). If nobody took its place, a reset will answer. */
 	if (!p.flow.udp)
 		return who == RECEIVER_NONE;
-	allowed = policy_allows(state->sandbox, &p.flow);
+	allowed = admission_of(state->sandbox, &p.flow);
 	exchange = exchange_of(skb, &p.flow);
 	answering = bpf_map_lookup_elem(&exchanges, &exchange);
 	if (answering && (allowed || *answering))
@@ -341,12 +341,12 @@ int on_ingress(struct __sk_buff *skb)
 	if (!state)
 		return REFUSE;
 	if (p.flow.udp) {
-		if (policy_allows(state->sandbox, &p.flow))
+		if (admission_of(state->sandbox, &p.flow))
 			return ALLOW;
 		if (state->dns_port == p.flow.remote_port && is_loopback(&p.flow.remote))
 			return ALLOW;
 	}
-	if (!find_range(state->sandbox, LIST_PEERS, &p.flow.remote)) {
+	if (!find_range(rules_of(state->sandbox), LIST_PEERS, &p.flow.remote)) {
 		/* The sandbox reaches its own servers whatever network.listen says. */
 		if (receiver_of(skb, state->sandbox, &p.flow) == RECEIVER_OWN)
 			return ALLOW;

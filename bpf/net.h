@@ -1,60 +1,9 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* The network policy's tables, and the verdict that they give. */
+/* Who is at the other end of a conversation, and whether the policy allows it. */
 #pragma once
 
+#include "rules.h"
 #include "socket.h"
-
-#define REFUSE 0
-#define ALLOW 1
-
-enum __attribute__((packed)) list {
-	LIST_ADDRESSES, /* network.allow and network.deny by address */
-	LIST_PEERS, /* network.listen */
-};
-
-/* Addresses that share their ports: an address rule's range, or one address of a resolved name. */
-struct group {
-	struct address address;
-	__u8 bits;
-} __attribute__((packed));
-#define RESOLVED 255
-
-struct range_key {
-	__u32 prefix_bits;
-	__u64 sandbox;
-	enum list list;
-	__u8 ipv4; /* keeps ::/0 from covering the mapped addresses */
-	struct address address;
-} __attribute__((packed));
-
-struct port_key {
-	__u32 prefix_bits;
-	__u64 sandbox;
-	struct group group;
-	__u8 udp;
-	__be16 port;
-} __attribute__((packed));
-
-#define KEY_BITS(key) (8 * (sizeof(key) - sizeof(__u32)))
-
-struct {
-	__uint(type, BPF_MAP_TYPE_LPM_TRIE);
-	__uint(map_flags, BPF_F_NO_PREALLOC);
-	__uint(max_entries, 1 << 22);
-	__uint(pinning, LIBBPF_PIN_BY_NAME);
-	__type(key, struct range_key);
-	__type(value, struct group);
-} ranges SEC(".maps");
-
-/* The value is ALLOW or REFUSE. */
-struct {
-	__uint(type, BPF_MAP_TYPE_LPM_TRIE);
-	__uint(map_flags, BPF_F_NO_PREALLOC);
-	__uint(max_entries, 1 << 24);
-	__uint(pinning, LIBBPF_PIN_BY_NAME);
-	__type(key, struct port_key);
-	__type(value, __u8);
-} ports SEC(".maps");
 
 /* One direction of a conversation, as the sandbox sees it. */
 struct flow {
@@ -63,54 +12,24 @@ struct flow {
 	bool udp;
 };
 
-static __always_inline struct address mapped(__be32 ipv4)
-{
-	return (struct address){ .word = { 0, 0, bpf_htonl(0xffff), ipv4 } };
-}
-
-static __always_inline bool is_ipv4(const struct address *a)
-{
-	return !(a->word[0] | a->word[1] | (a->word[2] ^ bpf_htonl(0xffff)));
-}
-
-static __always_inline bool is_loopback(const struct address *a)
-{
-	if (is_ipv4(a))
-		return bpf_ntohl(a->word[3]) >> 24 == 127;
-	return !(a->word[0] | a->word[1] | a->word[2] | (a->word[3] ^ bpf_htonl(1)));
-}
-
-static __always_inline struct address loopback_like(const struct address *a)
-{
-	if (is_ipv4(a))
-		return mapped(bpf_htonl(0x7f000001));
-	return (struct address){ .word = { 0, 0, 0, bpf_htonl(1) } };
-}
-
-static __always_inline struct group *find_range(__u64 sandbox, enum list list,
-						const struct address *a)
-{
-	struct range_key key = { KEY_BITS(key), sandbox, list, is_ipv4(a), *a };
-
-	return bpf_map_lookup_elem(&ranges, &key);
-}
+enum admission {
+	NOT_ADMITTED,
+	BY_ADDRESS,
+	BY_LOOKUP
+};
 
 /* An address rule that covers the port decides; otherwise the address must come from a lookup. */
-static __noinline bool policy_allows(__u64 sandbox, const struct flow *f)
+static __always_inline enum admission admission_of(__u64 sandbox, const struct flow *f)
 {
-	struct port_key key = { KEY_BITS(key), sandbox, .udp = f->udp, .port = f->remote_port };
-	struct group *range = find_range(sandbox, LIST_ADDRESSES, &f->remote);
-	__u8 *verdict = NULL;
+	struct group resolved = { f->remote, RESOLVED };
+	__u64 rules = rules_of(sandbox);
+	enum ruling r = ruling_on(rules, find_range(rules, LIST_ADDRESSES, &f->remote), f->udp,
+				  f->remote_port);
 
-	if (range) {
-		key.group = *range;
-		verdict = bpf_map_lookup_elem(&ports, &key);
-	}
-	if (!verdict) {
-		key.group = (struct group){ f->remote, RESOLVED };
-		verdict = bpf_map_lookup_elem(&ports, &key);
-	}
-	return verdict && *verdict == ALLOW;
+	if (r != UNLISTED)
+		return r == ALLOWED ? BY_ADDRESS : NOT_ADMITTED;
+	return ruling_on(rules, &resolved, f->udp, f->remote_port) == ALLOWED ? BY_LOOKUP :
+										NOT_ADMITTED;
 }
 
 static __always_inline struct bpf_sock *find_socket(void *ctx, const struct flow *f, __be16 from)

@@ -107,6 +107,12 @@ const (
 	netGuardGUARD_OUTSIDER    netGuard = 4
 )
 
+type netHostKey struct {
+	_     structs.HostLayout
+	Rules uint64
+	Name  [256]uint8
+}
+
 type netList uint8
 
 const (
@@ -139,7 +145,7 @@ const (
 type netPortKey struct {
 	_          structs.HostLayout
 	PrefixBits uint32
-	Sandbox    uint64
+	Rules      uint64
 	Group      netGroup
 	Udp        uint8
 	Port       uint16
@@ -156,7 +162,7 @@ type netQueryKey struct {
 type netRangeKey struct {
 	_          structs.HostLayout
 	PrefixBits uint32
-	Sandbox    uint64
+	Rules      uint64
 	List       netList
 	Ipv4       uint8
 	Address    netAddress
@@ -188,6 +194,8 @@ const (
 	netMapDrafts          = "drafts"
 	netMapEvents          = "events"
 	netMapExchanges       = "exchanges"
+	netMapFlipped         = "flipped"
+	netMapHosts           = "hosts"
 	netMapLost            = "lost"
 	netMapMembers         = "members"
 	netMapPorts           = "ports"
@@ -271,6 +279,8 @@ type netMapSpecs struct {
 	Drafts        *ebpf.MapSpec `ebpf:"drafts"`
 	Events        *ebpf.MapSpec `ebpf:"events"`
 	Exchanges     *ebpf.MapSpec `ebpf:"exchanges"`
+	Flipped       *ebpf.MapSpec `ebpf:"flipped"`
+	Hosts         *ebpf.MapSpec `ebpf:"hosts"`
 	Lost          *ebpf.MapSpec `ebpf:"lost"`
 	Members       *ebpf.MapSpec `ebpf:"members"`
 	Ports         *ebpf.MapSpec `ebpf:"ports"`
@@ -310,6 +320,8 @@ type netMaps struct {
 	Drafts        *ebpf.Map `ebpf:"drafts"`
 	Events        *ebpf.Map `ebpf:"events"`
 	Exchanges     *ebpf.Map `ebpf:"exchanges"`
+	Flipped       *ebpf.Map `ebpf:"flipped"`
+	Hosts         *ebpf.Map `ebpf:"hosts"`
 	Lost          *ebpf.Map `ebpf:"lost"`
 	Members       *ebpf.Map `ebpf:"members"`
 	Ports         *ebpf.Map `ebpf:"ports"`
@@ -324,6 +336,8 @@ func (m *netMaps) Close() error {
 		m.Drafts,
 		m.Events,
 		m.Exchanges,
+		m.Flipped,
+		m.Hosts,
 		m.Lost,
 		m.Members,
 		m.Ports,

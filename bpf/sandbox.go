@@ -1,31 +1,13 @@
 package bpf
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"math/bits"
-	"net/netip"
-	"slices"
 	"sync"
 
 	"github.com/cilium/ebpf"
 
 	"github.com/agentd/agentd/policy"
-)
-
-const (
-	refuse, allow = uint8(0), uint8(1)
-	resolvedGroup = 255
-	// maxResolved bounds the entries that one sandbox's lookups can add; the oldest go first.
-	// Only new connections are judged, so open ones do not notice.
-	maxResolved = 1 << 15
-)
-
-// The bits of each key that come before its last field.
-var (
-	rangeKeyBits = 8 * (binary.Size(netRangeKey{}) - 4 - 16)
-	portKeyBits  = 8 * (binary.Size(netPortKey{}) - 4 - 2)
 )
 
 // Config describes a sandbox to the programs.
@@ -45,21 +27,19 @@ type Sandbox struct {
 	id       uint64
 	watching bool
 
-	mu       sync.Mutex
-	removed  bool
-	cgroups  []uint64
-	table    uint64
-	ranges   []netRangeKey
-	ports    []netPortKey
-	resolved map[netPortKey]uint64 // when each was last admitted
-	clock    uint64
+	mu      sync.Mutex
+	removed bool
+	cgroups []uint64
+	table   uint64
+	// The network rules that are in force, and room for the next.
+	rules, spare *ruleSet
 }
 
 func (k *Kernel) claim(id uint64) *Sandbox {
 	if s := k.inherited[id]; s != nil {
 		return s
 	}
-	return &Sandbox{k: k, id: id, resolved: map[netPortKey]uint64{}}
+	return &Sandbox{k: k, id: id, rules: newRuleSet(id), spare: newRuleSet(id | secondSet)}
 }
 
 // Add puts a sandbox in the maps. Until it has succeeded, the cgroup can make no IP socket. Even
@@ -76,24 +56,8 @@ func (k *Kernel) Add(c Config) (*Sandbox, error) {
 }
 
 func (s *Sandbox) fill(c Config) error {
-	for _, rule := range c.Policy.Addresses() {
-		group := netGroup{Address: address(rule.Prefix.Addr()), Bits: uint8(prefixBits(rule.Prefix))}
-		for verdict, ports := range [...][]policy.Ports{refuse: rule.Deny, allow: rule.Allow} {
-			for _, key := range s.portKeys(group, ports) {
-				s.ports = append(s.ports, key)
-				if err := s.k.maps.Ports.Put(key, uint8(verdict)); err != nil {
-					return err
-				}
-			}
-		}
-		if err := s.addRange(netListLIST_ADDRESSES, rule.Prefix, group); err != nil {
-			return err
-		}
-	}
-	for _, peer := range c.Policy.Peers() {
-		if err := s.addRange(netListLIST_PEERS, peer, netGroup{}); err != nil {
-			return err
-		}
+	if err := s.install(c.Policy); err != nil {
+		return err
 	}
 	member := netMember{Sandbox: s.id}
 	for flag, set := range map[netMemberFlags]bool{
@@ -137,79 +101,14 @@ func (k *Kernel) putMember(cgroup uint64, member netMember) error {
 	return nil
 }
 
-func (s *Sandbox) addRange(list netList, p netip.Prefix, group netGroup) error {
-	key := netRangeKey{PrefixBits: uint32(rangeKeyBits + prefixBits(p)), Sandbox: s.id, List: list, Address: address(p.Addr())}
-	if p.Addr().Is4() {
-		key.Ipv4 = 1
-	}
-	s.ranges = append(s.ranges, key)
-	return s.k.maps.Ranges.Put(key, group)
-}
-
-func address(a netip.Addr) netAddress { return netAddress{Byte: a.As16()} }
-
-func prefixBits(p netip.Prefix) int { return 128 - p.Addr().BitLen() + p.Bits() }
-
-// networkOrder returns the number that lies in memory as port does on the wire.
-func networkOrder(port uint16) uint16 {
-	return binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, port))
-}
-
-// portKeys covers each range of ports with aligned blocks, which a trie can match by prefix.
-func (s *Sandbox) portKeys(group netGroup, ranges []policy.Ports) (keys []netPortKey) {
-	for _, r := range ranges {
-		for low := uint32(r.Low); low <= uint32(r.High); {
-			free := min(bits.TrailingZeros32(low), bits.Len32(uint32(r.High)-low+1)-1)
-			key := netPortKey{PrefixBits: uint32(portKeyBits + 16 - free), Sandbox: s.id, Group: group, Port: networkOrder(uint16(low))}
-			if r.UDP {
-				key.Udp = 1
-			}
-			keys, low = append(keys, key), low+1<<free
-		}
-	}
-	return keys
-}
-
-// Admit opens ports on an address that an allowed name resolved to.
-func (s *Sandbox) Admit(addr netip.Addr, ports []policy.Ports) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.removed {
-		return errors.New("the sandbox has ended")
-	}
-	for _, key := range s.portKeys(netGroup{Address: address(addr), Bits: resolvedGroup}, ports) {
-		if _, known := s.resolved[key]; !known {
-			if err := s.k.maps.Ports.Put(key, allow); err != nil {
-				return err
-			}
-		}
-		s.clock++
-		s.resolved[key] = s.clock
-	}
-	if len(s.resolved) <= maxResolved {
-		return nil
-	}
-	var stale []netPortKey
-	for key, admitted := range s.resolved {
-		if admitted+maxResolved/2 <= s.clock {
-			stale = append(stale, key)
-			delete(s.resolved, key)
-		}
-	}
-	return deleteAll(s.k.maps.Ports, stale)
-}
-
 // Remove takes the sandbox out of the maps. That lifts the lsm engine's rules, so its processes must
 // be gone.
 func (s *Sandbox) Remove() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.removed = true
-	ports := slices.Clone(s.ports)
-	for key := range s.resolved {
-		ports = append(ports, key)
-	}
-	err := errors.Join(deleteAll(s.k.maps.Members, s.cgroups), deleteAll(s.k.maps.Ranges, s.ranges), deleteAll(s.k.maps.Ports, ports))
+	maps := &s.k.maps
+	err := errors.Join(deleteAll(maps.Members, s.cgroups), s.rules.erase(maps), s.spare.erase(maps), deleteAll(maps.Flipped, []uint64{s.id}))
 	s.k.dropTable(s.table)
 	if s.watching {
 		s.watching = false

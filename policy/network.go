@@ -77,10 +77,14 @@ func (h hostRule) tokens() (tokens []automaton.Token) {
 	return tokens
 }
 
-func (t hostTable) forName(name string) (rules netRules) {
+func (t hostTable) forName(name string) netRules {
 	if name = strings.ToLower(strings.TrimSuffix(name, ".")); !validName(name) {
 		return nil
 	}
+	return t.matching(name)
+}
+
+func (t hostTable) matching(name string) (rules netRules) {
 	for _, id := range t.names.Matched(t.names.Walk(0, name+".")) {
 		rules = append(rules, t.byID[id])
 	}
@@ -265,4 +269,34 @@ func (p *Policy) Names() (names []string) {
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
+}
+
+// NameRule is what the rules say about a name, or about the names beneath it, unless a longer one
+// covers them. A wildcard with no name covers every name.
+type NameRule struct {
+	Name        string
+	Wildcard    bool
+	Allow, Deny []Ports
+}
+
+// NameRules returns the name rules, merged so that the longest match alone decides.
+func (p *Policy) NameRules() (table []NameRule) {
+	for _, r := range p.hosts.byID {
+		table = append(table, NameRule{Name: r.name, Wildcard: r.wildcard})
+	}
+	order := func(a, b NameRule) int { return strings.Compare(a.witness(), b.witness()) }
+	slices.SortFunc(table, order)
+	table = slices.CompactFunc(table, func(a, b NameRule) bool { return order(a, b) == 0 })
+	for i, r := range table {
+		table[i].Allow, table[i].Deny = p.hosts.matching(r.witness()).ports()
+	}
+	return table
+}
+
+// witness is a name that r covers and no longer rule does, since no rule spells out a "*".
+func (r NameRule) witness() string {
+	if r.Wildcard {
+		return strings.TrimSuffix("*."+r.Name, ".")
+	}
+	return r.Name
 }

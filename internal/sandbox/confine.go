@@ -156,7 +156,7 @@ func (s *Sandbox) connect() error {
 	if err != nil {
 		return err
 	}
-	s.names = resolver.NewClient(s.policy, s.net.Admit, s.recordLookup)
+	s.names = resolver.NewClient(s.policy, s.net.Open, s.recordLookup)
 	s.m.publish(s)
 	if err := s.m.resolver.AdmitHosts(s.names); err != nil {
 		return fmt.Errorf("allow the addresses in /etc/hosts: %w", err)
