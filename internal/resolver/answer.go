@@ -1,6 +1,7 @@
 package resolver
 
 import (
+	"fmt"
 	"net/netip"
 	"os"
 	"slices"
@@ -19,10 +20,10 @@ func plain(name string) string { return strings.ToLower(strings.TrimSuffix(name,
 
 func (r *Resolver) answer(a asker, q dns.Question, reply *dns.Msg) {
 	name, upstream := plain(q.Name), r.upstream.get()
-	if d := a.policy.Lookup(name); !d.Allowed {
+	if d := a.policy.Load().Lookup(name); !d.Allowed {
 		// Not REFUSED: a client would ask its other servers, and give up on its search list.
 		reply.Rcode = dns.RcodeNameError
-		a.refuse(name, d, q.Qtype == dns.TypePTR || upstream.isGuess(name, a.policy))
+		a.refuse(name, d, q.Qtype == dns.TypePTR || upstream.isGuess(name, a.policy.Load()))
 		return
 	}
 	switch {
@@ -88,7 +89,7 @@ func (c *Client) filter(name string, records []dns.RR) (kept []dns.RR, refused p
 			continue
 		}
 		if addr, ok := addressOf(rr); ok {
-			d, err := c.admit(name, addr)
+			d, err := c.admit(name, addr, time.Duration(min(rr.Header().Ttl, 86400))*time.Second)
 			if err != nil {
 				return nil, refused, err
 			} else if !d.Allowed {
@@ -120,15 +121,16 @@ func (u upstream) isGuess(name string, p *policy.Policy) bool {
 	})
 }
 
-// AdmitHosts opens the addresses that /etc/hosts gives to allowed names. Programs read that file
-// themselves, and never ask.
-func (r *Resolver) AdmitHosts(c *Client) error {
-	for _, entry := range r.hosts.get() {
-		if _, err := c.admit(entry.name, entry.addr); err != nil {
-			return err
-		}
+// Add starts to serve a sandbox. Even with an error it returns the client, to be closed.
+func (r *Resolver) Add(config Config) (*Client, error) {
+	c := newClient(config)
+	if err := c.restore(config.Opened); err != nil {
+		return c, fmt.Errorf("open the addresses that the sandbox has looked up: %w", err)
 	}
-	return nil
+	if err := c.setHosts(r.hosts.get()); err != nil {
+		return c, fmt.Errorf("open the addresses in /etc/hosts: %w", err)
+	}
+	return c, nil
 }
 
 // Prime looks up the names that a policy lists, for a process that has their addresses cached

@@ -1,74 +1,308 @@
 package resolver
 
 import (
+	"errors"
+	"fmt"
+	"log/slog"
 	"net/netip"
+	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/policy"
 )
 
-// One sandbox's share of the resolver.
 const (
-	maxLookups     = 256
-	maxConnections = 64
-	maxNames       = 8192
+	// grace is how long an address stays open after its TTL, since many clients keep one for longer.
+	grace = 12 * time.Hour
+	// sweepInterval is the least time between two rounds of closing.
+	sweepInterval = time.Minute
+	maxEntries    = 8192
 )
 
-type slots chan struct{}
+var errClosed = errors.New("the sandbox has ended")
 
-func (s slots) take() bool {
-	select {
-	case s <- struct{}{}:
-		return true
-	default:
-		return false
-	}
+// Gate lets one sandbox make new connections to an address. Those that it has are not affected.
+type Gate interface {
+	// Open adds ports, and is cheap when they are open already.
+	Open(netip.Addr, []policy.Ports) error
+	// Close takes all of them away, if there are any.
+	Close(netip.Addr) error
 }
 
-func (s slots) release() { <-s }
+// Config describes a sandbox to the resolver.
+type Config struct {
+	Policy *policy.Policy
+	Gate   Gate
+	// Opened is what an earlier daemon left open in the gate.
+	Opened map[netip.Addr][]policy.Ports
+	// Dir is where the book is kept for the next daemon.
+	Dir    string
+	Record func(audit.Facts)
+}
 
-// Client is a sandbox, as the resolver sees it.
+// Client is a sandbox, as the resolver sees it. It owns the sandbox's book of names and addresses,
+// and keeps the gate in step with it.
 type Client struct {
-	policy               *policy.Policy
-	open                 func(netip.Addr, []policy.Ports) error
-	record               func(audit.Facts)
-	lookups, connections slots
+	policy atomic.Pointer[policy.Policy]
+	gate   Gate
+	record func(audit.Facts)
+	share
+	forget func()
+	store  store
 
-	mu           sync.Mutex
-	names, older map[netip.Addr]string
+	// writing is held while the gate and the book change.
+	writing sync.Mutex
+	closed  bool
+	hosts   []hostEntry
+	sweeper *time.Timer
+	sweepAt time.Time // zero while nothing is due to close
+
+	// mu is held as well while the book changes, so that its readers never wait for the gate.
+	mu   sync.Mutex
+	book *book
 }
 
-// NewClient returns a client whose addresses are opened with open, and whose denials go to record.
-func NewClient(p *policy.Policy, open func(netip.Addr, []policy.Ports) error, record func(audit.Facts)) *Client {
-	return &Client{
-		policy: p, open: open, record: record, names: map[netip.Addr]string{},
-		lookups: make(slots, maxLookups), connections: make(slots, maxConnections),
+func newClient(config Config) *Client {
+	c := &Client{gate: config.Gate, record: config.Record, share: newShare(), forget: func() {}, book: newBook()}
+	c.policy.Store(config.Policy)
+	c.store.dir = config.Dir
+	return c
+}
+
+// restore takes up an earlier daemon's book. Whatever else is open gets a fresh grace.
+func (c *Client) restore(opened map[netip.Addr][]policy.Ports) error {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	b, now := judge(c.store.load(), c.policy.Load()), time.Now()
+	for addr, ports := range opened {
+		if ports = slices.DeleteFunc(slices.Clone(ports), func(p policy.Ports) bool { return b.holds(addr, p) }); len(ports) > 0 {
+			b.put(entry{Addr: addr, Closes: now.Add(grace), ports: ports})
+		}
 	}
+	c.edit(func() { c.book = b })
+	if err := c.closeDue(); err != nil {
+		return err
+	}
+	for addr, ports := range b.open() {
+		if err := c.gate.Open(addr, ports); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// judge makes a book of the entries that p allows. One without a name cannot be judged.
+func judge(entries []*entry, p *policy.Policy) *book {
+	b := newBook()
+	for _, old := range entries {
+		e := entry{Name: old.Name, Addr: old.Addr, Closes: old.Closes, pinned: old.pinned}
+		if ports, d := p.Admit(e.Name, e.Addr); d.Allowed {
+			if !e.Closes.IsZero() {
+				e.ports = ports
+			}
+			b.put(e)
+		}
+	}
+	return b
+}
+
+func (c *Client) edit(change func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	change()
 }
 
 // admit opens an address that name resolved to, if the policy allows.
-func (c *Client) admit(name string, addr netip.Addr) (policy.Decision, error) {
-	addr = addr.Unmap()
-	ports, d := c.policy.Admit(name, addr)
-	if !d.Allowed {
+func (c *Client) admit(name string, addr netip.Addr, ttl time.Duration) (policy.Decision, error) {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	return c.enter(entry{Name: name, Addr: addr.Unmap(), Closes: time.Now().Add(ttl + grace)})
+}
+
+// enter is admit with c.writing held.
+func (c *Client) enter(e entry) (d policy.Decision, err error) {
+	if c.closed {
+		return d, errClosed
+	}
+	if e.ports, d = c.policy.Load().Admit(e.Name, e.Addr); !d.Allowed {
 		return d, nil
 	}
-	c.mu.Lock()
-	if len(c.names) == maxNames {
-		c.names, c.older = map[netip.Addr]string{}, c.names
+	news := true
+	if old := c.book.find(e.Name, e.Addr); old != nil {
+		e.pinned = e.pinned || old.pinned
+		// Closing times move in steps, so that a name in steady use is seldom written down.
+		if news = e.Closes.After(old.Closes); !news {
+			e.Closes = old.Closes
+		}
+	} else if err := c.makeRoom(); err != nil {
+		return d, err
 	}
-	c.names[addr] = name
-	c.mu.Unlock()
-	return d, c.open(addr, ports)
+	if news {
+		e.Closes = e.Closes.Add(sweepInterval)
+		c.saveSoon()
+	}
+	// The entry comes first, so that whatever a failure leaves open is closed in its time.
+	c.edit(func() { c.book.put(e) })
+	if !e.pinned {
+		c.sweepBy(e.Closes)
+	}
+	return d, c.gate.Open(e.Addr, e.ports)
+}
+
+func (c *Client) makeRoom() error {
+	for c.book.order.Len() >= maxEntries {
+		oldest := c.book.order.Front().Value.(*entry)
+		if err := c.shut(oldest); err != nil {
+			return err
+		}
+		c.edit(func() { c.book.remove(oldest) })
+	}
+	return nil
+}
+
+// shut closes the ports that only e holds open. If it cannot, e goes on holding them.
+func (c *Client) shut(e *entry) error {
+	was, last := *e, false
+	c.edit(func() { last = c.book.release(e) })
+	if !last {
+		return nil
+	}
+	if err := c.gate.Close(e.Addr); err != nil {
+		c.edit(func() { c.book.hold(e, was.ports, was.Closes) })
+		return fmt.Errorf("close %s: %w", e.Addr, err)
+	}
+	if rest := c.book.ports(e.Addr); len(rest) > 0 {
+		return c.gate.Open(e.Addr, rest)
+	}
+	return nil
+}
+
+// sweepBy sees to it that a sweep comes no later than at. No timer runs but for the first to close.
+func (c *Client) sweepBy(at time.Time) {
+	if !c.sweepAt.IsZero() && !at.Before(c.sweepAt) {
+		return
+	}
+	if c.sweepAt = at; c.sweeper != nil {
+		c.sweeper.Stop()
+	}
+	c.sweeper = time.AfterFunc(time.Until(at), func() {
+		c.writing.Lock()
+		defer c.writing.Unlock()
+		if c.closed {
+			return
+		}
+		if err := c.closeDue(); err != nil {
+			slog.Error("cannot close an address whose time is up; trying again in a minute", "error", err)
+		}
+	})
+}
+
+// closeDue closes the entries whose time is up, and arranges the next sweep.
+func (c *Client) closeDue() (err error) {
+	var next, earliest time.Time
+	now := time.Now()
+	for e := range c.book.entries() {
+		if !e.pinned && e.ports != nil && !e.Closes.After(now) {
+			err, earliest = errors.Join(err, c.shut(e)), now.Add(sweepInterval)
+			c.saveSoon()
+		}
+		if !e.pinned && e.ports != nil && (next.IsZero() || e.Closes.Before(next)) {
+			next = e.Closes
+		}
+	}
+	if c.sweepAt = (time.Time{}); !next.IsZero() {
+		c.sweepBy(slices.MaxFunc([]time.Time{next, earliest}, time.Time.Compare))
+	}
+	return err
+}
+
+// setHosts opens the addresses that /etc/hosts gives to allowed names. Those that it no longer gives
+// begin their grace.
+func (c *Client) setHosts(hosts []hostEntry) (err error) {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	if c.closed {
+		return nil
+	}
+	closes := time.Now().Add(grace)
+	for _, h := range c.hosts {
+		if e := c.book.find(h.name, h.addr); e != nil && e.pinned {
+			c.edit(func() { c.book.put(entry{Name: e.Name, Addr: e.Addr, Closes: closes, ports: e.ports}) })
+			c.sweepBy(closes)
+			c.saveSoon()
+		}
+	}
+	c.hosts = hosts
+	for _, h := range hosts {
+		_, failure := c.enter(entry{Name: h.name, Addr: h.addr, Closes: closes, pinned: true})
+		err = errors.Join(err, failure)
+	}
+	return err
+}
+
+// Change puts the sandbox under another policy. With lookups held off, it judges the book again and
+// calls apply with what stays open, which apply must make true of the gate. If apply fails, nothing
+// has changed. Until it returns, NameOf and NamesOf tell of the old book.
+func (c *Client) Change(p *policy.Policy, apply func(open map[netip.Addr][]policy.Ports) error) error {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	if c.closed {
+		return errClosed
+	}
+	entries := c.book.oldestFirst()
+	for _, h := range c.hosts {
+		entries = append(entries, &entry{Name: h.name, Addr: h.addr, Closes: time.Now().Add(grace), pinned: true})
+	}
+	b := judge(entries, p)
+	if err := apply(b.open()); err != nil {
+		return err
+	}
+	c.policy.Store(p)
+	c.edit(func() { c.book = b })
+	c.saveSoon()
+	return nil
 }
 
 // NameOf returns the name that last resolved to addr for this sandbox, if any did.
 func (c *Client) NameOf(addr netip.Addr) string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if name, ok := c.names[addr]; ok {
-		return name
+	if p := c.book.pages[addr.Unmap()]; p != nil {
+		return p.latest.Name
 	}
-	return c.older[addr]
+	return ""
+}
+
+// NamesOf returns every name in the book for addr, sorted. That includes those whose time is up,
+// since a connection may be older.
+func (c *Client) NamesOf(addr netip.Addr) (names []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if p := c.book.pages[addr.Unmap()]; p != nil {
+		for name := range p.names {
+			if name != "" {
+				names = append(names, name)
+			}
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// Close ends the client's work: once it returns, neither the gate nor the folder is touched again.
+// What is open stays so. With save, the book is left up to date for the next daemon.
+func (c *Client) Close(save bool) {
+	c.forget()
+	c.writing.Lock()
+	if c.closed = true; c.sweeper != nil {
+		c.sweeper.Stop()
+	}
+	c.writing.Unlock()
+	if save {
+		c.save()
+	}
+	c.store.close()
 }

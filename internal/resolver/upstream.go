@@ -80,7 +80,7 @@ func parseHosts(text []byte) (entries []hostEntry) {
 		}
 		if addr, err := netip.ParseAddr(fields[0]); err == nil && !addr.IsUnspecified() {
 			for _, name := range fields[1:] {
-				entries = append(entries, hostEntry{plain(name), addr.WithZone("")})
+				entries = append(entries, hostEntry{plain(name), addr.WithZone("").Unmap()})
 			}
 		}
 	}

@@ -156,11 +156,11 @@ func (s *Sandbox) connect() error {
 	if err != nil {
 		return err
 	}
-	s.names = resolver.NewClient(s.policy, s.net.Open, s.recordLookup)
-	s.m.publish(s)
-	if err := s.m.resolver.AdmitHosts(s.names); err != nil {
-		return fmt.Errorf("allow the addresses in /etc/hosts: %w", err)
+	s.names, err = s.m.resolver.Add(resolver.Config{Policy: s.policy, Gate: s.net, Opened: s.net.Opened(), Dir: s.dir(), Record: s.recordLookup})
+	if err != nil {
+		return err
 	}
+	s.m.publish(s)
 	if s.broker, err = broker.Dial(s.dir(), s.onBrokerEvent); err != nil {
 		return errors.Join(errBrokerDied, err)
 	}

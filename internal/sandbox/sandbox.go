@@ -204,6 +204,9 @@ func (s *Sandbox) End(reason string) api.Summary {
 		s.lifecycle("end", "", reason)
 		s.m.Log.Flush()
 	}
+	if s.names != nil {
+		s.names.Close(false)
+	}
 	if s.net != nil && err == nil {
 		err = s.net.Remove()
 	}
@@ -237,5 +240,8 @@ func (s *Sandbox) leave() {
 	defer s.mu.Unlock()
 	if s.broker != nil {
 		s.broker.Leave()
+	}
+	if s.names != nil {
+		s.names.Close(true)
 	}
 }

@@ -25,7 +25,7 @@ import (
 //	running         exists until the daemon stops cleanly
 //	audit/          the log
 //	bpf/            a BPF file system, for the pins
-//	sandboxes/ID/   a sandbox's record, and its broker's socket
+//	sandboxes/ID/   a sandbox's record, the addresses that it has looked up, and its broker's socket
 //	private/ID/     a sandbox's own folder, if its policy has one
 type state struct {
 	dir  string

@@ -1,0 +1,158 @@
+package resolver
+
+import (
+	"cmp"
+	"container/list"
+	"iter"
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/agentd/agentd/policy"
+)
+
+// entry says that a name resolved to an address. The name is empty if the address was found open,
+// and nothing says why.
+type entry struct {
+	Name string     `json:"name"`
+	Addr netip.Addr `json:"address"`
+	// Closes is zero once it has. The entry stays, to name the connections that outlive it.
+	Closes time.Time `json:"closes,omitzero"`
+
+	ports  []policy.Ports // what it holds open
+	pinned bool           // by /etc/hosts, and so neither closed nor evicted
+	turn   uint64
+	place  *list.Element
+}
+
+// page is all that is known of one address.
+type page struct {
+	names   map[string]*entry
+	latest  *entry
+	holders map[policy.Ports]int
+}
+
+// book is a sandbox's addresses. It only keeps count; the client works the gate.
+type book struct {
+	pages map[netip.Addr]*page
+	order list.List // of the entries that are not pinned, oldest first
+	turns uint64
+}
+
+func newBook() *book { return &book{pages: map[netip.Addr]*page{}} }
+
+func (b *book) find(name string, addr netip.Addr) *entry {
+	if p := b.pages[addr]; p != nil {
+		return p.names[name]
+	}
+	return nil
+}
+
+// put makes e the newest entry, in place of any for the same name and address.
+func (b *book) put(e entry) {
+	p := b.pages[e.Addr]
+	if p == nil {
+		p = &page{names: map[string]*entry{}, holders: map[policy.Ports]int{}}
+		b.pages[e.Addr] = p
+	}
+	if old := p.names[e.Name]; old != nil {
+		b.release(old)
+		b.unlist(old)
+	}
+	b.turns++
+	e.turn, e.place = b.turns, nil
+	if !e.pinned {
+		e.place = b.order.PushBack(&e)
+	}
+	p.names[e.Name], p.latest = &e, &e
+	b.hold(&e, e.ports, e.Closes)
+}
+
+func (b *book) hold(e *entry, ports []policy.Ports, until time.Time) {
+	e.ports, e.Closes = ports, until
+	for _, p := range ports {
+		b.pages[e.Addr].holders[p]++
+	}
+}
+
+// release lets go of e's ports, and reports whether it was the last to hold any of them.
+func (b *book) release(e *entry) (last bool) {
+	holders := b.pages[e.Addr].holders
+	for _, ports := range e.ports {
+		if holders[ports]--; holders[ports] == 0 {
+			delete(holders, ports)
+			last = true
+		}
+	}
+	e.ports, e.Closes = nil, time.Time{}
+	return last
+}
+
+func (b *book) unlist(e *entry) {
+	if e.place != nil {
+		b.order.Remove(e.place)
+	}
+}
+
+// remove forgets an entry that has been released.
+func (b *book) remove(e *entry) {
+	b.unlist(e)
+	p := b.pages[e.Addr]
+	if delete(p.names, e.Name); len(p.names) == 0 {
+		delete(b.pages, e.Addr)
+	} else if p.latest == e {
+		p.latest = slices.MaxFunc(slices.Collect(maps.Values(p.names)), byTurn)
+	}
+}
+
+func byTurn(a, b *entry) int { return cmp.Compare(a.turn, b.turn) }
+
+func (b *book) entries() iter.Seq[*entry] {
+	return func(yield func(*entry) bool) {
+		for _, p := range b.pages {
+			for _, e := range p.names {
+				if !yield(e) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (b *book) oldestFirst() []*entry { return slices.SortedFunc(b.entries(), byTurn) }
+
+// ports returns what is open on an address. The ranges may overlap.
+func (b *book) ports(addr netip.Addr) []policy.Ports {
+	p := b.pages[addr]
+	if p == nil {
+		return nil
+	}
+	return slices.SortedFunc(maps.Keys(p.holders), func(a, b policy.Ports) int {
+		if a.UDP != b.UDP {
+			return map[bool]int{true: 1, false: -1}[a.UDP]
+		}
+		return cmp.Or(cmp.Compare(a.Low, b.Low), cmp.Compare(a.High, b.High))
+	})
+}
+
+func (b *book) open() map[netip.Addr][]policy.Ports {
+	open := map[netip.Addr][]policy.Ports{}
+	for addr := range b.pages {
+		if ports := b.ports(addr); len(ports) > 0 {
+			open[addr] = ports
+		}
+	}
+	return open
+}
+
+// holds reports whether all of want is open on an address.
+func (b *book) holds(addr netip.Addr, want policy.Ports) bool {
+	next := int(want.Low)
+	for _, p := range b.ports(addr) {
+		if p.UDP == want.UDP && int(p.Low) <= next {
+			next = max(next, int(p.High)+1)
+		}
+	}
+	return next > int(want.High)
+}
