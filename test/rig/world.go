@@ -8,11 +8,13 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"fmt"
 	"io"
 	"log"
 	"math/big"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -40,6 +42,9 @@ type World struct {
 	// Mux can be given more pages.
 	Mux http.ServeMux
 
+	site   *http.Server
+	secure *tls.Config
+
 	mu      sync.Mutex
 	records map[string][]dns.RR
 	seen    map[string]int
@@ -63,26 +68,35 @@ func startWorld(dir string) (*World, error) {
 	go dns.ActivateAndServe(tcp, nil, w) //nolint:errcheck // likewise
 
 	w.Mux.HandleFunc("/", func(out http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(out, "hello") })
-	site := &http.Server{ErrorLog: log.New(io.Discard, "", 0), Handler: http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
+	w.site = &http.Server{ErrorLog: log.New(io.Discard, "", 0), Handler: http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
 		w.see("request", r.Host+r.URL.Path)
 		w.Mux.ServeHTTP(out, r)
 	})}
-	secure := &tls.Config{GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+	w.secure = &tls.Config{GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 		w.see("hello", hello.ServerName)
 		return cert, nil
 	}}
-	for _, host := range []string{Site, OtherSite, "::1"} {
+	return w, w.serve(Site, OtherSite, "::1")
+}
+
+// ServeOn puts the web site on a host too.
+func (w *World) ServeOn(h *Host) error {
+	return h.Do(func() error { return w.serve(h.IPv4.String(), h.IPv6.String()) })
+}
+
+func (w *World) serve(addresses ...string) error {
+	for _, address := range addresses {
 		for _, port := range []string{"80", "8080", "443"} {
-			l, err := net.Listen("tcp", net.JoinHostPort(host, port))
+			l, err := net.Listen("tcp", net.JoinHostPort(address, port))
 			if err != nil {
-				return nil, err
+				return err
 			} else if port == "443" {
-				l = tls.NewListener(l, secure)
+				l = tls.NewListener(l, w.secure)
 			}
-			go site.Serve(l) //nolint:errcheck // likewise
+			go w.site.Serve(l) //nolint:errcheck // the servers end with the program
 		}
 	}
-	return w, nil
+	return nil
 }
 
 func (w *World) certify() (*tls.Certificate, error) {
@@ -137,6 +151,19 @@ func (w *World) SetRecords(name string, records ...string) error {
 	defer w.mu.Unlock()
 	w.records[name] = parsed
 	return nil
+}
+
+// SetAddresses makes a name lead to some addresses, with a TTL of an hour.
+func (w *World) SetAddresses(name string, addresses ...netip.Addr) error {
+	var records []string
+	for _, a := range addresses {
+		kind := "AAAA"
+		if a.Is4() {
+			kind = "A"
+		}
+		records = append(records, fmt.Sprintf("%s. 3600 %s %s", name, kind, a))
+	}
+	return w.SetRecords(name, records...)
 }
 
 // ServeDNS answers a query.
