@@ -48,6 +48,7 @@ files:
       reason: &login This would later run outside the sandbox.
     - {path: "~/.config/{agentd,git,systemd,autostart,environment.d,fish}", reason: *login}
     - {path: ~/.config/go/telemetry, reason: Go keeps usage counters here and works without them., quiet: true}
+    - {path: /proc/*/coredump_filter, reason: Java tunes its core dumps here and works without that., quiet: true}
   deny:
     - {path: ~/.ssh, reason: &credentials This holds credentials.}
     - {path: "~/.{gnupg,password-store}", reason: *credentials}
