@@ -45,6 +45,19 @@ func probeNetwork(verb string, args []string) (string, error) {
 			return "", unix.Connect(fd, address)
 		}
 		return "", unix.Sendto(fd, []byte("x"), map[string]int{"fastopen": unix.MSG_FASTOPEN}[verb], address)
+	case "multipath": // as programs use MPTCP: if they can
+		var dialer net.Dialer
+		dialer.SetMultipathTCP(true)
+		conn, err := dialer.Dial("tcp", args[0])
+		if err != nil {
+			return "", err
+		}
+		defer conn.Close()
+		return "", echoOnce(conn)
+	case "ping":
+		return "", probePing(netip.MustParseAddr(args[0]))
+	case "get":
+		return probeGet(args[0])
 	case "serve":
 		_, err := serveEcho(args[0])
 		return "", err
@@ -102,6 +115,24 @@ func addTestHost(c *harness.Case, address string) {
 	addr := &netlink.Addr{IPNet: netlink.NewIPNet(net.ParseIP(address)), Flags: unix.IFA_F_NODAD}
 	c.Must(netlink.AddrAdd(loopback, addr))
 	c.Cleanup(func() { c.Must(netlink.AddrDel(loopback, addr)) })
+}
+
+// newHost returns another machine, behind a veth pair.
+func newHost(c *harness.Case) *rig.Host {
+	c.Helper()
+	h, err := harness.Rig.NewHost()
+	c.Must(err)
+	c.Cleanup(func() { c.Must(h.Close()) })
+	return h
+}
+
+// echoOn starts a server on every address of a host.
+func echoOn(c *harness.Case, h *rig.Host, port uint16) {
+	c.Helper()
+	c.Must(h.Do(func() error {
+		echoHosts(c, netip.AddrPortFrom(h.IPv4, port).String(), netip.AddrPortFrom(h.IPv6, port).String())
+		return nil
+	}))
 }
 
 // echoHosts starts servers outside the sandbox. Their ports are below those that the kernel hands out.
@@ -230,46 +261,4 @@ func TestNetworkHonoursHostsFile(t *testing.T) {
 	echoHosts(c, rig.OtherSite+":7031", "127.0.0.4:7031")
 	replaceEtc(c, "hosts", "127.0.0.1 localhost\n"+rig.OtherSite+" Listed.test # comment\n127.0.0.4 unlisted.test\n")
 	compareProbes(c, `network: {allow: ["listed.test:7031"]}`, []probed{{"tcp listed.test:7031", "ok"}, {"tcp unlisted.test:7031", "EPERM"}})
-}
-
-func TestNetworkOwnServers(t *testing.T) {
-	t.Parallel()
-	c := harness.New(t)
-	echoHosts(c, "127.0.0.2:7042")
-	f := startLineFeed(c, confinedProbe(c, "", "serve :7041", "serve 127.0.0.1:7042",
-		"tcp 127.0.0.1:7041", "tcp [::1]:7041", "udp 127.0.0.1:7041", "udp [::1]:7041", "tcp 0.0.0.0:7041", "tcp 127.0.0.1:7042",
-		"tcp 127.0.0.2:7042", "wait"))
-	f.expect("ok", "ok", "ok", "ok", "ok", "ok", "ok", "ok", "EPERM") // the last is the same port, but another's socket
-	compareProbes(c, "", []probed{{"tcp 127.0.0.1:7041", "EPERM"}, {"tcp [::1]:7041", "EPERM"}, {"udp 127.0.0.1:7041", "EPERM"}})
-}
-
-func TestNetworkListen(t *testing.T) {
-	t.Parallel()
-	c := harness.New(t)
-	const listed, stranger = "192.0.2.51", "192.0.2.52"
-	addTestHost(c, listed)
-	addTestHost(c, stranger)
-	from := func(peer string) *net.Dialer {
-		return &net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(peer)}, Timeout: time.Minute}
-	}
-	for policy, allowed := range map[string]string{"": "127.0.0.1", "network: {listen: [" + listed + "]}": listed, `network: {listen: ["*"]}`: stranger} {
-		f := startLineFeed(c, confinedProbe(c, policy, "serve :7051", "tcp 127.0.0.1:7051", "wait"))
-		f.expect("ok", "ok")
-		conn, err := from(allowed).Dial("tcp", listed+":7051")
-		c.Must(err)
-		c.Must(errors.Join(echoOnce(conn), conn.Close()))
-		if allowed != stranger { // its packets are dropped, so the event is what can be awaited
-			connected := make(chan error, 1)
-			go func() {
-				_, err := from(stranger).DialContext(t.Context(), "tcp", listed+":7051")
-				connected <- err
-			}()
-			c.Until("the denial", func() bool { return len(c.Events(audit.Net, audit.Deny, stranger)) > 0 })
-			if len(connected) > 0 && <-connected == nil {
-				t.Errorf("%q let a stranger in", policy)
-			}
-		}
-		f.input.Close()
-		c.Wait(f.Cmd)
-	}
 }

@@ -49,6 +49,15 @@ func Main(m *testing.M) {
 	os.Exit(status)
 }
 
+// HostOnly leaves a test out of the emulated guests, which run with -test.short. It is for tests
+// that another kernel or engine would not change, or whose kernel side a faster test covers.
+func HostOnly(t *testing.T) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("needs a real CPU: it runs on the host")
+	}
+}
+
 // Case is one test's user, whose home holds .ssh/id_ed25519 and notes.txt.
 type Case struct {
 	*testing.T
