@@ -1,0 +1,116 @@
+package netfilter
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/google/nftables"
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// bufferSize is a ceiling, not an allocation. A transaction must fit in one message.
+	bufferSize = 512 << 20
+	// perMessage keeps a list of elements within the 64 KiB of a netlink attribute.
+	perMessage = 512
+)
+
+// conn is a lasting connection: closing one waits for the kernel to free all that was deleted.
+type conn struct {
+	*nftables.Conn
+	socket *netlink.Conn
+	err    error
+}
+
+func dial() (c *conn, err error) {
+	c = &conn{}
+	c.Conn, err = nftables.New(nftables.AsLasting(), nftables.WithSockOptions(func(socket *netlink.Conn) error {
+		c.socket = socket
+		return errors.Join(socket.SetWriteBuffer(bufferSize), socket.SetReadBuffer(bufferSize), socket.SetOption(netlink.CapAcknowledge, true))
+	}))
+	if err != nil {
+		return nil, err
+	}
+	// Without nftables a transaction would get fewer answers than the library waits for.
+	if _, err := c.ListTablesOfFamily(nftables.TableFamilyINet); err != nil {
+		return nil, errors.Join(err, c.CloseLasting())
+	}
+	return c, nil
+}
+
+// check keeps an error for commit.
+func (c *conn) check(err error) { c.err = cmp.Or(c.err, err) }
+
+func (c *conn) elements(do func(*nftables.Set, []nftables.SetElement) error, set *nftables.Set, all []nftables.SetElement) {
+	for some := range slices.Chunk(all, perMessage) {
+		c.check(do(set, some))
+	}
+}
+
+// discard queues the removal of a table that need not exist.
+func (c *conn) discard(table *nftables.Table) { c.DelTable(c.AddTable(table)) }
+
+// commit sends what is queued as one transaction.
+func (c *conn) commit() error {
+	c.check(c.socket.SetReadDeadline(time.Now().Add(time.Minute)))
+	c.check(c.Flush())
+	err := c.err
+	if c.err = nil; err == nil {
+		return nil
+	}
+	drain(c.socket, make([]byte, 1), func([]byte) {}) // or the next transaction would take these answers for its own
+	if errno, ok := errors.AsType[unix.Errno](err); ok {
+		return errno // one for each message otherwise
+	}
+	return err
+}
+
+// drain reads the datagrams that are waiting, and says whether the kernel had to drop any.
+func drain(socket *netlink.Conn, buffer []byte, each func([]byte)) (overrun bool) {
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return false
+	}
+	_ = raw.Control(func(fd uintptr) { // a closed socket has nothing waiting
+		for {
+			switch n, err := unix.Read(int(fd), buffer); err {
+			case nil:
+				each(buffer[:n])
+			case unix.ENOBUFS:
+				overrun = true
+			case unix.EINTR:
+			default:
+				return
+			}
+		}
+	})
+	return overrun
+}
+
+// whenReadable calls do, which must drain the socket, until that is closed.
+func whenReadable(socket *netlink.Conn, do func()) {
+	if raw, err := socket.SyscallConn(); err == nil {
+		_ = raw.Read(func(uintptr) bool { do(); return false }) // it ends in the error of a closed socket
+	}
+}
+
+// eachMessage calls do for the netfilter messages in a datagram.
+func eachMessage(datagram []byte, do func(typ uint16, family byte, attributes map[uint16][]byte)) {
+	messages, _ := syscall.ParseNetlinkMessage(datagram) // the kernel's are well formed
+	for _, m := range messages {
+		const header = 4
+		if len(m.Data) < header {
+			continue
+		}
+		list, _ := netlink.UnmarshalAttributes(m.Data[header:])
+		attributes := map[uint16][]byte{}
+		for _, a := range list {
+			attributes[a.Type] = a.Data
+		}
+		do(m.Header.Type, m.Data[0], attributes)
+	}
+}

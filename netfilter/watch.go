@@ -1,0 +1,61 @@
+package netfilter
+
+import (
+	"encoding/binary"
+	"errors"
+	"time"
+
+	"github.com/mdlayher/netlink"
+	"golang.org/x/net/bpf"
+	"golang.org/x/sys/unix"
+)
+
+// pause keeps a program that removes the table on sight from making both spin.
+const pause = 100 * time.Millisecond
+
+// listen subscribes to changes of the ruleset, except those that own makes: they are many, and known.
+func listen(own *netlink.Conn) (*netlink.Conn, error) {
+	const senderAt = 12
+	filter, err := bpf.Assemble([]bpf.Instruction{
+		bpf.LoadAbsolute{Off: senderAt, Size: 4},
+		bpf.JumpIf{Cond: bpf.JumpEqual, Val: binary.BigEndian.Uint32(binary.NativeEndian.AppendUint32(nil, own.PID())), SkipFalse: 1},
+		bpf.RetConstant{Val: 0},
+		bpf.RetConstant{Val: 1<<32 - 1},
+	})
+	if err != nil {
+		return nil, err
+	}
+	socket, err := netlink.Dial(unix.NETLINK_NETFILTER, nil)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(socket.SetBPF(filter), socket.SetReadBuffer(16<<20), socket.JoinGroup(unix.NFNLGRP_NFTABLES)); err != nil {
+		return nil, errors.Join(err, socket.Close())
+	}
+	return socket, nil
+}
+
+// watch rebuilds the table whenever another program has touched it.
+func (t *Table) watch() {
+	buffer := make([]byte, 64<<10)
+	whenReadable(t.changes, func() {
+		touched := false
+		overrun := drain(t.changes, buffer, func(datagram []byte) {
+			eachMessage(datagram, func(_ uint16, family byte, attributes map[uint16][]byte) {
+				// Every kind of object names its table in this attribute.
+				touched = touched || family == unix.NFPROTO_INET && string(attributes[unix.NFTA_TABLE_NAME]) == t.table.Name+"\x00"
+			})
+		})
+		if !touched && !overrun {
+			return
+		}
+		why := "Another program changed or removed it."
+		if !touched {
+			why = "Another program made more changes to the firewall than could be followed."
+		}
+		t.mu.Lock()
+		t.repair(why)
+		t.mu.Unlock()
+		time.Sleep(pause)
+	})
+}
