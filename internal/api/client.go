@@ -161,6 +161,11 @@ func (c *Client) Listener(sandbox string, r ListenerRequest) (Sandbox, error) {
 	return do[Sandbox](c, http.MethodPost, at(sandbox, "/listener"), r)
 }
 
+// Reload changes a sandbox's policy.
+func (c *Client) Reload(sandbox string, r ReloadRequest) (Reloaded, error) {
+	return do[Reloaded](c, http.MethodPost, at(sandbox, "/reload"), r)
+}
+
 // Pause freezes a sandbox.
 func (c *Client) Pause(sandbox string) (Sandbox, error) {
 	return do[Sandbox](c, http.MethodPost, at(sandbox, "/pause"), struct{}{})

@@ -74,6 +74,19 @@ type ListenerRequest struct {
 	FD int `json:"fd"`
 }
 
+// ReloadRequest gives a sandbox another policy, whole.
+type ReloadRequest struct {
+	Policy policy.Request `json:"policy"`
+}
+
+// Reloaded answers it, once the policy is in force.
+type Reloaded struct {
+	Sandbox Sandbox `json:"sandbox"`
+	// Cut counts the open connections that the policy refuses, and that were destroyed.
+	Cut      int      `json:"cut"`
+	Warnings []string `json:"warnings,omitempty"`
+}
+
 // User is whom a sandbox runs as.
 type User struct {
 	Name   string   `json:"user"`
@@ -136,6 +149,10 @@ type Host struct {
 	// LandlockTracepoints says that refused reads are seen at no cost to other processes.
 	LandlockTracepoints bool     `json:"landlock_tracepoints"`
 	Controllers         []string `json:"controllers"`
+	// NoNftables says why the network rules lack their second layer, and NoDestroy why open
+	// connections cannot be cut.
+	NoNftables string `json:"no_nftables,omitempty"`
+	NoDestroy  string `json:"no_destroy,omitempty"`
 }
 
 // Error is the body of every response that is not a success.

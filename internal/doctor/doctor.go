@@ -57,7 +57,22 @@ func Examine(connect func() (*api.Client, error), run Runner) []Finding {
 	if err != nil {
 		tried = []Finding{failure("sandbox", err)}
 	}
-	return slices.Concat(findings, tried, gaps(host))
+	return slices.Concat(findings, tried, network(host), gaps(host))
+}
+
+// network gives the results of the trials that only the daemon has the rights for.
+func network(host api.Host) []Finding {
+	firewall := Finding{Check: "firewall", Status: OK, Detail: "an nftables table repeats the address rules"}
+	if host.NoNftables != "" {
+		firewall = Finding{firewall.Check, Warn, "the network rules hold, but without a second layer: " + host.NoNftables,
+			"use a kernel with the modules nf_tables, nft_socket, nft_reject_inet, nft_log and nfnetlink_log"}
+	}
+	cut := Finding{Check: "cutting", Status: OK, Detail: "an open connection can be cut"}
+	if host.NoDestroy != "" {
+		cut = Finding{cut.Check, Warn, "open connections cannot be cut, so they outlast a reload that refuses them: " + host.NoDestroy,
+			"use a kernel built with CONFIG_INET_DIAG_DESTROY"}
+	}
+	return []Finding{firewall, cut}
 }
 
 // failure splits one of agentd's errors, which end in their fix.

@@ -10,7 +10,7 @@ import (
 	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/cgroup"
-	"github.com/agentd/agentd/policy"
+	"github.com/agentd/agentd/netfilter"
 )
 
 // remains lists every sandbox that has a cgroup or a folder.
@@ -38,7 +38,7 @@ func (m *Manager) adopt() ([]*Sandbox, error) {
 			err = m.noLSM // its rules would no longer hold
 		}
 		if err == nil {
-			s.policy, err = policy.Compile(s.Rules)
+			err = s.compile()
 		}
 		if err != nil {
 			m.Log.Add(audit.Event{Facts: audit.Facts{Kind: audit.Daemon, Op: "clean", Verdict: audit.Info, Target: id, Reason: "Removed the remains of a sandbox."}})
@@ -94,9 +94,11 @@ func (s *Sandbox) resume() {
 	}
 	s.lifecycle("adopt", "", "")
 	s.mu.Lock()
-	err := s.supervise()
+	unchanged, err := s.finishChange(), s.supervise()
 	s.mu.Unlock()
-	if err != nil {
+	if unchanged != nil {
+		s.End(fmt.Sprintf("The sandbox was ended because a reload could not be completed: %v.", unchanged))
+	} else if err != nil {
 		s.End(fmt.Sprintf("The sandbox was ended because it could not be watched: %v.", err))
 	}
 }
@@ -127,5 +129,5 @@ func (s *state) teardown() error {
 	if err != nil {
 		return err // what could not be killed stays confined
 	}
-	return errors.Join(tree.Remove(), bpf.Unload(s.pins()))
+	return errors.Join(tree.Remove(), bpf.Unload(s.pins()), netfilter.Remove(tableName(tree)))
 }

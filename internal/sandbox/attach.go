@@ -20,7 +20,7 @@ import (
 // attach confines a running tree, and returns what could not be taken back from it.
 func (s *Sandbox) attach(n *newcomer, how launch.Confinement) ([]string, error) {
 	// A running program has addresses cached, and will not ask for them again.
-	s.m.resolver.Prime(s.names, s.policy.Names())
+	s.m.resolver.Prime(s.names, s.policy().Names())
 	if err := cmp.Or(s.applyLimits(), s.broker.Sync()); err != nil {
 		return nil, err
 	}
@@ -50,7 +50,7 @@ func (s *Sandbox) attach(n *newcomer, how launch.Confinement) ([]string, error) 
 		if confined, _ := proc.Cgroups(pid); confined[""] != s.m.tree.Name(s.work()) {
 			continue // it has ended, and its number may be a stranger's
 		}
-		_, dropped := s.Rules.Environ(environ)
+		_, dropped := s.policy().Environ(environ)
 		for _, name := range dropped {
 			secrets[text.UTF8(name)] = true
 		}
@@ -58,8 +58,8 @@ func (s *Sandbox) attach(n *newcomer, how launch.Confinement) ([]string, error) 
 	if len(secrets) > 0 {
 		warnings = append(warnings, "the environment still holds what run would have dropped: "+strings.Join(slices.Sorted(maps.Keys(secrets)), ", "))
 	}
-	unset := slices.DeleteFunc(slices.Sorted(maps.Keys(s.Rules.SetEnv)), func(name string) bool {
-		return slices.Contains(n.environ, name+"="+s.Rules.SetEnv[name])
+	unset := slices.DeleteFunc(slices.Sorted(maps.Keys(s.policy().SetEnv)), func(name string) bool {
+		return slices.Contains(n.environ, name+"="+s.policy().SetEnv[name])
 	})
 	if len(unset) > 0 {
 		warnings = append(warnings, "a running process's environment cannot be changed, so it lacks what run would have set: "+strings.Join(unset, ", "))
@@ -83,12 +83,12 @@ func (s *Sandbox) explainLeftover(l attach.Leftover) string {
 	case attach.Listener:
 		return "still listens on " + l.Name + "; that socket, and those that it accepts, are outside the network rules until it listens anew"
 	case attach.ReadableFile:
-		d, what = s.policy.File(policy.Read, l.Name), "still has "+l.Name+" open for reading"
+		d, what = s.policy().File(policy.Read, l.Name), "still has "+l.Name+" open for reading"
 	case attach.WritableFile:
-		d, what = s.policy.File(policy.Write, l.Name), "still has "+l.Name+" open for writing"
+		d, what = s.policy().File(policy.Write, l.Name), "still has "+l.Name+" open for writing"
 	case attach.UnixSocket:
-		if d, what = s.policy.AbstractSocket(l.Name), "is still connected to "+l.Name; strings.HasPrefix(l.Name, "/") {
-			_ = s.asUser(func() { d = s.policy.File(policy.Connect, policy.Resolve(l.Name)) }) // if not, it is reported
+		if d, what = s.policy().AbstractSocket(l.Name), "is still connected to "+l.Name; strings.HasPrefix(l.Name, "/") {
+			_ = s.asUser(func() { d = s.policy().File(policy.Connect, policy.Resolve(l.Name)) }) // if not, it is reported
 		}
 	}
 	if d.Allowed {

@@ -58,6 +58,7 @@ func (s *Sandbox) confine(first *newcomer, r api.CreateRequest) (api.Joined, err
 	if err != nil {
 		return api.Joined{}, api.BadPolicy.Errorf("%v", err)
 	}
+	s.Digests = rules.Digests()
 	site, err := s.site(first, r, rules.NeedsPrivate())
 	if err != nil {
 		return api.Joined{}, err
@@ -88,8 +89,8 @@ func (s *Sandbox) confine(first *newcomer, r api.CreateRequest) (api.Joined, err
 			warnings = append(warnings, "the workspace's file system ignores case and rules do not, so protect and deny there can be passed by another spelling; "+
 				"use a workspace on another file system")
 		}
-		if s.policy, invalid = policy.Compile(s.Rules); invalid == nil {
-			s.Plan = broker.NewPlan(s.policy, broker.Host{
+		if invalid = s.compile(); invalid == nil {
+			s.Plan = broker.NewPlan(s.policy(), broker.Host{
 				ABI: m.abi, LSM: m.lsm, SeesLandlock: m.kernel.SeesLandlock(), UID: s.User.UID, Home: policy.Resolve(site.Home), Attached: r.Mode != api.Launch,
 			})
 		}
@@ -139,7 +140,7 @@ func (s *Sandbox) confine(first *newcomer, r api.CreateRequest) (api.Joined, err
 	return joined, s.supervise()
 }
 
-// connect fills the BPF maps, and starts to listen for the sandbox's events. An adopted
+// connect fills the BPF maps and the nftables sets, and starts to listen for the sandbox's events. An adopted
 // sandbox passes through here too.
 func (s *Sandbox) connect() error {
 	helpers, err := s.helpers().ID()
@@ -150,13 +151,16 @@ func (s *Sandbox) connect() error {
 		return err
 	}
 	s.net, err = s.m.kernel.Add(bpf.Config{
-		Cgroup: s.cgroupID, BrokerCgroup: helpers, Policy: s.policy,
+		Cgroup: s.cgroupID, BrokerCgroup: helpers, Policy: s.policy(),
 		WatchOpens: s.Plan.LandlockRefusesReads(), LSM: s.Plan.LSM, Root: s.User.UID == 0,
 	})
 	if err != nil {
 		return err
 	}
-	s.names, err = s.m.resolver.Add(resolver.Config{Policy: s.policy, Gate: s.net, Opened: s.net.Opened(), Dir: s.dir(), Record: s.recordLookup})
+	if err := s.openGate(); err != nil {
+		return err
+	}
+	s.names, err = s.m.resolver.Add(resolver.Config{Policy: s.policy(), Gate: s.gate, Opened: s.net.Opened(), Dir: s.dir(), Record: s.recordLookup})
 	if err != nil {
 		return err
 	}
@@ -177,7 +181,7 @@ func (s *Sandbox) brokerConfig() broker.Config {
 
 func (s *Sandbox) checkStartable() error {
 	for _, call := range launch.Needs {
-		if d := s.policy.Syscall(call); !d.Allowed {
+		if d := s.policy().Syscall(call); !d.Allowed {
 			return &policy.Error{File: s.Rules.Sources[d.Rule.Source].Name, Line: d.Rule.Line, Message: "no program can start without " + call + "; remove it from syscalls.deny"}
 		}
 	}

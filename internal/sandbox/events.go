@@ -78,8 +78,7 @@ func (m *Manager) onKernelEvent(e bpf.Event) {
 	case bpf.Connect:
 		facts, layer = s.connection(e), "cgroup"
 	case bpf.Accept:
-		d := policy.Decision{Rule: &policy.Rule{Name: "network.listen", Reason: "No rule lets this address connect to the sandbox's servers."}}
-		facts, layer = audit.Decided(audit.Net, "accept", e.Peer.Addr().String(), d), "cgroup"
+		facts, layer = audit.Decided(audit.Net, "accept", e.Peer.Addr().String(), notAPeer), "cgroup"
 		facts.Detail = "to port " + strconv.Itoa(int(e.Peer.Port()))
 	case bpf.Exec:
 		facts = s.execution(e)
@@ -96,7 +95,7 @@ func (m *Manager) onKernelEvent(e bpf.Event) {
 		facts = inspection("/proc/" + strconv.Itoa(int(e.Detail)))
 	case bpf.Abstract:
 		name := "@" + strings.TrimPrefix(e.Data, "\x00")
-		facts = audit.Decided(audit.Socket, socketOp(e.Op), name, explain(e, s.policy.AbstractSocket(name)))
+		facts = audit.Decided(audit.Socket, socketOp(e.Op), name, explain(e, s.policy().AbstractSocket(name)))
 	}
 	if facts.Kind != "" {
 		s.addFromKernel(e, facts, layer)
@@ -119,7 +118,7 @@ var (
 func (s *Sandbox) connection(e bpf.Event) audit.Facts {
 	addr, port := e.Peer.Addr(), e.Peer.Port()
 	name := s.names.NameOf(addr)
-	d := s.policy.Host(name, addr, e.UDP, port)
+	d := s.policy().Host(name, addr, e.UDP, port)
 	switch { // the kernel's verdict is the one that counts
 	case e.Allowed && !d.Allowed && addr.IsLoopback():
 		d = ownServer
@@ -146,7 +145,7 @@ func (s *Sandbox) execution(e bpf.Event) audit.Facts {
 	if e.DataCut { // the last word may be the start of a secret, too short to be recognised
 		data = data[:strings.LastIndexAny(data, "\x00 ")+1] + "…"
 	}
-	d := s.policy.File(policy.Exec, e.Exe)
+	d := s.policy().File(policy.Exec, e.Exe)
 	if !d.Allowed { // a file in memory, or a name that changed under the broker
 		d = policy.Decision{Allowed: true, Rule: &policy.Rule{Name: "agentd:landlock"}}
 	}
@@ -174,7 +173,7 @@ func (s *Sandbox) refusedFile(path string, access uint64) audit.Facts {
 	case access&^reading == 0:
 		op = policy.Read
 	}
-	return audit.Decided(kind, string(op), path, refusal(s.policy.File(op, path)))
+	return audit.Decided(kind, string(op), path, refusal(s.policy().File(op, path)))
 }
 
 // inspection is quiet, since listing processes asks this of each one.
@@ -197,7 +196,7 @@ func (s *Sandbox) failedOpen(e bpf.Event) (facts audit.Facts) {
 		path = e.Path + "/" + path
 	}
 	if e.Detail != 0 {
-		if access = unix.LANDLOCK_ACCESS_FS_EXECUTE; s.Plan.TrapsExec(s.policy) {
+		if access = unix.LANDLOCK_ACCESS_FS_EXECUTE; s.Plan.TrapsExec(s.policy()) {
 			return facts // the broker has reported it
 		}
 	}
@@ -209,7 +208,7 @@ func (s *Sandbox) failedOpen(e bpf.Event) (facts audit.Facts) {
 	}) != nil {
 		return facts
 	}
-	switch allowed := s.policy.File(policy.Read, path).Allowed; {
+	switch allowed := s.policy().File(policy.Read, path).Allowed; {
 	case allowed && !s.Plan.LSM && otherProcess.MatchString(path):
 		return inspection(path)
 	case !allowed && s.Plan.TrapReads != "": // the broker has reported it

@@ -116,7 +116,7 @@ func (s *Sandbox) Join(c Caller, r api.JoinRequest) (api.Joined, error) {
 
 func (s *Sandbox) join(n *newcomer) (joined api.Joined, err error) {
 	how := launch.Confinement{Landlock: s.Plan.Domain}
-	if how.Seccomp, err = s.m.filters.build(broker.Matches(s.policy, &s.Plan)); err != nil {
+	if how.Seccomp, err = s.m.filters.build(broker.Matches(s.policy(), &s.Plan)); err != nil {
 		return joined, err
 	}
 	op := "exec"
@@ -124,7 +124,7 @@ func (s *Sandbox) join(n *newcomer) (joined api.Joined, err error) {
 		op = "attach"
 		joined.Warnings, err = s.attach(n, how)
 	} else if err = s.takeFirst(n); err == nil {
-		joined.Confinement, joined.Environment = &how, s.Rules.EnvRules()
+		joined.Confinement, joined.Environment = &how, s.policy().EnvRules()
 		err = s.awaitListener(n)
 	}
 	if err != nil {

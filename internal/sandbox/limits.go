@@ -21,7 +21,7 @@ const (
 
 func (s *Sandbox) applyLimits() error {
 	for _, l := range s.Limiters {
-		if err := l.Apply(s.Rules.Limits); err != nil {
+		if err := l.Apply(s.policy().Limits); err != nil {
 			return err
 		}
 	}
@@ -39,7 +39,7 @@ func formatSize(bytes int64) string {
 
 // reportHits records what the cgroup limits have done since the last call. s.mu is held.
 func (s *Sandbox) reportHits() {
-	limits := s.Rules.Limits
+	limits := s.policy().Limits
 	for _, l := range s.Limiters {
 		before, now := s.hits[l.Controller], l.Hits()
 		if now <= before {
@@ -74,7 +74,7 @@ func (s *Sandbox) expire() {
 	if s.over {
 		return
 	}
-	if limit := s.Rules.Limits.Time; s.work().Populated() {
+	if limit := s.policy().Limits.Time; s.work().Populated() {
 		s.hit(timeLimit, limit.String(), audit.Deny, 1,
 			fmt.Sprintf("The time limit of %s was reached, and every process was sent SIGTERM, with SIGKILL to follow after %s.", limit, grace))
 	}

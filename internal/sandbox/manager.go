@@ -18,6 +18,7 @@ import (
 	"github.com/agentd/agentd/internal/cgroup"
 	"github.com/agentd/agentd/internal/resolver"
 	"github.com/agentd/agentd/internal/version"
+	"github.com/agentd/agentd/netfilter"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -51,7 +52,9 @@ type Manager struct {
 	watcher   *cgroup.Watcher
 	kernel    *bpf.Kernel
 	events    *bpf.Events
+	firewall  *netfilter.Table
 	resolver  *resolver.Resolver
+	adopted   chan struct{} // closed once the earlier daemon's sandboxes are known to both network layers
 	abi       int
 	lsm       bool  // new sandboxes get the lsm engine
 	noLSM     error // why it cannot work here, if it was tried
@@ -77,7 +80,7 @@ const maxEnded = 1024
 
 // Open makes the kernel ready and adopts the sandboxes that an earlier daemon left.
 func Open(o Options) (_ *Manager, err error) {
-	m := &Manager{Options: o, live: map[string]*Sandbox{}, byCgroup: map[uint64]*Sandbox{}, brokerUID: brokerUID()}
+	m := &Manager{Options: o, live: map[string]*Sandbox{}, byCgroup: map[uint64]*Sandbox{}, brokerUID: brokerUID(), adopted: make(chan struct{})}
 	if m.state, err = openState(o.StateDir); err != nil {
 		return nil, err
 	}
@@ -99,6 +102,9 @@ func Open(o Options) (_ *Manager, err error) {
 	if m.Log, err = audit.Open(m.state.audit()); err != nil {
 		return nil, err
 	}
+	if m.firewall, err = m.newFirewall(); err != nil {
+		return nil, err
+	}
 	if m.resolver, err = resolver.Start(m.kernel, m.resolverClient); err != nil {
 		return nil, err
 	}
@@ -111,6 +117,8 @@ func Open(o Options) (_ *Manager, err error) {
 	if err != nil {
 		return nil, err
 	}
+	m.firewall.Start()
+	close(m.adopted)
 	if m.events, err = m.kernel.Follow(m.onKernelEvent, func(n uint64) { m.lose(audit.Lost(n, "The kernel's ring buffer was full.")) }); err != nil {
 		return nil, err
 	}
@@ -148,6 +156,7 @@ func (m *Manager) Close() error {
 	}
 	leaving.Wait()
 	m.events.Sync()
+	m.firewall.Leave()
 	err := m.events.Close()
 	m.note("stop", "agentd has stopped.")
 	return errors.Join(err, m.Log.Close(), m.state.markStopped())
@@ -161,6 +170,12 @@ func (m *Manager) Host() api.Host {
 	}
 	if m.noLSM != nil {
 		host.NoLSM = m.noLSM.Error()
+	}
+	if err := m.firewall.Err(); err != nil {
+		host.NoNftables = err.Error()
+	}
+	if err := netfilter.TryDestroy(); err != nil {
+		host.NoDestroy = err.Error()
 	}
 	return host
 }
@@ -230,7 +245,7 @@ func (m *Manager) Sync(c Caller, key string) {
 			_ = s.broker.Sync() // a dead broker has nothing more to say
 		}
 	}
-	m.events.Sync()
+	m.syncEvents()
 	m.Log.Flush()
 }
 
@@ -275,6 +290,7 @@ func (m *Manager) inCgroup(id uint64) *Sandbox {
 }
 
 func (m *Manager) resolverClient(id uint64) *resolver.Client {
+	<-m.adopted
 	if s := m.inCgroup(id); s != nil {
 		return s.names
 	}

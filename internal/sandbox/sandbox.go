@@ -29,12 +29,15 @@ type Sandbox struct {
 	m        *Manager
 	group    cgroup.Group
 	cgroupID uint64
-	policy   *policy.Policy
 	net      *bpf.Sandbox
+	gate     gate
 	names    *resolver.Client
 	broker   *broker.Client
 	lostThen uint64 // the manager's count at the start
 	ready    atomic.Bool
+
+	// current is the policy in force. A reload swaps it, and changes the record, with mu held.
+	current atomic.Pointer[policy.Policy]
 
 	tally tally
 	done  chan struct{} // closed when it starts to end
@@ -58,6 +61,14 @@ func (s *Sandbox) dir() string           { return s.m.state.sandbox(s.ID) }
 func (s *Sandbox) work() cgroup.Group    { return s.group.Child(workGroup) }
 func (s *Sandbox) helpers() cgroup.Group { return s.group.Child("broker") }
 
+func (s *Sandbox) policy() *policy.Policy { return s.current.Load() }
+
+func (s *Sandbox) compile() error {
+	p, err := policy.Compile(s.Rules)
+	s.current.Store(p)
+	return err
+}
+
 func (s *Sandbox) asUser(do func()) error {
 	return proc.AsUser(s.User.UID, s.User.GID, s.User.Groups, do)
 }
@@ -78,11 +89,7 @@ func (s *Sandbox) Describe() api.Sandbox {
 }
 
 func (s *Sandbox) describePolicy() string {
-	var sources []string
-	for _, source := range s.Rules.Sources {
-		sources = append(sources, source.Name)
-	}
-	text := "The policy comes from " + strings.Join(sources, ", ") + "."
+	text := "The policy comes from " + origin(s.policy().Rules) + "."
 	if s.Plan.TrapReads != "" {
 		text += " Reads pass through the broker, because " + s.Plan.TrapReads + "."
 	}
@@ -137,7 +144,7 @@ func (s *Sandbox) supervise() error {
 		ticker := time.NewTicker(limitInterval)
 		check, s.cleanups = ticker.C, append(s.cleanups, ticker.Stop)
 	}
-	if limit := s.Rules.Limits.Time; limit > 0 {
+	if limit := s.policy().Limits.Time; limit > 0 {
 		expiry = time.After(time.Until(s.Created.Add(limit)))
 	}
 	go func() {
@@ -197,7 +204,7 @@ func (s *Sandbox) End(reason string) api.Summary {
 	if s.broker != nil {
 		_ = s.broker.Sync() // a dead broker has nothing more to say
 	}
-	s.m.events.Sync()
+	s.m.syncEvents()
 	if s.ready.Load() {
 		s.reportHits()
 		s.tally.note(reason)
@@ -206,6 +213,9 @@ func (s *Sandbox) End(reason string) api.Summary {
 	}
 	if s.names != nil {
 		s.names.Close(false)
+	}
+	if s.gate.second != nil {
+		s.gate.second.Remove()
 	}
 	if s.net != nil && err == nil {
 		err = s.net.Remove()

@@ -104,6 +104,9 @@ type record struct {
 	Limiters []cgroup.Limiter `json:"limiters,omitempty"`
 	Rules    *policy.Rules    `json:"policy"`
 	Plan     broker.Plan      `json:"plan"`
+	// Digests are of the policy as it was written, and Change is a reload that is under way.
+	Digests policy.Digests `json:"digests,omitempty"`
+	Change  *change        `json:"change,omitempty"`
 }
 
 // process names a process across the reuse of its number.

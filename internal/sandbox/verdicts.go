@@ -63,7 +63,7 @@ var (
 )
 
 func (s *Sandbox) onFileVerdict(e bpf.Event) {
-	p, typ := s.policy, fileTypes[e.Mode&unix.S_IFMT]
+	p, typ := s.policy(), fileTypes[e.Mode&unix.S_IFMT]
 	file := func(op policy.Op, path, detail string, d policy.Decision) {
 		s.addFromKernel(e, verdict.File(op, path, detail, explain(e, d)), lsmEngine)
 	}

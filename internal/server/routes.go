@@ -67,6 +67,9 @@ func (s *Server) routes() []route {
 			err := r.sandbox.Listen(in)
 			return r.sandbox.Describe(), err
 		})},
+		{"POST /v1/sandboxes/{sandbox}/reload", owner, withBody(s, func(r *request, in api.ReloadRequest) (api.Reloaded, error) {
+			return r.sandbox.Reload(r.caller, in)
+		})},
 		{"POST /v1/sandboxes/{sandbox}/pause", owner, pause(true)},
 		{"POST /v1/sandboxes/{sandbox}/resume", owner, pause(false)},
 		{"POST /v1/sandboxes/{sandbox}/kill", recentOwner, func(r *request) error { return reply(r, r.sandbox.End(""), nil) }},

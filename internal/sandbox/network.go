@@ -1,0 +1,90 @@
+package sandbox
+
+import (
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/agentd/agentd/bpf"
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/cgroup"
+	"github.com/agentd/agentd/internal/proc"
+	"github.com/agentd/agentd/netfilter"
+	"github.com/agentd/agentd/policy"
+)
+
+// gate keeps one sandbox's two network layers in step.
+type gate struct {
+	first  *bpf.Sandbox
+	second *netfilter.Sandbox
+}
+
+func (g gate) Open(addr netip.Addr, ports []policy.Ports) error {
+	g.second.Open(addr, ports)
+	return g.first.Open(addr, ports)
+}
+
+func (g gate) Close(addr netip.Addr) error {
+	g.second.Close(addr)
+	return g.first.Close(addr)
+}
+
+// change switches each layer in one step. In between, only what both policies allow gets through.
+func (g gate) change(p *policy.Policy, open map[netip.Addr][]policy.Ports) error {
+	if err := g.first.Change(p, open); err != nil {
+		return err
+	}
+	g.second.Change(p, open)
+	return nil
+}
+
+// openGate enters the sandbox in the second layer, with what an earlier daemon left open in the first.
+func (s *Sandbox) openGate() error {
+	id, err := s.group.ID()
+	if err == nil {
+		s.gate = gate{s.net, s.m.firewall.Add(id, s.policy(), s.net.Opened(), s.onRefusal)}
+	}
+	return err
+}
+
+func (s *Sandbox) onRefusal(r netfilter.Refusal) {
+	if s.m.inCgroup(s.cgroupID) == nil {
+		return // it has no resolver yet, nor any process
+	}
+	facts := s.connection(bpf.Event{Peer: r.To, UDP: r.UDP})
+	facts.Layer = "nftables"
+	s.add(audit.Event{Facts: facts})
+}
+
+func tableName(tree cgroup.Tree) string { return filepath.Base(string(tree.Group)) }
+
+func (m *Manager) newFirewall() (*netfilter.Table, error) {
+	describe := func(g cgroup.Group) (netfilter.Cgroup, error) {
+		id, err := g.ID()
+		return netfilter.Cgroup{ID: id, Depth: strings.Count(m.tree.Name(g), "/")}, err
+	}
+	// If the daemon cannot find its own cgroup, the table's trial fails and says so.
+	groups, _ := proc.Cgroups(os.Getpid())
+	own, _ := describe(cgroup.Group(m.tree.Mount()).Child(groups[""]))
+	tree, err := describe(m.tree.Group)
+	name := tableName(m.tree)
+	config := netfilter.Config{
+		Name: name, Tree: tree, Own: own,
+		Restored: func(why string) { m.note("firewall", "The nftables table "+name+" was made again. "+why) },
+		Failed: func(err error) {
+			m.note("firewall", fmt.Sprintf("The BPF programs hold the network rules alone, without an nftables table: %v.", err))
+		},
+		Lost: func(n uint64) {
+			m.lose(audit.Lost(n, "The nftables table refused packets faster than they could be read."))
+		},
+	}
+	return netfilter.New(config), err
+}
+
+// syncEvents returns when what the kernel has reported so far is on its way to the log.
+func (m *Manager) syncEvents() {
+	m.events.Sync()
+	m.firewall.Sync()
+}
