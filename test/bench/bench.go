@@ -81,22 +81,3 @@ func (b *bench) printed(args ...string) sample {
 		return strconv.ParseFloat(out, 64)
 	}
 }
-
-const openLoopArgument = "open-loop"
-
-// openLoop prints how many microseconds it takes to open and close a file.
-func openLoop(path string) {
-	const batch = 500
-	count, start := 0, time.Now()
-	for ; time.Since(start) < 400*time.Millisecond; count += batch {
-		for range batch {
-			fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-			if err != nil {
-				fmt.Fprintln(os.Stderr, err)
-				os.Exit(1)
-			}
-			unix.Close(fd)
-		}
-	}
-	fmt.Println(float64(time.Since(start).Nanoseconds()) / 1e3 / float64(count))
-}

@@ -24,8 +24,13 @@ type measure struct {
 type sample func() (float64, error)
 
 func main() {
-	if len(os.Args) > 1 && os.Args[1] == openLoopArgument {
-		openLoop(os.Args[2])
+	if len(os.Args) == 4 && os.Args[1] == loopArgument {
+		value, err := loops[os.Args[2]](os.Args[3])
+		if err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+		fmt.Println(value)
 		return
 	}
 	rounds := flag.Int("rounds", 9, "how many samples to take of each")
@@ -48,6 +53,7 @@ func run(rounds int, names []string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, r.Close()) }()
+	r.World.Mux.HandleFunc(endlessPath, serveEndless)
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	defer func() { err = errors.Join(err, table.Flush()) }()
 	fmt.Fprintln(table, "NAME\tMEASURE\tUNCONFINED\tCONFINED\tRATIO")
@@ -100,5 +106,13 @@ func describe(values []float64, unit string) string {
 		return "-"
 	}
 	slices.Sort(values)
-	return fmt.Sprintf("%.3g%s (%.3g-%.3g)", values[len(values)/2], unit, values[0], values[len(values)-1])
+	return fmt.Sprintf("%s%s (%s-%s)", figure(values[len(values)/2]), unit, figure(values[0]), figure(values[len(values)-1]))
+}
+
+// figure gives three digits, or more rather than an exponent.
+func figure(value float64) string {
+	if value >= 100 {
+		return fmt.Sprintf("%.0f", value)
+	}
+	return fmt.Sprintf("%.3g", value)
 }

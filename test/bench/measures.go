@@ -35,6 +35,10 @@ var measures = []measure{
 		confined, err := b.confine("", build...)
 		return b.timed(time.Second, reset, build...), b.timed(time.Second, reset, confined...), err
 	}},
+	{"download", "one HTTP download", "Gbit/s", remote("download", "http://%s"+endlessPath)},
+	{"connect", "connect and first request, HTTP", "µs", remote("connect", "http://%s/")},
+	{"connect-tls", "connect and first request, TLS", "µs", remote("connect", "https://%s/")},
+	{"lookup", "a repeated lookup, A and AAAA", "µs", remote("lookup", "%s.")},
 	{"broker", "the broker's peak resident size, unpacking", "MiB", brokerSize},
 	{"attach", "attach to Node with ten Node children", "ms", attachNode},
 }
@@ -49,7 +53,7 @@ func manyRules(count int) string {
 }
 
 func (b *bench) openLoop() ([]string, error) {
-	return []string{"./bench", openLoopArgument, filepath.Join(b.Workspace, "src/file.go")}, b.sh("mkdir src; touch src/file.go")
+	return []string{"./bench", loopArgument, "open", filepath.Join(b.Workspace, "src/file.go")}, b.sh("mkdir src; touch src/file.go")
 }
 
 // outside compares a host that has nothing of agentd's in its kernel with one that runs a sandbox.
