@@ -1,7 +1,6 @@
 GO := scripts/go
-# Under sudo git distrusts the checkout, so it is told otherwise here and Go is kept from asking it.
+# Under sudo git distrusts the checkout, so it is told otherwise.
 VERSION ?= $(shell git -c safe.directory='$(CURDIR)' describe --always --dirty 2>/dev/null || echo unknown)
-BUILDFLAGS := -trimpath -buildvcs=false
 LDFLAGS = -X github.com/agentd/agentd/internal/version.Version=$(VERSION)
 
 # Packages must be installed before anything builds, and Go is parallel by itself.
@@ -9,8 +8,8 @@ LDFLAGS = -X github.com/agentd/agentd/internal/version.Version=$(VERSION)
 .PHONY: build generate lint test test-unit test-host test-guests suites demo bench clean
 
 build: | bin
-	CGO_ENABLED=1 $(GO) build $(BUILDFLAGS) -ldflags '$(LDFLAGS)' -o bin/agentd ./cmd/agentd
-	CGO_ENABLED=0 $(GO) build $(BUILDFLAGS) -ldflags '$(LDFLAGS)' -o bin/agentctl ./cmd/agentctl
+	CGO_ENABLED=1 $(GO) build -ldflags '$(LDFLAGS)' -o bin/agentd ./cmd/agentd
+	CGO_ENABLED=0 $(GO) build -ldflags '$(LDFLAGS)' -o bin/agentctl ./cmd/agentctl
 
 # The BPF objects are committed, and only one version of clang reproduces them byte for byte.
 generate:
@@ -29,8 +28,8 @@ test-host test-guests: test-%: deps-test suites
 	@scripts/test $*
 
 suites: build
-	CGO_ENABLED=0 $(GO) test -c -buildvcs=false -tags e2e -o bin/e2e.test ./test/e2e
-	CGO_ENABLED=0 $(GO) test -c -buildvcs=false -tags e2e -o bin/conformance.test ./test/conformance
+	CGO_ENABLED=0 $(GO) test -c -vet=off -tags e2e -o bin/e2e.test ./test/e2e
+	CGO_ENABLED=0 $(GO) test -c -vet=off -tags e2e -o bin/conformance.test ./test/conformance
 
 demo: deps-demo build
 	@$(GO) run ./test/demo

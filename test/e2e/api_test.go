@@ -33,6 +33,7 @@ func TestAPIIsOutOfReachInside(t *testing.T) {
 }
 
 func TestAPIHidesOtherUsers(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c, other, root := harness.New(t), harness.NewAs(t, rig.OtherUID), harness.NewAs(t, 0)
 	shell := c.Shell("")
@@ -62,6 +63,7 @@ func apiCall(c *harness.Case, method, path, body string) string {
 }
 
 func TestAPIRefusesBadRequests(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c, other := harness.New(t), harness.NewAs(t, rig.OtherUID)
 	victim := other.StartShell(other.Command("sh"))

@@ -53,6 +53,7 @@ func attachParent(c *harness.Case, child string) *attachPeer {
 }
 
 func TestAttachRefusesAProcessThatIsGone(t *testing.T) {
+	harness.HostOnly(t)
 	c := harness.New(t)
 	p := attachStart(c, c.Command("true"))
 	c.Until("a zombie", func() bool { return attachStatus(p.pid).Dead() })
@@ -64,6 +65,7 @@ func TestAttachRefusesAProcessThatIsGone(t *testing.T) {
 }
 
 func TestAttachRefusesAThread(t *testing.T) {
+	harness.HostOnly(t)
 	c := harness.New(t)
 	p := attachReady(c, attachCommand(c, "busy"))
 	attachRefused(c, attachTasks(p.pid)[1], p.pid, fmt.Sprint("name its process, ", p.pid))
@@ -81,6 +83,7 @@ func TestAttachRefusesATracedChild(t *testing.T) {
 }
 
 func TestAttachRefusesAnotherUsersProcess(t *testing.T) {
+	harness.HostOnly(t)
 	c, other := harness.New(t), harness.NewAs(t, rig.OtherUID)
 	p := attachParent(other, "sleep")
 	attachChild(c, p.pid, "sleep")
@@ -132,6 +135,7 @@ func TestAttachRefusesWhatItCannotHold(t *testing.T) {
 }
 
 func TestAttachRefusesASandboxedTree(t *testing.T) {
+	harness.HostOnly(t)
 	c := harness.New(t)
 	p := attachParent(c, "sleep")
 	child := attachChild(c, p.pid, "sleep")
@@ -142,6 +146,7 @@ func TestAttachRefusesASandboxedTree(t *testing.T) {
 }
 
 func TestAttachRefusesABadPolicy(t *testing.T) {
+	harness.HostOnly(t)
 	c := harness.New(t)
 	p := attachParent(c, "sleep")
 	attachChild(c, p.pid, "sleep")
@@ -154,6 +159,7 @@ func TestAttachRefusesABadPolicy(t *testing.T) {
 }
 
 func TestAttachRefusesTheDaemon(t *testing.T) {
+	harness.HostOnly(t)
 	c := harness.NewAs(t, 0)
 	attachFails(c, c.Attach(harness.Rig.Daemon.PID(), ""), 1, "agentd itself")
 	if status := attachStatus(harness.Rig.Daemon.PID()); status.Int("TracerPid") != 0 || status.Text("CapPrm") != attachStatus(os.Getpid()).Text("CapPrm") {

@@ -124,6 +124,7 @@ func TestAttachClosesConnections(t *testing.T) {
 }
 
 func TestAttachKeepsACachedAddressWorking(t *testing.T) {
+	harness.HostOnly(t)
 	c := harness.New(t)
 	p := attachReady(c, attachCommand(c, "sockets"))
 	attachOK(c, p.pid, "", "--allow-host", "cached.ok.test")
@@ -132,6 +133,7 @@ func TestAttachKeepsACachedAddressWorking(t *testing.T) {
 }
 
 func TestAttachLetsNodeReconnect(t *testing.T) {
+	harness.HostOnly(t)
 	c := harness.New(t)
 	p := attachReady(c, attachNode(c, `
 const http = require("http"), agent = new http.Agent({keepAlive: true});

@@ -99,6 +99,7 @@ func TestAttachWhileTheTreeChanges(t *testing.T) {
 }
 
 func TestAttachHarmsNoBusyTarget(t *testing.T) {
+	harness.HostOnly(t)
 	for lane := range 2 {
 		t.Run(strconv.Itoa(lane), func(t *testing.T) {
 			t.Parallel()
@@ -272,6 +273,7 @@ func TestAttachTakesRootsCapabilities(t *testing.T) {
 }
 
 func TestAttachByRootForAUser(t *testing.T) {
+	harness.HostOnly(t)
 	c, root := harness.New(t), harness.NewAs(t, 0)
 	p := attachReady(c, attachCommand(c, "untraceable"))
 	attachOK(root, p.pid, "")

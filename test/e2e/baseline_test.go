@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/test/harness"
 	"github.com/agentd/agentd/test/rig"
 )
 
@@ -51,6 +52,7 @@ limits: {processes: 1000}`
 }
 
 func TestBaselineMistakesStopTheDaemon(t *testing.T) {
+	harness.HostOnly(t)
 	d := survivalDaemon(t)
 	root := survivalCase(t, d, 0)
 	root.Write("relative.yaml", "version: 1\nfiles: {deny: [./secrets]}\n")

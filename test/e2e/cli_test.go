@@ -12,6 +12,7 @@ import (
 )
 
 func TestCLIWithoutADaemon(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	c.Env = append(c.Env, api.SocketVariable+"="+c.Home+"/none.sock")

@@ -70,6 +70,7 @@ func TestControlPauseResumeKill(t *testing.T) {
 }
 
 func TestControlIsForTheOwnerAndRoot(t *testing.T) {
+	harness.HostOnly(t)
 	c, other, root := harness.New(t), harness.NewAs(t, rig.OtherUID), harness.NewAs(t, 0)
 	s := c.Shell("")
 	id := controlRow(c).ID
@@ -126,6 +127,7 @@ func TestControlExec(t *testing.T) {
 }
 
 func TestControlExecByRoot(t *testing.T) {
+	harness.HostOnly(t)
 	c, root := harness.New(t), harness.NewAs(t, 0)
 	c.AttachedShell("")
 	root.Sandbox = c.Sandbox

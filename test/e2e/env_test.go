@@ -11,6 +11,7 @@ import (
 )
 
 func TestEnvIsScrubbed(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	dropped := []string{

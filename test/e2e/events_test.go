@@ -34,6 +34,7 @@ func auditText(c *harness.Case, d *rig.Daemon) (text string) {
 }
 
 func TestEventsFieldsAndChain(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	start := time.Now().Add(-time.Second)
@@ -63,6 +64,7 @@ func TestEventsFieldsAndChain(t *testing.T) {
 }
 
 func TestEventsFoldAndFilter(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	c.Allowed("", `i=0; while [ $((i += 1)) -le 500 ]; do true <../notes.txt || :; done 2>/dev/null; ! getent hosts unlisted.test`)
@@ -97,6 +99,7 @@ func TestEventsFoldAndFilter(t *testing.T) {
 }
 
 func TestEventsFollow(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	shell := c.Shell("")
@@ -128,6 +131,7 @@ func TestEventsWithHostileText(t *testing.T) {
 }
 
 func TestEventsHoldNoSecrets(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	const mark = "s3cr3tm4rk"

@@ -11,6 +11,7 @@ import (
 )
 
 func TestExampleHarness(t *testing.T) {
+	harness.HostOnly(t)
 	c := harness.New(t)
 	program, err := harness.Rig.Install("examples/harness.py", "harness.py")
 	c.Must(err)

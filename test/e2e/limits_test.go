@@ -100,6 +100,7 @@ func TestLimitsSlowTheCPU(t *testing.T) {
 }
 
 func TestLimitsEndTheTime(t *testing.T) {
+	harness.HostOnly(t)
 	seconds := strconv.Itoa(attachCount(3, 6)) + "s" // the commands must have started by then
 	policy, sentence := "limits: {time: "+seconds+"}", "time limit of "+seconds
 	t.Run("run", func(t *testing.T) {

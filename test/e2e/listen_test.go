@@ -33,6 +33,7 @@ func TestListenOwnServers(t *testing.T) {
 }
 
 func TestListenDevServer(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	c.Write("index.html", "page")

@@ -257,6 +257,7 @@ func TestNetworkByAddress(t *testing.T) {
 }
 
 func TestNetworkHonoursHostsFile(t *testing.T) {
+	harness.HostOnly(t)
 	c := harness.New(t)
 	echoHosts(c, rig.OtherSite+":7031", "127.0.0.4:7031")
 	replaceEtc(c, "hosts", "127.0.0.1 localhost\n"+rig.OtherSite+" Listed.test # comment\n127.0.0.4 unlisted.test\n")

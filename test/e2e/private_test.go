@@ -18,6 +18,7 @@ import (
 )
 
 func TestPrivateDaemon(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.NewAs(t, 0)
 	// The default socket and state folder exist only in this shell's mount namespace. The latter is a
@@ -57,9 +58,6 @@ func TestPrivateDaemon(t *testing.T) {
 	}
 	must("test ! -s two; agentctl events --denied | grep notes.txt")
 
-	if testing.Short() { // it leaves the same way, without the wait
-		c.Must(daemon.Signal(unix.SIGTERM))
-	}
 	c.Until("the idle daemon's exit", func() bool { return processEnded(fmt.Sprint(pid)) })
 	if hasCgroup() {
 		t.Error("its cgroup is left")

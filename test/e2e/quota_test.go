@@ -16,6 +16,7 @@ func quotaCurl(c *harness.Case, d *rig.Daemon, args ...string) string {
 }
 
 func TestQuotasHoldEachUser(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	d := survivalDaemon(t)
 	c, other, root := survivalCase(t, d, rig.UID), survivalCase(t, d, rig.OtherUID), survivalCase(t, d, 0)

@@ -12,6 +12,7 @@ import (
 )
 
 func TestDemo(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	var out strings.Builder
 	if err := scene.Show(&out, harness.Rig); err != nil {

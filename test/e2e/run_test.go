@@ -45,6 +45,7 @@ func TestRunStatus(t *testing.T) {
 }
 
 func TestRunPassesStreamsAndArguments(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	extra, err := os.Open(c.Write("extra", "fourth"))
@@ -80,6 +81,7 @@ func TestRunPassesEachSignalOnce(t *testing.T) {
 }
 
 func TestRunKeepsIgnoredSignalsIgnored(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	out := c.Plain(`trap '' HUP INT; grep SigIgn /proc/self/status; agentctl run grep SigIgn /proc/self/status`)
@@ -102,6 +104,7 @@ func TestRunKillsLeftovers(t *testing.T) {
 }
 
 func TestRunSummarisesDenials(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	r := c.Refused("files: {deny: [{path: ~/notes.txt, reason: Mine alone.}]}", "cat ../notes.txt ../notes.txt ../.ssh/id_ed25519")
@@ -113,6 +116,7 @@ func TestRunSummarisesDenials(t *testing.T) {
 }
 
 func TestRunNeverStartsOnBadInput(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	policy := func(name, text string) []string { return []string{"--policy", c.Write(name, text)} }
@@ -157,6 +161,7 @@ func TestRunNeverStartsOnBadInput(t *testing.T) {
 }
 
 func TestRunAsRootForAUser(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	root := harness.NewAs(t, 0)

@@ -75,10 +75,8 @@ func daemonTraces(c *harness.Case, d *rig.Daemon) map[string]int {
 }
 
 func scaleRuns(c *harness.Case, d *rig.Daemon) {
-	atOnce, each := 20, 50
-	if testing.Short() {
-		each = 1
-	}
+	harness.HostOnly(c.T)
+	const atOnce, each = 20, 50
 	c.OK(c.Ctl("events")) // by now the log's file is open
 	before := daemonTraces(c, d)
 	var running sync.WaitGroup

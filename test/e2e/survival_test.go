@@ -118,6 +118,7 @@ func TestSurvivalOfSandboxes(t *testing.T) {
 }
 
 func TestSurvivalOfAnAttachAndATimeLimit(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	d := survivalDaemon(t)
 	c, timed := survivalCase(t, d, rig.UID), survivalCase(t, d, rig.UID)
@@ -193,12 +194,12 @@ func survivalProbe() {
 }
 
 func TestSurvivalOfRandomKills(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	const policy = "syscalls: {deny: [uname]}\nnetwork: {allow: [ok.test]}"
 	d := survivalDaemon(t)
 	c := survivalCase(t, d, rig.UID)
-	pause := map[bool]string{false: "4ms", true: "50ms"}[testing.Short()]
-	attached := attachReady(c, attachCommand(c, "probe", pause))
+	attached := attachReady(c, attachCommand(c, "probe", "4ms"))
 	attached.ask("", "[host port protect read uname write]")
 	began := time.Now()
 	c.Must(d.Start())
@@ -206,7 +207,7 @@ func TestSurvivalOfRandomKills(t *testing.T) {
 	attachOK(c, attached.pid, policy)
 	attached.send("\n")
 	attached.line() // from before the attach
-	launched := attachReady(c, c.Confined(policy, "exec "+attachProgram+" probe "+pause, "--allow-read", harness.Rig.Bin))
+	launched := attachReady(c, c.Confined(policy, "exec "+attachProgram+" probe "+"4ms", "--allow-read", harness.Rig.Bin))
 
 	// Most kills fall in the start-up, where the daemon loads programs and refills maps.
 	for round := range attachCount(100, 3) {
@@ -235,6 +236,7 @@ func TestSurvivalOfRandomKills(t *testing.T) {
 }
 
 func TestSurvivalStateAndTeardown(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	d := survivalDaemon(t)
 	c, root, neighbour := survivalCase(t, d, rig.UID), survivalCase(t, d, 0), harness.New(t)

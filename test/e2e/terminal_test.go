@@ -116,6 +116,7 @@ func TestTerminalShellInside(t *testing.T) {
 }
 
 func TestTerminalShellOutside(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	term := startOnTTY(c, c.Command("bash", "--norc", "-i"))
@@ -153,6 +154,7 @@ func TestTerminalSignalsArriveOnce(t *testing.T) {
 }
 
 func TestTerminalHangUp(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	cmd := c.Confined("", "echo waiting; exec sleep 600")

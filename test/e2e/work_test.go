@@ -38,8 +38,8 @@ if __name__ == "__main__":
 		}, script: "npm install --offline --no-audit --no-update-notifier --install-links ./lib >&2; cat node_modules/lib/built; test -d ~/.npm/_cacache"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if work.slow && testing.Short() {
-				t.Skip("needs a real CPU: it takes minutes under emulation")
+			if work.slow {
+				harness.HostOnly(t)
 			}
 			t.Parallel()
 			c := harness.New(t)
@@ -56,6 +56,7 @@ if __name__ == "__main__":
 // An included file may hold credentials, so it is not readable by itself. git stops, and the summary
 // names the file.
 func TestWorkWithIncludedGitSettings(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	c.Write("../.gitconfig", "[include]\npath = ~/.gitconfig.local\n")
