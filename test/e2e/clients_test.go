@@ -63,7 +63,7 @@ func TestClients(t *testing.T) {
 		guests  bool
 	}{
 		"curl": {script: `curl -fsS -w '\n' "$@"`, urls: web, guests: true},
-		"go": {script: `for url; do shift; set -- "$@" "get $url"; done; ./` + probeName + ` "$@" | grep -x hello`, urls: web, guests: true,
+		"go": {script: `for url; do shift; set -- "$@" "get $url"; done; ./` + probeName + ` "$@" >said; cat said; grep -qx hello said`, urls: web, guests: true,
 			prepare: func(c *harness.Case) { c.Must(os.Link(probePath(c), filepath.Join(c.Workspace, probeName))) }},
 		"node": {script: `node get.mjs "$@"`, urls: web, prepare: func(c *harness.Case) {
 			c.Write("get.mjs", "for (const url of process.argv.slice(2)) console.log(await (await fetch(url)).text())")

@@ -207,7 +207,7 @@ func TestSurvivalOfRandomKills(t *testing.T) {
 	attachOK(c, attached.pid, policy)
 	attached.send("\n")
 	attached.line() // from before the attach
-	launched := attachReady(c, c.Confined(policy, "exec "+attachProgram+" probe "+"4ms", "--allow-read", harness.Rig.Bin))
+	launched := attachReady(c, c.Confined(policy, "exec "+attachProgram+" probe 4ms", "--allow-read", harness.Rig.Bin))
 
 	// Most kills fall in the start-up, where the daemon loads programs and refills maps.
 	for round := range attachCount(100, 3) {
