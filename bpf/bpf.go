@@ -20,7 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-//go:generate go tool bpf2go -target amd64,arm64 -cflags "-Wall -Werror -mcpu=v3" -type address -type event -type event_type -type file_op -type guard -type member_flags -type list net net.c
+//go:generate go tool bpf2go -target amd64,arm64 -cflags "-Wall -Werror -mcpu=v3" -type address -type doomed_socket -type name_verdict -type source -type event -type event_type -type file_op -type guard -type member_flags -type list net net.c
 //go:generate go tool bpf2go -target amd64,arm64 -cflags "-Wall -Werror -mcpu=v3" -no-global-types trace trace.c
 //go:generate go tool bpf2go -target amd64,arm64 -cflags "-Wall -Werror -mcpu=v3" -no-global-types -type table_layout -type automaton -type label lsm lsm.c
 
@@ -69,7 +69,7 @@ func Load(pins, cgroup string) (*Kernel, error) {
 	if err := k.openTables(); err != nil {
 		return nil, fmt.Errorf("make the map of file rules: %w", err)
 	}
-	return k, k.inherit()
+	return k, errors.Join(k.followAddresses(), k.inherit())
 }
 
 func (k *Kernel) load(spec *ebpf.CollectionSpec) (*ebpf.Collection, error) {

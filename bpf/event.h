@@ -62,6 +62,17 @@ enum event_type {
 	EVENT_ABSTRACT, /* the socket's name as data */
 	EVENT_FILE, /* op; path; for two names, the new one as a path in data */
 	EVENT_SIGNAL, /* the other process as detail; the signal as port */
+	/* address and port; the name as data; in detail, a name_verdict, a source and the name's port */
+	EVENT_NAME,
+	EVENT_DESTROY, /* a request, not for the log: a doomed_socket as data */
+};
+
+enum name_verdict {
+	NAME_ALLOWED,
+	NAME_REFUSED,
+	NAME_MISSING,
+	NAME_UNREADABLE,
+	NAME_BAD_TARGET
 };
 
 enum __attribute__((packed)) file_op {

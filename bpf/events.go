@@ -36,6 +36,10 @@ const (
 	File = EventType(netEventTypeEVENT_FILE)
 	// Signal is a refusal to send process Detail the signal whose number is Peer's port.
 	Signal = EventType(netEventTypeEVENT_SIGNAL)
+	// Name is the verdict on the name, in Data, that a stream to Peer gave. See [Event.Stream].
+	Name = EventType(netEventTypeEVENT_NAME)
+	// Destroy asks for a refused connection to be reset. See [Event.Doomed].
+	Destroy = EventType(netEventTypeEVENT_DESTROY)
 )
 
 // FileOp is what was done to a file. It is 0 in events that are not the lsm engine's.

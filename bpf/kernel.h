@@ -65,6 +65,13 @@ struct ipv6_header {
 	__be32 source[4], destination[4];
 };
 
+struct tcp_header {
+	__be16 port[2]; /* as in UDP's */
+	__be32 sequence, acknowledged;
+	__u8 length, flags;
+	__be16 window;
+};
+
 struct tuple4 {
 	__be32 source, destination;
 	__be16 source_port, destination_port;
@@ -78,7 +85,8 @@ struct tuple6 {
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
 struct bpf_sock {
-	__u32 type, protocol;
+	__u32 bound_dev_if, type, protocol, src_ip4, src_ip6[4], src_port, dst_ip4, dst_ip6[4];
+	__be16 dst_port;
 };
 
 struct bpf_sock_addr {
@@ -87,7 +95,7 @@ struct bpf_sock_addr {
 };
 
 struct __sk_buff {
-	__u32 protocol;
+	__u32 len, protocol, ingress_ifindex, ifindex;
 	struct bpf_sock *sk;
 };
 

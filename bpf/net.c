@@ -9,14 +9,10 @@
  * sent is what was judged. UDP is judged there alone, because programs connect() a UDP socket just
  * to learn a route.
  */
-#include "net.h"
+#include "names.h"
 
 #define DNS_PORT bpf_htons(53)
 #define ECONNREFUSED 111
-#define TCP_FLAGS_AT 13
-#define TCP_SYN 0x02
-#define TCP_ACK 0x10
-#define UDP_HEADER_SIZE 8
 
 /* The resolver's loopback ports, by 2 * ipv6 + udp. */
 struct {
@@ -110,6 +106,7 @@ static __always_inline int address(struct bpf_sock_addr *ctx, bool ipv6)
 {
 	struct socket_state *state = bpf_sk_storage_get(&sockets, ctx->sk, NULL, 0);
 	struct flow f = { .remote = get_address(ctx, ipv6), .remote_port = ctx->user_port };
+	enum admission by;
 	enum receiver who;
 	bool allowed;
 
@@ -129,7 +126,8 @@ static __always_inline int address(struct bpf_sock_addr *ctx, bool ipv6)
 		state->by_receiver = true;
 		set_address(ctx, ipv6, f.remote, f.remote_port);
 		/* While the daemon is down, anyone could have its port. */
-		return receiver_of(ctx, state->sandbox, &f) == RECEIVER_RESOLVER;
+		return receiver_of(ctx, state->sandbox, &f, true) == RECEIVER_RESOLVER &&
+		       begin_stream(ctx->sk, &f, NOT_ADMITTED);
 	}
 	if (f.udp)
 		return ALLOW;
@@ -137,10 +135,11 @@ static __always_inline int address(struct bpf_sock_addr *ctx, bool ipv6)
 	if (!f.remote.word[3] &&
 	    (is_ipv4(&f.remote) || !(f.remote.word[0] | f.remote.word[1] | f.remote.word[2])))
 		f.remote = f.local;
-	who = receiver_of(ctx, state->sandbox, &f);
-	allowed = admission_of(state->sandbox, &f);
-	state->by_receiver = !allowed;
-	allowed |= who == RECEIVER_OWN;
+	who = receiver_of(ctx, state->sandbox, &f,
+			  is_loopback(&f.remote) || bpf_map_lookup_elem(&own_addresses, &f.remote));
+	by = admission_of(state->sandbox, &f);
+	state->by_receiver = !by;
+	allowed = (by || who == RECEIVER_OWN) && begin_stream(ctx->sk, &f, by);
 	report(EVENT_CONNECT, state, &f, allowed, who);
 	/* Whoever waits for their own server to come up expects the usual error until it has. */
 	if (!allowed && who == RECEIVER_NONE)
@@ -208,65 +207,6 @@ int on_getpeername6(struct bpf_sock_addr *ctx)
 	return restore_server(ctx, true);
 }
 
-struct packet {
-	struct flow flow;
-	__u32 transport; /* the offset of the TCP or UDP header */
-	bool opening; /* a datagram, or a segment that asks for a connection */
-};
-
-/*
- * Reads a packet's addresses. It fails for IP options and extension headers, since a source route
- * would send the packet somewhere other than where it was judged to go.
- */
-static __always_inline bool parse(struct __sk_buff *skb, struct packet *p, bool outgoing)
-{
-	struct address source, destination;
-	__u8 protocol, flags = 0;
-	__be16 port[2];
-
-	if (skb->protocol == bpf_htons(ETH_P_IP)) {
-		struct ipv4_header ip;
-
-		if (bpf_skb_load_bytes(skb, 0, &ip, sizeof(ip)) || ip.version_length != 0x45)
-			return false;
-		source = mapped(ip.source);
-		destination = mapped(ip.destination);
-		protocol = ip.protocol;
-		p->transport = sizeof(ip);
-	} else {
-		struct ipv6_header ip;
-
-		if (bpf_skb_load_bytes(skb, 0, &ip, sizeof(ip)))
-			return false;
-		__builtin_memcpy(&source, ip.source, sizeof(source));
-		__builtin_memcpy(&destination, ip.destination, sizeof(destination));
-		protocol = ip.protocol;
-		p->transport = sizeof(ip);
-	}
-	if (bpf_skb_load_bytes(skb, p->transport, port, sizeof(port)))
-		return false;
-	if (protocol != IPPROTO_UDP &&
-	    (protocol != IPPROTO_TCP ||
-	     bpf_skb_load_bytes(skb, p->transport + TCP_FLAGS_AT, &flags, 1)))
-		return false;
-	p->flow.udp = protocol == IPPROTO_UDP;
-	p->opening = p->flow.udp || (flags & (TCP_SYN | TCP_ACK)) == TCP_SYN;
-	p->flow.local = outgoing ? source : destination;
-	p->flow.remote = outgoing ? destination : source;
-	p->flow.local_port = port[!outgoing];
-	p->flow.remote_port = port[outgoing];
-	return true;
-}
-
-static __always_inline struct socket_state *state_of(struct __sk_buff *skb)
-{
-	struct bpf_sock *sk = skb->sk;
-
-	if (sk)
-		sk = bpf_sk_fullsock(sk);
-	return sk ? bpf_sk_storage_get(&sockets, sk, NULL, 0) : NULL;
-}
-
 static __always_inline struct exchange_key exchange_of(struct __sk_buff *skb, const struct flow *f)
 {
 	return (struct exchange_key){ bpf_get_socket_cookie(skb), f->remote, f->remote_port };
@@ -280,8 +220,7 @@ static __always_inline int note_query(struct __sk_buff *skb, const struct socket
 	struct sender sender = { state->sandbox, pid_of(task),
 				 pid_of(BPF_CORE_READ(task, real_parent)) };
 
-	if (key.udp &&
-	    bpf_skb_load_bytes(skb, p->transport + UDP_HEADER_SIZE, &key.id, sizeof(key.id)))
+	if (key.udp && bpf_skb_load_bytes(skb, p->payload, &key.id, sizeof(key.id)))
 		return REFUSE;
 	return !bpf_map_update_elem(&queries, &key, &sender, BPF_ANY);
 }
@@ -292,27 +231,33 @@ int on_egress(struct __sk_buff *skb)
 	bool *answering, allowed, by_peer = false;
 	struct exchange_key exchange;
 	struct socket_state *state;
+	struct bpf_sock *sk = socket_of(skb);
 	struct packet p = {};
 	enum receiver who;
 
-	if (!parse(skb, &p, true))
+	if (!sk || !parse(skb, &p, true) || (!p.flow.udp && !segment_passes(skb, sk, &p)))
 		return REFUSE;
 	if (!p.opening)
 		return ALLOW;
-	state = state_of(skb);
+	state = bpf_sk_storage_get(&sockets, sk, NULL, 0);
 	if (!state)
 		return REFUSE;
 	/* connect() saw the address before any NAT, which is the one that rules name. */
 	if (!p.flow.udp && !state->by_receiver)
 		return ALLOW;
-	who = receiver_of(skb, state->sandbox, &p.flow);
+	who = receiver_of(skb, state->sandbox, &p.flow, skb->ifindex == LOOPBACK_DEVICE);
 	if (who == RECEIVER_RESOLVER)
 		return note_query(skb, state, &p);
 	if (who == RECEIVER_OWN)
 		return ALLOW;
 	/* The listener has closed since connect(). If nobody took its place, a reset will answer. */
-	if (!p.flow.udp)
-		return who == RECEIVER_NONE;
+	if (!p.flow.udp && who == RECEIVER_NONE)
+		return ALLOW;
+	if (!p.flow.udp) {
+		report(EVENT_CONNECT, state, &p.flow, false, who);
+		ask_to_destroy(skb, sk, state->sandbox);
+		return REFUSE;
+	}
 	allowed = admission_of(state->sandbox, &p.flow);
 	exchange = exchange_of(skb, &p.flow);
 	answering = bpf_map_lookup_elem(&exchanges, &exchange);
@@ -332,12 +277,14 @@ int on_ingress(struct __sk_buff *skb)
 	struct socket_state *state;
 	struct packet p = {};
 	bool by_peer = true;
+	struct bpf_sock *sk;
 
 	if (!parse(skb, &p, false))
 		return REFUSE;
 	if (!p.opening)
 		return ALLOW;
-	state = state_of(skb);
+	sk = socket_of(skb);
+	state = sk ? bpf_sk_storage_get(&sockets, sk, NULL, 0) : NULL;
 	if (!state)
 		return REFUSE;
 	if (p.flow.udp) {
@@ -348,7 +295,8 @@ int on_ingress(struct __sk_buff *skb)
 	}
 	if (!find_range(rules_of(state->sandbox), LIST_PEERS, &p.flow.remote)) {
 		/* The sandbox reaches its own servers whatever network.listen says. */
-		if (receiver_of(skb, state->sandbox, &p.flow) == RECEIVER_OWN)
+		if (receiver_of(skb, state->sandbox, &p.flow,
+				skb->ingress_ifindex == LOOPBACK_DEVICE) == RECEIVER_OWN)
 			return ALLOW;
 		report(EVENT_ACCEPT, state, &p.flow, false, RECEIVER_OTHER);
 		return REFUSE;

@@ -2,15 +2,8 @@
 /* Who is at the other end of a conversation, and whether the policy allows it. */
 #pragma once
 
-#include "rules.h"
+#include "packet.h"
 #include "socket.h"
-
-/* One direction of a conversation, as the sandbox sees it. */
-struct flow {
-	struct address local, remote;
-	__be16 local_port, remote_port;
-	bool udp;
-};
 
 enum admission {
 	NOT_ADMITTED,
@@ -62,23 +55,36 @@ enum receiver {
 	RECEIVER_RESOLVER
 };
 
+#define LOOPBACK_DEVICE 1
+
+/* This host's addresses, as the daemon last saw them. The packet hooks go by the device instead. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, 1 << 12);
+	__uint(pinning, LIBBPF_PIN_BY_NAME);
+	__type(key, struct address);
+	__type(value, bool);
+} own_addresses SEC(".maps");
+
 /*
- * Tells whose socket would receive a flow. Only loopback counts: a listener on the wildcard
+ * Tells whose socket would receive a flow, if that stays on this host. A listener on the wildcard
  * address, or one bound with IP_FREEBIND, would be found for a remote host's address too.
  */
-static __always_inline enum receiver receiver_of(void *ctx, __u64 sandbox, const struct flow *f)
+static __always_inline enum receiver receiver_of(void *ctx, __u64 sandbox, const struct flow *f,
+						 bool stays)
 {
 	enum receiver who = RECEIVER_OTHER;
 	struct socket_state *state;
 	struct bpf_sock *sk;
 
-	if (!is_loopback(&f->remote))
+	if (!stays)
 		return RECEIVER_OTHER;
 	sk = find_socket(ctx, f, f->local_port);
 	if (!sk) /* a socket in TIME_WAIT hides the listener */
 		sk = find_socket(ctx, f, 0);
-	if (!sk)
-		return RECEIVER_NONE;
+	if (!sk) /* Other addresses may be forwarded, as to a container. */
+		return is_loopback(&f->remote) ? RECEIVER_NONE : RECEIVER_OTHER;
 	state = bpf_sk_storage_get(&sockets, sk, NULL, 0);
 	if (state && state->resolver)
 		who = RECEIVER_RESOLVER;
@@ -101,16 +107,21 @@ static __always_inline struct task_struct *caller(const struct socket_state *sta
 	return BPF_CORE_READ(creator, start_time) == state->creator_start ? creator : NULL;
 }
 
+static __always_inline bool audits_connections(__u64 sandbox)
+{
+	struct member *m = bpf_map_lookup_elem(&members, &sandbox); /* by its processes' cgroup */
+
+	return m && m->flags & MEMBER_AUDIT_CONNECT;
+}
+
 static __noinline void report(enum event_type type, const struct socket_state *state,
 			      const struct flow *f, bool allowed, enum receiver who)
 {
-	__u64 sandbox = state->sandbox; /* which is the id of its processes' cgroup */
-	struct member *m = bpf_map_lookup_elem(&members, &sandbox);
 	struct draft *d;
 
-	if (allowed && !(m && m->flags & MEMBER_AUDIT_CONNECT))
+	if (allowed && !audits_connections(state->sandbox))
 		return;
-	d = begin_event(type, sandbox, type == EVENT_CONNECT ? caller(state) : NULL);
+	d = begin_event(type, state->sandbox, type == EVENT_CONNECT ? caller(state) : NULL);
 	if (!d)
 		return;
 	d->event.address = f->remote;
@@ -120,3 +131,43 @@ static __noinline void report(enum event_type type, const struct socket_state *s
 	d->event.detail = who == RECEIVER_NONE;
 	submit_event(d);
 }
+
+/* The addresses are the socket's own, whatever NAT has made of the packet's. */
+struct doomed_socket {
+	__u64 cookie;
+	struct address local, remote;
+	__u16 local_port, remote_port;
+	__u32 device;
+};
+
+/* A program can only drop, which would leave the sender waiting. */
+static __always_inline void ask_to_destroy(struct __sk_buff *skb, struct bpf_sock *sk,
+					   __u64 sandbox)
+{
+	struct {
+		struct event event;
+		struct doomed_socket socket;
+	} *request = bpf_ringbuf_reserve(&events, sizeof(*request), 0);
+	struct doomed_socket *s;
+
+	if (!request)
+		return;
+	request->event = (struct event){ .sandbox = sandbox, .type = EVENT_DESTROY };
+	s = &request->socket;
+	s->cookie = bpf_get_socket_cookie(skb);
+	s->local_port = sk->src_port;
+	s->remote_port = bpf_ntohs(sk->dst_port);
+	s->device = sk->bound_dev_if;
+	s->local = mapped(sk->src_ip4);
+	s->remote = mapped(sk->dst_ip4);
+	if (skb->protocol != bpf_htons(ETH_P_IP)) {
+		s->local = (struct address){ .word = { sk->src_ip6[0], sk->src_ip6[1],
+						       sk->src_ip6[2], sk->src_ip6[3] } };
+		s->remote = (struct address){ .word = { sk->dst_ip6[0], sk->dst_ip6[1],
+							sk->dst_ip6[2], sk->dst_ip6[3] } };
+	}
+	bpf_ringbuf_submit(request, 0);
+}
+
+/* For the loader's types. */
+const struct doomed_socket *doomed_socket_type __attribute__((unused));

@@ -18,6 +18,16 @@ type netAddress struct {
 	Byte [16]uint8
 }
 
+type netDoomedSocket struct {
+	_          structs.HostLayout
+	Cookie     uint64
+	Local      netAddress
+	Remote     netAddress
+	LocalPort  uint16
+	RemotePort uint16
+	Device     uint32
+}
+
 type netDraft struct {
 	_     structs.HostLayout
 	Busy  uint32
@@ -62,6 +72,8 @@ const (
 	netEventTypeEVENT_ABSTRACT netEventType = 7
 	netEventTypeEVENT_FILE     netEventType = 8
 	netEventTypeEVENT_SIGNAL   netEventType = 9
+	netEventTypeEVENT_NAME     netEventType = 10
+	netEventTypeEVENT_DESTROY  netEventType = 11
 )
 
 type netExchangeKey struct {
@@ -142,6 +154,16 @@ const (
 	netMemberFlagsMEMBER_ONLY_LISTED   netMemberFlags = 256
 )
 
+type netNameVerdict uint32
+
+const (
+	netNameVerdictNAME_ALLOWED    netNameVerdict = 0
+	netNameVerdictNAME_REFUSED    netNameVerdict = 1
+	netNameVerdictNAME_MISSING    netNameVerdict = 2
+	netNameVerdictNAME_UNREADABLE netNameVerdict = 3
+	netNameVerdictNAME_BAD_TARGET netNameVerdict = 4
+)
+
 type netPortKey struct {
 	_          structs.HostLayout
 	PrefixBits uint32
@@ -187,34 +209,101 @@ type netSocketState struct {
 	_            [4]byte
 }
 
+type netSource uint8
+
+const (
+	netSourceSOURCE_NONE  netSource = 0
+	netSourceSOURCE_TLS   netSource = 1
+	netSourceSOURCE_HOST  netSource = 2
+	netSourceSOURCE_PROXY netSource = 3
+)
+
+type netStream struct {
+	_ structs.HostLayout
+	R struct {
+		_           structs.HostLayout
+		Next        uint32
+		Started     bool
+		Step        uint8
+		ByAddress   bool
+		Recognised  bool
+		Named       bool
+		Repeated    bool
+		_           [2]byte
+		Remote      netAddress
+		RemotePort  uint16
+		Port        uint16
+		Word        uint64
+		Count       uint32
+		Source      netSource
+		Part        uint8
+		Bracketed   bool
+		_           [1]byte
+		Size        uint32
+		WrittenPort uint32
+		AfterCr     bool
+		Connect     bool
+		OddTarget   bool
+		HeaderAt    uint8
+		RecordSize  uint16
+		RecordLeft  uint16
+		At          uint32
+		FieldAt     uint32
+		HelloEnd    uint32
+		NameEnd     uint32
+	}
+	Offset   uint32
+	ChunkAt  uint32
+	ChunkEnd uint32
+	Literal  struct {
+		_       structs.HostLayout
+		Address netAddress
+		Number  uint32
+		Digits  uint32
+		Parts   uint32
+		Colons  uint32
+		Gap     bool
+		Bad     bool
+		_       [2]byte
+	}
+	Ruling uint32
+	_      [4]byte
+	Key    netHostKey
+	Name   [256]uint8
+	Chunk  [128]uint8
+}
+
 // Names of all BPF objects in the ELF.
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	netMapDrafts          = "drafts"
-	netMapEvents          = "events"
-	netMapExchanges       = "exchanges"
-	netMapFlipped         = "flipped"
-	netMapHosts           = "hosts"
-	netMapLost            = "lost"
-	netMapMembers         = "members"
-	netMapPorts           = "ports"
-	netMapQueries         = "queries"
-	netMapRanges          = "ranges"
-	netMapResolverPorts   = "resolver_ports"
-	netMapSockets         = "sockets"
-	netProgOnConnect4     = "on_connect4"
-	netProgOnConnect6     = "on_connect6"
-	netProgOnCreate       = "on_create"
-	netProgOnEgress       = "on_egress"
-	netProgOnGetpeername4 = "on_getpeername4"
-	netProgOnGetpeername6 = "on_getpeername6"
-	netProgOnIngress      = "on_ingress"
-	netProgOnRecvmsg4     = "on_recvmsg4"
-	netProgOnRecvmsg6     = "on_recvmsg6"
-	netProgOnSendmsg4     = "on_sendmsg4"
-	netProgOnSendmsg6     = "on_sendmsg6"
-	netVarPidLevel        = "pid_level"
+	netMapDrafts           = "drafts"
+	netMapEvents           = "events"
+	netMapExchanges        = "exchanges"
+	netMapFlipped          = "flipped"
+	netMapHosts            = "hosts"
+	netMapLost             = "lost"
+	netMapMembers          = "members"
+	netMapOwnAddresses     = "own_addresses"
+	netMapPorts            = "ports"
+	netMapQueries          = "queries"
+	netMapRanges           = "ranges"
+	netMapResolverPorts    = "resolver_ports"
+	netMapSockets          = "sockets"
+	netMapStreams          = "streams"
+	netProgOnConnect4      = "on_connect4"
+	netProgOnConnect6      = "on_connect6"
+	netProgOnCreate        = "on_create"
+	netProgOnEgress        = "on_egress"
+	netProgOnGetpeername4  = "on_getpeername4"
+	netProgOnGetpeername6  = "on_getpeername6"
+	netProgOnIngress       = "on_ingress"
+	netProgOnRecvmsg4      = "on_recvmsg4"
+	netProgOnRecvmsg6      = "on_recvmsg6"
+	netProgOnSendmsg4      = "on_sendmsg4"
+	netProgOnSendmsg6      = "on_sendmsg6"
+	netVarDoomedSocketType = "doomed_socket_type"
+	netVarPidLevel         = "pid_level"
 )
 
 // loadNet returns the embedded CollectionSpec for net.
@@ -283,18 +372,21 @@ type netMapSpecs struct {
 	Hosts         *ebpf.MapSpec `ebpf:"hosts"`
 	Lost          *ebpf.MapSpec `ebpf:"lost"`
 	Members       *ebpf.MapSpec `ebpf:"members"`
+	OwnAddresses  *ebpf.MapSpec `ebpf:"own_addresses"`
 	Ports         *ebpf.MapSpec `ebpf:"ports"`
 	Queries       *ebpf.MapSpec `ebpf:"queries"`
 	Ranges        *ebpf.MapSpec `ebpf:"ranges"`
 	ResolverPorts *ebpf.MapSpec `ebpf:"resolver_ports"`
 	Sockets       *ebpf.MapSpec `ebpf:"sockets"`
+	Streams       *ebpf.MapSpec `ebpf:"streams"`
 }
 
 // netVariableSpecs contains global variables before they are loaded into the kernel.
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type netVariableSpecs struct {
-	PidLevel *ebpf.VariableSpec `ebpf:"pid_level"`
+	DoomedSocketType *ebpf.VariableSpec `ebpf:"doomed_socket_type"`
+	PidLevel         *ebpf.VariableSpec `ebpf:"pid_level"`
 }
 
 // netObjects contains all objects after they have been loaded into the kernel.
@@ -324,11 +416,13 @@ type netMaps struct {
 	Hosts         *ebpf.Map `ebpf:"hosts"`
 	Lost          *ebpf.Map `ebpf:"lost"`
 	Members       *ebpf.Map `ebpf:"members"`
+	OwnAddresses  *ebpf.Map `ebpf:"own_addresses"`
 	Ports         *ebpf.Map `ebpf:"ports"`
 	Queries       *ebpf.Map `ebpf:"queries"`
 	Ranges        *ebpf.Map `ebpf:"ranges"`
 	ResolverPorts *ebpf.Map `ebpf:"resolver_ports"`
 	Sockets       *ebpf.Map `ebpf:"sockets"`
+	Streams       *ebpf.Map `ebpf:"streams"`
 }
 
 func (m *netMaps) Close() error {
@@ -340,11 +434,13 @@ func (m *netMaps) Close() error {
 		m.Hosts,
 		m.Lost,
 		m.Members,
+		m.OwnAddresses,
 		m.Ports,
 		m.Queries,
 		m.Ranges,
 		m.ResolverPorts,
 		m.Sockets,
+		m.Streams,
 	)
 }
 
@@ -352,7 +448,8 @@ func (m *netMaps) Close() error {
 //
 // It can be passed to loadNetObjects or ebpf.CollectionSpec.LoadAndAssign.
 type netVariables struct {
-	PidLevel *ebpf.Variable `ebpf:"pid_level"`
+	DoomedSocketType *ebpf.Variable `ebpf:"doomed_socket_type"`
+	PidLevel         *ebpf.Variable `ebpf:"pid_level"`
 }
 
 // netPrograms contains all programs after they have been loaded into the kernel.

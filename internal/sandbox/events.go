@@ -67,6 +67,10 @@ func quote(args []string) string {
 
 // onKernelEvent adds what the kernel does not know: names, rules and reasons.
 func (m *Manager) onKernelEvent(e bpf.Event) {
+	if e.Type == bpf.Destroy {
+		destroy(e)
+		return
+	}
 	s := m.inCgroup(e.Cgroup)
 	if s == nil {
 		m.lose(audit.Lost(1, "Their sandbox's record was gone."))
@@ -77,6 +81,8 @@ func (m *Manager) onKernelEvent(e bpf.Event) {
 	switch e.Type {
 	case bpf.Connect:
 		facts, layer = s.connection(e), "cgroup"
+	case bpf.Name:
+		facts, layer = s.stream(e), "cgroup"
 	case bpf.Accept:
 		facts, layer = audit.Decided(audit.Net, "accept", e.Peer.Addr().String(), notAPeer), "cgroup"
 		facts.Detail = "to port " + strconv.Itoa(int(e.Peer.Port()))
@@ -120,7 +126,7 @@ func (s *Sandbox) connection(e bpf.Event) audit.Facts {
 	name := s.names.NameOf(addr)
 	d := s.policy().Host(name, addr, e.UDP, port)
 	switch { // the kernel's verdict is the one that counts
-	case e.Allowed && !d.Allowed && addr.IsLoopback():
+	case e.Allowed && !d.Allowed && (addr.IsLoopback() || name == ""):
 		d = ownServer
 	case e.Allowed && !d.Allowed:
 		d = wasAllowed // by a name that has since been replaced by another at this address

@@ -65,6 +65,8 @@ func probeStep(verb string, args []string) (string, error) {
 		return strconv.Itoa(refused), err
 	case "call":
 		return "", probeCall(args[0])
+	case "streams":
+		return "", probeStreams(args[0])
 	case "dns":
 		return probeLookup(args[0], args[1], args[2], args[3])
 	}

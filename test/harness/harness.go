@@ -60,20 +60,20 @@ func HostOnly(t *testing.T) {
 
 // Case is one test's user, whose home holds .ssh/id_ed25519 and notes.txt.
 type Case struct {
-	*testing.T
+	testing.TB
 	*rig.User
 	// Sandbox is the name of the last sandbox that Flags named.
 	Sandbox string
 }
 
 // New returns a case for the ordinary user.
-func New(t *testing.T) *Case { return NewAs(t, rig.UID) }
+func New(t testing.TB) *Case { return NewAs(t, rig.UID) }
 
 // NewAs returns a case for any uid.
-func NewAs(t *testing.T, uid int) *Case {
+func NewAs(t testing.TB, uid int) *Case {
 	t.Helper()
 	u, err := Rig.NewUser(uid)
-	c := &Case{T: t, User: u}
+	c := &Case{TB: t, User: u}
 	c.Must(err)
 	t.Cleanup(func() { _ = os.RemoveAll(u.Home) }) // what a sandbox still writes goes with the rig
 	c.Write("../.ssh/id_ed25519", Secret+"\n")

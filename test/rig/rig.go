@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"github.com/vishvananda/netlink"
@@ -26,7 +27,10 @@ const inside = "AGENTD_RIG_INSIDE"
 // Enter runs this program again in new namespaces, with only a loopback interface, and exits with
 // its status. In that second run it returns. So no packet can leave the machine.
 func Enter() {
-	if os.Getenv(inside) != "" {
+	// A fuzzer's worker builds a rig too, and so needs namespaces apart from its parent's.
+	worker := slices.Contains(os.Args, "-test.fuzzworker")
+	role := map[bool]string{false: "main", true: "worker"}[worker]
+	if os.Getenv(inside) == role {
 		return
 	}
 	if os.Geteuid() != 0 {
@@ -34,7 +38,10 @@ func Enter() {
 		os.Exit(1)
 	}
 	cmd := exec.Command("/proc/self/exe", os.Args[1:]...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.Env = os.Stdin, os.Stdout, os.Stderr, append(os.Environ(), inside+"=1")
+	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.Env = os.Stdin, os.Stdout, os.Stderr, append(os.Environ(), inside+"="+role)
+	if worker {
+		cmd.ExtraFiles = []*os.File{os.NewFile(3, "requests"), os.NewFile(4, "replies"), os.NewFile(5, "memory")}
+	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS}
 	stop := make(chan os.Signal, 1)
 	signal.Notify(stop, syscall.SIGINT, syscall.SIGTERM)
