@@ -17,6 +17,8 @@ const (
 	bufferSize = 512 << 20
 	// perMessage keeps a list of elements within the 64 KiB of a netlink attribute.
 	perMessage = 512
+	// maxWaiting is more datagrams than a listening socket holds. It keeps a flood from holding up a reader.
+	maxWaiting = 1 << 16
 )
 
 // conn is a lasting connection: closing one waits for the kernel to free all that was deleted.
@@ -76,7 +78,7 @@ func drain(socket *netlink.Conn, buffer []byte, each func([]byte)) (overrun bool
 		return false
 	}
 	_ = raw.Control(func(fd uintptr) { // a closed socket has nothing waiting
-		for {
+		for range maxWaiting {
 			switch n, err := unix.Read(int(fd), buffer); err {
 			case nil:
 				each(buffer[:n])

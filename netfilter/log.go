@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"sync"
+	"unsafe"
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
@@ -18,9 +19,8 @@ const (
 
 	configCommand, commandBind = 1, 1
 	configMode, modeCopy       = 2, 2
-	configFlags, flagSequence  = 6, 1
 
-	packetMark, packetPayload, packetSequence = 2, 9, 12
+	packetMark, packetPayload = 2, 9
 )
 
 // Refusal is a packet that the table refused.
@@ -35,9 +35,9 @@ type refusals struct {
 	socket *netlink.Conn
 	group  uint16
 
-	mu     sync.Mutex
-	buffer []byte
-	next   uint32
+	mu      sync.Mutex
+	buffer  []byte
+	dropped uint32
 }
 
 // openRefusals takes the first free log group, far from the low numbers that people choose.
@@ -50,7 +50,6 @@ func openRefusals(seed uint64) (*refusals, error) {
 	config, err := netlink.MarshalAttributes([]netlink.Attribute{
 		{Type: configCommand, Data: []byte{commandBind}},
 		{Type: configMode, Data: []byte{0, 0, 0, headers, modeCopy, 0}},
-		{Type: configFlags, Data: []byte{0, flagSequence}},
 	})
 	if err = errors.Join(err, socket.SetReadBuffer(8<<20)); err != nil {
 		return nil, errors.Join(err, socket.Close())
@@ -70,17 +69,15 @@ func openRefusals(seed uint64) (*refusals, error) {
 	return nil, errors.Join(fmt.Errorf("listen to nfnetlink_log: %w", err), socket.Close())
 }
 
-// read passes on the packets that are waiting, and returns how many were lost before them.
+// read passes on the packets that are waiting, and returns how many were lost.
 func (r *refusals) read(each func(mark uint32, _ Refusal)) (lost uint64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	drain(r.socket, r.buffer, func(datagram []byte) {
 		eachMessage(datagram, func(typ uint16, _ byte, attributes map[uint16][]byte) {
-			if typ != logPacket || len(attributes[packetSequence]) != 4 {
+			if typ != logPacket {
 				return
 			}
-			sequence := binary.BigEndian.Uint32(attributes[packetSequence])
-			lost, r.next = lost+uint64(sequence-r.next), sequence+1
 			if refusal, ok := parsePacket(attributes[packetPayload]); ok && len(attributes[packetMark]) == 4 {
 				each(binary.BigEndian.Uint32(attributes[packetMark]), refusal)
 			} else {
@@ -88,7 +85,17 @@ func (r *refusals) read(each func(mark uint32, _ Refusal)) (lost uint64) {
 			}
 		})
 	})
-	return lost
+	before := r.dropped
+	if raw, err := r.socket.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { // the socket is never closed
+			var info [unix.SK_MEMINFO_VARS]uint32
+			size := uint32(unsafe.Sizeof(info))
+			if _, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, fd, unix.SOL_SOCKET, unix.SO_MEMINFO, uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0); errno == 0 {
+				r.dropped = info[unix.SK_MEMINFO_DROPS]
+			}
+		})
+	}
+	return lost + uint64(r.dropped-before)
 }
 
 // parsePacket gives port 0 for a packet with IPv6 extension headers.

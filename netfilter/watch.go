@@ -38,21 +38,26 @@ func listen(own *netlink.Conn) (*netlink.Conn, error) {
 // watch rebuilds the table whenever another program has touched it.
 func (t *Table) watch() {
 	buffer := make([]byte, 64<<10)
+	touching := false // a transaction whose end has not been announced yet
 	whenReadable(t.changes, func() {
 		touched := false
 		overrun := drain(t.changes, buffer, func(datagram []byte) {
-			eachMessage(datagram, func(_ uint16, family byte, attributes map[uint16][]byte) {
+			eachMessage(datagram, func(typ uint16, family byte, attributes map[uint16][]byte) {
 				// Every kind of object names its table in this attribute.
-				touched = touched || family == unix.NFPROTO_INET && string(attributes[unix.NFTA_TABLE_NAME]) == t.table.Name+"\x00"
+				touching = touching || family == unix.NFPROTO_INET && string(attributes[unix.NFTA_TABLE_NAME]) == t.table.Name+"\x00"
+				if typ == unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_NEWGEN {
+					touched, touching = touched || touching, false
+				}
 			})
 		})
 		if !touched && !overrun {
 			return
 		}
 		why := "Another program changed or removed it."
-		if !touched {
+		if !touched && !touching {
 			why = "Another program made more changes to the firewall than could be followed."
 		}
+		touching = false
 		t.mu.Lock()
 		t.repair(why)
 		t.mu.Unlock()

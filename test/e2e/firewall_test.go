@@ -108,13 +108,16 @@ func echoingHost(c *harness.Case, ports ...uint16) *rig.Host {
 	return h
 }
 
+func nftProgram() string {
+	if program, err := exec.LookPath("nft"); err == nil {
+		return program
+	}
+	return "/usr/sbin/nft"
+}
+
 func nft(c *harness.Case, script string) string {
 	c.Helper()
-	program, err := exec.LookPath("nft")
-	if err != nil {
-		program = "/usr/sbin/nft"
-	}
-	out, err := exec.Command(program, script).CombinedOutput()
+	out, err := exec.Command(nftProgram(), script).CombinedOutput()
 	if err != nil {
 		c.Fatalf("nft %s: %v: %s", script, err, out)
 	}
@@ -313,4 +316,53 @@ func TestFirewallTakesTheLargestPolicy(t *testing.T) {
 	detachPrograms(c, tree)
 	inside.want("ok", "tcp "+endpoint(h.IPv6, 7000))
 	inside.want("ECONNREFUSED", "tcp "+endpoint(h.IPv6, 7001))
+}
+
+func TestFirewallCountsEveryRefusal(t *testing.T) {
+	t.Parallel()
+	d := survivalDaemon(t)
+	c := survivalCase(t, d, rig.UID)
+	c.Must(d.Start())
+	h := echoingHost(c, 7000)
+	plainTalker(c).want("ok", "udp "+endpoint(h.IPv4, 7000))
+	sent := map[bool]uint64{false: 50_000, true: 500}[testing.Short()]
+	shell := c.Shell("")
+	// A daemon that is held up lets the queue overflow.
+	c.Must(syscall.Kill(d.PID(), syscall.SIGSTOP))
+	refused := shell.Succeeds(harness.Python(fmt.Sprintf(`import socket
+udp = socket.socket(type=socket.SOCK_DGRAM)
+for _ in range(%d):
+    try: udp.sendto(b"x", (%q, 7000))
+    except PermissionError: continue
+    exit(1)`, sent, h.IPv4)))
+	c.Must(syscall.Kill(d.PID(), syscall.SIGCONT))
+	var counted uint64
+	for _, e := range harness.Rows[audit.Event](c, "events") {
+		if e.Kind == audit.Net || e.Op == "lost" {
+			counted += e.Count
+		}
+	}
+	if !refused || counted != sent {
+		t.Errorf("all refused: %t; %d of %d are recorded or counted as lost", refused, counted, sent)
+	}
+}
+
+func TestFirewallThatCannotBeMade(t *testing.T) {
+	t.Parallel()
+	d := survivalDaemon(t)
+	c, root := survivalCase(t, d, rig.UID), harness.NewAs(t, 0)
+	c.Must(os.Mkdir(d.State, 0o755))
+	_, table := treeOf(c, d)
+	// Nobody else can change a table with an owner, which lasts as long as this nft.
+	owner := startLineFeed(root, root.Command(nftProgram(), "-i"))
+	_, err := fmt.Fprintf(owner.input, "add table %s { flags owner; }\n", table)
+	c.Must(err)
+	c.Until("the table that is in the way", func() bool { return strings.Contains(nft(c, "list tables"), table) })
+	c.Must(d.Start())
+	h := echoingHost(c, 7000, 7001)
+	inside := confinedTalker(c, fmt.Sprintf("network: {allow: [%q]}", endpoint(h.IPv4, 7000)))
+	inside.want("ok", "tcp "+endpoint(h.IPv4, 7000))
+	inside.want("EPERM", "tcp "+endpoint(h.IPv4, 7001), "udp "+endpoint(h.IPv4, 7000))
+	wantText(c, c.OK(c.Ctl("events", "--kind", "daemon", "--json")), "without an nftables table")
+	wantText(c, c.OK(c.Ctl("doctor")), "without a second layer", "an open connection can be cut")
 }
