@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"maps"
 	"net/netip"
+	"sync"
 	"time"
 
 	"github.com/google/nftables"
@@ -21,9 +22,12 @@ type Sandbox struct {
 	mark    uint32
 	refused func(Refusal)
 
-	// These are guarded by t.mu.
+	// mu is taken before t.mu, so that opening what is open waits for no other sandbox's change.
+	mu   sync.Mutex
+	open map[netip.Addr]entries // the entries that lookups opened
+
+	// These change with t.mu held, and entries with mu as well.
 	entries entries
-	open    map[netip.Addr]entries // those of them that lookups opened
 	removed bool
 }
 
@@ -94,10 +98,15 @@ func (s *Sandbox) queue(added, removed []entry) {
 	}
 }
 
-// replace swaps some of the sandbox's entries for others, in one step.
+// replace swaps some of the sandbox's entries for others, in one step. s.mu is held.
 func (s *Sandbox) replace(before, after entries) {
 	added, removed := after.without(before), before.without(after)
-	if s.removed || len(added)+len(removed) == 0 {
+	if len(added)+len(removed) == 0 {
+		return
+	}
+	s.t.mu.Lock()
+	defer s.t.mu.Unlock()
+	if s.removed {
 		return
 	}
 	for _, e := range removed {
@@ -110,8 +119,8 @@ func (s *Sandbox) replace(before, after entries) {
 // Open opens more ports on an address that an allowed name resolved to.
 func (s *Sandbox) Open(addr netip.Addr, ports []policy.Ports) {
 	after := openEntries(addr, ports)
-	s.t.mu.Lock()
-	defer s.t.mu.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	before := s.open[addr]
 	maps.Copy(after, before)
 	s.open[addr] = after
@@ -120,8 +129,8 @@ func (s *Sandbox) Open(addr netip.Addr, ports []policy.Ports) {
 
 // Close closes all that Open has opened on an address.
 func (s *Sandbox) Close(addr netip.Addr) {
-	s.t.mu.Lock()
-	defer s.t.mu.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	before := s.open[addr]
 	delete(s.open, addr)
 	s.replace(before, nil)
@@ -130,8 +139,8 @@ func (s *Sandbox) Close(addr netip.Addr) {
 // Change switches to another policy and other open addresses, in one step.
 func (s *Sandbox) Change(p *policy.Policy, open map[netip.Addr][]policy.Ports) {
 	after, byAddr := wanted(p, open)
-	s.t.mu.Lock()
-	defer s.t.mu.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.open = byAddr
 	s.replace(s.entries, after)
 }
