@@ -230,6 +230,7 @@ func TestFirewallHoldsAlone(t *testing.T) {
 }
 
 func TestFirewallIsNotNeeded(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	s := newLayerScene(t)
 	_, table := treeOf(s.Case, s.daemon)
@@ -240,6 +241,7 @@ func TestFirewallIsNotNeeded(t *testing.T) {
 
 // This is not parallel, since it flushes the ruleset of the whole rig.
 func TestFirewallComesBack(t *testing.T) {
+	harness.HostOnly(t)
 	s := newLayerScene(t)
 	tree, table := treeOf(s.Case, s.daemon)
 	detachPrograms(s.Case, tree)
@@ -265,6 +267,7 @@ func TestFirewallComesBack(t *testing.T) {
 }
 
 func TestFirewallLetsServersAnswer(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	h := echoingHost(c)
@@ -301,13 +304,14 @@ func TestFirewallLetsTunnelsWork(t *testing.T) {
 }
 
 func TestFirewallTakesTheLargestPolicy(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	d := survivalDaemon(t)
 	c := survivalCase(t, d, rig.UID)
 	c.Must(d.Start())
 	h := echoingHost(c, 7000, 7001)
 	rules := []string{endpoint(h.IPv6, 7000)}
-	for i := range map[bool]int{false: 9999, true: 999}[testing.Short()] {
+	for i := range 9999 {
 		rules = append(rules, fmt.Sprintf("[2001:db8:1:%x::/%d]", i, 64+i%8))
 	}
 	inside := confinedTalker(c, `network: {allow: ["`+strings.Join(rules, `", "`)+`"]}`)
@@ -319,13 +323,14 @@ func TestFirewallTakesTheLargestPolicy(t *testing.T) {
 }
 
 func TestFirewallCountsEveryRefusal(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	d := survivalDaemon(t)
 	c := survivalCase(t, d, rig.UID)
 	c.Must(d.Start())
 	h := echoingHost(c, 7000)
 	plainTalker(c).want("ok", "udp "+endpoint(h.IPv4, 7000))
-	sent := map[bool]uint64{false: 50_000, true: 500}[testing.Short()]
+	const sent = 50_000
 	shell := c.Shell("")
 	// A daemon that is held up lets the queue overflow.
 	c.Must(syscall.Kill(d.PID(), syscall.SIGSTOP))
@@ -348,6 +353,7 @@ for _ in range(%d):
 }
 
 func TestFirewallThatCannotBeMade(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	d := survivalDaemon(t)
 	c, root := survivalCase(t, d, rig.UID), harness.NewAs(t, 0)

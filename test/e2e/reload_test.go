@@ -78,6 +78,7 @@ func TestReloadCutsWhatItRefuses(t *testing.T) {
 }
 
 func TestReloadRefusals(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	h := echoingHost(c, 7000, 7001, 7002)
@@ -121,6 +122,7 @@ func TestReloadRefusals(t *testing.T) {
 }
 
 func TestReloadOutlivesItsDaemon(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	d := survivalDaemon(t)
 	c := survivalCase(t, d, rig.UID)

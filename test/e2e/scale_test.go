@@ -75,7 +75,7 @@ func daemonTraces(c *harness.Case, d *rig.Daemon) map[string]int {
 }
 
 func scaleRuns(c *harness.Case, d *rig.Daemon) {
-	harness.HostOnly(c.T)
+	harness.HostOnly(c)
 	const atOnce, each = 20, 50
 	c.OK(c.Ctl("events")) // by now the log's file is open
 	before := daemonTraces(c, d)

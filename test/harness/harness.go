@@ -51,7 +51,7 @@ func Main(m *testing.M) {
 
 // HostOnly leaves a test out of the emulated guests, which run with -test.short. It is for tests
 // that another kernel or engine would not change, or whose kernel side a faster test covers.
-func HostOnly(t *testing.T) {
+func HostOnly(t testing.TB) {
 	t.Helper()
 	if testing.Short() {
 		t.Skip("needs a real CPU: it runs on the host")
