@@ -19,7 +19,9 @@ import (
 )
 
 func probeGet(url string) (string, error) {
-	response, err := http.Get(url)
+	// The default transport allows a handshake ten seconds, in which a guest may not have read the CA files.
+	client := http.Client{Transport: new(http.Transport)}
+	response, err := client.Get(url)
 	if err != nil {
 		return "", err
 	}
