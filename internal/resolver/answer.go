@@ -1,16 +1,17 @@
 package resolver
 
 import (
-	"fmt"
+	"encoding/binary"
+	"log/slog"
 	"net/netip"
 	"os"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/miekg/dns"
 
+	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/proc"
 	"github.com/agentd/agentd/policy"
@@ -18,40 +19,87 @@ import (
 
 func plain(name string) string { return strings.ToLower(strings.TrimSuffix(name, ".")) }
 
-func (r *Resolver) answer(a asker, q dns.Question, reply *dns.Msg) {
-	name, upstream := plain(q.Name), r.upstream.get()
-	if d := a.policy.Load().Lookup(name); !d.Allowed {
+// asker is where a query came from.
+type asker struct {
+	*Client
+	bpf.Sender
+}
+
+// exchange is a query on its way to a reply.
+type exchange struct {
+	asker
+	reply  *dns.Msg
+	size   int     // the most that the client takes
+	lookup *lookup // nil if the reply is settled without one
+}
+
+// begin judges a query, and starts its lookup without waiting. It returns nil for what is no query.
+func (a asker) begin(packet []byte, udp bool) *exchange {
+	const responseBit = 0x80
+	if len(packet) < headerSize || packet[2]&responseBit != 0 {
+		return nil
+	}
+	x, query := &exchange{asker: a, reply: new(dns.Msg), size: dns.MaxMsgSize}, new(dns.Msg)
+	if err := query.Unpack(packet); err != nil || len(query.Question) != 1 {
+		x.reply.MsgHdr = dns.MsgHdr{Id: binary.BigEndian.Uint16(packet), Response: true, Rcode: dns.RcodeFormatError}
+		return x
+	}
+	x.reply.SetReply(query).RecursionAvailable = true
+	x.reply.AuthenticatedData = query.AuthenticatedData // it asks to be told
+	options := query.IsEdns0()
+	if udp {
+		x.size = dns.MinMsgSize
+	}
+	if options != nil {
+		x.reply.SetEdns0(ednsSize, false)
+		x.size = max(x.size, min(int(options.UDPSize()), dns.DefaultMsgSize))
+	}
+	q := question{plain(query.Question[0].Name), query.Question[0].Qtype}
+	p := a.policy.Load()
+	switch d := p.Lookup(q.name); {
+	case options != nil && options.Version() != 0:
+		x.reply.Rcode = dns.RcodeBadVers
+	case !d.Allowed:
 		// Not REFUSED: a client would ask its other servers, and give up on its search list.
-		reply.Rcode = dns.RcodeNameError
-		a.refuse(name, d, q.Qtype == dns.TypePTR || upstream.isGuess(name, a.policy.Load()))
-		return
+		x.reply.Rcode = dns.RcodeNameError
+		a.refuse(q.name, d, q.qtype == dns.TypePTR || a.system.upstream.get().isGuess(q.name, p))
+	case query.Opcode != dns.OpcodeQuery, query.Question[0].Qclass != dns.ClassINET,
+		q.qtype == dns.TypeANY, q.qtype == dns.TypeAXFR, q.qtype == dns.TypeIXFR:
+		x.reply.Rcode = dns.RcodeNotImplemented
+	case q.qtype == dns.TypeHTTPS, q.qtype == dns.TypeSVCB:
+		// These carry addresses of their own, and keys that would hide the server's name.
+	default:
+		x.lookup = a.lookup(q)
 	}
-	switch {
-	case q.Qclass != dns.ClassINET, q.Qtype == dns.TypeANY, q.Qtype == dns.TypeAXFR, q.Qtype == dns.TypeIXFR:
-		reply.Rcode = dns.RcodeNotImplemented
-		return
-	case q.Qtype == dns.TypeHTTPS, q.Qtype == dns.TypeSVCB:
-		return // these carry addresses of their own, and keys that would hide the server's name
-	case !a.lookups.take():
-		reply.Rcode = dns.RcodeServerFailure
-		return
+	return x
+}
+
+func (x *exchange) ready() bool { return x.lookup == nil || x.lookup.ready() }
+
+// finish waits for the lookup, opens its addresses, and returns the reply.
+func (x *exchange) finish() []byte {
+	authentic := false
+	if x.lookup != nil {
+		name, found := x.lookup.name, x.lookup.wait()
+		records, refused, err := x.filter(name, found)
+		if refused.Rule != nil {
+			x.refuse(name, refused, slices.ContainsFunc(records, isAddress))
+		}
+		if x.reply.Rcode = dns.RcodeServerFailure; err == nil {
+			x.reply.Rcode, x.reply.Answer, x.reply.Ns = found.rcode, records, found.aged(found.authority)
+			authentic = found.authentic && refused.Rule == nil
+		} else if err != errClosed {
+			slog.Error("cannot open an address, so its lookup fails", "name", name, "error", err)
+		}
 	}
-	defer a.lookups.release()
-	response, err := upstream.ask(name, q.Qtype)
-	if err != nil {
-		reply.Rcode = dns.RcodeServerFailure
-		return
+	x.reply.AuthenticatedData = x.reply.AuthenticatedData && authentic
+	x.reply.Truncate(x.size)
+	packet, err := x.reply.Pack()
+	if err != nil { // a record that could be read, but not written again
+		failure := dns.Msg{MsgHdr: dns.MsgHdr{Id: x.reply.Id, Response: true, Rcode: dns.RcodeServerFailure}}
+		packet, _ = failure.Pack()
 	}
-	records, refused, err := a.filter(name, response.Answer)
-	if err != nil {
-		reply.Rcode = dns.RcodeServerFailure
-		return
-	}
-	if refused.Rule != nil {
-		a.refuse(name, refused, slices.ContainsFunc(records, isAddress))
-	}
-	reply.Rcode, reply.Answer = response.Rcode, records
-	reply.Ns = slices.DeleteFunc(response.Ns, func(rr dns.RR) bool { return rr.Header().Rrtype != dns.TypeSOA })
+	return packet
 }
 
 func addressOf(rr dns.RR) (netip.Addr, bool) {
@@ -69,27 +117,12 @@ func isAddress(rr dns.RR) bool {
 	return ok
 }
 
-// filter keeps the records that are about name or its aliases, and opens their addresses.
-func (c *Client) filter(name string, records []dns.RR) (kept []dns.RR, refused policy.Decision, err error) {
-	const maxAliases = 16
-	aliases := map[string]bool{name: true}
-	for range maxAliases { // a chain's records may come in any order
-		before := len(aliases)
-		for _, rr := range records {
-			if alias, ok := rr.(*dns.CNAME); ok && aliases[plain(alias.Hdr.Name)] {
-				aliases[plain(alias.Target)] = true
-			}
-		}
-		if len(aliases) == before {
-			break
-		}
-	}
-	for _, rr := range records {
-		if h := rr.Header(); !aliases[plain(h.Name)] || h.Rrtype == dns.TypeHTTPS || h.Rrtype == dns.TypeSVCB {
-			continue
-		}
+// filter opens the addresses in an answer, and returns its records without those that stay closed.
+// It is done for every reply, cached or not, so the policy of the moment decides.
+func (c *Client) filter(name string, found *answer) (kept []dns.RR, refused policy.Decision, err error) {
+	for _, rr := range found.aged(found.records) {
 		if addr, ok := addressOf(rr); ok {
-			d, err := c.admit(name, addr, time.Duration(min(rr.Header().Ttl, 86400))*time.Second)
+			d, err := c.admit(name, addr, time.Duration(rr.Header().Ttl)*time.Second)
 			if err != nil {
 				return nil, refused, err
 			} else if !d.Allowed {
@@ -108,55 +141,4 @@ func (a asker) refuse(name string, d policy.Decision, quiet bool) {
 	facts.Process = audit.Actor{PID: a.PID, PPID: a.PPID}
 	facts.Process.Exe, _ = os.Readlink(proc.Path(a.PID, "exe")) // it is waiting for the answer
 	a.record(facts)
-}
-
-// isGuess reports whether a name is one that resolver libraries try by themselves: this host's
-// own, or a whole name with a search domain added.
-func (u upstream) isGuess(name string, p *policy.Policy) bool {
-	host, _ := os.Hostname()
-	host = plain(host)
-	return name == host || slices.ContainsFunc(u.search, func(domain string) bool {
-		stem, ok := strings.CutSuffix(name, "."+plain(domain))
-		return ok && (strings.Contains(stem, ".") || stem == host || p.Lookup(stem).Allowed)
-	})
-}
-
-// Add starts to serve a sandbox. Even with an error it returns the client, to be closed.
-func (r *Resolver) Add(config Config) (*Client, error) {
-	c := newClient(config)
-	if err := c.restore(config.Opened); err != nil {
-		return c, fmt.Errorf("open the addresses that the sandbox has looked up: %w", err)
-	}
-	if err := c.setHosts(r.hosts.get()); err != nil {
-		return c, fmt.Errorf("open the addresses in /etc/hosts: %w", err)
-	}
-	return c, nil
-}
-
-// Prime looks up the names that a policy lists, for a process that has their addresses cached
-// already. It waits only briefly; later answers still count.
-func (r *Resolver) Prime(c *Client, names []string) {
-	const patience, atOnce = time.Second, 16
-	done, upstream := make(chan struct{}), r.upstream.get()
-	go func() {
-		defer close(done)
-		var lookups sync.WaitGroup
-		running := make(slots, atOnce)
-		for _, name := range names[:min(len(names), maxLookups)] {
-			for _, qtype := range []uint16{dns.TypeA, dns.TypeAAAA} {
-				running <- struct{}{}
-				lookups.Go(func() {
-					defer running.release()
-					if response, err := upstream.ask(name, qtype); err == nil {
-						_, _, _ = c.filter(name, response.Answer) // a failure leaves the address closed
-					}
-				})
-			}
-		}
-		lookups.Wait()
-	}()
-	select {
-	case <-done:
-	case <-time.After(patience):
-	}
 }

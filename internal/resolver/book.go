@@ -19,11 +19,12 @@ type entry struct {
 	Addr netip.Addr `json:"address"`
 	// Closes is zero once it has. The entry stays, to name the connections that outlive it.
 	Closes time.Time `json:"closes,omitzero"`
+	// Pinned entries are in /etc/hosts, and are neither closed nor evicted.
+	Pinned bool `json:"pinned,omitzero"`
 
-	ports  []policy.Ports // what it holds open
-	pinned bool           // by /etc/hosts, and so neither closed nor evicted
-	turn   uint64
-	place  *list.Element
+	ports []policy.Ports // what it holds open
+	turn  uint64
+	place *list.Element
 }
 
 // page is all that is known of one address.
@@ -62,7 +63,7 @@ func (b *book) put(e entry) {
 	}
 	b.turns++
 	e.turn, e.place = b.turns, nil
-	if !e.pinned {
+	if !e.Pinned {
 		e.place = b.order.PushBack(&e)
 	}
 	p.names[e.Name], p.latest = &e, &e

@@ -49,14 +49,16 @@ type Client struct {
 	policy atomic.Pointer[policy.Policy]
 	gate   Gate
 	record func(audit.Facts)
-	share
+	system *system
 	forget func()
-	store  store
+	share
+	cache cache
+	store store
 
 	// writing is held while the gate and the book change.
 	writing sync.Mutex
 	closed  bool
-	hosts   []hostEntry
+	hosts   atomic.Pointer[hosts] // as the book has it
 	sweeper *time.Timer
 	sweepAt time.Time // zero while nothing is due to close
 
@@ -65,9 +67,10 @@ type Client struct {
 	book *book
 }
 
-func newClient(config Config) *Client {
-	c := &Client{gate: config.Gate, record: config.Record, share: newShare(), forget: func() {}, book: newBook()}
+func newClient(config Config, system *system) *Client {
+	c := &Client{system: system, gate: config.Gate, record: config.Record, share: newShare(), forget: func() {}, book: newBook()}
 	c.policy.Store(config.Policy)
+	c.hosts.Store(&hosts{})
 	c.store.dir = config.Dir
 	return c
 }
@@ -76,7 +79,13 @@ func newClient(config Config) *Client {
 func (c *Client) restore(opened map[netip.Addr][]policy.Ports) error {
 	c.writing.Lock()
 	defer c.writing.Unlock()
-	b, now := judge(c.store.load(), c.policy.Load()), time.Now()
+	entries, now := c.store.load(), time.Now()
+	for _, e := range entries {
+		if e.Pinned { // until /etc/hosts has been read again
+			e.Pinned, e.Closes = false, now.Add(grace)
+		}
+	}
+	b := judge(entries, c.policy.Load())
 	for addr, ports := range opened {
 		if ports = slices.DeleteFunc(slices.Clone(ports), func(p policy.Ports) bool { return b.holds(addr, p) }); len(ports) > 0 {
 			b.put(entry{Addr: addr, Closes: now.Add(grace), ports: ports})
@@ -98,7 +107,7 @@ func (c *Client) restore(opened map[netip.Addr][]policy.Ports) error {
 func judge(entries []*entry, p *policy.Policy) *book {
 	b := newBook()
 	for _, old := range entries {
-		e := entry{Name: old.Name, Addr: old.Addr, Closes: old.Closes, pinned: old.pinned}
+		e := entry{Name: old.Name, Addr: old.Addr, Closes: old.Closes, Pinned: old.Pinned}
 		if ports, d := p.Admit(e.Name, e.Addr); d.Allowed {
 			if !e.Closes.IsZero() {
 				e.ports = ports
@@ -132,9 +141,9 @@ func (c *Client) enter(e entry) (d policy.Decision, err error) {
 	}
 	news := true
 	if old := c.book.find(e.Name, e.Addr); old != nil {
-		e.pinned = e.pinned || old.pinned
 		// Closing times move in steps, so that a name in steady use is seldom written down.
-		if news = e.Closes.After(old.Closes); !news {
+		news = e.Closes.After(old.Closes) || e.Pinned && !old.Pinned
+		if e.Pinned = e.Pinned || old.Pinned; !news {
 			e.Closes = old.Closes
 		}
 	} else if err := c.makeRoom(); err != nil {
@@ -146,7 +155,7 @@ func (c *Client) enter(e entry) (d policy.Decision, err error) {
 	}
 	// The entry comes first, so that whatever a failure leaves open is closed in its time.
 	c.edit(func() { c.book.put(e) })
-	if !e.pinned {
+	if !e.Pinned {
 		c.sweepBy(e.Closes)
 	}
 	return d, c.gate.Open(e.Addr, e.ports)
@@ -205,40 +214,16 @@ func (c *Client) closeDue() (err error) {
 	var next, earliest time.Time
 	now := time.Now()
 	for e := range c.book.entries() {
-		if !e.pinned && e.ports != nil && !e.Closes.After(now) {
+		if !e.Pinned && e.ports != nil && !e.Closes.After(now) {
 			err, earliest = errors.Join(err, c.shut(e)), now.Add(sweepInterval)
 			c.saveSoon()
 		}
-		if !e.pinned && e.ports != nil && (next.IsZero() || e.Closes.Before(next)) {
+		if !e.Pinned && e.ports != nil && (next.IsZero() || e.Closes.Before(next)) {
 			next = e.Closes
 		}
 	}
 	if c.sweepAt = (time.Time{}); !next.IsZero() {
 		c.sweepBy(slices.MaxFunc([]time.Time{next, earliest}, time.Time.Compare))
-	}
-	return err
-}
-
-// setHosts opens the addresses that /etc/hosts gives to allowed names. Those that it no longer gives
-// begin their grace.
-func (c *Client) setHosts(hosts []hostEntry) (err error) {
-	c.writing.Lock()
-	defer c.writing.Unlock()
-	if c.closed {
-		return nil
-	}
-	closes := time.Now().Add(grace)
-	for _, h := range c.hosts {
-		if e := c.book.find(h.name, h.addr); e != nil && e.pinned {
-			c.edit(func() { c.book.put(entry{Name: e.Name, Addr: e.Addr, Closes: closes, ports: e.ports}) })
-			c.sweepBy(closes)
-			c.saveSoon()
-		}
-	}
-	c.hosts = hosts
-	for _, h := range hosts {
-		_, failure := c.enter(entry{Name: h.name, Addr: h.addr, Closes: closes, pinned: true})
-		err = errors.Join(err, failure)
 	}
 	return err
 }
@@ -253,14 +238,15 @@ func (c *Client) Change(p *policy.Policy, apply func(open map[netip.Addr][]polic
 		return errClosed
 	}
 	entries := c.book.oldestFirst()
-	for _, h := range c.hosts {
-		entries = append(entries, &entry{Name: h.name, Addr: h.addr, Closes: time.Now().Add(grace), pinned: true})
+	for e := range c.hosts.Load().pins {
+		entries = append(entries, &e)
 	}
 	b := judge(entries, p)
 	if err := apply(b.open()); err != nil {
 		return err
 	}
 	c.policy.Store(p)
+	c.cache.flush() // the policy has a say in what a short name stands for
 	c.edit(func() { c.book = b })
 	c.saveSoon()
 	return nil

@@ -3,11 +3,12 @@
 package resolver
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"net"
+	"log/slog"
+	"maps"
 	"net/netip"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -21,18 +22,26 @@ import (
 type Resolver struct {
 	kernel *bpf.Kernel
 	find   func(cgroup uint64) *Client
+	system *system
+	loops  []func()
 
-	upstream watchedFile[upstream]
-	hosts    watchedFile[[]hostEntry]
+	mu      sync.Mutex
+	clients map[*Client]struct{}
 }
 
-// Start starts a resolver. find returns a sandbox's client, or nil.
-func Start(kernel *bpf.Kernel, find func(cgroup uint64) *Client) (*Resolver, error) {
-	r := &Resolver{
-		kernel: kernel, find: find,
+// system is how this host resolves names.
+type system struct {
+	upstream watchedFile[upstream]
+	hosts    watchedFile[hosts]
+}
+
+// Listen opens a resolver's sockets. Queries wait there until Serve, by when find must return each
+// sandbox's client.
+func Listen(kernel *bpf.Kernel, find func(cgroup uint64) *Client) (*Resolver, error) {
+	r := &Resolver{kernel: kernel, find: find, clients: map[*Client]struct{}{}, system: &system{
 		upstream: watchedFile[upstream]{path: "/etc/resolv.conf", parse: parseUpstream},
-		hosts:    watchedFile[[]hostEntry]{path: "/etc/hosts", parse: parseHosts},
-	}
+		hosts:    watchedFile[hosts]{path: "/etc/hosts", parse: parseHosts},
+	}}
 	if err := r.listen(netip.AddrFrom4([4]byte{127, 0, 0, 1})); err != nil {
 		return nil, fmt.Errorf("start the resolver (is the loopback interface up?): %w", err)
 	}
@@ -43,100 +52,72 @@ func Start(kernel *bpf.Kernel, find func(cgroup uint64) *Client) (*Resolver, err
 	return r, nil
 }
 
-func (r *Resolver) listen(ip netip.Addr) error {
-	udp, err := net.ListenUDP("udp", &net.UDPAddr{IP: ip.AsSlice()})
-	if err != nil {
-		return err
+// Serve starts to answer, for as long as the daemon runs.
+func (r *Resolver) Serve() {
+	for _, loop := range r.loops {
+		go loop()
 	}
-	// Go would listen with MPTCP, and the programs would find an inner socket that lacks the resolver's mark.
-	var config net.ListenConfig
-	config.SetMultipathTCP(false)
-	stream, err := config.Listen(context.Background(), "tcp", netip.AddrPortFrom(ip, 0).String())
-	if err != nil {
-		return errors.Join(err, udp.Close())
-	}
-	tcp := stream.(*net.TCPListener)
-	for _, server := range []*dns.Server{{PacketConn: udp, UDPSize: dns.DefaultMsgSize}, {Listener: listener{tcp, r}}} {
-		server.Handler, server.ReadTimeout = r, 10*time.Second
-		if server.PacketConn != nil {
-			server.ReadTimeout = 24 * time.Hour // or it wakes an idle daemon
-		}
-		go server.ActivateAndServe() //nolint:errcheck // it ends only with the daemon
-	}
-	port := func(a interface{ AddrPort() netip.AddrPort }) netip.AddrPort {
-		return netip.AddrPortFrom(ip, a.AddrPort().Port())
-	}
-	return errors.Join(r.kernel.SteerDNS(udp, port(udp.LocalAddr().(*net.UDPAddr)), true),
-		r.kernel.SteerDNS(tcp, port(tcp.Addr().(*net.TCPAddr)), false))
+	// Programs read /etc/hosts themselves, so no query would tell of a change.
+	go func() {
+		err := watch(r.system.hosts.path, r.followHosts)
+		slog.Warn("cannot watch /etc/hosts; a running sandbox will follow a change only at its next DNS query. "+
+			"Raise fs.inotify.max_user_instances and max_user_watches", "error", err)
+	}()
 }
 
-// asker is where a query came from. As a connection's remote address it reaches the handler.
-type asker struct {
-	net.Addr
-	*Client
-	bpf.Sender
-}
-
-func (r *Resolver) identify(from net.Addr, port netip.AddrPort, udp bool, id uint16) (a asker, ok bool) {
-	if a.Sender, ok = r.kernel.QuerySender(port, udp, id); ok {
-		a.Addr, a.Client = from, r.find(a.Cgroup)
-	}
-	return a, a.Client != nil
-}
-
-// listener accepts only sandboxes' connections, and only so many from each.
-type listener struct {
-	*net.TCPListener
-	r *Resolver
-}
-
-func (l listener) Accept() (net.Conn, error) {
-	for {
-		conn, err := l.AcceptTCP()
-		if err != nil {
-			return nil, err
-		}
-		from := conn.RemoteAddr().(*net.TCPAddr)
-		if a, ok := l.r.identify(from, from.AddrPort(), false, 0); ok && a.connections.take() {
-			return &connection{Conn: conn, asker: a}, nil
-		}
-		conn.Close()
-	}
-}
-
-type connection struct {
-	net.Conn
-	asker  asker
-	closed sync.Once
-}
-
-func (c *connection) RemoteAddr() net.Addr { return c.asker }
-
-func (c *connection) Close() error {
-	c.closed.Do(c.asker.connections.release)
-	return c.Conn.Close()
-}
-
-// ServeDNS answers one query.
-func (r *Resolver) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
-	a, ok := w.RemoteAddr().(asker)
-	size := dns.MaxMsgSize
-	if from, udp := w.RemoteAddr().(*net.UDPAddr); udp {
-		a, ok = r.identify(from, from.AddrPort(), true, query.Id)
-		size = dns.MinMsgSize
-		if options := query.IsEdns0(); options != nil {
-			size = int(options.UDPSize())
+func (r *Resolver) followHosts() {
+	r.mu.Lock()
+	clients := slices.Collect(maps.Keys(r.clients))
+	r.mu.Unlock()
+	for _, c := range clients {
+		if err := c.followHosts(); err != nil {
+			slog.Error("cannot open the addresses in /etc/hosts", "error", err)
 		}
 	}
-	if !ok || len(query.Question) != 1 {
-		return
+}
+
+// Add starts to serve a sandbox. Even with an error it returns the client, to be closed.
+func (r *Resolver) Add(config Config) (*Client, error) {
+	c := newClient(config, r.system)
+	c.forget = func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.clients, c)
 	}
-	reply := new(dns.Msg).SetReply(query)
-	reply.RecursionAvailable = true
-	r.answer(a, query.Question[0], reply)
-	if query.IsEdns0() != nil {
-		reply.SetEdns0(ednsSize, false)
+	if err := c.restore(config.Opened); err != nil {
+		return c, fmt.Errorf("open the addresses that the sandbox has looked up: %w", err)
 	}
-	reply.Truncate(size)
-	_ = w.WriteMsg(reply) // the client may be gone
+	r.mu.Lock()
+	r.clients[c] = struct{}{}
+	r.mu.Unlock()
+	if err := c.followHosts(); err != nil {
+		return c, fmt.Errorf("open the addresses in /etc/hosts: %w", err)
+	}
+	return c, nil
+}
+
+// Prime looks up the names that a policy lists, for a process that has their addresses cached
+// already. It waits only briefly; later answers still count.
+func (r *Resolver) Prime(c *Client, names []string) {
+	const patience, atOnce, maxNames = time.Second, 16, 256
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		var lookups sync.WaitGroup
+		running := make(slots, atOnce)
+		for _, name := range names[:min(len(names), maxNames)] {
+			for _, qtype := range []uint16{dns.TypeA, dns.TypeAAAA} {
+				running <- struct{}{}
+				lookups.Go(func() {
+					defer running.release()
+					_, _, _ = c.filter(name, c.lookup(question{name, qtype}).wait()) // a failure leaves the address closed
+				})
+			}
+		}
+		lookups.Wait()
+	}()
+	select {
+	case <-done:
+	case <-time.After(patience):
+	}
 }

@@ -1,15 +1,26 @@
 package resolver
 
-// One sandbox's share of the resolver.
+import (
+	"runtime"
+	"sync"
+)
+
+// One sandbox's share of the resolver. A query over UDP that finds it used up is dropped, as a busy
+// server would do, and the client asks again.
 const (
-	maxLookups     = 256
+	maxBacklog     = 2048 // datagrams not yet looked at
+	maxWaiting     = 2048 // queries that wait for a server
+	maxAsking      = 128  // lookups that have been sent to one
 	maxConnections = 64
 )
 
-type share struct{ lookups, connections slots }
+type share struct {
+	backlog                      *backlog
+	waiting, asking, connections slots
+}
 
 func newShare() share {
-	return share{lookups: make(slots, maxLookups), connections: make(slots, maxConnections)}
+	return share{&backlog{}, make(slots, maxWaiting), make(slots, maxAsking), make(slots, maxConnections)}
 }
 
 type slots chan struct{}
@@ -24,3 +35,41 @@ func (s slots) take() bool {
 }
 
 func (s slots) release() { <-s }
+
+// backlog runs a sandbox's jobs in order, on one goroutine while there are any. However many it has,
+// it competes with another sandbox as one.
+type backlog struct {
+	mu      sync.Mutex
+	jobs    []func()
+	running bool
+}
+
+func (b *backlog) add(job func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(b.jobs) < maxBacklog {
+		b.jobs = append(b.jobs, job)
+	}
+	if !b.running {
+		b.running = true
+		go b.run()
+	}
+}
+
+func (b *backlog) run() {
+	const turn = 16 // the scheduler's own is 10 ms long
+	for done := 1; ; done++ {
+		b.mu.Lock()
+		if len(b.jobs) == 0 {
+			b.jobs, b.running = nil, false
+			b.mu.Unlock()
+			return
+		}
+		job := b.jobs[0]
+		b.jobs = b.jobs[1:]
+		b.mu.Unlock()
+		if job(); done%turn == 0 {
+			runtime.Gosched()
+		}
+	}
+}

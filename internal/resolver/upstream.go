@@ -1,119 +1,167 @@
 package resolver
 
 import (
-	"bytes"
 	"errors"
 	"net"
-	"net/netip"
-	"os"
-	"strings"
-	"sync"
+	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/miekg/dns"
-	"golang.org/x/sys/unix"
 )
 
 const (
 	ednsSize = 1232 // fits any path without fragments
-	// Each server gets less than a client's usual 5 s, so that the second is heard in time.
-	serverTimeout = 2 * time.Second
+	// headStart is how long a server has before the next is asked as well.
+	headStart = 500 * time.Millisecond
+	// patience is how long before a query is sent again, and how long a later server's "no such name"
+	// waits for an earlier one, which may know names that it does not. A client gives up after 5 s.
+	patience = 2 * time.Second
 )
 
-// upstream is the daemon's resolv.conf.
-type upstream struct{ servers, search []string }
-
-func parseUpstream(text []byte) upstream {
-	var u upstream
-	if config, err := dns.ClientConfigFromReader(bytes.NewReader(text)); err == nil {
-		u.search = config.Search
-		for _, server := range config.Servers {
-			if _, err := netip.ParseAddr(server); err == nil {
-				u.servers = append(u.servers, net.JoinHostPort(server, "53"))
-			}
-		}
-	}
-	if len(u.servers) == 0 {
-		u.servers = []string{"127.0.0.1:53"} // as in libc
-	}
-	return u
+// server is a name server. One that is silent is asked last, until it is heard again.
+type server struct {
+	address         string
+	heard           atomic.Uint64 // counts its responses
+	silent, probing atomic.Bool
 }
 
-// ask makes a query of its own, so that nothing but the name and the type leaves the sandbox.
-func (u upstream) ask(name string, qtype uint16) (*dns.Msg, error) {
+// order returns the servers in the order to ask them. So that one which is passed over can recover,
+// it gets a copy of one question at a time, for which nobody waits.
+func (u *upstream) order(q question) []*server {
+	first := 0
+	if u.rotate {
+		first = int(u.turn.Add(1) % uint32(len(u.servers)))
+	}
+	var live, silent []*server
+	for _, s := range slices.Concat(u.servers[first:], u.servers[:first]) {
+		if s.silent.Load() {
+			silent = append(silent, s)
+		} else {
+			live = append(live, s)
+		}
+	}
+	for _, s := range silent {
+		if len(live) > 0 && !s.probing.Swap(true) {
+			go func() {
+				defer s.probing.Store(false)
+				_, _ = u.askServer(s, q) // it notes a response
+			}()
+		}
+	}
+	return append(live, silent...)
+}
+
+// attempt is one query to one server.
+type attempt struct {
+	*server
+	heardBefore uint64
+	over        bool // only ask uses it
+	response    *dns.Msg
+	err         error
+}
+
+// suspect takes the server for silent, unless it has responded to anything since the attempt began.
+func (a *attempt) suspect() {
+	if a.heard.Load() == a.heardBefore {
+		a.silent.Store(true)
+	}
+}
+
+// ask returns the first good response of any server.
+func (u *upstream) ask(q question) (*dns.Msg, error) {
+	queue := slices.Repeat(u.order(q), u.attempts)
+	ended := make(chan *attempt, len(queue))
+	var begun []*attempt
+	var next <-chan time.Time
+	begin := func() {
+		if next = nil; len(begun) == len(queue) {
+			return
+		}
+		a := &attempt{server: queue[len(begun)]}
+		a.heardBefore = a.heard.Load()
+		go func() {
+			a.response, a.err = u.askServer(a.server, q)
+			ended <- a
+		}()
+		if begun = append(begun, a); len(begun)%len(u.servers) == 0 {
+			next = time.After(min(patience, u.timeout))
+		} else {
+			next = time.After(headStart)
+		}
+	}
+	ahead := func(of *attempt) []*attempt {
+		return slices.DeleteFunc(slices.Clone(begun[:slices.Index(begun, of)]), func(a *attempt) bool {
+			return a.over || a.server == of.server || a.silent.Load()
+		})
+	}
+
+	var best *attempt
 	var failures error
-	for _, server := range u.servers {
-		query := new(dns.Msg).SetQuestion(name+".", qtype).SetEdns0(ednsSize, false)
-		response, _, err := (&dns.Client{Timeout: serverTimeout}).Exchange(query, server)
-		if err == nil && response.Rcode == dns.RcodeFormatError { // a server from before EDNS
-			query.Extra = nil
-			response, _, err = (&dns.Client{Timeout: serverTimeout}).Exchange(query, server)
-		}
-		if response != nil && response.Truncated {
-			response, _, err = (&dns.Client{Net: "tcp", Timeout: serverTimeout}).Exchange(query, server)
-		}
-		switch {
-		case err != nil:
-		case response.Rcode != dns.RcodeSuccess && response.Rcode != dns.RcodeNameError:
-			err = errors.New(dns.RcodeToString[response.Rcode])
-		case len(response.Question) != 1 || plain(response.Question[0].Name) != name:
-			err = errors.New("the answer is to another question")
-		default:
-			return response, nil
-		}
-		failures = errors.Join(failures, err)
-	}
-	return nil, failures
-}
-
-type hostEntry struct {
-	name string
-	addr netip.Addr
-}
-
-func parseHosts(text []byte) (entries []hostEntry) {
-	for line := range strings.Lines(string(text)) {
-		line, _, _ = strings.Cut(line, "#")
-		fields := strings.Fields(line)
-		if len(fields) < 2 {
-			continue
-		}
-		if addr, err := netip.ParseAddr(fields[0]); err == nil && !addr.IsUnspecified() {
-			for _, name := range fields[1:] {
-				entries = append(entries, hostEntry{plain(name), addr.WithZone("").Unmap()})
+	outOfPatience, waited := time.After(patience), false
+	for begin(); ; {
+		select {
+		case <-next:
+			begin()
+		case <-outOfPatience:
+			waited = true
+		case a := <-ended:
+			if a.over = true; a.err == nil {
+				best, next = a, nil
+			} else if a.suspect(); best == nil {
+				failures = errors.Join(failures, a.err)
+				begin()
 			}
 		}
+		if best == nil {
+			if !slices.ContainsFunc(begun, func(a *attempt) bool { return !a.over }) {
+				return nil, failures
+			}
+		} else if overtaken := ahead(best); len(overtaken) == 0 || waited || best.response.Rcode == dns.RcodeSuccess {
+			for _, a := range overtaken {
+				a.suspect()
+			}
+			return best.response, nil
+		}
 	}
-	return entries
 }
 
-// watchedFile is a file that is parsed again when it has changed or been replaced.
-type watchedFile[T any] struct {
-	path  string
-	parse func([]byte) T
-
-	mu      sync.Mutex
-	version fileVersion
-	loaded  bool
-	value   T
-}
-
-type fileVersion struct {
-	device, inode uint64
-	size          int64
-	changed       unix.Timespec
-}
-
-func (f *watchedFile[T]) get() T {
-	var stat unix.Stat_t
-	_ = unix.Stat(f.path, &stat) // a missing file is an empty one
-	now := fileVersion{stat.Dev, stat.Ino, stat.Size, stat.Ctim}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if !f.loaded || now != f.version {
-		text, _ := os.ReadFile(f.path)
-		// A second change within the clock's tick would look like none, so a fresh file is read again.
-		f.value, f.version, f.loaded = f.parse(text), now, time.Since(time.Unix(stat.Ctim.Unix())) > 20*time.Millisecond
+// askServer makes a query of its own, so that nothing but the name and the type leaves the sandbox.
+// Each has a random id and a socket of its own.
+func (u *upstream) askServer(s *server, q question) (*dns.Msg, error) {
+	query := new(dns.Msg).SetQuestion(q.name+".", q.qtype).SetEdns0(ednsSize, false)
+	query.AuthenticatedData = u.trustAD
+	response, err := u.exchange(s, query)
+	if err == nil && (response.Rcode == dns.RcodeFormatError || response.Rcode == dns.RcodeNotImplemented) { // a server from before EDNS
+		query.Extra = nil
+		response, err = u.exchange(s, query)
 	}
-	return f.value
+	switch {
+	case err != nil:
+		return nil, err
+	case response.Rcode != dns.RcodeSuccess && response.Rcode != dns.RcodeNameError:
+		return nil, errors.New(dns.RcodeToString[response.Rcode])
+	case !response.Response || len(response.Question) != 1 || (question{plain(response.Question[0].Name), response.Question[0].Qtype}) != q:
+		return nil, errors.New("the answer is to another question")
+	}
+	response.AuthenticatedData = response.AuthenticatedData && u.trustAD
+	return response, nil
+}
+
+func (u *upstream) exchange(s *server, query *dns.Msg) (response *dns.Msg, err error) {
+	if !u.useTCP {
+		response, _, err = (&dns.Client{Timeout: u.timeout}).Exchange(query, s.address)
+		if _, unheard := errors.AsType[*net.OpError](err); unheard {
+			return nil, err
+		}
+	}
+	// A datagram that cannot be read has most likely been cut, by a server that sends more than it is asked to.
+	if u.useTCP || err != nil || response.Truncated {
+		if response, _, err = (&dns.Client{Net: "tcp", Timeout: u.timeout}).Exchange(query, s.address); err != nil {
+			return nil, err
+		}
+	}
+	s.heard.Add(1)
+	s.silent.Store(false)
+	return response, nil
 }

@@ -105,7 +105,7 @@ func Open(o Options) (_ *Manager, err error) {
 	if m.firewall, err = m.newFirewall(); err != nil {
 		return nil, err
 	}
-	if m.resolver, err = resolver.Start(m.kernel, m.resolverClient); err != nil {
+	if m.resolver, err = resolver.Listen(m.kernel, m.resolverClient); err != nil {
 		return nil, err
 	}
 	m.note("start", "agentd "+version.Version+" has started, with the "+engineName(m.lsm)+" engine.")
@@ -122,6 +122,7 @@ func Open(o Options) (_ *Manager, err error) {
 	if m.events, err = m.kernel.Follow(m.onKernelEvent, func(n uint64) { m.lose(audit.Lost(n, "The kernel's ring buffer was full.")) }); err != nil {
 		return nil, err
 	}
+	m.resolver.Serve()
 	for _, s := range adopted {
 		s.resume()
 	}

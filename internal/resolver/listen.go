@@ -1,0 +1,158 @@
+package resolver
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"net/netip"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	headerSize = 12
+	// maxQuery leaves room for the longest name, with padding and options.
+	maxQuery = 1024
+	// receiveBuffer holds some 20,000 queries. It costs memory only while they wait.
+	receiveBuffer = 8 << 20
+	idleTimeout   = 10 * time.Second
+)
+
+func (r *Resolver) listen(ip netip.Addr) error {
+	udp, err := net.ListenUDP("udp", &net.UDPAddr{IP: ip.AsSlice()})
+	if err != nil {
+		return err
+	}
+	// Go would listen with MPTCP, and the programs would find an inner socket that lacks the resolver's mark.
+	var config net.ListenConfig
+	config.SetMultipathTCP(false)
+	stream, err := config.Listen(context.Background(), "tcp", netip.AddrPortFrom(ip, 0).String())
+	if err != nil {
+		return errors.Join(err, udp.Close())
+	}
+	tcp := stream.(*net.TCPListener)
+	r.loops = append(r.loops, func() { r.readDatagrams(udp) }, func() { r.accept(tcp) })
+	port := func(a interface{ AddrPort() netip.AddrPort }) netip.AddrPort {
+		return netip.AddrPortFrom(ip, a.AddrPort().Port())
+	}
+	return errors.Join(makeRoomForBursts(udp), r.kernel.SteerDNS(udp, port(udp.LocalAddr().(*net.UDPAddr)), true),
+		r.kernel.SteerDNS(tcp, port(tcp.Addr().(*net.TCPAddr)), false))
+}
+
+// makeRoomForBursts enlarges the buffer that all sandboxes share, and keeps out of it the datagrams
+// that are too large to be queries, a few of which would fill it.
+func makeRoomForBursts(udp *net.UDPConn) error {
+	const udpHeaderSize = 8
+	filter := []unix.SockFilter{
+		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_LEN},
+		{Code: unix.BPF_JMP | unix.BPF_JGT | unix.BPF_K, K: udpHeaderSize + maxQuery, Jt: 1},
+		{Code: unix.BPF_RET | unix.BPF_K, K: udpHeaderSize + maxQuery},
+		{Code: unix.BPF_RET | unix.BPF_K, K: 0},
+	}
+	raw, err := udp.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var failure error
+	err = raw.Control(func(fd uintptr) {
+		failure = cmp.Or(unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, receiveBuffer),
+			unix.SetsockoptSockFprog(int(fd), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}))
+	})
+	return cmp.Or(err, failure)
+}
+
+func (r *Resolver) identify(from netip.AddrPort, udp bool, id uint16) (a asker, ok bool) {
+	if a.Sender, ok = r.kernel.QuerySender(from, udp, id); ok {
+		a.Client = r.find(a.Cgroup)
+	}
+	return a, a.Client != nil
+}
+
+// stumble waits out a shortage of memory or descriptors.
+func stumble(err error) {
+	slog.Error("the resolver cannot take queries; trying again", "error", err)
+	time.Sleep(time.Second)
+}
+
+// readDatagrams serves every sandbox, so it does no more than hand each query to the one that sent it.
+func (r *Resolver) readDatagrams(udp *net.UDPConn) {
+	buffer := make([]byte, maxQuery)
+	for {
+		n, from, err := udp.ReadFromUDPAddrPort(buffer)
+		if err != nil {
+			stumble(err)
+		}
+		if n < headerSize {
+			continue
+		}
+		if a, ok := r.identify(from, true, binary.BigEndian.Uint16(buffer)); ok {
+			query := bytes.Clone(buffer[:n])
+			a.backlog.add(func() {
+				a.serveDatagram(query, func(reply []byte) { _, _ = udp.WriteToUDPAddrPort(reply, from) }) // the client may be gone
+			})
+		}
+	}
+}
+
+// serveDatagram leaves a query that must wait for a server to a goroutine of its own.
+func (a asker) serveDatagram(query []byte, send func([]byte)) {
+	x := a.begin(query, true)
+	switch {
+	case x == nil:
+	case x.ready():
+		send(x.finish())
+	case a.waiting.take():
+		go func() {
+			defer a.waiting.release()
+			send(x.finish())
+		}()
+	}
+}
+
+// accept takes only sandboxes' connections, and only so many from each.
+func (r *Resolver) accept(tcp *net.TCPListener) {
+	for {
+		conn, err := tcp.AcceptTCP()
+		if err != nil {
+			stumble(err)
+			continue
+		}
+		a, ok := r.identify(conn.RemoteAddr().(*net.TCPAddr).AddrPort(), false, 0)
+		if !ok || !a.connections.take() {
+			conn.Close()
+			continue
+		}
+		go func() {
+			defer a.connections.release()
+			defer conn.Close()
+			for a.serveStream(conn) {
+			}
+		}()
+	}
+}
+
+// serveStream answers one query, and reports whether another may follow.
+func (a asker) serveStream(conn net.Conn) bool {
+	var size uint16
+	if conn.SetReadDeadline(time.Now().Add(idleTimeout)) != nil || binary.Read(conn, binary.BigEndian, &size) != nil || size > maxQuery {
+		return false
+	}
+	query := make([]byte, size)
+	if _, err := io.ReadFull(conn, query); err != nil {
+		return false
+	}
+	x := a.begin(query, false)
+	if x == nil {
+		return false
+	}
+	reply := x.finish()
+	_ = conn.SetWriteDeadline(time.Now().Add(idleTimeout)) // if it is closed, the write tells
+	_, err := conn.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(reply))), reply...))
+	return err == nil
+}

@@ -1,0 +1,60 @@
+package resolver
+
+import (
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/miekg/dns"
+
+	"github.com/agentd/agentd/policy"
+)
+
+// search resolves an allowed name. A policy may list a short one, such as "db": the client is then
+// refused each longer form that it tries, and asks for the name itself last. So the search list is
+// gone through here, and the name that is found is given as the short one's alias.
+func (u *upstream) search(q question, p *policy.Policy) *answer {
+	dots := strings.Count(q.name, ".")
+	if dots >= u.ndots || len(u.domains) == 0 || !slices.Contains(p.Names(), q.name) {
+		return resolve(q, u.ask)
+	}
+	var itself *answer
+	if dots > 0 { // with a high ndots, this is most likely a whole name
+		if itself = resolve(q, u.ask); itself.rcode != dns.RcodeNameError {
+			return itself
+		}
+	}
+	for _, domain := range u.domains {
+		long := q.name + "." + domain
+		if d := p.Lookup(long); !d.Allowed && !d.Unlisted() {
+			continue
+		}
+		switch a := resolve(question{long, q.qtype}, u.ask); a.rcode {
+		case dns.RcodeNameError:
+		case dns.RcodeSuccess:
+			alias := &dns.CNAME{Hdr: dns.RR_Header{Name: q.name + ".", Rrtype: dns.TypeCNAME, Class: dns.ClassINET}, Target: long + "."}
+			a.records, a.authentic = slices.Insert(a.records, 0, dns.RR(alias)), false
+			return a
+		default: // a later domain might give another host of that name
+			return a
+		}
+	}
+	if itself == nil {
+		return resolve(q, u.ask)
+	}
+	return itself
+}
+
+// isGuess reports whether a name is one that resolver libraries try by themselves: this host's
+// own, a whole name with a search domain added, or another form of a short name that is allowed.
+func (u *upstream) isGuess(name string, p *policy.Policy) bool {
+	host, _ := os.Hostname()
+	expected := func(stem string) bool {
+		return stem == plain(host) || !strings.Contains(stem, ".") && (p.Lookup(stem).Allowed ||
+			slices.ContainsFunc(u.domains, func(domain string) bool { return p.Lookup(stem + "." + domain).Allowed }))
+	}
+	return expected(name) || slices.ContainsFunc(u.domains, func(domain string) bool {
+		stem, ok := strings.CutSuffix(name, "."+domain)
+		return ok && (strings.Contains(stem, ".") || expected(stem))
+	})
+}
