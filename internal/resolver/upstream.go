@@ -1,6 +1,7 @@
 package resolver
 
 import (
+	"encoding/binary"
 	"errors"
 	"net"
 	"slices"
@@ -24,6 +25,11 @@ type server struct {
 	address         string
 	heard           atomic.Uint64 // counts its responses
 	silent, probing atomic.Bool
+}
+
+func (s *server) hear() {
+	s.heard.Add(1)
+	s.silent.Store(false)
 }
 
 // order returns the servers in the order to ask them. So that one which is passed over can recover,
@@ -150,18 +156,49 @@ func (u *upstream) askServer(s *server, q question) (*dns.Msg, error) {
 
 func (u *upstream) exchange(s *server, query *dns.Msg) (response *dns.Msg, err error) {
 	if !u.useTCP {
-		response, _, err = (&dns.Client{Timeout: u.timeout}).Exchange(query, s.address)
-		if _, unheard := errors.AsType[*net.OpError](err); unheard {
+		if response, err = u.exchangeDatagrams(s, query); err != nil {
 			return nil, err
 		}
+		s.hear()
 	}
-	// A datagram that cannot be read has most likely been cut, by a server that sends more than it is asked to.
-	if u.useTCP || err != nil || response.Truncated {
+	if u.useTCP || response.Truncated {
 		if response, _, err = (&dns.Client{Net: "tcp", Timeout: u.timeout}).Exchange(query, s.address); err != nil {
 			return nil, err
 		}
+		s.hear()
 	}
-	s.heard.Add(1)
-	s.silent.Store(false)
 	return response, nil
+}
+
+// exchangeDatagrams takes a response for truncated if it does not fit or cannot be read. Package dns
+// would pass one as whole that its buffer had cut between two records.
+func (u *upstream) exchangeDatagrams(s *server, query *dns.Msg) (*dns.Msg, error) {
+	packet, err := query.Pack()
+	if err != nil {
+		return nil, err
+	}
+	conn, err := net.Dial("udp", s.address)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	if _, err := conn.Write(packet); err != nil {
+		return nil, err
+	}
+	if err := conn.SetReadDeadline(time.Now().Add(u.timeout)); err != nil {
+		return nil, err
+	}
+	for buffer := make([]byte, ednsSize+1); ; {
+		n, err := conn.Read(buffer)
+		if err != nil {
+			return nil, err
+		}
+		if n >= headerSize && binary.BigEndian.Uint16(buffer) == query.Id {
+			response := new(dns.Msg)
+			if n > ednsSize || response.Unpack(buffer[:n]) != nil {
+				response.Truncated = true
+			}
+			return response, nil
+		}
+	}
 }

@@ -87,9 +87,6 @@ func TestDNSRotatingAddresses(t *testing.T) {
 }
 
 func TestDNSFullBook(t *testing.T) {
-	if testing.Short() {
-		t.Skip("fills a book with 8,192 addresses, which is slow under emulation")
-	}
 	t.Parallel()
 	c := harness.New(t)
 	echoHosts(c, "127.0.5.1:7161", "127.64.41.1:7161")

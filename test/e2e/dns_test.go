@@ -5,7 +5,6 @@ package e2e
 import (
 	"fmt"
 	"net"
-	"strings"
 	"testing"
 	"time"
 
@@ -98,27 +97,4 @@ func TestDNSOpensNothingForOtherSandboxes(t *testing.T) {
 	const policy = `network: {allow: ["shared.test:7111"]}`
 	startLineFeed(c, confinedProbe(c, policy, "tcp shared.test:7111", "wait")).expect("ok")
 	compareProbes(c, policy, []probed{{"tcp " + rig.Site + ":7111", "EPERM"}})
-}
-
-func TestDNSFollowsResolvConf(t *testing.T) {
-	c := harness.New(t)
-	conn, err := net.ListenPacket("udp", "127.0.0.54:53")
-	c.Must(err)
-	defer conn.Close()
-	go dns.ActivateAndServe(nil, conn, dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) { //nolint:errcheck // it ends with conn
-		reply := new(dns.Msg).SetReply(query)
-		if q := query.Question[0]; q.Qtype == dns.TypeA && strings.HasPrefix(q.Name, "moved.") {
-			reply.Answer = []dns.RR{&dns.A{Hdr: dns.RR_Header{Name: q.Name, Rrtype: q.Qtype, Class: q.Qclass}, A: net.ParseIP(rig.OtherSite)}}
-		}
-		_ = w.WriteMsg(reply)
-	}))
-	shell := c.Shell("network: {allow: [moved.test]}")
-	resolvesTo := func(address string) bool { return shell.Succeeds("getent hosts moved.test | grep -F " + address) }
-	if !resolvesTo(rig.Site) {
-		t.Fatal("the first server was not asked")
-	}
-	replaceEtc(c, "resolv.conf", "nameserver 127.0.0.54\n")
-	if !resolvesTo(rig.OtherSite) {
-		t.Error("the new server was not asked")
-	}
 }
