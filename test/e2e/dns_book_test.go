@@ -44,6 +44,7 @@ for line in sys.stdin:
 }
 
 func TestDNSCache(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	echoHosts(c, "127.0.3.1:7141", "127.0.3.2:7141")
@@ -67,6 +68,7 @@ func TestDNSCache(t *testing.T) {
 }
 
 func TestDNSRotatingAddresses(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	echoHosts(c, "0.0.0.0:7151")
@@ -87,6 +89,7 @@ func TestDNSRotatingAddresses(t *testing.T) {
 }
 
 func TestDNSFullBook(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	echoHosts(c, "127.0.5.1:7161", "127.64.41.1:7161")

@@ -29,7 +29,7 @@ func TestDNSHosts(t *testing.T) {
 	const marker = "AGENTD_DNS_RIG"
 	if os.Getenv(marker) == "" {
 		t.Parallel()
-		cmd := exec.Command("/proc/self/exe", "-test.run=^TestDNSHosts$", "-test.timeout=8m")
+		cmd := exec.Command("/proc/self/exe", "-test.run=^TestDNSHosts$", "-test.timeout=8m", fmt.Sprint("-test.short=", testing.Short()))
 		cmd.Env = append(slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "AGENTD_RIG_") }), marker+"=1")
 		if out, err := cmd.CombinedOutput(); err != nil {
 			t.Fatalf("%v:\n%s", err, out)
@@ -127,6 +127,7 @@ func dnsSymlinkedResolvConf(c *harness.Case) {
 }
 
 func dnsHostsFile(c *harness.Case) {
+	harness.HostOnly(c)
 	s := c.Shell(`network: {allow: ["filed.test:7121"]}`, "--allow-read", harness.Rig.Bin)
 	prints := func(step, want string) bool {
 		return s.Succeeds(probePath(c) + " '" + step + "' | grep -x '" + want + "'")
@@ -198,6 +199,7 @@ func dnsLookupServices(c *harness.Case) {
 }
 
 func dnsDeadServer(c *harness.Case) {
+	harness.HostOnly(c)
 	var alive atomic.Bool
 	var dropped atomic.Int32
 	dnsServer(c, "127.0.53.1", "127.0.54.1", func(_, _ *dns.Msg, _ bool) bool { dropped.Add(1); return alive.Load() })
@@ -220,6 +222,7 @@ func dnsDeadServer(c *harness.Case) {
 
 // A VPN's server knows names that the public one after it does not.
 func dnsSlowServer(c *harness.Case) {
+	harness.HostOnly(c)
 	second := make(chan struct{}, 16)
 	dnsServer(c, "127.0.53.1", "127.0.54.1", func(_, _ *dns.Msg, _ bool) bool {
 		<-second
@@ -236,6 +239,7 @@ func dnsSlowServer(c *harness.Case) {
 }
 
 func dnsOddServers(c *harness.Case) {
+	harness.HostOnly(c)
 	var datagrams atomic.Int32
 	dnsServer(c, "127.0.53.1", "127.0.54.1", func(query, reply *dns.Msg, udp bool) bool {
 		if udp {
@@ -269,6 +273,7 @@ func dnsOddServers(c *harness.Case) {
 }
 
 func dnsSearchDomains(c *harness.Case) {
+	harness.HostOnly(c)
 	dnsPut(c, "/etc/resolv.conf", "nameserver "+rig.Nameserver+"\nsearch one.test two.test\noptions ndots:5\n")
 	setRecords(c, "short.one.test")
 	setRecords(c, "short.two.test", "short.two.test. 1 A 127.0.56.1")
