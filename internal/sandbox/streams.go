@@ -50,7 +50,9 @@ func (s *Sandbox) stream(e bpf.Event) audit.Facts {
 	return facts
 }
 
-func joinPort(host string, port uint16) string { return net.JoinHostPort(host, strconv.Itoa(int(port))) }
+func joinPort(host string, port uint16) string {
+	return net.JoinHostPort(host, strconv.Itoa(int(port)))
+}
 
 // destroy ends a connection whose segments the kernel drops, so that its client need not time out.
 func destroy(e bpf.Event) {
