@@ -164,3 +164,19 @@ func TestReloadOutlivesItsDaemon(t *testing.T) {
 		t.Error("the record does not hold the finished change")
 	}
 }
+
+// Both names lead to one address, so only the check of the name that is sent tells them apart.
+func TestReloadChangesTheNamesThatMayBeSent(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	fetch := func(name string) string { return "curl -fsS --resolve " + name + ":80:" + rig.Site + " http://" + name }
+	shell := c.Shell("network: {allow: [ok.test]}")
+	c.Plain(fetch("no.test"))
+	if !shell.Succeeds("curl -fsS http://ok.test") || shell.Succeeds(fetch("no.test")) {
+		t.Fatal("the first policy does not hold")
+	}
+	reload(c, "network: {allow: [no.test]}", 0)
+	if !shell.Succeeds("curl -fsS http://no.test") || shell.Succeeds(fetch("ok.test")) {
+		t.Error("the second policy does not hold")
+	}
+}
