@@ -6,7 +6,7 @@
  * that belongs to no known sandbox is refused everything.
  *
  * The socket hooks steer DNS and judge TCP at connect(). The packet hooks see to it that what is
- * sent is what was judged. UDP is judged there alone, because programs connect() a UDP socket just
+ * sent is what was judged. A UDP socket's connect() is not judged, because programs call it just
  * to learn a route.
  */
 #include "names.h"
@@ -102,13 +102,18 @@ static __always_inline void set_address(struct bpf_sock_addr *ctx, bool ipv6, st
 	ctx->user_port = port;
 }
 
-static __always_inline int address(struct bpf_sock_addr *ctx, bool ipv6)
+static __always_inline bool is_peer(__u64 sandbox, const struct flow *f)
+{
+	return find_range(rules_of(sandbox), LIST_PEERS, &f->remote);
+}
+
+static __always_inline int address(struct bpf_sock_addr *ctx, bool ipv6, bool sending)
 {
 	struct socket_state *state = bpf_sk_storage_get(&sockets, ctx->sk, NULL, 0);
 	struct flow f = { .remote = get_address(ctx, ipv6), .remote_port = ctx->user_port };
 	enum admission by;
 	enum receiver who;
-	bool allowed;
+	bool allowed, stays;
 
 	if (!state)
 		return REFUSE;
@@ -129,15 +134,22 @@ static __always_inline int address(struct bpf_sock_addr *ctx, bool ipv6)
 		return receiver_of(ctx, state->sandbox, &f, true) == RECEIVER_RESOLVER &&
 		       begin_stream(ctx->sk, &f, NOT_ADMITTED);
 	}
-	if (f.udp)
+	if (f.udp && !sending)
 		return ALLOW;
 	/* The kernel takes the unspecified address for this host. */
 	if (!f.remote.word[3] &&
 	    (is_ipv4(&f.remote) || !(f.remote.word[0] | f.remote.word[1] | f.remote.word[2])))
 		f.remote = f.local;
-	who = receiver_of(ctx, state->sandbox, &f,
-			  is_loopback(&f.remote) || bpf_map_lookup_elem(&own_addresses, &f.remote));
+	stays = is_loopback(&f.remote) || bpf_map_lookup_elem(&own_addresses, &f.remote);
 	by = admission_of(state->sandbox, &f);
+	if (f.udp) {
+		/* The firewall would refuse it before the packet hook could, and cannot name the process. */
+		if (by || stays || is_peer(state->sandbox, &f))
+			return ALLOW;
+		report(EVENT_CONNECT, state, &f, false, RECEIVER_OTHER);
+		return REFUSE;
+	}
+	who = receiver_of(ctx, state->sandbox, &f, stays);
 	state->by_receiver = !by;
 	allowed = (by || who == RECEIVER_OWN) && begin_stream(ctx->sk, &f, by);
 	report(EVENT_CONNECT, state, &f, allowed, who);
@@ -150,25 +162,25 @@ static __always_inline int address(struct bpf_sock_addr *ctx, bool ipv6)
 SEC("cgroup/connect4")
 int on_connect4(struct bpf_sock_addr *ctx)
 {
-	return address(ctx, false);
+	return address(ctx, false, false);
 }
 
 SEC("cgroup/connect6")
 int on_connect6(struct bpf_sock_addr *ctx)
 {
-	return address(ctx, true);
+	return address(ctx, true, false);
 }
 
 SEC("cgroup/sendmsg4")
 int on_sendmsg4(struct bpf_sock_addr *ctx)
 {
-	return address(ctx, false);
+	return address(ctx, false, true);
 }
 
 SEC("cgroup/sendmsg6")
 int on_sendmsg6(struct bpf_sock_addr *ctx)
 {
-	return address(ctx, true);
+	return address(ctx, true, true);
 }
 
 /* Clients check that an answer comes from the server that they asked. */
@@ -261,7 +273,7 @@ int on_egress(struct __sk_buff *skb)
 	allowed = admission_of(state->sandbox, &p.flow);
 	exchange = exchange_of(skb, &p.flow);
 	answering = bpf_map_lookup_elem(&exchanges, &exchange);
-	if (answering && (allowed || *answering))
+	if (answering && (allowed || (*answering && is_peer(state->sandbox, &p.flow))))
 		return ALLOW;
 	if (allowed)
 		bpf_map_update_elem(&exchanges, &exchange, &by_peer, BPF_NOEXIST);
@@ -293,7 +305,7 @@ int on_ingress(struct __sk_buff *skb)
 		if (state->dns_port == p.flow.remote_port && is_loopback(&p.flow.remote))
 			return ALLOW;
 	}
-	if (!find_range(rules_of(state->sandbox), LIST_PEERS, &p.flow.remote)) {
+	if (!is_peer(state->sandbox, &p.flow)) {
 		/* The sandbox reaches its own servers whatever network.listen says. */
 		if (receiver_of(skb, state->sandbox, &p.flow,
 				skb->ingress_ifindex == LOOPBACK_DEVICE) == RECEIVER_OWN)
