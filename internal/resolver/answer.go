@@ -2,6 +2,7 @@ package resolver
 
 import (
 	"encoding/binary"
+	"errors"
 	"log/slog"
 	"net/netip"
 	"os"
@@ -88,7 +89,7 @@ func (x *exchange) finish() []byte {
 		if x.reply.Rcode = dns.RcodeServerFailure; err == nil {
 			x.reply.Rcode, x.reply.Answer, x.reply.Ns = found.rcode, records, found.aged(found.authority)
 			authentic = found.authentic && refused.Rule == nil
-		} else if err != errClosed {
+		} else if !errors.Is(err, errClosed) {
 			slog.Error("cannot open an address, so its lookup fails", "name", name, "error", err)
 		}
 	}

@@ -199,7 +199,7 @@ func TestChange(t *testing.T) {
 	f.resolved("b.test", "192.0.2.1", 0)
 	f.resolved("b.test", "192.0.2.2", 0)
 	next, failure := allowing(t, "a.test:5", "c.test:3"), errors.New("no room")
-	if err := f.Change(next, func(map[netip.Addr][]policy.Ports) error { return failure }); err != failure {
+	if err := f.Change(next, func(map[netip.Addr][]policy.Ports) error { return failure }); !errors.Is(err, failure) {
 		t.Fatal(err)
 	}
 	f.resolved("b.test", "192.0.2.4", 0)
