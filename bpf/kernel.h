@@ -95,7 +95,7 @@ struct bpf_sock_addr {
 };
 
 struct __sk_buff {
-	__u32 len, protocol, ingress_ifindex, ifindex;
+	__u32 len, protocol, ingress_ifindex, ifindex, gso_size;
 	struct bpf_sock *sk;
 };
 

@@ -44,6 +44,26 @@ struct {
 	__type(value, struct sender);
 } queries SEC(".maps");
 
+/*
+ * All sandboxes share that map and the resolver's sockets. So that none can fill them, each may
+ * send only so many queries a second beyond those that are answered.
+ */
+#define MAX_UNANSWERED 2048
+#define BACKLOG_NS 1000000000
+
+struct backlog {
+	__u64 since;
+	__s64 unanswered;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 1 << 10);
+	__uint(pinning, LIBBPF_PIN_BY_NAME);
+	__type(key, __u64); /* a sandbox */
+	__type(value, struct backlog);
+} backlogs SEC(".maps");
+
 struct exchange_key {
 	__u64 socket;
 	struct address remote;
@@ -224,6 +244,34 @@ static __always_inline struct exchange_key exchange_of(struct __sk_buff *skb, co
 	return (struct exchange_key){ bpf_get_socket_cookie(skb), f->remote, f->remote_port };
 }
 
+static __always_inline bool count_query(__u64 sandbox)
+{
+	struct backlog *b = bpf_map_lookup_elem(&backlogs, &sandbox);
+	struct backlog fresh = { bpf_ktime_get_ns(), 1 };
+
+	if (!b)
+		bpf_map_update_elem(&backlogs, &sandbox, &fresh, BPF_NOEXIST);
+	else if (fresh.since > b->since + BACKLOG_NS)
+		*b = fresh;
+	else if (b->unanswered < MAX_UNANSWERED)
+		__sync_fetch_and_add(&b->unanswered, 1);
+	else
+		return false;
+	return true;
+}
+
+/* The sandbox could send from the resolver's port itself, but only at another address. */
+static __always_inline void count_answer(const struct socket_state *state, const struct flow *f)
+{
+	struct address resolver = loopback_like(&state->dns_server);
+	__u64 sandbox = state->sandbox;
+	struct backlog *b = bpf_map_lookup_elem(&backlogs, &sandbox);
+
+	if (b && b->unanswered > 0 && f->remote.word[3] == resolver.word[3] &&
+	    f->remote.word[2] == resolver.word[2])
+		__sync_fetch_and_add(&b->unanswered, -1);
+}
+
 static __always_inline int note_query(struct __sk_buff *skb, const struct socket_state *state,
 				      const struct packet *p)
 {
@@ -233,6 +281,9 @@ static __always_inline int note_query(struct __sk_buff *skb, const struct socket
 				 pid_of(BPF_CORE_READ(task, real_parent)) };
 
 	if (key.udp && bpf_skb_load_bytes(skb, p->payload, &key.id, sizeof(key.id)))
+		return REFUSE;
+	/* With UDP_SEGMENT, one packet here would be many queries there. */
+	if ((key.udp && skb->gso_size) || !count_query(state->sandbox))
 		return REFUSE;
 	return !bpf_map_update_elem(&queries, &key, &sender, BPF_ANY);
 }
@@ -300,9 +351,11 @@ int on_ingress(struct __sk_buff *skb)
 	if (!state)
 		return REFUSE;
 	if (p.flow.udp) {
-		if (admission_of(state->sandbox, &p.flow))
+		if (state->dns_port == p.flow.remote_port && is_loopback(&p.flow.remote)) {
+			count_answer(state, &p.flow);
 			return ALLOW;
-		if (state->dns_port == p.flow.remote_port && is_loopback(&p.flow.remote))
+		}
+		if (admission_of(state->sandbox, &p.flow))
 			return ALLOW;
 	}
 	if (!is_peer(state->sandbox, &p.flow)) {

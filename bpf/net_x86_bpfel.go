@@ -18,6 +18,12 @@ type netAddress struct {
 	Byte [16]uint8
 }
 
+type netBacklog struct {
+	_          structs.HostLayout
+	Since      uint64
+	Unanswered int64
+}
+
 type netDoomedSocket struct {
 	_          structs.HostLayout
 	Cookie     uint64
@@ -277,6 +283,7 @@ type netStream struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
+	netMapBacklogs         = "backlogs"
 	netMapDrafts           = "drafts"
 	netMapEvents           = "events"
 	netMapExchanges        = "exchanges"
@@ -365,6 +372,7 @@ type netProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type netMapSpecs struct {
+	Backlogs      *ebpf.MapSpec `ebpf:"backlogs"`
 	Drafts        *ebpf.MapSpec `ebpf:"drafts"`
 	Events        *ebpf.MapSpec `ebpf:"events"`
 	Exchanges     *ebpf.MapSpec `ebpf:"exchanges"`
@@ -409,6 +417,7 @@ func (o *netObjects) Close() error {
 //
 // It can be passed to loadNetObjects or ebpf.CollectionSpec.LoadAndAssign.
 type netMaps struct {
+	Backlogs      *ebpf.Map `ebpf:"backlogs"`
 	Drafts        *ebpf.Map `ebpf:"drafts"`
 	Events        *ebpf.Map `ebpf:"events"`
 	Exchanges     *ebpf.Map `ebpf:"exchanges"`
@@ -427,6 +436,7 @@ type netMaps struct {
 
 func (m *netMaps) Close() error {
 	return _NetClose(
+		m.Backlogs,
 		m.Drafts,
 		m.Events,
 		m.Exchanges,
