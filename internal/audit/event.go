@@ -105,6 +105,8 @@ func Lost(count uint64, reason string) Event {
 	return Event{Facts: Facts{Kind: Daemon, Op: "lost", Verdict: Info, Reason: reason}, Count: count}
 }
 
+func (f *Facts) isLoss() bool { return f.Kind == Daemon && f.Op == "lost" }
+
 const maxText = 16 << 10
 
 // Clean makes the text that a sandbox chose fit for JSON.

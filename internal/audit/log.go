@@ -32,16 +32,18 @@ const (
 type Log struct {
 	dir, host string
 
-	mu      sync.Mutex
-	pending []Event
-	index   map[Facts]int // into pending
-	timer   *time.Timer
-	unsaved uint64 // events that could not be written
-	file    *os.File
-	size    int64
-	seq     uint64
-	prev    string
-	grown   chan struct{} // closed and replaced at each write
+	mu        sync.Mutex
+	pending   []Event
+	index     map[Facts]int // into pending
+	timer     *time.Timer
+	unsaved   uint64 // events that could not be written
+	file      *os.File
+	size      int64
+	seq       uint64
+	prev      string
+	totals    Totals
+	retention Retention
+	grown     chan struct{} // closed and replaced at each write
 }
 
 // Open continues the log in dir, or starts one.
@@ -49,7 +51,7 @@ func Open(dir string) (*Log, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	l := &Log{dir: dir, index: map[Facts]int{}, grown: make(chan struct{})}
+	l := &Log{dir: dir, index: map[Facts]int{}, grown: make(chan struct{}), totals: Totals{Events: map[Class]uint64{}}}
 	l.host, _ = os.Hostname()
 	l.timer = time.AfterFunc(foldWindow, l.Flush)
 	l.mu.Lock()
@@ -127,6 +129,7 @@ func (l *Log) Add(e Event) {
 
 func (l *Log) add(e Event) {
 	e.Count = max(e.Count, 1)
+	l.totals.count(&e)
 	if i, ok := l.index[e.Facts]; ok {
 		l.pending[i].Count += e.Count
 		return
@@ -168,7 +171,9 @@ func (l *Log) flush() {
 			slog.Error("cannot write the audit log; events are counted as lost", "error", err)
 		}
 		for _, e := range l.pending {
-			l.unsaved += e.Count
+			if l.unsaved += e.Count; !e.isLoss() {
+				l.totals.Lost += e.Count
+			}
 		}
 	}
 	l.pending = nil

@@ -6,9 +6,11 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -55,6 +57,32 @@ func (f *Filter) matches(e *Event) bool {
 func (l *Log) End() Position {
 	end, _ := l.end()
 	return end
+}
+
+// Seq returns the seq of the last record written.
+func (l *Log) Seq() uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.seq
+}
+
+// After returns where to read from to get the record after seq, or else the oldest that is kept.
+func (l *Log) After(seq uint64) Position {
+	var at Position
+	files, _ := l.files() // Read reports it
+	for _, name := range files {
+		if filepath.Base(name) <= fmt.Sprintf("%020d.jsonl", seq+1) {
+			at.File = name
+		}
+	}
+	_ = readFile(context.Background(), at.File, 0, 1<<62, &Filter{}, func(e *Event, line []byte) error {
+		if e.Seq > seq {
+			return io.EOF
+		}
+		at.Offset += int64(len(line)) + 1
+		return nil
+	})
+	return at
 }
 
 func (l *Log) end() (Position, <-chan struct{}) {
