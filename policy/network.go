@@ -205,6 +205,11 @@ func (p *Policy) Lookup(name string) Decision {
 	return Decision{false, unlistedHost}
 }
 
+// Denies reports whether network.deny covers a name on any port.
+func (p *Policy) Denies(name string) bool {
+	return slices.ContainsFunc(p.hosts.forName(name), func(r netRule) bool { return r.rule.Kind == networkDeny })
+}
+
 // Admit returns the ports that open on addr when name resolves to it: those that the name's rules
 // allow at such an address, less those that a rule for the address denies.
 func (p *Policy) Admit(name string, addr netip.Addr) ([]Ports, Decision) {

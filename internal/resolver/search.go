@@ -26,7 +26,7 @@ func (u *upstream) search(q question, p *policy.Policy) *answer {
 	}
 	for _, domain := range u.domains {
 		long := q.name + "." + domain
-		if d := p.Lookup(long); !d.Allowed && !d.Unlisted() {
+		if p.Denies(long) {
 			continue
 		}
 		switch a := resolve(question{long, q.qtype}, u.ask); a.rcode {

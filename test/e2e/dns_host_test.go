@@ -293,4 +293,8 @@ func dnsSearchDomains(c *harness.Case) {
 	if !slices.ContainsFunc(c.Events(audit.DNS, audit.Deny, "unlisted"), func(e audit.Event) bool { return !e.Quiet }) {
 		c.Error("an unlisted short name was refused only quietly")
 	}
+	// The long name may be looked up, for other ports. The short one must not lead round its denial.
+	const partly = `network: {allow: ["short:7131", short.two.test]`
+	expectProbes(c, partly+"}", []probed{{"tcp short.:7131", "ok"}})
+	expectProbes(c, partly+`, deny: ["short.two.test:7131"]}`, []probed{{"tcp short.:7131", "unknown"}})
 }
