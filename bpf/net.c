@@ -170,6 +170,8 @@ static __always_inline int address(struct bpf_sock_addr *ctx, bool ipv6, bool se
 		return REFUSE;
 	}
 	who = receiver_of(ctx, state->sandbox, &f, stays);
+	if (who == RECEIVER_OWN) /* It needs no rule, and gets no name check for having one. */
+		by = NOT_ADMITTED;
 	state->by_receiver = !by;
 	allowed = (by || who == RECEIVER_OWN) && begin_stream(ctx->sk, &f, by);
 	report(EVENT_CONNECT, state, &f, allowed, who);

@@ -16,7 +16,7 @@ import (
 var (
 	streamFaults = map[bpf.NameFault]string{
 		bpf.NameMissing:    "The connection named no site. On ports 80 and 443 it must, in its TLS server name or HTTP Host, unless a rule allows the address.",
-		bpf.NameUnreadable: "The connection did not begin with well-formed TLS or HTTP/1, so its site is unknown. A rule for the address allows any protocol.",
+		bpf.NameUnreadable: "The connection did not begin with well-formed TLS or HTTP/1, so its site is unknown. Other protocols need a rule for the address.",
 		bpf.BadTarget:      "The proxy was asked for something other than a plain host and port.",
 	}
 	nameSources = map[bpf.NameSource]string{bpf.ServerName: "TLS server name, at ", bpf.HostField: "HTTP Host, at ", bpf.ProxyTarget: "through the proxy at "}
