@@ -32,7 +32,7 @@ func main() {
 		os.Exit(doctor.TrialMain(os.Args[2:]))
 	}
 	cmd, err := rootCommand().ExecuteC()
-	os.Exit(report(cmd, err))
+	os.Exit(finish(cmd, err))
 }
 
 func rootCommand() *cobra.Command {
@@ -45,7 +45,7 @@ func rootCommand() *cobra.Command {
 		Version: version.Version, SilenceUsage: true, SilenceErrors: true,
 		PersistentPreRun: func(cmd *cobra.Command, _ []string) { cmd.Root().Annotations = map[string]string{parsed: "yes"} },
 	}
-	root.AddCommand(runCommand(), attachCommand(), execCommand(), reloadCommand(), psCommand(), eventsCommand(), checkCommand(), doctorCommand())
+	root.AddCommand(runCommand(), attachCommand(), execCommand(), reloadCommand(), psCommand(), eventsCommand(), reportCommand(), checkCommand(), doctorCommand())
 	root.AddCommand(controlCommands()...)
 	tightenBuiltins(root)
 	return root
@@ -90,8 +90,8 @@ type usageError struct{ error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-// report prints err and returns the exit status for it.
-func report(cmd *cobra.Command, err error) int {
+// finish prints err and returns the exit status for it.
+func finish(cmd *cobra.Command, err error) int {
 	if status, ok := errors.AsType[exitStatus](err); ok || err == nil {
 		return int(status)
 	}

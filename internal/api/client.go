@@ -197,3 +197,21 @@ func (c *Client) Events(f audit.Filter, follow bool) (io.ReadCloser, error) {
 	}
 	return c.send(http.MethodGet, "/events?"+query.Encode(), nil)
 }
+
+// EachEvent calls do with the events that pass a filter, oldest first.
+func (c *Client) EachEvent(f audit.Filter, do func(*audit.Event)) error {
+	stream, err := c.Events(f, false)
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	for events := json.NewDecoder(stream); ; {
+		var e audit.Event
+		if err := events.Decode(&e); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("agentd stopped sending events: %w", err)
+		}
+		do(&e)
+	}
+}

@@ -1,0 +1,51 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/report"
+)
+
+func reportCommand() *cobra.Command {
+	var name string
+	cmd := &cobra.Command{
+		Use: "report SANDBOX", Short: "Sum up what a sandbox did", Args: oneArgument, ValidArgsFunction: completeSandbox,
+		Long: "Print one page on a sandbox, running or ended: what it was refused, the files that it changed,\n" +
+			"the hosts that it reached and the commands that it ran. A name means the last sandbox that had it.",
+		Example: "  agentctl report build\n  agentctl report build --format markdown >>\"$GITHUB_STEP_SUMMARY\"",
+		RunE: func(_ *cobra.Command, args []string) error {
+			format, ok := report.Formats[name]
+			if !ok {
+				return usagef("there is no format %q; use text or markdown", name)
+			} else if args[0] == "" {
+				return usagef("the sandbox's name is empty; is a variable not set?")
+			}
+			client, err := connect()
+			if err != nil {
+				return err
+			}
+			var r report.Report
+			if err := client.EachEvent(audit.Filter{Sandbox: args[0]}, r.Add); err != nil {
+				return err
+			} else if !r.Found() {
+				return fmt.Errorf("the log holds no sandbox %q of yours; agentctl events --kind sandbox lists those it does", args[0])
+			}
+			from, to := r.Span()
+			err = client.EachEvent(audit.Filter{Kind: audit.Daemon, Since: from}, func(e *audit.Event) {
+				if e.Op == "lost" && (to.IsZero() || !e.Time.After(to)) {
+					r.Lost += e.Count
+				}
+			})
+			if err == nil {
+				_, err = fmt.Print(r.Render(format))
+			}
+			return err
+		},
+	}
+	cmd.Flags().StringVar(&name, "format", "text", "write it as `FORMAT`: text or markdown")
+	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions([]string{"text", "markdown"}, cobra.ShellCompDirectiveNoFileComp)) // the flag exists
+	return cmd
+}

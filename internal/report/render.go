@@ -1,0 +1,131 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/agentd/agentd/internal/text"
+)
+
+const (
+	maxLines = 15 // of a section
+	maxName  = 200
+)
+
+// Format is a way to write a report. What a sandbox chose goes through name or prose, and never
+// begins a line, where a CI runner would look for commands.
+type Format struct {
+	title, heading string
+	name, prose    func(string) string
+}
+
+// Formats holds the formats by name.
+var Formats = map[string]Format{
+	"text":     {"", "\n%s\n", text.Line, text.Line},
+	"markdown": {"### ", "\n#### %s\n\n", codeSpan, escapeMarkdown},
+}
+
+var (
+	backticks   = regexp.MustCompile("`+")
+	punctuation = regexp.MustCompile("[!-+/:-@[-`{-~]|\\.\\b")
+)
+
+// codeSpan fences s with more backticks than it has in a row. Nothing is interpreted inside.
+func codeSpan(s string) string {
+	s, fence := text.Line(s), "`"
+	for _, run := range backticks.FindAllString(s, -1) {
+		fence = max(fence, run+"`")
+	}
+	if fence != "`" || s == "" {
+		s = " " + s + " "
+	}
+	return fence + s + fence
+}
+
+func escapeMarkdown(s string) string { return punctuation.ReplaceAllString(text.Line(s), `\$0`) }
+
+type page struct {
+	strings.Builder
+	Format
+}
+
+func (p *page) quote(s string) string { return p.name(text.Clip(s, maxName)) }
+
+func (p *page) item(format string, args ...any) { fmt.Fprintf(p, "- "+format+"\n", args...) }
+
+func section[K any](p *page, title string, keys []K, write func(K)) {
+	if len(keys) == 0 {
+		return
+	}
+	fmt.Fprintf(p, p.heading, title)
+	for _, key := range keys[:min(len(keys), maxLines)] {
+		write(key)
+	}
+	if len(keys) > maxLines {
+		p.item("and %d more", len(keys)-maxLines)
+	}
+}
+
+func times(count uint64, what string) string {
+	if count == 1 {
+		return ""
+	}
+	return fmt.Sprintf(" (%d %s)", count, what)
+}
+
+// Render returns the page.
+func (r *Report) Render(f Format) string {
+	p := &page{Format: f}
+	fmt.Fprintf(p, "%sSandbox %s\n\n", p.title, p.quote(cmp.Or(r.sandbox.Name, r.sandbox.ID)))
+	r.overview(p)
+	section(p, "Refused", r.denials.ranked(func(d denial) string { return d.target + d.op + d.rule }), func(d denial) {
+		p.item("%s %s%s: %s Rule: %s", p.prose(d.op), p.quote(d.target), times(r.denials[d], "times"), p.prose(text.Clip(d.reason, 2*maxName)), p.quote(d.rule))
+	})
+	for _, inside := range []bool{true, false} {
+		changes := r.changes(inside, maxLines)
+		sorted := slices.SortedFunc(maps.Keys(changes), func(a, b change) int { return strings.Compare(a.name, b.name) })
+		section(p, map[bool]string{true: "Files changed", false: "Files changed outside the workspace"}[inside], sorted, func(c change) {
+			p.item("%s %s%s", c.what, p.quote(c.name), times(changes[c], "files"))
+		})
+	}
+	section(p, "Hosts", r.hosts.ranked(strings.Clone), func(host string) { p.item("%s%s", p.quote(host), times(r.hosts[host], "connections")) })
+	section(p, "Commands", r.commands.ranked(strings.Clone), func(exe string) { p.item("%s%s", p.quote(exe), times(r.commands[exe], "runs")) })
+	return p.String()
+}
+
+func (r *Report) overview(p *page) {
+	if r.started {
+		p.item("Command: %s", p.quote(r.command))
+		p.item("Workspace: %s", p.quote(r.workspace))
+	} else {
+		p.item("The log no longer holds its start, so this is incomplete.")
+	}
+	state := "is still running"
+	if r.ended {
+		state = "ran for " + r.last.Sub(r.first).Round(100*time.Millisecond).String()
+	}
+	p.item("%s started at %s UTC, and %s.", p.quote(r.sandbox.ID), r.first.UTC().Format(time.DateTime), state)
+	var refused uint64
+	for _, count := range r.denials {
+		refused += count
+	}
+	probes := ""
+	if r.quiet > 0 {
+		probes = fmt.Sprintf(" (and harmless probes: %d)", r.quiet)
+	}
+	p.item("Refused: %d%s. Files changed: %d. Hosts: %d. Commands: %d.", refused, probes, len(r.files), len(r.hosts), len(r.commands))
+	for _, note := range r.notes {
+		p.item("%s", p.prose(note))
+	}
+	if r.Lost > 0 {
+		p.item("This host lost %d events meanwhile, so more may have happened.", r.Lost)
+	}
+	if r.overflowed {
+		p.item("Only the first %d entries of each list were counted.", maxKept)
+	}
+}
