@@ -3,11 +3,10 @@ package policy
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"strconv"
-	"strings"
 	"time"
-	"unicode"
+
+	"github.com/agentd/agentd/internal/units"
 )
 
 // Limits bound what a sandbox may use. Zero is no limit.
@@ -20,9 +19,12 @@ type Limits struct {
 
 func (l *Limits) fields(d decoder) fields {
 	return fields{
-		"memory": d.value("limits.memory", func(s string) (err error) {
-			l.Memory, err = parseSize(s)
-			return err
+		"memory": d.value("limits.memory", func(s string) error {
+			var ok bool
+			if l.Memory, ok = units.Size(s); !ok {
+				return fmt.Errorf("%q is not a size of 1MiB or more, such as 512MiB or 4GiB", s)
+			}
+			return nil
 		}),
 		"cpu": d.value("limits.cpu", func(s string) (err error) {
 			if l.CPU, err = strconv.ParseFloat(s, 64); err != nil || !(l.CPU >= 0.01 && l.CPU <= 1<<16) {
@@ -36,29 +38,14 @@ func (l *Limits) fields(d decoder) fields {
 			}
 			return nil
 		}),
-		"time": d.value("limits.time", func(s string) (err error) {
-			if l.Time, err = time.ParseDuration(strings.ReplaceAll(s, " ", "")); err != nil || l.Time <= 0 {
+		"time": d.value("limits.time", func(s string) error {
+			var ok bool
+			if l.Time, ok = units.Duration(s); !ok || l.Time == 0 {
 				return fmt.Errorf("%q is not a time with its unit, such as 90s, 30m or 2h", s)
 			}
 			return nil
 		}),
 	}
-}
-
-func parseSize(s string) (int64, error) {
-	const least = 1 << 20
-	digits := strings.TrimRightFunc(s, unicode.IsLetter)
-	unit := map[string]float64{
-		"": 1, "b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "tb": 1e12,
-		"k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40,
-		"ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30, "ti": 1 << 40,
-		"kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30, "tib": 1 << 40,
-	}[strings.ToLower(s[len(digits):])]
-	n, err := strconv.ParseFloat(strings.TrimSpace(digits), 64)
-	if n *= unit; err != nil || !(n >= least && n < math.MaxInt64/2) {
-		return 0, fmt.Errorf("%q is not a size of 1MiB or more, such as 512MiB or 4GiB", s)
-	}
-	return int64(n), nil
 }
 
 // or returns l, with the limits that it lacks taken from base.

@@ -48,7 +48,7 @@ func main() {
 
 func command() *cobra.Command {
 	var o daemon.Options
-	var teardown bool
+	var teardown, check bool
 	cmd := &cobra.Command{
 		Use:   "agentd",
 		Short: "Confine process trees in the kernel",
@@ -63,6 +63,9 @@ func command() *cobra.Command {
 			return nil
 		},
 		RunE: func(*cobra.Command, []string) error {
+			if check {
+				return daemon.Check(o.Config)
+			}
 			if os.Geteuid() != 0 {
 				return errors.New("agentd must run as root; try sudo")
 			}
@@ -79,6 +82,7 @@ func command() *cobra.Command {
 	flags.StringVar(&o.StateDir, "state-dir", "/var/lib/agentd", "keep the log and the sandboxes' records in `DIR`")
 	flags.StringVar(&o.Engine, "engine", "auto", "enforce file rules with `ENGINE`: auto, lsm or landlock")
 	flags.DurationVar(&o.ExitWhenIdle, "exit-when-idle", time.Duration(0), "tear down and exit after `DURATION` with no sandbox and no client")
+	flags.BoolVar(&check, "check", false, "look for mistakes in the config and the files that it names, and exit")
 	flags.BoolVar(&teardown, "teardown", false, "kill the state folder's sandboxes, remove all that agentd put in the kernel, and exit")
 	return cmd
 }

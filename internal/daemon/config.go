@@ -7,66 +7,137 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net"
 	"os"
 	"path/filepath"
+	"reflect"
 	"regexp"
+	"strconv"
+	"strings"
+	"time"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/sink"
+	"github.com/agentd/agentd/internal/units"
+	"github.com/agentd/agentd/policy"
 )
 
 // DefaultConfig is read if it exists and no other file is named.
 const DefaultConfig = "/etc/agentd/agentd.yaml"
 
-type config struct {
-	// Version may be left out, and then is 1.
-	Version int `yaml:"version"`
-	// Baseline is a policy file, relative to the config's folder.
-	Baseline string `yaml:"baseline"`
-	// Quotas hold for each user other than root.
-	Quotas struct {
+// configFile is the config as it is written. A key that is there with no value is a node.
+type configFile struct {
+	Version  int       `yaml:"version"`
+	Baseline yaml.Node `yaml:"baseline"`
+	Quotas   struct {
 		Sandboxes int `yaml:"sandboxes"`
-		Requests  int `yaml:"requests"` // a second
+		Requests  int `yaml:"requests"`
 	} `yaml:"quotas"`
+	Retention struct {
+		Size yaml.Node `yaml:"size"`
+		Age  yaml.Node `yaml:"age"`
+	} `yaml:"retention"`
+	Metrics struct {
+		Listen yaml.Node `yaml:"listen"`
+	} `yaml:"metrics"`
+	Sinks []sink.Config `yaml:"sinks"`
+}
+
+// config has been checked whole, with every file that it names.
+type config struct {
+	baseline *policy.Request
+	// The quotas hold for each user other than root. Requests are a second's.
+	sandboxes, requests int
+	retention           audit.Retention
+	metrics             string // an address, or "" for none
+	sinks               *sink.Plan
 }
 
 func readConfig(named string) (config, error) {
-	c := config{Version: 1}
-	c.Quotas.Sandboxes, c.Quotas.Requests = 1024, 2000
 	path, err := filepath.Abs(cmp.Or(named, DefaultConfig))
 	if err != nil {
-		return c, err
+		return config{}, err
 	}
+	f := configFile{Version: 1}
+	f.Quotas.Sandboxes, f.Quotas.Requests = 1024, 2000
+	if err := f.decode(path); err != nil && (named != "" || !errors.Is(err, fs.ErrNotExist)) {
+		return config{}, err
+	}
+	return f.check(path)
+}
+
+func (f *configFile) decode(path string) error {
 	text, err := os.ReadFile(path)
-	if named == "" && errors.Is(err, fs.ErrNotExist) {
-		return c, nil
-	} else if err != nil {
-		return c, fmt.Errorf("read the config: %w", err)
+	if err != nil {
+		return fmt.Errorf("read the config: %w", err)
 	}
 	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && len(bytes.TrimSpace(text)) == 0 {
-		return c, fmt.Errorf(`%s is empty, as a failed copy would leave it; write "version: 1" for the defaults`, path)
+		return fmt.Errorf(`%s is empty, as a failed copy would leave it; write "version: 1" for the defaults`, path)
 	}
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	decoder.KnownFields(true)
-	if err := decoder.Decode(&c); err != nil && !errors.Is(err, io.EOF) {
-		return c, configError(path, err)
+	if err := decoder.Decode(f); err != nil && !errors.Is(err, io.EOF) {
+		return configError(path, err)
 	}
-	// A template whose variable was not set must not quietly lift the baseline.
-	var keys map[string]yaml.Node
-	if err := yaml.Unmarshal(text, &keys); err != nil {
-		return c, configError(path, err)
-	} else if value, named := keys["baseline"]; named && c.Baseline == "" {
-		return c, fmt.Errorf("%s:%d: the baseline is empty; name a policy file, or remove the key", path, value.Line)
+	if !errors.Is(decoder.Decode(new(yaml.Node)), io.EOF) {
+		return fmt.Errorf(`%s: it holds a second document; remove the "---"`, path)
 	}
-	var more yaml.Node
+	return nil
+}
+
+func (f *configFile) check(path string) (c config, err error) {
+	c = config{sandboxes: f.Quotas.Sandboxes, requests: f.Quotas.Requests, retention: audit.Retention{Size: 1 << 30, Age: 90 * 24 * time.Hour}}
 	switch {
-	case !errors.Is(decoder.Decode(&more), io.EOF):
-		return c, fmt.Errorf(`%s: it holds a second document; remove the "---"`, path)
-	case c.Version != 1:
-		return c, fmt.Errorf("%s: this agentd reads version 1, not %d; upgrade it", path, c.Version)
-	case c.Quotas.Sandboxes < 1 || c.Quotas.Requests < 1 || max(c.Quotas.Sandboxes, c.Quotas.Requests) > 1e9:
+	case f.Version != 1:
+		return c, fmt.Errorf("%s: this agentd reads version 1, not %d; upgrade it", path, f.Version)
+	case c.sandboxes < 1 || c.requests < 1 || max(c.sandboxes, c.requests) > 1e9:
 		return c, fmt.Errorf("%s: a quota must be from 1 to 1000000000; remove it for the default", path)
-	case c.Baseline != "" && !filepath.IsAbs(c.Baseline):
-		c.Baseline = filepath.Join(filepath.Dir(path), c.Baseline)
+	}
+	var baseline string
+	for _, key := range []struct {
+		name, wants string
+		node        *yaml.Node
+		read        func(string) bool
+	}{
+		{"baseline", "a policy file's path", &f.Baseline, func(s string) bool { baseline = s; return true }},
+		{"retention.size", `a size of 1MiB or more, or "unlimited"`, &f.Retention.Size, func(s string) (ok bool) {
+			c.retention.Size, ok = units.Size(s)
+			return ok || s == "unlimited"
+		}},
+		{"retention.age", `a time such as 12h or 90d, or "unlimited"`, &f.Retention.Age, func(s string) (ok bool) {
+			c.retention.Age, ok = units.Duration(s)
+			return ok && c.retention.Age > 0 || s == "unlimited"
+		}},
+		{"metrics.listen", "an address and a port, such as 127.0.0.1:9464", &f.Metrics.Listen, func(s string) bool {
+			_, port, _ := net.SplitHostPort(s)
+			number, err := strconv.ParseUint(port, 10, 16)
+			c.metrics = s
+			return err == nil && number > 0
+		}},
+	} {
+		var value string
+		switch at := fmt.Sprintf("%s:%d: %s", path, key.node.Line, key.name); {
+		case key.node.IsZero():
+		case key.node.Decode(&value) != nil:
+			return c, fmt.Errorf("%s is of the wrong kind; it takes %s", at, key.wants)
+		case value == "": // a template whose variable was not set must not quietly lift the baseline
+			return c, fmt.Errorf("%s is empty; give %s, or remove the key", at, key.wants)
+		case !key.read(value):
+			return c, fmt.Errorf("%s cannot be %q; give %s", at, value, key.wants)
+		}
+	}
+	if baseline != "" {
+		if !filepath.IsAbs(baseline) {
+			baseline = filepath.Join(filepath.Dir(path), baseline)
+		}
+		if c.baseline, err = policy.ReadBaseline(baseline); err != nil {
+			return c, err
+		}
+	}
+	if c.sinks, err = sink.Prepare(f.Sinks, filepath.Dir(path)); err != nil {
+		return c, fmt.Errorf("%s: %w", path, err)
 	}
 	return c, nil
 }
@@ -77,11 +148,34 @@ func configError(path string, err error) error {
 	if m == nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	const keys = "the keys are version, baseline (a file's path) and quotas, which holds the numbers sandboxes and requests"
-	if field := regexp.MustCompile(`^field (.*) not found in type`).FindStringSubmatch(m[2]); field != nil {
-		return fmt.Errorf("%s:%s: unknown key %q; %s", path, m[1], field[1], keys)
-	} else if regexp.MustCompile(`^cannot unmarshal`).MatchString(m[2]) {
-		return fmt.Errorf("%s:%s: a value of the wrong kind; %s", path, m[1], keys)
+	if field := regexp.MustCompile(`^field (.*) not found in type (.*)`).FindStringSubmatch(m[2]); field != nil {
+		keys := keysOf(reflect.TypeFor[configFile](), field[2])
+		return fmt.Errorf("%s:%s: unknown key %q; the keys here are %s", path, m[1], field[1], strings.Join(keys, ", "))
+	}
+	if kind := regexp.MustCompile("^cannot unmarshal .* into (.*)").FindStringSubmatch(m[2]); kind != nil {
+		wanted := map[string]string{"int": "a whole number", "string": "a single value", "bool": "true or false"}[kind[1]]
+		if strings.HasPrefix(kind[1], "[]") {
+			wanted = "a list"
+		}
+		return fmt.Errorf("%s:%s: a value of the wrong kind; give %s", path, m[1], cmp.Or(wanted, "keys with values"))
 	}
 	return fmt.Errorf("%s:%s: %s", path, m[1], m[2])
+}
+
+// keysOf finds the struct of this name within t, and returns its keys.
+func keysOf(t reflect.Type, name string) (keys []string) {
+	for t.Kind() == reflect.Slice || t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	if t.Kind() != reflect.Struct || t == reflect.TypeFor[yaml.Node]() {
+		return nil
+	}
+	for field := range t.Fields() {
+		if key, _, _ := strings.Cut(field.Tag.Get("yaml"), ","); key != "" && t.String() == name {
+			keys = append(keys, key)
+		} else if within := keysOf(field.Type, name); key != "" && within != nil {
+			return within
+		}
+	}
+	return keys
 }

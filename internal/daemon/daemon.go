@@ -1,4 +1,4 @@
-// Package daemon starts and stops agentd.
+// Package daemon starts, reconfigures and stops agentd.
 package daemon
 
 import (
@@ -13,10 +13,15 @@ import (
 	"syscall"
 	"time"
 
+	systemd "github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/metrics"
 	"github.com/agentd/agentd/internal/sandbox"
 	"github.com/agentd/agentd/internal/server"
+	"github.com/agentd/agentd/internal/sink"
+	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/internal/version"
-	"github.com/agentd/agentd/policy"
 )
 
 // UsageError is a mistake in the flags or the settings.
@@ -30,56 +35,122 @@ type Options struct {
 	ExitWhenIdle                     time.Duration
 }
 
+type daemon struct {
+	Options
+	manager *sandbox.Manager
+	server  *server.Server
+	sinks   *sink.Set
+	metrics *metrics.Server
+}
+
+// Check reads a config as the daemon would.
+func Check(config string) error {
+	if _, err := readConfig(config); err != nil {
+		return UsageError(err.Error())
+	}
+	return nil
+}
+
 // Run is the daemon, until a signal stops it.
 func Run(o Options) error {
 	if !slices.Contains(sandbox.Engines, o.Engine) {
 		return UsageError(fmt.Sprintf("there is no engine %q; use one of: %s", o.Engine, strings.Join(sandbox.Engines, ", ")))
 	}
+	stop, reload := make(chan os.Signal, 1), make(chan os.Signal, 1)
+	signal.Notify(stop, syscall.SIGTERM, syscall.SIGINT)
+	signal.Notify(reload, syscall.SIGHUP)
+	signal.Ignore(syscall.SIGPIPE) // whoever read its stderr may have gone
 	c, err := readConfig(o.Config)
 	if err != nil {
 		return UsageError(err.Error())
-	}
-	options := sandbox.Options{StateDir: o.StateDir, Engine: o.Engine, MaxSandboxes: c.Quotas.Sandboxes}
-	if c.Baseline != "" {
-		if options.Baseline, err = policy.ReadBaseline(c.Baseline); err != nil {
-			return UsageError(err.Error())
-		}
 	}
 	if err := server.CheckSocket(o.Socket); err != nil {
 		return err
 	}
 	syscall.Umask(0o022)
-	stop := make(chan os.Signal, 1)
-	signal.Notify(stop, syscall.SIGTERM, syscall.SIGINT)
-	signal.Ignore(syscall.SIGPIPE) // whoever read its stderr may have gone
 
-	m, err := sandbox.Open(options)
-	if err != nil {
+	d := &daemon{Options: o}
+	if d.manager, err = sandbox.Open(sandbox.Options{StateDir: o.StateDir, Engine: o.Engine}); err != nil {
 		return err
 	}
-	s, err := server.Start(m, o.Socket, c.Quotas.Requests)
-	if err != nil {
-		return errors.Join(err, m.Close())
+	d.server, d.sinks = server.New(d.manager), sink.New(d.manager.Log, o.StateDir, d.manager.Log.Add)
+	d.metrics = metrics.New(d.manager, d.sinks)
+	// No sandbox can be asked for before the baseline is in place.
+	if err = d.apply(c); err == nil {
+		err = d.server.Listen(o.Socket)
 	}
-	slog.Info("agentd is ready", "version", version.Version, "engine", m.Host().Engine, "socket", o.Socket, "sandboxes", m.Count())
-	debug.FreeOSMemory() // the kernel's type information is large, and needed only to load
+	if err == nil {
+		slog.Info("agentd is ready", "version", version.Version, "engine", d.manager.Host().Engine, "socket", o.Socket, "sandboxes", d.manager.Count())
+		notify(systemd.SdNotifyReady)
+		debug.FreeOSMemory() // the kernel's type information is large, and needed only to load
+		d.serve(stop, reload)
+	}
+	return errors.Join(err, d.close())
+}
 
-	var check <-chan time.Time
-	if o.ExitWhenIdle > 0 {
-		check = time.Tick(o.ExitWhenIdle / 4)
+// apply puts a config in force, or else none of it.
+func (d *daemon) apply(c config) error {
+	if err := d.metrics.Listen(c.metrics); err != nil {
+		return err
 	}
-	idle := false
-	for running := true; running && !idle; {
+	d.manager.Configure(sandbox.Settings{Baseline: c.baseline, MaxSandboxes: c.sandboxes})
+	d.server.SetRate(c.requests)
+	d.manager.Log.Retain(c.retention)
+	d.sinks.Apply(c.sinks)
+	return nil
+}
+
+func (d *daemon) serve(stop, reload <-chan os.Signal) {
+	watchdog, _ := systemd.SdWatchdogEnabled(false) // 0 if there is none, and then there are no ticks
+	alive, check := time.Tick(watchdog/3), time.Tick(d.ExitWhenIdle/4)
+	for {
 		select {
 		case <-stop:
-			running = false
+			return
+		case <-reload:
+			d.reload()
+		case <-alive:
+			d.manager.Ping()
+			notify(systemd.SdNotifyWatchdog)
 		case <-check:
-			idle = m.Count() == 0 && s.Idle() >= o.ExitWhenIdle
+			if d.manager.Count() == 0 && d.server.Idle() >= d.ExitWhenIdle {
+				return
+			}
 		}
 	}
-	s.Stop()
-	if err := m.Close(); err != nil || o.ExitWhenIdle == 0 || m.Count() > 0 {
+}
+
+func (d *daemon) reload() {
+	notify(systemd.SdNotifyReloading + "\n" + systemd.SdNotifyMonotonicUsec())
+	c, err := readConfig(d.Config)
+	if err == nil {
+		err = d.apply(c)
+	}
+	facts, status := audit.Facts{Kind: audit.Daemon, Op: "reload", Verdict: audit.Info, Reason: "The config was read again."}, ""
+	if err != nil {
+		facts.Op, facts.Reason = "reload_failed", "The old config stays in force, because the new one is wrong: "+err.Error()
+		status = text.Line(facts.Reason)
+		slog.Error("the old config stays in force", "error", err)
+	}
+	d.manager.Log.Add(audit.Event{Facts: facts})
+	notify(systemd.SdNotifyReady + "\nSTATUS=" + status)
+}
+
+// close leaves the sandboxes confined. The sinks go last, so that they can ship the last events.
+func (d *daemon) close() error {
+	notify(systemd.SdNotifyStopping)
+	d.server.Stop()
+	err := errors.Join(d.metrics.Listen(""), d.manager.Close())
+	d.sinks.Close()
+	if err != nil || d.ExitWhenIdle == 0 || d.manager.Count() > 0 {
 		return err
 	}
-	return m.Teardown()
+	return d.manager.Teardown()
+}
+
+// notify does nothing unless systemd started the daemon.
+func notify(state string) {
+	if _, err := systemd.SdNotify(false, state); err != nil {
+		slog.Warn("cannot reach systemd", "error", err)
+	}
 }

@@ -54,7 +54,7 @@ func (m *Manager) Create(c Caller, r api.CreateRequest) (api.Joined, error) {
 func (s *Sandbox) confine(first *newcomer, r api.CreateRequest) (api.Joined, error) {
 	m := s.m
 	// The text of the policy came with the request. No path that a caller named is opened as root.
-	rules, err := policy.Parse(&r.Policy, m.Baseline)
+	rules, err := policy.Parse(&r.Policy, m.settings.Load().Baseline)
 	if err != nil {
 		return api.Joined{}, api.BadPolicy.Errorf("%v", err)
 	}

@@ -27,6 +27,10 @@ type Options struct {
 	StateDir string
 	// Engine is one of Engines.
 	Engine string
+}
+
+// Settings hold for the sandboxes that start from now on.
+type Settings struct {
 	// Baseline, if not nil, joins every policy.
 	Baseline *policy.Request
 	// MaxSandboxes is how many one user other than root may have at once.
@@ -60,6 +64,7 @@ type Manager struct {
 	noLSM     error // why it cannot work here, if it was tried
 	brokerUID uint32
 	filters   filterCache
+	settings  atomic.Pointer[Settings]
 	lost      atomic.Uint64
 	leaving   atomic.Bool
 
@@ -127,6 +132,15 @@ func Open(o Options) (_ *Manager, err error) {
 		s.resume()
 	}
 	return m, nil
+}
+
+// Configure must be called before the first sandbox is made, and may be again.
+func (m *Manager) Configure(s Settings) { m.settings.Store(&s) }
+
+// Ping returns once the kernel's events are being read, and sandboxes can be found.
+func (m *Manager) Ping() {
+	m.events.Sync()
+	m.Count()
 }
 
 // brokerUID returns the uid of the agentd account, or one that Debian and systemd keep unassigned.
@@ -263,7 +277,7 @@ func (m *Manager) reserve(s *Sandbox) error {
 			return api.Conflict.Errorf("a sandbox named %q is running already, as %s; choose another name", s.Name, other.ID)
 		}
 	}
-	if s.User.UID != 0 && count >= m.MaxSandboxes {
+	if s.User.UID != 0 && count >= m.settings.Load().MaxSandboxes {
 		return api.OverQuota.Errorf("you have %d sandboxes, which is the quota; end some, or ask for quotas.sandboxes to be raised", count)
 	}
 	m.live[s.ID] = s

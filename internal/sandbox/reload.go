@@ -28,7 +28,7 @@ type change struct {
 
 // Reload puts the sandbox under another policy. If it fails, the old one holds.
 func (s *Sandbox) Reload(c Caller, r api.ReloadRequest) (api.Reloaded, error) {
-	rules, err := policy.Parse(&r.Policy, s.m.Baseline)
+	rules, err := policy.Parse(&r.Policy, s.m.settings.Load().Baseline)
 	if err != nil {
 		return api.Reloaded{}, api.BadPolicy.Errorf("%v", err)
 	}

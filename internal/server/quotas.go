@@ -27,12 +27,22 @@ type usage struct {
 }
 
 type quotas struct {
-	rate  int
 	mu    sync.Mutex
+	rate  int
 	users map[uint32]*usage
 }
 
-func newQuotas(perSecond int) *quotas { return &quotas{rate: perSecond, users: map[uint32]*usage{}} }
+// SetRate sets each user's quota of requests a second.
+func (s *Server) SetRate(perSecond int) {
+	q := s.quotas
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.rate = perSecond
+	for _, u := range q.users {
+		u.requests.SetLimit(rate.Limit(perSecond))
+		u.requests.SetBurst(burstSeconds * perSecond)
+	}
+}
 
 func (q *quotas) of(uid uint32) *usage {
 	q.mu.Lock()
@@ -63,7 +73,7 @@ func (q *quotas) disconnect(uid uint32) {
 
 func (q *quotas) admit(uid uint32) error {
 	if uid != 0 && !q.of(uid).requests.Allow() {
-		return api.OverQuota.Errorf("you have made more than %d requests a second; slow down, or ask for quotas.requests to be raised", q.rate)
+		return api.OverQuota.Errorf("you have made more than %d requests a second; slow down, or ask for quotas.requests to be raised", int(q.of(uid).requests.Limit()))
 	}
 	return nil
 }

@@ -44,22 +44,9 @@ func CheckSocket(path string) error {
 	return nil
 }
 
-// Start serves on a socket that every user may connect to. rate is each user's quota of requests a second.
-func Start(m *sandbox.Manager, path string, rate int) (*Server, error) {
-	if err := cmp.Or(CheckSocket(path), os.MkdirAll(filepath.Dir(path), 0o755)); err != nil {
-		return nil, err
-	}
-	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	// The mode is set by the umask, so that it is right from the first moment.
-	umask := syscall.Umask(0o111)
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: path})
-	syscall.Umask(umask)
-	if err != nil {
-		return nil, err
-	}
-	s := &Server{manager: m, quotas: newQuotas(rate)}
+// New returns a server that does not listen yet.
+func New(m *sandbox.Manager) *Server {
+	s := &Server{manager: m, quotas: &quotas{users: map[uint32]*usage{}}}
 	s.lastUse.Store(time.Now().UnixNano())
 	mux := http.NewServeMux()
 	for _, route := range s.routes() {
@@ -75,8 +62,26 @@ func Start(m *sandbox.Manager, path string, rate int) (*Server, error) {
 			return context.WithValue(ctx, peerKey{}, c.(*peer))
 		},
 	}
+	return s
+}
+
+// Listen serves on a socket that every user may connect to.
+func (s *Server) Listen(path string) error {
+	if err := cmp.Or(CheckSocket(path), os.MkdirAll(filepath.Dir(path), 0o755)); err != nil {
+		return err
+	}
+	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	// The mode is set by the umask, so that it is right from the first moment.
+	umask := syscall.Umask(0o111)
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: path})
+	syscall.Umask(umask)
+	if err != nil {
+		return err
+	}
 	go s.http.Serve(peerListener{listener, s}) //nolint:errcheck // it ends when Stop closes the listener
-	return s, nil
+	return nil
 }
 
 func fail(w http.ResponseWriter, err error) {

@@ -58,7 +58,7 @@ func TestBaselineMistakesStopTheDaemon(t *testing.T) {
 	root.Write("relative.yaml", "version: 1\nfiles: {deny: [./secrets]}\n")
 	root.Write("widening.yaml", "version: 1\nfiles: {read: [/srv]}\n")
 	for name, why := range map[string]string{
-		"missing.yaml": "missing.yaml", "relative.yaml": "relative.yaml:2", "widening.yaml": "can only restrict", "": "the baseline is empty",
+		"missing.yaml": "missing.yaml", "relative.yaml": "relative.yaml:2", "widening.yaml": "can only restrict", "": "baseline is empty",
 	} {
 		config := root.Write("agentd.yaml", "baseline: "+name+"\n")
 		attachFails(root, root.Do(root.Command("agentd", "--config", config, "--socket", d.Socket, "--state-dir", d.State)), 2, why)

@@ -1,0 +1,42 @@
+// Package units reads sizes and times as people write them.
+package units
+
+import (
+	"math"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+)
+
+var sizes = map[string]float64{
+	"": 1, "b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "tb": 1e12,
+	"k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40,
+	"ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30, "ti": 1 << 40,
+	"kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30, "tib": 1 << 40,
+}
+
+// Size reads a size such as 512MiB. It refuses less than 1 MiB, which is a forgotten unit.
+func Size(s string) (bytes int64, ok bool) {
+	digits := strings.TrimRightFunc(s, unicode.IsLetter)
+	n, err := strconv.ParseFloat(strings.TrimSpace(digits), 64)
+	n *= sizes[strings.ToLower(s[len(digits):])]
+	if err != nil || !(n >= 1<<20 && n < math.MaxInt64/2) {
+		return 0, false
+	}
+	return int64(n), true
+}
+
+// Duration reads a time such as 90s, 1h30m or 7d. It refuses a negative one.
+func Duration(s string) (time.Duration, bool) {
+	s = strings.ReplaceAll(s, " ", "")
+	if number, ok := strings.CutSuffix(s, "d"); ok {
+		days, err := strconv.ParseUint(number, 10, 16)
+		if err != nil {
+			return 0, false
+		}
+		return time.Duration(days) * 24 * time.Hour, true
+	}
+	d, err := time.ParseDuration(s)
+	return d, err == nil && d >= 0
+}

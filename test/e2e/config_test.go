@@ -1,0 +1,114 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/test/harness"
+	"github.com/agentd/agentd/test/rig"
+)
+
+func scrape(address string) string {
+	reply, err := http.Get("http://" + address + "/metrics")
+	if err != nil {
+		return ""
+	}
+	defer reply.Body.Close()
+	text, _ := io.ReadAll(reply.Body)
+	return string(text)
+}
+
+func TestConfigIsReloaded(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	d := survivalDaemon(t)
+	c, root := survivalCase(t, d, rig.UID), survivalCase(t, d, 0)
+	c.Must(d.Start("--config", root.Write("agentd.yaml", "version: 1\n")))
+	reload := func(config, op string) audit.Event {
+		t.Helper()
+		before := len(harness.Rows[audit.Event](root, "events", "--kind", "daemon", "--grep", "config"))
+		root.Write("agentd.yaml", config)
+		c.Must(syscall.Kill(d.PID(), syscall.SIGHUP))
+		var events []audit.Event
+		c.Until("the reload", func() bool {
+			events = harness.Rows[audit.Event](root, "events", "--kind", "daemon", "--grep", "config")
+			return len(events) > before
+		})
+		if events[before].Op != op {
+			t.Fatalf("%q: %+v", config, events[before])
+		}
+		return events[before]
+	}
+	const metrics, taken = "127.0.7.1:9464", "127.0.7.1:9465"
+	earlier := c.Shell("")
+	if scrape(metrics) != "" {
+		t.Error("metrics are served unasked")
+	}
+	root.Write("floor.yaml", "version: 1\nsyscalls: {deny: [uname]}\n")
+	reload("baseline: floor.yaml\nmetrics: {listen: '"+metrics+"'}\nsinks: [{type: journald, name: away, address: /nonexistent}]\n", "reload")
+	c.Refused("", "uname")
+	if !earlier.Succeeds("uname") {
+		t.Error("a running sandbox got the new baseline")
+	}
+	page := scrape(metrics)
+	wantText(c, page, "\nagentd_sandboxes 1\n", "\nagentd_events_lost_total 0\n", `agentd_decisions_total{kind="syscall",verdict="deny"} 1`,
+		`agentd_decisions_total{kind="dns",verdict="deny"} 0`, `agentd_sink_lag_records{sink="away"} `)
+	if strings.Contains(page, `agentd_sink_lag_records{sink="away"} 0`) {
+		t.Error("a sink that is down has no lag")
+	}
+
+	echoHosts(c, taken)
+	for config, cause := range map[string]string{"basline: floor.yaml": `agentd.yaml:1: unknown key "basline"`, "metrics: {listen: '" + taken + "'}": "in use"} {
+		wantText(c, reload(config, "reload_failed").Reason, cause)
+		c.Refused("", "uname")
+		wantText(c, scrape(metrics), "agentd_sandboxes")
+	}
+	reload("version: 1\n", "reload")
+	c.Allowed("", "uname")
+	if scrape(metrics) != "" {
+		t.Error("metrics are still served")
+	}
+}
+
+func TestDaemonNotifies(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	c := harness.NewAs(t, 0)
+	d, path := survivalDaemon(t), filepath.Join(c.Home, "notify")
+	systemd, err := net.ListenPacket("unixgram", path)
+	c.Must(err)
+	defer systemd.Close()
+	cmd := c.Command("agentd", "--socket", d.Socket, "--state-dir", d.State, "--config", os.DevNull)
+	cmd.Env = append(cmd.Env, "NOTIFY_SOCKET="+path, "WATCHDOG_USEC=300000")
+	c.Start(cmd)
+	await := func(state string) {
+		t.Helper()
+		c.Must(systemd.SetReadDeadline(time.Now().Add(time.Minute)))
+		for message := make([]byte, 4096); !strings.HasPrefix(string(message), state); {
+			_, _, err := systemd.ReadFrom(message)
+			c.Must(err)
+		}
+	}
+	await("READY=1")
+	c.Env = append(c.Env, "AGENTD_SOCKET="+d.Socket)
+	c.OK(c.Ctl("ps"))
+	await("WATCHDOG=1")
+	c.Must(cmd.Process.Signal(syscall.SIGHUP))
+	await("RELOADING=1\nMONOTONIC_USEC=")
+	await("READY=1")
+	c.Must(cmd.Process.Signal(syscall.SIGTERM))
+	await("STOPPING=1")
+	if status := c.Wait(cmd); status != 0 {
+		t.Errorf("agentd exited %d", status)
+	}
+}
