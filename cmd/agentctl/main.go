@@ -45,7 +45,7 @@ func rootCommand() *cobra.Command {
 		Version: version.Version, SilenceUsage: true, SilenceErrors: true,
 		PersistentPreRun: func(cmd *cobra.Command, _ []string) { cmd.Root().Annotations = map[string]string{parsed: "yes"} },
 	}
-	root.AddCommand(runCommand(), attachCommand(), execCommand(), reloadCommand(), psCommand(), eventsCommand(), reportCommand(), checkCommand(), doctorCommand())
+	root.AddCommand(runCommand(), attachCommand(), execCommand(), reloadCommand(), psCommand(), eventsCommand(), auditCommand(), reportCommand(), checkCommand(), doctorCommand())
 	root.AddCommand(controlCommands()...)
 	tightenBuiltins(root)
 	return root

@@ -186,6 +186,15 @@ func (c *Client) Summary(sandbox string) (Summary, error) {
 	return get[Summary](c, at(sandbox, "/summary"))
 }
 
+// Verify checks the log's chain, and that it passes through the anchors.
+func (c *Client) Verify(anchors []audit.Anchor) (audit.Verification, error) {
+	query := url.Values{}
+	for _, a := range anchors {
+		query.Add("anchor", a.String())
+	}
+	return get[audit.Verification](c, "/audit/verify?"+query.Encode())
+}
+
 // Events returns the matching records of the log, one a line.
 func (c *Client) Events(f audit.Filter, follow bool) (io.ReadCloser, error) {
 	query := url.Values{

@@ -1,228 +1,223 @@
 package audit
 
 import (
-	"bytes"
-	"crypto/sha256"
-	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"os"
-	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/agentd/agentd/internal/secret"
 )
 
 const (
-	format = 1
 	// Identical events within one window become one record.
 	foldWindow = 100 * time.Millisecond
-	maxPending = 4096
-	fileSize   = 64 << 20
-	// maxRecord bounds a line: four clipped texts, each byte of which JSON may spell with six.
-	maxRecord = 1 << 20
+	// retryDelay is how soon a log that could not be written is tried again.
+	retryDelay = time.Second
+	// stallTime is how long a write may take before nobody waits for it any more.
+	stallTime = 5 * time.Second
+	// restTime is how long after a burst its memory is given back.
+	restTime = 2 * time.Second
 )
 
-// Log appends events to the files of one folder.
+// Log appends events to the files of one folder. One goroutine, the writer, does all the writing,
+// and holds no lock meanwhile: a disk that stalls holds up nothing else.
 type Log struct {
-	dir, host string
+	dir    string
+	wake   chan struct{}
+	closed chan struct{} // once the writer has set failed
+	failed error
+	// verifying lets one check run at a time, since any user may ask for one.
+	verifying chan struct{}
 
 	mu        sync.Mutex
-	pending   []Event
-	index     map[Facts]int // into pending
-	timer     *time.Timer
-	unsaved   uint64 // events that could not be written
-	file      *os.File
-	size      int64
-	seq       uint64
-	prev      string
+	queue     queue
+	window    *time.Timer
 	totals    Totals
 	retention Retention
-	grown     chan struct{} // closed and replaced at each write
+	closing   bool
+	// asked counts the calls of Flush, and served those that the writer has finished with.
+	asked, served uint64
+	busySince     time.Time     // of the write under way, if any
+	progress      chan struct{} // closed and replaced when served grows
+	// What readers may see.
+	segments []segment
+	last     Anchor
+	grown    chan struct{} // closed and replaced at each write
 }
 
-// Open continues the log in dir, or starts one.
+// Open continues the log in dir, or starts one. It needs no free space.
 func Open(dir string) (*Log, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	l := &Log{dir: dir, index: map[Facts]int{}, grown: make(chan struct{}), totals: Totals{Events: map[Class]uint64{}}}
-	l.host, _ = os.Hostname()
-	l.timer = time.AfterFunc(foldWindow, l.Flush)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	files, err := l.files()
-	for i := len(files) - 1; i >= 0 && err == nil && l.file == nil; i-- {
-		err = l.resume(files[i])
+	l := &Log{
+		dir: dir, totals: Totals{Events: map[Class]uint64{}}, wake: make(chan struct{}, 1), verifying: make(chan struct{}, 1),
+		closed: make(chan struct{}), progress: make(chan struct{}), grown: make(chan struct{}),
 	}
-	if err != nil {
+	s := &store{dir: dir, publish: l.publish}
+	s.host, _ = os.Hostname()
+	if err := s.resume(); err != nil {
 		return nil, fmt.Errorf("continue the audit log: %w", err)
 	}
+	l.window = time.AfterFunc(foldWindow, l.nudge)
+	go l.write(s)
 	return l, nil
 }
 
-func (l *Log) files() ([]string, error) {
-	entries, err := os.ReadDir(l.dir)
-	var names []string
-	for _, e := range entries {
-		if filepath.Ext(e.Name()) == ".jsonl" {
-			names = append(names, filepath.Join(l.dir, e.Name()))
-		}
-	}
-	return names, err
-}
-
-// resume takes up the chain from the last whole record of a file, if it has one.
-func (l *Log) resume(name string) error {
-	f, err := os.OpenFile(name, os.O_RDWR, 0)
-	if err != nil {
-		return err
-	}
-	size, err := f.Seek(0, io.SeekEnd)
-	tail := make([]byte, min(size, 2*maxRecord))
-	if err == nil {
-		_, err = f.ReadAt(tail, size-int64(len(tail)))
-	}
-	if err != nil {
-		return errors.Join(err, f.Close())
-	}
-	end := bytes.LastIndexByte(tail, '\n') + 1
-	if torn := len(tail) - end; torn > 0 {
-		size -= int64(torn)
-		l.add(Event{Facts: Facts{Kind: Daemon, Op: "recover", Verdict: Info, Target: name,
-			Reason: fmt.Sprintf("The last record was torn by a crash; its %d bytes were dropped.", torn)}})
-		if err := f.Truncate(size); err != nil {
-			return errors.Join(err, f.Close())
-		}
-	}
-	if size == 0 {
-		return errors.Join(f.Close(), os.Remove(name))
-	}
-	line := tail[bytes.LastIndexByte(tail[:max(end-1, 0)], '\n')+1 : end]
-	var last Event
-	if err := json.Unmarshal(line, &last); err != nil {
-		return errors.Join(fmt.Errorf("%s does not end in a record (%w); move it out of the folder", name, err), f.Close())
-	}
-	l.file, l.size, l.seq, l.prev = f, size, last.Seq, digest(line)
-	return nil
-}
-
-// digest is what the next record's prev holds: the SHA-256 of a line, without its newline.
-func digest(line []byte) string {
-	sum := sha256.Sum256(bytes.TrimSuffix(line, []byte("\n")))
-	return hex.EncodeToString(sum[:])
-}
-
-// Add records an event. Its time defaults to now and its count to 1.
+// Add records an event, and never waits for the disk. Its time defaults to now and its count to 1.
 func (l *Log) Add(e Event) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.add(e); len(l.pending) >= maxPending {
-		l.flush()
-	}
-}
-
-func (l *Log) add(e Event) {
-	e.Count = max(e.Count, 1)
-	l.totals.count(&e)
-	if i, ok := l.index[e.Facts]; ok {
-		l.pending[i].Count += e.Count
-		return
-	}
-	if e.Time.IsZero() {
+	if e.Count = max(e.Count, 1); e.Time.IsZero() {
 		e.Time = time.Now()
 	}
-	if len(l.pending) == 0 {
-		l.timer.Reset(foldWindow)
+	key := e.hash()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.totals.count(&e)
+	if len(l.queue.batches) == 0 {
+		l.window.Reset(foldWindow)
 	}
-	l.index[e.Facts] = len(l.pending)
-	l.pending = append(l.pending, e)
+	if !l.queue.add(&e, key) {
+		l.totals.drop(&e)
+	}
+	if len(l.queue.batches) > 1 {
+		l.nudge()
+	}
 }
 
-// Flush writes the events added so far.
+func (l *Log) nudge() {
+	select {
+	case l.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Flush returns when the events added so far are written or counted as lost, or else when the disk
+// has stalled. Then they stay queued.
 func (l *Log) Flush() {
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.flush()
+	l.asked++
+	turn := l.asked
+	l.mu.Unlock()
+	for l.nudge(); ; {
+		l.mu.Lock()
+		done, progress, patience := l.served >= turn, l.progress, l.patience()
+		l.mu.Unlock()
+		if done || patience <= 0 {
+			return
+		}
+		select {
+		case <-progress:
+		case <-time.After(patience):
+		case <-l.closed:
+			return
+		}
+	}
 }
 
-// flush never fails: what cannot be written is counted, and the count is written when it can be.
-func (l *Log) flush() {
-	events := l.pending
-	if l.unsaved > 0 {
-		lost := Lost(l.unsaved, "The log could not be written.")
-		lost.Time = time.Now()
-		events = append(events, lost)
+func (l *Log) patience() time.Duration {
+	if l.busySince.IsZero() {
+		return stallTime
 	}
-	if len(events) == 0 {
-		return
-	}
-	// The kernel's events and the brokers' arrive in batches.
-	slices.SortStableFunc(events, func(a, b Event) int { return a.Time.Compare(b.Time) })
-	if err := l.write(events); err == nil {
-		l.unsaved = 0
-	} else {
-		if l.unsaved == 0 {
-			slog.Error("cannot write the audit log; events are counted as lost", "error", err)
-		}
-		for _, e := range l.pending {
-			if l.unsaved += e.Count; !e.isLoss() {
-				l.totals.Lost += e.Count
-			}
-		}
-	}
-	l.pending = nil
-	clear(l.index)
+	return stallTime - time.Since(l.busySince)
 }
 
-func (l *Log) write(events []Event) error {
-	if l.file == nil || l.size >= fileSize {
-		f, err := os.OpenFile(filepath.Join(l.dir, fmt.Sprintf("%020d.jsonl", l.seq+1)), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-		if err != nil {
-			return err
-		}
-		if l.file != nil {
-			l.file.Close()
-		}
-		l.file, l.size = f, 0
-	}
-	var batch bytes.Buffer
-	out := json.NewEncoder(&batch)
-	out.SetEscapeHTML(false)
-	seq, prev := l.seq, l.prev
-	for i := range events {
-		e := &events[i]
-		seq++
-		e.V, e.Seq, e.Host, e.Prev, e.Time = format, seq, l.host, prev, e.Time.UTC().Truncate(time.Microsecond)
-		e.Target, e.Detail, e.Process.Exe = secret.Mask(e.Target), secret.Mask(e.Detail), secret.Mask(e.Process.Exe)
-		e.Clean()
-		start := batch.Len()
-		if err := out.Encode(e); err != nil {
-			return err
-		}
-		prev = digest(batch.Bytes()[start:])
-	}
-	if _, err := l.file.WriteAt(batch.Bytes(), l.size); err != nil {
-		return errors.Join(err, l.file.Truncate(l.size))
-	}
-	l.seq, l.prev, l.size = seq, prev, l.size+int64(batch.Len())
-	close(l.grown)
-	l.grown = make(chan struct{})
-	return nil
-}
-
-// Close writes what is pending and closes the log.
+// Close writes what is queued and closes the log.
 func (l *Log) Close() error {
+	l.Flush()
+	l.mu.Lock()
+	l.closing = true
+	l.mu.Unlock()
+	l.nudge()
+	select {
+	case <-l.closed:
+		return l.failed
+	case <-time.After(2 * stallTime):
+		return errors.New("the audit log's disk does not answer; its last events may be missing")
+	}
+}
+
+func (l *Log) publish(segments []segment, last Anchor) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.timer.Stop()
-	if l.flush(); l.file == nil {
-		return nil
+	l.segments, l.last = slices.Clone(segments), last
+	close(l.grown)
+	l.grown = make(chan struct{})
+}
+
+// write is the writer. With nothing to write it sleeps until the oldest file is due to expire.
+func (l *Log) write(s *store) {
+	defer close(l.closed)
+	var due, rest <-chan time.Time
+	for {
+		select {
+		case <-l.wake:
+		case <-due:
+		case <-rest:
+			l.mu.Lock()
+			l.queue.spare = nil
+			l.mu.Unlock()
+			s.text, rest = nil, nil
+			debug.FreeOSMemory() // an idle program collects no garbage, and would keep it for minutes
+			continue
+		}
+		burst, closing := l.drain(s)
+		if closing {
+			l.failed = s.close()
+			return
+		}
+		if burst || rest != nil {
+			rest = time.After(restTime)
+		}
+		if due = nil; s.failing {
+			due = time.After(retryDelay)
+		} else if at, ok := s.nextExpiry(); ok {
+			due = time.After(max(time.Until(at), foldWindow))
+		}
 	}
-	return errors.Join(l.file.Sync(), l.file.Close())
+}
+
+// drain writes what is queued now.
+func (l *Log) drain(s *store) (burst, closing bool) {
+	l.mu.Lock()
+	turn, closing, batches := l.asked, l.closing, l.queue.take()
+	s.retention, s.unsaved, l.queue.dropped = l.retention, s.unsaved+l.queue.dropped, 0
+	l.busySince = time.Now()
+	l.mu.Unlock()
+
+	err := s.tidy()
+	for i, b := range batches {
+		events, written := b.inOrder(), 0
+		if err == nil {
+			written, err = s.append(events)
+		}
+		if err == nil {
+			err = s.tidy()
+		}
+		burst = burst || len(events) > batchLength/2
+		l.mu.Lock()
+		for _, e := range events[written:] {
+			s.unsaved += e.Count
+			l.totals.drop(e)
+		}
+		l.queue.release(b)
+		batches[i], l.busySince = nil, time.Now()
+		l.mu.Unlock()
+	}
+	if err != nil {
+		if !s.failing {
+			slog.Error("cannot write the audit log; events are counted as lost", "error", err)
+		}
+		_ = s.saveHead() // in place, so that the count outlasts this daemon even on a full disk
+	}
+	s.failing = err != nil
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.served, l.busySince = turn, time.Time{}
+	close(l.progress)
+	l.progress = make(chan struct{})
+	return burst, closing
 }

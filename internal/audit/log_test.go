@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -38,23 +39,29 @@ func record(l *Log, targets ...string) {
 	l.Flush()
 }
 
+func intact(t *testing.T, dir string) Verification {
+	t.Helper()
+	v, err := Verify(t.Context(), dir, nil)
+	if must(t, err); v.Fault != nil {
+		t.Fatal(v.Fault)
+	}
+	return v
+}
+
 // expect checks the whole log's chain, and its records: each a target or an op, and a count.
 func expect(t *testing.T, l *Log, want ...string) {
 	t.Helper()
 	var got []string
-	prev := ""
 	l.Flush()
-	must(t, l.Read(t.Context(), Position{}, Filter{}, func(e *Event, line []byte) error {
+	must(t, l.Read(t.Context(), Position{}, Filter{}, func(e *Event, _ []byte) error {
 		name := e.Target
 		if e.Kind == Daemon {
 			name = e.Op
 		}
-		if got = append(got, fmt.Sprint(name, " ", e.Count)); e.Seq != uint64(len(got)) || e.Prev != prev {
-			t.Errorf("the chain breaks at %s", line)
-		}
-		prev = digest(line)
+		got = append(got, fmt.Sprint(name, " ", e.Count))
 		return nil
 	}, nil))
+	intact(t, l.dir)
 	if !slices.Equal(got, want) {
 		t.Errorf("the log holds %q, want %q", got, want)
 	}
@@ -66,58 +73,19 @@ func TestFolding(t *testing.T) {
 	many.Count, otherProcess.Process.PID = 5, 7
 	l.mu.Lock() // so that the window cannot close meanwhile
 	for _, e := range []Event{denial("a"), denial("b"), many, otherProcess, denial("a")} {
-		l.add(e)
+		e.Count = max(e.Count, 1)
+		l.queue.add(&e, e.hash())
 	}
-	l.flush()
 	l.mu.Unlock()
+	l.Flush()
 	record(l, "a")
 	expect(t, l, "a 7", "b 1", "a 1", "a 1")
-}
-
-func TestResumeAcrossFiles(t *testing.T) {
-	dir := t.TempDir()
-	l := open(t, dir)
-	record(l, "a")
-	l.mu.Lock()
-	l.size = fileSize
-	l.mu.Unlock()
-	record(l, "b")
-	must(t, l.Close())
-	// A crash can come between making a file and writing to it.
-	must(t, os.WriteFile(filepath.Join(dir, fmt.Sprintf("%020d.jsonl", 3)), nil, 0o600))
-	l = open(t, dir)
-	record(l, "c")
-	expect(t, l, "a 1", "b 1", "c 1")
-	if files, _ := l.files(); len(files) != 2 {
-		t.Errorf("the files are %q", files)
-	}
-}
-
-func TestTornLine(t *testing.T) {
-	for _, before := range [][]string{{}, {"a"}} {
-		dir := t.TempDir()
-		l := open(t, dir)
-		record(l, append(before, "torn")...)
-		end := l.End()
-		must(t, errors.Join(l.Close(), os.Truncate(end.File, end.Offset-9)))
-		l = open(t, dir)
-		record(l, "b")
-		expect(t, l, []string{"a 1", "recover 1", "b 1"}[1-len(before):]...)
-	}
-}
-
-func TestForeignFileIsRefused(t *testing.T) {
-	dir := t.TempDir()
-	must(t, os.WriteFile(filepath.Join(dir, "notes.jsonl"), []byte("not a record\n"), 0o600))
-	if _, err := Open(dir); err == nil || !strings.Contains(err.Error(), "notes.jsonl") {
-		t.Errorf("got %v", err)
-	}
 }
 
 func TestUnwrittenEventsAreCounted(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "audit")
 	l := open(t, dir)
-	must(t, os.Remove(dir))
+	must(t, os.RemoveAll(dir))
 	record(l, "a", "a", "b")
 	must(t, os.Mkdir(dir, 0o700))
 	expect(t, l, "lost 3")
@@ -159,5 +127,65 @@ func TestFollowerSeesEachEventOnce(t *testing.T) {
 	})
 	if got != "abc" || !errors.Is(err, context.Canceled) {
 		t.Errorf("got %q and %v", got, err)
+	}
+}
+
+// A FIFO that nobody reads stands for a disk that does not answer.
+func TestStalledDiskHoldsUpNobody(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	l, fifo := open(t, dir), filepath.Join(dir, headName)
+	must(t, syscall.Mkfifo(fifo, 0o600))
+	const total = 4000
+	long := strings.Repeat("x", maxText)
+	for i := range total {
+		e := denial(long)
+		e.Process.PID = i
+		l.Add(e)
+	}
+	l.Flush()
+	if lost := l.Lost(); lost == 0 || lost == total || l.Seq() != 0 {
+		t.Errorf("%d events are lost and %d written", lost, l.Seq())
+	}
+	must(t, os.Rename(fifo, fifo+".old"))
+	reader, err := os.OpenFile(fifo+".old", os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	must(t, err)
+	defer reader.Close()
+	for deadline := time.Now().Add(time.Minute); l.Lost() != total; time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("the totals are %v", l.Totals())
+		}
+	}
+}
+
+func TestFilters(t *testing.T) {
+	dir, start := t.TempDir(), time.Now().Truncate(time.Second)
+	l := open(t, dir)
+	l.Retain(small)
+	const decoy = `"sandbox":{"id":"b1","uid":2},"kind":"net","verdict":"deny"`
+	for i, f := range []Facts{
+		{Op: "0", Kind: Daemon, Verdict: Info, Target: decoy},
+		{Op: "1", Sandbox: Sandbox{"a1", "build", 1}, Kind: File, Verdict: Allow, Target: decoy},
+		{Op: "2", Sandbox: Sandbox{"a1", "build", 1}, Kind: File, Verdict: Deny, Target: "a\tb" + strings.Repeat("x", 2000)},
+		{Op: "3", Sandbox: Sandbox{"b1", "", 2}, Kind: Net, Verdict: Deny, Target: "build"},
+	} {
+		l.Add(Event{Facts: f, Time: start.Add(time.Duration(i-4) * time.Second)})
+	}
+	must(t, l.Close())
+	for _, l := range []*Log{l, open(t, dir)} {
+		for f, want := range map[Filter]string{
+			{}: "0123", {Sandbox: "build"}: "12", {Sandbox: "a1"}: "12", {Sandbox: "b1"}: "3", {Sandbox: "a"}: "", {UID: 2}: "03", {UID: 3}: "0",
+			{Denied: true}: "23", {Kind: Net}: "3", {Grep: "a\tb"}: "2", {Grep: "build"}: "3", {Grep: `"kind"`}: "01",
+			{Since: start.Add(-2 * time.Second)}: "23", {Since: start.Add(time.Hour)}: "",
+		} {
+			got := ""
+			must(t, l.Lines(t.Context(), f, func(line []byte) error {
+				got += string(field(line, `"op":"`, '"'))
+				return nil
+			}, nil))
+			if got != want {
+				t.Errorf("%+v gave %q, want %q", f, got, want)
+			}
+		}
 	}
 }

@@ -1,16 +1,11 @@
 package audit
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -40,86 +35,131 @@ type Filter struct {
 	UID uint32
 }
 
-// mayMatch rules out most lines without decoding them. Ids and names need no escapes.
-func (f *Filter) mayMatch(line []byte) bool {
-	return bytes.Contains(line, []byte(f.Sandbox)) && (!f.Denied || bytes.Contains(line, []byte(`"verdict":"deny"`)))
+// search is a filter made ready for lines that have not been decoded.
+type search struct {
+	Filter
+	grep []byte
 }
 
-func (f *Filter) matches(e *Event) bool {
-	holds := func(s string) bool { return strings.Contains(s, f.Grep) }
-	return (f.UID == 0 || e.Sandbox.ID == "" || e.Sandbox.UID == f.UID) &&
-		(f.Sandbox == "" || f.Sandbox == e.Sandbox.ID || f.Sandbox == e.Sandbox.Name) &&
-		(!f.Denied || e.Verdict == Deny) && (f.Kind == "" || f.Kind == e.Kind) && !e.Time.Before(f.Since) &&
-		slices.ContainsFunc([]string{e.Target, e.Detail, e.Rule, e.Reason, e.Process.Exe}, holds)
+// skips reports whether a whole segment can be passed over.
+func (s *search) skips(g *segment) bool {
+	const slack = time.Second // a file's time is coarser than an event's
+	return g.changed.Add(slack).Before(s.Since) || s.Sandbox != "" && g.owners.lacks(s.Sandbox)
+}
+
+func (s *search) matches(line []byte) bool {
+	if s.Sandbox != "" || s.UID != 0 {
+		id, name, uid := ownerOf(line)
+		if s.Sandbox != "" && s.Sandbox != string(id) && s.Sandbox != string(name) || s.UID != 0 && len(id) > 0 && number(uid) != uint64(s.UID) {
+			return false
+		}
+	}
+	if s.Denied && string(field(line, `verdict":"`, '"')) != string(Deny) ||
+		s.Kind != "" && string(field(line, `kind":"`, '"')) != string(s.Kind) || !bytes.Contains(line, s.grep) {
+		return false
+	}
+	if !s.Since.IsZero() {
+		var at time.Time
+		if at.UnmarshalText(field(line, `time":"`, '"')) != nil || at.Before(s.Since) {
+			return false
+		}
+	}
+	if s.Grep == "" {
+		return true
+	}
+	var e Event
+	return json.Unmarshal(line, &e) == nil && slices.ContainsFunc([]string{e.Target, e.Detail, e.Rule, e.Reason, e.Process.Exe},
+		func(text string) bool { return strings.Contains(text, s.Grep) })
+}
+
+// view returns what has been written, and a channel that is closed when there is more.
+func (l *Log) view() ([]segment, Anchor, <-chan struct{}) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.segments, l.last, l.grown
+}
+
+func endOf(segments []segment) Position {
+	if len(segments) == 0 {
+		return Position{}
+	}
+	last := segments[len(segments)-1]
+	return Position{last.name, last.size}
 }
 
 // End returns the position after what has been written.
 func (l *Log) End() Position {
-	end, _ := l.end()
-	return end
+	segments, _, _ := l.view()
+	return endOf(segments)
 }
 
 // Seq returns the seq of the last record written.
 func (l *Log) Seq() uint64 {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.seq
+	_, last, _ := l.view()
+	return last.Seq
 }
 
 // After returns where to read from to get the record after seq, or else the oldest that is kept.
 func (l *Log) After(seq uint64) Position {
-	var at Position
-	files, _ := l.files() // Read reports it
-	for _, name := range files {
-		if filepath.Base(name) <= fmt.Sprintf("%020d.jsonl", seq+1) {
-			at.File = name
-		}
+	segments, last, _ := l.view()
+	if seq >= last.Seq {
+		return endOf(segments)
 	}
-	_ = readFile(context.Background(), at.File, 0, 1<<62, &Filter{}, func(e *Event, line []byte) error {
-		if e.Seq > seq {
-			return io.EOF
+	for _, g := range slices.Backward(segments) {
+		if g.first > seq+1 {
+			continue
 		}
-		at.Offset += int64(len(line)) + 1
-		return nil
-	})
-	return at
-}
-
-func (l *Log) end() (Position, <-chan struct{}) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.file == nil {
-		return Position{}, l.grown
+		at := Position{File: g.name}
+		_ = eachLine(g.name, 0, g.size, func(line []byte, size int64) error { // Read meets the same error
+			if seqOf(line) > seq {
+				return errEnough
+			}
+			at.Offset += size
+			return nil
+		})
+		return at
 	}
-	return Position{l.file.Name(), l.size}, l.grown
+	return Position{}
 }
 
 // Read calls each with the events after from that pass f, and their lines. If idle is not nil it
 // goes on with new ones until ctx ends, and calls idle whenever it has caught up. Readers follow
 // the files, so a slow one holds up nobody.
 func (l *Log) Read(ctx context.Context, from Position, f Filter, each func(*Event, []byte) error, idle func() error) error {
-	for {
-		end, grown := l.end()
-		files, err := l.files()
-		if err != nil {
-			return err
+	return l.follow(ctx, from, f, func(line []byte) error {
+		if e := new(Event); json.Unmarshal(line, e) == nil {
+			return each(e, line)
 		}
-		for _, name := range files {
-			if name < from.File || name > end.File {
-				continue
-			}
-			start, stop := int64(0), int64(1<<62)
-			if name == from.File {
+		return nil
+	}, idle)
+}
+
+// Lines is [Log.Read] from the start, for a caller that needs no decoded events.
+func (l *Log) Lines(ctx context.Context, f Filter, each func([]byte) error, idle func() error) error {
+	return l.follow(ctx, Position{}, f, func(line []byte) error {
+		if isRecord(line) {
+			return each(line)
+		}
+		return nil
+	}, idle)
+}
+
+func (l *Log) follow(ctx context.Context, from Position, f Filter, each func([]byte) error, idle func() error) error {
+	s := search{f, appendEscaped(nil, f.Grep)}
+	for {
+		segments, _, grown := l.view()
+		for _, g := range segments {
+			var start int64
+			if g.name == from.File {
 				start = from.Offset
 			}
-			if name == end.File {
-				stop = end.Offset
-			}
-			if err := readFile(ctx, name, start, stop, &f, each); err != nil {
-				return err
+			if g.name >= from.File && start < g.size && !s.skips(&g) {
+				if err := s.scan(ctx, &g, start, each); err != nil {
+					return err
+				}
 			}
 		}
-		if from = end; idle == nil {
+		if from = endOf(segments); idle == nil {
 			return nil
 		}
 		if err := idle(); err != nil {
@@ -133,23 +173,27 @@ func (l *Log) Read(ctx context.Context, from Position, f Filter, each func(*Even
 	}
 }
 
-func readFile(ctx context.Context, name string, start, stop int64, f *Filter, each func(*Event, []byte) error) error {
-	file, err := os.Open(name)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil // an old file was removed meanwhile
-	} else if err != nil {
-		return err
-	}
-	defer file.Close()
-	lines := bufio.NewScanner(io.NewSectionReader(file, start, stop-start))
-	lines.Buffer(make([]byte, 64<<10), maxRecord)
-	for lines.Scan() && ctx.Err() == nil {
-		var e Event
-		if line := lines.Bytes(); f.mayMatch(line) && json.Unmarshal(line, &e) == nil && f.matches(&e) {
-			if err := each(&e, line); err != nil {
-				return err
+func (s *search) scan(ctx context.Context, g *segment, start int64, each func([]byte) error) error {
+	learning, opened := s.Sandbox != "" && start == 0 && !g.owners.complete.Load(), false
+	var known []byte
+	err := eachLine(g.name, start, g.size, func(line []byte, _ int64) error {
+		if opened = true; learning {
+			if owner := field(line, `sandbox":{`, '}'); !bytes.Equal(owner, known) {
+				id, name, _ := ownerOf(line)
+				g.owners.add(string(id), string(name))
+				known = append(known[:0], owner...)
 			}
 		}
+		if err := ctx.Err(); err != nil || !s.matches(line) {
+			return err
+		}
+		return each(line)
+	})
+	if !opened && errors.Is(err, fs.ErrNotExist) {
+		return nil // it has expired meanwhile
 	}
-	return errors.Join(lines.Err(), ctx.Err())
+	if learning && err == nil {
+		g.owners.complete.Store(true)
+	}
+	return err
 }

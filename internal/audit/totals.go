@@ -24,6 +24,20 @@ func (t *Totals) count(e *Event) {
 	}
 }
 
+// drop counts an event that will not be written. One that stands for lost events is counted already.
+func (t *Totals) drop(e *Event) {
+	if !e.isLoss() {
+		t.Lost += e.Count
+	}
+}
+
+// Lost returns [Totals.Lost] alone.
+func (l *Log) Lost() uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.totals.Lost
+}
+
 // Totals returns the counts so far.
 func (l *Log) Totals() Totals {
 	l.mu.Lock()

@@ -165,7 +165,7 @@ func (s *Sandbox) connect() error {
 		return err
 	}
 	s.m.publish(s)
-	if s.broker, err = broker.Dial(s.dir(), s.onBrokerEvent); err != nil {
+	if s.broker, err = broker.Dial(s.dir(), s.add); err != nil {
 		return errors.Join(errBrokerDied, err)
 	}
 	return nil

@@ -31,13 +31,6 @@ func (s *Sandbox) lifecycle(op, target, reason string) {
 	s.add(e)
 }
 
-func (s *Sandbox) onBrokerEvent(e audit.Event) {
-	if e.Kind == audit.Daemon {
-		s.m.lost.Add(e.Count)
-	}
-	s.add(e)
-}
-
 func (s *Sandbox) recordLookup(facts audit.Facts) {
 	facts.Process.UID = s.User.UID
 	s.add(audit.Event{Facts: facts})
@@ -73,7 +66,7 @@ func (m *Manager) onKernelEvent(e bpf.Event) {
 	}
 	s := m.inCgroup(e.Cgroup)
 	if s == nil {
-		m.lose(audit.Lost(1, "Their sandbox's record was gone."))
+		m.Log.Add(audit.Lost(1, "Their sandbox's record was gone."))
 		return
 	}
 	var facts audit.Facts

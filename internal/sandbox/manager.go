@@ -65,7 +65,6 @@ type Manager struct {
 	brokerUID uint32
 	filters   filterCache
 	settings  atomic.Pointer[Settings]
-	lost      atomic.Uint64
 	leaving   atomic.Bool
 
 	mu       sync.Mutex
@@ -124,7 +123,7 @@ func Open(o Options) (_ *Manager, err error) {
 	}
 	m.firewall.Start()
 	close(m.adopted)
-	if m.events, err = m.kernel.Follow(m.onKernelEvent, func(n uint64) { m.lose(audit.Lost(n, "The kernel's ring buffer was full.")) }); err != nil {
+	if m.events, err = m.kernel.Follow(m.onKernelEvent, func(n uint64) { m.Log.Add(audit.Lost(n, "The kernel's ring buffer was full.")) }); err != nil {
 		return nil, err
 	}
 	m.resolver.Serve()
@@ -155,11 +154,6 @@ func brokerUID() uint32 {
 
 func (m *Manager) note(op, reason string) {
 	m.Log.Add(audit.Event{Facts: audit.Facts{Kind: audit.Daemon, Op: op, Verdict: audit.Info, Reason: reason}})
-}
-
-func (m *Manager) lose(e audit.Event) {
-	m.lost.Add(e.Count)
-	m.Log.Add(e)
 }
 
 // Close saves what is on its way to the log. The sandboxes stay confined, for the next daemon.

@@ -77,7 +77,7 @@ func (m *Manager) newFirewall() (*netfilter.Table, error) {
 			m.note("firewall", fmt.Sprintf("The BPF programs hold the network rules alone, without an nftables table: %v.", err))
 		},
 		Lost: func(n uint64) {
-			m.lose(audit.Lost(n, "The nftables table refused packets faster than they could be read."))
+			m.Log.Add(audit.Lost(n, "The nftables table refused packets faster than they could be read."))
 		},
 	}
 	return netfilter.New(config), err

@@ -33,7 +33,7 @@ type Sandbox struct {
 	gate     gate
 	names    *resolver.Client
 	broker   *broker.Client
-	lostThen uint64 // the manager's count at the start
+	lostThen uint64 // the log's count at the start
 	ready    atomic.Bool
 
 	// current is the policy in force. A reload swaps it, and changes the record, with mu held.
@@ -52,7 +52,7 @@ type Sandbox struct {
 
 func (m *Manager) newSandbox(r record) *Sandbox {
 	return &Sandbox{
-		record: r, m: m, group: m.tree.Child(r.ID), lostThen: m.lost.Load(),
+		record: r, m: m, group: m.tree.Child(r.ID), lostThen: m.Log.Lost(),
 		done: make(chan struct{}), launchers: map[int]*launcher{}, hits: map[string]uint64{},
 	}
 }
@@ -240,7 +240,7 @@ func (s *Sandbox) Summary() api.Summary {
 
 func (s *Sandbox) summary() api.Summary {
 	summary := s.tally.summary()
-	summary.Lost = s.m.lost.Load() - s.lostThen
+	summary.Lost = s.m.Log.Lost() - s.lostThen
 	return summary
 }
 

@@ -37,10 +37,13 @@ func (t *tally) count(e *audit.Event) {
 	count := max(e.Count, 1)
 	t.sum.Denials += count
 	target := text.UTF8(text.Clip(secret.Mask(e.Target), maxGroupTarget))
-	i := slices.IndexFunc(t.sum.First, func(d api.Denial) bool { return d.Target == target && d.Op == e.Op && d.Kind == e.Kind })
-	if i >= 0 {
-		t.sum.First[i].Count += count
-	} else if len(t.sum.First) < maxGroups {
+	for i := range t.sum.First {
+		if d := &t.sum.First[i]; d.Target == target && d.Op == e.Op && d.Kind == e.Kind {
+			d.Count += count
+			return
+		}
+	}
+	if len(t.sum.First) < maxGroups {
 		t.sum.First = append(t.sum.First, api.Denial{Kind: e.Kind, Op: e.Op, Target: target, Rule: e.Rule, Reason: e.Reason, Count: count})
 	}
 }

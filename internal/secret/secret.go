@@ -3,6 +3,7 @@
 package secret
 
 import (
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -51,10 +52,21 @@ var labelled = []shape{
 	newShape(`(?i)\b(?:authorization|cookie)["']?\s*[:=]\s*([^"'\n]+)`, "authorization", "cookie"),
 	newShape(label+`["']?(?:=|:\s*)("[^"]*"|'[^']*'|[^\s"'&]+)`, labelHints...),
 	newShape(`(?:^|\s)--?`+label+`\s+("[^"]*"|'[^']*'|[^\s-]\S*)`, labelHints...),
+	newShape(`\b(?:sshpass|login(?:\s+[^\s;&|]+)*?)\s+-p\s*("[^"]*"|'[^']*'|\S+)`, "sshpass", "login"),
+	newShape(`\b(?:mysql|mariadb)[\w-]*(?:\s+[^\s;&|]+)*?\s+-p("[^"]*"|'[^']*'|\S+)`, "mysql", "mariadb"),
 	newShape(`(?:^|\s)(?:-u\s*|--user[=\s]+)["']?[^\s:]+:([^\s"']+)`, "-u"),
 }
 
 var labelFlag = newShape(`^--?(`+label+`)$`, labelHints...)
+
+// shortFlags are followed by a password only after these words, and joinedFlags take theirs as -pWORD.
+var (
+	shortFlags = map[string][]string{
+		"login": {"-p"}, "sshpass": {"-p"}, "mongo": {"-p"}, "mongosh": {"-p"}, "redis-cli": {"-a", "--pass"},
+		"sqlcmd": {"-P"}, "openssl": {"-pass", "-passin", "-passout", "-k"}, "keytool": {"-storepass", "-keypass"},
+	}
+	joinedFlags = []string{"mysql", "mysqladmin", "mysqldump", "mariadb", "mariadb-dump", "7z"}
+)
 
 // In reports whether s holds something shaped like a credential.
 func In(s string) bool {
@@ -63,20 +75,66 @@ func In(s string) bool {
 }
 
 // Mask returns s with everything shaped like a credential replaced.
-func Mask(s string) string { return replace(s, values) }
+func Mask(s string) string {
+	if !mayHoldValue(s) {
+		return s
+	}
+	return replace(s, values)
+}
+
+// hintsByStart holds the hints of the values under the key of their first three bytes.
+var hintsByStart = sync.OnceValue(func() *[1 << 10][]string {
+	var table [1 << 10][]string
+	for _, v := range values {
+		for _, hint := range v.hints {
+			if hint != "@" {
+				table[startKey(hint)] = append(table[startKey(hint)], hint)
+			}
+		}
+	}
+	return &table
+})
+
+// startKey is the same for either case.
+func startKey(s string) uint {
+	return (uint(s[0]&31)<<5 ^ uint(s[1]&31)*37 ^ uint(s[2]&31)) % (1 << 10)
+}
+
+// mayHoldValue looks for all hints in one pass, since every event's text comes through here.
+func mayHoldValue(s string) bool {
+	table := hintsByStart()
+	for rest := s; len(rest) >= 3; rest = rest[1:] {
+		for _, hint := range table[startKey(rest)] {
+			if len(rest) >= len(hint) && strings.EqualFold(rest[:len(hint)], hint) {
+				return true
+			}
+		}
+	}
+	return strings.Contains(s, "@") && strings.Contains(s, "://")
+}
 
 // MaskArgs returns a command line with its credentials replaced, by shape and by the flag or
 // name before them.
 func MaskArgs(args []string) []string {
-	masked := make([]string, len(args))
+	masked, program := make([]string, len(args)), ""
 	for i, arg := range args {
 		masked[i] = replace(Mask(arg), labelled)
+		if name := path.Base(arg); program == "" && (shortFlags[name] != nil || slices.Contains(joinedFlags, name)) {
+			program = name
+		}
 		if i == 0 {
 			continue
 		}
 		switch flag := args[i-1]; {
 		case labelFlag.hinted(strings.ToLower(flag)) && labelFlag.pattern().MatchString(flag):
 			masked[i] = mask
+		case slices.Contains(shortFlags[program], flag):
+			masked[i] = mask
+			if program == "sshpass" { // the rest is another command, whose -p is a port
+				program = ""
+			}
+		case slices.Contains(joinedFlags, program) && strings.HasPrefix(arg, "-p") && arg != "-p":
+			masked[i] = "-p" + mask
 		case flag == "-u" || flag == "--user":
 			if user, _, ok := strings.Cut(masked[i], ":"); ok {
 				masked[i] = user + ":" + mask

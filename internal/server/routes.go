@@ -1,6 +1,7 @@
 package server
 
 import (
+	"bufio"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -57,6 +58,7 @@ func (s *Server) routes() []route {
 			return reply(r, u, err)
 		}},
 		{"GET /v1/events", anyUser, s.events},
+		{"GET /v1/audit/verify", anyUser, s.verify},
 		{"GET /v1/sandboxes", anyUser, func(r *request) error { return reply(r, m.List(r.caller), nil) }},
 		{"POST /v1/sandboxes", anyUser, withBody(s, func(r *request, in api.CreateRequest) (api.Joined, error) { return m.Create(r.caller, in) })},
 		{"GET /v1/sandboxes/{sandbox}", owner, func(r *request) error { return reply(r, r.sandbox.Describe(), nil) }},
@@ -167,16 +169,40 @@ func (s *Server) events(r *request) (err error) {
 	}
 	s.manager.Sync(r.caller, f.Sandbox)
 	r.w.Header().Set("Content-Type", "application/x-ndjson")
+	out := bufio.NewWriterSize(r.w, 32<<10)
 	var idle func() error
 	if follow {
-		idle = http.NewResponseController(r.w).Flush
+		idle = func() error { return errors.Join(out.Flush(), http.NewResponseController(r.w).Flush()) }
 	}
-	err = s.manager.Log.Read(r.Context(), audit.Position{}, f, func(_ *audit.Event, line []byte) error {
-		_, err := r.w.Write(append(line[:len(line):len(line)], '\n'))
-		return err
+	err = s.manager.Log.Lines(r.Context(), f, func(line []byte) error {
+		_, _ = out.Write(line) // its error stays for the next call
+		return out.WriteByte('\n')
 	}, idle)
-	if err != nil {
+	if err != nil || out.Flush() != nil {
 		panic(http.ErrAbortHandler) // so that the client cannot take a part for the whole
 	}
 	return nil
+}
+
+// verify is for any user: its answer holds seqs and a hash, which their own events show too.
+func (s *Server) verify(r *request) error {
+	var anchors []audit.Anchor
+	for key, values := range r.URL.Query() {
+		for _, value := range values {
+			a, err := audit.ParseAnchor(value)
+			if key != "anchor" {
+				err = errors.New("there is no such parameter")
+			}
+			if err != nil {
+				return api.BadRequest.Errorf("%s=%q: %v", key, value, err)
+			}
+			anchors = append(anchors, a)
+		}
+	}
+	s.manager.Log.Flush()
+	v, err := s.manager.Log.Verify(r.Context(), anchors)
+	if err != nil {
+		return api.Failed.Errorf("%v", err)
+	}
+	return reply(r, v, nil)
 }

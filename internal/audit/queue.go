@@ -1,0 +1,108 @@
+package audit
+
+import (
+	"hash/maphash"
+	"slices"
+	"unsafe"
+)
+
+const (
+	batchLength = 2048
+	// maxQueued is nearly a second of 100,000 events a second.
+	maxQueued = 48 << 20
+	maxSpare  = 4
+)
+
+// queue holds the events that wait for the writer.
+type queue struct {
+	batches []*batch
+	spare   []*batch
+	size    int // with the batches that the writer has taken and not released
+	dropped uint64
+}
+
+// batch is a run of events, within which identical ones fold.
+type batch struct {
+	events []Event
+	index  map[uint64]int // by hash
+	size   int
+}
+
+var seed = maphash.MakeSeed()
+
+// hash covers the facts that tell most events apart.
+func (f *Facts) hash() uint64 {
+	h := uint64(f.Process.PID)
+	for _, s := range [...]string{f.Sandbox.ID, f.Op, f.Target, f.Detail, f.Rule} {
+		h = h*31 + maphash.String(seed, s)
+	}
+	return h
+}
+
+// room is how full the queue may be for an event to join it: a flood of allowed operations leaves
+// room for denials, and one of denials for the start and end of sandboxes.
+func room(e *Event) int {
+	switch e.Verdict {
+	case Allow:
+		return maxQueued / 8 * 6
+	case Info:
+		return maxQueued
+	default:
+		return maxQueued / 8 * 7
+	}
+}
+
+// add reports whether there was room. If not, the event is counted.
+func (q *queue) add(e *Event, hash uint64) bool {
+	var b *batch
+	if n := len(q.batches); n > 0 {
+		b = q.batches[n-1]
+		if i, ok := b.index[hash]; ok && b.events[i].Facts == e.Facts {
+			b.events[i].Count += e.Count
+			return true
+		}
+	}
+	if q.size >= room(e) {
+		q.dropped += e.Count
+		return false
+	}
+	if b == nil || len(b.events) == batchLength {
+		if n := len(q.spare); n > 0 {
+			b = q.spare[n-1]
+			q.spare = slices.Delete(q.spare, n-1, n)
+		} else if b == nil {
+			b = &batch{index: map[uint64]int{}}
+		} else {
+			b = &batch{index: make(map[uint64]int, batchLength), events: make([]Event, 0, batchLength)}
+		}
+		q.batches = append(q.batches, b)
+	}
+	size := int(unsafe.Sizeof(*e)) + len(e.Target) + len(e.Detail) + len(e.Reason) + len(e.Process.Exe)
+	b.index[hash], b.events = len(b.events), append(b.events, *e)
+	b.size, q.size = b.size+size, q.size+size
+	return true
+}
+
+func (q *queue) take() (batches []*batch) {
+	batches, q.batches = q.batches, nil
+	return batches
+}
+
+func (q *queue) release(b *batch) {
+	if q.size -= b.size; len(q.spare) < maxSpare {
+		clear(b.events)
+		clear(b.index)
+		b.events, b.size = b.events[:0], 0
+		q.spare = append(q.spare, b)
+	}
+}
+
+// inOrder sorts by time, since the kernel's events and the brokers' arrive in runs.
+func (b *batch) inOrder() []*Event {
+	events := make([]*Event, len(b.events))
+	for i := range events {
+		events[i] = &b.events[i]
+	}
+	slices.SortStableFunc(events, func(a, b *Event) int { return a.Time.Compare(b.Time) })
+	return events
+}
