@@ -41,6 +41,14 @@ var measures = []measure{
 	{"lookup", "a repeated lookup, A and AAAA", "µs", remote("lookup", "%s.")},
 	{"broker", "the broker's peak resident size, unpacking", "MiB", brokerSize},
 	{"attach", "attach to Node with ten Node children", "ms", attachNode},
+	{"log", "distinct events from the kernel to the log", "thousand/s", floods("kernel", flooded.rate)},
+	{"log-lost", "how many of 300,000 are lost", "events", floods("kernel", flooded.lost)},
+	{"log-cpu", "the daemon's CPU time for each", "µs", floods("kernel", flooded.cost)},
+	{"log-files", "distinct refused mkdirs to the log", "thousand/s", floods("files", flooded.rate)},
+	{"log-files-lost", "how many of 300,000 are lost", "events", floods("files", flooded.lost)},
+	{"log-files-cpu", "the daemon's CPU time for each", "µs", floods("files", flooded.cost)},
+	{"idle", "the daemon's resident size, soon after a flood", "MiB", idleSize},
+	{"idle-cpu", "the idle daemon's CPU time", "µs/s", idleCPU},
 }
 
 func manyRules(count int) string {
