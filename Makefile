@@ -8,7 +8,7 @@ LDFLAGS = -X github.com/agentd/agentd/internal/version.Version=$(VERSION)
 .PHONY: build generate lint test test-unit test-host test-guests suites demo bench clean
 
 build: | bin
-	CGO_ENABLED=1 $(GO) build -ldflags '$(LDFLAGS)' -o bin/agentd ./cmd/agentd
+	CGO_ENABLED=1 $(GO) build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/agentd ./cmd/agentd-broker
 	CGO_ENABLED=0 $(GO) build -ldflags '$(LDFLAGS)' -o bin/agentctl ./cmd/agentctl
 
 # The BPF objects are committed, and only one version of clang reproduces them byte for byte.

@@ -14,7 +14,6 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/attach"
-	"github.com/agentd/agentd/internal/broker"
 	"github.com/agentd/agentd/internal/daemon"
 	"github.com/agentd/agentd/internal/sandbox"
 	"github.com/agentd/agentd/internal/version"
@@ -26,13 +25,8 @@ func init() { runtime.LockOSThread() }
 
 func main() {
 	run := command().Execute
-	switch os.Args[0] {
-	case broker.Name:
-		run = broker.Main
-	case attach.Name:
+	if os.Args[0] == attach.Name {
 		run = attach.Main
-	}
-	if os.Args[0] == broker.Name || os.Args[0] == attach.Name {
 		name := append([]byte(os.Args[0]), 0)
 		_ = unix.Prctl(unix.PR_SET_NAME, uintptr(unsafe.Pointer(&name[0])), 0, 0, 0) // for top, which would show "exe"
 		runtime.KeepAlive(name)

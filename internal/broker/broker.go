@@ -38,6 +38,7 @@ type Config struct {
 const (
 	controlFD = 3 // a listening socket, for the daemon
 	killFD    = 4 // the sandbox's cgroup.kill
+	programFD = 5 // its own program
 )
 
 type broker struct {
@@ -63,7 +64,7 @@ type broker struct {
 	watch   watchdog
 }
 
-// Main runs a broker until it is killed.
+// Main runs a broker until it is killed or fails.
 func Main() error {
 	// A worker that waits for a trap holds one of Go's processors, and must find one when it wakes.
 	runtime.GOMAXPROCS(int(spareWorkers) + 2)
@@ -71,6 +72,7 @@ func Main() error {
 	if err := checkIdentity(); err != nil {
 		return err
 	}
+	unix.Close(programFD)
 	if err := json.NewDecoder(os.Stdin).Decode(&b.Config); err != nil {
 		return fmt.Errorf("read the configuration: %w", err)
 	}

@@ -22,7 +22,7 @@ import (
 	"github.com/agentd/agentd/internal/proc"
 )
 
-// Name is the argv[0] under which agentd runs as a broker.
+// Name is that of the broker's program, which lies beside agentd.
 const Name = "agentd-broker"
 
 const (
@@ -43,9 +43,26 @@ func socketIn(dir *os.File) *net.UnixAddr {
 	return &net.UnixAddr{Net: "unixpacket", Name: "/proc/self/fd/" + strconv.Itoa(int(dir.Fd())) + "/broker.sock"}
 }
 
+// Program is the broker's file. It stays open, so that a daemon goes on starting brokers of its own
+// version while it is being upgraded.
+type Program struct{ file *os.File }
+
+// OpenProgram finds it.
+func OpenProgram() (Program, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return Program{}, err
+	}
+	file, err := os.Open(filepath.Join(filepath.Dir(self), Name))
+	if err != nil {
+		return Program{}, fmt.Errorf("%w; install %s in the same folder as agentd", err, Name)
+	}
+	return Program{file}, nil
+}
+
 // Start starts a broker in the cgroup own for the processes of work, with its socket in dir, which
 // only root may enter. The broker waits for its [Config], in JSON, on the pipe that is returned.
-func Start(dir string, who Identity, own, work cgroup.Group) (config io.WriteCloser, err error) {
+func (p Program) Start(dir string, who Identity, own, work cgroup.Group) (config io.WriteCloser, err error) {
 	var folder, group, kill, log *os.File
 	for _, f := range []struct {
 		file  **os.File
@@ -72,10 +89,10 @@ func Start(dir string, who Identity, own, work cgroup.Group) (config io.WriteClo
 	}
 	defer control.Close()
 	cmd := &exec.Cmd{
-		Path: "/proc/self/exe", Args: []string{Name}, Dir: "/",
+		Path: "/proc/self/fd/" + strconv.Itoa(programFD), Args: []string{Name}, Dir: "/",
 		Env:        []string{fmt.Sprintf("%s=%d %d %d", identityVariable, who.Own, who.UID, capabilities(who.UID)), "GODEBUG=asyncpreemptoff=1", "GOGC=50"},
 		Stderr:     log,
-		ExtraFiles: []*os.File{controlFD - 3: control, killFD - 3: kill},
+		ExtraFiles: []*os.File{controlFD - 3: control, killFD - 3: kill, programFD - 3: p.file},
 		SysProcAttr: &syscall.SysProcAttr{
 			Setsid: true, UseCgroupFD: true, CgroupFD: int(group.Fd()),
 			Credential: &syscall.Credential{Gid: who.GID, Groups: who.Groups},

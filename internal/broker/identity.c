@@ -39,6 +39,9 @@ __attribute__((constructor)) static void become_broker(void)
 	must(syscall(SYS_capset, &header, caps), "broker: capset");
 	must(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "broker: PR_SET_NO_NEW_PRIVS");
 	must(prctl(PR_SET_DUMPABLE, 0), "broker: PR_SET_DUMPABLE");
+	must(prctl(PR_SET_NAME, "agentd-broker"), "broker: PR_SET_NAME");
+	/* Go's monitor thread would otherwise wake between any two traps. */
+	must(prctl(PR_SET_TIMERSLACK, 2000000), "broker: PR_SET_TIMERSLACK");
 }
 
 static void do_nothing(int signal)

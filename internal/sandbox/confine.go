@@ -69,7 +69,7 @@ func (s *Sandbox) confine(first *newcomer, r api.CreateRequest) (api.Joined, err
 	if err := cmp.Or(os.Mkdir(s.dir(), 0o700), s.group.Create(), s.work().Create(), s.helpers().Create()); err != nil {
 		return api.Joined{}, err
 	}
-	config, err := broker.Start(s.dir(), broker.Identity{UID: s.User.UID, GID: s.User.GID, Groups: s.User.Groups, Own: m.brokerUID}, s.helpers(), s.work())
+	config, err := m.broker.Start(s.dir(), broker.Identity{UID: s.User.UID, GID: s.User.GID, Groups: s.User.Groups, Own: m.brokerUID}, s.helpers(), s.work())
 	if err != nil {
 		return api.Joined{}, fmt.Errorf("start the broker: %w", err)
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/broker"
 	"github.com/agentd/agentd/internal/cgroup"
 	"github.com/agentd/agentd/internal/resolver"
 	"github.com/agentd/agentd/internal/version"
@@ -62,6 +63,7 @@ type Manager struct {
 	abi       int
 	lsm       bool  // new sandboxes get the lsm engine
 	noLSM     error // why it cannot work here, if it was tried
+	broker    broker.Program
 	brokerUID uint32
 	filters   filterCache
 	settings  atomic.Pointer[Settings]
@@ -85,6 +87,9 @@ const maxEnded = 1024
 // Open makes the kernel ready and adopts the sandboxes that an earlier daemon left.
 func Open(o Options) (_ *Manager, err error) {
 	m := &Manager{Options: o, live: map[string]*Sandbox{}, byCgroup: map[uint64]*Sandbox{}, brokerUID: brokerUID(), adopted: make(chan struct{})}
+	if m.broker, err = broker.OpenProgram(); err != nil {
+		return nil, err
+	}
 	if m.state, err = openState(o.StateDir); err != nil {
 		return nil, err
 	}
