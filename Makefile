@@ -30,6 +30,7 @@ test-host test-guests: test-%: deps-test suites
 suites: build
 	CGO_ENABLED=0 $(GO) test -c -vet=off -tags e2e -o bin/e2e.test ./test/e2e
 	CGO_ENABLED=0 $(GO) test -c -vet=off -tags e2e -o bin/conformance.test ./test/conformance
+	CGO_ENABLED=0 $(GO) -C test/collector build -o ../../bin/collector
 
 demo: deps-demo build
 	@$(GO) run ./test/demo

@@ -8,9 +8,17 @@ version: 1
 # The oldest files of the audit log are removed beyond either bound. Each may be "unlimited".
 #retention: {size: 1GiB, age: 90d}
 
-# Where the log is shipped.
+# Where the log is shipped. A new sink gets all that the log still holds, and each goes on from
+# where it stopped. The format is json or ocsf; two sinks of one type need a name each.
 #sinks:
 #  - type: journald
+#  - type: syslog
+#    address: tls://logs.example.com:6514
+#    tls: {ca: ca.pem, cert: host.pem, key: host.key}
+#  - type: otlp
+#    address: https://collector.example.com:4318
+#    headers_file: otlp.headers    # lines of "Name: value", with mode 600
+#    format: ocsf
 
 # Prometheus metrics, at /metrics. They hold only counts, and anyone who can connect may read them.
 #metrics: {listen: "127.0.0.1:9464"}

@@ -2,12 +2,14 @@ package sink
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -41,12 +43,17 @@ type receipt struct {
 	done int
 	// refused of those were turned down for good.
 	refused int
+	// answer is the receiver's own words about that, or a warning.
+	answer string
 }
 
-// holdOff is a failure after which the next attempt must wait at least so long.
+// holdOff is a receiver's answer that it takes no records for now.
 type holdOff struct {
 	error
+	// pause is the least wait before the next attempt.
 	pause time.Duration
+	// answer is its own words. They may quote a record, and so stay out of events, which all users see.
+	answer string
 }
 
 // history is what outlasts a reload.
@@ -75,7 +82,9 @@ type follower struct {
 	unsaved     bool // saving has failed, and that was said
 	drained     bool // the last round read on after it was told to stop
 	pause       time.Duration
+	answer      string // the receiver's last complaint
 
+	next        uint64 // the seq to read
 	batch       []record
 	batchBytes  int
 	last        cursor // of the last record given to send
@@ -113,7 +122,7 @@ func (f *follower) run(ctx, stop context.Context) {
 		f.save()
 		switch {
 		case errors.Is(err, errRewound):
-		case err != nil && stop.Err() != nil, err == nil && stop.Err() != nil && f.drained:
+		case stop.Err() != nil && (err != nil || f.drained):
 			return
 		case err != nil:
 			f.out.close()
@@ -130,36 +139,15 @@ var errRewound = errors.New("the cursor was moved back")
 
 // round waits for a record, sends what comes within roundTime, and has that confirmed.
 func (f *follower) round(ctx, stop context.Context) error {
-	f.batch, f.batchBytes, f.unconfirmed = nil, 0, 0
-	reading, enough := context.WithCancel(stop)
-	defer enough()
-	next := f.done.Seq + 1
-	var timer *time.Timer
-	each := func(e *audit.Event, line []byte) error {
-		if e.Seq < next {
-			return nil
-		}
-		if err := f.check(e, next); err != nil {
-			return err
-		}
-		if next = e.Seq + 1; timer == nil {
-			timer = time.AfterFunc(roundTime, enough)
-		}
-		f.batch, f.batchBytes = append(f.batch, record{*e, bytes.Clone(line)}), f.batchBytes+len(line)
-		if len(f.batch) < maxBatchRecords && f.batchBytes < maxBatchBytes {
-			return nil
-		}
-		return f.flush(ctx)
-	}
-	err := f.log.Read(reading, f.log.After(next-1), audit.Filter{}, each, func() error { return f.flush(ctx) })
-	if err != nil && (reading.Err() == nil || !errors.Is(err, context.Canceled)) {
+	f.batch, f.batchBytes, f.unconfirmed, f.next = nil, 0, 0, f.done.Seq+1
+	if err := f.read(ctx, stop, true); err != nil {
 		return err
 	}
 	if f.drained = stop.Err() != nil; f.drained {
 		// Half of the time is kept for confirm, or a long backlog would be sent for nothing.
-		reading, cancel := context.WithTimeout(ctx, drainTime/2)
+		until, cancel := context.WithTimeout(ctx, drainTime/2)
 		defer cancel()
-		if err := f.log.Read(reading, f.log.After(next-1), audit.Filter{}, each, nil); err != nil && !errors.Is(err, reading.Err()) {
+		if err := f.read(ctx, until, false); err != nil {
 			return err
 		}
 	}
@@ -173,15 +161,52 @@ func (f *follower) round(ctx, stop context.Context) error {
 	return nil
 }
 
+// read takes records until its time is up, which is no error and does not interrupt a send.
+func (f *follower) read(ctx, until context.Context, follow bool) error {
+	until, enough := context.WithCancel(until)
+	defer enough()
+	start := sync.OnceFunc(func() { time.AfterFunc(roundTime, enough) })
+	var failure error
+	var idle func() error
+	if follow {
+		idle = func() error {
+			failure = f.flush(ctx)
+			return failure
+		}
+	}
+	err := f.log.Read(until, f.log.After(f.next-1), audit.Filter{}, func(e *audit.Event, line []byte) error {
+		if e.Seq >= f.next {
+			start()
+			failure = f.take(ctx, e, line)
+		}
+		return failure
+	}, idle)
+	if failure == nil && errors.Is(err, until.Err()) {
+		return nil
+	}
+	return cmp.Or(failure, err)
+}
+
+func (f *follower) take(ctx context.Context, e *audit.Event, line []byte) error {
+	if err := f.check(e); err != nil {
+		return err
+	}
+	f.batch = append(f.batch, record{Event: *e, line: bytes.Clone(line)})
+	if f.next, f.batchBytes = e.Seq+1, f.batchBytes+len(line); len(f.batch) < maxBatchRecords && f.batchBytes < maxBatchBytes {
+		return nil
+	}
+	return f.flush(ctx)
+}
+
 // check notices a record that does not follow from the one before.
-func (f *follower) check(e *audit.Event, next uint64) error {
-	if f.unchecked && e.Seq == next && e.Prev != f.done.Digest {
+func (f *follower) check(e *audit.Event) error {
+	if f.unchecked && e.Seq == f.next && e.Prev != f.done.Digest {
 		f.rewind(fmt.Sprintf("The log's record %d is not the one that the sink was sent", f.done.Seq))
 		return errRewound
 	}
 	f.unchecked = false
 	// A sink that has sent nothing yet starts wherever the log does.
-	if from := max(next, f.gap); next > 1 && e.Seq > from {
+	if from := max(f.next, f.gap); f.next > 1 && e.Seq > from {
 		f.gap = e.Seq
 		f.dropped.Add(e.Seq - from)
 		f.event(opGap, fmt.Sprintf("Records %d to %d left the log before the sink had them.", from, e.Seq-1))
@@ -198,6 +223,10 @@ func (f *follower) flush(ctx context.Context) error {
 	r, err := f.out.send(ctx, batch)
 	if done := batch[:r.done]; len(done) > 0 {
 		f.dropped.Add(uint64(r.refused))
+		if r.answer != "" && r.answer != f.answer {
+			f.answer = r.answer
+			slog.Warn("a sink's receiver complains", "sink", f.name, "refused", r.refused, "answer", r.answer)
+		}
 		// To note that such a note was refused would never end.
 		if r.refused > 0 && slices.ContainsFunc(done, record.isNews) {
 			f.event(opRefused, fmt.Sprintf("The receiver refused %d of records %d to %d for good.", r.refused, done[0].Seq, done[r.done-1].Seq))
@@ -224,14 +253,14 @@ func (f *follower) delivered(to cursor, count int) {
 func (f *follower) failed(err error) time.Duration {
 	f.failures.Add(1)
 	f.failing.Store(true)
+	held, _ := errors.AsType[holdOff](err)
 	if !f.outage && f.news {
 		f.outage = true
-		slog.Warn("a sink is down; its records wait in the log", "sink", f.name, "error", err)
+		slog.Warn("a sink is down; its records wait in the log", "sink", f.name, "error", err, "answer", held.answer)
 		f.event(opDown, fmt.Sprintf("Records from %d on wait in the log: %v.", f.done.Seq+1, err))
 	}
 	f.pause = min(max(2*f.pause, minPause), maxPause)
 	// The jitter is on top of what a receiver asked for, since it asks the same of a whole fleet.
-	held, _ := errors.AsType[holdOff](err)
 	return max(f.pause/2, held.pause) + rand.N(f.pause/2)
 }
 

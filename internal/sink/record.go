@@ -1,9 +1,11 @@
 package sink
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
+	"encoding/json"
 	"fmt"
 	"strings"
 
@@ -25,10 +27,15 @@ const (
 type record struct {
 	audit.Event
 	line []byte
+	// whole is set in a shortened record, to the digest of the line that the log has.
+	whole string
 }
 
 // digest is what the next record's prev holds.
 func (r *record) digest() string {
+	if r.whole != "" {
+		return r.whole
+	}
 	sum := sha256.Sum256(r.line)
 	return hex.EncodeToString(sum[:])
 }
@@ -65,7 +72,45 @@ func (r *record) severity() severity {
 // format renders a record as one line of JSON.
 type format func(*record) []byte
 
-func asLogged(r *record) []byte { return r.line }
+func asLogged(r *record) []byte {
+	if r.whole == "" {
+		return r.line
+	}
+	return marshal(struct {
+		audit.Event
+		SHA256 string `json:"sha256"`
+	}{r.Event, r.whole})
+}
+
+// fit renders a record in at most size bytes, shortening its longest texts if it must. A receiver
+// would cut off its end instead, so a long argument would hide the rest, or take what is left for
+// another message, of the sandbox's making.
+func (f format) fit(r *record, size int) []byte {
+	out := f(r)
+	if len(out) <= size {
+		return out
+	}
+	whole := r.digest()
+	for limit := size; len(out) > size && limit > 0; limit = limit * 3 / 4 {
+		short := record{Event: r.Event, whole: whole}
+		for _, s := range []*string{&short.Target, &short.Detail, &short.Rule, &short.Reason, &short.Process.Exe} {
+			*s = text.Clip(*s, limit)
+		}
+		out = f(&short)
+	}
+	return out
+}
+
+// marshal is for this package's own structs, which always encode.
+func marshal[T any](v T) []byte {
+	var b bytes.Buffer
+	out := json.NewEncoder(&b)
+	out.SetEscapeHTML(false)
+	if err := out.Encode(v); err != nil {
+		panic(err)
+	}
+	return bytes.TrimSuffix(b.Bytes(), []byte("\n"))
+}
 
 // timeLayout is RFC 3339 with the six digits that RFC 5424 allows at most.
 const timeLayout = "2006-01-02T15:04:05.000000Z07:00"

@@ -1,0 +1,208 @@
+package sink
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"net/netip"
+	"path"
+	"strconv"
+
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/version"
+)
+
+const ocsfVersion = "1.5.0"
+
+// ocsfClass is a class's uid. Its thousands are its category's.
+type ocsfClass int
+
+const (
+	baseEvent       ocsfClass = 0
+	fileActivity    ocsfClass = 1001
+	kernelActivity  ocsfClass = 1003
+	processActivity ocsfClass = 1007
+	networkActivity ocsfClass = 4001
+	dnsActivity     ocsfClass = 4003
+	appLifecycle    ocsfClass = 6002
+)
+
+// Every enumeration of the schema has these.
+const (
+	unknownID = 0
+	otherID   = 99
+)
+
+// These are the parts of the schema that agentd fills.
+type (
+	ocsfEvent struct {
+		Category     int          `json:"category_uid"`
+		Class        ocsfClass    `json:"class_uid"`
+		Activity     int          `json:"activity_id"`
+		ActivityName string       `json:"activity_name,omitempty"`
+		Type         int          `json:"type_uid"`
+		Time         int64        `json:"time"`
+		Severity     int          `json:"severity_id"`
+		Action       int          `json:"action_id"`
+		Disposition  int          `json:"disposition_id"`
+		Count        uint64       `json:"count"`
+		Message      string       `json:"message,omitempty"`
+		Metadata     ocsfMetadata `json:"metadata"`
+		Device       ocsfDevice   `json:"device"`
+		Actor        ocsfActor    `json:"actor"`
+		Policy       ocsfNamed    `json:"policy,omitzero"`
+		File         ocsfFile     `json:"file,omitzero"`
+		Process      ocsfProcess  `json:"process,omitzero"`
+		Kernel       ocsfFile     `json:"kernel,omitzero"`
+		Source       ocsfEndpoint `json:"src_endpoint,omitzero"`
+		Destination  ocsfEndpoint `json:"dst_endpoint,omitzero"`
+		Query        ocsfEndpoint `json:"query,omitzero"`
+		App          ocsfProduct  `json:"app,omitzero"`
+		Unmapped     ocsfUnmapped `json:"unmapped"`
+	}
+	ocsfMetadata struct {
+		Version  string      `json:"version"`
+		Product  ocsfProduct `json:"product"`
+		Profiles [2]string   `json:"profiles"`
+		Sequence uint64      `json:"sequence"`
+		UID      string      `json:"uid"`
+		Code     string      `json:"event_code"`
+	}
+	ocsfProduct struct {
+		Name    string `json:"name"`
+		Vendor  string `json:"vendor_name"`
+		Version string `json:"version"`
+	}
+	ocsfDevice struct {
+		Type     int    `json:"type_id"`
+		Hostname string `json:"hostname"`
+	}
+	ocsfActor struct {
+		App     string      `json:"app_name,omitempty"`
+		Process ocsfProcess `json:"process,omitzero"`
+		User    ocsfNamed   `json:"user,omitzero"`
+		Session ocsfNamed   `json:"session,omitzero"`
+	}
+	ocsfNamed struct {
+		UID  string `json:"uid,omitempty"`
+		Name string `json:"name,omitempty"`
+	}
+	ocsfProcess struct {
+		PID     int          `json:"pid"`
+		Command string       `json:"cmd_line,omitempty"`
+		File    ocsfFile     `json:"file,omitzero"`
+		User    ocsfNamed    `json:"user,omitzero"`
+		Parent  *ocsfProcess `json:"parent_process,omitempty"`
+	}
+	// ocsfFile is also a kernel resource.
+	ocsfFile struct {
+		Type int    `json:"type_id"`
+		Name string `json:"name"`
+		Path string `json:"path,omitempty"`
+	}
+	// ocsfEndpoint is also a DNS query.
+	ocsfEndpoint struct {
+		IP       string `json:"ip,omitempty"`
+		Hostname string `json:"hostname,omitempty"`
+		Name     string `json:"name,omitempty"`
+		Port     int    `json:"port,omitempty"`
+	}
+	ocsfUnmapped struct {
+		Sandbox audit.Sandbox `json:"sandbox,omitzero"`
+		Verdict audit.Verdict `json:"verdict"`
+		Target  string        `json:"target,omitempty"`
+		Detail  string        `json:"detail,omitempty"`
+		Layer   string        `json:"layer,omitempty"`
+		Quiet   bool          `json:"quiet,omitempty"`
+		Short   bool          `json:"shortened,omitempty"`
+		Prev    string        `json:"prev"`
+	}
+)
+
+// asOCSF renders a record in the Open Cybersecurity Schema Framework.
+func asOCSF(r *record) []byte {
+	product := ocsfProduct{"agentd", "agentd", version.Version}
+	e := ocsfEvent{
+		Time: r.Time.UnixMilli(), Count: r.Count, Message: r.Reason, Policy: ocsfNamed{Name: r.Rule},
+		Metadata: ocsfMetadata{ocsfVersion, product, [...]string{"host", "security_control"}, r.Seq, r.digest(), string(r.Kind) + "." + r.Op},
+		Device:   ocsfDevice{unknownID, r.Host},
+		Actor:    ocsfActor{App: "agentd"},
+		Unmapped: ocsfUnmapped{r.Sandbox, r.Verdict, r.Target, r.Detail, r.Layer, r.Quiet, r.whole != "", r.Prev},
+	}
+	if r.Sandbox.ID != "" {
+		e.Actor = ocsfActor{User: ocsfNamed{UID: fmt.Sprint(r.Sandbox.UID)}, Session: ocsfNamed{UID: r.Sandbox.ID}}
+	}
+	if p := r.Process; p.PID != 0 {
+		e.Actor.App, e.Actor.Process = "", ocsfProcess{PID: p.PID, File: fileAt(p.Exe), User: ocsfNamed{UID: fmt.Sprint(p.UID)}}
+		if p.PPID != 0 {
+			e.Actor.Process.Parent = &ocsfProcess{PID: p.PPID}
+		}
+	}
+	switch r.severity() {
+	case info:
+		e.Severity = 1 // Informational
+	case notice:
+		e.Severity = 2 // Low
+	case warning:
+		e.Severity = 3 // Medium
+	}
+	switch r.Verdict {
+	case audit.Allow:
+		e.Action, e.Disposition = 1, 1 // Allowed, Allowed
+	case audit.Deny:
+		e.Action, e.Disposition = 2, 2 // Denied, Blocked
+	default:
+		e.Action, e.Disposition = 3, 17 // Observed, Logged
+	}
+	if e.classify(r); e.Activity == 0 {
+		e.Activity, e.ActivityName = otherID, r.Op
+	}
+	e.Category, e.Type = int(e.Class)/1000, int(e.Class)*100+e.Activity
+	return marshal(e)
+}
+
+// classify sets the class and the objects that it requires, and the activity if the class has one
+// for the op. A record that lacks what a class requires stays a base event.
+func (e *ocsfEvent) classify(r *record) {
+	switch {
+	case r.Kind == audit.Daemon && (r.Op == "start" || r.Op == "stop"):
+		e.Class, e.Activity, e.App = appLifecycle, map[string]int{"start": 3, "stop": 4}[r.Op], e.Metadata.Product
+	case r.Target == "":
+		e.Class = baseEvent
+	case r.Kind == audit.File:
+		e.Class, e.Activity, e.File = fileActivity, map[string]int{"read": 2, "write": 3, "delete": 4}[r.Op], fileAt(r.Target)
+	case r.Kind == audit.Exec && r.Process.PID != 0:
+		e.Class, e.Activity = processActivity, 1 // Launch
+		e.Process, e.Unmapped.Detail = ocsfProcess{PID: r.Process.PID, Command: r.Detail, File: fileAt(r.Target)}, ""
+	case r.Kind == audit.Syscall:
+		e.Class, e.Activity, e.Kernel = kernelActivity, 4, ocsfFile{Type: 2, Name: r.Target} // Invoke, System Call
+	case r.Kind == audit.DNS:
+		e.Class, e.Activity, e.Query, e.Source = dnsActivity, 1, ocsfEndpoint{Hostname: r.Target}, ocsfEndpoint{Hostname: r.Host} // Query
+	case r.Kind == audit.Net, r.Kind == audit.Socket:
+		e.Class, e.Activity = networkActivity, map[string]int{"connect": 1, "accept": 1, "cut": 3, "send": 6}[r.Op] // Open, Reset, Traffic
+		if e.Source, e.Destination = (ocsfEndpoint{Hostname: r.Host}), endpointAt(r.Target); r.Kind == audit.Socket {
+			e.Destination = ocsfEndpoint{Name: r.Target}
+		} else if r.Op == "accept" {
+			e.Source, e.Destination = e.Destination, e.Source
+		}
+	}
+}
+
+func fileAt(name string) ocsfFile {
+	if name == "" {
+		return ocsfFile{}
+	}
+	return ocsfFile{unknownID, path.Base(name), name}
+}
+
+// endpointAt reads a name or an address, with or without a port.
+func endpointAt(target string) (e ocsfEndpoint) {
+	host, port, _ := net.SplitHostPort(target)
+	e.Port, _ = strconv.Atoi(port)
+	if ip, err := netip.ParseAddr(cmp.Or(host, target)); err == nil {
+		e.IP = ip.WithZone("").String()
+	} else {
+		e.Hostname = cmp.Or(host, target)
+	}
+	return e
+}
