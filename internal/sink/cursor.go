@@ -12,7 +12,8 @@ import (
 const cursorFormat = 1
 
 // cursor names the last record that a sink is done with. The digest tells that record from another
-// with the same number, in a log that was replaced or that lost its end to a power cut.
+// with the same number, in a log that was replaced or that lost its end to a power cut. A sink that
+// has not yet read a record has the zero cursor.
 type cursor struct {
 	Format int    `json:"format"`
 	Seq    uint64 `json:"seq"`
@@ -37,7 +38,6 @@ func loadCursor(file string) (cursor, error) {
 
 // save leaves the folder unsynced: the old cursor, which a crash may bring back, only repeats records.
 func (c cursor) save(file string) error {
-	c.Format = cursorFormat
 	if err := os.MkdirAll(filepath.Dir(file), 0o700); err != nil {
 		return err
 	}

@@ -205,8 +205,11 @@ func (f *follower) check(e *audit.Event) error {
 		return errRewound
 	}
 	f.unchecked = false
-	// A sink that has sent nothing yet starts wherever the log does.
-	if from := max(f.next, f.gap); f.next > 1 && e.Seq > from {
+	if f.done == (cursor{}) {
+		// A new sink starts wherever the log does. What leaves the log from now on is a gap.
+		f.done = cursor{cursorFormat, e.Seq - 1, e.Prev}
+		f.position.Store(f.done.Seq)
+	} else if from := max(f.next, f.gap); e.Seq > from {
 		f.gap = e.Seq
 		f.dropped.Add(e.Seq - from)
 		f.event(opGap, fmt.Sprintf("Records %d to %d left the log before the sink had them.", from, e.Seq-1))
@@ -266,7 +269,7 @@ func (f *follower) failed(err error) time.Duration {
 
 // save may fail, as on a full disk. Sending goes on, and a restart would repeat more.
 func (f *follower) save() {
-	if f.done == f.saved {
+	if f.done == f.saved || f.done == (cursor{}) {
 		return
 	}
 	err := f.done.save(f.file)

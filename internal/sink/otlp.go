@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	// refusalPause follows an answer that only a person can change.
-	refusalPause  = 5 * time.Minute
+	// refusalPause follows an answer that a quick retry would not change.
+	refusalPause  = time.Minute
 	maxRetryAfter = time.Hour
 	maxAnswer     = 64 << 10
 )

@@ -40,7 +40,7 @@ func (r *record) digest() string {
 	return hex.EncodeToString(sum[:])
 }
 
-func (r *record) cursor() cursor { return cursor{Seq: r.Seq, Digest: r.digest()} }
+func (r *record) cursor() cursor { return cursor{cursorFormat, r.Seq, r.digest()} }
 
 // isNews reports whether the record is about anything but a sink.
 func (r record) isNews() bool { return r.Kind != audit.Daemon || !strings.HasPrefix(r.Op, opPrefix) }
