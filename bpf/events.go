@@ -3,7 +3,6 @@ package bpf
 import (
 	"errors"
 	"net/netip"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -121,6 +120,7 @@ func (e *Events) read(handle func(Event), lost func(uint64)) {
 	defer close(e.done)
 	var record ringbuf.Record
 	var boot time.Time
+	var pace pacer
 	wasFull := true
 	for {
 		err := e.ring.ReadInto(&record)
@@ -145,8 +145,27 @@ func (e *Events) read(handle func(Event), lost func(uint64)) {
 		}
 		if flushed {
 			e.synced <- struct{}{}
+		} else if record.Remaining == 0 {
+			pace.caughtUp()
 		}
 	}
+}
+
+// pacer lets events gather in a flood. The kernel wakes a reader that has caught up for each one,
+// which costs the sandbox and the daemon more than the event does.
+type pacer struct {
+	last   time.Time
+	streak int
+}
+
+func (p *pacer) caughtUp() {
+	const gap, flood, pause = time.Millisecond, 16, 4 * time.Millisecond
+	if p.streak++; time.Since(p.last) > gap {
+		p.streak = 0
+	} else if p.streak >= flood {
+		time.Sleep(pause)
+	}
+	p.last = time.Now()
 }
 
 func (e *Events) reportLost(lost func(uint64)) {
@@ -210,7 +229,14 @@ func joinPath(reversed string) string {
 	if reversed == "" {
 		return "/"
 	}
-	parts := strings.Split(reversed, "\x00")
-	slices.Reverse(parts)
-	return strings.Join(parts, "/")
+	var path strings.Builder
+	path.Grow(len(reversed))
+	for {
+		i := strings.LastIndexByte(reversed, 0)
+		if path.WriteString(reversed[i+1:]); i < 0 {
+			return path.String()
+		}
+		path.WriteByte('/')
+		reversed = reversed[:i]
+	}
 }

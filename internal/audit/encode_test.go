@@ -30,7 +30,7 @@ func fill(t *testing.T, v reflect.Value, text string, at time.Time) {
 	}
 }
 
-func FuzzEncoderAgreesWithJSON(f *testing.F) {
+func FuzzCodingAgreesWithJSON(f *testing.F) {
 	f.Add("", uint32(0))
 	f.Add("/plain", uint32(120_000))
 	f.Add("\"\\\b\f\n\r\t\x00\x1f\x7f<&>é\u2028\u2029\ufffd\xff\xe2\x80", uint32(1_000_001))
@@ -45,6 +45,11 @@ func FuzzEncoderAgreesWithJSON(f *testing.F) {
 		must(t, out.Encode(e))
 		if got := string(coder.append(nil, &e, []byte(e.Prev))) + "\n"; got != want.String() {
 			t.Errorf("got  %swant %s", got, &want)
+		}
+		var slow, quick Event
+		must(t, json.Unmarshal(want.Bytes(), &slow))
+		if rest, ok := Decode(want.String(), &quick); !ok || rest != "\n" || quick != slow {
+			t.Errorf("%s was decoded as %+v (%t)", &want, quick, ok)
 		}
 	})
 }

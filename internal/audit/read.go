@@ -3,7 +3,6 @@ package audit
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"io/fs"
 	"slices"
@@ -67,8 +66,8 @@ func (s *search) matches(line []byte) bool {
 	if s.Grep == "" {
 		return true
 	}
-	var e Event
-	return json.Unmarshal(line, &e) == nil && slices.ContainsFunc([]string{e.Target, e.Detail, e.Rule, e.Reason, e.Process.Exe},
+	e, err := unmarshal(line)
+	return err == nil && slices.ContainsFunc([]string{e.Target, e.Detail, e.Rule, e.Reason, e.Process.Exe},
 		func(text string) bool { return strings.Contains(text, s.Grep) })
 }
 
@@ -127,7 +126,7 @@ func (l *Log) After(seq uint64) Position {
 // the files, so a slow one holds up nobody.
 func (l *Log) Read(ctx context.Context, from Position, f Filter, each func(*Event, []byte) error, idle func() error) error {
 	return l.follow(ctx, from, f, func(line []byte) error {
-		if e := new(Event); json.Unmarshal(line, e) == nil {
+		if e, err := unmarshal(line); err == nil {
 			return each(e, line)
 		}
 		return nil

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"strconv"
 	"strings"
@@ -17,46 +18,61 @@ import (
 	"github.com/agentd/agentd/internal/proc"
 )
 
-const floodEvents = 300_000
+const (
+	floodTime = 3 * time.Second
+	floodRate = 125_000 // a second
+)
 
-// floodLoop is refused something floodEvents times, as fast as it can be, and never the same thing
-// within a fold. It returns the thousands of refusals a second.
-func floodLoop(source string) (float64, error) {
+// floodLoop is refused something at floodRate, or as near to it as it gets, and never the same thing
+// within a fold: datagrams to an address, or else new folders in one. It returns how often.
+func floodLoop(target string) (float64, error) {
+	host, notAddress := netip.ParseAddr(target)
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
 	if err != nil {
 		return 0, err
 	}
-	start := time.Now()
-	for i := range floodEvents {
-		if source == "kernel" {
-			err = unix.Sendto(fd, []byte{0}, 0, &unix.SockaddrInet4{Addr: [4]byte{127, 1, byte(i >> 15), 1}, Port: 1024 + i%(1<<15)})
+	i := 0
+	for start := time.Now(); time.Since(start) < floodTime; i++ {
+		if i%500 == 0 {
+			time.Sleep(time.Until(start.Add(time.Duration(i) * time.Second / floodRate)))
+		}
+		if notAddress == nil {
+			err = unix.Sendto(fd, []byte{0}, 0, &unix.SockaddrInet4{Addr: host.As4(), Port: 1024 + i%60_000})
 		} else {
-			err = unix.Mkdir("kept/"+strconv.Itoa(i), 0o755)
+			err = unix.Mkdir(target+"/"+strconv.Itoa(i), 0o755)
 		}
 		if !errors.Is(err, os.ErrPermission) {
 			return 0, fmt.Errorf("attempt %d was not refused: %w", i, cmp.Or(err, errors.New("it worked")))
 		}
 	}
-	return floodEvents / 1e3 / time.Since(start).Seconds(), nil
+	return float64(i), nil
 }
 
 // flooded is what a flood took.
 type flooded struct {
 	elapsed, daemonCPU time.Duration
-	records            int
+	refusals, records  float64
 }
 
-func (f flooded) rate() float64 { return float64(f.records) / 1e3 / f.elapsed.Seconds() }
-func (f flooded) cost() float64 { return float64(f.daemonCPU.Microseconds()) / floodEvents }
-func (f flooded) lost() float64 { return float64(floodEvents - f.records) }
+func (f flooded) rate() float64 { return f.records / 1e3 / f.elapsed.Seconds() }
+func (f flooded) cost() float64 { return float64(f.daemonCPU.Microseconds()) / f.refusals }
+func (f flooded) lost() float64 { return f.refusals - f.records }
 
 func (b *bench) flood(source string) (f flooded, err error) {
-	args, err := b.confine("files: {protect: [./kept]}", "./bench", loopArgument, "flood", source)
+	target := b.Workspace + "/kept"
+	if source == "kernel" {
+		host, err := b.rig.NewHost() // it ends with the rig's namespace
+		if err != nil {
+			return f, err
+		}
+		target = host.IPv4.String()
+	}
+	args, err := b.confine("files: {protect: [./kept]}", "./bench", loopArgument, "flood", target)
 	if err = errors.Join(err, b.sh("mkdir -p kept")); err != nil {
 		return f, err
 	}
 	start, before := time.Now(), b.daemonCPU()
-	if _, err := output(b.Command(args[0], args[1:]...)); err != nil {
+	if f.refusals, err = b.printed(args...)(); err != nil {
 		return f, err
 	}
 	f.elapsed, f.daemonCPU = time.Since(start), b.daemonCPU()-before
@@ -67,7 +83,7 @@ func (b *bench) flood(source string) (f flooded, err error) {
 	}
 	for lines := bufio.NewScanner(out); lines.Scan(); {
 		var e audit.Event
-		if json.Unmarshal(lines.Bytes(), &e) == nil && (strings.HasPrefix(e.Target, "127.1.") || strings.Contains(e.Target, "/kept/")) {
+		if json.Unmarshal(lines.Bytes(), &e) == nil && strings.HasPrefix(e.Target, target) {
 			f.records++
 		}
 	}
