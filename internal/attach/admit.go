@@ -31,11 +31,16 @@ const kernelThread = 0x00200000 // PF_KTHREAD
 
 // Admit returns why a process cannot enter the sandbox, if it cannot. The answer holds only while
 // the process is stopped, or cannot gain privileges.
-func (o Owner) Admit(pid int) error {
+func (o Owner) Admit(pid int) error { return o.examine(pid, true) }
+
+// mayStop looks at the main thread alone, since nothing but a stop rests on it.
+func (o Owner) mayStop(pid int) error { return o.examine(pid, false) }
+
+func (o Owner) examine(pid int, everyThread bool) error {
 	for deadline := time.Now().Add(exitTime); ; time.Sleep(time.Millisecond) {
 		status, err := proc.ReadStatus(pid)
 		if err == nil {
-			err = o.admit(pid, status)
+			err = o.admit(pid, status, everyThread)
 		}
 		switch {
 		case err == nil:
@@ -49,7 +54,7 @@ func (o Owner) Admit(pid int) error {
 	}
 }
 
-func (o Owner) admit(pid int, status proc.Status) error {
+func (o Owner) admit(pid int, status proc.Status, everyThread bool) error {
 	flags, _ := proc.Stat(pid, proc.StatFlags)
 	confined, _ := cgroup.Confined(pid)
 	switch {
@@ -65,6 +70,9 @@ func (o Owner) admit(pid int, status proc.Status) error {
 		return fmt.Errorf("process %d is in a sandbox already", pid)
 	case status.Dead():
 		return fmt.Errorf("the main thread of process %d has exited, so it cannot be confined; start it with agentctl run", pid)
+	}
+	if !everyThread {
+		return o.admitThread(pid, pid)
 	}
 	threads, err := proc.Numbers(proc.Path(pid, "task"))
 	if err != nil {

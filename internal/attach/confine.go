@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"time"
 
@@ -25,21 +26,23 @@ const scratchSize = 40 << 10
 // target is one stopped process.
 type target struct {
 	*inject.Process
-	job     *Job
-	handle  *proc.Process
-	files   []file
-	maps    []byte
-	scratch uint64 // memory in the process, for arguments
-	ruleset uint64 // a descriptor in the process
+	job       *Job
+	handle    *proc.Process
+	files     []file
+	maps      []byte
+	permitted []uint64 // each thread's capabilities
+	scratch   uint64   // memory in the process, for arguments
+	ruleset   uint64   // a descriptor in the process
 	// prepared says that both exist.
-	prepared bool
-	ended    bool
+	prepared  bool
+	ended     bool
+	admission chan error
 }
 
 // confine is attach, in order. Until the marked point a failure leaves the tree as it was.
 func confine(job *Job, root *proc.Process, notify broker.Notifier) (result Result, err error) {
 	// Nothing is certain about a tree that runs, so it is stopped first.
-	tree, err := inject.Stop(job.PID, job.Owner.Admit)
+	tree, err := inject.Stop(job.PID, job.Owner.mayStop)
 	defer tree.Release()
 	if errors.Is(err, inject.ErrGone) || !root.Alive() {
 		return result, fmt.Errorf("process %d has ended", job.PID)
@@ -52,6 +55,8 @@ func confine(job *Job, root *proc.Process, notify broker.Notifier) (result Resul
 	}
 	// Every process is checked before any is touched; and again now, since it could have run a
 	// set-user-ID program between the first look and its stop.
+	go job.Own.ExpectMoves(os.Getpid())
+	admitAll(targets)
 	if err := each(targets, (*target).check); err != nil {
 		return result, err
 	}
@@ -121,8 +126,25 @@ func each(targets []*target, do func(*target) error) error {
 	return nil
 }
 
+// admitAll has every processor look at the threads, while check begins.
+func admitAll(targets []*target) {
+	todo := make(chan *target, len(targets))
+	for _, t := range targets {
+		t.admission = make(chan error, 1)
+		todo <- t
+	}
+	close(todo)
+	for range runtime.NumCPU() {
+		go func() {
+			for t := range todo {
+				t.admission <- t.job.Owner.Admit(t.PID)
+			}
+		}()
+	}
+}
+
 func (t *target) check() (err error) {
-	if err := t.job.Owner.Admit(t.PID); err != nil {
+	if err := <-t.admission; err != nil {
 		return err
 	}
 	if t.handle, err = proc.Pin(t.PID); err != nil {
@@ -138,6 +160,7 @@ func (t *target) check() (err error) {
 		if err != nil {
 			return err
 		}
+		t.permitted = append(t.permitted, status.Number("CapPrm", 16))
 		if status.Int("Tgid") != t.PID { // its number was reused between the listing and the stop
 			return fmt.Errorf("the threads of process %d changed while it was being stopped; try again", t.PID)
 		}
@@ -239,14 +262,14 @@ func move(targets []*target, to []cgroup.Destination) error {
 // restrict does in a running process what the launcher does to itself.
 func (t *target) restrict(notify broker.Notifier) error {
 	// These belong to each thread. Landlock can reach them all at once only while they run.
-	for _, th := range t.Threads {
-		status, err := proc.ReadStatus(th.TID)
-		if err != nil {
-			return inject.ErrGone
+	for i, th := range t.Threads {
+		permitted := t.permitted[i]
+		if i > 0 && permitted == 0 && t.job.Landlock.Absent() {
+			continue // it gets no_new_privs with the filter
 		}
-		err = th.Borrow(func(c *inject.Caller) {
+		err := th.Borrow(func(c *inject.Caller) {
 			c.Call("set no_new_privs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
-			if permitted := status.Number("CapPrm", 16); permitted != 0 {
+			if permitted != 0 {
 				kept := launch.KeptCapabilities(t.job.Owner.UID, uint32(permitted))
 				c.Write(t.scratch, encode([8]uint32{unix.LINUX_CAPABILITY_VERSION_3, 0, kept, kept}))
 				c.Call("drop capabilities", unix.SYS_CAPSET, t.scratch, t.scratch+8)

@@ -36,6 +36,8 @@ type Job struct {
 	Owner   Owner
 	Groups  []uint32
 	Cgroups []cgroup.Destination
+	// Own is where the job runs, so that stopping the daemon's service does not reach it.
+	Own cgroup.Group
 	launch.Confinement
 	// Claimer is set under the lsm engine.
 	Claimer *bpf.Claimer
@@ -49,9 +51,9 @@ type Result struct {
 	Leftovers []Leftover
 }
 
-// Run does a job in the cgroup own, where stopping the daemon's service does not reach it.
-func Run(job Job, target *proc.Process, b *broker.Client, own cgroup.Group, lock *os.File) (Result, error) {
-	group, err := os.Open(string(own))
+// Run does a job.
+func Run(job Job, target *proc.Process, b *broker.Client, lock *os.File) (Result, error) {
+	group, err := os.Open(string(job.Own))
 	if err != nil {
 		return Result{}, err
 	}

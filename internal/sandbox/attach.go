@@ -24,11 +24,11 @@ func (s *Sandbox) attach(n *newcomer, how launch.Confinement) ([]string, error) 
 	if err := cmp.Or(s.applyLimits(), s.broker.Sync()); err != nil {
 		return nil, err
 	}
-	job := attach.Job{PID: n.PID, Owner: n.owner, Groups: s.User.Groups, Cgroups: s.m.tree.Destinations(s.work(), s.Limiters), Confinement: how}
+	job := attach.Job{PID: n.PID, Owner: n.owner, Groups: s.User.Groups, Cgroups: s.m.tree.Destinations(s.work(), s.Limiters), Own: s.helpers(), Confinement: how}
 	if s.Plan.LSM {
 		job.Claimer = &bpf.Claimer{Pins: s.m.state.pins(), Cgroup: s.cgroupID}
 	}
-	result, err := attach.Run(job, n.Process, s.broker, s.helpers(), s.m.state.lock)
+	result, err := attach.Run(job, n.Process, s.broker, s.m.state.lock)
 	if err != nil {
 		go s.End("An attach failed half way, so the sandbox was ended rather than left partly confined.")
 		return nil, err
