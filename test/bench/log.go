@@ -3,7 +3,6 @@ package main
 import (
 	"bufio"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -83,7 +82,7 @@ func (b *bench) flood(source string) (f flooded, err error) {
 	}
 	for lines := bufio.NewScanner(out); lines.Scan(); {
 		var e audit.Event
-		if json.Unmarshal(lines.Bytes(), &e) == nil && strings.HasPrefix(e.Target, target) {
+		if _, ok := audit.Decode(lines.Text(), &e); ok && strings.HasPrefix(e.Target, target) {
 			f.records++
 		}
 	}
