@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -32,7 +33,8 @@ type shipper struct {
 func newShipper(t *testing.T) *shipper {
 	harness.HostOnly(t)
 	t.Parallel()
-	s := &shipper{harness.New(t), harness.Rig.NewDaemon(t.Name())}
+	c := harness.New(t)
+	s := &shipper{c, harness.Rig.NewDaemon("sinks-" + filepath.Base(c.Home))}
 	t.Cleanup(func() {
 		if t.Failed() {
 			said, _ := os.ReadFile(s.daemon.Log)
@@ -141,8 +143,9 @@ func TestSinksGetEveryRecordThroughOutagesAndCrashes(t *testing.T) {
 	for _, r := range receivers {
 		r.start()
 	}
-	for name := range receivers {
+	for name, r := range receivers {
 		s.noted("sink_up", name)
+		s.arrived(r, len(s.lines()))
 	}
 	// A clean stop ships its own record too.
 	s.daemon.Stop(syscall.SIGTERM)
