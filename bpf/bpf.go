@@ -30,6 +30,8 @@ import (
 type Kernel struct {
 	pins string
 	maps netMaps
+	// network holds the network programs by their hook.
+	network map[ebpf.AttachType]*ebpf.Program
 	// onSysExit is nil where Landlock has tracepoints.
 	onSysExit *ebpf.Program
 	// tables holds the lsm engine's automata, each a map made from table.
@@ -89,17 +91,29 @@ func (k *Kernel) loadNet(cgroup string) error {
 		return err
 	}
 	defer objects.Close()
+	k.network = map[ebpf.AttachType]*ebpf.Program{}
+	for name, program := range spec.Programs {
+		k.network[program.AttachType] = objects.DetachProgram(name)
+	}
+	if err := k.Guard(cgroup); err != nil {
+		return err
+	}
+	return objects.Assign(&k.maps)
+}
+
+// Guard attaches the network programs to a cgroup.
+func (k *Kernel) Guard(cgroup string) error {
 	dir, err := os.Open(cgroup)
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
-	for name, program := range objects.Programs {
-		if err := attach(int(dir.Fd()), program, spec.Programs[name].AttachType); err != nil {
-			return fmt.Errorf("attach %s: %w", name, err)
+	for hook, program := range k.network {
+		if err := attach(int(dir.Fd()), program, hook); err != nil {
+			return fmt.Errorf("attach to %s: %w", hook, err)
 		}
 	}
-	return objects.Assign(&k.maps)
+	return nil
 }
 
 // attach puts program on the cgroup, replacing an earlier daemon's in one step. It makes no link:

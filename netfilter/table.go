@@ -128,6 +128,14 @@ func (t *Table) repair(why string) {
 	t.config.Restored(why)
 }
 
+// Move points the table at the cgroup that has taken its tree's place.
+func (t *Table) Move(tree uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.tree = tree
+	t.repair("Its cgroup had been removed.")
+}
+
 // update commits what queue queues. The table's own state must be up to date already.
 func (t *Table) update(queue func()) {
 	if !t.started || t.err != nil {

@@ -7,9 +7,17 @@ import (
 	"os"
 
 	"github.com/agentd/agentd/internal/broker"
+	"github.com/agentd/agentd/internal/tether"
 )
 
 func main() {
+	if os.Args[0] == tether.Name {
+		if err := tether.Main(); err != nil {
+			fmt.Fprintln(os.Stderr, tether.Name+":", err)
+			os.Exit(1)
+		}
+		return
+	}
 	fmt.Fprintln(os.Stderr, broker.Name+":", broker.Main())
 	os.Exit(1)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -120,15 +121,29 @@ func (o Owner) admitThread(pid, tid int) error {
 	}
 	for i, part := range viewParts {
 		if !os.SameFile(theirs[i], ours[i]) {
-			return fmt.Errorf("process %d has another %s than agentd, where the rules would mean something else; run an agentd beside it", pid, part.what)
+			return fmt.Errorf("process %d has another %s than agentd, where the rules would mean something else; %s", pid, part.what, remedy(pid, part.settings))
 		}
 	}
 	return nil
 }
 
 // viewParts must be the daemon's, since the broker resolves paths, and the resolver listens, there.
-var viewParts = [...]struct{ entry, what string }{
-	{"ns/user", "user namespace"}, {"ns/mnt", "mount namespace"}, {"ns/pid", "pid namespace"}, {"ns/net", "network namespace"}, {"root", "root folder"},
+// settings are those of a systemd unit that make it differ.
+var viewParts = [...]struct{ entry, what, settings string }{
+	{"ns/user", "user namespace", "PrivateUsers="},
+	{"ns/mnt", "mount namespace", "PrivateTmp=, ProtectSystem=, ProtectHome= or the like"},
+	{"ns/pid", "pid namespace", "PrivatePIDs="},
+	{"ns/net", "network namespace", "PrivateNetwork="},
+	{"root", "root folder", "RootDirectory="},
+}
+
+// remedy names the service, if any, whose settings may have set a process apart.
+func remedy(pid int, settings string) string {
+	groups, _ := proc.Cgroups(pid)
+	if unit := cgroup.Unit(groups[""]); strings.HasSuffix(unit, ".service") {
+		return fmt.Sprintf("if %s sets %s, turn that off; or run an agentd beside it", unit, settings)
+	}
+	return "run an agentd beside it"
 }
 
 type view [len(viewParts)]os.FileInfo

@@ -32,6 +32,9 @@ type Config struct {
 	Cgroup, Procs string
 	// KillAt, if set, ends the sandbox even when no daemon runs to enforce its time limit.
 	KillAt time.Time
+	// Tether, if set, is a process with whose end the sandbox ends, and TetherStarted its start time.
+	Tether        int
+	TetherStarted uint64
 }
 
 // The descriptors that a broker inherits.
@@ -92,6 +95,9 @@ func Main() error {
 	if !b.KillAt.IsZero() {
 		time.AfterFunc(time.Until(b.KillAt), b.expire)
 	}
+	if b.Tether != 0 {
+		go b.followTether()
+	}
 	b.watch.start()
 	return b.obey()
 }
@@ -106,6 +112,27 @@ func (b *broker) expire() {
 		})
 	}
 	_, _ = unix.Write(killFD, []byte("1")) // it fails only once the cgroup is gone
+}
+
+// followTether kills the sandbox when the unit that it came from has killed its tether.
+func (b *broker) followTether() {
+	if p, err := proc.PinStarted(b.Tether, b.TetherStarted); err == nil {
+		p.Wait()
+	}
+	// A tether may die while the attach is still under way, so one kill might come too soon.
+	for said := false; ; time.Sleep(time.Second) {
+		if left, _ := proc.List(b.Procs); len(left) == 0 {
+			continue
+		}
+		if !said {
+			said = true
+			b.events.add(audit.Facts{
+				Kind: audit.Lifecycle, Op: "kill", Verdict: audit.Info, Layer: "broker",
+				Reason: "Every process was killed, along with the tether in the unit that they came from.",
+			})
+		}
+		_, _ = unix.Write(killFD, []byte("1")) // it fails only once the cgroup is gone
+	}
 }
 
 func memfdDevice() (uint64, error) {

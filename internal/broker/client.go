@@ -60,6 +60,9 @@ func OpenProgram() (Program, error) {
 	return Program{file}, nil
 }
 
+// File returns the open file, for the program's other roles.
+func (p Program) File() *os.File { return p.file }
+
 // Start starts a broker in the cgroup own for the processes of work, with its socket in dir, which
 // only root may enter. The broker waits for its [Config], in JSON, on the pipe that is returned.
 func (p Program) Start(dir string, who Identity, own, work cgroup.Group) (config io.WriteCloser, err error) {
@@ -104,17 +107,8 @@ func (p Program) Start(dir string, who Identity, own, work cgroup.Group) (config
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
-	go reap(cmd)
+	go proc.Reap(cmd)
 	return config, nil
-}
-
-// reap waits in the poller, since cmd.Wait alone would hold a thread for each sandbox.
-func reap(cmd *exec.Cmd) {
-	if p, err := proc.Pin(cmd.Process.Pid); err == nil {
-		p.Wait()
-		p.Close()
-	}
-	_ = cmd.Wait() // its client reports a broker's death
 }
 
 // Client is the daemon's connection to a broker.

@@ -3,6 +3,8 @@
 //	agentd-HASH/       one daemon's; carries the network programs
 //	  ID/work/         the sandbox's processes
 //	  ID/broker/       its broker
+//
+// Under systemd the first two are units: agentd.slice/agentd-HASH.slice/agentd-ID.scope.
 package cgroup
 
 import (
@@ -20,6 +22,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/proc"
+	"github.com/agentd/agentd/internal/systemd"
 )
 
 // Group is the folder of a cgroup.
@@ -28,7 +31,8 @@ type Group string
 // Tree is the group of one daemon.
 type Tree struct {
 	Group
-	mounts map[string]string // by v1 controller, and "" for v2
+	mounts  map[string]string // by v1 controller, and "" for v2
+	systemd *systemd.Client   // nil unless the tree is a slice
 }
 
 // Find returns the tree of the daemon with this state folder, which need not exist.
@@ -42,7 +46,13 @@ func Find(stateDir string) (Tree, error) {
 		return Tree{}, errors.New("no cgroup2 file system is mounted; mount one, or boot with systemd.unified_cgroup_hierarchy=1")
 	}
 	sum := sha256.Sum256([]byte(stateDir))
-	return Tree{Group(mounts[""]).Child(fmt.Sprintf("agentd-%x", sum[:6])), mounts}, nil
+	root, label := Group(mounts[""]), fmt.Sprintf("agentd-%x", sum[:6])
+	plain, slice := root.Child(label), root.Child("agentd.slice").Child(label+".slice")
+	// A tree that exists is kept, wherever it is, since it may hold sandboxes.
+	if !plain.exists() && (slice.exists() || systemd.Manages()) {
+		return Tree{slice, mounts, &systemd.Client{}}, nil
+	}
+	return Tree{plain, mounts, nil}, nil
 }
 
 func parseMounts(mountinfo string) map[string]string {
@@ -69,7 +79,7 @@ func (t Tree) Mount() string { return t.mounts[""] }
 // Name returns g as /proc/PID/cgroup spells it.
 func (t Tree) Name(g Group) string { return strings.TrimPrefix(string(g), t.Mount()) }
 
-var sandboxed = regexp.MustCompile(`/agentd-[0-9a-f]{12}/`)
+var sandboxed = regexp.MustCompile(`/agentd-[0-9a-f]{12}(\.slice)?/`)
 
 // Confined reports whether a process is in a sandbox, or is the broker of one, of any agentd.
 func Confined(pid int) (bool, error) {
@@ -79,6 +89,13 @@ func Confined(pid int) (bool, error) {
 
 // Child returns a group beneath g.
 func (g Group) Child(name string) Group { return Group(filepath.Join(string(g), name)) }
+
+func (g Group) parent() Group { return Group(filepath.Dir(string(g))) }
+
+func (g Group) exists() bool {
+	_, err := g.ID()
+	return err == nil
+}
 
 // File returns the path of one of g's control files.
 func (g Group) File(name string) string { return filepath.Join(string(g), name) }
@@ -107,6 +124,8 @@ func (g Group) set(file, value string) error {
 	return errors.Join(err, f.Close())
 }
 
+func (g Group) add(pid int) error { return g.set("cgroup.procs", strconv.Itoa(pid)) }
+
 // counter returns a value from a file of "key value" lines, or 0.
 func (g Group) counter(file, key string) uint64 {
 	text, _ := os.ReadFile(g.File(file))
@@ -121,6 +140,23 @@ func (g Group) counter(file, key string) uint64 {
 
 // Processes lists the group's processes.
 func (g Group) Processes() ([]int, error) { return proc.List(g.File("cgroup.procs")) }
+
+// Signal signals the processes of the group with this name, as far as it can.
+func Signal(mount, name string, signals ...unix.Signal) {
+	pids, _ := Group(mount).Child(name).Processes()
+	for _, pid := range pids {
+		p, err := proc.Pin(pid)
+		if err != nil {
+			continue
+		}
+		if groups, _ := proc.Cgroups(pid); groups[""] == name { // or its number is a stranger's by now
+			for _, s := range signals {
+				_ = p.Signal(s)
+			}
+		}
+		p.Close()
+	}
+}
 
 // Children lists the names of the groups beneath g.
 func (g Group) Children() (names []string) {
@@ -160,7 +196,7 @@ func (g Group) Kill() error {
 	if !g.Populated() {
 		return nil
 	}
-	if err := g.set("cgroup.kill", "1"); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := g.set("cgroup.kill", "1"); err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENODEV) {
 		return err
 	}
 	if !await(10*time.Second, func() bool { return !g.Populated() }) {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -47,7 +46,7 @@ func (t Tree) PlanLimits(l policy.Limits, work Group, pid int) ([]Limiter, error
 			if err != nil {
 				return nil, err
 			}
-			name := filepath.Base(string(t.Group)) + "-" + filepath.Base(filepath.Dir(string(work)))
+			name := t.Label() + "-" + sandboxID(work.parent().base())
 			limiters = append(limiters, Limiter{need.controller, Group(mount).Child(own[need.controller]).Child(name), true})
 		} else if t.Has(need.controller) {
 			limiters = append(limiters, Limiter{need.controller, work, false})
@@ -69,7 +68,11 @@ func (t Tree) Prepare(l Limiter) error {
 	if l.V1 {
 		return l.Group.Create()
 	}
-	for _, g := range []Group{Group(t.Mount()), t.Group, Group(filepath.Dir(string(l.Group)))} {
+	above := []Group{Group(t.Mount()), t.Group, l.Group.parent()}
+	if t.InSystemd() {
+		above = above[2:] // the others are systemd's, which has enabled it there for the scope
+	}
+	for _, g := range above {
 		if err := g.set("cgroup.subtree_control", "+"+l.Controller); err != nil {
 			return fmt.Errorf("enable the %s controller: %w", l.Controller, err)
 		}
@@ -143,6 +146,5 @@ func (d Destination) Take(pid int) (undo func() error, err error) {
 	if err != nil {
 		return nil, err
 	}
-	move := func(to Group) error { return to.set("cgroup.procs", strconv.Itoa(pid)) }
-	return func() error { return move(d.Mount.Child(groups[d.Controller])) }, move(d.Group)
+	return func() error { return d.Mount.Child(groups[d.Controller]).add(pid) }, d.Group.add(pid)
 }

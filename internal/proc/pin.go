@@ -3,6 +3,7 @@ package proc
 import (
 	"fmt"
 	"os"
+	"os/exec"
 
 	"golang.org/x/sys/unix"
 )
@@ -22,6 +23,28 @@ func Pin(pid int) (*Process, error) {
 		return nil, fmt.Errorf("process %d: %w", pid, err)
 	}
 	return FromPidfd(pid, fd), nil
+}
+
+// PinStarted takes hold of a process if it is still the one with that StatStartTime.
+func PinStarted(pid int, started uint64) (*Process, error) {
+	p, err := Pin(pid)
+	if err != nil {
+		return nil, err
+	}
+	if now, _ := Stat(pid, StatStartTime); now != started {
+		p.Close()
+		return nil, fmt.Errorf("process %d: %w", pid, unix.ESRCH)
+	}
+	return p, nil
+}
+
+// Reap waits for a child in the poller, since cmd.Wait alone would hold a thread for each.
+func Reap(cmd *exec.Cmd) {
+	if p, err := Pin(cmd.Process.Pid); err == nil {
+		p.Wait()
+		p.Close()
+	}
+	_ = cmd.Wait() // its end is noticed by whoever needs it
 }
 
 // FromPidfd takes over a pidfd.

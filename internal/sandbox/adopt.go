@@ -15,7 +15,7 @@ import (
 
 // remains lists every sandbox that has a cgroup or a folder.
 func remains(s *state, tree cgroup.Tree) []string {
-	ids := slices.Concat(s.ids(), tree.Children())
+	ids := slices.Concat(s.ids(), tree.Sandboxes())
 	slices.Sort(ids)
 	return slices.Compact(ids)
 }
@@ -28,7 +28,7 @@ func (m *Manager) adopt() ([]*Sandbox, error) {
 	for _, id := range remains(m.state, m.tree) {
 		r, err := m.state.load(id)
 		s := m.newSandbox(r)
-		if errors.Is(err, errNewerFormat) && m.tree.Child(id).Populated() {
+		if errors.Is(err, errNewerFormat) && m.tree.Sandbox(id).Populated() {
 			return nil, fmt.Errorf("cannot take over sandbox %s (%w); it stays confined. Start the newer agentd, or end it with --teardown", id, err)
 		}
 		if err == nil {
@@ -70,8 +70,8 @@ func (m *Manager) adopt() ([]*Sandbox, error) {
 	}
 	// What could not be killed stays confined.
 	var stuck []uint64
-	for _, id := range m.tree.Children() {
-		if cgroupID, err := m.tree.Child(id).Child(workGroup).ID(); err == nil {
+	for _, id := range m.tree.Sandboxes() {
+		if cgroupID, err := m.tree.Sandbox(id).Child(workGroup).ID(); err == nil {
 			stuck = append(stuck, cgroupID)
 		}
 	}
@@ -89,7 +89,7 @@ func (s *Sandbox) recall(e *audit.Event) {
 // resume starts to supervise an adopted sandbox.
 func (s *Sandbox) resume() {
 	if s.broker == nil {
-		s.End("The sandbox was ended because its broker died.")
+		s.End(s.whyBrokerWent(""))
 		return
 	}
 	s.lifecycle("adopt", "", "")
@@ -129,5 +129,5 @@ func (s *state) teardown() error {
 	if err != nil {
 		return err // what could not be killed stays confined
 	}
-	return errors.Join(tree.Remove(), bpf.Unload(s.pins()), netfilter.Remove(tableName(tree)))
+	return errors.Join(tree.Remove(), bpf.Unload(s.pins()), netfilter.Remove(tree.Label()))
 }

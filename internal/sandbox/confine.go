@@ -66,7 +66,7 @@ func (s *Sandbox) confine(first *newcomer, r api.CreateRequest) (api.Joined, err
 
 	// The cgroups are root's, and lie beneath the network programs, which refuse everything to a
 	// cgroup that they do not know yet. The broker starts now only because that takes a while.
-	if err := cmp.Or(os.Mkdir(s.dir(), 0o700), s.group.Create(), s.work().Create(), s.helpers().Create()); err != nil {
+	if err := cmp.Or(os.Mkdir(s.dir(), 0o700), s.makeGroups()); err != nil {
 		return api.Joined{}, err
 	}
 	config, err := m.broker.Start(s.dir(), broker.Identity{UID: s.User.UID, GID: s.User.GID, Groups: s.User.Groups, Own: m.brokerUID}, s.helpers(), s.work())
@@ -107,6 +107,13 @@ func (s *Sandbox) confine(first *newcomer, r api.CreateRequest) (api.Joined, err
 	}
 	if invalid != nil {
 		return api.Joined{}, api.BadPolicy.Errorf("%v", invalid)
+	}
+	description := fmt.Sprintf("Sandbox %s of uid %d", cmp.Or(s.Name, s.ID), s.User.UID)
+	if err := m.tree.Register(s.helpers(), description, m.state.pins(), s.Limiters); err != nil {
+		return api.Joined{}, err
+	}
+	if err := s.tie(first); err != nil {
+		return api.Joined{}, err
 	}
 	if err := json.NewEncoder(config).Encode(s.brokerConfig()); err != nil {
 		return api.Joined{}, fmt.Errorf("the broker has died: %s", broker.LastWords(s.dir()))
@@ -175,6 +182,9 @@ func (s *Sandbox) brokerConfig() broker.Config {
 	config := broker.Config{Rules: s.Rules, Plan: s.Plan, Cgroup: s.m.tree.Name(s.work()), Procs: s.work().File("cgroup.procs")}
 	if limit := s.Rules.Limits.Time; limit > 0 {
 		config.KillAt = s.Created.Add(limit + grace + time.Second)
+	}
+	if s.Origin != nil {
+		config.Tether, config.TetherStarted = s.Origin.Tether.PID, s.Origin.Tether.Started
 	}
 	return config
 }

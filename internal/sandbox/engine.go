@@ -28,7 +28,7 @@ func (m *Manager) chooseEngine() error {
 	var noLandlock error
 	m.abi, noLandlock = landlock.ABI()
 	inUse := false
-	for _, id := range m.tree.Children() {
+	for _, id := range m.tree.Sandboxes() {
 		r, err := m.state.load(id)
 		inUse = inUse || r.Plan.LSM || errors.Is(err, errNewerFormat)
 	}
@@ -61,7 +61,7 @@ func (m *Manager) chooseEngine() error {
 // retreat takes out of the kernel what a daemon that cannot start has put there, unless sandboxes
 // rely on it.
 func (m *Manager) retreat() error {
-	if len(m.tree.Children()) > 0 {
+	if len(m.tree.Sandboxes()) > 0 {
 		return nil
 	}
 	return m.Teardown()

@@ -9,7 +9,6 @@ import (
 
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/cgroup"
-	"github.com/agentd/agentd/internal/proc"
 )
 
 const (
@@ -79,15 +78,6 @@ func (s *Sandbox) expire() {
 			fmt.Sprintf("The time limit of %s was reached, and every process was sent SIGTERM, with SIGKILL to follow after %s.", limit, grace))
 	}
 	// Whatever fails here, SIGKILL follows.
-	pids, _ := s.work().Processes()
-	for _, pid := range pids {
-		if p, err := proc.Pin(pid); err == nil {
-			if groups, _ := proc.Cgroups(pid); groups[""] == s.m.tree.Name(s.work()) {
-				_ = p.Signal(unix.SIGTERM)
-				_ = p.Signal(unix.SIGCONT)
-			}
-			p.Close()
-		}
-	}
+	cgroup.Signal(s.m.tree.Mount(), s.m.tree.Name(s.work()), unix.SIGTERM, unix.SIGCONT)
 	_ = s.work().Freeze(false)
 }

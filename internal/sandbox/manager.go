@@ -69,6 +69,9 @@ type Manager struct {
 	settings  atomic.Pointer[Settings]
 	leaving   atomic.Bool
 
+	treeMu sync.Mutex
+	treeID uint64 // of the cgroup that has the network programs
+
 	mu       sync.Mutex
 	live     map[string]*Sandbox
 	byCgroup map[uint64]*Sandbox
@@ -97,6 +100,9 @@ func Open(o Options) (_ *Manager, err error) {
 		return nil, err
 	}
 	if err := m.tree.Create(); err != nil {
+		return nil, err
+	}
+	if m.treeID, err = m.tree.ID(); err != nil {
 		return nil, err
 	}
 	if m.kernel, err = bpf.Load(m.state.pins(), string(m.tree.Group)); err != nil {

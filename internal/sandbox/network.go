@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/agentd/agentd/bpf"
@@ -58,8 +57,6 @@ func (s *Sandbox) onRefusal(r netfilter.Refusal) {
 	s.add(audit.Event{Facts: facts})
 }
 
-func tableName(tree cgroup.Tree) string { return filepath.Base(string(tree.Group)) }
-
 func (m *Manager) newFirewall() (*netfilter.Table, error) {
 	describe := func(g cgroup.Group) (netfilter.Cgroup, error) {
 		id, err := g.ID()
@@ -69,7 +66,7 @@ func (m *Manager) newFirewall() (*netfilter.Table, error) {
 	groups, _ := proc.Cgroups(os.Getpid())
 	own, _ := describe(cgroup.Group(m.tree.Mount()).Child(groups[""]))
 	tree, err := describe(m.tree.Group)
-	name := tableName(m.tree)
+	name := m.tree.Label()
 	config := netfilter.Config{
 		Name: name, Tree: tree, Own: own,
 		Restored: func(why string) { m.note("firewall", "The nftables table "+name+" was made again. "+why) },

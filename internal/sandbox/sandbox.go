@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -52,7 +51,7 @@ type Sandbox struct {
 
 func (m *Manager) newSandbox(r record) *Sandbox {
 	return &Sandbox{
-		record: r, m: m, group: m.tree.Child(r.ID), lostThen: m.Log.Lost(),
+		record: r, m: m, group: m.tree.Sandbox(r.ID), lostThen: m.Log.Lost(),
 		done: make(chan struct{}), launchers: map[int]*launcher{}, hits: map[string]uint64{},
 	}
 }
@@ -159,7 +158,7 @@ func (s *Sandbox) supervise() error {
 				ended = true
 			case <-s.broker.Gone():
 				// Its traps fail from now on, so nothing has opened up; but nothing works either.
-				ended, reason = true, strings.TrimSpace("The sandbox was ended because its broker died. "+broker.LastWords(s.dir()))
+				ended, reason = true, s.whyBrokerWent(broker.LastWords(s.dir()))
 			case <-check:
 				s.mu.Lock()
 				s.reportHits()
@@ -204,6 +203,7 @@ func (s *Sandbox) End(reason string) api.Summary {
 	if s.broker != nil {
 		_ = s.broker.Sync() // a dead broker has nothing more to say
 	}
+	s.untie()
 	s.m.syncEvents()
 	if s.ready.Load() {
 		s.reportHits()

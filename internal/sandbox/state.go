@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -99,6 +98,8 @@ type record struct {
 	Created   time.Time `json:"created"`
 	// Main is the command of `run`, with whose end the sandbox ends.
 	Main *process `json:"main,omitempty"`
+	// Origin is set for a tree that was attached under systemd.
+	Origin *source `json:"origin,omitempty"`
 	// Log is where its events start.
 	Log      audit.Position   `json:"log"`
 	Limiters []cgroup.Limiter `json:"limiters,omitempty"`
@@ -158,8 +159,7 @@ func (s *state) ids() (ids []string) {
 
 // erase kills what is in a sandbox's cgroups and removes them, and then its folders.
 func (s *state) erase(tree cgroup.Tree, id string, limiters []cgroup.Limiter) error {
-	group := tree.Child(id)
-	if err := cmp.Or(group.Kill(), group.Remove()); err != nil {
+	if err := tree.Erase(id); err != nil {
 		return err
 	}
 	for _, l := range limiters {
