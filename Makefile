@@ -2,14 +2,27 @@ GO := scripts/go
 # Under sudo git distrusts the checkout, so it is told otherwise.
 VERSION ?= $(shell git -c safe.directory='$(CURDIR)' describe --always --dirty 2>/dev/null || echo unknown)
 LDFLAGS = -X github.com/agentd/agentd/internal/version.Version=$(VERSION)
+PREFIX ?= /usr/local
 
 # Packages must be installed before anything builds, and Go is parallel by itself.
 .NOTPARALLEL:
-.PHONY: build generate lint test test-unit test-host test-guests suites demo bench clean
+.PHONY: build manual install uninstall package generate lint test test-unit test-host test-guests test-service suites demo bench clean
 
 build: | bin
 	CGO_ENABLED=1 $(GO) build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/agentd ./cmd/agentd-broker
 	CGO_ENABLED=0 $(GO) build -ldflags '$(LDFLAGS)' -o bin/agentctl ./cmd/agentctl
+
+manual: | bin
+	CGO_ENABLED=0 $(GO) build -o bin/manual ./packaging/manual
+
+install: deps-build build manual
+	PREFIX='$(PREFIX)' DESTDIR='$(DESTDIR)' packaging/install
+
+uninstall:
+	PREFIX='$(PREFIX)' DESTDIR='$(DESTDIR)' packaging/install --remove
+
+package: deps-build build manual
+	packaging/build
 
 # The BPF objects are committed, and only one version of clang reproduces them byte for byte.
 generate:
@@ -18,7 +31,7 @@ generate:
 lint:
 	@scripts/lint
 
-test: deps-test suites
+test: deps-test suites package
 	@scripts/test unit host guests
 
 test-unit:
@@ -26,6 +39,11 @@ test-unit:
 
 test-host test-guests: test-%: deps-test suites
 	@scripts/test $*
+
+test-guests: package
+
+test-service: deps-test package
+	@scripts/test service
 
 suites: build
 	CGO_ENABLED=0 $(GO) test -c -vet=off -tags e2e -o bin/e2e.test ./test/e2e
