@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -46,7 +47,7 @@ func rootCommand() *cobra.Command {
 		PersistentPreRun: func(cmd *cobra.Command, _ []string) { cmd.Root().Annotations = map[string]string{parsed: "yes"} },
 	}
 	root.AddCommand(runCommand(), attachCommand(), execCommand(), reloadCommand(), psCommand(), eventsCommand(), auditCommand(), reportCommand(), checkCommand(), doctorCommand())
-	root.AddCommand(controlCommands()...)
+	root.AddCommand(slices.Concat(controlCommands(), explainCommands(), approvalCommands(), authoringCommands())...)
 	tightenBuiltins(root)
 	return root
 }

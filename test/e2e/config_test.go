@@ -18,8 +18,10 @@ import (
 	"github.com/agentd/agentd/test/rig"
 )
 
-func scrape(address string) string {
-	reply, err := http.Get("http://" + address + "/metrics")
+const metrics = "127.0.7.1:9464"
+
+func scrape() string {
+	reply, err := http.Get("http://" + metrics + "/metrics")
 	if err != nil {
 		return ""
 	}
@@ -49,9 +51,9 @@ func TestConfigIsReloaded(t *testing.T) {
 		}
 		return events[before]
 	}
-	const metrics, taken = "127.0.7.1:9464", "127.0.7.1:9465"
+	const taken = "127.0.7.1:9465"
 	earlier := c.Shell("")
-	if scrape(metrics) != "" {
+	if scrape() != "" {
 		t.Error("metrics are served unasked")
 	}
 	root.Write("floor.yaml", "version: 1\nsyscalls: {deny: [uname]}\n")
@@ -60,7 +62,7 @@ func TestConfigIsReloaded(t *testing.T) {
 	if !earlier.Succeeds("uname") {
 		t.Error("a running sandbox got the new baseline")
 	}
-	page := scrape(metrics)
+	page := scrape()
 	wantText(c, page, "\nagentd_sandboxes 1\n", "\nagentd_events_lost_total 0\n", `agentd_decisions_total{kind="syscall",verdict="deny"} 1`,
 		`agentd_decisions_total{kind="dns",verdict="deny"} 0`, `agentd_sink_lag_records{sink="away"} `)
 	if strings.Contains(page, `agentd_sink_lag_records{sink="away"} 0`) {
@@ -71,11 +73,11 @@ func TestConfigIsReloaded(t *testing.T) {
 	for config, cause := range map[string]string{"basline: floor.yaml": `agentd.yaml:1: unknown key "basline"`, "metrics: {listen: '" + taken + "'}": "in use"} {
 		wantText(c, reload(config, "reload_failed").Reason, cause)
 		c.Refused("", "uname")
-		wantText(c, scrape(metrics), "agentd_sandboxes")
+		wantText(c, scrape(), "agentd_sandboxes")
 	}
 	reload("version: 1\n", "reload")
 	c.Allowed("", "uname")
-	if scrape(metrics) != "" {
+	if scrape() != "" {
 		t.Error("metrics are still served")
 	}
 }
