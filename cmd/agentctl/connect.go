@@ -26,7 +26,7 @@ func connect() (*api.Client, error) {
 	case os.Getenv(api.SocketVariable) != "":
 		return nil, fmt.Errorf("%w; start agentd with that socket, or unset %s", err, api.SocketVariable)
 	case os.Geteuid() != 0:
-		return nil, fmt.Errorf("%w; start the service with `sudo agentd`, or put sudo before this command to get a daemon for as long as it is needed", err)
+		return nil, fmt.Errorf("%w; start the service with `sudo systemctl start agentd` or `sudo agentd`, or put sudo before this command to get a daemon for as long as it is needed", err)
 	}
 	return client, private.Start(func() bool { return client.Connect() == nil })
 }
