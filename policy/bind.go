@@ -26,6 +26,8 @@ type Site struct {
 	Private string
 	// Client is the agentctl program, which can always be executed.
 	Client string
+	// Socket is the abstract socket on which it asks about its own sandbox.
+	Socket string
 	// Internal lists the folders of agentd itself, which no sandbox may touch.
 	Internal []string
 }
@@ -114,6 +116,9 @@ func (r *Rules) siteRules(site Site) (rules []Rule) {
 	}
 	for _, dir := range site.Internal {
 		add(filesDeny, dir, "This belongs to agentd itself.")
+	}
+	if site.Socket != "" {
+		add(socketsAllow, site.Socket, "")
 	}
 	if site.Client != "" {
 		add(FilesRead, site.Client, "")

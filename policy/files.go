@@ -2,6 +2,7 @@ package policy
 
 import (
 	"math/bits"
+	"slices"
 
 	"github.com/agentd/agentd/internal/automaton"
 )
@@ -96,7 +97,8 @@ func (p *Policy) Restricts(op Op) bool {
 	case Exec:
 		return p.has(commandsAllow, commandsDeny)
 	}
-	return p.has(socketsAllow)
+	// The sandbox's own socket does not count: only connect can name it.
+	return slices.ContainsFunc(p.List, func(r Rule) bool { return r.Kind == socketsAllow && !p.Sources[r.Source].Fixed })
 }
 
 func (p *Policy) compileAbstract() (err error) {

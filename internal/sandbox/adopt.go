@@ -94,6 +94,9 @@ func (s *Sandbox) resume() {
 	}
 	s.lifecycle("adopt", "", "")
 	s.mu.Lock()
+	if err := s.listenInside(); err != nil {
+		s.lifecycle("leftover", "", fmt.Sprintf("agentctl will not work inside: %v.", err))
+	}
 	unchanged, err := s.finishChange(), s.supervise()
 	s.mu.Unlock()
 	if unchanged != nil {

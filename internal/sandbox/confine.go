@@ -64,6 +64,11 @@ func (s *Sandbox) confine(first *newcomer, r api.CreateRequest) (api.Joined, err
 		return api.Joined{}, err
 	}
 
+	// Its socket comes before anything shows its id, so that nobody else can take the name.
+	if err := s.listenInside(); err != nil {
+		return api.Joined{}, err
+	}
+
 	// The cgroups are root's, and lie beneath the network programs, which refuse everything to a
 	// cgroup that they do not know yet. The broker starts now only because that takes a while.
 	if err := cmp.Or(os.Mkdir(s.dir(), 0o700), s.makeGroups()); err != nil {

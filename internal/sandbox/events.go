@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/bpf"
+	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/secret"
 	"github.com/agentd/agentd/internal/text"
@@ -18,6 +19,9 @@ import (
 )
 
 func (s *Sandbox) add(e audit.Event) {
+	if e.Kind == audit.Socket && e.Verdict == audit.Allow && e.Target == api.OwnSocket(s.ID) {
+		return
+	}
 	e.Sandbox = audit.Sandbox{ID: s.ID, Name: s.Name, UID: s.User.UID}
 	s.tally.count(&e)
 	s.m.Log.Add(e)

@@ -67,6 +67,7 @@ type Manager struct {
 	brokerUID uint32
 	filters   filterCache
 	settings  atomic.Pointer[Settings]
+	ownConns  chan OwnConn
 	leaving   atomic.Bool
 
 	treeMu sync.Mutex
@@ -89,7 +90,7 @@ const maxEnded = 1024
 
 // Open makes the kernel ready and adopts the sandboxes that an earlier daemon left.
 func Open(o Options) (_ *Manager, err error) {
-	m := &Manager{Options: o, live: map[string]*Sandbox{}, byCgroup: map[uint64]*Sandbox{}, brokerUID: brokerUID(), adopted: make(chan struct{})}
+	m := &Manager{Options: o, live: map[string]*Sandbox{}, byCgroup: map[uint64]*Sandbox{}, brokerUID: brokerUID(), adopted: make(chan struct{}), ownConns: make(chan OwnConn)}
 	if m.broker, err = broker.OpenProgram(); err != nil {
 		return nil, err
 	}

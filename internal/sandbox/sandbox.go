@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/broker"
@@ -38,8 +40,9 @@ type Sandbox struct {
 	// current is the policy in force. A reload swaps it, and changes the record, with mu held.
 	current atomic.Pointer[policy.Policy]
 
-	tally tally
-	done  chan struct{} // closed when it starts to end
+	requests *rate.Limiter // on its own socket
+	tally    tally
+	done     chan struct{} // closed when it starts to end
 
 	// mu orders whatever adds processes with the end.
 	mu        sync.Mutex
@@ -52,7 +55,7 @@ type Sandbox struct {
 func (m *Manager) newSandbox(r record) *Sandbox {
 	return &Sandbox{
 		record: r, m: m, group: m.tree.Sandbox(r.ID), lostThen: m.Log.Lost(),
-		done: make(chan struct{}), launchers: map[int]*launcher{}, hits: map[string]uint64{},
+		requests: rate.NewLimiter(maxOwnRate, maxOwnRate), done: make(chan struct{}), launchers: map[int]*launcher{}, hits: map[string]uint64{},
 	}
 }
 

@@ -21,7 +21,7 @@ import (
 func (s *Sandbox) site(first *newcomer, r api.CreateRequest, private bool) (site policy.Site, err error) {
 	site = policy.Site{
 		Workspace: r.Workspace, Home: r.Home, AccountHome: first.user.Home, UID: s.User.UID,
-		Env: r.Env, Client: r.Client, Internal: s.m.state.internal(),
+		Env: r.Env, Client: r.Client, Socket: api.OwnSocket(s.ID), Internal: s.m.state.internal(),
 	}
 	if site.Workspace == "" {
 		if site.Workspace, err = os.Readlink(proc.Path(first.PID, "cwd")); err != nil {

@@ -1,12 +1,7 @@
 package server
 
 import (
-	"errors"
-	"fmt"
 	"net"
-	"os"
-	"slices"
-	"strconv"
 	"sync"
 	"time"
 
@@ -16,7 +11,6 @@ import (
 	"github.com/agentd/agentd/internal/cgroup"
 	"github.com/agentd/agentd/internal/proc"
 	"github.com/agentd/agentd/internal/sandbox"
-	"github.com/agentd/agentd/internal/unixdiag"
 )
 
 type peerKey struct{}
@@ -44,7 +38,7 @@ func (l peerListener) Accept() (net.Conn, error) {
 			return nil, err
 		}
 		p := &peer{UnixConn: conn, server: l.server}
-		if p.identify() == nil && l.server.quotas.connect(p.cred.Uid) {
+		if p.cred, p.process, err = proc.Peer(conn); err == nil && l.server.quotas.connect(p.cred.Uid) {
 			l.server.connections.Add(1)
 			return p, nil
 		}
@@ -52,52 +46,6 @@ func (l peerListener) Accept() (net.Conn, error) {
 			p.process.Close()
 		}
 	}
-}
-
-func (p *peer) identify() error {
-	raw, err := p.SyscallConn()
-	if err != nil {
-		return err
-	}
-	var failed error
-	err = raw.Control(func(fd uintptr) {
-		var cred *unix.Ucred
-		if cred, failed = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); failed != nil {
-			return
-		}
-		p.cred = *cred
-		if pidfd, err := unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_PEERPIDFD); err == nil {
-			p.process = proc.FromPidfd(int(cred.Pid), pidfd)
-		} else if errors.Is(err, unix.ENOPROTOOPT) {
-			p.process = pinByNumber(int(cred.Pid), int(fd))
-		}
-	})
-	return errors.Join(err, failed)
-}
-
-// pinByNumber is for kernels before 6.5, which give only the peer's number. A process in a sandbox
-// could connect, leave the socket to a child, and exit so that an outsider gets its number. So the
-// process must be seen to hold the other end.
-func pinByNumber(pid, conn int) *proc.Process {
-	process, err := proc.Pin(pid)
-	if err != nil {
-		return nil
-	}
-	if own, err := unixdiag.Of(conn); err == nil {
-		if other, _ := own.Lookup(); holds(pid, other) {
-			return process
-		}
-	}
-	process.Close()
-	return nil
-}
-
-func holds(pid int, inode uint32) bool {
-	fds, _ := proc.Numbers(proc.Path(pid, "fd"))
-	return slices.ContainsFunc(fds, func(fd int) bool {
-		name, _ := os.Readlink(proc.Path(pid, "fd/"+strconv.Itoa(fd)))
-		return name == fmt.Sprintf("socket:[%d]", inode)
-	})
 }
 
 // caller is asked for each request, since a process can be confined after it has connected. The

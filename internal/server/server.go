@@ -25,9 +25,9 @@ const readTimeout = 30 * time.Second
 
 // Server is the API of one manager.
 type Server struct {
-	manager *sandbox.Manager
-	quotas  *quotas
-	http    http.Server
+	manager      *sandbox.Manager
+	quotas       *quotas
+	http, inside http.Server
 	// connections counts those that are open, and lastUse is when one last closed.
 	connections, lastUse atomic.Int64
 }
@@ -49,7 +49,7 @@ func New(m *sandbox.Manager) *Server {
 	s := &Server{manager: m, quotas: &quotas{users: map[uint32]*usage{}}}
 	s.lastUse.Store(time.Now().UnixNano())
 	mux := http.NewServeMux()
-	for _, route := range s.routes() {
+	for _, route := range append(s.routes(), s.explainRoutes()...) {
 		mux.HandleFunc(route.pattern, func(w http.ResponseWriter, r *http.Request) {
 			if err := s.serve(route, &request{Request: r, w: w}); err != nil {
 				fail(w, err)
@@ -80,6 +80,7 @@ func (s *Server) Listen(path string) error {
 	if err != nil {
 		return err
 	}
+	s.serveInside()
 	go s.http.Serve(peerListener{listener, s}) //nolint:errcheck // it ends when Stop closes the listener
 	return nil
 }
@@ -107,6 +108,7 @@ func (s *Server) Idle() time.Duration {
 func (s *Server) Stop() {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
+	s.inside.Close()
 	if s.http.Shutdown(ctx) != nil {
 		s.http.Close()
 	}
