@@ -19,6 +19,7 @@ enum member_flags {
 	MEMBER_ROOT = 64,
 	MEMBER_COMMANDS = 128, /* it has rules for commands */
 	MEMBER_ONLY_LISTED = 256, /* among them commands.allow */
+	MEMBER_AUDIT_ONLY = 512, /* the daemon judges what is reported, by a stricter policy */
 };
 
 struct member {
@@ -53,7 +54,7 @@ struct address {
 };
 
 enum event_type {
-	EVENT_CONNECT = 1, /* address, port, udp; detail is 1 if nobody listens there */
+	EVENT_CONNECT = 1, /* address, port, udp; detail is 1 if nobody listens, 2 if itself */
 	EVENT_ACCEPT, /* the peer's address; the local port */
 	EVENT_EXEC, /* path; the arguments as data */
 	EVENT_LANDLOCK, /* path; Landlock's access rights as detail */

@@ -92,7 +92,8 @@ type Event struct {
 	Mode    uint16
 	Guard   Guard
 	Quiet   bool
-	// Detail, for Connect, is 1 if Peer is on this host and nothing listens there.
+	// Detail, for Connect, is 1 if Peer is on this host and nothing listens there, and 2 if it is the
+	// sandbox's own server.
 	Detail uint32
 }
 

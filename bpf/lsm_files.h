@@ -89,9 +89,10 @@ int on_open(__u64 *args)
 
 	allowed = writes && label & MAY_WRITE;
 	if (allowed && flags & O_TRUNC && IS(r.mode, S_IFREG) && !(file->f_mode & FMODE_CREATED) &&
-	    !(label & MAY_DELETE)) {
+	    (!(label & MAY_DELETE) || m->flags & MEMBER_AUDIT_ONLY)) {
 		r.op = FILE_TRUNCATE;
-		return conclude(&r, m, false, 0);
+		if (!(label & MAY_DELETE))
+			return conclude(&r, m, false, 0);
 	}
 	if (allowed && file->f_inode->i_sb->s_magic == PROC_SUPER_MAGIC &&
 	    belongs_to_outsider(BPF_CORE_READ(file, f_inode), m->sandbox))
@@ -114,7 +115,7 @@ int on_execute(__u64 *args)
 	struct member *m = judged_for_files();
 	__u32 label;
 
-	if (!m || !(m->flags & MEMBER_COMMANDS))
+	if (!m || !(m->flags & (MEMBER_COMMANDS | MEMBER_AUDIT_ONLY)))
 		return 0;
 	struct request r = { .op = FILE_EXEC };
 
@@ -122,7 +123,7 @@ int on_execute(__u64 *args)
 		    program->file->f_path.dentry);
 	if (label & IS_ANONYMOUS && m->flags & MEMBER_ONLY_LISTED)
 		label = 0;
-	return conclude(&r, m, label & MAY_READ, 0);
+	return conclude(&r, m, label & MAY_READ, MEMBER_AUDIT_ONLY);
 }
 
 /*

@@ -69,7 +69,7 @@ static __noinline void report_name(const struct socket_state *state, struct stre
 	struct draft *d;
 	__u64 size;
 
-	if (allowed && !audits_connections(state->sandbox))
+	if (allowed && !has_flag(state->sandbox, MEMBER_AUDIT_CONNECT))
 		return;
 	d = begin_event(EVENT_NAME, state->sandbox, caller(state));
 	if (!d)

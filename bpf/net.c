@@ -341,7 +341,7 @@ int on_ingress(struct __sk_buff *skb)
 	struct exchange_key exchange;
 	struct socket_state *state;
 	struct packet p = {};
-	bool by_peer = true;
+	bool waived, by_peer = true;
 	struct bpf_sock *sk;
 
 	if (!parse(skb, &p, false))
@@ -365,8 +365,9 @@ int on_ingress(struct __sk_buff *skb)
 		if (receiver_of(skb, state->sandbox, &p.flow,
 				skb->ingress_ifindex == LOOPBACK_DEVICE) == RECEIVER_OWN)
 			return ALLOW;
-		report(EVENT_ACCEPT, state, &p.flow, false, RECEIVER_OTHER);
-		return REFUSE;
+		waived = has_flag(state->sandbox, MEMBER_AUDIT_ONLY);
+		report(EVENT_ACCEPT, state, &p.flow, waived, RECEIVER_OTHER);
+		return waived;
 	}
 	if (p.flow.udp) {
 		exchange = exchange_of(skb, &p.flow);

@@ -107,11 +107,11 @@ static __always_inline struct task_struct *caller(const struct socket_state *sta
 	return BPF_CORE_READ(creator, start_time) == state->creator_start ? creator : NULL;
 }
 
-static __always_inline bool audits_connections(__u64 sandbox)
+static __always_inline bool has_flag(__u64 sandbox, enum member_flags flag)
 {
 	struct member *m = bpf_map_lookup_elem(&members, &sandbox); /* by its processes' cgroup */
 
-	return m && m->flags & MEMBER_AUDIT_CONNECT;
+	return m && m->flags & flag;
 }
 
 static __noinline void report(enum event_type type, const struct socket_state *state,
@@ -119,7 +119,7 @@ static __noinline void report(enum event_type type, const struct socket_state *s
 {
 	struct draft *d;
 
-	if (allowed && !audits_connections(state->sandbox))
+	if (allowed && !has_flag(state->sandbox, MEMBER_AUDIT_CONNECT))
 		return;
 	d = begin_event(type, state->sandbox, type == EVENT_CONNECT ? caller(state) : NULL);
 	if (!d)
@@ -128,7 +128,7 @@ static __noinline void report(enum event_type type, const struct socket_state *s
 	d->event.port = bpf_ntohs(type == EVENT_CONNECT ? f->remote_port : f->local_port);
 	d->event.udp = f->udp;
 	d->event.allowed = allowed;
-	d->event.detail = who == RECEIVER_NONE;
+	d->event.detail = who == RECEIVER_NONE ? 1 : who == RECEIVER_OWN ? 2 : 0;
 	submit_event(d);
 }
 

@@ -158,6 +158,7 @@ const (
 	netMemberFlagsMEMBER_ROOT          netMemberFlags = 64
 	netMemberFlagsMEMBER_COMMANDS      netMemberFlags = 128
 	netMemberFlagsMEMBER_ONLY_LISTED   netMemberFlags = 256
+	netMemberFlagsMEMBER_AUDIT_ONLY    netMemberFlags = 512
 )
 
 type netNameVerdict uint32

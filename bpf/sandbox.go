@@ -61,10 +61,11 @@ func (s *Sandbox) fill(c Config) error {
 	}
 	member := netMember{Sandbox: s.id}
 	for flag, set := range map[netMemberFlags]bool{
-		netMemberFlagsMEMBER_AUDIT_EXEC:    c.Policy.Audits(policy.Exec),
-		netMemberFlagsMEMBER_AUDIT_CONNECT: c.Policy.Audits(policy.Connect),
-		netMemberFlagsMEMBER_AUDIT_WRITE:   c.Policy.Audits(policy.Write),
-		netMemberFlagsMEMBER_AUDIT_READ:    c.Policy.Audits(policy.Read),
+		netMemberFlagsMEMBER_AUDIT_EXEC:    c.Policy.Audits(policy.Exec) || c.Policy.AuditOnly,
+		netMemberFlagsMEMBER_AUDIT_CONNECT: c.Policy.Audits(policy.Connect) || c.Policy.AuditOnly,
+		netMemberFlagsMEMBER_AUDIT_WRITE:   c.Policy.Audits(policy.Write) || c.Policy.AuditOnly,
+		netMemberFlagsMEMBER_AUDIT_READ:    c.Policy.Audits(policy.Read) || c.Policy.AuditOnly,
+		netMemberFlagsMEMBER_AUDIT_ONLY:    c.Policy.AuditOnly,
 		netMemberFlagsMEMBER_ROOT:          c.Root,
 		netMemberFlagsMEMBER_COMMANDS:      c.Policy.Restricts(policy.Exec),
 		netMemberFlagsMEMBER_ONLY_LISTED:   !c.Policy.File(policy.Exec, "").Allowed,

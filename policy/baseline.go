@@ -37,7 +37,8 @@ func (l *loader) baseline(r *Request, read func(string) (string, error)) error {
 	if len(settings.setEnv) > 0 || settings.private != nil && *settings.private {
 		return &Error{File: r.Policy, Message: "a baseline can only restrict, so it cannot hold env.set or network.private: true; move that to a profile"}
 	}
-	l.rules.Private = l.rules.Private && settings.private == nil
+	l.rules.NeverPrivate = settings.private != nil
+	l.rules.Private = l.rules.Private && !l.rules.NeverPrivate
 	l.rules.Audited = slices.Concat(l.rules.Audited, settings.audited)
 	l.rules.Limits = l.rules.Limits.within(settings.limits)
 	return nil

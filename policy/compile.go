@@ -18,11 +18,20 @@ type Policy struct {
 	syscalls map[string]*Rule
 	// onlyListed is set when commands.allow is in use.
 	onlyListed bool
+	// wanted is set in an audit-only policy: the rules as they were written.
+	wanted *Policy
 }
 
 // Compile builds the automata of bound rules, which it keeps and which must not change
 // afterwards. Every error is an [*Error].
 func Compile(r *Rules) (*Policy, error) {
+	if r.AuditOnly {
+		return compileAuditOnly(r)
+	}
+	return compile(r)
+}
+
+func compile(r *Rules) (*Policy, error) {
 	p := &Policy{Rules: r, syscalls: r.deniedSyscalls(), onlyListed: r.has(commandsAllow)}
 	for _, step := range []func() error{p.compilePaths, p.compileAbstract, p.compileCommands, p.compileHosts} {
 		if err := step(); err != nil {
@@ -71,9 +80,9 @@ func (p *Policy) decideList(list *automaton.DFA[listClass], name string, unliste
 	input := spell(name)
 	class := list.Label(list.Walk(0, input))
 	if id, ok := list.Find(class, input); ok {
-		return Decision{class&listDenies == 0, &p.List[id]}
+		return Decision{Allowed: class&listDenies == 0, Rule: &p.List[id]}
 	}
-	return Decision{false, unlisted}
+	return Decision{Allowed: false, Rule: unlisted}
 }
 
 // compileList builds the automaton for the rules that pick accepts.

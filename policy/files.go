@@ -43,9 +43,9 @@ func (s spot) rule(class int32) *Rule {
 func (s spot) decide(right rights) Decision {
 	bit := bits.TrailingZeros8(uint8(right))
 	if rule := s.rule(s.by[bit]); rule != nil {
-		return Decision{s.rights&right != 0, rule}
+		return Decision{Allowed: s.rights&right != 0, Rule: rule}
 	}
-	return Decision{false, unlisted[bit]}
+	return Decision{Allowed: false, Rule: unlisted[bit]}
 }
 
 // File judges an operation on a resolved path: one that is absolute and holds no symlink, "." or
@@ -61,16 +61,16 @@ func (p *Policy) File(op Op, path string) Decision {
 	case Connect:
 		right = mayConnect
 	}
-	d := Decision{true, pathless}
+	d := Decision{Allowed: true, Rule: pathless}
 	if path != "" {
 		d = p.at(path).decide(right)
 	} else if op == Connect {
-		d = Decision{false, unlisted[3]}
+		d = Decision{Allowed: false, Rule: unlisted[3]}
 	}
 	if op == Exec && d.Allowed {
-		return p.command(path, d)
+		d = p.command(path, d)
 	}
-	return d
+	return p.waive(d, func(wanted *Policy) Decision { return wanted.File(op, path) })
 }
 
 // Throughout reports whether op, Read or Write, is allowed on path and on everything that could
@@ -91,6 +91,9 @@ func (p *Policy) Throughout(op Op, path string) bool {
 // Restricts reports whether any rule takes op, Delete or Exec, away from a file that can otherwise
 // be written or read, or whether any gives op, Connect. Enforcers need not watch for what none does.
 func (p *Policy) Restricts(op Op) bool {
+	if p.wanted != nil && (op == Connect || p.wanted.Restricts(op)) {
+		return true
+	}
 	switch op {
 	case Delete:
 		return p.has(filesNoDelete)
@@ -110,5 +113,5 @@ func (p *Policy) compileAbstract() (err error) {
 
 // AbstractSocket judges a connection to a socket in the abstract namespace, named as in "@bus".
 func (p *Policy) AbstractSocket(name string) Decision {
-	return p.decideList(p.abstract, name, unlisted[3])
+	return p.waive(p.decideList(p.abstract, name, unlisted[3]), func(wanted *Policy) Decision { return wanted.AbstractSocket(name) })
 }

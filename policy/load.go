@@ -29,7 +29,7 @@ func Parse(r, baseline *Request) (*Rules, error) {
 	if err != nil {
 		return nil, err
 	}
-	l.rules.Private = top.private != nil && *top.private
+	l.rules.Private, l.rules.AuditOnly = top.private != nil && *top.private, r.AuditOnly
 	l.rules.SetEnv, l.rules.Limits, l.rules.Audited = top.setEnv, top.limits, top.audited
 	if top.audited == nil {
 		l.rules.Audited = []Op{Write, Exec, Connect}

@@ -20,15 +20,19 @@ type Move struct {
 
 func because(rule *Rule, reason string) Decision {
 	if rule == nil {
-		return Decision{false, implicit(FilesWrite, reason)}
+		return Decision{Allowed: false, Rule: implicit(FilesWrite, reason)}
 	}
 	copied := *rule
 	copied.Reason, copied.Quiet = reason, false
-	return Decision{false, &copied}
+	return Decision{Allowed: false, Rule: &copied}
 }
 
 // Create judges making a new name of the given type.
 func (p *Policy) Create(name string, typ fs.FileMode) Decision {
+	return p.waive(p.create(name, typ), func(wanted *Policy) Decision { return wanted.create(name, typ) })
+}
+
+func (p *Policy) create(name string, typ fs.FileMode) Decision {
 	l := p.at(name)
 	d := l.decide(mayWrite)
 	switch {
@@ -45,6 +49,10 @@ func (p *Policy) Create(name string, typ fs.FileMode) Decision {
 
 // Remove judges taking away a name of the given type, by deleting it or renaming over it.
 func (p *Policy) Remove(name string, typ fs.FileMode) Decision {
+	return p.waive(p.remove(name, typ), func(wanted *Policy) Decision { return wanted.remove(name, typ) })
+}
+
+func (p *Policy) remove(name string, typ fs.FileMode) Decision {
 	l := p.at(name)
 	d := l.decide(mayDelete)
 	if d.Allowed && typ == fs.ModeSymlink && l.anchored() {

@@ -122,14 +122,14 @@ func outOfReach(rule *Rule, addr netip.Addr) Decision {
 }
 
 func (rules netRules) decide(udp bool, port uint16) Decision {
-	d := Decision{false, unlistedHost}
+	d := Decision{Allowed: false, Rule: unlistedHost}
 	for _, r := range rules {
 		covers := slices.ContainsFunc(r.ports, func(p Ports) bool { return p.has(udp, port) })
 		switch {
 		case covers && r.rule.Kind == networkDeny:
-			return Decision{false, r.rule}
+			return Decision{Allowed: false, Rule: r.rule}
 		case covers && !d.Allowed:
-			d = Decision{true, r.rule}
+			d = Decision{Allowed: true, Rule: r.rule}
 		case r.rule.Kind == networkAllow && !d.Allowed:
 			d.Rule = unlistedPort
 		}
@@ -165,6 +165,10 @@ func (rules netRules) ports() (allow, deny []Ports) {
 
 // Host judges a connection to a name, which is ASCII, at an address. Either may be missing.
 func (p *Policy) Host(name string, addr netip.Addr, udp bool, port uint16) Decision {
+	return p.waive(p.host(name, addr, udp, port), func(wanted *Policy) Decision { return wanted.host(name, addr, udp, port) })
+}
+
+func (p *Policy) host(name string, addr netip.Addr, udp bool, port uint16) Decision {
 	named := p.hosts.forName(name)
 	byName := named.decide(udp, port)
 	if !addr.IsValid() {
@@ -197,12 +201,16 @@ func (p *Policy) Target(target string) (Decision, error) {
 
 // Lookup judges resolving a name: it is allowed if the name may be reached on some port.
 func (p *Policy) Lookup(name string) Decision {
+	return p.waive(p.lookup(name), func(wanted *Policy) Decision { return wanted.lookup(name) })
+}
+
+func (p *Policy) lookup(name string) Decision {
 	rules := p.hosts.forName(name)
 	allow, deny := rules.ports()
 	if decisive := append(allow, deny...); len(decisive) > 0 {
 		return rules.decide(decisive[0].UDP, decisive[0].Low)
 	}
-	return Decision{false, unlistedHost}
+	return Decision{Allowed: false, Rule: unlistedHost}
 }
 
 // Denies reports whether network.deny covers a name on any port.

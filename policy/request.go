@@ -28,6 +28,8 @@ type Request struct {
 	AllowRead  []string `json:"allow_read,omitempty"`
 	AllowWrite []string `json:"allow_write,omitempty"`
 	AllowHost  []string `json:"allow_host,omitempty"`
+	// AuditOnly refuses only what the baseline does, and records what else would be refused.
+	AuditOnly bool `json:"audit_only,omitempty"`
 	// ProfileDirs are searched in order for a profile that is not built in.
 	ProfileDirs []string `json:"profile_dirs,omitempty"`
 	// Files holds the text of every file that the policy needs, by path. It lets the daemon

@@ -68,6 +68,10 @@ type Rules struct {
 	Private bool `json:"private,omitempty"`
 	// NoGrants says that the rules will never be widened while the sandbox runs.
 	NoGrants bool `json:"no_grants,omitempty"`
+	// NeverPrivate says that the baseline forbids Private.
+	NeverPrivate bool `json:"never_private,omitempty"`
+	// AuditOnly says that only the fixed sources refuse anything. See [Decision.Waived].
+	AuditOnly bool `json:"audit_only,omitempty"`
 	// Audited lists the allowed operations to record.
 	Audited []Op              `json:"audited"`
 	SetEnv  map[string]string `json:"set_env,omitempty"`
@@ -119,10 +123,12 @@ type Decision struct {
 	Allowed bool
 	// Rule is never nil. Where no entry applies, it describes the list that lacks one.
 	Rule *Rule
+	// Waived says that Rule would have refused it, were the policy not audit-only.
+	Waived bool
 }
 
 // Unlisted reports whether the operation was refused only because nothing allows it.
-func (d Decision) Unlisted() bool { return !d.Allowed && d.Rule.Source < 0 }
+func (d Decision) Unlisted() bool { return (!d.Allowed || d.Waived) && d.Rule.Source < 0 }
 
 func implicit(kind Kind, reason string) *Rule {
 	return &Rule{Kind: kind, Name: string(kind), Reason: reason, Source: -1}

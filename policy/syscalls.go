@@ -39,9 +39,9 @@ func (r *Rules) deniedSyscalls() map[string]*Rule {
 // Syscall judges a system call by name.
 func (p *Policy) Syscall(name string) Decision {
 	if rule := p.syscalls[name]; rule != nil {
-		return Decision{false, rule}
+		return Decision{Allowed: false, Rule: rule}
 	}
-	return Decision{true, notDenied}
+	return p.waive(Decision{Allowed: true, Rule: notDenied}, func(wanted *Policy) Decision { return wanted.Syscall(name) })
 }
 
 // DeniedSyscalls returns the names that Syscall refuses, sorted.

@@ -62,7 +62,7 @@ func eventsCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.Var(nonEmpty{&f.Sandbox}, "sandbox", "only those of the `SANDBOX` with this id or name")
-	flags.BoolVar(&f.Denied, "denied", false, "only denials")
+	flags.BoolVar(&f.Denied, "denied", false, "only denials, and what --audit-only has waived")
 	flags.Var(nonEmpty{&kind}, "kind", "only those of this `KIND`: "+strings.Join(kinds, ", "))
 	flags.Var(nonEmpty{&since}, "since", "only those since `TIME`: an age such as 10m or 2d, a date, or RFC 3339")
 	flags.StringVar(&f.Grep, "grep", "", "only those with `TEXT` in their target, detail, rule, reason or program")
@@ -137,7 +137,7 @@ func formatEvent(e *audit.Event, colour bool) string {
 		return s
 	}
 	const dim = "2"
-	verdict := map[audit.Verdict]string{audit.Deny: "1;31", audit.Allow: "32"}[e.Verdict]
+	verdict := map[audit.Verdict]string{audit.Deny: "1;31", audit.WouldDeny: "33", audit.Allow: "32"}[e.Verdict]
 	parts := []string{
 		paint(dim, e.Time.Local().Format(time.DateTime)), paint("", cmp.Or(e.Sandbox.Name, e.Sandbox.ID, "-")),
 		paint(verdict, fmt.Sprintf("%-5s", e.Verdict)), paint("", fmt.Sprintf("%-7s %-7s", e.Kind, e.Op)),
@@ -150,9 +150,9 @@ func formatEvent(e *audit.Event, colour bool) string {
 	add(e.Target != "", "1", "%s", e.Target)
 	add(e.Detail != "", "", "(%s)", text.Clip(e.Detail, 200))
 	add(e.Count > 1 || e.Op == "lost", "", "x%d", e.Count)
-	add(e.Process.PID != 0 && (e.Kind != audit.Exec || e.Verdict == audit.Deny), dim, "by %s[%d]", path.Base(e.Process.Exe), e.Process.PID)
+	add(e.Process.PID != 0 && (e.Kind != audit.Exec || e.Verdict.Refuses()), dim, "by %s[%d]", path.Base(e.Process.Exe), e.Process.PID)
 	add(e.Reason != "", "", "- %s", e.Reason)
-	add(e.Verdict == audit.Deny, dim, "[%s]", e.Rule)
+	add(e.Verdict.Refuses(), dim, "[%s]", e.Rule)
 	add(e.Quiet, dim, "(quiet)")
 	return strings.TrimRight(strings.Join(parts, " "), " ")
 }

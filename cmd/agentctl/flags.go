@@ -45,6 +45,7 @@ func (f *policyFlags) register(cmd *cobra.Command, workspaceDefault string) {
 	flags.StringArrayVar(&f.request.AllowRead, "allow-read", nil, "also allow reading `PATH`; repeatable")
 	flags.StringArrayVar(&f.request.AllowWrite, "allow-write", nil, "also allow changing `PATH`; repeatable")
 	flags.StringArrayVar(&f.request.AllowHost, "allow-host", nil, "also allow connecting to `HOST`; repeatable")
+	flags.BoolVar(&f.request.AuditOnly, "audit-only", false, "refuse only what the baseline does, and record what else would be refused")
 	flags.Var(nonEmpty{&f.user}, "user", "as root, act for the user `NAME|UID` (default: whoever called sudo)")
 	// These fail only for a flag that does not exist.
 	_ = cmd.MarkFlagFilename("policy", "yaml", "yml", "json")

@@ -36,8 +36,13 @@ type Verdict string
 const (
 	Allow Verdict = "allow"
 	Deny  Verdict = "deny"
-	Info  Verdict = "info"
+	// WouldDeny is a refusal that --audit-only has waived.
+	WouldDeny Verdict = "would_deny"
+	Info      Verdict = "info"
 )
+
+// Refuses reports whether the policy said no, whether or not that was enforced.
+func (v Verdict) Refuses() bool { return v == Deny || v == WouldDeny }
 
 // Sandbox says whose event it is.
 type Sandbox struct {
@@ -94,8 +99,11 @@ var plainReasons = map[policy.Kind]string{
 // Decided returns the facts of a decision of the policy.
 func Decided(kind Kind, op, target string, d policy.Decision) Facts {
 	f := Facts{Kind: kind, Op: op, Target: target, Verdict: Allow, Rule: d.Rule.Name}
-	if !d.Allowed {
+	if !d.Allowed || d.Waived {
 		f.Verdict, f.Reason, f.Quiet = Deny, cmp.Or(d.Rule.Reason, plainReasons[d.Rule.Kind]), d.Rule.Quiet
+	}
+	if d.Waived {
+		f.Verdict = WouldDeny
 	}
 	return f
 }

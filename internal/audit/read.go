@@ -53,7 +53,7 @@ func (s *search) matches(line []byte) bool {
 			return false
 		}
 	}
-	if s.Denied && string(field(line, `verdict":"`, '"')) != string(Deny) ||
+	if s.Denied && !Verdict(field(line, `verdict":"`, '"')).Refuses() ||
 		s.Kind != "" && string(field(line, `kind":"`, '"')) != string(s.Kind) || !bytes.Contains(line, s.grep) {
 		return false
 	}

@@ -63,7 +63,7 @@ func sizeOf(f *audit.Facts) int {
 func (q *eventQueue) add(facts audit.Facts) {
 	facts.Clean()
 	room := maxQueued
-	if facts.Verdict != audit.Deny {
+	if !facts.Verdict.Refuses() {
 		room -= maxQueued / 4
 	}
 	q.mu.Lock()

@@ -38,8 +38,10 @@ func (c *call) exec(a at, flags int) error {
 		if d.Allowed && p.path != "" && !c.readable.covers(p.path) {
 			d = verdict.Late
 		}
-		if !d.Allowed {
+		if !d.Allowed || d.Waived {
 			c.record(audit.Decided(audit.Exec, "exec", cmp.Or(p.path, "a file in memory"), d))
+		}
+		if !d.Allowed {
 			return unix.EACCES
 		}
 		if n, end = (name{c.interpreter(&p), unix.AT_FDCWD}), follow; n.text == "" {

@@ -67,7 +67,7 @@ func (s subject) change(c *call, what string, more func(*fetcher), do func(*plac
 	if !d.Allowed {
 		return 0, c.refuse(policy.Write, p.path, what, d)
 	}
-	if recorded {
+	if recorded && !d.Waived {
 		return 0, do(&p)
 	}
 	return 0, c.done(do(&p), policy.Write, p.path, what, d)

@@ -145,7 +145,10 @@ func (c *call) rename(a, b at, flags int) error {
 	if err == nil && exchange {
 		_, err = c.judgeRename(&to, &from)
 	} else if err == nil && to.exists() {
-		_, err = c.judgeRemoval(&to)
+		var removal policy.Decision
+		if removal, err = c.judgeRemoval(&to); removal.Waived && !d.Waived {
+			d = removal
+		}
 	}
 	if err != nil {
 		return err

@@ -124,7 +124,7 @@ func (c *call) openDirectly(n name, o opening) (_ int, err error) {
 		op = policy.Write
 	}
 	d := c.policy.File(op, target) // whatever may be written may be read
-	if !d.Allowed || o.has(unix.O_TRUNC) && !c.policy.File(policy.Delete, target).Allowed ||
+	if !d.Allowed || c.policy.AuditOnly && op == policy.Write || o.has(unix.O_TRUNC) && !c.policy.File(policy.Delete, target).Allowed ||
 		strings.HasPrefix(target, "/dev/") || strings.HasPrefix(target, "/proc/") {
 		return 0, errIndirect
 	}
@@ -177,6 +177,8 @@ func (c *call) judgeOpen(p *place, o *opening) (op policy.Op, d policy.Decision,
 		if o.flags &^= unix.O_TRUNC; p.is(unix.S_IFREG) {
 			return op, d, c.refuse(policy.Delete, p.path, "truncate", shorten)
 		}
+	} else if o.has(unix.O_TRUNC) && shorten.Waived && !d.Waived && p.is(unix.S_IFREG) {
+		c.record(verdict.File(policy.Delete, p.path, "truncate", shorten))
 	}
 	if op == policy.Read && !c.policy.File(policy.Write, p.path).Allowed {
 		o.flags &^= unix.O_CREAT

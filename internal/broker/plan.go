@@ -106,10 +106,13 @@ func NewPlan(p *policy.Policy, host Host) Plan {
 		}
 	}
 	if host.LSM {
-		return plan.secondLayer(p.NoGrants && host.ABI >= 2)
+		return plan.secondLayer(p.NoGrants && !p.AuditOnly && host.ABI >= 2)
 	}
 	if host.UID == 0 {
 		trap("the sandbox runs as root")
+	}
+	if p.AuditOnly {
+		trap("the sandbox is audit-only")
 	}
 	if p.Audits(policy.Read) {
 		trap("audit.allowed lists read")

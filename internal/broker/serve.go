@@ -13,7 +13,6 @@ import (
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/sysnames"
 	"github.com/agentd/agentd/internal/verdict"
-	"github.com/agentd/agentd/policy"
 	"github.com/agentd/agentd/seccomp"
 )
 
@@ -130,13 +129,16 @@ func (c *call) dispatch() (int, error) {
 		c.record(audit.Decided(audit.Syscall, "call", fmt.Sprintf("32-bit call %d", c.Number&0xffff), otherABI))
 		return 0, unix.EPERM
 	}
+	var otherwise error = unix.ENOSYS // a filter inside the sandbox asked for a listener that it cannot have
 	if e := c.table[c.Number]; e != nil {
 		for _, r := range e.refusals {
 			if r.Holds(&c.Args) {
-				facts := audit.Decided(audit.Syscall, "call", sysnames.Name(int(c.Number)), policy.Decision{Rule: r.rule})
+				facts := audit.Decided(audit.Syscall, "call", sysnames.Name(int(c.Number)), r.Decision)
 				facts.Detail = r.detail
-				c.record(facts)
-				return 0, unix.EPERM
+				if c.record(facts); !r.Waived {
+					return 0, unix.EPERM
+				}
+				otherwise = errContinue
 			}
 		}
 		for _, t := range e.traps {
@@ -145,5 +147,5 @@ func (c *call) dispatch() (int, error) {
 			}
 		}
 	}
-	return 0, unix.ENOSYS // a filter inside the sandbox asked for a listener that it cannot have
+	return 0, otherwise
 }

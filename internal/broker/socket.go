@@ -144,7 +144,7 @@ func (c *call) destination(op string, socket int, a address) (address, error) {
 		if c.sockets.hasName(nameFor(socket, target)) {
 			return a, nil
 		}
-		if d = c.policy.AbstractSocket(target); !d.Allowed && !abstractExists(target) {
+		if d = c.policy.AbstractSocket(target); (!d.Allowed || d.Waived) && !abstractExists(target) {
 			return nil, unix.ECONNREFUSED // whoever waits for their own server expects this
 		}
 	default:
@@ -165,7 +165,7 @@ func (c *call) destination(op string, socket int, a address) (address, error) {
 			return a, nil
 		}
 	}
-	if !d.Allowed || c.policy.Audits(policy.Connect) {
+	if !d.Allowed || d.Waived || c.policy.Audits(policy.Connect) {
 		c.record(audit.Decided(audit.Socket, op, target, d))
 	}
 	if !d.Allowed {

@@ -175,23 +175,22 @@ func rareTraps(add adder, p *policy.Policy, plan *Plan) {
 type refusal struct {
 	seccomp.Match
 	detail string
-	rule   *policy.Rule
+	policy.Decision
 }
 
 func refusals(p *policy.Policy) (list []refusal) {
-	for _, name := range p.DeniedSyscalls() {
-		list = append(list, refusal{seccomp.On(name), "", p.Syscall(name).Rule})
+	for _, name := range append(p.DeniedSyscalls(), p.WaivedSyscalls()...) {
+		list = append(list, refusal{seccomp.On(name), "", p.Syscall(name)})
 	}
 	for _, d := range seccomp.Denials() {
-		rule := &policy.Rule{Name: "agentd:syscalls.deny[" + d.Name + "]", Reason: d.Reason, Quiet: d.Quiet}
+		decision := policy.Decision{Rule: &policy.Rule{Name: "agentd:syscalls.deny[" + d.Name + "]", Reason: d.Reason, Quiet: d.Quiet}}
 		if d.With != "" {
-			shared := p.Syscall(d.With)
-			if rule = shared.Rule; shared.Allowed {
+			if decision = p.Syscall(d.With); decision.Allowed && !decision.Waived {
 				continue
 			}
 		}
 		for _, m := range d.Matches {
-			list = append(list, refusal{m, d.Name, rule})
+			list = append(list, refusal{m, d.Name, decision})
 		}
 	}
 	return list

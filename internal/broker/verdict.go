@@ -20,7 +20,7 @@ func (c *call) done(err error, op policy.Op, path, detail string, d policy.Decis
 	if op == policy.Read {
 		audited = policy.Read
 	}
-	if err == nil && path != "" && c.policy.Audits(audited) {
+	if err == nil && path != "" && (d.Waived || c.policy.Audits(audited)) {
 		c.record(verdict.File(op, path, detail, d))
 	}
 	return err

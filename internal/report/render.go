@@ -83,9 +83,8 @@ func (r *Report) Render(f Format) string {
 	p := &page{Format: f}
 	fmt.Fprintf(p, "%sSandbox %s\n\n", p.title, p.quote(cmp.Or(r.sandbox.Name, r.sandbox.ID)))
 	r.overview(p)
-	section(p, "Refused", r.denials.ranked(func(d denial) string { return d.target + d.op + d.rule }), func(d denial) {
-		p.item("%s %s%s: %s Rule: %s", p.prose(d.op), p.quote(d.target), times(r.denials[d], "times"), p.prose(text.Clip(d.reason, 2*maxName)), p.quote(d.rule))
-	})
+	p.denials("Refused", r.denials)
+	p.denials("Would have been refused", r.waived)
 	for _, inside := range []bool{true, false} {
 		changes := r.changes(inside, maxLines)
 		sorted := slices.SortedFunc(maps.Keys(changes), func(a, b change) int { return strings.Compare(a.name, b.name) })
@@ -128,4 +127,10 @@ func (r *Report) overview(p *page) {
 	if r.overflowed {
 		p.item("Only the first %d entries of each list were counted.", maxKept)
 	}
+}
+
+func (p *page) denials(title string, list tally[denial]) {
+	section(p, title, list.ranked(func(d denial) string { return d.target + d.op + d.rule }), func(d denial) {
+		p.item("%s %s%s: %s Rule: %s", p.prose(d.op), p.quote(d.target), times(list[d], "times"), p.prose(text.Clip(d.reason, 2*maxName)), p.quote(d.rule))
+	})
 }

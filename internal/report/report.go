@@ -28,7 +28,7 @@ type Report struct {
 	notes              []string
 	files              map[string]string // by path, what happened last
 	hosts, commands    tally[string]
-	denials            tally[denial]
+	denials, waived    tally[denial]
 	quiet              uint64
 	overflowed         bool
 }
@@ -69,7 +69,7 @@ func (r *Report) Add(e *audit.Event) {
 		if r.Found() && !starts {
 			return
 		}
-		*r = Report{sandbox: e.Sandbox, first: e.Time, files: map[string]string{}, hosts: tally[string]{}, commands: tally[string]{}, denials: tally[denial]{}}
+		*r = Report{sandbox: e.Sandbox, first: e.Time, files: map[string]string{}, hosts: tally[string]{}, commands: tally[string]{}, denials: tally[denial]{}, waived: tally[denial]{}}
 	}
 	r.last = e.Time
 	kept := true
@@ -84,6 +84,8 @@ func (r *Report) Add(e *audit.Event) {
 	case e.Verdict == audit.Info:
 	case e.Verdict != audit.Allow && e.Quiet:
 		r.quiet += e.Count
+	case e.Verdict == audit.WouldDeny:
+		kept = r.waived.add(denial{e.Op, e.Target, e.Rule, e.Reason}, e.Count)
 	case e.Verdict != audit.Allow:
 		kept = r.denials.add(denial{e.Op, e.Target, e.Rule, e.Reason}, e.Count)
 	case e.Kind == audit.Net:

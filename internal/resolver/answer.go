@@ -57,13 +57,16 @@ func (a asker) begin(packet []byte, udp bool) *exchange {
 	}
 	q := question{plain(query.Question[0].Name), query.Question[0].Qtype}
 	p := a.policy.Load()
-	switch d := p.Lookup(q.name); {
+	d := p.Lookup(q.name)
+	if !d.Allowed || d.Waived {
+		a.refuse(q.name, d, q.qtype == dns.TypePTR || a.system.upstream.get().isGuess(q.name, p))
+	}
+	switch {
 	case options != nil && options.Version() != 0:
 		x.reply.Rcode = dns.RcodeBadVers
 	case !d.Allowed:
 		// Not REFUSED: a client would ask its other servers, and give up on its search list.
 		x.reply.Rcode = dns.RcodeNameError
-		a.refuse(q.name, d, q.qtype == dns.TypePTR || a.system.upstream.get().isGuess(q.name, p))
 	case query.Opcode != dns.OpcodeQuery, query.Question[0].Qclass != dns.ClassINET,
 		q.qtype == dns.TypeANY, q.qtype == dns.TypeAXFR, q.qtype == dns.TypeIXFR:
 		x.reply.Rcode = dns.RcodeNotImplemented

@@ -81,6 +81,7 @@ func (m *Manager) adopt() ([]*Sandbox, error) {
 // recall counts an event that an earlier daemon recorded.
 func (s *Sandbox) recall(e *audit.Event) {
 	s.tally.count(e)
+	s.countWaived(e)
 	if controller := map[string]string{"memory": cgroup.Memory, "cpu": cgroup.CPU, "processes": cgroup.PIDs}[e.Op]; e.Kind == audit.Limit {
 		s.hits[controller] += e.Count
 	}

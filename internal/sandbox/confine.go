@@ -196,7 +196,7 @@ func (s *Sandbox) brokerConfig() broker.Config {
 
 func (s *Sandbox) checkStartable() error {
 	for _, call := range launch.Needs {
-		if d := s.policy().Syscall(call); !d.Allowed {
+		if d := s.policy().Syscall(call); !d.Allowed || d.Waived {
 			return &policy.Error{File: s.Rules.Sources[d.Rule.Source].Name, Line: d.Rule.Line, Message: "no program can start without " + call + "; remove it from syscalls.deny"}
 		}
 	}

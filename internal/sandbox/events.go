@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/bpf"
-	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/secret"
 	"github.com/agentd/agentd/internal/text"
@@ -19,9 +18,10 @@ import (
 )
 
 func (s *Sandbox) add(e audit.Event) {
-	if e.Kind == audit.Socket && e.Verdict == audit.Allow && e.Target == api.OwnSocket(s.ID) {
+	if e.Verdict == audit.Allow && !s.records(&e) {
 		return
 	}
+	s.countWaived(&e)
 	e.Sandbox = audit.Sandbox{ID: s.ID, Name: s.Name, UID: s.User.UID}
 	s.tally.count(&e)
 	s.m.Log.Add(e)
@@ -81,7 +81,8 @@ func (m *Manager) onKernelEvent(e bpf.Event) {
 	case bpf.Name:
 		facts, layer = s.stream(e), "cgroup"
 	case bpf.Accept:
-		facts, layer = audit.Decided(audit.Net, "accept", e.Peer.Addr().String(), notAPeer), "cgroup"
+		d := policy.Decision{Allowed: e.Allowed, Waived: e.Allowed, Rule: notAPeer.Rule}
+		facts, layer = audit.Decided(audit.Net, "accept", e.Peer.Addr().String(), d), "cgroup"
 		facts.Detail = "to port " + strconv.Itoa(int(e.Peer.Port()))
 	case bpf.Exec:
 		facts = s.execution(e)
@@ -123,7 +124,7 @@ func (s *Sandbox) connection(e bpf.Event) audit.Facts {
 	name := s.names.NameOf(addr)
 	d := s.policy().Host(name, addr, e.UDP, port)
 	switch { // the kernel's verdict is the one that counts
-	case e.Allowed && !d.Allowed && (addr.IsLoopback() || name == ""):
+	case e.Detail == 2:
 		d = ownServer
 	case e.Allowed && !d.Allowed:
 		d = wasAllowed // by a name that has since been replaced by another at this address
@@ -137,7 +138,7 @@ func (s *Sandbox) connection(e bpf.Event) audit.Facts {
 	if e.UDP {
 		facts.Op = "send"
 	}
-	if nobodyListens := e.Detail != 0; nobodyListens && !e.Allowed {
+	if nobodyListens := e.Detail == 1; nobodyListens && facts.Verdict.Refuses() {
 		facts.Quiet = true
 	}
 	return facts
@@ -149,7 +150,9 @@ func (s *Sandbox) execution(e bpf.Event) audit.Facts {
 		data = data[:strings.LastIndexAny(data, "\x00 ")+1] + "…"
 	}
 	d := s.policy().File(policy.Exec, e.Exe)
-	if !d.Allowed { // a file in memory, or a name that changed under the broker
+	if d.Waived {
+		d = policy.Decision{Allowed: true, Rule: &policy.Rule{Name: "--audit-only"}} // the engine has reported the rule
+	} else if !d.Allowed { // a file in memory, or a name that changed under the broker
 		d = policy.Decision{Allowed: true, Rule: &policy.Rule{Name: "agentd:landlock"}}
 	}
 	facts := audit.Decided(audit.Exec, "exec", e.Exe, d)

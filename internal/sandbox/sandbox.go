@@ -36,6 +36,7 @@ type Sandbox struct {
 	broker   *broker.Client
 	lostThen uint64 // the log's count at the start
 	ready    atomic.Bool
+	waived   atomic.Uint64
 
 	// current is the policy in force. A reload swaps it, and changes the record, with mu held.
 	current atomic.Pointer[policy.Policy]
@@ -243,6 +244,7 @@ func (s *Sandbox) Summary() api.Summary {
 
 func (s *Sandbox) summary() api.Summary {
 	summary := s.tally.summary()
+	summary.Notes = append(summary.Notes, s.waivedNotes()...)
 	summary.Lost = s.m.Log.Lost() - s.lostThen
 	return summary
 }

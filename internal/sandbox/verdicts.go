@@ -89,6 +89,9 @@ func (s *Sandbox) onFileVerdict(e bpf.Event) {
 		}
 		file(policy.Write, e.Data, verb+" from "+e.Path, m.Decision)
 	case bpf.OpExec:
+		if e.Allowed && !p.File(policy.Exec, e.Path).Waived {
+			return // it is reported once it has started
+		}
 		s.addFromKernel(e, audit.Decided(audit.Exec, "exec", e.Path, explain(e, p.File(policy.Exec, e.Path))), lsmEngine)
 	case bpf.OpConnect, bpf.OpSend:
 		s.addFromKernel(e, audit.Decided(audit.Socket, socketOp(e.Op), e.Path, explain(e, p.File(policy.Connect, e.Path))), lsmEngine)
