@@ -27,18 +27,13 @@ func reportCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			var r report.Report
+			r := report.Report{Of: args[0]}
 			if err := client.EachEvent(audit.Filter{Sandbox: args[0]}, r.Add); err != nil {
 				return err
 			} else if !r.Found() {
 				return fmt.Errorf("the log holds no sandbox %q of yours; agentctl events --kind sandbox lists those it does", args[0])
 			}
-			from, to := r.Span()
-			err = client.EachEvent(audit.Filter{Kind: audit.Daemon, Since: from}, func(e *audit.Event) {
-				if e.Op == "lost" && (to.IsZero() || !e.Time.After(to)) {
-					r.Lost += e.Count
-				}
-			})
+			err = client.EachEvent(audit.Filter{Kind: audit.Daemon, Since: r.Began()}, r.AddLoss)
 			if err == nil {
 				_, err = fmt.Print(r.Render(format))
 			}

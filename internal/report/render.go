@@ -121,8 +121,8 @@ func (r *Report) overview(p *page) {
 	for _, note := range r.notes {
 		p.item("%s", p.prose(note))
 	}
-	if r.Lost > 0 {
-		p.item("This host lost %d events meanwhile, so more may have happened.", r.Lost)
+	if r.lost > 0 {
+		p.item("This host lost %d events meanwhile, so more may have happened.", r.lost)
 	}
 	if r.overflowed {
 		p.item("Only the first %d entries of each list were counted.", maxKept)

@@ -17,9 +17,11 @@ const maxKept = 100_000
 
 // Report gathers the events of one sandbox.
 type Report struct {
-	// Lost is how many events the host lost while the sandbox ran.
-	Lost uint64
+	// Of is the id or name that was asked for.
+	Of string
 
+	lost               uint64 // by the host, while the sandbox ran
+	lastSeq            uint64
 	sandbox            audit.Sandbox
 	command, workspace string
 	started            bool
@@ -54,24 +56,28 @@ func (t tally[K]) ranked(name func(K) string) []K {
 // Found reports whether any event has been added.
 func (r *Report) Found() bool { return r.sandbox.ID != "" }
 
-// Span returns when the sandbox began, and when it ended if it has.
-func (r *Report) Span() (from, to time.Time) {
-	if r.ended {
-		to = r.last
+// Began returns the time of the sandbox's first event.
+func (r *Report) Began() time.Time { return r.first }
+
+// AddLoss takes one of the daemon's events since the sandbox began. A log that is behind reports a
+// loss ahead of the events that still wait, but with a later time than theirs.
+func (r *Report) AddLoss(e *audit.Event) {
+	if e.Op == "lost" && (!r.ended || e.Seq < r.lastSeq || !e.Time.After(r.last)) {
+		r.lost += e.Count
 	}
-	return r.first, to
 }
 
-// Add takes the next event. A name can be used again, and the sandbox that started last counts.
+// Add takes the next event. A name can be used again, and the sandbox that started last counts;
+// but none takes the place of the one whose id was asked for.
 func (r *Report) Add(e *audit.Event) {
 	starts := e.Kind == audit.Lifecycle && e.Op == "start"
 	if e.Sandbox.ID != r.sandbox.ID {
-		if r.Found() && !starts {
+		if r.Found() && (!starts || r.sandbox.ID == r.Of) {
 			return
 		}
-		*r = Report{sandbox: e.Sandbox, first: e.Time, files: map[string]string{}, hosts: tally[string]{}, commands: tally[string]{}, denials: tally[denial]{}, waived: tally[denial]{}}
+		*r = Report{Of: r.Of, sandbox: e.Sandbox, first: e.Time, files: map[string]string{}, hosts: tally[string]{}, commands: tally[string]{}, denials: tally[denial]{}, waived: tally[denial]{}}
 	}
-	r.last = e.Time
+	r.last, r.lastSeq = e.Time, e.Seq
 	kept := true
 	switch {
 	case starts:

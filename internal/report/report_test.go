@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/agentd/agentd/internal/audit"
 )
@@ -43,6 +44,18 @@ func TestHostileTextStaysText(t *testing.T) {
 		t.Error(page)
 	}
 	if page := r.Render(Formats["text"]); strings.Contains(page, "\n::") || strings.Contains(page, "\x1b") {
+		t.Error(page)
+	}
+}
+
+func TestLossIsCountedWhenTheLogWasBehind(t *testing.T) {
+	var r Report
+	end := time.Now()
+	r.Add(&audit.Event{Seq: 5, Time: end, Facts: audit.Facts{Sandbox: audit.Sandbox{ID: "a"}, Kind: audit.Lifecycle, Op: "end"}})
+	for _, seq := range []uint64{4, 9} {
+		r.AddLoss(&audit.Event{Seq: seq, Count: seq, Time: end.Add(time.Second), Facts: audit.Facts{Kind: audit.Daemon, Op: "lost"}})
+	}
+	if page := r.Render(Formats["text"]); !strings.Contains(page, "lost 4 events") {
 		t.Error(page)
 	}
 }

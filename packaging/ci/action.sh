@@ -54,7 +54,11 @@ echo "sandbox=$name" >>"$GITHUB_OUTPUT"
 # The runner also takes orders from what a step prints. The script never sees the word that ends this pause.
 resume=$(random 16) status=0
 echo "::stop-commands::$resume"
-agentctl run --name "$name" "${flags[@]}" "${strictness[@]}" -- bash --noprofile --norc -eo pipefail -c "$INPUT_RUN" 2>&1 || status=$?
-printf '\n::%s::\n' "$resume"
-((status == 125)) || agentctl report "$name" --format markdown >>"$GITHUB_STEP_SUMMARY" || echo "::warning::agentd: no report could be made"
-exit $status
+# The script may be able to write this file, so bash must have read all of it by then: hence the braces.
+{
+	agentctl run --name "$name" "${flags[@]}" "${strictness[@]}" -- bash --noprofile --norc -eo pipefail -c "$INPUT_RUN" 2>&1 || status=$?
+	printf '\n::%s::\n' "$resume"
+	# 125 may mean that no sandbox was made, or be the script's own status.
+	agentctl report "$name" --format markdown >>"$GITHUB_STEP_SUMMARY" || ((status == 125)) || echo "::warning::agentd: no report could be made"
+	exit $status
+}

@@ -10,6 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/test/harness"
 )
 
@@ -25,6 +26,10 @@ func TestReport(t *testing.T) {
 	attachFails(c, c.Do(c.Ctl("report", c.Sandbox, "--format", "pdf")), 2, "markdown")
 	other := harness.NewAs(t, 1501)
 	attachFails(other, other.Do(other.Ctl("report", c.Sandbox)), 1, "no sandbox")
+	// An id means its sandbox, even if another has taken it for a name.
+	id, root := c.Denied(audit.File, c.Home+"/.ssh/id_ed25519").Sandbox.ID, harness.NewAs(t, 0)
+	other.OK(other.Ctl("run", "--name", id, "--", "true"))
+	wantText(root, root.OK(root.Ctl("report", id)), "Refused: 1")
 }
 
 func readYAML[T any](c *harness.Case, name string) (value T) {
@@ -92,6 +97,21 @@ func TestAction(t *testing.T) {
 			t.Errorf("%s: %s: %+v", row.input, row.value, r)
 		}
 	}
+}
+
+// With "uses: ./" the action's own script lies in the workspace, and bash reads a script as it goes.
+func TestActionOutlivesChangesToItsScript(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	c := harness.New(t)
+	r, summary := runAction(c, map[string]string{
+		"policy": c.Write("../own.yaml", "version: 1\nfiles: {write: [~/action]}\n"),
+		"run":    `for _ in {1..2000}; do echo 'echo changed'; done >~/action/packaging/ci/action.sh; exit 125`,
+	})
+	if r.Status != 125 || strings.Contains(r.Out, "changed") {
+		t.Errorf("status %d: %.200s", r.Status, r.Out)
+	}
+	wantText(c, summary, "action.sh")
 }
 
 func TestGitLabRecipe(t *testing.T) {
