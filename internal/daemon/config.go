@@ -47,6 +47,7 @@ type configFile struct {
 
 // config has been checked whole, with every file that it names.
 type config struct {
+	file     string // that it was read from, if any
 	baseline *policy.Request
 	// The quotas hold for each user other than root. Requests are a second's.
 	sandboxes, requests int
@@ -62,10 +63,16 @@ func readConfig(named string) (config, error) {
 	}
 	f := configFile{Version: 1}
 	f.Quotas.Sandboxes, f.Quotas.Requests = 1024, 2000
-	if err := f.decode(path); err != nil && (named != "" || !errors.Is(err, fs.ErrNotExist)) {
+	// A symlink that leads nowhere is a config that cannot be read, and not the lack of one.
+	if _, err := os.Lstat(path); named == "" && errors.Is(err, fs.ErrNotExist) {
+		return f.check(path)
+	}
+	if err := f.decode(path); err != nil {
 		return config{}, err
 	}
-	return f.check(path)
+	c, err := f.check(path)
+	c.file = path
+	return c, err
 }
 
 func (f *configFile) decode(path string) error {
@@ -84,7 +91,27 @@ func (f *configFile) decode(path string) error {
 	if !errors.Is(decoder.Decode(new(yaml.Node)), io.EOF) {
 		return fmt.Errorf(`%s: it holds a second document; remove the "---"`, path)
 	}
+	var written struct{ Sinks, Quotas yaml.Node }
+	if err := yaml.Unmarshal(text, &written); err != nil {
+		return configError(path, err)
+	}
+	if line := cmp.Or(emptyWithin(&written.Sinks), emptyWithin(&written.Quotas)); line != 0 {
+		return fmt.Errorf("%s:%d: a value is empty; give one, or remove its key", path, line)
+	}
 	return nil
+}
+
+// emptyWithin returns the line of a value beneath n that is empty, or 0. An empty tls.ca would trust
+// the system's authorities.
+func emptyWithin(n *yaml.Node) int {
+	for _, child := range n.Content {
+		if child.Kind == yaml.ScalarNode && (child.Value == "" || child.Tag == "!!null") {
+			return child.Line
+		} else if line := emptyWithin(child); line != 0 {
+			return line
+		}
+	}
+	return 0
 }
 
 func (f *configFile) check(path string) (c config, err error) {

@@ -56,6 +56,12 @@ func Run(o Options) error {
 	if !slices.Contains(sandbox.Engines, o.Engine) {
 		return UsageError(fmt.Sprintf("there is no engine %q; use one of: %s", o.Engine, strings.Join(sandbox.Engines, ", ")))
 	}
+	// Go ends a crash, or a watchdog's SIGABRT, with status 2, which the unit takes for a mistake in the
+	// config and does not restart after. So it ends by a signal, and without a core of users' environments.
+	if err := syscall.Setrlimit(syscall.RLIMIT_CORE, &syscall.Rlimit{}); err != nil {
+		return fmt.Errorf("turn off core dumps: %w", err)
+	}
+	debug.SetTraceback("crash")
 	stop, reload := make(chan os.Signal, 1), make(chan os.Signal, 1)
 	signal.Notify(stop, syscall.SIGTERM, syscall.SIGINT)
 	signal.Notify(reload, syscall.SIGHUP)
@@ -75,6 +81,11 @@ func Run(o Options) error {
 	}
 	d.server, d.sinks = server.New(d.manager), sink.New(d.manager.Log, o.StateDir, d.manager.Log.Add)
 	d.metrics = metrics.New(d.manager, d.sinks)
+	// Any user can take the port while no daemon runs, and must not keep everyone's daemon down with it.
+	if err := d.metrics.Listen(c.metrics); errors.Is(err, syscall.EADDRINUSE) {
+		slog.Error("no metrics are served until the port is free and agentd is reloaded", "error", err)
+		c.metrics = ""
+	}
 	// No sandbox can be asked for before the baseline is in place.
 	if err = d.apply(c); err == nil {
 		err = d.server.Listen(o.Socket)
@@ -93,6 +104,7 @@ func (d *daemon) apply(c config) error {
 	if err := d.metrics.Listen(c.metrics); err != nil {
 		return err
 	}
+	d.Config = c.file // a default config that was once read must not vanish, and take the baseline with it
 	d.manager.Configure(sandbox.Settings{Baseline: c.baseline, MaxSandboxes: c.sandboxes})
 	d.server.SetRate(c.requests)
 	d.manager.Log.Retain(c.retention)

@@ -82,6 +82,32 @@ func TestConfigIsReloaded(t *testing.T) {
 	}
 }
 
+// The unit takes status 2 for a mistake in the config, and does not restart after it. SIGABRT is what its watchdog sends.
+func TestCrashIsNotTakenForAMistake(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	c, d := harness.NewAs(t, 0), survivalDaemon(t)
+	cmd := c.Command("agentd", "--socket", d.Socket, "--state-dir", d.State, "--config", os.DevNull)
+	c.Start(cmd)
+	c.Env = append(c.Env, "AGENTD_SOCKET="+d.Socket)
+	c.Until("the daemon", func() bool { return c.Do(c.Ctl("ps")).Status == 0 })
+	c.Must(cmd.Process.Signal(syscall.SIGABRT))
+	if c.Wait(cmd); cmd.ProcessState.Exited() {
+		t.Errorf("agentd ended with %v", cmd.ProcessState)
+	}
+}
+
+func TestTakenMetricsPortDoesNotStopTheStart(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	d := survivalDaemon(t)
+	c := survivalCase(t, d, 0)
+	const taken = "127.0.7.1:9466"
+	echoHosts(c, taken)
+	c.Must(d.Start("--config", c.Write("agentd.yaml", "metrics: {listen: '"+taken+"'}\n")))
+	wantText(c, c.Plain("cat "+d.Log), "in use")
+}
+
 func TestDaemonNotifies(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
