@@ -209,12 +209,22 @@ func (f *follower) check(e *audit.Event) error {
 		// A new sink starts wherever the log does. What leaves the log from now on is a gap.
 		f.done = cursor{cursorFormat, e.Seq - 1, e.Prev}
 		f.position.Store(f.done.Seq)
-	} else if from := max(f.next, f.gap); e.Seq > from {
+	} else if from := max(f.next, f.gap); e.Seq > from && e.Prev != f.lastRead() { // seqs given up after a crash leave the chain whole
 		f.gap = e.Seq
 		f.dropped.Add(e.Seq - from)
 		f.event(opGap, fmt.Sprintf("Records %d to %d left the log before the sink had them.", from, e.Seq-1))
 	}
 	return nil
+}
+
+// lastRead returns the digest of the record before next.
+func (f *follower) lastRead() string {
+	if n := len(f.batch); n > 0 {
+		return f.batch[n-1].digest()
+	} else if f.unconfirmed > 0 {
+		return f.last.Digest
+	}
+	return f.done.Digest
 }
 
 func (f *follower) flush(ctx context.Context) error {

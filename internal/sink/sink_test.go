@@ -256,3 +256,25 @@ func TestSendsOnWhenTheCursorCannotBeSaved(t *testing.T) {
 		b.want(6, 10)
 	})
 }
+
+func TestSeqsGivenUpAtAPowerCutAreNoGap(t *testing.T) {
+	for _, sent := range []bool{true, false} {
+		onBench(t, func(b *bench) {
+			b.add("a", 2)
+			b.apply()
+			b.want(1, 2)
+			if !sent {
+				b.set.Close()
+			}
+			b.add("b", 1)
+			b.shut()
+			must(t, os.WriteFile(b.dir+"/audit/head", []byte(`{"reserved":100,"boot":"earlier"}`), 0o600))
+			b.open()
+			b.apply()
+			time.Sleep(time.Hour)
+			if s := b.set.Status()[0]; s.Dropped != 0 || s.Lag != 0 || len(b.notes) > 0 || !slices.Equal(b.got, []uint64{3, 101}) {
+				t.Errorf("%+v; sent %v and noted %q", s, b.got, b.notes)
+			}
+		})
+	}
+}
