@@ -81,16 +81,9 @@ func Run(o Options) error {
 	}
 	d.server, d.sinks = server.New(d.manager), sink.New(d.manager.Log, o.StateDir, d.manager.Log.Add)
 	d.metrics = metrics.New(d.manager, d.sinks)
-	// Any user can take the port while no daemon runs, and must not keep everyone's daemon down with it.
-	if err := d.metrics.Listen(c.metrics); errors.Is(err, syscall.EADDRINUSE) {
-		slog.Error("no metrics are served until the port is free and agentd is reloaded", "error", err)
-		c.metrics = ""
-	}
 	// No sandbox can be asked for before the baseline is in place.
-	if err = d.apply(c); err == nil {
-		err = d.server.Listen(o.Socket)
-	}
-	if err == nil {
+	d.apply(c)
+	if err = d.server.Listen(o.Socket); err == nil {
 		slog.Info("agentd is ready", "version", version.Version, "engine", d.manager.Host().Engine, "socket", o.Socket, "sandboxes", d.manager.Count())
 		notify(systemd.SdNotifyReady)
 		debug.FreeOSMemory() // the kernel's type information is large, and needed only to load
@@ -99,17 +92,19 @@ func Run(o Options) error {
 	return errors.Join(err, d.close())
 }
 
-// apply puts a config in force, or else none of it.
-func (d *daemon) apply(c config) error {
+func (d *daemon) apply(c config) {
+	// Any user can take the port, and must not be able to keep the daemon or a new baseline out with it.
 	if err := d.metrics.Listen(c.metrics); err != nil {
-		return err
+		slog.Error("the metrics' address is not in force", "error", err)
+		d.manager.Log.Add(audit.Event{Facts: audit.Facts{
+			Kind: audit.Daemon, Op: "metrics", Verdict: audit.Info, Target: c.metrics, Reason: "The config is in force, but for this: " + err.Error() + ".",
+		}})
 	}
 	d.Config = c.file // a default config that was once read must not vanish, and take the baseline with it
 	d.manager.Configure(sandbox.Settings{Baseline: c.baseline, MaxSandboxes: c.sandboxes})
 	d.server.SetRate(c.requests)
 	d.manager.Log.Retain(c.retention)
 	d.sinks.Apply(c.sinks)
-	return nil
 }
 
 func (d *daemon) serve(stop, reload <-chan os.Signal) {
@@ -136,7 +131,7 @@ func (d *daemon) reload() {
 	notify(systemd.SdNotifyReloading + "\n" + systemd.SdNotifyMonotonicUsec())
 	c, err := readConfig(d.Config)
 	if err == nil {
-		err = d.apply(c)
+		d.apply(c)
 	}
 	facts, status := audit.Facts{Kind: audit.Daemon, Op: "reload", Verdict: audit.Info, Reason: "The config was read again."}, ""
 	if err != nil {

@@ -70,11 +70,13 @@ func TestConfigIsReloaded(t *testing.T) {
 	}
 
 	echoHosts(c, taken)
-	for config, cause := range map[string]string{"basline: floor.yaml": `agentd.yaml:1: unknown key "basline"`, "metrics: {listen: '" + taken + "'}": "in use"} {
-		wantText(c, reload(config, "reload_failed").Reason, cause)
-		c.Refused("", "uname")
-		wantText(c, scrape(), "agentd_sandboxes")
-	}
+	wantText(c, reload("basline: floor.yaml", "reload_failed").Reason, `agentd.yaml:1: unknown key "basline"`)
+	c.Refused("", "uname")
+	wantText(c, scrape(), "agentd_sandboxes")
+	// Whoever holds a port cannot hold up the rest.
+	wantText(c, reload("metrics: {listen: '"+taken+"'}", "metrics").Reason, "in use")
+	c.Until("the baseline to go", func() bool { return c.Do(c.Confined("", "uname")).Status == 0 })
+	wantText(c, scrape(), "agentd_sandboxes")
 	reload("version: 1\n", "reload")
 	c.Allowed("", "uname")
 	if scrape() != "" {
