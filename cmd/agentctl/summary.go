@@ -48,7 +48,7 @@ func (o outcome) conclude(status int, failOnDenial bool) error {
 		if rest > 0 {
 			fmt.Fprintf(os.Stderr, "  and %d more\n", rest)
 		}
-		fmt.Fprintf(os.Stderr, "  See: agentctl events --sandbox %s --denied\n", o.id)
+		fmt.Fprintf(os.Stderr, "  See: agentctl explain %[1]s, or agentctl events --sandbox %[1]s --denied\n", o.id)
 	}
 	if o.Lost > 0 {
 		say("%s lost on this host meanwhile, so there may have been more denials", plural(o.Lost, "event was", "events were"))

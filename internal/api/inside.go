@@ -2,8 +2,11 @@ package api
 
 import (
 	"errors"
+	"net/http"
+	"net/url"
 
 	"github.com/agentd/agentd/internal/cgroup"
+	"github.com/agentd/agentd/internal/explain"
 )
 
 // OwnSocket returns the abstract socket on which a sandbox, and nobody else, can ask about itself.
@@ -19,4 +22,15 @@ func Inside() (*Client, error) {
 		return nil, ErrOutside
 	}
 	return NewClient(OwnSocket(id)), nil
+}
+
+// Explain says what one of the caller's sandboxes, running or ended, was refused. With no sandbox
+// named it is the last that was started, or on a sandbox's own socket that one.
+func (c *Client) Explain(sandbox string) (explain.Explanation, error) {
+	return get[explain.Explanation](c, "/explanation?"+url.Values{"sandbox": {sandbox}}.Encode())
+}
+
+// ExplainNew says, on a sandbox's own socket, what it was refused since the last such call.
+func (c *Client) ExplainNew() (explain.Explanation, error) {
+	return do[explain.Explanation](c, http.MethodPost, "/explanation/new", struct{}{})
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
+	distil "github.com/agentd/agentd/internal/explain"
 	"github.com/agentd/agentd/internal/secret"
 	"github.com/agentd/agentd/internal/text"
 )
@@ -15,13 +16,17 @@ const (
 	maxGroupTarget = 512
 )
 
-// tally sums up a sandbox's events for the person who ran it.
+// tally sums up a sandbox's events for the person who ran it, and for the agent in it.
 type tally struct {
-	mu  sync.Mutex
-	sum api.Summary
+	mu     sync.Mutex
+	sum    api.Summary
+	ledger distil.Ledger
 }
 
 func (t *tally) count(e *audit.Event) {
+	t.mu.Lock()
+	t.ledger.Add(e)
+	t.mu.Unlock()
 	if e.Kind == audit.Limit {
 		t.note(e.Reason)
 	}
@@ -62,4 +67,23 @@ func (t *tally) summary() api.Summary {
 	sum := t.sum
 	sum.First, sum.Notes = append([]api.Denial{}, sum.First...), append([]string{}, sum.Notes...)
 	return sum
+}
+
+func (t *tally) all() distil.Snapshot {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.ledger.All()
+}
+
+// takeFresh returns what no hook has been handed yet, and passes the event that marks it as told to
+// record. The two are one step, so that each denial is told once.
+func (t *tally) takeFresh(told audit.Event, record func(audit.Event)) distil.Snapshot {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	fresh := t.ledger.Fresh()
+	if !fresh.Empty() {
+		t.ledger.Add(&told)
+		record(told)
+	}
+	return fresh
 }

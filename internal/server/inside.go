@@ -13,6 +13,8 @@ import (
 // insideRoutes are all that a sandbox can ask on its own socket. None gives it a right.
 func (s *Server) insideRoutes() map[string]func(*request) error {
 	return map[string]func(*request) error{
+		"GET /v1/explanation":      func(r *request) error { return reply(r, r.sandbox.Explain(), nil) },
+		"POST /v1/explanation/new": func(r *request) error { return reply(r, r.sandbox.ExplainNew(), nil) },
 		"/": func(r *request) error {
 			return api.NotFound.Errorf("there is no route %s %s inside a sandbox", r.Method, r.URL.Path)
 		},
@@ -20,7 +22,12 @@ func (s *Server) insideRoutes() map[string]func(*request) error {
 }
 
 // explainRoutes join those of the control socket.
-func (s *Server) explainRoutes() []route { return nil }
+func (s *Server) explainRoutes() []route {
+	return []route{{"GET /v1/explanation", anyUser, func(r *request) error {
+		x, err := s.manager.Explain(r.Context(), r.caller, r.URL.Query().Get("sandbox"))
+		return reply(r, x, err)
+	}}}
+}
 
 type sandboxKey struct{}
 

@@ -41,6 +41,7 @@ var measures = []measure{
 	{"lookup", "a repeated lookup, A and AAAA", "µs", remote("lookup", "%s.")},
 	{"broker", "the broker's peak resident size, unpacking", "MiB", brokerSize},
 	{"attach", "attach to Node with ten Node children", "ms", attachNode},
+	{"hook", "agentctl hook, with a new denial", "ms", hookCall},
 	{"log", "distinct events from the kernel to the log", "thousand/s", floods("kernel", flooded.rate)},
 	{"log-lost", "how many of them are lost", "events", floods("kernel", flooded.lost)},
 	{"log-cpu", "the daemon's CPU time for each", "µs", floods("kernel", flooded.cost)},
