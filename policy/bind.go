@@ -45,6 +45,9 @@ func (r *Rules) Bind(site Site) (*Rules, []string, error) {
 	bound.List, bound.SetEnv = nil, maps.Clone(r.SetEnv)
 	for name, value := range bound.SetEnv {
 		bound.SetEnv[name] = strings.ReplaceAll(value, placePrivate, site.Private)
+		if strings.HasPrefix(value, "~/") {
+			bound.SetEnv[name] = site.Home + bound.SetEnv[name][1:]
+		}
 	}
 	for _, rule := range slices.Concat(r.List, r.siteRules(site)) {
 		if err := b.add(rule); err != nil {

@@ -1,0 +1,29 @@
+# Claude Code: default, its state, its key and its hosts.
+version: 1
+extends: [default]
+files:
+  read:
+    - ~/.local/share/claude
+    - ~/.claude.json
+  write:
+    - ~/.claude
+    - ~/.cache/claude-cli-nodejs
+  protect:
+    - path: ~/.claude/{settings.json,settings.local.json,.config.json,CLAUDE.md,hooks,commands,agents,skills,rules,workflows,output-styles,local}
+      reason: &outside Claude Code would later load this outside the sandbox.
+    - {path: "~/.claude/*.{sh,py,js}", reason: *outside}
+    - {path: "./.claude/{workflows,scheduled_tasks.json}", reason: *outside}
+    # It tries to refresh these by itself, and works without that.
+    - {path: ~/.claude/plugins, reason: *outside, quiet: true}
+    - {path: "~/.claude.json*", reason: *outside, quiet: true}
+    - {path: "~/.local/{share,state}/claude", reason: Claude Code is updated outside the sandbox., quiet: true}
+network:
+  allow: [api.anthropic.com, claude.ai, claude.com, platform.claude.com]
+env:
+  keep: [ANTHROPIC_API_KEY, ANTHROPIC_AUTH_TOKEN, CLAUDE_CODE_OAUTH_TOKEN]
+  set:
+    # ~/.claude.json is rewritten all the time, yet it names the MCP servers that Claude Code starts.
+    # With this, sandboxes keep their own in ~/.claude, which Claude Code does not read outside.
+    CLAUDE_CONFIG_DIR: ~/.claude
+    # Updates and usage reports need hosts that are not allowed.
+    CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1"
