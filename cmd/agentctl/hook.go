@@ -15,7 +15,7 @@ import (
 )
 
 // hookPatience bounds what a stalled daemon, or an input that never ends, can cost a tool call.
-const hookPatience = 2 * time.Second
+const hookPatience = 5 * time.Second
 
 // agent is how one agent calls hooks after a tool.
 type agent struct {

@@ -13,7 +13,7 @@ import (
 
 // Site is what advice depends on besides the denials.
 type Site struct {
-	Home string
+	Home, Workspace string
 	// Fixed returns the rules that nothing lifts, or nil if they are unknown. An event names one rule,
 	// and one of these may refuse the same thing.
 	Fixed func() *policy.Policy
@@ -23,7 +23,7 @@ type Site struct {
 const (
 	byBaseline  = "The administrator's baseline refuses this, and no flag or policy lifts that."
 	byGuard     = "agentd itself refuses this, and no flag or policy lifts that."
-	byRequest   = "It waits for a person's decision; once they approve, a retry works."
+	byRequest   = "A person decides on this; if they approve, a retry works."
 	credentials = "No change is suggested, since this may hold credentials."
 	escapes     = "No change is suggested, since this socket gives control of things outside the sandbox."
 	linkLocal   = "No change is suggested, since such addresses are where clouds hand out credentials."
@@ -160,6 +160,9 @@ func (s Site) adviseFile(c cause, r rule, name string) remedy {
 
 // wide reports whether a folder holds the things of many programs.
 func (s Site) wide(name string) bool {
+	if name != s.Workspace && holds(name, s.Workspace) {
+		return true
+	}
 	if s.Home != "" && (holds(name, s.Home+"/.local/share") || name == s.Home+"/.config" || name == s.Home+"/.cache") {
 		return true
 	}

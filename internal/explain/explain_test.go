@@ -10,7 +10,7 @@ import (
 	"github.com/agentd/agentd/policy"
 )
 
-var site = Site{Home: "/home/dev", Fixed: func() *policy.Policy { return nil }}
+var site = Site{Home: "/home/dev", Workspace: "/srv/all/one", Fixed: func() *policy.Policy { return nil }}
 
 func denial(kind audit.Kind, op, target, rule string) *audit.Event {
 	return &audit.Event{Facts: audit.Facts{Kind: kind, Op: op, Verdict: audit.Deny, Target: target, Rule: rule, Reason: "Because."}}
@@ -63,7 +63,7 @@ func TestAdviceIsWithheld(t *testing.T) {
 		credentials: {read("/srv/tls/site.KEY"), denial(audit.File, "read", "/w/.env", "p.yaml:files.deny[**/.env]"), denial(audit.File, "read", "/etc/shadow", "base:files.deny[x]")},
 		escapes:     {denial(audit.Socket, "connect", "/run/docker.sock", "sockets.allow"), denial(audit.Socket, "connect", "/run/user/1/bus", "sockets.allow")},
 		linkLocal:   {connect("169.254.169.254:80"), connect("[fd00:ec2::254]:80")},
-		tooWide:     {read("/"), read("/home/dev"), read("/home/dev/.config")},
+		tooWide:     {read("/"), read("/srv/all"), read("/home/dev"), read("/home/dev/.config")},
 		unspellable: {connect("*:443"), connect("*.com:443"), connect("10.0.0.0/8:443"), connect("a b:443"), read("/srv/\xff"), read("/srv/" + strings.Repeat("a", 500))},
 	} {
 		for _, e := range events {

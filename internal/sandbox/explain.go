@@ -46,7 +46,7 @@ func (s *Sandbox) catchUp() {
 }
 
 func (s *Sandbox) adviceSite() distil.Site {
-	return distil.Site{Home: s.User.Home, Fixed: sync.OnceValue(func() *policy.Policy {
+	return distil.Site{Home: s.User.Home, Workspace: s.Workspace, Fixed: sync.OnceValue(func() *policy.Policy {
 		p, _ := s.policy().Fixed() // a part of what has compiled before
 		return p
 	})}
@@ -100,7 +100,7 @@ func (m *Manager) Explain(ctx context.Context, c Caller, key string) (x distil.E
 // user's next one would get.
 func (m *Manager) nextSite(start audit.Event) distil.Site {
 	u, _ := LookupUser(strconv.FormatUint(uint64(start.Sandbox.UID), 10)) // a uid is always a user
-	return distil.Site{Home: u.Home, Fixed: sync.OnceValue(func() (p *policy.Policy) {
+	return distil.Site{Home: u.Home, Workspace: start.Target, Fixed: sync.OnceValue(func() (p *policy.Policy) {
 		rules, err := policy.Parse(&policy.Request{}, m.settings.Load().Baseline)
 		if err != nil {
 			return nil

@@ -17,6 +17,7 @@ files:
     - {path: ~/.claude/plugins, reason: *outside, quiet: true}
     - {path: "~/.claude.json*", reason: *outside, quiet: true}
     - {path: "~/.local/{share,state}/claude", reason: Claude Code is updated outside the sandbox., quiet: true}
+    - {path: ~/.cache/dconf, reason: Asking for the desktop's settings works without this., quiet: true}
 network:
   allow: [api.anthropic.com, claude.ai, claude.com, platform.claude.com]
 env:
