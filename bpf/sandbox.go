@@ -19,6 +19,8 @@ type Config struct {
 	WatchOpens bool
 	// LSM has the lsm engine judge the sandbox, and Root says that its user is root.
 	LSM, Root bool
+	// Commands has the rules for commands consulted even if there are none yet.
+	Commands bool
 }
 
 // Sandbox is one sandbox's share of the maps.
@@ -67,7 +69,7 @@ func (s *Sandbox) fill(c Config) error {
 		netMemberFlagsMEMBER_AUDIT_READ:    c.Policy.Audits(policy.Read) || c.Policy.AuditOnly,
 		netMemberFlagsMEMBER_AUDIT_ONLY:    c.Policy.AuditOnly,
 		netMemberFlagsMEMBER_ROOT:          c.Root,
-		netMemberFlagsMEMBER_COMMANDS:      c.Policy.Restricts(policy.Exec),
+		netMemberFlagsMEMBER_COMMANDS:      c.Commands || c.Policy.Restricts(policy.Exec),
 		netMemberFlagsMEMBER_ONLY_LISTED:   !c.Policy.File(policy.Exec, "").Allowed,
 	} {
 		if set {

@@ -28,10 +28,13 @@ type table struct {
 	used  []bool
 	// from is where the search for room starts. Earlier gaps are given up.
 	from uint32
+	// parity is that of every state. A rename compares the states of two walks, and if the table is replaced
+	// between them they must not be equal by chance. So each table has the other parity than the last.
+	parity uint32
 }
 
-func newTable(p *policy.Policy) (*table, error) {
-	t := &table{from: uint32(lsmAutomatonAUTOMATA)}
+func newTable(p *policy.Policy, parity uint32) (*table, error) {
+	t := &table{from: uint32(lsmAutomatonAUTOMATA), parity: parity}
 	t.grow(t.from)
 	paths, commands, abstract := p.Automata()
 	for which, dfa := range []*automaton.DFA[policy.Verdict]{
@@ -96,7 +99,7 @@ func (t *table) add(dfa *automaton.DFA[policy.Verdict]) uint32 {
 
 // place finds room for a state with words for these bytes.
 func (t *table) place(bytes []uint32) uint32 {
-	for at := t.from; ; at++ {
+	for at := t.from + (t.from^t.parity)&1; ; at += 2 {
 		t.grow(at + labelWord)
 		if t.used[at] || t.used[at+labelWord] || at%pageWords+labelWord >= pageWords ||
 			slices.ContainsFunc(bytes, func(b uint32) bool { return t.used[at+b] }) {
@@ -138,32 +141,63 @@ func (k *Kernel) openTables() error {
 	return err
 }
 
-// addTable gives the kernel a policy's table, and returns its id.
-func (k *Kernel) addTable(p *policy.Policy) (uint64, error) {
-	t, err := newTable(p)
+// writeTable returns a map that holds a policy's whole table.
+func (k *Kernel) writeTable(p *policy.Policy, parity uint32) (*ebpf.Map, error) {
+	t, err := newTable(p, parity)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	spec := k.table.Copy()
 	spec.MaxEntries = uint32(len(t.words)) / pageWords
 	pages, err := ebpf.NewMap(spec)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	page := make([]uint32, pageWords+labelWord)
-	for i := uint32(0); i < spec.MaxEntries && err == nil; i++ {
+	for i := range spec.MaxEntries {
 		copy(page, t.words[i*pageWords:][:pageWords])
-		err = pages.Put(i, page)
+		if err := pages.Put(i, page); err != nil {
+			return nil, errors.Join(err, pages.Close())
+		}
+	}
+	return pages, nil
+}
+
+// ChangeFiles puts another policy's table in force in one step, under the id that the member names. If
+// it fails, the old one holds. The member's flags stay as they are.
+func (s *Sandbox) ChangeFiles(p *policy.Policy) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.removed {
+		return errRemoved
+	}
+	var old *ebpf.Map
+	if err := s.k.tables.Lookup(s.table, &old); err != nil {
+		return err
+	}
+	defer old.Close()
+	first := make([]uint32, pageWords+labelWord)
+	if err := old.Lookup(uint32(0), first); err != nil {
+		return err
+	}
+	pages, err := s.k.writeTable(p, ^first[lsmAutomatonAUTOMATON_PATHS]&1)
+	if err != nil {
+		return err
+	}
+	defer pages.Close()
+	return s.k.tables.Update(s.table, pages, ebpf.UpdateExist) // it returns when no program reads the old one
+}
+
+// addTable gives the kernel a policy's table, and returns its id.
+func (k *Kernel) addTable(p *policy.Policy) (uint64, error) {
+	pages, err := k.writeTable(p, 0)
+	if err != nil {
+		return 0, err
 	}
 	// The kernel enters the table at once, and then makes the caller wait out a grace period that
 	// matters only when one is replaced. That is most of the time it takes to start a sandbox.
 	id, done := rand.Uint64()|1, make(chan error, 1)
-	go func(err error) {
-		if err == nil {
-			err = k.tables.Update(id, pages, ebpf.UpdateNoExist)
-		}
-		done <- errors.Join(err, pages.Close())
-	}(err)
+	go func() { done <- errors.Join(k.tables.Update(id, pages, ebpf.UpdateNoExist), pages.Close()) }()
 	for entered := uint32(0); k.tables.Lookup(id, &entered) != nil; {
 		select {
 		case err := <-done:

@@ -47,7 +47,7 @@ func TestTableAgreesWithThePolicy(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	packed, err := newTable(p)
+	packed, err := newTable(p, 1)
 	if err != nil {
 		t.Fatal(err)
 	} else if pages := len(packed.words) / int(pageWords); pages < 3 {

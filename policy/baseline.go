@@ -22,9 +22,14 @@ func (l *loader) baseline(r *Request, read func(string) (string, error)) error {
 	if err != nil {
 		return place(err, "baseline", 0)
 	}
-	restrictions := []Kind{filesDeny, filesProtect, filesNoDelete, filesExcept, networkDeny, socketsDeny, commandsDeny, syscallsDeny, envDrop}
+	restrictions := []Kind{
+		filesDeny, filesProtect, filesNoDelete, filesAsk, filesExcept, networkDeny, networkAsk, socketsDeny, commandsDeny, commandsAsk, syscallsDeny, envDrop,
+	}
 	for i, rule := range l.rules.List[first:] {
-		if !slices.Contains(restrictions, rule.Kind) {
+		if rule.Kind == grantsKey && rule.Pattern != GrantsNone {
+			return l.rules.errorAt(rule, "a baseline can only restrict, so its grants can only be none; move that to a profile")
+		}
+		if !slices.Contains(restrictions, rule.Kind) && rule.Kind != grantsKey {
 			return l.rules.errorAt(rule, "a baseline can only restrict, so it cannot hold %s; move that to a profile", rule.Kind)
 		}
 		if isPath(rule) && strings.IndexAny(rule.Pattern, "/~") != 0 {

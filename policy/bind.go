@@ -36,6 +36,11 @@ type Site struct {
 // the user. It looks at the file system, so call it with the rights of the sandbox's user. Every
 // error is an [*Error].
 func (r *Rules) Bind(site Site) (*Rules, []string, error) {
+	return r.bind(site, r.siteRules(site), nil)
+}
+
+// bind binds r's rules and some more. If they are for a running sandbox, that has been under inForce.
+func (r *Rules) bind(site Site, more []Rule, inForce *Policy) (*Rules, []string, error) {
 	if !path.IsAbs(site.Workspace) {
 		return nil, nil, &Error{File: "--workspace", Message: fmt.Sprintf("%q is not an absolute path", site.Workspace)}
 	}
@@ -49,12 +54,12 @@ func (r *Rules) Bind(site Site) (*Rules, []string, error) {
 			bound.SetEnv[name] = site.Home + bound.SetEnv[name][1:]
 		}
 	}
-	for _, rule := range slices.Concat(r.List, r.siteRules(site)) {
+	for _, rule := range slices.Concat(r.List, more) {
 		if err := b.add(rule); err != nil {
 			return nil, nil, r.errorAt(rule, "%v", err)
 		}
 	}
-	writable, err := b.writable()
+	writable, err := b.writable(inForce)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -100,8 +105,10 @@ func (b *binder) liftsFixed(rule Rule) bool {
 
 // widens reports whether rules of this kind give more, so that a planted link must not steer them.
 func widens(kind Kind) bool {
-	return pathKinds[kind].gives != 0 || kind == filesExcept || kind == commandsAllow
+	return pathKinds[kind].gives != 0 || kind == filesExcept || kind == commandsAllow || kind.approves()
 }
+
+const policyFileReason = "The sandbox's policy came from this file."
 
 // siteRules keeps a sandbox from changing its own policy, and lets it run agentctl.
 func (r *Rules) siteRules(site Site) (rules []Rule) {
@@ -114,7 +121,7 @@ func (r *Rules) siteRules(site Site) (rules []Rule) {
 	for _, s := range r.Sources {
 		descriptor := s.Name == "/dev/stdin" || strings.HasPrefix(s.Name, "/dev/fd/") || strings.HasPrefix(s.Name, "/proc/")
 		if path.IsAbs(s.Name) && !descriptor {
-			add(filesProtect, s.Name, "The sandbox's policy came from this file.")
+			add(filesProtect, s.Name, policyFileReason)
 		}
 	}
 	for _, dir := range site.Internal {
@@ -133,8 +140,8 @@ func (r *Rules) siteRules(site Site) (rules []Rule) {
 }
 
 // writable returns a test for the folders in which a sandbox could have planted a link: the
-// workspace, and wherever a write rule leads if all of its links are followed.
-func (b *binder) writable() (func(dir string) bool, error) {
+// workspace, wherever a write rule leads if all of its links are followed, and wherever inForce lets it write.
+func (b *binder) writable(inForce *Policy) (func(dir string) bool, error) {
 	list := []Rule{{Kind: FilesWrite, Pattern: Escape(b.site.Workspace), Source: len(b.rules.Sources) - 1}}
 	for _, t := range b.trails {
 		if t.rule.Kind == FilesWrite {
@@ -145,5 +152,7 @@ func (b *binder) writable() (func(dir string) bool, error) {
 	}
 	p := Policy{Rules: &Rules{Sources: b.rules.Sources, List: list}}
 	err := p.compilePaths()
-	return func(dir string) bool { return p.File(Write, dir).Allowed }, err
+	return func(dir string) bool {
+		return p.File(Write, dir).Allowed || inForce != nil && inForce.File(Write, dir).Allowed
+	}, err
 }

@@ -2,14 +2,22 @@ package policy
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
+	"reflect"
 	"slices"
 	"strings"
 )
 
-const networkSection = "network"
+const (
+	networkSection  = "network"
+	commandsSection = "commands"
+)
+
+// pathSections are those that a file engine enforces, and that binding ties to the file system.
+var pathSections = []string{"files", "sockets", commandsSection}
 
 func (k Kind) section() string {
 	section, _, _ := strings.Cut(string(k), ".")
@@ -41,8 +49,11 @@ func (r *Rules) Digests() Digests {
 		reach[at] = digest(patterns)
 	}
 	lines := map[string][]string{
-		"grants": {fmt.Sprint(r.NoGrants)}, "limits": {fmt.Sprintf("%d %g %d %d", r.Limits.Memory, r.Limits.CPU, r.Limits.Processes, r.Limits.Time)},
+		"grants": {fmt.Sprint(r.Grants() == GrantsNone)}, "limits": {fmt.Sprintf("%d %g %d %d", r.Limits.Memory, r.Limits.CPU, r.Limits.Processes, r.Limits.Time)},
 		networkSection: {fmt.Sprint(r.Private)},
+	}
+	if r.Grants() == GrantsAll {
+		lines["grants"] = []string{GrantsAll}
 	}
 	for _, op := range r.Audited {
 		lines["audit"] = append(lines["audit"], string(op))
@@ -51,7 +62,7 @@ func (r *Rules) Digests() Digests {
 		lines["env"] = append(lines["env"], name+"="+value)
 	}
 	for _, rule := range r.List {
-		if section := rule.Kind.section(); !r.Sources[rule.Source].Fixed {
+		if section := rule.Kind.section(); !r.Sources[rule.Source].Fixed && rule.Kind != grantsKey {
 			lines[section] = append(lines[section], fmt.Sprintf("%s %q %q %t %s", rule.Kind, rule.Pattern, rule.Reason, rule.Quiet, reach[scope{rule.Source, section}]))
 		}
 	}
@@ -76,38 +87,125 @@ func (d Digests) Differences(other Digests) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(both)), func(section string) bool { return d[section] == other[section] })
 }
 
-// WithNetworkOf returns r with the network section of other, which need not be bound.
-func (r *Rules) WithNetworkOf(other *Rules) *Rules {
-	merged := *r
-	merged.Private, merged.List = other.Private, nil
-	kept := 0 // the sources that an earlier call added go again
-	for _, rule := range r.List {
-		if rule.Kind.section() != networkSection {
-			merged.List, kept = append(merged.List, rule), max(kept, rule.Source+1)
+// ErrNotLive means that a sandbox's rules for files, sockets and commands cannot change at all.
+var ErrNotLive = errors.New("an older agentd started this sandbox, and only its network rules can change; start a new one")
+
+// Fixed returns the sections among differences that cannot change in a running sandbox.
+func Fixed(differences []string) []string {
+	return slices.DeleteFunc(slices.Clone(differences), func(section string) bool {
+		return section == networkSection || slices.Contains(pathSections, section)
+	})
+}
+
+// Reload returns the rules that take the place of p's, without what was granted or approved. Those for
+// paths are bound anew only if they were written differently, since the sandbox has had its hands on the
+// file system meanwhile. Without a site only the network's can change. Call it as you would [Rules.Bind].
+func (p *Policy) Reload(next *Rules, differences []string, site *Site) (*Rules, []string, error) {
+	rebind := slices.ContainsFunc(differences, func(section string) bool { return slices.Contains(pathSections, section) })
+	if rebind && site == nil {
+		return nil, nil, ErrNotLive
+	} else if rebind && next.NeedsPrivate() && site.Private == "" {
+		return nil, nil, &Error{File: "--policy", Message: "the sandbox started without a $PRIVATE folder; start a new one"}
+	}
+	replaced := func(rule Rule) bool {
+		return rule.Kind.section() == networkSection || rebind && slices.Contains(pathSections, rule.Kind.section())
+	}
+	protectsPolicy := func(r *Rules, rule Rule) bool { return r.Sources[rule.Source].Fixed && rule.Reason == policyFileReason }
+	if !rebind {
+		next = next.filter(replaced, true)
+	}
+	bound, warnings := next, []string(nil)
+	if site != nil {
+		var err error
+		if bound, warnings, err = next.bind(*site, next.siteRules(*site), p); err != nil {
+			return nil, nil, err
 		}
 	}
-	merged.Sources = slices.Clone(r.Sources[:kept])
+	protected := map[string]bool{}
+	kept := p.filter(func(rule Rule) bool {
+		if protectsPolicy(p.Rules, rule) {
+			protected[rule.Pattern] = true
+			return true
+		}
+		return !replaced(rule) && !p.Sources[rule.Source].Live
+	}, false)
+	kept.Private, kept.NeverPrivate = next.Private, next.NeverPrivate
+	return kept.with(bound.filter(func(rule Rule) bool {
+		if protectsPolicy(bound, rule) {
+			return !protected[rule.Pattern]
+		}
+		return replaced(rule)
+	}, false)), warnings, nil
+}
+
+// filter returns r with some of its rules, and unless allSources only with the sources of those.
+func (r *Rules) filter(keep func(Rule) bool, allSources bool) *Rules {
+	out := *r
+	out.List = slices.DeleteFunc(slices.Clone(r.List), func(rule Rule) bool { return !keep(rule) })
+	if allSources {
+		return &out
+	}
+	index := map[int]int{}
+	for _, rule := range out.List {
+		index[rule.Source] = 0
+	}
+	out.Sources = nil
+	for _, old := range slices.Sorted(maps.Keys(index)) { // a source comes after those that it extends
+		source := r.Sources[old]
+		source.Extends = nil
+		for _, base := range r.Sources[old].Extends {
+			if i, used := index[base]; used {
+				source.Extends = append(source.Extends, i)
+			}
+		}
+		index[old], out.Sources = len(out.Sources), append(out.Sources, source)
+	}
+	for i := range out.List {
+		out.List[i].Source = index[out.List[i].Source]
+	}
+	return &out
+}
+
+// with returns r with the rules of other added.
+func (r *Rules) with(other *Rules) *Rules {
+	out := *r
+	out.List, out.Sources = slices.Clone(r.List), slices.Clone(r.Sources)
 	for _, source := range other.Sources {
 		source.Extends = slices.Clone(source.Extends)
 		for i := range source.Extends {
-			source.Extends[i] += kept
+			source.Extends[i] += len(r.Sources)
 		}
-		merged.Sources = append(merged.Sources, source)
+		out.Sources = append(out.Sources, source)
 	}
 	for _, rule := range other.List {
-		if rule.Kind.section() == networkSection {
-			rule.Source += kept
-			merged.List = append(merged.List, rule)
-		}
+		rule.Source += len(r.Sources)
+		out.List = append(out.List, rule)
 	}
-	return &merged
+	return &out
 }
+
+// Differs reports whether the rules for the network differ from other's, and whether those for paths do.
+func (r *Rules) Differs(other *Rules) (network, paths bool) {
+	differ := func(sections ...string) bool {
+		in := func(rule Rule) bool { return slices.Contains(sections, rule.Kind.section()) }
+		return !reflect.DeepEqual(r.filter(in, false).entries(), other.filter(in, false).entries())
+	}
+	return r.Private != other.Private || differ(networkSection), differ(pathSections...)
+}
+
+func (r *Rules) entries() Rules { return Rules{Sources: r.Sources, List: r.List} }
 
 // NetworkGain names an entry by which p may allow more of the network than old does, or returns "".
 // Entries are compared as written, so it can name one that allows nothing new.
 func (p *Policy) NetworkGain(old *Policy) string {
 	if pattern := p.extra(networkAllow, old.Rules); pattern != "" {
 		return "adds " + pattern + " to network.allow"
+	}
+	if pattern := p.extra(hostApproved, old.Rules); pattern != "" {
+		return "approves " + pattern
+	}
+	if pattern := p.extra(networkAsk, old.Rules, networkAllow); pattern != "" {
+		return "adds " + pattern + " to network.ask"
 	}
 	if pattern := old.extra(networkDeny, p.Rules); pattern != "" {
 		return "takes " + pattern + " from network.deny"
@@ -124,11 +222,11 @@ func (p *Policy) NetworkGain(old *Policy) string {
 	return ""
 }
 
-// extra returns an entry of one kind that other lacks, or "".
-func (r *Rules) extra(kind Kind, other *Rules) string {
+// extra returns an entry of one kind that other has neither so nor as a wider kind, or "".
+func (r *Rules) extra(kind Kind, other *Rules, wider ...Kind) string {
 	known := map[string]bool{}
 	for _, rule := range other.List {
-		known[rule.Pattern] = known[rule.Pattern] || rule.Kind == kind
+		known[rule.Pattern] = known[rule.Pattern] || rule.Kind == kind || slices.Contains(wider, rule.Kind)
 	}
 	for _, rule := range r.List {
 		if rule.Kind == kind && !known[rule.Pattern] {

@@ -3,12 +3,12 @@ package policy
 var unlistedCommand = implicit(commandsAllow, "The policy lists the commands that may run, and this is not one of them.")
 
 func (p *Policy) compileCommands() (err error) {
-	p.commands, err = p.compileList(commandsDeny, func(r *Rule) (string, bool, bool) {
-		if r.Kind != commandsAllow && r.Kind != commandsDeny {
+	p.commands, err = p.compileList(p.onlyListed, func(r *Rule) (string, bool, bool) {
+		if r.Kind.section() != commandsSection {
 			return "", false, false
 		}
 		if isPath(*r) {
-			return r.Pattern, true, true
+			return r.Pattern, !r.Exact, true
 		}
 		return "**/" + r.Pattern, false, true // a file of that name, not what is in a folder of that name
 	})

@@ -18,6 +18,7 @@ type Policy struct {
 	syscalls map[string]*Rule
 	// onlyListed is set when commands.allow is in use.
 	onlyListed bool
+	grants     string
 	// wanted is set in an audit-only policy: the rules as they were written.
 	wanted *Policy
 }
@@ -32,7 +33,7 @@ func Compile(r *Rules) (*Policy, error) {
 }
 
 func compile(r *Rules) (*Policy, error) {
-	p := &Policy{Rules: r, syscalls: r.deniedSyscalls(), onlyListed: r.has(commandsAllow)}
+	p := &Policy{Rules: r, syscalls: r.deniedSyscalls(), onlyListed: r.has(commandsAllow), grants: r.Grants()}
 	for _, step := range []func() error{p.compilePaths, p.compileAbstract, p.compileCommands, p.compileHosts} {
 		if err := step(); err != nil {
 			return nil, err
@@ -66,27 +67,57 @@ func build[L comparable](r *Rules, patterns []automaton.Pattern, o automaton.Opt
 		"use fewer wildcards, above all after a * or **", worst.Name)
 }
 
-// listClass is the class of a rule in an allow list or a deny list. The highest that matches decides.
+// listClass is the class of a rule in a list of commands or abstract sockets: its rank, and whether
+// it covers a subtree. The highest that matches decides.
 type listClass = int32
 
 const (
-	listSticks listClass = 1 << iota
-	listDenies
-	noClass = -1
+	rankAllow listClass = iota << 1
+	rankAsk
+	rankApproved
+	rankAskRoot
+	rankApprovedByRoot
+	rankDeny
+
+	listSticks = 1
+	noClass    = -1
 )
+
+func rankOf(class listClass) listClass { return class &^ listSticks }
+
+func listAllows(class listClass) bool {
+	rank := rankOf(class)
+	return rank == rankAllow || rank == rankApproved || rank == rankApprovedByRoot
+}
+
+func (p *Policy) rank(rule *Rule) listClass {
+	switch who := p.approverOf(*rule); {
+	case rule.Kind == commandsAllow || rule.Kind == socketsAllow:
+		return rankAllow
+	case who == nobody:
+		return rankDeny
+	case rule.Kind.approves() && who == root:
+		return rankApprovedByRoot
+	case rule.Kind.approves():
+		return rankApproved
+	case who == root:
+		return rankAskRoot
+	}
+	return rankAsk
+}
 
 // decideList judges a name by an automaton from compileList.
 func (p *Policy) decideList(list *automaton.DFA[listClass], name string, unlisted *Rule) Decision {
 	input := spell(name)
 	class := list.Label(list.Walk(0, input))
 	if id, ok := list.Find(class, input); ok {
-		return Decision{Allowed: class&listDenies == 0, Rule: &p.List[id]}
+		return Decision{Allowed: listAllows(class), Rule: &p.List[id]}
 	}
 	return Decision{Allowed: false, Rule: unlisted}
 }
 
 // compileList builds the automaton for the rules that pick accepts.
-func (p *Policy) compileList(deny Kind, pick func(*Rule) (pattern string, sticky, ok bool)) (*automaton.DFA[listClass], error) {
+func (p *Policy) compileList(onlyListed bool, pick func(*Rule) (pattern string, sticky, ok bool)) (*automaton.DFA[listClass], error) {
 	var patterns []automaton.Pattern
 	for i := range p.List {
 		rule := &p.List[i]
@@ -98,19 +129,19 @@ func (p *Policy) compileList(deny Kind, pick func(*Rule) (pattern string, sticky
 		if err != nil {
 			return nil, p.errorAt(*rule, "%v", err)
 		}
-		var class listClass
-		if rule.Kind == deny {
-			class |= listDenies
-		}
+		class := p.rank(rule)
 		if sticky {
 			class, tokens = class|listSticks, shortest(tokens)
 		}
 		patterns = append(patterns, automaton.Pattern{Tokens: tokens, ID: int32(i), Class: class, Sticky: sticky})
 	}
 	return build(p.Rules, patterns, automaton.Options[listClass]{
-		Shadows: func(a, b listClass) bool { return a&b == b },
+		Shadows: func(a, b listClass) bool {
+			return a&listSticks >= b&listSticks && (rankOf(a) == rankDeny || rankOf(a) == rankOf(b))
+		},
 		Label: func(classes []listClass) listClass {
-			if len(classes) == 0 {
+			// The baseline's ask only restricts: it puts nothing on the list.
+			if len(classes) == 0 || onlyListed && rankOf(classes[0]) >= rankAskRoot && rankOf(slices.Max(classes)) != rankDeny {
 				return noClass
 			}
 			return slices.Max(classes)

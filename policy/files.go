@@ -98,14 +98,14 @@ func (p *Policy) Restricts(op Op) bool {
 	case Delete:
 		return p.has(filesNoDelete)
 	case Exec:
-		return p.has(commandsAllow, commandsDeny)
+		return p.has(commandsAllow, commandsDeny, commandsAsk)
 	}
 	// The sandbox's own socket does not count: only connect can name it.
 	return slices.ContainsFunc(p.List, func(r Rule) bool { return r.Kind == socketsAllow && !p.Sources[r.Source].Fixed })
 }
 
 func (p *Policy) compileAbstract() (err error) {
-	p.abstract, err = p.compileList(socketsDeny, func(r *Rule) (string, bool, bool) {
+	p.abstract, err = p.compileList(true, func(r *Rule) (string, bool, bool) {
 		return r.Pattern, false, (r.Kind == socketsAllow || r.Kind == socketsDeny) && !isPath(*r)
 	})
 	return err

@@ -20,6 +20,20 @@ func (r Ports) has(udp bool, port uint16) bool {
 	return r.UDP == udp && r.Low <= port && port <= r.High
 }
 
+// String spells the range as 443, 8000-8099 or *, with /udp after it if that is meant.
+func (r Ports) String() string {
+	text := strconv.Itoa(int(max(r.Low, 1)))
+	if r.Low == 0 && r.High == 65535 {
+		text = "*"
+	} else if r.High > r.Low {
+		text += "-" + strconv.Itoa(int(r.High))
+	}
+	if r.UDP {
+		return text + "/udp"
+	}
+	return text
+}
+
 var (
 	webPorts = []Ports{{false, 80, 80}, {false, 443, 443}}
 	allPorts = []Ports{{false, 0, 65535}, {true, 0, 65535}}

@@ -18,6 +18,10 @@ var (
 type netRule struct {
 	hostRule
 	rule *Rule
+	// needs is whose approval an ask waits for, or for an approval whose it is.
+	needs approver
+	// byAddress says that it was found by an address, and not by a name.
+	byAddress bool
 }
 
 // netRules are the rules that cover one name or address.
@@ -33,7 +37,7 @@ func (p *Policy) compileHosts() error {
 	var patterns []automaton.Pattern
 	p.hosts.byID, p.hosts.prefixes = map[int32]netRule{}, map[netip.Prefix]netRules{}
 	for i, rule := range p.List {
-		if rule.Kind != networkAllow && rule.Kind != networkDeny {
+		if rule.Kind.section() != networkSection || rule.Kind == networkListen {
 			continue
 		}
 		h, err := parseHost(rule.Pattern)
@@ -45,9 +49,9 @@ func (p *Policy) compileHosts() error {
 				h.ports = allPorts
 			}
 		}
-		r := netRule{h, &p.List[i]}
+		r := netRule{h, &p.List[i], p.approverOf(rule), false}
 		for _, prefix := range h.prefixes {
-			p.hosts.prefixes[prefix] = append(p.hosts.prefixes[prefix], r)
+			p.hosts.prefixes[prefix] = append(p.hosts.prefixes[prefix], netRule{h, r.rule, r.needs, true})
 		}
 		if h.name != "" || h.wildcard {
 			p.hosts.byID[int32(i)] = r
@@ -109,7 +113,7 @@ func (t hostTable) forAddr(addr netip.Addr) netRules {
 func (p *Policy) reaching(named netRules, addr netip.Addr) netRules {
 	scope := scopeOf(addr)
 	return slices.DeleteFunc(slices.Clone(named), func(r netRule) bool {
-		return r.rule.Kind == networkAllow && (scope == scopeLink || scope == scopePrivate && r.wildcard && !p.Private)
+		return r.opens() && (scope == scopeLink || scope == scopePrivate && r.wildcard && !p.Private)
 	})
 }
 
@@ -121,25 +125,88 @@ func outOfReach(rule *Rule, addr netip.Addr) Decision {
 	return because(rule, fmt.Sprintf("The name resolves to the private address %s; list the name itself, or set network.private.", addr))
 }
 
-func (rules netRules) decide(udp bool, port uint16) Decision {
-	d := Decision{Allowed: false, Rule: unlistedHost}
-	for _, r := range rules {
-		covers := slices.ContainsFunc(r.ports, func(p Ports) bool { return p.has(udp, port) })
-		switch {
-		case covers && r.rule.Kind == networkDeny:
-			return Decision{Allowed: false, Rule: r.rule}
-		case covers && !d.Allowed:
-			d = Decision{Allowed: true, Rule: r.rule}
-		case r.rule.Kind == networkAllow && !d.Allowed:
-			d.Rule = unlistedPort
-		}
-	}
-	return d
+// opens reports whether a rule allows something, at once or after an approval.
+func (r netRule) opens() bool {
+	return r.rule.Kind == networkAllow || r.rule.Kind == networkAsk && r.needs == owner
 }
 
-// ports splits all ports into those that rules allow and those that they deny, leaving out the
-// unlisted.
-func (rules netRules) ports() (allow, deny []Ports) {
+// stance is what the rules say about one port. An ask of the user's that was approved counts as allow.
+type stance struct {
+	deny, allow  *Rule
+	ask, askRoot *netRule
+	otherPorts   bool
+}
+
+func (rules netRules) stance(udp bool, port uint16) (s stance) {
+	covers := func(r netRule) bool {
+		return slices.ContainsFunc(r.ports, func(p Ports) bool { return p.has(udp, port) })
+	}
+	for i, r := range rules {
+		switch kind := r.rule.Kind; {
+		case !covers(r):
+			s.otherPorts = s.otherPorts || kind == networkAllow
+		case kind == networkDeny:
+			return stance{deny: r.rule}
+		case kind == networkAllow:
+			s.allow = cmp.Or(s.allow, r.rule)
+		case kind == networkAsk:
+			approval := slices.IndexFunc(rules, func(a netRule) bool {
+				return a.rule.Kind == hostApproved && a.needs >= r.needs && a.byAddress == r.byAddress && covers(a)
+			})
+			switch {
+			case approval < 0 && r.needs == root:
+				s.askRoot = cmp.Or(s.askRoot, &rules[i])
+			case approval < 0:
+				s.ask = cmp.Or(s.ask, &rules[i])
+			case r.needs == owner:
+				s.allow = cmp.Or(s.allow, rules[approval].rule)
+			}
+		}
+	}
+	return s
+}
+
+// waitsFor returns the ask that stands in the way, if nothing else does. The baseline's only
+// restricts, so it beats an allowance and is none itself.
+func (s stance) waitsFor() *netRule {
+	if s.allow != nil {
+		return s.askRoot
+	} else if s.ask != nil {
+		return cmp.Or(s.askRoot, s.ask)
+	}
+	return nil
+}
+
+func (s stance) decision() Decision {
+	switch ask := s.waitsFor(); {
+	case s.deny != nil:
+		return Decision{Allowed: false, Rule: s.deny}
+	case ask != nil:
+		return Decision{Allowed: false, Rule: ask.rule}
+	case s.allow != nil:
+		return Decision{Allowed: true, Rule: s.allow}
+	case s.otherPorts:
+		return Decision{Allowed: false, Rule: unlistedPort}
+	}
+	return Decision{Allowed: false, Rule: unlistedHost}
+}
+
+func (rules netRules) decide(udp bool, port uint16) Decision {
+	return rules.stance(udp, port).decision()
+}
+
+// asked returns the ports that wait for an approval, and whose it must be to open them all.
+func (rules netRules) asked() (ports []Ports, needs approver) {
+	for _, span := range rules.spans() {
+		if ask := rules.stance(span.UDP, span.Low).waitsFor(); ask != nil {
+			ports, needs = append(ports, span), max(needs, ask.needs)
+		}
+	}
+	return ports, needs
+}
+
+// spans cuts all ports into the ranges that rules treat alike, leaving out some that none covers.
+func (rules netRules) spans() (spans []Ports) {
 	for _, udp := range []bool{false, true} {
 		cuts := []int{65536}
 		for _, r := range rules {
@@ -152,12 +219,19 @@ func (rules netRules) ports() (allow, deny []Ports) {
 		slices.Sort(cuts)
 		cuts = slices.Compact(cuts)
 		for i, low := range cuts[:len(cuts)-1] {
-			span := Ports{udp, uint16(low), uint16(cuts[i+1] - 1)}
-			if d := rules.decide(udp, span.Low); d.Allowed {
-				allow = append(allow, span)
-			} else if !d.Unlisted() {
-				deny = append(deny, span)
-			}
+			spans = append(spans, Ports{udp, uint16(low), uint16(cuts[i+1] - 1)})
+		}
+	}
+	return spans
+}
+
+// ports returns the ports that rules allow, and those that no other rule may.
+func (rules netRules) ports() (allow, deny []Ports) {
+	for _, span := range rules.spans() {
+		if s := rules.stance(span.UDP, span.Low); s.decision().Allowed {
+			allow = append(allow, span)
+		} else if s.deny != nil || s.askRoot != nil {
+			deny = append(deny, span)
 		}
 	}
 	return allow, deny
@@ -207,6 +281,9 @@ func (p *Policy) Lookup(name string) Decision {
 func (p *Policy) lookup(name string) Decision {
 	rules := p.hosts.forName(name)
 	allow, deny := rules.ports()
+	if len(allow) == 0 {
+		allow, _ = rules.asked()
+	}
 	if decisive := append(allow, deny...); len(decisive) > 0 {
 		return rules.decide(decisive[0].UDP, decisive[0].Low)
 	}
@@ -219,7 +296,8 @@ func (p *Policy) Denies(name string) bool {
 }
 
 // Admit returns the ports that open on addr when name resolves to it: those that the name's rules
-// allow at such an address, less those that a rule for the address denies.
+// allow at such an address, less those that a rule for the address denies. The baseline's ask for
+// an address is left to the moment of connecting, when the port is known.
 func (p *Policy) Admit(name string, addr netip.Addr) ([]Ports, Decision) {
 	d := p.Lookup(name)
 	if !d.Allowed {
@@ -230,7 +308,7 @@ func (p *Policy) Admit(name string, addr netip.Addr) ([]Ports, Decision) {
 	if len(byName) == 0 {
 		return nil, outOfReach(d.Rule, addr)
 	}
-	rules = append(rules, slices.DeleteFunc(p.hosts.forAddr(addr), func(r netRule) bool { return r.rule.Kind == networkAllow })...)
+	rules = append(rules, slices.DeleteFunc(p.hosts.forAddr(addr), func(r netRule) bool { return r.rule.Kind != networkDeny })...)
 	allow, _ := rules.ports()
 	decisive := slices.Concat(allow, byName)[0]
 	return allow, rules.decide(decisive.UDP, decisive.Low)

@@ -72,11 +72,11 @@ func parseDocument(name, text string) (*document, error) {
 			return nil
 		}),
 		"extends":     d.readExtends,
-		"grants":      d.value("grants", d.setGrants),
-		"files":       d.section("files", fields{"ask": d.unbuilt("files.ask")}, "read", "write", "protect", "no_delete", "deny", "except"),
-		"network":     d.section("network", fields{"ask": d.unbuilt("network.ask"), "private": d.value("network.private", d.setPrivate)}, "allow", "deny", "listen"),
+		"grants":      d.readGrants,
+		"files":       d.section("files", fields{}, "read", "write", "protect", "no_delete", "deny", "ask", "except"),
+		"network":     d.section("network", fields{"private": d.value("network.private", d.setPrivate)}, "allow", "deny", "ask", "listen"),
 		"sockets":     d.section("sockets", fields{}, "allow", "deny"),
-		"commands":    d.section("commands", fields{"ask": d.unbuilt("commands.ask")}, "allow", "deny"),
+		"commands":    d.section("commands", fields{}, "allow", "deny", "ask"),
 		"syscalls":    d.section("syscalls", fields{}, "allow", "deny"),
 		"env":         d.section("env", fields{"set": d.readSetEnv}, "keep", "drop"),
 		"audit":       d.section("audit", fields{"allowed": d.readAudited}),
@@ -204,11 +204,14 @@ func (d *document) readAudited(n *yaml.Node) error {
 	}))
 }
 
-func (d *document) setGrants(s string) error {
-	if d.noGrants = s == "none"; !d.noGrants {
-		return fmt.Errorf("this version of agentd cannot widen a live sandbox, so %q cannot hold; write none or remove the key", s)
-	}
-	return nil
+func (d *document) readGrants(n *yaml.Node) error {
+	return d.value("grants", func(s string) error {
+		if !slices.Contains(grantModes, s) {
+			return fmt.Errorf("unknown value %q for grants; %s", s, suggest(s, grantModes))
+		}
+		d.noGrants, d.rules = s == GrantsNone, append(d.rules, Rule{Kind: grantsKey, Pattern: s, Line: n.Line})
+		return nil
+	})(n)
 }
 
 func checkSyscall(name string) error {

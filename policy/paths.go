@@ -20,14 +20,17 @@ const (
 
 // pathKinds says what each kind of path rule gives or takes.
 var pathKinds = map[Kind]struct{ gives, takes rights }{
-	FilesRead:     {gives: mayRead},
-	FilesWrite:    {gives: mayRead | mayChange},
-	socketsAllow:  {gives: mayConnect},
-	filesNoDelete: {takes: mayDelete},
-	filesProtect:  {takes: mayChange},
-	filesDeny:     {takes: mayRead | mayChange | mayConnect},
-	socketsDeny:   {takes: mayConnect},
-	filesExcept:   {},
+	FilesRead:      {gives: mayRead},
+	FilesWrite:     {gives: mayRead | mayChange},
+	socketsAllow:   {gives: mayConnect},
+	filesNoDelete:  {takes: mayDelete},
+	filesAsk:       {takes: mayChange},
+	filesProtect:   {takes: mayChange},
+	filesDeny:      {takes: mayRead | mayChange | mayConnect},
+	socketsDeny:    {takes: mayConnect},
+	filesExcept:    {},
+	writeApproved:  {},
+	deleteApproved: {},
 }
 
 // pathClass groups the path rules that behave alike.
@@ -35,12 +38,17 @@ type pathClass struct {
 	kind   Kind
 	source int // which matters to exceptions, and so not to allowances
 	anchor bool
+	exact  bool
+	// needs is whose approval lifts a restriction, or for an approval whose it is.
+	needs approver
 }
 
 // pathLabel is what holds for one path. It names classes of rule, or noClass; the automaton finds
 // the rule of a class from the path.
 type pathLabel struct {
 	rights rights
+	// asked is the rights that an approval would add, and askedOfRoot those of them that need root's.
+	asked, askedOfRoot rights
 	// by is what gives or takes each right, in the order of their bits.
 	by [4]int32
 	// anchor is a restriction further down whose pattern names this folder. Were the folder moved,
@@ -56,7 +64,7 @@ func isPath(rule Rule) bool {
 	switch rule.Kind {
 	case socketsAllow, socketsDeny:
 		return !strings.HasPrefix(rule.Pattern, "@")
-	case commandsAllow, commandsDeny:
+	case commandsAllow, commandsDeny, commandsAsk, commandApproved:
 		return strings.Contains(rule.Pattern, "/") || strings.IndexAny(rule.Pattern, "~$") == 0
 	}
 	_, ok := pathKinds[rule.Kind]
@@ -81,11 +89,11 @@ func (p *Policy) compilePaths() error {
 		if err != nil {
 			return p.errorAt(rule, "%v", err)
 		}
-		class := pathClass{kind: rule.Kind}
+		class := pathClass{kind: rule.Kind, exact: rule.Exact, needs: p.approverOf(rule)}
 		if effect.gives == 0 {
 			class.source = rule.Source
 		}
-		patterns = append(patterns, automaton.Pattern{Tokens: shortest(tokens), ID: int32(i), Class: classOf(class), Sticky: true})
+		patterns = append(patterns, automaton.Pattern{Tokens: shortest(tokens), ID: int32(i), Class: classOf(class), Sticky: !rule.Exact})
 		if class.anchor = true; effect.takes&mayDelete != 0 {
 			for _, n := range ancestors {
 				patterns = append(patterns, automaton.Pattern{Tokens: tokens[:n], ID: int32(i), Class: classOf(class)})
@@ -116,6 +124,8 @@ func (p *Policy) shadowTable(classes []pathClass) [][]bool {
 		a, b := classes[i], classes[j]
 		ka, kb := pathKinds[a.kind], pathKinds[b.kind]
 		switch {
+		case a.kind.approves() || b.kind.approves():
+			return i == j
 		case a.kind == filesExcept || b.kind == filesExcept:
 			return i == j || liftedBy[j].Bit(i) == 1
 		case a.anchor && !b.anchor:
@@ -123,8 +133,9 @@ func (p *Policy) shadowTable(classes []pathClass) [][]bool {
 		case kb.gives != 0:
 			return ka.gives&kb.gives == kb.gives
 		}
-		// A restriction stands in for another only if no exception can lift it alone.
-		return ka.takes&kb.takes == kb.takes && alone.AndNot(&liftedBy[i], &liftedBy[j]).Sign() == 0
+		// A restriction stands in for another only if no exception or approval can lift it alone.
+		return ka.takes&kb.takes == kb.takes && (a.needs == nobody || a.kind == b.kind && a.needs == b.needs) &&
+			alone.AndNot(&liftedBy[i], &liftedBy[j]).Sign() == 0
 	}
 	table := make([][]bool, len(classes))
 	for i := range classes {
@@ -135,17 +146,78 @@ func (p *Policy) shadowTable(classes []pathClass) [][]bool {
 	return table
 }
 
+// approvals says who has approved changing a path, and who deleting it.
+type approvals struct{ write, remove approver }
+
 func labelPath(classes []pathClass, matched []int32) pathLabel {
+	var has approvals
+	waits := false
+	for _, c := range matched {
+		switch class := classes[c]; class.kind {
+		case writeApproved:
+			has.write = max(has.write, class.needs)
+		case deleteApproved:
+			has.remove = max(has.remove, class.needs)
+		default:
+			waits = waits || class.needs != nobody
+		}
+	}
+	l := labelWith(classes, matched, has)
+	if waits {
+		with := func(who approver) rights {
+			return labelWith(classes, matched, approvals{max(has.write, who), max(has.remove, who)}).rights
+		}
+		l.asked = with(root) &^ l.rights
+		l.askedOfRoot = l.asked &^ with(owner)
+	}
+	return l
+}
+
+// lifted returns the rights that approvals have won back from a class.
+func (has approvals) lifted(c pathClass) rights {
+	switch {
+	case c.needs == nobody:
+		return 0
+	case c.kind == filesAsk && has.write >= c.needs:
+		return mayChange
+	case has.remove >= c.needs:
+		return mayDelete
+	}
+	return 0
+}
+
+// firmness orders the restrictions, so that a refusal names the one that is hardest to lift.
+func (c pathClass) firmness() int {
+	switch {
+	case c.needs == nobody:
+		return 3
+	case c.needs == root:
+		return 2
+	case c.kind == filesNoDelete:
+		return 1
+	}
+	return 0
+}
+
+func labelWith(classes []pathClass, matched []int32, has approvals) pathLabel {
 	l := pathLabel{by: [4]int32{noClass, noClass, noClass, noClass}, anchor: noClass}
+	readable := slices.ContainsFunc(matched, func(c int32) bool { return pathKinds[classes[c].kind].gives&mayRead != 0 })
 	var taken rights
 	for _, c := range matched {
-		if classes[c].anchor {
+		class := classes[c]
+		if class.anchor {
 			l.anchor = c
 			continue
 		}
-		effect := pathKinds[classes[c].kind]
+		effect, lifted := pathKinds[class.kind], has.lifted(class)
+		// A user's ask needs no write rule beside it. The baseline's only restricts.
+		if effect.takes &^= lifted; class.kind == filesAsk && class.needs == owner && readable {
+			effect.gives = lifted
+		}
 		for bit := range l.by {
-			if right := rights(1) << bit; effect.takes&^taken&right != 0 || effect.gives&right != 0 && l.by[bit] == noClass {
+			right := rights(1) << bit
+			if effect.takes&right != 0 && (taken&right == 0 || class.firmness() > classes[l.by[bit]].firmness()) ||
+				effect.gives&right != 0 && l.by[bit] == noClass {
 				l.by[bit] = c
 			}
 		}

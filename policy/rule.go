@@ -9,6 +9,7 @@ package policy
 import (
 	"fmt"
 	"slices"
+	"time"
 )
 
 // Kind is the key under which a rule was written.
@@ -20,19 +21,29 @@ const (
 	FilesWrite    Kind = "files.write"
 	filesProtect  Kind = "files.protect"
 	filesNoDelete Kind = "files.no_delete"
+	filesAsk      Kind = "files.ask"
 	filesDeny     Kind = "files.deny"
 	filesExcept   Kind = "files.except"
 	networkAllow  Kind = "network.allow"
 	networkDeny   Kind = "network.deny"
+	networkAsk    Kind = "network.ask"
 	networkListen Kind = "network.listen"
 	socketsAllow  Kind = "sockets.allow"
 	socketsDeny   Kind = "sockets.deny"
 	commandsAllow Kind = "commands.allow"
 	commandsDeny  Kind = "commands.deny"
+	commandsAsk   Kind = "commands.ask"
 	syscallsAllow Kind = "syscalls.allow"
 	syscallsDeny  Kind = "syscalls.deny"
 	envKeep       Kind = "env.keep"
 	envDrop       Kind = "env.drop"
+	// The value of the grants key is a rule, so that it is known which file set it.
+	grantsKey Kind = "grants"
+	// No file can hold these. Each lifts the rules that wait for a person, and no others.
+	writeApproved   Kind = "files.approved"
+	deleteApproved  Kind = "files.approved_delete"
+	hostApproved    Kind = "network.approved"
+	commandApproved Kind = "commands.approved"
 )
 
 // Rule is one entry of a policy. Binding may turn an entry into several rules with one name.
@@ -47,6 +58,10 @@ type Rule struct {
 	// Source is an index into Rules.Sources.
 	Source int `json:"source"`
 	Line   int `json:"line,omitempty"`
+	// Exact keeps an approval from covering what lies beneath its path.
+	Exact bool `json:"exact,omitempty"`
+	// Until, if set, is when a grant or an approval ends.
+	Until time.Time `json:"until,omitzero"`
 }
 
 // Source is a file that rules came from.
@@ -56,6 +71,8 @@ type Source struct {
 	Builtin bool   `json:"builtin,omitempty"`
 	// Fixed sources, agentd's own guards and the baseline, cannot be lifted by any other.
 	Fixed bool `json:"fixed,omitempty"`
+	// Live sources hold what was granted or approved while the sandbox ran; by root, if also Fixed.
+	Live bool `json:"live,omitempty"`
 	// Extends lists the sources that this one builds on, directly or not.
 	Extends []int `json:"extends,omitempty"`
 }
@@ -66,7 +83,7 @@ type Rules struct {
 	List    []Rule   `json:"rules"`
 	// Private lets wildcard names resolve to private and loopback addresses.
 	Private bool `json:"private,omitempty"`
-	// NoGrants says that the rules will never be widened while the sandbox runs.
+	// NoGrants says that some file has grants: none. [Rules.Grants] says whether that holds.
 	NoGrants bool `json:"no_grants,omitempty"`
 	// NeverPrivate says that the baseline forbids Private.
 	NeverPrivate bool `json:"never_private,omitempty"`

@@ -40,7 +40,7 @@ func (b *binder) keep(rule Rule, steps ...step) {
 
 func (b *binder) add(rule Rule) error {
 	_, pathKind := pathKinds[rule.Kind]
-	command := rule.Kind == commandsAllow || rule.Kind == commandsDeny
+	command := rule.Kind.section() == commandsSection
 	if !pathKind && !command {
 		b.keep(rule, step{pattern: rule.Pattern})
 		return nil

@@ -21,7 +21,7 @@ func (p *Policy) Automata() (paths, commands, abstract *automaton.DFA[Verdict]) 
 			if class == noClass {
 				return Verdict{Read: unlisted}
 			}
-			return Verdict{Read: class&listDenies == 0, ReadRestricted: class&listDenies != 0}
+			return Verdict{Read: listAllows(class), ReadRestricted: !listAllows(class)}
 		}
 	}
 	paths = automaton.Relabel(p.paths, func(l pathLabel) Verdict {

@@ -1,5 +1,174 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"text/tabwriter"
+	"time"
 
-func approvalCommands() []*cobra.Command { return nil }
+	"github.com/spf13/cobra"
+
+	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/text"
+	"github.com/agentd/agentd/policy"
+)
+
+func approvalCommands() []*cobra.Command {
+	return []*cobra.Command{pendingCommand(), approveCommand(), rejectCommand(), grantCommand()}
+}
+
+// termFlag is --for. It refuses 0, which the API takes for no end.
+type termFlag struct{ api.Term }
+
+func (f *termFlag) String() string { return "" }
+func (f *termFlag) Type() string   { return "duration" }
+
+func (f *termFlag) Set(s string) error {
+	d, err := time.ParseDuration(s)
+	if err != nil || d <= 0 {
+		return errors.New("write a time above zero, such as 90s, 30m or 1h30m")
+	}
+	f.Seconds = d.Seconds()
+	return nil
+}
+
+func (f *termFlag) register(cmd *cobra.Command) {
+	cmd.Flags().Var(f, "for", "take it back after `DURATION` (default: when the sandbox ends)")
+}
+
+func pendingCommand() *cobra.Command {
+	var asJSON, watch bool
+	var term termFlag
+	cmd := &cobra.Command{
+		Use: "pending", Short: "List the requests that await your approval",
+		Long: "List what your sandboxes were refused and a person can approve. With --watch, wait for requests: in a\n" +
+			"terminal each takes one key, and otherwise each is printed as it comes.",
+		Example: "  agentctl pending\n  agentctl pending --watch --for 10m", Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			prompting := watch && !asJSON && isInteractive()
+			if term.Seconds != 0 && !prompting {
+				return usagef("--for is for approvals at the prompt, which needs --watch and a terminal")
+			}
+			client, err := connect()
+			switch {
+			case err != nil:
+				return err
+			case prompting:
+				return prompt(client, term.Term)
+			case watch:
+				return watchRequests(client, func(r api.Request) error { return printRequests(asJSON, false, r) })
+			}
+			list, err := client.Pending()
+			if err != nil {
+				return err
+			}
+			return printRequests(asJSON, true, list...)
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, jsonUsage)
+	cmd.Flags().BoolVar(&watch, "watch", false, "wait for requests, and ask about each")
+	term.register(cmd)
+	return cmd
+}
+
+func sandboxOf(r api.Request) string { return cmp.Or(r.Sandbox.Name, r.Sandbox.ID) }
+
+func printRequests(asJSON, header bool, list ...api.Request) error {
+	if asJSON {
+		return printJSON(list...)
+	}
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	if header {
+		fmt.Fprintln(table, "ID\tSANDBOX\tAGE\tAPPROVER\tASKS TO")
+	}
+	for _, r := range list {
+		approver := map[bool]string{false: "owner", true: "root"}[r.NeedsRoot]
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", r.ID, sandboxOf(r), time.Since(r.Time).Round(time.Second), approver, text.Line(r.Scope()))
+	}
+	return table.Flush()
+}
+
+func approveCommand() *cobra.Command {
+	var term termFlag
+	cmd := decisionCommand("approve", "Allow what a request asks for", "may now", func(c *api.Client, id string) (api.Request, error) {
+		return c.Approve(id, term.Term)
+	})
+	cmd.Example += " --for 10m"
+	term.register(cmd)
+	return cmd
+}
+
+func rejectCommand() *cobra.Command {
+	return decisionCommand("reject", "Keep a request refused, and from being raised again", "may not", (*api.Client).Reject)
+}
+
+func decisionCommand(verb, short, outcome string, decide func(*api.Client, string) (api.Request, error)) *cobra.Command {
+	return &cobra.Command{
+		Use: verb + " ID", Short: short, Example: "  agentctl " + verb + " k3f7x2ab", Args: oneArgument,
+		ValidArgsFunction: func(*cobra.Command, []string, string) (choices []string, _ cobra.ShellCompDirective) {
+			list, _ := api.NewClient(api.Socket()).Pending()
+			for _, r := range list {
+				choices = append(choices, r.ID) // no description: shells evaluate some
+			}
+			return choices, cobra.ShellCompDirectiveNoFileComp
+		},
+		RunE: func(_ *cobra.Command, args []string) error {
+			if args[0] == "" {
+				return usagef("the request's id is empty; agentctl pending lists them")
+			}
+			client, err := connect()
+			if err != nil {
+				return err
+			}
+			r, err := decide(client, args[0])
+			if err == nil {
+				say("%s %s %s", sandboxOf(r), outcome, r.Scope())
+			}
+			return err
+		},
+	}
+}
+
+func grantCommand() *cobra.Command {
+	var g policy.Grant
+	var term termFlag
+	cmd := &cobra.Command{
+		Use: "grant SANDBOX [flags]", Short: "Allow a running sandbox more",
+		Long: "Allow a running sandbox more, as far as its policy's grants key and the baseline let you. A grant\n" +
+			"lifts ask, and --allow-delete lifts no_delete; deny and protect stay.",
+		Example: "  agentctl grant build --allow-host api.example.com --for 10m\n  agentctl grant build --allow-delete data/old",
+		Args:    oneArgument, ValidArgsFunction: completeSandbox,
+		RunE: func(_ *cobra.Command, args []string) error {
+			if len(g.Read)+len(g.Write)+len(g.Delete)+len(g.Host) == 0 {
+				return usagef("say what to grant, with --allow-read, --allow-write, --allow-delete or --allow-host")
+			}
+			// Paths on the command line mean what they do for run.
+			for _, paths := range [][]string{g.Read, g.Write, g.Delete} {
+				if err := (&policyFlags{request: policy.Request{AllowRead: paths}}).load(""); err != nil {
+					return err
+				}
+			}
+			client, err := connect()
+			if err != nil {
+				return err
+			}
+			sandbox, err := client.Sandbox(args[0])
+			if err != nil {
+				return err
+			}
+			done, err := client.Grant(sandbox.ID, api.GrantRequest{Grant: g, Term: term.Term})
+			for _, warning := range done.Warnings {
+				say("%s", warning)
+			}
+			return err
+		},
+	}
+	cmd.Flags().StringArrayVar(&g.Read, "allow-read", nil, "allow reading `PATH`; repeatable")
+	cmd.Flags().StringArrayVar(&g.Write, "allow-write", nil, "allow changing `PATH`; repeatable")
+	cmd.Flags().StringArrayVar(&g.Delete, "allow-delete", nil, "allow deleting `PATH` under no_delete; repeatable")
+	cmd.Flags().StringArrayVar(&g.Host, "allow-host", nil, "allow connecting to `HOST`; repeatable")
+	term.register(cmd)
+	return cmd
+}

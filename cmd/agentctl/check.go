@@ -29,8 +29,8 @@ func checkCommand() *cobra.Command {
 		Use:   "check [flags] [OP TARGET]",
 		Short: "Validate a policy, or ask it about one operation",
 		Long: "Validate a policy. With OP, one of " + strings.Join(checkOps, ", ") + ", print its\n" +
-			"verdict and the rule, and exit 0 if it is allowed and 1 if not. A bad policy exits 2.\n" +
-			"It needs no daemon, and so does not see the daemon's baseline.",
+			"verdict and the rule, and exit 0 if it is allowed and 1 if not, or only after an approval.\n" +
+			"A bad policy exits 2. It needs no daemon, and so does not see the daemon's baseline.",
 		Example: "  agentctl check --policy agent.yaml\n  agentctl check write .git/hooks/pre-commit\n" +
 			"  agentctl check --allow-host '*.example.com' connect api.example.com:443\n  agentctl check connect /run/docker.sock",
 		ValidArgsFunction: func(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
@@ -57,7 +57,11 @@ func checkCommand() *cobra.Command {
 			if err != nil {
 				return usageError{err}
 			}
-			return printVerdict(audit.Decided("", args[0], target, d), asJSON)
+			facts := audit.Decided("", args[0], target, d)
+			if facts.Verdict == audit.Deny && d.Rule.Kind.Asks() {
+				facts.Verdict = "ask"
+			}
+			return printVerdict(facts, asJSON)
 		},
 	}
 	f.register(cmd, "the current folder")
@@ -163,7 +167,7 @@ func printVerdict(f audit.Facts, asJSON bool) error {
 	} else {
 		fmt.Println(text.Line(strings.TrimSpace(fmt.Sprintf("%s %s %s [%s] %s", f.Verdict, f.Op, f.Target, f.Rule, f.Reason))))
 	}
-	if f.Verdict == audit.Deny {
+	if f.Verdict == audit.Deny || f.Verdict == "ask" {
 		return exitStatus(1)
 	}
 	return nil

@@ -35,6 +35,9 @@ func psCommand() *cobra.Command {
 			table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 			fmt.Fprintln(table, "ID\tNAME\tSTATE\tENGINE\tUSER\tPROCESSES\tDENIALS\tAGE")
 			for _, s := range list {
+				if s.Pending > 0 && s.State == api.Running {
+					s.State = "awaiting-approval"
+				}
 				fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%d\t%d\t%s\n", s.ID, cmp.Or(s.Name, "-"), s.State, s.Engine,
 					text.Line(s.User.Name), s.Processes, s.Denials, time.Since(s.Created).Round(time.Second))
 			}

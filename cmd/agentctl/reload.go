@@ -11,9 +11,10 @@ func reloadCommand() *cobra.Command {
 	var f policyFlags
 	cmd := &cobra.Command{
 		Use:   "reload SANDBOX [flags]",
-		Short: "Change the network rules of a running sandbox",
+		Short: "Change the rules of a running sandbox",
 		Long: "Put a running sandbox under another policy, and cut the connections that it refuses. The flags give\n" +
-			"the whole policy, as for run, and it may differ from the present one only in its network section.",
+			"the whole policy, as for run, and it may differ from the present one in files, sockets, commands and\n" +
+			"network. Earlier grants and approvals end.",
 		Example: "  agentctl reload build --policy agent.yaml\n  agentctl reload build --allow-host api.example.com",
 		Args:    oneArgument, ValidArgsFunction: completeSandbox,
 		RunE: func(_ *cobra.Command, args []string) error {

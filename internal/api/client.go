@@ -166,6 +166,24 @@ func (c *Client) Reload(sandbox string, r ReloadRequest) (Reloaded, error) {
 	return do[Reloaded](c, http.MethodPost, at(sandbox, "/reload"), r)
 }
 
+// Grant widens it.
+func (c *Client) Grant(sandbox string, r GrantRequest) (Reloaded, error) {
+	return do[Reloaded](c, http.MethodPost, at(sandbox, "/grant"), r)
+}
+
+// Pending lists the requests that await the caller, oldest first.
+func (c *Client) Pending() ([]Request, error) { return get[[]Request](c, "/requests") }
+
+// Approve allows what a request is for.
+func (c *Client) Approve(id string, t Term) (Request, error) {
+	return do[Request](c, http.MethodPost, "/requests/"+url.PathEscape(id)+"/approve", t)
+}
+
+// Reject keeps it refused, and from being asked for again.
+func (c *Client) Reject(id string) (Request, error) {
+	return do[Request](c, http.MethodPost, "/requests/"+url.PathEscape(id)+"/reject", struct{}{})
+}
+
 // Pause freezes a sandbox.
 func (c *Client) Pause(sandbox string) (Sandbox, error) {
 	return do[Sandbox](c, http.MethodPost, at(sandbox, "/pause"), struct{}{})

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/agentd/agentd/internal/audit"
@@ -79,12 +81,55 @@ type ReloadRequest struct {
 	Policy policy.Request `json:"policy"`
 }
 
-// Reloaded answers it, once the policy is in force.
+// Reloaded answers it and a grant, once the policy is in force.
 type Reloaded struct {
 	Sandbox Sandbox `json:"sandbox"`
 	// Cut counts the open connections that the policy refuses, and that were destroyed.
 	Cut      int      `json:"cut"`
 	Warnings []string `json:"warnings,omitempty"`
+}
+
+// GrantRequest widens a sandbox.
+type GrantRequest struct {
+	policy.Grant
+	Term
+}
+
+// Term says how long a grant or an approval holds.
+type Term struct {
+	// Seconds is 0 for as long as the sandbox runs.
+	Seconds float64 `json:"for_seconds,omitempty"`
+}
+
+// Request is something that was refused, and that a person can approve. All that an approval covers is in
+// Op, Target, Subtree and Ports, which never change.
+type Request struct {
+	ID      string        `json:"id"`
+	Sandbox audit.Sandbox `json:"sandbox"`
+	Op      policy.Op     `json:"op"`
+	Target  string        `json:"target"`
+	Subtree bool          `json:"subtree"`
+	Ports   []string      `json:"ports,omitempty"`
+	// NeedsRoot says that the rule is the baseline's.
+	NeedsRoot bool `json:"needs_root"`
+	// These describe the first refusal.
+	Rule    string      `json:"rule"`
+	Reason  string      `json:"reason"`
+	Process audit.Actor `json:"process"`
+	Time    time.Time   `json:"time"`
+}
+
+// Scope says in words what an approval covers. The target is quoted, so that it cannot pose as more words.
+func (r Request) Scope() string {
+	verb := map[policy.Op]string{policy.Write: "change", policy.Delete: "delete", policy.Exec: "run", policy.Connect: "connect to"}[r.Op]
+	switch target := verb + " " + strconv.Quote(r.Target); {
+	case r.Subtree:
+		return target + " and all that is in it"
+	case len(r.Ports) > 0:
+		return target + " on port " + strings.Join(r.Ports, ", ")
+	default:
+		return target
+	}
 }
 
 // User is whom a sandbox runs as.
@@ -114,6 +159,8 @@ type Sandbox struct {
 	Processes int       `json:"processes"`
 	Denials   uint64    `json:"denials"`
 	Created   time.Time `json:"created"`
+	// Pending counts the requests that await a person.
+	Pending int `json:"pending"`
 }
 
 // Denial is one kind of refusal, and how often it happened.

@@ -46,9 +46,9 @@ const (
 
 type broker struct {
 	Config
-	policy *policy.Policy
-	table  map[int32]*entry
-	uid    uint32
+	live  liveRules
+	table map[int32]*entry
+	uid   uint32
 	// readable and writable are what Landlock grants.
 	readable, writable grantSet
 	// ownFiles is /proc/self/fd, and memfdDevice the device of every memfd.
@@ -79,11 +79,11 @@ func Main() error {
 	if err := json.NewDecoder(os.Stdin).Decode(&b.Config); err != nil {
 		return fmt.Errorf("read the configuration: %w", err)
 	}
-	var err error
-	if b.policy, err = policy.Compile(b.Rules); err != nil {
+	err := b.live.set(Update{b.Rules, b.Plan.Hidden})
+	if err != nil {
 		return err
 	}
-	b.table = newTable(b.policy, &b.Plan)
+	b.table = newTable(b.live.get().policy, &b.Plan)
 	b.readable, b.writable = b.Plan.grants()
 	if b.ownFiles, err = unix.Open("/proc/self/fd", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err != nil {
 		return fmt.Errorf("open /proc/self/fd: %w", err)

@@ -14,8 +14,9 @@ import (
 type call struct {
 	*worker
 	seccomp.Trap
-	task  *task
-	files []int
+	*inForce // one call is judged by one policy
+	task     *task
+	files    []int
 }
 
 func (c *call) int(arg int) int { return int(int32(c.Args[arg])) }

@@ -22,6 +22,7 @@ import (
 const (
 	requestSync   = 'S' // send every event so far
 	requestListen = 'L' // with a seccomp listener to serve
+	requestUpdate = 'U' // with a file that holds an Update; only if the plan is Live
 	// These come from the process that attaches, over the daemon's connection, and get no answer.
 	noticeAttached = 'a' // with the listener of a process whose threads each have their own domain
 	noticeBound    = 'b' // with a socket, or its file, that was bound before its process was confined
@@ -195,6 +196,8 @@ func (b *broker) handleRequest(conn *net.UnixConn) bool {
 			b.domains.Add(1)
 			go b.serve(seccomp.Listener(fds[0]))
 			return true
+		case requestUpdate:
+			return b.live.read(fds[0]) == nil // if not, the daemon ends the sandbox
 		case noticeAttached:
 			b.domains.Add(2)
 			go b.serve(seccomp.Listener(fds[0]))

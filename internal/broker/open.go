@@ -71,7 +71,7 @@ func (c *call) open(a at, flags int, mode uint32) (int, error) {
 		return 0, err
 	}
 	// Landlock's grant for reading is the policy's or less, unless files are hidden.
-	kernelMayRead := !c.Plan.Hidden && !o.writes() && !o.has(unix.O_CREAT)
+	kernelMayRead := !c.hidden && !o.writes() && !o.has(unix.O_CREAT)
 	if !kernelMayRead {
 		if fd, err := c.openDirectly(n, o); !errors.Is(err, errIndirect) {
 			return fd, err

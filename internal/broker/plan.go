@@ -27,6 +27,11 @@ type Plan struct {
 	Hidden bool `json:"hidden,omitempty"`
 	// TrapSends says that sending a message is trapped, since it may name a Unix socket.
 	TrapSends bool `json:"trap_sends,omitempty"`
+	// Live says that the broker can be given other rules. An older one cannot.
+	Live bool `json:"live,omitempty"`
+	// Commands and Shortening say that executing and shortening a file are judged, whatever the rules are by now.
+	Commands   bool `json:"commands,omitempty"`
+	Shortening bool `json:"shortening,omitempty"`
 }
 
 // Host is what a plan depends on besides the policy.
@@ -45,8 +50,12 @@ type Host struct {
 // NewPlan looks at the file system and makes the missing cache folders of built-in profiles, so
 // call it with the rights of the sandbox's user.
 func NewPlan(p *policy.Policy, host Host) Plan {
-	plan := Plan{Domain: landlock.NewDomain(host.ABI, !host.Attached)}
-	plan.TrapSends = !plan.Domain.HoldsSockets() || !host.SeesLandlock || host.Attached || p.Restricts(policy.Connect)
+	all := p.Grants() == policy.GrantsAll
+	plan := Plan{
+		Domain: landlock.NewDomain(host.ABI, !host.Attached), Live: true,
+		Commands: all || p.Restricts(policy.Exec), Shortening: all || p.Restricts(policy.Delete),
+	}
+	plan.TrapSends = all || !plan.Domain.HoldsSockets() || !host.SeesLandlock || host.Attached || p.Restricts(policy.Connect)
 	trap := func(format string, args ...any) {
 		if plan.TrapReads == "" {
 			plan.TrapReads = fmt.Sprintf(format, args...)
@@ -106,7 +115,11 @@ func NewPlan(p *policy.Policy, host Host) Plan {
 		}
 	}
 	if host.LSM {
-		return plan.secondLayer(p.NoGrants && !p.AuditOnly && host.ABI >= 2)
+		return plan.secondLayer(p.Grants() == policy.GrantsNone && !p.AuditOnly && host.ABI >= 2)
+	}
+	if all { // nothing can be executed where Landlock does not grant it
+		plan.Hidden, plan.Domain.Grants = true, append(plan.Domain.Grants, landlock.Grant{Path: "/"})
+		trap("the policy has grants: all")
 	}
 	if host.UID == 0 {
 		trap("the sandbox runs as root")
@@ -123,7 +136,7 @@ func NewPlan(p *policy.Policy, host Host) Plan {
 // secondLayer returns the lsm engine's plan. A Landlock domain can never be widened, so it repeats
 // the allowlist only for a policy that will not be either.
 func (p *Plan) secondLayer(wanted bool) Plan {
-	plan := Plan{LSM: true}
+	plan := Plan{LSM: true, Live: p.Live, Commands: p.Commands, Shortening: p.Shortening}
 	if wanted {
 		plan.Domain = landlock.NewReadDomain()
 		plan.Domain.Grants = p.Domain.Grants
@@ -194,7 +207,11 @@ func (p *Plan) grants() (read, write grantSet) {
 
 // TrapsExec reports whether the broker sees every exec.
 func (p *Plan) TrapsExec(rules *policy.Policy) bool {
-	return !p.LSM && (p.TrapReads != "" || rules.Restricts(policy.Exec))
+	return !p.LSM && (p.TrapReads != "" || p.Commands || rules.Restricts(policy.Exec))
+}
+
+func (p *Plan) trapsShortening(rules *policy.Policy) bool {
+	return p.Shortening || rules.Restricts(policy.Delete)
 }
 
 // LandlockRefusesReads reports whether a read can be refused with no other enforcer seeing it.

@@ -87,6 +87,7 @@ func (w *worker) run() {
 		if w.idle.Add(-1) == 0 && w.workers.Load() < maxWorkers {
 			w.grow()
 		}
+		c.inForce = w.live.get()
 		c.begin(&c.Trap)
 		value, err := c.dispatch()
 		if outsider, ok := errors.AsType[outsiderError](err); ok {

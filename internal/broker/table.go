@@ -84,7 +84,7 @@ func fileTraps(add adder, p *policy.Policy, plan *Plan) {
 	add("linkat", func(c *call) (int, error) { return 0, c.link(at{0, 1}, at{2, 3}, c.int(4)) })
 
 	add("truncate", (*call).truncate)
-	if p.Restricts(policy.Delete) {
+	if plan.trapsShortening(p) {
 		add("ftruncate", (*call).ftruncate)
 	}
 
@@ -144,7 +144,7 @@ func peerTraps(add adder, plan *Plan) {
 
 // rareTraps are the same under both engines. No LSM hook sees the first two kinds.
 func rareTraps(add adder, p *policy.Policy, plan *Plan) {
-	if p.Restricts(policy.Delete) {
+	if plan.trapsShortening(p) {
 		add("fallocate", (*call).collapse, seccomp.HasBits(1, unix.FALLOC_FL_COLLAPSE_RANGE))
 	}
 	if !plan.Domain.HoldsSignals() { // the owner of a descriptor gets its SIGIO, or any signal of the caller's choice

@@ -63,6 +63,7 @@ func (m *Manager) adopt() ([]*Sandbox, error) {
 	var adopted []*Sandbox
 	for _, s := range found {
 		s.ready.Store(true)
+		s.loadRequests()
 		if err := s.connect(); err != nil && !errors.Is(err, errBrokerDied) {
 			return nil, fmt.Errorf("take over sandbox %s, which stays confined: %w", s.ID, err)
 		}
@@ -101,7 +102,7 @@ func (s *Sandbox) resume() {
 	unchanged, err := s.finishChange(), s.supervise()
 	s.mu.Unlock()
 	if unchanged != nil {
-		s.End(fmt.Sprintf("The sandbox was ended because a reload could not be completed: %v.", unchanged))
+		s.End(fmt.Sprintf("The sandbox was ended because a change of its rules could not be completed: %v.", unchanged))
 	} else if err != nil {
 		s.End(fmt.Sprintf("The sandbox was ended because it could not be watched: %v.", err))
 	}

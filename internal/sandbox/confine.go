@@ -64,6 +64,8 @@ func (s *Sandbox) confine(first *newcomer, r api.CreateRequest) (api.Joined, err
 		return api.Joined{}, err
 	}
 
+	s.Site = &site
+
 	// Its socket comes before anything shows its id, so that nobody else can take the name.
 	if err := s.listenInside(); err != nil {
 		return api.Joined{}, err
@@ -164,7 +166,7 @@ func (s *Sandbox) connect() error {
 	}
 	s.net, err = s.m.kernel.Add(bpf.Config{
 		Cgroup: s.cgroupID, BrokerCgroup: helpers, Policy: s.policy(),
-		WatchOpens: s.Plan.LandlockRefusesReads(), LSM: s.Plan.LSM, Root: s.User.UID == 0,
+		WatchOpens: s.Plan.LandlockRefusesReads(), LSM: s.Plan.LSM, Root: s.User.UID == 0, Commands: s.Plan.Commands,
 	})
 	if err != nil {
 		return err

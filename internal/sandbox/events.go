@@ -22,6 +22,9 @@ func (s *Sandbox) add(e audit.Event) {
 		return
 	}
 	s.countWaived(&e)
+	if e.Verdict == audit.Deny {
+		s.raise(&e)
+	}
 	e.Sandbox = audit.Sandbox{ID: s.ID, Name: s.Name, UID: s.User.UID}
 	s.tally.count(&e)
 	s.m.Log.Add(e)

@@ -1,32 +1,24 @@
 package sandbox
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"log/slog"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/proc"
+	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/policy"
 )
 
-// change is a new policy on its way into force. It stays in the record until it has arrived, so that
-// the next daemon can finish what a crash cut short.
-type change struct {
-	Rules   *policy.Rules  `json:"policy"`
-	Digests policy.Digests `json:"digests"`
-	// Origin names the files that it came from.
-	Origin string      `json:"origin"`
-	By     audit.Actor `json:"by"`
-}
-
-// Reload puts the sandbox under another policy. If it fails, the old one holds.
+// Reload puts the sandbox under another policy, which ends all grants and approvals. If it fails, the old
+// one holds.
 func (s *Sandbox) Reload(c Caller, r api.ReloadRequest) (api.Reloaded, error) {
 	rules, err := policy.Parse(&r.Policy, s.m.settings.Load().Baseline)
 	if err != nil {
@@ -38,89 +30,108 @@ func (s *Sandbox) Reload(c Caller, r api.ReloadRequest) (api.Reloaded, error) {
 		return api.Reloaded{}, s.errOver()
 	}
 	next := &change{Digests: rules.Digests(), Origin: origin(rules), By: actor(c)}
-	p, err := s.planChange(rules, next.Digests)
+	p, warnings, err := s.planReload(rules, next.Digests)
 	if err != nil {
 		return api.Reloaded{}, api.BadPolicy.Errorf("%v", err)
 	}
-	next.Rules, s.Change = p.Rules, next
-	if err := s.m.state.save(&s.record); err != nil {
-		s.Change = nil
-		return api.Reloaded{}, err
+	if ended := s.policy().Granted(); len(ended) > 0 {
+		warnings = append(warnings, "the reload has ended "+text.Clip(strings.Join(ended, ", "), maxGroupTarget))
 	}
-	done, err := s.enact(p)
-	done.Warnings = append(done.Warnings, s.unprotected(rules)...)
+	next.Rules = p.Rules
+	done, err := s.change(next, p)
+	done.Warnings = slices.Concat(warnings, done.Warnings, s.unprotected(rules))
 	return done, err
 }
 
-// planChange returns the policy that would be in force, or why the sandbox cannot change to it.
-func (s *Sandbox) planChange(rules *policy.Rules, digests policy.Digests) (*policy.Policy, error) {
-	if s.Digests == nil {
-		return nil, errors.New("an older agentd started this sandbox, and its policy cannot be compared; start a new one")
+// planReload returns the policy that would be in force, or why the sandbox cannot change to it.
+func (s *Sandbox) planReload(rules *policy.Rules, digests policy.Digests) (p *policy.Policy, warnings []string, err error) {
+	old, differences := s.policy(), s.Digests.Differences(digests)
+	switch fixed := policy.Fixed(differences); {
+	case s.Digests == nil:
+		return nil, nil, errors.New("an older agentd started this sandbox, and its policy cannot be compared; start a new one")
+	case old.AuditOnly || rules.AuditOnly:
+		return nil, nil, errAuditOnly
+	case len(fixed) > 0:
+		return nil, nil, fmt.Errorf("only files, sockets, commands and network can change in a running sandbox, and this policy differs in %s; "+
+			"keep the rest as it was, with the same --profile, or start a new sandbox", strings.Join(fixed, ", "))
 	}
-	if fixed := slices.DeleteFunc(s.Digests.Differences(digests), func(section string) bool { return section == "network" }); len(fixed) > 0 {
-		return nil, fmt.Errorf("only network can change in a running sandbox, and this policy differs in %s; "+
-			"keep the rest as it was, with the same --profile, --allow-read and --allow-write, or start a new sandbox", strings.Join(fixed, ", "))
+	var invalid error
+	err = s.asUser(func() { rules, warnings, invalid = old.Reload(rules, differences, s.Site) })
+	if err = cmp.Or(err, invalid); err != nil {
+		return nil, nil, err
 	}
-	old := s.policy()
-	p, err := policy.Compile(old.WithNetworkOf(rules))
+	if p, err = policy.Compile(rules); err != nil || old.Grants() != policy.GrantsNone {
+		return p, warnings, err
+	}
+	if gain := p.Gain(old); gain != "" {
+		return nil, nil, fmt.Errorf("%s, and this policy %s; start a new sandbox", onlyNarrows, gain)
+	}
+	return p, warnings, nil
+}
+
+const onlyNarrows = "the sandbox runs under grants: none, so its rules can only be narrowed"
+
+var errAuditOnly = errors.New("--audit-only records one run against one policy, so that cannot change; start a new sandbox")
+
+// Grant widens the sandbox.
+func (s *Sandbox) Grant(c Caller, r api.GrantRequest) (api.Reloaded, error) {
+	until, term, err := deadline(r.Term)
 	if err != nil {
-		return nil, err
+		return api.Reloaded{}, err
 	}
-	if gain := p.NetworkGain(old); old.NoGrants && gain != "" {
-		return nil, fmt.Errorf("the sandbox runs under grants: none, so its rules can only be narrowed, and this policy %s; start a new sandbox", gain)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.over || s.m.leaving.Load() {
+		return api.Reloaded{}, s.errOver()
 	}
-	return p, nil
-}
-
-// enact carries out s.Change, whose compiled form is p. s.mu is held.
-func (s *Sandbox) enact(p *policy.Policy) (done api.Reloaded, err error) {
-	old, next := s.policy(), s.Change
-	var doomed []refusedSocket
-	var unlisted error
-	err = s.names.Change(p, func(open map[netip.Addr][]policy.Ports) error {
-		if err := s.gate.change(p, open); err != nil {
-			return err
+	p, err := s.planGrant(r.Grant, until)
+	if err != nil {
+		return api.Reloaded{}, api.BadPolicy.Errorf("%v", err)
+	}
+	var entries []string
+	for i, list := range [][]string{r.Read, r.Write, r.Delete, r.Host} {
+		for _, entry := range list {
+			entries = append(entries, []string{"--allow-read", "--allow-write", "--allow-delete", "--allow-host"}[i], entry)
 		}
-		s.current.Store(p)
-		// No more such sockets can be made now, and the resolver still knows their names.
-		doomed, unlisted = s.refusedSockets(old, p)
-		return nil
-	})
-	if s.Change = nil; err != nil {
-		return done, errors.Join(fmt.Errorf("change the network rules: %w", err), s.m.state.save(&s.record))
 	}
-	s.add(audit.Event{Facts: audit.Facts{
-		Kind: audit.Lifecycle, Op: "reload", Verdict: audit.Info, Process: next.By,
-		Reason: fmt.Sprintf("User %d replaced the policy. It comes from %s.", next.By.UID, next.Origin),
-	}})
-	done.Cut, err = s.cut(doomed)
-	if err := errors.Join(unlisted, err); err != nil {
-		warning := fmt.Sprintf("connections that the new policy refuses may still be open: %v", err)
-		done.Warnings = append(done.Warnings, warning)
-		s.lifecycle("leftover", "", "After the reload, "+warning+".")
-	}
-	s.m.Log.Flush()
-	s.Rules, s.Digests = next.Rules, next.Digests
-	if err := s.m.state.save(&s.record); err != nil {
-		slog.Error("cannot note that a reload is complete; the next start will repeat it", "sandbox", s.ID, "error", err)
-	}
-	done.Sandbox = s.Describe()
-	return done, nil
+	return s.change(&change{
+		Rules: p.Rules, Digests: s.Digests, By: actor(c),
+		Op: "grant", Target: quote(entries), Reason: fmt.Sprintf("User %d granted this %s.", c.UID, term),
+	}, p)
 }
 
-// finishChange completes a reload that the last daemon began. s.mu is held.
-func (s *Sandbox) finishChange() error {
-	if s.Change == nil {
-		return nil
+func (s *Sandbox) planGrant(g policy.Grant, until time.Time) (p *policy.Policy, invalid error) {
+	var site policy.Site
+	switch old := s.policy(); {
+	case old.AuditOnly:
+		return nil, errAuditOnly
+	case old.Grants() == policy.GrantsNone:
+		return nil, errors.New(onlyNarrows + "; start a new sandbox")
+	case s.Site != nil:
+		site = *s.Site
+	case len(g.Read)+len(g.Write)+len(g.Delete) > 0:
+		return nil, policy.ErrNotLive
+	default:
+		site.Workspace = s.Workspace
 	}
-	p, err := policy.Compile(s.Change.Rules)
-	if err == nil {
-		_, err = s.enact(p)
-	}
-	return err
+	err := s.asUser(func() { p, invalid = s.policy().Grant(g, site, until) })
+	return p, cmp.Or(err, invalid)
 }
 
-// unprotected warns of policy files that the sandbox could rewrite before the next reload.
+// deadline returns when a term that starts now ends, and the words for it.
+func deadline(t api.Term) (until time.Time, words string, err error) {
+	const longest = 366 * 24 * time.Hour
+	if t.Seconds == 0 {
+		return until, "for as long as the sandbox runs", nil
+	} else if t.Seconds < 0 || t.Seconds > longest.Seconds() {
+		return until, "", api.BadRequest.Errorf("a term of %g seconds is not between 0 and a year; leave it out for no end", t.Seconds)
+	}
+	term := time.Duration(t.Seconds * float64(time.Second))
+	return time.Now().Add(term).UTC(), "for " + term.String(), nil
+}
+
+// unprotected warns of policy files that the sandbox could rewrite before the next reload. Only one that an
+// older agentd started can.
 func (s *Sandbox) unprotected(rules *policy.Rules) (warnings []string) {
 	_ = s.asUser(func() { // it has worked for this user before
 		for _, source := range rules.Sources {

@@ -43,11 +43,13 @@ type Sandbox struct {
 
 	requests *rate.Limiter // on its own socket
 	tally    tally
+	asks     asks
 	done     chan struct{} // closed when it starts to end
 
 	// mu orders whatever adds processes with the end.
 	mu        sync.Mutex
 	over      bool
+	expiry    *time.Timer // for the first grant to end
 	launchers map[int]*launcher
 	cleanups  []func()
 	hits      map[string]uint64 // by controller, as last reported
@@ -67,7 +69,8 @@ func (s *Sandbox) helpers() cgroup.Group { return s.group.Child("broker") }
 func (s *Sandbox) policy() *policy.Policy { return s.current.Load() }
 
 func (s *Sandbox) compile() error {
-	p, err := policy.Compile(s.Rules)
+	rules, _ := s.Rules.At(time.Now()) // a grant may have ended while no daemon ran
+	p, err := policy.Compile(rules)
 	s.current.Store(p)
 	return err
 }
@@ -84,6 +87,7 @@ func (s *Sandbox) Describe() api.Sandbox {
 	d := api.Sandbox{
 		ID: s.ID, Name: s.Name, State: api.Running, Engine: engineName(s.Plan.LSM), User: s.User, Workspace: s.Workspace,
 		Command: s.Command, Processes: len(processes), Denials: s.tally.summary().Denials, Created: s.Created.UTC(),
+		Pending: len(s.Pending()),
 	}
 	if s.work().Paused() {
 		d.State = api.Paused
@@ -196,6 +200,7 @@ func (s *Sandbox) End(reason string) api.Summary {
 	}
 	s.over = true
 	close(s.done)
+	s.watchExpiry()
 	for _, l := range s.launchers {
 		s.dropLauncher(l, false)
 	}
@@ -258,5 +263,8 @@ func (s *Sandbox) leave() {
 	}
 	if s.names != nil {
 		s.names.Close(true)
+	}
+	if !s.over && s.ready.Load() {
+		s.suspendGrants()
 	}
 }

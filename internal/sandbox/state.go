@@ -24,7 +24,7 @@ import (
 //	running         exists until the daemon stops cleanly
 //	audit/          the log
 //	bpf/            a BPF file system, for the pins
-//	sandboxes/ID/   a sandbox's record, the addresses that it has looked up, and its broker's socket
+//	sandboxes/ID/   a sandbox's record, its requests, the addresses that it has looked up, and its broker's socket
 //	private/ID/     a sandbox's own folder, if its policy has one
 type state struct {
 	dir  string
@@ -85,7 +85,7 @@ func (s *state) markStopped() error { return os.Remove(s.running()) }
 
 // recordFormat is raised when an older daemon could misread a record. A daemon reads every
 // earlier format.
-const recordFormat = 1
+const recordFormat = 2
 
 // record is all that the next daemon needs to take a sandbox over.
 type record struct {
@@ -105,7 +105,11 @@ type record struct {
 	Limiters []cgroup.Limiter `json:"limiters,omitempty"`
 	Rules    *policy.Rules    `json:"policy"`
 	Plan     broker.Plan      `json:"plan"`
-	// Digests are of the policy as it was written, and Change is a reload that is under way.
+	// Hidden is the plan's, if a change has set it. The plan itself is read without a lock, and stays.
+	Hidden bool `json:"hidden,omitempty"`
+	// Site is what the policy's paths are relative to. A record of format 1 has none.
+	Site *policy.Site `json:"site,omitempty"`
+	// Digests are of the policy as it was written, and Change is a change that is under way.
 	Digests policy.Digests `json:"digests,omitempty"`
 	Change  *change        `json:"change,omitempty"`
 }
@@ -118,11 +122,15 @@ type process struct {
 
 // save writes a record atomically. It is not synced: a record means nothing after a reboot.
 func (s *state) save(r *record) error {
-	text, err := json.Marshal(r)
+	r.Format = recordFormat
+	return saveJSON(filepath.Join(s.sandbox(r.ID), "record.json"), r)
+}
+
+func saveJSON[T any](name string, value T) error {
+	text, err := json.Marshal(value)
 	if err != nil {
 		return err
 	}
-	name := filepath.Join(s.sandbox(r.ID), "record.json")
 	if err := os.WriteFile(name+".new", text, 0o600); err != nil {
 		return fmt.Errorf("save the sandbox's record: %w", err)
 	}

@@ -27,6 +27,8 @@ const (
 	owner
 	// recentOwner routes also answer for a sandbox that has just ended, with its summary.
 	recentOwner
+	// requestOwner routes are for root and the user of the sandbox that raised the request in their path.
+	requestOwner
 )
 
 type route struct {
@@ -72,6 +74,17 @@ func (s *Server) routes() []route {
 		{"POST /v1/sandboxes/{sandbox}/reload", owner, withBody(s, func(r *request, in api.ReloadRequest) (api.Reloaded, error) {
 			return r.sandbox.Reload(r.caller, in)
 		})},
+		{"POST /v1/sandboxes/{sandbox}/grant", owner, withBody(s, func(r *request, in api.GrantRequest) (api.Reloaded, error) {
+			return r.sandbox.Grant(r.caller, in)
+		})},
+		{"GET /v1/requests", anyUser, func(r *request) error { return reply(r, m.Pending(r.caller), nil) }},
+		{"POST /v1/requests/{request}/approve", requestOwner, withBody(s, func(r *request, in api.Term) (api.Request, error) {
+			return r.sandbox.Approve(r.caller, r.PathValue("request"), in)
+		})},
+		{"POST /v1/requests/{request}/reject", requestOwner, func(r *request) error {
+			rejected, err := r.sandbox.Reject(r.caller, r.PathValue("request"))
+			return reply(r, rejected, err)
+		}},
 		{"POST /v1/sandboxes/{sandbox}/pause", owner, pause(true)},
 		{"POST /v1/sandboxes/{sandbox}/resume", owner, pause(false)},
 		{"POST /v1/sandboxes/{sandbox}/kill", recentOwner, func(r *request) error { return reply(r, r.sandbox.End(""), nil) }},
@@ -101,6 +114,10 @@ func (s *Server) serve(route route, r *request) (err error) {
 			if summary, ok := s.manager.Ended(r.caller, key); ok && route.who == recentOwner {
 				return reply(r, summary, nil)
 			}
+			return err
+		}
+	case requestOwner:
+		if r.sandbox, err = s.manager.FindRequest(r.caller, r.PathValue("request")); err != nil {
 			return err
 		}
 	case anyUser:

@@ -92,7 +92,7 @@ func TestReloadRefusals(t *testing.T) {
 	inside := confinedTalker(c, rest+allow(7000, 7001)+"  deny: [no.test]")
 	inside.want("ok", "tcp "+endpoint(h.IPv4, 7000))
 	for policy, why := range map[string]string{
-		"grants: none\nfiles: {protect: [./a]}":                   "differs in files;",
+		"grants: none\nfiles: {protect: [./a]}":                   "allows more at",
 		"files: {protect: [./a, ./b]}":                            "differs in grants;",
 		rest + "limits: {time: 1h}\nenv: {set: {A: b}}":           "differs in env, limits;",
 		rest + "network: {alow: []}":                              "next.yaml:4",
@@ -118,7 +118,9 @@ func TestReloadRefusals(t *testing.T) {
 		t.Error("a sandbox reloaded itself")
 	}
 	r := c.Do(c.Ctl("reload", c.Sandbox, "--policy", c.Write("open.yaml", "version: 1\n")))
-	attachFails(c, r, 0, "the sandbox can change")
+	if r.Status != 0 || shell.Succeeds("echo >>open.yaml") || !shell.Succeeds("echo >>other.yaml") {
+		t.Errorf("the new policy's file alone should be protected: %s", r.Err)
+	}
 }
 
 func TestReloadOutlivesItsDaemon(t *testing.T) {

@@ -1,0 +1,93 @@
+package broker
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/policy"
+)
+
+// Update gives a running broker other rules, which its plan can carry.
+type Update struct {
+	Rules *policy.Rules
+	// Hidden takes the place of the plan's.
+	Hidden bool
+}
+
+// inForce is the rules of one moment.
+type inForce struct {
+	policy *policy.Policy
+	rules  *policy.Rules // as they came
+	hidden bool
+	expiry time.Time
+}
+
+func (f *inForce) expired() bool { return !f.expiry.IsZero() && !time.Now().Before(f.expiry) }
+
+// liveRules is swapped whole. A grant ends here on time, whether or not a daemon runs.
+type liveRules struct {
+	changing sync.Mutex
+	current  atomic.Pointer[inForce]
+}
+
+func (l *liveRules) get() *inForce {
+	if f := l.current.Load(); !f.expired() {
+		return f
+	}
+	l.changing.Lock()
+	defer l.changing.Unlock()
+	if f := l.current.Load(); f.expired() {
+		if err := l.compile(Update{f.rules, f.hidden}); err != nil {
+			panic(fmt.Errorf("end a grant: %w", err))
+		}
+	}
+	return l.current.Load()
+}
+
+func (l *liveRules) set(u Update) error {
+	l.changing.Lock()
+	defer l.changing.Unlock()
+	return l.compile(u)
+}
+
+func (l *liveRules) compile(u Update) error {
+	rules, _ := u.Rules.At(time.Now())
+	p, err := policy.Compile(rules)
+	if err == nil {
+		l.current.Store(&inForce{p, rules, u.Hidden, rules.Expiry()})
+	}
+	return err
+}
+
+// read takes an Update from a file, and closes that.
+func (l *liveRules) read(fd int) error {
+	file := os.NewFile(uintptr(fd), "update")
+	defer file.Close()
+	var u Update
+	if err := json.NewDecoder(io.NewSectionReader(file, 0, math.MaxInt64)).Decode(&u); err != nil {
+		return err
+	}
+	return l.set(u)
+}
+
+// Update returns when the broker judges each new call by other rules. Its plan must be Live.
+func (c *Client) Update(u Update) error {
+	fd, err := unix.MemfdCreate("update", unix.MFD_CLOEXEC) // the rules may not fit in a packet
+	if err != nil {
+		return err
+	}
+	file := os.NewFile(uintptr(fd), "update")
+	defer file.Close()
+	if err := json.NewEncoder(file).Encode(u); err != nil {
+		return err
+	}
+	return c.ask(requestUpdate, fd)
+}

@@ -1,0 +1,145 @@
+package policy
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"path"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+)
+
+// approver is a person who can lift a restriction. Root can do whatever the owner can.
+type approver uint8
+
+const (
+	nobody approver = iota
+	owner
+	root
+)
+
+func (k Kind) approves() bool {
+	return k == writeApproved || k == deleteApproved || k == hostApproved || k == commandApproved
+}
+
+// Asks reports whether rules of this kind were written to wait for a person.
+func (k Kind) Asks() bool { return k == filesAsk || k == networkAsk || k == commandsAsk }
+
+// approverOf returns who can lift a rule, or for an approval whose it is.
+func (p *Policy) approverOf(rule Rule) approver {
+	switch fixed := p.Sources[rule.Source].Fixed; {
+	case rule.Kind == filesNoDelete && !fixed && p.grants != GrantsNone:
+		return owner
+	case !rule.Kind.Asks() && !rule.Kind.approves():
+		return nobody
+	case fixed:
+		return root
+	}
+	return owner
+}
+
+// Ask is something that is refused until a person approves it. Its target is never a pattern.
+type Ask struct {
+	// Op is Write, Delete, Exec or Connect.
+	Op Op `json:"op"`
+	// Target is a resolved path, a host's name or an address.
+	Target string `json:"target"`
+	// Subtree takes in all that lies beneath the path.
+	Subtree bool    `json:"subtree,omitempty"`
+	Ports   []Ports `json:"ports,omitempty"`
+	// Root says that the rule is the baseline's, so that only root can approve.
+	Root bool `json:"root,omitempty"`
+}
+
+// AskFile returns the approval that op on a resolved path lacks, if that is all it lacks.
+func (p *Policy) AskFile(op Op, name string) (Ask, bool) {
+	a := Ask{Op: op, Target: name}
+	if !path.IsAbs(name) || path.Clean(name) != name || len(name) > maxPatternSize || !utf8.ValidString(name) {
+		return a, false
+	}
+	l := p.at(name)
+	if op == Exec {
+		rank := rankOf(p.commands.Label(p.commands.Walk(0, l.input)))
+		a.Root = rank == rankAskRoot
+		return a, l.rights&mayRead != 0 && (rank == rankAsk || a.Root)
+	}
+	right := map[Op]rights{Write: mayWrite, Delete: mayDelete}[op]
+	a.Root = l.askedOfRoot&right != 0
+	return a, l.asked&right != 0
+}
+
+// AskLookup is AskFile for a name that may not be resolved. The approval is for each port that waits for one.
+func (p *Policy) AskLookup(name string) (Ask, bool) {
+	ports, needs := p.hosts.forName(name).asked()
+	return Ask{Op: Connect, Target: name, Ports: ports, Root: needs == root}, needs != nobody && isName(name)
+}
+
+// AskHost is AskFile for what [Policy.Host] judges.
+func (p *Policy) AskHost(name string, addr netip.Addr, udp bool, port uint16) (Ask, bool) {
+	rules := p.hosts.forName(name)
+	if addr.IsValid() {
+		rules = append(p.hosts.forAddr(addr), p.reaching(rules, addr)...)
+	}
+	ask := rules.stance(udp, port).waitsFor()
+	if ask == nil || port == 0 || !ask.byAddress && !isName(name) {
+		return Ask{}, false
+	} else if ask.byAddress {
+		name = addr.Unmap().WithZone("").String()
+	}
+	return Ask{Op: Connect, Target: name, Ports: []Ports{{udp, port, port}}, Root: ask.needs == root}, true
+}
+
+// isName reports whether a rule for s would be one for that name, and not for an address or other names.
+func isName(s string) bool {
+	h, err := parseHost(s)
+	return err == nil && h.name == s && !h.wildcard
+}
+
+// Waits reports whether approving a would still allow something.
+func (p *Policy) Waits(a Ask) bool {
+	if a.Op != Connect {
+		now, waits := p.AskFile(a.Op, a.Target)
+		return waits && now.Root == a.Root
+	}
+	name := a.Target
+	addr, notAddress := netip.ParseAddr(name)
+	if notAddress == nil {
+		name = ""
+	}
+	return slices.ContainsFunc(a.Ports, func(ports Ports) bool {
+		// A baseline's ask for an address may stand in the way of a name, which is not known here.
+		if s := p.hosts.forAddr(addr).stance(ports.UDP, ports.High); name == "" && s.askRoot != nil {
+			return a.Root
+		}
+		now, waits := p.AskHost(name, addr, ports.UDP, ports.High)
+		return waits && (a.Root || !now.Root)
+	})
+}
+
+// Covers reports whether approving a would approve b too.
+func (a Ask) Covers(b Ask) bool {
+	within := a.Subtree && strings.HasPrefix(b.Target, strings.TrimSuffix(a.Target, "/")+"/")
+	return a.Op == b.Op && (a.Root || !b.Root) && (within || a.Target == b.Target && (a.Subtree || !b.Subtree)) &&
+		!slices.ContainsFunc(b.Ports, func(want Ports) bool {
+			return !slices.ContainsFunc(a.Ports, func(p Ports) bool { return p.has(want.UDP, want.Low) && want.High <= p.High })
+		})
+}
+
+// Approve returns r with a approved, for good if until is zero. The target is taken as it is: no
+// symlink is followed, and no character is special.
+func (r *Rules) Approve(a Ask, id string, until time.Time) *Rules {
+	approval := &Rules{Sources: []Source{{Name: "approval", Live: true, Fixed: a.Root}}}
+	add := func(kind Kind, pattern string) {
+		approval.List = append(approval.List, Rule{Kind: kind, Pattern: pattern, Name: fmt.Sprintf("approval[%s]", id), Exact: !a.Subtree, Until: until})
+	}
+	for _, ports := range a.Ports {
+		numbers, udp := strings.CutSuffix(ports.String(), "/udp")
+		add(hostApproved, map[bool]string{true: "udp://"}[udp]+net.JoinHostPort(a.Target, numbers))
+	}
+	if a.Op != Connect {
+		add(map[Op]Kind{Write: writeApproved, Delete: deleteApproved, Exec: commandApproved}[a.Op], Escape(a.Target))
+	}
+	return r.with(approval)
+}

@@ -1,0 +1,86 @@
+package policy
+
+import (
+	"fmt"
+
+	"github.com/agentd/agentd/internal/automaton"
+)
+
+// Gain says how p may allow more than old does, at once or after an approval, or returns "".
+func (p *Policy) Gain(old *Policy) string {
+	if gain := p.NetworkGain(old); gain != "" {
+		return gain
+	}
+	if name, found := firstGain(old.paths, p.paths, func(was, is pathLabel) bool {
+		return is.rights&^was.rights != 0 || is.asked&^(was.rights|was.asked) != 0 ||
+			was.anchored() && !is.anchored() && (is.rights|is.asked)&mayChange != 0
+	}); found {
+		return fmt.Sprintf("allows more at %q", "/"+name)
+	}
+	if name, found := firstGain(old.commands, p.commands, func(was, is listClass) bool {
+		return freedom(is, !p.onlyListed) > freedom(was, !old.onlyListed)
+	}); found {
+		return fmt.Sprintf("allows more commands, such as %q", "/"+name)
+	}
+	if name, found := firstGain(old.abstract, p.abstract, func(was, is listClass) bool { return freedom(is, false) > freedom(was, false) }); found {
+		return fmt.Sprintf("allows the socket %q", name)
+	}
+	return ""
+}
+
+func freedom(class listClass, unlistedAllowed bool) int {
+	switch rank := rankOf(class); {
+	case listAllows(class), class == noClass && unlistedAllowed:
+		return 2
+	case rank == rankAsk || rank == rankAskRoot:
+		return 1
+	}
+	return 0
+}
+
+// firstGain walks two automata side by side, and returns a shortest name whose labels make gains true.
+func firstGain[L comparable](before, after *automaton.DFA[L], gains func(was, is L) bool) (string, bool) {
+	type position struct {
+		was, is automaton.State
+		whole   bool // a name ends here
+	}
+	type visit struct {
+		position
+		from int
+		by   byte
+	}
+	visits := []visit{{position: position{whole: true}}}
+	seen := map[position]bool{visits[0].position: true}
+	for i := 0; i < len(visits); i++ {
+		at := visits[i]
+		if at.whole && gains(before.Label(at.was), after.Label(at.is)) {
+			name := ""
+			for v := visits[at.from]; v.by != 0; v = visits[v.from] {
+				name = string([]byte{v.by}) + name
+			}
+			return name, true
+		}
+		var was, is [256]automaton.State
+		fillRow(&was, before, at.was)
+		fillRow(&is, after, at.is)
+		last := at.position
+		for n := range 256 {
+			b := byte(n + 'a') // letters first, for a name that can be read
+			next := position{was[b], is[b], b == '/'}
+			if b == 0 || at.whole && next.whole || next == last || seen[next] {
+				continue
+			}
+			last, seen[next], visits = next, true, append(visits, visit{next, i, b})
+		}
+	}
+	return "", false
+}
+
+func fillRow[L comparable](row *[256]automaton.State, dfa *automaton.DFA[L], s automaton.State) {
+	b := 0
+	for last, to := range dfa.Edges(s) {
+		for ; b <= int(last); b++ {
+			row[b] = to
+		}
+	}
+}

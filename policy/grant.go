@@ -1,0 +1,152 @@
+package policy
+
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
+// The values of the grants key, which say how far a running sandbox may be widened.
+const (
+	GrantsNone = "none"
+	GrantsAuto = "auto"
+	GrantsAll  = "all"
+)
+
+// grantModes has the most careful first.
+var grantModes = []string{GrantsNone, GrantsAuto, GrantsAll}
+
+// Grants returns the value that holds. A file's own beats those that it inherits, and of the rest the most
+// careful does.
+func (r *Rules) Grants() string {
+	var settings []Rule
+	for _, rule := range r.List {
+		if rule.Kind == grantsKey {
+			settings = append(settings, rule)
+		}
+	}
+	for _, mode := range grantModes {
+		if slices.ContainsFunc(settings, func(s Rule) bool {
+			return s.Pattern == mode && !slices.ContainsFunc(settings, func(o Rule) bool { return o.Source != s.Source && r.governs(o.Source, s.Source) })
+		}) {
+			return mode
+		}
+	}
+	if r.NoGrants { // stored by an older agentd
+		return GrantsNone
+	}
+	return GrantsAuto
+}
+
+// Grant is what a person adds to a running sandbox. Its entries are written as in a policy.
+type Grant struct {
+	Read []string `json:"allow_read,omitempty"`
+	// Write also lifts files.ask, and Delete lifts files.no_delete and, for deleting, files.ask.
+	Write  []string `json:"allow_write,omitempty"`
+	Delete []string `json:"allow_delete,omitempty"`
+	Host   []string `json:"allow_host,omitempty"`
+}
+
+// Grant returns p with g added, for good if until is zero. It refuses an entry that would have no effect,
+// as far as that can be told. Call it as you would [Rules.Bind].
+func (p *Policy) Grant(g Grant, site Site, until time.Time) (*Policy, error) {
+	const source = "grant"
+	added := &Rules{Sources: []Source{{Name: source, Live: true}}}
+	for _, flag := range []struct {
+		name    string
+		entries []string
+		kinds   []Kind
+	}{
+		{"--allow-read", g.Read, []Kind{FilesRead}}, {"--allow-write", g.Write, []Kind{FilesWrite, writeApproved}},
+		{"--allow-delete", g.Delete, []Kind{deleteApproved}}, {"--allow-host", g.Host, []Kind{networkAllow}},
+	} {
+		for _, entry := range flag.entries {
+			if err := checkEntry(flag.kinds[0], entry); err != nil {
+				return nil, place(err, flag.name, 0)
+			}
+			for _, kind := range flag.kinds {
+				added.List = append(added.List, Rule{Kind: kind, Pattern: entry, Name: fmt.Sprintf("%s[%s %s]", source, flag.name, entry), Until: until})
+			}
+		}
+	}
+	if len(added.List) == 0 {
+		return nil, &Error{File: source, Message: "it names nothing; give --allow-read, --allow-write, --allow-delete or --allow-host"}
+	} else if len(p.List)+len(added.List) > maxBound {
+		return nil, place(errSpelled, source, 0)
+	}
+	bound, warnings, err := added.bind(site, nil, p)
+	if err != nil {
+		return nil, err
+	} else if len(warnings) > 0 {
+		return nil, &Error{File: source, Message: warnings[0][len(source+": "):]}
+	}
+	next, err := Compile(p.with(bound))
+	if err != nil {
+		return nil, err
+	}
+	for _, rule := range bound.List {
+		if d, known := next.effectOf(rule); known && !d.Allowed {
+			why := "a grant lifts no such rule"
+			if d.Unlisted() {
+				why = "grant --allow-write as well"
+			} else if next.Sources[d.Rule.Source].Fixed {
+				why = "no grant or reload lifts that"
+			}
+			return nil, &Error{File: source, Message: fmt.Sprintf("%s would still be refused by %s; %s", rule.Pattern, d.Rule.Name, why)}
+		}
+	}
+	return next, nil
+}
+
+// effectOf judges what a granted rule names, if that is one thing.
+func (p *Policy) effectOf(rule Rule) (d Decision, known bool) {
+	if rule.Kind == networkAllow {
+		d, err := p.Target(rule.Pattern)
+		return d, err == nil
+	}
+	op, judged := map[Kind]Op{FilesRead: Read, FilesWrite: Write, deleteApproved: Delete}[rule.Kind]
+	name, plain := rule.Literal()
+	if !judged || !plain {
+		return d, false
+	}
+	return p.File(op, name), true
+}
+
+// Expiry returns when the first grant or approval ends, or zero if none does.
+func (r *Rules) Expiry() (first time.Time) {
+	for _, rule := range r.List {
+		if !rule.Until.IsZero() && (first.IsZero() || rule.Until.Before(first)) {
+			first = rule.Until
+		}
+	}
+	return first
+}
+
+// At returns the rules without those that have ended by then, and the names of those.
+func (r *Rules) At(then time.Time) (_ *Rules, ended []string) {
+	if first := r.Expiry(); first.IsZero() || first.After(then) {
+		return r, nil
+	}
+	return r.filter(func(rule Rule) bool {
+		holds := rule.Until.IsZero() || rule.Until.After(then)
+		if !holds && !slices.Contains(ended, rule.Name) {
+			ended = append(ended, rule.Name)
+		}
+		return holds
+	}, false), ended
+}
+
+// Lasting returns the rules without those that will ever end.
+func (r *Rules) Lasting() *Rules {
+	return r.filter(func(rule Rule) bool { return rule.Until.IsZero() }, false)
+}
+
+// Granted returns the names of the grants and approvals.
+func (r *Rules) Granted() (names []string) {
+	for _, rule := range r.List {
+		if r.Sources[rule.Source].Live {
+			names = append(names, rule.Name)
+		}
+	}
+	return slices.Compact(names)
+}
