@@ -73,9 +73,8 @@ var mistakes = []struct {
 	{"extends: [missing.yaml]", 2, "cannot read /nowhere/missing.yaml"},
 	{"extends: [policy.yaml]", 2, "circle"},
 	{"extends: [agentd]", 2, "no profile"},
-	{"files: {ask: [a]}", 2, "cannot enforce files.ask"},
 	{"tools: {a: b}", 2, "cannot enforce tools"},
-	{"grants: all", 2, "cannot widen"},
+	{"grants: some", 2, "unknown value"},
 }
 
 func TestMistakes(t *testing.T) {

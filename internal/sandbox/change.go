@@ -130,7 +130,8 @@ func (s *Sandbox) finishChange() error {
 		}
 	}
 	if s.Change != nil {
-		p, err := policy.Compile(s.Change.Rules)
+		rules, _ := s.Change.Rules.At(time.Now())
+		p, err := policy.Compile(rules)
 		if err == nil {
 			_, err = s.enact(s.policy(), p)
 		}

@@ -191,7 +191,9 @@ func (q *asks) widen(a policy.Ask, p *policy.Policy) policy.Ask {
 			} else if r.Rejected {
 				return a
 			}
-			within++
+			if !slices.ContainsFunc(q.list, func(outer request) bool { return outer.ID != r.ID && outer.Covers(r.Ask) }) {
+				within++ // a request for a folder counts for all in it
+			}
 		}
 		if within >= crowd {
 			return folder
@@ -227,7 +229,7 @@ func (s *Sandbox) Pending() (list []api.Request) {
 	s.asks.mu.Lock()
 	defer s.asks.mu.Unlock()
 	for _, r := range s.asks.list {
-		if !r.Rejected {
+		if !r.Rejected && s.policy().Waits(r.Ask) { // one may have been raised while the rules changed
 			list = append(list, s.describeRequest(r))
 		}
 	}

@@ -92,14 +92,14 @@ func TestReloadRefusals(t *testing.T) {
 	inside := confinedTalker(c, rest+allow(7000, 7001)+"  deny: [no.test]")
 	inside.want("ok", "tcp "+endpoint(h.IPv4, 7000))
 	for policy, why := range map[string]string{
-		"grants: none\nfiles: {protect: [./a]}":                   "allows more at",
-		"files: {protect: [./a, ./b]}":                            "differs in grants;",
-		rest + "limits: {time: 1h}\nenv: {set: {A: b}}":           "differs in env, limits;",
-		rest + "network: {alow: []}":                              "next.yaml:4",
-		rest + allow(7002) + "  deny: [no.test]":                  "adds " + endpoint(h.IPv4, 7002) + " to network.allow",
-		rest + allow(7001):                                        "takes no.test from network.deny",
-		rest + "network: {deny: [no.test], private: true}":        "sets network.private",
-		rest + "network: {deny: [no.test], listen: [10.0.0.0/8]}": "to network.listen",
+		"grants: none\nfiles: {protect: [./a]}\nnetwork: {deny: [no.test]}": "allows more at",
+		"files: {protect: [./a, ./b]}":                                      "differs in grants;",
+		rest + "limits: {time: 1h}\nenv: {set: {A: b}}":                     "differs in env, limits;",
+		rest + "network: {alow: []}":                                        "next.yaml:4",
+		rest + allow(7002) + "  deny: [no.test]":                            "adds " + endpoint(h.IPv4, 7002) + " to network.allow",
+		rest + allow(7001):                                                  "takes no.test from network.deny",
+		rest + "network: {deny: [no.test], private: true}":                  "sets network.private",
+		rest + "network: {deny: [no.test], listen: [10.0.0.0/8]}":           "to network.listen",
 	} {
 		reload(c, policy, 2, why)
 	}

@@ -1,0 +1,160 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/test/harness"
+	"github.com/agentd/agentd/test/rig"
+)
+
+// awaiting returns the last sandbox's requests, which must be for exactly these targets.
+func awaiting(c *harness.Case, targets ...string) []api.Request {
+	c.Helper()
+	list := slices.DeleteFunc(harness.Rows[api.Request](c, "pending"), func(r api.Request) bool { return r.Sandbox.Name != c.Sandbox })
+	if !slices.EqualFunc(list, targets, func(r api.Request, target string) bool { return r.Target == target }) {
+		c.Fatalf("want requests for %q, got %+v", targets, list)
+	}
+	return list
+}
+
+func TestApprovingHosts(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	h := echoingHost(c, 7000, 7001, 7002)
+	for _, name := range []string{"yes", "no", "never", "free"} {
+		setRecords(c, name+".ask.test", name+".ask.test. 60 A "+h.IPv4.String())
+	}
+	plainTalker(c).want("ok", "tcp no.ask.test:7000", "tcp never.ask.test:7000", "tcp "+endpoint(h.IPv6, 7002))
+	inside := confinedTalker(c, fmt.Sprintf(`network: {ask: ["*.ask.test:7000", %q], allow: ["free.ask.test:7000"], deny: [never.ask.test], private: true}`,
+		endpoint(h.IPv6, 7002)))
+	inside.want("ok", "tcp free.ask.test:7000")
+	inside.want("unknown", "tcp yes.ask.test:7000", "tcp yes.ask.test:7000", "tcp no.ask.test:7000", "tcp never.ask.test:7000")
+	inside.want("EPERM", "tcp "+endpoint(h.IPv6, 7002))
+	list := awaiting(c, "yes.ask.test", "no.ask.test", h.IPv6.String())
+	wantText(c, c.Denied(audit.DNS, "yes.ask.test").Reason, "person must approve request "+list[0].ID)
+	wantText(c, c.OK(c.Ctl("ps")), "awaiting-approval")
+	wantText(c, c.OK(c.Ctl("pending")), `connect to "yes.ask.test" on port 7000`)
+
+	stranger := harness.NewAs(t, rig.UID+1)
+	attachFails(stranger, stranger.Do(stranger.Ctl("approve", list[0].ID)), 1, "no request")
+	attachFails(c, c.Do(c.Ctl("approve", list[0].ID, "--for", "0s")), 2, "above zero")
+	if r := c.Do(c.Ctl("exec", c.Sandbox, "--", "agentctl", "approve", list[0].ID)); r.Status != 1 {
+		t.Errorf("approving from inside: %+v", r)
+	}
+	inside.want("unknown", "tcp yes.ask.test:7000")
+
+	c.OK(c.Ctl("approve", list[0].ID))
+	c.OK(c.Ctl("reject", list[1].ID))
+	c.OK(c.Ctl("approve", list[2].ID))
+	inside.want("ok", "tcp yes.ask.test:7000", "tcp "+endpoint(h.IPv6, 7002))
+	inside.want("EPERM", "tcp yes.ask.test:7001")
+	inside.want("unknown", "tcp no.ask.test:7000")
+	awaiting(c)
+	attachFails(c, c.Do(c.Ctl("grant", c.Sandbox, "--allow-host", "never.ask.test")), 2, "network.deny")
+	c.OK(c.Ctl("grant", c.Sandbox, "--allow-host", "yes.ask.test:7001"))
+	inside.want("ok", "tcp yes.ask.test:7001")
+	events := c.Events(audit.Lifecycle, audit.Info, "")
+	for _, op := range []string{"approve", "reject", "grant"} {
+		if !slices.ContainsFunc(events, func(e audit.Event) bool { return e.Op == op && e.Process.UID == rig.UID && e.Process.PID != 0 }) {
+			t.Errorf("no event says who chose to %s", op)
+		}
+	}
+}
+
+func TestRequestsAreBounded(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	c := harness.NewAs(t, rig.UID+2)
+	shell := c.Shell(`files: {ask: ["./f*"]}`)
+	if !shell.Succeeds("for i in $(seq 70); do true >f$i; done 2>&-; ! test -e f1") {
+		t.Fatal("a file was made")
+	}
+	if list := harness.Rows[api.Request](c, "pending"); len(list) != 64 {
+		t.Errorf("got %d requests", len(list))
+	}
+	wantText(c, c.Denied(audit.File, "/f70").Reason, "none was raised")
+	r := c.Do(c.Ctl("check", "--policy", "../"+c.Sandbox+".yaml", "write", "f1"))
+	if wantText(c, r.Out, "ask write"); r.Status != 1 {
+		t.Errorf("check exited %d", r.Status)
+	}
+}
+
+func TestThePromptTakesOneKey(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	c := harness.NewAs(t, rig.UID+3)
+	shell := c.Shell("files: {ask: [./one, ./two]}")
+	watcher := startOnTTY(c, c.Ctl("pending", "--watch"))
+	watcher.press("", "waiting for requests")
+	watcher.press("y", "y") // typed ahead
+	if shell.Succeeds("touch one") || shell.Succeeds("touch two") {
+		t.Fatal("a file was made")
+	}
+	watcher.press("", `/one"`, "Approve?")
+	watcher.press("n", "rejected", `/two"`, "Approve?")
+	watcher.press("y", "approved")
+	if shell.Succeeds("touch one") || !shell.Succeeds("touch two") {
+		t.Error("the answers do not hold")
+	}
+}
+
+func TestApprovalsOutliveTheirDaemon(t *testing.T) {
+	t.Parallel()
+	d := survivalDaemon(t)
+	c, root := survivalCase(t, d, rig.UID), survivalCase(t, d, 0)
+	h := echoingHost(c, 7000, 7001, 7002)
+	guarded, brief, long := endpoint(h.IPv4, 7000), endpoint(h.IPv4, 7001), endpoint(h.IPv4, 7002)
+	baseline := root.Write("baseline.yaml", fmt.Sprintf("version: 1\nnetwork: {ask: [%q]}\nfiles: {ask: [/**/guarded]}\n", guarded))
+	config := root.Write("agentd.yaml", "baseline: "+baseline+"\n")
+	c.Must(d.Start("--config", config))
+	inside := confinedTalker(c, fmt.Sprintf("network: {allow: [%q]}\nfiles: {ask: [./brief, ./long, ./never], except: [./guarded]}", guarded))
+	inside.want("EPERM", "tcp "+guarded)
+	shell := c.StartShell(c.Ctl("exec", c.Sandbox, "--", "sh"))
+	awaiting(c, h.IPv4.String())
+	if shell.Succeeds("true >guarded || true >long || true >never") {
+		t.Fatal("a file was made")
+	}
+	list := awaiting(c, h.IPv4.String(), c.Workspace+"/guarded", c.Workspace+"/long", c.Workspace+"/never")
+	c.OK(c.Ctl("reject", list[3].ID))
+
+	d.Stop(syscall.SIGKILL)
+	c.Must(d.Start("--config", config))
+	attachFails(c, c.Do(c.Ctl("grant", c.Sandbox, "--allow-write", "guarded")), 2, "baseline:files.ask")
+	for _, r := range list[:2] {
+		attachFails(c, c.Do(c.Ctl("approve", r.ID)), 1, "only root")
+		root.OK(root.Ctl("approve", r.ID))
+	}
+	c.OK(c.Ctl("approve", list[2].ID, "--for", "1h"))
+	c.OK(c.Ctl("grant", c.Sandbox, "--allow-host", long, "--for", "1h"))
+	term := map[bool]time.Duration{false: 3 * time.Second, true: 15 * time.Second}[testing.Short()]
+	c.OK(c.Ctl("grant", c.Sandbox, "--allow-host", brief, "--allow-write", "brief", "--for", term.String()))
+	over := time.After(term)
+	inside.want("ok", "tcp "+brief, "tcp "+guarded)
+	if !shell.Succeeds("true >brief") {
+		t.Fatal("the grant does not hold")
+	}
+
+	d.Stop(syscall.SIGTERM)
+	<-over
+	inside.want("ok", "tcp "+guarded)
+	plainTalker(c).want("ok", "tcp "+brief)
+	if shell.Succeeds("true >brief") || shell.Succeeds(harness.Python(fmt.Sprintf("import socket; socket.create_connection((%q, 7001))", h.IPv4))) {
+		t.Error("a grant outlived its time while no daemon ran")
+	}
+	c.Must(d.Start("--config", config))
+	inside.want("ECONNABORTED", "again "+brief)
+	inside.want("EPERM", "tcp "+brief)
+	inside.want("ok", "tcp "+long)
+	if !shell.Succeeds("true >guarded && true >long") || shell.Succeeds("true >never || true >brief") {
+		t.Error("the decisions do not hold")
+	}
+	awaiting(c, c.Workspace+"/brief")
+}
