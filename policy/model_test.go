@@ -153,8 +153,8 @@ func coversPath(name string) func(modelRule) bool {
 func (m *model) file(op Op, name string) (allow, restrict []modelRule) {
 	kinds := map[Op][2][]Kind{
 		Read:    {{FilesRead, FilesWrite}, {filesDeny}},
-		Write:   {{FilesWrite}, {filesDeny, filesProtect}},
-		Delete:  {{FilesWrite}, {filesDeny, filesProtect, filesNoDelete}},
+		Write:   {{FilesWrite}, {filesDeny, filesProtect, filesAsk}},
+		Delete:  {{FilesWrite}, {filesDeny, filesProtect, filesNoDelete, filesAsk}},
 		Connect: {{socketsAllow}, {filesDeny, socketsDeny}},
 	}[op]
 	covers := coversPath(name)

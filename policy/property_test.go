@@ -61,7 +61,7 @@ func TestThroughoutAgreesWithModel(t *testing.T) {
 func TestMovesGainNothing(t *testing.T) {
 	moves := 0
 	for seed := range uint64(400) {
-		m := newModel(seed, fileEntry)
+		m := newModel(seed, askEntry)
 		p := m.compile(t)
 		for range 30 {
 			from, to := m.path(), m.path()
@@ -102,7 +102,7 @@ func TestCommandsAgreeWithModel(t *testing.T) {
 	for seed := range uint64(200) {
 		m := newModel(seed, func(m *model) (Kind, string) {
 			// The prefix keeps bare names from matching the host's own programs.
-			return pick(m, commandsAllow, commandsDeny), pick(m, "./"+m.join(modelGlobs, 3), "§"+pick(m, "a", "ab", "a*", "*b", "?", "[ab]"))
+			return pick(m, commandsAllow, commandsAllow, commandsDeny, commandsAsk), pick(m, "./"+m.join(modelGlobs, 3), "§"+pick(m, "a", "ab", "a*", "*b", "?", "[ab]"))
 		})
 		readable := modelRule{0, FilesRead, "/nowhere"}
 		m.rules = append(m.rules, readable)
@@ -119,7 +119,7 @@ func TestCommandsAgreeWithModel(t *testing.T) {
 			if len(m.matching(func(modelRule) bool { return true }, commandsAllow)) == 0 {
 				allow = []modelRule{readable}
 			}
-			m.check(t, fmt.Sprintf("seed %d: %s", seed, name), p.File(Exec, name), allow, m.matching(covers, commandsDeny))
+			m.check(t, fmt.Sprintf("seed %d: %s", seed, name), p.File(Exec, name), allow, m.matching(covers, commandsDeny, commandsAsk))
 		}
 	}
 }
