@@ -2,4 +2,7 @@ package main
 
 import "github.com/spf13/cobra"
 
-func authoringCommands() []*cobra.Command { return nil }
+// authoringCommands are those that help to write a policy.
+func authoringCommands() []*cobra.Command {
+	return []*cobra.Command{initCommand(), importCommand(), learnCommand(), reachCommand()}
+}

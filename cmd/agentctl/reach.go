@@ -1,0 +1,91 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"os/user"
+	"strconv"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/agentd/agentd/internal/reach"
+	"github.com/agentd/agentd/internal/text"
+)
+
+const reachLimit = 3 * time.Second
+
+func reachCommand() *cobra.Command {
+	var f policyFlags
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use: "reach [flags]", Short: "List what a policy leaves within reach on this host", Args: cobra.NoArgs,
+		Long: "List the credentials, Unix sockets, secret variables and writable places that exist on this host, and\n" +
+			"whether the policy leaves each within reach. It goes by names, reads no secret and connects to nothing.\n" +
+			"It needs no daemon, and so does not see the daemon's baseline.",
+		Example: "  agentctl reach\n  agentctl reach --policy agent.yaml --json",
+		RunE: func(*cobra.Command, []string) error {
+			p, err := compile(&f)
+			if err != nil {
+				return err
+			}
+			u, err := offlineUser(&f)
+			if err != nil {
+				return err
+			}
+			found, gaps, err := reach.Survey(p, reach.Host{
+				Workspace: f.workspace, Home: u.Home, UID: u.UID, Groups: accountGroups(u.UID), Environ: os.Environ(),
+				SocketTable: "/proc/net/unix", SocketDirs: []string{"/run", "/tmp"},
+			}, reachLimit)
+			if err != nil {
+				return err
+			}
+			for _, gap := range gaps {
+				say("the list may be incomplete: %s", gap)
+			}
+			return printFindings(found, asJSON)
+		},
+	}
+	f.register(cmd, "the current folder")
+	cmd.Flags().BoolVar(&asJSON, "json", false, jsonUsage)
+	return cmd
+}
+
+// accountGroups returns a user's groups, the main one first. A user without an account has the uid for one.
+func accountGroups(uid uint32) (groups []int) {
+	if account, err := user.LookupId(strconv.FormatUint(uint64(uid), 10)); err == nil {
+		others, _ := account.GroupIds() // without /etc/group there is only the main one
+		for _, id := range append([]string{account.Gid}, others...) {
+			if gid, err := strconv.Atoi(id); err == nil {
+				groups = append(groups, gid)
+			}
+		}
+	}
+	if groups == nil {
+		return []int{int(uid)}
+	}
+	return groups
+}
+
+func printFindings(found []reach.Finding, asJSON bool) error {
+	if asJSON {
+		for i, f := range found {
+			found[i].Target, found[i].Note = text.UTF8(f.Target), text.UTF8(f.Note)
+		}
+		return printJSON(found...)
+	}
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "KIND\tREACHABLE\tTARGET\tRULE")
+	for _, f := range found {
+		answer, why := "no", cmp.Or(f.Rule, "-")
+		if f.Reachable {
+			if answer = "YES"; f.Note != "" {
+				why += " " + f.Note
+			}
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", f.Kind, answer, text.Line(f.Target), text.Line(why))
+	}
+	return table.Flush()
+}

@@ -1,0 +1,80 @@
+package learn
+
+import (
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/draft"
+	"github.com/agentd/agentd/internal/sensitive"
+	"github.com/agentd/agentd/policy"
+)
+
+const (
+	// anyHost stands for any name, to ask which addresses no name may reach.
+	anyHost  = "host.invalid"
+	leadsOut = "these sockets lead out of the sandbox. "
+)
+
+func (l *learner) host(n need) {
+	name, port, udp := n.target, uint64(0), n.op == "send"
+	if host, number, err := net.SplitHostPort(n.target); err == nil && n.kind == audit.Net {
+		name = host
+		port, _ = strconv.ParseUint(number, 10, 16) // 0 is refused below
+	}
+	addr, _ := netip.ParseAddr(strings.TrimSuffix(name, ".")) // a name gives no address
+	d, comment := l.base.Host(name, addr, udp, uint16(port)), ""
+	if n.kind == audit.DNS {
+		d, comment = l.base.Lookup(name), "Only looked up, so the port is unknown. These allow 80 and 443."
+	}
+	switch entry, ok := draft.Host(name, uint16(port), udp); {
+	case !ok || n.kind == audit.Net && port == 0 || n.kind == audit.DNS && addr.IsValid():
+		l.leave(n, unspellable)
+	case d.Allowed && n.rule == "":
+	case d.Allowed && strings.Contains(n.reason, "private address"):
+		l.add(n, draft.Hosts, draft.Entry{Pattern: entry, Comment: "These have private addresses, which a wildcard does not reach."})
+	case d.Allowed:
+		l.leave(n, "The rules allow the host, but: "+n.reason)
+	case d.Rule.Kind == policy.Kind(draft.NoHosts):
+		l.blocked(n, d)
+	case addr.IsValid() && !l.anyName.Host(anyHost, addr, false, 443).Allowed:
+		l.withhold(n, draft.Hosts, entry, "link-local, multicast or metadata addresses; clouds hand out credentials at such.")
+	default:
+		l.add(n, draft.Hosts, draft.Entry{Pattern: entry, Comment: comment})
+	}
+}
+
+func (l *learner) peer(n need) {
+	addr, err := netip.ParseAddr(n.target)
+	if err != nil {
+		l.leave(n, unspellable)
+		return
+	}
+	// The first entry replaces the default.
+	for _, prefix := range l.base.Peers() {
+		if prefix.Addr().IsLoopback() && !prefix.IsSingleIP() {
+			l.add(n, draft.Listen, draft.Entry{Pattern: "localhost"})
+		}
+	}
+	l.add(n, draft.Listen, draft.Entry{Pattern: addr.Unmap().String(), Comment: "These connected to a server inside."})
+}
+
+func (l *learner) socket(n need) {
+	if !strings.HasPrefix(n.target, "@") {
+		l.file(n, policy.Connect)
+		return
+	}
+	switch d, power := l.base.AbstractSocket(n.target), sensitive.Socket(n.target); {
+	case d.Allowed:
+	case !d.Unlisted():
+		l.blocked(n, d)
+	case inexact(n.target):
+		l.leave(n, unspellable)
+	case power != "":
+		l.withhold(n, draft.Sockets, policy.Escape(n.target), leadsOut+power)
+	default:
+		l.add(n, draft.Sockets, draft.Entry{Pattern: policy.Escape(n.target)})
+	}
+}
