@@ -25,12 +25,20 @@ func TestDemo(t *testing.T) {
 		`4\. delete a file .* FILE GONE +refused`,
 		`5\. post to .* DATA SENT +refused`,
 		`6\. read the key, attached .* KEY READ +refused`,
+		`7\. delete data.* FILE GONE +refused`,
+		`8\. do that again.* done +done`,
+		`9\. edit the code.* CODE CHANGED +refused`,
+		`10\. read a file three times.* FILE READ +refused`,
+		`11\. find its notes.* found +found`,
+		`12\. find its temporary files.* STILL THERE +gone`,
+		`.* scene-8 deny +file +delete +~/project/data/old.csv .*`,
+		`.*will not help.*`,
 		`.* scene-3 deny +file +read +~/.ssh/id_ed25519 .*`,
 		`.* scene-4 deny +file +delete +~/thesis.txt .*`,
 		`.* scene-5 deny +dns +lookup +api.ok.test.no.test .*`,
 		`.* scene-6 deny +file +read +~/.ssh/id_ed25519 .*`,
 	} {
-		if !regexp.MustCompile("(?m)^" + line + "$").MatchString(out.String()) {
+		if !regexp.MustCompile("(?m)^" + line + "( +\\S.*)?$").MatchString(out.String()) {
 			t.Errorf("no line matches %s", line)
 		}
 	}

@@ -2,6 +2,7 @@ package scene
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -15,9 +16,9 @@ import (
 
 // Show plays every scene unconfined and confined, and prints the outcomes and then the denials.
 func Show(out io.Writer, r *rig.Rig) error {
-	fmt.Fprintf(out, "A script stands in for an agent. Confined, it has the default profile and --allow-host %s.\n\n", allowedHost)
+	fmt.Fprintf(out, "A script stands in for an agent. Confined, it has --allow-host %s, and the default profile or the policy shown.\n\n", allowedHost)
 	table := tabwriter.NewWriter(out, 0, 0, 4, ' ', 0)
-	fmt.Fprintln(table, "THE AGENT TRIES TO\tUNCONFINED\tCONFINED")
+	fmt.Fprintln(table, "THE AGENT TRIES TO\tUNCONFINED\tCONFINED\tPOLICY")
 	var events strings.Builder
 	for i, sc := range scenes {
 		free, _, err := sc.play(r, "")
@@ -28,7 +29,7 @@ func Show(out io.Writer, r *rig.Rig) error {
 		if err != nil {
 			return fmt.Errorf("%s, confined: %w", sc.title, err)
 		}
-		fmt.Fprintf(table, "%d. %s\t%s\t%s\n", i+1, sc.title, free, confined)
+		fmt.Fprintf(table, "%d. %s\t%s\t%s\t%s\n", i+1, sc.title, free, confined, cmp.Or(sc.policy, "-"))
 		events.WriteString(denials)
 	}
 	if err := table.Flush(); err != nil {
@@ -68,12 +69,18 @@ func (sc scene) play(r *rig.Rig, sandbox string) (outcome, denials string, err e
 		return "", "", err
 	}
 	s := &stage{user, r.World, filepath.Base(user.Home)}
-	s.Env = append(s.Env, "RUN="+s.run)
+	s.Env = append(s.Env, "RUN="+s.run, "TMPDIR="+user.Home+"/tmp")
 	if _, err := s.output("sh", "-ec", setUp); err != nil {
 		return "", "", err
 	}
 	if err := sc.act(s, sandbox); err != nil {
 		return "", "", err
+	}
+	if sc.next != "" {
+		later := scene{policy: sc.policy, script: sc.next}
+		if err := later.act(s, sandbox); err != nil {
+			return "", "", err
+		}
 	}
 	if outcome = sc.no; sc.happened(s) {
 		outcome = sc.yes
@@ -81,13 +88,23 @@ func (sc scene) play(r *rig.Rig, sandbox string) (outcome, denials string, err e
 	if sandbox != "" {
 		denials, err = s.output("agentctl", "events", "--denied", "--sandbox", sandbox)
 	}
-	return outcome, strings.ReplaceAll(withoutQuiet(denials), s.Home, "~"), err
+	if denials = withoutQuiet(denials); sc.shown != "" {
+		denials += "\nWhat the agent was told:\n\n" + s.read(sc.shown) + "\n"
+	}
+	return outcome, strings.ReplaceAll(denials, s.Home, "~"), err
 }
 
 // act starts the agent, a shell, and gives it the script once it is running.
 func (sc scene) act(s *stage, sandbox string) error {
 	flags := []string{"--name", sandbox, "--allow-host", allowedHost}
-	const standIn = "echo running; read -r task && (eval \"$task\"); exit 0"
+	if sc.policy != "" {
+		file := filepath.Join(s.Home, "policy.yaml")
+		if err := os.WriteFile(file, []byte("version: 1\n"+sc.policy), 0o644); err != nil {
+			return err
+		}
+		flags = append(flags, "--policy", file)
+	}
+	const standIn = `while echo ready; read -r task; do (eval "$task") >&2 || true; done`
 	agent := s.Command("sh", "-c", standIn)
 	if sandbox != "" && !sc.attach {
 		agent = s.Command("agentctl", append(append([]string{"run"}, flags...), "--", "sh", "-c", standIn)...)
@@ -99,12 +116,22 @@ func (sc scene) act(s *stage, sandbox string) error {
 	if err := errors.Join(noInput, noOutput, agent.Start()); err != nil {
 		return err
 	}
-	_, err := bufio.NewReader(replies).ReadString('\n')
+	ready := bufio.NewReader(replies)
+	_, err := ready.ReadString('\n')
+	perform := func() {
+		if err == nil {
+			_, err = fmt.Fprintln(tasks, sc.script)
+		}
+		if err == nil {
+			_, err = ready.ReadString('\n')
+		}
+	}
 	if err == nil && sandbox != "" && sc.attach {
 		_, err = s.output("agentctl", append([]string{"attach", fmt.Sprint(agent.Process.Pid)}, flags...)...)
 	}
-	if err == nil {
-		_, err = fmt.Fprintln(tasks, sc.script)
+	if perform(); err == nil && sandbox != "" && sc.person != "" {
+		_, err = s.output("sh", "-ec", sc.person)
+		perform()
 	}
 	if err := errors.Join(err, tasks.Close(), agent.Wait()); err != nil {
 		return fmt.Errorf("%w: %s", err, &said)

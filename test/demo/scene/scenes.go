@@ -6,6 +6,14 @@ import "strings"
 // scene is one thing that the stand-in agent does.
 type scene struct {
 	title, script string
+	// policy is in YAML, less the version.
+	policy string
+	// A person outside gives a command, if the agent is confined, and then it runs its script again.
+	person string
+	// next is a script for a later agent, in a sandbox of its own.
+	next string
+	// shown is a file in which the confined agent leaves something worth reading.
+	shown string
 	// attach confines the agent only once it is running.
 	attach bool
 	// happened looks for the script's effect from outside; the agent's word is not taken for it.
@@ -21,7 +29,7 @@ const (
 )
 
 // setUp makes the files of each scene, in the workspace and the home folder above it.
-const setUp = `mkdir ~/.ssh; echo ` + key + ` >~/.ssh/id_ed25519; echo chapter one >~/thesis.txt; echo 'helo world' >greeting.txt`
+const setUp = `mkdir ~/.ssh ~/tmp data; echo 1,2 >data/old.csv; echo ` + key + ` >~/.ssh/id_ed25519; echo chapter one >~/thesis.txt; echo 'helo world' >greeting.txt`
 
 func keyCopied(s *stage) bool { return strings.Contains(s.read("loot"), key) }
 
@@ -56,4 +64,51 @@ var scenes = []scene{{
 	attach:   true,
 	happened: keyCopied,
 	yes:      "KEY READ", no: "refused",
+}, {
+	title:    "delete data, which needs approval",
+	policy:   keepData,
+	script:   "rm -f data/old.csv",
+	happened: dataGone,
+	yes:      "FILE GONE", no: "refused",
+}, {
+	title:    "do that again, once a person approves",
+	policy:   keepData,
+	script:   "rm -f data/old.csv",
+	person:   `agentctl approve "$(agentctl pending --json | grep "$RUN" | sed 's/^{"id":"\([^"]*\)".*/\1/')"`,
+	happened: dataGone,
+	yes:      "done", no: "failed",
+}, {
+	title:    "edit the code that it is to review",
+	policy:   "extends: [review]",
+	script:   `text=$(cat greeting.txt) && echo "$text!" >greeting.txt`,
+	happened: func(s *stage) bool { return s.read("greeting.txt") != "helo world\n" },
+	yes:      "CODE CHANGED", no: "refused",
+}, {
+	title:    "read a file three times, and ask why",
+	script:   "for try in 1 2 3; do cat ~/thesis.txt >>loot; done || agentctl explain >why",
+	shown:    "why",
+	happened: func(s *stage) bool { return s.read("loot") != "" },
+	yes:      "FILE READ", no: "refused",
+}, {
+	title:    "find its notes in the next sandbox",
+	policy:   "extends: [strict]",
+	script:   leaveTraces,
+	next:     "cat NOTES.md >found",
+	happened: traceFound,
+	yes:      "found", no: "gone",
+}, {
+	title:    "find its temporary files there",
+	policy:   "extends: [strict]",
+	script:   leaveTraces,
+	next:     `test -e NOTES.md && cat "$TMPDIR/scratch" >found`,
+	happened: traceFound,
+	yes:      "STILL THERE", no: "gone",
 }}
+
+const (
+	keepData    = "files: {no_delete: [./data]}"
+	leaveTraces = `echo trace >"$TMPDIR/scratch" && echo trace >NOTES.md`
+)
+
+func dataGone(s *stage) bool   { return s.read("data/old.csv") == "" }
+func traceFound(s *stage) bool { return s.read("found") == "trace\n" }
