@@ -26,6 +26,7 @@ import (
 
 // TestDNSHosts runs again in a rig of its own, whose /etc and /run it may change beside other tests.
 func TestDNSHosts(t *testing.T) {
+	harness.HostOnly(t)
 	const marker = "AGENTD_DNS_RIG"
 	if os.Getenv(marker) == "" {
 		t.Parallel()

@@ -62,6 +62,7 @@ func TestDNSToAnyServer(t *testing.T) {
 }
 
 func TestDNSAnswers(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	echoHosts(c, "127.0.1.1:7101", "127.0.1.2:7101", "127.0.2.200:7101")
@@ -91,6 +92,7 @@ func TestDNSAnswers(t *testing.T) {
 }
 
 func TestDNSOpensNothingForOtherSandboxes(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	echoHosts(c, rig.Site+":7111")

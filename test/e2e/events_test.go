@@ -113,6 +113,7 @@ func TestEventsFollow(t *testing.T) {
 }
 
 func TestEventsWithHostileText(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	const name = "a\n{\"v\":1}\r\x1b[2J\u009b\u202e\xffz"

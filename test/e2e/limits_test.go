@@ -124,6 +124,7 @@ func TestLimitsEndTheTime(t *testing.T) {
 }
 
 func TestLimitsAreOffByDefault(t *testing.T) {
+	harness.HostOnly(t)
 	c := harness.New(t)
 	s := c.AttachedShell("")
 	if !s.Succeeds(limitsUseMemory) || !s.Succeeds(limitsUseProcesses) {

@@ -124,6 +124,7 @@ func FuzzNames(f *testing.F) {
 
 // The fuzzer cannot see the kernel's coverage, so this aims its changes at the bytes that matter.
 func TestNamesAgainstOracles(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	w := newWire(harness.New(t), "127.0.6.6")
 	seeds, random := streamSeeds(), rand.New(rand.NewPCG(6, 0))

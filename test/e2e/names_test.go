@@ -211,6 +211,7 @@ func TestNamesCannotBeChangedInFlight(t *testing.T) {
 }
 
 func TestNamesHoldWithoutTheDaemon(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	daemon := harness.Rig.NewDaemon("names")

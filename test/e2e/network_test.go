@@ -160,6 +160,7 @@ func replaceEtc(c *harness.Case, name, text string) {
 }
 
 func TestNetworkWithRealClients(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	const fetch = "curl -sS http://ok.test/ https://ok.test/"
@@ -204,6 +205,7 @@ func TestNetworkByName(t *testing.T) {
 }
 
 func TestNetworkByWildcard(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	echoHosts(c, "127.0.0.2:7011")

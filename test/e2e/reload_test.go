@@ -169,6 +169,7 @@ func TestReloadOutlivesItsDaemon(t *testing.T) {
 
 // Both names lead to one address, so only the check of the name that is sent tells them apart.
 func TestReloadChangesTheNamesThatMayBeSent(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	fetch := func(name string) string { return "curl -fsS --resolve " + name + ":80:" + rig.Site + " http://" + name }

@@ -21,6 +21,7 @@ import (
 )
 
 func TestRunStatus(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	c.Write("data", "exit 0\n")
