@@ -87,7 +87,7 @@ func (s Site) advise(c cause, t target) remedy {
 	case audit.File, audit.Exec:
 		return s.adviseFile(c, r, t.name)
 	case audit.Socket:
-		return adviseSocket(c, r, t.name)
+		return adviseSocket(r, t.name)
 	case audit.Net, audit.DNS:
 		return adviseHost(c, r, t)
 	case audit.Syscall:
@@ -169,7 +169,7 @@ func (s Site) wide(name string) bool {
 	return path.Dir(name) == "/home" || slices.Contains([]string{"/", "/home", "/root", "/etc", "/usr", "/var", "/var/lib", "/run", "/dev", "/mnt", "/media"}, name)
 }
 
-func adviseSocket(c cause, r rule, name string) remedy {
+func adviseSocket(r rule, name string) remedy {
 	entry, ok := pathEntry(name)
 	if abstract, is := strings.CutPrefix(name, "@"); is {
 		entry, ok = "@"+policy.Escape(abstract), exact(name) && strings.TrimSpace(name) == name && abstract != ""

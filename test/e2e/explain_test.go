@@ -180,3 +180,13 @@ func TestExplainIsSilentOnWhatWasOnlyAudited(t *testing.T) {
 		t.Error(out)
 	}
 }
+
+func TestExplainLeavesAnAskToAPerson(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	c := harness.New(t)
+	out := c.Allowed("files: {ask: [deploy]}\nnetwork: {ask: ['*']}", "mkdir deploy || getent hosts ok.test || agentctl explain")
+	if strings.Count(out, "if they approve") != 2 || strings.Contains(out, "could allow") {
+		t.Error(out)
+	}
+}
