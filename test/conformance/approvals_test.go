@@ -18,6 +18,14 @@ import (
 	"github.com/agentd/agentd/test/harness"
 )
 
+// lastIfShort spares the guests a mode, since each step here starts agentctl.
+func lastIfShort(modes []mode) []mode {
+	if testing.Short() {
+		return modes[len(modes)-1:]
+	}
+	return modes
+}
+
 // pending returns the last sandbox's requests.
 func (s *scene) pending() []api.Request {
 	s.Helper()
@@ -53,7 +61,7 @@ func (s *scene) reload(rules files, more string, status int, said string) {
 }
 
 func TestApprovalsCoverWhatWasShown(t *testing.T) {
-	each(t, mixed, func(s *scene) {
+	each(t, lastIfShort(mixed), func(s *scene) {
 		const odd = "deploy/{a,b}*\n\x1b[2J"
 		s.tree(".", "deploy/a", "deploy/b", "deploy/fixed", odd)
 		s.Plain("echo >>deploy/a; echo >>deploy/fixed; uname")
@@ -122,7 +130,7 @@ func TestDeletingWithApproval(t *testing.T) {
 }
 
 func TestLiveChangesUnderGrantsAll(t *testing.T) {
-	each(t, bothWays, func(s *scene) {
+	each(t, lastIfShort(bothWays), func(s *scene) {
 		s.tree(".", "secret", "kept", "../tools/", "link -> ../.ssh")
 		s.Plain("cp /bin/true ../tools/t; cat ../notes.txt")
 		const all = "grants: all\n"
