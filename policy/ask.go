@@ -42,9 +42,9 @@ func (p *Policy) approverOf(rule Rule) approver {
 
 // Ask is something that is refused until a person approves it. Its target is never a pattern.
 type Ask struct {
-	// Op is Write, Delete, Exec or Connect.
+	// Op is Write, Delete, Exec, Connect or Call.
 	Op Op `json:"op"`
-	// Target is a resolved path, a host's name or an address.
+	// Target is a resolved path, a host's name, an address, or a tool with its arguments.
 	Target string `json:"target"`
 	// Subtree takes in all that lies beneath the path.
 	Subtree bool    `json:"subtree,omitempty"`
@@ -99,7 +99,10 @@ func isName(s string) bool {
 
 // Waits reports whether approving a would still allow something.
 func (p *Policy) Waits(a Ask) bool {
-	if a.Op != Connect {
+	if a.Op == Call {
+		_, askable := p.ToolWaits(a.Target)
+		return askable
+	} else if a.Op != Connect {
 		now, waits := p.AskFile(a.Op, a.Target)
 		return waits && now.Root == a.Root
 	}
@@ -138,7 +141,9 @@ func (r *Rules) Approve(a Ask, id string, until time.Time) *Rules {
 		numbers, udp := strings.CutSuffix(ports.String(), "/udp")
 		add(hostApproved, map[bool]string{true: "udp://"}[udp]+net.JoinHostPort(a.Target, numbers))
 	}
-	if a.Op != Connect {
+	if a.Op == Call {
+		add(toolApproved, a.Target)
+	} else if a.Op != Connect {
 		add(map[Op]Kind{Write: writeApproved, Delete: deleteApproved, Exec: commandApproved}[a.Op], Escape(a.Target))
 	}
 	return r.with(approval)

@@ -4,7 +4,7 @@ import "slices"
 
 // keptWhenAuditing are the kinds of rule that refuse no operation. network.listen only says which
 // peers to record.
-var keptWhenAuditing = []Kind{FilesRead, FilesWrite, socketsAllow, networkAllow, networkListen, envKeep, envDrop}
+var keptWhenAuditing = []Kind{FilesRead, FilesWrite, socketsAllow, networkAllow, networkListen, envKeep, envDrop, toolApproved}
 
 // compileAuditOnly returns a policy that refuses only what the fixed sources do. Its decisions are
 // those of r, with each other refusal waived.

@@ -36,7 +36,19 @@ type Site struct {
 // the user. It looks at the file system, so call it with the rights of the sandbox's user. Every
 // error is an [*Error].
 func (r *Rules) Bind(site Site) (*Rules, []string, error) {
-	return r.bind(site, r.siteRules(site), nil)
+	r, err := r.withPrograms(site)
+	if err != nil {
+		return nil, nil, err
+	}
+	more := r.siteRules(site)
+	for _, name := range slices.Sorted(maps.Keys(r.Tools)) {
+		more = append(more, r.guard(filesProtect, r.Tools[name].Command[0], toolReason))
+	}
+	bound, warnings, err := r.bind(site, more, nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	return bound, warnings, bound.checkPrograms()
 }
 
 // bind binds r's rules and some more. If they are for a running sandbox, that has been under inForce.
@@ -110,14 +122,14 @@ func widens(kind Kind) bool {
 
 const policyFileReason = "The sandbox's policy came from this file."
 
+// guard returns a rule of agentd's own, for one file.
+func (r *Rules) guard(kind Kind, file, reason string) Rule {
+	return Rule{Kind: kind, Pattern: Escape(file), Reason: reason, Source: len(r.Sources) - 1, Name: fmt.Sprintf("%s:%s[%s]", guardProfile, kind, file)}
+}
+
 // siteRules keeps a sandbox from changing its own policy, and lets it run agentctl.
 func (r *Rules) siteRules(site Site) (rules []Rule) {
-	add := func(kind Kind, file, reason string) {
-		rules = append(rules, Rule{
-			Kind: kind, Pattern: Escape(file), Reason: reason, Source: len(r.Sources) - 1,
-			Name: fmt.Sprintf("%s:%s[%s]", guardProfile, kind, file),
-		})
-	}
+	add := func(kind Kind, file, reason string) { rules = append(rules, r.guard(kind, file, reason)) }
 	for _, s := range r.Sources {
 		descriptor := s.Name == "/dev/stdin" || strings.HasPrefix(s.Name, "/dev/fd/") || strings.HasPrefix(s.Name, "/proc/")
 		if path.IsAbs(s.Name) && !descriptor {

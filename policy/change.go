@@ -55,6 +55,10 @@ func (r *Rules) Digests() Digests {
 	if r.Grants() == GrantsAll {
 		lines["grants"] = []string{GrantsAll}
 	}
+	for name, tool := range r.Tools {
+		tool.File, tool.Line = "", 0
+		lines["tools"] = append(lines["tools"], fmt.Sprintf("%s %#v", name, tool))
+	}
 	for _, op := range r.Audited {
 		lines["audit"] = append(lines["audit"], string(op))
 	}
@@ -110,7 +114,9 @@ func (p *Policy) Reload(next *Rules, differences []string, site *Site) (*Rules, 
 	replaced := func(rule Rule) bool {
 		return rule.Kind.section() == networkSection || rebind && slices.Contains(pathSections, rule.Kind.section())
 	}
-	protectsPolicy := func(r *Rules, rule Rule) bool { return r.Sources[rule.Source].Fixed && rule.Reason == policyFileReason }
+	protectsPolicy := func(r *Rules, rule Rule) bool {
+		return r.Sources[rule.Source].Fixed && (rule.Reason == policyFileReason || rule.Reason == toolReason)
+	}
 	if !rebind {
 		next = next.filter(replaced, true)
 	}

@@ -253,6 +253,14 @@ func (l *loader) merge(s Source, d *document, bases []int) (int, error) {
 	}
 	l.merged = append(l.merged, m)
 
+	for name, tool := range d.tools {
+		if s.Fixed {
+			return 0, &Error{File: s.Name, Line: tool.Line, Message: "a baseline can only restrict, so it cannot hold tools; move them to a profile"}
+		} else if l.rules.Tools == nil {
+			l.rules.Tools = map[string]Tool{}
+		}
+		l.rules.Tools[name] = tool // a file comes after those that it extends
+	}
 	for _, rule := range d.rules {
 		rule.Source = index
 		rule.Name = fmt.Sprintf("%s:%s[%s]", filepath.Base(s.Name), rule.Kind, rule.Pattern)

@@ -28,6 +28,7 @@ type document struct {
 	decoder
 	extends  []*yaml.Node
 	rules    []Rule
+	tools    map[string]Tool
 	spelled  int // the size of the rules
 	private  *bool
 	noGrants bool
@@ -82,7 +83,7 @@ func parseDocument(name, text string) (*document, error) {
 		"audit":       d.section("audit", fields{"allowed": d.readAudited}),
 		"limits":      d.section("limits", d.limits.fields(d.decoder)),
 		"credentials": d.unbuilt("credentials"),
-		"tools":       d.unbuilt("tools"),
+		"tools":       d.readTools,
 	})
 	if err == nil && !versioned {
 		err = d.errorAt(root, `the policy has no version; start it with "version: 1"`)

@@ -73,7 +73,16 @@ var mistakes = []struct {
 	{"extends: [missing.yaml]", 2, "cannot read /nowhere/missing.yaml"},
 	{"extends: [policy.yaml]", 2, "circle"},
 	{"extends: [agentd]", 2, "no profile"},
-	{"tools: {a: b}", 2, "cannot enforce tools"},
+	{"tools: {a: b}", 2, "must be a mapping"},
+	{"tools: {a: {timeout: 1s}}", 2, "no program"},
+	{"tools: {'a b': {command: [x]}}", 2, "cannot name a tool"},
+	{"tools: {a: {command: ['{1}']}}", 2, "must not choose the program"},
+	{"tools: {a: {command: [x, '--file={1}']}}", 2, "whole argument"},
+	{"tools: {a: {command: [x, '{2}']}}", 2, "leaves out {1}"},
+	{"tools: {a: {command: [x, '{1}'], args: {2: a}}}", 2, "no {2}"},
+	{"tools: {a: {command: [x, '{1}'], args: {1: 'a)|(b'}}}", 2, "the pattern for argument 1"},
+	{"tools: {a: {command: [x, '{1}'], args: {1: }}}", 2, "is empty"},
+	{"tools: {a: {command: [x], max_bytes: 1GiB}}", 2, "up to 16MiB"},
 	{"grants: some", 2, "unknown value"},
 }
 

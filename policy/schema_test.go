@@ -28,11 +28,28 @@ func validate(t *testing.T, schema *jsonschema.Schema, text string) error {
 	t.Helper()
 	var value any
 	must(t, yaml.Unmarshal([]byte(text), &value))
-	encoded, err := json.Marshal(value)
+	encoded, err := json.Marshal(withTextKeys(value))
 	must(t, err)
 	value, err = jsonschema.UnmarshalJSON(bytes.NewReader(encoded))
 	must(t, err)
 	return schema.Validate(value)
+}
+
+// withTextKeys spells numbers that are keys as text.
+func withTextKeys(value any) any {
+	switch v := value.(type) {
+	case map[string]any:
+		for key := range v {
+			v[key] = withTextKeys(v[key])
+		}
+	case map[any]any:
+		converted := map[string]any{}
+		for key := range v {
+			converted[fmt.Sprint(key)] = v[key]
+		}
+		return converted
+	}
+	return value
 }
 
 func TestSchemaAgreesWithTheParser(t *testing.T) {

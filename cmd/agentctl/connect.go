@@ -15,7 +15,7 @@ import (
 // gets a private one.
 func connect() (*api.Client, error) {
 	if confined, _ := cgroup.Confined(os.Getpid()); confined {
-		return nil, errors.New("this is inside a sandbox, where agentctl can only explain denials and check policies; nothing inside may start or control one")
+		return nil, errors.New("this is inside a sandbox, where agentctl can only explain denials, call tools and check policies; nothing inside may start or control one")
 	}
 	client := api.NewClient(api.Socket())
 	err := client.Connect()

@@ -46,7 +46,7 @@ func rootCommand() *cobra.Command {
 		Version: version.Version, SilenceUsage: true, SilenceErrors: true,
 		PersistentPreRun: func(cmd *cobra.Command, _ []string) { cmd.Root().Annotations = map[string]string{parsed: "yes"} },
 	}
-	root.AddCommand(runCommand(), attachCommand(), execCommand(), reloadCommand(), psCommand(), eventsCommand(), auditCommand(), reportCommand(), checkCommand(), doctorCommand())
+	root.AddCommand(runCommand(), attachCommand(), execCommand(), reloadCommand(), psCommand(), eventsCommand(), auditCommand(), reportCommand(), callCommand(), checkCommand(), doctorCommand())
 	root.AddCommand(slices.Concat(controlCommands(), explainCommands(), approvalCommands(), authoringCommands())...)
 	tightenBuiltins(root)
 	return root
@@ -105,7 +105,7 @@ func finish(cmd *cobra.Command, err error) int {
 		say("%s", err)
 	}
 	switch {
-	case cmd.Name() == "run" || cmd.Name() == "exec": // any other status could be the command's
+	case cmd.Name() == "run" || cmd.Name() == "exec" || cmd.Name() == "call": // any other status could be the command's
 		return launch.StatusNotConfined
 	case usage || badPolicy || api.BadPolicy.Is(err):
 		return 2

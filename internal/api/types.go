@@ -121,7 +121,7 @@ type Request struct {
 
 // Scope says in words what an approval covers. The target is quoted, so that it cannot pose as more words.
 func (r Request) Scope() string {
-	verb := map[policy.Op]string{policy.Write: "change", policy.Delete: "delete", policy.Exec: "run", policy.Connect: "connect to"}[r.Op]
+	verb := map[policy.Op]string{policy.Write: "change", policy.Delete: "delete", policy.Exec: "run", policy.Connect: "connect to", policy.Call: "call the tool"}[r.Op]
 	switch target := verb + " " + strconv.Quote(r.Target); {
 	case r.Subtree:
 		return target + " and all that is in it"

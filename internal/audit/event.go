@@ -22,12 +22,13 @@ const (
 	Syscall   Kind = "syscall"
 	Process   Kind = "process"
 	Limit     Kind = "limit"
+	Tool      Kind = "tool"
 	Lifecycle Kind = "sandbox"
 	Daemon    Kind = "daemon"
 )
 
 // Kinds lists every kind.
-var Kinds = []Kind{File, Exec, Net, DNS, Socket, Syscall, Process, Limit, Lifecycle, Daemon}
+var Kinds = []Kind{File, Exec, Net, DNS, Socket, Syscall, Process, Limit, Tool, Lifecycle, Daemon}
 
 // Verdict is what was decided.
 type Verdict string

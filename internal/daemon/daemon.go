@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"os"
 	"os/signal"
 	"runtime/debug"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
+	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/metrics"
@@ -65,7 +67,8 @@ func Run(o Options) error {
 	stop, reload := make(chan os.Signal, 1), make(chan os.Signal, 1)
 	signal.Notify(stop, syscall.SIGTERM, syscall.SIGINT)
 	signal.Notify(reload, syscall.SIGHUP)
-	signal.Ignore(syscall.SIGPIPE) // whoever read its stderr may have gone
+	// Whoever read its stderr may have gone. Were the signal ignored, tools would inherit that.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	c, err := readConfig(o.Config)
 	if err != nil {
 		return UsageError(err.Error())
@@ -74,6 +77,10 @@ func Run(o Options) error {
 		return err
 	}
 	syscall.Umask(0o022)
+	// What root left open when it started the daemon must not reach users' brokers and tools.
+	if err := unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
+		return fmt.Errorf("keep inherited descriptors from children: %w", err)
+	}
 
 	d := &daemon{Options: o}
 	if d.manager, err = sandbox.Open(sandbox.Options{StateDir: o.StateDir, Engine: o.Engine}); err != nil {

@@ -110,10 +110,12 @@ func (s *Sandbox) askOfConnection(p *policy.Policy, f *audit.Facts) (policy.Ask,
 
 // raise finds or makes the request for a denial that an approval would lift, and names it in the reason.
 func (s *Sandbox) raise(e *audit.Event) {
-	a, waits := s.askOf(&e.Facts)
-	if !waits {
-		return
+	if a, waits := s.askOf(&e.Facts); waits {
+		s.raiseFor(e, a)
 	}
+}
+
+func (s *Sandbox) raiseFor(e *audit.Event, a policy.Ask) {
 	r, found := s.findRequest(a)
 	if !found {
 		if a.Op == policy.Delete && !strings.HasPrefix(e.Detail, "truncate") {

@@ -36,6 +36,7 @@ type Sandbox struct {
 	broker   *broker.Client
 	lostThen uint64 // the log's count at the start
 	ready    atomic.Bool
+	calls    atomic.Int32 // of tools, running now
 	waived   atomic.Uint64
 
 	// current is the policy in force. A reload swaps it, and changes the record, with mu held.

@@ -15,6 +15,8 @@ func (s *Server) insideRoutes() map[string]func(*request) error {
 	return map[string]func(*request) error{
 		"GET /v1/explanation":      func(r *request) error { return reply(r, r.sandbox.Explain(), nil) },
 		"POST /v1/explanation/new": func(r *request) error { return reply(r, r.sandbox.ExplainNew(), nil) },
+		"GET /v1/tools":            func(r *request) error { return reply(r, r.sandbox.Tools(), nil) },
+		"POST /v1/calls":           call,
 		"/": func(r *request) error {
 			return api.NotFound.Errorf("there is no route %s %s inside a sandbox", r.Method, r.URL.Path)
 		},

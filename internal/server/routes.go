@@ -133,7 +133,24 @@ func reply[T any](r *request, body T, err error) error {
 	return err
 }
 
-// withBody decodes strictly: a field that is not understood could be a rule that would not hold.
+// decode is strict: a field that is not understood could be a rule that would not hold.
+func decode[In any](r *request, limit int64) (in In, err error) {
+	_ = http.NewResponseController(r.w).SetReadDeadline(time.Now().Add(readTimeout)) // every connection here supports it
+	decoder := json.NewDecoder(http.MaxBytesReader(r.w, r.Body, limit))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&in); err != nil {
+		if _, tooBig := errors.AsType[*http.MaxBytesError](err); tooBig {
+			return in, api.OverQuota.Errorf("the request is larger than %d MiB; make it smaller", limit>>20)
+		}
+		return in, api.BadRequest.Errorf("cannot read the request: %v", err)
+	}
+	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
+		return in, api.BadRequest.Errorf("the request goes on after its JSON object")
+	}
+	_ = http.NewResponseController(r.w).SetReadDeadline(time.Time{})
+	return in, nil
+}
+
 func withBody[In, Out any](s *Server, handle func(*request, In) (Out, error)) func(*request) error {
 	return func(r *request) error {
 		done, err := s.quotas.work(r.Context(), r.caller.UID)
@@ -141,20 +158,10 @@ func withBody[In, Out any](s *Server, handle func(*request, In) (Out, error)) fu
 			return err
 		}
 		defer done()
-		_ = http.NewResponseController(r.w).SetReadDeadline(time.Now().Add(readTimeout)) // every connection here supports it
-		decoder := json.NewDecoder(http.MaxBytesReader(r.w, r.Body, maxRequest))
-		decoder.DisallowUnknownFields()
-		var in In
-		if err := decoder.Decode(&in); err != nil {
-			if _, tooBig := errors.AsType[*http.MaxBytesError](err); tooBig {
-				return api.OverQuota.Errorf("the request is larger than %d MiB; make the policy smaller", maxRequest>>20)
-			}
-			return api.BadRequest.Errorf("cannot read the request: %v", err)
+		in, err := decode[In](r, maxRequest)
+		if err != nil {
+			return err
 		}
-		if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
-			return api.BadRequest.Errorf("the request goes on after its JSON object")
-		}
-		_ = http.NewResponseController(r.w).SetReadDeadline(time.Time{})
 		out, err := handle(r, in)
 		return reply(r, out, err)
 	}

@@ -16,15 +16,21 @@ var sizes = map[string]float64{
 	"kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30, "tib": 1 << 40,
 }
 
-// Size reads a size such as 512MiB. It refuses less than 1 MiB, which is a forgotten unit.
-func Size(s string) (bytes int64, ok bool) {
+// Bytes reads a size such as 100 or 64KiB.
+func Bytes(s string) (bytes int64, ok bool) {
 	digits := strings.TrimRightFunc(s, unicode.IsLetter)
 	n, err := strconv.ParseFloat(strings.TrimSpace(digits), 64)
 	n *= sizes[strings.ToLower(s[len(digits):])]
-	if err != nil || !(n >= 1<<20 && n < math.MaxInt64/2) {
+	if err != nil || !(n >= 1 && n < math.MaxInt64/2) {
 		return 0, false
 	}
 	return int64(n), true
+}
+
+// Size is Bytes for memory and disks, where less than 1 MiB is a forgotten unit.
+func Size(s string) (bytes int64, ok bool) {
+	bytes, _ = Bytes(s)
+	return bytes, bytes >= 1<<20
 }
 
 // Duration reads a time such as 90s, 1h30m or 7d. It refuses a negative one.

@@ -1,0 +1,261 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/agentd/agentd/internal/units"
+)
+
+// ToolPath is where a tool's program is looked for, and the PATH that it gets.
+const ToolPath = "/usr/local/bin:/usr/bin:/bin"
+
+// Call is running a tool.
+const Call Op = "call"
+
+const (
+	toolApproved Kind = "tools.approved"
+
+	maxTools     = 256
+	maxToolBytes = 16 << 20
+	// maxAsked bounds a call that needs approval, since a person must read all of it.
+	maxAsked   = 4096
+	toolReason = "This program runs outside the sandbox, as one of its tools."
+)
+
+var (
+	toolName    = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
+	placeholder = regexp.MustCompile(`\{([0-9]+)\}`)
+)
+
+// Tool is a command that a sandbox may have run outside.
+type Tool struct {
+	Description string `json:"description,omitempty"`
+	// Command has {N} for the call's Nth argument. Once bound, its program is an absolute path.
+	Command []string `json:"command"`
+	// Args has an entry for each argument: the regular expression that all of it must match, or "".
+	Args     []string          `json:"args,omitempty"`
+	Env      map[string]string `json:"env,omitempty"`
+	Timeout  time.Duration     `json:"timeout"`
+	MaxLines int64             `json:"max_lines"`
+	MaxBytes int64             `json:"max_bytes"`
+	// Ask says that each call needs a person's approval.
+	Ask  bool   `json:"ask,omitempty"`
+	File string `json:"file"`
+	Line int    `json:"line"`
+}
+
+func (d *document) readTools(n *yaml.Node) error {
+	d.tools = map[string]Tool{}
+	return d.pairs(n, "tools", func(key, value *yaml.Node) (err error) {
+		if len(d.tools) == maxTools {
+			return d.errorAt(key, "more than %d tools; let one take an argument that chooses", maxTools)
+		} else if !toolName.MatchString(key.Value) {
+			return d.errorAt(key, "%q cannot name a tool; use up to 63 letters, digits, dots, dashes and underscores", key.Value)
+		}
+		d.tools[key.Value], err = d.readTool(key, value)
+		return err
+	})
+}
+
+func (d *document) readTool(key, n *yaml.Node) (Tool, error) {
+	t := Tool{Timeout: 30 * time.Second, MaxLines: 1000, MaxBytes: 64 << 10, File: d.file, Line: key.Line}
+	what, patterns := "tools."+key.Value, map[string]string{}
+	spell := func(s string) (string, error) {
+		if d.spelled += len(s) + 1; d.spelled > maxSpelled {
+			return "", errSpelled
+		}
+		return s, nil
+	}
+	texts := func(name string, into map[string]string) func(*yaml.Node) error {
+		return func(n *yaml.Node) error {
+			return d.pairs(n, name, func(key, value *yaml.Node) error {
+				if key.Value == "" || strings.ContainsAny(key.Value, "=\x00") {
+					return d.errorAt(key, "%q cannot be a key of %s", key.Value, name)
+				}
+				return d.value(name, func(s string) (err error) { into[key.Value], err = spell(s); return err })(value)
+			})
+		}
+	}
+	t.Env = map[string]string{}
+	err := d.mapping(n, what, fields{
+		"command": func(n *yaml.Node) error {
+			return d.list(n, what+".command", d.value(what+".command", func(s string) (err error) {
+				s, err = spell(s)
+				t.Command = append(t.Command, s)
+				return err
+			}))
+		},
+		"args": texts(what+".args", patterns), "env": texts(what+".env", t.Env),
+		"description": d.value(what+".description", func(s string) (err error) { t.Description, err = spell(strings.TrimSpace(s)); return err }),
+		"ask":         d.value(what+".ask", func(s string) (err error) { t.Ask, err = parseBool(s); return err }),
+		"timeout": d.value(what+".timeout", func(s string) error {
+			if t.Timeout, _ = units.Duration(s); t.Timeout <= 0 {
+				return fmt.Errorf("%q is not a time with its unit, such as 5s or 2m", s)
+			}
+			return nil
+		}),
+		"max_lines": d.value(what+".max_lines", func(s string) (err error) {
+			if t.MaxLines, err = strconv.ParseInt(s, 10, 64); err != nil || t.MaxLines < 1 {
+				return fmt.Errorf("%q is not a whole number from 1 up, such as 200", s)
+			}
+			return nil
+		}),
+		"max_bytes": d.value(what+".max_bytes", func(s string) error {
+			if t.MaxBytes, _ = units.Bytes(s); t.MaxBytes < 1 || t.MaxBytes > maxToolBytes {
+				return fmt.Errorf("%q is not a size of up to 16MiB, such as 64KiB", s)
+			}
+			return nil
+		}),
+	})
+	if err != nil {
+		return t, err
+	} else if err := t.check(patterns); err != nil {
+		return t, d.errorAt(key, "%s: %v", what, err)
+	}
+	return t, nil
+}
+
+// argumentIn returns the number of the argument that a word of a command stands for, or 0.
+func argumentIn(word string) int {
+	if m := placeholder.FindStringSubmatch(word); m != nil && m[0] == word {
+		number, _ := strconv.ParseUint(m[1], 10, 6)
+		return int(number)
+	}
+	return 0
+}
+
+func (t *Tool) check(patterns map[string]string) error {
+	if len(t.Command) == 0 || t.Command[0] == "" {
+		return errors.New("it has no program; write command: [PROGRAM, ARGUMENT, …]")
+	}
+	switch program := t.Command[0]; {
+	case placeholder.MatchString(program):
+		return errors.New("the sandbox must not choose the program; name it")
+	case strings.Contains(program, "/") && !path.IsAbs(program) && !strings.HasPrefix(program, "~/"):
+		return fmt.Errorf("%q is relative, and a tool does not run in the workspace; start it with / or ~/", program)
+	}
+	used := map[int]bool{}
+	for _, word := range t.Command[1:] {
+		if number := argumentIn(word); number > 0 {
+			used[number] = true
+		} else if placeholder.MatchString(word) {
+			return fmt.Errorf(`in %q, {N} must be a whole argument, counted from 1; write it as an entry of its own, such as "{1}"`, word)
+		}
+	}
+	for number := 1; number <= len(used); number++ {
+		pattern, given := patterns[strconv.Itoa(number)]
+		delete(patterns, strconv.Itoa(number))
+		if _, err := regexp.Compile(pattern); !used[number] {
+			return fmt.Errorf("the command leaves out {%d}; number the arguments from 1, with no gap", number)
+		} else if given && pattern == "" {
+			return fmt.Errorf("the pattern for argument %d is empty; give one, or remove it", number)
+		} else if _, anchored := wholly(pattern); err != nil || anchored != nil {
+			return fmt.Errorf("the pattern for argument %d: %w", number, errors.Join(err, anchored))
+		}
+		t.Args = append(t.Args, pattern)
+	}
+	for key := range patterns {
+		return fmt.Errorf("args has %q, and the command no {%[1]s}; use the number of one of its arguments", key)
+	}
+	return nil
+}
+
+func wholly(pattern string) (*regexp.Regexp, error) {
+	return regexp.Compile(`(?s)\A(?:` + pattern + `)\z`)
+}
+
+// Expand returns the command line for a call, or why the arguments are refused.
+func (t Tool) Expand(args []string) ([]string, error) {
+	if len(args) != len(t.Args) {
+		return nil, fmt.Errorf("the number of its arguments is %d, not %d", len(t.Args), len(args))
+	}
+	for i, arg := range args {
+		if strings.HasPrefix(arg, "-") || strings.ContainsRune(arg, 0) {
+			return nil, fmt.Errorf("argument %d begins with - or holds a NUL, and could be taken for an option", i+1)
+		}
+		if pattern, err := wholly(t.Args[i]); t.Args[i] != "" && (err != nil || !pattern.MatchString(arg)) {
+			return nil, fmt.Errorf("argument %d must match %s", i+1, t.Args[i])
+		}
+	}
+	line := slices.Clone(t.Command)
+	for i, word := range line {
+		if number := argumentIn(word); number > 0 {
+			line[i] = args[number-1]
+		}
+	}
+	return line, nil
+}
+
+// ToolWaits reports whether a call, spelt as its tool's name and then a space and its quoted arguments,
+// still needs approval, and whether it could get one.
+func (r *Rules) ToolWaits(call string) (waits, askable bool) {
+	name, _, _ := strings.Cut(call, " ")
+	waits = r.Tools[name].Ask && !slices.ContainsFunc(r.List, func(rule Rule) bool { return rule.Kind == toolApproved && rule.Pattern == call })
+	return waits, waits && len(call) <= maxAsked
+}
+
+// withPrograms returns r with each tool's program found, and ~ spelt out.
+func (r *Rules) withPrograms(site Site) (*Rules, error) {
+	found := *r
+	found.Tools = maps.Clone(r.Tools)
+	for _, name := range slices.Sorted(maps.Keys(r.Tools)) {
+		t := r.Tools[name]
+		t.Command = slices.Clone(t.Command)
+		for i, word := range t.Command {
+			if strings.HasPrefix(word, "~/") {
+				t.Command[i] = site.Home + word[1:]
+			}
+		}
+		program, where := t.Command[0], ""
+		candidates := []string{program}
+		if !path.IsAbs(program) {
+			candidates, where = strings.Split(strings.ReplaceAll(ToolPath+":", ":", "/"+program+"\x00"), "\x00"), " in "+ToolPath
+		}
+		i := slices.IndexFunc(candidates, func(file string) bool {
+			info, err := os.Stat(file)
+			return err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
+		})
+		if i < 0 {
+			return nil, &Error{File: t.File, Line: t.Line, Message: fmt.Sprintf("tools.%s: there is no program %s%s; install it, or give its full path", name, program, where)}
+		}
+		t.Command[0] = path.Clean(candidates[i])
+		found.Tools[name] = t
+	}
+	return &found, nil
+}
+
+// checkPrograms refuses a tool that the policy, as written, lets the sandbox change or replace. The
+// rule that protects it besides is against later grants, and does not vouch for what is there now.
+func (r *Rules) checkPrograms() error {
+	if len(r.Tools) == 0 {
+		return nil
+	}
+	guards := func(rule Rule) bool { return r.Sources[rule.Source].Fixed && rule.Reason == toolReason }
+	written := Policy{Rules: r.filter(func(rule Rule) bool { return !guards(rule) }, true)}
+	if err := written.compilePaths(); err != nil {
+		return err
+	}
+	for _, guard := range r.List {
+		if spelling, _ := guard.Literal(); !guards(guard) || !written.File(Write, spelling).Allowed {
+			continue
+		}
+		for _, name := range slices.Sorted(maps.Keys(r.Tools)) {
+			if t := r.Tools[name]; strings.HasSuffix(guard.Name, "["+t.Command[0]+"]") {
+				return &Error{File: t.File, Line: t.Line, Message: fmt.Sprintf("tools.%s: the sandbox could change %s, which would then run outside it; "+
+					"move the program, or list it in files.protect", name, t.Command[0])}
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,124 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/test/harness"
+	"github.com/agentd/agentd/test/rig"
+)
+
+const toolsPolicy = `tools:
+  note: {command: [cat, ~/notes.txt], description: Prints the notes.}
+  swap: {command: [printf, "%s|%s", "{2}", "{1}"], args: {2: "[a-z]+"}}
+  fail: {command: [sh, -c, 'printf "\377out"; printf err >&2; exit 7']}
+  world: {command: [sh, -c, 'id -u; pwd; cat; grep SigIgn /proc/self/status; ls /proc/self/fd; env | sort'], env: {EXTRA: "1"}}
+  rows: {command: [seq, "{1}"], max_lines: 3}
+  bytes: {command: [sh, -c, "seq 9 >&2"], max_bytes: 3}
+  nap: {command: [sh, -c, 'sleep 600 & echo $! >"$HOME/$0"; echo begun; wait', "{1}"], timeout: 1s, args: {1: "[a-z0-9]+"}}
+  hold: {command: [sh, -c, 'echo $$ >>"$HOME/holding"; exec sleep 600'], timeout: 10m}
+  mark: {command: [sh, -c, 'echo "$0" >>"$HOME/marks"', "{1}"], ask: true}`
+
+func TestToolsReturnWhatHappened(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	c := harness.New(t)
+	c.Env = append(c.Env, "FROM_INSIDE=1")
+	c.Refused(toolsPolicy, "cat ~/notes.txt")
+	for _, row := range []struct {
+		call, out, err string
+		status         int
+	}{
+		{"note", "note\n", "", 0},
+		{`swap '$(id); x' b`, "b|$(id); x", "", 0},
+		{"fail", "\xffout", "err", 7},
+		{"world", "1500\n/\nSigIgn:\t0000000000000000\n0\n1\n2\n3\nEXTRA=1\nHOME=" + c.Home + "\nLANG=C.UTF-8\nLOGNAME=dev\nPATH=/usr/local/bin:/usr/bin:/bin\nPWD=/\nUSER=dev\n", "", 0},
+		{"rows 3", "1\n2\n3\n", "", 0},
+		{"rows 1000000", "1\n2\n3\n", "output was cut after 3 lines", 0},
+		{"bytes", "", "1\n2\nagentctl: The tool's error output was cut after 3 bytes (max_bytes); 15 more", 0},
+		{"nap child", "begun\n", "time limit of 1s", 124},
+		{"rows -w", "", "begins with -", 125},
+		{"rows 1 2", "", "is 1, not 2", 125},
+		{"swap a 'b\nB'", "", "must match [a-z]+", 125},
+		{"nonesuch", "", "no such tool", 125},
+	} {
+		r := c.Do(c.Confined(toolsPolicy, "echo input | agentctl call "+row.call))
+		if r.Out != row.out || !strings.Contains(r.Err, row.err) || row.err == "" && r.Err != "" || r.Status != row.status {
+			t.Errorf("%s: %+v", row.call, r)
+		}
+		verdict := map[bool]audit.Verdict{true: audit.Deny, false: audit.Allow}[row.status == 125]
+		if events := c.Events(audit.Tool, verdict, strings.Fields(row.call)[0]); len(events) != 1 {
+			t.Errorf("%s: %+v", row.call, events)
+		}
+	}
+	c.Until("the tool's child to end", func() bool { return processEnded(strings.TrimSpace(c.Plain("cat ~/child"))) })
+	list := c.Allowed(toolsPolicy, "agentctl call")
+	wantText(c, list, "agentctl call note\n  Prints the notes.\n", "agentctl call swap ARG1 ARG2\n  ARG2 must match: [a-z]+\n")
+	if strings.Contains(list, "notes.txt") {
+		t.Error("the list shows a command")
+	}
+	attachFails(c, c.Do(c.Ctl("call", "note")), 125, "not inside a sandbox")
+}
+
+func TestToolsNeedAProgramOutOfReach(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	c := harness.New(t)
+	c.Plain(`mkdir ~/bin; printf '#!/bin/sh\necho safe\n' | tee mine >~/bin/safe; chmod +x mine ~/bin/safe; ln -s ../project/mine ~/bin/link; ln -s ../bin via`)
+	tool := func(program string) string { return "tools: {t: {command: [" + program + "]}}\n" }
+	for program, why := range map[string]string{
+		"~/project/mine": "could change", "~/bin/link": "could change", "~/project/via/safe": "could change", "./mine": "relative", "nonesuch": "no program",
+	} {
+		attachFails(c, c.Do(c.Confined(tool(program), "true")), 125, why)
+	}
+	c.Allowed(tool("~/project/mine")+"files: {protect: [./mine]}", "! rm -f mine; ! mv ../project ../moved; agentctl call t | grep safe")
+	shell := c.Shell(tool("~/bin/safe") + "grants: all")
+	c.OK(c.Ctl("grant", c.Sandbox, "--allow-write", c.Home+"/bin"))
+	if !shell.Succeeds("touch ~/bin/other") || shell.Succeeds("echo id >>~/bin/safe") || shell.Succeeds("mv ~/bin/other ~/bin/safe") {
+		t.Error("a grant reaches the tool's program, or not its folder")
+	}
+}
+
+func TestToolsAskAndAreCapped(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	d := survivalDaemon(t)
+	c := survivalCase(t, d, rig.UID)
+	c.Must(d.Start())
+	shell := c.AttachedShell(toolsPolicy)
+	if shell.Succeeds("agentctl call mark 'a b'") {
+		t.Fatal("it ran unasked")
+	}
+	requests := harness.Rows[api.Request](c, "pending")
+	if len(requests) != 1 || requests[0].Target != "mark 'a b'" || !shell.Succeeds("agentctl explain | grep "+requests[0].ID) {
+		t.Fatalf("%+v", requests)
+	}
+	c.OK(c.Ctl("approve", requests[0].ID))
+	d.Stop(syscall.SIGKILL)
+	c.Must(d.Start())
+	if !shell.Succeeds("agentctl call mark 'a b'") || shell.Succeeds("agentctl call mark 'a c'") || c.Plain("cat ~/marks") != "a b\n" {
+		t.Error("the approval does not cover exactly that call")
+	}
+
+	shell.Succeeds("for i in 1 2 3 4 5 6 7 8; do agentctl call hold & done")
+	var holding []string
+	c.Until("eight calls", func() bool {
+		text, _ := os.ReadFile(c.Home + "/holding")
+		holding = strings.Fields(string(text))
+		return len(holding) == 8
+	})
+	if shell.Succeeds("agentctl call note") {
+		t.Error("a ninth call ran")
+	}
+	wantText(c, c.Denied(audit.Tool, "note").Reason, "8 calls")
+	c.OK(c.Ctl("kill", c.Sandbox))
+	for _, pid := range holding {
+		c.Until("the tools to end with the sandbox", func() bool { return processEnded(pid) })
+	}
+}
