@@ -45,7 +45,6 @@ func take[T any](o *object, key, want string) (value T) {
 
 func (o *object) list(key string) []string { return take[[]string](o, key, "a list of strings") }
 func (o *object) text(key string) string   { return take[string](o, key, "a string") }
-func (o *object) flag(key string) bool     { return take[bool](o, key, "true or false") }
 
 func (o *object) child(name string, keys map[string]json.RawMessage) *object {
 	child := &object{o.c, o.prefix + name + ".", keys}
