@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 )
@@ -78,15 +79,23 @@ func (g *gitPlaces) addRepository(dir, tree string) {
 		}
 		g.addRepository(worktree, tree)
 	}
-	g.addModules(filepath.Join(dir, "modules"))
+	g.addModules(filepath.Join(dir, "modules"), false)
 }
 
-// addModules searches, since a submodule's name may hold slashes.
-func (g *gitPlaces) addModules(parent string) {
+// gitOwn are the folders that git keeps in a git folder.
+var gitOwn = []string{"branches", "hooks", "info", "lfs", "logs", "modules", "objects", "refs", "rr-cache", "worktrees"}
+
+// addModules searches, since a submodule's name may hold slashes. An earlier sandbox may have taken a
+// submodule's HEAD away, though not its config, or dressed up the folder above it as a git folder.
+func (g *gitPlaces) addModules(parent string, inGitDir bool) {
 	for _, dir := range subfolders(parent) {
-		if !isGitDir(dir) {
-			if g.first(dir) {
-				g.addModules(dir)
+		if g.seen[dir] {
+			continue
+		}
+		config, err := os.Lstat(filepath.Join(dir, "config"))
+		if !isGitDir(dir) && (err != nil || config.IsDir()) {
+			if own := inGitDir && slices.Contains(gitOwn, filepath.Base(dir)); !own && g.first(dir) {
+				g.addModules(dir, false)
 			}
 			continue
 		}
@@ -94,7 +103,9 @@ func (g *gitPlaces) addModules(parent string) {
 		if tree != "" {
 			g.controls = append(g.controls, filepath.Join(tree, ".git"))
 		}
-		g.addRepository(dir, tree)
+		if g.addRepository(dir, tree); g.err == nil {
+			g.addModules(dir, true)
+		}
 	}
 }
 

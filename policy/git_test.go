@@ -68,6 +68,12 @@ func TestSubmodule(t *testing.T) {
 	wantRights(t, mustLoad(t, base, site), root+"/ws", want)
 }
 
+func TestADisguiseCannotHideASubmodule(t *testing.T) {
+	root, site := tree(t, "ws/.git/modules/headless/config", "ws/.git/modules/deps/objects/", "ws/.git/modules/deps/lib/config")
+	write(t, root+"/ws/.git/modules/deps/HEAD", "ref: refs/heads/main\n")
+	wantRights(t, mustLoad(t, base, site), root+"/ws/.git/modules", map[string]string{"headless/hooks/a": "r", "deps/lib/config": "r", "deps/lib/index": "rwd"})
+}
+
 func TestForgedGitFileOpensNothing(t *testing.T) {
 	root, site := tree(t)
 	git(t, root, "init victim", "-C victim commit --allow-empty -m a", "-C victim worktree add ../other")
