@@ -7,6 +7,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 	"unicode/utf8"
 )
 
@@ -30,6 +31,8 @@ type Site struct {
 	Socket string
 	// Internal lists the folders of agentd itself, which no sandbox may touch.
 	Internal []string
+	// Started is when the sandbox started, if it runs already.
+	Started time.Time `json:"-"`
 }
 
 // Bind returns the rules with each path made absolute and its symlinks resolved, and warnings for
@@ -104,6 +107,8 @@ func (b *binder) distrust(rule Rule, link string, writable func(dir string) bool
 		return ""
 	case writable(path.Dir(link)):
 		return "lies where a sandbox can write"
+	case b.site.madeSinceStart(link): // under a grant that has ended, or an earlier policy
+		return "the sandbox could have made"
 	case b.liftsFixed(rule) && !ownedByRoot(link):
 		return "a user could have made"
 	}

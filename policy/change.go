@@ -127,6 +127,9 @@ func (p *Policy) Reload(next *Rules, differences []string, site *Site) (*Rules, 
 			return nil, nil, err
 		}
 	}
+	if rebind {
+		bound.List = append(bound.List, p.outOfSight(next, bound)...)
+	}
 	protected := map[string]bool{}
 	kept := p.filter(func(rule Rule) bool {
 		if protectsPolicy(p.Rules, rule) {
@@ -142,6 +145,32 @@ func (p *Policy) Reload(next *Rules, differences []string, site *Site) (*Rules, 
 		}
 		return replaced(rule)
 	}, false)), warnings, nil
+}
+
+// outOfSight returns what restrictions cover in p, and no longer in bound, although next has the same
+// entries. A sandbox can hide a symlink or one of git's places from binding, if only by a chmod.
+func (p *Policy) outOfSight(next, bound *Rules) (lost []Rule) {
+	entry := func(rule Rule) string { // its name, less that of its file
+		_, list, _ := strings.Cut(rule.Name, ":"+string(rule.Kind))
+		return string(rule.Kind) + list
+	}
+	covered, found := map[string][]string{}, map[Rule]bool{}
+	for _, rule := range p.List {
+		if slices.Contains(pathSections, rule.Kind.section()) && !widens(rule.Kind) {
+			covered[entry(rule)] = append(covered[entry(rule)], rule.Pattern)
+		}
+	}
+	for _, rule := range bound.List {
+		found[rule] = true
+	}
+	for _, rule := range next.List {
+		for _, rule.Pattern = range covered[entry(rule)] {
+			if !found[rule] {
+				found[rule], lost = true, append(lost, rule)
+			}
+		}
+	}
+	return lost
 }
 
 // filter returns r with some of its rules, and unless allSources only with the sources of those.

@@ -71,6 +71,8 @@ func (p *Policy) Grant(g Grant, site Site, until time.Time) (*Policy, error) {
 	}
 	if len(added.List) == 0 {
 		return nil, &Error{File: source, Message: "it names nothing; give --allow-read, --allow-write, --allow-delete or --allow-host"}
+	} else if added.NeedsPrivate() && site.Private == "" {
+		return nil, &Error{File: source, Message: "the sandbox started without a $PRIVATE folder; name another path"}
 	} else if len(p.List)+len(added.List) > maxBound {
 		return nil, place(errSpelled, source, 0)
 	}

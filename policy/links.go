@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 )
 
 const maxLinks = 40 // as in the kernel
@@ -74,6 +75,12 @@ func (c linkCache) resolve(name string) string {
 func ownedByRoot(name string) bool {
 	var stat syscall.Stat_t
 	return syscall.Lstat(name, &stat) == nil && stat.Uid == 0
+}
+
+// madeSinceStart reports whether a file is the user's, and was made or moved while the sandbox ran.
+func (s Site) madeSinceStart(name string) bool {
+	var stat syscall.Stat_t
+	return !s.Started.IsZero() && (syscall.Lstat(name, &stat) != nil || stat.Uid == s.UID && time.Unix(stat.Ctim.Unix()).After(s.Started))
 }
 
 // Resolve returns the absolute path name with its symlinks followed, as far as it exists.

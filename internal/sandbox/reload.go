@@ -56,7 +56,7 @@ func (s *Sandbox) planReload(rules *policy.Rules, digests policy.Digests) (p *po
 			"keep the rest as it was, with the same --profile, or start a new sandbox", strings.Join(fixed, ", "))
 	}
 	var invalid error
-	err = s.asUser(func() { rules, warnings, invalid = old.Reload(rules, differences, s.Site) })
+	err = s.asUser(func() { rules, warnings, invalid = old.Reload(rules, differences, s.liveSite()) })
 	if err = cmp.Or(err, invalid); err != nil {
 		return nil, nil, err
 	}
@@ -67,6 +67,16 @@ func (s *Sandbox) planReload(rules *policy.Rules, digests policy.Digests) (p *po
 		return nil, nil, fmt.Errorf("%s, and this policy %s; start a new sandbox", onlyNarrows, gain)
 	}
 	return p, warnings, nil
+}
+
+// liveSite returns what a change is bound to, or nil if the record has no site.
+func (s *Sandbox) liveSite() *policy.Site {
+	if s.Site == nil {
+		return nil
+	}
+	site := *s.Site
+	site.Started = s.Created
+	return &site
 }
 
 const onlyNarrows = "the sandbox runs under grants: none, so its rules can only be narrowed"
@@ -108,7 +118,7 @@ func (s *Sandbox) planGrant(g policy.Grant, until time.Time) (p *policy.Policy, 
 	case old.Grants() == policy.GrantsNone:
 		return nil, errors.New(onlyNarrows + "; start a new sandbox")
 	case s.Site != nil:
-		site = *s.Site
+		site = *s.liveSite()
 	case len(g.Read)+len(g.Write)+len(g.Delete) > 0:
 		return nil, policy.ErrNotLive
 	default:

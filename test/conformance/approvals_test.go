@@ -138,12 +138,13 @@ func TestLiveChangesUnderGrantsAll(t *testing.T) {
 		p.refusals("cat ../notes.txt", "../tools/t", "touch ../tools/new")
 		s.ctl(2, "does not follow the symlink", "grant", s.Sandbox, "--allow-read", "link")
 		s.ctl(0, "", "grant", s.Sandbox, "--allow-read", "../notes.txt", "--allow-write", "../tools")
-		p.works("cat ../notes.txt secret; ../tools/t; touch ../tools/new; uname")
+		p.works("cat ../notes.txt secret; ../tools/t; touch ../tools/new; uname; ln -s ../notes.txt ../tools/link")
 
 		held := p.must("openat", cwd, "kept", unix.O_WRONLY, 0)
 		s.reload(files{"deny": {"./secret"}, "no_delete": {"./kept"}}, all+"commands: {deny: [uname]}", 0, "has ended grant")
 		s.expect("shortening an open file", p.try("ftruncate", held, 0), unix.EACCES)
 		p.refusals("cat ../notes.txt", "cat secret", "uname", "echo >>next.yaml", "rm kept")
+		s.ctl(2, "the sandbox could have made", "grant", s.Sandbox, "--allow-write", "../tools/link")
 	})
 }
 
