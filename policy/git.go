@@ -17,6 +17,7 @@ type gitPlaces struct {
 	err                   error // the lists are incomplete
 
 	home string
+	uid  uint32
 	seen map[string]bool
 }
 
@@ -25,8 +26,8 @@ const (
 	maxGitItems = 6000
 )
 
-func findGit(workspace, home string) *gitPlaces {
-	g := &gitPlaces{home: home, seen: map[string]bool{}}
+func findGit(workspace, home string, uid uint32) *gitPlaces {
+	g := &gitPlaces{home: home, uid: uid, seen: map[string]bool{}}
 	dot := filepath.Join(workspace, ".git")
 	info, err := os.Stat(dot)
 	if err != nil {
@@ -69,10 +70,11 @@ func (g *gitPlaces) addRepository(dir, tree string) {
 	if !g.first(dir) {
 		return
 	}
+	g.checkOpen(dir)
 	g.dirs = append(g.dirs, dir)
 	g.addSettings(filepath.Join(dir, "config"), tree)
 	g.addSettings(filepath.Join(dir, "config.worktree"), tree)
-	for _, worktree := range subfolders(filepath.Join(dir, "worktrees")) {
+	for _, worktree := range g.subfolders(filepath.Join(dir, "worktrees")) {
 		g.controls = append(g.controls, filepath.Join(worktree, "gitdir"))
 		if dot := pointer(filepath.Join(worktree, "gitdir"), ""); filepath.Base(dot) == ".git" {
 			g.controls = append(g.controls, dot)
@@ -88,7 +90,7 @@ var gitOwn = []string{"branches", "hooks", "info", "lfs", "logs", "modules", "ob
 // addModules searches, since a submodule's name may hold slashes. An earlier sandbox may have taken a
 // submodule's HEAD away, though not its config, or dressed up the folder above it as a git folder.
 func (g *gitPlaces) addModules(parent string, inGitDir bool) {
-	for _, dir := range subfolders(parent) {
+	for _, dir := range g.subfolders(parent) {
 		if g.seen[dir] {
 			continue
 		}
@@ -229,7 +231,17 @@ func smallFile(name string) string {
 	return string(text)
 }
 
-func subfolders(dir string) (names []string) {
+// checkOpen refuses a folder that its owner, or an earlier sandbox, has shut. The next one could open it
+// again, and find nothing in it protected.
+func (g *gitPlaces) checkOpen(dir string) {
+	var stat syscall.Stat_t
+	if syscall.Stat(dir, &stat) == nil && stat.Mode&syscall.S_IFMT == syscall.S_IFDIR && stat.Uid == g.uid && stat.Mode&0o500 != 0o500 {
+		g.err = fmt.Errorf("%q cannot be searched for git's hooks and settings, to protect them; open it with chmod u+rx", dir)
+	}
+}
+
+func (g *gitPlaces) subfolders(dir string) (names []string) {
+	g.checkOpen(dir)
 	entries, _ := os.ReadDir(dir)
 	for _, e := range entries {
 		if e.IsDir() {

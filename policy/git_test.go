@@ -74,6 +74,17 @@ func TestADisguiseCannotHideASubmodule(t *testing.T) {
 	wantRights(t, mustLoad(t, base, site), root+"/ws/.git/modules", map[string]string{"headless/hooks/a": "r", "deps/lib/config": "r", "deps/lib/index": "rwd"})
 }
 
+func TestAShutFolderCannotHideASubmodule(t *testing.T) {
+	root, site := tree(t, "ws/.git/modules/a/config")
+	site.UID = uint32(os.Getuid())
+	for _, dir := range []string{"/ws/.git", "/ws/.git/modules", "/ws/.git/modules/a"} {
+		must(t, os.Chmod(root+dir, 0))
+		_, _, err := load(base, nil, site)
+		must(t, os.Chmod(root+dir, 0o755))
+		wantError(t, err, "base:", dir+`" cannot be searched`)
+	}
+}
+
 func TestForgedGitFileOpensNothing(t *testing.T) {
 	root, site := tree(t)
 	git(t, root, "init victim", "-C victim commit --allow-empty -m a", "-C victim worktree add ../other")

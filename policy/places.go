@@ -59,7 +59,7 @@ func (b *binder) place(name string) ([]string, error) {
 		return []string{"/"}, nil
 	}
 	if b.git == nil {
-		b.git = findGit(b.site.Workspace, b.site.Home)
+		b.git = findGit(b.site.Workspace, b.site.Home, b.site.UID)
 	}
 	return map[string][]string{placeGitStore: b.git.store, placeGitDirs: b.git.dirs, placeGitControls: b.git.controls}[name], b.git.err
 }
