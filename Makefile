@@ -49,6 +49,7 @@ suites: build
 	CGO_ENABLED=0 $(GO) test -c -vet=off -tags e2e -o bin/e2e.test ./test/e2e
 	CGO_ENABLED=0 $(GO) test -c -vet=off -tags e2e -o bin/conformance.test ./test/conformance
 	CGO_ENABLED=0 $(GO) -C test/collector build -o ../../bin/collector
+	CGO_ENABLED=1 $(GO) -C examples/sql/sqlite-query build -tags libsqlite3 -o ../../../bin/sqlite-query
 
 demo: deps-demo build
 	@$(GO) run ./test/demo
