@@ -7,6 +7,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 	"unicode/utf8"
 )
@@ -59,7 +60,7 @@ func (r *Rules) bind(site Site, more []Rule, inForce *Policy) (*Rules, []string,
 	if !path.IsAbs(site.Workspace) {
 		return nil, nil, &Error{File: "--workspace", Message: fmt.Sprintf("%q is not an absolute path", site.Workspace)}
 	}
-	b := binder{rules: r, site: site, links: linkCache{}}
+	b := binder{rules: r, site: site, links: linkCache{}, folders: map[string]syscall.Stat_t{}, running: inForce != nil}
 	b.site.Workspace = b.links.resolve(site.Workspace)
 	bound := *r
 	bound.List, bound.SetEnv = nil, maps.Clone(r.SetEnv)

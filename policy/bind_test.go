@@ -20,6 +20,17 @@ func TestRestrictionsCoverEveryLink(t *testing.T) {
 	}
 }
 
+func TestAShutFolderHidesNoLink(t *testing.T) {
+	root, site := tree(t, "ws/conf/a -> ../real")
+	site.UID = uint32(os.Getuid())
+	for pattern, mode := range map[string]fs.FileMode{"conf/a": 0o600, "conf/*": 0o300} {
+		must(t, os.Chmod(root+"/ws/conf", mode))
+		_, _, err := load(request(bare+"files: {write: [.], protect: ['"+pattern+"']}"), nil, site)
+		must(t, os.Chmod(root+"/ws/conf", 0o755))
+		wantError(t, err, policyFile, `/ws/conf" cannot be searched`)
+	}
+}
+
 func TestLinkToDevNullRestrictsOnlyItself(t *testing.T) {
 	root, site := tree(t)
 	must(t, os.Symlink(os.DevNull, root+"/home/.bash_history"))

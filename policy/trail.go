@@ -1,10 +1,12 @@
 package policy
 
 import (
+	"fmt"
 	"os"
 	"path"
 	"slices"
 	"strings"
+	"syscall"
 )
 
 // trail is one spelling of a rule and the spellings that its symlinks lead to, in turn.
@@ -22,10 +24,13 @@ func (t trail) appendRule(list []Rule, s step) []Rule {
 
 // binder gathers the trails of a policy's rules.
 type binder struct {
-	rules *Rules
-	site  Site
-	links linkCache
-	git   *gitPlaces
+	rules   *Rules
+	site    Site
+	links   linkCache
+	git     *gitPlaces
+	folders map[string]syscall.Stat_t
+	// running says that a sandbox has these rules already, and keeps what they covered at its start.
+	running bool
 
 	trails  []trail
 	spelled int // the size of the trails
@@ -72,6 +77,9 @@ func (b *binder) addPath(rule Rule) error {
 		b.keep(rule, steps...)
 		// A restriction also covers what the links among its matches point to.
 		last := steps[len(steps)-1].pattern
+		if dir := b.shutFolder(last); dir != "" && !widens(rule.Kind) && !b.running {
+			return fmt.Errorf("%q cannot be searched for what %s covers, and a sandbox could open it again; open it with chmod u+rx", dir, rule.Name)
+		}
 		if _, plain := literal(last); !plain && !widens(rule.Kind) {
 			for _, match := range Matches(last) {
 				b.addIfLink(rule, match)
@@ -79,6 +87,28 @@ func (b *binder) addPath(rule Rule) error {
 		}
 	}
 	return err
+}
+
+// shutFolder returns a folder of the user's own that hides where a pattern leads, as an earlier sandbox
+// could have left it.
+func (b *binder) shutFolder(pattern string) string {
+	dir := "/"
+	for _, part := range components(pattern) {
+		name, plain := literal(part)
+		stat, known := b.folders[dir]
+		if !known {
+			_ = syscall.Lstat(dir, &stat) // what is missing is no folder
+			b.folders[dir] = stat
+		}
+		needs := map[bool]uint32{true: 0o100, false: 0o500}[plain]
+		if isFolder := stat.Mode&syscall.S_IFMT == syscall.S_IFDIR; isFolder && stat.Uid == b.site.UID && stat.Mode&needs != needs && part != "**" {
+			return dir
+		} else if !isFolder || !plain {
+			break
+		}
+		dir = path.Join(dir, name)
+	}
+	return ""
 }
 
 func (b *binder) addIfLink(rule Rule, name string) {

@@ -188,7 +188,11 @@ func (q *asks) widen(a policy.Ask, p *policy.Policy) policy.Ask {
 		}
 		within := 0
 		for _, r := range q.list {
-			if !folder.Covers(r.Ask) {
+			inside := r.Ask
+			if r.Rejected && inside.Op == policy.Delete {
+				inside.Op = a.Op // approving a change approves deleting too
+			}
+			if !folder.Covers(inside) {
 				continue
 			} else if r.Rejected {
 				return a
