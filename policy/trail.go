@@ -77,8 +77,10 @@ func (b *binder) addPath(rule Rule) error {
 		b.keep(rule, steps...)
 		// A restriction also covers what the links among its matches point to.
 		last := steps[len(steps)-1].pattern
-		if dir := b.shutFolder(last); dir != "" && !widens(rule.Kind) && !b.running {
-			return fmt.Errorf("%q cannot be searched for what %s covers, and a sandbox could open it again; open it with chmod u+rx", dir, rule.Name)
+		for _, s := range steps {
+			if dir := b.shutFolder(s.pattern); dir != "" && !widens(rule.Kind) && !b.running {
+				return fmt.Errorf("%q cannot be searched for what %s covers, and a sandbox could open it again; open it with chmod u+rx", dir, rule.Name)
+			}
 		}
 		if _, plain := literal(last); !plain && !widens(rule.Kind) {
 			for _, match := range Matches(last) {
