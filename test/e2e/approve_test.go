@@ -26,6 +26,7 @@ func awaiting(c *harness.Case, targets ...string) []api.Request {
 }
 
 func TestApprovingHosts(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	h := echoingHost(c, 7000, 7001, 7002)
@@ -107,6 +108,7 @@ func TestThePromptTakesOneKey(t *testing.T) {
 }
 
 func TestApprovalsOutliveTheirDaemon(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	d := survivalDaemon(t)
 	c, root := survivalCase(t, d, rig.UID), survivalCase(t, d, 0)

@@ -73,6 +73,7 @@ func TestAttachRefusesAThread(t *testing.T) {
 }
 
 func TestAttachRefusesATracedChild(t *testing.T) {
+	harness.HostOnly(t)
 	c := harness.New(t)
 	p := attachParent(c, "sleep")
 	child := attachChild(c, p.pid, "sleep")

@@ -31,6 +31,7 @@ func serveSocket(c *harness.Case, name string) {
 }
 
 func TestLearnedPolicyReplays(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	for _, name := range []string{"../data/a.csv", "../data/b.csv", "../data/c.csv", "../mixed/a", "../mixed/b", "../mixed/.env", "../*", "../other.txt", "db/1.sql", "db/2.sql", "private/x"} {

@@ -12,6 +12,7 @@ import (
 )
 
 func TestBaselineCannotBeLifted(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	d := survivalDaemon(t)
 	c, root := survivalCase(t, d, rig.UID), survivalCase(t, d, 0)

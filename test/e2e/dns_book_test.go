@@ -109,6 +109,7 @@ func TestDNSFullBook(t *testing.T) {
 }
 
 func TestDNSBookOutlivesTheDaemon(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	d := survivalDaemon(t)
 	c := survivalCase(t, d, rig.UID)

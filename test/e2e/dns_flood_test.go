@@ -70,6 +70,7 @@ while time.process_time() < 10:
 
 // A stopped daemon stands for one that gets no CPU.
 func TestDNSFloodWhileNobodyReads(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	d := survivalDaemon(t)
 	c := survivalCase(t, d, rig.UID)

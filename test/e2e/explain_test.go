@@ -126,6 +126,7 @@ func TestExplainOutlastsARestartAndRespectsTheBaseline(t *testing.T) {
 }
 
 func TestHookTellsEachDenialOnce(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	out := c.Allowed("", `

@@ -41,6 +41,7 @@ func request(target string, fields ...string) []byte {
 }
 
 func TestNamesInStreams(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	w := newWire(harness.New(t), "127.0.6.1")
 	get := func(fields ...string) []byte { return request("GET /", fields...) }
