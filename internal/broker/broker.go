@@ -21,6 +21,7 @@ import (
 
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/proc"
+	"github.com/agentd/agentd/internal/relay"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -63,7 +64,7 @@ type broker struct {
 
 	tasks   taskCache
 	sockets ownSockets
-	events  eventQueue
+	events  *relay.Queue
 	watch   watchdog
 }
 
@@ -91,7 +92,7 @@ func Main() error {
 	if b.memfdDevice, err = memfdDevice(); err != nil {
 		return fmt.Errorf("memfd_create: %w", err)
 	}
-	b.events.init()
+	b.events = relay.NewQueue()
 	if !b.KillAt.IsZero() {
 		time.AfterFunc(time.Until(b.KillAt), b.expire)
 	}
@@ -99,14 +100,14 @@ func Main() error {
 		go b.followTether()
 	}
 	b.watch.start()
-	return b.obey()
+	return b.events.Serve(os.NewFile(controlFD, "control"), b.handleRequest)
 }
 
 // expire happens only if no daemon has ended the sandbox by now.
 func (b *broker) expire() {
 	if left, _ := proc.List(b.Procs); len(left) > 0 {
 		limit := b.Rules.Limits.Time.String()
-		b.events.add(audit.Facts{
+		b.events.Add(audit.Facts{
 			Kind: audit.Limit, Op: "time", Verdict: audit.Deny, Target: limit, Rule: "limits.time", Layer: "broker",
 			Reason: "The time limit of " + limit + " was reached while agentd was not running, and every process was killed.",
 		})
@@ -126,7 +127,7 @@ func (b *broker) followTether() {
 		}
 		if !said {
 			said = true
-			b.events.add(audit.Facts{
+			b.events.Add(audit.Facts{
 				Kind: audit.Lifecycle, Op: "kill", Verdict: audit.Info, Layer: "broker",
 				Reason: "Every process was killed, along with the tether in the unit that they came from.",
 			})

@@ -201,5 +201,5 @@ func (c *call) record(facts audit.Facts) {
 	if t, err := c.identify(); err == nil {
 		facts.Process.PID, facts.Process.PPID, facts.Process.Exe = t.pid, t.ppid, t.exe
 	}
-	c.events.add(facts)
+	c.events.Add(facts)
 }

@@ -1,33 +1,29 @@
 package broker
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/cgroup"
 	"github.com/agentd/agentd/internal/proc"
+	"github.com/agentd/agentd/internal/relay"
 )
 
 // Name is that of the broker's program, which lies beside agentd.
 const Name = "agentd-broker"
 
 const (
-	requestTimeout = 30 * time.Second
-	logName        = "broker.log"
+	role    = "broker"
+	logName = "broker.log"
 )
 
 // Identity is whom a broker acts as.
@@ -36,11 +32,6 @@ type Identity struct {
 	Groups   []uint32
 	// Own is a uid that nothing else runs as.
 	Own uint32
-}
-
-// socketIn returns the address of the control socket in dir, however long dir's path is.
-func socketIn(dir *os.File) *net.UnixAddr {
-	return &net.UnixAddr{Net: "unixpacket", Name: "/proc/self/fd/" + strconv.Itoa(int(dir.Fd())) + "/broker.sock"}
 }
 
 // Program is the broker's file. It stays open, so that a daemon goes on starting brokers of its own
@@ -66,13 +57,13 @@ func (p Program) File() *os.File { return p.file }
 // Start starts a broker in the cgroup own for the processes of work, with its socket in dir, which
 // only root may enter. The broker waits for its [Config], in JSON, on the pipe that is returned.
 func (p Program) Start(dir string, who Identity, own, work cgroup.Group) (config io.WriteCloser, err error) {
-	var folder, group, kill, log *os.File
+	var group, kill, log *os.File
 	for _, f := range []struct {
 		file  **os.File
 		name  string
 		flags int
 	}{
-		{&folder, dir, os.O_RDONLY}, {&group, string(own), os.O_RDONLY},
+		{&group, string(own), os.O_RDONLY},
 		{&kill, work.File("cgroup.kill"), os.O_WRONLY}, {&log, filepath.Join(dir, logName), os.O_WRONLY | os.O_CREATE},
 	} {
 		if *f.file, err = os.OpenFile(f.name, f.flags, 0o600); err != nil {
@@ -80,13 +71,7 @@ func (p Program) Start(dir string, who Identity, own, work cgroup.Group) (config
 		}
 		defer (*f.file).Close()
 	}
-	listener, err := net.ListenUnix("unixpacket", socketIn(folder))
-	if err != nil {
-		return nil, err
-	}
-	listener.SetUnlinkOnClose(false)
-	defer listener.Close()
-	control, err := listener.File()
+	control, err := relay.Listen(dir, role)
 	if err != nil {
 		return nil, err
 	}
@@ -112,131 +97,19 @@ func (p Program) Start(dir string, who Identity, own, work cgroup.Group) (config
 }
 
 // Client is the daemon's connection to a broker.
-type Client struct {
-	conn    *net.UnixConn
-	asking  sync.Mutex
-	answers chan struct{}
-	gone    chan struct{}
-}
+type Client struct{ *relay.Client }
 
 // Dial connects to the broker whose socket is in dir, and passes its events to handle.
 func Dial(dir string, handle func(audit.Event)) (*Client, error) {
-	folder, err := os.Open(dir)
+	c, err := relay.Dial(dir, role, handle)
 	if err != nil {
 		return nil, err
 	}
-	defer folder.Close()
-	conn, err := net.DialUnix("unixpacket", nil, socketIn(folder))
-	if err != nil {
-		return nil, err
-	}
-	c := &Client{conn: conn, answers: make(chan struct{}, 1), gone: make(chan struct{})}
-	go c.read(handle)
-	return c, nil
-}
-
-// packets spares each idle sandbox a buffer of its own.
-var packets = sync.Pool{New: func() any { return new([maxPacket]byte) }}
-
-func (c *Client) read(handle func(audit.Event)) {
-	defer close(c.gone)
-	defer c.conn.Close()
-	raw, err := c.conn.SyscallConn()
-	for err == nil {
-		var r report
-		var failed error
-		err = raw.Read(func(fd uintptr) bool {
-			buf := packets.Get().(*[maxPacket]byte)
-			defer packets.Put(buf)
-			var n int
-			if n, failed = unix.Read(int(fd), buf[:]); failed == nil {
-				r, failed = parseReport(buf[:n]) // which an empty read at the end fails too
-			}
-			return !errors.Is(failed, unix.EAGAIN)
-		})
-		if err = errors.Join(err, failed); err != nil {
-			return
-		}
-		for _, e := range r.Events {
-			handle(e)
-		}
-		if r.Lost > 0 {
-			handle(audit.Lost(r.Lost, "The broker's queue was full."))
-		}
-		if r.Done {
-			select {
-			case c.answers <- struct{}{}:
-			default:
-			}
-		}
-	}
-}
-
-// parseReport has a short cut for a plain batch of events, where a flood spends its time.
-func parseReport(packet []byte) (r report, err error) {
-	rest, more := strings.CutPrefix(string(packet), `{"events":[`)
-	for more {
-		r.Events = append(r.Events, audit.Event{})
-		if rest, more = audit.Decode(rest, &r.Events[len(r.Events)-1]); !more {
-			break
-		} else if rest == "]}" {
-			return r, nil
-		}
-		rest, more = strings.CutPrefix(rest, ",")
-	}
-	r = report{}
-	err = json.Unmarshal(packet, &r)
-	return r, err
-}
-
-// Gone is closed when the connection has ended and every event that came over it was handled.
-func (c *Client) Gone() <-chan struct{} { return c.gone }
-
-// Leave ends the connection without losing an event: those on their way are still handled, and the
-// broker keeps later ones.
-func (c *Client) Leave() {
-	_ = c.conn.CloseWrite() // fails if the connection has ended already
-	select {
-	case <-c.gone:
-	case <-time.After(time.Second):
-	}
-}
-
-func (c *Client) ask(request byte, fds ...int) error {
-	c.asking.Lock()
-	defer c.asking.Unlock()
-	var rights []byte
-	if len(fds) > 0 {
-		rights = unix.UnixRights(fds...)
-	}
-	if _, _, err := c.conn.WriteMsgUnix([]byte{request}, rights, nil); err != nil {
-		return fmt.Errorf("the sandbox's broker has died: %w", err)
-	}
-	select {
-	case <-c.answers:
-		return nil
-	case <-c.gone:
-		return errors.New("the sandbox's broker has died")
-	case <-time.After(requestTimeout):
-		c.conn.Close() // a late answer would be taken for the next request's
-		return errors.New("the sandbox's broker does not answer")
-	}
+	return &Client{c}, nil
 }
 
 // Listen makes the broker serve a seccomp listener.
-func (c *Client) Listen(listener int) error { return c.ask(requestListen, listener) }
-
-// Sync returns when every event so far has been handled.
-func (c *Client) Sync() error { return c.ask(requestSync) }
-
-// Share lends the connection, for a [Notifier] in another process.
-func (c *Client) Share(use func(fd uintptr)) error {
-	raw, err := c.conn.SyscallConn()
-	if err != nil {
-		return err
-	}
-	return raw.Control(use)
-}
+func (c *Client) Listen(listener int) error { return c.Ask(requestListen, listener) }
 
 // Notifier is a shared connection to a broker. It works even if the daemon dies meanwhile.
 type Notifier int
@@ -247,7 +120,7 @@ func (n Notifier) notify(notice byte, fd int) error {
 		if err != unix.EAGAIN && err != unix.EINTR {
 			return err
 		}
-		if ready, err := unix.Poll([]unix.PollFd{{Fd: int32(n), Events: unix.POLLOUT}}, int(requestTimeout.Milliseconds())); ready == 0 && err == nil {
+		if ready, err := unix.Poll([]unix.PollFd{{Fd: int32(n), Events: unix.POLLOUT}}, int(relay.Timeout.Milliseconds())); ready == 0 && err == nil {
 			return unix.ETIMEDOUT
 		}
 	}

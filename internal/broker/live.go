@@ -89,5 +89,5 @@ func (c *Client) Update(u Update) error {
 	if err := json.NewEncoder(file).Encode(u); err != nil {
 		return err
 	}
-	return c.ask(requestUpdate, fd)
+	return c.Ask(requestUpdate, fd)
 }

@@ -1,4 +1,4 @@
-package broker
+package relay
 
 import (
 	"errors"
@@ -29,15 +29,14 @@ func BenchmarkEventsToLog(b *testing.B) {
 	}
 	client := &Client{conn: ends[0].(*net.UnixConn), gone: make(chan struct{})}
 	go client.read(log.Add)
-	var q eventQueue
-	q.init()
+	q := NewQueue()
 	facts := audit.Facts{
 		Kind: audit.File, Op: "write", Verdict: audit.Deny, Rule: "policy.yaml:files.protect[./kept]", Layer: "broker",
 		Reason: "The policy protects this path from changes.", Process: audit.Actor{PID: 4242, PPID: 4240, UID: 1000, Exe: "/usr/bin/node"},
 	}
 	for i := range b.N {
 		facts.Target = "/home/dev/project/kept/" + strconv.Itoa(i)
-		if q.add(facts); i%1000 == 999 || i == b.N-1 {
+		if q.Add(facts); i%1000 == 999 || i == b.N-1 {
 			err = errors.Join(err, q.flush(ends[1]))
 		}
 	}

@@ -1,0 +1,167 @@
+package relay
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/audit"
+)
+
+// Timeout is how long a helper has to answer.
+const Timeout = 30 * time.Second
+
+// socketIn returns the address of a helper's socket in dir, however long dir's path is.
+func socketIn(dir *os.File, role string) *net.UnixAddr {
+	return &net.UnixAddr{Net: "unixpacket", Name: "/proc/self/fd/" + strconv.Itoa(int(dir.Fd())) + "/" + role + ".sock"}
+}
+
+// Listen makes the socket in dir for a helper that is about to start. Only root may enter dir.
+func Listen(dir, role string) (*os.File, error) {
+	folder, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer folder.Close()
+	listener, err := net.ListenUnix("unixpacket", socketIn(folder, role))
+	if err != nil {
+		return nil, err
+	}
+	listener.SetUnlinkOnClose(false)
+	defer listener.Close()
+	return listener.File()
+}
+
+// Client is the daemon's connection to a helper.
+type Client struct {
+	role    string
+	conn    *net.UnixConn
+	asking  sync.Mutex
+	answers chan struct{}
+	gone    chan struct{}
+}
+
+// Dial connects to the helper whose socket is in dir, and passes its events to handle.
+func Dial(dir, role string, handle func(audit.Event)) (*Client, error) {
+	folder, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer folder.Close()
+	conn, err := net.DialUnix("unixpacket", nil, socketIn(folder, role))
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{role: role, conn: conn, answers: make(chan struct{}, 1), gone: make(chan struct{})}
+	go c.read(handle)
+	return c, nil
+}
+
+// packets spares each idle sandbox a buffer of its own.
+var packets = sync.Pool{New: func() any { return new([maxPacket]byte) }}
+
+func (c *Client) read(handle func(audit.Event)) {
+	defer close(c.gone)
+	defer c.conn.Close()
+	raw, err := c.conn.SyscallConn()
+	for err == nil {
+		var r report
+		var failed error
+		err = raw.Read(func(fd uintptr) bool {
+			buf := packets.Get().(*[maxPacket]byte)
+			defer packets.Put(buf)
+			var n int
+			if n, failed = unix.Read(int(fd), buf[:]); failed == nil {
+				r, failed = parseReport(buf[:n]) // which an empty read at the end fails too
+			}
+			return !errors.Is(failed, unix.EAGAIN)
+		})
+		if err = errors.Join(err, failed); err != nil {
+			return
+		}
+		for _, e := range r.Events {
+			handle(e)
+		}
+		if r.Lost > 0 {
+			handle(audit.Lost(r.Lost, "The "+c.role+"'s queue was full."))
+		}
+		if r.Done {
+			select {
+			case c.answers <- struct{}{}:
+			default:
+			}
+		}
+	}
+}
+
+// parseReport has a short cut for a plain batch of events, where a flood spends its time.
+func parseReport(packet []byte) (r report, err error) {
+	rest, more := strings.CutPrefix(string(packet), `{"events":[`)
+	for more {
+		r.Events = append(r.Events, audit.Event{})
+		if rest, more = audit.Decode(rest, &r.Events[len(r.Events)-1]); !more {
+			break
+		} else if rest == "]}" {
+			return r, nil
+		}
+		rest, more = strings.CutPrefix(rest, ",")
+	}
+	r = report{}
+	err = json.Unmarshal(packet, &r)
+	return r, err
+}
+
+// Gone is closed when the connection has ended and every event that came over it was handled.
+func (c *Client) Gone() <-chan struct{} { return c.gone }
+
+// Leave ends the connection without losing an event: those on their way are still handled, and the
+// helper keeps later ones.
+func (c *Client) Leave() {
+	_ = c.conn.CloseWrite() // fails if the connection has ended already
+	select {
+	case <-c.gone:
+	case <-time.After(time.Second):
+	}
+}
+
+// Ask sends a request, and waits for its answer.
+func (c *Client) Ask(request byte, fds ...int) error {
+	c.asking.Lock()
+	defer c.asking.Unlock()
+	var rights []byte
+	if len(fds) > 0 {
+		rights = unix.UnixRights(fds...)
+	}
+	if _, _, err := c.conn.WriteMsgUnix([]byte{request}, rights, nil); err != nil {
+		return fmt.Errorf("the sandbox's %s has died: %w", c.role, err)
+	}
+	select {
+	case <-c.answers:
+		return nil
+	case <-c.gone:
+		return fmt.Errorf("the sandbox's %s has died", c.role)
+	case <-time.After(Timeout):
+		c.conn.Close() // a late answer would be taken for the next request's
+		return fmt.Errorf("the sandbox's %s does not answer", c.role)
+	}
+}
+
+// Sync returns when every event so far has been handled.
+func (c *Client) Sync() error { return c.Ask(Sync) }
+
+// Share lends the connection, for use in another process.
+func (c *Client) Share(use func(fd uintptr)) error {
+	raw, err := c.conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return raw.Control(use)
+}
