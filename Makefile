@@ -10,7 +10,7 @@ PREFIX ?= /usr/local
 
 build: | bin
 	CGO_ENABLED=1 $(GO) build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/agentd ./cmd/agentd-broker
-	CGO_ENABLED=0 $(GO) build -ldflags '$(LDFLAGS)' -o bin/agentctl ./cmd/agentctl
+	CGO_ENABLED=0 $(GO) build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/agentctl ./cmd/agentd-proxy
 
 manual: | bin
 	CGO_ENABLED=0 $(GO) build -o bin/manual ./packaging/manual

@@ -20,6 +20,7 @@ enum member_flags {
 	MEMBER_COMMANDS = 128, /* it has rules for commands */
 	MEMBER_ONLY_LISTED = 256, /* among them commands.allow */
 	MEMBER_AUDIT_ONLY = 512, /* the daemon judges what is reported, by a stricter policy */
+	MEMBER_PROXY = 1024, /* with MEMBER_BROKER: the proxy for its credentials */
 };
 
 struct member {

@@ -95,6 +95,7 @@ int on_create(struct bpf_sock *sk)
 		return REFUSE;
 	task = BPF_CORE_READ(task, group_leader);
 	state->sandbox = m->sandbox;
+	state->proxy = m->flags & MEMBER_PROXY;
 	state->creator = (__u64)task;
 	state->creator_start = BPF_CORE_READ(task, start_time);
 	return ALLOW;
@@ -137,6 +138,8 @@ static __always_inline int address(struct bpf_sock_addr *ctx, bool ipv6, bool se
 
 	if (!state)
 		return REFUSE;
+	if (state->proxy)
+		return ALLOW;
 	f.udp = ctx->protocol == IPPROTO_UDP;
 	f.local = loopback_like(&f.remote);
 	if (f.remote_port == DNS_PORT) {
@@ -170,7 +173,8 @@ static __always_inline int address(struct bpf_sock_addr *ctx, bool ipv6, bool se
 		return REFUSE;
 	}
 	who = receiver_of(ctx, state->sandbox, &f, stays);
-	if (who == RECEIVER_OWN) /* It needs no rule, and gets no name check for having one. */
+	/* Its own server needs no rule, and gets no name check for having one. */
+	if (who == RECEIVER_OWN || who == RECEIVER_FOREIGN_PROXY)
 		by = NOT_ADMITTED;
 	state->by_receiver = !by;
 	allowed = (by || who == RECEIVER_OWN) && begin_stream(ctx->sk, &f, by);
@@ -307,6 +311,8 @@ int on_egress(struct __sk_buff *skb)
 	state = bpf_sk_storage_get(&sockets, sk, NULL, 0);
 	if (!state)
 		return REFUSE;
+	if (state->proxy)
+		return ALLOW;
 	/* connect() saw the address before any NAT, which is the one that rules name. */
 	if (!p.flow.udp && !state->by_receiver)
 		return ALLOW;
@@ -352,6 +358,9 @@ int on_ingress(struct __sk_buff *skb)
 	state = sk ? bpf_sk_storage_get(&sockets, sk, NULL, 0) : NULL;
 	if (!state)
 		return REFUSE;
+	/* A drop would leave a stranger waiting. The proxy resets what is not from its sandbox. */
+	if (state->proxy)
+		return ALLOW;
 	if (p.flow.udp) {
 		if (state->dns_port == p.flow.remote_port && is_loopback(&p.flow.remote)) {
 			count_answer(state, &p.flow);

@@ -52,7 +52,8 @@ enum receiver {
 	RECEIVER_NONE,
 	RECEIVER_OTHER,
 	RECEIVER_OWN,
-	RECEIVER_RESOLVER
+	RECEIVER_RESOLVER,
+	RECEIVER_FOREIGN_PROXY /* no rule opens another sandbox's credentials */
 };
 
 #define LOOPBACK_DEVICE 1
@@ -88,6 +89,10 @@ static __always_inline enum receiver receiver_of(void *ctx, __u64 sandbox, const
 	state = bpf_sk_storage_get(&sockets, sk, NULL, 0);
 	if (state && state->resolver)
 		who = RECEIVER_RESOLVER;
+	else if (state && state->proxy && f->udp)
+		who = RECEIVER_OTHER;
+	else if (state && state->proxy && state->sandbox != sandbox)
+		who = RECEIVER_FOREIGN_PROXY;
 	else if (state && state->sandbox == sandbox)
 		who = RECEIVER_OWN;
 	bpf_sk_release(sk);
@@ -129,6 +134,8 @@ static __noinline void report(enum event_type type, const struct socket_state *s
 	d->event.udp = f->udp;
 	d->event.allowed = allowed;
 	d->event.detail = who == RECEIVER_NONE ? 1 : who == RECEIVER_OWN ? 2 : 0;
+	if (who == RECEIVER_FOREIGN_PROXY)
+		d->event.detail = 3;
 	submit_event(d);
 }
 

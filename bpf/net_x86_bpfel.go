@@ -159,6 +159,7 @@ const (
 	netMemberFlagsMEMBER_COMMANDS      netMemberFlags = 128
 	netMemberFlagsMEMBER_ONLY_LISTED   netMemberFlags = 256
 	netMemberFlagsMEMBER_AUDIT_ONLY    netMemberFlags = 512
+	netMemberFlagsMEMBER_PROXY         netMemberFlags = 1024
 )
 
 type netNameVerdict uint32
@@ -213,7 +214,8 @@ type netSocketState struct {
 	DnsPort      uint16
 	Resolver     bool
 	ByReceiver   bool
-	_            [4]byte
+	Proxy        bool
+	_            [3]byte
 }
 
 type netSource uint8

@@ -14,7 +14,9 @@ import (
 type Config struct {
 	// Cgroup is the id of the cgroup of the sandbox's processes, and identifies it in events.
 	Cgroup, BrokerCgroup uint64
-	Policy               *policy.Policy
+	// ProxyCgroup is 0 for a sandbox without credentials.
+	ProxyCgroup uint64
+	Policy      *policy.Policy
 	// WatchOpens says that Landlock alone refuses the sandbox's reads.
 	WatchOpens bool
 	// LSM has the lsm engine judge the sandbox, and Root says that its user is root.
@@ -92,6 +94,12 @@ func (s *Sandbox) fill(c Config) error {
 		member.Flags |= netMemberFlagsMEMBER_WATCH_OPENS
 	}
 	s.cgroups = []uint64{c.Cgroup, c.BrokerCgroup}
+	if c.ProxyCgroup != 0 {
+		s.cgroups = append(s.cgroups, c.ProxyCgroup)
+		if err := s.k.putMember(c.ProxyCgroup, netMember{Sandbox: s.id, Flags: netMemberFlagsMEMBER_BROKER | netMemberFlagsMEMBER_PROXY}); err != nil {
+			return err
+		}
+	}
 	return errors.Join(s.k.putMember(c.Cgroup, member), s.k.putMember(c.BrokerCgroup, netMember{Sandbox: s.id, Flags: netMemberFlagsMEMBER_BROKER}))
 }
 

@@ -18,6 +18,8 @@ struct socket_state {
 	bool resolver;
 	/* Set if connect() let it through only because of whose socket was listening. */
 	bool by_receiver;
+	/* The sandbox's proxy made it. That judges its own peers, and the sandbox's rules do not apply. */
+	bool proxy;
 };
 
 struct {

@@ -74,6 +74,8 @@ func (t *Table) rule(chain string, parts ...exprs) {
 func (t *Table) layOut() {
 	t.members = &nftables.Set{Table: t.table, Name: "sandboxes", KeyType: nftables.TypeCGroupV2, KeyByteOrder: binaryutil.NativeEndian}
 	t.marks = &nftables.Set{Table: t.table, Name: "marks", KeyType: nftables.TypeCGroupV2, KeyByteOrder: binaryutil.NativeEndian, IsMap: true, DataType: nftables.TypeMark}
+	t.proxies = &nftables.Set{Table: t.table, Name: "proxies", KeyType: nftables.TypeCGroupV2, KeyByteOrder: binaryutil.NativeEndian}
+	t.conn.check(t.conn.AddSet(t.proxies, nil))
 	t.conn.check(t.conn.AddSet(t.members, nil))
 	t.conn.check(t.conn.AddSet(t.marks, nil))
 	for _, name := range []string{"sandboxed", "judge", "refuse"} {
@@ -92,6 +94,8 @@ func (t *Table) layOut() {
 	t.rule("sandboxed", exprs{ancestor(t.level + 1), &expr.Lookup{SourceRegister: word, SetName: t.members.Name, Invert: true}, goTo("refuse")})
 	// What stays on the host is judged by whose socket receives it, which cannot be seen from here.
 	t.rule("sandboxed", exprs{meta(expr.MetaKeyOIF, word), equals(binary.NativeEndian.AppendUint32(nil, loopbackIf)...), accept})
+	// The proxy for a sandbox's credentials is not under its rules.
+	t.rule("sandboxed", exprs{ancestor(t.level + 2), &expr.Lookup{SourceRegister: word, SetName: t.proxies.Name}, accept})
 	t.rule("sandboxed", exprs{goTo("judge")})
 
 	// The mark tells the daemon whose packet it was.

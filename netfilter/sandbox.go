@@ -19,6 +19,7 @@ const sweepDelay = time.Second
 type Sandbox struct {
 	t       *Table
 	cgroup  uint64
+	proxy   uint64
 	mark    uint32
 	refused func(Refusal)
 
@@ -61,12 +62,15 @@ func (t *Table) enter(s *Sandbox) {
 	key := cgroupKey(s.cgroup)
 	t.conn.check(t.conn.SetAddElements(t.members, []nftables.SetElement{{Key: key}}))
 	t.conn.check(t.conn.SetAddElements(t.marks, []nftables.SetElement{{Key: key, Val: binary.NativeEndian.AppendUint32(nil, s.mark)}}))
+	if s.proxy != 0 {
+		t.conn.check(t.conn.SetAddElements(t.proxies, []nftables.SetElement{{Key: cgroupKey(s.proxy)}}))
+	}
 }
 
 // Add enters a child of the tree, with the addresses that are open for it. Until then its sockets are
-// refused everything.
-func (t *Table) Add(cgroup uint64, p *policy.Policy, open map[netip.Addr][]policy.Ports, refused func(Refusal)) *Sandbox {
-	s := &Sandbox{t: t, cgroup: cgroup, refused: refused}
+// refused everything. proxy, unless it is 0, is the child of that cgroup which no rule binds.
+func (t *Table) Add(cgroup, proxy uint64, p *policy.Policy, open map[netip.Addr][]policy.Ports, refused func(Refusal)) *Sandbox {
+	s := &Sandbox{t: t, cgroup: cgroup, proxy: proxy, refused: refused}
 	s.entries, s.open = wanted(p, open)
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -167,11 +171,15 @@ func (t *Table) sweep() {
 	t.ended = nil
 	t.update(func() {
 		removed := change{}
-		var cgroups []nftables.SetElement
+		var cgroups, proxies []nftables.SetElement
 		for _, s := range ended {
 			removed.add(s, s.entries.without(nil))
 			cgroups = append(cgroups, nftables.SetElement{Key: cgroupKey(s.cgroup)})
+			if s.proxy != 0 {
+				proxies = append(proxies, nftables.SetElement{Key: cgroupKey(s.proxy)})
+			}
 		}
+		t.conn.elements(t.conn.SetDeleteElements, t.proxies, proxies)
 		t.conn.elements(t.conn.SetDeleteElements, t.members, cgroups)
 		t.conn.elements(t.conn.SetDeleteElements, t.marks, cgroups)
 		var empty []*nftables.Set

@@ -38,6 +38,7 @@ type Table struct {
 	started        bool
 	err            error
 	members, marks *nftables.Set
+	proxies        *nftables.Set
 	sets           map[shape]*nftables.Set
 	sizes          map[shape]int
 	sandboxes      map[uint32]*Sandbox // by mark

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"os"
@@ -44,7 +45,11 @@ func (r *Rules) Bind(site Site) (*Rules, []string, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	more := r.siteRules(site)
+	r, guards, err := r.withCredentials(site)
+	if err != nil {
+		return nil, nil, err
+	}
+	more := append(r.siteRules(site), guards...)
 	for _, name := range slices.Sorted(maps.Keys(r.Tools)) {
 		more = append(more, r.guard(filesProtect, r.Tools[name].Command[0], toolReason))
 	}
@@ -52,7 +57,7 @@ func (r *Rules) Bind(site Site) (*Rules, []string, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	return bound, warnings, bound.checkPrograms()
+	return bound, warnings, cmp.Or(bound.checkPrograms(), bound.checkCredentials())
 }
 
 // bind binds r's rules and some more. If they are for a running sandbox, that has been under inForce.

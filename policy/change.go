@@ -59,6 +59,10 @@ func (r *Rules) Digests() Digests {
 		tool.File, tool.Line = "", 0
 		lines["tools"] = append(lines["tools"], fmt.Sprintf("%s %#v", name, tool))
 	}
+	for _, c := range r.Credentials {
+		c.Source, c.Line = "", 0
+		lines["credentials"] = append(lines["credentials"], fmt.Sprintf("%#v", c))
+	}
 	for _, op := range r.Audited {
 		lines["audit"] = append(lines["audit"], string(op))
 	}
@@ -115,7 +119,7 @@ func (p *Policy) Reload(next *Rules, differences []string, site *Site) (*Rules, 
 		return rule.Kind.section() == networkSection || rebind && slices.Contains(pathSections, rule.Kind.section())
 	}
 	protectsPolicy := func(r *Rules, rule Rule) bool {
-		return r.Sources[rule.Source].Fixed && (rule.Reason == policyFileReason || rule.Reason == toolReason)
+		return r.Sources[rule.Source].Fixed && slices.Contains([]string{policyFileReason, toolReason, credentialFileReason, credentialProgramReason}, rule.Reason)
 	}
 	if !rebind {
 		next = next.filter(replaced, true)

@@ -253,6 +253,9 @@ func (l *loader) merge(s Source, d *document, bases []int) (int, error) {
 	}
 	l.merged = append(l.merged, m)
 
+	if err := l.rules.addCredentials(index, d.credentials); err != nil {
+		return 0, err
+	}
 	for name, tool := range d.tools {
 		if s.Fixed {
 			return 0, &Error{File: s.Name, Line: tool.Line, Message: "a baseline can only restrict, so it cannot hold tools; move them to a profile"}

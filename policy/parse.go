@@ -35,6 +35,8 @@ type document struct {
 	audited  []Op
 	setEnv   map[string]string
 	limits   Limits
+
+	credentials []Credential
 }
 
 // entryKind says, for the kinds that share a prefix, the key of an entry's long form and how to
@@ -82,7 +84,7 @@ func parseDocument(name, text string) (*document, error) {
 		"env":         d.section("env", fields{"set": d.readSetEnv}, "keep", "drop"),
 		"audit":       d.section("audit", fields{"allowed": d.readAudited}),
 		"limits":      d.section("limits", d.limits.fields(d.decoder)),
-		"credentials": d.unbuilt("credentials"),
+		"credentials": d.readCredentials,
 		"tools":       d.readTools,
 	})
 	if err == nil && !versioned {
@@ -100,15 +102,6 @@ func (d *document) section(name string, settings fields, lists ...string) func(*
 		}
 	}
 	return func(n *yaml.Node) error { return d.mapping(n, name, settings) }
-}
-
-func (d *document) unbuilt(key string) func(*yaml.Node) error {
-	return func(n *yaml.Node) error {
-		if isNull(n) || n.Kind != yaml.ScalarNode && len(n.Content) == 0 {
-			return nil
-		}
-		return d.errorAt(n, "this version of agentd cannot enforce %s; remove it", key)
-	}
 }
 
 func (d *document) readEntry(kind Kind, n *yaml.Node) error {

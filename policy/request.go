@@ -35,6 +35,10 @@ type Request struct {
 	// Files holds the text of every file that the policy needs, by path. It lets the daemon
 	// parse a policy without opening a path that a caller named.
 	Files map[string]string `json:"files,omitempty"`
+
+	// ReadFiles leaves these for CredentialValues.
+	credentials []Credential
+	setEnv      map[string]string
 }
 
 // ReadFiles fills r.Files from the file system, and reports the first mistake in them.
@@ -42,7 +46,10 @@ func (r *Request) ReadFiles() error {
 	r.Files = map[string]string{}
 	l := &loader{}
 	l.use(r, r.recordFile)
-	_, err := l.request()
+	top, err := l.request()
+	if err == nil {
+		r.credentials, r.setEnv = l.rules.Credentials, top.setEnv
+	}
 	return err
 }
 

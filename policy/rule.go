@@ -88,8 +88,9 @@ type Rules struct {
 	// NeverPrivate says that the baseline forbids Private.
 	NeverPrivate bool `json:"never_private,omitempty"`
 	// AuditOnly says that only the fixed sources refuse anything. See [Decision.Waived].
-	AuditOnly bool            `json:"audit_only,omitempty"`
-	Tools     map[string]Tool `json:"tools,omitempty"`
+	AuditOnly   bool            `json:"audit_only,omitempty"`
+	Tools       map[string]Tool `json:"tools,omitempty"`
+	Credentials []Credential    `json:"credentials,omitempty"`
 	// Audited lists the allowed operations to record.
 	Audited []Op              `json:"audited"`
 	SetEnv  map[string]string `json:"set_env,omitempty"`

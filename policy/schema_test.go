@@ -141,7 +141,7 @@ func TestSchemaHasTheParsersKeys(t *testing.T) {
 		for _, word := range slices.Sorted(maps.Keys(words)) {
 			_, err := parseDocument("policy.yaml", fmt.Sprintf(frame, "{"+word+": [x]}"))
 			said := fmt.Sprint(err)
-			known := !strings.Contains(said, fmt.Sprintf("unknown key %q", word)) && !strings.Contains(said, "cannot enforce")
+			known := !strings.Contains(said, fmt.Sprintf("unknown key %q", word))
 			if described := s.Properties[word] != nil; known != described {
 				t.Errorf("%s: the parser has this key: %v; schema.json: %v", fmt.Sprintf(frame, "{"+word+"}"), known, described)
 			} else if described {

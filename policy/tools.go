@@ -217,22 +217,27 @@ func (r *Rules) withPrograms(site Site) (*Rules, error) {
 				t.Command[i] = site.Home + word[1:]
 			}
 		}
-		program, where := t.Command[0], ""
-		candidates := []string{program}
-		if !path.IsAbs(program) {
-			candidates, where = strings.Split(strings.ReplaceAll(ToolPath+":", ":", "/"+program+"\x00"), "\x00"), " in "+ToolPath
+		var err error
+		if t.Command[0], err = findProgram(t.Command[0]); err != nil {
+			return nil, &Error{File: t.File, Line: t.Line, Message: fmt.Sprintf("tools.%s: %v", name, err)}
 		}
-		i := slices.IndexFunc(candidates, func(file string) bool {
-			info, err := os.Stat(file)
-			return err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
-		})
-		if i < 0 {
-			return nil, &Error{File: t.File, Line: t.Line, Message: fmt.Sprintf("tools.%s: there is no program %s%s; install it, or give its full path", name, program, where)}
-		}
-		t.Command[0] = path.Clean(candidates[i])
 		found.Tools[name] = t
 	}
 	return &found, nil
+}
+
+// findProgram returns the path of a program that is to run outside the sandbox.
+func findProgram(program string) (string, error) {
+	candidates, where := []string{program}, ""
+	if !path.IsAbs(program) {
+		candidates, where = strings.Split(strings.ReplaceAll(ToolPath+":", ":", "/"+program+"\x00"), "\x00"), " in "+ToolPath
+	}
+	for _, file := range candidates {
+		if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
+			return path.Clean(file), nil
+		}
+	}
+	return "", fmt.Errorf("there is no program %s%s; install it, or give its full path", program, where)
 }
 
 // checkPrograms refuses a tool that the policy, as written, lets the sandbox change or replace. The
@@ -241,21 +246,31 @@ func (r *Rules) checkPrograms() error {
 	if len(r.Tools) == 0 {
 		return nil
 	}
-	guards := func(rule Rule) bool { return r.Sources[rule.Source].Fixed && rule.Reason == toolReason }
-	written := Policy{Rules: r.filter(func(rule Rule) bool { return !guards(rule) }, true)}
-	if err := written.compilePaths(); err != nil {
+	changeable, err := r.changeable()
+	if err != nil {
 		return err
 	}
-	for _, guard := range r.List {
-		if spelling, _ := guard.Literal(); !guards(guard) || !written.File(Write, spelling).Allowed {
-			continue
-		}
-		for _, name := range slices.Sorted(maps.Keys(r.Tools)) {
-			if t := r.Tools[name]; strings.HasSuffix(guard.Name, "["+t.Command[0]+"]") {
-				return &Error{File: t.File, Line: t.Line, Message: fmt.Sprintf("tools.%s: the sandbox could change %s, which would then run outside it; "+
-					"move the program, or list it in files.protect", name, t.Command[0])}
-			}
+	for _, name := range slices.Sorted(maps.Keys(r.Tools)) {
+		if t := r.Tools[name]; changeable(t.Command[0]) {
+			return &Error{File: t.File, Line: t.Line, Message: fmt.Sprintf("tools.%s: the sandbox could change %s, which would then run outside it; "+
+				"move the program, or list it in files.protect", name, t.Command[0])}
 		}
 	}
 	return nil
+}
+
+// changeable returns a test for the files that run outside: whether, but for their guards, the sandbox
+// could write one under any of its spellings.
+func (r *Rules) changeable() (func(file string) bool, error) {
+	guards := func(rule Rule) bool {
+		return r.Sources[rule.Source].Fixed && (rule.Reason == toolReason || rule.Reason == credentialProgramReason)
+	}
+	written := Policy{Rules: r.filter(func(rule Rule) bool { return !guards(rule) }, true)}
+	err := written.compilePaths()
+	return func(file string) bool {
+		return slices.ContainsFunc(r.List, func(guard Rule) bool {
+			spelling, _ := guard.Literal()
+			return guards(guard) && strings.HasSuffix(guard.Name, "["+file+"]") && written.File(Write, spelling).Allowed
+		})
+	}, err
 }

@@ -84,10 +84,19 @@ func run(f *policyFlags, name string, args []string) (int, outcome, error) {
 		f.workspace = "."
 	}
 	var joined api.Joined
+	var values map[string]string
 	if err = f.load(user.Home); err == nil {
+		var warnings []string
+		values, warnings = f.request.CredentialValues(os.Getenv)
+		for _, warning := range warnings {
+			say("%s", warning)
+		}
+		err = s.withhold(values, args)
+	}
+	if err == nil {
 		joined, err = client.Create(api.CreateRequest{
 			JoinRequest: s.request(args), Name: name, Policy: f.request,
-			Workspace: f.workspace, Home: user.Home, Env: policy.SiteVariables(s.env), Client: ownPath(),
+			Workspace: f.workspace, Home: user.Home, Env: policy.SiteVariables(s.env), Client: ownPath(), Credentials: values,
 		})
 	}
 	status, err := s.finish(joined, err, args, "")

@@ -56,6 +56,9 @@ type CreateRequest struct {
 	Env       map[string]string `json:"env,omitempty"`
 	// Client is the path of agentctl.
 	Client string `json:"client,omitempty"`
+	// Credentials holds, by variable, the values that the policy's credentials take from the caller. The daemon
+	// hands them to the sandbox's proxy, and keeps none.
+	Credentials map[string]string `json:"credentials,omitempty"`
 }
 
 // Joined answers both requests.
@@ -64,7 +67,7 @@ type Joined struct {
 	// Warnings are for the user. After an attach they say what could not be taken back.
 	Warnings []string `json:"warnings,omitempty"`
 	// Confinement and Environment are set for [Launch]. The caller applies the rules for the
-	// environment itself, so that the daemon never sees its secrets.
+	// environment itself, so that the daemon sees no secret but the credentials.
 	Confinement *launch.Confinement `json:"confinement,omitempty"`
 	Environment *policy.Rules       `json:"environment,omitempty"`
 }
@@ -161,6 +164,8 @@ type Sandbox struct {
 	Created   time.Time `json:"created"`
 	// Pending counts the requests that await a person.
 	Pending int `json:"pending"`
+	// Credentials names the variables whose values its proxy holds.
+	Credentials []string `json:"credentials,omitempty"`
 }
 
 // Denial is one kind of refusal, and how often it happened.

@@ -30,6 +30,9 @@ const (
 // Kinds lists every kind.
 var Kinds = []Kind{File, Exec, Net, DNS, Socket, Syscall, Process, Limit, Tool, Lifecycle, Daemon}
 
+// OpRequest is the op of a [Net] event about the use of a credential.
+const OpRequest = "request"
+
 // Verdict is what was decided.
 type Verdict string
 

@@ -3,6 +3,7 @@
 //	agentd-HASH/       one daemon's; carries the network programs
 //	  ID/work/         the sandbox's processes
 //	  ID/broker/       its broker
+//	  ID/proxy/        the proxy for its credentials, if it has any
 //
 // Under systemd the first two are units: agentd.slice/agentd-HASH.slice/agentd-ID.scope.
 package cgroup

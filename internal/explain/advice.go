@@ -24,6 +24,7 @@ const (
 	byBaseline  = "The administrator's baseline refuses this, and no flag or policy lifts that."
 	byGuard     = "agentd itself refuses this, and no flag or policy lifts that."
 	byRequest   = "A person decides on this; if they approve, a retry works."
+	byProxy     = "No change is suggested, since it would widen what a credential may do."
 	credentials = "No change is suggested, since this may hold credentials."
 	escapes     = "No change is suggested, since this socket gives control of things outside the sandbox."
 	linkLocal   = "No change is suggested, since such addresses are where clouds hand out credentials."
@@ -73,6 +74,8 @@ func (s Site) advise(c cause, t target) remedy {
 		return remedy{withheld: turnOff}
 	case r.source == "baseline":
 		return remedy{withheld: byBaseline}
+	case c.op == audit.OpRequest:
+		return remedy{withheld: byProxy}
 	case r.source == "agentd" && r.list == "landlock": // its reason has the remedy
 		return remedy{}
 	case r.source == "agentd":

@@ -122,6 +122,8 @@ func (l *learner) learn(n need) {
 		l.file(n, policy.Exec)
 	case n.kind == audit.Socket:
 		l.socket(n)
+	case n.op == audit.OpRequest:
+		l.leave(n, n.reason)
 	case n.kind == audit.Net && n.op == "accept":
 		l.peer(n)
 	case n.kind == audit.Net, n.kind == audit.DNS:

@@ -34,6 +34,9 @@ func (m *Manager) adopt() ([]*Sandbox, error) {
 		if err == nil {
 			_, err = s.work().ID()
 		}
+		if err == nil {
+			_, err = s.proxyID()
+		}
 		if err == nil && r.Plan.LSM {
 			err = m.noLSM // its rules would no longer hold
 		}
@@ -67,6 +70,7 @@ func (m *Manager) adopt() ([]*Sandbox, error) {
 		if err := s.connect(); err != nil && !errors.Is(err, errBrokerDied) {
 			return nil, fmt.Errorf("take over sandbox %s, which stays confined: %w", s.ID, err)
 		}
+		_ = s.dialProxy() // resume ends the sandbox if that has died
 		adopted = append(adopted, s)
 	}
 	// What could not be killed stays confined.
@@ -92,6 +96,9 @@ func (s *Sandbox) recall(e *audit.Event) {
 func (s *Sandbox) resume() {
 	if s.broker == nil {
 		s.End(s.whyBrokerWent(""))
+		return
+	} else if len(s.Routes) > 0 && s.proxy == nil {
+		s.End(proxyDied)
 		return
 	}
 	s.lifecycle("adopt", "", "")

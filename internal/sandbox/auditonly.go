@@ -15,7 +15,7 @@ func (s *Sandbox) records(e *audit.Event) bool {
 	switch {
 	case e.Kind == audit.Socket && e.Target == api.OwnSocket(s.ID):
 		return false
-	case !s.policy().AuditOnly:
+	case !s.policy().AuditOnly, e.Op == audit.OpRequest:
 		return true
 	case e.Kind == audit.File && e.Op == string(policy.Read):
 		op = policy.Read

@@ -115,6 +115,10 @@ func (s *Sandbox) confine(first *newcomer, r api.CreateRequest) (api.Joined, err
 	if invalid != nil {
 		return api.Joined{}, api.BadPolicy.Errorf("%v", invalid)
 	}
+	routes, unserved, err := s.chooseCredentials(first, r)
+	if err != nil {
+		return api.Joined{}, api.BadPolicy.Errorf("%v", err)
+	}
 	description := fmt.Sprintf("Sandbox %s of uid %d", cmp.Or(s.Name, s.ID), s.User.UID)
 	if err := m.tree.Register(s.helpers(), description, m.state.pins(), s.Limiters); err != nil {
 		return api.Joined{}, err
@@ -142,15 +146,26 @@ func (s *Sandbox) confine(first *newcomer, r api.CreateRequest) (api.Joined, err
 			return api.Joined{}, err
 		}
 	}
+	if len(routes) > 0 {
+		if err := s.proxyGroup().Create(); err != nil {
+			return api.Joined{}, err
+		}
+	}
 	if err := s.connect(); err != nil {
 		return api.Joined{}, err
+	}
+	// The values of credentials go to the proxy and nowhere else. It reads files and runs commands as the user.
+	if len(routes) > 0 {
+		if err := s.startProxy(routes); err != nil {
+			return api.Joined{}, err
+		}
 	}
 
 	joined, err := s.join(first)
 	if err != nil {
 		return api.Joined{}, err
 	}
-	joined.Warnings = slices.Concat(warnings, joined.Warnings)
+	joined.Warnings = slices.Concat(warnings, unserved, joined.Warnings)
 	return joined, s.supervise()
 }
 
@@ -164,14 +179,18 @@ func (s *Sandbox) connect() error {
 	if s.cgroupID, err = s.work().ID(); err != nil {
 		return err
 	}
+	proxy, err := s.proxyID()
+	if err != nil {
+		return err
+	}
 	s.net, err = s.m.kernel.Add(bpf.Config{
-		Cgroup: s.cgroupID, BrokerCgroup: helpers, Policy: s.policy(),
+		Cgroup: s.cgroupID, BrokerCgroup: helpers, ProxyCgroup: proxy, Policy: s.policy(),
 		WatchOpens: s.Plan.LandlockRefusesReads(), LSM: s.Plan.LSM, Root: s.User.UID == 0, Commands: s.Plan.Commands,
 	})
 	if err != nil {
 		return err
 	}
-	if err := s.openGate(); err != nil {
+	if err := s.openGate(proxy); err != nil {
 		return err
 	}
 	s.names, err = s.m.resolver.Add(resolver.Config{Policy: s.policy(), Gate: s.gate, Opened: s.net.Opened(), Dir: s.dir(), Record: s.recordLookup})

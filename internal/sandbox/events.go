@@ -129,6 +129,8 @@ func (s *Sandbox) connection(e bpf.Event) audit.Facts {
 	switch { // the kernel's verdict is the one that counts
 	case e.Detail == 2:
 		d = ownServer
+	case e.Detail == 3:
+		d = notItsProxy
 	case e.Allowed && !d.Allowed:
 		d = wasAllowed // by a name that has since been replaced by another at this address
 	case !e.Allowed && d.Allowed:

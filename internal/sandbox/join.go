@@ -124,7 +124,7 @@ func (s *Sandbox) join(n *newcomer) (joined api.Joined, err error) {
 		op = "attach"
 		joined.Warnings, err = s.attach(n, how)
 	} else if err = s.takeFirst(n); err == nil {
-		joined.Confinement, joined.Environment = &how, s.policy().EnvRules()
+		joined.Confinement, joined.Environment = &how, s.environment()
 		err = s.awaitListener(n)
 	}
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"maps"
+	"os"
 	"os/user"
 	"slices"
 	"strconv"
@@ -17,6 +18,7 @@ import (
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/broker"
 	"github.com/agentd/agentd/internal/cgroup"
+	"github.com/agentd/agentd/internal/proxy"
 	"github.com/agentd/agentd/internal/resolver"
 	"github.com/agentd/agentd/internal/version"
 	"github.com/agentd/agentd/netfilter"
@@ -64,6 +66,7 @@ type Manager struct {
 	lsm       bool  // new sandboxes get the lsm engine
 	noLSM     error // why it cannot work here, if it was tried
 	broker    broker.Program
+	proxy     *os.File
 	brokerUID uint32
 	filters   filterCache
 	settings  atomic.Pointer[Settings]
@@ -92,6 +95,9 @@ const maxEnded = 1024
 func Open(o Options) (_ *Manager, err error) {
 	m := &Manager{Options: o, live: map[string]*Sandbox{}, byCgroup: map[uint64]*Sandbox{}, brokerUID: brokerUID(), adopted: make(chan struct{}), ownConns: make(chan OwnConn)}
 	if m.broker, err = broker.OpenProgram(); err != nil {
+		return nil, err
+	}
+	if m.proxy, err = proxy.OpenProgram(); err != nil {
 		return nil, err
 	}
 	if m.state, err = openState(o.StateDir); err != nil {
@@ -262,8 +268,8 @@ func (m *Manager) Ended(c Caller, id string) (api.Summary, bool) {
 // Sync returns when the events of the caller's sandboxes so far are in the log.
 func (m *Manager) Sync(c Caller, key string) {
 	for _, s := range m.all() {
-		if c.owns(s) && s.ready.Load() && s.broker != nil && (key == "" || key == s.ID || key == s.Name) {
-			_ = s.broker.Sync() // a dead broker has nothing more to say
+		if c.owns(s) && s.ready.Load() && (key == "" || key == s.ID || key == s.Name) {
+			s.syncHelpers()
 		}
 	}
 	m.syncEvents()

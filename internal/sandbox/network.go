@@ -40,10 +40,10 @@ func (g gate) change(p *policy.Policy, open map[netip.Addr][]policy.Ports) error
 }
 
 // openGate enters the sandbox in the second layer, with what an earlier daemon left open in the first.
-func (s *Sandbox) openGate() error {
+func (s *Sandbox) openGate(proxy uint64) error {
 	id, err := s.group.ID()
 	if err == nil {
-		s.gate = gate{s.net, s.m.firewall.Add(id, s.policy(), s.net.Opened(), s.onRefusal)}
+		s.gate = gate{s.net, s.m.firewall.Add(id, proxy, s.policy(), s.net.Opened(), s.onRefusal)}
 	}
 	return err
 }

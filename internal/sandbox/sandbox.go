@@ -15,6 +15,7 @@ import (
 	"github.com/agentd/agentd/internal/broker"
 	"github.com/agentd/agentd/internal/cgroup"
 	"github.com/agentd/agentd/internal/proc"
+	"github.com/agentd/agentd/internal/relay"
 	"github.com/agentd/agentd/internal/resolver"
 	"github.com/agentd/agentd/policy"
 )
@@ -34,7 +35,8 @@ type Sandbox struct {
 	gate     gate
 	names    *resolver.Client
 	broker   *broker.Client
-	lostThen uint64 // the log's count at the start
+	proxy    *relay.Client // nil without credentials
+	lostThen uint64        // the log's count at the start
 	ready    atomic.Bool
 	calls    atomic.Int32 // of tools, running now
 	waived   atomic.Uint64
@@ -88,7 +90,7 @@ func (s *Sandbox) Describe() api.Sandbox {
 	d := api.Sandbox{
 		ID: s.ID, Name: s.Name, State: api.Running, Engine: engineName(s.Plan.LSM), User: s.User, Workspace: s.Workspace,
 		Command: s.Command, Processes: len(processes), Denials: s.tally.summary().Denials, Created: s.Created.UTC(),
-		Pending: len(s.Pending()),
+		Pending: len(s.Pending()), Credentials: s.credentialNames(),
 	}
 	if s.work().Paused() {
 		d.State = api.Paused
@@ -168,6 +170,10 @@ func (s *Sandbox) supervise() error {
 			case <-s.broker.Gone():
 				// Its traps fail from now on, so nothing has opened up; but nothing works either.
 				ended, reason = true, s.whyBrokerWent(broker.LastWords(s.dir()))
+			case <-s.proxyGone():
+				if ended, reason = true, proxyDied; s.m.tree.Stopped(s.ID) {
+					reason = s.whyBrokerWent("")
+				}
 			case <-check:
 				s.mu.Lock()
 				s.reportHits()
@@ -210,8 +216,9 @@ func (s *Sandbox) End(reason string) api.Summary {
 	}
 	// The processes go first, then their last events, and only then what confined them.
 	err := s.work().Kill()
-	if s.broker != nil {
-		_ = s.broker.Sync() // a dead broker has nothing more to say
+	s.syncHelpers()
+	if len(s.Routes) > 0 {
+		err = errors.Join(err, s.proxyGroup().Kill())
 	}
 	s.untie()
 	s.m.syncEvents()
@@ -261,6 +268,9 @@ func (s *Sandbox) leave() {
 	defer s.mu.Unlock()
 	if s.broker != nil {
 		s.broker.Leave()
+	}
+	if s.proxy != nil {
+		s.proxy.Leave()
 	}
 	if s.names != nil {
 		s.names.Close(true)

@@ -24,7 +24,7 @@ import (
 //	running         exists until the daemon stops cleanly
 //	audit/          the log
 //	bpf/            a BPF file system, for the pins
-//	sandboxes/ID/   a sandbox's record, its requests, the addresses that it has looked up, and its broker's socket
+//	sandboxes/ID/   a sandbox's record, its requests, the addresses that it has looked up, and its helpers' sockets
 //	private/ID/     a sandbox's own folder, if its policy has one
 type state struct {
 	dir  string
@@ -109,6 +109,8 @@ type record struct {
 	Hidden bool `json:"hidden,omitempty"`
 	// Site is what the policy's paths are relative to. A record of format 1 has none.
 	Site *policy.Site `json:"site,omitempty"`
+	// Routes are the credentials that its proxy serves. Their values are only in that process.
+	Routes []route `json:"routes,omitempty"`
 	// Digests are of the policy as it was written, and Change is a change that is under way.
 	Digests policy.Digests `json:"digests,omitempty"`
 	Change  *change        `json:"change,omitempty"`

@@ -16,7 +16,7 @@ provide() {
 	echo "::group::Build and start agentd"
 	sudo -n env PATH="$PATH" "$GITHUB_ACTION_PATH/scripts/deps" build
 	make -C "$GITHUB_ACTION_PATH" build
-	sudo -n install -D -t $bin "$GITHUB_ACTION_PATH"/bin/agent{d,d-broker,ctl}
+	sudo -n install -D -t $bin "$GITHUB_ACTION_PATH"/bin/agent{d,d-broker,d-proxy,ctl}
 	sudo -n sh -c "setsid -f $bin/agentd >/var/log/agentd-action.log 2>&1 </dev/null"
 	for _ in {1..600}; do
 		agentctl ps &>/dev/null && echo "::endgroup::" && return

@@ -20,7 +20,10 @@ files:
     - {path: ~/.cache/dconf, reason: Asking for the desktop's settings works without this., quiet: true}
 network:
   allow: [api.anthropic.com, claude.ai, claude.com, platform.claude.com]
+credentials:
+  - {env: ANTHROPIC_API_KEY, host: api.anthropic.com, header: "x-api-key: {}", url_env: ANTHROPIC_BASE_URL, optional: true}
 env:
+  # The key itself is kept only for a caller who has a base URL or an HTTPS proxy of their own.
   keep: [ANTHROPIC_API_KEY, ANTHROPIC_AUTH_TOKEN, CLAUDE_CODE_OAUTH_TOKEN]
   set:
     # ~/.claude.json is rewritten all the time, yet it names the MCP servers that Claude Code starts.

@@ -18,7 +18,7 @@ import (
 const loopArgument = "loop"
 
 var loops = map[string]func(target string) (float64, error){
-	"open": openLoop, "download": download, "connect": connectLoop, "lookup": lookupLoop, "flood": floodLoop,
+	"open": openLoop, "download": download, "connect": connectLoop, "lookup": lookupLoop, "flood": floodLoop, "request": requestLoop,
 }
 
 // microseconds returns the mean time of a step. The first, which fills caches, is not counted.

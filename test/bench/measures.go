@@ -38,6 +38,7 @@ var measures = []measure{
 	{"download", "one HTTP download", "Gbit/s", remote("download", "http://%s"+endlessPath)},
 	{"connect", "connect and first request, HTTP", "µs", remote("connect", "http://%s/")},
 	{"connect-tls", "connect and first request, TLS", "µs", remote("connect", "https://%s/")},
+	{"credential", "a request on a warm connection, direct and through the proxy", "µs", proxied},
 	{"lookup", "a repeated lookup, A and AAAA", "µs", remote("lookup", "%s.")},
 	{"broker", "the broker's peak resident size, unpacking", "MiB", brokerSize},
 	{"attach", "attach to Node with ten Node children", "ms", attachNode},

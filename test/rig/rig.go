@@ -92,7 +92,7 @@ func (r *Rig) build() error {
 	if err := errors.Join(os.Chmod(r.Root, 0o755), os.Mkdir(r.Bin, 0o755)); err != nil {
 		return err
 	}
-	for _, name := range []string{"agentd", "agentd-broker", "agentctl"} {
+	for _, name := range []string{"agentd", "agentd-broker", "agentd-proxy", "agentctl"} {
 		if _, err := r.Install(filepath.Join(cmp.Or(os.Getenv("AGENTD_BIN"), "bin"), name), name); err != nil {
 			return fmt.Errorf("%w; run make build, and this from the project's folder", err)
 		}

@@ -1,0 +1,15 @@
+// Command agentd-proxy is what agentd starts for a sandbox that has credentials. It is a program of
+// its own so that no other sandbox pays for HTTP and TLS at its start.
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/agentd/agentd/internal/proxy"
+)
+
+func main() {
+	fmt.Fprintln(os.Stderr, proxy.Name+":", proxy.Main())
+	os.Exit(1)
+}

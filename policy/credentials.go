@@ -1,0 +1,323 @@
+package policy
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"os"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/agentd/agentd/internal/units"
+)
+
+const (
+	maxCredentials = 32
+
+	credentialFileReason    = "This holds a credential, which only the proxy may read."
+	credentialProgramReason = "This runs outside the sandbox, to fetch a credential."
+)
+
+var (
+	variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+	headerLine   = regexp.MustCompile(`^([A-Za-z0-9_-]+): *([ -~]*\{\}[ -~]*)$`)
+	// reservedHeaders say where a request goes and where it ends.
+	reservedHeaders = []string{"host", "connection", "content-length", "transfer-encoding", "te", "trailer", "upgrade", "keep-alive"}
+	httpMethods     = []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
+)
+
+// Credential is a secret that a sandbox can use through its proxy, and never sees. This is only where
+// to find it, so it may be stored.
+type Credential struct {
+	// Env gets a placeholder. Without File or Command, the value is the caller's variable of this name.
+	Env    string `json:"env"`
+	URLEnv string `json:"url_env"`
+	// Host is an ASCII name or an address.
+	Host string `json:"host"`
+	Port uint16 `json:"port"`
+	// Header is a header's name, and Template its value with {} for the secret.
+	Header   string `json:"header"`
+	Template string `json:"template"`
+	// File and the program of Command are absolute once bound. They are asked again after Lifetime.
+	File     string        `json:"file,omitempty"`
+	Command  []string      `json:"command,omitempty"`
+	Lifetime time.Duration `json:"lifetime,omitempty"`
+	// Methods and Paths allow everything if they are empty.
+	Methods []string `json:"methods,omitempty"`
+	Paths   []string `json:"paths,omitempty"`
+	// Optional leaves the credential out if the caller has no such variable, or reaches the host another way.
+	Optional bool `json:"optional,omitempty"`
+	// Source is the name of the [Source] that declares it.
+	Source string `json:"source"`
+	Line   int    `json:"line"`
+}
+
+// FromCaller reports whether the value is in the caller's environment.
+func (c Credential) FromCaller() bool { return c.File == "" && c.Command == nil }
+
+// Address returns the host with its port.
+func (c Credential) Address() string { return net.JoinHostPort(c.Host, strconv.Itoa(int(c.Port))) }
+
+// Name identifies the entry to people, as a rule's does.
+func (c Credential) Name() string { return path.Base(c.Source) + ":credentials[" + c.Env + "]" }
+
+// Errorf returns an [*Error] at the entry.
+func (c Credential) Errorf(format string, args ...any) error {
+	return &Error{File: c.Source, Line: c.Line, Message: "the credential " + c.Env + ": " + fmt.Sprintf(format, args...)}
+}
+
+func (d *document) readCredentials(n *yaml.Node) error {
+	return d.list(n, "credentials", func(item *yaml.Node) error {
+		c, err := d.readCredential(item)
+		if err != nil {
+			return err
+		} else if len(d.credentials) == maxCredentials {
+			return d.errorAt(item, "more than %d credentials; keep those that the task needs", maxCredentials)
+		} else if slices.ContainsFunc(d.credentials, func(other Credential) bool { return other.Env == c.Env }) {
+			return c.Errorf("it is given twice; remove one")
+		}
+		d.credentials = append(d.credentials, c)
+		return c.check()
+	})
+}
+
+func (d *document) readCredential(n *yaml.Node) (Credential, error) {
+	c := Credential{Source: d.file, Line: n.Line}
+	value := func(key string, set func(string) error) func(*yaml.Node) error {
+		return d.value("credentials."+key, func(s string) error {
+			if d.spelled += len(s) + 1; d.spelled > maxSpelled {
+				return errSpelled
+			}
+			return set(s)
+		})
+	}
+	variable := func(key string, into *string) func(*yaml.Node) error {
+		return value(key, func(s string) error {
+			if *into = s; !variableName.MatchString(s) {
+				return errors.New("this is not a variable's name; write the name alone, as in GITHUB_TOKEN")
+			}
+			return nil
+		})
+	}
+	list := func(key string, into *[]string, check func(string) error) func(*yaml.Node) error {
+		return func(n *yaml.Node) error {
+			err := d.list(n, "credentials."+key, value(key, func(s string) error { *into = append(*into, s); return check(s) }))
+			if err == nil && *into == nil {
+				err = d.errorAt(n, "credentials.%s is empty; give it an entry, or remove it", key)
+			}
+			return err
+		}
+	}
+	err := d.mapping(n, "an entry of credentials", fields{
+		"env": variable("env", &c.Env), "url_env": variable("url_env", &c.URLEnv),
+		"host": value("host", c.setHost), "header": value("header", c.setHeader),
+		"file": value("file", func(s string) error {
+			if c.File = s; !path.IsAbs(s) && !strings.HasPrefix(s, "~/") {
+				return fmt.Errorf("%q is relative; start it with / or ~/", s)
+			}
+			return nil
+		}),
+		"command": list("command", &c.Command, func(string) error { return nil }),
+		"lifetime": value("lifetime", func(s string) error {
+			if c.Lifetime, _ = units.Duration(s); c.Lifetime < time.Second {
+				return fmt.Errorf("%q is not a time of a second or more, such as 50m", s)
+			}
+			return nil
+		}),
+		"methods": list("methods", &c.Methods, func(s string) error {
+			if !slices.Contains(httpMethods, s) {
+				return fmt.Errorf("%q is not one of %s", s, strings.Join(httpMethods, ", "))
+			}
+			return nil
+		}),
+		"paths":    list("paths", &c.Paths, checkURLPath),
+		"optional": value("optional", func(s string) (err error) { c.Optional, err = parseBool(s); return err }),
+	})
+	if err == nil && (c.Env == "" || c.URLEnv == "" || c.Host == "" || c.Header == "") {
+		err = d.errorAt(n, `a credential needs env, host, header and url_env, as in {env: TOKEN, host: api.example.com, header: "Authorization: Bearer {}", url_env: API_URL}`)
+	}
+	return c, err
+}
+
+func (c *Credential) setHost(s string) error {
+	h, err := parseHost(s)
+	if err != nil {
+		return err
+	}
+	ports := append(h.ports, Ports{Low: 443, High: 443})[0]
+	if h.wildcard || ports.UDP || ports.Low != ports.High || h.name == "" && !h.prefixes[0].IsSingleIP() {
+		return fmt.Errorf("%q is not one host and TCP port; leave out wildcards and ranges", s)
+	}
+	if c.Host, c.Port = h.name, ports.Low; h.name == "" {
+		c.Host = h.prefixes[0].Addr().String()
+	}
+	return nil
+}
+
+// setHeader does not repeat a bad line, which may have the secret in place of {}.
+func (c *Credential) setHeader(s string) error {
+	m := headerLine.FindStringSubmatch(s)
+	if m == nil || strings.Count(s, "{}") != 1 {
+		return errors.New(`this is not a header with one {} for the value; write it as in "Authorization: Bearer {}"`)
+	} else if slices.Contains(reservedHeaders, strings.ToLower(m[1])) {
+		return fmt.Errorf("%s steers the request itself; name the header that the host takes its token from", m[1])
+	}
+	c.Header, c.Template = m[1], m[2]
+	return nil
+}
+
+func checkURLPath(s string) error {
+	_, err := path.Match(s, "")
+	if err != nil || !path.IsAbs(s) || path.Clean(s) != cmp.Or(strings.TrimSuffix(s, "/"), "/") || strings.ContainsAny(s, "%?#{};\\") || strings.Contains(s, "**") {
+		return fmt.Errorf("%q is not a plain path such as /repos/*/issues; it covers all beneath it, and has no query, escapes, braces or **", s)
+	}
+	return nil
+}
+
+func (c Credential) check() error {
+	switch {
+	case c.File != "" && c.Command != nil:
+		return c.Errorf("it has both file and command; keep one")
+	case c.FromCaller() && c.Lifetime != 0:
+		return c.Errorf("a variable cannot be read again; remove lifetime, or add file or command")
+	case !c.FromCaller() && c.Optional:
+		return c.Errorf("only a value from the environment can be optional; remove optional")
+	case c.Command == nil:
+	case c.Command[0] == "" || strings.Contains(c.Command[0], "/") && !path.IsAbs(c.Command[0]) && !strings.HasPrefix(c.Command[0], "~/"):
+		return c.Errorf("the command does not run in the workspace; start its program with / or ~/, or give a bare name")
+	}
+	return nil
+}
+
+// addCredentials takes in those of a file, which replace those of the files that it extends.
+func (r *Rules) addCredentials(source int, list []Credential) error {
+	for _, c := range list {
+		if r.Sources[source].Fixed {
+			return &Error{File: c.Source, Line: c.Line, Message: "a baseline can only restrict, so it cannot hold credentials; move them to a profile"}
+		}
+		r.Credentials = slices.DeleteFunc(r.Credentials, func(old Credential) bool {
+			return old.Env == c.Env && r.governs(source, slices.IndexFunc(r.Sources, func(s Source) bool { return s.Name == old.Source }))
+		})
+		taken := []string{c.Env}
+		for _, other := range r.Credentials {
+			if other.Env == c.Env {
+				return c.Errorf("%s has it too, and neither file extends the other; remove one", other.Source)
+			} else if other.URLEnv == c.Env {
+				return c.Errorf("it is the url_env of %s; use another variable", other.Env)
+			}
+			taken = append(taken, other.Env, other.URLEnv)
+		}
+		if slices.Contains(taken, c.URLEnv) {
+			return c.Errorf("its url_env, %s, is in use for a credential already; use another variable", c.URLEnv)
+		} else if len(r.Credentials) == maxCredentials {
+			return c.Errorf("there are more than %d in all; keep those that the task needs", maxCredentials)
+		}
+		r.Credentials = append(r.Credentials, c)
+	}
+	return nil
+}
+
+// CredentialValues returns what the credentials take from the caller's environment, and warnings for the user.
+// It follows [Request.ReadFiles].
+func (r *Request) CredentialValues(getenv func(string) string) (values map[string]string, warnings []string) {
+	values = map[string]string{}
+	for _, c := range r.credentials {
+		if !c.FromCaller() || getenv(c.Env) == "" {
+			continue
+		}
+		// With one of these the key may be meant for another host, or the proxy may have no way to this one.
+		detours := []string{c.URLEnv, "HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"}
+		if i := slices.IndexFunc(detours, func(name string) bool { return getenv(name) != "" || r.setEnv[name] != "" }); i >= 0 && c.Optional {
+			warnings = append(warnings, fmt.Sprintf("%s is set, so %s does not go through agentd's proxy; where env.keep lists it, the sandbox holds it", detours[i], c.Env))
+			continue
+		}
+		values[c.Env] = getenv(c.Env)
+	}
+	return values, warnings
+}
+
+// withCredentials returns r with the credentials' files and programs found, and the rules that keep them
+// from the sandbox.
+func (r *Rules) withCredentials(site Site) (_ *Rules, guards []Rule, err error) {
+	home := func(s string) string {
+		if strings.HasPrefix(s, "~/") {
+			return site.Home + s[1:]
+		}
+		return s
+	}
+	found := *r
+	found.Credentials = slices.Clone(r.Credentials)
+	for i, c := range r.Credentials {
+		if c.File = home(c.File); c.File != "" {
+			guards = append(guards, r.guard(filesDeny, c.File, credentialFileReason))
+		}
+		c.Command = slices.Clone(c.Command)
+		for i, word := range c.Command {
+			c.Command[i] = home(word)
+		}
+		if c.Command != nil {
+			if c.Command[0], err = findProgram(c.Command[0]); err != nil {
+				return nil, nil, c.Errorf("%v", err)
+			}
+		}
+		for _, file := range c.commandFiles() {
+			guards = append(guards, r.guard(filesProtect, file, credentialProgramReason))
+		}
+		found.Credentials[i] = c
+	}
+	return &found, guards, nil
+}
+
+// commandFiles returns the program, and those of its arguments that name a file, as a script's would.
+func (c Credential) commandFiles() []string {
+	return slices.DeleteFunc(slices.Clone(c.Command), func(word string) bool {
+		if !path.IsAbs(word) {
+			return true
+		}
+		info, err := os.Stat(word)
+		return err != nil || !info.Mode().IsRegular()
+	})
+}
+
+// checkCredentials refuses a command that the policy, as written, lets the sandbox change.
+func (r *Rules) checkCredentials() error {
+	if !slices.ContainsFunc(r.Credentials, func(c Credential) bool { return c.Command != nil }) {
+		return nil
+	}
+	changeable, err := r.changeable()
+	if err != nil {
+		return err
+	}
+	for _, c := range r.Credentials {
+		for _, file := range c.commandFiles() {
+			if changeable(file) {
+				return c.Errorf("the sandbox could change %s, which would then run outside it; move it, or list it in files.protect", file)
+			}
+		}
+	}
+	return nil
+}
+
+// ProxyRules returns the rules by which the proxy may reach c's host: that alone, less what the baseline refuses.
+func (r *Rules) ProxyRules(c Credential) *Rules {
+	rules := r.filter(func(rule Rule) bool { return r.Sources[rule.Source].Fixed && rule.Kind.section() == networkSection }, false)
+	allowance := &Rules{Sources: []Source{{Name: c.Source}}, List: []Rule{{Kind: networkAllow, Pattern: c.Address(), Name: c.Name()}}}
+	return (&Rules{Sources: rules.Sources, List: rules.List}).with(allowance)
+}
+
+// WithEnv returns r with more variables set.
+func (r *Rules) WithEnv(more map[string]string) *Rules {
+	out := *r
+	out.SetEnv = map[string]string{}
+	maps.Copy(out.SetEnv, r.SetEnv)
+	maps.Copy(out.SetEnv, more)
+	return &out
+}
