@@ -125,12 +125,13 @@ func TestSurvivalOfAnAttachAndATimeLimit(t *testing.T) {
 	c.Must(d.Start())
 	late := attachReady(timed, timed.Command("sh", "-c", "trap '' TERM; echo ready; exec cat"))
 	attachOK(timed, late.pid, "limits: {time: 2s}")
-	p, ctl, _ := attachHeld(c)
+	p, ctl, tracer := attachHeld(c)
 	d.Stop(syscall.SIGKILL)
 	p.ask("", "ready")
 	if status := c.Wait(ctl); status != 1 {
 		t.Errorf("attach exited %d", status)
 	}
+	c.Until("the last thread's release", func() bool { return attachStatus(tracer).Dead() })
 	attachAllConfined(c, p.pid)
 	p.ask("", "refused")
 	if status := timed.Wait(late.Cmd); status != 128+int(syscall.SIGKILL) {
