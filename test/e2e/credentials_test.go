@@ -153,6 +153,8 @@ func TestCredentialGoesOnlyWhereItMay(t *testing.T) {
 	} {
 		attachHas(c, c.OK(controlExec(c, "curl -sSi -m 60 --path-as-is "+args)), want...)
 	}
+	// Java reaches IPv4 through IPv6 sockets.
+	attachHas(c, c.OK(controlExec(c, `head -c 3000000 /dev/zero | `+credentialsCurl+`--data-binary @- "http://[::ffff:127.0.0.1]:${URL##*:}/credentials/f"`)), key+"3000000")
 	// The host never ends this answer.
 	attachHas(c, c.OK(controlExec(c, harness.Python(`import os, urllib.request as u; print(u.urlopen(os.environ["URL"] + "/credentials/stream", timeout=60).readline())`))), "data: first")
 	log := c.OK(c.Ctl("events", "--sandbox", c.Sandbox, "--kind", "net", "--json"))
