@@ -7,13 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
-	"runtime"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/proc"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -24,7 +24,14 @@ const (
 )
 
 // Run runs a command line as a user, with no shell, no input and nothing of the sandbox's.
-func Run(ctx context.Context, t policy.Tool, line []string, user api.User) (r api.Called) {
+func Run(ctx context.Context, t policy.Tool, line []string, user api.User) api.Called {
+	done := make(chan api.Called)
+	go func() { done <- run(ctx, t, line, user) }()
+	return <-done
+}
+
+// run uses up its goroutine's thread, which the keyring and Pdeathsig both go by.
+func run(ctx context.Context, t policy.Tool, line []string, user api.User) (r api.Called) {
 	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
 	defer cancel()
 	stdout, stderr := &capped{lines: t.MaxLines, bytes: t.MaxBytes}, &capped{lines: t.MaxLines, bytes: t.MaxBytes}
@@ -41,9 +48,11 @@ func Run(ctx context.Context, t policy.Tool, line []string, user api.User) (r ap
 	for name, value := range t.Env {
 		cmd.Env = append(cmd.Env, name+"="+value)
 	}
-	runtime.LockOSThread() // Pdeathsig goes by the thread
-	defer runtime.UnlockOSThread()
-	if err := cmd.Start(); err != nil {
+	err := proc.LeaveKeyring()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
 		return api.Called{Status: statusNotExecutable, Notes: []string{fmt.Sprintf("The tool could not be started: %v.", err)}}
 	}
 	stopped := awaitExit(ctx, cmd.Process.Pid)
