@@ -259,6 +259,28 @@ func (r *Rules) checkPrograms() error {
 	return nil
 }
 
+// toolWarnings names the files among the tools' fixed arguments that the sandbox can write. Such a file
+// may be meant as input, so it is not refused.
+func (r *Rules) toolWarnings() (warnings []string) {
+	p := Policy{Rules: r}
+	if len(r.Tools) == 0 || p.compilePaths() != nil { // Compile reports that
+		return nil
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.Tools)) {
+		t := r.Tools[name]
+		for _, word := range t.Command[1:] {
+			if !path.IsAbs(word) {
+				continue
+			}
+			if info, err := os.Stat(word); err == nil && info.Mode().IsRegular() && p.File(Write, Resolve(word)).Allowed {
+				warnings = append(warnings, (&Error{File: t.File, Line: t.Line, Message: fmt.Sprintf("tools.%s: the sandbox can change %s; "+
+					"if the tool runs it or takes settings from it, move it, or list it in files.protect", name, word)}).Error())
+			}
+		}
+	}
+	return warnings
+}
+
 // changeable returns a test for the files that run outside: whether, but for their guards, the sandbox
 // could write one under any of its spellings.
 func (r *Rules) changeable() (func(file string) bool, error) {

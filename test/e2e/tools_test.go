@@ -4,9 +4,12 @@ package e2e
 
 import (
 	"os"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
@@ -78,6 +81,11 @@ func TestToolsNeedAProgramOutOfReach(t *testing.T) {
 		attachFails(c, c.Do(c.Confined(tool(program), "true")), 125, why)
 	}
 	c.Allowed(tool("~/project/mine")+"files: {protect: [./mine]}", "! rm -f mine; ! mv ../project ../moved; agentctl call t | grep safe")
+	script := tool("sh, ~/project/mine")
+	attachHas(c, c.Do(c.Confined(script, "true")).Err, "the sandbox can change "+c.Home+"/project/mine")
+	if r := c.Do(c.Confined(script+"files: {protect: [./mine]}", "true")); r.Status != 0 || r.Err != "" {
+		t.Errorf("a protected script needs no warning: %+v", r)
+	}
 	shell := c.Shell(tool("~/bin/safe") + "grants: all")
 	c.OK(c.Ctl("grant", c.Sandbox, "--allow-write", c.Home+"/bin"))
 	if !shell.Succeeds("touch ~/bin/other") || shell.Succeeds("echo id >>~/bin/safe") || shell.Succeeds("mv ~/bin/other ~/bin/safe") {
@@ -121,4 +129,20 @@ func TestToolsAskAndAreCapped(t *testing.T) {
 	for _, pid := range holding {
 		c.Until("the tools to end with the sandbox", func() bool { return processEnded(pid) })
 	}
+}
+
+func TestOutsideCommandsLackTheDaemonsKeys(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	runtime.LockOSThread() // the keyring is this thread's, and ends with it
+	d := survivalDaemon(t)
+	c := survivalCase(t, d, rig.UID)
+	_, err := unix.KeyctlInt(unix.KEYCTL_JOIN_SESSION_KEYRING, 0, 0, 0, 0)
+	c.Must(err)
+	_, err = unix.AddKey("user", "the-daemons-key", []byte("x"), unix.KEY_SPEC_SESSION_KEYRING)
+	c.Must(err)
+	attachHas(c, c.Plain("cat /proc/keys"), "the-daemons-key")
+	c.Must(d.Start())
+	const count = `command: [sh, -c, 'echo keys=$(grep -c the-daemons-key /proc/keys)']`
+	attachHas(c, c.Allowed("tools: {t: {"+count+"}}", "agentctl call t"), "keys=0")
 }
