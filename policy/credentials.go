@@ -277,13 +277,14 @@ func (r *Rules) withCredentials(site Site) (_ *Rules, guards []Rule, err error) 
 }
 
 // commandFiles returns the program, and those of its arguments that name a file, as a script's would.
+// One that is absent counts, since it could be there when the command is run again.
 func (c Credential) commandFiles() []string {
 	return slices.DeleteFunc(slices.Clone(c.Command), func(word string) bool {
 		if !path.IsAbs(word) {
 			return true
 		}
 		info, err := os.Stat(word)
-		return err != nil || !info.Mode().IsRegular()
+		return !errors.Is(err, os.ErrNotExist) && (err != nil || !info.Mode().IsRegular())
 	})
 }
 

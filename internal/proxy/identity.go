@@ -7,6 +7,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/proc"
 )
 
 // dropPrivilege gives every thread the user's rights over files, and no capability. As with a broker,
@@ -41,7 +43,7 @@ func becomeCommand(args []string) error {
 		return unix.EINVAL
 	}
 	user := os.Geteuid()
-	if err := syscall.Setresuid(user, user, user); err != nil {
+	if err := cmp.Or(syscall.Setresuid(user, user, user), proc.LeaveKeyring()); err != nil {
 		return err
 	}
 	return syscall.Exec(args[0], args, os.Environ())

@@ -214,6 +214,7 @@ func TestCredentialThatCannotHoldStopsTheStart(t *testing.T) {
 	for more, why := range map[string]string{
 		"file: ~/absent": "no such file", "file: ~/roots": "permission denied", "file: ~/lines": "not one line", "file: /dev/null": "not a regular file",
 		"command: [sh, ~/project/mint]": "could change", "command: [absent]": "no program", "command: [sh, ~/fails]": "exit status 3", "command: ['true']": "is empty",
+		"command: [echo, ~/project/later]": "could change",
 	} {
 		fails(c.Do(c.Confined(credentialsPolicy(c, "ok.test", more), "echo ran")), why)
 	}

@@ -145,4 +145,5 @@ func TestOutsideCommandsLackTheDaemonsKeys(t *testing.T) {
 	c.Must(d.Start())
 	const count = `command: [sh, -c, 'echo keys=$(grep -c the-daemons-key /proc/keys)']`
 	attachHas(c, c.Allowed("tools: {t: {"+count+"}}", "agentctl call t"), "keys=0")
+	attachHas(c, c.Allowed(credentialsPolicy(c, "ok.test", count), credentialsCurl+"$URL/credentials/"), "KEYS=0")
 }
