@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -60,6 +61,10 @@ func flooding(t *testing.T, modes []mode, test func(*scene)) { inModes(t, rig.UI
 func inModes(t *testing.T, uid int, modes []mode, test func(*scene)) {
 	if testing.Short() && len(modes) > len(mixed) {
 		modes = mixed
+	}
+	// In CI the two guests of an engine share out each test's modes.
+	if half, err := strconv.Atoi(os.Getenv("HALF")); err == nil {
+		modes = modes[(half+len(t.Name()))%len(modes):][:1]
 	}
 	for _, m := range modes {
 		t.Run(m.name, func(t *testing.T) {

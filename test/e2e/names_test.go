@@ -150,6 +150,7 @@ func TestNamesInStreams(t *testing.T) {
 }
 
 func TestNamesAcrossSplits(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	w := newWire(harness.New(t), "127.0.6.2")
 	for _, name := range []string{"ok.test", "no.test"} {

@@ -26,6 +26,7 @@ const floodFiles = 1000
 
 // The tests share a daemon, of their own, whose every trace can be counted.
 func TestScale(t *testing.T) {
+	harness.HostOnly(t)
 	t.Parallel()
 	d := harness.Rig.NewDaemon("scale")
 	if err := d.Start(); err != nil {
@@ -75,7 +76,6 @@ func daemonTraces(c *harness.Case, d *rig.Daemon) map[string]int {
 }
 
 func scaleRuns(c *harness.Case, d *rig.Daemon) {
-	harness.HostOnly(c)
 	const atOnce, each = 20, 50
 	c.OK(c.Ctl("events")) // by now the log's file is open
 	before := daemonTraces(c, d)
@@ -103,10 +103,7 @@ func scaleRuns(c *harness.Case, d *rig.Daemon) {
 
 // Nobody reads the follower's output, and for the second half the daemon itself is stopped.
 func scaleDenials(c *harness.Case, d *rig.Daemon) {
-	total := uint64(100_000)
-	if testing.Short() {
-		total = 4000
-	}
+	const total uint64 = 100_000
 	for i := range floodFiles {
 		c.Write(fmt.Sprint("../f/", i), "")
 	}

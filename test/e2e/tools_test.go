@@ -17,11 +17,12 @@ import (
 	"github.com/agentd/agentd/test/rig"
 )
 
+// world shows which of the ordinary signals are ignored; under make, one of libc's own is.
 const toolsPolicy = `tools:
   note: {command: [cat, ~/notes.txt], description: Prints the notes.}
   swap: {command: [printf, "%s|%s", "{2}", "{1}"], args: {2: "[a-z]+"}}
   fail: {command: [sh, -c, 'printf "\377out"; printf err >&2; exit 7']}
-  world: {command: [sh, -c, 'id -u; pwd; cat; grep SigIgn /proc/self/status; ls /proc/self/fd; env | sort'], env: {EXTRA: "1"}}
+  world: {command: [sh, -c, 'id -u; pwd; cat; grep SigIgn /proc/self/status | cut -c18-; ls /proc/self/fd; env | sort'], env: {EXTRA: "1"}}
   rows: {command: [seq, "{1}"], max_lines: 3}
   bytes: {command: [sh, -c, "seq 9 >&2"], max_bytes: 3}
   nap: {command: [sh, -c, 'sleep 600 & echo $! >"$HOME/$0"; echo begun; wait', "{1}"], timeout: 1s, args: {1: "[a-z0-9]+"}}
@@ -41,7 +42,7 @@ func TestToolsReturnWhatHappened(t *testing.T) {
 		{"note", "note\n", "", 0},
 		{`swap '$(id); x' b`, "b|$(id); x", "", 0},
 		{"fail", "\xffout", "err", 7},
-		{"world", "1500\n/\nSigIgn:\t0000000000000000\n0\n1\n2\n3\nEXTRA=1\nHOME=" + c.Home + "\nLANG=C.UTF-8\nLOGNAME=dev\nPATH=/usr/local/bin:/usr/bin:/bin\nPWD=/\nUSER=dev\n", "", 0},
+		{"world", "1500\n/\n0000000\n0\n1\n2\n3\nEXTRA=1\nHOME=" + c.Home + "\nLANG=C.UTF-8\nLOGNAME=dev\nPATH=/usr/local/bin:/usr/bin:/bin\nPWD=/\nUSER=dev\n", "", 0},
 		{"rows 3", "1\n2\n3\n", "", 0},
 		{"rows 1000000", "1\n2\n3\n", "output was cut after 3 lines", 0},
 		{"bytes", "", "1\n2\nagentctl: The tool's error output was cut after 3 bytes (max_bytes); 15 more", 0},
