@@ -248,7 +248,7 @@ func TestAttachOwnShellOnATerminal(t *testing.T) {
 	typeIn("sh -c 'echo job=$((1+1)); read x; echo got=$x; exec cat'\n", "job=2")
 	typeIn("\x1a", "Stopped")
 	typeIn("fg\nword\n", "got=word")
-	typeIn("\x03", "^C")
+	typeIn("\x03", "$ ") // until the prompt, cat could still take the next line
 	typeIn("echo status=$?\n", "status=130")
 }
 
