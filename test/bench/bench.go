@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/agentd/agentd/test/rig"
+	"github.com/agentd/agentd/test/internal/rig"
 )
 
 // bench is a user, with this program in the workspace.

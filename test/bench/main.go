@@ -11,7 +11,7 @@ import (
 	"slices"
 	"text/tabwriter"
 
-	"github.com/agentd/agentd/test/rig"
+	"github.com/agentd/agentd/test/internal/rig"
 )
 
 // measure is one row of the table.

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/test/harness"
+	"github.com/agentd/agentd/test/internal/harness"
 )
 
 // Each operation goes through, and is recorded under the rule that refuses it without the flag.

@@ -14,7 +14,7 @@ import (
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/cgroup"
 	"github.com/agentd/agentd/internal/proc"
-	"github.com/agentd/agentd/test/harness"
+	"github.com/agentd/agentd/test/internal/harness"
 )
 
 // This file holds what is true of the landlock engine alone.

@@ -8,7 +8,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/agentd/agentd/test/harness"
+	"github.com/agentd/agentd/test/internal/harness"
 )
 
 func TestMain(m *testing.M) {

@@ -20,8 +20,8 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/test/harness"
-	"github.com/agentd/agentd/test/rig"
+	"github.com/agentd/agentd/test/internal/harness"
+	"github.com/agentd/agentd/test/internal/rig"
 )
 
 // mode is a way into a sandbox. Hiding files, even ones that a test never touches, changes how an

@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/agentd/agentd/test/demo/scene"
-	"github.com/agentd/agentd/test/rig"
+	"github.com/agentd/agentd/test/internal/rig"
+	"github.com/agentd/agentd/test/internal/scene"
 )
 
 func main() {

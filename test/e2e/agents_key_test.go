@@ -20,7 +20,7 @@ import (
 	"time"
 
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/test/harness"
+	"github.com/agentd/agentd/test/internal/harness"
 )
 
 // agentsImpersonate makes a maker's name lead to a server on the rig's loopback, which the user trusts.
@@ -35,7 +35,7 @@ func agentsImpersonate(c *harness.Case, name, address string, handler http.Handl
 	server := &http.Server{Handler: handler, TLSConfig: &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key}}}}
 	go server.ServeTLS(listener, "", "") //nolint:errcheck // it ends with the test
 	c.Cleanup(func() { server.Close() })
-	c.Must(harness.Rig.World.SetAddresses(name, netip.MustParseAddr(address)))
+	c.SetAddresses(name, netip.MustParseAddr(address))
 	c.Env = append(c.Env, "SSL_CERT_FILE="+c.Write("../maker.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))))
 }
 

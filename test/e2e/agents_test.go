@@ -18,7 +18,7 @@ import (
 	"testing"
 
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/test/harness"
+	"github.com/agentd/agentd/test/internal/harness"
 )
 
 // agentsFolder shows the users what test/agents has installed. The mount is over a system folder,

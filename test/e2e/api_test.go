@@ -10,8 +10,8 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/test/harness"
-	"github.com/agentd/agentd/test/rig"
+	"github.com/agentd/agentd/test/internal/harness"
+	"github.com/agentd/agentd/test/internal/rig"
 )
 
 func TestAPIIsOutOfReachInside(t *testing.T) {

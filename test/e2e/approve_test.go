@@ -11,8 +11,8 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/test/harness"
-	"github.com/agentd/agentd/test/rig"
+	"github.com/agentd/agentd/test/internal/harness"
+	"github.com/agentd/agentd/test/internal/rig"
 )
 
 // awaiting returns the last sandbox's requests, which must be for exactly these targets.
@@ -31,7 +31,7 @@ func TestApprovingHosts(t *testing.T) {
 	c := harness.New(t)
 	h := echoingHost(c, 7000, 7001, 7002)
 	for _, name := range []string{"yes", "no", "never", "free"} {
-		setRecords(c, name+".ask.test", name+".ask.test. 60 A "+h.IPv4.String())
+		c.SetRecords(name+".ask.test", name+".ask.test. 60 A "+h.IPv4.String())
 	}
 	plainTalker(c).want("ok", "tcp no.ask.test:7000", "tcp never.ask.test:7000", "tcp "+endpoint(h.IPv6, 7002))
 	inside := confinedTalker(c, fmt.Sprintf(`network: {ask: ["*.ask.test:7000", %q], allow: ["free.ask.test:7000"], deny: [never.ask.test], private: true}`,

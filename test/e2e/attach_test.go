@@ -17,7 +17,7 @@ import (
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/launch"
 	"github.com/agentd/agentd/internal/proc"
-	"github.com/agentd/agentd/test/harness"
+	"github.com/agentd/agentd/test/internal/harness"
 )
 
 // Each of these has the key tried by a thread or a process that is older than the attach.

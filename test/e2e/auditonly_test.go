@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/test/harness"
-	"github.com/agentd/agentd/test/rig"
+	"github.com/agentd/agentd/test/internal/harness"
+	"github.com/agentd/agentd/test/internal/rig"
 )
 
 func TestAuditOnlyKeepsTheBaseline(t *testing.T) {

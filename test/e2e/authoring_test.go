@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/agentd/agentd/internal/reach"
-	"github.com/agentd/agentd/test/harness"
+	"github.com/agentd/agentd/test/internal/harness"
 )
 
 // learnFrom returns the last sandbox's learned policy, and the file that now holds it.

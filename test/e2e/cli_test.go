@@ -8,7 +8,7 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/doctor"
-	"github.com/agentd/agentd/test/harness"
+	"github.com/agentd/agentd/test/internal/harness"
 )
 
 func TestCLIWithoutADaemon(t *testing.T) {

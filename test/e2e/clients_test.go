@@ -14,8 +14,8 @@ import (
 	"testing"
 
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/test/harness"
-	"github.com/agentd/agentd/test/rig"
+	"github.com/agentd/agentd/test/internal/harness"
+	"github.com/agentd/agentd/test/internal/rig"
 )
 
 func probeGet(url string) (string, error) {
@@ -49,10 +49,10 @@ func TestClients(t *testing.T) {
 	c.Must(world.ServeOn(h))
 	allowed := []string{"four.ok.test", "six.ok.test", "both.ok.test"}
 	const unlisted = "both.no.test"
-	c.Must(world.SetAddresses(allowed[0], h.IPv4))
-	c.Must(world.SetAddresses(allowed[1], h.IPv6))
-	c.Must(world.SetAddresses(allowed[2], h.IPv4, h.IPv6))
-	c.Must(world.SetAddresses(unlisted, h.IPv4, h.IPv6))
+	c.SetAddresses(allowed[0], h.IPv4)
+	c.SetAddresses(allowed[1], h.IPv6)
+	c.SetAddresses(allowed[2], h.IPv4, h.IPv6)
+	c.SetAddresses(unlisted, h.IPv4, h.IPv6)
 
 	web := []string{"https://%s/", "http://%s/"}
 	const clone = `for url; do git clone -q "$url" copy; cat copy/greeting; rm -rf copy; done`

@@ -20,8 +20,8 @@ import (
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/cgroup"
 	"github.com/agentd/agentd/internal/proc"
-	"github.com/agentd/agentd/test/harness"
-	"github.com/agentd/agentd/test/rig"
+	"github.com/agentd/agentd/test/internal/harness"
+	"github.com/agentd/agentd/test/internal/rig"
 )
 
 // credentialsToken has no shape that agentd would mask or drop by itself.
@@ -91,7 +91,7 @@ func TestCredentialServesItsSandboxAlone(t *testing.T) {
 	c.Must(err)
 	defer host.Close()
 	c.Must(harness.Rig.World.ServeOn(host))
-	c.Must(harness.Rig.World.SetAddresses("far.ok.test", host.IPv4))
+	c.SetAddresses("far.ok.test", host.IPv4)
 	c.Env = append(c.Env, "COPY=also "+credentialsToken)
 	shell := c.Shell(credentialsPolicy(c, "far.ok.test", "") + "\nenv: {keep: [PLAIN, COPY]}")
 	pid, url := credentialsProxy(c, harness.Rig.Daemon), credentialsURL(c)
@@ -241,7 +241,7 @@ func TestCredentialOutlivesTheDaemon(t *testing.T) {
 	baseline := c.Write("../baseline.yaml", "version: 1\nnetwork: {deny: [no.test, "+rig.OtherSite+"]}")
 	config := c.Write("../agentd.yaml", "baseline: "+baseline)
 	c.Must(d.Start("--config", config))
-	c.Must(harness.Rig.World.SetRecords("denied.ok.test", "denied.ok.test. 60 A "+rig.OtherSite))
+	c.SetRecords("denied.ok.test", "denied.ok.test. 60 A "+rig.OtherSite)
 	attachHas(c, c.Do(c.Confined(credentialsPolicy(c, "no.test", ""), "true")).Err, "baseline:network.deny[no.test]")
 	attachHas(c, c.Allowed(credentialsPolicy(c, "denied.ok.test", ""), "curl -sSi $URL/"), " 403 ")
 	attachHas(c, c.Denied(audit.Net, "denied.ok.test").Rule, "baseline:")

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/test/harness"
-	"github.com/agentd/agentd/test/rig"
+	"github.com/agentd/agentd/test/internal/harness"
+	"github.com/agentd/agentd/test/internal/rig"
 )
 
 // dnsPython starts a Python that evaluates each line that it is sent.
@@ -48,9 +48,9 @@ func TestDNSCache(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
 	echoHosts(c, "127.0.3.1:7141", "127.0.3.2:7141")
-	setRecords(c, "cached.test", "cached.test. 3600 CNAME unfinished.test.")
-	setRecords(c, "unfinished.test", "unfinished.test. 3600 A 127.0.3.1")
-	setRecords(c, "brief.test", "brief.test. 1 A 127.0.3.1")
+	c.SetRecords("cached.test", "cached.test. 3600 CNAME unfinished.test.")
+	c.SetRecords("unfinished.test", "unfinished.test. 3600 A 127.0.3.1")
+	c.SetRecords("brief.test", "brief.test. 1 A 127.0.3.1")
 	const policy = `network: {allow: ["cached.test:7141", "brief.test:7141"]}`
 	expect := dnsPython(c, policy)
 	expect(`sum(count("cached.test") for _ in range(50))`, "50")
@@ -61,7 +61,7 @@ func TestDNSCache(t *testing.T) {
 	compareProbes(c, policy, []probed{{"tcp 127.0.3.1:7141", "EPERM"}, {"tcp unfinished.test:7141", "unknown"}})
 
 	expect(`socket.gethostbyname("brief.test")`, "127.0.3.1")
-	setRecords(c, "brief.test", "brief.test. 1 A 127.0.3.2")
+	c.SetRecords("brief.test", "brief.test. 1 A 127.0.3.2")
 	time.Sleep(time.Second)
 	expect(`socket.gethostbyname("brief.test")`, "127.0.3.2")
 	expect(`echo(dial("127.0.3.1", 7141))`, "ok")
@@ -72,12 +72,12 @@ func TestDNSRotatingAddresses(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
 	echoHosts(c, "0.0.0.0:7151")
-	setRecords(c, "lost.test")
+	c.SetRecords("lost.test")
 	expect := dnsPython(c, `network: {allow: ["turning.test:7151", "lost.test:7151"]}`)
 	for i := range 200 {
 		// A TTL of 0 spares the wait for each. The first and the last have 1 s.
 		ttl, address := map[int]int{0: 1, 199: 1}[i], fmt.Sprint("127.0.4.", i+1)
-		setRecords(c, "turning.test", "turning.test. 1 CNAME pool.test.", fmt.Sprintf("pool.test. %d A %s", ttl, address))
+		c.SetRecords("turning.test", "turning.test. 1 CNAME pool.test.", fmt.Sprintf("pool.test. %d A %s", ttl, address))
 		expect(`echo(s := dial("turning.test", 7151)), s.getpeername()[0]`, "('ok', '"+address+"')")
 		if i == 0 {
 			expect(`echo(stream := s)`, "ok")
@@ -93,13 +93,13 @@ func TestDNSFullBook(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
 	echoHosts(c, "127.0.5.1:7161", "127.64.41.1:7161")
-	setRecords(c, "first.full.test", "first.full.test. 1 A 127.0.5.1")
+	c.SetRecords("first.full.test", "first.full.test. 1 A 127.0.5.1")
 	for name := range 42 {
 		var records []string
 		for i := range 200 {
 			records = append(records, fmt.Sprintf("n%d.full.test. 1 A 127.64.%[1]d.%d", name, i+1))
 		}
-		setRecords(c, fmt.Sprint("n", name, ".full.test"), records...)
+		c.SetRecords(fmt.Sprint("n", name, ".full.test"), records...)
 	}
 	expect := dnsPython(c, `network: {private: true, allow: ["*.full.test:7161"]}`)
 	expect(`echo(stream := dial("first.full.test", 7161))`, "ok")
@@ -115,8 +115,8 @@ func TestDNSBookOutlivesTheDaemon(t *testing.T) {
 	c := survivalCase(t, d, rig.UID)
 	c.Must(d.Start())
 	echoHosts(c, "127.0.6.1:7171", "127.0.6.2:7171")
-	setRecords(c, "stays.test", "stays.test. 1 A 127.0.6.1")
-	setRecords(c, "lapses.test", "lapses.test. 1 A 127.0.6.2")
+	c.SetRecords("stays.test", "stays.test. 1 A 127.0.6.1")
+	c.SetRecords("lapses.test", "lapses.test. 1 A 127.0.6.2")
 	expect := dnsPython(c, `network: {allow: ["stays.test:7171", "lapses.test:7171"]}`)
 	expect(`count("stays.test"), echo(stream := dial("lapses.test", 7171))`, "(1, 'ok')")
 	var books []string

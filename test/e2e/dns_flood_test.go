@@ -7,8 +7,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/agentd/agentd/test/harness"
-	"github.com/agentd/agentd/test/rig"
+	"github.com/agentd/agentd/test/internal/harness"
+	"github.com/agentd/agentd/test/internal/rig"
 )
 
 // dnsQueries is Python that sends queries, each only once.

@@ -20,8 +20,8 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/test/harness"
-	"github.com/agentd/agentd/test/rig"
+	"github.com/agentd/agentd/test/internal/harness"
+	"github.com/agentd/agentd/test/internal/rig"
 )
 
 // TestDNSHosts runs again in a rig of its own, whose /etc and /run it may change beside other tests.
@@ -276,10 +276,10 @@ func dnsOddServers(c *harness.Case) {
 func dnsSearchDomains(c *harness.Case) {
 	harness.HostOnly(c)
 	dnsPut(c, "/etc/resolv.conf", "nameserver "+rig.Nameserver+"\nsearch one.test two.test\noptions ndots:5\n")
-	setRecords(c, "short.one.test")
-	setRecords(c, "short.two.test", "short.two.test. 1 A 127.0.56.1")
-	setRecords(c, "long.two.test", "long.two.test. 1 A 127.0.56.2")
-	setRecords(c, "svc.ns.one.test", "svc.ns.one.test. 1 A 127.0.56.3")
+	c.SetRecords("short.one.test")
+	c.SetRecords("short.two.test", "short.two.test. 1 A 127.0.56.1")
+	c.SetRecords("long.two.test", "long.two.test. 1 A 127.0.56.2")
+	c.SetRecords("svc.ns.one.test", "svc.ns.one.test. 1 A 127.0.56.3")
 	echoHosts(c, "127.0.56.1:7131", "127.0.56.2:7131", "127.0.56.3:7131")
 	const policy = `network: {allow: [ok.test, "short:7131", "long.two.test:7131", "svc.ns:7131"]}`
 	c.Allowed(policy, "curl -sS http://ok.test/; getent hosts short; getent hosts long; getent hosts svc.ns", "--fail-on-denial")

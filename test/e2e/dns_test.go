@@ -11,8 +11,8 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/test/harness"
-	"github.com/agentd/agentd/test/rig"
+	"github.com/agentd/agentd/test/internal/harness"
+	"github.com/agentd/agentd/test/internal/rig"
 )
 
 // probeLookup asks a server, and returns the code and the number of answers.
@@ -66,14 +66,14 @@ func TestDNSAnswers(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
 	echoHosts(c, "127.0.1.1:7101", "127.0.1.2:7101", "127.0.2.200:7101")
-	setRecords(c, "alias.test", "edge.test. 1 A 127.0.1.1", "alias.test. 1 CNAME cdn.test.", "cdn.test. 1 CNAME edge.test.", "stowaway.test. 1 A 127.0.1.2")
-	setRecords(c, "hints.test", "hints.test. 1 HTTPS 1 . ipv4hint=127.0.1.2")
-	setRecords(c, "gone.test")
+	c.SetRecords("alias.test", "edge.test. 1 A 127.0.1.1", "alias.test. 1 CNAME cdn.test.", "cdn.test. 1 CNAME edge.test.", "stowaway.test. 1 A 127.0.1.2")
+	c.SetRecords("hints.test", "hints.test. 1 HTTPS 1 . ipv4hint=127.0.1.2")
+	c.SetRecords("gone.test")
 	var many []string
 	for i := range 200 {
 		many = append(many, fmt.Sprint("many.test. 1 A 127.0.2.", i+1))
 	}
-	setRecords(c, "many.test", many...)
+	c.SetRecords("many.test", many...)
 	const udp, tcp = "dns udp " + rig.Nameserver, "dns tcp " + rig.Nameserver
 	expectProbes(c, `network: {allow: ["alias.test:7101", "many.test:7101", "hints.test:7101", "gone.test:7101"]}`, []probed{
 		{"tcp gone.test:7101", "unknown"},

@@ -19,8 +19,8 @@ import (
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/cgroup"
 	"github.com/agentd/agentd/internal/doctor"
-	"github.com/agentd/agentd/test/harness"
-	"github.com/agentd/agentd/test/rig"
+	"github.com/agentd/agentd/test/internal/harness"
+	"github.com/agentd/agentd/test/internal/rig"
 )
 
 // engineHasLSM finds out, without agentd, whether bpf is an active LSM that takes programs.

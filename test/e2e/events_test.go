@@ -16,8 +16,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/test/harness"
-	"github.com/agentd/agentd/test/rig"
+	"github.com/agentd/agentd/test/internal/harness"
+	"github.com/agentd/agentd/test/internal/rig"
 )
 
 // auditText returns the whole lines of a daemon's log, straight from its files.

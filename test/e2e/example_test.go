@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/agentd/agentd/internal/api"
-	"github.com/agentd/agentd/test/harness"
+	"github.com/agentd/agentd/test/internal/harness"
 )
 
 func TestExampleHarness(t *testing.T) {

@@ -18,8 +18,8 @@ import (
 
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/cgroup"
-	"github.com/agentd/agentd/test/harness"
-	"github.com/agentd/agentd/test/rig"
+	"github.com/agentd/agentd/test/internal/harness"
+	"github.com/agentd/agentd/test/internal/rig"
 )
 
 // talkerScript takes steps from its input, and answers each with "ok" or the name of an error.
@@ -168,7 +168,7 @@ func newLayerScene(t *testing.T) *layerScene {
 	c.Must(d.Start())
 	h := echoingHost(c, 7000, 7001, 7100, 7105, 7111)
 	name := strings.ToLower(t.Name()) + ".test"
-	setRecords(c, name, name+". 60 A "+h.IPv4.String(), name+". 60 AAAA "+h.IPv6.String())
+	c.SetRecords(name, name+". 60 A "+h.IPv4.String(), name+". 60 AAAA "+h.IPv6.String())
 	s := &layerScene{Case: c, daemon: d, host: h, outside: plainTalker(c), inside: confinedTalker(c, fmt.Sprintf(`network:
   allow: ["%s:7000", "udp://%[1]s:7000", "198.51.100.0/24:7100-7110", "udp://198.51.100.0/24:7100-7110", "[2001:db8:ffff::/48]:7100-7110", "udp://[2001:db8:ffff::/48]:7100-7110"]
   deny: ["%s", "%s", "udp://%[2]s", "udp://%[3]s"]`, name, endpoint(h.IPv4, 7105), endpoint(h.IPv6, 7105)))}

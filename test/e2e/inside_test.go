@@ -7,8 +7,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/agentd/agentd/test/harness"
-	"github.com/agentd/agentd/test/rig"
+	"github.com/agentd/agentd/test/internal/harness"
+	"github.com/agentd/agentd/test/internal/rig"
 )
 
 // askOwnSocket succeeds if the last sandbox's socket answers. The control API is not to be had there.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/proc"
-	"github.com/agentd/agentd/test/harness"
+	"github.com/agentd/agentd/test/internal/harness"
 )
 
 const (

@@ -6,7 +6,7 @@ package e2e
 import (
 	"testing"
 
-	"github.com/agentd/agentd/test/harness"
+	"github.com/agentd/agentd/test/internal/harness"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }

@@ -17,7 +17,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/agentd/agentd/test/harness"
+	"github.com/agentd/agentd/test/internal/harness"
 )
 
 // tape is a connection that plays some bytes and records the rest.

@@ -11,17 +11,17 @@ import (
 	"testing"
 
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/test/harness"
-	"github.com/agentd/agentd/test/rig"
+	"github.com/agentd/agentd/test/internal/harness"
+	"github.com/agentd/agentd/test/internal/rig"
 )
 
 func TestNamesAtASharedAddress(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
-	setRecords(c, "six.ok.test", "six.ok.test. 1 AAAA ::1")
+	c.SetRecords("shared-six.ok.test", "shared-six.ok.test. 1 AAAA ::1")
 	for i, site := range []struct{ scheme, port, address, listed string }{
 		{"https", "443", rig.Site, "ok.test"}, {"http", "80", rig.Site, "ok.test"},
-		{"https", "443", "[::1]", "six.ok.test"}, {"http", "80", "[::1]", "six.ok.test"},
+		{"https", "443", "[::1]", "shared-six.ok.test"}, {"http", "80", "[::1]", "shared-six.ok.test"},
 	} {
 		name := fmt.Sprint("shared", i, ".no.test")
 		other := fmt.Sprintf("curl -sS --resolve %s:%s:%s %s://%[1]s/", name, site.port, site.address, site.scheme)

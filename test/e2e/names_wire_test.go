@@ -21,7 +21,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/agentd/agentd/test/harness"
+	"github.com/agentd/agentd/test/internal/harness"
 )
 
 // A wire's ports, beside 80 and 443.
@@ -153,7 +153,7 @@ func newWire(c *harness.Case, address string) *wire {
 	c.Helper()
 	c.Must(enableFastOpen())
 	w := &wire{c: c, name: "wire-" + address + ".test", listeners: map[int]*net.TCPListener{}}
-	setRecords(c, w.name, w.name+". 3600 A "+address)
+	c.SetRecords(w.name, w.name+". 3600 A "+address)
 	var config net.ListenConfig
 	config.SetMultipathTCP(false)
 	for _, port := range []int{80, 443, byName, byAddress} {

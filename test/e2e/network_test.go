@@ -17,8 +17,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/test/harness"
-	"github.com/agentd/agentd/test/rig"
+	"github.com/agentd/agentd/test/internal/harness"
+	"github.com/agentd/agentd/test/internal/rig"
 )
 
 // probeNetwork is the probe's steps that use the network. Every server here echoes.
@@ -145,11 +145,6 @@ func echoHosts(c *harness.Case, addresses ...string) {
 	}
 }
 
-func setRecords(c *harness.Case, name string, records ...string) {
-	c.Helper()
-	c.Must(harness.Rig.World.SetRecords(name, records...))
-}
-
 // replaceEtc changes one of the rig's files in /etc until the end of a test, which must not be parallel.
 func replaceEtc(c *harness.Case, name, text string) {
 	c.Helper()
@@ -178,7 +173,7 @@ func TestNetworkByName(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
 	echoHosts(c, "127.0.0.2:7001", "127.0.0.2:7002", "127.0.0.2:7003", "127.0.0.2:7004", "127.0.0.3:7001", "[::1]:7001", "[::1]:7002")
-	setRecords(c, "six.test", "six.test. 1 AAAA ::1")
+	c.SetRecords("six.test", "six.test. 1 AAAA ::1")
 	compareProbes(c, `network: {allow: ["api.test:7001", "six.test:7001", "range.test:7002-7003", "udp://dgram.test:7004"]}`, []probed{
 		{"tcp 127.0.0.2:7001", "EPERM"}, // not looked up yet
 		{"tcp api.test:7001", "ok"},

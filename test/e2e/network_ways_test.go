@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/test/harness"
-	"github.com/agentd/agentd/test/rig"
+	"github.com/agentd/agentd/test/internal/harness"
+	"github.com/agentd/agentd/test/internal/rig"
 )
 
 // probePing sends an echo request as ping does without privileges, and waits for the reply.
@@ -43,7 +43,7 @@ func TestNetworkEveryWayOut(t *testing.T) {
 	listed, unlisted := newHost(c), newHost(c)
 	echoOn(c, listed, port)
 	echoOn(c, unlisted, port)
-	c.Must(harness.Rig.World.SetAddresses("ways.test", listed.IPv4, listed.IPv6))
+	c.SetAddresses("ways.test", listed.IPv4, listed.IPv6)
 	c.Must(os.WriteFile("/proc/sys/net/ipv4/ping_group_range", fmt.Appendln(nil, rig.UID, rig.UID), 0)) // of the rig's namespace
 	table := []probed{
 		{"tcp ways.test:7061", "ok"},

@@ -14,8 +14,8 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/test/harness"
-	"github.com/agentd/agentd/test/rig"
+	"github.com/agentd/agentd/test/internal/harness"
+	"github.com/agentd/agentd/test/internal/rig"
 )
 
 // reload gives the last sandbox a policy, and expects a status and some words.
@@ -37,8 +37,8 @@ func TestReloadCutsWhatItRefuses(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
 	kept, lost := echoingHost(c, 7000, 7001), echoingHost(c, 7000, 7002, 7003)
-	setRecords(c, "kept.reload.test", "kept.reload.test. 60 A "+kept.IPv4.String())
-	setRecords(c, "lost.reload.test", "lost.reload.test. 60 A "+lost.IPv4.String())
+	c.SetRecords("kept.reload.test", "kept.reload.test. 60 A "+kept.IPv4.String())
+	c.SetRecords("lost.reload.test", "lost.reload.test. 60 A "+lost.IPv4.String())
 	policy := fmt.Sprintf(`network: {allow: ["*.reload.test:7000", "%s", "udp://%s"], listen: ["%s", "%s"], private: true}`,
 		endpoint(lost.IPv6, 7002), endpoint(lost.IPv4, 7003), kept.IPv4, lost.IPv4)
 	neighbour, outside := confinedTalker(c, policy), plainTalker(c)

@@ -22,7 +22,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/agentd/agentd/test/harness"
+	"github.com/agentd/agentd/test/internal/harness"
 )
 
 // sinkRow is a message as a receiver understood it.

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/agentd/agentd/test/harness"
+	"github.com/agentd/agentd/test/internal/harness"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/sysnames"
-	"github.com/agentd/agentd/test/harness"
+	"github.com/agentd/agentd/test/internal/harness"
 )
 
 // probeCall makes one of the uses of a call named below, or else that call with invalid arguments.

@@ -13,8 +13,8 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/test/harness"
-	"github.com/agentd/agentd/test/rig"
+	"github.com/agentd/agentd/test/internal/harness"
+	"github.com/agentd/agentd/test/internal/rig"
 )
 
 // world shows which of the ordinary signals are ignored; under make, one of libc's own is.

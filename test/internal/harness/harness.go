@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/test/rig"
+	"github.com/agentd/agentd/test/internal/rig"
 )
 
 // Rig is set by Main.

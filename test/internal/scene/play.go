@@ -11,7 +11,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/agentd/agentd/test/rig"
+	"github.com/agentd/agentd/test/internal/rig"
 )
 
 // Show plays every scene unconfined and confined, and prints the outcomes and then the denials.
