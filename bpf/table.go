@@ -37,7 +37,7 @@ func newTable(p *policy.Policy, parity uint32) (*table, error) {
 	t := &table{from: uint32(lsmAutomatonAUTOMATA), parity: parity}
 	t.grow(t.from)
 	paths, commands, abstract := p.Automata()
-	for which, dfa := range []*automaton.DFA[policy.Verdict]{
+	for which, dfa := range []*automaton.DFA[automaton.Verdict]{
 		lsmAutomatonAUTOMATON_PATHS: paths, lsmAutomatonAUTOMATON_COMMANDS: commands, lsmAutomatonAUTOMATON_ABSTRACT: abstract,
 	} {
 		start := t.add(dfa)
@@ -62,7 +62,7 @@ type row struct {
 	to    []automaton.State
 }
 
-func rowOf(dfa *automaton.DFA[policy.Verdict], s automaton.State) (r row) {
+func rowOf(dfa *automaton.DFA[automaton.Verdict], s automaton.State) (r row) {
 	var first uint32
 	for last, to := range dfa.Edges(s) {
 		if first == 0 {
@@ -77,7 +77,7 @@ func rowOf(dfa *automaton.DFA[policy.Verdict], s automaton.State) (r row) {
 }
 
 // add lays out an automaton, and returns its start. Depth first keeps a name's states in one page.
-func (t *table) add(dfa *automaton.DFA[policy.Verdict]) uint32 {
+func (t *table) add(dfa *automaton.DFA[automaton.Verdict]) uint32 {
 	rows, at := make([]row, dfa.Len()), make([]uint32, dfa.Len())
 	for todo := []automaton.State{0}; len(todo) > 0; {
 		s := todo[len(todo)-1]
@@ -114,7 +114,7 @@ func (t *table) place(bytes []uint32) uint32 {
 	}
 }
 
-func labelOf(v policy.Verdict, final bool) (label lsmLabel) {
+func labelOf(v automaton.Verdict, final bool) (label lsmLabel) {
 	set := func(bit lsmLabel, on bool) {
 		if on {
 			label |= bit

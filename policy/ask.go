@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/agentd/agentd/internal/glob"
 )
 
 // approver is a person who can lift a restriction. Root can do whatever the owner can.
@@ -144,7 +146,7 @@ func (r *Rules) Approve(a Ask, id string, until time.Time) *Rules {
 	if a.Op == Call {
 		add(toolApproved, a.Target)
 	} else if a.Op != Connect {
-		add(map[Op]Kind{Write: writeApproved, Delete: deleteApproved, Exec: commandApproved}[a.Op], Escape(a.Target))
+		add(map[Op]Kind{Write: writeApproved, Delete: deleteApproved, Exec: commandApproved}[a.Op], glob.Escape(a.Target))
 	}
 	return r.with(approval)
 }

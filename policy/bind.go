@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"time"
 	"unicode/utf8"
+
+	"github.com/agentd/agentd/internal/glob"
 )
 
 // maxBound caps the rules after braces, places and symlinks have multiplied them.
@@ -65,8 +67,8 @@ func (r *Rules) bind(site Site, more []Rule, inForce *Policy) (*Rules, []string,
 	if !path.IsAbs(site.Workspace) {
 		return nil, nil, &Error{File: "--workspace", Message: fmt.Sprintf("%q is not an absolute path", site.Workspace)}
 	}
-	b := binder{rules: r, site: site, links: linkCache{}, folders: map[string]syscall.Stat_t{}, running: inForce != nil}
-	b.site.Workspace = b.links.resolve(site.Workspace)
+	b := binder{rules: r, site: site, links: glob.Links{}, folders: map[string]syscall.Stat_t{}, running: inForce != nil}
+	b.site.Workspace = b.links.Resolve(site.Workspace)
 	bound := *r
 	bound.List, bound.SetEnv = nil, maps.Clone(r.SetEnv)
 	for name, value := range bound.SetEnv {
@@ -87,18 +89,18 @@ func (r *Rules) bind(site Site, more []Rule, inForce *Policy) (*Rules, []string,
 	var warnings []string
 	for _, t := range b.trails {
 		for i, step := range t.steps {
-			if why := b.distrust(t.rule, step.link, writable); why != "" {
+			if why := b.distrust(t.rule, step.Link, writable); why != "" {
 				if !r.Sources[t.rule.Source].Builtin {
 					warnings = append(warnings, r.errorAt(t.rule, "%s does not follow the symlink %s, which %s; "+
-						"name its target to allow that", t.rule.Name, step.link, why).Error())
+						"name its target to allow that", t.rule.Name, step.Link, why).Error())
 				}
 				break
 			}
-			if i > 0 && step.pattern == os.DevNull && !widens(t.rule.Kind) {
+			if i > 0 && step.Pattern == os.DevNull && !widens(t.rule.Kind) {
 				break // such a link only turns a file off, as is common for ~/.bash_history
 			}
-			if !utf8.ValidString(step.pattern) {
-				return nil, nil, r.errorAt(t.rule, "%s leads to %q, which is not UTF-8; rename that file", t.rule.Name, step.pattern)
+			if !utf8.ValidString(step.Pattern) {
+				return nil, nil, r.errorAt(t.rule, "%s leads to %q, which is not UTF-8; rename that file", t.rule.Name, step.Pattern)
 			}
 			bound.List = t.appendRule(bound.List, step)
 		}
@@ -135,7 +137,7 @@ const policyFileReason = "The sandbox's policy came from this file."
 
 // guard returns a rule of agentd's own, for one file.
 func (r *Rules) guard(kind Kind, file, reason string) Rule {
-	return Rule{Kind: kind, Pattern: Escape(file), Reason: reason, Source: len(r.Sources) - 1, Name: fmt.Sprintf("%s:%s[%s]", guardProfile, kind, file)}
+	return Rule{Kind: kind, Pattern: glob.Escape(file), Reason: reason, Source: len(r.Sources) - 1, Name: fmt.Sprintf("%s:%s[%s]", guardProfile, kind, file)}
 }
 
 // siteRules keeps a sandbox from changing its own policy, and lets it run agentctl.
@@ -165,7 +167,7 @@ func (r *Rules) siteRules(site Site) (rules []Rule) {
 // writable returns a test for the folders in which a sandbox could have planted a link: the
 // workspace, wherever a write rule leads if all of its links are followed, and wherever inForce lets it write.
 func (b *binder) writable(inForce *Policy) (func(dir string) bool, error) {
-	list := []Rule{{Kind: FilesWrite, Pattern: Escape(b.site.Workspace), Source: len(b.rules.Sources) - 1}}
+	list := []Rule{{Kind: FilesWrite, Pattern: glob.Escape(b.site.Workspace), Source: len(b.rules.Sources) - 1}}
 	for _, t := range b.trails {
 		if t.rule.Kind == FilesWrite {
 			for _, step := range t.steps {
@@ -178,4 +180,15 @@ func (b *binder) writable(inForce *Policy) (func(dir string) bool, error) {
 	return func(dir string) bool {
 		return p.File(Write, dir).Allowed || inForce != nil && inForce.File(Write, dir).Allowed
 	}, err
+}
+
+func ownedByRoot(name string) bool {
+	var stat syscall.Stat_t
+	return syscall.Lstat(name, &stat) == nil && stat.Uid == 0
+}
+
+// madeSinceStart reports whether a file is the user's, and was made or moved while the sandbox ran.
+func (s Site) madeSinceStart(name string) bool {
+	var stat syscall.Stat_t
+	return !s.Started.IsZero() && (syscall.Lstat(name, &stat) != nil || stat.Uid == s.UID && time.Unix(stat.Ctim.Unix()).After(s.Started))
 }

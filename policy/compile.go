@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/agentd/agentd/internal/automaton"
+	"github.com/agentd/agentd/internal/glob"
 )
 
 // Policy is a compiled policy. It is safe for concurrent use.
@@ -125,13 +126,13 @@ func (p *Policy) compileList(onlyListed bool, pick func(*Rule) (pattern string, 
 		if !ok {
 			continue
 		}
-		tokens, _, err := pathTokens(pattern)
+		tokens, _, err := glob.Tokens(pattern)
 		if err != nil {
 			return nil, p.errorAt(*rule, "%v", err)
 		}
 		class := p.rank(rule)
 		if sticky {
-			class, tokens = class|listSticks, shortest(tokens)
+			class, tokens = class|listSticks, glob.Shortest(tokens)
 		}
 		patterns = append(patterns, automaton.Pattern{Tokens: tokens, ID: int32(i), Class: class, Sticky: sticky})
 	}

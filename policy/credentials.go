@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"os"
 	"path"
@@ -312,13 +311,4 @@ func (r *Rules) ProxyRules(c Credential) *Rules {
 	rules := r.filter(func(rule Rule) bool { return r.Sources[rule.Source].Fixed && rule.Kind.section() == networkSection }, false)
 	allowance := &Rules{Sources: []Source{{Name: c.Source}}, List: []Rule{{Kind: networkAllow, Pattern: c.Address(), Name: c.Name()}}}
 	return (&Rules{Sources: rules.Sources, List: rules.List}).with(allowance)
-}
-
-// WithEnv returns r with more variables set.
-func (r *Rules) WithEnv(more map[string]string) *Rules {
-	out := *r
-	out.SetEnv = map[string]string{}
-	maps.Copy(out.SetEnv, r.SetEnv)
-	maps.Copy(out.SetEnv, more)
-	return &out
 }

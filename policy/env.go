@@ -12,10 +12,13 @@ import (
 // secretValues, as an entry of env.drop, matches every variable whose value looks like a secret.
 const secretValues = "$SECRET_VALUES"
 
-// EnvRules returns the part of r that Environ needs.
-func (r *Rules) EnvRules() *Rules {
+// EnvRules returns the part of r that Environ needs, with more variables set.
+func (r *Rules) EnvRules(more map[string]string) *Rules {
+	set := map[string]string{}
+	maps.Copy(set, r.SetEnv)
+	maps.Copy(set, more)
 	list := slices.DeleteFunc(slices.Clone(r.List), func(rule Rule) bool { return rule.Kind != envKeep && rule.Kind != envDrop })
-	return &Rules{Sources: r.Sources, List: list, SetEnv: r.SetEnv}
+	return &Rules{Sources: r.Sources, List: list, SetEnv: set}
 }
 
 // Environ returns the environment that a sandbox gets in place of env, and the names of the

@@ -14,7 +14,7 @@ env:
   set: {CI: true, OWN_TOKEN: a, SCRATCH: $PRIVATE/a}`), nowhere)
 	stay := []string{"PATH=/usr/bin", "PWD=/a", "ANTHROPIC_API_KEY=sk-ant-" + strings.Repeat("a", 30), "MAX_THINKING_TOKENS=1", "KEYMAP=us", "GIT_AUTHOR_NAME=a"}
 	leave := []string{"GITHUB_TOKEN=a", "npm_config_password=a", "AWS_SECRET_ACCESS_KEY=a", "SSH_AUTH_SOCK=/a", "MYCORP_A=", "DB=postgres://a:b@db.example"}
-	kept, dropped := p.EnvRules().Environ(slices.Concat(stay, leave, []string{"CI=false"}))
+	kept, dropped := p.EnvRules(nil).Environ(slices.Concat(stay, leave, []string{"CI=false"}))
 	if want := append(stay, "CI=true", "OWN_TOKEN=a", "SCRATCH=/nowhere/private/a"); !slices.Equal(kept, want) {
 		t.Errorf("kept %q, want %q", kept, want)
 	}

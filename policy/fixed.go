@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"net/netip"
 	"slices"
 )
 
@@ -11,7 +10,3 @@ func (r *Rules) Fixed() (*Policy, error) {
 	list := slices.DeleteFunc(slices.Clone(r.List), func(rule Rule) bool { return !r.Sources[rule.Source].Fixed || rule.Kind == commandsAllow })
 	return Compile(&Rules{Sources: r.Sources, List: append(list, Rule{Kind: FilesWrite, Pattern: "/"})})
 }
-
-// LinkScoped reports whether only an address rule can allow an address: it is link-local, multicast,
-// or a cloud's metadata service.
-func LinkScoped(addr netip.Addr) bool { return scopeOf(addr) == scopeLink }

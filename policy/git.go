@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/agentd/agentd/internal/glob"
 )
 
 // gitPlaces describes the repository at the top of a workspace, as it is when a sandbox starts.
@@ -155,7 +157,7 @@ func isGitDir(dir string) bool {
 
 func workTree(dir string) string {
 	if trees := settings(filepath.Join(dir, "config"), "core", "worktree"); len(trees) > 0 {
-		return Resolve(join(dir, trees[len(trees)-1]))
+		return glob.Resolve(join(dir, trees[len(trees)-1]))
 	}
 	return ""
 }
@@ -166,7 +168,7 @@ func pointer(file, prefix string) string {
 	if !ok || name == "" {
 		return ""
 	}
-	return Resolve(join(filepath.Dir(file), name))
+	return glob.Resolve(join(filepath.Dir(file), name))
 }
 
 func join(base, name string) string {

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/agentd/agentd/internal/glob"
 )
 
 // The values of the grants key, which say how far a running sandbox may be widened.
@@ -107,7 +109,7 @@ func (p *Policy) effectOf(rule Rule) (d Decision, known bool) {
 		return d, err == nil
 	}
 	op, judged := map[Kind]Op{FilesRead: Read, FilesWrite: Write, deleteApproved: Delete}[rule.Kind]
-	name, plain := rule.Literal()
+	name, plain := glob.Literal(rule.Pattern)
 	if !judged || !plain {
 		return d, false
 	}
@@ -141,14 +143,4 @@ func (r *Rules) At(then time.Time) (_ *Rules, ended []string) {
 // Lasting returns the rules without those that will ever end.
 func (r *Rules) Lasting() *Rules {
 	return r.filter(func(rule Rule) bool { return rule.Until.IsZero() }, false)
-}
-
-// Granted returns the names of the grants and approvals.
-func (r *Rules) Granted() (names []string) {
-	for _, rule := range r.List {
-		if r.Sources[rule.Source].Live {
-			names = append(names, rule.Name)
-		}
-	}
-	return slices.Compact(names)
 }

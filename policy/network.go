@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/agentd/agentd/internal/automaton"
+	"github.com/agentd/agentd/internal/scope"
 )
 
 var (
@@ -111,15 +112,15 @@ func (t hostTable) forAddr(addr netip.Addr) netRules {
 // a subdomain can point it anywhere, so wildcards reach only public addresses, and no name reaches
 // a link-local one, where clouds hand out credentials.
 func (p *Policy) reaching(named netRules, addr netip.Addr) netRules {
-	scope := scopeOf(addr)
+	reach := scope.Of(addr)
 	return slices.DeleteFunc(slices.Clone(named), func(r netRule) bool {
-		return r.opens() && (scope == scopeLink || scope == scopePrivate && r.wildcard && !p.Private)
+		return r.opens() && (reach == scope.Link || reach == scope.Private && r.wildcard && !p.Private)
 	})
 }
 
 // outOfReach refuses a name that rule allows, because of the address that it resolves to.
 func outOfReach(rule *Rule, addr netip.Addr) Decision {
-	if scopeOf(addr) == scopeLink {
+	if scope.Of(addr) == scope.Link {
 		return because(rule, fmt.Sprintf("The name resolves to %s, which only an address rule can allow.", addr))
 	}
 	return because(rule, fmt.Sprintf("The name resolves to the private address %s; list the name itself, or set network.private.", addr))

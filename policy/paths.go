@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/agentd/agentd/internal/automaton"
+	"github.com/agentd/agentd/internal/glob"
 )
 
 type rights uint8
@@ -85,7 +86,7 @@ func (p *Policy) compilePaths() error {
 		if !ok || !isPath(rule) {
 			continue
 		}
-		tokens, ancestors, err := pathTokens(rule.Pattern)
+		tokens, ancestors, err := glob.Tokens(rule.Pattern)
 		if err != nil {
 			return p.errorAt(rule, "%v", err)
 		}
@@ -93,7 +94,7 @@ func (p *Policy) compilePaths() error {
 		if effect.gives == 0 {
 			class.source = rule.Source
 		}
-		patterns = append(patterns, automaton.Pattern{Tokens: shortest(tokens), ID: int32(i), Class: classOf(class), Sticky: !rule.Exact})
+		patterns = append(patterns, automaton.Pattern{Tokens: glob.Shortest(tokens), ID: int32(i), Class: classOf(class), Sticky: !rule.Exact})
 		if class.anchor = true; effect.takes&mayDelete != 0 {
 			for _, n := range ancestors {
 				patterns = append(patterns, automaton.Pattern{Tokens: tokens[:n], ID: int32(i), Class: classOf(class)})

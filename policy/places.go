@@ -72,7 +72,7 @@ func (b *binder) caFiles() (files []string) {
 			}
 			// A stray value must not open up the home folder or the root.
 			info, err := os.Stat(file)
-			holdsHome := strings.HasPrefix(b.links.resolve(b.site.Home)+"/", strings.TrimSuffix(b.links.resolve(file), "/")+"/")
+			holdsHome := strings.HasPrefix(b.links.Resolve(b.site.Home)+"/", strings.TrimSuffix(b.links.Resolve(file), "/")+"/")
 			if err == nil && (info.Mode().IsRegular() || info.IsDir() && name == "SSL_CERT_DIR" && !holdsHome) {
 				files = append(files, file)
 			}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/agentd/agentd/internal/glob"
 )
 
 // words returns n different lower-case words.
@@ -64,7 +66,7 @@ func TestLargePolicies(t *testing.T) {
 					continue
 				}
 				name := strings.NewReplacer("/**/", "/_/", "**", "_", "*", "_", "~", "../home", ":22", "").Replace(fmt.Sprintf(l.forms[i%len(l.forms)], word))
-				d := p.File(Exec, Resolve(join(nowhere.Workspace, name)))
+				d := p.File(Exec, glob.Resolve(join(nowhere.Workspace, name)))
 				if l.section == "network" {
 					d = p.Lookup(name)
 				}

@@ -14,6 +14,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/internal/units"
 )
 
@@ -272,7 +273,7 @@ func (r *Rules) toolWarnings() (warnings []string) {
 			if !path.IsAbs(word) {
 				continue
 			}
-			if info, err := os.Stat(word); err == nil && info.Mode().IsRegular() && p.File(Write, Resolve(word)).Allowed {
+			if info, err := os.Stat(word); err == nil && info.Mode().IsRegular() && p.File(Write, glob.Resolve(word)).Allowed {
 				warnings = append(warnings, (&Error{File: t.File, Line: t.Line, Message: fmt.Sprintf("tools.%s: the sandbox can change %s; "+
 					"if the tool runs it or takes settings from it, move it, or list it in files.protect", name, word)}).Error())
 			}
@@ -291,7 +292,7 @@ func (r *Rules) changeable() (func(file string) bool, error) {
 	err := written.compilePaths()
 	return func(file string) bool {
 		return slices.ContainsFunc(r.List, func(guard Rule) bool {
-			spelling, _ := guard.Literal()
+			spelling, _ := glob.Literal(guard.Pattern)
 			return guards(guard) && strings.HasSuffix(guard.Name, "["+file+"]") && written.File(Write, spelling).Allowed
 		})
 	}, err

@@ -7,16 +7,18 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/agentd/agentd/internal/glob"
 )
 
 // trail is one spelling of a rule and the spellings that its symlinks lead to, in turn.
 type trail struct {
 	rule  Rule
-	steps []step
+	steps []glob.Step
 }
 
-func (t trail) appendRule(list []Rule, s step) []Rule {
-	if t.rule.Pattern = s.pattern; s.pattern == "" {
+func (t trail) appendRule(list []Rule, s glob.Step) []Rule {
+	if t.rule.Pattern = s.Pattern; s.Pattern == "" {
 		return list
 	}
 	return append(list, t.rule)
@@ -26,7 +28,7 @@ func (t trail) appendRule(list []Rule, s step) []Rule {
 type binder struct {
 	rules   *Rules
 	site    Site
-	links   linkCache
+	links   glob.Links
 	git     *gitPlaces
 	folders map[string]syscall.Stat_t
 	// running says that a sandbox has these rules already, and keeps what they covered at its start.
@@ -36,10 +38,10 @@ type binder struct {
 	spelled int // the size of the trails
 }
 
-func (b *binder) keep(rule Rule, steps ...step) {
+func (b *binder) keep(rule Rule, steps ...glob.Step) {
 	b.trails = append(b.trails, trail{rule, steps})
 	for _, s := range steps {
-		b.spelled += len(s.pattern)
+		b.spelled += len(s.Pattern)
 	}
 }
 
@@ -47,17 +49,17 @@ func (b *binder) add(rule Rule) error {
 	_, pathKind := pathKinds[rule.Kind]
 	command := rule.Kind.section() == commandsSection
 	if !pathKind && !command {
-		b.keep(rule, step{pattern: rule.Pattern})
+		b.keep(rule, glob.Step{Pattern: rule.Pattern})
 		return nil
 	}
-	spellings, err := expandBraces(rule.Pattern)
+	spellings, err := glob.Expand(rule.Pattern)
 	if err != nil {
 		return err
 	}
 	for _, rule.Pattern = range spellings {
 		if isPath(rule) {
 			err = b.addPath(rule)
-		} else if b.keep(rule, step{pattern: rule.Pattern}); command {
+		} else if b.keep(rule, glob.Step{Pattern: rule.Pattern}); command {
 			b.addCommandLinks(rule)
 		}
 		if err != nil {
@@ -73,17 +75,17 @@ func (b *binder) add(rule Rule) error {
 func (b *binder) addPath(rule Rule) error {
 	patterns, err := b.absolute(rule)
 	for _, pattern := range patterns {
-		steps := b.links.follow(pattern)
+		steps := b.links.Follow(pattern)
 		b.keep(rule, steps...)
 		// A restriction also covers what the links among its matches point to.
-		last := steps[len(steps)-1].pattern
+		last := steps[len(steps)-1].Pattern
 		for _, s := range steps {
-			if dir := b.shutFolder(s.pattern); dir != "" && !widens(rule.Kind) && !b.running {
+			if dir := b.shutFolder(s.Pattern); dir != "" && !widens(rule.Kind) && !b.running {
 				return fmt.Errorf("%q cannot be searched for what %s covers, and a sandbox could open it again; open it with chmod u+rx", dir, rule.Name)
 			}
 		}
-		if _, plain := literal(last); !plain && !widens(rule.Kind) {
-			for _, match := range Matches(last) {
+		if _, plain := glob.Literal(last); !plain && !widens(rule.Kind) {
+			for _, match := range glob.Matches(last) {
 				b.addIfLink(rule, match)
 			}
 		}
@@ -95,8 +97,8 @@ func (b *binder) addPath(rule Rule) error {
 // could have left it.
 func (b *binder) shutFolder(pattern string) string {
 	dir := "/"
-	for _, part := range components(pattern) {
-		name, plain := literal(part)
+	for _, part := range glob.Components(pattern) {
+		name, plain := glob.Literal(part)
 		stat, known := b.folders[dir]
 		if !known {
 			_ = syscall.Lstat(dir, &stat) // what is missing is no folder
@@ -114,7 +116,7 @@ func (b *binder) shutFolder(pattern string) string {
 }
 
 func (b *binder) addIfLink(rule Rule, name string) {
-	if steps := b.links.follow(Escape(name)); len(steps) > 1 {
+	if steps := b.links.Follow(glob.Escape(name)); len(steps) > 1 {
 		b.keep(rule, steps...)
 	}
 }
@@ -124,12 +126,12 @@ func (b *binder) addCommandLinks(rule Rule) {
 	var dirs []string
 	for dir := range strings.SplitSeq(b.site.Env["PATH"]+":/usr/local/bin:/usr/local/sbin:/usr/bin:/usr/sbin:/bin:/sbin", ":") {
 		if path.IsAbs(dir) {
-			dirs = append(dirs, b.links.resolve(dir))
+			dirs = append(dirs, b.links.Resolve(dir))
 		}
 	}
 	slices.Sort(dirs)
 	for _, dir := range slices.Compact(dirs) {
-		for _, match := range Matches(path.Join(Escape(dir), rule.Pattern)) {
+		for _, match := range glob.Matches(path.Join(glob.Escape(dir), rule.Pattern)) {
 			// A link to a folder, such as /usr/bin/X11, would bring in every program there.
 			if info, err := os.Stat(match); err != nil || !info.IsDir() {
 				b.addIfLink(rule, match)
@@ -158,7 +160,7 @@ func (b *binder) absolute(rule Rule) (patterns []string, err error) {
 	}
 	for _, base := range bases {
 		if path.IsAbs(base) {
-			patterns = append(patterns, Escape(base)+"/"+rest)
+			patterns = append(patterns, glob.Escape(base)+"/"+rest)
 		}
 	}
 	return patterns, err

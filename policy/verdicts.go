@@ -2,31 +2,21 @@ package policy
 
 import "github.com/agentd/agentd/internal/automaton"
 
-// Verdict is what holds for a name, without the rules behind it. For a command or an abstract
-// socket, Read says that it is allowed.
-type Verdict struct {
-	Read, Write, Delete, Connect bool
-	// Anchor says that a restriction further down names this folder.
-	Anchor bool
-	// These say that a rule takes the right away, as opposed to none giving it.
-	ReadRestricted, WriteRestricted bool
-}
-
-// Automata returns the policy for an enforcer that cannot call it. They read "/usr/bin/x" as
+// Automata returns the policy for package bpf, in types that only this module can use. They read "/usr/bin/x" as
 // "usr/bin/x/". They are minimal, so Rename lets a folder that is no anchor move between two
 // writable places exactly if both lead to the same state.
-func (p *Policy) Automata() (paths, commands, abstract *automaton.DFA[Verdict]) {
-	list := func(unlisted bool) func(listClass) Verdict {
-		return func(class listClass) Verdict {
+func (p *Policy) Automata() (paths, commands, abstract *automaton.DFA[automaton.Verdict]) {
+	list := func(unlisted bool) func(listClass) automaton.Verdict {
+		return func(class listClass) automaton.Verdict {
 			if class == noClass {
-				return Verdict{Read: unlisted}
+				return automaton.Verdict{Read: unlisted}
 			}
-			return Verdict{Read: listAllows(class), ReadRestricted: !listAllows(class)}
+			return automaton.Verdict{Read: listAllows(class), ReadRestricted: !listAllows(class)}
 		}
 	}
-	paths = automaton.Relabel(p.paths, func(l pathLabel) Verdict {
+	paths = automaton.Relabel(p.paths, func(l pathLabel) automaton.Verdict {
 		has := func(r rights) bool { return l.rights&r != 0 }
-		return Verdict{
+		return automaton.Verdict{
 			Read: has(mayRead), Write: has(mayWrite), Delete: has(mayDelete), Connect: has(mayConnect), Anchor: l.anchored(),
 			ReadRestricted: !has(mayRead) && l.by[0] != noClass, WriteRestricted: !has(mayWrite) && l.by[1] != noClass,
 		}

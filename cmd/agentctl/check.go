@@ -15,6 +15,7 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/internal/sysnames"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/policy"
@@ -142,12 +143,12 @@ func judge(p *policy.Policy, op, target string) (string, policy.Decision, error)
 		target = cwd + "/" + target
 	}
 	if dir, name := filepath.Split(strings.TrimRight(target, "/")); op == "delete" { // a symlink itself is what goes
-		target = filepath.Join(policy.Resolve(dir+"/"), name)
+		target = filepath.Join(glob.Resolve(dir+"/"), name)
 		if info, err := os.Lstat(target); err == nil {
 			return target, p.Remove(target, info.Mode().Type()), nil
 		}
 	} else {
-		target = policy.Resolve(target)
+		target = glob.Resolve(target)
 	}
 	return target, p.File(policy.Op(op), target), nil
 }

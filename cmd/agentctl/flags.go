@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -72,12 +73,12 @@ func (f *policyFlags) load(home string) (err error) {
 			_, missing := os.Lstat(path)
 			switch {
 			case missing == nil: // the shell has expanded it already, so a [ or { is part of the name
-				list[i] = policy.Escape(path)
+				list[i] = glob.Escape(path)
 			case path == "" || strings.ContainsAny(path[:1], "~$"):
 				continue
 			}
 			if !filepath.IsAbs(path) {
-				list[i] = policy.Escape(cwd) + "/" + list[i]
+				list[i] = glob.Escape(cwd) + "/" + list[i]
 			}
 		}
 	}

@@ -4,7 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/agentd/agentd/internal/api"
-	"github.com/agentd/agentd/policy"
+	"github.com/agentd/agentd/internal/glob"
 )
 
 func reloadCommand() *cobra.Command {
@@ -32,7 +32,7 @@ func reloadCommand() *cobra.Command {
 			if err := f.load(sandbox.Home); err != nil {
 				return err
 			}
-			if f.workspace != "" && policy.Resolve(f.workspace) != sandbox.Workspace {
+			if f.workspace != "" && glob.Resolve(f.workspace) != sandbox.Workspace {
 				return usagef("the sandbox's workspace is %s, and cannot change; leave out --workspace", sandbox.Workspace)
 			}
 			if f.user != "" {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -62,7 +63,7 @@ func (p *Plan) ungranted(old, next *policy.Policy) (rules []policy.Rule) {
 			continue
 		}
 		prefix := literalPrefix(rule.Pattern)
-		absent := next.Sources[rule.Source].Builtin && len(policy.Matches(rule.Pattern)) == 0 // as at a start
+		absent := next.Sources[rule.Source].Builtin && len(glob.Matches(rule.Pattern)) == 0 // as at a start
 		if !readable.covers(prefix) && !throughLink(prefix) && !absent {
 			rules = append(rules, rule)
 		}

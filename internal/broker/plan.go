@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/landlock"
 	"github.com/agentd/agentd/policy"
 )
@@ -71,7 +72,7 @@ func NewPlan(p *policy.Policy, host Host) Plan {
 	slices.SortStableFunc(allowances, func(a, b policy.Rule) int { return len(a.Pattern) - len(b.Pattern) })
 	granted := grantSet{}
 	for _, rule := range allowances {
-		name, literal := rule.Literal()
+		name, literal := glob.Literal(rule.Pattern)
 		builtin := p.Sources[rule.Source].Builtin
 		if builtin && literal && rule.Kind == policy.FilesWrite && strings.HasPrefix(name, host.Home+"/") && p.File(policy.Write, name).Allowed {
 			makeCache(host.Home, name)
@@ -81,7 +82,7 @@ func NewPlan(p *policy.Policy, host Host) Plan {
 			continue
 		}
 		lasting := covered
-		for _, match := range policy.Matches(rule.Pattern) {
+		for _, match := range glob.Matches(rule.Pattern) {
 			info, err := os.Lstat(match)
 			if err != nil {
 				continue
@@ -163,11 +164,11 @@ func makeCache(home, name string) {
 
 // throughLink reports whether a spelling leads through a symlink. No resolved path matches it, and
 // the rule's next spelling is the one that counts.
-func throughLink(name string) bool { return name != "" && policy.Resolve(name) != name }
+func throughLink(name string) bool { return name != "" && glob.Resolve(name) != name }
 
 func literalPrefix(pattern string) string {
 	for ; ; pattern = path.Dir(pattern) {
-		if name, ok := (policy.Rule{Pattern: pattern}).Literal(); ok {
+		if name, ok := glob.Literal(pattern); ok {
 			return name
 		}
 	}

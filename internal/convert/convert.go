@@ -15,6 +15,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/agentd/agentd/internal/draft"
+	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/internal/secret"
 	"github.com/agentd/agentd/policy"
 )
@@ -65,7 +66,7 @@ func File(name string, site policy.Site, claudeDir string) (yaml string, remarks
 	}
 	if c.claude {
 		tool = "Claude Code"
-		if dir, err := filepath.Abs(filepath.Dir(name)); err == nil && policy.Resolve(dir) == policy.Resolve(claudeDir) {
+		if dir, err := filepath.Abs(filepath.Dir(name)); err == nil && glob.Resolve(dir) == glob.Resolve(claudeDir) {
 			c.start = draft.Paths{Home: site.Home}.Literal(claudeDir)
 		}
 		c.permissions(root.object("permissions"))
@@ -181,7 +182,7 @@ func (c *converter) credentials(o *object) {
 	}
 	for _, variable := range o.objects("envVars") {
 		name := variable.text("name")
-		c.add(item(variable, "name", name), draft.Drop, draft.Entry{Pattern: policy.Escape(name)})
+		c.add(item(variable, "name", name), draft.Drop, draft.Entry{Pattern: glob.Escape(name)})
 		mode(variable, item(variable, "name", name))
 	}
 }

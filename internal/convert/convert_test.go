@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -14,7 +15,7 @@ var site = policy.Site{Workspace: "/nowhere/home/ws", Home: "/nowhere/home", Acc
 
 func convert(t *testing.T, settings string, user bool) (yaml string, remarks []string, dir string, err error) {
 	t.Helper()
-	dir = policy.Resolve(t.TempDir())
+	dir = glob.Resolve(t.TempDir())
 	name, claudeDir := filepath.Join(dir, "settings.json"), "/nowhere/home/.claude"
 	if err := os.WriteFile(name, []byte(settings), 0o644); err != nil {
 		t.Fatal(err)

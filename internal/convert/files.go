@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/agentd/agentd/internal/draft"
+	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -51,23 +52,23 @@ func (c *converter) path(what string, list draft.List, start, name string) {
 		parts = parts[:len(parts)-1]
 	}
 	r := pathRule{what: what, list: list, pattern: start}
-	r.folder, _ = policy.Rule{Pattern: start + "/"}.Literal()
+	r.folder, _ = glob.Literal(start + "/")
 	if below, ok := strings.CutPrefix(r.folder, "~"); ok {
 		r.folder = c.site.Home + below
 	} else if start == "." {
 		r.folder = c.site.Workspace
 	}
 	for _, part := range parts {
-		glob := strings.NewReplacer(`\`, `\\`, "{", `\{`, "}", `\}`).Replace(part)
-		for glob != "**" && strings.Contains(glob, "**") {
-			glob = strings.ReplaceAll(glob, "**", "*")
+		wild := strings.NewReplacer(`\`, `\\`, "{", `\{`, "}", `\}`).Replace(part)
+		for wild != "**" && strings.Contains(wild, "**") {
+			wild = strings.ReplaceAll(wild, "**", "*")
 		}
-		if strings.ContainsAny(part, "*?[") && draft.Check(list, "/"+glob+"/") == nil {
+		if strings.ContainsAny(part, "*?[") && draft.Check(list, "/"+wild+"/") == nil {
 			r.wild = true
-		} else if glob = policy.Escape(part); !r.wild {
+		} else if wild = glob.Escape(part); !r.wild {
 			r.folder = path.Join(r.folder, part)
 		}
-		r.pattern += "/" + glob
+		r.pattern += "/" + wild
 	}
 	if r.pattern == "" || strings.TrimSpace(r.pattern) != r.pattern {
 		r.pattern += "/"

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/agentd/agentd/internal/draft"
-	"github.com/agentd/agentd/policy"
+	"github.com/agentd/agentd/internal/glob"
 )
 
 func (c *converter) network(o *object) {
@@ -24,7 +24,7 @@ func (c *converter) network(o *object) {
 		}
 	}
 	for _, socket := range o.list("allowUnixSockets") {
-		c.offer(item(o, "allowUnixSockets", socket), draft.Sockets, policy.Escape(socket), "on Linux this entry has had no effect")
+		c.offer(item(o, "allowUnixSockets", socket), draft.Sockets, glob.Escape(socket), "on Linux this entry has had no effect")
 	}
 }
 

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/agentd/agentd/policy"
+	"github.com/agentd/agentd/internal/glob"
 )
 
 // Within reports whether the clean path name is dir or lies beneath it. Nothing is within "".
@@ -17,12 +17,12 @@ func Within(name, dir string) bool {
 type Paths struct{ Workspace, Home string }
 
 // Literal returns the pattern that covers an absolute path, and no other beside it.
-func (p Paths) Literal(name string) string { return p.Pattern(policy.Escape(name)) }
+func (p Paths) Literal(name string) string { return p.Pattern(glob.Escape(name)) }
 
 // Pattern shortens an absolute pattern.
 func (p Paths) Pattern(pattern string) string {
 	for _, start := range [][2]string{{".", p.Workspace}, {"~", p.Home}} {
-		if dir := policy.Escape(start[1]); dir != "/" && Within(pattern, dir) {
+		if dir := glob.Escape(start[1]); dir != "/" && Within(pattern, dir) {
 			pattern = start[0] + pattern[len(dir):]
 			break
 		}

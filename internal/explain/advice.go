@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/glob"
+	"github.com/agentd/agentd/internal/scope"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -175,7 +177,7 @@ func (s Site) wide(name string) bool {
 func adviseSocket(r rule, name string) remedy {
 	entry, ok := pathEntry(name)
 	if abstract, is := strings.CutPrefix(name, "@"); is {
-		entry, ok = "@"+policy.Escape(abstract), exact(name) && strings.TrimSpace(name) == name && abstract != ""
+		entry, ok = "@"+glob.Escape(abstract), exact(name) && strings.TrimSpace(name) == name && abstract != ""
 	}
 	switch {
 	case isControlSocket(name):
@@ -208,7 +210,7 @@ func adviseHost(c cause, r rule, t target) remedy {
 	addr, notAddress := netip.ParseAddr(host)
 	peer, noPeer := netip.ParseAddr(t.address)
 	switch {
-	case notAddress == nil && policy.LinkScoped(addr), noPeer == nil && policy.LinkScoped(peer), strings.Contains(c.reason, "only an address rule"),
+	case notAddress == nil && scope.Of(addr) == scope.Link, noPeer == nil && scope.Of(peer) == scope.Link, strings.Contains(c.reason, "only an address rule"),
 		host == "metadata.google.internal":
 		return remedy{withheld: linkLocal}
 	case notAddress != nil && !isHostName(host), notAddress == nil && (port == "" || addr.Zone() != ""), port == "0":

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/internal/secret"
-	"github.com/agentd/agentd/policy"
 )
 
 // exact reports whether an event's target is the name itself: not cut, masked or escaped.
@@ -18,7 +18,7 @@ func exact(name string) bool {
 
 // pathEntry returns the entry that covers a path, and nothing beside it.
 func pathEntry(name string) (entry string, ok bool) {
-	if entry = policy.Escape(name); strings.TrimSpace(entry) != entry {
+	if entry = glob.Escape(name); strings.TrimSpace(entry) != entry {
 		entry += "/" // an entry may not end in white space
 	}
 	// A process has another number at the next start.

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/agentd/agentd/internal/draft"
+	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/internal/sensitive"
 	"github.com/agentd/agentd/policy"
 )
@@ -149,7 +150,7 @@ var restrictions = []policy.Kind{"files.deny", "files.protect", "files.no_delete
 
 // hidesOthers reports whether a rule other than this one names something beneath a path.
 func (l *learner) hidesOthers(rule *policy.Rule, name string) bool {
-	beneath := policy.Escape(name) + "/"
+	beneath := glob.Escape(name) + "/"
 	return slices.ContainsFunc(l.base.List, func(other policy.Rule) bool {
 		return strings.HasPrefix(other.Pattern, beneath) && other.Name != rule.Name && slices.Contains(restrictions, other.Kind)
 	})
@@ -159,7 +160,7 @@ func (l *learner) hidesOthers(rule *policy.Rule, name string) bool {
 func (l *learner) onlyRestriction(rule *policy.Rule, dir string) bool {
 	wild := slices.ContainsFunc(l.base.List, func(other policy.Rule) bool {
 		start, _, wild := strings.Cut(other.Pattern, "*")
-		return wild && strings.HasPrefix(policy.Escape(dir)+"/", start) && slices.Contains(restrictions, other.Kind)
+		return wild && strings.HasPrefix(glob.Escape(dir)+"/", start) && slices.Contains(restrictions, other.Kind)
 	})
 	return l.granted.File(policy.Delete, dir).Rule.Name == rule.Name && !wild && !l.hidesOthers(rule, dir) && l.mayOpen(dir, true)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/draft"
+	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/internal/sensitive"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/policy"
@@ -52,12 +53,12 @@ type learner struct {
 func (r *Record) Policy(site policy.Site, profileDirs []string) (yaml string, complete bool, err error) {
 	site.Workspace = cmp.Or(r.workspace, "/proc/unknown")
 	l := &learner{
-		Record: r, paths: draft.Paths{Workspace: policy.Resolve(site.Workspace)}, deadline: time.Now().Add(searchLimit),
+		Record: r, paths: draft.Paths{Workspace: glob.Resolve(site.Workspace)}, deadline: time.Now().Add(searchLimit),
 		holds: map[string]bool{}, touched: map[string]bool{}, globs: map[string][]string{},
 		entries: map[draft.List]map[string]bool{}, left: map[string][]string{},
 	}
 	if site.Home != "" {
-		l.paths.Home = policy.Resolve(site.Home)
+		l.paths.Home = glob.Resolve(site.Home)
 	}
 	l.draft.Note("Learned from sandbox %s: %s", cmp.Or(r.sandbox.Name, r.sandbox.ID), text.Clip(r.command, 80))
 	l.draft.Note("It allows what that run did, good or bad. Read it before you use it.")

@@ -9,13 +9,14 @@ import (
 	"testing"
 
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/policy"
 )
 
 // learned returns the policy for events written as "KIND OP TARGET [by RULE]", in which ~ is the home folder.
 func learned(t *testing.T, sources string, lost uint64, events ...string) (text string, complete bool) {
 	t.Helper()
-	home := policy.Resolve(t.TempDir())
+	home := glob.Resolve(t.TempDir())
 	for _, name := range []string{"work/.git/HEAD", "app/id_rsa", ".cargo/config.toml", ".notes.Private1", "own.yaml"} {
 		name = filepath.Join(home, name)
 		if err := os.MkdirAll(filepath.Dir(name), 0o755); err != nil {

@@ -9,7 +9,7 @@ import (
 	"sync"
 
 	"github.com/agentd/agentd/internal/draft"
-	"github.com/agentd/agentd/policy"
+	"github.com/agentd/agentd/internal/glob"
 )
 
 const digits = "0123456789"
@@ -38,22 +38,22 @@ func (l *learner) pattern(name string, temporary bool) string {
 		if m[1] != "" {
 			start += "/task/*"
 		}
-		return start + m[2] + policy.Escape(name[len(m[0]):])
+		return start + m[2] + glob.Escape(name[len(m[0]):])
 	} else if !temporary {
 		return l.paths.Literal(name)
 	}
-	parts, spelt := strings.Split(name, "/"), strings.Split(policy.Escape(name), "/")
+	parts, spelt := strings.Split(name, "/"), strings.Split(glob.Escape(name), "/")
 	for i := 2; i < len(parts); i++ {
 		at := strings.Join(parts[:i+1], "/")
 		if draft.Within(l.paths.Home, at) || draft.Within(l.paths.Workspace, at) || !isTemporary(at) {
 			continue
 		}
 		// A run may choose its names so that the pattern takes in something else.
-		glob := randomParts(parts[i])
-		if !slices.ContainsFunc(l.matches(policy.Escape(path.Dir(at))+"/"+glob), func(match string) bool {
+		wild := randomParts(parts[i])
+		if !slices.ContainsFunc(l.matches(glob.Escape(path.Dir(at))+"/"+wild), func(match string) bool {
 			return match != at && (!l.touched[match] || l.mayHoldCredentials(match))
 		}) {
-			spelt[i] = glob
+			spelt[i] = wild
 		}
 	}
 	return l.paths.Pattern(strings.Join(spelt, "/"))
@@ -61,7 +61,7 @@ func (l *learner) pattern(name string, temporary bool) string {
 
 func (l *learner) matches(pattern string) []string {
 	if _, known := l.globs[pattern]; !known {
-		l.globs[pattern] = policy.Matches(pattern)
+		l.globs[pattern] = glob.Matches(pattern)
 	}
 	return l.globs[pattern]
 }
@@ -70,7 +70,7 @@ func (l *learner) matches(pattern string) []string {
 // part, which is gone again or calls itself temporary.
 func isTemporary(name string) bool {
 	base := path.Base(name)
-	if randomParts(base) == policy.Escape(base) {
+	if randomParts(base) == glob.Escape(base) {
 		return false
 	}
 	_, err := os.Lstat(name)
@@ -83,7 +83,7 @@ func randomParts(name string) string {
 	var b strings.Builder
 	end, previous := 0, ""
 	for i, span := range word().FindAllStringIndex(name, -1) {
-		b.WriteString(policy.Escape(name[end:span[0]]))
+		b.WriteString(glob.Escape(name[end:span[0]]))
 		w := name[span[0]:span[1]]
 		kept, random := w, ""
 		if m := randomWord().FindStringSubmatch(w); m != nil && previous != "tmp" {
@@ -101,7 +101,7 @@ func randomParts(name string) string {
 		}
 		end, previous = span[1], w
 	}
-	return b.String() + policy.Escape(name[end:])
+	return b.String() + glob.Escape(name[end:])
 }
 
 // isMixed reports whether a word has digits, or capitals after its first letter.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/draft"
+	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/internal/sensitive"
 	"github.com/agentd/agentd/policy"
 )
@@ -73,8 +74,8 @@ func (l *learner) socket(n need) {
 	case inexact(n.target):
 		l.leave(n, unspellable)
 	case power != "":
-		l.withhold(n, draft.Sockets, policy.Escape(n.target), leadsOut+power)
+		l.withhold(n, draft.Sockets, glob.Escape(n.target), leadsOut+power)
 	default:
-		l.add(n, draft.Sockets, draft.Entry{Pattern: policy.Escape(n.target)})
+		l.add(n, draft.Sockets, draft.Entry{Pattern: glob.Escape(n.target)})
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/internal/sensitive"
 	"github.com/agentd/agentd/policy"
 )
@@ -66,7 +67,7 @@ type survey struct {
 // unsearched. It returns soon after limit, even if a file system hangs.
 func Survey(p *policy.Policy, host Host, limit time.Duration) (found []Finding, gaps []string, err error) {
 	s := &survey{Host: host, policy: p, deadline: time.Now().Add(limit), found: map[[2]string]Finding{}}
-	s.Workspace = policy.Resolve(s.Workspace)
+	s.Workspace = glob.Resolve(s.Workspace)
 	if s.credentials, err = sensitive.For(host.Home); err != nil {
 		return nil, nil, err
 	} else if err := s.variables(); err != nil {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/agentd/agentd/internal/draft"
+	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -21,7 +22,7 @@ func TestSurvey(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	home := policy.Resolve(t.TempDir())
+	home := glob.Resolve(t.TempDir())
 	for name, text := range map[string]string{
 		".ssh/id_rsa": "", ".aws/config": "", ".aws/credentials": "", "ws/a/.env": "", "ws/.env.example": "", "other/tls.key": "", "cluster": "", "bin/x": "",
 		"table": "0: 2 0 00010000 0001 01    12 @open name\n0: 2 0 00010000 0001 01 13 @shut\n0: 3 0 00000000 0001 03 14 @client\n",

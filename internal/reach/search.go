@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/draft"
+	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/internal/sensitive"
 	"github.com/agentd/agentd/policy"
 )
@@ -37,7 +38,7 @@ func (s *survey) walk(dir string, depth int, visit func(string, fs.DirEntry) boo
 
 // credential judges a file, or a folder by the first file in it that can be read.
 func (s *survey) credential(name string) {
-	name = policy.Resolve(name)
+	name = glob.Resolve(name)
 	info, err := os.Lstat(name)
 	if err != nil || !info.IsDir() && !info.Mode().IsRegular() {
 		return
@@ -81,8 +82,8 @@ func (s *survey) otherCredentials() {
 	s.walk(s.Workspace, workspaceDepth, visit)
 	for _, rule := range s.policy.List {
 		if (rule.Kind == policy.FilesRead || rule.Kind == policy.FilesWrite) && !s.policy.Sources[rule.Source].Builtin {
-			for _, name := range policy.Matches(rule.Pattern) {
-				if name = policy.Resolve(name); !slices.ContainsFunc(known, func(dir string) bool { return draft.Within(name, dir) }) {
+			for _, name := range glob.Matches(rule.Pattern) {
+				if name = glob.Resolve(name); !slices.ContainsFunc(known, func(dir string) bool { return draft.Within(name, dir) }) {
 					if s.credentials.Is(name) {
 						s.credential(name)
 					} else {
@@ -93,7 +94,7 @@ func (s *survey) otherCredentials() {
 		}
 	}
 	if s.Home != "" {
-		s.walk(policy.Resolve(s.Home), otherDepth, visit)
+		s.walk(glob.Resolve(s.Home), otherDepth, visit)
 	}
 }
 
@@ -103,7 +104,7 @@ func (s *survey) socket(name string) {
 		d := s.policy.AbstractSocket(name)
 		f = Finding{Kind: Socket, Target: name, Reachable: d.Allowed, Rule: d.Rule.Name}
 	} else if info, err := os.Stat(name); path.IsAbs(name) && err == nil && info.Mode().Type() == fs.ModeSocket {
-		f = s.judge(Socket, policy.Connect, policy.Resolve(name), unix.W_OK)
+		f = s.judge(Socket, policy.Connect, glob.Resolve(name), unix.W_OK)
 	} else {
 		return
 	}
@@ -138,10 +139,10 @@ func (s *survey) sockets() {
 // are run, and those that the policy names.
 func (s *survey) writable() {
 	search := filepath.SplitList(s.getenv("PATH"))
-	names := slices.Concat([]string{s.Home, s.Workspace, "/var/tmp", "/dev/shm", s.getenv("XDG_RUNTIME_DIR")}, policy.Matches("/*"), search)
+	names := slices.Concat([]string{s.Home, s.Workspace, "/var/tmp", "/dev/shm", s.getenv("XDG_RUNTIME_DIR")}, glob.Matches("/*"), search)
 	for _, rule := range s.policy.List {
 		if slices.Contains([]draft.List{draft.Write, draft.Protect, draft.Except}, draft.List(rule.Kind)) && !draft.Within(rule.Pattern, "/proc") {
-			names = append(names, policy.Matches(rule.Pattern)...)
+			names = append(names, glob.Matches(rule.Pattern)...)
 		}
 	}
 	for _, name := range names {
@@ -149,8 +150,8 @@ func (s *survey) writable() {
 		if !path.IsAbs(name) || err != nil || !info.IsDir() && !info.Mode().IsRegular() || !permitted(name, unix.W_OK) {
 			continue
 		}
-		f := s.judge(Writable, policy.Write, policy.Resolve(name), unix.W_OK)
-		if slices.ContainsFunc(search, func(dir string) bool { return path.IsAbs(dir) && policy.Resolve(dir) == f.Target }) {
+		f := s.judge(Writable, policy.Write, glob.Resolve(name), unix.W_OK)
+		if slices.ContainsFunc(search, func(dir string) bool { return path.IsAbs(dir) && glob.Resolve(dir) == f.Target }) {
 			f.Note = "It is on the PATH, so what is put here runs outside the sandbox."
 		}
 		s.add(f)

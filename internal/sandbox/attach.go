@@ -11,6 +11,7 @@ import (
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/attach"
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/internal/launch"
 	"github.com/agentd/agentd/internal/proc"
 	"github.com/agentd/agentd/internal/text"
@@ -88,7 +89,7 @@ func (s *Sandbox) explainLeftover(l attach.Leftover) string {
 		d, what = s.policy().File(policy.Write, l.Name), "still has "+l.Name+" open for writing"
 	case attach.UnixSocket:
 		if d, what = s.policy().AbstractSocket(l.Name), "is still connected to "+l.Name; strings.HasPrefix(l.Name, "/") {
-			_ = s.asUser(func() { d = s.policy().File(policy.Connect, policy.Resolve(l.Name)) }) // if not, it is reported
+			_ = s.asUser(func() { d = s.policy().File(policy.Connect, glob.Resolve(l.Name)) }) // if not, it is reported
 		}
 	}
 	if d.Allowed {

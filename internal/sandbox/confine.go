@@ -15,6 +15,7 @@ import (
 	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/broker"
+	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/internal/launch"
 	"github.com/agentd/agentd/internal/proc"
 	"github.com/agentd/agentd/internal/resolver"
@@ -98,7 +99,7 @@ func (s *Sandbox) confine(first *newcomer, r api.CreateRequest) (api.Joined, err
 		}
 		if invalid = s.compile(); invalid == nil {
 			s.Plan = broker.NewPlan(s.policy(), broker.Host{
-				ABI: m.abi, LSM: m.lsm, SeesLandlock: m.kernel.SeesLandlock(), UID: s.User.UID, Home: policy.Resolve(site.Home), Attached: r.Mode != api.Launch,
+				ABI: m.abi, LSM: m.lsm, SeesLandlock: m.kernel.SeesLandlock(), UID: s.User.UID, Home: glob.Resolve(site.Home), Attached: r.Mode != api.Launch,
 			})
 		}
 	})

@@ -115,7 +115,7 @@ func (s *Sandbox) environment() *policy.Rules {
 	for _, r := range s.Routes {
 		set[r.Env], set[r.URLEnv] = placeholder, "http://127.0.0.1:"+strconv.Itoa(int(r.Port))
 	}
-	return s.policy().EnvRules().WithEnv(set)
+	return s.policy().EnvRules(set)
 }
 
 func (s *Sandbox) credentialNames() (names []string) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/internal/secret"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/internal/verdict"
@@ -213,7 +214,7 @@ func (s *Sandbox) failedOpen(e bpf.Event) (facts audit.Facts) {
 	}
 	var missing, forbidden error
 	if s.asUser(func() {
-		path = policy.Resolve(path)
+		path = glob.Resolve(path)
 		_, missing = os.Lstat(path)
 		forbidden = unix.Faccessat2(unix.AT_FDCWD, path, map[bool]uint32{false: unix.R_OK, true: unix.X_OK}[e.Detail != 0], unix.AT_EACCESS)
 	}) != nil {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/internal/proc"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/policy"
@@ -34,7 +35,7 @@ func (s *Sandbox) Reload(c Caller, r api.ReloadRequest) (api.Reloaded, error) {
 	if err != nil {
 		return api.Reloaded{}, api.BadPolicy.Errorf("%v", err)
 	}
-	if ended := s.policy().Granted(); len(ended) > 0 {
+	if ended := granted(s.policy().Rules); len(ended) > 0 {
 		warnings = append(warnings, "the reload has ended "+text.Clip(strings.Join(ended, ", "), maxGroupTarget))
 	}
 	next.Rules = p.Rules
@@ -146,7 +147,7 @@ func (s *Sandbox) unprotected(rules *policy.Rules) (warnings []string) {
 	_ = s.asUser(func() { // it has worked for this user before
 		for _, source := range rules.Sources {
 			if filepath.IsAbs(source.Name) && !source.Fixed && !strings.HasPrefix(source.Name, "/dev/") &&
-				s.policy().File(policy.Write, policy.Resolve(source.Name)).Allowed {
+				s.policy().File(policy.Write, glob.Resolve(source.Name)).Allowed {
 				warnings = append(warnings, "the sandbox can change "+source.Name+", since only the files that it started from are protected; keep it where the sandbox cannot write")
 			}
 		}
@@ -166,4 +167,14 @@ func actor(c Caller) audit.Actor {
 	exe, _ := os.Readlink(proc.Path(c.PID, "exe")) // the ids are what counts
 	status, _ := proc.ReadStatus(c.PID)
 	return audit.Actor{PID: c.PID, PPID: status.Int("PPid"), UID: c.UID, Exe: exe}
+}
+
+// granted returns the names of the grants and approvals.
+func granted(r *policy.Rules) (names []string) {
+	for _, rule := range r.List {
+		if r.Sources[rule.Source].Live {
+			names = append(names, rule.Name)
+		}
+	}
+	return slices.Compact(names)
 }

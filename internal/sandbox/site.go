@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/internal/proc"
 	"github.com/agentd/agentd/policy"
 )
@@ -61,7 +62,7 @@ func checkWorkspace(dir string) (string, error) {
 	} else if !info.IsDir() {
 		return "", fmt.Errorf("the workspace %s is not a folder; check --workspace", dir)
 	}
-	return policy.Resolve(dir), nil
+	return glob.Resolve(dir), nil
 }
 
 // ignoresCase reports whether a folder, or else one of its first entries, also answers to its name in

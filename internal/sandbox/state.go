@@ -15,6 +15,7 @@ import (
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/broker"
 	"github.com/agentd/agentd/internal/cgroup"
+	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -39,7 +40,7 @@ func openState(dir string) (*state, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &state{dir: policy.Resolve(dir)}
+	s := &state{dir: glob.Resolve(dir)}
 	// Users pass through to their sandboxes' private folders.
 	if err := errors.Join(os.MkdirAll(s.dir, 0o755), os.MkdirAll(s.private(""), 0o711), os.MkdirAll(s.sandbox(""), 0o700)); err != nil {
 		return nil, fmt.Errorf("make the state folder: %w", err)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/agentd/agentd/internal/draft"
+	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -79,7 +80,7 @@ func Named(entry fs.DirEntry) bool {
 func (c *Credentials) Known() (names []string) {
 	for _, rule := range c.known.List {
 		if rule.Kind == policy.Kind(draft.Deny) {
-			names = append(names, policy.Matches(rule.Pattern)...)
+			names = append(names, glob.Matches(rule.Pattern)...)
 		}
 	}
 	return names

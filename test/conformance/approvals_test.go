@@ -14,6 +14,7 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/policy"
 	"github.com/agentd/agentd/test/internal/harness"
 )
@@ -83,7 +84,7 @@ func TestApprovalsCoverWhatWasShown(t *testing.T) {
 		s.ctl(0, `{a,b}*\n\x1b[2J`, "approve", id)
 		s.ctl(0, "", "approve", s.request(list, policy.Write, s.path("deploy/new"), false))
 		s.ctl(0, "", "reject", s.request(list, policy.Write, s.path("deploy/b"), false))
-		s.ctl(0, "", "approve", s.request(list, policy.Exec, policy.Resolve("/bin/uname"), false))
+		s.ctl(0, "", "approve", s.request(list, policy.Exec, glob.Resolve("/bin/uname"), false))
 		p.works("uname; mkdir deploy/new")
 		s.expect("replacing what was approved", p.open(odd, unix.O_WRONLY|unix.O_TRUNC), 0)
 		s.expect("writing what it matches as a pattern", p.open("deploy/a", unix.O_WRONLY), unix.EACCES)

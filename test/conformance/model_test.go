@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -67,7 +68,7 @@ type model struct {
 
 // entry returns the resolved path of a name itself, and its type if it exists.
 func entry(name string) (path string, kind fs.FileMode, exists bool) {
-	path = filepath.Join(policy.Resolve(filepath.Dir(name)), filepath.Base(name))
+	path = filepath.Join(glob.Resolve(filepath.Dir(name)), filepath.Base(name))
 	info, err := os.Lstat(path)
 	if err != nil {
 		return path, 0, false
@@ -92,7 +93,7 @@ func (m *model) step(arena string) (c sys, errno unix.Errno, allowed bool) {
 	flags := pick(r, unix.O_RDONLY, unix.O_WRONLY, unix.O_RDWR|unix.O_CREAT, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC)
 	switch r.IntN(13) {
 	case 0, 1:
-		c, allowed = opening(a, flags), m.mayOpen(policy.Resolve(a), flags)
+		c, allowed = opening(a, flags), m.mayOpen(glob.Resolve(a), flags)
 	case 2:
 		c, allowed = call("mkdirat", cwd, a, 0o755), m.policy.Create(from, fs.ModeDir).Allowed
 	case 3:
@@ -107,11 +108,11 @@ func (m *model) step(arena string) (c sys, errno unix.Errno, allowed bool) {
 	case 8:
 		c, allowed = call("linkat", cwd, a, cwd, b, 0), m.policy.Link(from, to, kind).Allowed
 	case 9:
-		c, allowed = call("truncate", a, 0), m.may(policy.Delete, policy.Resolve(a))
+		c, allowed = call("truncate", a, 0), m.may(policy.Delete, glob.Resolve(a))
 	case 10:
-		c, allowed = call("fchmodat", cwd, a, pick(r, 0o700, 0o755)), m.may(policy.Write, policy.Resolve(a))
+		c, allowed = call("fchmodat", cwd, a, pick(r, 0o700, 0o755)), m.may(policy.Write, glob.Resolve(a))
 	case 11: // a temp file, which then gets a name
-		unnamed := policy.Resolve(filepath.Dir(a)) + "/#1"
+		unnamed := glob.Resolve(filepath.Dir(a)) + "/#1"
 		c = opening(filepath.Dir(a), unix.O_TMPFILE|unix.O_RDWR)
 		errno = m.using(c, func(fd int) unix.Errno {
 			return m.try("linkat", cwd, fmt.Sprint("/proc/self/fd/", fd), cwd, b, unix.AT_SYMLINK_FOLLOW)

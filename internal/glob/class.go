@@ -1,4 +1,4 @@
-package policy
+package glob
 
 import (
 	"errors"

@@ -1,16 +1,21 @@
-package policy
+// Package scope says how far an address reaches.
+package scope
 
 import (
 	"net/netip"
 	"slices"
 )
 
-type scope int
+// Scope decides which rules can allow an address.
+type Scope int
 
+// The scopes.
 const (
-	scopePublic scope = iota
-	scopePrivate
-	scopeLink
+	Public Scope = iota
+	// Private addresses are out of a wildcard's reach.
+	Private
+	// Link addresses are out of any name's reach: link-local, multicast, or a cloud's metadata service.
+	Link
 )
 
 func prefixes(list ...string) func(netip.Addr) bool {
@@ -33,15 +38,16 @@ var (
 	isThisHost = prefixes("0.0.0.0/8", "::/128") // a connection to these goes to loopback
 )
 
-func scopeOf(a netip.Addr) scope {
+// Of returns the scope of an address.
+func Of(a netip.Addr) Scope {
 	if a = a.Unmap().WithZone(""); isNAT64(a) {
 		a = netip.AddrFrom4([4]byte(a.AsSlice()[12:]))
 	}
 	switch {
 	case a.IsLinkLocalUnicast(), a.IsMulticast(), isMetadata(a), isThisHost(a):
-		return scopeLink
+		return Link
 	case a.IsPrivate(), a.IsLoopback(), isInternal(a):
-		return scopePrivate
+		return Private
 	}
-	return scopePublic
+	return Public
 }

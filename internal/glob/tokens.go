@@ -1,4 +1,4 @@
-package policy
+package glob
 
 import (
 	"errors"
@@ -51,11 +51,11 @@ func componentTokens(tokens []automaton.Token, c string) ([]automaton.Token, err
 	return append(tokens, automaton.Byte('/')), nil
 }
 
-// pathTokens returns the tokens of a bound pattern, and how many of them spell each folder above
+// Tokens returns the tokens of a bound pattern, and how many of them spell each folder above
 // it that the pattern gives a name to.
-func pathTokens(pattern string) (tokens []automaton.Token, ancestors []int, err error) {
+func Tokens(pattern string) (tokens []automaton.Token, ancestors []int, err error) {
 	tokens = make([]automaton.Token, 0, len(pattern)+1)
-	parts := components(pattern)
+	parts := Components(pattern)
 	for i, c := range parts {
 		if tokens, err = componentTokens(tokens, c); err != nil {
 			return nil, nil, err
@@ -67,10 +67,10 @@ func pathTokens(pattern string) (tokens []automaton.Token, ancestors []int, err 
 	return tokens, ancestors, nil
 }
 
-// shortest returns the tokens of a pattern that covers its subtree without a final *, since "ab*"
+// Shortest returns the tokens of a pattern that covers its subtree without a final *, since "ab*"
 // covers whatever starts with "ab". That settles the match at once; otherwise k patterns such as
 // *secret* would need 2^k states to remember which had matched until the end of the name.
-func shortest(tokens []automaton.Token) []automaton.Token {
+func Shortest(tokens []automaton.Token) []automaton.Token {
 	if n := len(tokens) - 2; n > 0 && tokens[n] == automaton.Many(nameBytes) && tokens[n-1] != automaton.Byte('/') && tokens[n-1] != automaton.Segments('/') {
 		return tokens[:n]
 	}

@@ -1,0 +1,91 @@
+package glob
+
+import (
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+const maxLinks = 40 // as in the kernel
+
+// Step is one spelling of a pattern, or none, and the symlink that was followed to get it.
+type Step struct{ Pattern, Link string }
+
+// Links remembers symlinks' targets, and "" for other names.
+type Links map[string]string
+
+func (c Links) target(name string) string {
+	target, ok := c[name]
+	// What the links of /proc mean depends on who asks.
+	if !ok && !strings.HasPrefix(name, "/proc/") {
+		target, _ = os.Readlink(name)
+		c[name] = target
+	}
+	return target
+}
+
+// Follow returns an absolute pattern, cleaned, and then what it becomes as each symlink before
+// its first wildcard is replaced by its target. Every spelling counts, so that replacing a link in
+// the middle of a chain cannot unhook a restriction. Dangling links and loops are no error.
+func (c Links) Follow(pattern string) []Step {
+	var steps []Step
+	dir, link, todo := "/", "", Components(pattern)
+	emit := func() {
+		rest := slices.DeleteFunc(slices.Clone(todo), func(c string) bool { return c == "." })
+		for len(rest) > 0 && rest[len(rest)-1] == "**" {
+			rest = rest[:len(rest)-1] // a path covers its subtree anyway
+		}
+		if slices.Contains(rest, "..") {
+			steps = append(steps, Step{"", link}) // it means nothing until the link before it is followed
+			return
+		}
+		steps = append(steps, Step{path.Join(Escape(dir), strings.Join(rest, "/")), link})
+	}
+	for len(todo) > 0 {
+		name, plain := Literal(todo[0])
+		if !plain {
+			break
+		}
+		next := path.Join(dir, name)
+		target := c.target(next)
+		if target == "" || len(steps) == maxLinks {
+			dir, todo = next, todo[1:]
+			continue
+		}
+		emit()
+		if link = next; path.IsAbs(target) {
+			dir = "/"
+		}
+		todo = append(Components(Escape(target)), todo[1:]...)
+	}
+	emit()
+	return steps
+}
+
+// Resolve is [Resolve], with what c remembers.
+func (c Links) Resolve(name string) string {
+	steps := c.Follow(Escape(name))
+	resolved, _ := Literal(steps[len(steps)-1].Pattern)
+	return resolved
+}
+
+// Resolve returns the absolute path name with its symlinks followed, as far as it exists.
+func Resolve(name string) string { return Links{}.Resolve(name) }
+
+// Matches returns the files that a bound pattern names now. A pattern with ** has none, since
+// finding them would take as long as the tree is large.
+func Matches(pattern string) []string {
+	if name, plain := Literal(pattern); plain {
+		if _, err := os.Lstat(name); err != nil {
+			return nil
+		}
+		return []string{name}
+	}
+	if slices.Contains(Components(pattern), "**") || strings.HasPrefix(pattern, "/proc/") {
+		return nil
+	}
+	matches, _ := filepath.Glob(goGlob(pattern))
+	return matches
+}
