@@ -43,6 +43,7 @@ const (
 	controlFD = 3 // a listening socket, for the daemon
 	killFD    = 4 // the sandbox's cgroup.kill
 	programFD = 5 // its own program
+	freezeFD  = 6 // the sandbox's cgroup.freeze
 )
 
 type broker struct {
@@ -62,10 +63,11 @@ type broker struct {
 	// whatever else could make a name into a folder, a symlink or a socket.
 	names sync.RWMutex
 
-	tasks   taskCache
-	sockets ownSockets
-	events  *relay.Queue
-	watch   watchdog
+	tasks    taskCache
+	sockets  ownSockets
+	events   *relay.Queue
+	watch    watchdog
+	overseer overseer
 }
 
 // Main runs a broker until it is killed or fails.

@@ -57,13 +57,13 @@ func (p Program) File() *os.File { return p.file }
 // Start starts a broker in the cgroup own for the processes of work, with its socket in dir, which
 // only root may enter. The broker waits for its [Config], in JSON, on the pipe that is returned.
 func (p Program) Start(dir string, who Identity, own, work cgroup.Group) (config io.WriteCloser, err error) {
-	var group, kill, log *os.File
+	var group, kill, freeze, log *os.File
 	for _, f := range []struct {
 		file  **os.File
 		name  string
 		flags int
 	}{
-		{&group, string(own), os.O_RDONLY},
+		{&group, string(own), os.O_RDONLY}, {&freeze, work.File("cgroup.freeze"), os.O_RDWR},
 		{&kill, work.File("cgroup.kill"), os.O_WRONLY}, {&log, filepath.Join(dir, logName), os.O_WRONLY | os.O_CREATE},
 	} {
 		if *f.file, err = os.OpenFile(f.name, f.flags, 0o600); err != nil {
@@ -80,7 +80,7 @@ func (p Program) Start(dir string, who Identity, own, work cgroup.Group) (config
 		Path: "/proc/self/fd/" + strconv.Itoa(programFD), Args: []string{Name}, Dir: "/",
 		Env:        []string{fmt.Sprintf("%s=%d %d %d", identityVariable, who.Own, who.UID, capabilities(who.UID)), "GODEBUG=asyncpreemptoff=1", "GOGC=50"},
 		Stderr:     log,
-		ExtraFiles: []*os.File{controlFD - 3: control, killFD - 3: kill, programFD - 3: p.file},
+		ExtraFiles: []*os.File{controlFD - 3: control, killFD - 3: kill, programFD - 3: p.file, freezeFD - 3: freeze},
 		SysProcAttr: &syscall.SysProcAttr{
 			Setsid: true, UseCgroupFD: true, CgroupFD: int(group.Fd()),
 			Credential: &syscall.Credential{Gid: who.GID, Groups: who.Groups},

@@ -1,7 +1,11 @@
 package broker
 
 import (
+	"encoding/json"
+	"io"
+	"math"
 	"net"
+	"os"
 
 	"golang.org/x/sys/unix"
 
@@ -14,8 +18,9 @@ import (
 
 // A request is one byte: [relay.Sync], or one of these.
 const (
-	requestListen = 'L' // with a seccomp listener to serve
-	requestUpdate = 'U' // with a file that holds an Update; only if the plan is Live
+	requestListen   = 'L' // with a seccomp listener to serve
+	requestUpdate   = 'U' // with a file that holds an Update; only if the plan is Live
+	requestDeadline = 'D' // with a file that holds a deadline
 	// These come from the process that attaches, over the daemon's connection, and get no answer.
 	noticeAttached = 'a' // with the listener of a process whose threads each have their own domain
 	noticeBound    = 'b' // with a socket, or its file, that was bound before its process was confined
@@ -46,7 +51,9 @@ func (b *broker) handleRequest(conn *net.UnixConn) bool {
 			go b.serve(seccomp.Listener(fds[0]))
 			return true
 		case requestUpdate:
-			return b.live.read(fds[0]) == nil // if not, the daemon ends the sandbox
+			return readInto(fds[0], b.live.set) == nil // if not, the daemon ends the sandbox
+		case requestDeadline:
+			return readInto(fds[0], b.setDeadline) == nil
 		case noticeAttached:
 			b.domains.Add(2)
 			go b.serve(seccomp.Listener(fds[0]))
@@ -58,4 +65,29 @@ func (b *broker) handleRequest(conn *net.UnixConn) bool {
 			return false
 		}
 	}
+}
+
+// askWith sends a request with a file that holds a message, which may not fit in a packet.
+func askWith[T any](c *Client, request byte, message T) error {
+	fd, err := unix.MemfdCreate("message", unix.MFD_CLOEXEC)
+	if err != nil {
+		return err
+	}
+	file := os.NewFile(uintptr(fd), "message")
+	defer file.Close()
+	if err := json.NewEncoder(file).Encode(message); err != nil {
+		return err
+	}
+	return c.Ask(request, fd)
+}
+
+// readInto passes the message in such a file to use, and closes the file.
+func readInto[T any](fd int, use func(T) error) error {
+	file := os.NewFile(uintptr(fd), "message")
+	defer file.Close()
+	var message T
+	if err := json.NewDecoder(io.NewSectionReader(file, 0, math.MaxInt64)).Decode(&message); err != nil {
+		return err
+	}
+	return use(message)
 }

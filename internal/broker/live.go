@@ -1,16 +1,10 @@
 package broker
 
 import (
-	"encoding/json"
 	"fmt"
-	"io"
-	"math"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/policy"
 )
@@ -67,27 +61,5 @@ func (l *liveRules) compile(u Update) error {
 	return err
 }
 
-// read takes an Update from a file, and closes that.
-func (l *liveRules) read(fd int) error {
-	file := os.NewFile(uintptr(fd), "update")
-	defer file.Close()
-	var u Update
-	if err := json.NewDecoder(io.NewSectionReader(file, 0, math.MaxInt64)).Decode(&u); err != nil {
-		return err
-	}
-	return l.set(u)
-}
-
 // Update returns when the broker judges each new call by other rules. Its plan must be Live.
-func (c *Client) Update(u Update) error {
-	fd, err := unix.MemfdCreate("update", unix.MFD_CLOEXEC) // the rules may not fit in a packet
-	if err != nil {
-		return err
-	}
-	file := os.NewFile(uintptr(fd), "update")
-	defer file.Close()
-	if err := json.NewEncoder(file).Encode(u); err != nil {
-		return err
-	}
-	return c.Ask(requestUpdate, fd)
-}
+func (c *Client) Update(u Update) error { return askWith(c, requestUpdate, u) }

@@ -67,6 +67,9 @@ func (m *Manager) adopt() ([]*Sandbox, error) {
 	for _, s := range found {
 		s.ready.Store(true)
 		s.loadRequests()
+		if err := s.expectSuspended(); err != nil {
+			slog.Error("a sandbox's broker does not answer", "sandbox", s.ID, "error", err) // so resume ends it
+		}
 		if err := s.connect(); err != nil && !errors.Is(err, errBrokerDied) {
 			return nil, fmt.Errorf("take over sandbox %s, which stays confined: %w", s.ID, err)
 		}

@@ -66,7 +66,9 @@ func (s *Sandbox) enact(old, p *policy.Policy) (done api.Reloaded, err error) {
 	hidden := s.Hidden || next.Hidden
 	var doomed []refusedSocket
 	var unlisted error
-	if paths {
+	before, after := s.kernelExpiry(s.Rules), s.kernelExpiry(next.Rules)
+	err = s.broker.Expect(after)
+	if err == nil && paths {
 		err = s.changeFiles(next.Rules, p, hidden)
 	}
 	if err == nil && network {
@@ -81,9 +83,14 @@ func (s *Sandbox) enact(old, p *policy.Policy) (done api.Reloaded, err error) {
 		})
 	}
 	if s.Change = nil; err != nil {
+		var undone error
 		if paths {
-			s.endUnless(s.changeFiles(s.Rules, old, s.Hidden), "a change of its rules could be neither made nor undone")
+			undone = s.changeFiles(s.Rules, old, s.Hidden)
 		}
+		if undone == nil && !after.IsZero() {
+			undone = s.broker.Settle(before)
+		}
+		s.endUnless(undone, "a change of its rules could be neither made nor undone")
 		return done, errors.Join(err, s.m.state.save(&s.record))
 	}
 	s.current.Store(p)
@@ -93,6 +100,9 @@ func (s *Sandbox) enact(old, p *policy.Policy) (done api.Reloaded, err error) {
 		warning := fmt.Sprintf("connections that the new policy refuses may still be open: %v", err)
 		done.Warnings = append(done.Warnings, warning)
 		s.lifecycle("leftover", "", "After the change, "+warning+".")
+	}
+	if !after.Equal(before) {
+		s.endUnless(s.broker.Settle(after), "its broker could not be told that a grant has ended")
 	}
 	s.m.Log.Flush()
 	s.Rules, s.Digests, s.Hidden = next.Rules, next.Digests, hidden
@@ -140,7 +150,37 @@ func (s *Sandbox) finishChange() error {
 		}
 	}
 	s.settleRequests()
-	return s.endGrants()
+	if err := s.endGrants(); err != nil {
+		return err
+	}
+	return s.broker.Settle(s.kernelExpiry(s.Rules))
+}
+
+// kernelExpiry returns when the first of the grants ends that the kernel holds, or zero. Should no daemon
+// take it back then, the broker freezes the sandbox until one does.
+func (s *Sandbox) kernelExpiry(rules *policy.Rules) (first time.Time) {
+	for _, rule := range rules.List {
+		section, _, _ := strings.Cut(string(rule.Kind), ".")
+		held := section == "network" || s.Plan.LSM && section != "tools"
+		if held && !rule.Until.IsZero() && (first.IsZero() || rule.Until.Before(first)) {
+			first = rule.Until
+		}
+	}
+	return first
+}
+
+// expectSuspended precedes an adoption, which puts suspended grants back in the kernel and may yet fail.
+func (s *Sandbox) expectSuspended() error {
+	at := s.kernelExpiry(s.policy().Rules)
+	if at.IsZero() {
+		return nil
+	}
+	c, err := broker.Dial(s.dir(), s.add)
+	if err != nil {
+		return err
+	}
+	defer c.Leave()
+	return c.Expect(at)
 }
 
 // watchExpiry sets the timer for the first grant to end, or stops it. s.mu is held.
@@ -181,7 +221,8 @@ func (s *Sandbox) endGrants() error {
 }
 
 // suspendGrants takes the grants that have an end out of the kernel, which has no clock for them, until
-// the next daemon puts back those that are left. The broker ends its own. s.mu is held.
+// the next daemon puts back those that are left. That spares the sandbox being frozen. The broker ends
+// its own. s.mu is held.
 func (s *Sandbox) suspendGrants() {
 	if s.Rules.Expiry().IsZero() {
 		return
@@ -195,7 +236,14 @@ func (s *Sandbox) suspendGrants() {
 	if p != nil && paths && s.Plan.LSM {
 		err = errors.Join(err, s.net.ChangeFiles(p))
 	}
+	var open []refusedSocket
+	if err == nil && network {
+		open, err = s.refusedSockets(s.policy(), p)
+	}
+	if err == nil && len(open) == 0 { // a connection may go on until its grant ends, and no longer
+		err = s.broker.Settle(time.Time{})
+	}
 	if err != nil {
-		s.lifecycle("leftover", "", fmt.Sprintf("Grants may outlast their time until agentd is back: %v.", err))
+		s.lifecycle("leftover", "", fmt.Sprintf("Its grants could not be suspended, so it will be paused when one ends: %v.", err))
 	}
 }

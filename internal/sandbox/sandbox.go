@@ -113,7 +113,9 @@ func (s *Sandbox) Pause(paused bool) error {
 	if s.over {
 		return s.errOver()
 	}
-	if err := s.work().Freeze(paused); err != nil {
+	if err := s.endGrants(); err != nil { // or the broker might have frozen it, and would thaw it later
+		return err
+	} else if err := s.work().Freeze(paused); err != nil {
 		return err
 	}
 	s.lifecycle(map[bool]string{true: "pause", false: "resume"}[paused], "", "")
@@ -266,16 +268,16 @@ func (s *Sandbox) summary() api.Summary {
 func (s *Sandbox) leave() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.broker != nil {
-		s.broker.Leave()
-	}
-	if s.proxy != nil {
-		s.proxy.Leave()
-	}
 	if s.names != nil {
 		s.names.Close(true)
 	}
 	if !s.over && s.ready.Load() {
 		s.suspendGrants()
+	}
+	if s.broker != nil {
+		s.broker.Leave()
+	}
+	if s.proxy != nil {
+		s.proxy.Leave()
 	}
 }

@@ -27,7 +27,7 @@ func (t *tally) count(e *audit.Event) {
 	t.mu.Lock()
 	t.ledger.Add(e)
 	t.mu.Unlock()
-	if e.Kind == audit.Limit {
+	if e.Kind == audit.Limit || e.Kind == audit.Lifecycle && e.Op == "pause" { // only the broker's has a reason
 		t.note(e.Reason)
 	}
 	if e.Verdict != audit.Deny || e.Quiet {

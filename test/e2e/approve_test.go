@@ -11,6 +11,7 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/cgroup"
 	"github.com/agentd/agentd/test/internal/harness"
 	"github.com/agentd/agentd/test/internal/rig"
 )
@@ -139,8 +140,9 @@ func TestApprovalsOutliveTheirDaemon(t *testing.T) {
 	term := map[bool]time.Duration{false: 3 * time.Second, true: 15 * time.Second}[testing.Short()]
 	c.OK(c.Ctl("grant", c.Sandbox, "--allow-host", brief, "--allow-write", "brief", "--for", term.String()))
 	over := time.After(term)
-	inside.want("ok", "tcp "+brief, "tcp "+guarded)
-	if !shell.Succeeds("true >brief") {
+	inside.want("ok", "tcp "+guarded)
+	connectBrief := harness.Python(fmt.Sprintf("import socket; socket.create_connection((%q, 7001))", h.IPv4))
+	if !shell.Succeeds("true >brief && " + connectBrief) {
 		t.Fatal("the grant does not hold")
 	}
 
@@ -148,15 +150,58 @@ func TestApprovalsOutliveTheirDaemon(t *testing.T) {
 	<-over
 	inside.want("ok", "tcp "+guarded)
 	plainTalker(c).want("ok", "tcp "+brief)
-	if shell.Succeeds("true >brief") || shell.Succeeds(harness.Python(fmt.Sprintf("import socket; socket.create_connection((%q, 7001))", h.IPv4))) {
+	if shell.Succeeds("true >brief") || shell.Succeeds(connectBrief) {
 		t.Error("a grant outlived its time while no daemon ran")
 	}
 	c.Must(d.Start("--config", config))
-	inside.want("ECONNABORTED", "again "+brief)
 	inside.want("EPERM", "tcp "+brief)
 	inside.want("ok", "tcp "+long)
 	if !shell.Succeeds("true >guarded && true >long") || shell.Succeeds("true >never || true >brief") {
 		t.Error("the decisions do not hold")
 	}
 	awaiting(c, c.Workspace+"/brief")
+}
+
+func TestAGrantEndsWithoutADaemon(t *testing.T) {
+	t.Parallel()
+	for name, signal := range map[string]syscall.Signal{"crash": syscall.SIGKILL, "stop": syscall.SIGTERM} {
+		t.Run(name, func(t *testing.T) {
+			if signal == syscall.SIGTERM {
+				harness.HostOnly(t)
+			}
+			t.Parallel()
+			d := survivalDaemon(t)
+			c, sleeper := survivalCase(t, d, rig.UID), survivalCase(t, d, rig.UID)
+			c.Must(d.Start())
+			tree, err := cgroup.Find(d.State)
+			c.Must(err)
+			brief := endpoint(echoingHost(c, 7000).IPv4, 7000)
+			term := map[bool]string{false: "3s", true: "15s"}[testing.Short()]
+			inside, shell := confinedTalker(c, ""), sleeper.Shell("files: {ask: [./brief]}")
+			work, row := tree.Sandbox(controlRow(c).ID).Child("work"), controlRow(sleeper)
+			paused := tree.Sandbox(row.ID).Child("work")
+			if row.Engine == "lsm" {
+				c.OK(c.Ctl("grant", sleeper.Sandbox, "--allow-write", sleeper.Workspace+"/brief", "--for", term))
+			} else {
+				c.OK(c.Ctl("grant", sleeper.Sandbox, "--allow-host", brief, "--for", term))
+				c.OK(c.Ctl("pause", sleeper.Sandbox))
+			}
+			c.OK(c.Ctl("grant", c.Sandbox, "--allow-host", brief, "--for", term))
+			inside.want("ok", "tcp "+brief)
+
+			d.Stop(signal)
+			c.Until("the sandboxes to be frozen", func() bool { return work.Paused() && (paused.Paused() || signal == syscall.SIGTERM) })
+			c.Must(d.Start())
+			inside.want("ECONNABORTED", "again "+brief)
+			inside.want("EPERM", "tcp "+brief)
+			wantText(c, c.OK(c.Ctl("events", "--sandbox", c.Sandbox, "--kind", "sandbox", "--json")), "paused from the end of a grant", "has been taken back")
+			if paused.Paused() != (row.Engine != "lsm") {
+				t.Fatal("the broker must end its own pause, and no other")
+			}
+			c.OK(c.Ctl("resume", sleeper.Sandbox))
+			if shell.Succeeds("true >brief") {
+				t.Error("the grant has outlived its time")
+			}
+		})
+	}
 }
