@@ -137,6 +137,7 @@ func (s *state) teardown() error {
 	if err != nil {
 		return err
 	}
+	err = s.endCalls(tree)
 	for _, id := range remains(s, tree) {
 		r, _ := s.load(id) // without a record there are no limiters either
 		err = errors.Join(err, s.erase(tree, id, r.Limiters))

@@ -5,6 +5,7 @@ package sandbox
 import (
 	"cmp"
 	"errors"
+	"log/slog"
 	"maps"
 	"os"
 	"os/user"
@@ -56,6 +57,7 @@ type Manager struct {
 
 	state     *state
 	tree      cgroup.Tree
+	calls     cgroup.Calls
 	watcher   *cgroup.Watcher
 	kernel    *bpf.Kernel
 	events    *bpf.Events
@@ -131,7 +133,14 @@ func Open(o Options) (_ *Manager, err error) {
 		return nil, err
 	}
 	m.note("start", "agentd "+version.Version+" has started, with the "+engineName(m.lsm)+" engine.")
-	if m.state.markRunning() {
+	own, err := m.tree.Own()
+	if err != nil {
+		return nil, err
+	}
+	if err := m.state.endCalls(m.tree); err != nil {
+		slog.Error("cannot end all of the last agentd's host tools", "error", err)
+	}
+	if m.calls = m.tree.Calls(own); m.state.markRunning(own) {
 		m.note("recover", "The last agentd did not stop cleanly. Events from its last 100 ms may be missing, and are not counted as lost.")
 	}
 	// The events that gathered meanwhile are read once their sandboxes are known, and before any ends.
@@ -186,7 +195,7 @@ func (m *Manager) Close() error {
 	m.firewall.Leave()
 	err := m.events.Close()
 	m.note("stop", "agentd has stopped.")
-	return errors.Join(err, m.Log.Close(), m.state.markStopped())
+	return errors.Join(err, m.calls.End(), m.Log.Close(), m.state.markStopped())
 }
 
 // Host describes the kernel.

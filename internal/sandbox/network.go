@@ -3,13 +3,11 @@ package sandbox
 import (
 	"fmt"
 	"net/netip"
-	"os"
 	"strings"
 
 	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/cgroup"
-	"github.com/agentd/agentd/internal/proc"
 	"github.com/agentd/agentd/netfilter"
 	"github.com/agentd/agentd/policy"
 )
@@ -63,8 +61,8 @@ func (m *Manager) newFirewall() (*netfilter.Table, error) {
 		return netfilter.Cgroup{ID: id, Depth: strings.Count(m.tree.Name(g), "/")}, err
 	}
 	// If the daemon cannot find its own cgroup, the table's trial fails and says so.
-	groups, _ := proc.Cgroups(os.Getpid())
-	own, _ := describe(cgroup.Group(m.tree.Mount()).Child(groups[""]))
+	group, _ := m.tree.Own()
+	own, _ := describe(group)
 	tree, err := describe(m.tree.Group)
 	name := m.tree.Label()
 	config := netfilter.Config{

@@ -4,7 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"time"
@@ -22,7 +22,7 @@ import (
 // state is the state folder:
 //
 //	lock            held by the daemon
-//	running         exists until the daemon stops cleanly
+//	running         names the daemon's cgroup, until it stops cleanly
 //	audit/          the log
 //	bpf/            a BPF file system, for the pins
 //	sandboxes/ID/   a sandbox's record, its requests, the addresses that it has looked up, and its helpers' sockets
@@ -74,12 +74,18 @@ func (s *state) internal() []string {
 }
 
 // markRunning reports whether the last daemon failed to stop cleanly.
-func (s *state) markRunning() (crashed bool) {
-	f, err := os.OpenFile(s.running(), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err == nil {
-		f.Close()
+func (s *state) markRunning(own cgroup.Group) (crashed bool) {
+	_, err := os.Stat(s.running())
+	if err := os.WriteFile(s.running(), []byte(own), 0o600); err != nil { // a full disk must not keep sandboxes from being adopted
+		slog.Error("cannot note that agentd runs; after a crash, what host tools have started would stay", "error", err)
 	}
-	return errors.Is(err, fs.ErrExist)
+	return err == nil
+}
+
+// endCalls kills the host tools of the daemon that was last marked as running.
+func (s *state) endCalls(tree cgroup.Tree) error {
+	parent, _ := os.ReadFile(s.running()) // after a clean stop there are none
+	return tree.Calls(cgroup.Group(parent)).End()
 }
 
 func (s *state) markStopped() error { return os.Remove(s.running()) }

@@ -73,7 +73,7 @@ func (s *Sandbox) Call(ctx context.Context, name string, args []string, started 
 		}
 	}()
 	started()
-	done := tool.Run(ctx, t, line, s.User)
+	done := tool.Run(ctx, t, line, s.User, s.m.calls)
 	if done.Status != 0 || len(done.Notes) > 0 {
 		e.Op, e.Verdict, e.Reason = "exit", audit.Info, strings.Join(append([]string{fmt.Sprintf("Its status was %d.", done.Status)}, done.Notes...), " ")
 		s.add(e)

@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"os"
 	"os/exec"
 	"syscall"
 	"time"
@@ -13,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/cgroup"
 	"github.com/agentd/agentd/internal/proc"
 	"github.com/agentd/agentd/policy"
 )
@@ -23,15 +26,33 @@ const (
 	statusNotExecutable = 126
 )
 
-// Run runs a command line as a user, with no shell, no input and nothing of the sandbox's.
-func Run(ctx context.Context, t policy.Tool, line []string, user api.User) api.Called {
+// Run runs a command line as a user, with no shell, no input and nothing of the sandbox's. It has a
+// cgroup of its own, so that all that it starts ends with it.
+func Run(ctx context.Context, t policy.Tool, line []string, user api.User, calls cgroup.Calls) api.Called {
+	group, err := calls.New()
+	if err != nil {
+		return notStarted(err)
+	}
 	done := make(chan api.Called)
-	go func() { done <- run(ctx, t, line, user) }()
-	return <-done
+	go func() { done <- run(ctx, t, line, user, group) }()
+	r := <-done
+	if err := group.Remove(); err != nil {
+		slog.Error("cannot remove a host tool's cgroup", "error", err)
+	}
+	return r
+}
+
+func notStarted(err error) api.Called {
+	return api.Called{Status: statusNotExecutable, Notes: []string{fmt.Sprintf("The tool could not be started: %v.", err)}}
 }
 
 // run uses up its goroutine's thread, which the keyring and Pdeathsig both go by.
-func run(ctx context.Context, t policy.Tool, line []string, user api.User) (r api.Called) {
+func run(ctx context.Context, t policy.Tool, line []string, user api.User, group cgroup.Group) (r api.Called) {
+	folder, err := os.Open(string(group))
+	if err != nil {
+		return notStarted(err)
+	}
+	defer folder.Close()
 	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
 	defer cancel()
 	stdout, stderr := &capped{lines: t.MaxLines, bytes: t.MaxBytes}, &capped{lines: t.MaxLines, bytes: t.MaxBytes}
@@ -42,20 +63,31 @@ func run(ctx context.Context, t policy.Tool, line []string, user api.User) (r ap
 		SysProcAttr: &syscall.SysProcAttr{
 			Credential: &syscall.Credential{Uid: user.UID, Gid: user.GID, Groups: user.Groups},
 			Setsid:     true, Pdeathsig: syscall.SIGKILL, // nobody else would keep its time
+			UseCgroupFD: true, CgroupFD: int(folder.Fd()),
 		},
-		WaitDelay: time.Second, // for output that something outside its group still holds open
+		WaitDelay: time.Second, // for output that something outside its cgroup still holds open
 	}
 	for name, value := range t.Env {
 		cmd.Env = append(cmd.Env, name+"="+value)
 	}
-	err := proc.LeaveKeyring()
-	if err == nil {
+	if err = proc.LeaveKeyring(); err == nil {
 		err = cmd.Start()
 	}
 	if err != nil {
-		return api.Called{Status: statusNotExecutable, Notes: []string{fmt.Sprintf("The tool could not be started: %v.", err)}}
+		return notStarted(err)
 	}
-	stopped := awaitExit(ctx, cmd.Process.Pid)
+	exited, stopped := watchExit(cmd.Process.Pid), false
+	select {
+	case <-exited:
+	case <-ctx.Done():
+		stopped = true
+	}
+	_ = cmd.Process.Kill() // in case it has had itself moved elsewhere
+	if err := group.Kill(); err != nil {
+		r.Notes = append(r.Notes, "Not all that the tool started has ended yet.")
+		slog.Error("cannot end a host tool", "error", err)
+	}
+	<-exited
 	if err := cmd.Wait(); errors.Is(err, exec.ErrWaitDelay) {
 		r.Notes = append(r.Notes, "The tool left a process behind, whose output was not waited for.")
 	}
@@ -73,9 +105,8 @@ func run(ctx context.Context, t policy.Tool, line []string, user api.User) (r ap
 	return r
 }
 
-// awaitExit returns when the process has exited or ctx has ended it, and its group has been killed.
-// The process is not reaped, so until then the group's number cannot be another's.
-func awaitExit(ctx context.Context, pid int) (stopped bool) {
+// watchExit returns a channel that is closed when the process has exited. It does not reap it.
+func watchExit(pid int) <-chan struct{} {
 	exited := make(chan struct{})
 	go func() {
 		defer close(exited)
@@ -83,14 +114,7 @@ func awaitExit(ctx context.Context, pid int) (stopped bool) {
 			continue
 		}
 	}()
-	select {
-	case <-exited:
-	case <-ctx.Done():
-		stopped = true
-	}
-	_ = unix.Kill(-pid, unix.SIGKILL) // the group may be empty
-	<-exited
-	return stopped
+	return exited
 }
 
 // capped keeps the start of a stream. The rest is read and counted, so that the tool ends as it would have.

@@ -5,6 +5,7 @@ package e2e
 import (
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/cgroup"
 	"github.com/agentd/agentd/test/internal/harness"
 	"github.com/agentd/agentd/test/internal/rig"
 )
@@ -25,7 +27,7 @@ const toolsPolicy = `tools:
   world: {command: [sh, -c, 'id -u; pwd; cat; grep SigIgn /proc/self/status | cut -c18-; ls /proc/self/fd; env | sort'], env: {EXTRA: "1"}}
   rows: {command: [seq, "{1}"], max_lines: 3}
   bytes: {command: [sh, -c, "seq 9 >&2"], max_bytes: 3}
-  nap: {command: [sh, -c, 'sleep 600 & echo $! >"$HOME/$0"; echo begun; wait', "{1}"], timeout: 1s, args: {1: "[a-z0-9]+"}}
+  nap: {command: [sh, -c, 'setsid sleep 600 & echo $! >"$HOME/$0"; echo begun; wait', "{1}"], timeout: 1s, args: {1: "[a-z0-9]+"}}
   hold: {command: [sh, -c, 'echo $$ >>"$HOME/holding"; exec sleep 600'], timeout: 10m}
   mark: {command: [sh, -c, 'echo "$0" >>"$HOME/marks"', "{1}"], ask: true}`
 
@@ -129,6 +131,45 @@ func TestToolsAskAndAreCapped(t *testing.T) {
 	c.OK(c.Ctl("kill", c.Sandbox))
 	for _, pid := range holding {
 		c.Until("the tools to end with the sandbox", func() bool { return processEnded(pid) })
+	}
+}
+
+func TestToolsLeaveNothingBehind(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	d := survivalDaemon(t)
+	c := survivalCase(t, d, rig.UID)
+	c.Must(d.Start())
+	tree, err := cgroup.Find(d.State)
+	c.Must(err)
+	own, err := tree.Own()
+	c.Must(err)
+	shell := c.Shell(`tools:
+  fetch: {command: [bash, -c, ': </dev/tcp/` + echoingHost(c, 7000).IPv4.String() + `/7000']}
+  stray: {command: [sh, -c, 'setsid sh -c "echo \$\$ >~/stray; exec sleep 90" & while ! test -s ~/stray; do sleep 0.01; done; sleep $0', "{1}"]}`)
+	if !shell.Succeeds("agentctl call fetch") {
+		t.Error("the sandbox's network rules hold for its tool")
+	}
+	for _, step := range []struct {
+		what, script string
+		end          func()
+	}{
+		{"its call", "agentctl call stray 0", func() {}},
+		{"a restart", "agentctl call stray 90 &", func() { d.Stop(syscall.SIGKILL); c.Must(d.Start()) }},
+		{"a clean stop", "agentctl call stray 90 &", func() { d.Stop(syscall.SIGTERM) }},
+		{"a teardown", "agentctl call stray 90 &", func() { c.Must(d.Teardown()) }},
+	} {
+		if step.what == "a teardown" {
+			c.Must(d.Start())
+		}
+		c.Plain("rm -f ~/stray")
+		shell.Succeeds(step.script + "\ntrue")
+		var pid []byte
+		c.Until("the tool's child", func() bool { pid, _ = os.ReadFile(c.Home + "/stray"); return len(pid) > 0 })
+		if step.end(); slices.ContainsFunc(own.Children(), func(name string) bool { return strings.HasPrefix(name, tree.Label()+"-") }) {
+			t.Errorf("a cgroup has outlived %s", step.what)
+		}
+		c.Until("the child to end with "+step.what, func() bool { return processEnded(strings.TrimSpace(string(pid))) })
 	}
 }
 
