@@ -54,8 +54,8 @@ suites: build
 demo: deps-demo build
 	@$(GO) run ./test/demo
 
-bench: build
-	@$(GO) run ./test/bench
+bench: deps-bench build
+	@$(GO) run ./test/bench $(BENCH)
 
 clean:
 	rm -rf bin

@@ -1,17 +1,19 @@
 package main
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"os"
 )
 
 // proxied compares a request straight to a host with one through the proxy for a credential.
-func proxied(b *bench) (sample, sample, error) {
+func proxied(b *bench) error {
 	const policy = "credentials: [{env: TOKEN, command: [echo, dummy-token], host: ok.test, header: 'Authorization: Bearer {}', url_env: URL}]"
-	loop := func(target string) []string { return []string{"./bench", loopArgument, "request", target} }
-	confined, err := b.confine(policy, loop("$URL/")...)
-	return b.printed(loop("https://ok.test/")...), b.printed(confined...), err
+	direct, err := b.loop("request", "https://ok.test/")
+	b.add(unconfined, b.printed(direct...), "credential")
+	loop, again := b.loop("request", "$URL/")
+	return errors.Join(err, again, b.compare("credential", []side{agentd}, rules{policy: policy}, b.printed, loop...))
 }
 
 // requestLoop times a request on a connection that is kept alive.

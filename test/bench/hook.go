@@ -1,7 +1,7 @@
 package main
 
 // hookCall times the whole process, from inside a sandbox, as an agent would start it.
-func hookCall(b *bench) (sample, sample, error) {
+func hookCall(b *bench) error {
 	const script = `calls=10 spent=0
 for _ in $(seq $calls); do
 	mkdir .vscode 2>/dev/null && exit 1
@@ -11,6 +11,5 @@ for _ in $(seq $calls); do
 	grep -q vscode reply
 done
 echo $((spent / calls))e-3`
-	confined, err := b.confine("", "bash", "-ec", script)
-	return nil, b.printed(confined...), err
+	return b.compare("hook", []side{agentd}, rules{}, b.printed, "bash", "-ec", script)
 }

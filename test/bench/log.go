@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/internal/proc"
 )
 
 const (
@@ -47,55 +46,59 @@ func floodLoop(target string) (float64, error) {
 	return float64(i), nil
 }
 
-// flooded is what a flood took.
-type flooded struct {
-	elapsed, daemonCPU time.Duration
-	refusals, records  float64
-}
-
-func (f flooded) rate() float64 { return f.records / 1e3 / f.elapsed.Seconds() }
-func (f flooded) cost() float64 { return float64(f.daemonCPU.Microseconds()) / f.refusals }
-func (f flooded) lost() float64 { return f.refusals - f.records }
-
-func (b *bench) flood(source string) (f flooded, err error) {
-	target := b.Workspace + "/kept"
-	if source == "kernel" {
-		host, err := b.rig.NewHost() // it ends with the rig's namespace
-		if err != nil {
-			return f, err
-		}
-		target = host.IPv4.String()
+// flood returns the thousands of records logged in a second, how many were lost, and the daemon's
+// microseconds for each refusal.
+func (b *bench) flood(target string) ([]float64, error) {
+	loop, err := b.loop("flood", target)
+	if err != nil {
+		return nil, err
 	}
-	args, err := b.confine("files: {protect: [./kept]}", "./bench", loopArgument, "flood", target)
-	if err = errors.Join(err, b.sh("mkdir -p kept")); err != nil {
-		return f, err
+	args, err := b.under(agentd, rules{policy: "files: {protect: [./kept]}"}, loop...)
+	if err != nil {
+		return nil, err
 	}
 	start, before := time.Now(), b.daemonCPU()
-	if f.refusals, err = b.printed(args...)(); err != nil {
-		return f, err
+	refusals, err := b.printed(args...)()
+	if err != nil {
+		return nil, err
 	}
-	f.elapsed, f.daemonCPU = time.Since(start), b.daemonCPU()-before
+	elapsed, spent := time.Since(start), b.daemonCPU()-before
 	events := b.Command("agentctl", "events", "--denied", "--json", "--since", start.Format(time.RFC3339Nano))
 	out, err := events.StdoutPipe()
 	if err = errors.Join(err, events.Start()); err != nil {
-		return f, err
+		return nil, err
 	}
+	var records float64
 	for lines := bufio.NewScanner(out); lines.Scan(); {
 		var e audit.Event
 		if _, ok := audit.Decode(lines.Text(), &e); ok && strings.HasPrefix(e.Target, target) {
-			f.records++
+			records++
 		}
 	}
-	return f, events.Wait()
+	return []float64{records / 1e3 / elapsed.Seconds(), refusals - records, float64(spent.Microseconds()) / refusals}, events.Wait()
 }
 
-func floods(source string, figure func(flooded) float64) func(*bench) (sample, sample, error) {
-	return func(b *bench) (sample, sample, error) {
-		return nil, func() (float64, error) {
-			f, err := b.flood(source)
-			return figure(f), err
-		}, nil
-	}
+func kernelFloods(b *bench) error {
+	host, err := b.rig.NewHost() // it ends with the rig's namespace
+	b.addSeveral(agentd, []string{"log", "log-lost", "log-cpu", "idle", "idle-cpu"}, func() ([]float64, error) {
+		figures, err := b.flood(host.IPv4.String())
+		if err != nil {
+			return nil, err
+		}
+		time.Sleep(3 * time.Second)
+		kibibytes, err := total("status", "VmRSS", b.rig.Daemon.PID())
+		start, before := time.Now(), b.daemonCPU()
+		time.Sleep(2 * time.Second)
+		return append(figures, kibibytes/1024, float64((b.daemonCPU()-before).Microseconds())/time.Since(start).Seconds()), err
+	})
+	return err
+}
+
+func fileFloods(b *bench) error {
+	b.addSeveral(agentd, []string{"log-files", "log-files-lost", "log-files-cpu"}, func() ([]float64, error) {
+		return b.flood(b.Workspace + "/kept")
+	})
+	return b.sh("mkdir kept")
 }
 
 func (b *bench) daemonCPU() time.Duration {
@@ -103,27 +106,4 @@ func (b *bench) daemonCPU() time.Duration {
 	var used unix.Timespec
 	_ = unix.ClockGettime(int32(^b.rig.Daemon.PID()<<3|scheduled), &used) // if it has died, so has the measure
 	return time.Duration(used.Nano())
-}
-
-const settleTime = 3 * time.Second
-
-func idleSize(b *bench) (sample, sample, error) {
-	return nil, func() (float64, error) {
-		if _, err := b.flood("kernel"); err != nil {
-			return 0, err
-		}
-		time.Sleep(settleTime)
-		status, err := proc.ReadStatus(b.rig.Daemon.PID())
-		kibibytes, _ := strconv.ParseFloat(strings.Trim(status.Text("VmRSS"), " kB"), 64)
-		return kibibytes / 1024, err
-	}, nil
-}
-
-func idleCPU(b *bench) (sample, sample, error) {
-	time.Sleep(settleTime)
-	return nil, func() (float64, error) {
-		start, before := time.Now(), b.daemonCPU()
-		time.Sleep(2 * time.Second)
-		return float64((b.daemonCPU() - before).Microseconds()) / time.Since(start).Seconds(), nil
-	}, nil
 }

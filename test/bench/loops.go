@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,14 +22,15 @@ var loops = map[string]func(target string) (float64, error){
 	"open": openLoop, "download": download, "connect": connectLoop, "lookup": lookupLoop, "flood": floodLoop, "request": requestLoop,
 }
 
-// microseconds returns the mean time of a step. The first, which fills caches, is not counted.
+// microseconds returns the mean time of a step, over count steps or half a second. The first, which
+// fills caches, is not counted.
 func microseconds(count int, step func() error) (float64, error) {
 	err := step()
-	start := time.Now()
-	for i := 0; i < count && err == nil; i++ {
+	done, start := 0, time.Now()
+	for ; done < count && err == nil && time.Since(start) < time.Second/2; done++ {
 		err = step()
 	}
-	return float64(time.Since(start).Nanoseconds()) / 1e3 / float64(count), err
+	return float64(time.Since(start).Nanoseconds()) / 1e3 / float64(done), err
 }
 
 // openLoop returns how many microseconds it takes to open and close a file.
@@ -76,17 +78,24 @@ func download(target string) (rate float64, err error) {
 	return rate, err
 }
 
-// connectLoop times a request on a new connection. The name is looked up once, beforehand.
+// connectLoop times a request on a new connection: to the proxy that the environment names, or else
+// to the host. The name is looked up once, beforehand.
 func connectLoop(target string) (float64, error) {
 	parsed, err := url.Parse(target)
 	if err != nil {
 		return 0, err
 	}
-	server, err := net.ResolveTCPAddr("tcp4", net.JoinHostPort(parsed.Host, parsed.Scheme))
+	proxy, err := http.ProxyFromEnvironment(&http.Request{URL: parsed})
+	if err != nil {
+		return 0, err
+	}
+	first := cmp.Or(proxy, parsed)
+	server, err := net.ResolveTCPAddr("tcp4", net.JoinHostPort(first.Hostname(), cmp.Or(first.Port(), first.Scheme)))
 	if err != nil {
 		return 0, err
 	}
 	client := &http.Client{Transport: &http.Transport{
+		Proxy:             http.ProxyURL(proxy),
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, network, server.String())

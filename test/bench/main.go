@@ -1,6 +1,7 @@
-// Command bench measures confined work beside the same work unconfined, in alternating rounds.
+// Command bench measures work under agentd beside the same work unconfined, under bubblewrap and
+// under srt, in alternating rounds.
 //
-//	go run ./test/bench [-rounds N] [NAME...]
+//	go run ./test/bench [-rounds N] [-markdown] [NAME...]
 package main
 
 import (
@@ -9,110 +10,74 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"text/tabwriter"
 
 	"github.com/agentd/agentd/test/internal/rig"
 )
 
-// measure is one row of the table.
-type measure struct {
-	name, what, unit string
-	// prepare returns how to take one sample unconfined, which may be nil, and one confined.
-	prepare func(*bench) (plain, confined sample, err error)
-}
-
-type sample func() (float64, error)
-
 func main() {
 	if len(os.Args) == 4 && os.Args[1] == loopArgument {
 		value, err := loops[os.Args[2]](os.Args[3])
-		if err != nil {
-			fmt.Fprintln(os.Stderr, err)
-			os.Exit(1)
-		}
+		exitOn(err)
 		fmt.Println(value)
 		return
 	}
-	rounds := flag.Int("rounds", 9, "how many samples to take of each")
+	rounds := flag.Uint("rounds", 0, "how many samples to take of each side (default: each measure's own number)")
+	markdown := flag.Bool("markdown", false, "print the table as Markdown")
 	flag.Parse()
+	chosen, err := choose(flag.Args())
+	exitOn(err)
+	exitOn(fetchSRT()) // while there is a network
 	rig.Enter()
-	if err := run(*rounds, flag.Args()); err != nil {
+	exitOn(run(chosen, int(*rounds), table{*markdown}))
+}
+
+func exitOn(err error) {
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
 }
 
-func run(rounds int, names []string) (err error) {
+// choose returns the measures that have the named rows, or all.
+func choose(names []string) (chosen []measure, err error) {
+	if len(names) == 0 {
+		return measures, nil
+	}
 	for _, name := range names {
-		if !slices.ContainsFunc(measures, func(m measure) bool { return m.name == name }) {
-			return fmt.Errorf("there is no measure %q", name)
+		if !slices.ContainsFunc(measures, func(m measure) bool { return m.has(name) }) {
+			return nil, fmt.Errorf("there is no measure %q; docs/performance.md lists them", name)
 		}
 	}
+	return slices.DeleteFunc(slices.Clone(measures), func(m measure) bool { return !slices.ContainsFunc(names, m.has) }), nil
+}
+
+func run(chosen []measure, rounds int, out table) (err error) {
 	r, err := rig.New()
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, r.Close()) }()
-	r.World.Mux.HandleFunc(endlessPath, serveEndless)
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	defer func() { err = errors.Join(err, table.Flush()) }()
-	fmt.Fprintln(table, "NAME\tMEASURE\tUNCONFINED\tCONFINED\tRATIO")
-	for _, m := range measures {
-		if len(names) > 0 && !slices.Contains(names, m.name) {
+	s, err := newSuite(r)
+	if err != nil {
+		return err
+	}
+	machine, err := s.describe()
+	if err != nil {
+		return err
+	}
+	out.begin(machine)
+	start := readTicks()
+	for _, m := range chosen {
+		found, failure := m.take(s, rounds)
+		if failure != nil {
+			fmt.Fprintf(os.Stderr, "bench: %s: %v\n", m.rows[0].name, failure)
+			err = errors.Join(err, fmt.Errorf("%s was not measured", m.rows[0].name))
 			continue
 		}
-		row, err := m.take(r, rounds)
-		if err != nil {
-			return fmt.Errorf("%s: %w", m.name, err)
-		}
-		fmt.Fprintln(table, row)
-	}
-	return nil
-}
-
-func (m measure) take(r *rig.Rig, rounds int) (row string, err error) {
-	b, err := newBench(r)
-	if err != nil {
-		return "", err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(b.Home)) }()
-	plain, confined, err := m.prepare(b)
-	if err != nil {
-		return "", err
-	}
-	var values [2][]float64
-	var ratios []float64
-	for round := range rounds {
-		for turn := range 2 {
-			side := (round + turn) % 2 // neither always goes first
-			if take := []sample{plain, confined}[side]; take != nil {
-				value, err := take()
-				if err != nil {
-					return "", err
-				}
-				values[side] = append(values[side], value)
-			}
-		}
-		if plain != nil {
-			ratios = append(ratios, values[1][round]/values[0][round])
+		for _, row := range m.rows {
+			out.print(row, found)
 		}
 	}
-	return fmt.Sprintf("%s\t%s\t%s\t%s\t%s", m.name, m.what, describe(values[0], " "+m.unit), describe(values[1], " "+m.unit), describe(ratios, "x")), nil
-}
-
-// describe gives the median and the range.
-func describe(values []float64, unit string) string {
-	if len(values) == 0 {
-		return "-"
-	}
-	slices.Sort(values)
-	return fmt.Sprintf("%s%s (%s-%s)", figure(values[len(values)/2]), unit, figure(values[0]), figure(values[len(values)-1]))
-}
-
-// figure gives three digits, or more rather than an exponent.
-func figure(value float64) string {
-	if value >= 100 {
-		return fmt.Sprintf("%.0f", value)
-	}
-	return fmt.Sprintf("%.3g", value)
+	fmt.Printf("\n%s\n", start.since())
+	return err
 }

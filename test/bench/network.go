@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 )
 
@@ -21,15 +20,15 @@ func serveEndless(out http.ResponseWriter, _ *http.Request) {
 }
 
 // remote measures a loop against a new test host, whose name fills in the target.
-func remote(loop, target string) func(*bench) (sample, sample, error) {
-	return func(b *bench) (sample, sample, error) {
+func remote(row string, on []side, loop, target string) func(*bench) error {
+	return func(b *bench) error {
 		host, err := b.rig.NewHost() // it ends with the rig's namespace
 		if err != nil {
-			return nil, nil, err
+			return err
 		}
 		name, world := strings.ReplaceAll(host.IPv4.String(), ".", "-")+".ok.test", b.rig.World
-		args := []string{"./bench", loopArgument, loop, fmt.Sprintf(target, name)}
-		confined := slices.Concat([]string{"agentctl", "run", "--allow-host", name, "--"}, args)
-		return b.printed(args...), b.printed(confined...), errors.Join(world.ServeOn(host), world.SetAddresses(name, host.IPv4, host.IPv6))
+		args, err := b.loop(loop, fmt.Sprintf(target, name))
+		return errors.Join(err, world.ServeOn(host), world.SetAddresses(name, host.IPv4, host.IPv6),
+			b.compare(row, on, rules{host: name}, b.printed, args...))
 	}
 }

@@ -1,0 +1,76 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+func (b *bench) openLoop() ([]string, error) {
+	loop, err := b.loop("open", filepath.Join(b.Workspace, "src/file.go"))
+	return loop, errors.Join(err, b.sh("mkdir src; touch src/file.go .env"))
+}
+
+func opens(row string, on []side, r rules) func(*bench) error {
+	return func(b *bench) error {
+		loop, err := b.openLoop()
+		return errors.Join(err, b.compare(row, on, r, b.printed, loop...))
+	}
+}
+
+func manyRules(count int) rules {
+	var policy strings.Builder
+	policy.WriteString("files:\n  protect:\n")
+	for i := range count {
+		fmt.Fprintf(&policy, "    - ./src/module-%d/generated\n", i)
+	}
+	return rules{policy: policy.String()}
+}
+
+// withoutAgentd takes a sample on a host that has nothing of agentd's in its kernel.
+func (b *bench) withoutAgentd(take sample) sample {
+	return func() (float64, error) {
+		if err := b.rig.Daemon.Teardown(); err != nil {
+			return 0, err
+		}
+		time.Sleep(time.Second) // the kernel detaches programs at its leisure
+		value, err := take()
+		return value, errors.Join(err, b.rig.Daemon.Start())
+	}
+}
+
+func (b *bench) besideSandbox(take sample) sample {
+	return func() (float64, error) {
+		end, err := b.idleSandbox()
+		if err != nil {
+			return 0, err
+		}
+		defer end()
+		return take()
+	}
+}
+
+func opensOutside(b *bench) error {
+	loop, err := b.openLoop()
+	b.add(unconfined, b.withoutAgentd(b.printed(loop...)), "outside")
+	b.add(agentd, b.besideSandbox(b.printed(loop...)), "outside")
+	return err
+}
+
+func unpack(b *bench) error {
+	// ext4 passes over recently freed inodes one by one, which would swamp every side; so nothing is
+	// deleted until the end.
+	const setAside = `[ ! -d tree ] || mv tree "$(mktemp -d ../old.XXXXXX)"`
+	return errors.Join(b.writeArchive(smallFiles), b.compare("unpack", sides, rules{}, b.timedAfter(setAside), strings.Fields(unpackTree)...))
+}
+
+func build(b *bench) error {
+	args := []string{"env", "CGO_ENABLED=0", "TMPDIR=/tmp", "go", "build", "net/http"}
+	cold := b.timedAfter("rm -rf ~/.cache/go-build")
+	b.add(unconfined, b.withoutAgentd(cold(args...)), "build", "build-outside")
+	b.add(agentd, b.besideSandbox(cold(args...)), "build-outside")
+	shared := rules{shared: []string{"/tmp", filepath.Join(b.Home, ".cache")}}
+	return errors.Join(b.sh("mkdir ~/.cache"), b.compare("build", []side{agentd, bubblewrap, srt}, shared, cold, args...))
+}
