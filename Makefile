@@ -9,8 +9,8 @@ PREFIX ?= /usr/local
 .PHONY: build manual install uninstall package generate lint test test-unit test-host test-guests test-service suites demo bench clean
 
 build: | bin
-	CGO_ENABLED=1 $(GO) build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/agentd ./cmd/agentd-broker
-	CGO_ENABLED=0 $(GO) build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/agentctl ./cmd/agentd-proxy
+	CGO_ENABLED=1 $(GO) build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/agentd
+	CGO_ENABLED=0 $(GO) build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/agentctl ./cmd/agentd-broker ./cmd/agentd-proxy
 
 manual: | bin
 	CGO_ENABLED=0 $(GO) build -o bin/manual ./packaging/manual

@@ -55,7 +55,7 @@ func confine(job *Job, root *proc.Process, notify broker.Notifier) (result Resul
 	}
 	// Every process is checked before any is touched; and again now, since it could have run a
 	// set-user-ID program between the first look and its stop.
-	go job.Own.ExpectMoves(os.Getpid())
+	go job.Own.ExpectMoves()
 	admitAll(targets)
 	if err := each(targets, (*target).check); err != nil {
 		return result, err

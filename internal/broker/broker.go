@@ -9,10 +9,11 @@
 package broker
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
-	"runtime"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,10 +26,9 @@ import (
 	"github.com/agentd/agentd/policy"
 )
 
-// Config is what a broker needs to know, and reads on its standard input.
+// Config is what a broker needs to know besides the rules. It reads both on its standard input.
 type Config struct {
-	Rules *policy.Rules
-	Plan  Plan
+	Plan Plan
 	// Cgroup is the sandbox's, as /proc/PID/cgroup spells it, and Procs the file that lists it.
 	Cgroup, Procs string
 	// KillAt, if set, ends the sandbox even when no daemon runs to enforce its time limit.
@@ -46,7 +46,16 @@ const (
 	freezeFD  = 6 // the sandbox's cgroup.freeze
 )
 
+// A broker starts with room for the garbage that compiling leaves, since the first trap waits for that.
+// Once it has settled it gives that back, and keeps little.
+const (
+	startGCPercent, gcPercent = 400, 50
+	settleTime                = 200 * time.Millisecond
+)
+
 type broker struct {
+	// ready is closed once the rules are in force, and all up to domains is set.
+	ready chan struct{}
 	Config
 	live  liveRules
 	table map[int32]*entry
@@ -72,20 +81,44 @@ type broker struct {
 
 // Main runs a broker until it is killed or fails.
 func Main() error {
-	// A worker that waits for a trap holds one of Go's processors, and must find one when it wakes.
-	runtime.GOMAXPROCS(int(spareWorkers) + 2)
-	b := &broker{uid: uint32(os.Geteuid())}
-	if err := checkIdentity(); err != nil {
+	_ = os.WriteFile("/proc/self/comm", []byte(Name), 0) // for ps, which would show a descriptor's number
+	uid, err := takeIdentity()
+	if err = cmp.Or(err, letInterrupt()); err != nil {
 		return err
 	}
+	b := &broker{uid: uid, events: relay.NewQueue(), ready: make(chan struct{})}
 	unix.Close(programFD)
-	if err := json.NewDecoder(os.Stdin).Decode(&b.Config); err != nil {
+	// The command need not wait for the rules to compile. Its first trap does.
+	failed := make(chan error)
+	go func() { failed <- b.events.Serve(os.NewFile(controlFD, "control"), b.handleRequest) }()
+	if err := b.configure(json.NewDecoder(os.Stdin)); err != nil {
+		return err
+	}
+	if !b.KillAt.IsZero() {
+		time.AfterFunc(time.Until(b.KillAt), b.expire)
+	}
+	if b.Tether != 0 {
+		go b.followTether()
+	}
+	b.watch.start()
+	close(b.ready)
+	time.AfterFunc(settleTime, func() {
+		debug.SetGCPercent(gcPercent)
+		debug.FreeOSMemory()
+	})
+	return <-failed
+}
+
+// configure compiles the rules while the daemon does the same, and then takes the plan that it has made.
+func (b *broker) configure(in *json.Decoder) (err error) {
+	var rules policy.Rules
+	if err := in.Decode(&rules); err != nil {
+		return fmt.Errorf("read the rules: %w", err)
+	}
+	if err := cmp.Or(b.live.set(Update{Rules: &rules}), in.Decode(&b.Config)); err != nil {
 		return fmt.Errorf("read the configuration: %w", err)
 	}
-	err := b.live.set(Update{b.Rules, b.Plan.Hidden})
-	if err != nil {
-		return err
-	}
+	b.live.current.Load().hidden = b.Plan.Hidden
 	b.table = newTable(b.live.get().policy, &b.Plan)
 	b.readable, b.writable = b.Plan.grants()
 	if b.ownFiles, err = unix.Open("/proc/self/fd", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err != nil {
@@ -94,21 +127,13 @@ func Main() error {
 	if b.memfdDevice, err = memfdDevice(); err != nil {
 		return fmt.Errorf("memfd_create: %w", err)
 	}
-	b.events = relay.NewQueue()
-	if !b.KillAt.IsZero() {
-		time.AfterFunc(time.Until(b.KillAt), b.expire)
-	}
-	if b.Tether != 0 {
-		go b.followTether()
-	}
-	b.watch.start()
-	return b.events.Serve(os.NewFile(controlFD, "control"), b.handleRequest)
+	return nil
 }
 
 // expire happens only if no daemon has ended the sandbox by now.
 func (b *broker) expire() {
 	if left, _ := proc.List(b.Procs); len(left) > 0 {
-		limit := b.Rules.Limits.Time.String()
+		limit := b.live.get().rules.Limits.Time.String()
 		b.events.Add(audit.Facts{
 			Kind: audit.Limit, Op: "time", Verdict: audit.Deny, Target: limit, Rule: "limits.time", Layer: "broker",
 			Reason: "The time limit of " + limit + " was reached while agentd was not running, and every process was killed.",

@@ -1,6 +1,8 @@
 package broker
 
 import (
+	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -16,6 +18,7 @@ import (
 	"github.com/agentd/agentd/internal/cgroup"
 	"github.com/agentd/agentd/internal/proc"
 	"github.com/agentd/agentd/internal/relay"
+	"github.com/agentd/agentd/policy"
 )
 
 // Name is that of the broker's program, which lies beside agentd.
@@ -55,8 +58,8 @@ func OpenProgram() (Program, error) {
 func (p Program) File() *os.File { return p.file }
 
 // Start starts a broker in the cgroup own for the processes of work, with its socket in dir, which
-// only root may enter. The broker waits for its [Config], in JSON, on the pipe that is returned.
-func (p Program) Start(dir string, who Identity, own, work cgroup.Group) (config io.WriteCloser, err error) {
+// only root may enter.
+func (p Program) Start(dir string, who Identity, own, work cgroup.Group) (_ *Starting, err error) {
 	var group, kill, freeze, log *os.File
 	for _, f := range []struct {
 		file  **os.File
@@ -76,25 +79,44 @@ func (p Program) Start(dir string, who Identity, own, work cgroup.Group) (config
 		return nil, err
 	}
 	defer control.Close()
+	stdin, pipe, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer stdin.Close()
+	_, _ = unix.FcntlInt(stdin.Fd(), unix.F_SETPIPE_SZ, 1<<18) // so that most rules fit before it reads
 	cmd := &exec.Cmd{
 		Path: "/proc/self/fd/" + strconv.Itoa(programFD), Args: []string{Name}, Dir: "/",
-		Env:        []string{fmt.Sprintf("%s=%d %d %d", identityVariable, who.Own, who.UID, capabilities(who.UID)), "GODEBUG=asyncpreemptoff=1", "GOGC=50"},
-		Stderr:     log,
+		Env: []string{
+			fmt.Sprintf("%s=%d %d", identityVariable, who.Own, who.UID), "GODEBUG=asyncpreemptoff=1", fmt.Sprint("GOGC=", startGCPercent),
+			// A worker that waits for a trap holds one of Go's processors, and must find one when it wakes.
+			fmt.Sprint("GOMAXPROCS=", spareWorkers+2),
+		},
+		Stdin: stdin, Stderr: log,
 		ExtraFiles: []*os.File{controlFD - 3: control, killFD - 3: kill, programFD - 3: p.file, freezeFD - 3: freeze},
 		SysProcAttr: &syscall.SysProcAttr{
 			Setsid: true, UseCgroupFD: true, CgroupFD: int(group.Fd()),
 			Credential: &syscall.Credential{Gid: who.GID, Groups: who.Groups},
 		},
 	}
-	if config, err = cmd.StdinPipe(); err != nil {
-		return nil, err
-	}
 	if err := cmd.Start(); err != nil {
-		return nil, err
+		return nil, errors.Join(err, pipe.Close())
 	}
 	go proc.Reap(cmd)
-	return config, nil
+	return &Starting{pipe, json.NewEncoder(pipe)}, nil
 }
+
+// Starting is a broker that waits for its rules, and then for its [Config]. If it is closed first, it exits.
+type Starting struct {
+	io.Closer
+	input *json.Encoder
+}
+
+// Prepare sends the rules. If that fails, so does Configure.
+func (s *Starting) Prepare(rules *policy.Rules) { _ = s.input.Encode(rules) }
+
+// Configure sends the rest.
+func (s *Starting) Configure(c Config) error { return s.input.Encode(c) }
 
 // Client is the daemon's connection to a broker.
 type Client struct{ *relay.Client }

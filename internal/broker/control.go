@@ -51,6 +51,7 @@ func (b *broker) handleRequest(conn *net.UnixConn) bool {
 			go b.serve(seccomp.Listener(fds[0]))
 			return true
 		case requestUpdate:
+			<-b.ready
 			return readInto(fds[0], b.live.set) == nil // if not, the daemon ends the sandbox
 		case requestDeadline:
 			return readInto(fds[0], b.setDeadline) == nil

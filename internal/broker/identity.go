@@ -1,12 +1,10 @@
 package broker
 
-// #cgo CFLAGS: -Wall -Werror
-// int interrupt_with(int signal);
-import "C"
-
 import (
 	"errors"
 	"fmt"
+	"os"
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -15,37 +13,59 @@ import (
 )
 
 const (
-	identityVariable = "AGENTD_BROKER_IDENTITY" // read by identity.c
-	interruptSignal  = unix.Signal(40)          // a real-time signal that neither libc nor Go uses
+	identityVariable = "AGENTD_BROKER_IDENTITY" // the broker's own uid, and the user's
+	interruptSignal  = unix.Signal(40)          // a real-time signal that Go catches and ignores
 )
 
-// capabilities returns those that a sandbox of this user has, and so its broker too.
-func capabilities(uid uint32) uint32 {
+// capabilities returns the sets of a broker: those that a sandbox of this user has, and
+// CAP_SYS_PTRACE, which is effective only while tracing.
+func capabilities(uid uint32, tracing bool) (sets [2]unix.CapUserData) {
+	const ptrace = 1 << unix.CAP_SYS_PTRACE
 	if uid == 0 {
-		return launch.RootCapabilities
+		sets[0].Effective = launch.RootCapabilities
 	}
-	return 0
+	if sets[0].Permitted = sets[0].Effective | ptrace; tracing {
+		sets[0].Effective |= ptrace
+	}
+	return sets
 }
 
-func checkIdentity() error {
-	if real, effective, saved := unix.Getresuid(); real == effective || real == 0 || saved != real {
-		return errors.New("a broker is started by agentd, not by hand")
+// takeIdentity turns root into a broker, and returns the user. The effective uid is the user's, for
+// files. The real and saved ones are not, or the sandbox could signal the broker and set its limits.
+// Each thread has an identity of its own, and Go can reach them all only in a program without cgo.
+func takeIdentity() (user uint32, err error) {
+	var own uint32
+	if _, err := fmt.Sscan(os.Getenv(identityVariable), &own, &user); err != nil || own == 0 || own == user {
+		return 0, errors.New("a broker is started by agentd, not by hand")
 	}
-	if failed, err := C.interrupt_with(C.int(interruptSignal)); failed != 0 {
-		return fmt.Errorf("sigaction: %w", err)
+	header, sets := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, capabilities(user, false)
+	if err := errors.Join(
+		failure(syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_KEEPCAPS, 1, 0)),
+		syscall.Setresuid(int(own), int(user), int(own)),
+		failure(syscall.AllThreadsSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&sets)), 0)),
+		failure(syscall.AllThreadsSyscall6(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0, 0)),
+		unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0),
+	); err != nil {
+		return 0, fmt.Errorf("become uid %d: %w", user, err)
 	}
-	return nil
+	return user, nil
 }
 
 // setTracing raises or lowers CAP_SYS_PTRACE on the calling thread.
 func setTracing(uid uint32, on bool) {
-	const ptrace = 1 << unix.CAP_SYS_PTRACE
-	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
-	sets := [2]unix.CapUserData{{Effective: capabilities(uid), Permitted: capabilities(uid) | ptrace}}
-	if on {
-		sets[0].Effective |= ptrace
-	}
+	header, sets := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, capabilities(uid, on)
 	if _, _, errno := unix.RawSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&sets)), 0); errno != 0 {
 		panic(fmt.Errorf("capset: %w", errno)) // the sandbox ends with its broker
 	}
+}
+
+// letInterrupt makes interruptSignal end a blocking call with EINTR. Go would have the call restarted.
+func letInterrupt() error {
+	const restart = 0x10000000 // SA_RESTART
+	var action struct{ handler, flags, restorer, mask uint64 }
+	if err := failure(unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(interruptSignal), 0, uintptr(unsafe.Pointer(&action)), 8, 0, 0)); err != nil {
+		return err
+	}
+	action.flags &^= restart
+	return failure(unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(interruptSignal), uintptr(unsafe.Pointer(&action)), 0, 8, 0, 0))
 }

@@ -106,12 +106,12 @@ func NewPlan(p *policy.Policy, host Host) Plan {
 		// Landlock's rules follow inodes, and a file is replaced whenever it is saved. The few
 		// single files of the built-in profiles are not worth slowing every read for.
 		switch {
-		case lasting || throughLink(name):
-		case host.LSM && (!builtin || rule.Kind == policy.FilesWrite):
+		case lasting || builtin && (!host.LSM || rule.Kind != policy.FilesWrite) || throughLink(name):
+		case host.LSM:
 			// No broker will open these, so a second layer has to grant the folder that they can appear in.
 			dir := existingFolder(literalPrefix(rule.Pattern))
 			granted[dir], plan.Domain.Grants = true, append(plan.Domain.Grants, landlock.Grant{Path: dir})
-		case !builtin:
+		default:
 			trap("%s names a pattern, a single file or a missing folder", rule.Name)
 		}
 	}

@@ -192,12 +192,20 @@ func (g Group) Freeze(frozen bool) error {
 	return err
 }
 
-// Kill kills every process in the group and beneath it, also those that are forking, and waits.
+// StartKill kills every process in the group and beneath it, also those that are forking.
+func (g Group) StartKill() error {
+	if err := g.set("cgroup.kill", "1"); !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENODEV) {
+		return err
+	}
+	return nil
+}
+
+// Kill is StartKill, and waits until they have gone.
 func (g Group) Kill() error {
 	if !g.Populated() {
 		return nil
 	}
-	if err := g.set("cgroup.kill", "1"); err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENODEV) {
+	if err := g.StartKill(); err != nil {
 		return err
 	}
 	if !await(10*time.Second, func() bool { return !g.Populated() }) {

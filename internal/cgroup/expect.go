@@ -1,10 +1,21 @@
 package cgroup
 
-import "strconv"
+import (
+	"os"
 
-// ExpectMoves moves a process that is in the group already, which changes nothing. The first move
-// on a host waits out an RCU grace period, and those soon after it do not; so this can take the wait
-// while other work goes on.
-func (g Group) ExpectMoves(member int) {
-	_ = g.set("cgroup.procs", strconv.Itoa(member)) // only time depends on it
+	"github.com/agentd/agentd/internal/proc"
+)
+
+// ExpectMoves moves the calling process to the group that it is in, which changes nothing. The first
+// move on a host waits out an RCU grace period, some 10 ms, and those soon after it do not; so this can
+// take the wait while other work goes on. No cgroup can be made or cloned into meanwhile.
+func (t Tree) ExpectMoves() {
+	if own, err := proc.Cgroups(os.Getpid()); err == nil {
+		Group(t.Mount()).Child(own[""]).ExpectMoves()
+	}
+}
+
+// ExpectMoves is [Tree.ExpectMoves] for a process that knows itself to be in g.
+func (g Group) ExpectMoves() {
+	_ = g.add(os.Getpid()) // only time depends on it
 }

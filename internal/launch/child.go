@@ -38,8 +38,9 @@ func Start(user *syscall.Credential) (*Child, error) {
 	defer unix.Close(ends[1])
 	unix.CloseOnExec(ends[0])
 	c := &Child{channel: os.NewFile(uintptr(ends[0]), "channel")}
-	// It gets no environment: others in the sandbox could read that before the exec.
+	// It gets none of the environment: others in the sandbox could read that before the exec.
 	c.PID, err = syscall.ForkExec("/proc/self/exe", []string{Name, strconv.Itoa(ends[1])}, &syscall.ProcAttr{
+		Env:   []string{"GOMAXPROCS=1", "GODEBUG=asyncpreemptoff=1"}, // fewer threads to start
 		Files: []uintptr{0, 1, 2},
 		Sys:   &syscall.SysProcAttr{Credential: user, Pdeathsig: syscall.SIGKILL},
 	})

@@ -3,7 +3,6 @@ package sandbox
 import (
 	"cmp"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -77,11 +76,14 @@ func (s *Sandbox) confine(first *newcomer, r api.CreateRequest) (api.Joined, err
 	if err := cmp.Or(os.Mkdir(s.dir(), 0o700), s.makeGroups()); err != nil {
 		return api.Joined{}, err
 	}
-	config, err := m.broker.Start(s.dir(), broker.Identity{UID: s.User.UID, GID: s.User.GID, Groups: s.User.Groups, Own: m.brokerUID}, s.helpers(), s.work())
+	starting, err := m.broker.Start(s.dir(), broker.Identity{UID: s.User.UID, GID: s.User.GID, Groups: s.User.Groups, Own: m.brokerUID}, s.helpers(), s.work())
 	if err != nil {
 		return api.Joined{}, fmt.Errorf("start the broker: %w", err)
 	}
-	defer config.Close()
+	defer starting.Close()
+	if r.Mode == api.Launch {
+		go m.tree.ExpectMoves()
+	}
 
 	// Symlinks are resolved, and the repository is looked at, with the user's rights alone.
 	var warnings []string
@@ -93,6 +95,7 @@ func (s *Sandbox) confine(first *newcomer, r api.CreateRequest) (api.Joined, err
 		if s.Rules, warnings, invalid = rules.Bind(site); invalid != nil {
 			return
 		}
+		starting.Prepare(s.Rules)
 		if ignoresCase(s.Workspace) {
 			warnings = append(warnings, "the workspace's file system ignores case and rules do not, so protect and deny there can be passed by another spelling; "+
 				"use a workspace on another file system")
@@ -127,7 +130,7 @@ func (s *Sandbox) confine(first *newcomer, r api.CreateRequest) (api.Joined, err
 	if err := s.tie(first); err != nil {
 		return api.Joined{}, err
 	}
-	if err := json.NewEncoder(config).Encode(s.brokerConfig()); err != nil {
+	if err := starting.Configure(s.brokerConfig()); err != nil {
 		return api.Joined{}, fmt.Errorf("the broker has died: %s", broker.LastWords(s.dir()))
 	}
 
@@ -206,7 +209,7 @@ func (s *Sandbox) connect() error {
 }
 
 func (s *Sandbox) brokerConfig() broker.Config {
-	config := broker.Config{Rules: s.Rules, Plan: s.Plan, Cgroup: s.m.tree.Name(s.work()), Procs: s.work().File("cgroup.procs")}
+	config := broker.Config{Plan: s.Plan, Cgroup: s.m.tree.Name(s.work()), Procs: s.work().File("cgroup.procs")}
 	if limit := s.Rules.Limits.Time; limit > 0 {
 		config.KillAt = s.Created.Add(limit + grace + time.Second)
 	}

@@ -16,10 +16,15 @@ type filterCache struct {
 }
 
 func (c *filterCache) build(matches []seccomp.Match) (seccomp.Filter, error) {
-	key := fmt.Sprint(matches)
+	var key []byte
+	for _, m := range matches {
+		if key = append(append(key, m.Call...), ';'); len(m.When) > 0 {
+			key = fmt.Append(key, m.When)
+		}
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if filter, ok := c.filters[key]; ok {
+	if filter, ok := c.filters[string(key)]; ok {
 		return filter, nil
 	}
 	filter, err := seccomp.Build(matches)
@@ -29,6 +34,6 @@ func (c *filterCache) build(matches []seccomp.Match) (seccomp.Filter, error) {
 	if c.filters == nil || len(c.filters) == maxFilters {
 		c.filters = map[string]seccomp.Filter{}
 	}
-	c.filters[key] = filter
+	c.filters[string(key)] = filter
 	return filter, nil
 }

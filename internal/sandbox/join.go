@@ -123,7 +123,7 @@ func (s *Sandbox) join(n *newcomer) (joined api.Joined, err error) {
 	if n.mode != api.Launch {
 		op = "attach"
 		joined.Warnings, err = s.attach(n, how)
-	} else if err = s.takeFirst(n); err == nil {
+	} else {
 		joined.Confinement, joined.Environment = &how, s.environment()
 		err = s.awaitListener(n)
 	}
@@ -138,15 +138,6 @@ func (s *Sandbox) join(n *newcomer) (joined api.Joined, err error) {
 	}
 	joined.Sandbox = s.Describe()
 	return joined, nil
-}
-
-// takeFirst moves the sandbox's first launcher in at once, since an empty sandbox ends. A later one
-// waits outside until Listen: the limits hold already, and its own threads could exceed them.
-func (s *Sandbox) takeFirst(n *newcomer) (err error) {
-	if s.isMain(n.PID) {
-		_, err = s.m.tree.Destinations(s.work(), nil)[0].Take(n.PID)
-	}
-	return err
 }
 
 func (s *Sandbox) isMain(pid int) bool { return s.Main != nil && s.Main.PID == pid }
@@ -190,7 +181,7 @@ func (s *Sandbox) dropLauncher(l *launcher, kill bool) {
 	delete(s.launchers, l.PID)
 }
 
-// Listen completes a launch: it gives the process's seccomp listener to the broker.
+// Listen completes a launch: it gives the process's seccomp listener to the broker, and moves it in.
 func (s *Sandbox) Listen(r api.ListenerRequest) (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -210,12 +201,8 @@ func (s *Sandbox) Listen(r api.ListenerRequest) (err error) {
 	if err := s.broker.Listen(fd); err != nil {
 		return fmt.Errorf("%w: %s", err, broker.LastWords(s.dir()))
 	}
-	// The limits come last, so that the launcher's own threads do not count against them.
-	destinations := s.m.tree.Destinations(s.work(), s.Limiters)
-	if s.isMain(l.PID) {
-		destinations = destinations[1:]
-	}
-	for _, d := range destinations {
+	// The cgroup and its limits come last, so that the launcher's own threads do not count against them.
+	for _, d := range s.m.tree.Destinations(s.work(), s.Limiters) {
 		if _, err := d.Take(l.PID); err != nil {
 			return fmt.Errorf("move the command into %s: %w", d.Group, err)
 		}

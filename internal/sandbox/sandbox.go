@@ -192,11 +192,11 @@ func (s *Sandbox) supervise() error {
 	return nil
 }
 
-// empty waits for whatever is adding processes, and says whether there are none.
+// empty waits for whatever is adding processes, and says whether there are none, nor the first on its way.
 func (s *Sandbox) empty() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return !s.work().Populated()
+	return !s.work().Populated() && (s.Main == nil || s.launchers[s.Main.PID] == nil)
 }
 
 // End kills the sandbox's processes and removes it, giving reason if agentd chose to. It returns
@@ -219,6 +219,7 @@ func (s *Sandbox) End(reason string) api.Summary {
 	// The processes go first, then their last events, and only then what confined them.
 	err := s.work().Kill()
 	s.syncHelpers()
+	_ = s.helpers().StartKill() // it takes a while to go; erase kills it again, and waits
 	if len(s.Routes) > 0 {
 		err = errors.Join(err, s.proxyGroup().Kill())
 	}
