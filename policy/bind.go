@@ -20,21 +20,22 @@ const maxBound = 5 * maxRules
 
 // Site is what a policy's paths are relative to.
 type Site struct {
-	Workspace string
+	Workspace string `json:"workspace"`
 	// Home is what ~ stands for. A restriction also covers AccountHome, the home folder in the
 	// user database, so that setting HOME does not move it.
-	Home, AccountHome string
-	UID               uint32
+	Home        string `json:"home"`
+	AccountHome string `json:"account_home"`
+	UID         uint32 `json:"uid"`
 	// Env holds the variables of [SiteVariables] that are set.
-	Env map[string]string
+	Env map[string]string `json:"env,omitempty"`
 	// Private is the sandbox's own folder, if [Rules.NeedsPrivate].
-	Private string
+	Private string `json:"private,omitempty"`
 	// Client is the agentctl program, which can always be executed.
-	Client string
+	Client string `json:"client,omitempty"`
 	// Socket is the abstract socket on which it asks about its own sandbox.
-	Socket string
+	Socket string `json:"socket,omitempty"`
 	// Internal lists the folders of agentd itself, which no sandbox may touch.
-	Internal []string
+	Internal []string `json:"internal,omitempty"`
 	// Started is when the sandbox started, if it runs already.
 	Started time.Time `json:"-"`
 }

@@ -2,6 +2,8 @@ package policy
 
 import (
 	"fmt"
+	"net/netip"
+	"slices"
 
 	"github.com/agentd/agentd/internal/automaton"
 )
@@ -83,4 +85,45 @@ func fillRow[L comparable](row *[256]automaton.State, dfa *automaton.DFA[L], s a
 			row[b] = to
 		}
 	}
+}
+
+// NetworkGain names an entry by which p may allow more of the network than old does, or returns "".
+// Entries are compared as written, so it can name one that allows nothing new.
+func (p *Policy) NetworkGain(old *Policy) string {
+	if pattern := p.extra(networkAllow, old.Rules); pattern != "" {
+		return "adds " + pattern + " to network.allow"
+	}
+	if pattern := p.extra(hostApproved, old.Rules); pattern != "" {
+		return "approves " + pattern
+	}
+	if pattern := p.extra(networkAsk, old.Rules, networkAllow); pattern != "" {
+		return "adds " + pattern + " to network.ask"
+	}
+	if pattern := old.extra(networkDeny, p.Rules); pattern != "" {
+		return "takes " + pattern + " from network.deny"
+	}
+	if p.Private && !old.Private {
+		return "sets network.private"
+	}
+	before := old.Peers()
+	for _, peer := range p.Peers() {
+		if !slices.ContainsFunc(before, func(o netip.Prefix) bool { return o.Bits() <= peer.Bits() && o.Contains(peer.Addr()) }) {
+			return "adds " + peer.String() + " to network.listen"
+		}
+	}
+	return ""
+}
+
+// extra returns an entry of one kind that other has neither so nor as a wider kind, or "".
+func (r *Rules) extra(kind Kind, other *Rules, wider ...Kind) string {
+	known := map[string]bool{}
+	for _, rule := range other.List {
+		known[rule.Pattern] = known[rule.Pattern] || rule.Kind == kind || slices.Contains(wider, rule.Kind)
+	}
+	for _, rule := range r.List {
+		if rule.Kind == kind && !known[rule.Pattern] {
+			return rule.Pattern
+		}
+	}
+	return ""
 }

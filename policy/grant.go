@@ -34,9 +34,6 @@ func (r *Rules) Grants() string {
 			return mode
 		}
 	}
-	if r.NoGrants { // stored by an older agentd
-		return GrantsNone
-	}
 	return GrantsAuto
 }
 

@@ -12,8 +12,9 @@ import (
 
 // Ports is a range of TCP or UDP ports.
 type Ports struct {
-	UDP       bool
-	Low, High uint16
+	UDP  bool   `json:"udp,omitempty"`
+	Low  uint16 `json:"low"`
+	High uint16 `json:"high"`
 }
 
 func (r Ports) has(udp bool, port uint16) bool {

@@ -235,7 +235,6 @@ func (l *loader) merge(s Source, d *document, bases []int) (int, error) {
 	slices.Sort(s.Extends)
 	s.Extends = slices.Compact(s.Extends)
 	l.rules.Sources = append(l.rules.Sources, s)
-	l.rules.NoGrants = l.rules.NoGrants || d.noGrants
 
 	m := &document{setEnv: map[string]string{}}
 	for _, b := range bases {

@@ -26,15 +26,14 @@ var errSpelled = fmt.Errorf("the rules spell more than %d paths or %d MiB; use f
 // document is one file, checked but not yet merged. A nil setting was not given.
 type document struct {
 	decoder
-	extends  []*yaml.Node
-	rules    []Rule
-	tools    map[string]Tool
-	spelled  int // the size of the rules
-	private  *bool
-	noGrants bool
-	audited  []Op
-	setEnv   map[string]string
-	limits   Limits
+	extends []*yaml.Node
+	rules   []Rule
+	tools   map[string]Tool
+	spelled int // the size of the rules
+	private *bool
+	audited []Op
+	setEnv  map[string]string
+	limits  Limits
 
 	credentials []Credential
 }
@@ -203,7 +202,7 @@ func (d *document) readGrants(n *yaml.Node) error {
 		if !slices.Contains(grantModes, s) {
 			return fmt.Errorf("unknown value %q for grants; %s", s, suggest(s, grantModes))
 		}
-		d.noGrants, d.rules = s == GrantsNone, append(d.rules, Rule{Kind: grantsKey, Pattern: s, Line: n.Line})
+		d.rules = append(d.rules, Rule{Kind: grantsKey, Pattern: s, Line: n.Line})
 		return nil
 	})(n)
 }

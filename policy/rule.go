@@ -9,6 +9,7 @@ package policy
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -83,8 +84,6 @@ type Rules struct {
 	List    []Rule   `json:"rules"`
 	// Private lets wildcard names resolve to private and loopback addresses.
 	Private bool `json:"private,omitempty"`
-	// NoGrants says that some file has grants: none. [Rules.Grants] says whether that holds.
-	NoGrants bool `json:"no_grants,omitempty"`
 	// NeverPrivate says that the baseline forbids Private.
 	NeverPrivate bool `json:"never_private,omitempty"`
 	// AuditOnly says that only the fixed sources refuse anything. See [Decision.Waived].
@@ -151,4 +150,9 @@ func (d Decision) Unlisted() bool { return (!d.Allowed || d.Waived) && d.Rule.So
 
 func implicit(kind Kind, reason string) *Rule {
 	return &Rule{Kind: kind, Name: string(kind), Reason: reason, Source: -1}
+}
+
+func (k Kind) section() string {
+	section, _, _ := strings.Cut(string(k), ".")
+	return section
 }

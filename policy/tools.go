@@ -231,7 +231,10 @@ func (r *Rules) withPrograms(site Site) (*Rules, error) {
 func findProgram(program string) (string, error) {
 	candidates, where := []string{program}, ""
 	if !path.IsAbs(program) {
-		candidates, where = strings.Split(strings.ReplaceAll(ToolPath+":", ":", "/"+program+"\x00"), "\x00"), " in "+ToolPath
+		candidates, where = nil, " in "+ToolPath
+		for dir := range strings.SplitSeq(ToolPath, ":") {
+			candidates = append(candidates, dir+"/"+program)
+		}
 	}
 	for _, file := range candidates {
 		if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {

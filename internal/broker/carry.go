@@ -15,8 +15,6 @@ const remedy = "start a new sandbox, with grants: all if it is to take such chan
 // not work although it is allowed. Call it with the rights of the sandbox's user.
 func (p *Plan) Carry(old, next *policy.Policy) (hidden bool, warnings []string, err error) {
 	switch {
-	case !p.Live:
-		return false, nil, policy.ErrNotLive
 	case next.Restricts(policy.Delete) && !p.Shortening:
 		return false, nil, errors.New("files.no_delete would not hold: the sandbox started without any, so the calls that shorten an open file are not judged; " + remedy)
 	case next.Restricts(policy.Exec) && !p.Commands && (p.LSM || p.TrapReads == ""):

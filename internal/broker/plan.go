@@ -28,8 +28,6 @@ type Plan struct {
 	Hidden bool `json:"hidden,omitempty"`
 	// TrapSends says that sending a message is trapped, since it may name a Unix socket.
 	TrapSends bool `json:"trap_sends,omitempty"`
-	// Live says that the broker can be given other rules. An older one cannot.
-	Live bool `json:"live,omitempty"`
 	// Commands and Shortening say that executing and shortening a file are judged, whatever the rules are by now.
 	Commands   bool `json:"commands,omitempty"`
 	Shortening bool `json:"shortening,omitempty"`
@@ -53,7 +51,7 @@ type Host struct {
 func NewPlan(p *policy.Policy, host Host) Plan {
 	all := p.Grants() == policy.GrantsAll
 	plan := Plan{
-		Domain: landlock.NewDomain(host.ABI, !host.Attached), Live: true,
+		Domain:   landlock.NewDomain(host.ABI, !host.Attached),
 		Commands: all || p.Restricts(policy.Exec), Shortening: all || p.Restricts(policy.Delete),
 	}
 	plan.TrapSends = all || !plan.Domain.HoldsSockets() || !host.SeesLandlock || host.Attached || p.Restricts(policy.Connect)
@@ -137,7 +135,7 @@ func NewPlan(p *policy.Policy, host Host) Plan {
 // secondLayer returns the lsm engine's plan. A Landlock domain can never be widened, so it repeats
 // the allowlist only for a policy that will not be either.
 func (p *Plan) secondLayer(wanted bool) Plan {
-	plan := Plan{LSM: true, Live: p.Live, Commands: p.Commands, Shortening: p.Shortening}
+	plan := Plan{LSM: true, Commands: p.Commands, Shortening: p.Shortening}
 	if wanted {
 		plan.Domain = landlock.NewReadDomain()
 		plan.Domain.Grants = p.Domain.Grants

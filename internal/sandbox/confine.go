@@ -64,7 +64,7 @@ func (s *Sandbox) confine(first *newcomer, r api.CreateRequest) (api.Joined, err
 		return api.Joined{}, err
 	}
 
-	s.Site = &site
+	s.Site = site
 
 	// Its socket comes before anything shows its id, so that nobody else can take the name.
 	if err := s.listenInside(); err != nil {

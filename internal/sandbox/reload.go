@@ -5,14 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/internal/proc"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/policy"
@@ -31,7 +29,7 @@ func (s *Sandbox) Reload(c Caller, r api.ReloadRequest) (api.Reloaded, error) {
 		return api.Reloaded{}, s.errOver()
 	}
 	next := &change{Digests: rules.Digests(), Origin: origin(rules), By: actor(c)}
-	p, warnings, err := s.planReload(rules, next.Digests)
+	p, warnings, err := s.planReload(rules)
 	if err != nil {
 		return api.Reloaded{}, api.BadPolicy.Errorf("%v", err)
 	}
@@ -40,24 +38,18 @@ func (s *Sandbox) Reload(c Caller, r api.ReloadRequest) (api.Reloaded, error) {
 	}
 	next.Rules = p.Rules
 	done, err := s.change(next, p)
-	done.Warnings = slices.Concat(warnings, done.Warnings, s.unprotected(rules))
+	done.Warnings = append(warnings, done.Warnings...)
 	return done, err
 }
 
 // planReload returns the policy that would be in force, or why the sandbox cannot change to it.
-func (s *Sandbox) planReload(rules *policy.Rules, digests policy.Digests) (p *policy.Policy, warnings []string, err error) {
-	old, differences := s.policy(), s.Digests.Differences(digests)
-	switch fixed := policy.Fixed(differences); {
-	case s.Digests == nil:
-		return nil, nil, errors.New("an older agentd started this sandbox, and its policy cannot be compared; start a new one")
-	case old.AuditOnly || rules.AuditOnly:
+func (s *Sandbox) planReload(rules *policy.Rules) (p *policy.Policy, warnings []string, err error) {
+	old := s.policy()
+	if old.AuditOnly || rules.AuditOnly {
 		return nil, nil, errAuditOnly
-	case len(fixed) > 0:
-		return nil, nil, fmt.Errorf("only files, sockets, commands and network can change in a running sandbox, and this policy differs in %s; "+
-			"keep the rest as it was, with the same --profile, or start a new sandbox", strings.Join(fixed, ", "))
 	}
 	var invalid error
-	err = s.asUser(func() { rules, warnings, invalid = old.Reload(rules, differences, s.liveSite()) })
+	err = s.asUser(func() { rules, warnings, invalid = old.Reload(rules, s.Digests, s.liveSite()) })
 	if err = cmp.Or(err, invalid); err != nil {
 		return nil, nil, err
 	}
@@ -70,14 +62,11 @@ func (s *Sandbox) planReload(rules *policy.Rules, digests policy.Digests) (p *po
 	return p, warnings, nil
 }
 
-// liveSite returns what a change is bound to, or nil if the record has no site.
-func (s *Sandbox) liveSite() *policy.Site {
-	if s.Site == nil {
-		return nil
-	}
-	site := *s.Site
+// liveSite returns what a change is bound to.
+func (s *Sandbox) liveSite() policy.Site {
+	site := s.Site
 	site.Started = s.Created
-	return &site
+	return site
 }
 
 const onlyNarrows = "the sandbox runs under grants: none, so its rules can only be narrowed"
@@ -112,20 +101,13 @@ func (s *Sandbox) Grant(c Caller, r api.GrantRequest) (api.Reloaded, error) {
 }
 
 func (s *Sandbox) planGrant(g policy.Grant, until time.Time) (p *policy.Policy, invalid error) {
-	var site policy.Site
 	switch old := s.policy(); {
 	case old.AuditOnly:
 		return nil, errAuditOnly
 	case old.Grants() == policy.GrantsNone:
 		return nil, errors.New(onlyNarrows + "; start a new sandbox")
-	case s.Site != nil:
-		site = *s.liveSite()
-	case len(g.Read)+len(g.Write)+len(g.Delete) > 0:
-		return nil, policy.ErrNotLive
-	default:
-		site.Workspace = s.Workspace
 	}
-	err := s.asUser(func() { p, invalid = s.policy().Grant(g, site, until) })
+	err := s.asUser(func() { p, invalid = s.policy().Grant(g, s.liveSite(), until) })
 	return p, cmp.Or(err, invalid)
 }
 
@@ -139,20 +121,6 @@ func deadline(t api.Term) (until time.Time, words string, err error) {
 	}
 	term := time.Duration(t.Seconds * float64(time.Second))
 	return time.Now().Add(term).UTC(), "for " + term.String(), nil
-}
-
-// unprotected warns of policy files that the sandbox could rewrite before the next reload. Only one that an
-// older agentd started can.
-func (s *Sandbox) unprotected(rules *policy.Rules) (warnings []string) {
-	_ = s.asUser(func() { // it has worked for this user before
-		for _, source := range rules.Sources {
-			if filepath.IsAbs(source.Name) && !source.Fixed && !strings.HasPrefix(source.Name, "/dev/") &&
-				s.policy().File(policy.Write, glob.Resolve(source.Name)).Allowed {
-				warnings = append(warnings, "the sandbox can change "+source.Name+", since only the files that it started from are protected; keep it where the sandbox cannot write")
-			}
-		}
-	})
-	return warnings
 }
 
 func origin(rules *policy.Rules) string {

@@ -65,6 +65,7 @@ func openState(dir string) (*state, error) {
 func (s *state) audit() string            { return filepath.Join(s.dir, "audit") }
 func (s *state) pins() string             { return filepath.Join(s.dir, "bpf") }
 func (s *state) sandbox(id string) string { return filepath.Join(s.dir, "sandboxes", id) }
+func (s *state) record(id string) string  { return filepath.Join(s.sandbox(id), "record.json") }
 func (s *state) private(id string) string { return filepath.Join(s.dir, "private", id) }
 func (s *state) running() string          { return filepath.Join(s.dir, "running") }
 
@@ -90,9 +91,9 @@ func (s *state) endCalls(tree cgroup.Tree) error {
 
 func (s *state) markStopped() error { return os.Remove(s.running()) }
 
-// recordFormat is raised when an older daemon could misread a record. A daemon reads every
-// earlier format.
-const recordFormat = 2
+// recordFormat is raised when an older daemon could misread a record or the requests beside it.
+// A daemon reads every earlier format.
+const recordFormat = 1
 
 // record is all that the next daemon needs to take a sandbox over.
 type record struct {
@@ -114,12 +115,12 @@ type record struct {
 	Plan     broker.Plan      `json:"plan"`
 	// Hidden is the plan's, if a change has set it. The plan itself is read without a lock, and stays.
 	Hidden bool `json:"hidden,omitempty"`
-	// Site is what the policy's paths are relative to. A record of format 1 has none.
-	Site *policy.Site `json:"site,omitempty"`
+	// Site is what the policy's paths are relative to.
+	Site policy.Site `json:"site"`
 	// Routes are the credentials that its proxy serves. Their values are only in that process.
 	Routes []route `json:"routes,omitempty"`
 	// Digests are of the policy as it was written, and Change is a change that is under way.
-	Digests policy.Digests `json:"digests,omitempty"`
+	Digests policy.Digests `json:"digests"`
 	Change  *change        `json:"change,omitempty"`
 }
 
@@ -132,7 +133,7 @@ type process struct {
 // save writes a record atomically. It is not synced: a record means nothing after a reboot.
 func (s *state) save(r *record) error {
 	r.Format = recordFormat
-	return saveJSON(filepath.Join(s.sandbox(r.ID), "record.json"), r)
+	return saveJSON(s.record(r.ID), r)
 }
 
 func saveJSON[T any](name string, value T) error {
@@ -149,7 +150,7 @@ func saveJSON[T any](name string, value T) error {
 var errNewerFormat = errors.New("a newer agentd wrote it")
 
 func (s *state) load(id string) (r record, err error) {
-	text, err := os.ReadFile(filepath.Join(s.sandbox(id), "record.json"))
+	text, err := os.ReadFile(s.record(id))
 	if err != nil {
 		return r, err
 	}
@@ -157,7 +158,7 @@ func (s *state) load(id string) (r record, err error) {
 	switch {
 	case r.Format > recordFormat:
 		return record{}, fmt.Errorf("format %d: %w", r.Format, errNewerFormat)
-	case err == nil && (r.ID != id || r.Rules == nil):
+	case err == nil && (r.ID != id || r.Rules == nil || r.Site.Workspace == "" || r.Digests == nil):
 		err = errors.New("the record is incomplete")
 	}
 	return r, err

@@ -6,13 +6,20 @@ import (
 	"time"
 )
 
+func digestsOf(t *testing.T, r *Request) Digests {
+	t.Helper()
+	rules, err := Parse(r, nil)
+	must(t, err)
+	return rules.Digests()
+}
+
 func TestReloadKeepsGitPlacesThatWereHidden(t *testing.T) {
 	root, site := tree(t, "ws/.git/modules/a/config", "ws/.git/modules/b/config")
 	p := mustLoad(t, base, site)
 	must(t, os.RemoveAll(root+"/ws/.git/modules"))
 	next, err := Parse(request("version: 1\nextends: [base]\nfiles: {except: [./.git/modules/b]}\n"), nil)
 	must(t, err)
-	rules, _, err := p.Reload(next, []string{"files"}, &site)
+	rules, _, err := p.Reload(next, digestsOf(t, base), site)
 	must(t, err)
 	p, err = Compile(rules)
 	must(t, err)
@@ -22,11 +29,12 @@ func TestReloadKeepsGitPlacesThatWereHidden(t *testing.T) {
 func TestReloadKeepsWhatALinkLedTo(t *testing.T) {
 	root, site := tree(t, "ws/conf/a -> ../one", "ws/conf/b -> ../two")
 	const start = "version: 1\nextends: [base]\n"
-	p := mustLoad(t, request(start+"files: {protect: [./conf/a, ./conf/b]}\n"), site)
+	first := request(start + "files: {protect: [./conf/a, ./conf/b]}\n")
+	p := mustLoad(t, first, site)
 	must(t, os.RemoveAll(root+"/ws/conf"))
 	next, err := Parse(&Request{Policy: "/nowhere/next.yaml", Files: map[string]string{"/nowhere/next.yaml": start + "files: {protect: [./conf/a]}\n"}}, nil)
 	must(t, err)
-	rules, _, err := p.Reload(next, []string{"files"}, &site)
+	rules, _, err := p.Reload(next, digestsOf(t, first), site)
 	must(t, err)
 	p, err = Compile(rules)
 	must(t, err)

@@ -1,0 +1,110 @@
+package policy
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/agentd/agentd/internal/automaton"
+)
+
+// Automata returns the policy for package bpf, in types that are internal to this module. They read
+// "/usr/bin/x" as "usr/bin/x/". They are minimal, so Rename lets a folder that is no anchor move between
+// two writable places exactly if both lead to the same state.
+func (p *Policy) Automata() (paths, commands, abstract *automaton.DFA[automaton.Verdict]) {
+	list := func(unlisted bool) func(listClass) automaton.Verdict {
+		return func(class listClass) automaton.Verdict {
+			if class == noClass {
+				return automaton.Verdict{Read: unlisted}
+			}
+			return automaton.Verdict{Read: listAllows(class), ReadRestricted: !listAllows(class)}
+		}
+	}
+	paths = automaton.Relabel(p.paths, func(l pathLabel) automaton.Verdict {
+		has := func(r rights) bool { return l.rights&r != 0 }
+		return automaton.Verdict{
+			Read: has(mayRead), Write: has(mayWrite), Delete: has(mayDelete), Connect: has(mayConnect), Anchor: l.anchored(),
+			ReadRestricted: !has(mayRead) && l.by[0] != noClass, WriteRestricted: !has(mayWrite) && l.by[1] != noClass,
+		}
+	})
+	return paths, automaton.Relabel(p.commands, list(!p.onlyListed)), automaton.Relabel(p.abstract, list(false))
+}
+
+// AddressRule is what the rules say about a range of addresses, unless a longer one covers them.
+type AddressRule struct {
+	Prefix      netip.Prefix
+	Allow, Deny []Ports
+}
+
+// Addresses returns the address rules, merged so that the longest match alone decides.
+func (p *Policy) Addresses() []AddressRule {
+	var table []AddressRule
+	for prefix := range p.hosts.prefixes {
+		allow, deny := p.hosts.forPrefix(prefix).ports()
+		table = append(table, AddressRule{prefix, allow, deny})
+	}
+	slices.SortFunc(table, func(a, b AddressRule) int {
+		return cmp.Or(a.Prefix.Addr().Compare(b.Prefix.Addr()), a.Prefix.Bits()-b.Prefix.Bits())
+	})
+	return table
+}
+
+// Peers returns who may connect to servers inside the sandbox.
+func (p *Policy) Peers() []netip.Prefix {
+	if !p.has(networkListen) {
+		return localPeers
+	}
+	var peers []netip.Prefix
+	for _, rule := range p.List {
+		if rule.Kind == networkListen {
+			more, _ := parseListen(rule.Pattern) // checked when parsed
+			peers = append(peers, more...)
+		}
+	}
+	return peers
+}
+
+// Names returns the names that network.allow lists in full, sorted.
+func (p *Policy) Names() (names []string) {
+	for _, rule := range p.List {
+		if rule.Kind != networkAllow {
+			continue
+		}
+		if h, _ := parseHost(rule.Pattern); h.name != "" && !h.wildcard && h.prefixes == nil && p.Lookup(h.name).Allowed {
+			names = append(names, h.name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// NameRule is what the rules say about a name, or about the names beneath it, unless a longer one
+// covers them. A wildcard with no name covers every name.
+type NameRule struct {
+	Name        string
+	Wildcard    bool
+	Allow, Deny []Ports
+}
+
+// NameRules returns the name rules, merged so that the longest match alone decides.
+func (p *Policy) NameRules() (table []NameRule) {
+	for _, r := range p.hosts.byID {
+		table = append(table, NameRule{Name: r.name, Wildcard: r.wildcard})
+	}
+	order := func(a, b NameRule) int { return strings.Compare(a.witness(), b.witness()) }
+	slices.SortFunc(table, order)
+	table = slices.CompactFunc(table, func(a, b NameRule) bool { return order(a, b) == 0 })
+	for i, r := range table {
+		table[i].Allow, table[i].Deny = p.hosts.matching(r.witness()).ports()
+	}
+	return table
+}
+
+// witness is a name that r covers and no longer rule does, since no rule spells out a "*".
+func (r NameRule) witness() string {
+	if r.Wildcard {
+		return strings.TrimSuffix("*."+r.Name, ".")
+	}
+	return r.Name
+}
