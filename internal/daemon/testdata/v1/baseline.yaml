@@ -1,0 +1,5 @@
+version: 1
+files:
+  deny: [/srv/payroll]
+network:
+  ask: ["*.corp.example.com"]
