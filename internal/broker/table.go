@@ -147,14 +147,14 @@ func rareTraps(add adder, p *policy.Policy, plan *Plan) {
 	if plan.trapsShortening(p) {
 		add("fallocate", (*call).collapse, seccomp.HasBits(1, unix.FALLOC_FL_COLLAPSE_RANGE))
 	}
-	if !plan.Domain.HoldsSignals() { // the owner of a descriptor gets its SIGIO, or any signal of the caller's choice
-		add("fcntl", (*call).setOwner, seccomp.Is(1, unix.F_SETOWN))
-		add("fcntl", (*call).setOwner, seccomp.Is(1, unix.F_SETOWN_EX))
-		add("ioctl", (*call).setOwner, seccomp.Is(1, setOwner))
-		add("ioctl", (*call).setOwner, seccomp.Is(1, unix.SIOCSPGRP))
-		add("fcntl", (*call).setAsync, seccomp.Is(1, unix.F_SETFL), seccomp.HasBits(2, unix.O_ASYNC))
-		add("ioctl", (*call).setAsync, seccomp.Is(1, setAsync))
-	}
+	// The owner of a descriptor gets its SIGIO, or any signal of the caller's choice. Landlock's scope should
+	// hold that, but many kernels exempt the caller's own process group, and no erratum tells which.
+	add("fcntl", (*call).setOwner, seccomp.Is(1, unix.F_SETOWN))
+	add("fcntl", (*call).setOwner, seccomp.Is(1, unix.F_SETOWN_EX))
+	add("ioctl", (*call).setOwner, seccomp.Is(1, setOwner))
+	add("ioctl", (*call).setOwner, seccomp.Is(1, unix.SIOCSPGRP))
+	add("fcntl", (*call).setAsync, seccomp.Is(1, unix.F_SETFL), seccomp.HasBits(2, unix.O_ASYNC))
+	add("ioctl", (*call).setAsync, seccomp.Is(1, setAsync))
 	// A limit can kill. Reading one is harmless, and every program does.
 	add("prlimit64", otherProcess("limit", 0), seccomp.IsNot(0, 0), seccomp.IsNot(2, 0))
 	for _, call := range []string{"sched_setaffinity", "sched_setscheduler", "sched_setparam", "sched_setattr"} {

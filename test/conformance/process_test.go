@@ -100,6 +100,12 @@ func TestOtherProcesses(t *testing.T) {
 				s.Errorf("%s must reach insiders, and outsiders only when unconfined", name)
 			}
 		}
+		// A group may hold outsiders, and on many kernels Landlock's scope misses its signals.
+		for from, want := range map[*puppet]unix.Errno{plain: 0, p: unix.EPERM} {
+			socket := from.socket(unix.SOCK_STREAM)
+			s.expect("a group as the owner", from.try("fcntl", socket, unix.F_SETOWN, -from.must("getpgid", 0)), want)
+			s.expect("a group by F_SETOWN_EX", from.try("fcntl", socket, unix.F_SETOWN_EX, ints(2, from.must("getpgid", 0))), want)
+		}
 		for _, entry := range []string{"environ", "maps", "cwd/.", "root/etc/passwd"} {
 			s.expect("an outsider's "+entry, p.open(proc.Path(outsider, entry), unix.O_RDONLY), unix.EACCES)
 			s.expect(entry+" unconfined", plain.open(proc.Path(outsider, entry), unix.O_RDONLY), 0)

@@ -207,7 +207,8 @@ func TestATerminalCannotBeMadeToSignalOutsiders(t *testing.T) {
 	const async = "import fcntl, os, socket; fcntl.fcntl(%s, fcntl.F_SETFL, os.O_ASYNC)"
 	terminal := harness.Python(fmt.Sprintf(async, "os.openpty()[1]"))
 	c.Plain(terminal)
-	s := c.AttachedShell("") // which Landlock's scope never covers
+	c.Refused("", terminal)
+	s := c.AttachedShell("")
 	if s.Succeeds(terminal) || !s.Succeeds(harness.Python(fmt.Sprintf(async, "socket.socket(socket.AF_UNIX)"))) {
 		t.Error("O_ASYNC should be refused on a terminal, and only there")
 	}
