@@ -52,7 +52,7 @@ type Kernel struct {
 // Load mounts a BPF file system at pins if there is none, and attaches the programs to cgroup.
 func Load(pins, cgroup string) (*Kernel, error) {
 	if err := rlimit.RemoveMemlock(); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("BPF cannot be used here (%w); it needs CONFIG_BPF_SYSCALL, and a container must be privileged", err)
 	}
 	if err := mount(pins); err != nil {
 		return nil, err

@@ -41,7 +41,7 @@ func ABI() (int, error) {
 	case unix.EOPNOTSUPP:
 		return 0, errors.New("this kernel has Landlock but it is off; add landlock to the list in the lsm= boot parameter")
 	}
-	return 0, fmt.Errorf("this kernel has no Landlock (%w); it needs CONFIG_SECURITY_LANDLOCK", errno)
+	return 0, fmt.Errorf("this kernel has no Landlock (%w); it needs CONFIG_SECURITY_LANDLOCK, and a container's seccomp profile must let its calls through", errno)
 }
 
 // Grant lets a file, or a folder with all beneath it, be read and executed.
@@ -156,7 +156,9 @@ func (d Domain) Enforce() error {
 	if err := d.Fill(int(ruleset)); err != nil {
 		return err
 	}
-	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0, 0); errno != 0 {
+	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0, 0); errno == unix.E2BIG {
+		return errors.New("the process is in 16 Landlock domains already, and can enter no more; leave the sandboxes that added them")
+	} else if errno != 0 {
 		return fmt.Errorf("enter the Landlock domain: %w", errno)
 	}
 	return nil

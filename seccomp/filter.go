@@ -38,7 +38,7 @@ func InstallError(errno unix.Errno) error {
 	case unix.EBUSY:
 		return errors.New("the process already has a seccomp listener, and can have only one; " +
 			"leave the sandbox or container that added it (on WSL2, turn off mirrored networking)")
-	case unix.EINVAL:
+	case unix.EINVAL, unix.ENOSYS:
 		return errors.New("the kernel refused the seccomp filter; agentd needs Linux 6.1 or later with CONFIG_SECCOMP_FILTER")
 	}
 	return fmt.Errorf("install the seccomp filter: %w", errno)

@@ -17,12 +17,15 @@ import (
 	"github.com/agentd/agentd/test/internal/harness"
 )
 
+// privateFolders makes the default socket and state folder exist only in a shell's mount namespace. The
+// latter is a link to a folder of the test's, since the daemon's cgroup is named after the real path.
+const privateFolders = `mount -t tmpfs run /run; mkdir /run/rig; mount --bind %[1]s /run/rig
+	mount -t tmpfs lib /var/lib; mkdir %[1]s; mount --bind /run/rig %[1]s; ln -s %s /var/lib/agentd`
+
 func TestPrivateDaemon(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.NewAs(t, 0)
-	// The default socket and state folder exist only in this shell's mount namespace. The latter is a
-	// link to a folder of the test's, since the daemon's cgroup is named after the real path.
 	state := filepath.Join(c.Home, "state")
 	c.Must(os.Mkdir(state, 0o755))
 	cmd := c.Command("sh")
@@ -34,8 +37,7 @@ func TestPrivateDaemon(t *testing.T) {
 			t.Fatalf("%s failed: %s", script, c.Plain("cat said"))
 		}
 	}
-	must(fmt.Sprintf(`mount -t tmpfs run /run; mkdir /run/rig; mount --bind %[1]s /run/rig
-		mount -t tmpfs lib /var/lib; mkdir %[1]s; mount --bind /run/rig %[1]s; ln -s %s /var/lib/agentd`, harness.Rig.Root, state))
+	must(fmt.Sprintf(privateFolders, harness.Rig.Root, state))
 	tree, err := cgroup.Find(state)
 	c.Must(err)
 	hasCgroup := func() bool {
