@@ -90,6 +90,15 @@ func parseHost(entry string) (hostRule, error) {
 	return h, nil
 }
 
+// checkReachable refuses an entry whose only port is that of DNS, since nothing is ever sent there.
+func (h hostRule) checkReachable(entry string) error {
+	const dns = 53
+	if len(h.ports) == 1 && h.ports[0].Low == dns && h.ports[0].High == dns {
+		return fmt.Errorf("%q cannot be reached, since all that is sent to port 53 goes to agentd's resolver; allow the names to be looked up instead", entry)
+	}
+	return nil
+}
+
 // splitPort splits at the last colon, unless that belongs to an IPv6 address without brackets.
 func splitPort(s string) (host, port string, ok bool) {
 	i := strings.LastIndexByte(s, ':')

@@ -256,11 +256,11 @@ func (p *Policy) host(name string, addr netip.Addr, udp bool, port uint16) Decis
 	return d
 }
 
-// Target judges a destination written as in a rule, such as example.com:22 or udp://[::1]:53.
+// Target judges a destination written as in a rule, such as example.com:22 or udp://[::1]:123.
 // Without a port it is 443.
 func (p *Policy) Target(target string) (Decision, error) {
 	h, err := parseHost(target)
-	if err != nil {
+	if err = cmp.Or(err, h.checkReachable(target)); err != nil {
 		return Decision{}, err
 	}
 	ports := append(h.ports, Ports{Low: 443, High: 443})[0]

@@ -119,7 +119,7 @@ func TestAddressesAgreeWithHost(t *testing.T) {
 
 func TestTargets(t *testing.T) {
 	p := mustLoad(t, request(bare+`network:
-  allow: [API.Example.com., "*.example.org", bücher.example, "localhost:5432", "udp://[2001:db8::1]:53", "*:8080"]
+  allow: [API.Example.com., "*.example.org", bücher.example, "localhost:5432", "udp://[2001:db8::1]:123", "*:8080"]
   deny: [uploads.example.org]`), nowhere)
 	for target, want := range map[string]bool{
 		"api.example.com": true, "api.example.com:80": true, "api.example.com:22": false, "udp://api.example.com:443": false,
@@ -127,14 +127,14 @@ func TestTargets(t *testing.T) {
 		"a.b.example.org": true, "example.org": false, "uploads.example.org": false, "uploads.example.org:8080": false,
 		"xn--bcher-kva.example": true, "BÜCHER.example": true, "bucher.example": false,
 		"localhost:5432": true, "127.0.0.1:5432": true, "[::1]:5432": true, "localhost:5433": false,
-		"udp://[2001:db8::1]:53": true, "[2001:db8::1]:53": false,
+		"udp://[2001:db8::1]:123": true, "[2001:db8::1]:123": false,
 		"any.example:8080": true, "localhost:8080": false, "203.0.113.1:8080": false,
 	} {
 		if d, err := p.Target(target); err != nil || d.Allowed != want {
 			t.Errorf("%s: got %t, %v, want %t", target, d.Allowed, err, want)
 		}
 	}
-	for _, target := range []string{"*.example.org", "10.0.0.0/8", "a.example:1-2", "https://a.example", ""} {
+	for _, target := range []string{"*.example.org", "10.0.0.0/8", "a.example:1-2", "https://a.example", "", "a.example:53"} {
 		if _, err := p.Target(target); err == nil {
 			t.Errorf("%q was taken for one destination", target)
 		}

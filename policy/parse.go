@@ -56,7 +56,13 @@ func entryKind(kind Kind) (key string, check func(string) error) {
 	if kind == networkListen {
 		return "host", func(s string) error { _, err := parseListen(s); return err }
 	}
-	return "host", func(s string) error { _, err := parseHost(s); return err }
+	return "host", func(s string) error {
+		h, err := parseHost(s)
+		if err != nil || kind == networkDeny {
+			return err
+		}
+		return h.checkReachable(s)
+	}
 }
 
 func parseDocument(name, text string) (*document, error) {

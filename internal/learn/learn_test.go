@@ -79,7 +79,7 @@ func TestEntries(t *testing.T) {
 		"file write /proc/7/timerslack_ns; file write /proc/8/task/9/sched": `"/proc/*/timerslack_ns"; "/proc/*/task/*/sched"`,
 		"file write ~/work/.vscode/a":                                       "./.vscode/a",
 		"dns lookup ok.test; net connect ok.test:22; dns lookup b.test":     `"ok.test:22"; b.test`,
-		"net send [::1]:53; net accept 192.0.2.1":                           `"udp://localhost:53"; localhost; "192.0.2.1"`,
+		"net send [::1]:69; net accept 192.0.2.1":                           `"udp://localhost:69"; localhost; "192.0.2.1"`,
 		"dns lookup *.test; net connect *:443; dns lookup 192.0.2.1":        "",
 		"net connect 169.254.0.1:80":                                        `# "169.254.0.1"`,
 		"socket connect @a*; socket connect ~/docker.sock":                  `# ~/docker.sock; "@a\\*"`,
