@@ -1,6 +1,10 @@
 package policy
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/agentd/agentd/internal/sysnames"
+)
 
 // keptWhenAuditing are the kinds of rule that refuse no operation. network.listen only says which
 // peers to record.
@@ -46,10 +50,11 @@ func (p *Policy) waive(d Decision, ask func(wanted *Policy) Decision) Decision {
 	return d
 }
 
-// WaivedSyscalls returns the names that only --audit-only keeps from being refused, sorted.
+// WaivedSyscalls returns the names that only --audit-only keeps from being refused, sorted. Those that
+// no sandbox has are not among them, since a waived call goes on to the kernel.
 func (p *Policy) WaivedSyscalls() []string {
 	if p.wanted == nil {
 		return nil
 	}
-	return slices.DeleteFunc(p.wanted.DeniedSyscalls(), func(name string) bool { return p.syscalls[name] != nil })
+	return slices.DeleteFunc(p.wanted.DeniedSyscalls(), func(name string) bool { return p.syscalls[name] != nil || sysnames.Absent(name) })
 }

@@ -60,6 +60,8 @@ var mistakes = []struct {
 	{`network: {allow: ["a*.example"]}`, 2, "whole first label"},
 	{`network: {allow: ["a.example:65536"]}`, 2, "not a port"},
 	{`network: {allow: ["udp://a.example"]}`, 2, "needs a port"},
+	{`network: {allow: ["a.example:53"]}`, 2, "agentd's resolver"},
+	{`network: {ask: ["udp://192.0.2.1:53-53"]}`, 2, "agentd's resolver"},
 	{"network: {allow: [10.0.0.1/8]}", 2, "write 10.0.0.0/8"},
 	{"network: {allow: [10.0.0.256]}", 2, "not an address"},
 	{`network: {listen: ["localhost:80"]}`, 2, "takes no port"},
@@ -70,6 +72,8 @@ var mistakes = []struct {
 	{"limits: {processes: 0}", 2, "whole number"},
 	{"limits: {time: 30}", 2, "unit"},
 	{"syscalls: {allow: [mount]}", 2, "agentd:syscalls.deny[mount]"},
+	{"syscalls: {allow: [clone3]}", 2, "ENOSYS"},
+	{"syscalls: {deny: [uretprobe]}", 2, "past every filter"},
 	{"extends: [missing.yaml]", 2, "cannot read /nowhere/missing.yaml"},
 	{"extends: [policy.yaml]", 2, "circle"},
 	{"extends: [agentd]", 2, "no profile"},
@@ -97,6 +101,8 @@ func TestMistakes(t *testing.T) {
 	}
 	_, err := Parse(&Request{AllowHost: []string{"a b"}}, nil)
 	wantError(t, err, "--allow-host: ", "not a host name")
+	_, err = Parse(&Request{AllowHost: []string{"192.0.2.1:53"}}, nil)
+	wantError(t, err, "--allow-host: ", "agentd's resolver")
 	_, err = Parse(request("version: 1\nextends: [a.yaml]", "a.yaml", "version: 1\n\nextends: [policy.yaml]"), nil)
 	wantError(t, err, "/nowhere/a.yaml:3: ", "circle")
 }

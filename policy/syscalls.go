@@ -3,16 +3,24 @@ package policy
 import (
 	"maps"
 	"slices"
+
+	"github.com/agentd/agentd/internal/sysnames"
 )
 
 var notDenied = implicit(syscallsDeny, "No rule denies this system call.")
 
-// checkSyscalls refuses an allowance that could not take effect.
+// checkSyscalls refuses a rule that could not take effect.
 func (r *Rules) checkSyscalls() error {
 	denied := r.deniedSyscalls()
 	for _, rule := range r.List {
-		if by := denied[rule.Pattern]; rule.Kind == syscallsAllow && by != nil && r.Sources[by.Source].Fixed {
+		denies := func(other Rule) bool { return other.Kind == syscallsDeny && other.Pattern == rule.Pattern }
+		switch by := denied[rule.Pattern]; {
+		case rule.Kind == syscallsAllow && by != nil && r.Sources[by.Source].Fixed:
 			return r.errorAt(rule, "%s cannot be allowed, because of %s. %s Remove it from syscalls.allow", rule.Pattern, by.Name, by.Reason)
+		case rule.Kind == syscallsAllow && sysnames.Absent(rule.Pattern) && !slices.ContainsFunc(r.List, denies):
+			return r.errorAt(rule, "%s cannot be allowed, because no filter can see its flags; it fails with ENOSYS, and programs fall back. Remove it from syscalls.allow", rule.Pattern)
+		case rule.Kind == syscallsDeny && sysnames.Unfiltered(rule.Pattern):
+			return r.errorAt(rule, "%s cannot be denied, because the kernel lets it past every filter; remove it from syscalls.deny", rule.Pattern)
 		}
 	}
 	return nil

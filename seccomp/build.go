@@ -40,8 +40,8 @@ func Build(traps []Match) (Filter, error) {
 			}
 		}
 	}
-	for _, call := range absent {
-		if !whole[call] {
+	for nr := range newestCall + 1 {
+		if call := sysnames.Name(nr); sysnames.Absent(call) && !whole[call] {
 			if err := add(f, On(call), libseccomp.ActErrno.SetReturnCode(int16(unix.ENOSYS))); err != nil {
 				return nil, err
 			}

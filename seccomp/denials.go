@@ -21,12 +21,6 @@ type Denial struct {
 // later one could be a new way to reach a file, so it fails as it would on an older kernel.
 const newestCall = 471
 
-// absent calls fail with ENOSYS, and programs fall back to an older one.
-var absent = []string{
-	"clone3",  // its flags are in memory, out of the filter's sight, and it can name a cgroup
-	"openat2", // likewise its flags
-}
-
 const (
 	lastFamily   = unix.AF_MCTP
 	btrfs        = 0x94 // its group of ioctls

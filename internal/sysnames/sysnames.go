@@ -40,3 +40,10 @@ func Known(name string) bool {
 func All() []string {
 	return slices.DeleteFunc(slices.Concat(amd64[:], arm64[:]), func(name string) bool { return name == "" })
 }
+
+// Absent reports whether a call fails with ENOSYS in every sandbox, so that programs fall back to an
+// older one. The flags of these are in memory, out of a filter's sight, and clone3 can name a cgroup.
+func Absent(name string) bool { return name == "clone3" || name == "openat2" }
+
+// Unfiltered reports whether the kernel makes a call without asking any filter.
+func Unfiltered(name string) bool { return name == "uprobe" || name == "uretprobe" }

@@ -149,6 +149,19 @@ func TestSyscallTableIsRefused(t *testing.T) {
 	}
 }
 
+// What --audit-only waives goes on to the kernel, which for these would be past the baseline.
+func TestSyscallsStayAbsentWhenAudited(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	got := c.Allowed("syscalls: {deny: [clone3, openat2]}", "exec "+probePath(c)+" 'call clone3' 'call openat2'", "--audit-only")
+	if got != "ENOSYS\nENOSYS\n" {
+		t.Errorf("got %q", got)
+	}
+	if r := c.Do(c.Ctl("check", "syscall", "clone3")); r.Status != 1 || !strings.Contains(r.Out, "ENOSYS") {
+		t.Errorf("check says %+v", r)
+	}
+}
+
 func TestSyscallOfAnotherABI(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
