@@ -13,6 +13,7 @@ import (
 type Policy struct {
 	*Rules
 	paths    *automaton.DFA[pathLabel]
+	pathsKey pathsKey
 	abstract *automaton.DFA[listClass]
 	commands *automaton.DFA[listClass]
 	hosts    hostTable

@@ -7,7 +7,6 @@ import (
 	"net"
 	"os"
 	"path"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,8 +25,8 @@ const (
 )
 
 var (
-	variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
-	headerLine   = regexp.MustCompile(`^([A-Za-z0-9_-]+): *([ -~]*\{\}[ -~]*)$`)
+	variableName = lazyRegexp(`^[A-Za-z_][A-Za-z0-9_]*$`)
+	headerLine   = lazyRegexp(`^([A-Za-z0-9_-]+): *([ -~]*\{\}[ -~]*)$`)
 	// reservedHeaders say where a request goes and where it ends.
 	reservedHeaders = []string{"host", "connection", "content-length", "transfer-encoding", "te", "trailer", "upgrade", "keep-alive"}
 	httpMethods     = []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
@@ -100,7 +99,7 @@ func (d *document) readCredential(n *yaml.Node) (Credential, error) {
 	}
 	variable := func(key string, into *string) func(*yaml.Node) error {
 		return value(key, func(s string) error {
-			if *into = s; !variableName.MatchString(s) {
+			if *into = s; !variableName().MatchString(s) {
 				return errors.New("this is not a variable's name; write the name alone, as in GITHUB_TOKEN")
 			}
 			return nil
@@ -163,7 +162,7 @@ func (c *Credential) setHost(s string) error {
 
 // setHeader does not repeat a bad line, which may have the secret in place of {}.
 func (c *Credential) setHeader(s string) error {
-	m := headerLine.FindStringSubmatch(s)
+	m := headerLine().FindStringSubmatch(s)
 	if m == nil || strings.Count(s, "{}") != 1 {
 		return errors.New(`this is not a header with one {} for the value; write it as in "Authorization: Bearer {}"`)
 	} else if slices.Contains(reservedHeaders, strings.ToLower(m[1])) {

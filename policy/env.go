@@ -51,7 +51,11 @@ func (r *Rules) drops(name, value string, onlyFixed bool) bool {
 		if rule.Pattern == secretValues {
 			return secret.In(value)
 		}
-		ok, _ := path.Match(strings.ToUpper(rule.Pattern), name) // checked when parsed
+		pattern := strings.ToUpper(rule.Pattern)
+		if part := strings.Trim(pattern, "*"); !strings.Contains(name, part) && !strings.ContainsAny(part, `*?[\`) {
+			return false // as for most, and path.Match is slow to find it out
+		}
+		ok, _ := path.Match(pattern, name) // checked when parsed
 		return ok
 	}
 	return slices.ContainsFunc(r.List, func(drop Rule) bool {

@@ -1,6 +1,9 @@
 package policy
 
 import (
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
 	"math/big"
 	"slices"
 	"strings"
@@ -72,9 +75,14 @@ func isPath(rule Rule) bool {
 	return ok
 }
 
-func (p *Policy) compilePaths() error {
-	var patterns []automaton.Pattern
-	var classes []pathClass
+// pathRule is a rule as the automaton sees it.
+type pathRule struct {
+	// anchor is the class of the folders above it, or noClass.
+	id, class, anchor int32
+	pattern           string
+}
+
+func (p *Policy) pathRules() (list []pathRule, classes []pathClass) {
 	classOf := func(c pathClass) int32 {
 		if !slices.Contains(classes, c) {
 			classes = append(classes, c)
@@ -86,28 +94,58 @@ func (p *Policy) compilePaths() error {
 		if !ok || !isPath(rule) {
 			continue
 		}
-		tokens, ancestors, err := glob.Tokens(rule.Pattern)
-		if err != nil {
-			return p.errorAt(rule, "%v", err)
-		}
 		class := pathClass{kind: rule.Kind, exact: rule.Exact, needs: p.approverOf(rule)}
 		if effect.gives == 0 {
 			class.source = rule.Source
 		}
-		patterns = append(patterns, automaton.Pattern{Tokens: glob.Shortest(tokens), ID: int32(i), Class: classOf(class), Sticky: !rule.Exact})
+		r := pathRule{int32(i), classOf(class), noClass, rule.Pattern}
 		if class.anchor = true; effect.takes&mayDelete != 0 {
+			r.anchor = classOf(class)
+		}
+		list = append(list, r)
+	}
+	return list, classes
+}
+
+func (p *Policy) compilePaths() (err error) {
+	list, classes := p.pathRules()
+	shadows := p.shadowTable(classes)
+	inputs := fmt.Append(nil, classes, shadows)
+	for _, r := range list {
+		for _, n := range [...]int32{r.id, r.class, r.anchor, int32(len(r.pattern))} {
+			inputs = binary.AppendVarint(inputs, int64(n))
+		}
+		inputs = append(inputs, r.pattern...)
+	}
+	p.pathsKey = sha256.Sum256(inputs)
+	if p.paths = recentPaths.get(p.pathsKey); p.paths != nil {
+		return nil
+	}
+	if p.paths, err = p.buildPaths(list, classes, shadows); err == nil && p.paths.Len() <= maxKeptStates {
+		recentPaths.put(p.pathsKey, p.paths)
+	}
+	return err
+}
+
+// buildPaths looks at r only to word an error, so its other arguments decide the result.
+func (r *Rules) buildPaths(list []pathRule, classes []pathClass, shadows [][]bool) (*automaton.DFA[pathLabel], error) {
+	var patterns []automaton.Pattern
+	for _, rule := range list {
+		tokens, ancestors, err := glob.Tokens(rule.pattern)
+		if err != nil {
+			return nil, r.errorAt(r.List[rule.id], "%v", err)
+		}
+		patterns = append(patterns, automaton.Pattern{Tokens: glob.Shortest(tokens), ID: rule.id, Class: rule.class, Sticky: !classes[rule.class].exact})
+		if rule.anchor != noClass {
 			for _, n := range ancestors {
-				patterns = append(patterns, automaton.Pattern{Tokens: tokens[:n], ID: int32(i), Class: classOf(class)})
+				patterns = append(patterns, automaton.Pattern{Tokens: tokens[:n], ID: rule.id, Class: rule.anchor})
 			}
 		}
 	}
-	shadows := p.shadowTable(classes)
-	var err error
-	p.paths, err = build(p.Rules, patterns, automaton.Options[pathLabel]{
+	return build(r, patterns, automaton.Options[pathLabel]{
 		Shadows: func(a, b int32) bool { return shadows[a][b] },
 		Label:   func(matched []int32) pathLabel { return labelPath(classes, matched) },
 	})
-	return err
 }
 
 // shadowTable works out which classes stop mattering once another has matched.

@@ -103,7 +103,9 @@ func BenchmarkDefault(b *testing.B) {
 		{"Parse", func() error { parsedBuiltins.Clear(); _, err := Parse(&Request{}, nil); return err }},
 		{"ParseAgain", func() error { _, err := Parse(&Request{}, nil); return err }},
 		{"Bind", func() error { _, _, err := rules.Bind(nowhere); return err }},
-		{"Compile", func() error { _, err := Compile(p.Rules); return err }},
+		{"Compile", func() error { recentPaths.kept = nil; _, err := Compile(p.Rules); return err }},
+		{"CompileAgain", func() error { _, err := Compile(p.Rules); return err }},
+		{"Recompile", func() error { _, err := Recompile(p.Rules, p.Compiled()); return err }},
 	} {
 		b.Run(step.name, func(b *testing.B) {
 			for b.Loop() {
@@ -123,6 +125,7 @@ func BenchmarkLarge(b *testing.B) {
 		b.Run(l.name, func(b *testing.B) {
 			r, states := l.request(), 0
 			for b.Loop() {
+				recentPaths.kept = nil
 				p := mustLoad(b, r, nowhere)
 				states = p.paths.Len() + p.commands.Len() + p.hosts.names.Len()
 			}

@@ -35,8 +35,8 @@ const (
 )
 
 var (
-	toolName    = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
-	placeholder = regexp.MustCompile(`\{([0-9]+)\}`)
+	toolName    = lazyRegexp(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
+	placeholder = lazyRegexp(`\{([0-9]+)\}`)
 )
 
 // Tool is a command that a sandbox may have run outside.
@@ -61,7 +61,7 @@ func (d *document) readTools(n *yaml.Node) error {
 	return d.pairs(n, "tools", func(key, value *yaml.Node) (err error) {
 		if len(d.tools) == maxTools {
 			return d.errorAt(key, "more than %d tools; let one take an argument that chooses", maxTools)
-		} else if !toolName.MatchString(key.Value) {
+		} else if !toolName().MatchString(key.Value) {
 			return d.errorAt(key, "%q cannot name a tool; use up to 63 letters, digits, dots, dashes and underscores", key.Value)
 		}
 		d.tools[key.Value], err = d.readTool(key, value)
@@ -129,7 +129,7 @@ func (d *document) readTool(key, n *yaml.Node) (Tool, error) {
 
 // argumentIn returns the number of the argument that a word of a command stands for, or 0.
 func argumentIn(word string) int {
-	if m := placeholder.FindStringSubmatch(word); m != nil && m[0] == word {
+	if m := placeholder().FindStringSubmatch(word); m != nil && m[0] == word {
 		number, _ := strconv.ParseUint(m[1], 10, 6)
 		return int(number)
 	}
@@ -141,7 +141,7 @@ func (t *Tool) check(patterns map[string]string) error {
 		return errors.New("it has no program; write command: [PROGRAM, ARGUMENT, …]")
 	}
 	switch program := t.Command[0]; {
-	case placeholder.MatchString(program):
+	case placeholder().MatchString(program):
 		return errors.New("the sandbox must not choose the program; name it")
 	case strings.Contains(program, "/") && !path.IsAbs(program) && !strings.HasPrefix(program, "~/"):
 		return fmt.Errorf("%q is relative, and a tool does not run in the workspace; start it with / or ~/", program)
@@ -150,7 +150,7 @@ func (t *Tool) check(patterns map[string]string) error {
 	for _, word := range t.Command[1:] {
 		if number := argumentIn(word); number > 0 {
 			used[number] = true
-		} else if placeholder.MatchString(word) {
+		} else if placeholder().MatchString(word) {
 			return fmt.Errorf(`in %q, {N} must be a whole argument, counted from 1; write it as an entry of its own, such as "{1}"`, word)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -155,4 +156,9 @@ func parseBool(s string) (bool, error) {
 		return on, nil
 	}
 	return false, fmt.Errorf("%q is neither true nor false", s)
+}
+
+// lazyRegexp spares each program's start what few policies need.
+func lazyRegexp(pattern string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
 }

@@ -29,6 +29,8 @@ import (
 // Config is what a broker needs to know besides the rules. It reads both on its standard input.
 type Config struct {
 	Plan Plan
+	// Compiled spares it compiling the rules anew.
+	Compiled []byte
 	// Cgroup is the sandbox's, as /proc/PID/cgroup spells it, and Procs the file that lists it.
 	Cgroup, Procs string
 	// KillAt, if set, ends the sandbox even when no daemon runs to enforce its time limit.
@@ -46,7 +48,7 @@ const (
 	freezeFD  = 6 // the sandbox's cgroup.freeze
 )
 
-// A broker starts with room for the garbage that compiling leaves, since the first trap waits for that.
+// A broker starts with room for the garbage that reading its rules leaves, since the first trap waits for that.
 // Once it has settled it gives that back, and keeps little.
 const (
 	startGCPercent, gcPercent = 400, 50
@@ -88,7 +90,7 @@ func Main() error {
 	}
 	b := &broker{uid: uid, events: relay.NewQueue(), ready: make(chan struct{})}
 	unix.Close(programFD)
-	// The command need not wait for the rules to compile. Its first trap does.
+	// The command need not wait for the rules to be read. Its first trap does.
 	failed := make(chan error)
 	go func() { failed <- b.events.Serve(os.NewFile(controlFD, "control"), b.handleRequest) }()
 	if err := b.configure(json.NewDecoder(os.Stdin)); err != nil {
@@ -109,16 +111,16 @@ func Main() error {
 	return <-failed
 }
 
-// configure compiles the rules while the daemon does the same, and then takes the plan that it has made.
+// configure reads the rules while the daemon compiles them, and then what it has made of them.
 func (b *broker) configure(in *json.Decoder) (err error) {
 	var rules policy.Rules
-	if err := in.Decode(&rules); err != nil {
-		return fmt.Errorf("read the rules: %w", err)
-	}
-	if err := cmp.Or(b.live.set(Update{Rules: &rules}), in.Decode(&b.Config)); err != nil {
+	if err := cmp.Or(in.Decode(&rules), in.Decode(&b.Config)); err != nil {
 		return fmt.Errorf("read the configuration: %w", err)
 	}
-	b.live.current.Load().hidden = b.Plan.Hidden
+	if err := b.live.compile(Update{&rules, b.Plan.Hidden}, b.Compiled); err != nil {
+		return err
+	}
+	b.Compiled = nil
 	b.table = newTable(b.live.get().policy, &b.Plan)
 	b.readable, b.writable = b.Plan.grants()
 	if b.ownFiles, err = unix.Open("/proc/self/fd", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err != nil {

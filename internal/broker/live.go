@@ -39,7 +39,7 @@ func (l *liveRules) get() *inForce {
 	l.changing.Lock()
 	defer l.changing.Unlock()
 	if f := l.current.Load(); f.expired() {
-		if err := l.compile(Update{f.rules, f.hidden}); err != nil {
+		if err := l.compile(Update{f.rules, f.hidden}, nil); err != nil {
 			panic(fmt.Errorf("end a grant: %w", err))
 		}
 	}
@@ -49,12 +49,12 @@ func (l *liveRules) get() *inForce {
 func (l *liveRules) set(u Update) error {
 	l.changing.Lock()
 	defer l.changing.Unlock()
-	return l.compile(u)
+	return l.compile(u, nil)
 }
 
-func (l *liveRules) compile(u Update) error {
+func (l *liveRules) compile(u Update, compiled []byte) error {
 	rules, _ := u.Rules.At(time.Now())
-	p, err := policy.Compile(rules)
+	p, err := policy.Recompile(rules, compiled)
 	if err == nil {
 		l.current.Store(&inForce{p, rules, u.Hidden, rules.Expiry()})
 	}

@@ -209,7 +209,7 @@ func (s *Sandbox) connect() error {
 }
 
 func (s *Sandbox) brokerConfig() broker.Config {
-	config := broker.Config{Plan: s.Plan, Cgroup: s.m.tree.Name(s.work()), Procs: s.work().File("cgroup.procs")}
+	config := broker.Config{Plan: s.Plan, Compiled: s.policy().Compiled(), Cgroup: s.m.tree.Name(s.work()), Procs: s.work().File("cgroup.procs")}
 	if limit := s.Rules.Limits.Time; limit > 0 {
 		config.KillAt = s.Created.Add(limit + grace + time.Second)
 	}

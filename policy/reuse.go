@@ -1,0 +1,64 @@
+package policy
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"sync"
+
+	"github.com/agentd/agentd/internal/automaton"
+)
+
+// The automaton for paths is most of the work of compiling, and one command after another runs under
+// the same rules in the same workspace. So the last few are kept, unless they are large.
+const maxKept, maxKeptStates = 16, 10_000
+
+// pathsKey is a digest of all that an automaton for paths is built from.
+type pathsKey = [sha256.Size]byte
+
+type pathsCache struct {
+	mu   sync.Mutex
+	kept map[pathsKey]*automaton.DFA[pathLabel]
+}
+
+var recentPaths pathsCache
+
+func (c *pathsCache) get(key pathsKey) *automaton.DFA[pathLabel] {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.kept[key]
+}
+
+func (c *pathsCache) put(key pathsKey, paths *automaton.DFA[pathLabel]) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.kept == nil || len(c.kept) == maxKept {
+		c.kept = map[pathsKey]*automaton.DFA[pathLabel]{}
+	}
+	c.kept[key] = paths
+}
+
+var pathCodec = automaton.Codec[pathLabel]{
+	Put: func(l pathLabel, put func(int32)) {
+		for _, n := range [...]int32{int32(l.rights), int32(l.asked), int32(l.askedOfRoot), l.by[0], l.by[1], l.by[2], l.by[3], l.anchor} {
+			put(n)
+		}
+	},
+	Get: func(get func() int32) pathLabel {
+		return pathLabel{rights(get()), rights(get()), rights(get()), [...]int32{get(), get(), get(), get()}, get()}
+	},
+}
+
+// Compiled returns the work that compiling p took, for [Recompile] in another process of the same
+// build. It is no format to store.
+func (p *Policy) Compiled() []byte { return p.paths.Append(bytes.Clone(p.pathsKey[:]), pathCodec) }
+
+// Recompile is [Compile], and quicker if compiled came from the same rules. It trusts compiled as much
+// as the rules.
+func Recompile(r *Rules, compiled []byte) (*Policy, error) {
+	if len(compiled) > sha256.Size {
+		if paths, err := automaton.Decode(compiled[sha256.Size:], pathCodec); err == nil {
+			recentPaths.put(pathsKey(compiled), paths)
+		}
+	}
+	return Compile(r)
+}
