@@ -86,10 +86,10 @@ func kernelFloods(b *bench) error {
 			return nil, err
 		}
 		time.Sleep(3 * time.Second)
-		kibibytes, err := total("status", "VmRSS", b.rig.Daemon.PID())
+		w, err := weigh(b.rig.Daemon.PID())
 		start, before := time.Now(), b.daemonCPU()
 		time.Sleep(2 * time.Second)
-		return append(figures, kibibytes/1024, float64((b.daemonCPU()-before).Microseconds())/time.Since(start).Seconds()), err
+		return append(figures, w.resident/1024, float64((b.daemonCPU()-before).Microseconds())/time.Since(start).Seconds()), err
 	})
 	return err
 }

@@ -31,6 +31,7 @@ var measures = []measure{
 	{5, remote("connect-tls", networkSides, "connect", "https://%s/"), []row{{"connect-tls", "connect and first request, TLS", "µs", against(1.3)}}},
 	{5, proxied, []row{{"credential", "a warm request through the credential proxy", "µs", against(0)}}},
 	{5, remote("lookup", ownSides, "lookup", "%s."), []row{{"lookup", "a repeated lookup, A and AAAA", "µs", against(0)}}},
+	{3, crowds, append(crowdRows(fewSandboxes), crowdRows(manySandboxes)...)},
 	{1, brokerSize, []row{{"broker", "the broker's peak resident size, unpacking", "MiB", nil}}},
 	{5, attachNode, []row{{"attach", "attach to Node with ten Node children", "ms", nil}}},
 	{5, hookCall, []row{{"hook", "agentctl hook, with a new denial", "ms", nil}}},

@@ -1,28 +1,52 @@
 package main
 
 import (
+	"cmp"
 	"errors"
-	"regexp"
 	"strconv"
+	"strings"
 
 	"github.com/agentd/agentd/internal/cgroup"
 	"github.com/agentd/agentd/internal/proc"
 )
 
-// total adds up a field, such as Pss in smaps_rollup, over some processes.
-func total(file, field string, pids ...int) (sum float64, err error) {
-	pattern := regexp.MustCompile(`(?m)^` + field + `:\s*(\d+)`)
+// fields reads the lines of a file in /proc that are a name, a colon and a number.
+func fields(pid int, file string) (map[string]float64, error) {
+	text, err := proc.Read(proc.Path(pid, file))
+	found := map[string]float64{}
+	for line := range strings.Lines(string(text)) {
+		name, value, _ := strings.Cut(line, ":")
+		found[name], _ = strconv.ParseFloat(strings.Trim(value, " \tkB\n"), 64)
+	}
+	return found, err
+}
+
+// weight is the memory of some processes, in KiB. maps are the BPF maps that they have open.
+type weight struct{ resident, peak, pss, anonymous, pageTables, maps float64 }
+
+func weigh(pids ...int) (w weight, err error) {
+	counted := map[float64]bool{}
 	for _, pid := range pids {
-		text, err := proc.Read(proc.Path(pid, file))
-		if err != nil {
-			return 0, err
+		status, statusErr := fields(pid, "status")
+		rollup, rollupErr := fields(pid, "smaps_rollup")
+		descriptors, err := proc.Numbers(proc.Path(pid, "fdinfo"))
+		if err = cmp.Or(statusErr, rollupErr, err); err != nil {
+			return w, err
 		}
-		if match := pattern.FindSubmatch(text); match != nil {
-			value, _ := strconv.ParseFloat(string(match[1]), 64)
-			sum += value
+		w.resident += status["VmRSS"]
+		w.peak += status["VmHWM"]
+		w.pageTables += status["VmPTE"]
+		w.pss += rollup["Pss"]
+		w.anonymous += rollup["Anonymous"]
+		for _, fd := range descriptors {
+			info, _ := fields(pid, "fdinfo/"+strconv.Itoa(fd)) // it may have been closed
+			if id := info["map_id"]; id != 0 && !counted[id] {
+				counted[id] = true
+				w.maps += info["memlock"] / 1024
+			}
 		}
 	}
-	return sum, nil
+	return w, nil
 }
 
 // brokers lists the brokers of the live sandboxes. The lsm engine may need none.
@@ -46,8 +70,8 @@ func brokerSize(b *bench) error {
 		}
 		defer end()
 		brokers, err := b.brokers()
-		kibibytes, unread := total("status", "VmHWM", brokers...)
-		return kibibytes / 1024, errors.Join(err, unread)
+		w, unread := weigh(brokers...)
+		return w.peak / 1024, errors.Join(err, unread)
 	}, "broker")
 	return b.writeArchive(smallFiles)
 }

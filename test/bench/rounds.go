@@ -85,7 +85,7 @@ func (m measure) take(s *suite, rounds int) (found results, err error) {
 // take runs a probe once. A peer that fails loses only its own cells.
 func (found results) take(p probe) error {
 	first := p.cells[0]
-	if so := found[first]; so.failure != "" || p.limit > 0 && len(so.values) == p.limit {
+	if r := found[first]; r.failure != "" || p.limit > 0 && len(r.values) == p.limit {
 		return nil
 	}
 	values, err := p.take()

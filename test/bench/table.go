@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -17,6 +18,8 @@ type ratio struct {
 	// row and side name that cell. They default to the same row, and to agentd.
 	row  string
 	side side
+	// goal, if not 0, stands in for that cell.
+	goal float64
 	// The bar, if there is one.
 	atMost, atLeast float64
 }
@@ -24,6 +27,10 @@ type ratio struct {
 // judge returns the ratio, and whether its median meets the bar.
 func (r ratio) judge(row string, found results) (text, verdict string) {
 	ours, theirs := found[cell{row, agentd}].values, found[cell{cmp.Or(r.row, row), cmp.Or(r.side, agentd)}].values
+	other := cmp.Or(r.row, string(r.side))
+	if r.goal != 0 {
+		theirs, other = slices.Repeat([]float64{r.goal}, len(ours)), figure(r.goal)
+	}
 	text, outcome := "-", "unknown"
 	if len(theirs) > 0 {
 		ratios := make([]float64, len(theirs))
@@ -40,7 +47,7 @@ func (r ratio) judge(row string, found results) (text, verdict string) {
 	} else if r.atLeast != 0 {
 		verdict = fmt.Sprintf("≥ %gx: %s", r.atLeast, outcome)
 	}
-	return text + " of " + cmp.Or(r.row, string(r.side)), verdict
+	return text + " of " + other, verdict
 }
 
 func spread(values []float64, unit string) string {
