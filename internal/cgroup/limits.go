@@ -82,7 +82,7 @@ func (t Tree) Prepare(l Limiter) error {
 
 // Apply sets the limit. Memory gets no swap on top, where the kernel counts swap.
 func (l Limiter) Apply(limits policy.Limits) error {
-	g, bytes, quota := l.Group, strconv.FormatInt(limits.Memory, 10), strconv.Itoa(int(limits.CPU*cpuPeriod))
+	g, bytes, quota := l.Group, strconv.FormatInt(limits.Memory, 10), int64(limits.CPU*cpuPeriod)
 	optional := func(err error) error {
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil
@@ -94,9 +94,9 @@ func (l Limiter) Apply(limits policy.Limits) error {
 	case l.Controller == PIDs:
 		err = g.set("pids.max", strconv.FormatInt(limits.Processes, 10))
 	case l.Controller == CPU && l.V1:
-		err = errors.Join(g.set("cpu.cfs_period_us", strconv.Itoa(cpuPeriod)), g.set("cpu.cfs_quota_us", quota))
+		err = errors.Join(g.set("cpu.cfs_period_us", strconv.Itoa(cpuPeriod)), g.set("cpu.cfs_quota_us", fmt.Sprint(g.withinParents(quota))))
 	case l.Controller == CPU:
-		err = g.set("cpu.max", quota+" "+strconv.Itoa(cpuPeriod))
+		err = g.set("cpu.max", fmt.Sprint(quota, cpuPeriod))
 	case l.V1:
 		err = errors.Join(g.set("memory.limit_in_bytes", bytes), optional(g.set("memory.memsw.limit_in_bytes", bytes)))
 	default:
@@ -106,6 +106,24 @@ func (l Limiter) Apply(limits policy.Limits) error {
 		return fmt.Errorf("set the %s limit: %w", l.Controller, err)
 	}
 	return nil
+}
+
+// withinParents lowers a v1 quota to that of any group above g. Version 2 does so by itself, where
+// version 1 refuses the larger one.
+func (g Group) withinParents(quota int64) int64 {
+	number := func(file string) (n int64) {
+		text, _ := os.ReadFile(g.File(file))
+		n, _ = strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
+		return n
+	}
+	for g = g.parent(); ; g = g.parent() {
+		theirs, period := number("cpu.cfs_quota_us"), number("cpu.cfs_period_us")
+		if period == 0 { // above the hierarchy
+			return quota
+		} else if theirs > 0 {
+			quota = min(quota, theirs*cpuPeriod/period)
+		}
+	}
 }
 
 // Hits returns how often the limit has killed a process, refused one, or held the sandbox back.

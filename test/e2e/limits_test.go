@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -97,6 +98,32 @@ func TestLimitsSlowTheCPU(t *testing.T) {
 			p.finish()
 		})
 	}
+}
+
+// Version 1 refuses a quota above that of a group further up, where version 2 takes the smaller.
+func TestLimitsBeneathATighterQuota(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	ours, err := proc.Cgroups(os.Getpid())
+	c.Must(err)
+	if _, hybrid := ours["cpu"]; !hybrid {
+		c.Allowed("limits: {cpu: 1000}", "true")
+		return
+	}
+	tight, err := os.MkdirTemp(filepath.Join("/sys/fs/cgroup/cpu", ours["cpu"]), "agentd-test-")
+	c.Must(err)
+	t.Cleanup(func() { c.Until("the group to empty", func() bool { return os.Remove(tight) == nil }) })
+	p := attachStart(c, c.Command("cat"))
+	for _, setting := range [][2]string{{"cpu.cfs_period_us", "200000"}, {"cpu.cfs_quota_us", "100000"}, {"cgroup.procs", strconv.Itoa(p.pid)}} {
+		c.Must(os.WriteFile(filepath.Join(tight, setting[0]), []byte(setting[1]), 0))
+	}
+	attachOK(c, p.pid, "limits: {cpu: 2}")
+	theirs, err := proc.Cgroups(p.pid)
+	c.Must(err)
+	if quota, err := os.ReadFile(filepath.Join("/sys/fs/cgroup/cpu", theirs["cpu"], "cpu.cfs_quota_us")); string(quota) != "50000\n" {
+		t.Errorf("the quota is %q: %v", quota, err)
+	}
+	c.OK(c.Ctl("kill", c.Sandbox))
 }
 
 func TestLimitsEndTheTime(t *testing.T) {
