@@ -62,6 +62,8 @@ func (a asker) begin(packet []byte, udp bool) *exchange {
 		a.refuse(q.name, d, q.qtype == dns.TypePTR || a.system.upstream.get().isGuess(q.name, p))
 	}
 	switch {
+	case count(query.Extra, dns.TypeOPT) > 1:
+		x.reply.Rcode = dns.RcodeFormatError
 	case options != nil && options.Version() != 0:
 		x.reply.Rcode = dns.RcodeBadVers
 	case !d.Allowed:

@@ -174,6 +174,10 @@ func TestReplySizes(t *testing.T) {
 	if reply := f.ask(query, true, records...); reply.Rcode != dns.RcodeBadVers {
 		t.Errorf("a later EDNS got %v", reply)
 	}
+	query = new(dns.Msg).SetQuestion("a.test.", dns.TypeA).SetEdns0(1232, false).SetEdns0(512, false)
+	if reply := f.ask(query, true, records...); reply.Rcode != dns.RcodeFormatError || reply.IsEdns0() == nil {
+		t.Errorf("two OPT records got %v", reply)
+	}
 }
 
 func TestResolvConf(t *testing.T) {

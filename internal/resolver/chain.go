@@ -81,3 +81,12 @@ func recordsFor(q question, response *dns.Msg) []dns.RR {
 		return h.Rrtype != q.qtype || h.Class != dns.ClassINET || plain(h.Name) != q.name
 	})
 }
+
+func count(records []dns.RR, rrtype uint16) (n int) {
+	for _, rr := range records {
+		if rr.Header().Rrtype == rrtype {
+			n++
+		}
+	}
+	return n
+}

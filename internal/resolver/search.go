@@ -20,7 +20,7 @@ func (u *upstream) search(q question, p *policy.Policy) *answer {
 	}
 	var itself *answer
 	if dots > 0 { // with a high ndots, this is most likely a whole name
-		if itself = resolve(q, u.ask); itself.rcode != dns.RcodeNameError {
+		if itself = resolve(q, u.ask); !u.isNoHost(q, itself) {
 			return itself
 		}
 	}
@@ -29,9 +29,9 @@ func (u *upstream) search(q question, p *policy.Policy) *answer {
 		if p.Denies(long) {
 			continue
 		}
-		switch a := resolve(question{long, q.qtype}, u.ask); a.rcode {
-		case dns.RcodeNameError:
-		case dns.RcodeSuccess:
+		switch a := resolve(question{long, q.qtype}, u.ask); {
+		case u.isNoHost(question{long, q.qtype}, a):
+		case a.rcode == dns.RcodeSuccess:
 			alias := &dns.CNAME{Hdr: dns.RR_Header{Name: q.name + ".", Rrtype: dns.TypeCNAME, Class: dns.ClassINET}, Target: long + "."}
 			a.records, a.authentic = slices.Insert(a.records, 0, dns.RR(alias)), false
 			return a
@@ -43,6 +43,14 @@ func (u *upstream) search(q question, p *policy.Policy) *answer {
 		return resolve(q, u.ask)
 	}
 	return itself
+}
+
+// isNoHost reports whether a search for q goes on after its answer a. As in the C library, it passes a
+// name with no address of either family: some signed zones never say that a name does not exist.
+func (u *upstream) isNoHost(q question, a *answer) bool {
+	other, wantsAddress := map[uint16]uint16{dns.TypeA: dns.TypeAAAA, dns.TypeAAAA: dns.TypeA}[q.qtype]
+	empty := func(a *answer) bool { return a.rcode == dns.RcodeSuccess && !slices.ContainsFunc(a.records, isAddress) }
+	return a.rcode == dns.RcodeNameError || wantsAddress && empty(a) && empty(resolve(question{q.name, other}, u.ask))
 }
 
 // isGuess reports whether a name is one that resolver libraries try by themselves: this host's

@@ -149,9 +149,17 @@ func (u *upstream) askServer(s *server, q question) (*dns.Msg, error) {
 		return nil, errors.New(dns.RcodeToString[response.Rcode])
 	case !response.Response || len(response.Question) != 1 || (question{plain(response.Question[0].Name), response.Question[0].Qtype}) != q:
 		return nil, errors.New("the answer is to another question")
+	case isReferral(response):
+		return nil, errors.New("the server does not recurse")
 	}
 	response.AuthenticatedData = response.AuthenticatedData && u.trustAD
 	return response, nil
+}
+
+// isReferral tells "ask those servers" from "no such records", which has the same code (RFC 2308, section 2.2).
+func isReferral(response *dns.Msg) bool {
+	return response.Rcode == dns.RcodeSuccess && !response.RecursionAvailable && !response.Authoritative && len(response.Answer) == 0 &&
+		count(response.Ns, dns.TypeNS) > 0 && count(response.Ns, dns.TypeSOA) == 0
 }
 
 func (u *upstream) exchange(s *server, query *dns.Msg) (response *dns.Msg, err error) {

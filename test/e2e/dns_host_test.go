@@ -257,6 +257,8 @@ func dnsOddServers(c *harness.Case) {
 			reply.Question[0].Name = "another.test."
 		case "broken.odd.test.":
 			reply.Rcode = dns.RcodeServerFailure
+		case "lame.odd.test.": // as from a server that does not recurse
+			reply.Answer, reply.Ns = nil, []dns.RR{&dns.NS{Hdr: dns.RR_Header{Name: "test.", Rrtype: dns.TypeNS, Class: dns.ClassINET}, Ns: "ns.test."}}
 		}
 		return true
 	})
@@ -268,7 +270,7 @@ func dnsOddServers(c *harness.Case) {
 	})
 	dnsPut(c, "/etc/resolv.conf", "nameserver 127.0.53.1\nnameserver "+rig.Nameserver+"\noptions use-vc\n")
 	datagrams.Store(0)
-	if expectProbes(c, policy, []probed{{ask + "broken.odd.test A", "NOERROR 1"}}); datagrams.Load() > 0 {
+	if expectProbes(c, policy, []probed{{ask + "broken.odd.test A", "NOERROR 1"}, {ask + "lame.odd.test A", "NOERROR 1"}}); datagrams.Load() > 0 {
 		c.Error("use-vc was ignored")
 	}
 }
@@ -280,11 +282,15 @@ func dnsSearchDomains(c *harness.Case) {
 	c.SetRecords("short.two.test", "short.two.test. 1 A 127.0.56.1")
 	c.SetRecords("long.two.test", "long.two.test. 1 A 127.0.56.2")
 	c.SetRecords("svc.ns.one.test", "svc.ns.one.test. 1 A 127.0.56.3")
+	c.SetRecords("bare.one.test", `bare.one.test. 1 TXT "no address"`)
+	c.SetRecords("bare.two.test", "bare.two.test. 1 A 127.0.56.1")
+	c.SetRecords("svc.ns.two.test", "svc.ns.two.test. 1 AAAA ::1") // another host, which the first hides
 	echoHosts(c, "127.0.56.1:7131", "127.0.56.2:7131", "127.0.56.3:7131")
-	const policy = `network: {allow: [ok.test, "short:7131", "long.two.test:7131", "svc.ns:7131"]}`
+	const policy = `network: {allow: [ok.test, "short:7131", "long.two.test:7131", "svc.ns:7131", "bare:7131"]}`
 	c.Allowed(policy, "curl -sS http://ok.test/; getent hosts short; getent hosts long; getent hosts svc.ns", "--fail-on-denial")
 	expectProbes(c, policy, []probed{
 		{"tcp short:7131", "ok"}, {"tcp long:7131", "ok"}, {"tcp svc.ns:7131", "ok"}, {"tcp short.two.test:7131", "unknown"}, {"tcp unlisted:7131", "unknown"},
+		{"tcp bare:7131", "ok"}, {"dns udp " + rig.Nameserver + " svc.ns AAAA", "NOERROR 1"}, // the alias alone
 	})
 	for _, name := range []string{"ok.test.one.test", "long.one.test", "unlisted.one.test", "unlisted"} {
 		if harness.Rig.World.Lookups(name) > 0 {
