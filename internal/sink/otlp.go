@@ -22,7 +22,8 @@ const (
 	// refusalPause follows an answer that a quick retry would not change.
 	refusalPause  = time.Minute
 	maxRetryAfter = time.Hour
-	maxAnswer     = 64 << 10
+	// maxAnswer is what the protocol recommends. An answer that is cut no longer says what it rejects.
+	maxAnswer = 4 << 20
 )
 
 // otlp posts OTLP/HTTP log requests in the protocol's JSON encoding.

@@ -131,6 +131,7 @@ func TestOTLPAnswers(t *testing.T) {
 		{200, "", "", `{"partialSuccess":{"rejectedLogRecords":"3","errorMessage":"hunter2"}}`, 4, 3, 1, -1},
 		{200, "", "", `{"partialSuccess":{"rejectedLogRecords":9}}`, 4, 4, 1, -1},
 		{200, "", "", `{"partialSuccess":{"errorMessage":"a warning"}}`, 4, 0, 1, -1},
+		{200, "", "", `{"partialSuccess":{"rejectedLogRecords":"2","errorMessage":"` + strings.Repeat("long ", 1<<15) + `"}}`, 4, 2, 1, -1},
 		{200, "", "", `<html>Sign in</html>`, 0, 0, 1, refusalPause},
 		{429, "", "Retry-After: 7", ``, 0, 0, 1, 7 * time.Second},
 		{503, "", "Retry-After: 99999999999999999999", ``, 0, 0, 1, maxRetryAfter},
