@@ -24,6 +24,7 @@ const newestCall = 471
 const (
 	lastFamily   = unix.AF_MCTP
 	btrfs        = 0x94 // its group of ioctls
+	bcachefs     = 0xbc // likewise
 	socketTypeOf = 0xf  // without SOCK_NONBLOCK and SOCK_CLOEXEC
 )
 
@@ -55,6 +56,11 @@ func Denials() []Denial {
 		// SNAP_CREATE, SUBVOL_CREATE, SNAP_DESTROY, their V2 forms, and SUBVOL_SETFLAGS
 		Matches: ioctls(iow(btrfs, 1, 4096), iow(btrfs, 14, 4096), iow(btrfs, 15, 4096),
 			iow(btrfs, 23, 4096), iow(btrfs, 24, 4096), iow(btrfs, 63, 4096), iow(btrfs, 26, 8)),
+	}, {
+		Name:   "bcachefs subvolumes",
+		Reason: "It makes, copies or deletes a whole folder past the file rules.",
+		// SUBVOLUME_CREATE, SUBVOLUME_DESTROY and their v2 forms
+		Matches: ioctlsOfAnySize(bcachefs, 16, 17, 29, 30),
 	}, {
 		Name:   "file sealing",
 		Reason: "It changes a file for good through a descriptor that is open only for reading.",
@@ -100,6 +106,13 @@ func either(m Match, anyOf []Condition) (matches []Match) {
 func ioctls(requests ...uint32) (matches []Match) {
 	for _, r := range requests {
 		matches = append(matches, On("ioctl", Is(1, r)))
+	}
+	return matches
+}
+
+func ioctlsOfAnySize(group uint64, numbers ...uint64) (matches []Match) {
+	for _, n := range numbers {
+		matches = append(matches, On("ioctl", masked(1, 0xffff, group<<8|n)))
 	}
 	return matches
 }

@@ -29,6 +29,7 @@ type at struct{ dir, name int }
 const (
 	setFlags32 = 0x40046602 // FS_IOC32_SETFLAGS
 	setFSXAttr = 0x401c5820 // FS_IOC_FSSETXATTR
+	setFATAttr = 0x40047211 // FAT_IOCTL_SET_ATTRIBUTES, which on FAT and exFAT also changes the mode
 	setOwner   = 0x8901     // FIOSETOWN
 	setAsync   = 0x5452     // FIOASYNC
 )
@@ -113,6 +114,7 @@ func fileTraps(add adder, p *policy.Policy, plan *Plan) {
 	add("file_setattr", from(4).setAttributes)
 	add("ioctl", byFD.ioctl(4), seccomp.Is(1, unix.FS_IOC_SETFLAGS)) // it takes an int, whatever its number says
 	add("ioctl", byFD.ioctl(4), seccomp.Is(1, setFlags32))
+	add("ioctl", byFD.ioctl(4), seccomp.Is(1, setFATAttr))
 	add("ioctl", byFD.ioctl(28), seccomp.Is(1, setFSXAttr))
 
 	if plan.TrapsExec(p) {

@@ -26,6 +26,24 @@ func (s *scene) needLandlock() {
 	}
 }
 
+// Landlock sees none of these. The file system here lacks them, so a refusal can only be agentd's.
+func TestIoctlsOfOtherFileSystems(t *testing.T) {
+	each(t, allModes, func(s *scene) {
+		const btrfsDestroy, bcachefsDestroy, fatAttributes = 0x5000940f, 0x4020bc11, 0x40047211
+		s.tree(".", "kept", "free")
+		plain, p := s.unconfined(), s.confined(files{"protect": {"./kept"}}, "")
+		s.needLandlock()
+		ask := func(p *puppet, name string, request int) unix.Errno {
+			return p.try("ioctl", p.must("openat", cwd, name, unix.O_RDONLY), request, make([]byte, 4096))
+		}
+		for request, want := range map[int]unix.Errno{btrfsDestroy: unix.EPERM, bcachefsDestroy: unix.EPERM, fatAttributes: unix.EACCES} {
+			s.expect(fmt.Sprintf("%#x", request), ask(p, "kept", request), want)
+			s.expect(fmt.Sprintf("%#x unconfined", request), ask(plain, "kept", request), unix.ENOTTY)
+		}
+		s.expect("the attributes of a writable file", ask(p, "free", fatAttributes), unix.ENOTTY)
+	})
+}
+
 func TestLandlockChoices(t *testing.T) {
 	each(t, allModes, func(s *scene) {
 		s.tree(".", "../top/", "a/dir/file", "../b/", "../held")
