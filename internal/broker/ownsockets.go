@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/agentd/agentd/internal/unixdiag"
+	"github.com/agentd/agentd/internal/sockdiag"
 )
 
 const maxOwnSockets = 4096
@@ -32,7 +32,7 @@ type ownSockets struct {
 	// A socket's file is never bound again. Each is held open, or its number could be reused.
 	files map[fileID]int
 	// An abstract name is the sandbox's for as long as the socket that took it lives.
-	names   map[abstractName]unixdiag.ID
+	names   map[abstractName]sockdiag.UnixID
 	pruneAt int
 }
 
@@ -50,7 +50,7 @@ func (s *ownSockets) add(fd int) {
 	var raw [unix.SizeofSockaddrUnix]byte
 	size := uint32(len(raw))
 	if failure(unix.Syscall(unix.SYS_GETSOCKNAME, uintptr(fd), uintptr(unsafe.Pointer(&raw)), uintptr(unsafe.Pointer(&size)))) == nil {
-		id, err := unixdiag.Of(fd)
+		id, err := sockdiag.UnixOf(fd)
 		if name, abstract := address(raw[:min(int(size), len(raw))]).unixName(); abstract && err == nil {
 			s.names[nameFor(fd, name)] = id
 		}
@@ -64,12 +64,12 @@ func (s *ownSockets) add(fd int) {
 // prune forgets the sockets that are gone, each time the table has doubled.
 func (s *ownSockets) prune() {
 	if s.files == nil {
-		s.files, s.names = map[fileID]int{}, map[abstractName]unixdiag.ID{}
+		s.files, s.names = map[fileID]int{}, map[abstractName]sockdiag.UnixID{}
 	}
 	if len(s.files)+len(s.names) < s.pruneAt {
 		return
 	}
-	maps.DeleteFunc(s.names, func(_ abstractName, id unixdiag.ID) bool { return !alive(id) })
+	maps.DeleteFunc(s.names, func(_ abstractName, id sockdiag.UnixID) bool { return !alive(id) })
 	maps.DeleteFunc(s.files, func(_ fileID, fd int) bool {
 		var stat unix.Stat_t
 		if unix.Fstat(fd, &stat) == nil && stat.Nlink > 0 {
@@ -96,7 +96,7 @@ func (s *ownSockets) hasName(name abstractName) bool {
 }
 
 // alive asks the kernel. Holding a copy of the socket instead would keep its name taken.
-func alive(id unixdiag.ID) bool {
+func alive(id sockdiag.UnixID) bool {
 	_, ok := id.Lookup()
 	return ok
 }

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/agentd/agentd/internal/unixdiag"
+	"github.com/agentd/agentd/internal/sockdiag"
 )
 
 // Peer returns who made a connection to a Unix socket. The process is nil if it cannot be pinned.
@@ -43,7 +43,7 @@ func pinByNumber(pid, conn int) *Process {
 	if err != nil {
 		return nil
 	}
-	if own, err := unixdiag.Of(conn); err == nil {
+	if own, err := sockdiag.UnixOf(conn); err == nil {
 		if other, _ := own.Lookup(); holds(pid, other) {
 			return process
 		}
