@@ -10,7 +10,6 @@ import (
 	"os"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -20,6 +19,7 @@ import (
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/text"
+	"github.com/agentd/agentd/internal/units"
 )
 
 func eventsCommand() *cobra.Command {
@@ -53,7 +53,7 @@ func eventsCommand() *cobra.Command {
 			in := bufio.NewReaderSize(stream, 64<<10)
 			// A mistyped name must not look like a sandbox that was refused nothing.
 			if _, err := in.Peek(1); errors.Is(err, io.EOF) && f.Sandbox != "" && unheardOf(client, f.Sandbox) {
-				say("the log holds no sandbox %q of yours; agentctl events --kind sandbox lists those it does", f.Sandbox)
+				say("%v", api.NotInLog(f.Sandbox))
 			} else if err != nil && !errors.Is(err, io.EOF) {
 				return fmt.Errorf("agentd stopped sending events: %w", err)
 			}
@@ -83,15 +83,29 @@ func unheardOf(client *api.Client, sandbox string) bool {
 	return errors.Is(err, io.EOF)
 }
 
+// readRun gives the events of a sandbox to add, which follows them in run, and then counts what was lost.
+func readRun(sandbox string, run *audit.Run, add func(*audit.Event)) (*api.Client, error) {
+	if sandbox == "" {
+		return nil, usagef("the sandbox's name is empty; is a variable not set?")
+	}
+	client, err := connect()
+	if err != nil {
+		return nil, err
+	}
+	if err := client.EachEvent(audit.Filter{Sandbox: sandbox}, add); err != nil {
+		return nil, err
+	} else if !run.Found() {
+		return nil, api.NotInLog(sandbox)
+	}
+	return client, client.EachEvent(run.Losses(), run.AddLoss)
+}
+
 func parseSince(s string, now time.Time) (time.Time, error) {
 	if s == "" {
 		return time.Time{}, nil
 	}
-	if age, err := time.ParseDuration(s); err == nil && age >= 0 {
+	if age, ok := units.Duration(s); ok {
 		return now.Add(-age), nil
-	}
-	if days, err := strconv.ParseUint(strings.TrimSuffix(s, "d"), 10, 16); err == nil && strings.HasSuffix(s, "d") {
-		return now.AddDate(0, 0, -int(days)), nil
 	}
 	for _, layout := range []string{time.RFC3339, time.DateTime, "2006-01-02T15:04:05", "2006-01-02 15:04", time.DateOnly} {
 		if t, err := time.ParseInLocation(layout, s, now.Location()); err == nil {

@@ -8,7 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/learn"
 	"github.com/agentd/agentd/policy"
 )
@@ -20,25 +19,14 @@ func learnCommand() *cobra.Command {
 			"under another name. Credentials, and whatever else would undo the sandbox, stay commented out.",
 		Example: "  agentctl run --audit-only --name trial -- make test\n  agentctl learn trial >learned.yaml",
 		RunE: func(_ *cobra.Command, args []string) error {
-			if args[0] == "" {
-				return usagef("the sandbox's name is empty; is a variable not set?")
-			}
-			client, err := connect()
+			var record learn.Record
+			client, err := readRun(args[0], &record.Run, record.Add)
 			if err != nil {
 				return err
 			}
-			record := learn.Record{Of: args[0]}
-			if err := client.EachEvent(audit.Filter{Sandbox: args[0]}, record.Add); err != nil {
-				return err
-			} else if record.Began().IsZero() {
-				return fmt.Errorf("the log holds no sandbox %q of yours; agentctl events --kind sandbox lists those it does", args[0])
-			}
-			if err := client.EachEvent(audit.Filter{Kind: audit.Daemon, Since: record.Began()}, record.AddLoss); err != nil {
-				return err
-			}
 			u := self()
-			if record.Owner() != u.UID {
-				if u, err = client.User(strconv.FormatUint(uint64(record.Owner()), 10)); err != nil {
+			if record.Sandbox.UID != u.UID {
+				if u, err = client.User(strconv.FormatUint(uint64(record.Sandbox.UID), 10)); err != nil {
 					return err
 				}
 			}

@@ -5,7 +5,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/report"
 )
 
@@ -20,20 +19,9 @@ func reportCommand() *cobra.Command {
 			format, ok := report.Formats[name]
 			if !ok {
 				return usagef("there is no format %q; use text or markdown", name)
-			} else if args[0] == "" {
-				return usagef("the sandbox's name is empty; is a variable not set?")
 			}
-			client, err := connect()
-			if err != nil {
-				return err
-			}
-			r := report.Report{Of: args[0]}
-			if err := client.EachEvent(audit.Filter{Sandbox: args[0]}, r.Add); err != nil {
-				return err
-			} else if !r.Found() {
-				return fmt.Errorf("the log holds no sandbox %q of yours; agentctl events --kind sandbox lists those it does", args[0])
-			}
-			err = client.EachEvent(audit.Filter{Kind: audit.Daemon, Since: r.Began()}, r.AddLoss)
+			var r report.Report
+			_, err := readRun(args[0], &r.Run, r.Add)
 			if err == nil {
 				_, err = fmt.Print(r.Render(format))
 			}

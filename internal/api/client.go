@@ -242,3 +242,8 @@ func (c *Client) EachEvent(f audit.Filter, do func(*audit.Event)) error {
 		do(&e)
 	}
 }
+
+// NotInLog is the error for a sandbox of which the caller can see no event.
+func NotInLog(sandbox string) error {
+	return NotFound.Errorf("the log holds no sandbox %q of yours; agentctl events --kind sandbox lists those it does", sandbox)
+}

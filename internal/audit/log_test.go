@@ -189,3 +189,25 @@ func TestFilters(t *testing.T) {
 		}
 	}
 }
+
+func TestAnIDWinsOverAName(t *testing.T) {
+	dir := t.TempDir()
+	l := open(t, dir)
+	for _, s := range []Sandbox{{ID: "b", Name: "a", UID: 2}, {ID: "a", Name: "build", UID: 1}, {ID: "c", Name: "build", UID: 1}, {ID: "d", Name: "a", UID: 2}} {
+		l.Add(Event{Facts: Facts{Sandbox: s, Kind: File, Verdict: map[bool]Verdict{true: Allow, false: Deny}[s.ID == "a"]}})
+	}
+	for range 2 { // as it was written, and after a restart
+		l.Flush()
+		for f, want := range map[Filter]string{
+			{Sandbox: "a"}: "a", {Sandbox: "a", Denied: true}: "", {Sandbox: "a", UID: 2}: "bd", {Sandbox: "build"}: "ac", {Sandbox: "d"}: "d",
+		} {
+			var got string
+			must(t, l.Read(t.Context(), Position{}, f, func(e *Event, _ []byte) error { got += e.Sandbox.ID; return nil }, nil))
+			if got != want {
+				t.Errorf("%+v: got %q, want %q", f, got, want)
+			}
+		}
+		must(t, l.Close())
+		l = open(t, dir)
+	}
+}

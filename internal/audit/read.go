@@ -23,7 +23,7 @@ func (p Position) Before(q Position) bool {
 
 // Filter selects events. Its zero value selects all.
 type Filter struct {
-	// Sandbox is an id or a name.
+	// Sandbox is an id, or if no sandbox has that id, a name.
 	Sandbox string
 	Denied  bool
 	Kind    Kind
@@ -38,18 +38,19 @@ type Filter struct {
 type search struct {
 	Filter
 	grep []byte
+	byID bool // Sandbox matches no name
 }
 
 // skips reports whether a whole segment can be passed over.
 func (s *search) skips(g *segment) bool {
 	const slack = time.Second // a file's time is coarser than an event's
-	return g.changed.Add(slack).Before(s.Since) || s.Sandbox != "" && g.owners.lacks(s.Sandbox)
+	return g.changed.Add(slack).Before(s.Since) || s.Sandbox != "" && g.owners.lacks(s.Sandbox, asID) && (s.byID || g.owners.lacks(s.Sandbox, asName))
 }
 
 func (s *search) matches(line []byte) bool {
 	if s.Sandbox != "" || s.UID != 0 {
 		id, name, uid := ownerOf(line)
-		if s.Sandbox != "" && s.Sandbox != string(id) && s.Sandbox != string(name) || s.UID != 0 && len(id) > 0 && number(uid) != uint64(s.UID) {
+		if s.Sandbox != "" && s.Sandbox != string(id) && (s.byID || s.Sandbox != string(name)) || s.UID != 0 && len(id) > 0 && number(uid) != uint64(s.UID) {
 			return false
 		}
 	}
@@ -144,7 +145,11 @@ func (l *Log) Lines(ctx context.Context, f Filter, each func([]byte) error, idle
 }
 
 func (l *Log) follow(ctx context.Context, from Position, f Filter, each func([]byte) error, idle func() error) error {
-	s := search{f, appendEscaped(nil, f.Grep)}
+	byID, err := l.hasID(ctx, f)
+	if err != nil {
+		return err
+	}
+	s := search{f, appendEscaped(nil, f.Grep), byID}
 	for {
 		segments, _, grown := l.view()
 		for _, g := range segments {
@@ -170,6 +175,30 @@ func (l *Log) follow(ctx context.Context, from Position, f Filter, each func([]b
 			return ctx.Err()
 		}
 	}
+}
+
+// errFound stops a scan. Unlike errEnough, it leaves the segment as not wholly read.
+var errFound = errors.New("found")
+
+// hasID reports whether f.Sandbox is the id of a sandbox that f's user may see. Anyone can take
+// another's id for a name, and must not get their events into its story by that.
+func (l *Log) hasID(ctx context.Context, f Filter) (bool, error) {
+	if f.Sandbox == "" {
+		return false, nil
+	}
+	s := search{Filter: Filter{Sandbox: f.Sandbox, UID: f.UID}, byID: true}
+	segments, _, _ := l.view()
+	for _, g := range slices.Backward(segments) {
+		if s.skips(&g) {
+			continue
+		}
+		if err := s.scan(ctx, &g, 0, func([]byte) error { return errFound }); errors.Is(err, errFound) {
+			return true, nil
+		} else if err != nil {
+			return false, err
+		}
+	}
+	return false, nil
 }
 
 func (s *search) scan(ctx context.Context, g *segment, start int64, each func([]byte) error) error {

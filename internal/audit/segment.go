@@ -52,19 +52,22 @@ func newOwners(complete bool) *owners {
 	return o
 }
 
-func (o *owners) place(key string) (word *atomic.Uint32, bits uint32) {
-	h := maphash.String(seed, key)
+// An id and a name that are spelt alike are different keys.
+const asID, asName = 0, 0x9e3779b97f4a7c15
+
+func (o *owners) place(key string, as uint64) (word *atomic.Uint32, bits uint32) {
+	h := maphash.String(seed, key) ^ as
 	return &o.bits[h>>32%uint64(len(o.bits))], 1<<(h&31) | 1<<(h>>5&31) | 1<<(h>>10&31)
 }
 
-func (o *owners) add(keys ...string) {
-	for _, key := range keys {
-		word, bits := o.place(key)
-		word.Or(bits)
-	}
+func (o *owners) add(id, name string) {
+	word, bits := o.place(id, asID)
+	word.Or(bits)
+	word, bits = o.place(name, asName)
+	word.Or(bits)
 }
 
-func (o *owners) lacks(key string) bool {
-	word, bits := o.place(key)
+func (o *owners) lacks(key string, as uint64) bool {
+	word, bits := o.place(key, as)
 	return o.complete.Load() && word.Load()&bits != bits
 }

@@ -51,7 +51,7 @@ type learner struct {
 // Policy returns the policy, and whether it allows all that the run did. site describes the
 // sandbox's user.
 func (r *Record) Policy(site policy.Site, profileDirs []string) (yaml string, complete bool, err error) {
-	site.Workspace = cmp.Or(r.workspace, "/proc/unknown")
+	site.Workspace = cmp.Or(r.Workspace, "/proc/unknown")
 	l := &learner{
 		Record: r, paths: draft.Paths{Workspace: glob.Resolve(site.Workspace)}, deadline: time.Now().Add(searchLimit),
 		holds: map[string]bool{}, touched: map[string]bool{}, globs: map[string][]string{},
@@ -60,7 +60,7 @@ func (r *Record) Policy(site policy.Site, profileDirs []string) (yaml string, co
 	if site.Home != "" {
 		l.paths.Home = glob.Resolve(site.Home)
 	}
-	l.draft.Note("Learned from sandbox %s: %s", cmp.Or(r.sandbox.Name, r.sandbox.ID), text.Clip(r.command, 80))
+	l.draft.Note("Learned from sandbox %s: %s", cmp.Or(r.Sandbox.Name, r.Sandbox.ID), text.Clip(r.Command, 80))
 	l.draft.Note("It allows what that run did, good or bad. Read it before you use it.")
 	request := r.base(profileDirs, &l.draft)
 	if err := l.prepare(request, site); err != nil {
@@ -191,10 +191,10 @@ func (l *learner) conclude() (complete bool) {
 		holds, lacks bool
 		note         string
 	}{
-		{l.lost > 0, true, fmt.Sprintf("WARNING: the host lost %d events meanwhile, so rules may be missing.", l.lost)},
+		{l.Lost > 0, true, fmt.Sprintf("WARNING: the host lost %d events meanwhile, so rules may be missing.", l.Lost)},
 		{l.overflowed, true, fmt.Sprintf("WARNING: only the first %d different operations were considered.", maxNeeds)},
-		{l.workspace == "", true, "WARNING: the start of the run has left the log, so rules may be missing."},
-		{!l.ended, false, "The sandbox has not ended, and may need more."},
+		{l.Workspace == "", true, "WARNING: the start of the run has left the log, so rules may be missing."},
+		{!l.Ended, false, "The sandbox has not ended, and may need more."},
 		{l.refused, false, "The run was refused things, and may go further now; --audit-only finds all at once."},
 		{l.flagged, false, "What the run's flags allowed is included, except reads: repeat any --allow-read."},
 		{l.withheld, true, "What is commented out below stays refused."},

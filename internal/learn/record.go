@@ -9,7 +9,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/draft"
@@ -29,52 +28,24 @@ type need struct {
 
 // Record gathers the events of one sandbox.
 type Record struct {
-	// Of is the id or name that was asked for.
-	Of string
-
-	first, last        time.Time
-	lastSeq            uint64
-	lost               uint64 // by the host, while the sandbox ran
-	sandbox            audit.Sandbox
-	command, workspace string
+	audit.Run
 	// sources are the profiles and files of its policy, each after those that it extends.
 	sources, profiles []string
 	needs             map[need]bool
 
-	ended, refused, flagged, overflowed bool
+	refused, flagged, overflowed bool
 }
 
-// Owner returns the sandbox's user.
-func (r *Record) Owner() uint32 { return r.sandbox.UID }
-
-// Began returns the time of the sandbox's first event, if there was one.
-func (r *Record) Began() time.Time { return r.first }
-
-// AddLoss takes the next of the daemon's events since then.
-func (r *Record) AddLoss(e *audit.Event) {
-	if e.Op == "lost" && (!r.ended || e.Seq < r.lastSeq || !e.Time.After(r.last)) {
-		r.lost += e.Count
-	}
-}
-
-// Add takes the next event. A name can be used again, and the sandbox that started last counts,
-// unless another has that name for its id.
+// Add takes the next event.
 func (r *Record) Add(e *audit.Event) {
-	starts := e.Kind == audit.Lifecycle && e.Op == "start"
-	if e.Sandbox.ID != r.sandbox.ID {
-		if r.sandbox.ID != "" && (!starts || r.sandbox.ID == r.Of) {
-			return
-		}
-		*r = Record{Of: r.Of, sandbox: e.Sandbox, first: e.Time, needs: map[need]bool{}}
+	if !r.Follow(e, func() { *r = Record{needs: map[need]bool{}} }) {
+		return
 	}
-	r.last, r.lastSeq = e.Time, e.Seq
 	switch source, _, named := strings.Cut(e.Rule, ":"); {
-	case starts:
-		r.command, r.workspace, r.sources = e.Detail, e.Target, sourcesOf(e.Reason)
+	case e.Starts():
+		r.sources = sourcesOf(e.Reason)
 		r.profiles = slices.DeleteFunc(slices.Clone(r.sources), path.IsAbs)
-	case e.Kind == audit.Lifecycle:
-		r.ended = r.ended || e.Op == "end"
-	case e.Op == "cut":
+	case e.Kind == audit.Lifecycle, e.Op == "cut":
 	case e.Verdict.Refuses():
 		r.refused = r.refused || e.Verdict == audit.Deny && !e.Quiet
 		r.need(e)

@@ -81,7 +81,7 @@ func times(count uint64, what string) string {
 // Render returns the page.
 func (r *Report) Render(f Format) string {
 	p := &page{Format: f}
-	fmt.Fprintf(p, "%sSandbox %s\n\n", p.title, p.quote(cmp.Or(r.sandbox.Name, r.sandbox.ID)))
+	fmt.Fprintf(p, "%sSandbox %s\n\n", p.title, p.quote(cmp.Or(r.Sandbox.Name, r.Sandbox.ID)))
 	r.overview(p)
 	p.denials("Refused", r.denials)
 	p.denials("Would have been refused", r.waived)
@@ -98,17 +98,17 @@ func (r *Report) Render(f Format) string {
 }
 
 func (r *Report) overview(p *page) {
-	if r.started {
-		p.item("Command: %s", p.quote(r.command))
-		p.item("Workspace: %s", p.quote(r.workspace))
+	if r.Started {
+		p.item("Command: %s", p.quote(r.Command))
+		p.item("Workspace: %s", p.quote(r.Workspace))
 	} else {
 		p.item("The log no longer holds its start, so this is incomplete.")
 	}
 	state := "is still running"
-	if r.ended {
-		state = "ran for " + r.last.Sub(r.first).Round(100*time.Millisecond).String()
+	if r.Ended {
+		state = "ran for " + r.Last.Sub(r.First).Round(100*time.Millisecond).String()
 	}
-	p.item("%s started at %s UTC, and %s.", p.quote(r.sandbox.ID), r.first.UTC().Format(time.DateTime), state)
+	p.item("%s started at %s UTC, and %s.", p.quote(r.Sandbox.ID), r.First.UTC().Format(time.DateTime), state)
 	var refused uint64
 	for _, count := range r.denials {
 		refused += count
@@ -121,8 +121,8 @@ func (r *Report) overview(p *page) {
 	for _, note := range r.notes {
 		p.item("%s", p.prose(note))
 	}
-	if r.lost > 0 {
-		p.item("This host lost %d events meanwhile, so more may have happened.", r.lost)
+	if r.Lost > 0 {
+		p.item("This host lost %d events meanwhile, so more may have happened.", r.Lost)
 	}
 	if r.overflowed {
 		p.item("Only the first %d entries of each list were counted.", maxKept)

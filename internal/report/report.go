@@ -7,7 +7,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/agentd/agentd/internal/audit"
 )
@@ -17,22 +16,13 @@ const maxKept = 100_000
 
 // Report gathers the events of one sandbox.
 type Report struct {
-	// Of is the id or name that was asked for.
-	Of string
-
-	lost               uint64 // by the host, while the sandbox ran
-	lastSeq            uint64
-	sandbox            audit.Sandbox
-	command, workspace string
-	started            bool
-	first, last        time.Time
-	ended              bool
-	notes              []string
-	files              map[string]string // by path, what happened last
-	hosts, commands    tally[string]
-	denials, waived    tally[denial]
-	quiet              uint64
-	overflowed         bool
+	audit.Run
+	notes           []string
+	files           map[string]string // by path, what happened last
+	hosts, commands tally[string]
+	denials, waived tally[denial]
+	quiet           uint64
+	overflowed      bool
 }
 
 type denial struct{ op, target, rule, reason string }
@@ -53,39 +43,18 @@ func (t tally[K]) ranked(name func(K) string) []K {
 	return slices.SortedFunc(maps.Keys(t), func(a, b K) int { return cmp.Or(cmp.Compare(t[b], t[a]), strings.Compare(name(a), name(b))) })
 }
 
-// Found reports whether any event has been added.
-func (r *Report) Found() bool { return r.sandbox.ID != "" }
-
-// Began returns the time of the sandbox's first event.
-func (r *Report) Began() time.Time { return r.first }
-
-// AddLoss takes one of the daemon's events since the sandbox began. A log that is behind reports a
-// loss ahead of the events that still wait, but with a later time than theirs.
-func (r *Report) AddLoss(e *audit.Event) {
-	if e.Op == "lost" && (!r.ended || e.Seq < r.lastSeq || !e.Time.After(r.last)) {
-		r.lost += e.Count
-	}
+func (r *Report) restart() {
+	*r = Report{files: map[string]string{}, hosts: tally[string]{}, commands: tally[string]{}, denials: tally[denial]{}, waived: tally[denial]{}}
 }
 
-// Add takes the next event. A name can be used again, and the sandbox that started last counts;
-// but none takes the place of the one whose id was asked for.
+// Add takes the next event.
 func (r *Report) Add(e *audit.Event) {
-	starts := e.Kind == audit.Lifecycle && e.Op == "start"
-	if e.Sandbox.ID != r.sandbox.ID {
-		if r.Found() && (!starts || r.sandbox.ID == r.Of) {
-			return
-		}
-		*r = Report{Of: r.Of, sandbox: e.Sandbox, first: e.Time, files: map[string]string{}, hosts: tally[string]{}, commands: tally[string]{}, denials: tally[denial]{}, waived: tally[denial]{}}
+	if !r.Follow(e, r.restart) {
+		return
 	}
-	r.last, r.lastSeq = e.Time, e.Seq
 	kept := true
 	switch {
-	case starts:
-		r.started, r.command, r.workspace = true, e.Detail, e.Target
-	case e.Kind == audit.Lifecycle && e.Op == "end":
-		r.ended = true
-		r.note(e.Reason)
-	case e.Kind == audit.Limit:
+	case e.Kind == audit.Lifecycle && e.Op == "end", e.Kind == audit.Limit:
 		r.note(e.Reason)
 	case e.Verdict == audit.Info:
 	case e.Verdict != audit.Allow && e.Quiet:
@@ -124,8 +93,8 @@ func (r *Report) changes(inside bool, limit int) (lines tally[change]) {
 	for depth := 8; depth > 0 && (lines == nil || len(lines) > limit); depth-- {
 		lines = tally[change]{}
 		for name, what := range r.files {
-			rest, in := strings.CutPrefix(name, r.workspace+"/")
-			if in = in && r.started; in != inside {
+			rest, in := strings.CutPrefix(name, r.Workspace+"/")
+			if in = in && r.Started; in != inside {
 				continue
 			} else if in {
 				name = "./" + rest

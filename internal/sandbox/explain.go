@@ -4,7 +4,6 @@ import (
 	"context"
 	"strconv"
 	"sync"
-	"time"
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
@@ -65,42 +64,34 @@ func (m *Manager) Explain(ctx context.Context, c Caller, key string) (x distil.E
 		f.UID = c.UID
 		return m.Log.Read(ctx, audit.Position{}, f, func(e *audit.Event, _ []byte) error { each(e); return nil }, nil)
 	}
-	var first audit.Event // its start, unless that has expired
-	err = read(audit.Filter{Sandbox: key, Kind: audit.Lifecycle}, func(e *audit.Event) {
-		if e.Op == "start" || first.Sandbox.ID == "" {
-			first = *e
-		}
-	})
-	id := first.Sandbox.ID
-	switch s, notLive := m.Find(c, id); {
+	var run audit.Run
+	err = read(audit.Filter{Sandbox: key, Kind: audit.Lifecycle}, func(e *audit.Event) { run.Follow(e, func() {}) })
+	switch s, notLive := m.Find(c, run.Sandbox.ID); {
 	case err != nil:
 		return x, err
-	case id == "" && key == "":
+	case !run.Found() && key == "":
 		return x, api.NotFound.Errorf("the log holds no sandbox of yours; start one with agentctl run")
-	case id == "":
-		return x, api.NotFound.Errorf("the log holds no sandbox %q of yours; agentctl events --kind sandbox lists those it does", key)
+	case !run.Found():
+		return x, api.NotInLog(key)
 	case notLive == nil:
 		return s.Explain(), nil
 	}
 	var ledger distil.Ledger
-	var ended time.Time
-	if err := read(audit.Filter{Sandbox: id}, func(e *audit.Event) { ledger.Add(e); ended = e.Time }); err != nil {
+	if err := read(audit.Filter{Sandbox: run.Sandbox.ID}, func(e *audit.Event) { ledger.Add(e); run.Follow(e, func() {}) }); err != nil {
 		return x, err
 	}
-	x = ledger.All().Explain(id, m.nextSite(first))
-	err = read(audit.Filter{Kind: audit.Daemon, Since: first.Time}, func(e *audit.Event) {
-		if e.Op == "lost" && !e.Time.After(ended) {
-			x.Lost += e.Count
-		}
-	})
+	run.Ended = true // even if its daemon never saw that
+	err = read(run.Losses(), run.AddLoss)
+	x = ledger.All().Explain(run.Sandbox.ID, m.nextSite(run))
+	x.Lost = run.Lost
 	return x, err
 }
 
 // nextSite is for advice on a sandbox that has ended. What counts then is the baseline that its
 // user's next one would get.
-func (m *Manager) nextSite(start audit.Event) distil.Site {
-	u, _ := LookupUser(strconv.FormatUint(uint64(start.Sandbox.UID), 10)) // a uid is always a user
-	return distil.Site{Home: u.Home, Workspace: start.Target, Fixed: sync.OnceValue(func() (p *policy.Policy) {
+func (m *Manager) nextSite(run audit.Run) distil.Site {
+	u, _ := LookupUser(strconv.FormatUint(uint64(run.Sandbox.UID), 10)) // a uid is always a user
+	return distil.Site{Home: u.Home, Workspace: run.Workspace, Fixed: sync.OnceValue(func() (p *policy.Policy) {
 		rules, err := policy.Parse(&policy.Request{}, m.settings.Load().Baseline)
 		if err != nil {
 			return nil

@@ -1,0 +1,51 @@
+package audit
+
+import "time"
+
+// Run is the outline of one sandbox, gathered from its events.
+type Run struct {
+	Sandbox     Sandbox
+	First, Last time.Time
+	// Started says that its first event is still in the log. Without that, Command and Workspace are empty.
+	Started, Ended     bool
+	Command, Workspace string
+	// Lost counts the events that the host lost while it ran.
+	Lost uint64
+
+	lastSeq uint64
+}
+
+// Found reports whether any event has been added.
+func (r *Run) Found() bool { return r.Sandbox.ID != "" }
+
+// Follow takes the next event of a search by id or name, and reports whether that is the run's. A name can be
+// used again, and the sandbox that started last counts: restart is called for each that takes over.
+func (r *Run) Follow(e *Event, restart func()) bool {
+	if e.Sandbox.ID != r.Sandbox.ID {
+		if r.Found() && !e.Starts() {
+			return false
+		}
+		restart()
+		*r = Run{Sandbox: e.Sandbox, First: e.Time}
+	}
+	r.Last, r.lastSeq = e.Time, e.Seq
+	if e.Starts() {
+		r.Started, r.Command, r.Workspace = true, e.Detail, e.Target
+	}
+	r.Ended = r.Ended || e.Kind == Lifecycle && e.Op == "end"
+	return true
+}
+
+// Losses selects the events for [Run.AddLoss].
+func (r *Run) Losses() Filter { return Filter{Kind: Daemon, Since: r.First} }
+
+// AddLoss is called after the last Follow. A log that is behind reports a loss ahead of the events that
+// still wait, but with a later time than theirs.
+func (r *Run) AddLoss(e *Event) {
+	if e.isLoss() && (!r.Ended || e.Seq < r.lastSeq || !e.Time.After(r.Last)) {
+		r.Lost += e.Count
+	}
+}
+
+// Starts reports whether these are the facts of a sandbox's start.
+func (f *Facts) Starts() bool { return f.Kind == Lifecycle && f.Op == "start" }
