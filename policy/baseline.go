@@ -3,6 +3,8 @@ package policy
 import (
 	"slices"
 	"strings"
+
+	"github.com/agentd/agentd/internal/wording"
 )
 
 // ReadBaseline reads and checks an administrator's baseline, for [Parse].
@@ -36,7 +38,7 @@ func (l *loader) baseline(r *Request, read func(string) (string, error)) error {
 			return l.rules.errorAt(rule, "%q is relative, and a user chooses the workspace; start it with / or ~, or with /**/ for any folder", rule.Pattern)
 		}
 		_, entry, _ := strings.Cut(rule.Name, ":"+string(rule.Kind))
-		l.rules.List[first+i].Name = "baseline:" + string(rule.Kind) + entry
+		l.rules.List[first+i].Name = wording.Baseline + ":" + string(rule.Kind) + entry
 	}
 	settings := l.merged[top]
 	if len(settings.setEnv) > 0 || settings.private != nil && *settings.private {

@@ -10,13 +10,15 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/agentd/agentd/internal/wording"
 )
 
 const (
 	defaultProfile = "default"
 	// guardProfile joins every policy. It holds what the other rules rely on.
-	guardProfile = "agentd"
-	flagsSource  = "flags"
+	guardProfile = wording.Guard
+	flagsSource  = wording.Flags
 	maxSources   = 256
 )
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/agentd/agentd/internal/automaton"
 	"github.com/agentd/agentd/internal/scope"
+	"github.com/agentd/agentd/internal/wording"
 )
 
 var (
@@ -121,9 +122,9 @@ func (p *Policy) reaching(named netRules, addr netip.Addr) netRules {
 // outOfReach refuses a name that rule allows, because of the address that it resolves to.
 func outOfReach(rule *Rule, addr netip.Addr) Decision {
 	if scope.Of(addr) == scope.Link {
-		return because(rule, fmt.Sprintf("The name resolves to %s, which only an address rule can allow.", addr))
+		return because(rule, fmt.Sprintf("The name resolves to %s, which "+wording.OnlyByAddress+" can allow.", addr))
 	}
-	return because(rule, fmt.Sprintf("The name resolves to the private address %s; list the name itself, or set network.private.", addr))
+	return because(rule, fmt.Sprintf("The name resolves to the "+wording.PrivateAddress+" %s; list the name itself, or set network.private.", addr))
 }
 
 // opens reports whether a rule allows something, at once or after an approval.

@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/wording"
 )
 
 // Denial refuses some uses of a call, in every sandbox. Policies deny whole calls by name.
@@ -67,7 +69,7 @@ func Denials() []Denial {
 		// The last two are FS_IOC_SETVERSION and ext4's own spelling of it.
 		Matches: ioctls(unix.FS_IOC_ENABLE_VERITY, unix.FS_IOC_SET_ENCRYPTION_POLICY, iow('v', 2, 8), iow('f', 4, 8)),
 	}, {
-		Name:    "seccomp listeners",
+		Name:    wording.Listeners,
 		Reason:  "A process could answer its own traps. If an inner sandbox asked for one, turn that off.",
 		Matches: []Match{On("seccomp", HasBits(1, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER))},
 	}, {

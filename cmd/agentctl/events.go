@@ -163,7 +163,7 @@ func formatEvent(e *audit.Event, colour bool) string {
 	}
 	add(e.Target != "", "1", "%s", e.Target)
 	add(e.Detail != "", "", "(%s)", text.Clip(e.Detail, 200))
-	add(e.Count > 1 || e.Op == "lost", "", "x%d", e.Count)
+	add(e.Count > 1 || e.Op == audit.OpLost, "", "x%d", e.Count)
 	add(e.Process.PID != 0 && (e.Kind != audit.Exec || e.Verdict.Refuses()), dim, "by %s[%d]", path.Base(e.Process.Exe), e.Process.PID)
 	add(e.Reason != "", "", "- %s", e.Reason)
 	add(e.Verdict.Refuses(), dim, "[%s]", e.Rule)

@@ -117,17 +117,17 @@ func Decided(kind Kind, op, target string, d policy.Decision) Facts {
 
 // Lost returns the event that stands for count events that could not be kept.
 func Lost(count uint64, reason string) Event {
-	return Event{Facts: Facts{Kind: Daemon, Op: opLost, Verdict: Info, Reason: reason}, Count: count}
+	return Event{Facts: Facts{Kind: Daemon, Op: OpLost, Verdict: Info, Reason: reason}, Count: count}
 }
 
 // The ops of the events that the log writes about itself.
 const (
-	opLost    = "lost"
+	OpLost    = "lost"
 	opRecover = "recover"
 	opExpire  = "expire"
 )
 
-func (f *Facts) isLoss() bool { return f.Kind == Daemon && f.Op == opLost }
+func (f *Facts) isLoss() bool { return f.Kind == Daemon && f.Op == OpLost }
 
 const maxText = 16 << 10
 

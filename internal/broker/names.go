@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/verdict"
+	"github.com/agentd/agentd/internal/wording"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -158,14 +159,14 @@ func (c *call) rename(a, b at, flags int) error {
 	} else if err = move(flags | unix.RENAME_NOREPLACE); errors.Is(err, unix.EINVAL) { // a file could appear there meanwhile
 		err = move(flags) // NFS lacks the flag
 	}
-	_ = c.done(err, policy.Delete, from.path, "rename to "+to.path, c.policy.File(policy.Delete, from.path))
-	return c.done(err, policy.Write, to.path, "rename from "+from.path, d)
+	_ = c.done(err, policy.Delete, from.path, wording.Rename+wording.To+to.path, c.policy.File(policy.Delete, from.path))
+	return c.done(err, policy.Write, to.path, wording.Rename+wording.From+from.path, d)
 }
 
 func (c *call) judgeRename(from, to *place) (policy.Decision, error) {
 	m := c.policy.Rename(from.path, to.path, from.kind())
 	if !m.Allowed {
-		return m.Decision, c.refuseMove(m, "rename", policy.Delete, from, to)
+		return m.Decision, c.refuseMove(m, wording.Rename, policy.Delete, from, to)
 	}
 	return m.Decision, c.checkGrant(from)
 }
@@ -209,8 +210,8 @@ func (c *call) link(a, b at, flags int) error {
 	}
 	m := c.policy.Link(from.path, to.path, from.kind())
 	if !m.Allowed {
-		return c.refuseMove(m, "link", policy.Write, &from, &to)
+		return c.refuseMove(m, wording.Link, policy.Write, &from, &to)
 	}
 	err = unix.Linkat(unix.AT_FDCWD, from.link(), to.dir, to.entry, unix.AT_SYMLINK_FOLLOW)
-	return c.done(err, policy.Write, to.path, "link from "+from.path, m.Decision)
+	return c.done(err, policy.Write, to.path, wording.Link+wording.From+from.path, m.Decision)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/agentd/agentd/internal/proc"
 	"github.com/agentd/agentd/internal/verdict"
+	"github.com/agentd/agentd/internal/wording"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -175,10 +176,10 @@ func (c *call) judgeOpen(p *place, o *opening) (op policy.Op, d policy.Decision,
 	}
 	if shorten := c.policy.File(policy.Delete, p.path); o.has(unix.O_TRUNC) && !shorten.Allowed {
 		if o.flags &^= unix.O_TRUNC; p.is(unix.S_IFREG) {
-			return op, d, c.refuse(policy.Delete, p.path, "truncate", shorten)
+			return op, d, c.refuse(policy.Delete, p.path, wording.Truncate, shorten)
 		}
 	} else if o.has(unix.O_TRUNC) && shorten.Waived && !d.Waived && p.is(unix.S_IFREG) {
-		c.record(verdict.File(policy.Delete, p.path, "truncate", shorten))
+		c.record(verdict.File(policy.Delete, p.path, wording.Truncate, shorten))
 	}
 	if op == policy.Read && !c.policy.File(policy.Write, p.path).Allowed {
 		o.flags &^= unix.O_CREAT

@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/wording"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -17,9 +18,9 @@ func (c *call) truncate() (int, error) {
 	}
 	d := c.policy.File(policy.Delete, p.path)
 	if !d.Allowed {
-		return 0, c.refuse(policy.Delete, p.path, "truncate", d)
+		return 0, c.refuse(policy.Delete, p.path, wording.Truncate, d)
 	}
-	return 0, c.done(unix.Truncate(p.link(), int64(c.Args[1])), policy.Write, p.path, "truncate", d)
+	return 0, c.done(unix.Truncate(p.link(), int64(c.Args[1])), policy.Write, p.path, wording.Truncate, d)
 }
 
 func (c *call) ftruncate() (int, error) {
@@ -60,7 +61,7 @@ func (c *call) shorten(do func(fd int, mayShorten bool) error) error {
 	}
 	d := c.policy.File(policy.Delete, p.path)
 	if err = do(p.fd, d.Allowed || !c.policy.File(policy.Write, p.path).Allowed); errors.Is(err, errShortens) {
-		return c.refuse(policy.Delete, p.path, "truncate", d)
+		return c.refuse(policy.Delete, p.path, wording.Truncate, d)
 	}
 	return err
 }

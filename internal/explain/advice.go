@@ -10,6 +10,7 @@ import (
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/internal/scope"
+	"github.com/agentd/agentd/internal/wording"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -58,7 +59,7 @@ func parseRule(name string) rule {
 			continue
 		}
 		list, entry, _ := strings.Cut(name[i+1:], "[")
-		if section, _, _ := strings.Cut(list, "."); name[:i] == "agentd" || slices.Contains([]string{"files", "network", "sockets", "commands", "syscalls"}, section) {
+		if section, _, _ := strings.Cut(list, "."); name[:i] == wording.Guard || slices.Contains([]string{"files", "network", "sockets", "commands", "syscalls"}, section) {
 			return rule{name[:i], list, strings.TrimSuffix(entry, "]")}
 		}
 	}
@@ -74,18 +75,18 @@ func (s Site) advise(c cause, t target) remedy {
 		return remedy{withheld: byRequest}
 	case c.nested:
 		return remedy{withheld: turnOff}
-	case r.source == "baseline":
+	case r.source == wording.Baseline:
 		return remedy{withheld: byBaseline}
 	case c.op == audit.OpRequest:
 		return remedy{withheld: byProxy}
-	case r.source == "agentd" && r.list == "landlock": // its reason has the remedy
+	case r.source == wording.Guard && r.list == "landlock": // its reason has the remedy
 		return remedy{}
-	case r.source == "agentd":
+	case r.source == wording.Guard:
 		return remedy{withheld: byGuard}
 	}
 	if r.source != "" {
 		if by := s.fixedRule(c, t); by != nil {
-			return remedy{withheld: map[bool]string{true: byBaseline, false: byGuard}[parseRule(by.Name).source == "baseline"]}
+			return remedy{withheld: map[bool]string{true: byBaseline, false: byGuard}[parseRule(by.Name).source == wording.Baseline]}
 		}
 	}
 	switch c.kind {
@@ -144,7 +145,7 @@ func (s Site) adviseFile(c cause, r rule, name string) remedy {
 		return remedy{withheld: credentials}
 	case !ok:
 		return remedy{withheld: unspellable}
-	case strings.Contains(c.reason, "this rule"): // it guards a name further down, or the rule itself
+	case strings.Contains(c.reason, wording.ThisRule):
 		return remedy{withheld: anchored}
 	case s.wide(name):
 		return remedy{withheld: tooWide}
@@ -210,12 +211,12 @@ func adviseHost(c cause, r rule, t target) remedy {
 	addr, notAddress := netip.ParseAddr(host)
 	peer, noPeer := netip.ParseAddr(t.address)
 	switch {
-	case notAddress == nil && scope.Of(addr) == scope.Link, noPeer == nil && scope.Of(peer) == scope.Link, strings.Contains(c.reason, "only an address rule"),
+	case notAddress == nil && scope.Of(addr) == scope.Link, noPeer == nil && scope.Of(peer) == scope.Link, strings.Contains(c.reason, wording.OnlyByAddress),
 		host == "metadata.google.internal":
 		return remedy{withheld: linkLocal}
 	case notAddress != nil && !isHostName(host), notAddress == nil && (port == "" || addr.Zone() != ""), port == "0":
 		return remedy{withheld: unspellable}
-	case strings.Contains(c.reason, "recent lookup") && noPeer == nil: // the name is allowed already
+	case strings.Contains(c.reason, wording.RecentLookup) && noPeer == nil: // the name is allowed already
 		host = peer.String()
 	}
 	if port != "" {

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/wording"
 )
 
 const (
@@ -41,7 +42,7 @@ func innerSandbox(e *audit.Event) (sentence string, certain bool) {
 	case "landlock_restrict_self":
 		return landlock, true
 	case "seccomp":
-		if strings.HasSuffix(e.Rule, "[seccomp listeners]") {
+		if strings.HasSuffix(e.Rule, "["+wording.Listeners+"]") {
 			return listener, true
 		}
 	case "clone", "unshare", "setns", "mount", "pivot_root", "chroot":

@@ -13,6 +13,7 @@ import (
 	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/internal/sensitive"
 	"github.com/agentd/agentd/internal/text"
+	"github.com/agentd/agentd/internal/wording"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -111,9 +112,9 @@ func (l *learner) prepare(request policy.Request, site policy.Site) (err error) 
 
 func (l *learner) learn(n need) {
 	switch source, _, _ := strings.Cut(n.rule, ":"); {
-	case source == "baseline":
+	case source == wording.Baseline:
 		l.leave(n, fmt.Sprintf("The administrator's %s cannot be lifted.", n.rule))
-	case source == "agentd":
+	case source == wording.Guard:
 		l.leave(n, "This is agentd's own refusal. "+n.reason)
 	case n.quiet && (n.kind != audit.File || !l.credentials.Is(n.target)):
 		// Programs do without these, so only a credential among them is worth a word.

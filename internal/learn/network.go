@@ -10,6 +10,7 @@ import (
 	"github.com/agentd/agentd/internal/draft"
 	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/internal/sensitive"
+	"github.com/agentd/agentd/internal/wording"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -34,7 +35,7 @@ func (l *learner) host(n need) {
 	case !ok || n.kind == audit.Net && port == 0 || n.kind == audit.DNS && addr.IsValid():
 		l.leave(n, unspellable)
 	case d.Allowed && n.rule == "":
-	case d.Allowed && strings.Contains(n.reason, "private address"):
+	case d.Allowed && strings.Contains(n.reason, wording.PrivateAddress):
 		l.add(n, draft.Hosts, draft.Entry{Pattern: entry, Comment: "These have private addresses, which a wildcard does not reach."})
 	case d.Allowed:
 		l.leave(n, "The rules allow the host, but: "+n.reason)

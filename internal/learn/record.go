@@ -12,6 +12,7 @@ import (
 
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/draft"
+	"github.com/agentd/agentd/internal/wording"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -49,15 +50,18 @@ func (r *Record) Add(e *audit.Event) {
 	case e.Verdict.Refuses():
 		r.refused = r.refused || e.Verdict == audit.Deny && !e.Quiet
 		r.need(e)
-	case e.Verdict == audit.Allow && named && source != "agentd" && !slices.Contains(r.profiles, source):
+	case e.Verdict == audit.Allow && named && source != wording.Guard && !slices.Contains(r.profiles, source):
 		// A flag or a grant allowed it, or a file that may be gone.
-		r.flagged = r.flagged || source == "flags"
+		r.flagged = r.flagged || source == wording.Flags
 		r.need(e)
 	}
 }
 
 // otherEnds says, by the start of a move's detail, what it needs at the name that follows.
-var otherEnds = map[string]policy.Op{"rename to ": policy.Write, "link to ": policy.Write, "rename from ": policy.Delete, "link from ": policy.Write}
+var otherEnds = map[string]policy.Op{
+	wording.Rename + wording.To: policy.Write, wording.Rename + wording.From: policy.Delete,
+	wording.Link + wording.To: policy.Write, wording.Link + wording.From: policy.Write,
+}
 
 func (r *Record) need(e *audit.Event) {
 	if len(r.needs) >= maxNeeds {
@@ -79,8 +83,8 @@ func (r *Record) need(e *audit.Event) {
 
 // sourcesOf reads the start event's "The policy comes from base, default, /a.yaml, flags, agentd."
 func sourcesOf(reason string) (sources []string) {
-	_, list, _ := strings.Cut(reason, "comes from ")
-	list, _, ok := strings.Cut(list, ", flags, ")
+	_, list, _ := strings.Cut(reason, wording.ComesFrom)
+	list, _, ok := strings.Cut(list, ", "+wording.Flags+", ")
 	if !ok {
 		return nil
 	}

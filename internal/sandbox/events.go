@@ -15,6 +15,7 @@ import (
 	"github.com/agentd/agentd/internal/secret"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/internal/verdict"
+	"github.com/agentd/agentd/internal/wording"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -119,7 +120,7 @@ func (s *Sandbox) addFromKernel(e bpf.Event, facts audit.Facts, layer string) {
 
 var (
 	ownServer  = policy.Decision{Allowed: true, Rule: &policy.Rule{Name: "agentd:network[own server]"}}
-	notOpened  = policy.Decision{Rule: &policy.Rule{Name: "network.allow", Reason: "The address did not come from a recent lookup of an allowed name."}}
+	notOpened  = policy.Decision{Rule: &policy.Rule{Name: "network.allow", Reason: "The address did not come from a " + wording.RecentLookup + " of an allowed name."}}
 	wasAllowed = policy.Decision{Allowed: true, Rule: &policy.Rule{Name: "network.allow"}}
 )
 
@@ -139,7 +140,7 @@ func (s *Sandbox) connection(e bpf.Event) audit.Facts {
 	}
 	facts := audit.Decided(audit.Net, "connect", netip.AddrPortFrom(addr, port).String(), d)
 	if name != "" {
-		facts.Target, facts.Detail = name+":"+strconv.Itoa(int(port)), addr.String()
+		facts.Target, facts.Detail = joinPort(name, port), addr.String()
 	}
 	if e.UDP {
 		facts.Op = "send"

@@ -21,6 +21,7 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/wording"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -118,7 +119,7 @@ func (s *Sandbox) raise(e *audit.Event) {
 func (s *Sandbox) raiseFor(e *audit.Event, a policy.Ask) {
 	r, found := s.findRequest(a)
 	if !found {
-		if a.Op == policy.Delete && !strings.HasPrefix(e.Detail, "truncate") {
+		if a.Op == policy.Delete && !strings.HasPrefix(e.Detail, wording.Truncate) {
 			_ = s.asUser(func() { // in doubt, it is the name alone
 				info, err := os.Lstat(a.Target)
 				a.Subtree = err == nil && info.IsDir()

@@ -17,6 +17,7 @@ import (
 	"github.com/agentd/agentd/internal/proc"
 	"github.com/agentd/agentd/internal/relay"
 	"github.com/agentd/agentd/internal/resolver"
+	"github.com/agentd/agentd/internal/wording"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -99,7 +100,7 @@ func (s *Sandbox) Describe() api.Sandbox {
 }
 
 func (s *Sandbox) describePolicy() string {
-	text := "The policy comes from " + origin(s.policy().Rules) + "."
+	text := "The policy " + wording.ComesFrom + origin(s.policy().Rules) + "."
 	if s.Plan.TrapReads != "" {
 		text += " Reads pass through the broker, because " + s.Plan.TrapReads + "."
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/verdict"
+	"github.com/agentd/agentd/internal/wording"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -75,19 +76,19 @@ func (s *Sandbox) onFileVerdict(e bpf.Event) {
 	case bpf.OpDelete:
 		file(policy.Delete, e.Path, "", p.Remove(e.Path, typ))
 	case bpf.OpTruncate:
-		file(map[bool]policy.Op{true: policy.Write, false: policy.Delete}[e.Allowed], e.Path, "truncate", p.File(policy.Delete, e.Path))
+		file(map[bool]policy.Op{true: policy.Write, false: policy.Delete}[e.Allowed], e.Path, wording.Truncate, p.File(policy.Delete, e.Path))
 	case bpf.OpRename, bpf.OpLink:
-		verb, atSource, m := "link", policy.Write, p.Link(e.Path, e.Data, typ)
+		verb, atSource, m := wording.Link, policy.Write, p.Link(e.Path, e.Data, typ)
 		if e.Op == bpf.OpRename {
-			verb, atSource, m = "rename", policy.Delete, p.Rename(e.Path, e.Data, typ)
+			verb, atSource, m = wording.Rename, policy.Delete, p.Rename(e.Path, e.Data, typ)
 		}
 		if m.Decision = explain(e, m.Decision); !m.Allowed {
 			s.addFromKernel(e, verdict.RefusedMove(m, verb, atSource, e.Path, e.Data), lsmEngine)
 			return
 		} else if e.Op == bpf.OpRename {
-			file(policy.Delete, e.Path, "rename to "+e.Data, p.File(policy.Delete, e.Path))
+			file(policy.Delete, e.Path, wording.Rename+wording.To+e.Data, p.File(policy.Delete, e.Path))
 		}
-		file(policy.Write, e.Data, verb+" from "+e.Path, m.Decision)
+		file(policy.Write, e.Data, verb+wording.From+e.Path, m.Decision)
 	case bpf.OpExec:
 		if e.Allowed && !p.File(policy.Exec, e.Path).Waived {
 			return // it is reported once it has started

@@ -59,7 +59,7 @@ const facility = 10
 
 func (r *record) severity() severity {
 	switch {
-	case r.Kind == audit.Daemon && (r.Op == "lost" || r.Op == "recover"), !r.isNews() && r.Op != opUp:
+	case r.Kind == audit.Daemon && (r.Op == audit.OpLost || r.Op == "recover"), !r.isNews() && r.Op != opUp:
 		return warning
 	case r.Verdict == audit.Allow, r.Verdict == audit.Info:
 		return info

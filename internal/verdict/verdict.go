@@ -13,12 +13,13 @@ import (
 
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/proc"
+	"github.com/agentd/agentd/internal/wording"
 	"github.com/agentd/agentd/policy"
 )
 
 // Guard returns a refusal that is agentd's own, and comes from no policy.
 func Guard(name, reason string) policy.Decision {
-	return policy.Decision{Rule: &policy.Rule{Name: "agentd:" + name, Reason: reason}}
+	return policy.Decision{Rule: &policy.Rule{Name: wording.Guard + ":" + name, Reason: reason}}
 }
 
 // The decisions that no policy makes.
@@ -49,9 +50,9 @@ func isProbe(path string) bool {
 
 // RefusedMove describes a refused rename or link. It is quiet if programs will copy instead.
 func RefusedMove(m policy.Move, verb string, atSource policy.Op, from, to string) audit.Facts {
-	facts := File(policy.Write, to, verb+" from "+from, m.Decision)
+	facts := File(policy.Write, to, verb+wording.From+from, m.Decision)
 	if m.AtSource {
-		facts = File(atSource, from, verb+" to "+to, m.Decision)
+		facts = File(atSource, from, verb+wording.To+to, m.Decision)
 	}
 	facts.Quiet = facts.Quiet || m.CopyInstead
 	return facts

@@ -1,0 +1,33 @@
+// Package wording holds the words of an event that one package writes and another reads back, as explain
+// and learn do. They are in stored logs too, so whoever changes one must go on reading the old.
+package wording
+
+// Parts of a reason.
+const (
+	// ThisRule marks a refusal that guards a name further down, or the rule itself.
+	ThisRule = "this rule"
+	// OnlyByAddress and PrivateAddress mark a name that is allowed, but not at the address that it has.
+	OnlyByAddress  = "only an address rule"
+	PrivateAddress = "private address"
+	// RecentLookup marks a name that is allowed, at an address that no lookup has opened.
+	RecentLookup = "recent lookup"
+	// ComesFrom leads the list of a policy's sources, in a sandbox's start.
+	ComesFrom = "comes from "
+)
+
+// The sources of rules that no user wrote, as a rule's name starts with them.
+const (
+	Guard    = "agentd"
+	Baseline = "baseline"
+	Flags    = "flags"
+)
+
+// Listeners names the refusal of a second seccomp listener.
+const Listeners = "seccomp listeners"
+
+// The detail of a file's event. That of a move is its verb, To or From, and the other name.
+const (
+	Truncate     = "truncate"
+	Rename, Link = "rename", "link"
+	To, From     = " to ", " from "
+)
