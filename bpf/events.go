@@ -2,9 +2,10 @@ package bpf
 
 import (
 	"errors"
+	"math"
 	"net/netip"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -99,11 +100,11 @@ type Event struct {
 
 // Events reads the ring buffer.
 type Events struct {
-	k       *Kernel
-	ring    *ringbuf.Reader
-	syncing sync.Mutex
-	synced  chan struct{}
-	done    chan struct{}
+	k    *Kernel
+	ring *ringbuf.Reader
+	// asked is shared by the calls of Sync that the reader has not yet taken up.
+	asked atomic.Pointer[chan struct{}]
+	done  chan struct{}
 }
 
 // Follow calls handle for each event in turn, and lost with the number that did not fit.
@@ -112,7 +113,7 @@ func (k *Kernel) Follow(handle func(Event), lost func(count uint64)) (*Events, e
 	if err != nil {
 		return nil, err
 	}
-	e := &Events{k: k, ring: ring, synced: make(chan struct{}), done: make(chan struct{})}
+	e := &Events{k: k, ring: ring, done: make(chan struct{})}
 	go e.read(handle, lost)
 	return e, nil
 }
@@ -122,8 +123,14 @@ func (e *Events) read(handle func(Event), lost func(uint64)) {
 	var record ringbuf.Record
 	var boot time.Time
 	var pace pacer
+	var synced *chan struct{}
+	var owed int // the bytes to read before that is closed
 	wasFull := true
 	for {
+		if synced == nil && e.asked.Load() != nil {
+			synced, owed = e.asked.Swap(nil), math.MaxInt
+			_ = e.ring.Flush() // so that the read does not wait; if the ring is closed, that fails too
+		}
 		err := e.ring.ReadInto(&record)
 		flushed := errors.Is(err, ringbuf.ErrFlushed)
 		if err != nil && !flushed {
@@ -136,17 +143,21 @@ func (e *Events) read(handle func(Event), lost func(uint64)) {
 			if event := decode(record.RawSample, boot); event.Cgroup != probeSandbox {
 				handle(event)
 			}
+			const header = 8 // which is also what a record is padded to
+			owed = min(owed-header-(len(record.RawSample)+header-1)/header*header, record.Remaining)
 			wasFull = wasFull || record.Remaining > e.ring.BufferSize()/2
 		}
-		if flushed || record.Remaining == 0 {
-			if flushed || wasFull {
+		answer := synced != nil && (flushed || owed <= 0)
+		if answer || flushed || record.Remaining == 0 {
+			if answer || wasFull {
 				e.reportLost(lost)
 			}
 			boot, wasFull = time.Time{}, false // the clock may be set, so ask again after a pause
 		}
-		if flushed {
-			e.synced <- struct{}{}
-		} else if record.Remaining == 0 {
+		if answer {
+			close(*synced)
+			synced = nil
+		} else if !flushed && record.Remaining == 0 {
 			pace.caughtUp()
 		}
 	}
@@ -179,13 +190,18 @@ func (e *Events) reportLost(lost func(uint64)) {
 	}
 }
 
-// Sync returns when everything that happened before the call has been handled.
+// Sync returns when everything that happened before the call has been handled. It does not wait for
+// what comes after, which in a flood has no end.
 func (e *Events) Sync() {
-	e.syncing.Lock()
-	defer e.syncing.Unlock()
+	var synced *chan struct{}
+	for synced == nil {
+		if synced = new(make(chan struct{})); !e.asked.CompareAndSwap(nil, synced) {
+			synced = e.asked.Load()
+		}
+	}
 	if e.ring.Flush() == nil {
 		select {
-		case <-e.synced:
+		case <-*synced:
 		case <-e.done:
 		}
 	}
@@ -193,8 +209,6 @@ func (e *Events) Sync() {
 
 // Close stops reading. Later events wait in the kernel for the next reader.
 func (e *Events) Close() error {
-	e.syncing.Lock()
-	defer e.syncing.Unlock()
 	err := e.ring.Close()
 	<-e.done
 	return err
