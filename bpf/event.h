@@ -27,6 +27,9 @@ struct member {
 	__u64 sandbox;
 	__u64 table; /* its file rules, or 0 if the LSM programs have no say */
 	enum member_flags flags;
+	/* What it has put in the ring's reserve, and the ring's position after the first of that. */
+	__u32 reserve_used;
+	__u64 reserve_until;
 };
 
 /* By cgroup id. */
@@ -146,9 +149,11 @@ struct {
 	__type(value, struct draft);
 } drafts SEC(".maps");
 
+#define RING_SIZE (4 << 20)
+#define RING_RESERVE (1 << 20)
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
-	__uint(max_entries, 4 << 20);
+	__uint(max_entries, RING_SIZE);
 	__uint(pinning, LIBBPF_PIN_BY_NAME);
 } events SEC(".maps");
 
@@ -285,11 +290,37 @@ static __always_inline struct draft *begin_event(enum event_type type, __u64 san
 	return d;
 }
 
+/*
+ * Of the ring's last part a sandbox gets only a fraction of what is free, so that its flood leaves
+ * room for the others' events. Threads race for the counts, which need not be exact.
+ */
+static __always_inline bool within_share(__u64 sandbox, __u64 size)
+{
+	__u64 room = RING_SIZE - bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA);
+	struct member *m;
+
+	if (room > RING_RESERVE)
+		return true;
+	m = bpf_map_lookup_elem(&members, &sandbox);
+	if (!m)
+		return true;
+	if (bpf_ringbuf_query(&events, BPF_RB_CONS_POS) >= m->reserve_until) {
+		m->reserve_until = bpf_ringbuf_query(&events, BPF_RB_PROD_POS) + size;
+		m->reserve_used = 0;
+	}
+	if (m->reserve_used > room / 4)
+		return false;
+	m->reserve_used += size;
+	return true;
+}
+
 static __always_inline void submit_event(struct draft *d)
 {
+	bool welcome = within_share(d->event.sandbox, sizeof(d->event) + d->size);
 	__u64 size = d->size;
 
-	if (size > sizeof(d->text) ||
+	barrier_var(size); /* so that the copy which is checked is the one which is used */
+	if (!welcome || size > sizeof(d->text) ||
 	    bpf_ringbuf_output(&events, &d->event, sizeof(d->event) + size, 0))
 		count_lost();
 	__sync_lock_test_and_set(&d->busy, 0);

@@ -36,6 +36,9 @@ typedef _Bool bool;
 #define BPF_F_INNER_MAP (1 << 12)
 #define BPF_F_CURRENT_NETNS (-1L)
 #define BPF_SK_STORAGE_GET_F_CREATE 1
+#define BPF_RB_AVAIL_DATA 0
+#define BPF_RB_CONS_POS 2
+#define BPF_RB_PROD_POS 3
 
 #define EPERM 1
 #define EACCES 13

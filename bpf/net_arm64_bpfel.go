@@ -139,11 +139,12 @@ const (
 )
 
 type netMember struct {
-	_       structs.HostLayout
-	Sandbox uint64
-	Table   uint64
-	Flags   netMemberFlags
-	_       [4]byte
+	_            structs.HostLayout
+	Sandbox      uint64
+	Table        uint64
+	Flags        netMemberFlags
+	ReserveUsed  uint32
+	ReserveUntil uint64
 }
 
 type netMemberFlags uint32

@@ -93,8 +93,12 @@ static __always_inline enum finding read_request_line(struct stream *s, __u8 b)
 	switch (r->step) {
 	case HTTP_METHOD:
 		r->connect = is_word(r, WORD_CONNECT);
-		if (is_blank(b))
+		if (is_blank(b)) {
+			/* To some servers "Connect" is another method, and its target names no site. */
+			r->odd_target &= r->connect;
 			return go_to(r, HTTP_TARGET);
+		}
+		r->odd_target |= b >= 'a';
 		add_to_word(r, lower(b));
 		return is_visible(b) ? FOUND_NOTHING : FOUND_ALIEN;
 	case HTTP_SCHEME:

@@ -98,6 +98,8 @@ func TestNamesInStreams(t *testing.T) {
 		{byName, []byte("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"), pass},
 		{byName, request("CONNECT a.wild.test:443", "Host: a.wild.test:443"), pass},
 		{byName, request("CONNECT no.test:443"), refuse},
+		{byName, request("CONNECt ok.test:443"), refuse},
+		{byName, request("get /", "Host: ok.test"), pass},
 
 		{byAddress, get("Host: no.test"), pass},
 		{byAddress, get("Host: up.wild.test"), refuse},
