@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"strconv"
 )
@@ -24,6 +25,27 @@ func eachLine(name string, start, stop int64, each func(line []byte, size int64)
 		return err
 	}
 	defer f.Close()
+	return eachLineOf(f, start, stop, each)
+}
+
+// reopened is a file that is open only during each read. A reader that stalls for ever cannot keep it on the
+// disk once retention has removed it.
+type reopened string
+
+var errRemoved = errors.New("the file has been removed")
+
+func (name reopened) ReadAt(p []byte, offset int64) (int, error) {
+	f, err := os.Open(string(name))
+	if errors.Is(err, fs.ErrNotExist) {
+		return 0, errRemoved
+	} else if err != nil {
+		return 0, err
+	}
+	defer f.Close()
+	return f.ReadAt(p, offset)
+}
+
+func eachLineOf(f io.ReaderAt, start, stop int64, each func(line []byte, size int64) error) error {
 	in := bufio.NewReaderSize(io.NewSectionReader(f, start, stop-start), int(min(stop-start, 64<<10)))
 	var long []byte
 	for {

@@ -211,3 +211,65 @@ func TestAnIDWinsOverAName(t *testing.T) {
 		l = open(t, dir)
 	}
 }
+
+// Nothing is written meanwhile, as when the disk stalls.
+func TestFloodsLeaveRoomForOthers(t *testing.T) {
+	var q queue
+	serial, long := 0, strings.Repeat("x", 1000)
+	add := func(owner Sandbox, verdict Verdict) bool {
+		serial++
+		e := Event{Count: 1, Facts: Facts{Sandbox: owner, Verdict: verdict, Target: long, Process: Actor{PID: serial}}}
+		return q.add(&e, e.hash())
+	}
+	flood := func(owner Sandbox) (kept int) {
+		for add(owner, Deny) {
+			kept++
+		}
+		if !add(owner, Info) {
+			t.Errorf("there is no room for the end of %v", owner)
+		}
+		return kept
+	}
+	alone := flood(Sandbox{ID: "loud", UID: 1})
+	if kept := flood(Sandbox{ID: "sibling", UID: 1}); kept < 1000 {
+		t.Errorf("another sandbox has room for %d denials", kept)
+	}
+	for i := range 100 {
+		flood(Sandbox{ID: fmt.Sprint("loud-", i), UID: 1})
+	}
+	if kept := flood(Sandbox{ID: "quiet", UID: 2}); kept < 1000 {
+		t.Errorf("another user has room for %d denials", kept)
+	}
+	for _, b := range q.take() {
+		q.release(b)
+	}
+	if again := flood(Sandbox{ID: "loud", UID: 1}); again != alone {
+		t.Errorf("there was room for %d denials, and now for %d", alone, again)
+	}
+}
+
+func TestStalledReaderHoldsNoFile(t *testing.T) {
+	l := open(t, t.TempDir())
+	record(l, numbered(2000)...)
+	first := l.End().File
+	var last uint64
+	must(t, l.Lines(t.Context(), Filter{}, func(line []byte) error {
+		if last++; seqOf(line) != last {
+			t.Fatalf("record %d is %s", last, line)
+		} else if last > 1 {
+			return nil
+		}
+		must(t, l.Close())
+		must(t, os.Remove(first))
+		descriptors, _ := filepath.Glob("/proc/self/fd/*")
+		for _, fd := range descriptors {
+			if name, _ := os.Readlink(fd); strings.Contains(name, filepath.Base(first)) && strings.Contains(name, t.Name()) {
+				t.Errorf("%s is still open", name)
+			}
+		}
+		return nil
+	}, nil))
+	if last == 0 {
+		t.Error("nothing was read")
+	}
+}

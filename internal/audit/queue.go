@@ -11,6 +11,9 @@ const (
 	// maxQueued is nearly a second of 100,000 events a second.
 	maxQueued = 48 << 20
 	maxSpare  = 4
+	// A sandbox, and a user, may hold this many times the room that is still free. So one alone gets most of
+	// the queue, and however many flood it, some is left for the others.
+	sandboxShare, userShare = 3, 7
 )
 
 // queue holds the events that wait for the writer.
@@ -18,14 +21,21 @@ type queue struct {
 	batches []*batch
 	spare   []*batch
 	size    int // with the batches that the writer has taken and not released
+	held    map[holder]int
 	dropped uint64
+}
+
+// holder is a sandbox, or with no id all those of a user.
+type holder struct {
+	id  string
+	uid uint32
 }
 
 // batch is a run of events, within which identical ones fold.
 type batch struct {
 	events []Event
 	index  map[uint64]int // by hash
-	size   int
+	held   map[holder]int // by sandbox
 }
 
 var seed = maphash.MakeSeed()
@@ -62,7 +72,8 @@ func (q *queue) add(e *Event, hash uint64) bool {
 			return true
 		}
 	}
-	if q.size >= room(e) {
+	sandbox := holder{e.Sandbox.ID, e.Sandbox.UID}
+	if !q.admits(sandbox, room(e)-q.size) {
 		q.dropped += e.Count
 		return false
 	}
@@ -71,16 +82,41 @@ func (q *queue) add(e *Event, hash uint64) bool {
 			b = q.spare[n-1]
 			q.spare = slices.Delete(q.spare, n-1, n)
 		} else if b == nil {
-			b = &batch{index: map[uint64]int{}}
+			b = &batch{index: map[uint64]int{}, held: map[holder]int{}}
 		} else {
-			b = &batch{index: make(map[uint64]int, batchLength), events: make([]Event, 0, batchLength)}
+			b = &batch{index: make(map[uint64]int, batchLength), held: map[holder]int{}, events: make([]Event, 0, batchLength)}
 		}
 		q.batches = append(q.batches, b)
 	}
 	size := int(unsafe.Sizeof(*e)) + len(e.Target) + len(e.Detail) + len(e.Reason) + len(e.Process.Exe)
 	b.index[hash], b.events = len(b.events), append(b.events, *e)
-	b.size, q.size = b.size+size, q.size+size
+	b.held[sandbox] += size
+	q.charge(sandbox, size)
 	return true
+}
+
+func (q *queue) admits(sandbox holder, free int) bool {
+	switch {
+	case free > q.size: // no share can be used up yet
+		return true
+	case sandbox.id == "":
+		return free > 0
+	}
+	return q.held[sandbox] < sandboxShare*free && q.held[holder{uid: sandbox.uid}] < userShare*free
+}
+
+// charge adds to what a sandbox holds, or takes from it. The daemon's own events are nobody's.
+func (q *queue) charge(sandbox holder, size int) {
+	if q.size += size; sandbox.id == "" {
+		return
+	} else if q.held == nil {
+		q.held = map[holder]int{}
+	}
+	for _, h := range [...]holder{sandbox, {uid: sandbox.uid}} {
+		if q.held[h] += size; size < 0 && q.held[h] == 0 {
+			delete(q.held, h)
+		}
+	}
 }
 
 func (q *queue) take() (batches []*batch) {
@@ -89,10 +125,14 @@ func (q *queue) take() (batches []*batch) {
 }
 
 func (q *queue) release(b *batch) {
-	if q.size -= b.size; len(q.spare) < maxSpare {
+	for sandbox, size := range b.held {
+		q.charge(sandbox, -size)
+	}
+	if len(q.spare) < maxSpare {
 		clear(b.events)
 		clear(b.index)
-		b.events, b.size = b.events[:0], 0
+		clear(b.held)
+		b.events = b.events[:0]
 		q.spare = append(q.spare, b)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"io/fs"
 	"slices"
 	"strings"
 	"time"
@@ -202,10 +201,10 @@ func (l *Log) hasID(ctx context.Context, f Filter) (bool, error) {
 }
 
 func (s *search) scan(ctx context.Context, g *segment, start int64, each func([]byte) error) error {
-	learning, opened := s.Sandbox != "" && start == 0 && !g.owners.complete.Load(), false
+	learning := s.Sandbox != "" && start == 0 && !g.owners.complete.Load()
 	var known []byte
-	err := eachLine(g.name, start, g.size, func(line []byte, _ int64) error {
-		if opened = true; learning {
+	err := eachLineOf(reopened(g.name), start, g.size, func(line []byte, _ int64) error {
+		if learning {
 			if owner := field(line, `sandbox":{`, '}'); !bytes.Equal(owner, known) {
 				id, name, _ := ownerOf(line)
 				g.owners.add(string(id), string(name))
@@ -217,7 +216,7 @@ func (s *search) scan(ctx context.Context, g *segment, start int64, each func([]
 		}
 		return each(line)
 	})
-	if !opened && errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, errRemoved) {
 		return nil // it has expired meanwhile
 	}
 	if learning && err == nil {
