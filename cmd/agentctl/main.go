@@ -120,5 +120,5 @@ func finish(cmd *cobra.Command, err error) int {
 
 // say prints a line of agentctl's own. What it holds may have come from a sandbox.
 func say(format string, args ...any) {
-	fmt.Fprintln(os.Stderr, "agentctl: "+text.Line(fmt.Sprintf(format, args...)))
+	fmt.Fprintln(os.Stderr, "agentctl: "+text.Line(text.Clip(fmt.Sprintf(format, args...), text.MaxMessage)))
 }

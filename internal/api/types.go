@@ -14,6 +14,7 @@ import (
 
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/launch"
+	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -234,9 +235,9 @@ var (
 	Failed     = Code{"failed", http.StatusInternalServerError}
 )
 
-// Errorf returns an error of this kind.
+// Errorf returns an error of this kind. What it quotes of an oversized request is cut short.
 func (c Code) Errorf(format string, args ...any) *Error {
-	return &Error{c.status, c.name, fmt.Sprintf(format, args...)}
+	return &Error{c.status, c.name, text.Clip(fmt.Sprintf(format, args...), text.MaxMessage)}
 }
 
 // Is reports whether err is of this kind.

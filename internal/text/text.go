@@ -40,6 +40,9 @@ func escape(s string, keep func(rune) bool) string {
 	return b.String()
 }
 
+// MaxMessage is the most that a message needs, with two of the longest paths in it.
+const MaxMessage = 10 << 10
+
 // Clip shortens s to about limit bytes by leaving out the middle, since both ends of a path matter.
 func Clip(s string, limit int) string {
 	if len(s) <= limit {
