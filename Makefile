@@ -3,10 +3,11 @@ GO := scripts/go
 VERSION ?= $(shell git -c safe.directory='$(CURDIR)' describe --always --dirty 2>/dev/null || echo unknown)
 LDFLAGS = -X github.com/agentd/agentd/internal/version.Version=$(VERSION)
 PREFIX ?= /usr/local
+FUZZTIME ?= 1m
 
 # Packages must be installed before anything builds, and Go is parallel by itself.
 .NOTPARALLEL:
-.PHONY: build manual install uninstall package generate lint test test-unit test-host test-guests test-service suites demo bench clean
+.PHONY: build manual install uninstall package generate lint test test-unit test-host test-guests test-service suites stress fuzz demo bench clean
 
 build: | bin
 	CGO_ENABLED=1 $(GO) build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/agentd
@@ -48,8 +49,15 @@ test-service: deps-test package
 suites: build
 	CGO_ENABLED=0 $(GO) test -c -vet=off -tags e2e -o bin/e2e.test ./test/e2e
 	CGO_ENABLED=0 $(GO) test -c -vet=off -tags e2e -o bin/conformance.test ./test/conformance
+	CGO_ENABLED=0 $(GO) test -c -vet=off -tags e2e -o bin/stress.test ./test/stress
 	CGO_ENABLED=0 $(GO) -C test/collector build -o ../../bin/collector
 	CGO_ENABLED=1 $(GO) -C examples/sql/sqlite-query build -tags libsqlite3 -o ../../../bin/sqlite-query
+
+stress: deps-test suites
+	@scripts/test stress
+
+fuzz: suites
+	@scripts/fuzz '$(FUZZTIME)'
 
 demo: deps-demo build
 	@$(GO) run ./test/demo

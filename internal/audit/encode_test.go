@@ -53,3 +53,23 @@ func FuzzCodingAgreesWithJSON(f *testing.F) {
 		}
 	})
 }
+
+// The quick decoder may give up on anything, but what it takes it must read as encoding/json does.
+func FuzzDecode(f *testing.F) {
+	f.Add(`{"v":1,"seq":2,"time":"2027-01-05T10:00:00.1Z","host":"h","sandbox":{"id":"a","name":"b","uid":3},"kind":"file","op":"read","verdict":"deny",` +
+		`"target":"/\u00e9\n","detail":"d","rule":"r","reason":"é","quiet":true,"layer":"l","process":{"pid":4,"ppid":5,"uid":6,"exe":"/e"},"count":7,"prev":""}`)
+	f.Fuzz(func(t *testing.T, text string) {
+		var quick, slow Event
+		rest, ok := Decode(text, &quick)
+		if !ok {
+			return
+		}
+		must(t, json.Unmarshal([]byte(text[:len(text)-len(rest)]), &slow))
+		if quick.Time.Equal(slow.Time) {
+			quick.Time = slow.Time // each has a zone of its own
+		}
+		if quick != slow {
+			t.Errorf("got %+v, want %+v", quick, slow)
+		}
+	})
+}

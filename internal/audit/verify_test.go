@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 )
 
 // small makes files of about ten records.
@@ -123,4 +124,38 @@ func TestAnchors(t *testing.T) {
 	if got, err := ParseAnchor(shipped.String()); got != shipped || err != nil {
 		t.Errorf("got %v, %v", got, err)
 	}
+}
+
+// Each input replaces a part of a log. If that still verifies against its anchor, its records are as they
+// were; and whatever it holds, a daemon can continue it.
+func FuzzDamage(f *testing.F) {
+	f.Add(uint16(0), uint16(0), "")
+	f.Add(uint16(300), uint16(3), "\x00\n")
+	f.Add(uint16(0), uint16(0), `{"v":1,"seq":9,"kind":"daemon","op":"recover","target":"1-8","prev":""}`+"\n")
+	var lines []string
+	var coder encoder
+	var last Anchor
+	for _, target := range numbered(4) {
+		e := denial(target)
+		e.V, e.Seq, e.Count, e.Time = format, last.Seq+1, 1, time.Unix(18e8, 0)
+		line := coder.append(nil, &e, []byte(last.Hash))
+		lines, last = append(lines, string(line)), Anchor{e.Seq, digest(line)}
+	}
+	whole := strings.Join(lines, "\n")
+	f.Fuzz(func(t *testing.T, at, length uint16, with string) {
+		dir, start := t.TempDir(), min(int(at), len(whole))
+		text := whole[:start] + with + (whole + "\n")[min(start+int(length), len(whole)+1):]
+		must(t, os.WriteFile(filepath.Join(dir, fmt.Sprintf("%020d%s", 1, extension)), []byte(text), 0o600))
+		v, err := Verify(t.Context(), dir, []Anchor{last})
+		if holds := err == nil && v.Fault == nil; holds && !strings.HasPrefix(text, whole) || !holds && text == whole+"\n" {
+			t.Errorf("got %+v, %v for:\n%s", v, err, text)
+		}
+		l := open(t, dir)
+		record(l, "next")
+		found := false
+		must(t, l.Read(t.Context(), Position{}, Filter{Denied: true, Grep: "next", UID: 1}, func(*Event, []byte) error { found = true; return nil }, nil))
+		if !found {
+			t.Errorf("the log was not continued after:\n%s", text)
+		}
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"unicode"
 
 	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/policy"
@@ -119,4 +120,20 @@ func TestBadSettingsAreRefused(t *testing.T) {
 			t.Errorf("%s: got %v, want %s", settings, err, want)
 		}
 	}
+}
+
+// Settings either are refused, or give a policy that loads, and in which they could set nothing of their own.
+func FuzzSettings(f *testing.F) {
+	f.Add(`{"network": {"allowedDomains": ["*.b.test:22"], "deniedDomains": ["x.b.test"], "deniedDomainReasons": {"x.b.test": "a\nb"}, "allowUnixSockets": ["/s"]},
+		"filesystem": {"allowWrite": ["./", "//out/**"], "denyWrite": ["**.pem"], "denyRead": ["/out/s", "a["], "allowRead": ["/out/s/pub"]}, "x\ntools: {}": 1}`)
+	f.Add(`{"sandbox": {"credentials": {"files": [{"path": "k", "mode": "mask"}]}}, "permissions": {"allow": ["Edit(/a)", "WebFetch(domain:ok.test)"], "deny": ["Read(.env)"]}}`)
+	f.Fuzz(func(t *testing.T, settings string) {
+		yaml, _, _, err := convert(t, settings, false)
+		if err != nil {
+			return
+		}
+		if rules := load(t, yaml).Rules; len(rules.Tools)+len(rules.Credentials) > 0 || strings.ContainsFunc(yaml, func(r rune) bool { return r != '\n' && unicode.IsControl(r) }) {
+			t.Errorf("the policy is %q", yaml)
+		}
+	})
 }

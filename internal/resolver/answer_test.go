@@ -224,3 +224,45 @@ func FuzzQueries(f *testing.F) {
 		}
 	})
 }
+
+// FuzzAnswers gives each input as the server's response to every question. No query is sent.
+func FuzzAnswers(f *testing.F) {
+	const name = "a.wild.test"
+	for _, records := range [][]string{
+		{name + ". 60 CNAME b.", "b. 60 A 192.0.2.1", "b. 60 A 10.0.0.1", "c. 60 A 192.0.2.2"},
+		{name + ". 60 AAAA 2001:db8::1", name + ". 60 AAAA ::ffff:10.0.0.1", "test. 60 SOA ns. root. 1 1 1 1 1"},
+	} {
+		response, _ := zone(nil, map[string][]string{name: records})(question{name, dns.TypeA})
+		packet, _ := response.Pack()
+		f.Add(packet, false)
+		f.Add(packet, true)
+	}
+	var fixed *fixture
+	f.Fuzz(func(t *testing.T, packet []byte, six bool) {
+		response, reply := new(dns.Msg), new(dns.Msg)
+		if response.Unpack(packet) != nil {
+			return
+		} else if fixed == nil {
+			fixed = newFixture(t, "*.wild.test")
+		}
+		p := fixed.policy.Load()
+		fixed.T, fixed.events = t, nil
+		clear(fixed.gate.open)
+		fixed.start(p)
+		defer fixed.Close(false)
+		q := question{name, map[bool]uint16{false: dns.TypeA, true: dns.TypeAAAA}[six]}
+		found := resolve(q, func(question) (*dns.Msg, error) { return response, nil })
+		x := exchange{asker: asker{Client: fixed.Client}, reply: new(dns.Msg), size: dns.MaxMsgSize, lookup: settled(q, found)}
+		fixed.must(reply.Unpack(x.finish()))
+		for _, rr := range reply.Answer {
+			if addr, ok := addressOf(rr); ok && fixed.gate.open[addr.Unmap()] == nil {
+				t.Errorf("%v was given, but not opened", addr)
+			}
+		}
+		for addr := range fixed.gate.open {
+			if !addr.IsGlobalUnicast() || addr.Unmap().IsPrivate() {
+				t.Errorf("%v was opened", addr)
+			}
+		}
+	})
+}

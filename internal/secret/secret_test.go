@@ -81,3 +81,24 @@ func TestMaskArgs(t *testing.T) {
 		}
 	}
 }
+
+// A token goes whatever stands around it, and Mask's quick look misses nothing that the patterns find.
+func FuzzMasking(f *testing.F) {
+	f.Add("mysql\x00-u\x00a:b\x00--token", "https://a:b@c.test/?sig=d Bearer e")
+	f.Add("sshpass -p 'a' PWD=b;Password=c", "-----BEGIN PRIVATE KEY-----")
+	body := filler(36)
+	f.Fuzz(func(t *testing.T, before, after string) {
+		if s := before + after; Mask(s) != replace(s, values) {
+			t.Errorf("%q became %q, not %q", s, Mask(s), replace(s, values))
+		}
+		if strings.Contains(before+after, body) {
+			return
+		}
+		s := before + " ghp_" + body + " " + after
+		args := strings.Split(s, "\x00")
+		masked := MaskArgs(args)
+		if !In(s) || len(masked) != len(args) || strings.Contains(Mask(s)+strings.Join(masked, " "), body) {
+			t.Errorf("%q became %q, and as arguments %q", s, Mask(s), masked)
+		}
+	})
+}

@@ -1,6 +1,12 @@
 package text
 
-import "testing"
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+	"unicode"
+	"unicode/utf8"
+)
 
 func TestEscapes(t *testing.T) {
 	for _, c := range []struct{ in, utf8, line string }{
@@ -34,4 +40,25 @@ func TestClip(t *testing.T) {
 			t.Errorf("Clip(%q, %d) = %q, want %q", c.in, c.limit, got, c.want)
 		}
 	}
+}
+
+func FuzzTextStaysText(f *testing.F) {
+	f.Add("a\r\n\x1b[2J\x7f\u202e\u009b\U000e0001\xff\xe2\x80日本語", uint8(9))
+	f.Fuzz(func(t *testing.T, s string, limit uint8) {
+		harmless := func(s string) bool {
+			return utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool { return !unicode.IsPrint(r) })
+		}
+		if line := Line(s); !harmless(line) || harmless(s) && line != s {
+			t.Errorf("Line gave %q", line)
+		}
+		valid := UTF8(s)
+		if clipped := Clip(valid, int(limit)); !utf8.ValidString(valid) || !utf8.ValidString(clipped) || len(clipped) > int(limit)+len("…") {
+			t.Errorf("UTF8 gave %q, and Clip %q", valid, clipped)
+		}
+		encoded, _ := json.Marshal(valid) // a string
+		var decoded string
+		if shown := JSON(string(encoded)); !harmless(shown) || json.Unmarshal([]byte(shown), &decoded) != nil || decoded != valid {
+			t.Errorf("JSON gave %q", shown)
+		}
+	})
 }

@@ -110,7 +110,6 @@ func streamSeeds() (seeds [][]byte) {
 	return seeds
 }
 
-// Run it with: sudo bin/e2e.test -test.run - -test.fuzz FuzzNames -test.fuzzcachedir /tmp/fuzz -test.parallel 1
 func FuzzNames(f *testing.F) {
 	for _, seed := range streamSeeds() {
 		f.Add(seed, uint16(0), uint8(0))

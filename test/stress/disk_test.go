@@ -1,0 +1,113 @@
+//go:build e2e
+
+package stress
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/test/internal/rig"
+)
+
+// smallDisk mounts a file system at dir, until the daemon has been torn down.
+func (tr *trial) smallDisk(dir, options string) {
+	tr.Must(errors.Join(os.MkdirAll(dir, 0o755), unix.Mount("small", dir, "tmpfs", 0, "mode=755,"+options)))
+	tr.Cleanup(func() { tr.Must(errors.Join(tr.daemon.Teardown(), unix.Unmount(dir, unix.MNT_DETACH))) })
+}
+
+// fill takes all the room that is left on a disk of that size.
+func (tr *trial) fill(dir string, size int) (free func()) {
+	tr.Helper()
+	if err := os.WriteFile(dir+"/filler", make([]byte, size), 0o600); !errors.Is(err, unix.ENOSPC) {
+		tr.Fatalf("the disk is not full: %v", err)
+	}
+	return func() { tr.Must(os.Remove(dir + "/filler")) }
+}
+
+// The disk fills and empties again in the middle of a flood.
+func TestFullLogDisk(t *testing.T) {
+	t.Parallel()
+	tr := newTrial(t)
+	dir, room := tr.daemon.State+"/audit", size(32, 128)<<20
+	tr.smallDisk(dir, fmt.Sprint("size=", room))
+	c := tr.begin("").user(rig.UID)
+	flood := startPuppet(c, confinedProbe(c, ""))
+	l, random := tr.openLedger(), tr.random(0)
+	for range size(3, 20) {
+		flood.tell(order{Attempts: everyAttempt, Threads: 2, Rounds: 100 + random.IntN(400), Patience: patience})
+		free := tr.fill(dir, room)
+		l.add(flood.refusals())
+		flood.tell(order{Attempts: everyAttempt, Threads: 2, Rounds: 100, Patience: patience})
+		l.add(flood.refusals())
+		tr.OK(tr.Ctl("events", "--kind", "daemon")) // which flushes
+		flood.tell(order{Attempts: everyAttempt, Threads: 2, Rounds: 100, Patience: patience})
+		free()
+		l.add(flood.refusals())
+	}
+	if l.balance() == 0 {
+		t.Error("nothing was lost")
+	}
+
+	// Sandboxes come and go, and so does the daemon.
+	free := tr.fill(dir, room)
+	tr.works(c)
+	tr.daemon.Stop(syscall.SIGKILL)
+	tr.start()
+	tr.works(c)
+	free()
+	flood.end()
+	tr.end()
+}
+
+// With one more inode each time, a start fails at each of its steps in turn.
+func TestFullStateFolder(t *testing.T) {
+	t.Parallel()
+	tr := newTrial(t)
+	const room = 16 << 20
+	state := tr.daemon.State
+	tr.smallDisk(state, fmt.Sprint("nr_inodes=64,size=", room))
+	tr.smallDisk(state+"/audit", "size=64m")
+	c := tr.begin("").user(rig.UID)
+	starts := func() bool {
+		r := c.Do(feedOnce(confinedProbe(c, "extends: [strict]\nlimits: {processes: 64}")))
+		whole, err := judge(r.Out)
+		if c.Must(err); !whole && (r.Out != "" || r.Status != 125 || !strings.Contains(r.Err, "no space left")) {
+			t.Errorf("run exited %d:\n%s%s", r.Status, r.Out, r.Err)
+		}
+		return whole
+	}
+
+	free := tr.fill(state, room)
+	if starts() {
+		t.Error("a sandbox started with no record")
+	}
+	// A grant that cannot be recorded must not hold, as the canary would show.
+	fails(tr.Case, tr.Do(tr.Ctl("grant", tr.canary.c.Sandbox, "--allow-host", rig.OtherSite+":8080")), 1, "no space left")
+	tr.daemon.Stop(syscall.SIGKILL)
+	tr.start()
+	free()
+
+	tr.daemon.Stop(syscall.SIGTERM)
+	var files []string
+	for name := state + "/0"; os.WriteFile(name, nil, 0o600) == nil; name = fmt.Sprint(state, "/", len(files)) {
+		files = append(files, name)
+	}
+	tr.start()
+	failures := 0
+	for ; !starts(); failures++ {
+		tr.Must(os.Remove(files[failures]))
+	}
+	if t.Logf("the start failed %d times", failures); failures < 3 {
+		t.Error("that is too few")
+	}
+	for _, name := range files[failures:] {
+		tr.Must(os.Remove(name))
+	}
+	tr.end()
+}
