@@ -42,9 +42,21 @@ func (a address) call(number uintptr, socket int) error {
 	return failure(unix.Syscall(number, uintptr(socket), uintptr(unsafe.Pointer(unsafe.SliceData(a))), uintptr(len(a))))
 }
 
-// socketAndAddress fetches the arguments of bind and connect.
-func (c *call) socketAndAddress() (socket int, isUnix bool, a address, err error) {
-	if err = c.fetch(func(f *fetcher) { socket, a = f.file(c.int(0)), f.address(c.Args[1], c.Args[2]) }); err != nil {
+// isInternet reports whether it is an IPv4 or IPv6 address.
+func (a address) isInternet() bool {
+	return len(a) >= 2 && (binary.NativeEndian.Uint16(a) == unix.AF_INET || binary.NativeEndian.Uint16(a) == unix.AF_INET6)
+}
+
+// socketAndAddress fetches the arguments of bind and connect. If the kernel may be left to make the
+// call with an internet address, such an address gives errContinue.
+func (c *call) socketAndAddress(kernelMay bool) (socket int, isUnix bool, a address, err error) {
+	if err = c.fetch(func(f *fetcher) {
+		a = f.address(c.Args[1], c.Args[2])
+		if f.err == nil && kernelMay && a.isInternet() {
+			f.err = errContinue
+		}
+		socket = f.file(c.int(0))
+	}); err != nil {
 		return 0, false, nil, err
 	}
 	family, err := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_DOMAIN)
@@ -59,11 +71,12 @@ func (c *call) socketName(path string) (n name, err error) {
 }
 
 func (c *call) bind() (int, error) {
-	socket, isUnix, a, err := c.socketAndAddress()
+	// Landlock lets no socket file be made, and an abstract name is anybody's to take.
+	socket, isUnix, a, err := c.socketAndAddress(true)
 	if err != nil {
 		return 0, err
 	} else if !isUnix {
-		return 0, errContinue // Landlock lets no socket file be made, and an abstract name is anybody's to take
+		return 0, errContinue
 	}
 	path, abstract := a.unixName()
 	if path == "" || abstract {
@@ -117,13 +130,14 @@ func (c *call) bindFile(socket int, n name) error {
 }
 
 func (c *call) connect() (int, error) {
-	socket, isUnix, a, err := c.socketAndAddress()
+	// Where Landlock does not hold Unix sockets, another thread could swap one in. The network
+	// programs go by the socket's cgroup, so they judge a connection whoever makes it.
+	kernelMay := c.Plan.Domain.HoldsSockets()
+	socket, isUnix, a, err := c.socketAndAddress(kernelMay)
 	if err != nil {
 		return 0, err
 	}
-	// Where Landlock does not hold Unix sockets, another thread could swap one in. The network
-	// programs go by the socket's cgroup, so they judge a connection whoever makes it.
-	if !isUnix && c.Plan.Domain.HoldsSockets() {
+	if !isUnix && kernelMay {
 		return 0, errContinue
 	} else if isUnix {
 		if a, err = c.destination("connect", socket, a); err != nil {
