@@ -17,8 +17,8 @@ import (
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/internal/sysnames"
-	"github.com/agentd/agentd/internal/verdict"
 	"github.com/agentd/agentd/internal/text"
+	"github.com/agentd/agentd/internal/verdict"
 	"github.com/agentd/agentd/policy"
 )
 
