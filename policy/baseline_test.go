@@ -71,3 +71,27 @@ func TestBaselineOnlyRestricts(t *testing.T) {
 		wantError(t, err, "", words)
 	}
 }
+
+func TestBaselineBindsWhatWorksOutside(t *testing.T) {
+	root, site := tree(t, "vault/key", "open/key", "open/link -> /vault/key")
+	credential := func(more string) string {
+		return "credentials: [{env: K, url_env: U, host: a.example, header: 'K: {}', " + more + "}]"
+	}
+	baseline := request("version: 1\ntools: none\nfiles: {deny: [" + root + "/vault]}")
+	for text, words := range map[string]string{
+		"tools: {t: {command: [cat]}}":             "baseline has tools: none",
+		credential("command: [cat]"):               "baseline has tools: none",
+		credential("file: " + root + "/vault/key"): "baseline:files.deny",
+		credential("file: " + root + "/open/link"): "baseline:files.deny",
+		credential("file: " + root + "/open/key"):  "",
+		credential("optional: true"):               "",
+	} {
+		_, _, err := load(request("version: 1\n"+text), nil, site)
+		must(t, err)
+		if _, _, err = load(request("version: 1\n"+text), baseline, site); words == "" {
+			must(t, err)
+		} else {
+			wantError(t, err, policyFile+":2: ", words)
+		}
+	}
+}

@@ -60,7 +60,7 @@ func (r *Rules) Bind(site Site) (*Rules, []string, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	return bound, append(warnings, bound.toolWarnings()...), cmp.Or(bound.checkPrograms(), bound.checkCredentials())
+	return bound, append(warnings, bound.toolWarnings()...), cmp.Or(bound.checkPrograms(), bound.checkCredentials(), bound.checkCredentialFiles())
 }
 
 // bind binds r's rules and some more. If they are for a running sandbox, that has been under inForce.

@@ -14,6 +14,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/internal/units"
 )
 
@@ -300,6 +301,26 @@ func (r *Rules) checkCredentials() error {
 			if changeable(file) {
 				return c.Errorf("the sandbox could change %s, which would then run outside it; move it, or list it in files.protect", file)
 			}
+		}
+	}
+	return nil
+}
+
+// checkCredentialFiles refuses a file that nothing lets a sandbox read, since the proxy would send it to a
+// host of the policy's choosing.
+func (r *Rules) checkCredentialFiles() error {
+	if !slices.ContainsFunc(r.Credentials, func(c Credential) bool { return c.File != "" }) {
+		return nil
+	}
+	fixed, err := r.filter(func(rule Rule) bool { return rule.Reason != credentialFileReason }, true).Fixed()
+	if err != nil {
+		return err
+	}
+	for _, c := range r.Credentials {
+		if c.File == "" {
+			continue
+		} else if d := fixed.File(Read, glob.Resolve(c.File)); !d.Allowed {
+			return c.Errorf("%s is refused by %s, which no policy lifts; keep the value in another file", c.File, d.Rule.Name)
 		}
 	}
 	return nil

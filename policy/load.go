@@ -45,7 +45,7 @@ func Parse(r, baseline *Request) (*Rules, error) {
 	if _, err := l.builtin(guardProfile); err != nil {
 		return nil, err
 	}
-	return &l.rules, l.rules.checkSyscalls()
+	return &l.rules, cmp.Or(l.rules.checkSyscalls(), l.checkNoTools())
 }
 
 // loader follows extends, and gathers the rules of every file once.
@@ -60,6 +60,7 @@ type loader struct {
 	loaded   map[string]int
 	stack    []string
 	userRule int
+	noTools  *Source // the last that has tools: none
 }
 
 func (l *loader) use(r *Request, read func(string) (string, error)) {
@@ -256,6 +257,9 @@ func (l *loader) merge(s Source, d *document, bases []int) (int, error) {
 
 	if err := l.rules.addCredentials(index, d.credentials); err != nil {
 		return 0, err
+	}
+	if d.noTools {
+		l.noTools = &s
 	}
 	for name, tool := range d.tools {
 		if s.Fixed {

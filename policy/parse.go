@@ -31,6 +31,7 @@ type document struct {
 	tools   map[string]Tool
 	spelled int // the size of the rules
 	private *bool
+	noTools bool
 	audited []Op
 	setEnv  map[string]string
 	limits  Limits

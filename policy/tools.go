@@ -57,6 +57,9 @@ type Tool struct {
 }
 
 func (d *document) readTools(n *yaml.Node) error {
+	if d.noTools = n.Kind == yaml.ScalarNode && n.Value == "none"; d.noTools {
+		return nil
+	}
 	d.tools = map[string]Tool{}
 	return d.pairs(n, "tools", func(key, value *yaml.Node) (err error) {
 		if len(d.tools) == maxTools {
@@ -125,6 +128,27 @@ func (d *document) readTool(key, n *yaml.Node) (Tool, error) {
 		return t, d.errorAt(key, "%s: %v", what, err)
 	}
 	return t, nil
+}
+
+// checkNoTools refuses whatever would run outside the sandbox, if a file has tools: none.
+func (l *loader) checkNoTools() error {
+	if l.noTools == nil {
+		return nil
+	}
+	why, fix := l.noTools.Name+" has tools: none, so nothing may run outside the sandbox", "remove one of the two"
+	if l.noTools.Fixed {
+		why, fix = "the administrator's baseline has tools: none, so nothing may run outside the sandbox", "remove it"
+	}
+	for _, name := range slices.Sorted(maps.Keys(l.rules.Tools)) {
+		t := l.rules.Tools[name]
+		return &Error{File: t.File, Line: t.Line, Message: fmt.Sprintf("tools.%s: %s; %s", name, why, fix)}
+	}
+	for _, c := range l.rules.Credentials {
+		if c.Command != nil {
+			return c.Errorf("%s; take the value from a variable or a file", why)
+		}
+	}
+	return nil
 }
 
 // argumentIn returns the number of the argument that a word of a command stands for, or 0.
