@@ -46,7 +46,7 @@ func (p *Policy) approverOf(rule Rule) approver {
 type Ask struct {
 	// Op is Write, Delete, Exec, Connect or Call.
 	Op Op `json:"op"`
-	// Target is a resolved path, a host's name, an address, or a tool with its arguments.
+	// Target is a resolved path, a host's name, an address, or a tool with the digest of its arguments.
 	Target string `json:"target"`
 	// Subtree takes in all that lies beneath the path.
 	Subtree bool    `json:"subtree,omitempty"`
@@ -102,8 +102,7 @@ func isName(s string) bool {
 // Waits reports whether approving a would still allow something.
 func (p *Policy) Waits(a Ask) bool {
 	if a.Op == Call {
-		_, askable := p.ToolWaits(a.Target)
-		return askable
+		return p.ToolWaits(a.Target)
 	} else if a.Op != Connect {
 		now, waits := p.AskFile(a.Op, a.Target)
 		return waits && now.Root == a.Root

@@ -29,9 +29,7 @@ const (
 
 	maxTools     = 256
 	maxToolBytes = 16 << 20
-	// maxAsked bounds a call that needs approval, since a person must read all of it.
-	maxAsked   = 4096
-	toolReason = "This program runs outside the sandbox, as one of its tools."
+	toolReason   = "This program runs outside the sandbox, as one of its tools."
 )
 
 var (
@@ -222,12 +220,11 @@ func (t Tool) Expand(args []string) ([]string, error) {
 	return line, nil
 }
 
-// ToolWaits reports whether a call, spelt as its tool's name and then a space and its quoted arguments,
-// still needs approval, and whether it could get one.
-func (r *Rules) ToolWaits(call string) (waits, askable bool) {
+// ToolWaits reports whether a call, spelt as its tool's name, a space and a digest of its arguments,
+// still needs approval.
+func (r *Rules) ToolWaits(call string) bool {
 	name, _, _ := strings.Cut(call, " ")
-	waits = r.Tools[name].Ask && !slices.ContainsFunc(r.List, func(rule Rule) bool { return rule.Kind == toolApproved && rule.Pattern == call })
-	return waits, waits && len(call) <= maxAsked
+	return r.Tools[name].Ask && !slices.ContainsFunc(r.List, func(rule Rule) bool { return rule.Kind == toolApproved && rule.Pattern == call })
 }
 
 // withPrograms returns r with each tool's program found, and ~ spelt out.

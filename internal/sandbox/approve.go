@@ -69,17 +69,16 @@ func (s *Sandbox) Approve(c Caller, id string, t api.Term) (api.Request, error) 
 	if err != nil {
 		return api.Request{}, api.BadPolicy.Errorf("%v", err)
 	}
-	described := s.describeRequest(r)
 	if _, err := s.change(&change{
 		Rules: rules, Digests: s.Digests, By: actor(c),
-		Op: "approve", Target: id, Reason: fmt.Sprintf("User %d lets the sandbox %s, %s.", c.UID, described.Scope(), term),
+		Op: "approve", Target: id, Reason: fmt.Sprintf("User %d lets the sandbox %s, %s.", c.UID, s.loggedScope(r), term),
 	}, p); err != nil {
 		return api.Request{}, err
 	}
 	s.editRequests(func(list []request) []request {
 		return slices.DeleteFunc(list, func(r request) bool { return r.ID == id })
 	})
-	return described, nil
+	return s.describeRequest(r), nil
 }
 
 // Reject keeps a request refused, and all that it covers from being asked for again.
@@ -100,13 +99,12 @@ func (s *Sandbox) Reject(c Caller, id string) (api.Request, error) {
 		}
 		return list
 	})
-	described := s.describeRequest(r)
 	s.add(audit.Event{Facts: audit.Facts{
 		Kind: audit.Lifecycle, Op: "reject", Verdict: audit.Info, Target: id, Process: actor(c),
-		Reason: fmt.Sprintf("User %d does not let the sandbox %s.", c.UID, described.Scope()),
+		Reason: fmt.Sprintf("User %d does not let the sandbox %s.", c.UID, s.loggedScope(r)),
 	}})
 	s.m.Log.Flush()
-	return described, nil
+	return s.describeRequest(r), nil
 }
 
 func (s *Sandbox) editRequests(edit func([]request) []request) {

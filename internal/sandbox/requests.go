@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -42,6 +43,11 @@ type request struct {
 	Process  audit.Actor `json:"process"`
 	Time     time.Time   `json:"time"`
 	Rejected bool        `json:"rejected,omitempty"`
+	// Shown is a tool's call as the log has it, and Masked says that this leaves something out. A sandbox
+	// can make anything look like a secret, so the person who decides is shown the whole, which is never stored.
+	Shown  string `json:"shown,omitempty"`
+	Masked bool   `json:"masked,omitempty"`
+	whole  string
 }
 
 // asks has a lock and a file of its own, since events arrive while the sandbox's lock is held.
@@ -61,6 +67,7 @@ func (s *Sandbox) loadRequests() {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		slog.Error("cannot read a sandbox's requests", "sandbox", s.ID, "error", err)
 	}
+	s.asks.list = slices.DeleteFunc(s.asks.list, func(r request) bool { return r.Masked && !r.Rejected })
 }
 
 // saveRequests is called with s.asks.mu held.
@@ -112,12 +119,12 @@ func (s *Sandbox) askOfConnection(p *policy.Policy, f *audit.Facts) (policy.Ask,
 // raise finds or makes the request for a denial that an approval would lift, and names it in the reason.
 func (s *Sandbox) raise(e *audit.Event) {
 	if a, waits := s.askOf(&e.Facts); waits {
-		s.raiseFor(e, a)
+		s.raiseFor(e, request{Ask: a})
 	}
 }
 
-func (s *Sandbox) raiseFor(e *audit.Event, a policy.Ask) {
-	r, found := s.findRequest(a)
+func (s *Sandbox) raiseFor(e *audit.Event, a request) {
+	r, found := s.findRequest(a.Ask)
 	if !found {
 		if a.Op == policy.Delete && !strings.HasPrefix(e.Detail, wording.Truncate) {
 			_ = s.asUser(func() { // in doubt, it is the name alone
@@ -125,7 +132,8 @@ func (s *Sandbox) raiseFor(e *audit.Event, a policy.Ask) {
 				a.Subtree = err == nil && info.IsDir()
 			})
 		}
-		r = s.addRequest(request{Ask: a, Rule: e.Rule, Reason: e.Reason, Process: e.Process, Time: time.Now().UTC()})
+		a.Rule, a.Reason, a.Process, a.Time = e.Rule, e.Reason, e.Process, time.Now().UTC()
+		r = s.addRequest(a)
 	}
 	switch {
 	case r.ID == "":
@@ -171,7 +179,7 @@ func (s *Sandbox) addRequest(r request) request {
 	s.saveRequests()
 	s.add(audit.Event{Facts: audit.Facts{
 		Kind: audit.Lifecycle, Op: "ask", Verdict: audit.Info, Target: r.ID, Rule: r.Rule, Process: r.Process,
-		Reason: "The sandbox asks to " + s.describeRequest(r).Scope() + ".",
+		Reason: "The sandbox asks to " + s.loggedScope(r) + ".",
 	}})
 	return r
 }
@@ -222,13 +230,19 @@ func (s *Sandbox) settleRequests() {
 
 func (s *Sandbox) describeRequest(r request) api.Request {
 	d := api.Request{
-		ID: r.ID, Sandbox: audit.Sandbox{ID: s.ID, Name: s.Name, UID: s.User.UID}, Op: r.Op, Target: r.Target, Subtree: r.Subtree,
+		ID: r.ID, Sandbox: audit.Sandbox{ID: s.ID, Name: s.Name, UID: s.User.UID}, Op: r.Op, Target: cmp.Or(r.whole, r.Shown, r.Target), Subtree: r.Subtree,
 		NeedsRoot: r.Root, Rule: r.Rule, Reason: r.Reason, Process: r.Process, Time: r.Time,
 	}
 	for _, ports := range r.Ports {
 		d.Ports = append(d.Ports, ports.String())
 	}
 	return d
+}
+
+// loggedScope says what a request covers, without its secrets.
+func (s *Sandbox) loggedScope(r request) string {
+	r.whole = ""
+	return s.describeRequest(r).Scope()
 }
 
 // Pending returns the requests that await a person, oldest first.

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,8 +17,12 @@ import (
 	"github.com/agentd/agentd/policy"
 )
 
-// maxCalls is how many of one sandbox's tools may run at once.
-const maxCalls = 8
+const (
+	// maxCalls is how many of one sandbox's tools may run at once.
+	maxCalls = 8
+	// maxAsked bounds a call that needs approval, since a person must read all of it.
+	maxAsked = 4096
+)
 
 // Tools describes the sandbox's tools.
 func (s *Sandbox) Tools() []api.Tool {
@@ -41,19 +46,21 @@ func (s *Sandbox) Call(ctx context.Context, name string, args []string, started 
 		Target: text.Clip(name, maxGroupTarget), Detail: quote(secret.MaskArgs(append([]string{name}, args...))[1:]), Rule: "tools[" + name + "]",
 	}}
 	call := name + " " + quote(args)
+	digest := fmt.Sprintf("%s %x", name, sha256.Sum256([]byte(s.ID+call))) // arguments may hold secrets, and approvals are stored
 	line, unfit := t.Expand(args)
 	running := s.calls.Add(1)
 	defer s.calls.Add(-1)
-	switch waits, askable := p.ToolWaits(call); {
+	switch waits := p.ToolWaits(digest); {
 	case !declared:
 		e.Rule, e.Reason = "tools", "The policy declares no such tool; agentctl call lists those that it does."
 	case unfit != nil:
 		e.Reason = fmt.Sprintf("The tool does not take this: %v.", unfit)
-	case waits && (!askable || !utf8.ValidString(call)):
+	case waits && (len(call) > maxAsked || !utf8.ValidString(call)):
 		e.Reason = "The tool needs approval, and this call is too long for a person to read, or is not text."
 	case waits:
 		e.Reason = "The tool needs approval for each different call."
-		s.raiseFor(&e, policy.Ask{Op: policy.Call, Target: call})
+		shown := name + " " + e.Detail
+		s.raiseFor(&e, request{Ask: policy.Ask{Op: policy.Call, Target: digest}, Shown: shown, Masked: shown != call, whole: call})
 	case running > maxCalls:
 		e.Reason = fmt.Sprintf("%d calls are running already; this one can be made again when one has ended.", maxCalls)
 	default:

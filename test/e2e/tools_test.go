@@ -134,6 +134,33 @@ func TestToolsAskAndAreCapped(t *testing.T) {
 	}
 }
 
+func TestToolApprovalsStoreNoSecret(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	d := survivalDaemon(t)
+	c, root := survivalCase(t, d, rig.UID), survivalCase(t, d, 0)
+	c.Must(d.Start())
+	shell := c.Shell(toolsPolicy)
+	call := func(n string) bool { return shell.Succeeds("agentctl call mark api_token=hush-" + n) }
+	if call("1") || call("2") || call("3") {
+		t.Fatal("it ran unasked")
+	}
+	list := awaiting(c, "mark api_token=hush-1", "mark api_token=hush-2", "mark api_token=hush-3")
+	c.OK(c.Ctl("approve", list[0].ID))
+	c.OK(c.Ctl("reject", list[1].ID))
+	d.Stop(syscall.SIGTERM)
+	stored := root.Plain("cd " + d.State + "; cat audit/*.jsonl sandboxes/*/*.json")
+	if wantText(c, stored, "mark api_token=***"); strings.Contains(stored, "hush-") {
+		t.Errorf("the state folder holds an argument:\n%s", stored)
+	}
+	c.Must(d.Start())
+	awaiting(c)
+	if !call("1") || call("2") || call("3") {
+		t.Error("the decisions do not cover exactly their calls")
+	}
+	awaiting(c, "mark api_token=hush-3")
+}
+
 func TestToolsLeaveNothingBehind(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
