@@ -27,8 +27,8 @@ func (f *termFlag) Type() string   { return "duration" }
 
 func (f *termFlag) Set(s string) error {
 	d, err := time.ParseDuration(s)
-	if err != nil || d <= 0 {
-		return errors.New("write a time above zero, such as 90s, 30m or 1h30m")
+	if err != nil || d <= 0 || d > api.MaxTerm {
+		return errors.New("write a time above zero and up to a year, such as 90s, 30m or 1h30m")
 	}
 	f.Seconds = d.Seconds()
 	return nil

@@ -99,6 +99,9 @@ type GrantRequest struct {
 	Term
 }
 
+// MaxTerm is the longest [Term] that has an end.
+const MaxTerm = 366 * 24 * time.Hour
+
 // Term says how long a grant or an approval holds.
 type Term struct {
 	// Seconds is 0 for as long as the sandbox runs.

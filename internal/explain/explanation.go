@@ -65,11 +65,14 @@ func (s Site) split(g *group) (parts []Group) {
 	var remedies [][]remedy
 	others := g.count
 	for _, t := range g.targets {
-		r := s.advise(g.cause, t)
+		r := remedy{withheld: g.outcome.advice}
+		if r.withheld == "" {
+			r = s.advise(g.cause, t)
+		}
 		i := slices.IndexFunc(remedies, func(rs []remedy) bool { return rs[0].withheld == r.withheld })
 		if i < 0 {
 			i, remedies = len(parts), append(remedies, nil)
-			parts = append(parts, Group{Kind: g.kind, Op: g.op, Rule: text.UTF8(g.rule), Reason: text.UTF8(g.reason)})
+			parts = append(parts, Group{Kind: g.kind, Op: g.op, Rule: text.UTF8(g.rule), Reason: text.UTF8(g.why())})
 		}
 		p := &parts[i]
 		p.Targets, p.Count, p.Repeated = append(p.Targets, clean(t.name)), p.Count+t.count, p.Repeated || t.repeated
@@ -80,7 +83,7 @@ func (s Site) split(g *group) (parts []Group) {
 			first.Folder = clean(g.folder)
 		}
 		// One allowance can stand for them all. An exception could not: it would lift other rules too.
-		if whole := s.advise(g.cause, target{name: g.folder}); len(parts) == 1 && first.Folder != "" && whole.flag != "" {
+		if whole := s.advise(g.cause, target{name: g.folder}); len(parts) == 1 && g.outcome.advice == "" && first.Folder != "" && whole.flag != "" {
 			remedies[0] = []remedy{whole}
 		}
 	}

@@ -51,6 +51,8 @@ type cause struct {
 	op, rule, reason string
 	// nested says that an inner sandbox was refused.
 	nested bool
+	// request is the id of the one that the reason names.
+	request string
 }
 
 type group struct {
@@ -58,7 +60,10 @@ type group struct {
 	count   uint64
 	targets []target
 	// folder holds every target, also those that were dropped. It is empty if they are no paths.
-	folder string
+	folder  string
+	outcome outcome
+	// rejection is the id of the request, its own or a wider one, with which it was rejected.
+	rejection string
 }
 
 type target struct {
@@ -71,7 +76,7 @@ type target struct {
 func (l *Ledger) Add(e *audit.Event) {
 	switch {
 	case e.Kind == audit.Lifecycle:
-		l.lifecycle(e.Op)
+		l.lifecycle(e)
 	case e.Verdict == audit.Allow:
 		l.note(elevation(e), true)
 	case e.Verdict != audit.Deny:
@@ -85,11 +90,14 @@ func (l *Ledger) Add(e *audit.Event) {
 	}
 }
 
-func (l *Ledger) lifecycle(op string) {
-	switch op {
+func (l *Ledger) lifecycle(e *audit.Event) {
+	switch e.Op {
+	case "reject":
+		l.settle(e)
 	case Told:
 		l.fresh = digest{}
 	case "reload", "grant", "approve": // now a retry may well work
+		l.settle(e)
 		l.streak = 0
 		for _, g := range slices.Concat(l.all.groups, l.fresh.groups) {
 			for i := range g.targets {
@@ -122,7 +130,9 @@ func (l *Ledger) deny(e *audit.Event, nested bool) {
 	}
 	l.streak += t.count
 	t.repeated = l.streak >= futile
-	c := cause{e.Kind, e.Op, text.Clip(e.Rule, maxText), text.Clip(e.Reason, maxText), nested}
+	rest, request := cutRequest(e.Reason)
+	reason := text.Clip(rest, maxText) + strings.TrimPrefix(e.Reason, rest)
+	c := cause{e.Kind, e.Op, text.Clip(e.Rule, maxText), reason, nested, request}
 	l.all.add(c, t)
 	l.fresh.add(c, t)
 }

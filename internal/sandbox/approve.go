@@ -45,7 +45,7 @@ func (s *Sandbox) request(id string) (request, error) {
 	return request{}, errNoRequest(id)
 }
 
-// Approve allows what a request is for, even if it was rejected.
+// Approve allows what a request is for, even if it was rejected. It lifts no other rejection.
 func (s *Sandbox) Approve(c Caller, id string, t api.Term) (api.Request, error) {
 	until, term, err := deadline(t)
 	if err != nil {
@@ -63,6 +63,13 @@ func (s *Sandbox) Approve(c Caller, id string, t api.Term) (api.Request, error) 
 		return api.Request{}, api.Forbidden.Errorf("request %s comes from the administrator's baseline, so only root can approve it", id)
 	case !s.policy().Waits(r.Ask):
 		return api.Request{}, api.Conflict.Errorf("the rules have changed since request %s, and approving it would allow nothing", id)
+	}
+	s.asks.mu.Lock()
+	rejected := s.asks.rejectedIn(r.Ask)
+	s.asks.mu.Unlock()
+	if rejected.ID != "" {
+		return api.Request{}, api.Conflict.Errorf("request %s takes in %q, which was rejected; approve %s first to undo that, or else the folder's other requests one by one",
+			id, rejected.Target, rejected.ID)
 	}
 	rules := s.Rules.Approve(r.Ask, id, until)
 	p, err := policy.Compile(rules)
@@ -92,15 +99,17 @@ func (s *Sandbox) Reject(c Caller, id string) (api.Request, error) {
 		return api.Request{}, err
 	}
 	r.Rejected = true
+	covered := s.settledIDs(r.Covers)
 	s.editRequests(func(list []request) []request {
-		list = append(slices.DeleteFunc(list, func(other request) bool { return r.Covers(other.Ask) }), r)
+		// An earlier rejection stays, since this one may be undone.
+		list = append(slices.DeleteFunc(list, func(other request) bool { return other.ID == id || !other.Rejected && r.Covers(other.Ask) }), r)
 		if oldest := slices.IndexFunc(list, func(r request) bool { return r.Rejected }); len(list) > maxRejected+maxPending {
 			list = slices.Delete(list, oldest, oldest+1)
 		}
 		return list
 	})
 	s.add(audit.Event{Facts: audit.Facts{
-		Kind: audit.Lifecycle, Op: "reject", Verdict: audit.Info, Target: id, Process: actor(c),
+		Kind: audit.Lifecycle, Op: "reject", Verdict: audit.Info, Target: id, Detail: covered, Process: actor(c),
 		Reason: fmt.Sprintf("User %d does not let the sandbox %s.", c.UID, s.loggedScope(r)),
 	}})
 	s.m.Log.Flush()

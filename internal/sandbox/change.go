@@ -30,8 +30,9 @@ type change struct {
 	Reason string `json:"reason,omitempty"`
 }
 
-func (c *change) event() audit.Event {
-	facts := audit.Facts{Kind: audit.Lifecycle, Op: c.Op, Verdict: audit.Info, Process: c.By, Target: c.Target, Reason: c.Reason}
+// event takes the ids of the requests that the change settles.
+func (c *change) event(settled string) audit.Event {
+	facts := audit.Facts{Kind: audit.Lifecycle, Op: c.Op, Verdict: audit.Info, Process: c.By, Target: c.Target, Detail: settled, Reason: c.Reason}
 	if c.Op == "" {
 		facts.Op, facts.Reason = "reload", fmt.Sprintf("User %d replaced the policy. It comes from %s.", c.By.UID, c.Origin)
 	}
@@ -94,7 +95,7 @@ func (s *Sandbox) enact(old, p *policy.Policy) (done api.Reloaded, err error) {
 		return done, errors.Join(err, s.m.state.save(&s.record))
 	}
 	s.current.Store(p)
-	s.add(next.event())
+	s.add(next.event(s.settledIDs(func(a policy.Ask) bool { return old.Waits(a) && !p.Waits(a) })))
 	done.Cut, err = s.cut(doomed)
 	if err := errors.Join(unlisted, err); err != nil {
 		warning := fmt.Sprintf("connections that the new policy refuses may still be open: %v", err)

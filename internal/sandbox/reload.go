@@ -113,11 +113,10 @@ func (s *Sandbox) planGrant(g policy.Grant, until time.Time) (p *policy.Policy, 
 
 // deadline returns when a term that starts now ends, and the words for it.
 func deadline(t api.Term) (until time.Time, words string, err error) {
-	const longest = 366 * 24 * time.Hour
 	if t.Seconds == 0 {
 		return until, "for as long as the sandbox runs", nil
-	} else if t.Seconds < 0 || t.Seconds > longest.Seconds() {
-		return until, "", api.BadRequest.Errorf("a term of %g seconds is not between 0 and a year; leave it out for no end", t.Seconds)
+	} else if t.Seconds < 0 || t.Seconds > api.MaxTerm.Seconds() {
+		return until, "", api.BadRequest.Errorf("for_seconds must lie between 0 and %.0f, which is a year; leave it out for no end", api.MaxTerm.Seconds())
 	}
 	term := time.Duration(t.Seconds * float64(time.Second))
 	return time.Now().Add(term).UTC(), "for " + term.String(), nil

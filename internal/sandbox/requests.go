@@ -139,11 +139,9 @@ func (s *Sandbox) raiseFor(e *audit.Event, a request) {
 	case r.ID == "":
 		e.Reason += fmt.Sprintf(" A person must approve it, but %d requests are waiting already, so none was raised.", maxPending)
 	case r.Rejected:
-		e.Reason += fmt.Sprintf(" A person has rejected request %s for it.", r.ID)
-	case r.Root:
-		e.Reason += fmt.Sprintf(" An administrator must approve request %s, as root and outside the sandbox; then a retry works.", r.ID)
+		e.Reason += wording.Rejected(r.ID)
 	default:
-		e.Reason += fmt.Sprintf(" A person must approve request %s, outside the sandbox; then a retry works.", r.ID)
+		e.Reason += wording.Waiting(r.ID, r.Root)
 	}
 	e.Reason = strings.TrimSpace(e.Reason)
 }
@@ -158,13 +156,28 @@ func (s *Sandbox) findRequest(a policy.Ask) (request, bool) {
 func (q *asks) find(a policy.Ask) (request, bool) {
 	pending := 0
 	for _, r := range q.list {
-		if r.Covers(a) {
+		// A folder's request that can no longer be approved stands for nothing in it.
+		if r.Covers(a) && (r.Rejected || r.Target == a.Target || q.rejectedIn(r.Ask).ID == "") {
 			return r, true
 		} else if !r.Rejected {
 			pending++
 		}
 	}
 	return request{}, pending >= maxPending
+}
+
+// rejectedIn returns a rejection inside a folder that approving a would lift, or no request.
+func (q *asks) rejectedIn(a policy.Ask) request {
+	for _, r := range q.list {
+		inside := r.Ask
+		if inside.Op == policy.Delete || inside.Op == policy.Write {
+			inside.Op = a.Op // deleting is a change
+		}
+		if r.Rejected && a.Subtree && a.Covers(inside) && !r.Covers(a) {
+			return r
+		}
+	}
+	return request{}
 }
 
 func (s *Sandbox) addRequest(r request) request {
@@ -192,21 +205,12 @@ func (q *asks) widen(a policy.Ask, p *policy.Policy) policy.Ask {
 	}
 	for dir := path.Dir(a.Target); dir != "/"; dir = path.Dir(dir) {
 		folder, waits := p.AskFile(a.Op, dir)
-		if folder.Subtree = true; !waits || folder.Root != a.Root {
+		if folder.Subtree = true; !waits || folder.Root != a.Root || q.rejectedIn(folder).ID != "" {
 			break
 		}
 		within := 0
 		for _, r := range q.list {
-			inside := r.Ask
-			if r.Rejected && inside.Op == policy.Delete {
-				inside.Op = a.Op // approving a change approves deleting too
-			}
-			if !folder.Covers(inside) {
-				continue
-			} else if r.Rejected {
-				return a
-			}
-			if !slices.ContainsFunc(q.list, func(outer request) bool { return outer.ID != r.ID && outer.Covers(r.Ask) }) {
+			if folder.Covers(r.Ask) && !slices.ContainsFunc(q.list, func(outer request) bool { return outer.ID != r.ID && outer.Covers(r.Ask) }) {
 				within++ // a request for a folder counts for all in it
 			}
 		}
@@ -215,6 +219,19 @@ func (q *asks) widen(a policy.Ask, p *policy.Policy) policy.Ask {
 		}
 	}
 	return a
+}
+
+// settledIDs lists the requests that a decision settles, for its event.
+func (s *Sandbox) settledIDs(settled func(policy.Ask) bool) string {
+	s.asks.mu.Lock()
+	defer s.asks.mu.Unlock()
+	var ids []string
+	for _, r := range s.asks.list {
+		if settled(r.Ask) {
+			ids = append(ids, r.ID)
+		}
+	}
+	return strings.Join(ids, " ")
 }
 
 // settleRequests drops the pending requests that the policy in force no longer has a use for.

@@ -31,3 +31,14 @@ const (
 	Rename, Link = "rename", "link"
 	To, From     = " to ", " from "
 )
+
+// Waiting returns the end of the reason for a denial that a request waits for.
+func Waiting(id string, root bool) string {
+	if root {
+		return " An administrator must approve request " + id + ", as root and outside the sandbox; then a retry works."
+	}
+	return " A person must approve request " + id + ", outside the sandbox; then a retry works."
+}
+
+// Rejected returns it once the request has been rejected.
+func Rejected(id string) string { return " A person has rejected request " + id + " for it." }

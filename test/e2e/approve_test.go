@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -203,5 +204,45 @@ func TestAGrantEndsWithoutADaemon(t *testing.T) {
 				t.Error("the grant has outlived its time")
 			}
 		})
+	}
+}
+
+func TestAFoldersApprovalLiftsNoRejection(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	c := harness.New(t)
+	c.Plain("mkdir d")
+	shell := c.Shell("files: {ask: [./d]}")
+	if shell.Succeeds("cd d; touch 1 2 3 4 5 2>&-") {
+		t.Fatal("a file was made")
+	}
+	d := c.Workspace + "/d"
+	list := awaiting(c, d+"/1", d+"/2", d+"/3", d+"/4", d)
+	folder, rejected := list[4].ID, list[1].ID
+	wantText(c, c.OK(c.Ctl("explain", c.Sandbox)), "must approve request "+rejected)
+	c.OK(c.Ctl("reject", rejected))
+	attachFails(c, c.Do(c.Ctl("approve", folder)), 1, "approve "+rejected+" first")
+	if shell.Succeeds("touch d/2 || touch d/6") {
+		t.Fatal("a file was made")
+	}
+	awaiting(c, d+"/1", d+"/3", d+"/4", d, d+"/6")
+	c.OK(c.Ctl("reject", folder))
+	attachFails(c, c.Do(c.Ctl("approve", folder)), 1, "approve "+rejected+" first")
+	if said := c.OK(c.Ctl("explain", c.Sandbox)); strings.Contains(said, "must approve") {
+		t.Errorf("after the rejections:\n%s", said)
+	}
+
+	attachFails(c, c.Do(c.Ctl("approve", rejected, "--for", "9000h")), 2, "up to a year")
+	c.OK(c.Ctl("approve", rejected))
+	c.OK(c.Ctl("approve", folder))
+	if !shell.Succeeds("touch d/2 d/6") {
+		t.Error("the approvals do not hold")
+	}
+	for _, when := range []string{"running", "ended"} {
+		said := c.OK(c.Ctl("explain", c.Sandbox))
+		if wantText(c, said, "allowed it since, which settles request "+folder, "A retry works"); strings.Contains(said, "must approve") || strings.Contains(said, "rejected") {
+			t.Errorf("%s, after the approvals:\n%s", when, said)
+		}
+		c.Do(c.Ctl("kill", c.Sandbox))
 	}
 }
