@@ -14,6 +14,9 @@ import (
 // on what was on disk. Digests are stored, so a later version must compute the same ones.
 type Digests map[string]string
 
+// gitLocks is how the review profile spares git a denial. It confines nothing, so it stands in no reload's way.
+const gitLocks = "GIT_OPTIONAL_LOCKS"
+
 // Digests is for rules that are not bound yet. It leaves out the baseline's.
 func (r *Rules) Digests() Digests {
 	// An exemption reaches only some files, so a rule counts together with those that reach it.
@@ -52,7 +55,9 @@ func (r *Rules) Digests() Digests {
 		lines["audit"] = append(lines["audit"], string(op))
 	}
 	for name, value := range r.SetEnv {
-		lines["env"] = append(lines["env"], name+"="+value)
+		if name != gitLocks {
+			lines["env"] = append(lines["env"], name+"="+value)
+		}
 	}
 	for _, rule := range r.List {
 		if section := rule.Kind.section(); !r.Sources[rule.Source].Fixed && rule.Kind != grantsKey {

@@ -52,6 +52,9 @@ func (p *Policy) Reload(next *Rules, was Digests, site Site) (*Rules, []string, 
 	if rebind {
 		bound.List = append(bound.List, p.outOfSight(next, bound)...)
 	}
+	if next.SetEnv[gitLocks] != p.SetEnv[gitLocks] {
+		warnings = append(warnings, gitLocks+" stays as it was, like all of the environment; if git status is refused a lock, it works without")
+	}
 	protected := map[string]bool{}
 	kept := p.filter(func(rule Rule) bool {
 		if protectsPolicy(p.Rules, rule) {

@@ -183,3 +183,19 @@ func TestReloadChangesTheNamesThatMayBeSent(t *testing.T) {
 		t.Error("the second policy does not hold")
 	}
 }
+
+func TestReloadToTheReviewProfile(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	c := harness.New(t)
+	c.Plain("git init -q")
+	shell := c.Shell("")
+	for _, profile := range []string{"review", "default"} {
+		r := c.Do(c.Ctl("reload", c.Sandbox, "--profile", profile))
+		if r.Status != 0 || shell.Succeeds("touch made") != (profile == "default") || !shell.Succeeds("git status") {
+			t.Errorf("%s: %+v", profile, r)
+		} else if profile == "review" {
+			wantText(c, r.Err, "GIT_OPTIONAL_LOCKS stays")
+		}
+	}
+}
