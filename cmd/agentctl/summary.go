@@ -1,11 +1,13 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
 
 	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/cgroup"
 	"github.com/agentd/agentd/internal/text"
 )
 
@@ -32,7 +34,9 @@ func (o outcome) since(before api.Summary) outcome {
 
 // conclude prints the summary, and returns agentctl's exit status.
 func (o outcome) conclude(status int, failOnDenial bool) error {
-	if o.err != nil {
+	if _, down := errors.AsType[*api.Unreachable](o.err); down && cgroup.Removed(o.id) {
+		say("agentd is not running, and the sandbox has been removed, as by agentd --teardown; its last events may be missing from the log")
+	} else if o.err != nil {
 		say("%v; the sandbox stays confined, and the next agentd will record its events", o.err)
 	}
 	if o.Denials > 0 {

@@ -310,3 +310,27 @@ func survivalLimiters(c *harness.Case, text []byte) []cgroup.Limiter {
 	c.Must(json.Unmarshal(text, &record))
 	return record.Limiters
 }
+
+func TestRunSaysWhatBecameOfItsSandbox(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	for said, tornDown := range map[string]bool{"stays confined": false, "has been removed": true} {
+		t.Run(said, func(t *testing.T) {
+			t.Parallel()
+			d := survivalDaemon(t)
+			c := survivalCase(t, d, rig.UID)
+			c.Must(d.Start())
+			var stderr strings.Builder
+			run := c.Confined("", "touch begun; until test -e enough; do sleep 0.05; done")
+			run.Stderr = &stderr
+			c.Start(run)
+			c.Until("the command", func() bool { _, err := os.Stat(c.Workspace + "/begun"); return err == nil })
+			if d.Stop(syscall.SIGTERM); tornDown {
+				c.Must(d.Teardown())
+			}
+			c.Write("enough", "")
+			c.Wait(run)
+			wantText(c, stderr.String(), said)
+		})
+	}
+}
