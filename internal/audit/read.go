@@ -29,9 +29,13 @@ type Filter struct {
 	Since   time.Time
 	// Grep is text that the target, detail, rule, reason or program must hold.
 	Grep string
-	// UID, if not 0, leaves out other users' sandboxes.
+	// UID, if not 0, leaves out other users' sandboxes, and those of the daemon's events that are not public.
 	UID uint32
 }
+
+// public lists the daemon's events that tell a user how whole their log is, and what guards their
+// sandboxes. The rest can name the operator's files and sinks.
+var public = []string{"start", "stop", "firewall", OpLost, opRecover, opExpire}
 
 // search is a filter made ready for lines that have not been decoded.
 type search struct {
@@ -50,6 +54,8 @@ func (s *search) matches(line []byte) bool {
 	if s.Sandbox != "" || s.UID != 0 {
 		id, name, uid := ownerOf(line)
 		if s.Sandbox != "" && s.Sandbox != string(id) && (s.byID || s.Sandbox != string(name)) || s.UID != 0 && len(id) > 0 && number(uid) != uint64(s.UID) {
+			return false
+		} else if s.UID != 0 && len(id) == 0 && !slices.Contains(public, string(field(line, `,"op":"`, '"'))) {
 			return false
 		}
 	}

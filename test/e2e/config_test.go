@@ -75,6 +75,10 @@ func TestConfigIsReloaded(t *testing.T) {
 	wantText(c, scrape(), "agentd_sandboxes")
 	// Whoever holds a port cannot hold up the rest.
 	wantText(c, reload("metrics: {listen: '"+taken+"'}", "metrics").Reason, "in use")
+	c.Until("the sink to be missed", func() bool { return strings.Contains(root.OK(root.Ctl("events", "--kind", "daemon")), "sink_down") })
+	if seen := harness.Rows[audit.Event](c, "events", "--kind", "daemon"); len(seen) != 1 || seen[0].Op != "start" {
+		t.Errorf("a user sees %+v", seen)
+	}
 	c.Until("the baseline to go", func() bool { return c.Do(c.Confined("", "uname")).Status == 0 })
 	wantText(c, scrape(), "agentd_sandboxes")
 	reload("version: 1\n", "reload")
