@@ -225,7 +225,7 @@ func (r *Rules) addCredentials(source int, list []Credential) error {
 }
 
 // CredentialValues returns what the credentials take from the caller's environment, and warnings for the user.
-// It follows [Request.ReadFiles].
+// One that is left to the env rules is there with no value. It follows [Request.ReadFiles].
 func (r *Request) CredentialValues(getenv func(string) string) (values map[string]string, warnings []string) {
 	values = map[string]string{}
 	for _, c := range r.credentials {
@@ -236,6 +236,7 @@ func (r *Request) CredentialValues(getenv func(string) string) (values map[strin
 		detours := []string{c.URLEnv, "HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"}
 		if i := slices.IndexFunc(detours, func(name string) bool { return getenv(name) != "" || r.setEnv[name] != "" }); i >= 0 && c.Optional {
 			warnings = append(warnings, fmt.Sprintf("%s is set, so %s does not go through agentd's proxy; where env.keep lists it, the sandbox holds it", detours[i], c.Env))
+			values[c.Env] = ""
 			continue
 		}
 		values[c.Env] = getenv(c.Env)

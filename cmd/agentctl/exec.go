@@ -43,13 +43,14 @@ func execCommand() *cobra.Command {
 				s.env = append(slices.DeleteFunc(s.env, func(entry string) bool { return strings.HasPrefix(entry, "PWD=") }), "PWD="+dir)
 			}
 			values := map[string]string{}
-			for _, name := range sandbox.Credentials {
+			for _, name := range slices.Concat(sandbox.Credentials, sandbox.Withheld) {
 				values[name] = os.Getenv(name)
 			}
 			if err := s.withhold(values, args[1:]); err != nil {
 				s.Abandon()
 				return err
 			}
+			s.leaveOut(sandbox.Withheld)
 			joined, err := client.Join(sandbox.ID, s.request(args[1:]))
 			status, err := s.finish(joined, err, args[1:], dir)
 			if err != nil {

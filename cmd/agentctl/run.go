@@ -145,6 +145,9 @@ func (s *starting) finish(joined api.Joined, err error, args []string, dir strin
 			say("%s", warning)
 		}
 		env, _ := joined.Environment.Environ(s.env)
+		if len(joined.Sandbox.Credentials) > 0 {
+			env = bypassProxies(env)
+		}
 		listener, err = s.Confine(*joined.Confinement, args, env, dir)
 	}
 	if err == nil {

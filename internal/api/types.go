@@ -58,7 +58,7 @@ type CreateRequest struct {
 	// Client is the path of agentctl.
 	Client string `json:"client,omitempty"`
 	// Credentials holds, by variable, the values that the policy's credentials take from the caller. The daemon
-	// hands them to the sandbox's proxy, and keeps none.
+	// hands them to the sandbox's proxy, and keeps none. An empty one leaves an optional credential to the env rules.
 	Credentials map[string]string `json:"credentials,omitempty"`
 }
 
@@ -170,6 +170,8 @@ type Sandbox struct {
 	Pending int `json:"pending"`
 	// Credentials names the variables whose values its proxy holds.
 	Credentials []string `json:"credentials,omitempty"`
+	// Withheld names the optional ones that it started without, and that no later command may bring in.
+	Withheld []string `json:"withheld,omitempty"`
 }
 
 // Denial is one kind of refusal, and how often it happened.

@@ -43,18 +43,22 @@ func (s *Sandbox) proxyID() (uint64, error) {
 func (s *Sandbox) chooseCredentials(first *newcomer, r api.CreateRequest) (chosen []proxy.Route, warnings []string, err error) {
 	for _, c := range s.Rules.Credentials {
 		holds := func(entry string) bool { return strings.HasPrefix(entry, c.Env+"=") }
-		switch value := r.Credentials[c.Env]; {
+		switch value, given := r.Credentials[c.Env]; {
 		case r.Mode != api.Launch && !c.Optional:
 			return nil, nil, c.Errorf("attach cannot change a running process's environment, so %s cannot lead to the proxy; start the command with agentctl run", c.URLEnv)
 		case r.Mode != api.Launch:
 			if slices.ContainsFunc(first.environ, holds) {
 				warnings = append(warnings, "the process holds "+c.Env+" itself, since attach cannot change its environment; only agentctl run keeps that outside")
+			} else {
+				s.Withheld = append(s.Withheld, c.Env)
 			}
 		case value == "" && c.FromCaller() && !c.Optional:
 			return nil, nil, c.Errorf("the variable is not set; export it (sudo needs --preserve-env=%s), or add file, command or optional: true", c.Env)
 		case value != "" || !c.FromCaller():
 			chosen = append(chosen, proxy.Route{Credential: c, Value: value, Rules: s.Rules.ProxyRules(c)})
 			s.Routes = append(s.Routes, route{Env: c.Env, URLEnv: c.URLEnv})
+		case !given:
+			s.Withheld = append(s.Withheld, c.Env)
 		}
 	}
 	return chosen, warnings, nil

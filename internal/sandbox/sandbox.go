@@ -91,7 +91,7 @@ func (s *Sandbox) Describe() api.Sandbox {
 	d := api.Sandbox{
 		ID: s.ID, Name: s.Name, State: api.Running, Engine: engineName(s.Plan.LSM), User: s.User, Workspace: s.Workspace,
 		Command: s.Command, Processes: len(processes), Denials: s.tally.summary().Denials, Created: s.Created.UTC(),
-		Pending: len(s.Pending()), Credentials: s.credentialNames(),
+		Pending: len(s.Pending()), Credentials: s.credentialNames(), Withheld: s.Withheld,
 	}
 	if s.work().Paused() {
 		d.State = api.Paused

@@ -119,6 +119,8 @@ type record struct {
 	Site policy.Site `json:"site"`
 	// Routes are the credentials that its proxy serves. Their values are only in that process.
 	Routes []route `json:"routes,omitempty"`
+	// Withheld are the variables of the optional credentials that it started without.
+	Withheld []string `json:"withheld,omitempty"`
 	// Digests are of the policy as it was written, and Change is a change that is under way.
 	Digests policy.Digests `json:"digests"`
 	Change  *change        `json:"change,omitempty"`

@@ -273,3 +273,26 @@ func TestCredentialOutlivesTheDaemon(t *testing.T) {
 	controlAwaitEnd(c)
 	attachHas(c, c.OK(c.Ctl("events", "--sandbox", c.Sandbox, "--kind", "sandbox", "--json")), "proxy died")
 }
+
+func TestCredentialsAndTheCallersEnvironment(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	c := harness.New(t)
+	c.Shell("", "--profile", "claude")
+	for _, key := range []string{"short", credentialsToken} {
+		c.Env = append(c.Env, "ANTHROPIC_API_KEY="+key, "COPY="+credentialsToken)
+		r := c.Do(controlExec(c, `echo "[$ANTHROPIC_API_KEY]"; env`))
+		if attachHas(c, r.Out+r.Err, "[]", "ANTHROPIC_API_KEY is left out"); strings.Contains(r.Out, "="+key) {
+			t.Errorf("exec has brought the key in:\n%s", r.Out)
+		}
+	}
+	// A key for a gateway was the sandbox's from the start.
+	c.Env = append(c.Env, "ANTHROPIC_BASE_URL=https://gateway.test")
+	c.Shell("", "--profile", "claude")
+	attachHas(c, c.OK(controlExec(c, "echo $ANTHROPIC_API_KEY")), credentialsToken)
+
+	c = harness.New(t)
+	c.Env = append(c.Env, "http_proxy=http://127.0.0.1:1", "NO_PROXY=corp.test")
+	const script = credentialsCurl + `$URL/credentials/; echo "$no_proxy $NO_PROXY"`
+	attachHas(c, c.Allowed(credentialsPolicy(c, "ok.test", ""), script), "GET ok.test", "corp.test,127.0.0.1 corp.test,127.0.0.1")
+}
