@@ -23,7 +23,8 @@ func reachCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "reach [flags]", Short: "List what a policy leaves within reach on this host", Args: cobra.NoArgs,
 		Long: "List the credentials, Unix sockets, secret variables and writable places that exist on this host, and\n" +
-			"whether the policy leaves each within reach. It goes by names, reads no secret and connects to nothing.\n" +
+			"whether the policy leaves each within reach; and its tools and proxied credentials.\n" +
+			"It goes by names, reads no secret and connects to nothing.\n" +
 			"It needs no daemon, and so does not see the daemon's baseline.",
 		Example: "  agentctl reach\n  agentctl reach --policy agent.yaml --json",
 		RunE: func(*cobra.Command, []string) error {
@@ -35,8 +36,9 @@ func reachCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			values, _ := f.request.CredentialValues(os.Getenv) // a variable that stays inside is a finding
 			found, gaps, err := reach.Survey(p, reach.Host{
-				Workspace: f.workspace, Home: u.Home, UID: u.UID, Groups: accountGroups(u.UID), Environ: os.Environ(),
+				Workspace: f.workspace, Home: u.Home, UID: u.UID, Groups: accountGroups(u.UID), Environ: os.Environ(), Credentials: values,
 				SocketTable: "/proc/net/unix", SocketDirs: []string{"/run", "/tmp"},
 			}, reachLimit)
 			if err != nil {

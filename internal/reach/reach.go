@@ -25,6 +25,8 @@ type Kind string
 // The kinds.
 const (
 	Credential Kind = "credential"
+	Proxy      Kind = "proxy"
+	Tool       Kind = "tool"
 	Socket     Kind = "socket"
 	Variable   Kind = "variable"
 	Writable   Kind = "writable"
@@ -46,6 +48,8 @@ type Host struct {
 	// Groups, the main one first, matter only if UID is not the caller's.
 	Groups  []int
 	Environ []string
+	// Credentials is what [policy.Request.CredentialValues] takes from Environ.
+	Credentials map[string]string
 	// SocketTable is a file in the format of /proc/net/unix. SocketDirs are searched as well, for
 	// sockets that were made in another network namespace.
 	SocketTable string
@@ -77,6 +81,7 @@ func Survey(p *policy.Policy, host Host, limit time.Duration) (found []Finding, 
 	go func() {
 		err := s.become()
 		if err == nil {
+			s.outside()
 			s.knownCredentials()
 			s.writable()
 			s.sockets()
@@ -147,8 +152,11 @@ func (s *survey) variables() error {
 	}
 	kept, _ := s.policy.Environ(s.Environ)
 	for _, entry := range s.Environ {
-		if _, secret := base.Environ([]string{entry}); len(secret) > 0 && !strings.HasSuffix(entry, secret[0]+"=") {
-			s.add(Finding{Kind: Variable, Target: secret[0], Reachable: slices.Contains(kept, entry)})
+		name, _, _ := strings.Cut(entry, "=")
+		if rule := s.withholder(entry); rule != "" {
+			s.add(Finding{Kind: Variable, Target: name, Rule: rule})
+		} else if _, secret := base.Environ([]string{entry}); len(secret) > 0 && entry != name+"=" {
+			s.add(Finding{Kind: Variable, Target: name, Reachable: slices.Contains(kept, entry)})
 		}
 	}
 	return nil

@@ -74,6 +74,13 @@ func In(s string) bool {
 	return slices.ContainsFunc(values, func(v shape) bool { return v.hinted(lower) && v.pattern().MatchString(s) })
 }
 
+// Copied reports whether s holds a known secret, if that is too long to occur by chance.
+func Copied(s, secret string) bool {
+	const shortest = 8
+	secret = strings.TrimSpace(secret)
+	return len(secret) >= shortest && strings.Contains(s, secret)
+}
+
 // Mask returns s with everything shaped like a credential replaced.
 func Mask(s string) string {
 	if !mayHoldValue(s) {

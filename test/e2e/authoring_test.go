@@ -108,3 +108,31 @@ func TestInitAndImportWritePoliciesThatRun(t *testing.T) {
 	c.Refused("", "touch db", "--policy", imported)
 	attachFails(c, c.Do(c.Ctl("import", "agent.yaml")), 2, "line 1")
 }
+
+func TestReachKnowsWhatWorksOutside(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	c := harness.New(t)
+	c.Env = append(c.Env, "ANTHROPIC_API_KEY="+credentialsToken, "COPY=a "+credentialsToken)
+	c.Write("plain", "value\n")
+	file := c.Write("../p.yaml", "version: 1\nextends: [claude]\ntools: {show: {command: [cat]}}\n"+credentialsPolicy(c, "ok.test", "file: ~/project/plain"))
+	check := func(want map[string]bool) {
+		t.Helper()
+		found := map[string]bool{}
+		for _, f := range harness.Rows[reach.Finding](c, "reach", "--policy", file) {
+			found[string(f.Kind)+" "+f.Target] = f.Reachable
+		}
+		for what, reachable := range want {
+			if got, listed := found[what]; !listed || got != reachable {
+				t.Errorf("%s: listed %t, reachable %t", what, listed, got)
+			}
+		}
+	}
+	const key = "proxy ANTHROPIC_API_KEY at api.anthropic.com:443"
+	check(map[string]bool{
+		"tool show": true, key: true, "proxy PLAIN at ok.test:443": true,
+		"variable ANTHROPIC_API_KEY": false, "variable COPY": false, "credential " + c.Workspace + "/plain": false,
+	})
+	c.Env = append(c.Env, "ANTHROPIC_BASE_URL=https://gateway.test")
+	check(map[string]bool{key: false, "variable ANTHROPIC_API_KEY": true})
+}
