@@ -37,11 +37,16 @@ func CheckSocket(path string) error {
 	if info, err := os.Lstat(path); err == nil && info.Mode().Type() != fs.ModeSocket {
 		return fmt.Errorf("%s exists and is not a socket; choose another --socket", path)
 	}
-	if conn, err := net.Dial("unix", path); err == nil {
-		conn.Close()
-		return fmt.Errorf("another agentd is listening on %s; stop it first, or choose another --socket", path)
+	// A daemon that was killed while it forked leaves its socket with the child, until that executes.
+	for deadline := time.Now().Add(2 * time.Second); ; time.Sleep(50 * time.Millisecond) {
+		conn, err := net.Dial("unix", path)
+		if err != nil {
+			return nil //nolint:nilerr // nobody listens
+		}
+		if conn.Close(); time.Now().After(deadline) {
+			return fmt.Errorf("another agentd is listening on %s; stop it first, or choose another --socket", path)
+		}
 	}
-	return nil
 }
 
 // New returns a server that does not listen yet.

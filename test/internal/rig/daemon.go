@@ -10,6 +10,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/agentd/agentd/internal/proc"
 )
 
 var daemons sync.Mutex
@@ -55,8 +57,8 @@ func (d *Daemon) Start(flags ...string) error {
 		close(exited)
 	}()
 	for deadline := time.After(2 * time.Minute); ; {
-		if conn, err := net.Dial("unix", d.Socket); err == nil {
-			return conn.Close()
+		if d.listens() {
+			return nil
 		}
 		select {
 		case <-time.After(5 * time.Millisecond):
@@ -67,6 +69,20 @@ func (d *Daemon) Start(flags ...string) error {
 		text, _ := os.ReadFile(d.Log)
 		return fmt.Errorf("agentd did not get ready:\n%s", text)
 	}
+}
+
+// listens is not deceived by the socket of the daemon before, which a child of that may still hold.
+func (d *Daemon) listens() bool {
+	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: d.Socket})
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	cred, process, err := proc.Peer(conn)
+	if process != nil {
+		process.Close()
+	}
+	return err == nil && int(cred.Pid) == d.PID()
 }
 
 // PID returns the process id of the daemon that was last started.
