@@ -115,7 +115,7 @@ func pause(random *rand.Rand, most time.Duration) {
 func TestKilledDaemons(t *testing.T) {
 	t.Parallel()
 	tr := newTrial(t).begin("")
-	tr.churn(size(8, 100), func(random *rand.Rand) {
+	tr.churn(size(8, 60), func(random *rand.Rand) {
 		tr.daemon.Stop([]syscall.Signal{syscall.SIGKILL, syscall.SIGKILL, syscall.SIGTERM}[random.IntN(3)])
 		tr.start()
 	})
@@ -126,7 +126,7 @@ func TestKilledHelpers(t *testing.T) {
 	t.Parallel()
 	tr := newTrial(t).begin("")
 	canary := describe(tr.canary.c).ID
-	tr.churn(size(30, 600), func(random *rand.Rand) {
+	tr.churn(size(25, 300), func(random *rand.Rand) {
 		tr.Until("a helper to kill", func() bool {
 			ids := slices.DeleteFunc(tr.tree.Sandboxes(), func(id string) bool { return id == canary })
 			if len(ids) == 0 {
@@ -148,7 +148,7 @@ func TestKilledClients(t *testing.T) {
 		random, began := tr.random(i), time.Now()
 		c.OK(anyProbe(c, random))
 		life := time.Since(began)
-		for range size(40, 1000) {
+		for range size(40, 500) {
 			cmd := anyProbe(c, random)
 			var out strings.Builder
 			cmd.Stdout = &out

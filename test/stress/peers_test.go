@@ -22,6 +22,7 @@ func TestStalledFollowers(t *testing.T) {
 	c := tr.user(rig.UID)
 	flood := startPuppet(c, confinedProbe(c, ""))
 	var followers []net.Conn
+	tr.atOnce(10 * size(4, 20))
 	for range size(4, 20) {
 		for range 10 {
 			followers = append(followers, tr.dial("GET /v1/events?follow=true HTTP/1.1\r\nHost: agentd\r\n\r\n"))
@@ -56,7 +57,9 @@ func TestDeadResolver(t *testing.T) {
 	tr.Must(err)
 	restore := func() { tr.Must(os.WriteFile("/etc/resolv.conf", working, 0o644)) }
 	defer restore()
-	resolves := func(name string) bool { return c.Do(c.Confined(rules, harness.Python("import socket; socket.gethostbyname('"+name+"')"))).Status == 0 }
+	resolves := func(name string) bool {
+		return c.Do(c.Confined(rules, harness.Python("import socket; socket.gethostbyname('"+name+"')"))).Status == 0
+	}
 	if !resolves("before.ok.test") {
 		t.Fatal("the resolver does not work")
 	}
@@ -64,6 +67,7 @@ func TestDeadResolver(t *testing.T) {
 	tr.Until("the daemon to follow", func() bool { return !resolves("silent.ok.test") })
 
 	// Each sandbox ends with thousands of lookups waiting.
+	tr.atOnce(512)
 	burst := harness.Python(`
 import socket, struct
 s = socket.socket(type=socket.SOCK_DGRAM)
@@ -128,12 +132,10 @@ func TestDeadSinks(t *testing.T) {
 		flood.tell(order{Attempts: everyAttempt, Threads: 2, Rounds: size(3000, 10_000), Patience: patience})
 		c.Allowed(rules, "echo >file")
 		l.add(flood.refusals())
+		tr.Until("a sink to be down", func() bool { return strings.Contains(tr.OK(tr.Ctl("events", "--kind", "daemon")), "sink_down") })
 		configure(string(plain), 0)
 	}
 	l.balance()
-	if out := tr.OK(tr.Ctl("events", "--kind", "daemon")); !strings.Contains(out, "sink_down") {
-		t.Errorf("no sink was down:\n%s", out)
-	}
 	flood.end()
 	tr.end()
 }

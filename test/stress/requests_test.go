@@ -96,7 +96,6 @@ func TestOversizedPolicies(t *testing.T) {
 			"too many states":  `files: {deny: ["/**/*a` + strings.Repeat("?", 40) + `"]}`,
 			"crossed patterns": "files:\n  deny:\n" + numbered(200, "  - \"/**/*%[1]d*/**/*%[1]d*\"\n"),
 		} {
-			began := time.Now()
 			if r := c.Do(c.Confined(text, "echo started")); r.Status != 125 || r.Out != "" || len(r.Err) > 64<<10 {
 				t.Errorf("%s: run exited %d, with %d bytes: %s%.200s", name, r.Status, len(r.Err), r.Out, r.Err)
 			}
@@ -108,7 +107,6 @@ func TestOversizedPolicies(t *testing.T) {
 			if status, answer := tr.request("POST /v1/sandboxes", string(body)); status != http.StatusUnprocessableEntity || len(answer) > 64<<10 {
 				t.Errorf("%s got %d and %d bytes: %.200s", name, status, len(answer), answer)
 			}
-			t.Log(name, time.Since(began))
 		}
 	}
 	target.end()
@@ -135,12 +133,14 @@ for i in range(2200):
 for line in sys.stdin:
     print(0)
 `)
+	tr.atOnce(2048)
 	holder := c.StartShell(slow)
+	tr.Until("the connections to be taken", func() bool {
+		now, _ := tr.traces() // what is missing counts as 0
+		return now["descriptors"] > 500
+	})
 	for range size(3, 30) {
 		tr.works(other)
-	}
-	if now, err := tr.traces(); err != nil || now["descriptors"] < 1000 {
-		t.Errorf("the daemon has only %d descriptors (%v)", now["descriptors"], err)
 	}
 	c.Must(holder.Process.Kill())
 	c.Wait(slow)

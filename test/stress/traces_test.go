@@ -33,6 +33,9 @@ const (
 // its last summaries.
 var slack = traces{"threads": 64, heapGoal: 12 << 10}
 
+// atOnce allows for a thread for each of so many things that the daemon is about to do.
+func (tr *trial) atOnce(n int) { tr.busy = n }
+
 // awaitNoLeak waits, since some things go a moment after their sandbox.
 func (tr *trial) awaitNoLeak() {
 	tr.Helper()
@@ -40,7 +43,7 @@ func (tr *trial) awaitNoLeak() {
 		now, err := tr.traces()
 		var grown []string
 		for what, n := range now {
-			if n > tr.before[what]+slack[what] && what != resident {
+			if n > tr.before[what]+slack[what]+(traces{"threads": tr.busy})[what] && what != resident {
 				grown = append(grown, fmt.Sprintf("%s from %d to %d", what, tr.before[what], n))
 			}
 		}

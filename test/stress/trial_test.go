@@ -35,6 +35,7 @@ type trial struct {
 	metrics       string
 	config        string
 	before        traces
+	busy          int
 	canary        *puppet
 }
 
