@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"path"
 	"slices"
 	"strconv"
@@ -14,7 +13,6 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/internal/units"
 )
 
@@ -242,89 +240,6 @@ func (r *Request) CredentialValues(getenv func(string) string) (values map[strin
 		values[c.Env] = getenv(c.Env)
 	}
 	return values, warnings
-}
-
-// withCredentials returns r with the credentials' files and programs found, and the rules that keep them
-// from the sandbox.
-func (r *Rules) withCredentials(site Site) (_ *Rules, guards []Rule, err error) {
-	home := func(s string) string {
-		if strings.HasPrefix(s, "~/") {
-			return site.Home + s[1:]
-		}
-		return s
-	}
-	found := *r
-	found.Credentials = slices.Clone(r.Credentials)
-	for i, c := range r.Credentials {
-		if c.File = home(c.File); c.File != "" {
-			guards = append(guards, r.guard(filesDeny, c.File, credentialFileReason))
-		}
-		c.Command = slices.Clone(c.Command)
-		for i, word := range c.Command {
-			c.Command[i] = home(word)
-		}
-		if c.Command != nil {
-			if c.Command[0], err = findProgram(c.Command[0]); err != nil {
-				return nil, nil, c.Errorf("%v", err)
-			}
-		}
-		for _, file := range c.commandFiles() {
-			guards = append(guards, r.guard(filesProtect, file, credentialProgramReason))
-		}
-		found.Credentials[i] = c
-	}
-	return &found, guards, nil
-}
-
-// commandFiles returns the program, and those of its arguments that name a file, as a script's would.
-// One that is absent counts, since it could be there when the command is run again.
-func (c Credential) commandFiles() []string {
-	return slices.DeleteFunc(slices.Clone(c.Command), func(word string) bool {
-		if !path.IsAbs(word) {
-			return true
-		}
-		info, err := os.Stat(word)
-		return !errors.Is(err, os.ErrNotExist) && (err != nil || !info.Mode().IsRegular())
-	})
-}
-
-// checkCredentials refuses a command that the policy, as written, lets the sandbox change.
-func (r *Rules) checkCredentials() error {
-	if !slices.ContainsFunc(r.Credentials, func(c Credential) bool { return c.Command != nil }) {
-		return nil
-	}
-	changeable, err := r.changeable()
-	if err != nil {
-		return err
-	}
-	for _, c := range r.Credentials {
-		for _, file := range c.commandFiles() {
-			if changeable(file) {
-				return c.Errorf("the sandbox could change %s, which would then run outside it; move it, or list it in files.protect", file)
-			}
-		}
-	}
-	return nil
-}
-
-// checkCredentialFiles refuses a file that nothing lets a sandbox read, since the proxy would send it to a
-// host of the policy's choosing.
-func (r *Rules) checkCredentialFiles() error {
-	if !slices.ContainsFunc(r.Credentials, func(c Credential) bool { return c.File != "" }) {
-		return nil
-	}
-	fixed, err := r.filter(func(rule Rule) bool { return rule.Reason != credentialFileReason }, true).Fixed()
-	if err != nil {
-		return err
-	}
-	for _, c := range r.Credentials {
-		if c.File == "" {
-			continue
-		} else if d := fixed.File(Read, glob.Resolve(c.File)); !d.Allowed {
-			return c.Errorf("%s is refused by %s, which no policy lifts; keep the value in another file", c.File, d.Rule.Name)
-		}
-	}
-	return nil
 }
 
 // ProxyRules returns the rules by which the proxy may reach c's host: that alone, less what the baseline refuses.

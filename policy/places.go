@@ -5,6 +5,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/agentd/agentd/internal/glob"
 )
 
 // Places are paths that differ from one sandbox to the next. A rule may start with one, and
@@ -72,7 +74,7 @@ func (b *binder) caFiles() (files []string) {
 			}
 			// A stray value must not open up the home folder or the root.
 			info, err := os.Stat(file)
-			holdsHome := strings.HasPrefix(b.links.Resolve(b.site.Home)+"/", strings.TrimSuffix(b.links.Resolve(file), "/")+"/")
+			holdsHome := glob.Within(b.links.Resolve(b.site.Home), b.links.Resolve(file))
 			if err == nil && (info.Mode().IsRegular() || info.IsDir() && name == "SSL_CERT_DIR" && !holdsHome) {
 				files = append(files, file)
 			}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"path"
 	"regexp"
 	"slices"
@@ -14,7 +13,6 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/internal/units"
 )
 
@@ -225,99 +223,4 @@ func (t Tool) Expand(args []string) ([]string, error) {
 func (r *Rules) ToolWaits(call string) bool {
 	name, _, _ := strings.Cut(call, " ")
 	return r.Tools[name].Ask && !slices.ContainsFunc(r.List, func(rule Rule) bool { return rule.Kind == toolApproved && rule.Pattern == call })
-}
-
-// withPrograms returns r with each tool's program found, and ~ spelt out.
-func (r *Rules) withPrograms(site Site) (*Rules, error) {
-	found := *r
-	found.Tools = maps.Clone(r.Tools)
-	for _, name := range slices.Sorted(maps.Keys(r.Tools)) {
-		t := r.Tools[name]
-		t.Command = slices.Clone(t.Command)
-		for i, word := range t.Command {
-			if strings.HasPrefix(word, "~/") {
-				t.Command[i] = site.Home + word[1:]
-			}
-		}
-		var err error
-		if t.Command[0], err = findProgram(t.Command[0]); err != nil {
-			return nil, &Error{File: t.File, Line: t.Line, Message: fmt.Sprintf("tools.%s: %v", name, err)}
-		}
-		found.Tools[name] = t
-	}
-	return &found, nil
-}
-
-// findProgram returns the path of a program that is to run outside the sandbox.
-func findProgram(program string) (string, error) {
-	candidates, where := []string{program}, ""
-	if !path.IsAbs(program) {
-		candidates, where = nil, " in "+ToolPath
-		for dir := range strings.SplitSeq(ToolPath, ":") {
-			candidates = append(candidates, dir+"/"+program)
-		}
-	}
-	for _, file := range candidates {
-		if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
-			return path.Clean(file), nil
-		}
-	}
-	return "", fmt.Errorf("there is no program %s%s; install it, or give its full path", program, where)
-}
-
-// checkPrograms refuses a tool that the policy, as written, lets the sandbox change or replace. The
-// rule that protects it besides is against later grants, and does not vouch for what is there now.
-func (r *Rules) checkPrograms() error {
-	if len(r.Tools) == 0 {
-		return nil
-	}
-	changeable, err := r.changeable()
-	if err != nil {
-		return err
-	}
-	for _, name := range slices.Sorted(maps.Keys(r.Tools)) {
-		if t := r.Tools[name]; changeable(t.Command[0]) {
-			return &Error{File: t.File, Line: t.Line, Message: fmt.Sprintf("tools.%s: the sandbox could change %s, which would then run outside it; "+
-				"move the program, or list it in files.protect", name, t.Command[0])}
-		}
-	}
-	return nil
-}
-
-// toolWarnings names the files among the tools' fixed arguments that the sandbox can write. Such a file
-// may be meant as input, so it is not refused.
-func (r *Rules) toolWarnings() (warnings []string) {
-	p := Policy{Rules: r}
-	if len(r.Tools) == 0 || p.compilePaths() != nil { // Compile reports that
-		return nil
-	}
-	for _, name := range slices.Sorted(maps.Keys(r.Tools)) {
-		t := r.Tools[name]
-		for _, word := range t.Command[1:] {
-			if !path.IsAbs(word) {
-				continue
-			}
-			if info, err := os.Stat(word); err == nil && info.Mode().IsRegular() && p.File(Write, glob.Resolve(word)).Allowed {
-				warnings = append(warnings, (&Error{File: t.File, Line: t.Line, Message: fmt.Sprintf("tools.%s: the sandbox can change %s; "+
-					"if the tool runs it or takes settings from it, move it, or list it in files.protect", name, word)}).Error())
-			}
-		}
-	}
-	return warnings
-}
-
-// changeable returns a test for the files that run outside: whether, but for their guards, the sandbox
-// could write one under any of its spellings.
-func (r *Rules) changeable() (func(file string) bool, error) {
-	guards := func(rule Rule) bool {
-		return r.Sources[rule.Source].Fixed && (rule.Reason == toolReason || rule.Reason == credentialProgramReason)
-	}
-	written := Policy{Rules: r.filter(func(rule Rule) bool { return !guards(rule) }, true)}
-	err := written.compilePaths()
-	return func(file string) bool {
-		return slices.ContainsFunc(r.List, func(guard Rule) bool {
-			spelling, _ := glob.Literal(guard.Pattern)
-			return guards(guard) && strings.HasSuffix(guard.Name, "["+file+"]") && written.File(Write, spelling).Allowed
-		})
-	}, err
 }

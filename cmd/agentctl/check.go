@@ -5,15 +5,12 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"os/user"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/internal/sysnames"
@@ -98,22 +95,6 @@ func compile(f *policyFlags) (*policy.Policy, error) {
 		say("%s", warning)
 	}
 	return policy.Compile(rules)
-}
-
-// offlineUser finds the user without the daemon, and so only in /etc/passwd.
-func offlineUser(f *policyFlags) (api.User, error) {
-	other, err := f.otherUser()
-	if err != nil || other == "" {
-		return self(), err
-	}
-	if account, err := user.Lookup(other); err == nil {
-		other = account.Uid
-	}
-	uid, err := strconv.ParseUint(other, 10, 32)
-	if err != nil {
-		return api.User{}, usagef("there is no user %q in /etc/passwd; give the uid", other)
-	}
-	return api.User{UID: uint32(uid), Home: accountHome(uint32(uid))}, nil
 }
 
 // judge resolves the target as the operation would.

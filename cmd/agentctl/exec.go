@@ -7,6 +7,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/agentd/agentd/internal/glob"
 )
 
 func execCommand() *cobra.Command {
@@ -37,7 +39,7 @@ func execCommand() *cobra.Command {
 				return err
 			}
 			dir := sandbox.Workspace
-			if cwd, _ := syscall.Getwd(); strings.HasPrefix(cwd+"/", strings.TrimSuffix(dir, "/")+"/") {
+			if cwd, _ := syscall.Getwd(); glob.Within(cwd, dir) {
 				dir = ""
 			} else {
 				s.env = append(slices.DeleteFunc(s.env, func(entry string) bool { return strings.HasPrefix(entry, "PWD=") }), "PWD="+dir)

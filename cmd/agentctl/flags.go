@@ -2,14 +2,11 @@ package main
 
 import (
 	"os"
-	"os/user"
 	"path/filepath"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/policy"
 )
@@ -89,35 +86,6 @@ func (f *policyFlags) load(home string) (err error) {
 		return nil
 	}
 	return r.ReadFiles()
-}
-
-// otherUser returns the name or uid of the user whom root acts for, or "" for the caller.
-func (f *policyFlags) otherUser() (string, error) {
-	switch sudo := os.Getenv("SUDO_UID"); {
-	case os.Getuid() != 0 && f.user != "":
-		return "", usagef("only root may use --user")
-	case f.user != "":
-		return f.user, nil
-	case os.Getuid() == 0 && sudo != "0":
-		return sudo, nil
-	}
-	return "", nil
-}
-
-// self describes the caller.
-func self() api.User {
-	u := api.User{UID: uint32(os.Getuid()), GID: uint32(os.Getgid()), Home: os.Getenv("HOME")}
-	if !filepath.IsAbs(u.Home) {
-		u.Home = accountHome(u.UID)
-	}
-	return u
-}
-
-func accountHome(uid uint32) string {
-	if account, err := user.LookupId(strconv.FormatUint(uint64(uid), 10)); err == nil {
-		return account.HomeDir
-	}
-	return ""
 }
 
 func ownPath() string {

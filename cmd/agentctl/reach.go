@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"os"
-	"os/user"
-	"strconv"
 	"text/tabwriter"
 	"time"
 
@@ -53,22 +51,6 @@ func reachCommand() *cobra.Command {
 	f.register(cmd, "the current folder")
 	cmd.Flags().BoolVar(&asJSON, "json", false, jsonUsage)
 	return cmd
-}
-
-// accountGroups returns a user's groups, the main one first. A user without an account has the uid for one.
-func accountGroups(uid uint32) (groups []int) {
-	if account, err := user.LookupId(strconv.FormatUint(uint64(uid), 10)); err == nil {
-		others, _ := account.GroupIds() // without /etc/group there is only the main one
-		for _, id := range append([]string{account.Gid}, others...) {
-			if gid, err := strconv.Atoi(id); err == nil {
-				groups = append(groups, gid)
-			}
-		}
-	}
-	if groups == nil {
-		return []int{int(uid)}
-	}
-	return groups
 }
 
 func printFindings(found []reach.Finding, asJSON bool) error {

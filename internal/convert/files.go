@@ -79,13 +79,13 @@ func (c *converter) path(what string, list draft.List, start, name string) {
 
 // reopens reports whether r is a narrower allowRead inside deny, which the other tools let win.
 func (r pathRule) reopens(deny pathRule) bool {
-	return r.list == draft.Read && deny.list == draft.Deny && !deny.wild && draft.Within(r.folder, deny.folder) && (r.wild || r.folder != deny.folder)
+	return r.list == draft.Read && deny.list == draft.Deny && !deny.wild && glob.Within(r.folder, deny.folder) && (r.wild || r.folder != deny.folder)
 }
 
 // closesHome reports whether deny shuts the home folder so that parts of it can be reopened. A
 // policy says that by allowing those parts; an exception would lift their protections too.
 func (c *converter) closesHome(deny pathRule) bool {
-	return draft.Within(c.site.Home, deny.folder) && slices.ContainsFunc(c.paths, func(r pathRule) bool { return r.reopens(deny) })
+	return glob.Within(c.site.Home, deny.folder) && slices.ContainsFunc(c.paths, func(r pathRule) bool { return r.reopens(deny) })
 }
 
 func (c *converter) addPaths() error {
@@ -121,7 +121,7 @@ func (c *converter) reopen(r pathRule, defaults *policy.Policy) {
 	}
 	liftsMore := r.wild || !defaults.Throughout(policy.Write, r.folder) || slices.ContainsFunc(c.paths, func(other pathRule) bool {
 		restricts := other.list == draft.Protect || other.list == draft.Deny && !r.reopens(other)
-		return restricts && (draft.Within(other.folder, r.folder) || draft.Within(r.folder, other.folder))
+		return restricts && (glob.Within(other.folder, r.folder) || glob.Within(r.folder, other.folder))
 	})
 	if liftsMore {
 		c.offer(r.what, draft.Except, r.pattern, "an exception would lift the other restrictions there too, so the path stays denied")
@@ -137,8 +137,8 @@ func (c *converter) limitWorkspace() {
 		return slices.ContainsFunc(c.paths, func(r pathRule) bool { return r.list == draft.Write && !r.wild && test(r.folder) })
 	}
 	switch {
-	case listed(func(folder string) bool { return draft.Within(c.site.Workspace, folder) }):
-	case listed(func(folder string) bool { return draft.Within(folder, c.site.Workspace) }):
+	case listed(func(folder string) bool { return glob.Within(c.site.Workspace, folder) }):
+	case listed(func(folder string) bool { return glob.Within(folder, c.site.Workspace) }):
 		c.remark(wider, what, "the whole workspace is writable, not only the parts listed; add the others to files.protect")
 	default:
 		c.add(what, draft.Protect, draft.Entry{Pattern: ".", Comment: "allowWrite does not list the workspace."})

@@ -8,11 +8,6 @@ import (
 	"github.com/agentd/agentd/internal/glob"
 )
 
-// Within reports whether the clean path name is dir or lies beneath it. Nothing is within "".
-func Within(name, dir string) bool {
-	return dir != "" && (name == dir || strings.HasPrefix(name, strings.TrimSuffix(dir, "/")+"/"))
-}
-
 // Paths spells absolute paths so that a policy holds for another checkout or user too.
 type Paths struct{ Workspace, Home string }
 
@@ -22,7 +17,7 @@ func (p Paths) Literal(name string) string { return p.Pattern(glob.Escape(name))
 // Pattern shortens an absolute pattern.
 func (p Paths) Pattern(pattern string) string {
 	for _, start := range [][2]string{{".", p.Workspace}, {"~", p.Home}} {
-		if dir := glob.Escape(start[1]); dir != "/" && Within(pattern, dir) {
+		if dir := glob.Escape(start[1]); dir != "/" && glob.Within(pattern, dir) {
 			pattern = start[0] + pattern[len(dir):]
 			break
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/internal/scope"
+	"github.com/agentd/agentd/internal/sensitive"
 	"github.com/agentd/agentd/internal/wording"
 	"github.com/agentd/agentd/policy"
 )
@@ -141,7 +142,7 @@ func (s Site) adviseFile(c cause, r rule, name string) remedy {
 	switch {
 	case r.list == "commands.deny":
 		return remedy{remove: true}
-	case isCredential(name), r.builtin() && r.list == "files.deny":
+	case sensitive.SuspectFile(name), r.builtin() && r.list == "files.deny":
 		return remedy{withheld: credentials}
 	case !ok:
 		return remedy{withheld: unspellable}
@@ -181,9 +182,9 @@ func adviseSocket(r rule, name string) remedy {
 		entry, ok = "@"+glob.Escape(abstract), exact(name) && strings.TrimSpace(name) == name && abstract != ""
 	}
 	switch {
-	case isControlSocket(name):
+	case sensitive.SuspectSocket(name):
 		return remedy{withheld: escapes}
-	case isCredential(name), r.builtin() && r.list == "files.deny":
+	case sensitive.SuspectFile(name), r.builtin() && r.list == "files.deny":
 		return remedy{withheld: credentials}
 	case !ok:
 		return remedy{withheld: unspellable}

@@ -2,7 +2,6 @@ package explain
 
 import (
 	"path"
-	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -34,32 +33,6 @@ func isHostName(name string) bool {
 		}
 	}
 	return len(name) <= 253 && name[0] != '-' && strings.Trim(name, "0123456789.") != "" && exact(name)
-}
-
-// credentialNames match one component of a path, in lower case. They only withhold advice; what is
-// refused is the policy's business.
-var credentialNames = []string{
-	".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", "gcloud", ".password-store", "keyrings", ".pki", ".terraform.d",
-	".netrc", ".npmrc", ".pypirc", ".pgpass", ".my.cnf", ".env", ".env.*", "auth.json", "oauth_creds.json", ".claude.json",
-	"*credential*", "secret", "secret.*", "secrets", "secrets.*", ".secrets", "token", "*.token", "*-token", "*_token",
-	"id_rsa*", "id_ecdsa*", "id_ed25519*", "*.pem", "*.key", "*.p12", "*.pfx", "*.jks", "*.kdbx", "*.keytab", "*.tfstate",
-}
-
-func isCredential(name string) bool {
-	return slices.ContainsFunc(strings.Split(strings.ToLower(name), "/"), func(component string) bool {
-		return slices.ContainsFunc(credentialNames, func(pattern string) bool {
-			matched, _ := path.Match(pattern, component) // the patterns are well formed
-			return matched
-		})
-	})
-}
-
-// isControlSocket reports whether a socket's server runs commands, types or signs for its clients.
-func isControlSocket(name string) bool {
-	return path.Base(name) == "bus" || slices.ContainsFunc([]string{
-		"docker", "containerd", "podman", "crio", "libvirt", "lxd", "incus", "snapd", "systemd", "dbus", "agentd.sock",
-		"X11-unix", "wayland-", "tmux-", "/screen/", "vscode-", "/ssh-", "gpg-agent", "/keyring/",
-	}, func(part string) bool { return strings.Contains(name, part) })
 }
 
 func isPlain(s string) bool {

@@ -97,3 +97,8 @@ func expandGroup(pattern string, cuts []int) ([]string, error) {
 	}
 	return all, nil
 }
+
+// Within reports whether the clean path name is dir or lies beneath it. Nothing is within "".
+func Within(name, dir string) bool {
+	return dir != "" && (name == dir || strings.HasPrefix(name, strings.TrimSuffix(dir, "/")+"/"))
+}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/agentd/agentd/internal/draft"
+	"github.com/agentd/agentd/internal/glob"
 )
 
 // A folder takes the place of its rules when this many of its own files were touched, or when this
@@ -23,7 +24,7 @@ var shared = []string{
 // tooWide reports whether a rule for a folder would open the home folder, a top-level folder, the
 // workspace's neighbours, or the like.
 func (l *learner) tooWide(dir string) bool {
-	if strings.Count(dir, "/") < 2 || draft.Within(l.paths.Home, dir) || draft.Within(l.paths.Workspace, dir) {
+	if strings.Count(dir, "/") < 2 || glob.Within(l.paths.Home, dir) || glob.Within(l.paths.Workspace, dir) {
 		return true
 	}
 	spelt := draft.Paths{Home: l.paths.Home}.Literal(dir)
@@ -36,7 +37,7 @@ func (l *learner) tooWide(dir string) bool {
 // mayOpen reports whether a rule may name a whole folder for the sake of some of its files.
 func (l *learner) mayOpen(dir string, write bool) bool {
 	top, _, _ := strings.Cut(dir[1:], "/")
-	kernel := top == "proc" || top == "sys" || top == "dev" && !draft.Within(dir, "/dev/shm")
+	kernel := top == "proc" || top == "sys" || top == "dev" && !glob.Within(dir, "/dev/shm")
 	runsOutside := top == "etc" || path.Base(dir) == "bin" || path.Base(dir) == "sbin"
 	return !kernel && (!write || !runsOutside) && !l.tooWide(dir) && !l.mayHoldCredentials(dir)
 }

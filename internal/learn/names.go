@@ -8,7 +8,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/agentd/agentd/internal/draft"
 	"github.com/agentd/agentd/internal/glob"
 )
 
@@ -45,7 +44,7 @@ func (l *learner) pattern(name string, temporary bool) string {
 	parts, spelt := strings.Split(name, "/"), strings.Split(glob.Escape(name), "/")
 	for i := 2; i < len(parts); i++ {
 		at := strings.Join(parts[:i+1], "/")
-		if draft.Within(l.paths.Home, at) || draft.Within(l.paths.Workspace, at) || !isTemporary(at) {
+		if glob.Within(l.paths.Home, at) || glob.Within(l.paths.Workspace, at) || !isTemporary(at) {
 			continue
 		}
 		// A run may choose its names so that the pattern takes in something else.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/draft"
+	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/internal/wording"
 	"github.com/agentd/agentd/policy"
 )
@@ -130,7 +131,7 @@ func (r *Record) base(profileDirs []string, p *draft.Policy) policy.Request {
 func (r *Record) loadsAlike(request *policy.Request) bool {
 	for _, name := range r.sources {
 		info, err := os.Stat(name)
-		descriptor := name == "/dev/stdin" || draft.Within(name, "/dev/fd") || draft.Within(name, "/proc")
+		descriptor := name == "/dev/stdin" || glob.Within(name, "/dev/fd") || glob.Within(name, "/proc")
 		if path.IsAbs(name) && (descriptor || err != nil || !info.Mode().IsRegular()) {
 			return false
 		}

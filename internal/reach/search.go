@@ -83,7 +83,7 @@ func (s *survey) otherCredentials() {
 	for _, rule := range s.policy.List {
 		if (rule.Kind == policy.FilesRead || rule.Kind == policy.FilesWrite) && !s.policy.Sources[rule.Source].Builtin {
 			for _, name := range glob.Matches(rule.Pattern) {
-				if name = glob.Resolve(name); !slices.ContainsFunc(known, func(dir string) bool { return draft.Within(name, dir) }) {
+				if name = glob.Resolve(name); !slices.ContainsFunc(known, func(dir string) bool { return glob.Within(name, dir) }) {
 					if s.credentials.Is(name) {
 						s.credential(name)
 					} else {
@@ -141,7 +141,7 @@ func (s *survey) writable() {
 	search := filepath.SplitList(s.getenv("PATH"))
 	names := slices.Concat([]string{s.Home, s.Workspace, "/var/tmp", "/dev/shm", s.getenv("XDG_RUNTIME_DIR")}, glob.Matches("/*"), search)
 	for _, rule := range s.policy.List {
-		if slices.Contains([]draft.List{draft.Write, draft.Protect, draft.Except}, draft.List(rule.Kind)) && !draft.Within(rule.Pattern, "/proc") {
+		if slices.Contains([]draft.List{draft.Write, draft.Protect, draft.Except}, draft.List(rule.Kind)) && !glob.Within(rule.Pattern, "/proc") {
 			names = append(names, glob.Matches(rule.Pattern)...)
 		}
 	}

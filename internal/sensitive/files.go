@@ -65,7 +65,11 @@ func isFolder(name string) bool { return slices.Contains(folderNames, name) }
 
 func isFile(name string) bool {
 	name = strings.ToLower(name)
-	return !slices.Contains(harmlessEndings, path.Ext(name)) && slices.ContainsFunc(fileNames, func(pattern string) bool {
+	return !slices.Contains(harmlessEndings, path.Ext(name)) && matchesAny(fileNames, name)
+}
+
+func matchesAny(patterns []string, name string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
 		ok, _ := path.Match(pattern, name) // the patterns are sound
 		return ok
 	})

@@ -12,7 +12,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/agentd/agentd/internal/draft"
 	"github.com/agentd/agentd/internal/glob"
 )
 
@@ -43,7 +42,7 @@ func newUser(dir, home string, environ []string) *user {
 	u := &user{home: home, env: map[string]string{}}
 	// The whole repository counts. A folder that holds the home folder is no clone, but the user's own.
 	dir, home = glob.Resolve(dir), glob.Resolve(home)
-	for at := dir; at != "/" && !draft.Within(home, at); at = path.Dir(at) {
+	for at := dir; at != "/" && !glob.Within(home, at); at = path.Dir(at) {
 		if _, err := os.Lstat(at + "/.git"); err == nil || at == dir {
 			u.workspace = at
 		}
@@ -72,7 +71,7 @@ func (u *user) untrusted(name string) bool {
 		return true
 	}
 	for at := path.Clean(name); at != "/"; at = path.Dir(at) {
-		if draft.Within(glob.Resolve(at), u.workspace) {
+		if glob.Within(glob.Resolve(at), u.workspace) {
 			return true
 		}
 	}
