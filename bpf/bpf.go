@@ -20,7 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-//go:generate go tool bpf2go -target amd64,arm64 -cflags "-Wall -Werror -mcpu=v3" -type address -type doomed_socket -type name_verdict -type source -type event -type event_type -type file_op -type guard -type member_flags -type list net net.c
+//go:generate go tool bpf2go -target amd64,arm64 -cflags "-Wall -Werror -mcpu=v3" -type address -type doomed_socket -type name_verdict -type source -type event -type event_type -type file_op -type guard -type member_flags -type list -type receiver net net.c
 //go:generate go tool bpf2go -target amd64,arm64 -cflags "-Wall -Werror -mcpu=v3" -no-global-types trace trace.c
 //go:generate go tool bpf2go -target amd64,arm64 -cflags "-Wall -Werror -mcpu=v3" -no-global-types -type table_layout -type automaton -type label lsm lsm.c
 

@@ -58,7 +58,7 @@ struct address {
 };
 
 enum event_type {
-	EVENT_CONNECT = 1, /* address, port, udp; detail is 1 if nobody listens, 2 if itself */
+	EVENT_CONNECT = 1, /* address, port, udp; the receiver as detail */
 	EVENT_ACCEPT, /* the peer's address; the local port */
 	EVENT_EXEC, /* path; the arguments as data */
 	EVENT_LANDLOCK, /* path; Landlock's access rights as detail */

@@ -27,7 +27,7 @@ const (
 
 // Stream returns the rest of a Name event: the port that the name was judged on, and so on.
 func (e Event) Stream() (port uint16, source NameSource, fault NameFault) {
-	return uint16(e.Detail), NameSource(e.Detail >> 16), NameFault(e.Detail >> 24)
+	return uint16(e.detail), NameSource(e.detail >> 16), NameFault(e.detail >> 24)
 }
 
 // Doomed returns the TCP socket of a Destroy event.

@@ -49,8 +49,8 @@ static __always_inline struct bpf_sock *find_socket(void *ctx, const struct flow
 }
 
 enum receiver {
+	RECEIVER_OTHER, /* first, so that it is what an event without one has */
 	RECEIVER_NONE,
-	RECEIVER_OTHER,
 	RECEIVER_OWN,
 	RECEIVER_RESOLVER,
 	RECEIVER_FOREIGN_PROXY /* no rule opens another sandbox's credentials */
@@ -133,9 +133,7 @@ static __noinline void report(enum event_type type, const struct socket_state *s
 	d->event.port = bpf_ntohs(type == EVENT_CONNECT ? f->remote_port : f->local_port);
 	d->event.udp = f->udp;
 	d->event.allowed = allowed;
-	d->event.detail = who == RECEIVER_NONE ? 1 : who == RECEIVER_OWN ? 2 : 0;
-	if (who == RECEIVER_FOREIGN_PROXY)
-		d->event.detail = 3;
+	d->event.detail = who;
 	submit_event(d);
 }
 

@@ -199,6 +199,16 @@ type netRangeKey struct {
 	Address    netAddress
 }
 
+type netReceiver uint32
+
+const (
+	netReceiverRECEIVER_OTHER         netReceiver = 0
+	netReceiverRECEIVER_NONE          netReceiver = 1
+	netReceiverRECEIVER_OWN           netReceiver = 2
+	netReceiverRECEIVER_RESOLVER      netReceiver = 3
+	netReceiverRECEIVER_FOREIGN_PROXY netReceiver = 4
+)
+
 type netSender struct {
 	_       structs.HostLayout
 	Sandbox uint64

@@ -12,7 +12,7 @@ import (
 )
 
 // unnamedByMaps are the types that lie in the ring buffer and the tables, or give a number in a map its meaning.
-var unnamedByMaps = []string{"event", "event_type", "doomed_socket", "name_verdict", "source", "list", "table_layout", "automaton", "label"}
+var unnamedByMaps = []string{"event", "event_type", "receiver", "doomed_socket", "name_verdict", "source", "list", "table_layout", "automaton", "label"}
 
 // An upgrade takes over the pinned maps of running sandboxes, with what is in them.
 func TestPinnedMapsKeepTheLayoutOfVersionOne(t *testing.T) {

@@ -92,16 +92,16 @@ func (m *Manager) onKernelEvent(e bpf.Event) {
 	case bpf.Exec:
 		facts = s.execution(e)
 	case bpf.Landlock:
-		facts, layer = s.refusedFile(e.Path, uint64(e.Detail)), landlockEngine
+		facts, layer = s.refusedFile(e.Path, e.Rights()), landlockEngine
 	case bpf.Open:
 		facts, layer = s.failedOpen(e), landlockEngine
 	case bpf.File:
 		s.onFileVerdict(e)
 	case bpf.Signal:
-		facts, _ = verdict.Process("signal", int(e.Detail), verdict.SignalName(int(e.Peer.Port())))
+		facts, _ = verdict.Process("signal", e.Other(), verdict.SignalName(int(e.Peer.Port())))
 		facts.Quiet = e.Quiet
 	case bpf.Inspect:
-		facts = inspection("/proc/" + strconv.Itoa(int(e.Detail)))
+		facts = inspection("/proc/" + strconv.Itoa(e.Other()))
 	case bpf.Abstract:
 		name := "@" + strings.TrimPrefix(e.Data, "\x00")
 		facts = audit.Decided(audit.Socket, socketOp(e.Op), name, explain(e, s.policy().AbstractSocket(name)))
@@ -129,9 +129,9 @@ func (s *Sandbox) connection(e bpf.Event) audit.Facts {
 	name := s.names.NameOf(addr)
 	d := s.policy().Host(name, addr, e.UDP, port)
 	switch { // the kernel's verdict is the one that counts
-	case e.Detail == 2:
+	case e.Receiver() == bpf.OwnServer:
 		d = ownServer
-	case e.Detail == 3:
+	case e.Receiver() == bpf.ForeignProxy:
 		d = notItsProxy
 	case e.Allowed && !d.Allowed:
 		d = wasAllowed // by a name that has since been replaced by another at this address
@@ -145,7 +145,7 @@ func (s *Sandbox) connection(e bpf.Event) audit.Facts {
 	if e.UDP {
 		facts.Op = "send"
 	}
-	if nobodyListens := e.Detail == 1; nobodyListens && facts.Verdict.Refuses() {
+	if e.Receiver() == bpf.NoListener && facts.Verdict.Refuses() {
 		facts.Quiet = true
 	}
 	return facts
@@ -208,7 +208,7 @@ func (s *Sandbox) failedOpen(e bpf.Event) (facts audit.Facts) {
 	if !strings.HasPrefix(path, "/") {
 		path = e.Path + "/" + path
 	}
-	if e.Detail != 0 {
+	if e.IsExec() {
 		if access = unix.LANDLOCK_ACCESS_FS_EXECUTE; s.Plan.TrapsExec(s.policy()) {
 			return facts // the broker has reported it
 		}
@@ -217,7 +217,7 @@ func (s *Sandbox) failedOpen(e bpf.Event) (facts audit.Facts) {
 	if s.asUser(func() {
 		path = glob.Resolve(path)
 		_, missing = os.Lstat(path)
-		forbidden = unix.Faccessat2(unix.AT_FDCWD, path, map[bool]uint32{false: unix.R_OK, true: unix.X_OK}[e.Detail != 0], unix.AT_EACCESS)
+		forbidden = unix.Faccessat2(unix.AT_FDCWD, path, map[bool]uint32{false: unix.R_OK, true: unix.X_OK}[e.IsExec()], unix.AT_EACCESS)
 	}) != nil {
 		return facts
 	}

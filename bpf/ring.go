@@ -1,0 +1,133 @@
+package bpf
+
+import (
+	"errors"
+	"math"
+	"sync/atomic"
+	"time"
+
+	"github.com/cilium/ebpf/ringbuf"
+	"golang.org/x/sys/unix"
+)
+
+// Events reads the ring buffer.
+type Events struct {
+	k    *Kernel
+	ring *ringbuf.Reader
+	// asked is shared by the calls of Sync that the reader has not yet taken up.
+	asked atomic.Pointer[chan struct{}]
+	done  chan struct{}
+}
+
+// Follow calls handle for each event in turn, and lost with the number that did not fit.
+func (k *Kernel) Follow(handle func(Event), lost func(count uint64)) (*Events, error) {
+	ring, err := ringbuf.NewReader(k.maps.Events)
+	if err != nil {
+		return nil, err
+	}
+	e := &Events{k: k, ring: ring, done: make(chan struct{})}
+	go e.read(handle, lost)
+	return e, nil
+}
+
+func (e *Events) read(handle func(Event), lost func(uint64)) {
+	defer close(e.done)
+	var record ringbuf.Record
+	var boot time.Time
+	var pace pacer
+	var synced *chan struct{}
+	var owed int // the bytes to read before that is closed
+	wasFull := true
+	for {
+		if synced == nil && e.asked.Load() != nil {
+			synced, owed = e.asked.Swap(nil), math.MaxInt
+			_ = e.ring.Flush() // so that the read does not wait; if the ring is closed, that fails too
+		}
+		err := e.ring.ReadInto(&record)
+		flushed := errors.Is(err, ringbuf.ErrFlushed)
+		if err != nil && !flushed {
+			return
+		}
+		if !flushed {
+			if boot.IsZero() {
+				boot = bootTime()
+			}
+			if event := decode(record.RawSample, boot); event.Cgroup != probeSandbox {
+				handle(event)
+			}
+			const header = 8 // which is also what a record is padded to
+			owed = min(owed-header-(len(record.RawSample)+header-1)/header*header, record.Remaining)
+			wasFull = wasFull || record.Remaining > e.ring.BufferSize()/2
+		}
+		answer := synced != nil && (flushed || owed <= 0)
+		if answer || flushed || record.Remaining == 0 {
+			if answer || wasFull {
+				e.reportLost(lost)
+			}
+			boot, wasFull = time.Time{}, false // the clock may be set, so ask again after a pause
+		}
+		if answer {
+			close(*synced)
+			synced = nil
+		} else if !flushed && record.Remaining == 0 {
+			pace.caughtUp()
+		}
+	}
+}
+
+// pacer lets events gather in a flood. The kernel wakes a reader that has caught up for each one,
+// which costs the sandbox and the daemon more than the event does.
+type pacer struct {
+	last   time.Time
+	streak int
+}
+
+func (p *pacer) caughtUp() {
+	const gap, flood, pause = time.Millisecond, 16, 4 * time.Millisecond
+	if p.streak++; time.Since(p.last) > gap {
+		p.streak = 0
+	} else if p.streak >= flood {
+		time.Sleep(pause)
+	}
+	p.last = time.Now()
+}
+
+func (e *Events) reportLost(lost func(uint64)) {
+	const counted, reported = uint32(0), uint32(1)
+	var now, before uint64
+	counters := e.k.maps.Lost
+	if counters.Lookup(counted, &now) == nil && counters.Lookup(reported, &before) == nil && now > before &&
+		counters.Put(reported, now) == nil {
+		lost(now - before)
+	}
+}
+
+// Sync returns when everything that happened before the call has been handled. It does not wait for
+// what comes after, which in a flood has no end.
+func (e *Events) Sync() {
+	var synced *chan struct{}
+	for synced == nil {
+		if synced = new(make(chan struct{})); !e.asked.CompareAndSwap(nil, synced) {
+			synced = e.asked.Load()
+		}
+	}
+	if e.ring.Flush() == nil {
+		select {
+		case <-*synced:
+		case <-e.done:
+		}
+	}
+}
+
+// Close stops reading. Later events wait in the kernel for the next reader.
+func (e *Events) Close() error {
+	err := e.ring.Close()
+	<-e.done
+	return err
+}
+
+func bootTime() time.Time {
+	var up unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &up) // this clock always exists
+	return time.Now().Add(-time.Duration(up.Nano()))
+}
