@@ -12,6 +12,7 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/text"
+	"github.com/agentd/agentd/internal/units"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -26,9 +27,9 @@ func (f *termFlag) String() string { return "" }
 func (f *termFlag) Type() string   { return "duration" }
 
 func (f *termFlag) Set(s string) error {
-	d, err := time.ParseDuration(s)
-	if err != nil || d <= 0 || d > api.MaxTerm {
-		return errors.New("write a time above zero and up to a year, such as 90s, 30m or 1h30m")
+	d, ok := units.Duration(s)
+	if !ok || d <= 0 || d > api.MaxTerm {
+		return errors.New("write a time above zero and up to a year, such as 90s, 1h30m or 7d")
 	}
 	f.Seconds = d.Seconds()
 	return nil
