@@ -18,7 +18,8 @@ func callCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "call [TOOL [ARG...]]", Short: "Inside a sandbox, run one of its tools outside",
 		Long: "Run a tool that the sandbox's policy declares, and print its output. With no tool named, list them.\n\n" +
-			"The exit status is the tool's; 124 at its time limit; 125 if it was not started.",
+			"The exit status is the tool's; 124 at its time limit; 125 if the call was refused; 126 if the\n" +
+			"program could not be started.",
 		Example: "  agentctl call\n  agentctl call sql 'SELECT count(*) FROM orders'",
 		RunE: func(_ *cobra.Command, args []string) error {
 			client, err := api.Inside()
