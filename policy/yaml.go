@@ -7,11 +7,12 @@ import (
 	"maps"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/agentd/agentd/internal/yamlslip"
 )
 
 // decoder reads the YAML of one file strictly: whatever it does not understand is an error.
@@ -40,30 +41,8 @@ func (d decoder) root(text string) (*yaml.Node, error) {
 	if errors.Is(err, io.EOF) {
 		return doc.Content[0], nil
 	}
-	return nil, d.syntaxError(err, text)
-}
-
-func (d decoder) syntaxError(err error, text string) error {
-	e := &Error{File: d.file, Line: 1, Message: strings.TrimPrefix(err.Error(), "yaml: ")}
-	if m := regexp.MustCompile(`^line (\d+): (.*)`).FindStringSubmatch(e.Message); m != nil {
-		e.Line, _ = strconv.Atoi(m[1])
-		e.Message = m[2]
-	}
-	e.Message = "not valid YAML: " + e.Message
-	// The library's words for the commonest slips do not point at them.
-	for _, slip := range []struct{ pattern, fix string }{
-		{"^```", "remove the code fence"},
-		{`^[^#"']*\x{a0}`, "replace the no-break space with an ordinary one"},
-		{`\\u[dD][89abAB]`, `write the character itself, not a pair of \u escapes`},
-		{`^ *\t`, "indent with spaces, not tabs"},
-		{`^[^#"']*(- |[\[,] *)[*@]`, `put quotes around a value that starts with * or @`},
-	} {
-		if i := slices.IndexFunc(strings.Split(text, "\n"), regexp.MustCompile(slip.pattern).MatchString); i >= 0 {
-			e.Line, e.Message = i+1, e.Message+"; "+slip.fix
-			break
-		}
-	}
-	return e
+	line, message := yamlslip.Describe(err, text)
+	return nil, &Error{File: d.file, Line: line, Message: message}
 }
 
 func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Tag == "!!null" }

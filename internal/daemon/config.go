@@ -21,6 +21,7 @@ import (
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/sink"
 	"github.com/agentd/agentd/internal/units"
+	"github.com/agentd/agentd/internal/yamlslip"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -86,14 +87,14 @@ func (f *configFile) decode(path string) error {
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	decoder.KnownFields(true)
 	if err := decoder.Decode(f); err != nil && !errors.Is(err, io.EOF) {
-		return configError(path, err)
+		return configError(path, text, err)
 	}
 	if !errors.Is(decoder.Decode(new(yaml.Node)), io.EOF) {
 		return fmt.Errorf(`%s: it holds a second document; remove the "---"`, path)
 	}
 	var written struct{ Sinks, Quotas yaml.Node }
 	if err := yaml.Unmarshal(text, &written); err != nil {
-		return configError(path, err)
+		return configError(path, text, err)
 	}
 	if line := cmp.Or(emptyWithin(&written.Sinks), emptyWithin(&written.Quotas)); line != 0 {
 		return fmt.Errorf("%s:%d: a value is empty; give one, or remove its key", path, line)
@@ -170,7 +171,11 @@ func (f *configFile) check(path string) (c config, err error) {
 }
 
 // configError words the library's first complaint as FILE:LINE, without Go's names in it.
-func configError(path string, err error) error {
+func configError(path string, text []byte, err error) error {
+	if _, parsed := errors.AsType[*yaml.TypeError](err); !parsed {
+		line, message := yamlslip.Describe(err, string(text))
+		return fmt.Errorf("%s:%d: %s", path, line, message)
+	}
 	m := regexp.MustCompile(`line (\d+): (.*)`).FindStringSubmatch(err.Error())
 	if m == nil {
 		return fmt.Errorf("%s: %w", path, err)
