@@ -63,7 +63,7 @@ func (s Status) Int(key string) int { return int(s.Number(key, 10)) }
 
 // IDs returns a field that lists numbers.
 func (s Status) IDs(key string) []uint32 {
-	var ids []uint32
+	ids := []uint32{} // not nil, which the API would show as null
 	for field := range strings.FieldsSeq(s.Text(key)) {
 		id, _ := strconv.ParseUint(field, 10, 32)
 		ids = append(ids, uint32(id))

@@ -98,7 +98,7 @@ func LookupUser(name string) (api.User, error) {
 	if err != nil && notNumber != nil {
 		return api.User{}, api.NotFound.Errorf("there is no user %q", name)
 	} else if err != nil {
-		return api.User{Name: name, UID: uint32(number), GID: uint32(number)}, nil
+		return api.User{Name: name, UID: uint32(number), GID: uint32(number), Groups: []uint32{}}, nil
 	}
 	id := func(s string) uint32 {
 		n, _ := strconv.ParseUint(s, 10, 32) // on Linux these are numbers
