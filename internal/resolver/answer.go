@@ -101,7 +101,10 @@ func (x *exchange) finish() []byte {
 	x.reply.AuthenticatedData = x.reply.AuthenticatedData && authentic
 	x.reply.Truncate(x.size)
 	packet, err := x.reply.Pack()
-	if err != nil { // a record that could be read, but not written again
+	if err == nil && x.lookup != nil {
+		err = new(dns.Msg).Unpack(packet)
+	}
+	if err != nil { // a record that could be read, but not written again, or not whole
 		failure := dns.Msg{MsgHdr: dns.MsgHdr{Id: x.reply.Id, Response: true, Rcode: dns.RcodeServerFailure}}
 		packet, _ = failure.Pack()
 	}
