@@ -4,6 +4,7 @@ package stress
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -22,16 +23,16 @@ func TestDenialFloods(t *testing.T) {
 	loud, other := tr.user(rig.UID), tr.user(rig.OtherUID)
 	flood := startPuppet(loud, confinedProbe(loud, ""))
 	l := tr.openLedger()
-	for _, o := range []order{
+	for _, o := range slices.Repeat([]order{
 		{Attempts: []string{"read"}, Threads: 16},
 		{Attempts: []string{"connect"}, Threads: 16},
 		{Attempts: []string{"write", "protect", "syscall"}, Threads: 4},
 		{Attempts: []string{lookupAttempt}, Threads: 4},
-	} {
-		o.Rounds, o.Endless, o.Patience = size(1000, 25_000), true, patience
+	}, size(1, 10)) {
+		o.Rounds, o.Endless, o.Patience = size(1000, 2000), true, patience
 		flood.tell(o)
 		var slowest time.Duration
-		for range size(3, 10) {
+		for range 3 {
 			began := time.Now()
 			other.Allowed(rules, "echo >file")
 			slowest = max(slowest, time.Since(began))

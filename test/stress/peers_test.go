@@ -77,12 +77,16 @@ for i in range(3000):
     except PermissionError:
         pass
 `)
-	for round := range size(4, 60) {
-		if round == size(3, 45) {
+	for round := range size(3, 30) {
+		if round == size(2, 20) {
 			silent.Close() // from now on it refuses
 		}
 		c.Allowed(rules, burst)
 		tr.works(c)
+		tr.Until("the lookups to be given up", func() bool {
+			metrics, err := tr.scrape()
+			return err == nil && metrics["go_goroutines"] < 200
+		})
 	}
 	if resolves("refusing.ok.test") {
 		t.Error("a name was resolved by nobody")
