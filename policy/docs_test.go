@@ -1,43 +1,90 @@
 package policy
 
 import (
+	"io/fs"
+	"maps"
 	"os"
-	"path/filepath"
+	"path"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
+
+	"github.com/santhosh-tekuri/jsonschema/v6"
+
+	"github.com/agentd/agentd/internal/docs"
 )
 
+// whole makes a policy of a fragment.
+func whole(text string) string {
+	if regexp.MustCompile(`(?m)^version:`).MatchString(text) {
+		return text
+	}
+	return "version: 1\n" + text
+}
+
 func TestDocumentedExamplesLoad(t *testing.T) {
-	pages, err := filepath.Glob("../docs/*.md")
-	must(t, err)
-	top, err := filepath.Glob("../*.md")
-	must(t, err)
-	fence, examples := regexp.MustCompile("(?s)```yaml\n(.*?)```"), 0
-	for _, page := range append(pages, top...) {
-		text, err := os.ReadFile(page)
-		must(t, err)
-		for _, m := range fence.FindAllStringSubmatch(string(text), -1) {
-			if !strings.Contains(m[1], "version: 1") {
-				continue
-			}
-			examples++
-			if _, _, err := load(request(m[1]), nil, nowhere); err != nil {
-				t.Errorf("%s: %v, in:\n%s", page, err, m[1])
-			}
+	for _, e := range docs.Examples(t, docs.Policy) {
+		if _, _, err := load(request(whole(e.Text)), nil, nowhere); err != nil {
+			t.Errorf("%s: %v, in:\n%s", e.Page, err, e.Text)
 		}
 	}
-	if examples == 0 {
+	for _, e := range docs.Examples(t, docs.Baseline) {
+		if _, _, err := load(&Request{}, request(whole(e.Text)), nowhere); err != nil {
+			t.Errorf("%s: %v, in the baseline:\n%s", e.Page, err, e.Text)
+		}
+	}
+}
+
+// Under examples, policies end in .yaml and the files of CI systems in .yml.
+func TestExampleFilesLoad(t *testing.T) {
+	schema, loaded := loadSchema(t), 0
+	must(t, fs.WalkDir(os.DirFS(".."), "examples", func(name string, _ fs.DirEntry, err error) error {
+		if path.Ext(name) == ".yaml" {
+			loaded++
+			text := strings.ReplaceAll(docs.Read(t, name), "~/.local/bin/sqlite-query", "/bin/true") // which a user builds
+			if _, _, err := load(request(text), nil, nowhere); err != nil {
+				t.Errorf("%s: %v", name, err)
+			}
+			must(t, validate(t, schema, text))
+		}
+		return err
+	}))
+	if loaded == 0 {
 		t.Error("found no example")
 	}
 }
 
 func TestPlacesAndProfilesAreDocumented(t *testing.T) {
-	text, err := os.ReadFile("../docs/policy.md")
-	must(t, err)
+	text := docs.Read(t, "docs/policy.md")
 	for _, name := range append(Profiles(), placeNames...) {
-		if !strings.Contains(string(text), "| `"+name+"` |") {
+		if !strings.Contains(text, "| `"+name+"` |") {
 			t.Errorf("docs/policy.md has no row for %s", name)
 		}
 	}
+}
+
+func TestKeysAreDocumented(t *testing.T) {
+	var keys []string
+	var visit func(*jsonschema.Schema)
+	visit = func(s *jsonschema.Schema) {
+		if s == nil {
+			return
+		}
+		for key, within := range s.Properties {
+			keys = append(keys, key)
+			visit(within)
+		}
+		for _, within := range slices.Concat(s.AnyOf, s.OneOf, s.AllOf, slices.Collect(maps.Values(s.PatternProperties))) {
+			visit(within)
+		}
+		visit(s.Ref)
+		visit(s.Items2020)
+		for _, either := range []any{s.Items, s.AdditionalProperties} {
+			within, _ := either.(*jsonschema.Schema)
+			visit(within)
+		}
+	}
+	visit(loadSchema(t))
+	docs.Mentions(t, keys, "policy", "tools", "credentials")
 }

@@ -14,6 +14,8 @@ import (
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/agentd/agentd/internal/docs"
 )
 
 func loadSchema(t *testing.T) *jsonschema.Schema {
@@ -62,19 +64,13 @@ func TestSchemaAgreesWithTheParser(t *testing.T) {
 	}
 	profiles, err := filepath.Glob("profiles/*.yaml")
 	must(t, err)
-	pages, err := filepath.Glob("../docs/*.md")
-	must(t, err)
-	for _, name := range append(profiles, pages...) {
+	for _, name := range profiles {
 		text, err := os.ReadFile(name)
 		must(t, err)
-		if slices.Contains(profiles, name) {
-			check(string(text), true)
-		}
-		for _, m := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(string(text), -1) {
-			if strings.Contains(m[1], "version: 1") {
-				check(m[1], true)
-			}
-		}
+		check(string(text), true)
+	}
+	for _, example := range slices.Concat(docs.Examples(t, docs.Policy), docs.Examples(t, docs.Baseline)) {
+		check(whole(example.Text), true)
 	}
 	for _, text := range []string{
 		"", "extends: strict", "extends: []", "extends:", "grants: none", "tools: none", "files:", "files: {read: }", "network: {private: true}",

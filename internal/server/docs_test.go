@@ -1,0 +1,37 @@
+package server
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/docs"
+	"github.com/agentd/agentd/internal/explain"
+)
+
+func TestRoutesAreDocumented(t *testing.T) {
+	var s Server
+	patterns := slices.Collect(maps.Keys(s.insideRoutes()))
+	for _, r := range slices.Concat(s.routes(), s.explainRoutes()) {
+		patterns = append(patterns, strings.NewReplacer("{sandbox}", "{s}", "{request}", "{id}").Replace(r.pattern))
+	}
+	docs.Mentions(t, slices.DeleteFunc(patterns, func(p string) bool { return p == "/" }), "api")
+}
+
+func TestFieldsAreDocumented(t *testing.T) {
+	docs.Mentions(t, docs.Keys("json",
+		reflect.TypeFor[api.CreateRequest](), reflect.TypeFor[api.ListenerRequest](), reflect.TypeFor[api.GrantRequest](),
+		reflect.TypeFor[api.CallRequest](), reflect.TypeFor[api.Called](), reflect.TypeFor[api.Tool](), reflect.TypeFor[api.Reloaded](),
+		reflect.TypeFor[api.Summary](), reflect.TypeFor[api.Host](), reflect.TypeFor[api.Error](), reflect.TypeFor[explain.Explanation](),
+	), "api")
+	docs.Mentions(t, docs.Keys("json", reflect.TypeFor[api.Request]()), "api", "events")
+	words := docs.Keys("json", reflect.TypeFor[audit.Event]())
+	for _, kind := range audit.Kinds {
+		words = append(words, string(kind))
+	}
+	docs.Mentions(t, words, "events")
+}
