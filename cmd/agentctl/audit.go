@@ -65,6 +65,8 @@ func verifyCommand() *cobra.Command {
 func verifyLog(ctx context.Context, args []string, anchors []audit.Anchor) (audit.Verification, error) {
 	if len(args) == 1 {
 		return audit.Verify(ctx, args[0], anchors)
+	} else if err := needOutside(); err != nil {
+		return audit.Verification{}, err
 	}
 	client := api.NewClient(api.Socket())
 	switch err := client.Connect(); {

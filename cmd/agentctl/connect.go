@@ -11,11 +11,19 @@ import (
 	"github.com/agentd/agentd/internal/private"
 )
 
+// needOutside says plainly what the daemon would refuse anyway.
+func needOutside() error {
+	if confined, _ := cgroup.Confined(os.Getpid()); confined {
+		return errors.New("this is inside a sandbox, where agentctl can only explain denials, call tools and check policies; nothing inside may start or control one")
+	}
+	return nil
+}
+
 // connect returns a client for a daemon that is there. If none is, and no socket was named, root
 // gets a private one.
 func connect() (*api.Client, error) {
-	if confined, _ := cgroup.Confined(os.Getpid()); confined {
-		return nil, errors.New("this is inside a sandbox, where agentctl can only explain denials, call tools and check policies; nothing inside may start or control one")
+	if err := needOutside(); err != nil {
+		return nil, err
 	}
 	client := api.NewClient(api.Socket())
 	err := client.Connect()

@@ -22,6 +22,9 @@ func doctorCommand() *cobra.Command {
 			"remedy. The exit status is 1 if something cannot be enforced.",
 		Example: "  agentctl doctor",
 		RunE: func(*cobra.Command, []string) error {
+			if err := needOutside(); err != nil { // the sandbox's refusals would pass for gaps in the kernel
+				return err
+			}
 			findings := doctor.Examine(connect, func(dir string, policyFile string, args []string) (string, error) {
 				f := policyFlags{workspace: dir, request: policy.Request{Policy: policyFile}}
 				if os.Getuid() == 0 {
