@@ -237,6 +237,9 @@ func TestFloodsLeaveRoomForOthers(t *testing.T) {
 	for i := range 100 {
 		flood(Sandbox{ID: fmt.Sprint("loud-", i), UID: 1})
 	}
+	if !add(Sandbox{ID: "quiet sibling", UID: 1}, Deny) {
+		t.Error("the user's quiet sandbox has no room for a denial")
+	}
 	if kept := flood(Sandbox{ID: "quiet", UID: 2}); kept < 1000 {
 		t.Errorf("another user has room for %d denials", kept)
 	}

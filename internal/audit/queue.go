@@ -14,6 +14,8 @@ const (
 	// A sandbox, and a user, may hold this many times the room that is still free. So one alone gets most of
 	// the queue, and however many flood it, some is left for the others.
 	sandboxShare, userShare = 3, 7
+	// A sandbox that holds less is not the one that floods, whatever its user's others do.
+	quietSize = 4 << 10
 )
 
 // queue holds the events that wait for the writer.
@@ -99,7 +101,7 @@ func (q *queue) admits(sandbox holder, free int) bool {
 	switch {
 	case free > q.size: // no share can be used up yet
 		return true
-	case sandbox.id == "":
+	case sandbox.id == "", q.held[sandbox] < quietSize:
 		return free > 0
 	}
 	return q.held[sandbox] < sandboxShare*free && q.held[holder{uid: sandbox.uid}] < userShare*free

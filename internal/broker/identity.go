@@ -45,7 +45,9 @@ func takeIdentity() (user uint32, err error) {
 		failure(syscall.AllThreadsSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&sets)), 0)),
 		failure(syscall.AllThreadsSyscall6(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0, 0)),
 		unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0),
-	); err != nil {
+	); errors.Is(err, syscall.ENOTSUP) {
+		return 0, errors.New("this program was built with cgo; build it with CGO_ENABLED=0, as make does")
+	} else if err != nil {
 		return 0, fmt.Errorf("become uid %d: %w", user, err)
 	}
 	return user, nil

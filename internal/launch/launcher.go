@@ -1,8 +1,8 @@
 // Package launch starts a command that is confined from its first instruction.
 //
 // The command must be the caller's own child, to share its terminal and job control, so the daemon
-// cannot start it. agentctl starts a copy of itself, the launcher. The daemon moves that into the
-// sandbox's cgroup, and it confines itself and becomes the command.
+// cannot start it. agentctl starts a copy of itself, the launcher. That confines itself, is moved
+// into the sandbox's cgroup by the daemon, and becomes the command.
 package launch
 
 import (

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/agentd/agentd/internal/attach"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/broker"
+	"github.com/agentd/agentd/internal/cgroup"
 	"github.com/agentd/agentd/internal/inject"
 	"github.com/agentd/agentd/internal/launch"
 	"github.com/agentd/agentd/internal/proc"
@@ -203,9 +205,27 @@ func (s *Sandbox) Listen(r api.ListenerRequest) (err error) {
 	}
 	// The cgroup and its limits come last, so that the launcher's own threads do not count against them.
 	for _, d := range s.m.tree.Destinations(s.work(), s.Limiters) {
-		if _, err := d.Take(l.PID); err != nil {
+		if err := l.moveTo(d); err != nil {
 			return fmt.Errorf("move the command into %s: %w", d.Group, err)
 		}
 	}
+	if s.overtime { // it was not there for the SIGTERM, and has nothing to wind up
+		return l.Signal(unix.SIGKILL)
+	}
 	return s.applyLimits()
+}
+
+// moveTo has to name the launcher by its number, which a stranger could get the moment it has gone.
+func (l *launcher) moveTo(d cgroup.Destination) error {
+	if !l.Alive() {
+		return unix.ESRCH
+	}
+	undo, err := d.Take(l.PID)
+	if err != nil || l.Alive() {
+		return err
+	}
+	if moved, _ := d.Group.Processes(); slices.Contains(moved, l.PID) {
+		return errors.Join(unix.ESRCH, undo())
+	}
+	return unix.ESRCH
 }

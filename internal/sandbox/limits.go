@@ -73,7 +73,8 @@ func (s *Sandbox) expire() {
 	if s.over {
 		return
 	}
-	if limit := s.policy().Limits.Time; s.work().Populated() {
+	s.overtime = true
+	if limit := s.policy().Limits.Time; s.inUse() {
 		s.hit(timeLimit, limit.String(), audit.Deny, 1,
 			fmt.Sprintf("The time limit of %s was reached, and every process was sent SIGTERM, with SIGKILL to follow after %s.", limit, grace))
 	}

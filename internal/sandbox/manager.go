@@ -195,7 +195,11 @@ func (m *Manager) Close() error {
 	m.firewall.Leave()
 	err := m.events.Close()
 	m.note("stop", "agentd has stopped.")
-	return errors.Join(err, m.calls.End(), m.Log.Close(), m.state.markStopped())
+	stopped := m.calls.End()
+	if stopped == nil { // or the mark must go on saying where they are
+		stopped = m.state.markStopped()
+	}
+	return errors.Join(err, m.Log.Close(), stopped)
 }
 
 // Host describes the kernel.

@@ -53,6 +53,7 @@ type Sandbox struct {
 	// mu orders whatever adds processes with the end.
 	mu        sync.Mutex
 	over      bool
+	overtime  bool // its time limit has passed
 	expiry    *time.Timer // for the first grant to end
 	launchers map[int]*launcher
 	cleanups  []func()
@@ -193,11 +194,16 @@ func (s *Sandbox) supervise() error {
 	return nil
 }
 
-// empty waits for whatever is adding processes, and says whether there are none, nor the first on its way.
+// empty waits for whatever is adding processes, and says whether there are none.
 func (s *Sandbox) empty() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return !s.work().Populated() && (s.Main == nil || s.launchers[s.Main.PID] == nil)
+	return !s.inUse()
+}
+
+// inUse reports whether it has a process, or the first is on its way. s.mu is held.
+func (s *Sandbox) inUse() bool {
+	return s.work().Populated() || s.Main != nil && s.launchers[s.Main.PID] != nil
 }
 
 // End kills the sandbox's processes and removes it, giving reason if agentd chose to. It returns

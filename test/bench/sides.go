@@ -116,7 +116,7 @@ func (b *bench) srt(r rules) ([]string, error) {
 		return nil, err
 	}
 	file, err := b.save("json", settings)
-	return []string{"srt", "--settings", file}, err
+	return []string{"env", "TMPDIR=" + b.Home, "srt", "--settings", file}, err // it leaves sockets there
 }
 
 // save writes a new file in the home folder.

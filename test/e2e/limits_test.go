@@ -138,6 +138,11 @@ func TestLimitsEndTheTime(t *testing.T) {
 		attachHas(c, r.Out, "asked")
 		limitsEvent(c, "time", sentence)
 	})
+	t.Run("before the start", func(t *testing.T) {
+		t.Parallel()
+		c := harness.New(t)
+		attachFails(c, c.Do(c.Confined("limits: {time: 1ms}", "sleep 2")), 124, "time limit of 1ms")
+	})
 	t.Run("attach and exec", func(t *testing.T) {
 		t.Parallel()
 		c := harness.New(t)
