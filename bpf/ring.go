@@ -16,6 +16,7 @@ type Events struct {
 	ring *ringbuf.Reader
 	// asked is shared by the calls of Sync that the reader has not yet taken up.
 	asked atomic.Pointer[chan struct{}]
+	hurry chan struct{} // cuts a pause short
 	done  chan struct{}
 }
 
@@ -25,7 +26,7 @@ func (k *Kernel) Follow(handle func(Event), lost func(count uint64)) (*Events, e
 	if err != nil {
 		return nil, err
 	}
-	e := &Events{k: k, ring: ring, done: make(chan struct{})}
+	e := &Events{k: k, ring: ring, hurry: make(chan struct{}, 1), done: make(chan struct{})}
 	go e.read(handle, lost)
 	return e, nil
 }
@@ -70,7 +71,7 @@ func (e *Events) read(handle func(Event), lost func(uint64)) {
 			close(*synced)
 			synced = nil
 		} else if !flushed && record.Remaining == 0 {
-			pace.caughtUp()
+			pace.caughtUp(e.hurry)
 		}
 	}
 }
@@ -82,12 +83,15 @@ type pacer struct {
 	streak int
 }
 
-func (p *pacer) caughtUp() {
-	const gap, flood, pause = time.Millisecond, 16, 4 * time.Millisecond
+func (p *pacer) caughtUp(hurry <-chan struct{}) {
+	const gap, flood, pause = 4 * time.Millisecond, 16, 8 * time.Millisecond
 	if p.streak++; time.Since(p.last) > gap {
 		p.streak = 0
 	} else if p.streak >= flood {
-		time.Sleep(pause)
+		select {
+		case <-time.After(pause):
+		case <-hurry:
+		}
 	}
 	p.last = time.Now()
 }
@@ -110,6 +114,10 @@ func (e *Events) Sync() {
 		if synced = new(make(chan struct{})); !e.asked.CompareAndSwap(nil, synced) {
 			synced = e.asked.Load()
 		}
+	}
+	select {
+	case e.hurry <- struct{}{}:
+	default:
 	}
 	if e.ring.Flush() == nil {
 		select {

@@ -84,6 +84,7 @@ type broker struct {
 // Main runs a broker until it is killed or fails.
 func Main() error {
 	_ = os.WriteFile("/proc/self/comm", []byte(Name), 0) // for ps, which would show a descriptor's number
+	slowMonitor()
 	uid, err := takeIdentity()
 	if err = cmp.Or(err, letInterrupt()); err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -83,6 +84,7 @@ func (s *Sandbox) confine(first *newcomer, r api.CreateRequest) (api.Joined, err
 	defer starting.Close()
 	if r.Mode == api.Launch {
 		go m.tree.ExpectMoves()
+		runtime.Gosched() // or it may not begin until this goroutine blocks
 	}
 
 	// Symlinks are resolved, and the repository is looked at, with the user's rights alone.
