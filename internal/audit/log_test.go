@@ -164,19 +164,20 @@ func TestFilters(t *testing.T) {
 	l.Retain(small)
 	const decoy = `"sandbox":{"id":"b1","uid":2},"kind":"net","verdict":"deny"`
 	for i, f := range []Facts{
-		{Op: "0", Kind: Daemon, Verdict: Info, Target: decoy},
+		{Op: "0", Kind: Daemon, Verdict: Info, Target: decoy + `,"op":"start"`},
 		{Op: "1", Sandbox: Sandbox{"a1", "build", 1}, Kind: File, Verdict: Allow, Target: decoy},
 		{Op: "2", Sandbox: Sandbox{"a1", "build", 1}, Kind: File, Verdict: Deny, Target: "a\tb" + strings.Repeat("x", 2000)},
 		{Op: "3", Sandbox: Sandbox{"b1", "", 2}, Kind: Net, Verdict: Deny, Target: "build"},
+		{Op: "stop", Kind: Daemon, Verdict: Info},
 	} {
 		l.Add(Event{Facts: f, Time: start.Add(time.Duration(i-4) * time.Second)})
 	}
 	must(t, l.Close())
 	for _, l := range []*Log{l, open(t, dir)} {
 		for f, want := range map[Filter]string{
-			{}: "0123", {Sandbox: "build"}: "12", {Sandbox: "a1"}: "12", {Sandbox: "b1"}: "3", {Sandbox: "a"}: "", {UID: 2}: "03", {UID: 3}: "0",
+			{}: "0123stop", {Sandbox: "build"}: "12", {Sandbox: "a1"}: "12", {Sandbox: "b1"}: "3", {Sandbox: "a"}: "", {UID: 2}: "3stop", {UID: 3}: "stop",
 			{Denied: true}: "23", {Kind: Net}: "3", {Grep: "a\tb"}: "2", {Grep: "build"}: "3", {Grep: `"kind"`}: "01",
-			{Since: start.Add(-2 * time.Second)}: "23", {Since: start.Add(time.Hour)}: "",
+			{Since: start.Add(-2 * time.Second)}: "23stop", {Since: start.Add(time.Hour)}: "",
 		} {
 			got := ""
 			must(t, l.Lines(t.Context(), f, func(line []byte) error {

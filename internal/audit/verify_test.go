@@ -150,8 +150,10 @@ func FuzzDamage(f *testing.F) {
 		if holds := err == nil && v.Fault == nil; holds && !strings.HasPrefix(text, whole) || !holds && text == whole+"\n" {
 			t.Errorf("got %+v, %v for:\n%s", v, err, text)
 		}
-		l := open(t, dir)
-		record(l, "next")
+		l, next := open(t, dir), denial("next")
+		next.Sandbox = Sandbox{ID: "a1", UID: 1}
+		l.Add(next)
+		l.Flush()
 		found := false
 		must(t, l.Read(t.Context(), Position{}, Filter{Denied: true, Grep: "next", UID: 1}, func(*Event, []byte) error { found = true; return nil }, nil))
 		if !found {

@@ -53,7 +53,7 @@ type Sandbox struct {
 	// mu orders whatever adds processes with the end.
 	mu        sync.Mutex
 	over      bool
-	overtime  bool // its time limit has passed
+	overtime  bool        // its time limit has passed
 	expiry    *time.Timer // for the first grant to end
 	launchers map[int]*launcher
 	cleanups  []func()
