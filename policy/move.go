@@ -40,10 +40,10 @@ func (p *Policy) create(name string, typ fs.FileMode) Decision {
 	case !d.Allowed || typ != fs.ModeSymlink:
 		return d
 	case l.anchored():
-		return because(l.rule(l.anchor), "A symlink here would redirect a path that "+wording.ThisRule+" restricts.")
+		return because(l.rule(l.anchor), wording.RedirectsPath)
 	case p.at(path.Dir(name)).rights&mayWrite == 0:
 		// An allowance follows a link that lies outside the writable folders, at the next start.
-		return because(d.Rule, "A symlink here would redirect "+wording.ThisRule+" itself; only what lies beneath it may be a link.")
+		return because(d.Rule, wording.RedirectsRule)
 	}
 	return d
 }
@@ -57,7 +57,7 @@ func (p *Policy) remove(name string, typ fs.FileMode) Decision {
 	l := p.at(name)
 	d := l.decide(mayDelete)
 	if d.Allowed && typ == fs.ModeSymlink && l.anchored() {
-		return because(l.rule(l.anchor), "This symlink leads to a path that "+wording.ThisRule+" restricts.")
+		return because(l.rule(l.anchor), wording.LeadsToPath)
 	}
 	return d
 }
@@ -78,9 +78,9 @@ func (p *Policy) Rename(from, to string, typ fs.FileMode) Move {
 	a, b := p.at(from), p.at(to)
 	switch {
 	case a.anchored():
-		return Move{Decision: because(a.rule(a.anchor), "Moving this folder would carry off a path that "+wording.ThisRule+" restricts."), AtSource: true}
+		return Move{Decision: because(a.rule(a.anchor), wording.CarriesPath), AtSource: true}
 	case b.anchored():
-		return Move{Decision: because(b.rule(b.anchor), "Moving a folder here could plant a path that "+wording.ThisRule+" restricts.")}
+		return Move{Decision: because(b.rule(b.anchor), wording.PlantsPath)}
 	case a.state == b.state:
 		return Move{Decision: allowed}
 	}

@@ -146,7 +146,7 @@ func (s Site) adviseFile(c cause, r rule, name string) remedy {
 		return remedy{withheld: credentials}
 	case !ok:
 		return remedy{withheld: unspellable}
-	case strings.Contains(c.reason, wording.ThisRule):
+	case wording.Anchored(c.reason):
 		return remedy{withheld: anchored}
 	case s.wide(name):
 		return remedy{withheld: tooWide}

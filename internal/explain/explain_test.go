@@ -7,6 +7,7 @@ import (
 	"unicode"
 
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/wording"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -70,6 +71,16 @@ func TestAdviceIsWithheld(t *testing.T) {
 			if fix := explained(e).Groups[0].Fix; fix.Withheld != want || fix.Flags != "" || fix.Policy != nil || fix.Remove != "" {
 				t.Errorf("%s: got %+v, want %q", e.Target, fix, want)
 			}
+		}
+	}
+}
+
+func TestAUsersReasonIsNotTakenForAGuard(t *testing.T) {
+	for reason, want := range map[string]string{wording.CarriesPath: anchored, "Ask the team before you change this rule.": ""} {
+		e := denial(audit.File, "write", "/srv/all/one/vendor", "p.yaml:files.protect[./vendor]")
+		e.Reason = reason
+		if fix := explained(e).Groups[0].Fix; fix.Withheld != want {
+			t.Errorf("%s: got %+v, want %q", reason, fix, want)
 		}
 	}
 }

@@ -2,10 +2,13 @@
 // and learn do. They are in stored logs too, so whoever changes one must go on reading the old.
 package wording
 
+import (
+	"slices"
+	"strings"
+)
+
 // Parts of a reason.
 const (
-	// ThisRule marks a refusal that guards a name further down, or the rule itself.
-	ThisRule = "this rule"
 	// OnlyByAddress and PrivateAddress mark a name that is allowed, but not at the address that it has.
 	OnlyByAddress  = "only an address rule"
 	PrivateAddress = "private address"
@@ -14,6 +17,21 @@ const (
 	// ComesFrom leads the list of a policy's sources, in a sandbox's start.
 	ComesFrom = "comes from "
 )
+
+// The reasons of refusals that guard a name further down, or a rule itself.
+const (
+	RedirectsPath = "A symlink here would redirect a path that this rule restricts."
+	RedirectsRule = "A symlink here would redirect this rule itself; only what lies beneath it may be a link."
+	LeadsToPath   = "This symlink leads to a path that this rule restricts."
+	CarriesPath   = "Moving this folder would carry off a path that this rule restricts."
+	PlantsPath    = "Moving a folder here could plant a path that this rule restricts."
+)
+
+// Anchored reports whether a reason is one of those.
+func Anchored(reason string) bool {
+	return slices.ContainsFunc([]string{RedirectsPath, RedirectsRule, LeadsToPath, CarriesPath, PlantsPath},
+		func(sentence string) bool { return strings.Contains(reason, sentence) })
+}
 
 // The sources of rules that no user wrote, as a rule's name starts with them.
 const (
