@@ -115,7 +115,7 @@ func Open(o Options) (_ *Manager, err error) {
 		return nil, err
 	}
 	if m.kernel, err = bpf.Load(m.state.pins(), string(m.tree.Group)); err != nil {
-		return nil, err
+		return nil, errors.Join(err, m.retreat())
 	}
 	if err := m.chooseEngine(); err != nil {
 		return nil, errors.Join(err, m.retreat())

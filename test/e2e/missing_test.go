@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/cgroup"
 	"github.com/agentd/agentd/landlock"
 	"github.com/agentd/agentd/test/internal/harness"
 )
@@ -73,6 +74,11 @@ func TestAMissingFeatureStopsTheDaemonOfARun(t *testing.T) {
 			cmd.SysProcAttr.Unshareflags, cmd.Env = unix.CLONE_NEWNS, append(cmd.Env, api.SocketVariable+"=")
 			missingCall(c, row.call, row.errno)
 			missingStops(c, cmd, row.remedy)
+			tree, err := cgroup.Find(state)
+			c.Must(err)
+			if _, err := tree.ID(); err == nil {
+				t.Errorf("it left the cgroup %s", tree.Group)
+			}
 		})
 	}
 }
