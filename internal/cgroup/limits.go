@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/agentd/agentd/internal/proc"
 	"github.com/agentd/agentd/policy"
 )
@@ -73,7 +75,10 @@ func (t Tree) Prepare(l Limiter) error {
 		above = above[2:] // the others are systemd's, which has enabled it there for the scope
 	}
 	for _, g := range above {
-		if err := g.set("cgroup.subtree_control", "+"+l.Controller); err != nil {
+		if err := g.set("cgroup.subtree_control", "+"+l.Controller); errors.Is(err, unix.EBUSY) {
+			return fmt.Errorf("the policy sets a limit, but the %s controller cannot be enabled while processes are in the cgroup %s itself, "+
+				"as at the top of a container; move them to a group beneath it, or remove the limit", l.Controller, g)
+		} else if err != nil {
 			return fmt.Errorf("enable the %s controller: %w", l.Controller, err)
 		}
 	}
