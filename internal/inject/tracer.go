@@ -257,6 +257,8 @@ func (th *Thread) wait() error {
 		case waited > patience:
 			th.stuck = true
 			return fmt.Errorf("process %d does not respond; it may be frozen, or waiting for a disk or a vfork child", th.process.PID)
+		case waited < 100*time.Microsecond: // most calls end sooner than an idle processor wakes
+			_, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 		default:
 			_ = unix.Nanosleep(&unix.Timespec{Nsec: 100_000}, nil) // SIGCHLD cuts it short
 		}
