@@ -176,15 +176,7 @@ func (th *Thread) stillStopped() bool {
 func (t *Tree) seize(p *Process, tid int) (alive bool, err error) {
 	th := &Thread{TID: tid, tree: t, process: p, options: unix.PTRACE_O_TRACESYSGOOD}
 	defer reapMeanwhile(p.PID)()
-	err = ptrace(unix.PTRACE_SEIZE, tid, th.options)
-	var status proc.Status
-	if err != nil {
-		if status, _ = proc.ReadStatus(tid); !status.Dead() { // it may have been a dead leader, which an exec has replaced
-			err = ptrace(unix.PTRACE_SEIZE, tid, th.options)
-			status, _ = proc.ReadStatus(tid)
-		}
-	}
-	if err != nil {
+	if status, err := th.trySeize(); err != nil {
 		switch tracer := status.Int("TracerPid"); {
 		case status.Dead() || errors.Is(err, unix.ESRCH):
 			return false, nil
@@ -199,6 +191,24 @@ func (t *Tree) seize(p *Process, tid int) (alive bool, err error) {
 	t.threads[tid], p.Threads = th, append(p.Threads, th)
 	_ = ptrace(unix.PTRACE_INTERRUPT, tid, 0) // if it has died, waiting will tell
 	return true, nil
+}
+
+// trySeize returns, with an error, the thread's status after the last try.
+//
+// The kernel refuses a leader that an exec has just replaced with the same EPERM as a thread that
+// may not be traced, and by then /proc shows the live successor. Only a real refusal lasts.
+func (th *Thread) trySeize() (proc.Status, error) {
+	const maxTries = 32
+	for try := 1; ; try++ {
+		err := ptrace(unix.PTRACE_SEIZE, th.TID, th.options)
+		if err == nil {
+			return nil, nil
+		}
+		status, _ := proc.ReadStatus(th.TID)
+		if try == maxTries || status.Dead() || status.Int("TracerPid") != 0 {
+			return status, err
+		}
+	}
 }
 
 // reapMeanwhile breaks a deadlock in the kernel: seizing waits for an exec in the process, and the
