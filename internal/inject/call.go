@@ -103,7 +103,7 @@ func (c *Caller) call(number uint64, args []uint64) (uint64, error) {
 	var pass unix.Signal
 	for stops := 0; stops < 2; { // one on the way in, and one on the way out
 		th.resume(unix.PTRACE_SYSCALL, pass)
-		if err := th.wait(); err != nil {
+		if err := th.wait(func() {}); err != nil {
 			return 0, err
 		}
 		switch pass = 0; {

@@ -32,6 +32,8 @@ type Tree struct {
 	// Processes lists parents before their children.
 	Processes []*Process
 	threads   map[int]*Thread
+	// unclaimed has the stops reported under a number that a thread took by exec, and no Thread has.
+	unclaimed map[int]unix.WaitStatus
 }
 
 // Process is one process of a Tree.
@@ -76,7 +78,7 @@ func ptraceWith(request, tid int, addr uintptr, data unsafe.Pointer) (uintptr, e
 // process can neither fork nor reap, so its list of children is final; and one that waits in vfork
 // stops only after its child, still running, has moved on.
 func Stop(root int, admit func(pid int) error) (*Tree, error) {
-	t := &Tree{threads: map[int]*Thread{}}
+	t := &Tree{threads: map[int]*Thread{}, unclaimed: map[int]unix.WaitStatus{}}
 	seen := map[int]bool{root: true}
 	for todo := []int{root}; len(todo) > 0; {
 		for _, pid := range todo {
@@ -136,7 +138,7 @@ func (t *Tree) stopProcess(pid int, admit func(int) error) error {
 			}
 		}
 		for _, th := range p.Threads {
-			still = still && th.stillStopped()
+			still = still && th.stillStopped(held+exited)
 		}
 		p.Threads = slices.DeleteFunc(p.Threads, func(th *Thread) bool { return th.gone })
 		if still && held == 0 {
@@ -155,20 +157,22 @@ func (t *Tree) stopProcess(pid int, admit func(int) error) error {
 }
 
 // stillStopped looks again at a thread that has stopped. Another thread's exit or exec may have
-// killed it since, and an exec gives the leader's number to its caller.
-func (th *Thread) stillStopped() bool {
+// killed it since, and an exec gives the leader's number to its caller. Its process must also have
+// just that many threads: one that is interrupted inside clone finishes the call before it stops.
+func (th *Thread) stillStopped(threads int) bool {
 	status, _ := proc.ReadStatus(th.TID)
+	held := strings.HasPrefix(status.Text("State"), "t") && status.Int("TracerPid") == unix.Gettid()
+	if !held {
+		th.stopped = false // before collecting, since a stop is reported only once
+	}
 	for th.tree.collect() {
 	}
 	switch {
 	case th.gone:
-	case strings.HasPrefix(status.Text("State"), "t") && status.Int("TracerPid") == unix.Gettid():
-		return th.inEventStop()
+	case held:
+		return th.inEventStop() && status.Int("Threads") == threads
 	case th.dead():
 		th.forget()
-	default:
-		th.stopped = false
-		_ = ptrace(unix.PTRACE_INTERRUPT, th.TID, 0) // if it has died, waiting will tell
 	}
 	return false
 }
@@ -182,15 +186,21 @@ func (t *Tree) seize(p *Process, tid int) (alive bool, err error) {
 			return false, nil
 		case tracer == unix.Gettid():
 			// A thread that was seized has called exec, and taken over its leader's number.
+			th.status, th.stopped = t.unclaimed[tid]
 		case tracer != 0:
 			return false, fmt.Errorf("process %d is being traced by process %d; detach that debugger first", p.PID, tracer)
 		default:
 			return false, fmt.Errorf("the kernel does not let process %d be traced (%w); see kernel.yama.ptrace_scope", p.PID, err)
 		}
 	}
+	delete(t.unclaimed, tid)
 	t.threads[tid], p.Threads = th, append(p.Threads, th)
-	_ = ptrace(unix.PTRACE_INTERRUPT, tid, 0) // if it has died, waiting will tell
+	th.interrupt()
 	return true, nil
+}
+
+func (th *Thread) interrupt() {
+	_ = ptrace(unix.PTRACE_INTERRUPT, th.TID, 0) // if it has died, waiting will tell
 }
 
 // trySeize returns, with an error, the thread's status after the last try.
@@ -234,14 +244,15 @@ func reapMeanwhile(pid int) (stop func()) {
 func (th *Thread) inEventStop() bool { return th.stopped && th.status>>16 == unix.PTRACE_EVENT_STOP }
 
 // settle waits until a thread that was interrupted has stopped for that. Signals that come first
-// are delivered as they would have been.
+// are delivered as they would have been. The request is repeated while it waits: an exec swaps the
+// numbers of its caller and the leader, so the one meant for the caller can miss it.
 func (th *Thread) settle() error {
 	for !th.inEventStop() {
 		if th.stopped {
-			_ = ptrace(unix.PTRACE_INTERRUPT, th.TID, 0) // any stop uses up the earlier request
+			th.interrupt() // any stop uses up the earlier request
 			th.resume(unix.PTRACE_CONT, th.status.StopSignal())
 		}
-		if err := th.wait(); err != nil {
+		if err := th.wait(th.interrupt); err != nil {
 			return err
 		}
 	}
@@ -254,8 +265,9 @@ func (th *Thread) resume(request int, signal unix.Signal) {
 }
 
 // wait returns when the thread has stopped. It collects every tracee's news, because a leader's
-// death is not reported until its other threads' have been.
-func (th *Thread) wait() error {
+// death is not reported until its other threads' have been. It calls overdue, again and
+// again, once the stop is late.
+func (th *Thread) wait(overdue func()) error {
 	start := time.Now()
 	for !th.stopped && !th.gone {
 		if th.tree.collect() {
@@ -269,6 +281,9 @@ func (th *Thread) wait() error {
 			return fmt.Errorf("process %d does not respond; it may be frozen, or waiting for a disk or a vfork child", th.process.PID)
 		case waited < 100*time.Microsecond: // most calls end sooner than an idle processor wakes
 			_, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+		case waited > time.Millisecond:
+			overdue()
+			fallthrough
 		default:
 			_ = unix.Nanosleep(&unix.Timespec{Nsec: 100_000}, nil) // SIGCHLD cuts it short
 		}
@@ -287,6 +302,8 @@ func (t *Tree) collect() bool {
 		th.stopped, th.status = true, status
 	} else if th != nil {
 		th.forget()
+	} else if status.Stopped() {
+		t.unclaimed[tid] = status
 	}
 	return tid > 0
 }

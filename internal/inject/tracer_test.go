@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"strconv"
 	"syscall"
@@ -71,15 +72,37 @@ func TestTracerThatDies(t *testing.T) {
 
 // A process in which a second thread calls exec changes its threads, and its leader, under the tracer.
 func TestStopDuringExec(t *testing.T) {
+	t.Run("among many threads", func(t *testing.T) { stopRepeatedly(t, "/proc/self/exe", 400) })
+	t.Run("and then in clone", func(t *testing.T) {
+		program := filepath.Join(t.TempDir(), "churn")
+		build := exec.Command("cc", "-Wall", "-Werror", "-O2", "-static", "-pthread", "-o", program, "testdata/churn.c")
+		if out, err := build.CombinedOutput(); err != nil {
+			t.Fatalf("%v: %s", err, out)
+		}
+		stopRepeatedly(t, program, 2000)
+	})
+}
+
+func stopRepeatedly(t *testing.T, program string, times int) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	target := &exec.Cmd{Path: "/proc/self/exe", Args: []string{execForever, strconv.Itoa(os.Getpid())}}
-	if err := target.Start(); err != nil {
+	target := &exec.Cmd{Path: program, Args: []string{execForever, strconv.Itoa(os.Getpid())}}
+	cue, err := target.StdinPipe()
+	if err == nil {
+		err = target.Start()
+	}
+	if err != nil {
 		t.Fatal(err)
 	}
 	defer target.Wait()         //nolint:errcheck // it is killed
 	defer target.Process.Kill() //nolint:errcheck // it cannot have been reaped
-	for range 400 {
+	for range times {
+		if _, err := cue.Write([]byte{0}); err != nil {
+			t.Fatal(err)
+		}
+		for end := time.Now().Add(rand.N(100 * time.Microsecond)); time.Now().Before(end); {
+			continue // a sleep would outlast the exec
+		}
 		tree, err := Stop(target.Process.Pid, func(int) error { return nil })
 		if err != nil {
 			t.Fatal(err)
