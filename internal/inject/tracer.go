@@ -115,6 +115,8 @@ func (t *Tree) stopProcess(pid int, admit func(int) error) error {
 	}
 	p := &Process{PID: pid}
 	for deadline := time.Now().Add(patience); ; {
+		for t.collect() { // a thread that has died counts until it is collected
+		}
 		tids, err := proc.Numbers(proc.Path(pid, "task"))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ESRCH) {
 			return err
@@ -157,8 +159,8 @@ func (t *Tree) stopProcess(pid int, admit func(int) error) error {
 }
 
 // stillStopped looks again at a thread that has stopped. Another thread's exit or exec may have
-// killed it since, and an exec gives the leader's number to its caller. Its process must also have
-// just that many threads: one that is interrupted inside clone finishes the call before it stops.
+// killed it since, and an exec gives the leader's number to its caller. threads is how many its
+// process must have: a thread that is interrupted inside clone finishes the call before it stops.
 func (th *Thread) stillStopped(threads int) bool {
 	status, _ := proc.ReadStatus(th.TID)
 	held := strings.HasPrefix(status.Text("State"), "t") && status.Int("TracerPid") == unix.Gettid()
