@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"net/netip"
 	"os"
 	"regexp"
 	"strconv"
@@ -15,7 +14,6 @@ import (
 	"github.com/agentd/agentd/internal/secret"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/internal/verdict"
-	"github.com/agentd/agentd/internal/wording"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -116,55 +114,6 @@ func (s *Sandbox) addFromKernel(e bpf.Event, facts audit.Facts, layer string) {
 		facts.Process = audit.Actor{PID: int(e.PID), PPID: int(e.PPID), UID: e.UID, Exe: e.Exe}
 	}
 	s.add(audit.Event{Time: e.Time, Facts: facts})
-}
-
-var (
-	ownServer  = policy.Decision{Allowed: true, Rule: &policy.Rule{Name: "agentd:network[own server]"}}
-	notOpened  = policy.Decision{Rule: &policy.Rule{Name: "network.allow", Reason: "The address did not come from a " + wording.RecentLookup + " of an allowed name."}}
-	wasAllowed = policy.Decision{Allowed: true, Rule: &policy.Rule{Name: "network.allow"}}
-)
-
-func (s *Sandbox) connection(e bpf.Event) audit.Facts {
-	addr, port := e.Peer.Addr(), e.Peer.Port()
-	name := s.names.NameOf(addr)
-	d := s.policy().Host(name, addr, e.UDP, port)
-	switch { // the kernel's verdict is the one that counts
-	case e.Receiver() == bpf.OwnServer:
-		d = ownServer
-	case e.Receiver() == bpf.ForeignProxy:
-		d = notItsProxy
-	case e.Allowed && !d.Allowed:
-		d = wasAllowed // by a name that has since been replaced by another at this address
-	case !e.Allowed && d.Allowed:
-		d = notOpened
-	}
-	facts := audit.Decided(audit.Net, "connect", netip.AddrPortFrom(addr, port).String(), d)
-	if name != "" {
-		facts.Target, facts.Detail = joinPort(name, port), addr.String()
-	}
-	if e.UDP {
-		facts.Op = "send"
-	}
-	if e.Receiver() == bpf.NoListener && facts.Verdict.Refuses() {
-		facts.Quiet = true
-	}
-	return facts
-}
-
-func (s *Sandbox) execution(e bpf.Event) audit.Facts {
-	data := strings.TrimSuffix(e.Data, "\x00")
-	if e.DataCut { // the last word may be the start of a secret, too short to be recognised
-		data = data[:strings.LastIndexAny(data, "\x00 ")+1] + "…"
-	}
-	d := s.policy().File(policy.Exec, e.Exe)
-	if d.Waived {
-		d = policy.Decision{Allowed: true, Rule: &policy.Rule{Name: "--audit-only"}} // the engine has reported the rule
-	} else if !d.Allowed { // a file in memory, or a name that changed under the broker
-		d = policy.Decision{Allowed: true, Rule: &policy.Rule{Name: "agentd:landlock"}}
-	}
-	facts := audit.Decided(audit.Exec, "exec", e.Exe, d)
-	facts.Detail = quote(secret.MaskArgs(strings.Split(data, "\x00")))
-	return facts
 }
 
 // refusal explains something that Landlock has refused.
