@@ -127,7 +127,8 @@ const (
 	opExpire  = "expire"
 )
 
-func (f *Facts) isLoss() bool { return f.Kind == Daemon && f.Op == OpLost }
+// IsLoss reports whether these are the facts of a [Lost] event.
+func (f *Facts) IsLoss() bool { return f.Kind == Daemon && f.Op == OpLost }
 
 const maxText = 16 << 10
 

@@ -26,7 +26,7 @@ type head struct {
 	// read, and shipped, before they are on the disk; so after a power cut the log goes on above it.
 	Reserved uint64 `json:"reserved"`
 	Boot     string `json:"boot"`
-	// Unsaved counts lost events that no record reports yet.
+	// Unsaved counts lost events that no record reports yet. There is no room to say whose they were.
 	Unsaved uint64 `json:"unsaved"`
 }
 
@@ -60,7 +60,7 @@ func (s *store) saveHead() (err error) {
 			return err
 		}
 	}
-	h := head{Anchor: s.last, Reserved: s.reserved, Boot: bootID(), Unsaved: s.unsaved}
+	h := head{Anchor: s.last, Reserved: s.reserved, Boot: bootID(), Unsaved: s.unsaved.total()}
 	if s.used != s.last.Seq {
 		h.Anchor = Anchor{Seq: s.used}
 	}

@@ -36,6 +36,7 @@ type Log struct {
 	queue     queue
 	window    *time.Timer
 	totals    Totals
+	lostOf    map[string]uint64 // by sandbox id
 	retention Retention
 	closing   bool
 	// asked counts the calls of Flush, and served those that the writer has finished with.
@@ -54,7 +55,8 @@ func Open(dir string) (*Log, error) {
 		return nil, err
 	}
 	l := &Log{
-		dir: dir, totals: Totals{Events: map[Class]uint64{}}, wake: make(chan struct{}, 1), verifying: make(chan struct{}, 1),
+		dir: dir, totals: Totals{Events: map[Class]uint64{}}, lostOf: map[string]uint64{},
+		wake: make(chan struct{}, 1), verifying: make(chan struct{}, 1),
 		closed: make(chan struct{}), progress: make(chan struct{}), grown: make(chan struct{}),
 	}
 	s := &store{dir: dir, publish: l.publish}
@@ -75,12 +77,12 @@ func (l *Log) Add(e Event) {
 	key := e.hash()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.totals.count(&e)
+	l.count(&e)
 	if len(l.queue.batches) == 0 {
 		l.window.Reset(foldWindow)
 	}
 	if !l.queue.add(&e, key) {
-		l.totals.drop(&e)
+		l.countDropped(&e)
 	}
 	if len(l.queue.batches) > 1 {
 		l.nudge()
@@ -183,7 +185,11 @@ func (l *Log) write(s *store) {
 func (l *Log) drain(s *store) (burst, closing bool) {
 	l.mu.Lock()
 	turn, closing, batches := l.asked, l.closing, l.queue.take()
-	s.retention, s.unsaved, l.queue.dropped = l.retention, s.unsaved+l.queue.dropped, 0
+	s.retention = l.retention
+	for sandbox, count := range l.queue.dropped {
+		s.unsaved.add(sandbox, count)
+	}
+	l.queue.dropped = nil
 	l.busySince = time.Now()
 	l.mu.Unlock()
 
@@ -199,8 +205,8 @@ func (l *Log) drain(s *store) (burst, closing bool) {
 		burst = burst || len(events) > batchLength/2
 		l.mu.Lock()
 		for _, e := range events[written:] {
-			s.unsaved += e.Count
-			l.totals.drop(e)
+			s.unsaved.add(e.Sandbox, e.Count)
+			l.countDropped(e)
 		}
 		l.queue.release(b)
 		batches[i], l.busySince = nil, time.Now()

@@ -11,9 +11,6 @@ const (
 	// maxQueued is nearly a second of 100,000 events a second.
 	maxQueued = 48 << 20
 	maxSpare  = 4
-	// A sandbox, and a user, may hold this many times the room that is still free. So one alone gets most of
-	// the queue, and however many flood it, some is left for the others.
-	sandboxShare, userShare = 3, 7
 	// A sandbox that holds less is not the one that floods, whatever its user's others do.
 	quietSize = 4 << 10
 )
@@ -24,7 +21,7 @@ type queue struct {
 	spare   []*batch
 	size    int // with the batches that the writer has taken and not released
 	held    map[holder]int
-	dropped uint64
+	dropped losses
 }
 
 // holder is a sandbox, or with no id all those of a user.
@@ -51,16 +48,17 @@ func (f *Facts) hash() uint64 {
 	return h
 }
 
-// room is how full the queue may be for an event to join it: a flood of allowed operations leaves
-// room for denials, and one of denials for the start and end of sandboxes.
-func room(e *Event) int {
-	switch e.Verdict {
+// shares returns how many times the queue's free room a sandbox, and its user, may hold for an event to join.
+// So one alone gets most of the queue, and however many flood it, some is left for the others. A sandbox's
+// flood of allowed operations leaves room for its denials, and one of denials for its end.
+func shares(v Verdict) (sandbox, user int) {
+	switch v {
 	case Allow:
-		return maxQueued / 8 * 6
+		return 2, 4
 	case Info:
-		return maxQueued
+		return 7, 15
 	default:
-		return maxQueued / 8 * 7
+		return 3, 7
 	}
 }
 
@@ -75,8 +73,8 @@ func (q *queue) add(e *Event, hash uint64) bool {
 		}
 	}
 	sandbox := holder{e.Sandbox.ID, e.Sandbox.UID}
-	if !q.admits(sandbox, room(e)-q.size) {
-		q.dropped += e.Count
+	if !q.admits(sandbox, e.Verdict) {
+		q.dropped.add(e.Sandbox, e.Count)
 		return false
 	}
 	if b == nil || len(b.events) == batchLength {
@@ -97,13 +95,15 @@ func (q *queue) add(e *Event, hash uint64) bool {
 	return true
 }
 
-func (q *queue) admits(sandbox holder, free int) bool {
+func (q *queue) admits(sandbox holder, v Verdict) bool {
+	free := maxQueued - q.size
 	switch {
 	case free > q.size: // no share can be used up yet
 		return true
 	case sandbox.id == "", q.held[sandbox] < quietSize:
 		return free > 0
 	}
+	sandboxShare, userShare := shares(v)
 	return q.held[sandbox] < sandboxShare*free && q.held[holder{uid: sandbox.uid}] < userShare*free
 }
 

@@ -58,7 +58,7 @@ func (s *store) resume() (err error) {
 func (s *store) reconcile(h head) {
 	torn := len(s.owed) > 0
 	if s.used = max(s.last.Seq, h.Seq); h.Seq >= s.last.Seq { // or else a later record has reported them
-		s.unsaved = h.Unsaved
+		s.unsaved.add(Sandbox{}, h.Unsaved)
 	}
 	switch {
 	case h.cutOff():

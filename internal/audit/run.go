@@ -9,7 +9,7 @@ type Run struct {
 	// Started says that its first event is still in the log. Without that, Command and Workspace are empty.
 	Started, Ended     bool
 	Command, Workspace string
-	// Lost counts the events that the host lost while it ran.
+	// Lost counts its events that were lost, and those of no known sandbox that were lost while it ran.
 	Lost uint64
 
 	lastSeq uint64
@@ -28,6 +28,9 @@ func (r *Run) Follow(e *Event, restart func()) bool {
 		restart()
 		*r = Run{Sandbox: e.Sandbox, First: e.Time}
 	}
+	if r.Ended && e.IsLoss() { // the disk had room again only later
+		return true
+	}
 	r.Last, r.lastSeq = e.Time, e.Seq
 	if e.Starts() {
 		r.Started, r.Command, r.Workspace = true, e.Detail, e.Target
@@ -42,7 +45,8 @@ func (r *Run) Losses() Filter { return Filter{Kind: Daemon, Since: r.First} }
 // AddLoss is called after the last Follow. A log that is behind reports a loss ahead of the events that
 // still wait, but with a later time than theirs.
 func (r *Run) AddLoss(e *Event) {
-	if e.isLoss() && (!r.Ended || e.Seq < r.lastSeq || !e.Time.After(r.Last)) {
+	meanwhile := !r.Ended || e.Seq < r.lastSeq || !e.Time.After(r.Last)
+	if e.IsLoss() && (e.Sandbox.ID == r.Sandbox.ID || e.Sandbox.ID == "" && meanwhile) {
 		r.Lost += e.Count
 	}
 }

@@ -36,7 +36,7 @@ type store struct {
 	// owed is what the log has to say about itself before any other record, and unsaved the events
 	// that it has yet to report as lost.
 	owed    []*Event
-	unsaved uint64
+	unsaved losses
 	failing bool
 
 	text   []byte
@@ -61,13 +61,15 @@ func (s *store) owe(op, target, reason string) {
 // settle writes what is owed.
 func (s *store) settle() error {
 	n, err := s.append(s.owed)
-	if s.owed = s.owed[n:]; err != nil || s.unsaved == 0 {
+	s.owed = s.owed[n:]
+	if err != nil || len(s.unsaved) == 0 {
 		return err
 	}
-	lost := Lost(s.unsaved, "The log's disk was full, failing or too slow.")
-	lost.Time, s.unsaved = time.Now(), 0
-	if _, err = s.append([]*Event{&lost}); err != nil {
-		s.unsaved = lost.Count
+	reports := s.unsaved.events()
+	s.unsaved = nil
+	n, err = s.append(reports)
+	for _, e := range reports[n:] {
+		s.unsaved.add(e.Sandbox, e.Count)
 	}
 	return err
 }

@@ -16,19 +16,41 @@ type Totals struct {
 	Lost uint64
 }
 
-func (t *Totals) count(e *Event) {
-	if e.isLoss() {
-		t.Lost += e.Count
+// count counts an event that was added.
+func (l *Log) count(e *Event) {
+	if e.IsLoss() {
+		l.countLost(e)
 	} else {
-		t.Events[Class{e.Kind, e.Verdict}] += e.Count
+		l.totals.Events[Class{e.Kind, e.Verdict}] += e.Count
 	}
 }
 
-// drop counts an event that will not be written. One that stands for lost events is counted already.
-func (t *Totals) drop(e *Event) {
-	if !e.isLoss() {
-		t.Lost += e.Count
+// countDropped counts an event that will not be written. One that stands for lost events is counted already.
+func (l *Log) countDropped(e *Event) {
+	if !e.IsLoss() {
+		l.countLost(e)
 	}
+}
+
+func (l *Log) countLost(e *Event) {
+	l.totals.Lost += e.Count
+	l.lostOf[e.Sandbox.ID] += e.Count
+}
+
+// LostOf returns how many of a sandbox's events were lost since the log was opened: those that the log could
+// not keep, and those of each [Lost] event that was added with that sandbox. The empty id gives the loss that
+// belongs to no known sandbox.
+func (l *Log) LostOf(sandboxID string) uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.lostOf[sandboxID]
+}
+
+// Forget frees what [Log.LostOf] keeps for a sandbox that has ended.
+func (l *Log) Forget(sandboxID string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.lostOf, sandboxID)
 }
 
 // Lost returns [Totals.Lost] alone.
