@@ -194,6 +194,9 @@ func (m *Manager) Close() error {
 	m.events.Sync()
 	m.firewall.Leave()
 	err := m.events.Close()
+	for _, s := range m.all() {
+		s.unnamed.flush()
+	}
 	m.note("stop", "agentd has stopped.")
 	stopped := m.calls.End()
 	if stopped == nil { // or the mark must go on saying where they are
@@ -280,12 +283,17 @@ func (m *Manager) Ended(c Caller, id string) (api.Summary, bool) {
 
 // Sync returns when the events of the caller's sandboxes so far are in the log.
 func (m *Manager) Sync(c Caller, key string) {
+	var chosen []*Sandbox
 	for _, s := range m.all() {
 		if c.owns(s) && s.ready.Load() && (key == "" || key == s.ID || key == s.Name) {
 			s.syncHelpers()
+			chosen = append(chosen, s)
 		}
 	}
 	m.syncEvents()
+	for _, s := range chosen {
+		s.unnamed.flush()
+	}
 	m.Log.Flush()
 }
 

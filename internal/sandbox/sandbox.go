@@ -48,6 +48,7 @@ type Sandbox struct {
 	requests *rate.Limiter // on its own socket
 	tally    tally
 	asks     asks
+	unnamed  unnamed
 	done     chan struct{} // closed when it starts to end
 
 	// mu orders whatever adds processes with the end.
@@ -232,6 +233,7 @@ func (s *Sandbox) End(reason string) api.Summary {
 	}
 	s.untie()
 	s.m.syncEvents()
+	s.unnamed.flush()
 	if s.ready.Load() {
 		s.reportHits()
 		s.tally.note(reason)
