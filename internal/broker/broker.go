@@ -85,6 +85,7 @@ type broker struct {
 func Main() error {
 	_ = os.WriteFile("/proc/self/comm", []byte(Name), 0) // for ps, which would show a descriptor's number
 	slowMonitor()
+	liftLimits()
 	uid, err := takeIdentity()
 	if err = cmp.Or(err, letInterrupt()); err != nil {
 		return err

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"errors"
 	"path"
 	"strconv"
@@ -28,6 +29,18 @@ type opening struct {
 }
 
 func (o opening) has(flag int) bool { return o.flags&flag != 0 }
+
+func (o opening) with(flag int) opening { return opening{o.flags | flag, o.mode} }
+
+func (o opening) without(flag int) opening { return opening{o.flags &^ flag, o.mode} }
+
+func (o opening) opensForWriting() bool {
+	access := o.flags & unix.O_ACCMODE
+	return access == unix.O_WRONLY || access == unix.O_RDWR
+}
+
+// onlyTruncates is O_TRUNC without access for writing, which Linux honours.
+func (o opening) onlyTruncates() bool { return o.has(unix.O_TRUNC) && !o.opensForWriting() }
 
 func (o opening) reads() bool { return o.flags&unix.O_ACCMODE != unix.O_WRONLY }
 
@@ -65,6 +78,9 @@ func (c *call) open(a at, flags int, mode uint32) (int, error) {
 			f.caller()
 		}
 	})
+	if err == nil || errors.Is(err, unix.EBADF) {
+		err = cmp.Or(c.checkRoom(), err)
+	}
 	if err == nil && o.has(unix.O_CREAT|tmpfile) {
 		err = c.adoptUmask()
 	}
@@ -92,9 +108,7 @@ func (c *call) open(a at, flags int, mode uint32) (int, error) {
 		return 0, err
 	}
 	// Landlock grants writing to allowed devices only, and to pipes, which have no path.
-	access := o.flags & unix.O_ACCMODE
-	kernelMayWrite := access == unix.O_WRONLY || access == unix.O_RDWR
-	if kernelMayWrite && (c.writable.covers(p.path) || p.path == "" && p.is(unix.S_IFIFO)) {
+	if o.opensForWriting() && (c.writable.covers(p.path) || p.path == "" && p.is(unix.S_IFIFO)) {
 		return 0, errContinue
 	}
 	// A single file that was granted may have been replaced since.
@@ -102,8 +116,12 @@ func (c *call) open(a at, flags int, mode uint32) (int, error) {
 		_ = c.done(nil, op, p.path, "", d)
 		return 0, errContinue
 	}
-	fd, err := c.openPlace(&p, o)
-	return c.deliver(fd, o, c.done(err, op, p.path, "", d))
+	file, err := c.openPlace(&p, o)
+	if err != nil {
+		return 0, err
+	}
+	number, err := c.deliver(file, o)
+	return number, c.done(err, op, p.path, "", d)
 }
 
 var errIndirect = errors.New("the name must be resolved first")
@@ -111,7 +129,7 @@ var errIndirect = errors.New("the name must be resolved first")
 // openDirectly is the short way for most opens: a name without symlinks spells its own resolved
 // path, so if that has every right the flags could need, one call resolves and opens it.
 func (c *call) openDirectly(n name, o opening) (_ int, err error) {
-	if hasDotDot(n.text) || o.has(tmpfile) || c.uid == 0 && o.has(unix.O_CREAT) && o.mode&^0o777 != 0 {
+	if hasDotDot(n.text) || o.has(tmpfile) || o.onlyTruncates() || c.uid == 0 && o.has(unix.O_CREAT) && o.mode&^0o777 != 0 {
 		return 0, errIndirect
 	}
 	start := "/"
@@ -129,13 +147,17 @@ func (c *call) openDirectly(n name, o opening) (_ int, err error) {
 		strings.HasPrefix(target, "/dev/") || strings.HasPrefix(target, "/proc/") {
 		return 0, errIndirect
 	}
-	fd, err := c.keep(o.at(n.start, n.text))
+	file, err := c.openEntry(n, o)
 	if errors.Is(err, unix.ELOOP) {
 		return 0, errIndirect
 	} else if err == nil {
-		err = c.guardProc(fd, target)
+		err = c.guardProc(file.fd, target)
 	}
-	return c.deliver(fd, o, c.done(err, op, target, "", d))
+	if err != nil {
+		return 0, err
+	}
+	number, err := c.deliver(file, o)
+	return number, c.done(err, op, target, "", d)
 }
 
 // check returns the errors that the kernel gives before it asks for permission.
@@ -202,17 +224,24 @@ func (o opening) heldAlready(p *place) bool {
 	return err == nil && (canRead || !o.reads()) && (canWrite || !o.writes())
 }
 
-func (c *call) openPlace(p *place, o opening) (int, error) {
+func (c *call) openPlace(p *place, o opening) (opened, error) {
+	if o.onlyTruncates() && p.exists() {
+		if err := checkWritable(p.fd); err != nil {
+			return opened{}, err
+		}
+	}
 	switch {
 	case p.is(unix.S_IFCHR) && p.stat.Rdev == unix.Mkdev(5, 0):
-		return c.openTerminal(o)
+		fd, err := c.openTerminal(o)
+		return opened{fd: fd}, err
 	case p.dir == none:
-		flags := o.flags&^unix.O_NOFOLLOW | unix.O_CLOEXEC | unix.O_NOCTTY
-		return c.keep(unix.Openat(c.ownFiles, strconv.Itoa(p.fd), flags, o.mode))
+		flags := o.flags&^(unix.O_NOFOLLOW|unix.O_TRUNC) | unix.O_CLOEXEC | unix.O_NOCTTY
+		fd, err := c.keep(unix.Openat(c.ownFiles, strconv.Itoa(p.fd), flags, o.mode))
+		return opened{fd: fd}, err
 	case p.entry == "..", p.entry == "../": // the folder that was judged, wherever p.dir is by now
-		return c.keep(o.at(p.fd, "."))
+		return c.openEntry(name{".", p.fd}, o)
 	}
-	return c.keep(o.at(p.dir, p.entry))
+	return c.openEntry(name{p.entry, p.dir}, o)
 }
 
 // openTerminal opens what /dev/tty means to the caller.
@@ -236,14 +265,4 @@ func (c *call) openTerminal(o opening) (int, error) {
 		}
 	}
 	return 0, unix.ENXIO
-}
-
-// deliver gives the caller a copy of fd, unless err is set. The kernel could also answer the call in
-// the same step, but then the caller would run on while the broker still had the file open, and
-// could find a program that it has just written busy, or a lock that it has let go still held.
-func (c *call) deliver(fd int, o opening, err error) (int, error) {
-	if err != nil {
-		return 0, err
-	}
-	return c.listener.AddFile(&c.Trap, fd, o.has(unix.O_CLOEXEC))
 }

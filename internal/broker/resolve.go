@@ -56,8 +56,10 @@ func (p *place) kind() fs.FileMode {
 	return 0
 }
 
-// link returns a name that leads the broker to exactly this file, even if it is a symlink.
-func (p *place) link() string { return "/proc/self/fd/" + strconv.Itoa(p.fd) }
+func (p *place) link() string { return linkTo(p.fd) }
+
+// linkTo returns a name that leads the broker to exactly this file, even if it is a symlink.
+func linkTo(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
 // last says what becomes of a symlink at the end of a name.
 type last int
