@@ -23,6 +23,7 @@ import (
 //go:generate go tool bpf2go -target amd64,arm64 -cflags "-Wall -Werror -mcpu=v3" -type address -type doomed_socket -type name_verdict -type source -type event -type event_type -type file_op -type guard -type member_flags -type list -type receiver net net.c
 //go:generate go tool bpf2go -target amd64,arm64 -cflags "-Wall -Werror -mcpu=v3" -no-global-types trace trace.c
 //go:generate go tool bpf2go -target amd64,arm64 -cflags "-Wall -Werror -mcpu=v3" -no-global-types -type table_layout -type automaton -type label lsm lsm.c
+//go:generate go tool bpf2go -target amd64,arm64 -cflags "-Wall -Werror -mcpu=v3" -no-global-types pids pids.c
 
 // Kernel is one daemon's programs and maps. They stay in force when it is closed, and the next
 // one to be loaded in the same place takes over its maps. So the pinned maps' layouts, and the
@@ -37,9 +38,9 @@ type Kernel struct {
 	// tables holds the lsm engine's automata, each a map made from table.
 	tables *ebpf.Map
 	table  *ebpf.MapSpec
-	// types and level are needed only while programs are loaded.
+	// types and pids are needed only while programs are loaded.
 	types *btf.Cache
-	level uint32
+	pids  pidNamespace
 
 	mu       sync.Mutex
 	watchers int // the sandboxes that need the sys_exit program
@@ -59,8 +60,9 @@ func Load(pins, cgroup string) (*Kernel, error) {
 	}
 	k := &Kernel{pins: pins, types: btf.NewCache()}
 	var err error
-	if k.level, err = pidLevel(); err != nil {
-		return nil, err
+	k.pids, err = ownPidNamespace(k.types)
+	if err != nil {
+		return nil, fmt.Errorf("run a BPF program (that needs Linux 6.1 with BTF and CONFIG_BPF_EVENTS): %w", err)
 	}
 	if err := k.loadNet(cgroup); err != nil {
 		return nil, fmt.Errorf("load the network programs (they need Linux 6.1 with BTF and cgroup BPF): %w", err)
@@ -75,7 +77,8 @@ func Load(pins, cgroup string) (*Kernel, error) {
 }
 
 func (k *Kernel) load(spec *ebpf.CollectionSpec) (*ebpf.Collection, error) {
-	if err := spec.Variables["pid_level"].Set(k.level); err != nil {
+	err := errors.Join(spec.Variables["pid_level"].Set(k.pids.level), spec.Variables["pid_namespace"].Set(k.pids.inode))
+	if err != nil {
 		return nil, err
 	}
 	return ebpf.NewCollectionWithOptions(spec, ebpf.CollectionOptions{Maps: ebpf.MapOptions{PinPath: k.pins}, Cache: k.types})
@@ -135,13 +138,14 @@ func attach(cgroup int, program *ebpf.Program, hook ebpf.AttachType) error {
 	return link.RawAttachProgram(options)
 }
 
-func mounted(dir string) bool {
+// Mounted reports whether dir is a BPF file system, as it is from [Load] to [Unload].
+func Mounted(dir string) bool {
 	var fs unix.Statfs_t
 	return unix.Statfs(dir, &fs) == nil && fs.Type == unix.BPF_FS_MAGIC
 }
 
 func mount(dir string) error {
-	if mounted(dir) {
+	if Mounted(dir) {
 		return nil
 	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
@@ -156,7 +160,7 @@ func mount(dir string) error {
 // Unload removes the pins, and with them the LSM and tracepoint programs. The network programs go with
 // their cgroup.
 func Unload(pins string) error {
-	if !mounted(pins) {
+	if !Mounted(pins) {
 		return nil
 	}
 	// The mount may live on in other namespaces, so the pins are removed one by one.
@@ -167,15 +171,4 @@ func Unload(pins string) error {
 		}
 	}
 	return errors.Join(err, unix.Unmount(pins, unix.MNT_DETACH), os.Remove(pins))
-}
-
-// pidLevel returns how many pid namespaces lie above this process's, as far as /proc shows.
-func pidLevel() (uint32, error) {
-	status, err := os.ReadFile("/proc/self/status")
-	if err != nil {
-		return 0, err
-	}
-	_, rest, _ := strings.Cut(string(status), "\nNSpid:")
-	line, _, _ := strings.Cut(rest, "\n")
-	return uint32(max(len(strings.Fields(line))-1, 0)), nil
 }

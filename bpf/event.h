@@ -6,8 +6,8 @@
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
-/* How deep the daemon's pid namespace lies; events use its numbers. */
-volatile const __u32 pid_level;
+/* Events use the numbers of the daemon's pid namespace: how deep that lies, and its inode. */
+volatile const __u32 pid_level, pid_namespace;
 
 enum member_flags {
 	MEMBER_BROKER = 1,
@@ -157,7 +157,27 @@ struct {
 	__uint(pinning, LIBBPF_PIN_BY_NAME);
 } events SEC(".maps");
 
-/* Entry 0 counts the events that were lost. In entry 1 the daemon notes how many it has reported. */
+/* By sandbox, how many of its events were lost. The first loss makes the entry. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, 1 << 14);
+	__uint(pinning, LIBBPF_PIN_BY_NAME);
+	__type(key, __u64);
+	__type(value, __u64);
+} losses SEC(".maps");
+
+/* How many of those the daemon has reported. Only it writes here, so no count is overwritten. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, 1 << 14);
+	__uint(pinning, LIBBPF_PIN_BY_NAME);
+	__type(key, __u64);
+	__type(value, __u64);
+} losses_reported SEC(".maps");
+
+/* The same two counts, as entries 0 and 1, for what was lost when losses could take no entry. */
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__uint(max_entries, 2);
@@ -166,11 +186,17 @@ struct {
 	__type(value, __u64);
 } lost SEC(".maps");
 
-static __always_inline void count_lost(void)
+static __always_inline void count_lost(__u64 sandbox)
 {
-	__u32 zero = 0;
-	__u64 *count = bpf_map_lookup_elem(&lost, &zero);
+	__u64 *count = bpf_map_lookup_elem(&losses, &sandbox);
+	__u64 zero = 0;
 
+	if (!count) {
+		bpf_map_update_elem(&losses, &sandbox, &zero, BPF_NOEXIST);
+		count = bpf_map_lookup_elem(&losses, &sandbox);
+	}
+	if (!count)
+		count = bpf_map_lookup_elem(&lost, &zero);
 	if (count)
 		__sync_fetch_and_add(count, 1);
 }
@@ -249,13 +275,17 @@ static __always_inline char *data_of(struct draft *d)
 	return &d->text[at];
 }
 
+/* Returns 0 for a process that the daemon's pid namespace does not hold. */
 static __always_inline __u32 pid_of(const struct task_struct *task)
 {
 	struct pid *pid = BPF_CORE_READ(task, group_leader, thread_pid);
 	struct upid *number = (void *)pid + bpf_core_field_offset(struct pid, numbers) +
 			      pid_level * bpf_core_type_size(struct upid);
 
-	return BPF_CORE_READ(pid, level) < pid_level ? 0 : BPF_CORE_READ(number, nr);
+	if (BPF_CORE_READ(pid, level) < pid_level ||
+	    BPF_CORE_READ(number, ns, ns.inum) != pid_namespace)
+		return 0;
+	return BPF_CORE_READ(number, nr);
 }
 
 /* Starts an event about task, which may be NULL. On failure the event has been counted as lost. */
@@ -272,7 +302,7 @@ static __always_inline struct draft *begin_event(enum event_type type, __u64 san
 			d = NULL;
 	}
 	if (!d) {
-		count_lost();
+		count_lost(sandbox);
 		return NULL;
 	}
 	__builtin_memset(&d->event, 0, sizeof(d->event));
@@ -322,6 +352,6 @@ static __always_inline void submit_event(struct draft *d)
 	barrier_var(size); /* so that the copy which is checked is the one which is used */
 	if (!welcome || size > sizeof(d->text) ||
 	    bpf_ringbuf_output(&events, &d->event, sizeof(d->event) + size, 0))
-		count_lost();
+		count_lost(d->event.sandbox);
 	__sync_lock_test_and_set(&d->busy, 0);
 }

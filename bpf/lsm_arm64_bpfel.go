@@ -49,6 +49,8 @@ const (
 const (
 	lsmMapDrafts          = "drafts"
 	lsmMapEvents          = "events"
+	lsmMapLosses          = "losses"
+	lsmMapLossesReported  = "losses_reported"
 	lsmMapLost            = "lost"
 	lsmMapMembers         = "members"
 	lsmMapSockets         = "sockets"
@@ -78,6 +80,7 @@ const (
 	lsmProgOnUnixSend     = "on_unix_send"
 	lsmProgOnUnlink       = "on_unlink"
 	lsmVarPidLevel        = "pid_level"
+	lsmVarPidNamespace    = "pid_namespace"
 	lsmVarUnusedAutomaton = "unused_automaton"
 	lsmVarUnusedLabel     = "unused_label"
 	lsmVarUnusedLayout    = "unused_layout"
@@ -155,12 +158,14 @@ type lsmProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type lsmMapSpecs struct {
-	Drafts  *ebpf.MapSpec `ebpf:"drafts"`
-	Events  *ebpf.MapSpec `ebpf:"events"`
-	Lost    *ebpf.MapSpec `ebpf:"lost"`
-	Members *ebpf.MapSpec `ebpf:"members"`
-	Sockets *ebpf.MapSpec `ebpf:"sockets"`
-	Tables  *ebpf.MapSpec `ebpf:"tables"`
+	Drafts         *ebpf.MapSpec `ebpf:"drafts"`
+	Events         *ebpf.MapSpec `ebpf:"events"`
+	Losses         *ebpf.MapSpec `ebpf:"losses"`
+	LossesReported *ebpf.MapSpec `ebpf:"losses_reported"`
+	Lost           *ebpf.MapSpec `ebpf:"lost"`
+	Members        *ebpf.MapSpec `ebpf:"members"`
+	Sockets        *ebpf.MapSpec `ebpf:"sockets"`
+	Tables         *ebpf.MapSpec `ebpf:"tables"`
 }
 
 // lsmVariableSpecs contains global variables before they are loaded into the kernel.
@@ -168,6 +173,7 @@ type lsmMapSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type lsmVariableSpecs struct {
 	PidLevel        *ebpf.VariableSpec `ebpf:"pid_level"`
+	PidNamespace    *ebpf.VariableSpec `ebpf:"pid_namespace"`
 	UnusedAutomaton *ebpf.VariableSpec `ebpf:"unused_automaton"`
 	UnusedLabel     *ebpf.VariableSpec `ebpf:"unused_label"`
 	UnusedLayout    *ebpf.VariableSpec `ebpf:"unused_layout"`
@@ -193,18 +199,22 @@ func (o *lsmObjects) Close() error {
 //
 // It can be passed to loadLsmObjects or ebpf.CollectionSpec.LoadAndAssign.
 type lsmMaps struct {
-	Drafts  *ebpf.Map `ebpf:"drafts"`
-	Events  *ebpf.Map `ebpf:"events"`
-	Lost    *ebpf.Map `ebpf:"lost"`
-	Members *ebpf.Map `ebpf:"members"`
-	Sockets *ebpf.Map `ebpf:"sockets"`
-	Tables  *ebpf.Map `ebpf:"tables"`
+	Drafts         *ebpf.Map `ebpf:"drafts"`
+	Events         *ebpf.Map `ebpf:"events"`
+	Losses         *ebpf.Map `ebpf:"losses"`
+	LossesReported *ebpf.Map `ebpf:"losses_reported"`
+	Lost           *ebpf.Map `ebpf:"lost"`
+	Members        *ebpf.Map `ebpf:"members"`
+	Sockets        *ebpf.Map `ebpf:"sockets"`
+	Tables         *ebpf.Map `ebpf:"tables"`
 }
 
 func (m *lsmMaps) Close() error {
 	return _LsmClose(
 		m.Drafts,
 		m.Events,
+		m.Losses,
+		m.LossesReported,
 		m.Lost,
 		m.Members,
 		m.Sockets,
@@ -217,6 +227,7 @@ func (m *lsmMaps) Close() error {
 // It can be passed to loadLsmObjects or ebpf.CollectionSpec.LoadAndAssign.
 type lsmVariables struct {
 	PidLevel        *ebpf.Variable `ebpf:"pid_level"`
+	PidNamespace    *ebpf.Variable `ebpf:"pid_namespace"`
 	UnusedAutomaton *ebpf.Variable `ebpf:"unused_automaton"`
 	UnusedLabel     *ebpf.Variable `ebpf:"unused_label"`
 	UnusedLayout    *ebpf.Variable `ebpf:"unused_layout"`

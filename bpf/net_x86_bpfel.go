@@ -303,6 +303,8 @@ const (
 	netMapExchanges        = "exchanges"
 	netMapFlipped          = "flipped"
 	netMapHosts            = "hosts"
+	netMapLosses           = "losses"
+	netMapLossesReported   = "losses_reported"
 	netMapLost             = "lost"
 	netMapMembers          = "members"
 	netMapOwnAddresses     = "own_addresses"
@@ -325,6 +327,7 @@ const (
 	netProgOnSendmsg6      = "on_sendmsg6"
 	netVarDoomedSocketType = "doomed_socket_type"
 	netVarPidLevel         = "pid_level"
+	netVarPidNamespace     = "pid_namespace"
 )
 
 // loadNet returns the embedded CollectionSpec for net.
@@ -386,21 +389,23 @@ type netProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type netMapSpecs struct {
-	Backlogs      *ebpf.MapSpec `ebpf:"backlogs"`
-	Drafts        *ebpf.MapSpec `ebpf:"drafts"`
-	Events        *ebpf.MapSpec `ebpf:"events"`
-	Exchanges     *ebpf.MapSpec `ebpf:"exchanges"`
-	Flipped       *ebpf.MapSpec `ebpf:"flipped"`
-	Hosts         *ebpf.MapSpec `ebpf:"hosts"`
-	Lost          *ebpf.MapSpec `ebpf:"lost"`
-	Members       *ebpf.MapSpec `ebpf:"members"`
-	OwnAddresses  *ebpf.MapSpec `ebpf:"own_addresses"`
-	Ports         *ebpf.MapSpec `ebpf:"ports"`
-	Queries       *ebpf.MapSpec `ebpf:"queries"`
-	Ranges        *ebpf.MapSpec `ebpf:"ranges"`
-	ResolverPorts *ebpf.MapSpec `ebpf:"resolver_ports"`
-	Sockets       *ebpf.MapSpec `ebpf:"sockets"`
-	Streams       *ebpf.MapSpec `ebpf:"streams"`
+	Backlogs       *ebpf.MapSpec `ebpf:"backlogs"`
+	Drafts         *ebpf.MapSpec `ebpf:"drafts"`
+	Events         *ebpf.MapSpec `ebpf:"events"`
+	Exchanges      *ebpf.MapSpec `ebpf:"exchanges"`
+	Flipped        *ebpf.MapSpec `ebpf:"flipped"`
+	Hosts          *ebpf.MapSpec `ebpf:"hosts"`
+	Losses         *ebpf.MapSpec `ebpf:"losses"`
+	LossesReported *ebpf.MapSpec `ebpf:"losses_reported"`
+	Lost           *ebpf.MapSpec `ebpf:"lost"`
+	Members        *ebpf.MapSpec `ebpf:"members"`
+	OwnAddresses   *ebpf.MapSpec `ebpf:"own_addresses"`
+	Ports          *ebpf.MapSpec `ebpf:"ports"`
+	Queries        *ebpf.MapSpec `ebpf:"queries"`
+	Ranges         *ebpf.MapSpec `ebpf:"ranges"`
+	ResolverPorts  *ebpf.MapSpec `ebpf:"resolver_ports"`
+	Sockets        *ebpf.MapSpec `ebpf:"sockets"`
+	Streams        *ebpf.MapSpec `ebpf:"streams"`
 }
 
 // netVariableSpecs contains global variables before they are loaded into the kernel.
@@ -409,6 +414,7 @@ type netMapSpecs struct {
 type netVariableSpecs struct {
 	DoomedSocketType *ebpf.VariableSpec `ebpf:"doomed_socket_type"`
 	PidLevel         *ebpf.VariableSpec `ebpf:"pid_level"`
+	PidNamespace     *ebpf.VariableSpec `ebpf:"pid_namespace"`
 }
 
 // netObjects contains all objects after they have been loaded into the kernel.
@@ -431,21 +437,23 @@ func (o *netObjects) Close() error {
 //
 // It can be passed to loadNetObjects or ebpf.CollectionSpec.LoadAndAssign.
 type netMaps struct {
-	Backlogs      *ebpf.Map `ebpf:"backlogs"`
-	Drafts        *ebpf.Map `ebpf:"drafts"`
-	Events        *ebpf.Map `ebpf:"events"`
-	Exchanges     *ebpf.Map `ebpf:"exchanges"`
-	Flipped       *ebpf.Map `ebpf:"flipped"`
-	Hosts         *ebpf.Map `ebpf:"hosts"`
-	Lost          *ebpf.Map `ebpf:"lost"`
-	Members       *ebpf.Map `ebpf:"members"`
-	OwnAddresses  *ebpf.Map `ebpf:"own_addresses"`
-	Ports         *ebpf.Map `ebpf:"ports"`
-	Queries       *ebpf.Map `ebpf:"queries"`
-	Ranges        *ebpf.Map `ebpf:"ranges"`
-	ResolverPorts *ebpf.Map `ebpf:"resolver_ports"`
-	Sockets       *ebpf.Map `ebpf:"sockets"`
-	Streams       *ebpf.Map `ebpf:"streams"`
+	Backlogs       *ebpf.Map `ebpf:"backlogs"`
+	Drafts         *ebpf.Map `ebpf:"drafts"`
+	Events         *ebpf.Map `ebpf:"events"`
+	Exchanges      *ebpf.Map `ebpf:"exchanges"`
+	Flipped        *ebpf.Map `ebpf:"flipped"`
+	Hosts          *ebpf.Map `ebpf:"hosts"`
+	Losses         *ebpf.Map `ebpf:"losses"`
+	LossesReported *ebpf.Map `ebpf:"losses_reported"`
+	Lost           *ebpf.Map `ebpf:"lost"`
+	Members        *ebpf.Map `ebpf:"members"`
+	OwnAddresses   *ebpf.Map `ebpf:"own_addresses"`
+	Ports          *ebpf.Map `ebpf:"ports"`
+	Queries        *ebpf.Map `ebpf:"queries"`
+	Ranges         *ebpf.Map `ebpf:"ranges"`
+	ResolverPorts  *ebpf.Map `ebpf:"resolver_ports"`
+	Sockets        *ebpf.Map `ebpf:"sockets"`
+	Streams        *ebpf.Map `ebpf:"streams"`
 }
 
 func (m *netMaps) Close() error {
@@ -456,6 +464,8 @@ func (m *netMaps) Close() error {
 		m.Exchanges,
 		m.Flipped,
 		m.Hosts,
+		m.Losses,
+		m.LossesReported,
 		m.Lost,
 		m.Members,
 		m.OwnAddresses,
@@ -474,6 +484,7 @@ func (m *netMaps) Close() error {
 type netVariables struct {
 	DoomedSocketType *ebpf.Variable `ebpf:"doomed_socket_type"`
 	PidLevel         *ebpf.Variable `ebpf:"pid_level"`
+	PidNamespace     *ebpf.Variable `ebpf:"pid_namespace"`
 }
 
 // netPrograms contains all programs after they have been loaded into the kernel.

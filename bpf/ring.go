@@ -12,26 +12,28 @@ import (
 
 // Events reads the ring buffer.
 type Events struct {
-	k    *Kernel
-	ring *ringbuf.Reader
+	losses *lossCounts
+	ring   *ringbuf.Reader
 	// asked is shared by the calls of Sync that the reader has not yet taken up.
 	asked atomic.Pointer[chan struct{}]
 	hurry chan struct{} // cuts a pause short
 	done  chan struct{}
 }
 
-// Follow calls handle for each event in turn, and lost with the number that did not fit.
-func (k *Kernel) Follow(handle func(Event), lost func(count uint64)) (*Events, error) {
+// Follow calls handle for each event in turn, and lost with the number of a sandbox's events that did not fit.
+// Neither may wait for anything that a sandbox can hold up. The cgroup is [NoCgroup] if it is not known.
+func (k *Kernel) Follow(handle func(Event), lost func(cgroup, count uint64)) (*Events, error) {
 	ring, err := ringbuf.NewReader(k.maps.Events)
 	if err != nil {
 		return nil, err
 	}
-	e := &Events{k: k, ring: ring, hurry: make(chan struct{}, 1), done: make(chan struct{})}
-	go e.read(handle, lost)
+	losses := &lossCounts{maps: &k.maps, tell: lost}
+	e := &Events{losses: losses, ring: ring, hurry: make(chan struct{}, 1), done: make(chan struct{})}
+	go e.read(handle)
 	return e, nil
 }
 
-func (e *Events) read(handle func(Event), lost func(uint64)) {
+func (e *Events) read(handle func(Event)) {
 	defer close(e.done)
 	var record ringbuf.Record
 	var boot time.Time
@@ -63,7 +65,7 @@ func (e *Events) read(handle func(Event), lost func(uint64)) {
 		answer := synced != nil && (flushed || owed <= 0)
 		if answer || flushed || record.Remaining == 0 {
 			if answer || wasFull {
-				e.reportLost(lost)
+				e.losses.report()
 			}
 			boot, wasFull = time.Time{}, false // the clock may be set, so ask again after a pause
 		}
@@ -96,16 +98,6 @@ func (p *pacer) caughtUp(hurry <-chan struct{}) {
 	p.last = time.Now()
 }
 
-func (e *Events) reportLost(lost func(uint64)) {
-	const counted, reported = uint32(0), uint32(1)
-	var now, before uint64
-	counters := e.k.maps.Lost
-	if counters.Lookup(counted, &now) == nil && counters.Lookup(reported, &before) == nil && now > before &&
-		counters.Put(reported, now) == nil {
-		lost(now - before)
-	}
-}
-
 // Sync returns when everything that happened before the call has been handled. It does not wait for
 // what comes after, which in a flood has no end.
 func (e *Events) Sync() {
@@ -126,6 +118,9 @@ func (e *Events) Sync() {
 		}
 	}
 }
+
+// Forget frees the counts of a sandbox that has been removed.
+func (e *Events) Forget(cgroup uint64) { e.losses.forget(cgroup) }
 
 // Close stops reading. Later events wait in the kernel for the next reader.
 func (e *Events) Close() error {

@@ -18,6 +18,8 @@ import (
 const (
 	traceMapDrafts          = "drafts"
 	traceMapEvents          = "events"
+	traceMapLosses          = "losses"
+	traceMapLossesReported  = "losses_reported"
 	traceMapLost            = "lost"
 	traceMapMembers         = "members"
 	traceMapSockets         = "sockets"
@@ -27,6 +29,7 @@ const (
 	traceProgOnExec         = "on_exec"
 	traceProgOnSysExit      = "on_sys_exit"
 	traceVarPidLevel        = "pid_level"
+	traceVarPidNamespace    = "pid_namespace"
 )
 
 // loadTrace returns the embedded CollectionSpec for trace.
@@ -82,18 +85,21 @@ type traceProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type traceMapSpecs struct {
-	Drafts  *ebpf.MapSpec `ebpf:"drafts"`
-	Events  *ebpf.MapSpec `ebpf:"events"`
-	Lost    *ebpf.MapSpec `ebpf:"lost"`
-	Members *ebpf.MapSpec `ebpf:"members"`
-	Sockets *ebpf.MapSpec `ebpf:"sockets"`
+	Drafts         *ebpf.MapSpec `ebpf:"drafts"`
+	Events         *ebpf.MapSpec `ebpf:"events"`
+	Losses         *ebpf.MapSpec `ebpf:"losses"`
+	LossesReported *ebpf.MapSpec `ebpf:"losses_reported"`
+	Lost           *ebpf.MapSpec `ebpf:"lost"`
+	Members        *ebpf.MapSpec `ebpf:"members"`
+	Sockets        *ebpf.MapSpec `ebpf:"sockets"`
 }
 
 // traceVariableSpecs contains global variables before they are loaded into the kernel.
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type traceVariableSpecs struct {
-	PidLevel *ebpf.VariableSpec `ebpf:"pid_level"`
+	PidLevel     *ebpf.VariableSpec `ebpf:"pid_level"`
+	PidNamespace *ebpf.VariableSpec `ebpf:"pid_namespace"`
 }
 
 // traceObjects contains all objects after they have been loaded into the kernel.
@@ -116,17 +122,21 @@ func (o *traceObjects) Close() error {
 //
 // It can be passed to loadTraceObjects or ebpf.CollectionSpec.LoadAndAssign.
 type traceMaps struct {
-	Drafts  *ebpf.Map `ebpf:"drafts"`
-	Events  *ebpf.Map `ebpf:"events"`
-	Lost    *ebpf.Map `ebpf:"lost"`
-	Members *ebpf.Map `ebpf:"members"`
-	Sockets *ebpf.Map `ebpf:"sockets"`
+	Drafts         *ebpf.Map `ebpf:"drafts"`
+	Events         *ebpf.Map `ebpf:"events"`
+	Losses         *ebpf.Map `ebpf:"losses"`
+	LossesReported *ebpf.Map `ebpf:"losses_reported"`
+	Lost           *ebpf.Map `ebpf:"lost"`
+	Members        *ebpf.Map `ebpf:"members"`
+	Sockets        *ebpf.Map `ebpf:"sockets"`
 }
 
 func (m *traceMaps) Close() error {
 	return _TraceClose(
 		m.Drafts,
 		m.Events,
+		m.Losses,
+		m.LossesReported,
 		m.Lost,
 		m.Members,
 		m.Sockets,
@@ -137,7 +147,8 @@ func (m *traceMaps) Close() error {
 //
 // It can be passed to loadTraceObjects or ebpf.CollectionSpec.LoadAndAssign.
 type traceVariables struct {
-	PidLevel *ebpf.Variable `ebpf:"pid_level"`
+	PidLevel     *ebpf.Variable `ebpf:"pid_level"`
+	PidNamespace *ebpf.Variable `ebpf:"pid_namespace"`
 }
 
 // tracePrograms contains all programs after they have been loaded into the kernel.

@@ -55,7 +55,7 @@ func (o outcome) conclude(status int, failOnDenial bool) error {
 		fmt.Fprintf(os.Stderr, "  See: agentctl explain %[1]s, or agentctl events --sandbox %[1]s --denied\n", o.id)
 	}
 	if o.Lost > 0 {
-		say("%s lost on this host meanwhile, so there may have been more denials", plural(o.Lost, "event was", "events were"))
+		say("%s lost, so there may have been more denials", plural(o.Lost, "event was", "events were"))
 	}
 	for _, note := range o.Notes {
 		say("%s", note)

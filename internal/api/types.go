@@ -189,7 +189,7 @@ type Summary struct {
 	Denials uint64 `json:"denials"`
 	// First holds the first kinds of denial, up to a limit.
 	First []Denial `json:"first"`
-	// Lost counts the events, of any sandbox, that were lost while this one ran.
+	// Lost counts its events that were lost, and those lost meanwhile that could be any sandbox's.
 	Lost uint64 `json:"lost"`
 	// Notes say in a sentence each which limit stopped what, or why agentd ended the sandbox.
 	Notes    []string `json:"notes"`

@@ -36,8 +36,21 @@ type Tree struct {
 	systemd *systemd.Client   // nil unless the tree is a slice
 }
 
-// Find returns the tree of the daemon with this state folder, which need not exist.
+// Find returns the tree of the daemon with this state folder. Neither need exist. Containers may share the
+// host's cgroups and each have a folder at the same path, so the name depends on the folder's inode too.
 func Find(stateDir string) (Tree, error) {
+	var stat unix.Stat_t
+	if err := unix.Stat(stateDir, &stat); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return Tree{}, fmt.Errorf("look at the state folder %s: %w", stateDir, err)
+	}
+	return find(fmt.Sprintf("%s\x00%d:%d", stateDir, stat.Dev, stat.Ino))
+}
+
+// FindByPath returns the tree that is named after the folder's path alone, as earlier versions named it.
+// It may be another container's.
+func FindByPath(stateDir string) (Tree, error) { return find(stateDir) }
+
+func find(identity string) (Tree, error) {
 	info, err := os.ReadFile("/proc/self/mountinfo")
 	if err != nil {
 		return Tree{}, err
@@ -46,11 +59,11 @@ func Find(stateDir string) (Tree, error) {
 	if mounts[""] == "" {
 		return Tree{}, errors.New("no cgroup2 file system is mounted; mount one, or boot with systemd.unified_cgroup_hierarchy=1")
 	}
-	sum := sha256.Sum256([]byte(stateDir))
+	sum := sha256.Sum256([]byte(identity))
 	root, label := Group(mounts[""]), fmt.Sprintf("agentd-%x", sum[:6])
 	plain, slice := root.Child(label), root.Child("agentd.slice").Child(label+".slice")
 	// A tree that exists is kept, wherever it is, since it may hold sandboxes.
-	if !plain.exists() && (slice.exists() || systemd.Manages()) {
+	if !plain.Exists() && (slice.Exists() || systemd.Manages()) {
 		return Tree{slice, mounts, &systemd.Client{}}, nil
 	}
 	return Tree{plain, mounts, nil}, nil
@@ -93,7 +106,8 @@ func (g Group) Child(name string) Group { return Group(filepath.Join(string(g), 
 
 func (g Group) parent() Group { return Group(filepath.Dir(string(g))) }
 
-func (g Group) exists() bool {
+// Exists reports whether the group is there.
+func (g Group) Exists() bool {
 	_, err := g.ID()
 	return err == nil
 }

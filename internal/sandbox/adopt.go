@@ -90,6 +90,9 @@ func (m *Manager) adopt() ([]*Sandbox, error) {
 func (s *Sandbox) recall(e *audit.Event) {
 	s.tally.count(e)
 	s.countWaived(e)
+	if e.IsLoss() {
+		s.lost.recalled += e.Count
+	}
 	if controller := map[string]string{"memory": cgroup.Memory, "cpu": cgroup.CPU, "processes": cgroup.PIDs}[e.Op]; e.Kind == audit.Limit {
 		s.hits[controller] += e.Count
 	}
@@ -133,7 +136,7 @@ func Teardown(stateDir string) error {
 func (m *Manager) Teardown() error { return m.state.teardown() }
 
 func (s *state) teardown() error {
-	tree, err := cgroup.Find(s.dir)
+	tree, err := s.findTree()
 	if err != nil {
 		return err
 	}

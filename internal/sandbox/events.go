@@ -73,7 +73,7 @@ func (m *Manager) onKernelEvent(e bpf.Event) {
 	}
 	s := m.inCgroup(e.Cgroup)
 	if s == nil {
-		m.Log.Add(audit.Lost(1, "Their sandbox's record was gone."))
+		m.loseStrays(1)
 		return
 	}
 	var facts audit.Facts

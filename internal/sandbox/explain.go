@@ -16,7 +16,7 @@ import (
 func (s *Sandbox) Explain() distil.Explanation {
 	s.catchUp()
 	x := s.tally.all().Explain(s.ID, s.adviceSite())
-	x.Lost = s.m.Log.Lost() - s.lostThen
+	x.Lost = s.summary().Lost
 	return x
 }
 

@@ -74,6 +74,7 @@ type Manager struct {
 	settings  atomic.Pointer[Settings]
 	ownConns  chan OwnConn
 	leaving   atomic.Bool
+	strays    strayCount
 
 	treeMu sync.Mutex
 	treeID uint64 // of the cgroup that has the network programs
@@ -105,7 +106,7 @@ func Open(o Options) (_ *Manager, err error) {
 	if m.state, err = openState(o.StateDir); err != nil {
 		return nil, err
 	}
-	if m.tree, err = cgroup.Find(m.state.dir); err != nil {
+	if m.tree, err = m.state.findTree(); err != nil {
 		return nil, err
 	}
 	if err := m.tree.Create(); err != nil {
@@ -150,7 +151,7 @@ func Open(o Options) (_ *Manager, err error) {
 	}
 	m.firewall.Start()
 	close(m.adopted)
-	if m.events, err = m.kernel.Follow(m.onKernelEvent, func(n uint64) { m.Log.Add(audit.Lost(n, "The kernel's ring buffer was full.")) }); err != nil {
+	if m.events, err = m.kernel.Follow(m.onKernelEvent, m.onKernelLoss); err != nil {
 		return nil, err
 	}
 	m.resolver.Serve()

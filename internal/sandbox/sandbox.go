@@ -37,10 +37,11 @@ type Sandbox struct {
 	names    *resolver.Client
 	broker   *broker.Client
 	proxy    *relay.Client // nil without credentials
-	lostThen uint64        // the log's count at the start
+	lost     lossBase
 	ready    atomic.Bool
 	calls    atomic.Int32 // of tools, running now
 	waived   atomic.Uint64
+	final    atomic.Pointer[api.Summary] // set once it has ended
 
 	// current is the policy in force. A reload swaps it, and changes the record, with mu held.
 	current atomic.Pointer[policy.Policy]
@@ -63,7 +64,7 @@ type Sandbox struct {
 
 func (m *Manager) newSandbox(r record) *Sandbox {
 	return &Sandbox{
-		record: r, m: m, group: m.tree.Sandbox(r.ID), lostThen: m.Log.Lost(),
+		record: r, m: m, group: m.tree.Sandbox(r.ID), lost: lossBase{unowned: m.unownedLoss()},
 		requests: rate.NewLimiter(maxOwnRate, maxOwnRate), done: make(chan struct{}), launchers: map[int]*launcher{}, hits: map[string]uint64{},
 	}
 }
@@ -248,12 +249,15 @@ func (s *Sandbox) End(reason string) api.Summary {
 	}
 	if s.net != nil && err == nil {
 		err = s.net.Remove()
+		s.m.events.Forget(s.cgroupID)
 	}
 	if err = errors.Join(err, s.m.state.erase(s.m.tree, s.ID, s.Limiters)); err != nil {
 		slog.Error("cannot remove all of a sandbox; the next start will try again", "sandbox", s.ID, "error", err)
 		s.tally.note(fmt.Sprintf("Not all of the sandbox could be removed: %v.", err))
 	}
 	summary := s.summary()
+	s.final.Store(&summary)
+	s.m.Log.Forget(s.ID)
 	s.m.retire(s, summary)
 	return summary
 }
@@ -270,7 +274,10 @@ func (s *Sandbox) Summary() api.Summary {
 func (s *Sandbox) summary() api.Summary {
 	summary := s.tally.summary()
 	summary.Notes = append(summary.Notes, s.waivedNotes()...)
-	summary.Lost = s.m.Log.Lost() - s.lostThen
+	summary.Lost = s.lostEvents()
+	if final := s.final.Load(); final != nil { // asked last, since the log forgets its count once this is set
+		return *final
+	}
 	return summary
 }
 

@@ -7,10 +7,12 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/broker"
@@ -68,6 +70,24 @@ func (s *state) sandbox(id string) string { return filepath.Join(s.dir, "sandbox
 func (s *state) record(id string) string  { return filepath.Join(s.sandbox(id), "record.json") }
 func (s *state) private(id string) string { return filepath.Join(s.dir, "private", id) }
 func (s *state) running() string          { return filepath.Join(s.dir, "running") }
+
+// findTree returns the folder's cgroups. A tree that an earlier version named after the path stays in use until
+// it is torn down, but only if this folder's pins or sandboxes show that it is no other container's.
+func (s *state) findTree() (cgroup.Tree, error) {
+	tree, err := cgroup.Find(s.dir)
+	if err != nil || tree.Exists() {
+		return tree, err
+	}
+	earlier, err := cgroup.FindByPath(s.dir)
+	if err != nil || !earlier.Exists() {
+		return tree, err
+	}
+	holds := func(id string) bool { return earlier.Sandbox(id).Exists() }
+	if bpf.Mounted(s.pins()) || slices.ContainsFunc(s.ids(), holds) {
+		return earlier, nil
+	}
+	return tree, nil
+}
 
 // internal returns what no sandbox may touch.
 func (s *state) internal() []string {

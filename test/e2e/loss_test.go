@@ -1,0 +1,78 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"syscall"
+	"testing"
+
+	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/test/internal/harness"
+	"github.com/agentd/agentd/test/internal/rig"
+)
+
+func TestOneUsersLossFailsNoOthersRun(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	d := survivalDaemon(t)
+	loud, quiet := survivalCase(t, d, rig.UID), survivalCase(t, d, rig.OtherUID)
+	loud.Must(d.Start())
+	flooder := loud.Shell("")
+	bystander := attachReady(quiet, quiet.Confined("", "echo ready; until test -e enough; do sleep 0.1; done", "--fail-on-denial"))
+	sum := func(events []audit.Event) (count uint64) {
+		for _, e := range events {
+			count += e.Count
+		}
+		return count
+	}
+	lostBy := func(c *harness.Case) uint64 { return sum(c.Events(audit.Daemon, audit.Info, "")) }
+	summary := func() api.Summary {
+		s, err := api.NewClient(d.Socket).Summary(loud.Sandbox)
+		loud.Must(err)
+		return s
+	}
+
+	// Each flood is more than the kernel holds for a daemon that is stopped.
+	const attempts = 60_000
+	var happened uint64
+	for _, attempt := range []string{
+		`open("../notes.txt")`,
+	} {
+		loud.Must(syscall.Kill(d.PID(), syscall.SIGSTOP))
+		flooded := flooder.Succeeds(harness.Python(fmt.Sprintf(floodScript, attempts, attempt)))
+		loud.Must(syscall.Kill(d.PID(), syscall.SIGCONT))
+		if !flooded {
+			t.Fatalf("%s was not refused", attempt)
+		}
+		happened += attempts
+		recorded := sum(harness.Rows[audit.Event](loud, "events", "--denied", "--sandbox", loud.Sandbox))
+		lost, said := lostBy(loud), summary().Lost
+		if lost == 0 || recorded+lost != happened || said != lost {
+			t.Errorf("of %d refusals, %d were recorded and %d lost; the summary says %d", happened, recorded, lost, said)
+		}
+	}
+	quiet.Write("enough", "")
+	if status := quiet.Wait(bystander.Cmd); status != 0 || lostBy(quiet) != 0 {
+		t.Errorf("the other user's run exited %d, and lost %d events", status, lostBy(quiet))
+	}
+
+	before := summary().Lost
+	d.Stop(syscall.SIGTERM)
+	loud.Must(d.Start())
+	if after := summary().Lost; after != before {
+		t.Errorf("a restart changed the loss from %d to %d", before, after)
+	}
+}
+
+const floodScript = `
+import socket
+udp = socket.socket(type=socket.SOCK_DGRAM)
+for _ in range(%d):
+    try:
+        %s
+        exit(1)
+    except PermissionError:
+        pass
+`
