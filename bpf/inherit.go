@@ -29,7 +29,9 @@ func (k *Kernel) inherit() error {
 			}
 		}),
 		each(k.tables, func(id uint64, _ uint32) {
-			if !used[id] {
+			if s := k.inherited[id>>1]; s != nil && id == execTableOf(s.id) {
+				s.execTable = id
+			} else if !used[id] {
 				k.dropTable(id)
 			}
 		}),

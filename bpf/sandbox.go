@@ -34,7 +34,8 @@ type Sandbox struct {
 	mu      sync.Mutex
 	removed bool
 	cgroups []uint64
-	table   uint64
+	// The ids of its tables, or 0: the lsm engine's, and the one for [Sandbox.JudgeExecs].
+	table, execTable uint64
 	// The network rules that are in force, and room for the next.
 	rules, spare *ruleSet
 }
@@ -121,6 +122,7 @@ func (s *Sandbox) Remove() error {
 	maps := &s.k.maps
 	err := errors.Join(deleteAll(maps.Members, s.cgroups), s.rules.erase(maps), s.spare.erase(maps), deleteAll(maps.Flipped, []uint64{s.id}))
 	s.k.dropTable(s.table)
+	s.k.dropTable(s.execTable)
 	if s.watching {
 		s.watching = false
 		err = errors.Join(err, s.k.watch(-1))

@@ -43,10 +43,14 @@ func newTable(p *policy.Policy, parity uint32) (*table, error) {
 		start := t.add(dfa)
 		t.words[which] = start
 	}
+	return t, t.checkSize()
+}
+
+func (t *table) checkSize() error {
 	if len(t.words) > 1<<stateBits {
-		return nil, errors.New("the file rules are too many for the kernel; cover whole folders with one rule each")
+		return errors.New("the file rules are too many for the kernel; cover whole folders with one rule each")
 	}
-	return t, nil
+	return nil
 }
 
 func (t *table) grow(to uint32) {
@@ -147,6 +151,10 @@ func (k *Kernel) writeTable(p *policy.Policy, parity uint32) (*ebpf.Map, error) 
 	if err != nil {
 		return nil, err
 	}
+	return k.writePages(t)
+}
+
+func (k *Kernel) writePages(t *table) (*ebpf.Map, error) {
 	spec := k.table.Copy()
 	spec.MaxEntries = uint32(len(t.words)) / pageWords
 	pages, err := ebpf.NewMap(spec)
@@ -194,21 +202,30 @@ func (k *Kernel) addTable(p *policy.Policy) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
+	id := rand.Uint64() | 1 // even ids are those of exec tables
+	if err := k.enterTable(id, pages); err != nil {
+		return 0, err
+	}
+	return id, nil
+}
+
+// enterTable puts pages in the map of tables under a new id, and closes them.
+func (k *Kernel) enterTable(id uint64, pages *ebpf.Map) error {
 	// The kernel enters the table at once, and then makes the caller wait out a grace period that
 	// matters only when one is replaced. That is most of the time it takes to start a sandbox.
-	id, done := rand.Uint64()|1, make(chan error, 1)
+	done := make(chan error, 1)
 	go func() { done <- errors.Join(k.tables.Update(id, pages, ebpf.UpdateNoExist), pages.Close()) }()
 	for entered := uint32(0); k.tables.Lookup(id, &entered) != nil; {
 		select {
 		case err := <-done:
 			if err != nil {
-				return 0, fmt.Errorf("give the kernel the file rules: %w", err)
+				return fmt.Errorf("give the kernel the file rules: %w", err)
 			}
 		default:
 			_ = unix.Nanosleep(&unix.Timespec{Nsec: 50_000}, nil)
 		}
 	}
-	return id, nil
+	return nil
 }
 
 // dropTable removes a table that no member names any more. That waits for the kernel, so it is done

@@ -5,11 +5,8 @@
  * Tracepoints that turn what the kernel decided into events. They enforce nothing, and return at
  * once for a process outside every sandbox.
  */
+#include "exec.h"
 #include "socket.h"
-
-struct bpf_raw_tracepoint_args {
-	__u64 args[8];
-};
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -22,11 +19,6 @@ struct landlock_blockers {
 /* O_WRONLY, O_RDWR, O_CREAT and O_TRUNC: the broker sees, and reports, such opens. */
 #define BROKERED_OPEN 01103
 
-static __always_inline struct task_struct *current_task(void)
-{
-	return (struct task_struct *)bpf_get_current_task();
-}
-
 /* Starts an event if the current process is confined, and its sandbox has the flags. */
 static __always_inline struct draft *begin_if(enum event_type type, enum member_flags flags)
 {
@@ -37,26 +29,14 @@ static __always_inline struct draft *begin_if(enum event_type type, enum member_
 	return begin_event(type, m->sandbox, current_task());
 }
 
+/* Where exec.c judges, it also reports, since only it knows whether the program will run. */
 SEC("raw_tp/sched_process_exec")
 int on_exec(struct bpf_raw_tracepoint_args *ctx)
 {
-	struct draft *d = begin_if(EVENT_EXEC, MEMBER_AUDIT_EXEC);
-	struct mm_struct *mm;
-	__u64 start, size;
+	struct member *m = current_member();
 
-	if (!d)
-		return 0;
-	mm = BPF_CORE_READ(current_task(), mm);
-	start = BPF_CORE_READ(mm, arg_start);
-	size = BPF_CORE_READ(mm, arg_end) - start;
-	d->event.allowed = true;
-	if (size > DATA_SIZE) {
-		size = DATA_SIZE;
-		d->event.data_cut = true;
-	}
-	if (!bpf_probe_read_user(data_of(d), size, (void *)start))
-		d->size += size;
-	submit_event(d);
+	if (m && !has_exec_table(m))
+		report_start(m);
 	return 0;
 }
 

@@ -23,6 +23,7 @@ const (
 	traceMapLost            = "lost"
 	traceMapMembers         = "members"
 	traceMapSockets         = "sockets"
+	traceMapTables          = "tables"
 	traceProgOnDenyAbstract = "on_deny_abstract"
 	traceProgOnDenyFs       = "on_deny_fs"
 	traceProgOnDenyPtrace   = "on_deny_ptrace"
@@ -30,6 +31,9 @@ const (
 	traceProgOnSysExit      = "on_sys_exit"
 	traceVarPidLevel        = "pid_level"
 	traceVarPidNamespace    = "pid_namespace"
+	traceVarUnusedAutomaton = "unused_automaton"
+	traceVarUnusedLabel     = "unused_label"
+	traceVarUnusedLayout    = "unused_layout"
 )
 
 // loadTrace returns the embedded CollectionSpec for trace.
@@ -92,14 +96,18 @@ type traceMapSpecs struct {
 	Lost           *ebpf.MapSpec `ebpf:"lost"`
 	Members        *ebpf.MapSpec `ebpf:"members"`
 	Sockets        *ebpf.MapSpec `ebpf:"sockets"`
+	Tables         *ebpf.MapSpec `ebpf:"tables"`
 }
 
 // traceVariableSpecs contains global variables before they are loaded into the kernel.
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type traceVariableSpecs struct {
-	PidLevel     *ebpf.VariableSpec `ebpf:"pid_level"`
-	PidNamespace *ebpf.VariableSpec `ebpf:"pid_namespace"`
+	PidLevel        *ebpf.VariableSpec `ebpf:"pid_level"`
+	PidNamespace    *ebpf.VariableSpec `ebpf:"pid_namespace"`
+	UnusedAutomaton *ebpf.VariableSpec `ebpf:"unused_automaton"`
+	UnusedLabel     *ebpf.VariableSpec `ebpf:"unused_label"`
+	UnusedLayout    *ebpf.VariableSpec `ebpf:"unused_layout"`
 }
 
 // traceObjects contains all objects after they have been loaded into the kernel.
@@ -129,6 +137,7 @@ type traceMaps struct {
 	Lost           *ebpf.Map `ebpf:"lost"`
 	Members        *ebpf.Map `ebpf:"members"`
 	Sockets        *ebpf.Map `ebpf:"sockets"`
+	Tables         *ebpf.Map `ebpf:"tables"`
 }
 
 func (m *traceMaps) Close() error {
@@ -140,6 +149,7 @@ func (m *traceMaps) Close() error {
 		m.Lost,
 		m.Members,
 		m.Sockets,
+		m.Tables,
 	)
 }
 
@@ -147,8 +157,11 @@ func (m *traceMaps) Close() error {
 //
 // It can be passed to loadTraceObjects or ebpf.CollectionSpec.LoadAndAssign.
 type traceVariables struct {
-	PidLevel     *ebpf.Variable `ebpf:"pid_level"`
-	PidNamespace *ebpf.Variable `ebpf:"pid_namespace"`
+	PidLevel        *ebpf.Variable `ebpf:"pid_level"`
+	PidNamespace    *ebpf.Variable `ebpf:"pid_namespace"`
+	UnusedAutomaton *ebpf.Variable `ebpf:"unused_automaton"`
+	UnusedLabel     *ebpf.Variable `ebpf:"unused_label"`
+	UnusedLayout    *ebpf.Variable `ebpf:"unused_layout"`
 }
 
 // tracePrograms contains all programs after they have been loaded into the kernel.

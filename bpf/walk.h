@@ -177,7 +177,7 @@ static __always_inline void start(struct walker *w, struct cursor *c)
 {
 	struct fs_struct *fs = bpf_get_current_task_btf()->fs;
 
-	c->state = w->first->word[c->automaton & 3];
+	c->state = w->first->word[c->automaton];
 	read_label(w, c);
 	c->parent_label = c->label;
 	c->offset = 0;

@@ -3,6 +3,7 @@ package broker
 import (
 	"bytes"
 	"cmp"
+	"encoding/binary"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -13,8 +14,8 @@ import (
 )
 
 // exec is the one call that continues although Landlock's grant may be wider, since nobody can
-// make it on another's behalf. Whoever changes the name meanwhile gets to run a program that
-// Landlock lets them read, which is why commands are a guard rail and not a boundary.
+// make it on another's behalf. The verdict here gives a refused program its error. Whoever changes
+// a name afterwards is killed by bpf/exec.c, which judges the files that the kernel has loaded.
 func (c *call) exec(a at, flags int) error {
 	const maxInterpreters = 5 // as in the kernel
 	var n name
@@ -34,36 +35,84 @@ func (c *call) exec(a at, flags int) error {
 		case !p.is(unix.S_IFREG):
 			return unix.EACCES
 		}
-		d := c.policy.File(policy.Exec, p.path)
-		if d.Allowed && p.path != "" && !c.readable.covers(p.path) {
-			d = verdict.Late
+		if err := c.concludeExec(p.path, c.policy.File(policy.Exec, p.path)); err != nil {
+			return err
 		}
-		if !d.Allowed || d.Waived {
-			c.record(audit.Decided(audit.Exec, "exec", cmp.Or(p.path, "a file in memory"), d))
+		head := c.head(&p)
+		if loader := loaderOf(head); loader != "" {
+			return c.execLoader(loader)
 		}
-		if !d.Allowed {
-			return unix.EACCES
-		}
-		if n, end = (name{c.interpreter(&p), unix.AT_FDCWD}), follow; n.text == "" {
+		interpreter := interpreterOf(head)
+		if interpreter == "" {
 			return errContinue
 		}
-		if n.text[0] != '/' {
-			if err := c.fetch(func(f *fetcher) { n.start = f.folder(unix.AT_FDCWD) }); err != nil {
-				return err
-			}
+		n, err = c.nameInProgram(interpreter)
+		if err != nil {
+			return err
 		}
+		end = follow
 	}
 	return unix.ELOOP
 }
 
-// interpreter returns the program that a script's first line names, if it is one.
-func (c *call) interpreter(p *place) string {
+// concludeExec records a decision about one of the files of an exec, and returns an error if it is a refusal.
+func (c *call) concludeExec(path string, d policy.Decision) error {
+	if d.Allowed && path != "" && !c.readable.covers(path) {
+		d = verdict.Late
+	}
+	if !d.Allowed || d.Waived {
+		c.record(audit.Decided(audit.Exec, "exec", cmp.Or(path, "a file in memory"), d))
+	}
+	if !d.Allowed {
+		return unix.EACCES
+	}
+	return nil
+}
+
+// execLoader judges the loader that an ELF program names. commands.allow need not list it.
+func (c *call) execLoader(loader string) error {
+	n, err := c.nameInProgram(loader)
+	if err != nil {
+		return err
+	}
+	p, err := c.resolve(n, follow)
+	if err != nil || !p.is(unix.S_IFREG) {
+		return errContinue // for the kernel's error
+	}
+	d := c.policy.File(policy.Exec, p.path)
+	if d.Unlisted() {
+		d = c.policy.File(policy.Read, p.path)
+	}
+	if err := c.concludeExec(p.path, d); err != nil {
+		return err
+	}
+	return errContinue
+}
+
+// nameInProgram prepares a name that a program's file holds, which may be relative to the working folder.
+func (c *call) nameInProgram(text string) (name, error) {
+	n := name{text, unix.AT_FDCWD}
+	if text[0] == '/' {
+		return n, nil
+	}
+	err := c.fetch(func(f *fetcher) { n.start = f.folder(unix.AT_FDCWD) })
+	return n, err
+}
+
+// head returns the start of a file, or nothing if it cannot be read. It lasts until c.buf is next used.
+func (c *call) head(p *place) []byte {
 	fd, err := c.keep(unix.Openat(c.ownFiles, strconv.Itoa(p.fd), unix.O_RDONLY|unix.O_CLOEXEC, 0))
 	if err != nil {
-		return ""
+		return nil
 	}
-	n, _ := unix.Pread(fd, c.buf[:256], 0)
-	line, isScript := bytes.CutPrefix(c.buf[:max(n, 0)], []byte("#!"))
+	n, _ := unix.Pread(fd, c.buf[:], 0)
+	return c.buf[:max(n, 0)]
+}
+
+// interpreterOf returns the program that a script's first line names, if head starts a script.
+func interpreterOf(head []byte) string {
+	const maxLine = 256 // as in the kernel
+	line, isScript := bytes.CutPrefix(head[:min(len(head), maxLine)], []byte("#!"))
 	if !isScript {
 		return ""
 	}
@@ -72,4 +121,30 @@ func (c *call) interpreter(p *place) string {
 		line = line[:end]
 	}
 	return string(line)
+}
+
+// loaderOf returns the loader that a 64-bit ELF program names, if that lies in head, where linkers put it.
+func loaderOf(head []byte) string {
+	const (
+		headerSize, segmentsAt, segmentCountAt = 64, 32, 56 // in Elf64_Ehdr
+		segmentSize, offsetAt                  = 56, 8      // in Elf64_Phdr
+		namesLoader                            = 3          // PT_INTERP
+	)
+	if len(head) < headerSize || !bytes.HasPrefix(head, []byte("\x7fELF\x02")) {
+		return ""
+	}
+	from := func(offset []byte) []byte { return head[min(binary.NativeEndian.Uint64(offset), uint64(len(head))):] }
+	segments := from(head[segmentsAt:])
+	for i := range min(int(binary.NativeEndian.Uint16(head[segmentCountAt:])), len(segments)/segmentSize) {
+		segment := segments[i*segmentSize:]
+		if binary.NativeEndian.Uint32(segment) != namesLoader {
+			continue
+		}
+		loader, _, whole := bytes.Cut(from(segment[offsetAt:]), []byte{0})
+		if !whole {
+			return ""
+		}
+		return string(loader)
+	}
+	return ""
 }

@@ -90,6 +90,10 @@ func (s *Sandbox) onFileVerdict(e bpf.Event) {
 		}
 		file(policy.Write, e.Data, verb+wording.From+e.Path, m.Decision)
 	case bpf.OpExec:
+		if e.Killed() != 0 {
+			s.addFromKernel(e, s.killedExec(e), landlockEngine)
+			return
+		}
 		if e.Allowed && !p.File(policy.Exec, e.Path).Waived {
 			return // it is reported once it has started
 		}

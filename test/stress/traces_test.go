@@ -77,6 +77,9 @@ func (tr *trial) traces() (traces, error) {
 		names, _ := filepath.Glob(pattern) // the patterns are well-formed
 		found[what] = len(names)
 	}
+	// The first sandbox that needs them adds one folder of programs, which stays.
+	execPrograms, _ := filepath.Glob(state + "/bpf/exec-*")
+	found["pins"] -= min(len(execPrograms), 1)
 	infos, _ := filepath.Glob(proc.Path(pid, "fdinfo/*"))
 	for _, name := range infos {
 		info, _ := os.ReadFile(name) // it may have been closed

@@ -1,0 +1,317 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+//go:build ignore
+
+/*
+ * The landlock engine's last word on an exec. The broker judges a name, and the kernel then looks
+ * that name up again, so it may load another program. These programs judge the files that it did
+ * load, and kill the process before its first instruction if the policy refuses one.
+ */
+#include "exec.h"
+
+#define SIGKILL 9
+#define EBUSY 16
+#define EINVAL 22
+#define MAX_TRIES (1 << 16)
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct linux_binprm___misc {
+	unsigned int have_execfd : 1;
+	int execfd;
+};
+
+struct task_struct___exec {
+	int pid;
+	__u64 self_exec_id;
+};
+
+struct vm_area_struct {
+	struct file *vm_file;
+};
+
+struct backing_file {
+	struct path user_path;
+};
+
+struct pt_regs___entry {
+	unsigned long ip, pc;
+};
+
+#pragma clang attribute pop
+
+#ifdef __TARGET_ARCH_x86
+#define NEXT_INSTRUCTION(regs) BPF_CORE_READ((struct pt_regs___entry *)regs, ip)
+#else
+#define NEXT_INSTRUCTION(regs) BPF_CORE_READ((struct pt_regs___entry *)regs, pc)
+#endif
+
+/*
+ * An exec table begins with its stages. Each is the policy until the end of some grants, so those
+ * end on time with no daemon. The last one never ends. A stage has these words:
+ */
+enum stage_layout {
+	STAGE_PATHS, /* the start of an automaton */
+	STAGE_COMMANDS, /* likewise */
+	STAGE_ANONYMOUS, /* 1 if a file with no path may be executed */
+	STAGE_END_LOW, /* nanoseconds of CLOCK_TAI, in two halves */
+	STAGE_END_HIGH,
+	STAGE_WORDS,
+	MAX_STAGES = 16
+};
+
+/* Why a process was killed, as an event's detail. */
+enum kill_cause {
+	KILL_REFUSED = 1,
+	KILL_UNJUDGED
+};
+
+const enum stage_layout *unused_stage_layout __attribute__((unused));
+const enum kill_cause *unused_kill_cause __attribute__((unused));
+
+static __always_inline __u32 current_stage(struct page *first)
+{
+	__u64 now = bpf_ktime_get_tai_ns();
+	__u32 at;
+
+	for (at = 0; at < (MAX_STAGES - 1) * STAGE_WORDS; at += STAGE_WORDS) {
+		if (now < ((__u64)first->word[at + STAGE_END_HIGH] << 32 |
+			   first->word[at + STAGE_END_LOW]))
+			break;
+	}
+	return at;
+}
+
+/* Finds the words of the stage in force. It is global so that the verifier follows no loop twice. */
+__noinline int find_stage(struct page *first)
+{
+	return first ? current_stage(first) : 0;
+}
+
+/* Like walk, for one of the two automata of the stage in force. */
+__noinline int walk_stage(struct cursor *c, __u32 automaton)
+{
+	struct walker w = { c };
+	__u32 zero = 0;
+	__u8 stage;
+	__u64 id;
+
+	if (!c)
+		return 0;
+	c->phase = PHASE_START;
+	id = c->table;
+	w.table = bpf_map_lookup_elem(&tables, &id);
+	if (!w.table)
+		return 0;
+	w.first = bpf_map_lookup_elem(w.table, &zero);
+	if (!w.first)
+		return 0;
+	stage = find_stage(w.first);
+	c->automaton = stage + automaton;
+	bpf_loop(MAX_STEPS, walk_step, &w, 0);
+	if (c->phase != PHASE_DONE)
+		return 0;
+	if (c->label & IS_ANONYMOUS && !w.first->word[stage + STAGE_ANONYMOUS])
+		return IS_ANONYMOUS;
+	return c->label;
+}
+
+/*
+ * overlayfs maps a file of one of its layers, through a mount that is in no namespace. From Linux
+ * 6.7 that file has the layer's path, and keeps the one that it was opened by beside it.
+ */
+static __always_inline struct place place_of(struct file *file)
+{
+	const struct path *path = path_of(file);
+	struct mount *mount = mount_of((__u64)BPF_CORE_READ(path, mnt));
+
+	if (bpf_core_field_exists(struct backing_file, user_path) &&
+	    (long)BPF_CORE_READ(mount, mnt_ns) == -EINVAL &&
+	    !(BPF_CORE_READ(mount, mnt.mnt_flags) & MNT_INTERNAL))
+		path = (void *)file + bpf_core_field_offset(struct backing_file, user_path);
+	return (struct place){ (__u64)BPF_CORE_READ(path, mnt),
+			       (__u64)BPF_CORE_READ(path, dentry) };
+}
+
+static __always_inline bool may_run(struct cursor *c, struct file *file)
+{
+	c->place = place_of(file);
+	return walk_stage(c, STAGE_PATHS) & MAY_READ && walk_stage(c, STAGE_COMMANDS) & MAY_READ;
+}
+
+/* commands.allow need not list a program's loader, but commands.deny applies to it. */
+static __always_inline bool may_load(struct cursor *c, struct file *file)
+{
+	c->place = place_of(file);
+	if (!(walk_stage(c, STAGE_PATHS) & (MAY_READ | IS_ANONYMOUS)))
+		return false;
+	return !(walk_stage(c, STAGE_COMMANDS) & READ_RESTRICTED) && c->phase == PHASE_DONE;
+}
+
+struct entry_search {
+	__u64 file;
+	long error;
+};
+
+static long note_file(struct task_struct *task, struct vm_area_struct *area, struct entry_search *s)
+{
+	s->file = (__u64)BPF_CORE_READ(area, vm_file);
+	return 0;
+}
+
+static long try_find_entry(__u32 try, struct entry_search *s)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+
+	s->error = bpf_find_vma(task, NEXT_INSTRUCTION(bpf_task_pt_regs(task)), note_file, s, 0);
+	return s->error != -EBUSY;
+}
+
+/*
+ * Finds the file that holds the first instruction, which is the loader if the program names one.
+ * It is 0 if there is none, and the process is about to crash. Returns false if it cannot tell.
+ */
+__noinline int find_entry(__u64 *file)
+{
+	struct entry_search s = { 0, -EBUSY };
+
+	if (!file)
+		return false;
+	bpf_loop(MAX_TRIES, try_find_entry, &s, 0);
+	*file = s.file;
+	return s.error != -EBUSY;
+}
+
+/* Returns the program that binfmt_misc has opened for its interpreter to run, or NULL. */
+static __always_inline struct file *handed_over(struct linux_binprm___misc *program)
+{
+	struct file **files = BPF_CORE_READ(current_task(), files, fdt, fd);
+	struct file *file = NULL;
+
+	if (BPF_CORE_READ_BITFIELD_PROBED(program, have_execfd))
+		bpf_probe_read_kernel(&file, sizeof(file), files + BPF_CORE_READ(program, execfd));
+	return file;
+}
+
+/* Returns why the process must die, or 0. The cursor is left at the file that is the cause. */
+static __always_inline enum kill_cause examine(struct cursor *c, struct linux_binprm *program)
+{
+	struct file *file = BPF_CORE_READ(program, file);
+	struct file *foreign = handed_over((void *)program);
+	__u64 entry = 0;
+
+	if (foreign && !may_run(c, foreign))
+		return KILL_REFUSED;
+	if (!may_run(c, file))
+		return KILL_REFUSED;
+	if (!find_entry(&entry))
+		return KILL_UNJUDGED;
+	if (entry && entry != (__u64)file && !may_load(c, (void *)entry))
+		return KILL_REFUSED;
+	return 0;
+}
+
+/* One exec of one process. */
+struct execution {
+	__u64 pid, start_time, count;
+};
+
+/* The recent execs that have had their verdict. */
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 1 << 14);
+	__type(key, struct execution);
+	__type(value, bool);
+} settled SEC(".maps");
+
+static __always_inline struct execution this_execution(void)
+{
+	struct task_struct___exec *task = (void *)current_task();
+
+	return (struct execution){ BPF_CORE_READ(task, pid),
+				   BPF_CORE_READ(current_task(), start_time),
+				   BPF_CORE_READ(task, self_exec_id) };
+}
+
+/* Returns the current process's sandbox, if this exec still needs a verdict. */
+static __always_inline struct member *unsettled(void)
+{
+	struct member *m = current_member();
+	struct execution execution;
+
+	if (!m || !has_exec_table(m))
+		return NULL;
+	execution = this_execution();
+	return bpf_map_lookup_elem(&settled, &execution) ? NULL : m;
+}
+
+static __always_inline void settle(void)
+{
+	struct execution execution = this_execution();
+	bool yes = true;
+
+	bpf_map_update_elem(&settled, &execution, &yes, BPF_ANY);
+}
+
+/* Each processor can hold one signal that is on its way. */
+static long try_kill(__u32 try, long *error)
+{
+	*error = bpf_send_signal(SIGKILL);
+	return *error != -EBUSY;
+}
+
+static __always_inline void kill(struct member *m, enum kill_cause cause, struct place place,
+				 enum guard guard)
+{
+	long error = -EBUSY;
+	struct draft *d;
+
+	bpf_loop(MAX_TRIES, try_kill, &error, 0);
+	if (error)
+		return; /* the next program tries again */
+	settle();
+	d = begin_event(EVENT_FILE, m->sandbox, current_task());
+	if (!d)
+		return;
+	d->event.op = FILE_EXEC;
+	d->event.detail = cause;
+	d->event.guard = guard;
+	d->event.path_size = append_names(d, (void *)place.mnt, (void *)place.dentry);
+	submit_event(d);
+}
+
+/*
+ * The kernel skips a tracepoint's program on a processor where that program is running already.
+ * From Linux 7.0 one can be preempted, so this happens. exec.go therefore attaches copies of
+ * on_exec_judge, of which the first to run settles the exec, and after them copies of on_exec_unjudged.
+ */
+SEC("raw_tp/sched_process_exec")
+int on_exec_judge(struct bpf_raw_tracepoint_args *ctx)
+{
+	struct member *m = unsettled();
+	enum kill_cause cause;
+
+	if (!m)
+		return 0;
+	struct cursor c = { .table = exec_table_of(m->sandbox) };
+
+	cause = examine(&c, (void *)ctx->args[2]);
+	if (cause) {
+		kill(m, cause, c.place, c.phase == PHASE_DONE ? GUARD_NONE : GUARD_UNREACHABLE);
+		return 0;
+	}
+	settle();
+	report_start(m);
+	return 0;
+}
+
+/* A deep path makes a judge slow, and so easy to preempt. Nothing can slow this down. */
+SEC("raw_tp/sched_process_exec")
+int on_exec_unjudged(struct bpf_raw_tracepoint_args *ctx)
+{
+	struct linux_binprm *program = (void *)ctx->args[2];
+	struct member *m = unsettled();
+
+	if (m)
+		kill(m, KILL_UNJUDGED, place_of(BPF_CORE_READ(program, file)), GUARD_NONE);
+	return 0;
+}
