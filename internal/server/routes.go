@@ -62,12 +62,14 @@ func (s *Server) routes() []route {
 		{"GET /v1/events", anyUser, s.events},
 		{"GET /v1/audit/verify", anyUser, s.verify},
 		{"GET /v1/sandboxes", anyUser, func(r *request) error { return reply(r, m.List(r.caller), nil) }},
-		{"POST /v1/sandboxes", anyUser, withBody(s, func(r *request, in api.CreateRequest) (api.Joined, error) { return m.Create(r.caller, in) })},
+		{"POST /v1/sandboxes", anyUser, withPID(s, func(r *request, in api.CreateRequest) (api.Joined, error) {
+			return m.Create(r.caller, in)
+		})},
 		{"GET /v1/sandboxes/{sandbox}", owner, func(r *request) error { return reply(r, r.sandbox.Describe(), nil) }},
-		{"POST /v1/sandboxes/{sandbox}/processes", owner, withBody(s, func(r *request, in api.JoinRequest) (api.Joined, error) {
+		{"POST /v1/sandboxes/{sandbox}/processes", owner, withPID(s, func(r *request, in api.JoinRequest) (api.Joined, error) {
 			return r.sandbox.Join(r.caller, in)
 		})},
-		{"POST /v1/sandboxes/{sandbox}/listener", owner, withBody(s, func(r *request, in api.ListenerRequest) (api.Sandbox, error) {
+		{"POST /v1/sandboxes/{sandbox}/listener", owner, withPID(s, func(r *request, in api.ListenerRequest) (api.Sandbox, error) {
 			err := r.sandbox.Listen(in)
 			return r.sandbox.Describe(), err
 		})},
