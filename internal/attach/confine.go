@@ -60,6 +60,9 @@ func confine(job *Job, root *proc.Process, notify broker.Notifier) (result Resul
 	if err := each(targets, (*target).check); err != nil {
 		return result, err
 	}
+	if err := judgeConnections(job, targets); err != nil {
+		return result, err
+	}
 	// Whatever can fail for lack of memory or descriptors comes while it can be undone.
 	if err = each(targets, (*target).prepare); err == nil {
 		err = each(targets, (*target).fill)

@@ -2,7 +2,6 @@ package attach
 
 import (
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -19,7 +18,18 @@ type file struct {
 	name   string
 	info   proc.Status
 	socket *socket
+	fate   fate
 }
+
+// fate is what becomes of a Unix socket.
+type fate int
+
+const (
+	kept fate = iota
+	// reported is kept although the policy would refuse it.
+	reported
+	closed
+)
 
 func (f *file) flags() uint64 { return f.info.Number("flags", 8) }
 
@@ -44,11 +54,11 @@ type LeftoverKind int
 const (
 	ReadableFile LeftoverKind = iota
 	WritableFile
-	// UnixSocket is a connection to a socket that the tree did not bind.
-	UnixSocket
+	// Journal is a service's output, a connection to systemd's journal.
+	Journal
 	// Listener is a TCP listener. It keeps its old cgroup, as do the connections that it accepts.
 	Listener
-	// Connection is a network connection that was cut.
+	// Connection is a connection that was cut.
 	Connection
 	// Killed is a process that could not be confined; Name says why.
 	Killed
@@ -63,7 +73,6 @@ type Leftover struct {
 
 // survey lists what the processes hold, and tells the broker which Unix sockets are their own.
 func survey(targets []*target, notify broker.Notifier) (found []Leftover) {
-	own := map[string]bool{}
 	for _, t := range targets {
 		if t.ended {
 			continue
@@ -75,14 +84,17 @@ func survey(targets []*target, notify broker.Notifier) (found []Leftover) {
 			switch f := &t.files[i]; {
 			case strings.HasPrefix(f.name, "socket:"):
 				s := t.examine(f, notify)
-				if s.family == unix.AF_UNIX && s.peer == nil {
-					own[describe(s.local)] = true
-				} else if s.listening {
+				peer := describe(s.peer)
+				switch {
+				case f.fate == reported:
+					add(Journal, peer)
+				case f.fate == closed:
+					add(Connection, peer)
+				case s.family == unix.AF_UNIX:
+				case s.listening:
 					add(Listener, describe(s.local))
-				} else if name := describe(s.peer); s.family == unix.AF_UNIX && name != "" {
-					add(UnixSocket, name)
-				} else if name != "" && s.kind == unix.SOCK_STREAM {
-					add(Connection, name)
+				case peer != "" && s.kind == unix.SOCK_STREAM:
+					add(Connection, peer)
 				}
 			case !onDisk(f.name) || f.flags()&unix.O_PATH != 0:
 			case f.flags()&unix.O_ACCMODE == unix.O_RDONLY:
@@ -99,7 +111,7 @@ func survey(targets []*target, notify broker.Notifier) (found []Leftover) {
 			}
 		}
 	}
-	return slices.DeleteFunc(found, func(l Leftover) bool { return l.Kind == UnixSocket && own[l.Name] })
+	return found
 }
 
 func onDisk(name string) bool {

@@ -18,6 +18,7 @@ import (
 	"github.com/agentd/agentd/internal/cgroup"
 	"github.com/agentd/agentd/internal/launch"
 	"github.com/agentd/agentd/internal/proc"
+	"github.com/agentd/agentd/policy"
 )
 
 // Name is the argv[0] under which agentd runs as that process.
@@ -32,7 +33,10 @@ const (
 
 // Job says what to confine, and how.
 type Job struct {
-	PID     int
+	PID int
+	// Caller is the process that asked, which may be in the tree.
+	Caller  int
+	Rules   *policy.Rules
 	Owner   Owner
 	Groups  []uint32
 	Cgroups []cgroup.Destination

@@ -92,22 +92,25 @@ func (s *socket) isUDP() bool { return s.isIP() && s.kind == unix.SOCK_DGRAM }
 // replaceSockets swaps every network socket but the listeners for one made inside the sandbox. A
 // socket keeps the cgroup that it was made in, and could be connected anew past the network rules.
 // To its program a connection seems to have been closed by the peer, and clients reconnect.
+// The Unix connections that the policy refuses go the same way.
 func (t *target) replaceSockets(c *inject.Caller) {
 	for i := range t.files {
 		f := &t.files[i]
 		s := f.socket
-		if s == nil || s.family == unix.AF_UNIX || s.family == unix.AF_NETLINK || s.listening && s.isIP() {
+		if s == nil || s.family == unix.AF_UNIX && f.fate != closed || s.family == unix.AF_NETLINK || s.listening && s.isIP() {
 			continue
 		}
+		// Also for a Unix stream, since only TCP reads as closed without ever having been connected.
 		family, kind := uint64(unix.AF_INET), uint64(unix.SOCK_STREAM)
-		if s.isIP() {
+		datagrams := s.isUDP() || s.family == unix.AF_UNIX && s.kind == unix.SOCK_DGRAM
+		if s.isIP() || datagrams {
 			family = uint64(s.family)
 		}
-		if s.isUDP() {
+		if datagrams {
 			kind = unix.SOCK_DGRAM
 		}
 		fresh := c.Call("make a socket", unix.SYS_SOCKET, family, kind|f.flags()&unix.O_NONBLOCK)
-		if !s.isUDP() && !s.unused {
+		if !datagrams && !s.unused {
 			t.with(c, fresh, func(fd int) error {
 				_ = unix.Shutdown(fd, unix.SHUT_RDWR) // it says ENOTCONN, but reads return end-of-file from now on
 				return nil

@@ -31,6 +31,7 @@ const (
 	byProxy     = "No change is suggested, since it would widen what a credential may do."
 	credentials = "No change is suggested, since this may hold credentials."
 	escapes     = "No change is suggested, since this socket gives control of things outside the sandbox."
+	mayEscape   = "No change is suggested, since this socket's server is outside the sandbox and may run commands."
 	linkLocal   = "No change is suggested, since such addresses are where clouds hand out credentials."
 	tooWide     = "No change is suggested, since a rule for this folder would open far more than one task needs."
 	anchored    = "No change is suggested, since it would lift the rule for everything beneath."
@@ -182,10 +183,12 @@ func adviseSocket(r rule, name string) remedy {
 		entry, ok = "@"+glob.Escape(abstract), exact(name) && strings.TrimSpace(name) == name && abstract != ""
 	}
 	switch {
-	case sensitive.SuspectSocket(name):
+	case sensitive.Socket(name) != "":
 		return remedy{withheld: escapes}
 	case sensitive.SuspectFile(name), r.builtin() && r.list == "files.deny":
 		return remedy{withheld: credentials}
+	case !sensitive.DataSocket(name):
+		return remedy{withheld: mayEscape}
 	case !ok:
 		return remedy{withheld: unspellable}
 	case r.list == "files.deny":

@@ -57,12 +57,14 @@ func TestOnlyARunOfDenialsIsFutile(t *testing.T) {
 
 func TestAdviceIsWithheld(t *testing.T) {
 	connect := func(target string) *audit.Event { return denial(audit.Net, "connect", target, "network.allow") }
+	socket := func(name string) *audit.Event { return denial(audit.Socket, "connect", name, "sockets.allow") }
 	for want, events := range map[string][]*audit.Event{
 		byBaseline:  {denial(audit.File, "read", "/srv/a", "baseline:files.deny[/srv]")},
 		byGuard:     {denial(audit.Syscall, "call", "bpf", "agentd:syscalls.deny[bpf]"), denial(audit.Process, "signal", "7 (x)", "agentd:processes")},
 		byRequest:   {denial(audit.File, "write", "/srv/a", "p.yaml:files.ask[/srv]")},
 		credentials: {read("/srv/tls/site.KEY"), denial(audit.File, "read", "/w/.env", "p.yaml:files.deny[**/.env]"), denial(audit.File, "read", "/etc/shadow", "base:files.deny[x]")},
-		escapes:     {denial(audit.Socket, "connect", "/run/docker.sock", "sockets.allow"), denial(audit.Socket, "connect", "/run/user/1/bus", "sockets.allow")},
+		escapes:     {socket("/run/docker.sock"), socket("/run/user/1/bus"), socket("/tmp/codex-daemon-1/23215f07"), socket("/tmp/tmux-1/db.sock")},
+		mayEscape:   {socket("/tmp/23215f07"), socket("/srv/all/one/editor.sock"), socket("@server"), socket("/run/agentd.sock")},
 		linkLocal:   {connect("169.254.169.254:80"), connect("[fd00:ec2::254]:80")},
 		tooWide:     {read("/"), read("/srv/all"), read("/home/dev"), read("/home/dev/.config")},
 		unspellable: {connect("*:443"), connect("*.com:443"), connect("10.0.0.0/8:443"), connect("a b:443"), read("/srv/\xff"), read("/srv/" + strings.Repeat("a", 500))},

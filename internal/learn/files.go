@@ -74,8 +74,8 @@ func (l *learner) danger(n need, op policy.Op) string {
 	// A rule covers all that may come to lie beneath it, so what is missing counts as a folder.
 	folder := err != nil || info.IsDir()
 	switch {
-	case op == policy.Connect && sensitive.Socket(n.target) != "":
-		return leadsOut + sensitive.Socket(n.target)
+	case op == policy.Connect && !sensitive.DataSocket(n.target):
+		return socketDanger(n.target)
 	case l.credentials.Is(n.target) || strings.HasPrefix(n.rule, "base:files.deny["):
 		return "the run touched these credentials. Allowing them hands them over."
 	case folder && l.tooWide(n.target):

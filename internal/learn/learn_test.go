@@ -82,7 +82,9 @@ func TestEntries(t *testing.T) {
 		"net send [::1]:69; net accept 192.0.2.1":                           `"udp://localhost:69"; localhost; "192.0.2.1"`,
 		"dns lookup *.test; net connect *:443; dns lookup 192.0.2.1":        "",
 		"net connect 169.254.0.1:80":                                        `# "169.254.0.1"`,
-		"socket connect @a*; socket connect ~/docker.sock":                  `# ~/docker.sock; "@a\\*"`,
+		"socket connect @a*; socket connect ~/docker.sock":                  `# ~/docker.sock; # "@a\\*"`,
+		"socket connect /tmp/codex-daemon-1/2321; socket connect ~/a.sock":  "# /tmp/codex-daemon-1/2321; # ~/a.sock",
+		"socket connect @a*/db.sock; socket connect ~/mysqld.sock":          `"@a\\*/db.sock"; ~/mysqld.sock`,
 		"syscall call keyctl; syscall call mount; file write /sys/a":        "keyctl",
 		"file read ~/a by baseline:files.deny[~/a]; exec exec ~/tool":       "~/tool",
 	} {

@@ -63,19 +63,27 @@ func (l *learner) peer(n need) {
 	l.add(n, draft.Listen, draft.Entry{Pattern: addr.Unmap().String(), Comment: "These connected to a server inside."})
 }
 
+// socketDanger says why a rule for a socket must be a person's decision.
+func socketDanger(name string) string {
+	if power := sensitive.Socket(name); power != "" {
+		return leadsOut + power
+	}
+	return "the servers of these sockets are outside the sandbox. Allow only those that run no commands for their clients."
+}
+
 func (l *learner) socket(n need) {
 	if !strings.HasPrefix(n.target, "@") {
 		l.file(n, policy.Connect)
 		return
 	}
-	switch d, power := l.base.AbstractSocket(n.target), sensitive.Socket(n.target); {
+	switch d := l.base.AbstractSocket(n.target); {
 	case d.Allowed:
 	case !d.Unlisted():
 		l.blocked(n, d)
 	case inexact(n.target):
 		l.leave(n, unspellable)
-	case power != "":
-		l.withhold(n, draft.Sockets, glob.Escape(n.target), leadsOut+power)
+	case !sensitive.DataSocket(n.target):
+		l.withhold(n, draft.Sockets, glob.Escape(n.target), socketDanger(n.target))
 	default:
 		l.add(n, draft.Sockets, draft.Entry{Pattern: glob.Escape(n.target)})
 	}

@@ -11,7 +11,6 @@ import (
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/attach"
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/internal/launch"
 	"github.com/agentd/agentd/internal/proc"
 	"github.com/agentd/agentd/internal/text"
@@ -25,7 +24,10 @@ func (s *Sandbox) attach(n *newcomer, how launch.Confinement) ([]string, error) 
 	if err := cmp.Or(s.applyLimits(), s.broker.Sync()); err != nil {
 		return nil, err
 	}
-	job := attach.Job{PID: n.PID, Owner: n.owner, Groups: s.User.Groups, Cgroups: s.m.tree.Destinations(s.work(), s.Limiters), Own: s.helpers(), Confinement: how}
+	job := attach.Job{
+		PID: n.PID, Caller: n.caller.PID, Rules: s.policy().Rules, Owner: n.owner, Groups: s.User.Groups,
+		Cgroups: s.m.tree.Destinations(s.work(), s.Limiters), Own: s.helpers(), Confinement: how,
+	}
 	if s.Plan.LSM {
 		job.Claimer = &bpf.Claimer{Pins: s.m.state.pins(), Cgroup: s.cgroupID}
 	}
@@ -87,10 +89,8 @@ func (s *Sandbox) explainLeftover(l attach.Leftover) string {
 		d, what = s.policy().File(policy.Read, l.Name), "still has "+l.Name+" open for reading"
 	case attach.WritableFile:
 		d, what = s.policy().File(policy.Write, l.Name), "still has "+l.Name+" open for writing"
-	case attach.UnixSocket:
-		if d, what = s.policy().AbstractSocket(l.Name), "is still connected to "+l.Name; strings.HasPrefix(l.Name, "/") {
-			_ = s.asUser(func() { d = s.policy().File(policy.Connect, glob.Resolve(l.Name)) }) // if not, it is reported
-		}
+	case attach.Journal:
+		return "still writes its output to the journal, through " + l.Name
 	}
 	if d.Allowed {
 		return ""

@@ -1,21 +1,44 @@
 package sensitive
 
 import (
+	"path"
 	"slices"
 	"strings"
 )
 
+// sockets are those that are known to undo a sandbox, by parts of their names in lower case. A NUL
+// stands for the end of the name.
 var sockets = []struct {
 	parts []string
 	power string
 }{
-	{[]string{"docker.sock", "/docker/", "containerd", "podman", "crio.sock", "buildkit", "/lxd/", "/incus/", "libvirt", "snapd"},
-		"It starts containers or machines, which is as good as root."},
-	{[]string{"/ssh-", "ssh-agent", "ssh_agent", "/.ssh/", "gpg-agent", "/gnupg/", "/keyring/", "/gcr/", "1password"},
-		"It signs and decrypts with the user's keys."},
-	{[]string{"dbus", "/bus\x00", "/systemd/private"}, "It starts programs outside the sandbox."},
-	{[]string{"/tmux-", "/screen/", "vscode-", "/emacs", "/nvim"}, "It runs commands in a terminal or editor outside the sandbox."},
-	{[]string{".x11-unix", "/wayland-"}, "It reaches the desktop, with its keyboard and clipboard."},
+	{
+		[]string{
+			"docker.sock", "/docker/", "containerd", "podman", "crio.sock", "buildkit", "/lxd/", "/incus/",
+			"libvirt", "snapd",
+		},
+		"It starts containers or machines, which is as good as root.",
+	},
+	{
+		[]string{"/ssh-", "ssh-agent", "ssh_agent", "/.ssh/", "gpg-agent", "/gnupg/", "/keyring/", "/gcr/", "1password"},
+		"It signs and decrypts with the user's keys.",
+	},
+	{
+		[]string{"/codex-daemon-", "/app-server-control/", "/app-server-daemon/"},
+		"It runs Codex's commands outside the sandbox, unless Codex is started with --no-daemon.",
+	},
+	{
+		[]string{"dbus", "/bus\x00", "/systemd/private", "supervisor.sock", "supervisord.sock", "/.pm2/", "watchman"},
+		"It starts programs outside the sandbox.",
+	},
+	{
+		[]string{"/tmux-", "/screen/", "/zellij", "/wezterm/", "kitty", "vscode-", "/emacs", "/nvim"},
+		"It runs commands in a terminal or editor outside the sandbox.",
+	},
+	{
+		[]string{".x11-unix", "/wayland-", "sway-ipc", "/i3/", "/hypr/"},
+		"It reaches the desktop, with its keyboard and clipboard.",
+	},
 }
 
 // Socket says what a Unix socket gives to whoever connects, if that is known to undo a sandbox.
@@ -27,4 +50,17 @@ func Socket(name string) string {
 		}
 	}
 	return ""
+}
+
+// dataSockets match the last component of the sockets of databases, caches and logs, in lower case.
+var dataSockets = []string{
+	".s.pgsql.*", "mysql*.sock", "mariadb*.sock", "mongodb-*.sock", "memcached*.sock", "db.sock",
+	"log", "dev-log", "syslog", "statsd.sock", "dsd.socket",
+}
+
+// DataSocket reports whether a socket has the name of one that only stores or serves data. No other
+// is ever advised: any program can run commands for its clients, under any name, so no list of
+// those can be complete.
+func DataSocket(name string) bool {
+	return Socket(name) == "" && matchesAny(dataSockets, strings.ToLower(path.Base(name)))
 }

@@ -1,7 +1,6 @@
 package sensitive
 
 import (
-	"path"
 	"slices"
 	"strings"
 )
@@ -19,10 +18,4 @@ var suspectNames = []string{
 func SuspectFile(name string) bool {
 	patterns := slices.Concat(folderNames, fileNames, suspectNames)
 	return slices.ContainsFunc(strings.Split(strings.ToLower(name), "/"), func(part string) bool { return matchesAny(patterns, part) })
-}
-
-// SuspectSocket reports whether a socket's server may run commands, type or sign for its clients.
-func SuspectSocket(name string) bool {
-	return Socket(name) != "" || path.Base(name) == "bus" || slices.ContainsFunc([]string{"docker", "crio", "lxd", "incus", "systemd", "agentd.sock", "wayland-", "tmux-"},
-		func(part string) bool { return strings.Contains(name, part) })
 }

@@ -79,21 +79,16 @@ func attachSockets() {
 
 func TestAttachReportsWhatItCannotTakeBack(t *testing.T) {
 	c := harness.New(t)
-	service, err := net.Listen("unix", c.Home+"/service.sock")
-	c.Must(err)
-	defer service.Close()
-	c.Must(os.Chmod(service.Addr().String(), 0o777))
 	cmd := c.Command("sh", "-c", `exec "$0" sockets 7<~/.ssh/id_ed25519 8>>~/notes.txt 9>allowed.txt`, attachCommand(c).Path)
 	cmd.Env = append(cmd.Env, "DEPLOY_TOKEN="+harness.Secret, "PLAIN_SETTING=1")
 	p := attachReady(c, cmd)
-	p.ask("unix "+service.Addr().String(), "ok")
 	p.send("listen 127.0.0.1:0\n")
 	listener := p.line()
 
 	report := attachOK(c, p.pid, "")
 	logged := c.OK(c.Ctl("events", "--sandbox", c.Sandbox, "--json"))
 	for _, text := range []string{report, logged} {
-		attachHas(c, text, "id_ed25519 open for reading", "notes.txt open for writing", "connected to "+service.Addr().String(), "listens on "+listener, "DEPLOY_TOKEN")
+		attachHas(c, text, "id_ed25519 open for reading", "notes.txt open for writing", "listens on "+listener, "DEPLOY_TOKEN")
 		for _, unwanted := range []string{harness.Secret, "PLAIN_SETTING", "allowed.txt"} {
 			if strings.Contains(text, unwanted) {
 				t.Errorf("%s is in:\n%s", unwanted, text)

@@ -37,12 +37,12 @@ func TestLearnedPolicyReplays(t *testing.T) {
 	for _, name := range []string{"../data/a.csv", "../data/b.csv", "../data/c.csv", "../mixed/a", "../mixed/b", "../mixed/.env", "../*", "../other.txt", "db/1.sql", "db/2.sql", "private/x"} {
 		c.Write(name, "text\n")
 	}
-	serveSocket(c, c.Home+"/app.sock")
+	serveSocket(c, c.Home+"/db.sock")
 	c.Write("../rules.yaml", "version: 1\nsyscalls: {deny: [uname]}\n")
 	const policy = "extends: [./rules.yaml]\nfiles: {protect: [./db], deny: [./private]}\ncommands: {allow: [sh, cat]}"
 	const work = `cat ~/notes.txt ~/data/a.csv ~/data/b.csv ~/mixed/a ~/mixed/b ~/'*' private/x; echo >>db/1.sql; uname
 		f=$(mktemp ~/state.tmp.XXXXXXXX); mv $f ~/state; mkdir -p ~/out/$$; echo >~/out/$$/log; echo 50000 >/proc/self/timerslack_ns
-		curl -sS http://ok.test/ http://flag.test/; curl -sS -m 0.1 --unix-socket ~/app.sock http://localhost/ || [ $? = 28 ]`
+		curl -sS http://ok.test/ http://flag.test/; curl -sS -m 0.1 --unix-socket ~/db.sock http://localhost/ || [ $? = 28 ]`
 	c.Allowed(policy, work, "--audit-only", "--allow-host", "flag.test")
 	text, learned := learnFrom(c)
 	wantText(c, text, "- ~/data\n", "- ~/out\n", "/proc/*/timerslack_ns", "Lifts rules.yaml:syscalls.deny[uname]")
