@@ -16,6 +16,7 @@ import (
 	"github.com/agentd/agentd/internal/attach"
 	"github.com/agentd/agentd/internal/daemon"
 	"github.com/agentd/agentd/internal/sandbox"
+	"github.com/agentd/agentd/internal/tool"
 	"github.com/agentd/agentd/internal/version"
 )
 
@@ -25,7 +26,10 @@ func init() { runtime.LockOSThread() }
 
 func main() {
 	run := command().Execute
-	if os.Args[0] == attach.Name {
+	switch os.Args[0] {
+	case tool.Name:
+		run = tool.Main
+	case attach.Name:
 		run = attach.Main
 		name := append([]byte(os.Args[0]), 0)
 		_ = unix.Prctl(unix.PR_SET_NAME, uintptr(unsafe.Pointer(&name[0])), 0, 0, 0) // for top, which would show "exe"

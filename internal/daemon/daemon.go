@@ -96,7 +96,7 @@ func Run(o Options) error {
 		debug.FreeOSMemory() // the kernel's type information is large, and needed only to load
 		d.serve(stop, reload)
 	}
-	return errors.Join(err, d.close())
+	return errors.Join(err, d.close(), d.manager.Release())
 }
 
 func (d *daemon) apply(c config) {

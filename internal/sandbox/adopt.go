@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,60 +22,59 @@ func remains(s *state, tree cgroup.Tree) []string {
 }
 
 // adopt takes over the sandboxes that an earlier daemon left, and removes the remains of those that
-// cannot be: their daemon died while building them, or the host has been restarted.
+// cannot be: their daemon died while building them, the host has been restarted, or their record is damaged.
 func (m *Manager) adopt() ([]*Sandbox, error) {
-	found := map[string]*Sandbox{}
+	var adopted []*Sandbox
+	var remnants []*remnant
+	recall := map[string]func(*audit.Event){}
 	from := m.Log.End()
 	for _, id := range remains(m.state, m.tree) {
 		r, err := m.state.load(id)
-		s := m.newSandbox(r)
 		if errors.Is(err, errNewerFormat) && m.tree.Sandbox(id).Populated() {
 			return nil, fmt.Errorf("cannot take over sandbox %s (%w); it stays confined. Start the newer agentd, or end it with --teardown", id, err)
-		}
-		if err == nil {
-			_, err = s.work().ID()
-		}
-		if err == nil {
-			_, err = s.proxyID()
-		}
-		if err == nil && r.Plan.LSM {
-			err = m.noLSM // its rules would no longer hold
-		}
-		if err == nil {
-			err = s.compile()
-		}
-		if err != nil {
-			m.Log.Add(audit.Event{Facts: audit.Facts{Kind: audit.Daemon, Op: "clean", Verdict: audit.Info, Target: id, Reason: "Removed the remains of a sandbox."}})
-			if err := m.state.erase(m.tree, id, r.Limiters); err != nil {
-				slog.Error("cannot remove the remains of a sandbox", "sandbox", id, "error", err)
-			}
+		} else if err != nil {
+			cause := fmt.Errorf("its record cannot be read: %w", err)
+			remnants = append(remnants, &remnant{id: id, record: record{Limiters: r.Limiters}, cause: cause})
 			continue
 		}
-		if found[id] = s; r.Log.Before(from) {
+		if r.Log.Before(from) {
 			from = r.Log
 		}
+		s := m.newSandbox(r)
+		if err := s.checkAdoptable(); err != nil {
+			left := &remnant{id: id, record: r, cause: err}
+			remnants, recall[id] = append(remnants, left), left.recall
+			continue
+		}
+		adopted, recall[id] = append(adopted, s), s.recall
+	}
+	for _, r := range remnants {
+		r.kill(m.tree)
 	}
 	err := m.Log.Read(context.Background(), from, audit.Filter{}, func(e *audit.Event, _ []byte) error {
-		if s := found[e.Sandbox.ID]; s != nil {
-			s.recall(e)
+		if count := recall[e.Sandbox.ID]; count != nil {
+			count(e)
 		}
 		return nil
 	}, nil)
 	if err != nil {
 		slog.Error("cannot count the adopted sandboxes' earlier denials", "error", err)
 	}
-	var adopted []*Sandbox
-	for _, s := range found {
+	together(remnants, m.discard)
+	for _, s := range adopted {
 		s.ready.Store(true)
 		s.loadRequests()
+	}
+	together(adopted, func(s *Sandbox) {
 		if err := s.expectSuspended(); err != nil {
 			slog.Error("a sandbox's broker does not answer", "sandbox", s.ID, "error", err) // so resume ends it
 		}
+	})
+	for _, s := range adopted {
 		if err := s.connect(); err != nil && !errors.Is(err, errBrokerDied) {
 			return nil, fmt.Errorf("take over sandbox %s, which stays confined: %w", s.ID, err)
 		}
 		_ = s.dialProxy() // resume ends the sandbox if that has died
-		adopted = append(adopted, s)
 	}
 	// What could not be killed stays confined.
 	var stuck []uint64
@@ -84,6 +84,22 @@ func (m *Manager) adopt() ([]*Sandbox, error) {
 		}
 	}
 	return adopted, m.kernel.Sweep(func(id uint64) bool { return slices.Contains(stuck, id) })
+}
+
+// checkAdoptable compiles the policy of a sandbox whose record was found, or says why its rules would not hold.
+func (s *Sandbox) checkAdoptable() error {
+	_, noWork := s.work().ID()
+	_, noProxy := s.proxyID()
+	if err := cmp.Or(noWork, noProxy); err != nil {
+		return fmt.Errorf("one of its cgroups is missing: %w", err)
+	}
+	if s.Plan.LSM && s.m.noLSM != nil {
+		return fmt.Errorf("the lsm engine no longer works: %w", s.m.noLSM)
+	}
+	if err := s.compile(); err != nil {
+		return fmt.Errorf("its policy no longer compiles: %w", err)
+	}
+	return nil
 }
 
 // recall counts an event that an earlier daemon recorded.

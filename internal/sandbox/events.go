@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"os"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -65,7 +66,7 @@ func quote(args []string) string {
 	return strings.Join(words, " ")
 }
 
-// onKernelEvent adds what the kernel does not know: names, rules and reasons.
+// onKernelEvent is called for all sandboxes' events in turn, so it must not wait for any one of them.
 func (m *Manager) onKernelEvent(e bpf.Event) {
 	if e.Type == bpf.Destroy {
 		destroy(e)
@@ -76,6 +77,27 @@ func (m *Manager) onKernelEvent(e bpf.Event) {
 		m.loseStrays(1)
 		return
 	}
+	if !needsFiles(e) {
+		s.recordKernelEvent(e)
+	} else if !s.backlog.add(e, s.recordKernelEvent) {
+		s.add(audit.Lost(1, "The sandbox's refusals came faster than their paths could be resolved."))
+	}
+}
+
+// needsFiles reports whether recording an event may take a look at its file: to resolve the name of a failed
+// open, or to learn whether a request to delete is for a folder.
+func needsFiles(e bpf.Event) bool {
+	return e.Type == bpf.Open || e.Type == bpf.File && !e.Allowed && (e.Op == bpf.OpDelete || e.Op == bpf.OpRename)
+}
+
+// flushKernelEvents returns when those that the sandbox has been handed are on their way to the log.
+func (s *Sandbox) flushKernelEvents() {
+	s.backlog.wait()
+	s.unnamed.flush()
+}
+
+// recordKernelEvent adds what the kernel does not know: names, rules and reasons.
+func (s *Sandbox) recordKernelEvent(e bpf.Event) {
 	var facts audit.Facts
 	layer := engineName(s.Plan.LSM)
 	switch e.Type {
@@ -162,14 +184,11 @@ func (s *Sandbox) failedOpen(e bpf.Event) (facts audit.Facts) {
 			return facts // the broker has reported it
 		}
 	}
-	var missing, forbidden error
-	if s.asUser(func() {
-		path = glob.Resolve(path)
-		_, missing = os.Lstat(path)
-		forbidden = unix.Faccessat2(unix.AT_FDCWD, path, map[bool]uint32{false: unix.R_OK, true: unix.X_OK}[e.IsExec()], unix.AT_EACCESS)
-	}) != nil {
-		return facts
+	file, resolved := lookAtFiles(s, func() openedFile { return examine(path, e.IsExec()) })
+	if !resolved {
+		file = openedFile{path: filepath.Clean(path)}
 	}
+	path, missing, forbidden := file.path, file.missing, file.forbidden
 	switch allowed := s.policy().File(policy.Read, path).Allowed; {
 	case allowed && !s.Plan.LSM && otherProcess.MatchString(path):
 		return inspection(path)
@@ -177,8 +196,27 @@ func (s *Sandbox) failedOpen(e bpf.Event) (facts audit.Facts) {
 	case s.Plan.LSM && s.Plan.Granted(path): // the lsm engine has
 	case os.IsPermission(missing), forbidden == unix.EACCES: // the file's mode refused it first
 	case allowed && (missing != nil || strings.HasPrefix(path, "/proc/") || strings.HasPrefix(path, "/sys/")):
+	case allowed && !resolved:
+		s.add(audit.Lost(1, "An open was refused, and its file system was too slow to show why."))
 	default:
 		return s.refusedFile(path, access)
 	}
 	return facts
+}
+
+// openedFile is what a name leads to, with the errors of finding the file and of using it by its mode.
+type openedFile struct {
+	path               string
+	missing, forbidden error
+}
+
+func examine(name string, isExec bool) openedFile {
+	mode := uint32(unix.R_OK)
+	if isExec {
+		mode = unix.X_OK
+	}
+	file := openedFile{path: glob.Resolve(name)}
+	_, file.missing = os.Lstat(file.path)
+	file.forbidden = unix.Faccessat2(unix.AT_FDCWD, file.path, mode, unix.AT_EACCESS)
+	return file
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
 	distil "github.com/agentd/agentd/internal/explain"
-	"github.com/agentd/agentd/internal/proc"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -42,6 +41,7 @@ func (s *Sandbox) catchUp() {
 		_ = s.broker.Sync() // a dead broker has nothing more to say
 	}
 	s.m.syncEvents()
+	s.backlog.wait()
 }
 
 func (s *Sandbox) adviceSite() distil.Site {
@@ -96,11 +96,13 @@ func (m *Manager) nextSite(run audit.Run) distil.Site {
 		if err != nil {
 			return nil
 		}
-		_ = proc.AsUser(u.UID, u.GID, u.Groups, func() { // on any failure, the event's own rule is all that is known
-			if rules, _, err = rules.Bind(policy.Site{Workspace: "/", Home: u.Home, AccountHome: u.Home, UID: u.UID, Internal: m.state.internal()}); err == nil {
-				p, _ = rules.Fixed()
-			}
-		})
+		site := policy.Site{Workspace: "/", Home: u.Home, AccountHome: u.Home, UID: u.UID, Internal: m.state.internal()}
+		var invalid error
+		err = m.asUser(u, func() { rules, _, invalid = rules.Bind(site) })
+		if err != nil || invalid != nil {
+			return nil // the event's own rule is all that is known
+		}
+		p, _ = rules.Fixed()
 		return p
 	})}
 }

@@ -4,6 +4,7 @@ package sandbox
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"log/slog"
 	"maps"
@@ -75,6 +76,10 @@ type Manager struct {
 	ownConns  chan OwnConn
 	leaving   atomic.Bool
 	strays    strayCount
+	threads   userThreads
+	// running ends when the daemon starts to stop.
+	running context.Context
+	stop    context.CancelCauseFunc
 
 	treeMu sync.Mutex
 	treeID uint64 // of the cgroup that has the network programs
@@ -97,6 +102,8 @@ const maxEnded = 1024
 // Open makes the kernel ready and adopts the sandboxes that an earlier daemon left.
 func Open(o Options) (_ *Manager, err error) {
 	m := &Manager{Options: o, live: map[string]*Sandbox{}, byCgroup: map[uint64]*Sandbox{}, brokerUID: brokerUID(), adopted: make(chan struct{}), ownConns: make(chan OwnConn)}
+	m.threads.stuck = map[uint32]int{}
+	m.running, m.stop = context.WithCancelCause(context.Background())
 	if m.broker, err = broker.OpenProgram(); err != nil {
 		return nil, err
 	}
@@ -155,9 +162,7 @@ func Open(o Options) (_ *Manager, err error) {
 		return nil, err
 	}
 	m.resolver.Serve()
-	for _, s := range adopted {
-		s.resume()
-	}
+	together(adopted, (*Sandbox).resume)
 	return m, nil
 }
 
@@ -187,17 +192,12 @@ func (m *Manager) note(op, reason string) {
 // Close saves what is on its way to the log. The sandboxes stay confined, for the next daemon.
 func (m *Manager) Close() error {
 	m.leaving.Store(true)
-	var leaving sync.WaitGroup
-	for _, s := range m.all() {
-		leaving.Go(s.leave)
-	}
-	leaving.Wait()
+	m.stop(errStopping)
+	together(m.all(), (*Sandbox).leave) // one that is not let go in time is taken over as after a crash
 	m.events.Sync()
 	m.firewall.Leave()
 	err := m.events.Close()
-	for _, s := range m.all() {
-		s.unnamed.flush()
-	}
+	together(m.all(), (*Sandbox).flushKernelEvents)
 	m.note("stop", "agentd has stopped.")
 	stopped := m.calls.End()
 	if stopped == nil { // or the mark must go on saying where they are
@@ -205,6 +205,10 @@ func (m *Manager) Close() error {
 	}
 	return errors.Join(err, m.Log.Close(), stopped)
 }
+
+// Release lets the next daemon have the state folder. Exiting is not enough: a thread that waits for a hung
+// mount keeps this process's files open.
+func (m *Manager) Release() error { return m.state.lock.Close() }
 
 // Host describes the kernel.
 func (m *Manager) Host() api.Host {
@@ -282,18 +286,20 @@ func (m *Manager) Ended(c Caller, id string) (api.Summary, bool) {
 	return api.Summary{}, false
 }
 
-// Sync returns when the events of the caller's sandboxes so far are in the log.
+// Sync returns when the events of the caller's sandboxes so far are in the log. One that is slow to hand them
+// over is waited for to the end only if it is the only one.
 func (m *Manager) Sync(c Caller, key string) {
-	var chosen []*Sandbox
-	for _, s := range m.all() {
-		if c.owns(s) && s.ready.Load() && (key == "" || key == s.ID || key == s.Name) {
-			s.syncHelpers()
-			chosen = append(chosen, s)
-		}
+	chosen := slices.DeleteFunc(m.all(), func(s *Sandbox) bool {
+		return !c.owns(s) || !s.ready.Load() || key != "" && key != s.ID && key != s.Name
+	})
+	if len(chosen) == 1 {
+		chosen[0].syncHelpers()
+	} else {
+		together(chosen, (*Sandbox).syncHelpers)
 	}
 	m.syncEvents()
-	for _, s := range chosen {
-		s.unnamed.flush()
+	for _, s := range chosen { // these waits overlap, and none is long
+		s.flushKernelEvents()
 	}
 	m.Log.Flush()
 }
@@ -329,7 +335,7 @@ func (m *Manager) retire(s *Sandbox, summary api.Summary) {
 	defer m.mu.Unlock()
 	delete(m.live, s.ID)
 	delete(m.byCgroup, s.cgroupID)
-	m.ended = append(m.ended[max(0, len(m.ended)+1-maxEnded):], endedSandbox{s.ID, s.User.UID, summary})
+	m.keepSummary(s.ID, s.User.UID, summary)
 }
 
 func (m *Manager) inCgroup(id uint64) *Sandbox {

@@ -52,6 +52,9 @@ type Sandbox struct {
 	unnamed  unnamed
 	done     chan struct{} // closed when it starts to end
 
+	backlog    backlog
+	stuckLooks atomic.Int32 // the calls of lookAtFiles that have not returned in time
+
 	// mu orders whatever adds processes with the end.
 	mu        sync.Mutex
 	over      bool
@@ -80,10 +83,6 @@ func (s *Sandbox) compile() error {
 	p, err := policy.Compile(rules)
 	s.current.Store(p)
 	return err
-}
-
-func (s *Sandbox) asUser(do func()) error {
-	return proc.AsUser(s.User.UID, s.User.GID, s.User.Groups, do)
 }
 
 func (s *Sandbox) errOver() error { return api.NotFound.Errorf("sandbox %s has ended", s.ID) }
@@ -211,8 +210,15 @@ func (s *Sandbox) inUse() bool {
 // End kills the sandbox's processes and removes it, giving reason if agentd chose to. It returns
 // once all of its events are in the log, also if another call got there first.
 func (s *Sandbox) End(reason string) api.Summary {
+	// Whoever holds the lock may be waiting for the sandbox's files, or its processes. They must not live on for that.
+	impatient := time.AfterFunc(patience, func() {
+		if s.ready.Load() && !s.m.leaving.Load() {
+			_ = s.work().StartKill() // it is done again below, where a failure is reported
+		}
+	})
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	impatient.Stop()
 	if s.over || s.m.leaving.Load() {
 		return s.summary()
 	}
@@ -234,7 +240,7 @@ func (s *Sandbox) End(reason string) api.Summary {
 	}
 	s.untie()
 	s.m.syncEvents()
-	s.unnamed.flush()
+	s.flushKernelEvents()
 	if s.ready.Load() {
 		s.reportHits()
 		s.tally.note(reason)
@@ -290,6 +296,11 @@ func (s *Sandbox) leave() {
 	}
 	if !s.over && s.ready.Load() {
 		s.suspendGrants()
+	}
+	if !s.over {
+		for _, cleanup := range s.cleanups {
+			cleanup()
+		}
 	}
 	if s.broker != nil {
 		s.broker.Leave()

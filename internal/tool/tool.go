@@ -7,8 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"os"
 	"os/exec"
+	"slices"
 	"syscall"
 	"time"
 
@@ -57,22 +59,18 @@ func run(ctx context.Context, t policy.Tool, line []string, user api.User, group
 	defer cancel()
 	stdout, stderr := &capped{lines: t.MaxLines, bytes: t.MaxBytes}, &capped{lines: t.MaxLines, bytes: t.MaxBytes}
 	cmd := &exec.Cmd{
-		Path: line[0], Args: line, Stdout: stdout, Stderr: stderr,
+		Stdout: stdout, Stderr: stderr,
 		Dir: "/", // programs take settings and code from the folder that they start in
-		Env: []string{"PATH=" + policy.ToolPath, "HOME=" + user.Home, "USER=" + user.Name, "LOGNAME=" + user.Name, "LANG=C.UTF-8"},
 		SysProcAttr: &syscall.SysProcAttr{
-			Credential: &syscall.Credential{Uid: user.UID, Gid: user.GID, Groups: user.Groups},
-			Setsid:     true, Pdeathsig: syscall.SIGKILL, // nobody else would keep its time
+			Setsid:      true,
 			UseCgroupFD: true, CgroupFD: int(folder.Fd()),
 		},
 		WaitDelay: time.Second, // for output that something outside its cgroup still holds open
 	}
-	for name, value := range t.Env {
-		cmd.Env = append(cmd.Env, name+"="+value)
+	if err := proc.LeaveKeyring(); err != nil {
+		return notStarted(err)
 	}
-	if err = proc.LeaveKeyring(); err == nil {
-		err = cmd.Start()
-	}
+	failure, err := start(cmd, line, order{User: user, Env: environment(t, user), Daemon: os.Getpid()})
 	if err != nil {
 		return notStarted(err)
 	}
@@ -91,6 +89,9 @@ func run(ctx context.Context, t policy.Tool, line []string, user api.User, group
 	if err := cmd.Wait(); errors.Is(err, exec.ErrWaitDelay) {
 		r.Notes = append(r.Notes, "The tool left a process behind, whose output was not waited for.")
 	}
+	if err := failure(); err != nil {
+		return notStarted(err)
+	}
 	status := cmd.ProcessState.Sys().(syscall.WaitStatus)
 	if r.Status = status.ExitStatus(); status.Signaled() {
 		r.Status = 128 + int(status.Signal())
@@ -103,6 +104,17 @@ func run(ctx context.Context, t policy.Tool, line []string, user api.User, group
 	r.Stdout, r.Stderr = stdout.kept, stderr.kept
 	r.Notes = append(append(r.Notes, stdout.cut("output")...), stderr.cut("error output")...)
 	return r
+}
+
+func environment(t policy.Tool, user api.User) (env []string) {
+	values := map[string]string{
+		"PATH": policy.ToolPath, "HOME": user.Home, "USER": user.Name, "LOGNAME": user.Name, "LANG": "C.UTF-8",
+	}
+	maps.Copy(values, t.Env)
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		env = append(env, name+"="+values[name])
+	}
+	return env
 }
 
 // watchExit returns a channel that is closed when the process has exited. It does not reap it.
