@@ -123,6 +123,9 @@ func (s *Sandbox) changeFiles(rules *policy.Rules, p *policy.Policy, hidden bool
 			return fmt.Errorf("change the file rules: %w", err)
 		}
 	}
+	if err := s.judgeExecs(p, hidden); err != nil {
+		return err
+	}
 	return s.broker.Update(broker.Update{Rules: rules, Hidden: hidden || s.Plan.Hidden})
 }
 
