@@ -76,6 +76,9 @@ func (s *Sandbox) Approve(c Caller, id string, t api.Term) (api.Request, error) 
 	if err != nil {
 		return api.Request{}, api.BadPolicy.Errorf("%v", err)
 	}
+	if err := s.checkApprovedHost(r, p); err != nil {
+		return api.Request{}, err
+	}
 	if _, err := s.change(&change{
 		Rules: rules, Digests: s.Digests, By: actor(c),
 		Op: "approve", Target: id, Reason: fmt.Sprintf("User %d lets the sandbox %s, %s.", c.UID, s.loggedScope(r), term),

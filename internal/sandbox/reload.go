@@ -88,16 +88,22 @@ func (s *Sandbox) Grant(c Caller, r api.GrantRequest) (api.Reloaded, error) {
 	if err != nil {
 		return api.Reloaded{}, api.BadPolicy.Errorf("%v", err)
 	}
+	warnings, err := s.checkGrantedHosts(r.Host, p)
+	if err != nil {
+		return api.Reloaded{}, err
+	}
 	var entries []string
 	for i, list := range [][]string{r.Read, r.Write, r.Delete, r.Host} {
 		for _, entry := range list {
 			entries = append(entries, []string{"--allow-read", "--allow-write", "--allow-delete", "--allow-host"}[i], entry)
 		}
 	}
-	return s.change(&change{
+	done, err := s.change(&change{
 		Rules: p.Rules, Digests: s.Digests, By: actor(c),
 		Op: "grant", Target: quote(entries), Reason: fmt.Sprintf("User %d granted this %s.", c.UID, term),
 	}, p)
+	done.Warnings = append(warnings, done.Warnings...)
+	return done, err
 }
 
 func (s *Sandbox) planGrant(g policy.Grant, until time.Time) (p *policy.Policy, invalid error) {
