@@ -62,9 +62,10 @@ struct segment {
 	const struct socket_state *state;
 };
 
-static __noinline void report_name(const struct socket_state *state, struct stream *s,
-				   enum name_verdict verdict)
+static __noinline void report_name(const struct segment *seg, enum name_verdict verdict)
 {
+	const struct socket_state *state = seg->state;
+	struct stream *s = seg->s;
 	bool allowed = verdict == NAME_ALLOWED;
 	struct draft *d;
 	__u64 size;
@@ -81,6 +82,7 @@ static __noinline void report_name(const struct socket_state *state, struct stre
 	size = s->r.size & (NAME_SIZE - 1);
 	if (!bpf_probe_read_kernel(data_of(d), size, s->name))
 		d->size += size;
+	append_cookie(d, bpf_get_socket_cookie(seg->skb));
 	submit_event(d);
 }
 
@@ -102,16 +104,24 @@ static __always_inline enum name_verdict weigh(struct stream *s, enum finding fo
 }
 
 /* Acts on what a parser found, and tells whether that settles the stream. */
-static __noinline bool conclude(const struct socket_state *state, struct stream *s,
-				enum finding found)
+static __noinline bool conclude(const struct segment *seg, enum finding found)
 {
+	struct stream *s = seg->s;
+	bool was_named = s->r.named;
 	enum name_verdict verdict;
 
-	s->key.rules = rules_of(state->sandbox);
+	s->key.rules = rules_of(seg->state->sandbox);
 	verdict = weigh(s, found);
-	/* connect() has reported the host itself, but not what lies beyond a proxy. */
-	if (verdict != NAME_ALLOWED || (found == FOUND_NAME && s->r.source == SOURCE_PROXY))
-		report_name(state, s, verdict);
+	/*
+	 * The daemon is told of the first name, or that none will come. A Host that follows a proxy's
+	 * target is not the name of this connection.
+	 */
+	if (verdict != NAME_ALLOWED || (found == FOUND_NAME && !was_named)) {
+		report_name(seg, verdict);
+	} else if (!was_named && !s->r.repeated) {
+		begin_name(s, SOURCE_NONE);
+		report_name(seg, verdict);
+	}
 	if (verdict != NAME_ALLOWED)
 		s->r.step = STEP_REFUSED;
 	else if (found != FOUND_NAME || hello_ended(&s->r))
@@ -151,7 +161,7 @@ static long read_on(__u32 round, struct segment *seg)
 		s->chunk_end = s->offset + size + 1;
 	}
 	found = read_byte(s, s->chunk[(s->offset++ - s->chunk_at) & (CHUNK_SIZE - 1)]);
-	return stop_if(found != FOUND_NOTHING && conclude(seg->state, s, found));
+	return stop_if(found != FOUND_NOTHING && conclude(seg, found));
 }
 
 /* Makes a socket's stream ready to be read. A socket can be connected more than once. */
@@ -190,7 +200,7 @@ static __always_inline bool read_segment(struct segment *seg, const struct packe
 		return false;
 	/* The receiver would take an urgent byte out of the stream. */
 	if (p->flags & TCP_URG)
-		return conclude(seg->state, s, FOUND_ALIEN);
+		return conclude(seg, FOUND_ALIEN);
 	if (seen < size) {
 		s->offset = s->chunk_end = p->payload + seen;
 		bpf_loop(size - seen, read_on, seg, 0);
@@ -202,7 +212,7 @@ static __always_inline bool read_segment(struct segment *seg, const struct packe
 	}
 	/* Some servers take the end of the stream for the end of the request. */
 	if (p->flags & TCP_FIN && s->r.step != STEP_START)
-		conclude(seg->state, s, FOUND_ALIEN);
+		conclude(seg, FOUND_ALIEN);
 	return true;
 }
 

@@ -10,6 +10,7 @@
  * to learn a route.
  */
 #include "names.h"
+#include "undelivered.h"
 
 #define DNS_PORT bpf_htons(53)
 #define ECONNREFUSED 111
@@ -63,6 +64,68 @@ struct {
 	__type(key, __u64); /* a sandbox */
 	__type(value, struct backlog);
 } backlogs SEC(".maps");
+
+/* The longest name fits, with a cookie or a subnet. A longer query is just not kept. */
+#define KEPT_QUERY_SIZE 340
+
+struct kept_query {
+	__u64 time; /* CLOCK_MONOTONIC */
+	__u32 size;
+	__u8 bytes[KEPT_QUERY_SIZE];
+};
+
+/* Each query over UDP, until the resolver has dealt with it. The next daemon answers what is left. */
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 1 << 12);
+	__uint(pinning, LIBBPF_PIN_BY_NAME);
+	__type(key, struct query_key);
+	__type(value, struct kept_query);
+} kept_queries SEC(".maps");
+
+/* Queries wait this long for the next daemon, from the first that found none. Then they fail at once. */
+#define OUTAGE_PATIENCE_NS 30000000000ULL
+
+/* When that first one was sent, or 0; by the same index as resolver_ports. */
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 4);
+	__uint(pinning, LIBBPF_PIN_BY_NAME);
+	__type(key, __u32);
+	__type(value, __u64);
+} outages SEC(".maps");
+
+static __always_inline __u32 resolver_index(const struct flow *f)
+{
+	return 2 * !is_ipv4(&f->remote) + f->udp;
+}
+
+/* Tells whether a query can count on the resolver: it is there, or has not been gone for long. */
+static __always_inline bool expect_resolver(const struct flow *f, enum receiver who)
+{
+	__u32 which = resolver_index(f);
+	__u64 *since = bpf_map_lookup_elem(&outages, &which);
+	__u16 *port = bpf_map_lookup_elem(&resolver_ports, &which);
+
+	if (!since || !port)
+		return false;
+	if (who == RECEIVER_RESOLVER) {
+		if (*since)
+			*since = 0;
+		return true;
+	}
+	if (bpf_htons(*port) != f->remote_port) /* it is back, on another port */
+		return false;
+	if (!*since)
+		*since = bpf_ktime_get_ns();
+	return bpf_ktime_get_ns() < *since + OUTAGE_PATIENCE_NS;
+}
+
+/* Tells whether the socket takes the other end for a name server. */
+static __always_inline bool is_lookup(const struct socket_state *state, const struct flow *f)
+{
+	return state->dns_port && state->dns_port == f->remote_port && is_loopback(&f->remote);
+}
 
 struct exchange_key {
 	__u64 socket;
@@ -143,7 +206,7 @@ static __always_inline int address(struct bpf_sock_addr *ctx, bool ipv6, bool se
 	f.udp = ctx->protocol == IPPROTO_UDP;
 	f.local = loopback_like(&f.remote);
 	if (f.remote_port == DNS_PORT) {
-		__u32 which = 2 * !is_ipv4(&f.remote) + f.udp;
+		__u32 which = resolver_index(&f);
 		__u16 *port = bpf_map_lookup_elem(&resolver_ports, &which);
 
 		if (!port || !*port)
@@ -153,9 +216,9 @@ static __always_inline int address(struct bpf_sock_addr *ctx, bool ipv6, bool se
 		f.remote = f.local;
 		state->by_receiver = true;
 		set_address(ctx, ipv6, f.remote, f.remote_port);
-		/* While the daemon is down, anyone could have its port. */
-		return receiver_of(ctx, state->sandbox, &f, true) == RECEIVER_RESOLVER &&
-		       begin_stream(ctx->sk, &f, NOT_ADMITTED);
+		/* While the daemon is down, anyone could have its port. The packet hooks see to that. */
+		who = receiver_of(ctx, state->sandbox, &f, true);
+		return expect_resolver(&f, who) && begin_stream(ctx->sk, &f, NOT_ADMITTED);
 	}
 	if (f.udp && !sending)
 		return ALLOW;
@@ -177,7 +240,10 @@ static __always_inline int address(struct bpf_sock_addr *ctx, bool ipv6, bool se
 	if (who == RECEIVER_OWN || who == RECEIVER_FOREIGN_PROXY)
 		by = NOT_ADMITTED;
 	state->by_receiver = !by;
+	state->dns_port = 0; /* a socket can be connected again */
 	allowed = (by || who == RECEIVER_OWN) && begin_stream(ctx->sk, &f, by);
+	if (allowed && by)
+		f.stream = bpf_get_socket_cookie(ctx);
 	report(EVENT_CONNECT, state, &f, allowed, who);
 	/* Whoever waits for their own server to come up expects the usual error until it has. */
 	if (!allowed && who == RECEIVER_NONE)
@@ -266,16 +332,29 @@ static __always_inline bool count_query(__u64 sandbox)
 	return true;
 }
 
-/* The sandbox could send from the resolver's port itself, but only at another address. */
-static __always_inline void count_answer(const struct socket_state *state, const struct flow *f)
+static __always_inline void count_answer(__u64 sandbox)
 {
-	struct address resolver = loopback_like(&state->dns_server);
-	__u64 sandbox = state->sandbox;
 	struct backlog *b = bpf_map_lookup_elem(&backlogs, &sandbox);
 
-	if (b && b->unanswered > 0 && f->remote.word[3] == resolver.word[3] &&
-	    f->remote.word[2] == resolver.word[2])
+	if (b && b->unanswered > 0)
 		__sync_fetch_and_add(&b->unanswered, -1);
+}
+
+static __always_inline void keep_query(struct __sk_buff *skb, const struct query_key *key,
+				       __u32 payload)
+{
+	static const struct kept_query blank; /* too large for the stack */
+	__u64 last = skb->len - payload - 1;
+	struct kept_query *kept;
+
+	barrier_var(last); /* older verifiers cannot tell that a size is not 0 */
+	if (last >= KEPT_QUERY_SIZE || bpf_map_update_elem(&kept_queries, key, &blank, BPF_ANY))
+		return;
+	kept = bpf_map_lookup_elem(&kept_queries, key);
+	if (!kept || bpf_skb_load_bytes(skb, payload, kept->bytes, last + 1))
+		return;
+	kept->time = bpf_ktime_get_ns();
+	kept->size = last + 1;
 }
 
 static __always_inline int note_query(struct __sk_buff *skb, const struct socket_state *state,
@@ -291,13 +370,28 @@ static __always_inline int note_query(struct __sk_buff *skb, const struct socket
 	/* With UDP_SEGMENT, one packet here would be many queries there. */
 	if ((key.udp && skb->gso_size) || !count_query(state->sandbox))
 		return REFUSE;
-	return !bpf_map_update_elem(&queries, &key, &sender, BPF_ANY);
+	if (bpf_map_update_elem(&queries, &key, &sender, BPF_ANY))
+		return REFUSE;
+	if (key.udp)
+		keep_query(skb, &key, p->payload);
+	return ALLOW;
+}
+
+/* A query reaches the resolver or nobody. Without it, a datagram is kept, and TCP tries again. */
+static __always_inline int send_query(struct __sk_buff *skb, const struct socket_state *state,
+				      const struct packet *p, enum receiver who, bool offered)
+{
+	if (!expect_resolver(&p->flow, who))
+		return withhold(skb, offered, LABEL_BOUNCE);
+	if (note_query(skb, state, p) == REFUSE)
+		return REFUSE;
+	return who == RECEIVER_RESOLVER ? ALLOW : withhold(skb, offered, LABEL_DISCARD);
 }
 
 SEC("cgroup_skb/egress")
 int on_egress(struct __sk_buff *skb)
 {
-	bool *answering, allowed, by_peer = false;
+	bool *answering, allowed, offered, by_peer = false;
 	struct exchange_key exchange;
 	struct socket_state *state;
 	struct bpf_sock *sk = socket_of(skb);
@@ -308,6 +402,7 @@ int on_egress(struct __sk_buff *skb)
 		return REFUSE;
 	if (!p.opening)
 		return ALLOW;
+	offered = take_offer(skb, sk);
 	state = bpf_sk_storage_get(&sockets, sk, NULL, 0);
 	if (!state)
 		return REFUSE;
@@ -317,13 +412,13 @@ int on_egress(struct __sk_buff *skb)
 	if (!p.flow.udp && !state->by_receiver)
 		return ALLOW;
 	who = receiver_of(skb, state->sandbox, &p.flow, skb->ifindex == LOOPBACK_DEVICE);
-	if (who == RECEIVER_RESOLVER)
-		return note_query(skb, state, &p);
+	if (who == RECEIVER_RESOLVER || is_lookup(state, &p.flow))
+		return send_query(skb, state, &p, who, offered);
 	if (who == RECEIVER_OWN)
 		return ALLOW;
 	/* The listener has closed since connect(). If nobody took its place, a reset will answer. */
 	if (!p.flow.udp && who == RECEIVER_NONE)
-		return ALLOW;
+		return offered ? withhold(skb, offered, LABEL_BOUNCE) : ALLOW;
 	if (!p.flow.udp) {
 		report(EVENT_CONNECT, state, &p.flow, false, who);
 		ask_to_destroy(skb, sk, state->sandbox);
@@ -337,6 +432,9 @@ int on_egress(struct __sk_buff *skb)
 	if (allowed)
 		bpf_map_update_elem(&exchanges, &exchange, &by_peer, BPF_NOEXIST);
 	report(EVENT_CONNECT, state, &p.flow, allowed, who);
+	/* Programs send to a closed port unawares, as to a collector of metrics that is not running. */
+	if (!allowed && who == RECEIVER_NONE)
+		return withhold(skb, offered, LABEL_BOUNCE);
 	return allowed;
 }
 
@@ -362,8 +460,11 @@ int on_ingress(struct __sk_buff *skb)
 	if (state->proxy)
 		return ALLOW;
 	if (p.flow.udp) {
-		if (state->dns_port == p.flow.remote_port && is_loopback(&p.flow.remote)) {
-			count_answer(state, &p.flow);
+		if (is_lookup(state, &p.flow)) {
+			/* Others can send from its port: at another address, or while it is down. */
+			if (receiver_of(skb, state->sandbox, &p.flow, true) != RECEIVER_RESOLVER)
+				return REFUSE;
+			count_answer(state->sandbox);
 			return ALLOW;
 		}
 		if (admission_of(state->sandbox, &p.flow))

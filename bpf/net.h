@@ -119,6 +119,16 @@ static __always_inline bool has_flag(__u64 sandbox, enum member_flags flag)
 	return m && m->flags & flag;
 }
 
+/* Ends an event's data with a NUL and a socket's cookie, by which the daemon pairs its events. */
+static __always_inline void append_cookie(struct draft *d, __u64 cookie)
+{
+	char *end = data_of(d);
+
+	end[0] = 0;
+	if (!bpf_probe_read_kernel(end + 1, sizeof(cookie), &cookie))
+		d->size += 1 + sizeof(cookie);
+}
+
 static __noinline void report(enum event_type type, const struct socket_state *state,
 			      const struct flow *f, bool allowed, enum receiver who)
 {
@@ -134,6 +144,8 @@ static __noinline void report(enum event_type type, const struct socket_state *s
 	d->event.udp = f->udp;
 	d->event.allowed = allowed;
 	d->event.detail = who;
+	if (f->stream)
+		append_cookie(d, f->stream);
 	submit_event(d);
 }
 

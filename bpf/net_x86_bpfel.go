@@ -131,6 +131,13 @@ type netHostKey struct {
 	Name  [256]uint8
 }
 
+type netKeptQuery struct {
+	_     structs.HostLayout
+	Time  uint64
+	Size  uint32
+	Bytes [340]uint8
+}
+
 type netList uint8
 
 const (
@@ -303,10 +310,12 @@ const (
 	netMapExchanges        = "exchanges"
 	netMapFlipped          = "flipped"
 	netMapHosts            = "hosts"
+	netMapKeptQueries      = "kept_queries"
 	netMapLosses           = "losses"
 	netMapLossesReported   = "losses_reported"
 	netMapLost             = "lost"
 	netMapMembers          = "members"
+	netMapOutages          = "outages"
 	netMapOwnAddresses     = "own_addresses"
 	netMapPorts            = "ports"
 	netMapQueries          = "queries"
@@ -395,10 +404,12 @@ type netMapSpecs struct {
 	Exchanges      *ebpf.MapSpec `ebpf:"exchanges"`
 	Flipped        *ebpf.MapSpec `ebpf:"flipped"`
 	Hosts          *ebpf.MapSpec `ebpf:"hosts"`
+	KeptQueries    *ebpf.MapSpec `ebpf:"kept_queries"`
 	Losses         *ebpf.MapSpec `ebpf:"losses"`
 	LossesReported *ebpf.MapSpec `ebpf:"losses_reported"`
 	Lost           *ebpf.MapSpec `ebpf:"lost"`
 	Members        *ebpf.MapSpec `ebpf:"members"`
+	Outages        *ebpf.MapSpec `ebpf:"outages"`
 	OwnAddresses   *ebpf.MapSpec `ebpf:"own_addresses"`
 	Ports          *ebpf.MapSpec `ebpf:"ports"`
 	Queries        *ebpf.MapSpec `ebpf:"queries"`
@@ -443,10 +454,12 @@ type netMaps struct {
 	Exchanges      *ebpf.Map `ebpf:"exchanges"`
 	Flipped        *ebpf.Map `ebpf:"flipped"`
 	Hosts          *ebpf.Map `ebpf:"hosts"`
+	KeptQueries    *ebpf.Map `ebpf:"kept_queries"`
 	Losses         *ebpf.Map `ebpf:"losses"`
 	LossesReported *ebpf.Map `ebpf:"losses_reported"`
 	Lost           *ebpf.Map `ebpf:"lost"`
 	Members        *ebpf.Map `ebpf:"members"`
+	Outages        *ebpf.Map `ebpf:"outages"`
 	OwnAddresses   *ebpf.Map `ebpf:"own_addresses"`
 	Ports          *ebpf.Map `ebpf:"ports"`
 	Queries        *ebpf.Map `ebpf:"queries"`
@@ -464,10 +477,12 @@ func (m *netMaps) Close() error {
 		m.Exchanges,
 		m.Flipped,
 		m.Hosts,
+		m.KeptQueries,
 		m.Losses,
 		m.LossesReported,
 		m.Lost,
 		m.Members,
+		m.Outages,
 		m.OwnAddresses,
 		m.Ports,
 		m.Queries,

@@ -15,6 +15,7 @@ struct flow {
 	struct address local, remote;
 	__be16 local_port, remote_port;
 	bool udp;
+	__u64 stream; /* the socket's cookie, if the name check is about to read it */
 };
 
 struct packet {

@@ -4,6 +4,9 @@ import (
 	"errors"
 	"net/netip"
 	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // SteerDNS sends the sandboxes' DNS queries to conn, a TCP listener or a UDP socket bound to local
@@ -15,14 +18,57 @@ func (k *Kernel) SteerDNS(conn syscall.Conn, local netip.AddrPort, udp bool) err
 	}
 	var marked error
 	err = raw.Control(func(fd uintptr) { marked = k.maps.Sockets.Put(int32(fd), netSocketState{Resolver: true}) })
-	var which uint32
-	if local.Addr().Is6() {
+	which := resolverIndex(local.Addr(), udp)
+	return errors.Join(err, marked, k.maps.ResolverPorts.Put(which, local.Port()), k.maps.Outages.Put(which, uint64(0)))
+}
+
+func resolverIndex(addr netip.Addr, udp bool) (which uint32) {
+	if addr.Is6() {
 		which += 2
 	}
 	if udp {
 		which++
 	}
-	return errors.Join(err, marked, k.maps.ResolverPorts.Put(which, local.Port()))
+	return which
+}
+
+// ResolverPort returns the port that queries were last steered to, or 0. Sockets may be waiting for an
+// answer from it.
+func (k *Kernel) ResolverPort(addr netip.Addr, udp bool) (port uint16, err error) {
+	err = k.maps.ResolverPorts.Lookup(resolverIndex(addr, udp), &port)
+	return port, err
+}
+
+// Query is a DNS query that was sent over UDP.
+type Query struct {
+	From   netip.AddrPort
+	Packet []byte
+}
+
+// KeptQueries returns the queries, no older than maxAge, that ForgetQuery has not been called for. Among
+// them are those that were sent while no daemon ran.
+func (k *Kernel) KeptQueries(maxAge time.Duration) (queries []Query, err error) {
+	var now unix.Timespec
+	if err := unix.ClockGettime(unix.CLOCK_MONOTONIC, &now); err != nil {
+		return nil, err
+	}
+	// Sandboxes change the map meanwhile, so the walk may meet a key twice.
+	seen := map[netQueryKey]bool{}
+	err = each(k.maps.KeptQueries, func(key netQueryKey, kept netKeptQuery) {
+		if seen[key] || time.Duration(now.Nano()-int64(kept.Time)) > maxAge {
+			return
+		}
+		seen[key] = true
+		from := netip.AddrPortFrom(key.Source.addr(), networkOrder(key.Port))
+		queries = append(queries, Query{From: from, Packet: kept.Bytes[:kept.Size]})
+	})
+	return queries, err
+}
+
+// ForgetQuery keeps the next daemon from answering a query over UDP again.
+func (k *Kernel) ForgetQuery(from netip.AddrPort, id uint16) {
+	key := netQueryKey{Source: address(from.Addr()), Port: networkOrder(from.Port()), Id: networkOrder(id), Udp: 1}
+	_ = k.maps.KeptQueries.Delete(key) // it may have been too long to keep, or pushed out
 }
 
 // Sender is who sent a DNS query.

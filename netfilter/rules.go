@@ -22,7 +22,17 @@ const (
 	tcpACK     = 0x10
 )
 
+// The labels, in a packet's priority, by which the BPF programs have the table end a packet on loopback.
+// bpf/undelivered.h has the same numbers, and says why.
+const (
+	labelOffered uint32 = 0xa6e70000 + iota
+	labelBounce
+	labelDiscard
+)
+
 type exprs = []expr.Any
+
+func native(n uint32) []byte { return binary.NativeEndian.AppendUint32(nil, n) }
 
 func equals(data ...byte) expr.Any { return &expr.Cmp{Register: word, Data: data} }
 func differs(data ...byte) expr.Any {
@@ -93,7 +103,12 @@ func (t *Table) layOut() {
 	t.rule("sandboxed", isUDP, exprs{load(expr.PayloadBaseLLHeader, 0, 1, word), &expr.Cmp{Op: expr.CmpOpGte, Register: word, Data: []byte{0}}, accept})
 	t.rule("sandboxed", exprs{ancestor(t.level + 1), &expr.Lookup{SourceRegister: word, SetName: t.members.Name, Invert: true}, goTo("refuse")})
 	// What stays on the host is judged by whose socket receives it, which cannot be seen from here.
-	t.rule("sandboxed", exprs{meta(expr.MetaKeyOIF, word), equals(binary.NativeEndian.AppendUint32(nil, loopbackIf)...), accept})
+	t.rule("sandboxed", exprs{
+		meta(expr.MetaKeyOIF, word), equals(native(loopbackIf)...),
+		&expr.Immediate{Register: word, Data: native(labelOffered)},
+		&expr.Meta{Key: expr.MetaKeyPRIORITY, SourceRegister: true, Register: word},
+		accept,
+	})
 	// The proxy for a sandbox's credentials is not under its rules.
 	t.rule("sandboxed", exprs{ancestor(t.level + 2), &expr.Lookup{SourceRegister: word, SetName: t.proxies.Name}, accept})
 	t.rule("sandboxed", exprs{goTo("judge")})
@@ -107,6 +122,26 @@ func (t *Table) layOut() {
 	t.rule("refuse", isTCP, exprs{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}})
 	// The sender of a dropped datagram gets EPERM. An ICMP error would fail its next call as well.
 	t.rule("refuse", exprs{drop})
+
+	t.layOutLabels()
+}
+
+// layOutLabels queues the chains that end the packets which the BPF programs have labelled.
+func (t *Table) layOutLabels() {
+	input := t.chain("input")
+	input.Type = nftables.ChainTypeFilter
+	input.Hooknum = nftables.ChainHookInput
+	input.Priority = nftables.ChainPriorityMangle
+	t.conn.AddChain(input)
+	t.conn.AddChain(t.chain("loopback"))
+	// This one comparison is all that packets from other hosts meet.
+	t.rule("input", exprs{meta(expr.MetaKeyIIF, word), equals(native(loopbackIf)...), goTo("loopback")})
+
+	labelled := func(label uint32) exprs { return exprs{meta(expr.MetaKeyPRIORITY, word), equals(native(label)...)} }
+	unreachable := &expr.Reject{Type: unix.NFT_REJECT_ICMPX_UNREACH, Code: unix.NFT_REJECT_ICMPX_PORT_UNREACH}
+	t.rule("loopback", labelled(labelDiscard), exprs{drop})
+	t.rule("loopback", labelled(labelBounce), isTCP, exprs{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}})
+	t.rule("loopback", labelled(labelBounce), exprs{unreachable})
 }
 
 func (t *Table) newSet(s shape) *nftables.Set {

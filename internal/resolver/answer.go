@@ -82,19 +82,23 @@ func (a asker) begin(packet []byte, udp bool) *exchange {
 
 func (x *exchange) ready() bool { return x.lookup == nil || x.lookup.ready() }
 
-// finish waits for the lookup, opens its addresses, and returns the reply.
+// finish waits for the lookup, opens its addresses, and returns the reply. Once the client is closed there
+// may be none: a failure would end a lookup that the next daemon can answer.
 func (x *exchange) finish() []byte {
 	authentic := false
 	if x.lookup != nil {
 		name, found := x.lookup.name, x.lookup.wait()
 		records, refused, err := x.filter(name, found)
+		if errors.Is(err, errClosed) {
+			return nil
+		}
 		if refused.Rule != nil {
 			x.refuse(name, refused, slices.ContainsFunc(records, isAddress))
 		}
 		if x.reply.Rcode = dns.RcodeServerFailure; err == nil {
 			x.reply.Rcode, x.reply.Answer, x.reply.Ns = found.rcode, records, found.aged(found.authority)
 			authentic = found.authentic && refused.Rule == nil
-		} else if !errors.Is(err, errClosed) {
+		} else {
 			slog.Error("cannot open an address, so its lookup fails", "name", name, "error", err)
 		}
 	}

@@ -30,7 +30,6 @@ type entry struct {
 // page is all that is known of one address.
 type page struct {
 	names   map[string]*entry
-	latest  *entry
 	holders map[policy.Ports]int
 }
 
@@ -66,7 +65,7 @@ func (b *book) put(e entry) {
 	if !e.Pinned {
 		e.place = b.order.PushBack(&e)
 	}
-	p.names[e.Name], p.latest = &e, &e
+	p.names[e.Name] = &e
 	b.hold(&e, e.ports, e.Closes)
 }
 
@@ -102,8 +101,6 @@ func (b *book) remove(e *entry) {
 	p := b.pages[e.Addr]
 	if delete(p.names, e.Name); len(p.names) == 0 {
 		delete(b.pages, e.Addr)
-	} else if p.latest == e {
-		p.latest = slices.MaxFunc(slices.Collect(maps.Values(p.names)), byTurn)
 	}
 }
 

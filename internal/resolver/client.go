@@ -230,7 +230,7 @@ func (c *Client) closeDue() (err error) {
 
 // Change puts the sandbox under another policy. With lookups held off, it judges the book again and
 // calls apply with what stays open, which apply must make true of the gate. If apply fails, nothing
-// has changed. Until it returns, NameOf and NamesOf tell of the old book.
+// has changed. Until it returns, NamesOf tells of the old book.
 func (c *Client) Change(p *policy.Policy, apply func(open map[netip.Addr][]policy.Ports) error) error {
 	c.writing.Lock()
 	defer c.writing.Unlock()
@@ -250,16 +250,6 @@ func (c *Client) Change(p *policy.Policy, apply func(open map[netip.Addr][]polic
 	c.edit(func() { c.book = b })
 	c.saveSoon()
 	return nil
-}
-
-// NameOf returns the name that last resolved to addr for this sandbox, if any did.
-func (c *Client) NameOf(addr netip.Addr) string {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if p := c.book.pages[addr.Unmap()]; p != nil {
-		return p.latest.Name
-	}
-	return ""
 }
 
 // NamesOf returns every name in the book for addr, sorted. That includes those whose time is up,

@@ -14,10 +14,11 @@ import (
 type hosts struct {
 	names     []string // in the file's order
 	addresses map[string][]netip.Addr
+	byAddress map[netip.Addr][]string
 }
 
 func parseHosts(text []byte) *hosts {
-	h := &hosts{addresses: map[string][]netip.Addr{}}
+	h := &hosts{addresses: map[string][]netip.Addr{}, byAddress: map[netip.Addr][]string{}}
 	for line := range strings.Lines(string(text)) {
 		line, _, _ = strings.Cut(line, "#")
 		fields := strings.Fields(line)
@@ -34,6 +35,7 @@ func parseHosts(text []byte) *hosts {
 			}
 			if !slices.Contains(h.addresses[name], addr) {
 				h.addresses[name] = append(h.addresses[name], addr)
+				h.byAddress[addr] = append(h.byAddress[addr], name)
 			}
 		}
 	}

@@ -10,9 +10,12 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/bpf"
 )
 
 const (
@@ -22,27 +25,75 @@ const (
 	// receiveBuffer holds some 20,000 queries. It costs memory only while they wait.
 	receiveBuffer = 8 << 20
 	idleTimeout   = 10 * time.Second
+	// maxQueryAge is longer than any client waits for an answer.
+	maxQueryAge = time.Minute
 )
 
 func (r *Resolver) listen(ip netip.Addr) error {
-	udp, err := net.ListenUDP("udp", &net.UDPAddr{IP: ip.AsSlice()})
+	udp, err := bindAgain(r.kernel, ip, true, func(at netip.AddrPort) (*net.UDPConn, error) {
+		return net.ListenUDP("udp", net.UDPAddrFromAddrPort(at))
+	})
 	if err != nil {
 		return err
 	}
-	// Go would listen with MPTCP, and the programs would find an inner socket that lacks the resolver's mark.
-	var config net.ListenConfig
-	config.SetMultipathTCP(false)
-	stream, err := config.Listen(context.Background(), "tcp", netip.AddrPortFrom(ip, 0).String())
+	tcp, err := bindAgain(r.kernel, ip, false, listenTCP)
 	if err != nil {
 		return errors.Join(err, udp.Close())
 	}
-	tcp := stream.(*net.TCPListener)
-	r.loops = append(r.loops, func() { r.readDatagrams(udp) }, func() { r.accept(tcp) })
 	port := func(a interface{ AddrPort() netip.AddrPort }) netip.AddrPort {
 		return netip.AddrPortFrom(ip, a.AddrPort().Port())
 	}
-	return errors.Join(makeRoomForBursts(udp), r.kernel.SteerDNS(udp, port(udp.LocalAddr().(*net.UDPAddr)), true),
+	err = errors.Join(makeRoomForBursts(udp), r.kernel.SteerDNS(udp, port(udp.LocalAddr().(*net.UDPAddr)), true),
 		r.kernel.SteerDNS(tcp, port(tcp.Addr().(*net.TCPAddr)), false))
+	if err != nil {
+		return err
+	}
+	// From here on, queries arrive at the socket.
+	missed := r.missedQueries(ip)
+	serveUDP := func() {
+		for _, query := range missed {
+			r.takeDatagram(udp, query.From, query.Packet)
+		}
+		r.readDatagrams(udp)
+	}
+	r.loops = append(r.loops, serveUDP, func() { r.accept(tcp) })
+	return nil
+}
+
+// bindAgain binds to the last daemon's port, since clients that are waiting take an answer from no other.
+// If somebody else has that port, any will do.
+func bindAgain[S *net.UDPConn | *net.TCPListener](
+	kernel *bpf.Kernel, ip netip.Addr, udp bool, bind func(netip.AddrPort) (S, error),
+) (S, error) {
+	port, err := kernel.ResolverPort(ip, udp)
+	if err != nil {
+		return nil, err
+	}
+	socket, err := bind(netip.AddrPortFrom(ip, port))
+	if errors.Is(err, unix.EADDRINUSE) {
+		return bind(netip.AddrPortFrom(ip, 0))
+	}
+	return socket, err
+}
+
+func listenTCP(at netip.AddrPort) (*net.TCPListener, error) {
+	// Go would listen with MPTCP, and the programs would find an inner socket that lacks the resolver's mark.
+	var config net.ListenConfig
+	config.SetMultipathTCP(false)
+	listener, err := config.Listen(context.Background(), "tcp", at.String())
+	if err != nil {
+		return nil, err
+	}
+	return listener.(*net.TCPListener), nil
+}
+
+// missedQueries returns those of ip's family that the last daemon did not answer, or that found no daemon.
+func (r *Resolver) missedQueries(ip netip.Addr) []bpf.Query {
+	queries, err := r.kernel.KeptQueries(maxQueryAge)
+	if err != nil {
+		slog.Warn("cannot read all the queries that await an answer; their clients must ask again", "error", err)
+	}
+	return slices.DeleteFunc(queries, func(q bpf.Query) bool { return q.From.Addr().Is4() != ip.Is4() })
 }
 
 // makeRoomForBursts enlarges the buffer that all sandboxes share, and keeps out of it the datagrams
@@ -88,16 +139,27 @@ func (r *Resolver) readDatagrams(udp *net.UDPConn) {
 		if err != nil {
 			stumble(err)
 		}
-		if n < headerSize {
-			continue
-		}
-		if a, ok := r.identify(from, true, binary.BigEndian.Uint16(buffer)); ok {
-			query := bytes.Clone(buffer[:n])
-			a.backlog.add(func() {
-				a.serveDatagram(query, func(reply []byte) { _, _ = udp.WriteToUDPAddrPort(reply, from) }) // the client may be gone
-			})
-		}
+		r.takeDatagram(udp, from, bytes.Clone(buffer[:n]))
 	}
+}
+
+func (r *Resolver) takeDatagram(udp *net.UDPConn, from netip.AddrPort, query []byte) {
+	if len(query) < headerSize {
+		return
+	}
+	id := binary.BigEndian.Uint16(query)
+	a, ok := r.identify(from, true, id)
+	if !ok {
+		return
+	}
+	send := func(reply []byte) {
+		if reply == nil { // it stays with the kernel, for the next daemon
+			return
+		}
+		_, _ = udp.WriteToUDPAddrPort(reply, from) // the client may be gone
+		r.kernel.ForgetQuery(from, id)
+	}
+	a.backlog.add(func() { a.serveDatagram(query, send) })
 }
 
 // serveDatagram leaves a query that must wait for a server to a goroutine of its own.
@@ -152,6 +214,9 @@ func (a asker) serveStream(conn net.Conn) bool {
 		return false
 	}
 	reply := x.finish()
+	if reply == nil {
+		return false
+	}
 	_ = conn.SetWriteDeadline(time.Now().Add(idleTimeout)) // if it is closed, the write tells
 	_, err := conn.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(reply))), reply...))
 	return err == nil

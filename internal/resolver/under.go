@@ -14,13 +14,11 @@ func (c *Client) OpenUnder(p *policy.Policy) map[netip.Addr][]policy.Ports {
 	return judge(c.book.oldestFirst(), p).open()
 }
 
-// ListedAs returns the names that /etc/hosts gives an address. Programs look those up without a query.
-func (c *Client) ListedAs(addr netip.Addr) (names []string) {
-	h := c.hosts.Load()
-	for _, name := range h.names {
-		if slices.Contains(h.addresses[name], addr.Unmap()) {
-			names = append(names, name)
-		}
-	}
-	return names
+// KnownAs returns, sorted, every name by which the sandbox may have come to an address: those in its book,
+// and those in /etc/hosts, which programs look up without a query.
+func (c *Client) KnownAs(addr netip.Addr) []string {
+	names := c.NamesOf(addr)
+	names = append(names, c.hosts.Load().byAddress[addr.Unmap()]...)
+	slices.Sort(names)
+	return slices.Compact(names)
 }

@@ -96,6 +96,9 @@ func (s *Sandbox) judgeAgain(k netfilter.Socket, old, p *policy.Policy) (r refus
 	}
 	for _, name := range names {
 		if d := p.Host(name, addr, k.UDP, port); !d.Allowed {
+			if len(s.names.KnownAs(addr)) > 1 { // the log must not guess which it was for
+				name = ""
+			}
 			return refusedSocket{k, name, d}, true
 		}
 	}

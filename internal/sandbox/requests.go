@@ -106,7 +106,7 @@ func (s *Sandbox) askOfConnection(p *policy.Policy, f *audit.Facts) (policy.Ask,
 	if notAddress != nil {
 		addr, _ = netip.ParseAddr(f.Detail) // none, if a stream named the host
 	} else if names[0] = ""; !f.Quiet {
-		names = append(names, s.names.ListedAs(addr)...)
+		names = append(names, s.names.KnownAs(addr)...)
 	}
 	for _, name := range names {
 		if a, waits := p.AskHost(name, addr, f.Op == "send", uint16(port)); waits {

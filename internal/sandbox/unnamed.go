@@ -23,9 +23,9 @@ type unnamed struct {
 }
 
 type heldConnection struct {
-	// event is what to record if no name comes.
-	event    audit.Event
-	add      func(audit.Event)
+	// facts are what to record if no name comes.
+	facts    audit.Facts
+	add      func(audit.Facts)
 	recorded bool
 	timer    *time.Timer
 }
@@ -33,25 +33,25 @@ type heldConnection struct {
 func (h *heldConnection) record() {
 	if !h.recorded {
 		h.recorded = true
-		h.add(h.event)
+		h.add(h.facts)
 	}
 }
 
-// hold passes a socket's event to add, unless take is called for that socket soon.
-func (u *unnamed) hold(socket uint64, event audit.Event, add func(audit.Event)) {
+// hold passes a connection's facts to add, unless take is called for that socket soon.
+func (u *unnamed) hold(socket uint64, facts audit.Facts, add func(audit.Facts)) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if earlier := u.remove(socket); earlier != nil { // a socket can be connected again
 		earlier.record()
 	}
 	if len(u.bySocket) >= maxUnnamed {
-		add(event)
+		add(facts)
 		return
 	}
 	if u.bySocket == nil {
 		u.bySocket = map[uint64]*heldConnection{}
 	}
-	held := &heldConnection{event: event, add: add}
+	held := &heldConnection{facts: facts, add: add}
 	held.timer = time.AfterFunc(namePatience, func() { u.timeOut(socket, held) })
 	u.bySocket[socket] = held
 }
