@@ -84,6 +84,7 @@ func (t *Table) rule(chain string, parts ...exprs) {
 func (t *Table) layOut() {
 	t.members = &nftables.Set{Table: t.table, Name: "sandboxes", KeyType: nftables.TypeCGroupV2, KeyByteOrder: binaryutil.NativeEndian}
 	t.marks = &nftables.Set{Table: t.table, Name: "marks", KeyType: nftables.TypeCGroupV2, KeyByteOrder: binaryutil.NativeEndian, IsMap: true, DataType: nftables.TypeMark}
+	t.marks.Counter = true // of each sandbox's refused packets
 	t.proxies = &nftables.Set{Table: t.table, Name: "proxies", KeyType: nftables.TypeCGroupV2, KeyByteOrder: binaryutil.NativeEndian}
 	t.conn.check(t.conn.AddSet(t.proxies, nil))
 	t.conn.check(t.conn.AddSet(t.members, nil))

@@ -17,11 +17,11 @@ const sweepDelay = time.Second
 
 // Sandbox is one sandbox's share of the table.
 type Sandbox struct {
-	t       *Table
-	cgroup  uint64
-	proxy   uint64
-	mark    uint32
-	refused func(Refusal)
+	t      *Table
+	cgroup uint64
+	proxy  uint64
+	mark   uint32
+	to     Reporter
 
 	// mu is taken before t.mu, so that opening what is open waits for no other sandbox's change.
 	mu   sync.Mutex
@@ -30,6 +30,7 @@ type Sandbox struct {
 	// These change with t.mu held, and entries with mu as well.
 	entries entries
 	removed bool
+	counts  refusalCounts
 }
 
 // change is elements to add to the sets, or to take from them.
@@ -69,8 +70,8 @@ func (t *Table) enter(s *Sandbox) {
 
 // Add enters a child of the tree, with the addresses that are open for it. Until then its sockets are
 // refused everything. proxy, unless it is 0, is the child of that cgroup which no rule binds.
-func (t *Table) Add(cgroup, proxy uint64, p *policy.Policy, open map[netip.Addr][]policy.Ports, refused func(Refusal)) *Sandbox {
-	s := &Sandbox{t: t, cgroup: cgroup, proxy: proxy, refused: refused}
+func (t *Table) Add(cgroup, proxy uint64, p *policy.Policy, open map[netip.Addr][]policy.Ports, to Reporter) *Sandbox {
+	s := &Sandbox{t: t, cgroup: cgroup, proxy: proxy, to: to}
 	s.entries, s.open = wanted(p, open)
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -19,8 +19,9 @@ type Config struct {
 	// Restored is told why the table had to be made again, and Failed why there is none any more.
 	Restored func(why string)
 	Failed   func(error)
-	// Lost is told of refusals that could not be passed on.
-	Lost func(count uint64)
+	// Lost is told of refusals that were lost and could be any sandbox's, and Strays of those that came after
+	// their sandbox was removed.
+	Lost, Strays func(count uint64)
 }
 
 // Table keeps the kernel's table equal to what it has been told. Where that cannot be, it removes the
@@ -32,6 +33,10 @@ type Table struct {
 	level   uint32 // of the tree, as rules count
 	log     *refusals
 	changes *netlink.Conn
+
+	// reading is taken before mu. unexplained counts the lost refusals whose sandbox is not yet known.
+	reading     sync.Mutex
+	unexplained uint64
 
 	mu             sync.Mutex
 	conn           *conn // nil if the kernel cannot have the table
@@ -94,6 +99,7 @@ func (t *Table) rebuild() error {
 	t.sets, t.sizes, t.ended = map[shape]*nftables.Set{}, map[shape]int{}, nil
 	all := change{}
 	for _, s := range t.sandboxes {
+		s.counts = refusalCounts{} // the kernel's start again too
 		t.enter(s)
 		all.add(s, s.entries.without(nil))
 	}
@@ -153,27 +159,6 @@ func (t *Table) Err() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.err
-}
-
-// Sync returns when the refusals so far have been passed on. It is for a table that has been started.
-func (t *Table) Sync() {
-	if t.log == nil {
-		return
-	}
-	var strays uint64
-	lost := t.log.read(func(mark uint32, r Refusal) {
-		t.mu.Lock()
-		s := t.sandboxes[mark]
-		t.mu.Unlock()
-		if s == nil {
-			strays++
-			return
-		}
-		s.refused(r)
-	})
-	if lost+strays > 0 {
-		t.config.Lost(lost + strays)
-	}
 }
 
 // Leave stops keeping the table, which stays in force for the next daemon.

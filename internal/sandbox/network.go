@@ -12,6 +12,8 @@ import (
 	"github.com/agentd/agentd/policy"
 )
 
+const refusalsLost = "The nftables table refused packets faster than they could be read."
+
 // gate keeps one sandbox's two network layers in step.
 type gate struct {
 	first  *bpf.Sandbox
@@ -41,7 +43,9 @@ func (g gate) change(p *policy.Policy, open map[netip.Addr][]policy.Ports) error
 func (s *Sandbox) openGate(proxy uint64) error {
 	id, err := s.group.ID()
 	if err == nil {
-		s.gate = gate{s.net, s.m.firewall.Add(id, proxy, s.policy(), s.net.Opened(), s.onRefusal)}
+		lost := func(n uint64) { s.add(audit.Lost(n, refusalsLost)) }
+		reporter := netfilter.Reporter{Refused: s.onRefusal, Lost: lost}
+		s.gate = gate{s.net, s.m.firewall.Add(id, proxy, s.policy(), s.net.Opened(), reporter)}
 	}
 	return err
 }
@@ -71,9 +75,8 @@ func (m *Manager) newFirewall() (*netfilter.Table, error) {
 		Failed: func(err error) {
 			m.note("firewall", fmt.Sprintf("The BPF programs hold the network rules alone, without an nftables table: %v.", err))
 		},
-		Lost: func(n uint64) {
-			m.Log.Add(audit.Lost(n, "The nftables table refused packets faster than they could be read."))
-		},
+		Lost:   func(n uint64) { m.Log.Add(audit.Lost(n, refusalsLost)) },
+		Strays: m.loseStrays,
 	}
 	return netfilter.New(config), err
 }
