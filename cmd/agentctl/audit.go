@@ -90,6 +90,9 @@ func printVerification(v audit.Verification, asJSON bool) error {
 		for _, note := range v.Notes {
 			fmt.Println(text.Line(note))
 		}
+		if v.Lasting != v.Last && v.Lasting.Seq != 0 {
+			fmt.Println("An earlier anchor, which no flood can remove:", text.Line(v.Lasting.String()))
+		}
 		fmt.Println("Anchor:", text.Line(v.Last.String()))
 	}
 	if v.Fault != nil {

@@ -29,7 +29,11 @@ func Decode(text string, e *Event) (rest string, ok bool) {
 		e.Process = Actor{int(d.number(`{"pid":`)), int(d.number(`,"ppid":`)), d.uid(), d.text(`,"exe":`)}
 		d.need("}")
 	}
-	e.Count, e.Prev = d.number(`,"count":`), d.text(`,"prev":`)
+	e.Count, e.Tier = d.number(`,"count":`), lasting
+	if d.skip(`,"tier":`) {
+		e.Tier = Tier(d.number(""))
+	}
+	e.Prev1, e.Prev0, e.Prev = d.optional(`,"prev1":`), d.optional(`,"prev0":`), d.text(`,"prev":`)
 	d.need("}")
 	return d.rest, d.ok
 }

@@ -45,7 +45,13 @@ func (c *encoder) append(b []byte, e *Event, prev []byte) []byte {
 		b = appendNumber(b, `,"uid":`, uint64(p.UID))
 		b = append(appendText(b, `,"exe":`, p.Exe), '}')
 	}
-	b = append(appendNumber(b, `,"count":`, e.Count), `,"prev":"`...)
+	b = appendNumber(b, `,"count":`, e.Count)
+	if e.Tier != lasting {
+		b = appendNumber(b, `,"tier":`, uint64(e.Tier))
+	}
+	b = appendOptional(b, `,"prev1":`, e.Prev1)
+	b = appendOptional(b, `,"prev0":`, e.Prev0)
+	b = append(b, `,"prev":"`...)
 	return append(append(b, prev...), `"}`...)
 }
 

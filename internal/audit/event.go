@@ -86,6 +86,9 @@ type Event struct {
 	Host string    `json:"host"`
 	Facts
 	Count uint64 `json:"count"`
+	Tier  Tier   `json:"tier,omitempty"`
+	Prev1 string `json:"prev1,omitempty"`
+	Prev0 string `json:"prev0,omitempty"`
 	Prev  string `json:"prev"`
 }
 
@@ -124,7 +127,10 @@ func Lost(count uint64, reason string) Event {
 const (
 	OpLost    = "lost"
 	opRecover = "recover"
-	opExpire  = "expire"
+	// These have FIRST-LAST as their target. No record up to LAST is left, or none of that tier.
+	opExpire        = "expire"
+	opExpireSurplus = "expire_surplus"
+	opExpireAllowed = "expire_allowed"
 )
 
 // IsLoss reports whether these are the facts of a [Lost] event.

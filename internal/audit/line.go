@@ -14,6 +14,8 @@ import (
 // maxRecord bounds a line: four clipped texts, each byte of which JSON may spell with six.
 const maxRecord = 1 << 20
 
+const readSize = 64 << 10
+
 // errEnough ends eachLine early, and without an error.
 var errEnough = errors.New("enough lines were read")
 
@@ -46,7 +48,11 @@ func (name reopened) ReadAt(p []byte, offset int64) (int, error) {
 }
 
 func eachLineOf(f io.ReaderAt, start, stop int64, each func(line []byte, size int64) error) error {
-	in := bufio.NewReaderSize(io.NewSectionReader(f, start, stop-start), int(min(stop-start, 64<<10)))
+	return eachLineFrom(io.NewSectionReader(f, start, stop-start), int(min(stop-start, readSize)), each)
+}
+
+func eachLineFrom(r io.Reader, buffer int, each func(line []byte, size int64) error) error {
+	in := bufio.NewReaderSize(r, buffer)
 	var long []byte
 	for {
 		line, err := in.ReadSlice('\n')

@@ -18,8 +18,11 @@ const (
 	retryDelay = time.Second
 	// stallTime is how long a write may take before nobody waits for it any more.
 	stallTime = 5 * time.Second
-	// restTime is how long after a burst its memory is given back.
+	// restTime is how long after a burst its memory is given back, and closed files are packed. During one,
+	// packing would take the processor from the work that raises the events.
 	restTime = 2 * time.Second
+	// packPause is left between packing two files, and packRetry after one that failed.
+	packPause, packRetry = 100 * time.Millisecond, time.Minute
 )
 
 // Log appends events to the files of one folder. One goroutine, the writer, does all the writing,
@@ -59,7 +62,7 @@ func Open(dir string) (*Log, error) {
 		wake: make(chan struct{}, 1), verifying: make(chan struct{}, 1),
 		closed: make(chan struct{}), progress: make(chan struct{}), grown: make(chan struct{}),
 	}
-	s := &store{dir: dir, publish: l.publish}
+	s := &store{dir: dir, publish: l.publish, ledger: ledger{}}
 	s.host, _ = os.Hostname()
 	if err := s.resume(); err != nil {
 		return nil, fmt.Errorf("continue the audit log: %w", err)
@@ -152,11 +155,14 @@ func (l *Log) publish(segments []segment, last Anchor) {
 // write is the writer. With nothing to write it sleeps until the oldest file is due to expire.
 func (l *Log) write(s *store) {
 	defer close(l.closed)
-	var due, rest <-chan time.Time
+	var due, rest, quiet <-chan time.Time
 	for {
 		select {
 		case <-l.wake:
 		case <-due:
+		case <-quiet:
+			quiet, rest = l.packOne(s), time.After(restTime)
+			continue
 		case <-rest:
 			l.mu.Lock()
 			l.queue.spare = nil
@@ -173,12 +179,36 @@ func (l *Log) write(s *store) {
 		if burst || rest != nil {
 			rest = time.After(restTime)
 		}
+		if burst || quiet == nil && s.nextToPack() >= 0 {
+			quiet = time.After(restTime)
+		}
 		if due = nil; s.failing {
 			due = time.After(retryDelay)
 		} else if at, ok := s.nextExpiry(); ok {
 			due = time.After(max(time.Until(at), foldWindow))
 		}
 	}
+}
+
+// packOne packs the oldest file that waits for it, and returns when to go on, if ever.
+func (l *Log) packOne(s *store) <-chan time.Time {
+	i := s.nextToPack()
+	if i < 0 {
+		return nil
+	}
+	l.setBusy(time.Now())
+	defer l.setBusy(time.Time{})
+	if err := s.pack(i, allowed); err != nil {
+		slog.Warn("cannot compress a file of the audit log", "file", s.segments[i].name, "error", err)
+		return time.After(packRetry)
+	}
+	return time.After(packPause)
+}
+
+func (l *Log) setBusy(since time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.busySince = since
 }
 
 // drain writes what is queued now.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"strings"
 	"time"
@@ -13,6 +14,23 @@ import (
 type Position struct {
 	File   string `json:"file,omitempty"`
 	Offset int64  `json:"offset,omitempty"`
+	// next is the seq of the record after it, for when File has been packed. A Position that was stored lacks
+	// it, and then stands for the start of what File held.
+	next uint64
+}
+
+// locate returns the segment that p is in, and where to start in it: at an offset, or else at a seq.
+func (p Position) locate(segments []segment) (i int, offset int64, seq uint64) {
+	named, _ := parseSegment(p.File)
+	seq = max(p.next, named.first)
+	for i, g := range slices.Backward(segments) {
+		if g.name == p.File && !g.packed {
+			return i, p.Offset, 0
+		} else if g.first <= seq {
+			return i, 0, seq
+		}
+	}
+	return 0, 0, 0
 }
 
 // Before reports whether p comes before q.
@@ -35,7 +53,7 @@ type Filter struct {
 
 // public lists the daemon's events that tell a user how whole their log is, and what guards their
 // sandboxes. The rest can name the operator's files and sinks.
-var public = []string{"start", "stop", "firewall", OpLost, opRecover, opExpire}
+var public = []string{"start", "stop", "firewall", OpLost, opRecover, opExpire, opExpireSurplus, opExpireAllowed}
 
 // search is a filter made ready for lines that have not been decoded.
 type search struct {
@@ -84,18 +102,29 @@ func (l *Log) view() ([]segment, Anchor, <-chan struct{}) {
 	return l.segments, l.last, l.grown
 }
 
-func endOf(segments []segment) Position {
+func endOf(segments []segment, last Anchor) Position {
 	if len(segments) == 0 {
 		return Position{}
 	}
-	last := segments[len(segments)-1]
-	return Position{last.name, last.size}
+	tail := segments[len(segments)-1]
+	return Position{tail.name, tail.size, last.Seq + 1}
 }
 
 // End returns the position after what has been written.
 func (l *Log) End() Position {
-	segments, _, _ := l.view()
-	return endOf(segments)
+	segments, last, _ := l.view()
+	return endOf(segments, last)
+}
+
+// WholeFrom returns the seq from which on retention has removed nothing.
+func (l *Log) WholeFrom() uint64 {
+	segments, last, _ := l.view()
+	for _, g := range segments {
+		if g.keeps == allowed {
+			return g.first
+		}
+	}
+	return last.Seq + 1
 }
 
 // Seq returns the seq of the last record written.
@@ -104,27 +133,13 @@ func (l *Log) Seq() uint64 {
 	return last.Seq
 }
 
-// After returns where to read from to get the record after seq, or else the oldest that is kept.
+// After returns where to read from to get the oldest record after seq that is kept.
 func (l *Log) After(seq uint64) Position {
 	segments, last, _ := l.view()
 	if seq >= last.Seq {
-		return endOf(segments)
+		return endOf(segments, last)
 	}
-	for _, g := range slices.Backward(segments) {
-		if g.first > seq+1 {
-			continue
-		}
-		at := Position{File: g.name}
-		_ = eachLine(g.name, 0, g.size, func(line []byte, size int64) error { // Read meets the same error
-			if seqOf(line) > seq {
-				return errEnough
-			}
-			at.Offset += size
-			return nil
-		})
-		return at
-	}
-	return Position{}
+	return Position{next: seq + 1}
 }
 
 // Read calls each with the events after from that pass f, and their lines. If idle is not nil it
@@ -156,20 +171,9 @@ func (l *Log) follow(ctx context.Context, from Position, f Filter, each func([]b
 	}
 	s := search{f, appendEscaped(nil, f.Grep), byID}
 	for {
-		segments, _, grown := l.view()
-		for _, g := range segments {
-			var start int64
-			if g.name == from.File {
-				start = from.Offset
-			}
-			if g.name >= from.File && start < g.size && !s.skips(&g) {
-				if err := s.scan(ctx, &g, start, each); err != nil {
-					return err
-				}
-			}
-		}
-		if from = endOf(segments); idle == nil {
-			return nil
+		grown, err := l.catchUp(ctx, &s, &from, each)
+		if err != nil || idle == nil {
+			return err
 		}
 		if err := idle(); err != nil {
 			return err
@@ -182,6 +186,39 @@ func (l *Log) follow(ctx context.Context, from Position, f Filter, each func([]b
 	}
 }
 
+// catchUp searches what has been written after at, which it moves along. It returns a channel that is closed
+// when there is more.
+func (l *Log) catchUp(ctx context.Context, s *search, at *Position, each func([]byte) error) (<-chan struct{}, error) {
+	segments, last, grown := l.view()
+	for i, offset, seq := at.locate(segments); i < len(segments); {
+		g := &segments[i]
+		var err error
+		if offset < g.size && !s.skips(g) {
+			*at = Position{next: max(at.next, g.first)}
+			err = s.scan(ctx, g, offset, seq, at, each)
+		}
+		if errors.Is(err, errRemoved) && !l.has(g.name) { // it was packed meanwhile, or has expired
+			segments, last, grown = l.view()
+			i, offset, seq = at.locate(segments)
+			continue
+		} else if errors.Is(err, errCorrupt) {
+			slog.Warn("a part of the audit log cannot be read; see agentctl audit verify", "file", g.name, "error", err)
+		} else if err != nil && !errors.Is(err, errRemoved) {
+			return nil, err
+		}
+		i, offset, seq = i+1, 0, 0
+	}
+	if len(segments) > 0 {
+		*at = endOf(segments, last)
+	}
+	return grown, nil
+}
+
+func (l *Log) has(name string) bool {
+	segments, _, _ := l.view()
+	return slices.ContainsFunc(segments, func(g segment) bool { return g.name == name })
+}
+
 // errFound stops a scan. Unlike errEnough, it leaves the segment as not wholly read.
 var errFound = errors.New("found")
 
@@ -192,24 +229,18 @@ func (l *Log) hasID(ctx context.Context, f Filter) (bool, error) {
 		return false, nil
 	}
 	s := search{Filter: Filter{Sandbox: f.Sandbox, UID: f.UID}, byID: true}
-	segments, _, _ := l.view()
-	for _, g := range slices.Backward(segments) {
-		if s.skips(&g) {
-			continue
-		}
-		if err := s.scan(ctx, &g, 0, func([]byte) error { return errFound }); errors.Is(err, errFound) {
-			return true, nil
-		} else if err != nil {
-			return false, err
-		}
+	_, err := l.catchUp(ctx, &s, &Position{}, func([]byte) error { return errFound })
+	if errors.Is(err, errFound) {
+		return true, nil
 	}
-	return false, nil
+	return false, err
 }
 
-func (s *search) scan(ctx context.Context, g *segment, start int64, each func([]byte) error) error {
-	learning := s.Sandbox != "" && start == 0 && !g.owners.complete.Load()
+// scan searches a segment from an offset and from a seq, and keeps at after the last record that it has given to each.
+func (s *search) scan(ctx context.Context, g *segment, offset int64, seq uint64, at *Position, each func([]byte) error) error {
+	learning := s.Sandbox != "" && offset == 0 && !g.owners.complete.Load()
 	var known []byte
-	err := eachLineOf(reopened(g.name), start, g.size, func(line []byte, _ int64) error {
+	err := g.eachLine(reopened(g.name), offset, func(line []byte, _ int64) error {
 		if learning {
 			if owner := field(line, `sandbox":{`, '}'); !bytes.Equal(owner, known) {
 				id, name, _ := ownerOf(line)
@@ -217,14 +248,12 @@ func (s *search) scan(ctx context.Context, g *segment, start int64, each func([]
 				known = append(known[:0], owner...)
 			}
 		}
-		if err := ctx.Err(); err != nil || !s.matches(line) {
+		if err := ctx.Err(); err != nil || seq > 0 && seqOf(line) < seq || !s.matches(line) {
 			return err
 		}
+		at.next = seqOf(line) + 1
 		return each(line)
 	})
-	if errors.Is(err, errRemoved) {
-		return nil // it has expired meanwhile
-	}
 	if learning && err == nil {
 		g.owners.complete.Store(true)
 	}

@@ -2,7 +2,6 @@ package audit
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -15,18 +14,30 @@ import (
 // damaged ends the name of a file that keeps what was cut from the log, if that held whole lines.
 const damaged = ".damaged"
 
+// usualTail is how much of the last file is read first, at a start.
+const usualTail = 32 << 10
+
 // resume takes up the chain where the last daemon left it.
 func (s *store) resume() (err error) {
-	if s.segments, err = listSegments(s.dir); err != nil {
+	var superseded []string
+	if s.segments, superseded, err = listSegments(s.dir); err != nil {
 		return err
 	}
+	if len(superseded) > 0 {
+		if err := syncFolder(s.dir); err != nil { // what stands for them must be on the disk first
+			return err
+		}
+	}
+	for _, name := range append(superseded, filepath.Join(s.dir, draftName)) {
+		removeOld(name)
+	}
 	h := readHead(s.dir)
-	if n := len(s.segments); h.cutOff() && n > 1 {
+	if n := len(s.segments); h.cutOff() && n > 1 && !s.segments[n-2].packed {
 		last, err := s.mend(&s.segments[n-2], true)
 		if err != nil {
 			return err
 		}
-		if first, _ := firstRecord(s.segments[n-1].name); first.Prev != last.Hash {
+		if first, _ := s.segments[n-1].firstRecord(); first.Prev != last.Hash {
 			if err := s.cut(&s.segments[n-1], 0); err != nil {
 				return err
 			}
@@ -34,6 +45,12 @@ func (s *store) resume() (err error) {
 	}
 	for n := len(s.segments); n > 0 && s.last.Seq == 0; n-- {
 		tail := &s.segments[n-1]
+		if tail.packed { // it was on the disk before it had its name, so no crash has harmed it
+			if s.last, err = tail.lastRecord(); err != nil {
+				return err
+			}
+			break
+		}
 		if s.last, err = s.mend(tail, h.cutOff()); err != nil {
 			return err
 		}
@@ -44,12 +61,19 @@ func (s *store) resume() (err error) {
 			s.segments = s.segments[:n-1]
 		}
 	}
-	s.reconcile(h)
 	if n := len(s.segments); n > 0 {
-		first, _ := firstRecord(s.segments[n-1].name)
-		s.begun = first.Time
-		s.file, _ = os.OpenFile(s.segments[n-1].name, os.O_WRONLY, 0) // or else a new one is begun
+		tail := &s.segments[n-1]
+		if s.chain.links, err = tail.lastLinks(); err != nil {
+			return err
+		}
+		if !tail.packed {
+			first, _ := tail.firstRecord()
+			s.begun = first.Time
+			s.file, _ = os.OpenFile(tail.name, os.O_WRONLY, 0) // or else a new one is begun
+		}
+		h.Seq = max(h.Seq, tail.last) // even without a head, a packed file's seqs are not used again
 	}
+	s.reconcile(h)
 	s.publish(s.segments, s.last)
 	return nil
 }
@@ -69,7 +93,7 @@ func (s *store) reconcile(h head) {
 		s.owe(opRecover, span(s.last.Seq+1, s.used), "These records are gone, and their seqs are not used again.")
 	case h.Seq >= s.last.Seq && h.Hash != "" && h.Anchor != s.last:
 		// No crash does this. The chain goes on from the record that was written, and so stays broken.
-		s.last = h.Anchor
+		s.last, s.chain = h.Anchor, chain{}
 		s.owe(opRecover, "", fmt.Sprintf("The log ended in record %d, which was changed or removed while agentd was not running.", h.Seq))
 	}
 }
@@ -79,7 +103,6 @@ func span(first, last uint64) string { return fmt.Sprintf("%d-%d", first, last) 
 // mend cuts off what follows a segment's last record, which it returns. With holes it also cuts at
 // the first zero byte: blocks reach the disk in any order, and those that did not read as zeros.
 func (s *store) mend(g *segment, holes bool) (last Anchor, err error) {
-	const usualTail = 32 << 10
 	var end int64
 	scan := func(from int64) error {
 		at := from
@@ -142,12 +165,46 @@ func keepDamaged(g *segment, from int64) (kept bool, err error) {
 	return true, errors.Join(err, out.Close())
 }
 
-func firstRecord(name string) (e Event, err error) {
-	err = eachLine(name, 0, maxRecord, func(line []byte, _ int64) error {
-		if err := json.Unmarshal(line, &e); err != nil {
-			return err
+func (g *segment) lastRecord() (last Anchor, err error) {
+	err = g.eachLine(reopened(g.name), 0, func(line []byte, _ int64) error {
+		if isRecord(line) {
+			last = Anchor{seqOf(line), digest(line)}
 		}
-		return errEnough
+		return nil
 	})
-	return e, err
+	if errors.Is(err, errCorrupt) {
+		err = nil // which verify reports
+	}
+	return last, err
+}
+
+// lastLinks returns the links of the record after the segment. They follow from a lasting record, or a file's
+// first, and the tiers of those after it.
+func (g *segment) lastLinks() (l links, err error) {
+	var known bool
+	scan := func(from int64) error {
+		first := true
+		return g.eachLine(reopened(g.name), from, func(line []byte, _ int64) error {
+			if first && from == 0 {
+				l, known = linksOf(line), true
+			}
+			if !first || from == 0 { // or else it is only the end of a line
+				tier := tierOf(line)
+				l.pass(tier, prevOf(line))
+				known = known || tier == lasting
+			}
+			first = false
+			return nil
+		})
+	}
+	if !g.packed && g.size > usualTail {
+		err = scan(g.size - usualTail)
+	}
+	if err == nil && !known {
+		err = scan(0)
+	}
+	if errors.Is(err, errCorrupt) {
+		err = nil // which verify reports
+	}
+	return l, err
 }

@@ -1,9 +1,7 @@
 package audit
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -15,9 +13,11 @@ import (
 const (
 	maxFileSize = 16 << 20
 	minSize     = 16 << 10
-	// Files go whole, so each holds at most this part of either bound.
+	// Records go a file at a time, so each holds at most this part of either bound.
 	parts = 8
-	// noticeSize is left for the record that reports a removal.
+	// Allowed operations, and surplus records, stay in files that take up to this part of the size.
+	tierParts = 4
+	// noticeSize is left for the records that report a removal.
 	noticeSize = 1 << 10
 )
 
@@ -55,52 +55,112 @@ func (s *store) nextExpiry() (at time.Time, ok bool) {
 	return s.segments[0].changed.Add(s.retention.Age), true
 }
 
-// overdue returns how many of the oldest segments are beyond the bounds, and why.
-func (s *store) overdue() (n int, why string) {
-	total := int64(noticeSize)
-	for _, g := range s.segments {
-		total += g.size
-	}
-	for _, g := range s.segments {
-		switch r := s.retention; {
-		case g.size == 0 && n == len(s.segments)-1:
-			return n, why
-		case r.Size > 0 && total > r.Size:
-			why = fmt.Sprintf("to keep the log within %d bytes", r.Size)
-		case r.Age > 0 && time.Since(g.changed) >= r.Age:
-			why = fmt.Sprintf("because they were older than %v", r.Age)
-		default:
-			return n, why
+// tidy writes what is owed, and removes what is beyond the bounds.
+func (s *store) tidy() error {
+	s.expireOld()
+	// A file is gone after three steps. The limit is for a log so small that the records of them fill it.
+	for range 3 * len(s.segments) {
+		sizes := s.sizes()
+		if s.retention.Size <= 0 || noticeSize+sizes[lasting]+sizes[surplus]+sizes[allowed] <= s.retention.Size {
+			break
 		}
-		n, total = n+1, total-g.size
+		if err := s.shrink(sizes); err != nil {
+			return fmt.Errorf("make room in the log: %w", err)
+		}
 	}
-	return n, why
+	return s.settle()
 }
 
-// tidy writes what is owed, and removes what is beyond the bounds. The record of a removal goes
-// first, so that no crash leaves one unexplained; but on a full disk it has to wait for the room.
-func (s *store) tidy() error {
-	n, why := s.overdue()
-	if n == 0 {
-		return s.settle()
+// tierSizes has the bytes of the files by the highest tier that they keep.
+type tierSizes [allowed + 1]int64
+
+func (s *store) sizes() (sizes tierSizes) {
+	for i := range s.segments {
+		sizes[s.segments[i].keeps] += s.segments[i].size
 	}
-	through := s.used
-	if n < len(s.segments) {
-		through = s.segments[n].first - 1
-	} else if s.file != nil {
-		s.seal()
-	}
-	s.owe(opExpire, span(s.segments[0].first, through), "These records were removed "+why+".")
-	_ = s.settle() // tried again below
-	for _, g := range s.segments[:n] {
-		if err := os.Remove(g.name); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			slog.Error("cannot remove an old file of the audit log; the next start will try again", "error", err)
+	return sizes
+}
+
+// shrink takes the highest tier from the oldest file that has it. The newest files keep each tier, however many
+// lasting records there are.
+func (s *store) shrink(sizes tierSizes) error {
+	for _, tier := range []Tier{allowed, surplus} {
+		if sizes[tier] > s.retention.Size/tierParts {
+			return s.pack(slices.IndexFunc(s.segments, func(g segment) bool { return g.keeps == tier }), tier-1)
 		}
 	}
-	s.segments = slices.Delete(s.segments, 0, n)
-	s.publish(s.segments, s.last)
+	s.expire(1, s.forSize())
+	return nil
+}
+
+func (s *store) forSize() string {
+	return fmt.Sprintf("to keep the log within %d bytes", s.retention.Size)
+}
+
+func (s *store) expireOld() {
+	if s.retention.Age <= 0 {
+		return
+	}
+	n := 0
+	for n < len(s.segments) && time.Since(s.segments[n].changed) >= s.retention.Age {
+		n++
+	}
+	if n > 0 && n == len(s.segments) && s.segments[n-1].size == 0 {
+		n-- // it waits for its first record
+	}
+	if n > 0 {
+		s.expire(n, fmt.Sprintf("because they were older than %v", s.retention.Age))
+	}
+}
+
+// expire removes the oldest n files.
+func (s *store) expire(n int, why string) {
+	if n == len(s.segments) && s.file != nil {
+		s.seal()
+	}
+	s.moveStart(s.lastOf(n-1), why)
+	s.commitNotices()
+	s.replace(0, n)
+}
+
+// moveStart notes that no record up to through will be left.
+func (s *store) moveStart(through uint64, why string) {
+	s.owe(opExpire, span(s.segments[0].first, through), "These records were removed "+why+".")
+	s.ledger.renew(through)
 	s.removeDamaged(through)
-	return s.settle()
+}
+
+// announce records that a segment is about to lose all but an extract. The record of a tier's removal is of that
+// tier itself, since the next one says all that verify needs. So a flood leaves nothing behind that lasts.
+func (s *store) announce(i int, keep Tier, x extract) {
+	if !x.thinned {
+		return
+	}
+	first, all := s.segments[i].first, span(s.segments[0].first, s.lastOf(i))
+	if keep == lasting {
+		s.owe(opExpireSurplus, all, "Of these records, those beyond a sandbox's share were removed "+s.forSize()+".")
+	} else {
+		s.owe(opExpireAllowed, all, "Of these records, the allowed operations were removed "+s.forSize()+".")
+	}
+	// The gap before the file grows, and the record that explains it must reach as far.
+	if x.first > first && i == 0 {
+		s.moveStart(x.first-1, s.forSize())
+	} else if x.first > first && s.segments[i-1].keeps < keep {
+		s.owe(opExpireSurplus, span(s.segments[0].first, x.first-1), "None of these records that are left is beyond a sandbox's share.")
+	}
+	s.commitNotices()
+}
+
+// commitNotices puts the records of a removal on the disk, so that no crash leaves it unexplained. On a full
+// disk they have to wait for the room that it makes.
+func (s *store) commitNotices() {
+	if s.settle() != nil {
+		return
+	}
+	s.awaitSync()
+	if err := s.file.Sync(); err != nil {
+		slog.Error("a file of the audit log may not have reached the disk", "error", err)
+	}
 }
 
 func (s *store) removeDamaged(through uint64) {

@@ -7,26 +7,27 @@ import (
 	"time"
 )
 
+// The starts of sandboxes are all lasting, so here the oldest files go whole.
 func TestRetentionBySize(t *testing.T) {
-	dir, files := written(t, 1000)
-	var total int64
-	for _, file := range files {
-		info, err := os.Stat(file)
-		must(t, err)
-		total += info.Size()
+	dir := t.TempDir()
+	l := open(t, dir)
+	l.Retain(small)
+	for _, id := range numbered(400) {
+		l.Add(by(Sandbox{ID: id}, start()))
 	}
-	if v := intact(t, dir); total > small.Size || total < small.Size/2 || v.First == 1 || len(v.Notes) != 1 {
+	must(t, l.Close())
+	v := intact(t, dir)
+	if total := sizeOf(t, dir); total > small.Size || total < small.Size/2 || v.First == 1 || len(v.Notes) != 1 {
 		t.Errorf("%d bytes are kept: %+v", total, v)
 	}
-	first := seqOf([]byte(linesOf(t, files[0])[0]))
-	l := open(t, dir)
-	for after, want := range map[uint64]uint64{0: first, first - 1: first, first + 12: first + 13, l.Seq(): 0} {
+	l = open(t, dir)
+	for after, want := range map[uint64]uint64{0: v.First, v.First - 1: v.First, v.First + 12: v.First + 13, l.Seq(): 0} {
 		if at := l.After(after); firstAt(t, l, at) != want {
 			t.Errorf("after %d comes %d, want %d", after, firstAt(t, l, at), want)
 		}
 	}
-	must(t, os.Remove(files[0]))
-	faulty(t, dir, first, "not by retention")
+	must(t, os.Remove(filesOf(t, dir)[0].name))
+	faulty(t, dir, v.First, "not by retention")
 }
 
 func firstAt(t *testing.T, l *Log, at Position) (seq uint64) {

@@ -11,8 +11,11 @@ type Run struct {
 	Command, Workspace string
 	// Lost counts its events that were lost, and those of no known sandbox that were lost while it ran.
 	Lost uint64
+	// AllowedExpired says that retention has removed the allowed operations of its time, or of a part of it.
+	// SurplusExpired says the same of the records that were beyond a sandbox's share, if it had any.
+	AllowedExpired, SurplusExpired bool
 
-	lastSeq uint64
+	firstSeq, lastSeq uint64
 }
 
 // Found reports whether any event has been added.
@@ -26,7 +29,7 @@ func (r *Run) Follow(e *Event, restart func()) bool {
 			return false
 		}
 		restart()
-		*r = Run{Sandbox: e.Sandbox, First: e.Time}
+		*r = Run{Sandbox: e.Sandbox, First: e.Time, firstSeq: e.Seq}
 	}
 	if r.Ended && e.IsLoss() { // the disk had room again only later
 		return true
@@ -35,7 +38,7 @@ func (r *Run) Follow(e *Event, restart func()) bool {
 	if e.Starts() {
 		r.Started, r.Command, r.Workspace = true, e.Detail, e.Target
 	}
-	r.Ended = r.Ended || e.Kind == Lifecycle && e.Op == "end"
+	r.Ended = r.Ended || e.ends()
 	return true
 }
 
@@ -49,7 +52,13 @@ func (r *Run) AddLoss(e *Event) {
 	if e.IsLoss() && (e.Sandbox.ID == r.Sandbox.ID || e.Sandbox.ID == "" && meanwhile) {
 		r.Lost += e.Count
 	}
+	if expiredThrough(e) > r.firstSeq {
+		r.AllowedExpired = r.AllowedExpired || e.Op == opExpireAllowed
+		r.SurplusExpired = r.SurplusExpired || e.Op == opExpireSurplus
+	}
 }
 
 // Starts reports whether these are the facts of a sandbox's start.
 func (f *Facts) Starts() bool { return f.Kind == Lifecycle && f.Op == "start" }
+
+func (f *Facts) ends() bool { return f.Kind == Lifecycle && f.Op == "end" }

@@ -27,8 +27,10 @@ type store struct {
 	syncing  chan struct{} // closed once the file before is on the disk
 	// last is what the next record chains to, and used the highest seq that a reader may have seen.
 	// They differ only between finding that records are gone and saying so.
-	last Anchor
-	used uint64
+	last   Anchor
+	used   uint64
+	chain  chain
+	ledger ledger
 
 	head     *os.File
 	reserved uint64
@@ -87,6 +89,7 @@ func (s *store) append(events []*Event) (written int, err error) {
 		room := int(min(maxWrite, s.retention.fileSize()-into.size))
 		seq, prev, newest, text := s.used, []byte(s.last.Hash), time.Now(), s.text[:0]
 		var owner Sandbox
+		chain := s.chain
 		next := written
 		for ; next < len(events) && len(text) < room; next++ {
 			e := events[next]
@@ -95,8 +98,16 @@ func (s *store) append(events []*Event) (written int, err error) {
 			e.Target, e.Detail = secret.Mask(e.Target), secret.Mask(e.Detail)
 			e.Reason, e.Process.Exe = s.masked.reason.mask(e.Reason), s.masked.exe.mask(e.Process.Exe)
 			e.Clean()
+			e.Tier = lasting // the record that starts the chain starts it for every tier
+			if len(prev) > 0 {
+				e.Tier = s.ledger.tierFor(e, s.retention.Size)
+			}
+			chain.link(e, prev)
 			start := len(text)
 			text = s.coder.append(text, e, prev)
+			if e.Tier == lasting {
+				s.ledger.charge(e, len(text)-start)
+			}
 			prev, text = appendDigest(prev[:0], text[start:]), append(text, '\n')
 			if e.Sandbox != owner {
 				owner = e.Sandbox
@@ -110,7 +121,7 @@ func (s *store) append(events []*Event) (written int, err error) {
 		if into.size += int64(len(text)); newest.After(into.changed) {
 			into.changed = newest.Round(0) // ages are by the wall clock, as they are after a restart
 		}
-		written, s.used, s.last = next, seq, Anchor{seq, string(prev)}
+		written, s.used, s.last, s.chain = next, seq, Anchor{seq, string(prev)}, chain
 		_ = s.saveHead() // an older one is still true, and reserve has made sure of what matters
 		s.publish(s.segments, s.last)
 	}
@@ -136,8 +147,10 @@ func (s *store) prepareFile() error {
 	if n := len(s.segments); n > 0 && s.segments[n-1].name == name { // it was removed while empty
 		s.segments = s.segments[:n-1]
 	}
-	s.file, s.begun = f, time.Now()
-	s.segments = append(s.segments, segment{name: name, first: s.used + 1, changed: s.begun.Round(0), owners: newOwners(true)})
+	s.file, s.begun, s.chain = f, time.Now(), chain{links: s.chain.links}
+	s.segments = append(s.segments, segment{
+		name: name, first: s.used + 1, keeps: allowed, changed: s.begun.Round(0), owners: newOwners(true),
+	})
 	return nil
 }
 

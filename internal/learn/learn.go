@@ -195,6 +195,7 @@ func (l *learner) conclude() (complete bool) {
 		{l.Lost > 0, true, fmt.Sprintf("WARNING: the host lost %d events meanwhile, so rules may be missing.", l.Lost)},
 		{l.overflowed, true, fmt.Sprintf("WARNING: only the first %d different operations were considered.", maxNeeds)},
 		{l.Workspace == "", true, "WARNING: the start of the run has left the log, so rules may be missing."},
+		{l.AllowedExpired, true, "WARNING: allowed operations of the run's time have left the log, so rules may be missing."},
 		{!l.Ended, false, "The sandbox has not ended, and may need more."},
 		{l.refused, false, "The run was refused things, and may go further now; --audit-only finds all at once."},
 		{l.flagged, false, "What the run's flags allowed is included, except reads: repeat any --allow-read."},

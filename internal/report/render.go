@@ -124,6 +124,11 @@ func (r *Report) overview(p *page) {
 	if r.Lost > 0 {
 		p.item("This host lost %d events meanwhile, so more may have happened.", r.Lost)
 	}
+	if r.SurplusExpired {
+		p.item("Retention has removed allowed operations of this time, and any flood of denials but its start.")
+	} else if r.AllowedExpired {
+		p.item("Retention has removed allowed operations of this time, so more may have been allowed.")
+	}
 	if r.overflowed {
 		p.item("Only the first %d entries of each list were counted.", maxKept)
 	}

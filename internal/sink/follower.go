@@ -68,6 +68,9 @@ type history struct {
 	gap  uint64 // the end of the last gap that was noted
 }
 
+// gaps sums up the records that one batch has missed. Retention leaves a gap before each denial that it keeps.
+type gaps struct{ first, last, count uint64 }
+
 // follower takes one sink through the log.
 type follower struct {
 	spec
@@ -87,6 +90,7 @@ type follower struct {
 	next        uint64 // the seq to read
 	batch       []record
 	batchBytes  int
+	missed      gaps
 	last        cursor // of the last record given to send
 	unconfirmed int
 }
@@ -209,12 +213,24 @@ func (f *follower) check(e *audit.Event) error {
 		// A new sink starts wherever the log does. What leaves the log from now on is a gap.
 		f.done = cursor{cursorFormat, e.Seq - 1, e.Prev}
 		f.position.Store(f.done.Seq)
+		f.gap = f.log.WholeFrom()
 	} else if from := max(f.next, f.gap); e.Seq > from && e.Prev != f.lastRead() { // seqs given up after a crash leave the chain whole
 		f.gap = e.Seq
 		f.dropped.Add(e.Seq - from)
-		f.event(opGap, fmt.Sprintf("Records %d to %d left the log before the sink had them.", from, e.Seq-1))
+		f.missed = gaps{cmp.Or(f.missed.first, from), e.Seq - 1, f.missed.count + e.Seq - from}
 	}
 	return nil
+}
+
+func (f *follower) noteGaps() {
+	switch m := f.missed; m.count {
+	case 0:
+	case m.last - m.first + 1:
+		f.event(opGap, fmt.Sprintf("Records %d to %d left the log before the sink had them.", m.first, m.last))
+	default:
+		f.event(opGap, fmt.Sprintf("Of records %d to %d, %d left the log before the sink had them.", m.first, m.last, m.count))
+	}
+	f.missed = gaps{}
 }
 
 // lastRead returns the digest of the record before next.
@@ -228,6 +244,7 @@ func (f *follower) lastRead() string {
 }
 
 func (f *follower) flush(ctx context.Context) error {
+	f.noteGaps()
 	batch := f.batch
 	if f.batch, f.batchBytes = nil, 0; len(batch) == 0 {
 		return nil

@@ -211,6 +211,45 @@ func (b *bench) expire(seq int) {
 	b.open()
 }
 
+func TestGapsBetweenKeptDenialsAreNotedTogether(t *testing.T) {
+	flood := func(b *bench) {
+		b.log.Retain(audit.Retention{Size: 1 << 20})
+		for i := range 10_000 {
+			e := audit.Event{Facts: audit.Facts{Kind: audit.File, Verdict: audit.Allow, Target: fmt.Sprint(i)}}
+			if i%100 == 0 {
+				e.Verdict = audit.Deny
+			}
+			b.log.Add(e)
+		}
+		b.log.Flush()
+	}
+	onBench(t, func(b *bench) {
+		b.apply()
+		b.add("a", 1)
+		b.want(1, 1)
+		b.shut()
+		b.open()
+		flood(b)
+		b.apply()
+		time.Sleep(time.Hour)
+		s := b.set.Status()[0]
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		if len(b.notes) != 1 || !strings.HasPrefix(b.notes[0], "sink_gap: Of records 3 to") || !slices.Contains(b.got, 102) ||
+			s.Dropped == 0 || 1+s.Sent+s.Dropped != b.log.Seq() {
+			b.Errorf("noted %q, with %+v", b.notes, s)
+		}
+	})
+	onBench(t, func(b *bench) { // a new sink has missed nothing
+		flood(b)
+		b.apply()
+		time.Sleep(time.Hour)
+		if s := b.set.Status()[0]; s.Dropped != 0 || s.Lag != 0 {
+			b.Errorf("%+v", s)
+		}
+	})
+}
+
 func TestGap(t *testing.T) {
 	onBench(t, func(b *bench) {
 		b.failWith(down)
