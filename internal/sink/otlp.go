@@ -24,6 +24,8 @@ const (
 	maxRetryAfter = time.Hour
 	// maxAnswer is what the protocol recommends. An answer that is cut no longer says what it rejects.
 	maxAnswer = 4 << 20
+	// maxRefusedRun bounds the requests that go, at each attempt, to a receiver that refuses everything.
+	maxRefusedRun = 64
 )
 
 // otlp posts OTLP/HTTP log requests in the protocol's JSON encoding.
@@ -68,32 +70,54 @@ func prepareOTLP(c *Config, dir string, f format) (func() transport, error) {
 }
 
 // badRequest is an answer that blames what was sent.
-type badRequest struct{ holdOff }
+type badRequest struct {
+	holdOff
+	status int
+}
 
-// send never repeats a request that was bad or too large. It sends each half, down to the one
-// record at fault, and gives up only that.
-func (o *otlp) send(ctx context.Context, batch []record) (receipt, error) {
-	r, err := o.post(ctx, batch)
-	bad, ok := errors.AsType[badRequest](err)
-	if !ok {
-		return r, err
-	}
-	if len(batch) == 1 {
-		// A receiver that refuses even an empty request would refuse the whole log.
-		if _, err := o.post(ctx, nil); err != nil {
-			if bad, ok := errors.AsType[badRequest](err); ok {
-				err = bad.holdOff
-			}
-			return receipt{}, err
+// send never repeats a request that was bad or too large. It sends half as many records, down to the one
+// at fault, and gives up only that.
+func (o *otlp) send(ctx context.Context, batch []record) (total receipt, err error) {
+	for size := len(batch); err == nil && total.done < len(batch); {
+		rest := batch[total.done:]
+		size = min(size, len(rest))
+		var r receipt
+		r, err = o.post(ctx, rest[:size])
+		bad, refused := errors.AsType[badRequest](err)
+		if refused && size > 1 {
+			size, err = size/2, nil
+			continue
 		}
-		return receipt{done: 1, refused: 1, answer: bad.answer}, nil
+		if refused {
+			r, err = o.giveUpFirst(ctx, rest, bad)
+		}
+		total = receipt{total.done + r.done, total.refused + r.refused, cmp.Or(total.answer, r.answer)}
+		size *= 2
 	}
-	first, err := o.send(ctx, batch[:len(batch)/2])
-	if err != nil {
-		return first, err
+	return total, err
+}
+
+// giveUpFirst gives up the first record, which was refused by itself. But a receiver that refuses everything would
+// refuse the whole log, so it must first answer an empty request in another way, or else take a later record.
+func (o *otlp) giveUpFirst(ctx context.Context, batch []record, refusal badRequest) (receipt, error) {
+	_, err := o.post(ctx, nil)
+	empty, refused := errors.AsType[badRequest](err)
+	// 422 is how Loki says that it has understood a request, and found nothing in it.
+	if err == nil || empty.status == http.StatusUnprocessableEntity && refusal.status != empty.status {
+		return receipt{done: 1, refused: 1, answer: refusal.answer}, nil
 	}
-	rest, err := o.send(ctx, batch[len(batch)/2:])
-	return receipt{first.done + rest.done, first.refused + rest.refused, cmp.Or(first.answer, rest.answer)}, err
+	for i := 1; refused && i < min(len(batch), maxRefusedRun); i++ {
+		var r receipt
+		r, err = o.post(ctx, batch[i:i+1])
+		if err == nil {
+			return receipt{done: i + 1, refused: i + r.refused, answer: refusal.answer}, nil
+		}
+		_, refused = errors.AsType[badRequest](err)
+	}
+	if refused {
+		return receipt{}, refusal.holdOff
+	}
+	return receipt{}, err
 }
 
 func (o *otlp) request(ctx context.Context, batch []record) (*http.Request, error) {
@@ -148,8 +172,8 @@ func (o *otlp) post(ctx context.Context, batch []record) (receipt, error) {
 	switch status {
 	case http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
 		held.pause = retryAfter(response.Header.Get("Retry-After"))
-	case http.StatusBadRequest, http.StatusRequestEntityTooLarge:
-		return receipt{}, badRequest{held}
+	case http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity:
+		return receipt{}, badRequest{held, status}
 	default:
 		// The protocol would have these records dropped, but an expired token must not empty the log.
 		held.error = fmt.Errorf("%w, and takes no logs; check the address and the headers, then reload agentd", held.error)

@@ -143,7 +143,9 @@ func TestOTLPAnswers(t *testing.T) {
 		{302, "", "Location: /elsewhere", ``, 0, 0, 1, refusalPause},
 		{400, "third", "", ``, 4, 1, 6, -1},
 		{413, "third", "", ``, 4, 1, 6, -1},
-		{400, "", "", ``, 0, 0, 4, refusalPause},
+		{422, "third", "", ``, 4, 1, 6, -1},
+		{400, "", "", ``, 0, 0, 7, refusalPause},
+		{422, "", "", ``, 0, 0, 7, refusalPause},
 	} {
 		var bodies []string
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -171,6 +173,42 @@ func TestOTLPAnswers(t *testing.T) {
 		said := fmt.Sprint(err, r.answer, held.answer)
 		if r.done != c.done || r.refused != c.refused || len(bodies) != c.requests || held.pause != c.pause || strings.Contains(said, "hunter2") || strings.Contains(said, "\x1b") {
 			t.Errorf("%+v: got %+v after %d requests, a pause of %v, and %q", c, r, len(bodies), held.pause, said)
+		}
+	}
+}
+
+func TestOTLPReceiverThatRefusesEmptyRequests(t *testing.T) {
+	for _, c := range []struct {
+		bad, empty    int // the answers
+		batch         []string
+		done, refused int
+	}{
+		{400, 422, []string{"good-1", "spoilt", "good-2"}, 3, 1},
+		{400, 422, []string{"spoilt", "spoilt"}, 2, 2},
+		{400, 400, []string{"good-1", "spoilt", "spoilt", "good-2", "good-3"}, 5, 2},
+		{422, 422, []string{"spoilt", "good-1"}, 2, 1},
+		{400, 400, []string{"good-1", "spoilt"}, 1, 0}, // it waits for a later record
+		{400, 503, []string{"spoilt", "good-1"}, 0, 0},
+	} {
+		var taken []string
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			body, _ := io.ReadAll(r.Body)
+			held := slices.DeleteFunc(slices.Clone(c.batch), func(s string) bool { return !strings.Contains(string(body), s) })
+			switch {
+			case len(held) == 0:
+				w.WriteHeader(c.empty)
+			case slices.Contains(held, "spoilt"):
+				w.WriteHeader(c.bad)
+			default:
+				taken = append(taken, held...)
+			}
+		}))
+		out := open(t, Config{Type: "otlp", Address: server.URL, Compression: "none"})
+		r, err := out.send(t.Context(), records(c.batch...))
+		server.Close()
+		want := slices.DeleteFunc(slices.Clone(c.batch[:c.done]), func(s string) bool { return s == "spoilt" })
+		if r.done != c.done || r.refused != c.refused || (err == nil) != (c.done == len(c.batch)) || !slices.Equal(taken, want) {
+			t.Errorf("%+v: got %+v, %v, and the receiver has %q", c, r, err, taken)
 		}
 	}
 }
