@@ -68,12 +68,10 @@ func hookCommand() *cobra.Command {
 
 // answer reads the agent's call, and returns the reply or nothing.
 func (a agent) answer() []byte {
-	var call struct {
-		Event string `json:"hook_event_name"`
-	}
 	// The input comes first: an agent may take a closed pipe for a failure, and denials that no
 	// reply can carry must stay new.
-	if json.NewDecoder(os.Stdin).Decode(&call) != nil || !slices.Contains(a.events, call.Event) {
+	call, err := readHookCall(os.Stdin)
+	if err != nil || !slices.Contains(a.events, call.Event) {
 		return nil
 	}
 	client, err := api.Inside()
