@@ -50,6 +50,7 @@ suites: build
 	CGO_ENABLED=0 $(GO) test -c -vet=off -tags e2e -o bin/e2e.test ./test/e2e
 	CGO_ENABLED=0 $(GO) test -c -vet=off -tags e2e -o bin/conformance.test ./test/conformance
 	CGO_ENABLED=0 $(GO) test -c -vet=off -tags e2e -o bin/stress.test ./test/stress
+	CGO_ENABLED=1 $(GO) build -o bin/cgo/ ./cmd/agentctl ./cmd/agentd-broker ./cmd/agentd-proxy
 	CGO_ENABLED=0 $(GO) -C test/collector build -o ../../bin/collector
 	CGO_ENABLED=1 $(GO) -C examples/sql/sqlite-query build -tags libsqlite3 -o ../../../bin/sqlite-query
 

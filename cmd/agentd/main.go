@@ -37,11 +37,25 @@ func main() {
 	}
 	if err := run(); err != nil {
 		fmt.Fprintln(os.Stderr, "agentd:", err)
-		if _, usage := errors.AsType[daemon.UsageError](err); usage {
-			os.Exit(2)
-		}
-		os.Exit(1)
+		os.Exit(exitStatus(err))
 	}
+}
+
+// The unit does not start the daemon again after the last two.
+const (
+	statusFailed = 1
+	statusUsage  = 2
+	statusUnfit  = 3
+)
+
+func exitStatus(err error) int {
+	if _, usage := errors.AsType[daemon.UsageError](err); usage {
+		return statusUsage
+	}
+	if _, unfit := errors.AsType[sandbox.UnfitError](err); unfit {
+		return statusUnfit
+	}
+	return statusFailed
 }
 
 func command() *cobra.Command {

@@ -16,6 +16,7 @@ import (
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/cgroup"
 	"github.com/agentd/agentd/landlock"
+	"github.com/agentd/agentd/seccomp"
 )
 
 // Status says how a check came out.
@@ -97,6 +98,7 @@ func prerequisites() []Finding {
 	}
 	return []Finding{
 		finding("landlock", "ABI "+strconv.Itoa(abi), noLandlock),
+		finding("seccomp", "a filter can pass calls to a broker", seccomp.Probe()),
 		finding("cgroups", "version 2 is mounted at "+tree.Mount(), noCgroups),
 		finding("btf", "the kernel describes its types", noTypes),
 	}

@@ -33,7 +33,7 @@ func (m *Manager) chooseEngine() error {
 		inUse = inUse || r.Plan.LSM || errors.Is(err, errNewerFormat)
 	}
 	if m.Engine != landlockEngine || inUse {
-		probe := m.tree.Child("probe")
+		probe := m.tree.Child(probeName)
 		if err := probe.Create(); err != nil {
 			return err
 		}

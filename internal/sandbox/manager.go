@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"maps"
 	"os"
@@ -14,6 +15,8 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/api"
@@ -104,29 +107,37 @@ func Open(o Options) (_ *Manager, err error) {
 	m := &Manager{Options: o, live: map[string]*Sandbox{}, byCgroup: map[uint64]*Sandbox{}, brokerUID: brokerUID(), adopted: make(chan struct{}), ownConns: make(chan OwnConn)}
 	m.threads.stuck = map[uint32]int{}
 	m.running, m.stop = context.WithCancelCause(context.Background())
+	if err := checkHost(); err != nil {
+		return nil, unfit(err)
+	}
 	if m.broker, err = broker.OpenProgram(); err != nil {
-		return nil, err
+		return nil, unfit(err)
 	}
 	if m.proxy, err = proxy.OpenProgram(); err != nil {
-		return nil, err
+		return nil, unfit(err)
 	}
 	if m.state, err = openState(o.StateDir); err != nil {
 		return nil, err
 	}
 	if m.tree, err = m.state.findTree(); err != nil {
-		return nil, err
+		return nil, unfit(err)
 	}
-	if err := m.tree.Create(); err != nil {
+	if err := m.tree.Create(); errors.Is(err, unix.EROFS) || errors.Is(err, os.ErrPermission) {
+		return nil, unfit(fmt.Errorf("%w; agentd must be able to make cgroups, so a container must be privileged", err))
+	} else if err != nil {
 		return nil, err
 	}
 	if m.treeID, err = m.tree.ID(); err != nil {
 		return nil, err
 	}
 	if m.kernel, err = bpf.Load(m.state.pins(), string(m.tree.Group)); err != nil {
+		return nil, errors.Join(unfit(err), m.retreat())
+	}
+	if err := m.tryBroker(); err != nil {
 		return nil, errors.Join(err, m.retreat())
 	}
 	if err := m.chooseEngine(); err != nil {
-		return nil, errors.Join(err, m.retreat())
+		return nil, errors.Join(unfit(err), m.retreat())
 	}
 	if m.watcher, err = cgroup.NewWatcher(); err != nil {
 		return nil, err

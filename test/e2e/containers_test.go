@@ -96,12 +96,13 @@ func TestDaemonsInContainersAreIndependent(t *testing.T) {
 	t.Parallel()
 	state := t.TempDir()
 	first := startContainer(t, state)
-	first.must(`mkfifo go; (agentctl run --allow-host ok.test -- sh -ec 'touch up; cat go; curl -fsS http://ok.test/'; echo $? >status) &
+	first.Write("work", "touch up; until test -e go; do sleep 0.05; done; curl -fsS http://ok.test/")
+	first.must(`(set +e; agentctl run --allow-host ok.test -- sh work; echo $? >status) &
 		until test -e up -o -e status; do sleep 0.05; done`)
 	t.Run("the second comes and goes", func(t *testing.T) {
 		startContainer(t, state).must("agentctl run -- true")
 	})
-	first.must("test ! -e status; echo >go; until test -s status; do sleep 0.05; done; grep -x 0 status")
+	first.must("touch go; until test -s status; do sleep 0.05; done; grep -x 0 status")
 }
 
 func TestATreeNamedAfterThePathIsAdoptedByItsOwnerAlone(t *testing.T) {

@@ -72,8 +72,8 @@ func TestEngineLSMWhereItCannotWork(t *testing.T) {
 	c, d := harness.NewAs(t, 0), survivalDaemon(t)
 	cmd := exec.Command(filepath.Join(harness.Rig.Bin, "agentd"), "--socket", d.Socket, "--state-dir", d.State, "--engine", "lsm")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if r := c.Do(cmd); r.Status != 1 || !strings.Contains(r.Err, "lsm=") {
-		t.Errorf("agentd exited %d, saying %q; want 1 and the boot parameter", r.Status, r.Err)
+	if r := c.Do(cmd); r.Status != 3 || !strings.Contains(r.Err, "lsm=") {
+		t.Errorf("agentd exited %d, saying %q; want 3 and the boot parameter", r.Status, r.Err)
 	}
 	// Whatever is in the kernel is held there by a pin or by the cgroup.
 	tree, err := cgroup.Find(d.State)

@@ -23,13 +23,17 @@ import (
 // starts from now on.
 func missingCall(c *harness.Case, number uint32, errno unix.Errno) {
 	c.Helper()
-	runtime.LockOSThread() // and never unlocked, so the filter ends with the test
-	filter := []unix.SockFilter{
+	installFilter(c, []unix.SockFilter{
 		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS},
 		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: number, Jf: 1},
 		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ERRNO | uint32(errno)},
 		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW},
-	}
+	})
+}
+
+func installFilter(c *harness.Case, filter []unix.SockFilter) {
+	c.Helper()
+	runtime.LockOSThread() // and never unlocked, so the filter ends with the test
 	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
 	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(&program))); errno != 0 {
 		c.Fatal(errno)
