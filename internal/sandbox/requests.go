@@ -127,10 +127,7 @@ func (s *Sandbox) raiseFor(e *audit.Event, a request) {
 	r, found := s.findRequest(a.Ask)
 	if !found {
 		if a.Op == policy.Delete && !strings.HasPrefix(e.Detail, wording.Truncate) {
-			_ = s.asUser(func() { // in doubt, it is the name alone
-				info, err := os.Lstat(a.Target)
-				a.Subtree = err == nil && info.IsDir()
-			})
+			a.Subtree = s.isFolder(a.Target) // in doubt, it is the name alone
 		}
 		a.Rule, a.Reason, a.Process, a.Time = e.Rule, e.Reason, e.Process, time.Now().UTC()
 		r = s.addRequest(a)
