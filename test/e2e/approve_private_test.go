@@ -41,7 +41,8 @@ func TestApprovalsAndGrantsThatWouldNotWorkSayWhy(t *testing.T) {
 	if refusal.Status != 1 || strings.Contains(refusal.Err, "agentctl grant") {
 		t.Errorf("approving a name at a denied address: %+v", refusal)
 	}
-	attachFails(c, c.Do(c.Ctl("grant", c.Sandbox, "--allow-host", "barred.why.test:7361")), 2, "network.deny[127.0.10.2]")
+	refusal = c.Do(c.Ctl("grant", c.Sandbox, "--allow-host", "barred.why.test:7361"))
+	attachFails(c, refusal, 2, "network.deny[127.0.10.2]")
 	wantText(c, c.Do(c.Ctl("grant", c.Sandbox, "--allow-host", "*.why.test:7361")).Err, "only public addresses")
 	inside.want("unknown", steps[2])
 }
