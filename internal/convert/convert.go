@@ -40,7 +40,12 @@ type converter struct {
 	claude bool
 	// start is the pattern of the folder at which the sandbox block's relative paths start.
 	start string
-	paths []pathRule
+	// source is the pattern of the settings' own folder, if a rule's /path may start there.
+	source    string
+	paths     []pathRule
+	negations []negation
+	// protected has the patterns that the other tool protects unasked.
+	protected []string
 }
 
 // File converts a settings file. It returns a policy that loads, and the remarks that the policy's
@@ -66,8 +71,8 @@ func File(name string, site policy.Site, claudeDir string) (yaml string, remarks
 	}
 	if c.claude {
 		tool = "Claude Code"
-		if dir, err := filepath.Abs(filepath.Dir(name)); err == nil && glob.Resolve(dir) == glob.Resolve(claudeDir) {
-			c.start = draft.Paths{Home: site.Home}.Literal(claudeDir)
+		if err := c.locate(name, claudeDir); err != nil {
+			return "", nil, err
 		}
 		c.permissions(root.object("permissions"))
 	}
@@ -100,6 +105,23 @@ func File(name string, site policy.Site, claudeDir string) (yaml string, remarks
 	return c.policy.String(), remarks, nil
 }
 
+// locate finds where the paths in one of Claude Code's settings files start.
+func (c *converter) locate(name, claudeDir string) error {
+	dir, err := filepath.Abs(filepath.Dir(name))
+	if err != nil {
+		return err
+	}
+	paths := draft.Paths{Home: c.site.Home}
+	switch resolved := glob.Resolve(dir); {
+	case resolved == glob.Resolve(claudeDir):
+		c.start = paths.Literal(claudeDir)
+		c.source = c.start
+	case filepath.Base(dir) != ".claude" && resolved != glob.Resolve(c.site.Workspace): // one for --settings
+		c.source = paths.Literal(dir)
+	}
+	return nil
+}
+
 func read(name string) ([]byte, error) {
 	f, err := os.Open(name)
 	if err != nil {
@@ -119,7 +141,10 @@ func read(name string) ([]byte, error) {
 }
 
 func (c *converter) remark(kind, what, why string) {
-	c.remarks[kind] = append(c.remarks[kind], what+": "+why+".")
+	remark := what + ": " + why + "."
+	if known := c.remarks[kind]; len(known) == 0 || known[len(known)-1] != remark { // one entry can give several patterns
+		c.remarks[kind] = append(known, remark)
+	}
 }
 
 // item names one entry of a list in the settings.
@@ -154,13 +179,13 @@ func (c *converter) defaults() {
 	for _, pattern := range []string{"$PRIVATE", "/dev/shm/{sem.,psm_}*"} {
 		c.add(what, draft.Write, draft.Entry{Pattern: pattern, Comment: "Temporary files and semaphores."})
 	}
-	protected := []string{"./.{gitconfig,gitmodules,bashrc,bash_profile,zshrc,zprofile,profile,ripgreprc}"}
+	c.protected = []string{"./.{gitconfig,gitmodules,bashrc,bash_profile,zshrc,zprofile,profile,ripgreprc}"}
 	if c.claude {
-		protected = append(protected, "./.claude/{workflows,scheduled_tasks.json}", "./{HEAD,objects,refs}", "~/.claude", "~/.claude.json")
+		c.protected = append(c.protected, "./.claude/{workflows,scheduled_tasks.json}", "./{HEAD,objects,refs}", "~/.claude", "~/.claude.json")
 		c.remark(dropped, "other settings files", "Claude Code merges managed, user, project and local settings; import each, and join them with extends")
 		c.remark(narrower, "the agent itself", "the settings cover its commands only; to confine it too, add its own hosts and state, and unprotect ~/.claude")
 	}
-	for _, pattern := range protected {
+	for _, pattern := range c.protected {
 		c.add(what, draft.Protect, draft.Entry{Pattern: pattern, Comment: "Protected there by default."})
 	}
 	c.remark(wider, "protected names", "git's, editors' and shells' settings are protected at the top of the workspace, not in other folders")
@@ -177,7 +202,7 @@ func (c *converter) credentials(o *object) {
 	}
 	for _, file := range o.objects("files") {
 		name := file.text("path")
-		c.path(item(file, "path", name), draft.Deny, c.start, name)
+		c.path(pathRule{what: item(file, "path", name), list: draft.Deny}, c.start, name)
 		mode(file, item(file, "path", name))
 	}
 	for _, variable := range o.objects("envVars") {

@@ -29,11 +29,15 @@ func convert(t *testing.T, settings string, user bool) (yaml string, remarks []s
 
 func load(t *testing.T, yaml string) *policy.Policy {
 	t.Helper()
+	return loadAt(t, yaml, site)
+}
+
+func loadAt(t *testing.T, yaml string, site policy.Site) *policy.Policy {
+	t.Helper()
 	rules, err := policy.Parse(&policy.Request{Policy: "/p.yaml", Files: map[string]string{"/p.yaml": yaml}}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
-	site := site
 	site.Private = "/nowhere/private"
 	if rules, _, err = rules.Bind(site); err != nil {
 		t.Fatal(err)
@@ -112,8 +116,9 @@ func TestMeaningIsKept(t *testing.T) {
 func TestBadSettingsAreRefused(t *testing.T) {
 	for settings, want := range map[string]string{
 		"": "line 1", "{\n\"network\": {},\n}": "line 3", "[]": "not a JSON object", "{}": "neither", "null": "neither", "{\"\xe9\": 1}": "UTF-8",
-		`{"filesystem": {"denyRead": "~/.ssh"}}`:                           "filesystem.denyRead must be a list",
-		`{"sandbox": true}`:                                                "sandbox must be an object",
+		`{"filesystem": {"denyRead": "~/.ssh"}}`:                   "filesystem.denyRead must be a list",
+		`{"filesystem": {"denyRead": ["a**b**c**d**e**f**g**h"]}}`: "too many wildcards",
+		`{"sandbox": true}`: "sandbox must be an object",
 		`{"filesystem": {"denyRead": ["/**/*a????????????????????????"]}}`: "would not load",
 	} {
 		if _, _, _, err := convert(t, settings, false); err == nil || !strings.Contains(err.Error(), want) {
@@ -126,7 +131,7 @@ func TestBadSettingsAreRefused(t *testing.T) {
 func FuzzSettings(f *testing.F) {
 	f.Add(`{"network": {"allowedDomains": ["*.b.test:22"], "deniedDomains": ["x.b.test"], "deniedDomainReasons": {"x.b.test": "a\nb"}, "allowUnixSockets": ["/s"]},
 		"filesystem": {"allowWrite": ["./", "//out/**"], "denyWrite": ["**.pem"], "denyRead": ["/out/s", "a["], "allowRead": ["/out/s/pub"]}, "x\ntools: {}": 1}`)
-	f.Add(`{"sandbox": {"credentials": {"files": [{"path": "k", "mode": "mask"}]}}, "permissions": {"allow": ["Edit(/a)", "WebFetch(domain:ok.test)"], "deny": ["Read(.env)"]}}`)
+	f.Add(`{"sandbox": {"credentials": {"files": [{"path": "k", "mode": "mask"}]}}, "permissions": {"allow": ["Edit(/a)", "WebFetch(domain:ok.test)"], "deny": ["Read(.env)", "Read(!a[[:digit:]])"]}}`)
 	f.Fuzz(func(t *testing.T, settings string) {
 		yaml, _, _, err := convert(t, settings, false)
 		if err != nil {

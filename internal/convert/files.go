@@ -1,24 +1,39 @@
 package convert
 
 import (
+	"fmt"
 	"path"
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/agentd/agentd/internal/draft"
 	"github.com/agentd/agentd/internal/glob"
+	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/policy"
 )
+
+// maxSpellings is how many patterns one path of the settings may need.
+const maxSpellings = 64
 
 // pathRule is a path of the settings.
 type pathRule struct {
 	what    string
 	list    draft.List
+	syntax  syntax
 	pattern string
 	// folder is the absolute path that the pattern names before its first wildcard.
 	folder string
 	wild   bool
+	// reopenable says that a narrower allowRead beats it.
+	reopenable bool
+	// negatable says that a negation beats it, if that has a later position among the denied rules.
+	negatable bool
+	position  int
 }
+
+func (r pathRule) restricts() bool { return r.list == draft.Deny || r.list == draft.Protect }
 
 func (c *converter) filesystem(o *object) {
 	for _, l := range []struct {
@@ -26,15 +41,15 @@ func (c *converter) filesystem(o *object) {
 		list draft.List
 	}{{"allowRead", draft.Read}, {"allowWrite", draft.Write}, {"denyWrite", draft.Protect}, {"denyRead", draft.Deny}} {
 		for _, name := range o.list(l.key) {
-			c.path(item(o, l.key, name), l.list, c.start, name)
+			c.path(pathRule{what: item(o, l.key, name), list: l.list, reopenable: l.list == draft.Deny}, c.start, name)
 		}
 	}
 }
 
-// path notes a path of the settings, whose globs are the policy's without braces and escapes.
-func (c *converter) path(what string, list draft.List, start, name string) {
+// path notes a path of the settings. If it is relative, it begins at start.
+func (c *converter) path(r pathRule, start, name string) {
 	if strings.TrimSpace(name) == "" {
-		c.remark(dropped, what, "it is empty")
+		c.remark(dropped, r.what, "it is empty")
 		return
 	}
 	first, rest, _ := strings.Cut(name, "/")
@@ -42,44 +57,75 @@ func (c *converter) path(what string, list draft.List, start, name string) {
 	case first == "" || first == "~":
 		start = first
 	case strings.IndexAny(first, "~$%") == 0:
-		c.remark(dropped, what, "its start is not expanded, and stays the name of a folder; write ~/ or an absolute path")
+		c.remark(dropped, r.what, "its start is not expanded, and stays the name of a folder; write ~/ or an absolute path")
 		fallthrough
 	default:
 		rest = name
 	}
-	parts := slices.DeleteFunc(strings.Split(rest, "/"), func(part string) bool { return part == "" || part == "." })
+	for _, spelled := range c.spell(r, start, rest) {
+		c.paths = append(c.paths, spelled)
+		// A pattern with ** does not cover what a link leads to, as the other tools' denials do.
+		if below, ok := strings.CutPrefix(spelled.pattern, "./**/"); ok && r.restricts() {
+			spelled.pattern = "./" + below
+			c.paths = append(c.paths, spelled)
+		}
+	}
+}
+
+// spell returns r once for each pattern that it takes to write the path name beneath start.
+func (c *converter) spell(r pathRule, start, name string) []pathRule {
+	if len(name) > unix.PathMax {
+		c.err = fmt.Errorf("%s is longer than a path can be; correct it", text.Clip(r.what, 200))
+		return []pathRule{r}
+	}
+	parts := slices.DeleteFunc(strings.Split(name, "/"), func(part string) bool { return part == "" || part == "." })
 	for len(parts) > 0 && parts[len(parts)-1] == "**" {
 		parts = parts[:len(parts)-1]
 	}
-	r := pathRule{what: what, list: list, pattern: start}
+	r.pattern = start
 	r.folder, _ = glob.Literal(start + "/")
 	if below, ok := strings.CutPrefix(r.folder, "~"); ok {
 		r.folder = c.site.Home + below
 	} else if start == "." {
 		r.folder = c.site.Workspace
 	}
+	rules := []pathRule{r}
 	for _, part := range parts {
-		wild := strings.NewReplacer(`\`, `\\`, "{", `\{`, "}", `\}`).Replace(part)
-		for wild != "**" && strings.Contains(wild, "**") {
-			wild = strings.ReplaceAll(wild, "**", "*")
+		var longer []pathRule
+		for _, component := range r.syntax.spell(part, r.restricts()) {
+			for _, rule := range rules {
+				longer = append(longer, rule.child(component))
+			}
 		}
-		if strings.ContainsAny(part, "*?[") && draft.Check(list, "/"+wild+"/") == nil {
-			r.wild = true
-		} else if wild = glob.Escape(part); !r.wild {
-			r.folder = path.Join(r.folder, part)
+		if len(longer) > maxSpellings {
+			c.err = fmt.Errorf("%s has too many wildcards to be converted; make it simpler", r.what)
+			return rules
 		}
-		r.pattern += "/" + wild
+		rules = longer
 	}
-	if r.pattern == "" || strings.TrimSpace(r.pattern) != r.pattern {
-		r.pattern += "/"
+	for i, rule := range rules {
+		if rule.pattern == "" || strings.TrimSpace(rule.pattern) != rule.pattern {
+			rules[i].pattern += "/"
+		}
+		rules[i].folder = path.Clean(rule.folder)
 	}
-	r.folder = path.Clean(r.folder)
-	c.paths = append(c.paths, r)
+	return rules
+}
+
+// child returns r with one more component.
+func (r pathRule) child(component string) pathRule {
+	name, literal := glob.Literal(component)
+	r.pattern += "/" + component
+	r.wild = r.wild || !literal
+	if !r.wild {
+		r.folder = path.Join(r.folder, name)
+	}
+	return r
 }
 
 // reopens reports whether r is a narrower allowRead inside deny, which the other tools let win.
 func (r pathRule) reopens(deny pathRule) bool {
-	return r.list == draft.Read && deny.list == draft.Deny && !deny.wild && glob.Within(r.folder, deny.folder) && (r.wild || r.folder != deny.folder)
+	return r.list == draft.Read && deny.reopenable && !deny.wild && glob.Within(r.folder, deny.folder) && (r.wild || r.folder != deny.folder)
 }
 
 // closesHome reports whether deny shuts the home folder so that parts of it can be reopened. A
@@ -89,7 +135,7 @@ func (c *converter) closesHome(deny pathRule) bool {
 }
 
 func (c *converter) addPaths() error {
-	defaults, err := draft.Opened(c.policy.Extends, draft.Write).Compile(policy.Request{}, c.site)
+	defaults, err := c.opened().Compile(policy.Request{}, c.site)
 	if err != nil {
 		return err
 	}
@@ -98,12 +144,12 @@ func (c *converter) addPaths() error {
 		case r.list == draft.Write && r.wild:
 			c.offer(r.what, r.list, r.pattern, "on Linux a write pattern has had no effect")
 		case c.closesHome(r):
-			c.remark(wider, r.what, "what the base profile and files.write allow there stays readable, such as toolchains and the workspace")
+			c.closeHome(r.what, defaults)
 		case !c.add(r.what, r.list, draft.Entry{Pattern: r.pattern}):
-		case r.list == draft.Protect && r.wild:
+		case r.list == draft.Protect && r.wild && r.syntax == sandboxGlob:
 			c.remark(narrower, r.what, "on Linux a write pattern has had no effect, and now holds")
 		case r.list == draft.Read && !defaults.File(policy.Read, r.folder).Allowed, r.list == draft.Write && !defaults.File(policy.Write, r.folder).Allowed:
-			c.remark(narrower, r.what, "the base profile restricts it; files.except can lift that")
+			c.remark(narrower, r.what, "a default rule restricts it; files.except can lift that")
 		case r.list == draft.Read:
 			c.reopen(r, defaults)
 		}
@@ -111,7 +157,38 @@ func (c *converter) addPaths() error {
 	if !c.claude {
 		c.limitWorkspace()
 	}
-	return nil
+	if slices.ContainsFunc(c.paths, func(r pathRule) bool { return r.restricts() && strings.Contains(r.pattern, "**") }) {
+		c.remark(wider, "symlinks", "where a denial with ** matches a link below the top, the link's target is not denied")
+	}
+	return c.addNegations()
+}
+
+// opened returns a policy that allows all but what the result restricts by default.
+func (c *converter) opened() *draft.Policy {
+	p := draft.Opened(c.policy.Extends, draft.Write)
+	for _, pattern := range c.protected {
+		_ = p.Add(draft.Protect, draft.Entry{Pattern: pattern}) // they are agentd's own
+	}
+	return p
+}
+
+// closeHome takes back what the base profile allows in the home folder, and the settings do not.
+func (c *converter) closeHome(what string, defaults *policy.Policy) {
+	opened := []string{c.site.Workspace}
+	for _, r := range c.paths {
+		if !r.restricts() && !glob.Within(c.site.Home, r.folder) {
+			opened = append(opened, r.folder)
+		}
+	}
+	for _, rule := range defaults.List {
+		name, _ := glob.Literal(rule.Pattern)
+		overlaps := func(folder string) bool { return glob.Within(folder, name) || glob.Within(name, folder) }
+		if rule.Kind == policy.FilesRead && glob.Within(name, c.site.Home) && !slices.ContainsFunc(opened, overlaps) {
+			pattern := draft.Paths{Home: c.site.Home}.Literal(name)
+			c.add(what, draft.Deny, draft.Entry{Pattern: pattern, Comment: "The settings close the home folder."})
+		}
+	}
+	c.remark(wider, what, "the system, the workspace, files.write and a toolchain that holds an allowed path stay readable")
 }
 
 // reopen gives an allowRead its exception, unless that would lift more than the denyRead around it.

@@ -16,7 +16,7 @@ func (c *converter) network(o *object) {
 	}
 	reasons, denied := take[map[string]string](o, "deniedDomainReasons", "an object of strings"), o.list("deniedDomains")
 	for _, domain := range denied {
-		c.add(item(o, "deniedDomains", domain), draft.NoHosts, draft.Entry{Pattern: domain, Reason: strings.ReplaceAll(reasons[domain], "\x00", "")})
+		c.denyDomain(item(o, "deniedDomains", domain), domain, strings.ReplaceAll(reasons[domain], "\x00", ""))
 	}
 	for _, domain := range slices.Sorted(maps.Keys(reasons)) {
 		if !slices.Contains(denied, domain) {
@@ -25,6 +25,17 @@ func (c *converter) network(o *object) {
 	}
 	for _, socket := range o.list("allowUnixSockets") {
 		c.offer(item(o, "allowUnixSockets", socket), draft.Sockets, glob.Escape(socket), "on Linux this entry has had no effect")
+	}
+}
+
+func (c *converter) denyDomain(what, domain, reason string) {
+	patterns := []string{domain}
+	// There a lone * is every host. In a policy it is every name, and no address.
+	if port, ok := strings.CutPrefix(domain, "*"); ok && (port == "" || port[0] == ':') {
+		patterns = append(patterns, "0.0.0.0/0"+port, "[::/0]"+port)
+	}
+	for _, pattern := range patterns {
+		c.add(what, draft.NoHosts, draft.Entry{Pattern: pattern, Reason: reason})
 	}
 }
 

@@ -1,6 +1,7 @@
 package convert
 
 import (
+	"path"
 	"strings"
 
 	"github.com/agentd/agentd/internal/draft"
@@ -9,14 +10,15 @@ import (
 // permissions converts those of Claude Code's rules that feed its sandbox.
 func (c *converter) permissions(o *object) {
 	for _, dir := range o.list("additionalDirectories") {
-		c.path(item(o, "additionalDirectories", dir), draft.Write, ".", dir)
+		c.path(pathRule{what: item(o, "additionalDirectories", dir), list: draft.Write}, ".", dir)
 	}
 	for _, key := range []string{"allow", "deny", "ask"} {
-		for _, rule := range o.list(key) {
+		for position, rule := range o.list(key) {
 			what := item(o, key, rule)
 			tool, argument, _ := strings.Cut(strings.TrimSpace(rule), "(")
 			argument, closed := strings.CutSuffix(argument, ")")
-			if !closed || argument == "" || !c.permission(what, key+" "+tool, argument) {
+			r := pathRule{what: what, syntax: gitignore, position: position}
+			if !closed || argument == "" || !c.permission(r, key+" "+tool, argument) {
 				if key == "allow" {
 					c.remark(dropped, what, "it is about the agent's own prompts")
 				} else {
@@ -27,35 +29,58 @@ func (c *converter) permissions(o *object) {
 	}
 }
 
-func (c *converter) permission(what, kind, argument string) (known bool) {
+func (c *converter) permission(r pathRule, kind, argument string) (known bool) {
 	domain, isDomain := strings.CutPrefix(argument, "domain:")
 	switch {
 	case kind == "allow WebFetch" && isDomain:
-		c.allowDomain(what, domain)
+		c.allowDomain(r.what, domain)
 	case kind == "deny WebFetch" && isDomain:
-		c.add(what, draft.NoHosts, draft.Entry{Pattern: domain})
+		c.denyDomain(r.what, domain, "")
 	case kind == "allow Edit":
-		c.rulePath(what, draft.Write, argument)
+		c.rulePath(r, draft.Write, argument)
 	case kind == "deny Edit", kind == "deny Write":
-		c.rulePath(what, draft.Protect, argument)
+		c.rulePath(r, draft.Protect, argument)
 	case kind == "deny Read":
-		c.rulePath(what, draft.Deny, argument)
+		c.rulePath(r, draft.Deny, argument)
 	default:
 		return false
 	}
 	return true
 }
 
-// rulePath converts the path of a Read or Edit rule, where // is the root and / the project.
-func (c *converter) rulePath(what string, list draft.List, name string) {
-	switch {
-	case strings.HasPrefix(name, "//"):
-	case strings.HasPrefix(name, "/"):
-		if name = "." + name; list != draft.Write && c.start != "." {
-			c.path(what, list, c.start, name) // user settings belong to no project, so a restriction covers both readings
-		}
-	case list != draft.Write && !strings.Contains(strings.TrimSuffix(name, "/"), "/") && name != "." && !strings.HasPrefix(name, "~"):
-		name = "**/" + name // as in .gitignore, a bare name is that name at any depth
+// rulePath converts the path of a Read or Edit rule, which is written as in .gitignore. There //
+// is the root, and / the project or the settings' folder.
+func (c *converter) rulePath(r pathRule, list draft.List, name string) {
+	r.list = list
+	if trimmed := strings.TrimRight(name, " "); !strings.HasSuffix(trimmed, `\`) {
+		name = trimmed
 	}
-	c.path(what, list, ".", name)
+	negated, isNegation := strings.CutPrefix(name, "!")
+	switch {
+	case isNegation && r.restricts():
+		c.negate(r, negated)
+	case isNegation:
+		c.remark(dropped, r.what, "a negation allows nothing")
+	case strings.HasPrefix(name, "//"), strings.HasPrefix(name, "~/"), name == "~":
+		c.path(r, ".", name)
+	case strings.HasPrefix(name, "/"):
+		// The file may be a copy of a project's, so a restriction covers both readings.
+		if r.restricts() && c.source != "" {
+			c.path(r, c.source, "."+name)
+		}
+		c.path(r, ".", "."+name)
+	default:
+		r.negatable = true
+		if r.restricts() && isOneName(name) {
+			name = "**/" + name
+		}
+		c.path(r, ".", name)
+	}
+}
+
+// isOneName reports whether a relative path is a single name, such as .env, ./build/ or secrets/**.
+// A denial of one holds at any depth.
+func isOneName(name string) bool {
+	name = strings.TrimSuffix(path.Clean(name), "/**")
+	return !strings.Contains(name, "/") && name != "." && name != ".."
 }
