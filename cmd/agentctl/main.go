@@ -53,6 +53,7 @@ func rootCommand() *cobra.Command {
 	}
 	root.AddCommand(runCommand(), attachCommand(), execCommand(), reloadCommand(), psCommand(), eventsCommand(), auditCommand(), reportCommand(), callCommand(), checkCommand(), doctorCommand())
 	root.AddCommand(slices.Concat(controlCommands(), explainCommands(), approvalCommands(), authoringCommands())...)
+	root.AddCommand(githubStepCommand())
 	tightenBuiltins(root)
 	return root
 }

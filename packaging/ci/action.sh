@@ -42,6 +42,7 @@ false) strictness=() ;;
 *) die "the input 'fail-on-denial' must be true or false" ;;
 esac
 type -P agentctl >/dev/null || provide
+agentctl help github-step &>/dev/null || die "the runner's agentctl is older than this action; upgrade its package"
 
 # Through these files a step sets up the later ones, which are not confined.
 for variable in GITHUB_ENV GITHUB_PATH GITHUB_OUTPUT GITHUB_STATE GITHUB_STEP_SUMMARY; do
@@ -51,14 +52,14 @@ for variable in GITHUB_ENV GITHUB_PATH GITHUB_OUTPUT GITHUB_STATE GITHUB_STEP_SU
 done
 
 echo "sandbox=$name" >>"$GITHUB_OUTPUT"
-# The runner also takes orders from what a step prints. The script never sees the word that ends this pause.
-resume=$(random 16) status=0
-echo "::stop-commands::$resume"
 # The script may be able to write this file, so bash must have read all of it by then: hence the braces.
 {
-	agentctl run --name "$name" "${flags[@]}" "${strictness[@]}" -- bash --noprofile --norc -eo pipefail -c "$INPUT_RUN" 2>&1 || status=$?
-	printf '\n::%s::\n' "$resume"
+	set +e
+	# The runner also takes orders from what a step prints. github-step lets only masks through.
+	agentctl run --name "$name" "${flags[@]}" "${strictness[@]}" -- bash --noprofile --norc -eo pipefail -c "$INPUT_RUN" 2>&1 |
+		agentctl github-step "$name"
+	status=${PIPESTATUS[0]} reported=${PIPESTATUS[1]}
 	# 125 may mean that no sandbox was made, or be the script's own status.
-	agentctl report "$name" --format markdown >>"$GITHUB_STEP_SUMMARY" || ((status == 125)) || echo "::warning::agentd: no report could be made"
-	exit $status
+	((reported == 0 || status == 125)) || echo "::warning::agentd: no report could be made"
+	exit "$status"
 }

@@ -79,7 +79,7 @@ func TestAction(t *testing.T) {
 	c := harness.New(t)
 	inputs := map[string]string{"allow-hosts": "*.example.org\n ok.test\n", "run": `curl -sS http://ok.test/; echo PLANTED=1 >>"$GITHUB_ENV" || true`}
 	r, summary := runAction(c, inputs)
-	if paused := regexp.MustCompile(`(?s)^::stop-commands::(\w{32})\nhello.*\n::(\w+)::\n$`).FindStringSubmatch(r.Out); r.Status != 0 || paused == nil || paused[1] != paused[2] {
+	if paused := regexp.MustCompile(`(?s)^::stop-commands::(\w{26,})\nhello.*\n::(\w+)::\n$`).FindStringSubmatch(r.Out); r.Status != 0 || paused == nil || paused[1] != paused[2] {
 		t.Errorf("%+v", r)
 	}
 	wantText(c, summary, "### Sandbox `step-", "`ok.test:80`", "write `"+c.Home+"/temp/GITHUB_ENV`")
@@ -96,6 +96,28 @@ func TestAction(t *testing.T) {
 		if r, _ := runAction(c, map[string]string{"run": "! cat ~/notes.txt", row.input: row.value}); r.Status != row.status {
 			t.Errorf("%s: %s: %+v", row.input, row.value, r)
 		}
+	}
+}
+
+func TestActionMasksSecrets(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	c := harness.New(t)
+	const secret = "Open_Sesame_7f3a"
+	c.Write("secret", secret)
+	r, summary := runAction(c, map[string]string{
+		"run": `s=$(cat secret); echo "::add-mask::$s"; echo "::add-path::/planted"; touch "file-$s" "$(printf %090d)$s$(printf %0140d)"`,
+	})
+	token, _, _ := strings.Cut(strings.TrimPrefix(r.Out, "::stop-commands::"), "\n")
+	stop, resume := "::stop-commands::"+token+"\n", "::"+token+"::\n"
+	want := stop + resume + "::add-mask::" + secret + "\n" + stop + "::add-path::/planted\n" + resume
+	if r.Status != 0 || r.Out != want {
+		t.Errorf("got %+v, want %q", r, want)
+	}
+	// The long name is cut in the middle of the secret.
+	wantText(c, summary, "`./file-***`", "0***0")
+	if strings.Contains(summary, secret[:6]) {
+		t.Errorf("the secret is in:\n%s", summary)
 	}
 }
 
