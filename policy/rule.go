@@ -47,6 +47,14 @@ const (
 	commandApproved Kind = "commands.approved"
 )
 
+// kinds lists every kind. A rule of any other does not compile, since to skip it might be to allow something.
+var kinds = []Kind{
+	FilesRead, FilesWrite, filesProtect, filesNoDelete, filesAsk, filesDeny, filesExcept,
+	networkAllow, networkDeny, networkAsk, networkListen, socketsAllow, socketsDeny,
+	commandsAllow, commandsDeny, commandsAsk, syscallsAllow, syscallsDeny, envKeep, envDrop, grantsKey,
+	writeApproved, deleteApproved, hostApproved, commandApproved, toolApproved,
+}
+
 // Rule is one entry of a policy. Binding may turn an entry into several rules with one name.
 type Rule struct {
 	Kind    Kind   `json:"kind"`

@@ -1,6 +1,8 @@
 package broker
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -14,6 +16,15 @@ type Update struct {
 	Rules *policy.Rules
 	// Hidden takes the place of the plan's.
 	Hidden bool
+}
+
+// UnmarshalJSON refuses a field that this broker does not know: it may restrict something. The daemon sends none
+// on purpose; see [policy.Terms].
+func (u *Update) UnmarshalJSON(text []byte) error {
+	type fields Update // without this method
+	in := json.NewDecoder(bytes.NewReader(text))
+	in.DisallowUnknownFields()
+	return in.Decode((*fields)(u))
 }
 
 // inForce is the rules of one moment.

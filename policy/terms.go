@@ -1,0 +1,102 @@
+package policy
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+)
+
+// Terms are the words that a version of agentd understands in stored [Rules]: the paths of their JSON fields, such
+// as "limits.memory", and the kinds of rule, such as "kind=files.deny". A sandbox keeps the broker that it started
+// with, so a newer daemon must not give it rules in any other terms.
+type Terms []string
+
+// firstTerms are those of the versions that did not yet note theirs.
+const firstTerms = `
+	audit_only audited credentials credentials.command credentials.env credentials.file credentials.header
+	credentials.host credentials.lifetime credentials.line credentials.methods credentials.optional credentials.paths
+	credentials.port credentials.source credentials.template credentials.url_env kind=commands.allow
+	kind=commands.approved kind=commands.ask kind=commands.deny kind=env.drop kind=env.keep kind=files.approved
+	kind=files.approved_delete kind=files.ask kind=files.deny kind=files.except kind=files.no_delete
+	kind=files.protect kind=files.read kind=files.write kind=grants kind=network.allow kind=network.approved
+	kind=network.ask kind=network.deny kind=network.listen kind=sockets.allow kind=sockets.deny kind=syscalls.allow
+	kind=syscalls.deny kind=tools.approved limits limits.cpu limits.memory limits.processes limits.time never_private
+	private rules rules.exact rules.kind rules.line rules.name rules.pattern rules.quiet rules.reason rules.source
+	rules.until set_env sources sources.builtin sources.extends sources.fixed sources.live sources.name tools
+	tools.args tools.ask tools.command tools.description tools.env tools.file tools.line tools.max_bytes
+	tools.max_lines tools.timeout`
+
+// KnownTerms returns the terms of this version.
+func KnownTerms() Terms {
+	known := map[string]bool{}
+	for _, kind := range kinds {
+		known[kind.term()] = true
+	}
+	noteFields(known, "", reflect.TypeFor[Rules]())
+	return slices.Sorted(maps.Keys(known))
+}
+
+// Lacking returns the terms that r uses and t does not have. No terms at all stand for the first version's.
+func (t Terms) Lacking(r *Rules) Terms {
+	if len(t) == 0 {
+		t = strings.Fields(firstTerms)
+	}
+	used := map[string]bool{}
+	for _, rule := range r.List {
+		used[rule.Kind.term()] = true
+	}
+	noteUsedFields(used, "", reflect.ValueOf(*r))
+	for _, term := range t {
+		delete(used, term)
+	}
+	return slices.Sorted(maps.Keys(used))
+}
+
+func (k Kind) term() string { return "kind=" + string(k) }
+
+// jsonName returns a field's name in JSON, if it has one, and whether it is left out when it is empty.
+func jsonName(f *reflect.StructField) (name string, optional bool) {
+	name, options, _ := strings.Cut(f.Tag.Get("json"), ",")
+	if !f.IsExported() || name == "-" {
+		return "", false
+	} else if name == "" {
+		name = f.Name
+	}
+	return name, strings.Contains(options, "omit")
+}
+
+// noteFields notes every field that a value of the type can have.
+func noteFields(terms map[string]bool, prefix string, t reflect.Type) {
+	switch t.Kind() {
+	case reflect.Slice, reflect.Map, reflect.Pointer:
+		noteFields(terms, prefix, t.Elem())
+	case reflect.Struct:
+		for field := range t.Fields() {
+			if name, _ := jsonName(&field); name != "" {
+				terms[prefix+name] = true
+				noteFields(terms, prefix+name+".", field.Type)
+			}
+		}
+	}
+}
+
+// noteUsedFields notes the fields that a value has in JSON.
+func noteUsedFields(terms map[string]bool, prefix string, v reflect.Value) {
+	switch v.Kind() {
+	case reflect.Pointer:
+		noteUsedFields(terms, prefix, v.Elem())
+	case reflect.Slice, reflect.Map:
+		for _, element := range v.Seq2() {
+			noteUsedFields(terms, prefix, element)
+		}
+	case reflect.Struct:
+		for field, value := range v.Fields() {
+			name, optional := jsonName(&field)
+			if name != "" && (!optional || !value.IsZero()) {
+				terms[prefix+name] = true
+				noteUsedFields(terms, prefix+name+".", value)
+			}
+		}
+	}
+}
