@@ -33,6 +33,8 @@ const (
 type Identity struct {
 	UID, GID uint32
 	Groups   []uint32
+	// Capabilities are those of the sandbox's first process, as a mask. Only root's sandboxes have any.
+	Capabilities uint32
 	// Own is a uid that nothing else runs as.
 	Own uint32
 }
@@ -88,7 +90,8 @@ func (p Program) Start(dir string, who Identity, own, work cgroup.Group) (_ *Sta
 	cmd := &exec.Cmd{
 		Path: "/proc/self/fd/" + strconv.Itoa(programFD), Args: []string{Name}, Dir: "/",
 		Env: []string{
-			fmt.Sprintf("%s=%d %d", identityVariable, who.Own, who.UID), "GODEBUG=asyncpreemptoff=1", fmt.Sprint("GOGC=", startGCPercent),
+			fmt.Sprintf("%s=%d %d %d", identityVariable, who.Own, who.UID, who.Capabilities),
+			"GODEBUG=asyncpreemptoff=1", fmt.Sprint("GOGC=", startGCPercent),
 			// A worker that waits for a trap holds one of Go's processors, and must find one when it wakes.
 			fmt.Sprint("GOMAXPROCS=", spareWorkers+2),
 		},

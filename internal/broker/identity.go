@@ -13,16 +13,19 @@ import (
 )
 
 const (
-	identityVariable = "AGENTD_BROKER_IDENTITY" // the broker's own uid, and the user's
+	identityVariable = "AGENTD_BROKER_IDENTITY" // the broker's own uid, the user's, and rootCapabilities
 	interruptSignal  = unix.Signal(40)          // a real-time signal that Go catches and ignores
 )
+
+// rootCapabilities are those of a sandbox of root's, whose caller may have dropped some. It is set once, at the start.
+var rootCapabilities uint32
 
 // capabilities returns the sets of a broker: those that a sandbox of this user has, and
 // CAP_SYS_PTRACE, which is effective only while tracing.
 func capabilities(uid uint32, tracing bool) (sets [2]unix.CapUserData) {
 	const ptrace = 1 << unix.CAP_SYS_PTRACE
 	if uid == 0 {
-		sets[0].Effective = launch.RootCapabilities
+		sets[0].Effective = rootCapabilities & launch.RootCapabilities
 	}
 	if sets[0].Permitted = sets[0].Effective | ptrace; tracing {
 		sets[0].Effective |= ptrace
@@ -35,7 +38,8 @@ func capabilities(uid uint32, tracing bool) (sets [2]unix.CapUserData) {
 // Each thread has an identity of its own, and Go can reach them all only in a program without cgo.
 func takeIdentity() (user uint32, err error) {
 	var own uint32
-	if _, err := fmt.Sscan(os.Getenv(identityVariable), &own, &user); err != nil || own == 0 || own == user {
+	_, err = fmt.Sscan(os.Getenv(identityVariable), &own, &user, &rootCapabilities)
+	if err != nil || own == 0 || own == user {
 		return 0, errors.New("a broker is started by agentd, not by hand")
 	}
 	header, sets := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, capabilities(user, false)

@@ -12,6 +12,11 @@ import (
 
 const scopePrefix, scopeSuffix = "agentd-", ".scope"
 
+// scopeProperties has systemd's names for the limits that the work and the helpers share.
+var scopeProperties = map[setting]string{
+	memoryMax: "MemoryMax", {file: "memory.high"}: "MemoryHigh", swapMax: "MemorySwapMax", cpuMax: "CPUQuotaPerSecUSec",
+}
+
 // InSystemd reports whether the tree is a slice, and its sandboxes are scopes.
 func (t Tree) InSystemd() bool { return t.systemd != nil }
 
@@ -61,7 +66,7 @@ func sandboxID(group string) string {
 
 // Register makes a sandbox's group a scope, if the tree is a slice. A scope must start with a process,
 // so the one in helpers is lent to it. The lsm engine ends with its pins, so they must outlast the scope.
-func (t Tree) Register(helpers Group, description, pins string, limiters []Limiter) error {
+func (t Tree) Register(helpers Group, description, pins string, limiters []Limiter, inherited Inherited) error {
 	if !t.InSystemd() {
 		return nil
 	}
@@ -70,15 +75,48 @@ func (t Tree) Register(helpers Group, description, pins string, limiters []Limit
 		return errors.Join(errors.New("the sandbox's broker has died"), err)
 	}
 	scope := systemd.Scope{Name: helpers.parent().base(), Slice: t.base(), Description: description, PID: pids[0], Mount: pins}
+	needed := inherited.controllers()
 	for _, l := range limiters {
 		if !l.V1 {
-			scope.Controllers = append(scope.Controllers, l.Controller)
+			needed = append(needed, l.Controller)
+		}
+	}
+	// systemd knows no others. pids is always there, for a process that joins from a unit with a TasksMax.
+	for _, controller := range []string{Memory, CPU, PIDs, cpuset, "io"} {
+		if controller == PIDs || slices.Contains(needed, controller) {
+			scope.Controllers = append(scope.Controllers, controller)
 		}
 	}
 	if err := t.systemd.StartScope(scope); err != nil {
 		return err
 	}
 	return helpers.add(scope.PID)
+}
+
+// tellSystemd makes the limits of a sandbox's group the properties of its scope. systemd would otherwise
+// reset them at its next reload.
+func (t Tree) tellSystemd(scope Group) error {
+	if !t.InSystemd() {
+		return nil
+	}
+	properties := map[string]uint64{}
+	for s, name := range scopeProperties {
+		own := ceilings{}
+		if err := unlessMissing(own.read(scope, s.file)); err != nil {
+			return err
+		}
+		value, limited := own[s]
+		if s == cpuMax {
+			value *= 1e6 / cpuPeriod
+		}
+		if limited {
+			properties[name] = uint64(value)
+		}
+	}
+	if len(properties) == 0 {
+		return nil
+	}
+	return t.systemd.SetLimits(scope.base(), properties)
 }
 
 // Stopped reports whether systemd was told to stop a sandbox's scope.

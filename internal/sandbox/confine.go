@@ -19,6 +19,7 @@ import (
 	"github.com/agentd/agentd/internal/launch"
 	"github.com/agentd/agentd/internal/proc"
 	"github.com/agentd/agentd/internal/resolver"
+	"github.com/agentd/agentd/internal/spelling"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -59,6 +60,13 @@ func (s *Sandbox) confine(first *newcomer, r api.CreateRequest) (api.Joined, err
 	if err != nil {
 		return api.Joined{}, api.BadPolicy.Errorf("%v", err)
 	}
+	if err := s.admitFirst(first, rules); err != nil {
+		return api.Joined{}, err
+	}
+	inherited, err := m.tree.Inherited(first.PID)
+	if err != nil {
+		return api.Joined{}, api.Forbidden.Errorf("%v", err)
+	}
 	s.Digests = rules.Digests()
 	site, err := s.site(first, r, rules.NeedsPrivate())
 	if err != nil {
@@ -77,7 +85,10 @@ func (s *Sandbox) confine(first *newcomer, r api.CreateRequest) (api.Joined, err
 	if err := cmp.Or(os.Mkdir(s.dir(), 0o700), s.makeGroups()); err != nil {
 		return api.Joined{}, err
 	}
-	starting, err := m.broker.Start(s.dir(), broker.Identity{UID: s.User.UID, GID: s.User.GID, Groups: s.User.Groups, Own: m.brokerUID}, s.helpers(), s.work())
+	identity := broker.Identity{
+		UID: s.User.UID, GID: s.User.GID, Groups: s.User.Groups, Capabilities: first.rights.Capabilities, Own: m.brokerUID,
+	}
+	starting, err := m.broker.Start(s.dir(), identity, s.helpers(), s.work())
 	if err != nil {
 		return api.Joined{}, fmt.Errorf("start the broker: %w", err)
 	}
@@ -98,11 +109,10 @@ func (s *Sandbox) confine(first *newcomer, r api.CreateRequest) (api.Joined, err
 			return
 		}
 		starting.Prepare(s.Rules)
-		if ignoresCase(s.Workspace) {
-			warnings = append(warnings, "the workspace's file system ignores case and rules do not, so protect and deny there can be passed by another spelling; "+
-				"use a workspace on another file system")
+		if invalid = s.compile(); invalid != nil {
+			return
 		}
-		if invalid = s.compile(); invalid == nil {
+		if invalid = spelling.Check(s.policy()); invalid == nil {
 			s.Plan = broker.NewPlan(s.policy(), broker.Host{
 				ABI: m.abi, LSM: m.lsm, SeesLandlock: m.kernel.SeesLandlock(), UID: s.User.UID, Home: glob.Resolve(site.Home), Attached: r.Mode != api.Launch,
 			})
@@ -126,7 +136,7 @@ func (s *Sandbox) confine(first *newcomer, r api.CreateRequest) (api.Joined, err
 		return api.Joined{}, api.BadPolicy.Errorf("%v", err)
 	}
 	description := fmt.Sprintf("Sandbox %s of uid %d", cmp.Or(s.Name, s.ID), s.User.UID)
-	if err := m.tree.Register(s.helpers(), description, m.state.pins(), s.Limiters); err != nil {
+	if err := m.tree.Register(s.helpers(), description, m.state.pins(), s.Limiters, inherited); err != nil {
 		return api.Joined{}, err
 	}
 	if err := s.tie(first); err != nil {
@@ -157,6 +167,9 @@ func (s *Sandbox) confine(first *newcomer, r api.CreateRequest) (api.Joined, err
 			return api.Joined{}, err
 		}
 	}
+	if err := s.inheritCgroups(inherited); err != nil {
+		return api.Joined{}, err
+	}
 	if err := s.connect(); err != nil {
 		return api.Joined{}, err
 	}
@@ -165,6 +178,9 @@ func (s *Sandbox) confine(first *newcomer, r api.CreateRequest) (api.Joined, err
 		if err := s.startProxy(routes); err != nil {
 			return api.Joined{}, err
 		}
+	}
+	if err := s.enlistHelpers(inherited); err != nil {
+		return api.Joined{}, err
 	}
 
 	joined, err := s.join(first)
@@ -194,6 +210,9 @@ func (s *Sandbox) connect() error {
 		WatchOpens: s.Plan.LandlockRefusesReads(), LSM: s.Plan.LSM, Root: s.User.UID == 0, Commands: s.Plan.Commands,
 	})
 	if err != nil {
+		return err
+	}
+	if err := s.judgeExecs(s.policy(), s.Hidden); err != nil {
 		return err
 	}
 	if err := s.openGate(proxy); err != nil {

@@ -15,6 +15,7 @@ import (
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/broker"
 	"github.com/agentd/agentd/internal/cgroup"
+	"github.com/agentd/agentd/internal/inherit"
 	"github.com/agentd/agentd/internal/inject"
 	"github.com/agentd/agentd/internal/launch"
 	"github.com/agentd/agentd/internal/proc"
@@ -30,6 +31,7 @@ type newcomer struct {
 	mode    api.Mode
 	owner   attach.Owner
 	user    api.User
+	rights  inherit.Rights
 	command []string
 	environ []string
 }
@@ -57,6 +59,7 @@ func (m *Manager) meet(c Caller, r api.JoinRequest, into *Sandbox) (_ *newcomer,
 		return nil, gone
 	}
 	n.user = userOf(status)
+	n.rights = inherit.RightsOf(n.user.UID, status)
 	n.owner = attach.Owner{UID: c.UID, GID: c.GID, ByRoot: c.UID == 0, Daemon: os.Getpid()}
 	switch {
 	case into != nil:
@@ -113,6 +116,9 @@ func (s *Sandbox) Join(c Caller, r api.JoinRequest) (api.Joined, error) {
 	} else if s.work().Paused() {
 		return api.Joined{}, api.Conflict.Errorf("sandbox %s is paused; resume it first", s.ID)
 	}
+	if err := s.admitLater(n); err != nil {
+		return api.Joined{}, err
+	}
 	return s.join(n)
 }
 
@@ -125,6 +131,10 @@ func (s *Sandbox) join(n *newcomer) (joined api.Joined, err error) {
 	if n.mode != api.Launch {
 		op = "attach"
 		joined.Warnings, err = s.attach(n, how)
+		if err == nil {
+			err = s.limitHelpers()
+			s.endUnless(err, "its broker could not be held to its limits")
+		}
 	} else {
 		joined.Confinement, joined.Environment = &how, s.environment()
 		err = s.awaitListener(n)
@@ -212,7 +222,10 @@ func (s *Sandbox) Listen(r api.ListenerRequest) (err error) {
 	if s.overtime { // it was not there for the SIGTERM, and has nothing to wind up
 		return l.Signal(unix.SIGKILL)
 	}
-	return s.applyLimits()
+	if err := s.applyLimits(); err != nil {
+		return err
+	}
+	return s.limitHelpers()
 }
 
 // moveTo has to name the launcher by its number, which a stranger could get the moment it has gone.

@@ -27,6 +27,27 @@ func (s *Sandbox) applyLimits() error {
 	return nil
 }
 
+// limitHelpers has the helpers' work count against the limits. It follows the entry of a process, so that
+// a small limit does not slow the start.
+func (s *Sandbox) limitHelpers() error {
+	for _, l := range s.Limiters {
+		if err := s.m.tree.Share(l, s.policy().Limits); err != nil {
+			return err
+		}
+	}
+	if err := s.m.tree.SpareHelpers(s.work(), s.helperGroups()...); err != nil {
+		return fmt.Errorf("keep the broker from being killed first for memory: %w", err)
+	}
+	return nil
+}
+
+// releaseHelpers follows the end of the sandbox's processes.
+func (s *Sandbox) releaseHelpers() {
+	for _, l := range s.Limiters {
+		l.Release()
+	}
+}
+
 func formatSize(bytes int64) string {
 	for i, unit := range []string{"GiB", "MiB"} {
 		if size := int64(1) << (30 - 10*i); bytes%size == 0 {
@@ -38,13 +59,13 @@ func formatSize(bytes int64) string {
 
 // reportHits records what the cgroup limits have done since the last call. s.mu is held.
 func (s *Sandbox) reportHits() {
-	limits := s.policy().Limits
 	for _, l := range s.Limiters {
 		before, now := s.hits[l.Controller], l.Hits()
 		if now <= before {
 			continue
 		}
 		s.hits[l.Controller] = now
+		limits := l.Narrow(s.policy().Limits) // the caller's may be the one that was reached
 		switch l.Controller {
 		case cgroup.Memory:
 			value := formatSize(limits.Memory)

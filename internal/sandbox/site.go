@@ -11,9 +11,11 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/internal/proc"
+	"github.com/agentd/agentd/internal/spelling"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -65,27 +67,23 @@ func checkWorkspace(dir string) (string, error) {
 	return glob.Resolve(dir), nil
 }
 
-// ignoresCase reports whether a folder, or else one of its first entries, also answers to its name in
-// another case.
-func ignoresCase(dir string) bool {
-	names := []string{dir}
-	if f, err := os.Open(dir); err == nil {
-		entries, _ := f.Readdirnames(4)
-		f.Close()
-		for _, entry := range entries {
-			names = append(names, filepath.Join(dir, entry))
-		}
+// checkSpellings refuses a change of the rules that another spelling of a name could pass. If the rules in force
+// have that fault already, as after a new mount, it must still be possible to take a grant back.
+func (s *Sandbox) checkSpellings(next *policy.Policy) error {
+	if _, err := bpf.LoadInspector(); err != nil {
+		return err
 	}
-	return slices.ContainsFunc(names, func(name string) bool {
-		parent, base := filepath.Split(name)
-		other := strings.ToUpper(base)
-		if other == base {
-			other = strings.ToLower(base)
+	old := s.policy()
+	var before, after error
+	err := s.asUser(func() {
+		if after = spelling.Check(next); after != nil {
+			before = spelling.Check(old)
 		}
-		a, err1 := os.Lstat(name)
-		b, err2 := os.Lstat(parent + other)
-		return other != base && err1 == nil && err2 == nil && os.SameFile(a, b)
 	})
+	if err == nil && after != nil && before == nil {
+		return api.BadPolicy.Errorf("%v", after)
+	}
+	return err
 }
 
 // LookupUser finds an account by name or uid. A uid with no account is a user all the same.
