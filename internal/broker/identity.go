@@ -8,6 +8,7 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+	"kernel.org/pub/linux/libs/security/libcap/psx"
 
 	"github.com/agentd/agentd/internal/launch"
 )
@@ -35,7 +36,7 @@ func capabilities(uid uint32, tracing bool) (sets [2]unix.CapUserData) {
 
 // takeIdentity turns root into a broker, and returns the user. The effective uid is the user's, for
 // files. The real and saved ones are not, or the sandbox could signal the broker and set its limits.
-// Each thread has an identity of its own, and Go can reach them all only in a program without cgo.
+// Each thread has an identity of its own. psx reaches them all, which Go cannot in a program with cgo.
 func takeIdentity() (user uint32, err error) {
 	var own uint32
 	_, err = fmt.Sscan(os.Getenv(identityVariable), &own, &user, &rootCapabilities)
@@ -44,14 +45,12 @@ func takeIdentity() (user uint32, err error) {
 	}
 	header, sets := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, capabilities(user, false)
 	if err := errors.Join(
-		failure(syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_KEEPCAPS, 1, 0)),
+		failure(psx.Syscall3(unix.SYS_PRCTL, unix.PR_SET_KEEPCAPS, 1, 0)),
 		syscall.Setresuid(int(own), int(user), int(own)),
-		failure(syscall.AllThreadsSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&sets)), 0)),
-		failure(syscall.AllThreadsSyscall6(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0, 0)),
+		failure(psx.Syscall3(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&sets)), 0)),
+		failure(psx.Syscall6(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0, 0)),
 		unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0),
-	); errors.Is(err, syscall.ENOTSUP) {
-		return 0, errors.New("this program was built with cgo; build it with CGO_ENABLED=0, as make does")
-	} else if err != nil {
+	); err != nil {
 		return 0, fmt.Errorf("become uid %d: %w", user, err)
 	}
 	return user, nil
