@@ -164,7 +164,7 @@ func TestLimitsCountTheBrokersMemory(t *testing.T) {
 			if how != "exec" && strings.Contains(log, "broker died") { // under exec, the links outlive the command
 				t.Errorf("the broker was the victim:\n%s", log)
 			}
-			if how == "run" {
+			if how == "run" && !testing.Short() { // it takes a guest a minute
 				c.Plain("find ram -type l -delete; " + callerFillsRAM)
 			}
 		})
@@ -194,6 +194,9 @@ func callerMemoryGroup(c *harness.Case) cgroup.Group {
 func TestACallersMemoryLimitHolds(t *testing.T) {
 	for how, policy := range map[string]string{"run": "", "attach": "limits: {memory: 1GiB}"} {
 		t.Run(how, func(t *testing.T) {
+			if how != "run" {
+				harness.HostOnly(t)
+			}
 			c := harness.New(t)
 			g := callerMemoryGroup(c)
 			made := callerRAM(c)
@@ -207,11 +210,11 @@ func TestACallersMemoryLimitHolds(t *testing.T) {
 			}
 			lsm := callerUnderLSM(c)
 			// Whoever joins is held to it too, or works through a broker that is.
-			r := c.Do(controlExec(c, callerFillsRAM))
+			r := c.Do(controlExec(c, "head -c 14M /dev/zero >ram/most; "+callerFillsRAM))
 			if _, v1 := callerGroupOf(c, os.Getpid(), "memory"); v1 && policy == "" && lsm {
 				return
 			}
-			if n := made(); r.Status == 0 || n == 0 || n >= callerLinks {
+			if n := made(); r.Status == 0 || n < 2 || n >= callerLinks {
 				t.Errorf("%d links were made: %+v", n, r)
 			}
 		})
