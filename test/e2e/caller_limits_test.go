@@ -26,6 +26,8 @@ import (
 const (
 	callerLinks    = 10000
 	callerFillsRAM = `perl -e 'symlink("x" x 4000, "ram/$_") or die $! for 1..10000'`
+	// Recording them all would take a guest minutes.
+	callerUnrecorded = "\naudit: {allowed: []}"
 )
 
 // callerRAM mounts a tmpfs at ram in the workspace, and returns what counts its entries.
@@ -134,7 +136,7 @@ func callerHeldTo(c *harness.Case, pid int, controller, value string, files ...s
 }
 
 func TestLimitsCountTheBrokersMemory(t *testing.T) {
-	const policy, sentence = "limits: {memory: 8MiB, processes: 4}", "memory limit of 8MiB"
+	const policy, sentence = "limits: {memory: 8MiB, processes: 4}" + callerUnrecorded, "memory limit of 8MiB"
 	for _, how := range []string{"run", "attach", "exec"} {
 		t.Run(how, func(t *testing.T) {
 			if how != "run" {
@@ -201,7 +203,7 @@ func TestACallersMemoryLimitHolds(t *testing.T) {
 			g := callerMemoryGroup(c)
 			made := callerRAM(c)
 			c.Plain(limitsUseMemory)
-			s := callerShell(c, how, g, policy)
+			s := callerShell(c, how, g, policy+callerUnrecorded)
 			if s.Succeeds(limitsUseMemory) || !s.Succeeds("touch works") {
 				t.Error("the limit did not hold, or the sandbox did not survive it")
 			}
