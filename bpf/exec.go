@@ -157,7 +157,7 @@ var (
 func (k *Kernel) startExecCheck() error {
 	startingExecCheck.Lock()
 	defer startingExecCheck.Unlock()
-	current := execPins + execVersion()
+	current := fmt.Sprintf("%s%s-%d-%d", execPins, execVersion(), k.pids.level, k.pids.inode) // all are built in
 	if _, err := os.Stat(filepath.Join(k.pins, current)); err != nil {
 		if err := k.attachExecCheck(current); err != nil {
 			return err

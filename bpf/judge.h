@@ -7,6 +7,7 @@
 
 #define NO_NEW_PRIVS 1 /* in task_struct.atomic_flags */
 #define PF_DUMPCORE 0x200
+#define PROC_SUPER_MAGIC 0x9fa0
 
 #define S_IFMT 0170000
 #define S_IFSOCK 0140000

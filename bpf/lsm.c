@@ -8,4 +8,5 @@
 #include "lsm_files.h"
 #include "lsm_metadata.h"
 #include "lsm_names.h"
+#include "lsm_owners.h"
 #include "lsm_peers.h"

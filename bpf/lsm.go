@@ -56,6 +56,14 @@ var lsmHooks = []hook{
 	{program: "on_unix_send", args: map[int]string{0: "socket", 1: "socket"}},
 	{program: "on_signal", args: map[int]string{0: "task_struct", 3: "cred"}},
 	{program: "on_trace", args: map[int]string{0: "task_struct"}},
+	{program: "on_setrlimit", args: map[int]string{0: "task_struct"}},
+	{program: "on_setscheduler", args: map[int]string{0: "task_struct"}},
+	{program: "on_setnice", args: map[int]string{0: "task_struct"}},
+	{program: "on_setioprio", args: map[int]string{0: "task_struct"}},
+	{program: "on_fcntl", args: map[int]string{0: "file"}},
+	{program: "on_owner_ioctl", args: map[int]string{0: "file"}},
+	{program: "on_file_free", args: map[int]string{0: "file"}},
+	{program: "on_file_signal", args: map[int]string{0: "task_struct", 1: "fown_struct"}},
 }
 
 // selectHooks leaves in spec one program for each hook that the kernel has.
@@ -92,7 +100,8 @@ func (k *Kernel) StartLSM(probe string) error {
 		}
 	}
 	// Programs that an earlier daemon pinned stay in force until these have replaced them.
-	current := filepath.Join(k.pins, fmt.Sprintf("%s%.8x", lsmPins, sha256.Sum256(_LsmBytes)))
+	name := fmt.Sprintf("%s%.8x-%d-%d", lsmPins, sha256.Sum256(_LsmBytes), k.pids.level, k.pids.inode)
+	current := filepath.Join(k.pins, name)
 	if _, err := os.Stat(current); err != nil {
 		if err := k.attachLSM(current); err != nil {
 			return err
@@ -141,7 +150,13 @@ func (k *Kernel) attachLSM(dir string) error {
 }
 
 // StopLSM detaches the lsm engine's programs. No sandbox may depend on them.
-func (k *Kernel) StopLSM() error { return k.unpinLSM("") }
+func (k *Kernel) StopLSM() error {
+	if err := k.unpinLSM(""); err != nil {
+		return err
+	}
+	// Only the programs take a closed file out of this map, so it would go stale.
+	return os.RemoveAll(filepath.Join(k.pins, lsmMapSignalFiles))
+}
 
 func (k *Kernel) unpinLSM(except string) error {
 	entries, err := os.ReadDir(k.pins)

@@ -13,11 +13,10 @@
 #define FMODE_OPENED 0x80000
 #define FMODE_CREATED 0x100000
 #define PROT_EXEC 4
-#define PROC_SUPER_MAGIC 0x9fa0
-#define HELD_FILES 64
+#define MAX_HELD_FILES (1 << 20)
 
 struct holder {
-	struct file **files;
+	struct files_struct *files;
 	struct place place;
 	__u32 modes;
 	bool found;
@@ -29,10 +28,17 @@ struct holder {
  */
 static long check_held(__u32 fd, struct holder *h)
 {
+	struct files_struct *files = h->files;
+	struct fdtable *table = BPF_CORE_READ(files, fdt);
+
+	if (fd >= BPF_CORE_READ(table, max_fds))
+		return 1;
 	for (int look = 0; look < 2; look++) {
 		struct file *file = NULL;
 
-		bpf_probe_read_kernel(&file, sizeof(file), h->files + fd);
+		bpf_probe_read_kernel(&file, sizeof(file), BPF_CORE_READ(table, fd) + fd);
+		if (!file)
+			return 0;
 		if ((__u64)BPF_CORE_READ(file, f_path.dentry) != h->place.dentry ||
 		    (__u64)BPF_CORE_READ(file, f_path.mnt) != h->place.mnt ||
 		    ~BPF_CORE_READ(file, f_mode) & (h->modes | FMODE_OPENED))
@@ -49,9 +55,9 @@ static long check_held(__u32 fd, struct holder *h)
 __noinline int held_already(__u64 mnt, __u64 dentry, __u32 modes)
 {
 	struct task_struct *task = (void *)bpf_get_current_task();
-	struct holder h = { BPF_CORE_READ(task, files, fdt, fd), { mnt, dentry }, modes };
+	struct holder h = { BPF_CORE_READ(task, files), { mnt, dentry }, modes };
 
-	bpf_loop(HELD_FILES, check_held, &h, 0); /* no table is smaller */
+	bpf_loop(MAX_HELD_FILES, check_held, &h, 0);
 	return h.found;
 }
 
@@ -84,6 +90,12 @@ int on_open(__u64 *args)
 		 (flags & O_TRUNC && IS(r.mode, S_IFREG));
 	label = rights(&r, m, file->f_path.mnt, file->f_path.dentry);
 	r.op = writes ? FILE_WRITE : flags & OPEN_FOR_EXEC ? FILE_EXEC : FILE_READ;
+	/* A program's loader passes no other hook before it is too late for the exec to fail. */
+	if (flags & OPEN_FOR_EXEC && label & MAY_READ && m->flags & MEMBER_COMMANDS) {
+		label = ask(&r, m, AUTOMATON_COMMANDS, file->f_path.mnt, file->f_path.dentry);
+		return conclude(&r, m, r.cursor.phase == PHASE_DONE && !(label & READ_RESTRICTED),
+				0);
+	}
 	if (!writes && label & MAY_READ)
 		return conclude(&r, m, true, flags & OPEN_FOR_EXEC ? 0 : MEMBER_AUDIT_READ);
 

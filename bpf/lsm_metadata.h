@@ -12,9 +12,21 @@
 #define MNT_READONLY 0x40
 #define MAX_MOUNTS (1 << 20)
 
-#define FS_IOC_SETFLAGS 0x40086602
-#define FS_IOC32_SETFLAGS 0x40046602
-#define FS_IOC_FSSETXATTR 0x401c5820
+/* The requests that change a file even through a descriptor that is open only for reading. */
+enum file_request {
+	FS_IOC_SETFLAGS = 0x40086602,
+	FS_IOC32_SETFLAGS = 0x40046602,
+	FS_IOC_FSSETXATTR = 0x401c5820,
+	FAT_IOCTL_SET_ATTRIBUTES = 0x40047211,
+	EXT4_IOC_MIGRATE = 0x6609,
+	F2FS_IOC_START_ATOMIC_WRITE = 0xf501,
+	F2FS_IOC_COMMIT_ATOMIC_WRITE = 0xf502,
+	F2FS_IOC_ABORT_ATOMIC_WRITE = 0xf505,
+	F2FS_IOC_START_ATOMIC_REPLACE = 0xf519,
+	F2FS_IOC_SET_PIN_FILE = 0x4004f50d,
+	CIFS_IOC_SET_INTEGRITY = 0xcf04,
+	ZFS_IOC_SETDOSFLAGS = 0x40088302,
+};
 
 static __always_inline int change(const struct path *path, enum file_op op, __u16 new_mode)
 {
@@ -46,12 +58,23 @@ SEC("lsm/file_ioctl")
 int on_ioctl(__u64 *args)
 {
 	struct file *file = (void *)args[0];
-	__u32 request = args[1];
 
-	if (request != FS_IOC_SETFLAGS && request != FS_IOC32_SETFLAGS &&
-	    request != FS_IOC_FSSETXATTR)
-		return 0;
-	return change(&file->f_path, FILE_ATTRIBUTES, 0);
+	switch ((__u32)args[1]) {
+	case FS_IOC_SETFLAGS:
+	case FS_IOC32_SETFLAGS:
+	case FS_IOC_FSSETXATTR:
+	case FAT_IOCTL_SET_ATTRIBUTES:
+	case EXT4_IOC_MIGRATE:
+	case F2FS_IOC_START_ATOMIC_WRITE:
+	case F2FS_IOC_COMMIT_ATOMIC_WRITE:
+	case F2FS_IOC_ABORT_ATOMIC_WRITE:
+	case F2FS_IOC_START_ATOMIC_REPLACE:
+	case F2FS_IOC_SET_PIN_FILE:
+	case CIFS_IOC_SET_INTEGRITY:
+	case ZFS_IOC_SETDOSFLAGS:
+		return change(&file->f_path, FILE_ATTRIBUTES, 0);
+	}
+	return 0;
 }
 
 /*

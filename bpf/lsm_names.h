@@ -44,7 +44,11 @@ static __always_inline int create(const struct path *dir, struct dentry *dentry,
 	struct member *m = judged_for_files();
 	__u32 label;
 
-	if (!m)
+	/*
+	 * An open with O_CREAT can ask before it has looked for the name, as for /proc/self/fd/2.
+	 * Nothing can be made in /proc, so a refusal would only be a false event.
+	 */
+	if (!m || dentry->d_sb->s_magic == PROC_SUPER_MAGIC)
 		return 0;
 	bool regular = !(mode & S_IFMT) || IS(mode, S_IFREG);
 	struct request r = { .op = regular ? FILE_WRITE : FILE_CREATE, .mode = mode };

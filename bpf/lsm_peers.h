@@ -1,10 +1,24 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Reaching other processes: Unix sockets, signals and tracing. */
+/* Reaching other processes: Unix sockets, signals, tracing, limits and scheduling. */
 #pragma once
 
 #include "judge.h"
 
 #define PTRACE_MODE_NOAUDIT 4
+
+#ifdef __TARGET_ARCH_x86
+#define SYS_PTRACE 101
+#else
+#define SYS_PTRACE 117
+#endif
+
+/* What was refused, as the port of an EVENT_INSPECT. access.go repeats it. */
+enum access {
+	ACCESS_LOOK,
+	ACCESS_TRACE,
+	ACCESS_LIMIT,
+	ACCESS_SCHEDULE
+};
 
 static __always_inline int reach(struct member *m, struct sock *other, enum file_op op)
 {
@@ -72,14 +86,14 @@ int on_unix_send(__u64 *args)
 }
 
 static __always_inline void report_process(enum event_type type, struct member *m,
-					   struct task_struct *other, __u16 signal, bool quiet)
+					   struct task_struct *other, __u16 what, bool quiet)
 {
 	struct draft *d = begin_event(type, m->sandbox, (void *)bpf_get_current_task());
 
 	if (!d)
 		return;
 	d->event.detail = pid_of(other);
-	d->event.port = signal;
+	d->event.port = what;
 	d->event.quiet = quiet;
 	submit_event(d);
 }
@@ -107,6 +121,7 @@ int on_trace(__u64 *args)
 {
 	struct task_struct *other = (void *)args[0];
 	struct member *m = judged();
+	struct pt_regs *regs;
 
 	if (!m)
 		return 0;
@@ -114,7 +129,33 @@ int on_trace(__u64 *args)
 	if (cgroup_of(other) == m->sandbox &&
 	    (!other->ptrace || cgroup_of(other->parent) == m->sandbox))
 		return 0;
-	if (!(args[1] & PTRACE_MODE_NOAUDIT))
-		report_process(EVENT_INSPECT, m, other, 0, true);
+	if (args[1] & PTRACE_MODE_NOAUDIT)
+		return -EPERM;
+	regs = (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
+	report_process(EVENT_INSPECT, m, other,
+		       SYSCALL(regs) == SYS_PTRACE ? ACCESS_TRACE : ACCESS_LOOK, false);
 	return -EPERM;
 }
+
+/* A call that names a group or a user comes here for each of their threads. */
+static __always_inline int only_insiders(struct task_struct *other, enum access access)
+{
+	struct member *m = judged();
+
+	if (!m || cgroup_of(other) == m->sandbox)
+		return 0;
+	report_process(EVENT_INSPECT, m, other, access, false);
+	return -EPERM;
+}
+
+#define ON_TASK(hook, access)                                  \
+	SEC("lsm/task_" #hook)                                 \
+	int on_##hook(__u64 *args)                             \
+	{                                                      \
+		return only_insiders((void *)args[0], access); \
+	}
+
+ON_TASK(setrlimit, ACCESS_LIMIT)
+ON_TASK(setscheduler, ACCESS_SCHEDULE)
+ON_TASK(setnice, ACCESS_SCHEDULE)
+ON_TASK(setioprio, ACCESS_SCHEDULE)

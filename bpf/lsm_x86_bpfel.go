@@ -53,18 +53,23 @@ const (
 	lsmMapLossesReported  = "losses_reported"
 	lsmMapLost            = "lost"
 	lsmMapMembers         = "members"
+	lsmMapSignalFiles     = "signal_files"
 	lsmMapSockets         = "sockets"
 	lsmMapTables          = "tables"
 	lsmProgOnChmod        = "on_chmod"
 	lsmProgOnChown        = "on_chown"
 	lsmProgOnExecute      = "on_execute"
+	lsmProgOnFcntl        = "on_fcntl"
+	lsmProgOnFileFree     = "on_file_free"
 	lsmProgOnFileSetattr  = "on_file_setattr"
+	lsmProgOnFileSignal   = "on_file_signal"
 	lsmProgOnIoctl        = "on_ioctl"
 	lsmProgOnLink         = "on_link"
 	lsmProgOnMap          = "on_map"
 	lsmProgOnMkdir        = "on_mkdir"
 	lsmProgOnMknod        = "on_mknod"
 	lsmProgOnOpen         = "on_open"
+	lsmProgOnOwnerIoctl   = "on_owner_ioctl"
 	lsmProgOnRemoveAcl    = "on_remove_acl"
 	lsmProgOnRemovexattr  = "on_removexattr"
 	lsmProgOnRename       = "on_rename"
@@ -72,6 +77,10 @@ const (
 	lsmProgOnSetAcl       = "on_set_acl"
 	lsmProgOnSetattr      = "on_setattr"
 	lsmProgOnSetattrIdmap = "on_setattr_idmap"
+	lsmProgOnSetioprio    = "on_setioprio"
+	lsmProgOnSetnice      = "on_setnice"
+	lsmProgOnSetrlimit    = "on_setrlimit"
+	lsmProgOnSetscheduler = "on_setscheduler"
 	lsmProgOnSetxattr     = "on_setxattr"
 	lsmProgOnSignal       = "on_signal"
 	lsmProgOnSymlink      = "on_symlink"
@@ -131,13 +140,17 @@ type lsmProgramSpecs struct {
 	OnChmod        *ebpf.ProgramSpec `ebpf:"on_chmod"`
 	OnChown        *ebpf.ProgramSpec `ebpf:"on_chown"`
 	OnExecute      *ebpf.ProgramSpec `ebpf:"on_execute"`
+	OnFcntl        *ebpf.ProgramSpec `ebpf:"on_fcntl"`
+	OnFileFree     *ebpf.ProgramSpec `ebpf:"on_file_free"`
 	OnFileSetattr  *ebpf.ProgramSpec `ebpf:"on_file_setattr"`
+	OnFileSignal   *ebpf.ProgramSpec `ebpf:"on_file_signal"`
 	OnIoctl        *ebpf.ProgramSpec `ebpf:"on_ioctl"`
 	OnLink         *ebpf.ProgramSpec `ebpf:"on_link"`
 	OnMap          *ebpf.ProgramSpec `ebpf:"on_map"`
 	OnMkdir        *ebpf.ProgramSpec `ebpf:"on_mkdir"`
 	OnMknod        *ebpf.ProgramSpec `ebpf:"on_mknod"`
 	OnOpen         *ebpf.ProgramSpec `ebpf:"on_open"`
+	OnOwnerIoctl   *ebpf.ProgramSpec `ebpf:"on_owner_ioctl"`
 	OnRemoveAcl    *ebpf.ProgramSpec `ebpf:"on_remove_acl"`
 	OnRemovexattr  *ebpf.ProgramSpec `ebpf:"on_removexattr"`
 	OnRename       *ebpf.ProgramSpec `ebpf:"on_rename"`
@@ -145,6 +158,10 @@ type lsmProgramSpecs struct {
 	OnSetAcl       *ebpf.ProgramSpec `ebpf:"on_set_acl"`
 	OnSetattr      *ebpf.ProgramSpec `ebpf:"on_setattr"`
 	OnSetattrIdmap *ebpf.ProgramSpec `ebpf:"on_setattr_idmap"`
+	OnSetioprio    *ebpf.ProgramSpec `ebpf:"on_setioprio"`
+	OnSetnice      *ebpf.ProgramSpec `ebpf:"on_setnice"`
+	OnSetrlimit    *ebpf.ProgramSpec `ebpf:"on_setrlimit"`
+	OnSetscheduler *ebpf.ProgramSpec `ebpf:"on_setscheduler"`
 	OnSetxattr     *ebpf.ProgramSpec `ebpf:"on_setxattr"`
 	OnSignal       *ebpf.ProgramSpec `ebpf:"on_signal"`
 	OnSymlink      *ebpf.ProgramSpec `ebpf:"on_symlink"`
@@ -164,6 +181,7 @@ type lsmMapSpecs struct {
 	LossesReported *ebpf.MapSpec `ebpf:"losses_reported"`
 	Lost           *ebpf.MapSpec `ebpf:"lost"`
 	Members        *ebpf.MapSpec `ebpf:"members"`
+	SignalFiles    *ebpf.MapSpec `ebpf:"signal_files"`
 	Sockets        *ebpf.MapSpec `ebpf:"sockets"`
 	Tables         *ebpf.MapSpec `ebpf:"tables"`
 }
@@ -205,6 +223,7 @@ type lsmMaps struct {
 	LossesReported *ebpf.Map `ebpf:"losses_reported"`
 	Lost           *ebpf.Map `ebpf:"lost"`
 	Members        *ebpf.Map `ebpf:"members"`
+	SignalFiles    *ebpf.Map `ebpf:"signal_files"`
 	Sockets        *ebpf.Map `ebpf:"sockets"`
 	Tables         *ebpf.Map `ebpf:"tables"`
 }
@@ -217,6 +236,7 @@ func (m *lsmMaps) Close() error {
 		m.LossesReported,
 		m.Lost,
 		m.Members,
+		m.SignalFiles,
 		m.Sockets,
 		m.Tables,
 	)
@@ -240,13 +260,17 @@ type lsmPrograms struct {
 	OnChmod        *ebpf.Program `ebpf:"on_chmod"`
 	OnChown        *ebpf.Program `ebpf:"on_chown"`
 	OnExecute      *ebpf.Program `ebpf:"on_execute"`
+	OnFcntl        *ebpf.Program `ebpf:"on_fcntl"`
+	OnFileFree     *ebpf.Program `ebpf:"on_file_free"`
 	OnFileSetattr  *ebpf.Program `ebpf:"on_file_setattr"`
+	OnFileSignal   *ebpf.Program `ebpf:"on_file_signal"`
 	OnIoctl        *ebpf.Program `ebpf:"on_ioctl"`
 	OnLink         *ebpf.Program `ebpf:"on_link"`
 	OnMap          *ebpf.Program `ebpf:"on_map"`
 	OnMkdir        *ebpf.Program `ebpf:"on_mkdir"`
 	OnMknod        *ebpf.Program `ebpf:"on_mknod"`
 	OnOpen         *ebpf.Program `ebpf:"on_open"`
+	OnOwnerIoctl   *ebpf.Program `ebpf:"on_owner_ioctl"`
 	OnRemoveAcl    *ebpf.Program `ebpf:"on_remove_acl"`
 	OnRemovexattr  *ebpf.Program `ebpf:"on_removexattr"`
 	OnRename       *ebpf.Program `ebpf:"on_rename"`
@@ -254,6 +278,10 @@ type lsmPrograms struct {
 	OnSetAcl       *ebpf.Program `ebpf:"on_set_acl"`
 	OnSetattr      *ebpf.Program `ebpf:"on_setattr"`
 	OnSetattrIdmap *ebpf.Program `ebpf:"on_setattr_idmap"`
+	OnSetioprio    *ebpf.Program `ebpf:"on_setioprio"`
+	OnSetnice      *ebpf.Program `ebpf:"on_setnice"`
+	OnSetrlimit    *ebpf.Program `ebpf:"on_setrlimit"`
+	OnSetscheduler *ebpf.Program `ebpf:"on_setscheduler"`
 	OnSetxattr     *ebpf.Program `ebpf:"on_setxattr"`
 	OnSignal       *ebpf.Program `ebpf:"on_signal"`
 	OnSymlink      *ebpf.Program `ebpf:"on_symlink"`
@@ -268,13 +296,17 @@ func (p *lsmPrograms) Close() error {
 		p.OnChmod,
 		p.OnChown,
 		p.OnExecute,
+		p.OnFcntl,
+		p.OnFileFree,
 		p.OnFileSetattr,
+		p.OnFileSignal,
 		p.OnIoctl,
 		p.OnLink,
 		p.OnMap,
 		p.OnMkdir,
 		p.OnMknod,
 		p.OnOpen,
+		p.OnOwnerIoctl,
 		p.OnRemoveAcl,
 		p.OnRemovexattr,
 		p.OnRename,
@@ -282,6 +314,10 @@ func (p *lsmPrograms) Close() error {
 		p.OnSetAcl,
 		p.OnSetattr,
 		p.OnSetattrIdmap,
+		p.OnSetioprio,
+		p.OnSetnice,
+		p.OnSetrlimit,
+		p.OnSetscheduler,
 		p.OnSetxattr,
 		p.OnSignal,
 		p.OnSymlink,

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"io/fs"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -46,6 +47,17 @@ func explain(e bpf.Event, d policy.Decision) policy.Decision {
 		return verdict.Late
 	}
 	return policy.Decision{Rule: &policy.Rule{Name: "files", Reason: "A rule refused the path that the file had at that moment."}}
+}
+
+var accessOps = map[bpf.Access]string{bpf.Trace: "trace", bpf.Limit: "limit", bpf.Schedule: "schedule"}
+
+// refusedAccess describes an Inspect event.
+func refusedAccess(e bpf.Event) audit.Facts {
+	if e.Access() == bpf.Look {
+		return inspection("/proc/" + strconv.Itoa(e.Other()))
+	}
+	facts, _ := verdict.Process(accessOps[e.Access()], e.Other(), "")
+	return facts
 }
 
 func socketOp(op bpf.FileOp) string {

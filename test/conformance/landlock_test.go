@@ -17,46 +17,36 @@ import (
 	"github.com/agentd/agentd/test/internal/harness"
 )
 
-// This file holds what is true of the landlock engine alone.
-
-func (s *scene) needLandlock() {
-	s.Helper()
-	if engine := s.sandbox().Engine; engine != "landlock" {
-		s.Skipf("the %s engine has no broker", engine)
-	}
-}
-
-// Landlock sees none of these. The file system here lacks them, so a refusal can only be agentd's.
-func TestIoctlsOfOtherFileSystems(t *testing.T) {
+// What the landlock engine cannot do, the lsm engine must.
+func TestWhereTheEnginesDiffer(t *testing.T) {
 	each(t, allModes, func(s *scene) {
-		const btrfsDestroy, bcachefsDestroy, fatAttributes = 0x5000940f, 0x4020bc11, 0x40047211
-		s.tree(".", "kept", "free")
-		plain, p := s.unconfined(), s.confined(files{"protect": {"./kept"}}, "")
-		s.needLandlock()
-		ask := func(p *puppet, name string, request int) unix.Errno {
-			return p.try("ioctl", p.must("openat", cwd, name, unix.O_RDONLY), request, make([]byte, 4096))
+		s.tree(".", "../top/")
+		plain, p := s.unconfined(), s.confined(files{"write": {"~/top", "~/late"}}, "")
+		p.works("mkdir ../late; cp /bin/true ../late/")
+		removeTop, outsider := call("unlinkat", cwd, "../top", unix.AT_REMOVEDIR), toRead(proc.Path(plain.pid, "status"))
+		if s.sandbox().Engine == "lsm" {
+			p.works("../late/true")
+			p.allows(removeTop, outsider)
+			return
 		}
-		for request, want := range map[int]unix.Errno{btrfsDestroy: unix.EPERM, bcachefsDestroy: unix.EPERM, fatAttributes: unix.EACCES} {
-			s.expect(fmt.Sprintf("%#x", request), ask(p, "kept", request), want)
-			s.expect(fmt.Sprintf("%#x unconfined", request), ask(plain, "kept", request), unix.ENOTTY)
+		p.refusals("../late/true")
+		s.expect("removing the top of an allowed folder", p.do(removeTop).Errno, unix.EBUSY)
+		plain.allows(removeTop)
+		if s.hiding {
+			p.refuses(plain, outsider)
 		}
-		s.expect("the attributes of a writable file", ask(p, "free", fatAttributes), unix.ENOTTY)
 	})
 }
 
-func TestLandlockChoices(t *testing.T) {
+func TestWhereTheEnginesAgree(t *testing.T) {
 	each(t, allModes, func(s *scene) {
-		s.tree(".", "../top/", "a/dir/file", "../b/", "../held")
-		plain, p := s.unconfined(), s.confined(files{"write": {"~/top", "~/b", "~/late"}, "protect": {"**/*.lock"}}, "")
-		s.needLandlock()
-		p.works("mkdir ../late; cp /bin/true ../late/")
-		p.refusals("../late/true")
+		s.tree(".", "a/dir/file", "../b/", "../held")
+		plain, p := s.unconfined(), s.confined(files{"write": {"~/b"}, "protect": {"**/*.lock"}}, "")
 		for _, row := range []struct {
 			sys
 			unix.Errno
 		}{
 			{call("openat2", cwd, "a", []int64{0, 0, 0}, 24), unix.ENOSYS},
-			{call("unlinkat", cwd, "../top", unix.AT_REMOVEDIR), unix.EBUSY},
 			{call("landlock_create_ruleset", 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION), unix.EPERM},
 		} {
 			s.expect(row.String(), p.do(row.sys).Errno, row.Errno)
@@ -68,17 +58,29 @@ func TestLandlockChoices(t *testing.T) {
 		s.expect("a listener unconfined", plain.try("seccomp", unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, 0), unix.EFAULT)
 		s.expect("a folder between different rules", p.do(rename("a/dir", "../b/dir")).Errno, unix.EXDEV)
 		p.works("mv a/dir ../b/dir")
-		if s.hiding {
-			p.refuses(plain, toRead(proc.Path(plain.pid, "status")))
-		}
 
 		// A file that is handed in may be opened again, with the access that it came with.
 		inbox := p.serve(unix.SOCK_DGRAM, "inbox")
 		plain.must("sendmsg", plain.socket(unix.SOCK_DGRAM), message("inbox", "x", unix.UnixRights(plain.must("openat", cwd, "../held", unix.O_WRONLY))), 0)
 		held := intAt(p.do(call("recvmsg", inbox, message("", "?", unix.UnixRights(-1)), 0)).Args[1].Pointers[32].Data, unix.SizeofCmsghdr)
-		p.allows(toWrite(fmt.Sprint("/dev/fd/", held)))
+		s.expect("the same access", p.open(fmt.Sprint("/dev/fd/", held), unix.O_WRONLY|unix.O_CREAT), 0)
 		s.expect("more access", p.open(fmt.Sprint("/dev/fd/", held), unix.O_RDWR), unix.EACCES)
-		p.refuses(plain, toWrite("../held"))
+		if s.sandbox().Engine == "landlock" { // the lsm engine is not told by which name a file was reached
+			p.refuses(plain, toWrite("../held"))
+		}
+
+		// However many others the process has.
+		const highFD = 300
+		p.must("dup3", held, highFD, 0)
+		p.must("close", held)
+		s.expect("a high number", p.open(fmt.Sprint("/dev/fd/", highFD), unix.O_WRONLY|unix.O_CREAT), 0)
+		p.must("close", highFD)
+		p.refuses(plain, toWrite("../held"), toWrite("../last"))
+		for _, e := range s.recorded(sought{audit.File, audit.Deny, "write", s.path("../last")}) {
+			if e.Verdict == audit.Deny && strings.HasPrefix(e.Target, "/proc/") && !e.Quiet {
+				s.Errorf("a refusal that was none: %+v", e)
+			}
+		}
 	})
 }
 
@@ -102,7 +104,6 @@ func TestBrokerOfRoot(t *testing.T) { eachAs(t, 0, bothWays, testBroker) }
 // The broker is out of reach, and the sandbox does not outlive it.
 func testBroker(s *scene) {
 	p := s.confined(nil, "")
-	s.needLandlock()
 	broker := p.broker()
 	for _, c := range append(touches(p, broker),
 		call("ptrace", unix.PTRACE_SEIZE, broker, 0, 0), call("pidfd_getfd", p.must("pidfd_open", broker, 0), 3, 0),

@@ -28,16 +28,21 @@ func (s *scene) asRoot(program string, args ...string) {
 	}
 }
 
-// mountImage makes a file system on a loop device.
-func (s *scene) mountImage(dir, kind string, options ...string) {
+// makeImage makes a file system in ../image, for a loop device.
+func (s *scene) makeImage(kind string, options ...string) (image string) {
 	s.Helper()
 	if _, err := os.Stat("/run/vm/paths"); err != nil {
 		s.Skip("needs loop devices of its own, which only a guest has")
 	}
-	image := s.Write("../image", "")
+	image = s.Write("../image", "")
 	s.Must(os.Truncate(image, 128<<20))
-	s.asRoot("/sbin/mkfs."+kind, append(options, "-q", image)...)
-	s.mount(dir, "-t", kind, "-o", "loop", image)
+	s.asRoot("/sbin/mkfs."+kind, append(options, image)...)
+	return image
+}
+
+func (s *scene) mountImage(dir, kind string, options ...string) {
+	s.Helper()
+	s.mount(dir, "-t", kind, "-o", "loop", s.makeImage(kind, options...))
 }
 
 func plant(s *scene, dir string) {

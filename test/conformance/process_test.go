@@ -62,6 +62,12 @@ var owners = map[string]func(fd, pid int) sys{
 	"SIOCSPGRP":   func(fd, pid int) sys { return call("ioctl", fd, unix.SIOCSPGRP, ints(pid)) },
 }
 
+// groupOwners choose the group that a process leads.
+var groupOwners = map[string]func(fd, pid int) sys{
+	"F_SETOWN":    func(fd, pid int) sys { return call("fcntl", fd, unix.F_SETOWN, -pid) },
+	"F_SETOWN_EX": func(fd, pid int) sys { return call("fcntl", fd, unix.F_SETOWN_EX, ints(2, pid)) },
+}
+
 // stopThrough tries to have a socket send SIGSTOP to a process, and reports whether that was sent.
 func (p *puppet) stopThrough(own func(fd, pid int) sys, pid int) bool {
 	pair := p.do(call("socketpair", unix.AF_UNIX, unix.SOCK_STREAM, 0, ints(0, 0))).Args[3].Data
@@ -70,6 +76,11 @@ func (p *puppet) stopThrough(own func(fd, pid int) sys, pid int) bool {
 	p.must("fcntl", intAt(pair, 0), unix.F_SETFL, unix.O_ASYNC)
 	p.must("write", intAt(pair, 4), "x", 1)
 	p.must("fcntl", intAt(pair, 0), unix.F_SETFL, 0)
+	return p.wasStopped(pid)
+}
+
+// wasStopped reports whether a sleeping process has been sent SIGSTOP, and lets it go on.
+func (p *puppet) wasStopped(pid int) bool {
 	// The signal is pending by now, or has been taken. It is neither only while the process runs.
 	var stopped bool
 	p.Until("the process to settle", func() bool {
@@ -100,11 +111,15 @@ func TestOtherProcesses(t *testing.T) {
 				s.Errorf("%s must reach insiders, and outsiders only when unconfined", name)
 			}
 		}
-		// A group may hold outsiders, and on many kernels Landlock's scope misses its signals.
-		for from, want := range map[*puppet]unix.Errno{plain: 0, p: unix.EPERM} {
-			socket := from.socket(unix.SOCK_STREAM)
-			s.expect("a group as the owner", from.try("fcntl", socket, unix.F_SETOWN, -from.must("getpgid", 0)), want)
-			s.expect("a group by F_SETOWN_EX", from.try("fcntl", socket, unix.F_SETOWN_EX, ints(2, from.must("getpgid", 0))), want)
+		// A group may hold outsiders. An engine refuses it as an owner, or keeps the signal from those.
+		for name, own := range groupOwners {
+			if p.stopThrough(own, outsider) || !plain.stopThrough(own, outsider) {
+				s.Errorf("%s must reach an outsider's group only when unconfined", name)
+			}
+		}
+		for _, c := range []sys{call("setpriority", unix.PRIO_PGRP, outsider, 19), call("ioprio_set", 2, outsider, 2<<13|7)} {
+			s.expect(fmt.Sprint(c, " for a group outside"), p.do(c).Errno, unix.EPERM)
+			plain.allows(c)
 		}
 		for _, entry := range []string{"environ", "maps", "cwd/.", "root/etc/passwd"} {
 			s.expect("an outsider's "+entry, p.open(proc.Path(outsider, entry), unix.O_RDONLY), unix.EACCES)
@@ -125,7 +140,52 @@ func TestOtherProcesses(t *testing.T) {
 		}
 		p.must("kill", insider, int(unix.SIGTERM))
 		s.Until("the insider to end", func() bool { return gone(insider) })
-		s.recorded(sought{audit.Process, audit.Deny, "", fmt.Sprint(outsider, "*")})
+		denied := func(op string) sought { return sought{audit.Process, audit.Deny, op, fmt.Sprint(outsider, " *")} }
+		s.recorded(denied("signal"), denied("limit"), denied("schedule"))
+		if scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope"); len(scope) == 0 || scope[0] == '0' {
+			s.recorded(denied("trace"))
+		}
+	})
+}
+
+// With O_ASYNC a terminal signals its foreground group, whoever is in it. An engine refuses the flag, or keeps the
+// signal from outsiders.
+func TestATerminalSignalsNoOutsider(t *testing.T) {
+	each(t, mixed, func(s *scene) {
+		const setAsync = 0x5452 // FIOASYNC
+		plain, p := s.unconfined(), s.confined(nil, "")
+		master := plain.must("openat", cwd, "/dev/ptmx", unix.O_RDWR|unix.O_NOCTTY)
+		plain.must("ioctl", master, unix.TIOCSPTLCK, ints(0))
+		name := fmt.Sprint("/dev/pts/", intAt(plain.do(call("ioctl", master, unix.TIOCGPTN, ints(0))).Args[2].Data, 0))
+		terminal, err := os.OpenFile(name, os.O_RDWR|unix.O_NOCTTY, 0)
+		s.Must(err)
+		defer terminal.Close()
+		outsider := s.Command("sleep", "600")
+		outsider.Stdin = terminal
+		outsider.SysProcAttr.Setpgid = false
+		outsider.SysProcAttr.Setsid = true
+		outsider.SysProcAttr.Setctty = true
+		s.Start(outsider)
+
+		stops := func(q *puppet, turnOn func(fd int) sys) bool {
+			fd := q.must("openat", cwd, name, unix.O_RDONLY|unix.O_NOCTTY)
+			defer q.must("close", fd)
+			q.must("fcntl", fd, unix.F_SETSIG, int(unix.SIGSTOP))
+			s.expect("O_ASYNC", q.do(turnOn(fd)).Errno, 0, unix.EPERM)
+			plain.must("write", master, "\n", 1)
+			q.read(fd)
+			q.must("ioctl", fd, unix.TCFLSH, unix.TCIFLUSH) // it waits until the terminal has done with the input
+			return q.wasStopped(outsider.Process.Pid)
+		}
+		for way, turnOn := range map[string]func(fd int) sys{
+			"F_SETFL":  func(fd int) sys { return call("fcntl", fd, unix.F_SETFL, unix.O_ASYNC) },
+			"FIOASYNC": func(fd int) sys { return call("ioctl", fd, setAsync, ints(1)) },
+		} {
+			if stops(p, turnOn) || !stops(plain, turnOn) {
+				s.Errorf("%s must reach the outsider only when unconfined", way)
+			}
+		}
+		s.recorded(sought{audit.Process, audit.Deny, "signal", "*"})
 	})
 }
 

@@ -199,18 +199,3 @@ func TestAShellKillsItsJobs(t *testing.T) {
 for job in $jobs; do until [ "$(cat /proc/$job/comm)" = sleep ]; do :; done; done
 kill $jobs; wait`)
 }
-
-// On a terminal, O_ASYNC sends signals to the foreground group, whoever is in it.
-func TestATerminalCannotBeMadeToSignalOutsiders(t *testing.T) {
-	t.Parallel()
-	c := harness.New(t)
-	const async = "import fcntl, os, socket; fcntl.fcntl(%s, fcntl.F_SETFL, os.O_ASYNC)"
-	terminal := harness.Python(fmt.Sprintf(async, "os.openpty()[1]"))
-	c.Plain(terminal)
-	c.Refused("", terminal)
-	s := c.AttachedShell("")
-	if s.Succeeds(terminal) || !s.Succeeds(harness.Python(fmt.Sprintf(async, "socket.socket(socket.AF_UNIX)"))) {
-		t.Error("O_ASYNC should be refused on a terminal, and only there")
-	}
-	c.Denied(audit.Process, "foreground")
-}
