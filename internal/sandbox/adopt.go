@@ -60,7 +60,7 @@ func (m *Manager) adopt() ([]*Sandbox, error) {
 	if err != nil {
 		slog.Error("cannot count the adopted sandboxes' earlier denials", "error", err)
 	}
-	together(remnants, m.discard)
+	m.discard(remnants)
 	for _, s := range adopted {
 		s.ready.Store(true)
 		s.loadRequests()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"time"
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
@@ -39,8 +40,26 @@ func (r *remnant) kill(tree cgroup.Tree) {
 	_ = work.StartKill() // discard does it again, and reports a failure
 }
 
-// discard removes a remnant, and says why.
-func (m *Manager) discard(r *remnant) {
+// discard removes remnants, and says why. The events come first: once a record is erased, no later daemon
+// would know that they are due.
+func (m *Manager) discard(remnants []*remnant) {
+	if len(remnants) == 0 {
+		return
+	}
+	for _, r := range remnants {
+		m.report(r)
+	}
+	m.Log.Flush()
+	// Other sandboxes' lookups wait for the start, and a process on a hung mount may never exit.
+	const eraseTime = 2 * time.Second
+	togetherWithin(eraseTime, remnants, func(r *remnant) {
+		if err := m.state.erase(m.tree, r.id, r.record.Limiters); err != nil {
+			slog.Error("cannot remove the remains of a sandbox", "sandbox", r.id, "error", err)
+		}
+	})
+}
+
+func (m *Manager) report(r *remnant) {
 	if r.record.Rules == nil { // no record says where its events start, or whose they are
 		err := m.Log.Read(context.Background(), audit.Position{}, audit.Filter{Sandbox: r.id},
 			func(e *audit.Event, _ []byte) error {
@@ -62,7 +81,6 @@ func (m *Manager) discard(r *remnant) {
 		slog.Error("cannot take over a sandbox, so it is ended", "sandbox", r.id, "error", r.cause)
 		r.owner.ID = r.id
 	}
-	// The events come first. Once the record is erased, no later daemon would know that they are due.
 	if r.owner.ID != "" && !r.ended {
 		m.recordEnd(r, reason+" Its last events may be missing.")
 	}
@@ -70,10 +88,6 @@ func (m *Manager) discard(r *remnant) {
 		Kind: audit.Daemon, Op: "clean", Verdict: audit.Info, Target: r.id,
 		Reason: "Removed the remains of a sandbox.", Detail: r.cause.Error(),
 	}})
-	m.Log.Flush()
-	if err := m.state.erase(m.tree, r.id, r.record.Limiters); err != nil {
-		slog.Error("cannot remove the remains of a sandbox", "sandbox", r.id, "error", err)
-	}
 }
 
 // recordEnd tells the log, and the agentctl run that may be waiting.

@@ -10,7 +10,9 @@ const patience = 10 * time.Second
 
 // together calls do for all items at once. It returns when the calls have, or else after patience, and leaves
 // the rest running.
-func together[T any](items []T, do func(T)) {
+func together[T any](items []T, do func(T)) { togetherWithin(patience, items, do) }
+
+func togetherWithin[T any](limit time.Duration, items []T, do func(T)) {
 	var calls sync.WaitGroup
 	for _, item := range items {
 		calls.Go(func() { do(item) })
@@ -22,6 +24,6 @@ func together[T any](items []T, do func(T)) {
 	}()
 	select {
 	case <-done:
-	case <-time.After(patience):
+	case <-time.After(limit):
 	}
 }

@@ -19,6 +19,10 @@ func TestOneUsersLossFailsNoOthersRun(t *testing.T) {
 	d := survivalDaemon(t)
 	loud, quiet := survivalCase(t, d, rig.UID), survivalCase(t, d, rig.OtherUID)
 	loud.Must(d.Start())
+	// It lies across a link, so that datagrams for it meet the nftables table.
+	host, err := harness.Rig.NewHost()
+	loud.Must(err)
+	defer host.Close()
 	flooder := loud.Shell("")
 	bystander := attachReady(quiet, quiet.Confined("", "echo ready; until test -e enough; do sleep 0.1; done", "--fail-on-denial"))
 	sum := func(events []audit.Event) (count uint64) {
@@ -39,6 +43,7 @@ func TestOneUsersLossFailsNoOthersRun(t *testing.T) {
 	var happened uint64
 	for _, attempt := range []string{
 		`open("../notes.txt")`,
+		`udp.sendto(b"x", ("` + host.IPv4.String() + `", 9))`,
 	} {
 		loud.Must(syscall.Kill(d.PID(), syscall.SIGSTOP))
 		flooded := flooder.Succeeds(harness.Python(fmt.Sprintf(floodScript, attempts, attempt)))
@@ -53,6 +58,7 @@ func TestOneUsersLossFailsNoOthersRun(t *testing.T) {
 			t.Errorf("of %d refusals, %d were recorded and %d lost; the summary says %d", happened, recorded, lost, said)
 		}
 	}
+	wantText(loud, loud.OK(loud.Ctl("events", "--sandbox", loud.Sandbox, "--kind", "daemon")), "nftables")
 	quiet.Write("enough", "")
 	if status := quiet.Wait(bystander.Cmd); status != 0 || lostBy(quiet) != 0 {
 		t.Errorf("the other user's run exited %d, and lost %d events", status, lostBy(quiet))
