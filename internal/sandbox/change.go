@@ -49,6 +49,9 @@ func (s *Sandbox) change(next *change, p *policy.Policy) (api.Reloaded, error) {
 		} else if refused != nil {
 			return api.Reloaded{}, api.BadPolicy.Errorf("%v", refused)
 		}
+		if err := s.checkSpellings(p); err != nil {
+			return api.Reloaded{}, err
+		}
 	}
 	s.Change = next
 	if err := s.m.state.save(&s.record); err != nil {

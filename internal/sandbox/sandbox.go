@@ -233,6 +233,7 @@ func (s *Sandbox) End(reason string) api.Summary {
 	}
 	// The processes go first, then their last events, and only then what confined them.
 	err := s.work().Kill()
+	s.releaseHelpers()
 	s.syncHelpers()
 	_ = s.helpers().StartKill() // it takes a while to go; erase kills it again, and waits
 	if len(s.Routes) > 0 {
