@@ -121,7 +121,7 @@ func (s *Sandbox) recordKernelEvent(e bpf.Event) {
 		facts, _ = verdict.Process("signal", e.Other(), verdict.SignalName(int(e.Peer.Port())))
 		facts.Quiet = e.Quiet
 	case bpf.Inspect:
-		facts = inspection("/proc/" + strconv.Itoa(e.Other()))
+		facts = refusedAccess(e)
 	case bpf.Abstract:
 		name := "@" + strings.TrimPrefix(e.Data, "\x00")
 		facts = audit.Decided(audit.Socket, socketOp(e.Op), name, explain(e, s.policy().AbstractSocket(name)))
