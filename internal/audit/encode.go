@@ -15,24 +15,51 @@ const format = 1
 type encoder struct {
 	second int64
 	clock  []byte // that second, formatted
+	origin repeated[origin]
+	cause  repeated[cause]
 }
 
-// append adds a record without its newline.
-func (c *encoder) append(b []byte, e *Event, prev []byte) []byte {
-	b = appendNumber(b, `{"v":`, uint64(e.V))
-	b = appendNumber(b, `,"seq":`, e.Seq)
-	b = c.appendTime(append(b, `,"time":"`...), e.Time)
+// part is a run of a record's fields that most records share with the one before.
+type part interface {
+	comparable
+	append(b []byte) []byte
+}
+
+// repeated keeps the text of the last part.
+type repeated[P part] struct {
+	last P
+	text []byte
+}
+
+func (r *repeated[P]) append(b []byte, p P) []byte {
+	if p != r.last || len(r.text) == 0 {
+		r.last, r.text = p, p.append(r.text[:0])
+	}
+	return append(b, r.text...)
+}
+
+type origin struct {
+	Host    string
+	Sandbox Sandbox
+}
+
+func (e origin) append(b []byte) []byte {
 	b = appendText(b, `Z","host":`, e.Host)
 	if e.Sandbox != (Sandbox{}) {
 		b = appendText(b, `,"sandbox":{"id":`, e.Sandbox.ID)
 		b = appendOptional(b, `,"name":`, e.Sandbox.Name)
 		b = append(appendNumber(b, `,"uid":`, uint64(e.Sandbox.UID)), '}')
 	}
-	b = appendText(b, `,"kind":`, string(e.Kind))
-	b = appendText(b, `,"op":`, e.Op)
-	b = appendText(b, `,"verdict":`, string(e.Verdict))
-	b = appendText(b, `,"target":`, e.Target)
-	b = appendOptional(b, `,"detail":`, e.Detail)
+	return b
+}
+
+type cause struct {
+	Rule, Reason, Layer string
+	Quiet               bool
+	Process             Actor
+}
+
+func (e cause) append(b []byte) []byte {
 	b = appendOptional(b, `,"rule":`, e.Rule)
 	b = appendOptional(b, `,"reason":`, e.Reason)
 	if e.Quiet {
@@ -45,6 +72,21 @@ func (c *encoder) append(b []byte, e *Event, prev []byte) []byte {
 		b = appendNumber(b, `,"uid":`, uint64(p.UID))
 		b = append(appendText(b, `,"exe":`, p.Exe), '}')
 	}
+	return b
+}
+
+// append adds a record without its newline.
+func (c *encoder) append(b []byte, e *Event, prev []byte) []byte {
+	b = appendNumber(b, `{"v":`, uint64(e.V))
+	b = appendNumber(b, `,"seq":`, e.Seq)
+	b = c.appendTime(append(b, `,"time":"`...), e.Time)
+	b = c.origin.append(b, origin{e.Host, e.Sandbox})
+	b = appendText(b, `,"kind":`, string(e.Kind))
+	b = appendText(b, `,"op":`, e.Op)
+	b = appendText(b, `,"verdict":`, string(e.Verdict))
+	b = appendText(b, `,"target":`, e.Target)
+	b = appendOptional(b, `,"detail":`, e.Detail)
+	b = c.cause.append(b, cause{e.Rule, e.Reason, e.Layer, e.Quiet, e.Process})
 	b = appendNumber(b, `,"count":`, e.Count)
 	if e.Tier != lasting {
 		b = appendNumber(b, `,"tier":`, uint64(e.Tier))

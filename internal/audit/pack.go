@@ -60,6 +60,10 @@ type extract struct {
 // extractFrom packs a segment's lines up to a tier, unchanged. What is damaged stays for verify to find.
 func extractFrom(g *segment, last uint64, keep Tier) (extract, error) {
 	x := extract{first: last + 1}
+	if g.lowest > keep { // as in most files of a flood, which then need not be read
+		x.thinned = true
+		return x, nil
+	}
 	f, err := os.Open(g.name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return extract{first: g.first}, nil // so that no record explains its absence
@@ -127,13 +131,15 @@ func (s *store) pack(i int, keep Tier) error {
 	}
 	from := i
 	packed := segment{
-		first: x.first, last: last, packed: true, keeps: keep, changed: g.changed, owners: g.owners, sound: true,
+		first: x.first, last: last, packed: true, keeps: keep, lowest: g.lowest,
+		changed: g.changed, owners: g.owners, sound: true,
 	}
 	if i > 0 && s.canExtend(&s.segments[i-1], &packed) {
 		before, err := os.ReadFile(s.segments[i-1].name)
 		if err == nil { // or else it stays as it is
 			x.packed = append(before, x.packed...) // one zstd frame may follow another
-			from, packed.first, packed.owners = i-1, s.segments[i-1].first, newOwners(false)
+			from, packed.first = i-1, s.segments[i-1].first
+			packed.lowest, packed.owners = min(g.lowest, s.segments[i-1].lowest), newOwners(false)
 		}
 	}
 	packed.name, packed.size = filepath.Join(s.dir, packed.packedName()), int64(len(x.packed))

@@ -26,6 +26,7 @@ type segment struct {
 	last    uint64 // only if it is packed; that record may be gone
 	packed  bool
 	keeps   Tier
+	lowest  Tier // no record in it has a lower tier
 	size    int64
 	changed time.Time // no record in it is later
 	owners  *owners

@@ -102,6 +102,7 @@ func (s *store) append(events []*Event) (written int, err error) {
 			if len(prev) > 0 {
 				e.Tier = s.ledger.tierFor(e, s.retention.Size)
 			}
+			into.lowest = min(into.lowest, e.Tier)
 			chain.link(e, prev)
 			start := len(text)
 			text = s.coder.append(text, e, prev)
@@ -149,7 +150,8 @@ func (s *store) prepareFile() error {
 	}
 	s.file, s.begun, s.chain = f, time.Now(), chain{links: s.chain.links}
 	s.segments = append(s.segments, segment{
-		name: name, first: s.used + 1, keeps: allowed, changed: s.begun.Round(0), owners: newOwners(true),
+		name: name, first: s.used + 1, keeps: allowed, lowest: allowed,
+		changed: s.begun.Round(0), owners: newOwners(true),
 	})
 	return nil
 }
