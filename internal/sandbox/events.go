@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -194,7 +195,7 @@ func (s *Sandbox) failedOpen(e bpf.Event) (facts audit.Facts) {
 		return inspection(path)
 	case !allowed && s.Plan.TrapReads != "": // the broker has reported it
 	case s.Plan.LSM && s.Plan.Granted(path): // the lsm engine has
-	case os.IsPermission(missing), forbidden == unix.EACCES: // the file's mode refused it first
+	case os.IsPermission(missing), errors.Is(forbidden, unix.EACCES): // the file's mode refused it first
 	case allowed && (missing != nil || strings.HasPrefix(path, "/proc/") || strings.HasPrefix(path, "/sys/")):
 	case allowed && !resolved:
 		s.add(audit.Lost(1, "An open was refused, and its file system was too slow to show why."))

@@ -139,6 +139,9 @@ func Open(o Options) (_ *Manager, err error) {
 	if err := m.chooseEngine(); err != nil {
 		return nil, errors.Join(unfit(err), m.retreat())
 	}
+	if _, err := bpf.LoadInspector(); err != nil { // every start needs it
+		return nil, errors.Join(unfit(err), m.retreat())
+	}
 	if m.watcher, err = cgroup.NewWatcher(); err != nil {
 		return nil, err
 	}

@@ -21,7 +21,9 @@ type UnfitError struct{ error }
 func (e UnfitError) Unwrap() error { return e.error }
 
 // shortages pass with time.
-var shortages = []error{unix.ENOMEM, unix.EAGAIN, unix.EMFILE, unix.ENFILE, unix.ENOSPC, unix.EDQUOT, unix.EBUSY, unix.EINTR}
+var shortages = []error{
+	unix.ENOMEM, unix.EAGAIN, unix.EMFILE, unix.ENFILE, unix.ENOSPC, unix.EDQUOT, unix.EBUSY, unix.EINTR,
+}
 
 func isShortage(err error) bool {
 	return slices.ContainsFunc(shortages, func(shortage error) bool { return errors.Is(err, shortage) })

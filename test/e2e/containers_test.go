@@ -64,7 +64,8 @@ func TestEventsUseTheDaemonsPidNamespace(t *testing.T) {
 		read line <../notes.txt; echo >>../notes.txt; : 3<>/dev/tcp/`+rig.OtherSite+`/80; : 3<>/dev/tcp/other.test/80
 		kill -CONT $1; read line </proc/$1/environ; true`)
 	// The outsider has no capabilities, or the kernel would shield it before any engine is asked.
-	box.must(`setpriv --bounding-set=-all sh -c 'echo $$ >outsider; exec sleep 600' & until test -s outsider; do sleep 0.1; done`)
+	box.must(`setpriv --bounding-set=-all sh -c 'echo $$ >outsider; exec sleep 600' &
+		until test -s outsider; do sleep 0.1; done`)
 	box.must("agentctl run " + strings.Join(box.Flags(""), " ") + " -- bash try $(cat outsider)")
 	pid, ppid, outsider := box.number("pid"), box.number("ppid"), strconv.Itoa(box.number("outsider"))
 

@@ -24,7 +24,8 @@ func TestOneUsersLossFailsNoOthersRun(t *testing.T) {
 	loud.Must(err)
 	defer host.Close()
 	flooder := loud.Shell("")
-	bystander := attachReady(quiet, quiet.Confined("", "echo ready; until test -e enough; do sleep 0.1; done", "--fail-on-denial"))
+	const wait = "echo ready; until test -e enough; do sleep 0.1; done"
+	bystander := attachReady(quiet, quiet.Confined("", wait, "--fail-on-denial"))
 	sum := func(events []audit.Event) (count uint64) {
 		for _, e := range events {
 			count += e.Count
@@ -55,8 +56,11 @@ func TestOneUsersLossFailsNoOthersRun(t *testing.T) {
 		recorded := sum(harness.Rows[audit.Event](loud, "events", "--denied", "--sandbox", loud.Sandbox))
 		lost, said := lostBy(loud), summary().Lost
 		if lost == 0 || recorded+lost != happened || said != lost {
-			t.Errorf("of %d refusals, %d were recorded and %d lost; the summary says %d", happened, recorded, lost, said)
+			t.Errorf("%d refusals, %d recorded, %d lost; the summary says %d", happened, recorded, lost, said)
 		}
+		// The next flood meets the second network layer, whose refusals take another way.
+		tree, _ := treeOf(loud, d)
+		detachPrograms(loud, tree)
 	}
 	wantText(loud, loud.OK(loud.Ctl("events", "--sandbox", loud.Sandbox, "--kind", "daemon")), "nftables")
 	quiet.Write("enough", "")

@@ -60,7 +60,8 @@ func TestADaemonThatCouldConfineNothingStopsWithTheCause(t *testing.T) {
 			state := filepath.Join(c.Home, "state")
 			c.Must(os.Mkdir(state, 0o755))
 			prefix := spoil(c)
-			for command, status := range map[string]int{"agentd": 3, "agentctl run echo started": 125, "agentctl doctor": 1} {
+			statuses := map[string]int{"agentd": 3, "agentctl run echo started": 125, "agentctl doctor": 1}
+			for command, status := range statuses {
 				script := fmt.Sprintf(privateFolders, harness.Rig.Root, state) + `; cd "$PWD"; ` + prefix + command
 				cmd := c.Command("sh", "-ec", script)
 				cmd.SysProcAttr.Unshareflags, cmd.Env = unix.CLONE_NEWNS, append(cmd.Env, api.SocketVariable+"=")
@@ -112,7 +113,8 @@ func TestProgramsBuiltWithCgoWork(t *testing.T) {
 			if err != nil {
 				continue // it has ended
 			}
-			if status.IDs("Uid")[1] != rig.UID || status.Number("CapPrm", 16) != permitted || status.Int("NoNewPrivs") != 1 {
+			isUser := status.IDs("Uid")[1] == rig.UID
+			if !isUser || status.Number("CapPrm", 16) != permitted || status.Int("NoNewPrivs") != 1 {
 				t.Errorf("a thread of the %s has kept privilege:\n%s", helper, status)
 			}
 		}
