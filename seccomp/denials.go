@@ -125,7 +125,7 @@ func iow(group, number, size uint32) uint32 { return 1<<30 | size<<16 | group<<8
 // allBut returns conditions of which one holds unless the argument is among allowed, none of
 // which exceeds last.
 func allBut(arg uint, last uint32, allowed ...uint32) []Condition {
-	others := []Condition{exceeds(arg, uint64(last))}
+	others := []Condition{Exceeds(arg, uint64(last))}
 	for v := range last + 1 {
 		if !slices.Contains(allowed, v) {
 			others = append(others, Is(arg, v))

@@ -15,6 +15,23 @@ type Filter []byte
 // restart a call that the listener is already performing, and it would run twice.
 const InstallFlags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
 
+const restartBeforeReceive = 1 << 6 // SECCOMP_FILTER_FLAG_RESTART_BEFORE_RECV, of Linux 7.4
+
+// RestartsTraps reports whether the kernel can restart a call that a signal withdraws before the
+// listener has received it. It checks its flags before it misses the filter.
+func RestartsTraps() bool {
+	_, _, errno := unix.RawSyscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, InstallFlags|restartBeforeReceive, 0)
+	return errno == unix.EFAULT
+}
+
+// Flags returns InstallFlags, and the optional ones that this kernel has.
+func Flags() uint64 {
+	if RestartsTraps() {
+		return InstallFlags | restartBeforeReceive
+	}
+	return InstallFlags
+}
+
 // Len returns the number of instructions.
 func (f Filter) Len() uint16 { return uint16(len(f) / unix.SizeofSockFilter) }
 
@@ -25,7 +42,7 @@ func (f Filter) Install() (listener int, err error) {
 		return -1, errors.New("the seccomp filter is empty")
 	}
 	program := unix.SockFprog{Len: f.Len(), Filter: (*unix.SockFilter)(unsafe.Pointer(&f[0]))}
-	fd, _, errno := unix.RawSyscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, InstallFlags, uintptr(unsafe.Pointer(&program)))
+	fd, _, errno := unix.RawSyscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, uintptr(Flags()), uintptr(unsafe.Pointer(&program)))
 	if errno != 0 {
 		return -1, InstallError(errno)
 	}

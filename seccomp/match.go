@@ -38,7 +38,8 @@ func IsNot(arg uint, value uint64) Condition { return Condition{arg, notEqual, 0
 
 func masked(arg uint, mask, value uint64) Condition { return Condition{arg, maskedEqual, mask, value} }
 
-func exceeds(arg uint, value uint64) Condition { return Condition{arg, above, 0, value} }
+// Exceeds holds if all 64 bits, unsigned, are more than value.
+func Exceeds(arg uint, value uint64) Condition { return Condition{arg, above, 0, value} }
 
 // Match selects the uses of a call for which all conditions hold; at most one for each argument.
 // A call that this architecture lacks matches nothing.

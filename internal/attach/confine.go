@@ -291,7 +291,7 @@ func (t *target) restrict(notify broker.Notifier) error {
 		const header = 16 // struct sock_fprog
 		c.Write(t.scratch, append(encode([2]uint64{uint64(t.job.Seccomp.Len()), t.scratch + header}), t.job.Seccomp...))
 		listener := c.Call("install the seccomp filter", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER,
-			seccomp.InstallFlags|unix.SECCOMP_FILTER_FLAG_TSYNC|unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH, t.scratch)
+			seccomp.Flags()|unix.SECCOMP_FILTER_FLAG_TSYNC|unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH, t.scratch)
 		t.with(c, listener, notify.Attached)
 		// A process that kept its listener could answer its own traps.
 		if c.Call("close the seccomp listener", unix.SYS_CLOSE, listener); c.Err == nil {

@@ -14,7 +14,6 @@ import (
 	"fmt"
 	"os"
 	"runtime/debug"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -23,6 +22,7 @@ import (
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/proc"
 	"github.com/agentd/agentd/internal/relay"
+	"github.com/agentd/agentd/internal/restart"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -42,10 +42,11 @@ type Config struct {
 
 // The descriptors that a broker inherits.
 const (
-	controlFD = 3 // a listening socket, for the daemon
-	killFD    = 4 // the sandbox's cgroup.kill
-	programFD = 5 // its own program
-	freezeFD  = 6 // the sandbox's cgroup.freeze
+	controlFD   = 3 // a listening socket, for the daemon
+	killFD      = 4 // the sandbox's cgroup.kill
+	programFD   = 5 // its own program
+	freezeFD    = 6 // the sandbox's cgroup.freeze
+	nameLocksFD = 7 // see namelocks.go
 )
 
 // A broker starts with room for the garbage that reading its rules leaves, since the first trap waits for that.
@@ -60,7 +61,7 @@ type broker struct {
 	ready chan struct{}
 	Config
 	live  liveRules
-	table map[int32]*entry
+	table map[int32]entry
 	uid   uint32
 	// readable and writable are what Landlock grants.
 	readable, writable grantSet
@@ -70,10 +71,13 @@ type broker struct {
 	// domains is 1 while all of the sandbox is in one Landlock domain.
 	domains atomic.Int32
 
-	// names is held exclusively while a verdict rests on what a name refers to, and shared by
-	// whatever else could make a name into a folder, a symlink or a socket.
-	names sync.RWMutex
+	// attached says that processes have been attached since the daemon last asked for events.
+	attached atomic.Bool
+	// allCPUs are those that the host had at the start.
+	allCPUs unix.CPUSet
 
+	tracer   *restart.Tracer
+	affinity affinityGuard
 	tasks    taskCache
 	sockets  ownSockets
 	events   *relay.Queue
@@ -92,6 +96,8 @@ func Main() error {
 	}
 	b := &broker{uid: uid, events: relay.NewQueue(), ready: make(chan struct{})}
 	unix.Close(programFD)
+	b.tracer = b.newTracer()
+	_ = unix.SchedGetaffinity(0, &b.allCPUs) // it fails with over 1,024 of them, and then no caller is held
 	// The command need not wait for the rules to be read. Its first trap does.
 	failed := make(chan error)
 	go func() { failed <- b.events.Serve(os.NewFile(controlFD, "control"), b.handleRequest) }()

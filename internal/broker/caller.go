@@ -16,7 +16,10 @@ type call struct {
 	seccomp.Trap
 	*inForce // one call is judged by one policy
 	task     *task
-	files    []int
+	// identified says that task is known to be the caller, and not an earlier thread with its number.
+	identified bool
+	traced     bool // by the broker's own tracer
+	files      []int
 }
 
 func (c *call) int(arg int) int { return int(int32(c.Args[arg])) }
@@ -35,10 +38,11 @@ func (c *call) release() {
 	for _, fd := range c.files {
 		unix.Close(fd)
 	}
+	c.locks.unlock()
 	if c.task != nil {
 		c.tasks.put(int(c.Thread), c.task)
 	}
-	c.files, c.task = c.files[:0], nil
+	c.files, c.task, c.identified = c.files[:0], nil, false
 }
 
 // fetcher reads the caller's memory and descriptors. After its first error it does nothing.
@@ -47,17 +51,30 @@ type fetcher struct {
 	err error
 }
 
-// fetch is the only place where the broker has CAP_SYS_PTRACE, so that the capability never helps
-// it to open anything. It checks afterwards that the thread id still meant the caller.
+// fetch has CAP_SYS_PTRACE only while it runs, so that the capability does not help the broker into
+// /proc. It checks afterwards that the thread id still meant the caller.
 func (c *call) fetch(do func(*fetcher)) error {
+	defer c.allowTracing(false)
+	return c.fetchQuickly(do)
+}
+
+// fetchQuickly leaves the capability on, which saves two slow system calls for each trap. It is for
+// calls that go on to open nothing in /proc; resolve turns it off before it walks a name.
+func (c *call) fetchQuickly(do func(*fetcher)) error {
 	f := fetcher{call: c}
-	setTracing(c.uid, true)
+	c.allowTracing(true)
 	do(&f)
-	setTracing(c.uid, false)
 	if !c.listener.Waiting(c.ID()) {
 		return unix.ESRCH
 	}
 	return f.err
+}
+
+func (w *worker) allowTracing(on bool) {
+	if w.tracing != on {
+		w.tracing = on
+		setTracing(w.uid, on)
+	}
 }
 
 func (f *fetcher) transfer(number uintptr, address uint64, buf []byte) {
@@ -113,34 +130,66 @@ func (f *fetcher) string(address uint64) string {
 	return ""
 }
 
-// caller returns the calling task.
-func (f *fetcher) caller() *task {
-	if f.task == nil && f.err == nil {
-		f.task, f.err = f.tasks.take(int(f.Thread), f.buf[:])
+// write copies bytes into the caller's memory, which must not be a successor's.
+func (f *fetcher) write(address uint64, buf []byte) {
+	if f.listener.Waiting(f.ID()) {
+		f.transfer(unix.SYS_PROCESS_VM_WRITEV, address, buf)
 	}
-	if f.task == nil {
-		return &task{dir: -1, pidfd: -1}
+}
+
+// caller makes c.task the calling task, as it is now.
+func (f *fetcher) caller() {
+	if f.identified || f.err != nil {
+		return
 	}
-	return f.task
+	if t := f.cachedTask(); t == nil || t.readExe(f.buf[:]) != nil {
+		if t != nil {
+			t.close()
+		}
+		f.task, f.err = openTask(int(f.Thread), f.buf[:])
+	}
+	f.identified = f.err == nil
+}
+
+func (c *call) cachedTask() *task {
+	if c.task == nil {
+		c.task = c.tasks.take(int(c.Thread))
+	}
+	return c.task
+}
+
+// openThrough opens something of the caller's through its task. That fails for a thread that has ended,
+// so a cached task is tried unchecked.
+func (f *fetcher) openThrough(open func(*task) (int, error)) (fd int) {
+	if f.err != nil {
+		return none
+	}
+	if t := f.cachedTask(); t != nil && !f.identified {
+		if fd, err := f.keep(open(t)); err == nil {
+			return fd
+		}
+	}
+	f.caller()
+	if f.err == nil {
+		fd, f.err = f.keep(open(f.task))
+	}
+	return fd
 }
 
 // file copies one of the caller's descriptors.
-func (f *fetcher) file(number int) (fd int) {
-	if t := f.caller(); f.err == nil {
-		fd, f.err = f.keep(unix.PidfdGetfd(t.pidfd, number, 0))
+func (f *fetcher) file(number int) int {
+	if t := f.cachedTask(); t != nil && t.pidfdOfProcess {
+		f.caller()
 	}
-	return fd
+	return f.openThrough(func(t *task) (int, error) { return unix.PidfdGetfd(t.pidfd, number, 0) })
 }
 
 // folder opens what a relative name given with this descriptor starts from.
-func (f *fetcher) folder(number int) (fd int) {
+func (f *fetcher) folder(number int) int {
 	if number != unix.AT_FDCWD {
 		return f.file(number)
 	}
-	if t := f.caller(); f.err == nil {
-		fd, f.err = f.keep(unix.Openat(t.dir, "cwd", unix.O_PATH|unix.O_CLOEXEC, 0))
-	}
-	return fd
+	return f.openThrough(func(t *task) (int, error) { return unix.Openat(t.dir, "cwd", pathOnly, 0) })
 }
 
 // name is a path as the caller gave it.
@@ -170,26 +219,11 @@ func (f *fetcher) name(a at, flags int) name {
 
 // identify returns the calling task, fetching it if need be.
 func (c *call) identify() (*task, error) {
-	if c.task != nil {
+	if c.identified {
 		return c.task, nil
 	}
 	err := c.fetch(func(f *fetcher) { f.caller() })
 	return c.task, err
-}
-
-// adoptUmask gives the worker the caller's umask, so that the kernel applies it, or a default ACL
-// in its place. Trapping umask(2) would be quicker, but its callers do not expect EINTR.
-func (c *call) adoptUmask() error {
-	t, err := c.identify()
-	if err != nil {
-		return err
-	}
-	mask, err := t.umask(c.buf[:])
-	if err == nil && mask != c.umask {
-		c.umask = mask
-		unix.Umask(mask)
-	}
-	return err
 }
 
 // record queues an event about the caller.

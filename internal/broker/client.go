@@ -60,8 +60,8 @@ func OpenProgram() (Program, error) {
 func (p Program) File() *os.File { return p.file }
 
 // Start starts a broker in the cgroup own for the processes of work, with its socket in dir, which
-// only root may enter.
-func (p Program) Start(dir string, who Identity, own, work cgroup.Group) (_ *Starting, err error) {
+// only root may enter. All of a daemon's brokers share the folder locks.
+func (p Program) Start(dir, locks string, who Identity, own, work cgroup.Group) (_ *Starting, err error) {
 	var group, kill, freeze, log *os.File
 	for _, f := range []struct {
 		file  **os.File
@@ -76,6 +76,11 @@ func (p Program) Start(dir string, who Identity, own, work cgroup.Group) (_ *Sta
 		}
 		defer (*f.file).Close()
 	}
+	names, err := openNameLocks(locks)
+	if err != nil {
+		return nil, err
+	}
+	defer names.Close()
 	control, err := relay.Listen(dir, role)
 	if err != nil {
 		return nil, err
@@ -96,7 +101,9 @@ func (p Program) Start(dir string, who Identity, own, work cgroup.Group) (_ *Sta
 			fmt.Sprint("GOMAXPROCS=", spareWorkers+2),
 		},
 		Stdin: stdin, Stderr: log,
-		ExtraFiles: []*os.File{controlFD - 3: control, killFD - 3: kill, programFD - 3: p.file, freezeFD - 3: freeze},
+		ExtraFiles: []*os.File{
+			controlFD - 3: control, killFD - 3: kill, programFD - 3: p.file, freezeFD - 3: freeze, nameLocksFD - 3: names,
+		},
 		SysProcAttr: &syscall.SysProcAttr{
 			Setsid: true, UseCgroupFD: true, CgroupFD: int(group.Fd()),
 			Credential: &syscall.Credential{Gid: who.GID, Groups: who.Groups},

@@ -35,6 +35,9 @@ func (b *broker) handleRequest(conn *net.UnixConn) bool {
 		if err != nil || n == 0 {
 			return false
 		} else if request[0] == relay.Sync {
+			if b.attached.Swap(false) { // the daemon asks once an attach has let its processes go
+				b.traceAttached()
+			}
 			return true
 		}
 		messages, err := unix.ParseSocketControlMessage(control[:size])
@@ -57,6 +60,7 @@ func (b *broker) handleRequest(conn *net.UnixConn) bool {
 			return readInto(fds[0], b.setDeadline) == nil
 		case noticeAttached:
 			b.domains.Add(2)
+			b.attached.Store(true)
 			go b.serve(seccomp.Listener(fds[0]))
 		case noticeBound:
 			b.sockets.add(fds[0])

@@ -55,8 +55,9 @@ func (c *call) deliver(file opened, o opening) (int, error) {
 // install does not answer the call, though the kernel could in the same step. The caller would then
 // run on while the broker still had the file open, and could find a program that it has just
 // written busy, or a lock that it has let go still held.
-func (c *call) install(fd int, closeOnExec bool) (int, error) {
-	return c.listener.AddFile(&c.Trap, fd, closeOnExec)
+func (c *call) install(fd int, closeOnExec bool) (number int, err error) {
+	c.onThisCPU(func() { number, err = c.listener.AddFile(&c.Trap, fd, closeOnExec) })
+	return number, err
 }
 
 // checkTruncation gives the errors that O_TRUNC would have, and reports whether it has any effect.
@@ -93,11 +94,12 @@ func empty(fd int, o opening) (err error) {
 
 // takeBack removes a file that was made for an open that then failed, unless it has found a user.
 func (c *call) takeBack(file opened) {
-	c.names.Lock()
-	defer c.names.Unlock()
-	p, err := c.resolve(*file.created, asEntry)
+	p, err := c.resolve(*file.created, inFolder)
+	if err != nil || c.lockEntry(&p) != nil || c.look(&p) != nil || !p.exists() {
+		return
+	}
 	var stat unix.Stat_t
-	if err != nil || unix.Fstat(file.fd, &stat) != nil || !p.exists() || !sameFile(&stat, &p.stat) || stat.Size != 0 {
+	if unix.Fstat(file.fd, &stat) != nil || !sameFile(&stat, &p.stat) || stat.Size != 0 {
 		return
 	}
 	// A lease is refused while anyone else has the file open, and holds up whoever opens it next.

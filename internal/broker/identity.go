@@ -66,11 +66,10 @@ func setTracing(uid uint32, on bool) {
 
 // letInterrupt makes interruptSignal end a blocking call with EINTR. Go would have the call restarted.
 func letInterrupt() error {
-	const restart = 0x10000000 // SA_RESTART
-	var action struct{ handler, flags, restorer, mask uint64 }
+	var action sigaction
 	if err := failure(unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(interruptSignal), 0, uintptr(unsafe.Pointer(&action)), 8, 0, 0)); err != nil {
 		return err
 	}
-	action.flags &^= restart
+	action.flags &^= restartFlag
 	return failure(unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(interruptSignal), uintptr(unsafe.Pointer(&action)), 0, 8, 0, 0))
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"runtime/debug"
 	"strconv"
 	"strings"
 
@@ -23,6 +24,7 @@ const (
 // liftLimits must be called as root. A broker needs a thread and a few descriptors for each call that
 // is blocked, and all brokers count as one user.
 func liftLimits() {
+	debug.SetMaxThreads(math.MaxInt32)
 	const mostFiles = 1 << 20 // the default of fs.nr_open
 	unlimited := unix.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY}
 	// Where these are refused, the daemon's own limits stay.
@@ -51,20 +53,23 @@ func softLimit(tid int, row string) (uint64, error) {
 // checkRoom fails with EMFILE if the caller can take no more descriptors.
 func (c *call) checkRoom() error {
 	const compareFiles = 0 // KCMP_FILE
-	limit, err := softLimit(int(c.Thread), openFileLimit)
+	s, err := c.settings()
 	if err != nil {
 		return err
 	}
-	return c.fetch(func(f *fetcher) {
-		// The highest number is the last to be taken. Comparing one with itself tells whether it is.
-		tid := uintptr(c.Thread)
-		for fd := uintptr(limit); fd > 0; fd-- {
-			if failure(unix.RawSyscall6(unix.SYS_KCMP, tid, tid, compareFiles, fd-1, fd-1, 0)) != nil {
-				return
-			}
+	c.allowTracing(true)
+	// The highest number is the last to be taken. Comparing one with itself tells whether it is.
+	tid := uintptr(c.Thread)
+	for fd := uintptr(s.openFiles); fd > 0; fd-- {
+		if failure(unix.RawSyscall6(unix.SYS_KCMP, tid, tid, compareFiles, fd-1, fd-1, 0)) != nil {
+			return nil
 		}
-		f.err = unix.EMFILE
-	})
+	}
+	c.task.settings.epoch = 0 // an outsider may have raised the limit
+	if now, err := c.settings(); err != nil || now.openFiles > s.openFiles {
+		return err
+	}
+	return unix.EMFILE
 }
 
 // checkSize does what the kernel does before it lets a regular file grow.
@@ -76,5 +81,9 @@ func (c *call) checkSize(p *place, size int64) error {
 	if err != nil || uint64(size) <= limit {
 		return err
 	}
-	return errors.Join(unix.EFBIG, unix.Tgkill(c.task.pid, int(c.Thread), unix.SIGXFSZ))
+	t, err := c.identify()
+	if err != nil {
+		return err
+	}
+	return errors.Join(unix.EFBIG, unix.Tgkill(t.pid, int(c.Thread), unix.SIGXFSZ))
 }

@@ -26,10 +26,11 @@ func (s subject) find(c *call, more func(*fetcher)) (place, error) {
 		}
 	}
 	var n name
-	err := c.fetch(func(f *fetcher) {
-		if f.caller(); s.name == itself {
+	err := c.fetchQuickly(func(f *fetcher) {
+		if s.name == itself {
 			n.start = f.file(c.int(s.dir))
 		} else {
+			f.caller()
 			n = f.name(s.at, flags)
 		}
 		if more != nil {

@@ -23,8 +23,6 @@ func (c *call) fetchName(a at) (n name, err error) {
 
 // create makes a new name, if it is free and the policy allows.
 func (c *call) create(n name, kind fs.FileMode, detail string, make func(*place) error) error {
-	c.names.RLock()
-	defer c.names.RUnlock()
 	p, err := c.resolve(n, asEntry)
 	if err != nil {
 		return err
@@ -34,6 +32,9 @@ func (c *call) create(n name, kind fs.FileMode, detail string, make func(*place)
 	d := c.policy.Create(p.path, kind)
 	if !d.Allowed {
 		return c.refuse(policy.Write, p.path, detail, d)
+	}
+	if err := c.lockEntry(&p); err != nil {
+		return err
 	}
 	return c.done(make(&p), policy.Write, p.path, detail, d)
 }
@@ -124,13 +125,7 @@ func (c *call) rename(a, b at, flags int) error {
 	if err := c.fetch(func(f *fetcher) { oldName, newName = f.name(a, 0), f.name(b, 0); f.caller() }); err != nil {
 		return err
 	}
-	c.names.Lock()
-	defer c.names.Unlock()
-	from, err := c.resolve(oldName, asEntry)
-	if err != nil {
-		return err
-	}
-	to, err := c.resolve(newName, asEntry)
+	from, to, err := c.lockBoth(oldName, newName)
 	move := func(flags int) error { return unix.Renameat2(from.dir, from.entry, to.dir, to.entry, uint(flags)) }
 	switch {
 	case err != nil:
@@ -163,6 +158,35 @@ func (c *call) rename(a, b at, flags int) error {
 	return c.done(err, policy.Write, to.path, wording.Rename+wording.From+from.path, d)
 }
 
+// lockBoth resolves the names of a rename, and keeps them as they are until the call is over.
+func (c *call) lockBoth(oldName, newName name) (from, to place, err error) {
+	if from, err = c.resolve(oldName, inFolder); err != nil {
+		return from, to, err
+	}
+	if to, err = c.resolve(newName, inFolder); err != nil || from.isDots() || to.isDots() {
+		if errors.Is(c.look(&from), unix.EACCES) { // the kernel would not have come as far as the second name
+			err = unix.EACCES
+		}
+		return from, to, err
+	}
+	source, sourceMount, err := lockFor(from.dir, from.entry)
+	if err != nil {
+		return from, to, err
+	}
+	target, targetMount, err := lockFor(to.dir, to.entry)
+	// Nothing moves between mounts, and one that hangs must not hold up a name on the other.
+	if err == nil && sourceMount == targetMount {
+		err = c.lock(source, target)
+	}
+	if err == nil {
+		err = c.look(&from)
+	}
+	if err == nil {
+		err = c.look(&to)
+	}
+	return from, to, err
+}
+
 func (c *call) judgeRename(from, to *place) (policy.Decision, error) {
 	m := c.policy.Rename(from.path, to.path, from.kind())
 	if !m.Allowed {
@@ -187,8 +211,6 @@ func (c *call) link(a, b at, flags int) error {
 	if err := c.fetch(func(f *fetcher) { oldName, newName = f.name(a, flags), f.name(b, 0); f.caller() }); err != nil {
 		return err
 	}
-	c.names.RLock()
-	defer c.names.RUnlock()
 	from, err := c.resolve(oldName, followUnless(flags&unix.AT_SYMLINK_FOLLOW == 0))
 	if err != nil {
 		return err
@@ -211,6 +233,9 @@ func (c *call) link(a, b at, flags int) error {
 	m := c.policy.Link(from.path, to.path, from.kind())
 	if !m.Allowed {
 		return c.refuseMove(m, wording.Link, policy.Write, &from, &to)
+	}
+	if err := c.lockEntry(&to); err != nil {
+		return err
 	}
 	err = unix.Linkat(unix.AT_FDCWD, from.link(), to.dir, to.entry, unix.AT_SYMLINK_FOLLOW)
 	return c.done(err, policy.Write, to.path, wording.Link+wording.From+from.path, m.Decision)

@@ -72,13 +72,15 @@ func (c *call) open(a at, flags int, mode uint32) (int, error) {
 	if o.has(tmpfile) && !o.has(unix.O_ACCMODE) {
 		return 0, unix.EINVAL
 	}
+	onlyReads := !o.writes() && !o.has(unix.O_CREAT)
 	var n name
-	err := c.fetch(func(f *fetcher) {
-		if n = f.name(a, 0); o.writes() || o.has(unix.O_CREAT) {
+	err := c.fetchQuickly(func(f *fetcher) {
+		if !onlyReads {
 			f.caller()
 		}
+		n = f.name(a, 0)
 	})
-	if err == nil || errors.Is(err, unix.EBADF) {
+	if err == nil && !onlyReads || errors.Is(err, unix.EBADF) {
 		err = cmp.Or(c.checkRoom(), err)
 	}
 	if err == nil && o.has(unix.O_CREAT|tmpfile) {
@@ -87,11 +89,20 @@ func (c *call) open(a at, flags int, mode uint32) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	// Landlock's grant for reading is the policy's or less, unless files are hidden.
-	kernelMayRead := !c.hidden && !o.writes() && !o.has(unix.O_CREAT)
+	number, err := c.openName(n, o, onlyReads && !c.hidden)
+	// A read changes nothing, so its room matters only for which error comes first.
+	if onlyReads && err != nil && !errors.Is(err, errContinue) && errors.Is(c.checkRoom(), unix.EMFILE) {
+		return 0, unix.EMFILE
+	}
+	return number, err
+}
+
+// openName judges an open and makes it. kernelMayRead says that it only reads, and that Landlock's
+// grant for reading is the policy's or less, as it is unless files are hidden.
+func (c *call) openName(n name, o opening, kernelMayRead bool) (int, error) {
 	if !kernelMayRead {
-		if fd, err := c.openDirectly(n, o); !errors.Is(err, errIndirect) {
-			return fd, err
+		if number, err := c.openDirectly(n, o); !errors.Is(err, errIndirect) {
+			return number, err
 		}
 	}
 	p, err := c.resolve(n, o.last())
@@ -111,8 +122,9 @@ func (c *call) open(a at, flags int, mode uint32) (int, error) {
 	if o.opensForWriting() && (c.writable.covers(p.path) || p.path == "" && p.is(unix.S_IFIFO)) {
 		return 0, errContinue
 	}
-	// A single file that was granted may have been replaced since.
-	if kernelMayRead && c.readable.covers(p.path) && (!c.readable[p.path] || !p.is(unix.S_IFREG)) {
+	// A single file that was granted may have been replaced since. For a FIFO see mayWaitInKernel.
+	replaceable := c.readable[p.path] && p.is(unix.S_IFREG)
+	if kernelMayRead && c.readable.covers(p.path) && !replaceable && !p.is(unix.S_IFIFO) {
 		_ = c.done(nil, op, p.path, "", d)
 		return 0, errContinue
 	}
@@ -230,6 +242,7 @@ func (c *call) openPlace(p *place, o opening) (opened, error) {
 			return opened{}, err
 		}
 	}
+	c.allowTracing(c.isOwn(p.path))
 	switch {
 	case p.is(unix.S_IFCHR) && p.stat.Rdev == unix.Mkdev(5, 0):
 		fd, err := c.openTerminal(o)

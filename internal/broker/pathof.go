@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"os"
 	"strconv"
 	"strings"
 
@@ -12,11 +11,15 @@ import (
 func (c *call) pathOf(fd int) (string, error) {
 	n, err := unix.Readlinkat(c.ownFiles, strconv.Itoa(fd), c.buf[:])
 	if err == unix.ENAMETOOLONG {
-		return c.climb(fd)
+		return c.longPathOf(fd)
 	} else if err != nil {
 		return "", err
 	}
-	path := string(c.buf[:n])
+	return c.withoutMark(fd, string(c.buf[:n]))
+}
+
+// withoutMark turns the kernel's name for an open file into a path.
+func (c *call) withoutMark(fd int, path string) (string, error) {
 	if !strings.HasPrefix(path, "/") {
 		return "", nil
 	}
@@ -37,27 +40,3 @@ func (c *call) pathOf(fd int) (string, error) {
 }
 
 func sameFile(a, b *unix.Stat_t) bool { return a.Dev == b.Dev && a.Ino == b.Ino }
-
-// climb finds the path of a folder that lies too deep for the kernel to tell, by looking for it in
-// its parent. For any other file it fails.
-func (c *call) climb(fd int) (string, error) {
-	var self unix.Stat_t
-	if err := unix.Fstat(fd, &self); err != nil {
-		return "", err
-	}
-	parent, err := unix.Openat(fd, "..", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return "", unix.ENAMETOOLONG
-	}
-	dir := os.NewFile(uintptr(parent), "..")
-	defer dir.Close()
-	entries, _ := dir.Readdirnames(-1)
-	for _, entry := range entries {
-		var stat unix.Stat_t
-		if unix.Fstatat(parent, entry, &stat, unix.AT_SYMLINK_NOFOLLOW) == nil && sameFile(&stat, &self) {
-			above, err := c.pathOf(parent)
-			return join(above, entry), err
-		}
-	}
-	return "", unix.ENOENT
-}

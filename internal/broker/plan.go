@@ -13,6 +13,7 @@ import (
 	"github.com/agentd/agentd/internal/glob"
 	"github.com/agentd/agentd/landlock"
 	"github.com/agentd/agentd/policy"
+	"github.com/agentd/agentd/seccomp"
 )
 
 // Plan divides a policy between Landlock and the broker.
@@ -28,6 +29,10 @@ type Plan struct {
 	Hidden bool `json:"hidden,omitempty"`
 	// TrapSends says that sending a message is trapped, since it may name a Unix socket.
 	TrapSends bool `json:"trap_sends,omitempty"`
+	// TrapHandlers says that the broker traces the processes whose signals could fail a trapped call.
+	TrapHandlers bool `json:"trap_handlers,omitempty"`
+	// TrapState says that the broker knows the calls of stateTraps. An adopted sandbox's may not.
+	TrapState bool `json:"trap_state,omitempty"`
 	// Commands and Shortening say that executing and shortening a file are judged, whatever the rules are by now.
 	Commands   bool `json:"commands,omitempty"`
 	Shortening bool `json:"shortening,omitempty"`
@@ -53,6 +58,7 @@ func NewPlan(p *policy.Policy, host Host) Plan {
 	plan := Plan{
 		Domain:   landlock.NewDomain(host.ABI, !host.Attached),
 		Commands: all || p.Restricts(policy.Exec), Shortening: all || p.Restricts(policy.Delete),
+		TrapHandlers: !seccomp.RestartsTraps(), TrapState: true,
 	}
 	plan.TrapSends = all || !plan.Domain.HoldsSockets() || !host.SeesLandlock || host.Attached || p.Restricts(policy.Connect)
 	trap := func(format string, args ...any) {
@@ -135,7 +141,7 @@ func NewPlan(p *policy.Policy, host Host) Plan {
 // secondLayer returns the lsm engine's plan. A Landlock domain can never be widened, so it repeats
 // the allowlist only for a policy that will not be either.
 func (p *Plan) secondLayer(wanted bool) Plan {
-	plan := Plan{LSM: true, Commands: p.Commands, Shortening: p.Shortening}
+	plan := Plan{LSM: true, TrapState: true, Commands: p.Commands, Shortening: p.Shortening}
 	if wanted {
 		plan.Domain = landlock.NewReadDomain()
 		plan.Domain.Grants = p.Domain.Grants

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -62,11 +63,49 @@ func (c *call) guardProc(fd int, path string) error {
 
 // inside reports whether a process or thread is one of the sandbox's.
 func (c *call) inside(pid int) bool {
-	if pid == int(c.Thread) || c.task != nil && pid == c.task.pid {
+	if pid == int(c.Thread) || c.identified && pid == c.task.pid {
 		return true
 	}
+	return c.holds(pid)
+}
+
+func (b *broker) holds(pid int) bool {
 	groups, err := proc.Cgroups(pid)
-	return err == nil && groups[""] == c.Cgroup
+	return err == nil && groups[""] == b.Cgroup
+}
+
+// isOwn reports whether a path lies in the folder of the caller's process. The kernel lets a process
+// into that even if it is not dumpable, and so closed to the rest of its user's.
+func (c *call) isOwn(path string) bool {
+	pid, ok := processOf(path)
+	if !ok {
+		return false
+	}
+	t, err := c.identify()
+	return err == nil && (pid == t.pid || pid == int(c.Thread))
+}
+
+// ownDescriptor reports whether an entry of a folder stands for one of the caller's descriptors.
+func (c *call) ownDescriptor(folder, entry string) (number int, own bool) {
+	if !strings.HasSuffix(folder, "/fd") || !c.isOwn(folder) {
+		return 0, false
+	}
+	pid, _ := processOf(folder)
+	own = folder == proc.Path(pid, "fd") || folder == proc.Path(pid, fmt.Sprintf("task/%d/fd", c.Thread))
+	parsed, err := strconv.ParseUint(entry, 10, 31)
+	return int(parsed), own && err == nil && strconv.Itoa(int(parsed)) == entry
+}
+
+// jumpToDescriptor moves p to a file that the caller has open.
+func (c *call) jumpToDescriptor(p *place, number int) error {
+	*p = place{dir: none, viaProc: true, held: true}
+	err := c.fetch(func(f *fetcher) { p.fd = f.file(number) })
+	if errors.Is(err, unix.EBADF) {
+		return unix.ENOENT
+	} else if err == nil {
+		p.path, err = c.pathOf(p.fd)
+	}
+	return err
 }
 
 // followProcLink is followLink for the links of procfs that depend on who follows them.
@@ -90,18 +129,16 @@ func (c *call) followProcLink(p *place, entry string) (target string, handled bo
 	return target, true, nil
 }
 
-// jump moves p through a link such as fd/3, cwd or root to the file behind it.
+// jump moves p through a link such as cwd or root to the file behind it.
 func (c *call) jump(p *place, folder, entry string) (err error) {
 	if err := c.guardProc(p.fd, p.path); err != nil {
 		return err
 	}
 	dir := p.dir
 	*p = place{dir: none, viaProc: true}
-	if number, notNumber := strconv.Atoi(entry); notNumber == nil && folder == proc.Path(c.task.pid, "fd") {
-		p.held, err = true, c.fetch(func(f *fetcher) { p.fd = f.file(number) })
-	} else {
-		p.fd, err = c.keep(unix.Openat(dir, entry, pathOnly, 0))
-	}
+	c.allowTracing(c.isOwn(folder))
+	p.fd, err = c.keep(unix.Openat(dir, entry, pathOnly, 0))
+	c.allowTracing(false)
 	if err == nil {
 		p.path, err = c.pathOf(p.fd)
 	}

@@ -69,7 +69,12 @@ const (
 	noFollow      // unless a slash comes after it
 	toCreate      // followed, unless a slash comes after it
 	asEntry       // never followed: the name itself is made, removed or moved
+	inFolder      // like asEntry, but not looked at yet, so that it can be locked first
 )
+
+func (l last) follows(slash bool) bool {
+	return l == follow || l == noFollow && slash || l == toCreate && !slash
+}
 
 func followUnless(flag bool) last {
 	if flag {
@@ -90,7 +95,10 @@ func openPlain(dir int, text string, flags int, mode uint32) (int, error) {
 
 // resolve walks a name as the kernel would for the caller. The kernel itself is never let follow a
 // symlink, except a link of /proc that leads to an open file.
-func (c *call) resolve(n name, end last) (p place, err error) {
+func (c *call) resolve(n name, end last) (place, error) { return c.walk(n, end, nil) }
+
+// walk is resolve, and notes each step in passed unless that is nil.
+func (c *call) walk(n name, end last, passed *trail) (p place, err error) {
 	p = place{dir: none, fd: n.start, path: "/"}
 	if !strings.HasPrefix(n.text, "/") {
 		if p.path, err = c.pathOf(n.start); err != nil {
@@ -98,26 +106,41 @@ func (c *call) resolve(n name, end last) (p place, err error) {
 		}
 	}
 	for rest, links := n.text, 0; rest != ""; {
-		if rest, err = c.skipFolders(&p, rest); err != nil {
+		c.allowTracing(false)
+		if rest, err = c.skipFolders(&p, rest, passed == nil); err != nil {
 			return p, err
 		}
 		entry, after, slash := strings.Cut(rest, "/")
 		rest = strings.TrimLeft(after, "/")
 		final := rest == ""
-		if err := c.step(&p, entry); err != nil && (!final || !errors.Is(err, unix.ENOENT) || entry == "." || entry == "..") {
-			return p, err
+		follows := !final || end.follows(slash)
+		var target string
+		if number, own := c.ownDescriptor(p.path, entry); own && follows {
+			err = c.jumpToDescriptor(&p, number)
+		} else {
+			from := p.path
+			p.enter(entry, final && slash)
+			if final && end == inFolder && !p.isDots() {
+				return p, nil
+			}
+			if err := c.look(&p); err != nil {
+				return p, err
+			}
+			if !p.exists() && (!final || p.isDots()) {
+				return p, unix.ENOENT
+			}
+			if passed != nil {
+				passed.pass(&p, from)
+			}
+			if !p.is(unix.S_IFLNK) || !follows {
+				continue
+			}
+			target, err = c.followLink(&p, entry, final)
 		}
-		if final && slash {
-			p.entry += "/"
-		}
-		if !p.is(unix.S_IFLNK) || final && (end == asEntry || end == noFollow && !slash || end == toCreate && slash) {
-			continue
-		}
-		if links++; links > maxLinks {
+		links++
+		if links > maxLinks {
 			return p, unix.ELOOP
-		}
-		target, err := c.followLink(&p, entry, final)
-		if err != nil {
+		} else if err != nil {
 			return p, err
 		}
 		if slash && (target != "" || final) {
@@ -125,29 +148,29 @@ func (c *call) resolve(n name, end last) (p place, err error) {
 		}
 		rest = target + rest
 	}
-	if p.exists() {
-		if p.dir == none {
-			if err := unix.Fstat(p.fd, &p.stat); err != nil {
-				return p, err
-			}
-		}
-		if end != asEntry && end != toCreate && strings.HasSuffix(p.entry, "/") && !p.is(unix.S_IFDIR) {
-			return p, unix.ENOTDIR
-		}
-		return p, c.guardProc(p.fd, p.path)
+	if !p.exists() {
+		return p, nil
 	}
-	return p, nil
+	if p.dir == none {
+		if err := unix.Fstat(p.fd, &p.stat); err != nil {
+			return p, err
+		}
+	}
+	if (end == follow || end == noFollow) && strings.HasSuffix(p.entry, "/") && !p.is(unix.S_IFDIR) {
+		return p, unix.ENOTDIR
+	}
+	return p, c.guardProc(p.fd, p.path)
 }
 
-// skipFolders moves p to the start of rest, and past all its folders at once if none is a symlink
-// or "..". It returns what is left, which does not start with a slash.
-func (c *call) skipFolders(p *place, rest string) (string, error) {
+// skipFolders moves p to the start of rest, and if it may, past all its folders at once if none is a
+// symlink or "..". It returns what is left, which does not start with a slash.
+func (c *call) skipFolders(p *place, rest string, atOnce bool) (string, error) {
 	absolute := rest[0] == '/'
 	cut := strings.LastIndexByte(strings.TrimRight(rest, "/"), '/') + 1
 	if absolute {
 		p.path = "/"
 	}
-	if folders := rest[:cut]; cut > 0 && !hasDotDot(folders) {
+	if folders := rest[:cut]; atOnce && cut > 0 && !hasDotDot(folders) {
 		fd, err := c.keep(openPlain(p.fd, folders, pathOnly|unix.O_DIRECTORY, 0))
 		if err == nil {
 			p.fd, p.path = fd, path.Join(p.path, folders)
@@ -164,23 +187,34 @@ func (c *call) skipFolders(p *place, rest string) (string, error) {
 	return cmp.Or(strings.TrimLeft(rest, "/"), "."), err
 }
 
-// step moves p to an entry of the folder that it is at.
-func (c *call) step(p *place, entry string) (err error) {
-	p.dir, p.entry, p.held = p.fd, entry, false
-	if entry != "." && entry != ".." {
+// enter moves p to an entry of the folder that it is at.
+func (p *place) enter(entry string, slash bool) {
+	p.dir, p.entry, p.fd, p.held = p.fd, entry, none, false
+	if !p.isDots() {
 		p.path = join(p.path, entry)
 	}
-	if p.fd, err = c.keep(unix.Openat(p.dir, entry, pathOnly|unix.O_NOFOLLOW, 0)); err != nil {
-		p.fd = none
+	if slash {
+		p.entry += "/"
+	}
+}
+
+// look finds what the entry that p is at refers to, which may be nothing.
+func (c *call) look(p *place) error {
+	entry := strings.TrimSuffix(p.entry, "/")
+	fd, err := c.keep(unix.Openat(p.dir, entry, pathOnly|unix.O_NOFOLLOW, 0))
+	if errors.Is(err, unix.ENOENT) {
+		return nil
+	} else if err != nil {
 		return err
 	}
+	p.fd = fd
 	if entry == ".." {
 		// The folder may have been moved since its path was known, and its parent be another.
-		if p.path, err = c.pathOf(p.fd); err != nil {
+		if p.path, err = c.pathOf(fd); err != nil {
 			return err
 		}
 	}
-	return unix.Fstat(p.fd, &p.stat)
+	return unix.Fstat(fd, &p.stat)
 }
 
 // followLink moves p from a symlink back to its folder and returns the link's text. For a link to

@@ -35,34 +35,57 @@ type outgoing struct {
 	control []byte
 }
 
+func (m *outgoing) size() (size uint64) {
+	for _, s := range m.data {
+		size += s.size
+	}
+	return size
+}
+
 func (c *call) sendto() (int, error) {
 	return c.send(c.int(3), func(f *fetcher, m *outgoing) {
 		m.to, m.data = f.address(c.Args[4], c.Args[5]), []span{{c.Args[1], c.Args[2]}}
 	})
 }
 
-func (c *call) sendmsg() (int, error) { return c.send(c.int(2), fetchMessage) }
-
-// sendmmsg sends only the first message, which its callers must allow for.
-func (c *call) sendmmsg() (int, error) {
-	if uint32(c.Args[2]) == 0 {
-		return 0, errContinue
-	}
-	sent, err := c.send(c.int(3), fetchMessage)
-	if err != nil {
-		return 0, err
-	}
-	size := uint32(sent)
-	return 1, c.fetch(func(f *fetcher) {
-		if c.listener.Waiting(c.ID()) { // beforehand too, for a write
-			f.transfer(unix.SYS_PROCESS_VM_WRITEV, c.Args[1]+uint64(unsafe.Sizeof(header{})), memory(&size))
-		}
-	})
+func (c *call) sendmsg() (int, error) {
+	return c.send(c.int(2), func(f *fetcher, m *outgoing) { m.fetch(f, c.Args[1]) })
 }
 
-func fetchMessage(f *fetcher, m *outgoing) {
+// sendmmsg gives an error only for the first message, as the kernel does.
+func (c *call) sendmmsg() (int, error) {
+	const headerSize = uint64(unsafe.Sizeof(header{}))
+	const stride = headerSize + 8 // struct mmsghdr ends with the size that was sent
+	count := min(int(uint32(c.Args[2])), maxVectors)
+	if count == 0 {
+		return 0, errContinue
+	}
+	for i := range count {
+		at := c.Args[1] + uint64(i)*stride
+		var whole uint64
+		sent, err := c.send(c.int(3), func(f *fetcher, m *outgoing) {
+			m.fetch(f, at)
+			whole = m.size()
+		})
+		if err == nil {
+			size := uint32(sent)
+			err = c.fetch(func(f *fetcher) { f.write(at+headerSize, memory(&size)) })
+		}
+		switch {
+		case err != nil && i == 0:
+			return 0, err
+		case err != nil:
+			return i, nil
+		case uint64(sent) < whole:
+			return i + 1, nil
+		}
+	}
+	return count, nil
+}
+
+func (m *outgoing) fetch(f *fetcher, at uint64) {
 	var h header
-	if f.read(f.Args[1], memory(&h)); h.name != 0 {
+	if f.read(at, memory(&h)); h.name != 0 {
 		m.to = f.address(h.name, min(uint64(uint32(h.nameSize)), unix.SizeofSockaddrAny+16))
 	}
 	const size = uint64(unsafe.Sizeof(span{}))
@@ -75,7 +98,11 @@ func fetchMessage(f *fetcher, m *outgoing) {
 
 func (c *call) send(flags int, fetchArgs func(*fetcher, *outgoing)) (int, error) {
 	var m outgoing
-	if err := c.fetch(func(f *fetcher) { m.socket = f.file(c.int(0)); fetchArgs(f, &m) }); err != nil {
+	if err := c.fetch(func(f *fetcher) {
+		f.caller()
+		m.socket = f.file(c.int(0))
+		fetchArgs(f, &m)
+	}); err != nil {
 		return 0, err
 	}
 	family, err := unix.GetsockoptInt(m.socket, unix.SOL_SOCKET, unix.SO_DOMAIN)
@@ -87,7 +114,7 @@ func (c *call) send(flags int, fetchArgs func(*fetcher, *outgoing)) (int, error)
 	case err != nil:
 	case family == unix.AF_UNIX && kind == unix.SOCK_DGRAM && len(m.to) > 0:
 		m.to, err = c.destination("send", m.socket, m.to)
-	case c.Plan.Domain.HoldsSockets():
+	case c.Plan.Domain.HoldsSockets() && (flags&unix.MSG_DONTWAIT != 0 || c.mayWaitInKernel(m.socket)):
 		err = errContinue
 	}
 	if err == nil && flags&unix.MSG_ZEROCOPY != 0 {

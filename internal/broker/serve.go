@@ -3,47 +3,56 @@ package broker
 import (
 	"errors"
 	"fmt"
+	"math"
 	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/internal/sysnames"
-	"github.com/agentd/agentd/internal/verdict"
 	"github.com/agentd/agentd/seccomp"
 )
 
-// A call that blocks, such as opening a FIFO, holds a worker, so another is started whenever none
-// is left waiting.
-const maxWorkers = 1024
+// Each trap wakes every thread that waits for one, so only one worker waits at a time: the one that has
+// the seat. It leaves the seat to make the call, and usually comes back before it is missed. Another is
+// called to the seat when several threads are trapping, or when the watchdog finds a call blocked.
+// There can be a worker for each of the sandbox's threads, so no number of blocked calls stalls the rest.
 
-// spareWorkers is how many may wait at once. Fewer, and a parallel build would start and end threads
+// spareWorkers is how many may wait for the seat. Fewer, and a parallel build would start and end threads
 // all the time.
 var spareWorkers = int32(min(runtime.NumCPU(), 8) + 2)
 
-var errContinue = errors.New("let the kernel make the call")
+// The states of the seat, which is a futex.
+const (
+	vacant = iota
+	taken
+)
 
 // pool serves one filter's traps.
 type pool struct {
 	*broker
-	listener      seccomp.Listener
-	workers, idle atomic.Int32
-	closed        atomic.Bool
+	listener       seccomp.Listener
+	seat           atomic.Uint32
+	lastCaller     uint32 // for whoever has the seat
+	workers, spare atomic.Int32
+	closed         atomic.Bool
 }
 
 // worker is a thread with a working folder, a umask and capabilities of its own.
 type worker struct {
 	*pool
-	tid   int
-	umask int
-	buf   [unix.PathMax]byte
+	tid     int
+	umask   int
+	tracing bool // CAP_SYS_PTRACE is effective
+	locks   nameLocks
+	buf     [unix.PathMax]byte
 
 	mu          sync.Mutex // shared with the watchdog
 	busy        *seccomp.Trap
-	interrupted unix.Errno // what to answer, if the watchdog has cut the call short
+	calls       uint64
+	interrupted bool // by the watchdog, during this call
 }
 
 // serve answers a listener's traps until no process is left that could raise one.
@@ -51,21 +60,66 @@ func (b *broker) serve(listener seccomp.Listener) {
 	<-b.ready
 	p := &pool{broker: b, listener: listener}
 	listener.PreferSameCPU()
-	p.grow()
+	p.fillSeat()
 	for fds := []unix.PollFd{{Fd: int32(listener)}}; fds[0].Revents&unix.POLLHUP == 0; {
 		_, _ = unix.Poll(fds, -1)
 	}
-	// Before Linux 6.11 a worker that waits for a trap is not told that none can come.
-	for p.closed.Store(true); p.workers.Load() > 0; time.Sleep(10 * time.Millisecond) {
-		b.watch.interruptIdle(p)
+	p.closed.Store(true)
+	for p.workers.Load() > 0 {
+		p.futex(futexWake, math.MaxInt32)
+		b.watch.interruptAll(p) // before Linux 6.11 a worker that waits for a trap is not told that none can come
+		time.Sleep(10 * time.Millisecond)
 	}
 	unix.Close(int(listener))
 }
 
-func (p *pool) grow() {
-	p.workers.Add(1)
-	p.idle.Add(1)
-	go (&worker{pool: p, umask: -1}).run()
+const (
+	futexWait = 128 // FUTEX_WAIT_PRIVATE
+	futexWake = 129 // FUTEX_WAKE_PRIVATE
+)
+
+// futex is half the cost of a channel, since Go needs a second thread to wake one that is locked.
+func (p *pool) futex(op, value uintptr) {
+	_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&p.seat)), op, value, 0, 0, 0) // its callers look again
+}
+
+// fillSeat calls a worker to the seat, if that is vacant.
+func (p *pool) fillSeat() {
+	switch {
+	case p.seat.Load() == taken:
+	case p.spare.Load() > 0:
+		p.futex(futexWake, 1)
+	default:
+		p.workers.Add(1)
+		go (&worker{pool: p, umask: -1}).run()
+	}
+}
+
+func (p *pool) trySeat() bool { return p.seat.CompareAndSwap(vacant, taken) }
+
+// awaitSeat returns false if the worker is not needed.
+func (p *pool) awaitSeat() bool {
+	for !p.trySeat() {
+		needed := p.spare.Add(1) <= spareWorkers && !p.closed.Load()
+		if needed {
+			p.futex(futexWait, taken)
+		}
+		p.spare.Add(-1)
+		if !needed {
+			return p.trySeat() // it may have been counted on meanwhile
+		}
+	}
+	return true
+}
+
+// leaveSeat is for the worker that has just received a trap from this thread.
+func (p *pool) leaveSeat(caller uint32) {
+	several := caller != p.lastCaller && p.lastCaller != 0
+	p.lastCaller = caller
+	p.seat.Store(vacant)
+	if several {
+		p.fillSeat()
+	}
 }
 
 func (w *worker) run() {
@@ -77,77 +131,33 @@ func (w *worker) run() {
 	}
 	w.watch.add(w)
 	defer w.watch.remove(w)
+	defer w.locks.close()
 
 	c := &call{worker: w}
-	for !w.closed.Load() {
-		if err := w.listener.Receive(&c.Trap); errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EINTR) {
-			continue
-		} else if err != nil {
-			panic(fmt.Errorf("receive a trap: %w", err))
-		}
-		if w.idle.Add(-1) == 0 && w.workers.Load() < maxWorkers {
-			w.grow()
-		}
-		c.inForce = w.live.get()
-		c.begin(&c.Trap)
-		value, err := c.dispatch()
-		if outsider, ok := errors.AsType[outsiderError](err); ok {
-			err = c.refuseOutsider(outsider)
-		}
-		if instead := c.end(); instead != 0 && errors.Is(err, unix.EINTR) {
-			err = instead
-		}
+	for seated := w.awaitSeat(); seated && w.receive(&c.Trap); {
+		w.leaveSeat(c.Thread)
+		w.begin(&c.Trap)
+		value, err := c.judge()
+		err = c.afterInterruption(err, w.end())
 		// The caller's next trap can overtake this answer. By then the worker must count as free, and
 		// hold none of the caller's files open.
 		c.release()
-		surplus := w.idle.Add(1) > spareWorkers
-		if c.answer(value, err); surplus {
-			if w.idle.Add(-1) == 0 {
-				w.grow()
-			}
-			return
-		}
+		seated = w.trySeat()
+		c.answer(value, err)
+		seated = seated || w.awaitSeat()
 	}
 }
 
-// answer fails only if the caller has been killed.
-func (c *call) answer(value int, err error) {
-	switch errno, isErrno := errors.AsType[unix.Errno](err); {
-	case err == nil:
-		_ = c.listener.Return(&c.Trap, value, 0)
-	case errors.Is(err, errContinue):
-		_ = c.listener.Continue(&c.Trap)
-	case isErrno:
-		_ = c.listener.Return(&c.Trap, 0, errno)
-	default:
-		_ = c.listener.Return(&c.Trap, 0, unix.EACCES)
-	}
-}
-
-var otherABI = verdict.Guard("syscalls.deny[other ABIs]", "The rules know this architecture's own system calls only, so 32-bit programs cannot run.")
-
-func (c *call) dispatch() (int, error) {
-	if !c.Native() {
-		c.record(audit.Decided(audit.Syscall, "call", fmt.Sprintf("32-bit call %d", c.Number&0xffff), otherABI))
-		return 0, unix.EPERM
-	}
-	var otherwise error = unix.ENOSYS // a filter inside the sandbox asked for a listener that it cannot have
-	if e := c.table[c.Number]; e != nil {
-		for _, r := range e.refusals {
-			if r.Holds(&c.Args) {
-				facts := audit.Decided(audit.Syscall, "call", sysnames.Name(int(c.Number)), r.Decision)
-				facts.Detail = r.detail
-				if c.record(facts); !r.Waived {
-					return 0, unix.EPERM
-				}
-				otherwise = errContinue
-			}
+// receive returns false if no trap can come.
+func (w *worker) receive(t *seccomp.Trap) bool {
+	for !w.closed.Load() {
+		err := w.listener.Receive(t)
+		if err == nil {
+			return true
 		}
-		for _, t := range e.traps {
-			if t.Holds(&c.Args) {
-				return t.handle(c)
-			}
+		if !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EINTR) {
+			panic(fmt.Errorf("receive a trap: %w", err))
 		}
 	}
-	return 0, otherwise
+	return false
 }

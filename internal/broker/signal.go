@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"os"
-	"slices"
 	"strconv"
 	"unsafe"
 
@@ -76,36 +75,10 @@ func (c *call) signalProcess(pid, signal int, infoAt uint64) error {
 		return errContinue
 	case !c.inside(pid):
 		return c.refuseSignal(pid, signal)
-	case info == nil && c.endsChild(pid, signal):
-		return c.killAndAwait(pid, signal)
 	case c.kernelMaySignal():
 		return errContinue
 	}
 	return c.sendSignal(pid, signal, info)
-}
-
-// endsChild reports whether a signal will end a child of the caller, which thus never learns who sent it.
-func (c *call) endsChild(pid, signal int) bool {
-	if !slices.Contains([]unix.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGKILL, unix.SIGTERM}, unix.Signal(signal)) {
-		return false
-	}
-	status, _ := proc.ReadStatus(pid)
-	handled := status.Number("SigCgt", 16) | status.Number("SigIgn", 16) | status.Number("SigBlk", 16)
-	return status.Int("PPid") == c.task.pid && handled&(1<<(signal-1)) == 0
-}
-
-// killAndAwait answers only when the child's SIGCHLD is pending. A shell that kills its jobs one after
-// another would otherwise get it in the instant before its next trap is received, and see EINTR.
-func (c *call) killAndAwait(pid, signal int) error {
-	const patience = 100 // milliseconds; a stopped child does not die yet
-	pidfd, err := c.keep(unix.PidfdOpen(pid, 0))
-	if err := c.sendSignal(pid, signal, nil); err != nil {
-		return err
-	}
-	if err == nil {
-		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, patience)
-	}
-	return nil
 }
 
 // sendSignal pins the process before it checks it, so that the signal cannot reach a successor.

@@ -94,11 +94,9 @@ func (c *call) bind() (int, error) {
 }
 
 // bindFile binds to the caller's own spelling, since getsockname returns that and programs pass it
-// on. The kernel walks it again, which is sound while the sandbox can change no name.
+// on. The kernel walks it again, which is sound while none of its parts can change.
 func (c *call) bindFile(socket int, n name) error {
-	c.names.Lock()
-	defer c.names.Unlock()
-	p, err := c.resolve(n, asEntry)
+	p, held, err := c.resolveAndHold(n)
 	if err != nil {
 		return err
 	} else if p.exists() {
@@ -108,7 +106,7 @@ func (c *call) bindFile(socket int, n name) error {
 	if !d.Allowed {
 		return c.refuse(policy.Write, p.path, "new socket", d)
 	}
-	if p.viaProc {
+	if !held {
 		n = name{p.entry, p.dir}
 	}
 	if err := c.adoptUmask(); err != nil {
@@ -133,11 +131,11 @@ func (c *call) connect() (int, error) {
 	// Where Landlock does not hold Unix sockets, another thread could swap one in. The network
 	// programs go by the socket's cgroup, so they judge a connection whoever makes it.
 	kernelMay := c.Plan.Domain.HoldsSockets()
-	socket, isUnix, a, err := c.socketAndAddress(kernelMay)
+	socket, isUnix, a, err := c.socketAndAddress(kernelMay && !c.traced)
 	if err != nil {
 		return 0, err
 	}
-	if !isUnix && kernelMay {
+	if !isUnix && kernelMay && c.mayWaitInKernel(socket) {
 		return 0, errContinue
 	} else if isUnix {
 		if a, err = c.destination("connect", socket, a); err != nil {

@@ -1,6 +1,8 @@
 package broker
 
 import (
+	"slices"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/sysnames"
@@ -44,6 +46,12 @@ func traps(p *policy.Policy, plan *Plan) (list []trap) {
 	if !plan.LSM {
 		fileTraps(add, p, plan)
 		peerTraps(add, plan)
+	}
+	if plan.TrapState {
+		stateTraps(add, plan)
+	}
+	if plan.TrapHandlers {
+		handlerTraps(add)
 	}
 	rareTraps(add, p, plan)
 	return list
@@ -144,6 +152,29 @@ func peerTraps(add adder, plan *Plan) {
 	add("pidfd_send_signal", (*call).signalPidfd)
 }
 
+// stateTraps judge nothing. They are for what the broker keeps, or can tell, about a thread.
+func stateTraps(add adder, plan *Plan) {
+	// Few ask with a buffer for more than PATH_MAX and its terminator, unless their folder needs one.
+	add("getcwd", (*call).getcwd, seccomp.Exceeds(1, unix.PathMax+1))
+	if plan.LSM {
+		return
+	}
+	add("umask", (*call).changeSetting)
+	add("setrlimit", (*call).changeSetting, seccomp.Is(0, unix.RLIMIT_NOFILE))
+	add("prlimit64", func(c *call) (int, error) {
+		_, _ = c.changeSetting()
+		return otherProcess("limit", 0)(c)
+	}, seccomp.Is(1, unix.RLIMIT_NOFILE), seccomp.IsNot(2, 0))
+}
+
+// handlerTraps tell the tracer whom to take, and whom to let go.
+func handlerTraps(add adder) {
+	for _, signal := range unaskedSignals() {
+		add("rt_sigaction", (*call).sigaction, seccomp.Is(0, uint32(signal)), seccomp.IsNot(1, 0))
+	}
+	add("ptrace", (*call).traceMe, seccomp.Is(0, unix.PTRACE_TRACEME))
+}
+
 // rareTraps are the same under both engines. No LSM hook sees the first two kinds.
 func rareTraps(add adder, p *policy.Policy, plan *Plan) {
 	if plan.trapsShortening(p) {
@@ -159,7 +190,8 @@ func rareTraps(add adder, p *policy.Policy, plan *Plan) {
 	add("ioctl", (*call).setAsync, seccomp.Is(1, setAsync))
 	// A limit can kill. Reading one is harmless, and every program does.
 	add("prlimit64", otherProcess("limit", 0), seccomp.IsNot(0, 0), seccomp.IsNot(2, 0))
-	for _, call := range []string{"sched_setaffinity", "sched_setscheduler", "sched_setparam", "sched_setattr"} {
+	add("sched_setaffinity", (*call).setAffinity, seccomp.IsNot(0, 0))
+	for _, call := range []string{"sched_setscheduler", "sched_setparam", "sched_setattr"} {
 		add(call, otherProcess("schedule", 0), seccomp.IsNot(0, 0))
 	}
 	for process, call := range []string{unix.PRIO_PROCESS: "setpriority", 1: "ioprio_set"} {
@@ -168,9 +200,8 @@ func rareTraps(add adder, p *policy.Policy, plan *Plan) {
 		add(call, manyProcesses, seccomp.Is(0, process+1))
 		add(call, manyProcesses, seccomp.Is(0, process+2))
 	}
-	// The kernel refuses these; the trap only explains it.
-	add("ptrace", otherProcess("trace", 1), seccomp.Is(0, unix.PTRACE_ATTACH))
-	add("ptrace", otherProcess("trace", 1), seccomp.Is(0, unix.PTRACE_SEIZE))
+	add("ptrace", (*call).attachDebugger, seccomp.Is(0, unix.PTRACE_ATTACH))
+	add("ptrace", (*call).attachDebugger, seccomp.Is(0, unix.PTRACE_SEIZE))
 }
 
 // refusal is a use of a call that is denied outright.
@@ -215,23 +246,27 @@ type entry struct {
 	traps    []trap
 }
 
-func newTable(p *policy.Policy, plan *Plan) map[int32]*entry {
-	table := map[int32]*entry{}
-	of := func(call string) *entry {
-		nr, ok := sysnames.Number(call)
-		if !ok {
-			return &entry{}
-		}
-		if table[int32(nr)] == nil {
-			table[int32(nr)] = &entry{}
-		}
-		return table[int32(nr)]
-	}
+// matches reports whether the filter hands the call to the broker.
+func (e entry) matches(args *seccomp.Args) bool {
+	return slices.ContainsFunc(e.refusals, func(r refusal) bool { return r.Holds(args) }) ||
+		slices.ContainsFunc(e.traps, func(t trap) bool { return t.Holds(args) })
+}
+
+func newTable(p *policy.Policy, plan *Plan) map[int32]entry {
+	table := map[int32]entry{}
 	for _, r := range refusals(p) {
-		of(r.Call).refusals = append(of(r.Call).refusals, r)
+		if number, ok := sysnames.Number(r.Call); ok {
+			e := table[int32(number)]
+			e.refusals = append(e.refusals, r)
+			table[int32(number)] = e
+		}
 	}
 	for _, t := range traps(p, plan) {
-		of(t.Call).traps = append(of(t.Call).traps, t)
+		if number, ok := sysnames.Number(t.Call); ok {
+			e := table[int32(number)]
+			e.traps = append(e.traps, t)
+			table[int32(number)] = e
+		}
 	}
 	return table
 }

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,40 +14,64 @@ import (
 )
 
 const (
-	watchInterval = 20 * time.Millisecond
-	// errRestart is the kernel's ERESTARTSYS: restart the call or fail it with EINTR, as the signal's
-	// handler asks. It is understood only if a signal is pending for that very thread.
-	errRestart = unix.Errno(512)
+	// blockedAfter is how long a call may take before it counts as blocked.
+	blockedAfter = 2 * time.Millisecond
+	// Blocked callers are searched for signals this often, but for no more than a tenth of the time.
+	searchInterval, searchShare = 10 * time.Millisecond, 10
 )
 
-// watchdog makes blocking calls interruptible. A caller whose trap has been received ignores all
-// but fatal signals, so the watchdog looks for those on its behalf, and interrupts its worker.
+// watchdog looks after the calls that block. It has another worker receive meanwhile. And since a caller
+// whose trap has been received sleeps through all but fatal signals, it interrupts the call on its behalf.
 type watchdog struct {
 	parked atomic.Bool
 	wake   chan struct{}
 
 	mu      sync.Mutex
-	workers map[*worker]uint64 // with the trap that each had at the last look
+	workers map[*worker]*sighting
+}
+
+// sighting is a worker at the watchdog's last look.
+type sighting struct {
+	calls   uint64
+	blocked bool
 }
 
 func (d *watchdog) start() {
-	d.wake, d.workers = make(chan struct{}, 1), map[*worker]uint64{}
-	go func() {
-		for {
-			time.Sleep(watchInterval)
-			// Park first and look after, so that a call that begins between the two is not missed.
-			if d.parked.Store(true); !d.look() {
-				<-d.wake
+	d.wake = make(chan struct{}, 1)
+	d.workers = map[*worker]*sighting{}
+	go d.run()
+}
+
+func (d *watchdog) run() {
+	var nextSearch time.Time
+	for {
+		time.Sleep(blockedAfter)
+		d.parked.Store(true) // before the look, so that a call that begins between the two is not missed
+		active, blocked := d.look()
+		if start := time.Now(); len(blocked) > 0 && start.After(nextSearch) {
+			for _, w := range blocked {
+				w.interruptIfSignalled()
 			}
-			d.parked.Store(false)
+			nextSearch = start.Add(max(searchInterval, searchShare*time.Since(start)))
 		}
-	}()
+		switch {
+		case active:
+		case len(blocked) > 0:
+			select {
+			case <-d.wake:
+			case <-time.After(time.Until(nextSearch)):
+			}
+		default:
+			<-d.wake
+		}
+		d.parked.Store(false)
+	}
 }
 
 func (d *watchdog) add(w *worker) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.workers[w] = 0
+	d.workers[w] = &sighting{}
 }
 
 func (d *watchdog) remove(w *worker) {
@@ -55,44 +80,29 @@ func (d *watchdog) remove(w *worker) {
 	delete(d.workers, w)
 }
 
-// look interrupts the calls that should end, and reports whether any call is under way.
-func (d *watchdog) look() (active bool) {
+// look reports whether any call has begun since the last look, and which workers are still in one from before.
+func (d *watchdog) look() (active bool, blocked []*worker) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for w, last := range d.workers {
 		w.mu.Lock()
-		if t := w.busy; t != nil {
-			active, d.workers[w] = true, t.ID()
-			if t.ID() == last {
-				if errno := w.interruption(t); errno != 0 {
-					w.interrupted = errno
-					w.interrupt()
-				}
-			}
-		}
+		calls, busy := w.calls, w.busy != nil
 		w.mu.Unlock()
+		if calls != last.calls {
+			active = true
+			*last = sighting{calls: calls}
+		} else if busy {
+			if !last.blocked {
+				last.blocked = true
+				w.fillSeat()
+			}
+			blocked = append(blocked, w)
+		}
 	}
-	return active
+	return active, blocked
 }
 
-// interruption returns what a blocked call should fail with, or 0 if it should go on.
-func (w *worker) interruption(t *seccomp.Trap) unix.Errno {
-	status, err := proc.ReadStatus(int(t.Thread))
-	if err != nil || !w.listener.Waiting(t.ID()) {
-		return unix.EINTR
-	}
-	wanted := ^status.Number("SigBlk", 16)
-	own, shared := status.Number("SigPnd", 16)&wanted != 0, status.Number("ShdPnd", 16)&wanted != 0
-	switch {
-	case own, shared && status.Int("Threads") == 1:
-		return errRestart
-	case shared:
-		return unix.EINTR
-	}
-	return 0
-}
-
-func (d *watchdog) interruptIdle(p *pool) {
+func (d *watchdog) interruptAll(p *pool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for w := range d.workers {
@@ -102,12 +112,30 @@ func (d *watchdog) interruptIdle(p *pool) {
 	}
 }
 
-func (w *worker) interrupt() { _ = unix.Tgkill(os.Getpid(), w.tid, interruptSignal) } // a listed worker exists
+// interruptIfSignalled ends the worker's call if the kernel would have ended it. A caller first sleeps
+// interruptibly, in state S. A signal, a stop or a freeze that is meant for this very thread wakes it, and
+// it then waits on in state D; so that state tells what its lists of pending signals cannot. The only other
+// thing that wakes it is a descriptor being installed, after which no call is cut short.
+func (w *worker) interruptIfSignalled() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.busy == nil {
+		return
+	}
+	status, _ := proc.ReadStatus(int(w.busy.Thread))
+	if strings.HasPrefix(status.Text("State"), "D") || !w.listener.Waiting(w.busy.ID()) {
+		w.interrupted = true
+		w.interrupt()
+	}
+}
+
+func (w *worker) interrupt() { _ = unix.Tgkill(os.Getpid(), w.tid, interruptSignal) } // a listed or busy worker exists
 
 // begin marks the start of the stretch in which the worker may be interrupted.
 func (w *worker) begin(t *seccomp.Trap) {
 	w.mu.Lock()
 	w.busy = t
+	w.calls++
 	w.mu.Unlock()
 	if d := &w.watch; d.parked.Load() && d.parked.CompareAndSwap(true, false) {
 		select {
@@ -117,14 +145,20 @@ func (w *worker) begin(t *seccomp.Trap) {
 	}
 }
 
-// end marks its end, and returns what to answer in place of EINTR, if anything.
-func (w *worker) end() unix.Errno {
+func (w *worker) wasInterrupted() bool {
 	w.mu.Lock()
-	errno := w.interrupted
-	w.busy, w.interrupted = nil, 0
+	defer w.mu.Unlock()
+	return w.interrupted
+}
+
+// end marks its end, and reports whether the worker was interrupted.
+func (w *worker) end() bool {
+	w.mu.Lock()
+	interrupted := w.interrupted
+	w.busy, w.interrupted = nil, false
 	w.mu.Unlock()
-	if errno != 0 {
+	if interrupted {
 		unix.Getppid() // a signal that is still on its way arrives as this returns
 	}
-	return errno
+	return interrupted
 }

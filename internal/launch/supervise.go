@@ -118,7 +118,8 @@ func inForeground() bool {
 
 func (c *Child) stopped() bool {
 	stat, _ := os.ReadFile(proc.Path(c.PID, "stat")) // if it is gone, it is not stopped
-	return bytes.HasPrefix(stat[bytes.LastIndexByte(stat, ')')+1:], []byte(" T"))
+	state := stat[bytes.LastIndexByte(stat, ')')+1:]
+	return bytes.HasPrefix(state, []byte(" T")) || bytes.HasPrefix(state, []byte(" t")) // the latter while the broker traces it
 }
 
 // stopLike stops agentctl as the command was stopped, so that the shell sees the job stop, and

@@ -88,7 +88,7 @@ func (s *Sandbox) confine(first *newcomer, r api.CreateRequest) (api.Joined, err
 	identity := broker.Identity{
 		UID: s.User.UID, GID: s.User.GID, Groups: s.User.Groups, Capabilities: first.rights.Capabilities, Own: m.brokerUID,
 	}
-	starting, err := m.broker.Start(s.dir(), identity, s.helpers(), s.work())
+	starting, err := m.broker.Start(s.dir(), m.state.locks(), identity, s.helpers(), s.work())
 	if err != nil {
 		return api.Joined{}, fmt.Errorf("start the broker: %w", err)
 	}

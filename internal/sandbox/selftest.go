@@ -60,7 +60,7 @@ func (m *Manager) tryBroker() error {
 		if err := errors.Join(erase(), os.Mkdir(dir, 0o700), group.Create()); err != nil {
 			return err
 		}
-		starting, err := m.broker.Start(dir, broker.Identity{UID: nobody, GID: nobody, Own: m.brokerUID}, group, group)
+		starting, err := m.broker.Start(dir, m.state.locks(), broker.Identity{UID: nobody, GID: nobody, Own: m.brokerUID}, group, group)
 		if err != nil {
 			return err
 		}

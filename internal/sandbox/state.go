@@ -27,6 +27,7 @@ import (
 //	running         names the daemon's cgroup, until it stops cleanly
 //	audit/          the log
 //	bpf/            a BPF file system, for the pins
+//	locks/          where brokers lock the names that they judge
 //	sandboxes/ID/   a sandbox's record, its requests, the addresses that it has looked up, and its helpers' sockets
 //	private/ID/     a sandbox's own folder, if its policy has one
 type state struct {
@@ -65,6 +66,7 @@ func openState(dir string) (*state, error) {
 }
 
 func (s *state) audit() string            { return filepath.Join(s.dir, "audit") }
+func (s *state) locks() string            { return filepath.Join(s.dir, "locks") }
 func (s *state) pins() string             { return filepath.Join(s.dir, "bpf") }
 func (s *state) sandbox(id string) string { return filepath.Join(s.dir, "sandboxes", id) }
 func (s *state) record(id string) string  { return filepath.Join(s.sandbox(id), "record.json") }
@@ -91,7 +93,7 @@ func (s *state) findTree() (cgroup.Tree, error) {
 
 // internal returns what no sandbox may touch.
 func (s *state) internal() []string {
-	return []string{s.audit(), s.pins(), s.sandbox(""), s.lock.Name(), s.running()}
+	return []string{s.audit(), s.pins(), s.locks(), s.sandbox(""), s.lock.Name(), s.running()}
 }
 
 // markRunning reports whether the last daemon failed to stop cleanly.

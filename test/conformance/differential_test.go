@@ -77,27 +77,49 @@ func (s sys) String() string {
 	return text
 }
 
+// hardship is a condition that a puppet is put under for one round.
+type hardship struct {
+	name  string
+	begin func(p *puppet, r *rand.Rand) (end func())
+}
+
+var hardships = []hardship{
+	{"at ease", func(*puppet, *rand.Rand) func() { return func() {} }},
+	{"with no descriptor left", func(p *puppet, _ *rand.Rand) func() { return p.leaveNoDescriptor() }},
+	{"with a limit on file size", func(p *puppet, r *rand.Rand) func() {
+		return p.setLimit(unix.RLIMIT_FSIZE, r.IntN(9))
+	}},
+	{"in a storm of signals", func(p *puppet, _ *rand.Rand) func() { return p.storm(unix.SIGUSR1) }},
+	{"beside blocked calls", func(p *puppet, _ *rand.Rand) func() { return p.block(3) }},
+}
+
 // What the policy allows has the same results, errors, modes and owners as unconfined.
 func TestDifferential(t *testing.T) {
 	each(t, allModes, func(s *scene) {
 		plain, p := s.unconfined(), s.confined(nil, "")
 		r := random(len(s.name) + int(s.name[0]))
-		for round := range scale(40, 3) {
+		for round := range scale(12, 1) * len(hardships) {
+			hard := hardships[round%len(hardships)]
+			var ends []func()
 			theirs, ours := fmt.Sprint("plain/", round), fmt.Sprint("confined/", round)
 			for dir, p := range map[string]*puppet{theirs: plain, ours: p} {
 				s.tree(dir+"/top", "f", "d/f", "d/d/", "e/", "shut/f", "roots", "lf -> f", "ld -> d", "dangling -> new", "loop -> loop")
 				s.Must(os.Chmod(s.path(dir+"/top/shut"), 0))
 				s.Must(os.Chown(s.path(dir+"/top/roots"), 0, 0))
 				p.enter(dir + "/top")
+				ends = append(ends, hard.begin(p, random(round)))
 			}
 			for range 50 {
 				c := oddCall(r, s.UID)
 				if got, want := p.outcome(c), plain.outcome(c); got != want {
-					s.Errorf("round %d: %v: got %q, unconfined %q", round, c, got, want)
+					s.Errorf("round %d, %s: %v: got %q, unconfined %q", round, hard.name, c, got, want)
 				}
 			}
+			for _, end := range ends {
+				end()
+			}
 			if got, want := s.snapshot(ours), s.snapshot(theirs); got != want {
-				s.Fatalf("round %d left\n%sand unconfined\n%s", round, got, want)
+				s.Fatalf("round %d, %s, left\n%sand unconfined\n%s", round, hard.name, got, want)
 			}
 		}
 		for _, c := range []sys{

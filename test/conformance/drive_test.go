@@ -58,9 +58,15 @@ func (s *scene) startPuppet(cmd *exec.Cmd) *puppet {
 	return p
 }
 
-func (p *puppet) ask(o order) (r result) {
+func (p *puppet) ask(o order) result {
 	p.Helper()
 	p.Must(p.orders.Encode(o))
+	return p.await()
+}
+
+// await returns the result of the last order.
+func (p *puppet) await() (r result) {
+	p.Helper()
 	p.Must(p.out.SetReadDeadline(time.Now().Add(patience)))
 	if err := p.results.Decode(&r); err != nil {
 		p.Fatalf("the puppet did not answer: %v", err)

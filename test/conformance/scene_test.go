@@ -45,6 +45,8 @@ type scene struct {
 	mode
 	// flags are those that the last sandbox got.
 	flags []string
+	// beforeAttach, if set, prepares a puppet that is about to be attached.
+	beforeAttach func(*puppet)
 }
 
 func each(t *testing.T, modes []mode, test func(*scene)) { eachAs(t, rig.UID, modes, test) }
@@ -111,6 +113,9 @@ func (s *scene) confined(rules files, more string) *puppet {
 		return s.startPuppet(s.Ctl(slices.Concat([]string{"run"}, s.flags, []string{"--", path, "puppet"})...))
 	}
 	p := s.unconfined()
+	if s.beforeAttach != nil {
+		s.beforeAttach(p)
+	}
 	s.OK(s.Ctl(append([]string{"attach", fmt.Sprint(p.pid)}, s.flags...)...))
 	return p
 }

@@ -1,0 +1,82 @@
+package restart
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/proc"
+)
+
+// callStop is the signal of a stop at the entry to a system call, or at its exit.
+const callStop = unix.SIGTRAP | 0x80
+
+// stop is why a thread has stopped.
+type stop struct {
+	// event is a PTRACE_EVENT, or 0 for a signal that is about to be delivered and for a callStop.
+	event  int
+	signal unix.Signal
+}
+
+func (s stop) deliversSignal() bool { return s.event == 0 && s.signal != callStop }
+
+// isJobControl reports whether the whole process is stopping, as at Ctrl-Z.
+func (s stop) isJobControl() bool {
+	return s.event == unix.PTRACE_EVENT_STOP && s.signal != unix.SIGTRAP
+}
+
+// resumption is how a thread goes on: a ptrace request, and the signal to deliver.
+type resumption struct {
+	request int
+	signal  unix.Signal
+}
+
+// asUntraced returns the resumption that does what would have happened without a tracer.
+func (s stop) asUntraced() resumption {
+	switch {
+	case s.isJobControl():
+		return resumption{request: unix.PTRACE_LISTEN}
+	case s.deliversSignal():
+		return resumption{unix.PTRACE_CONT, s.signal}
+	}
+	return resumption{request: unix.PTRACE_CONT}
+}
+
+// attend lets a thread go on. Here and in mend, a request fails only if the thread has been killed,
+// and then its end is the next change.
+func (t *Tracer) attend(c change) {
+	if !c.status.Stopped() {
+		t.forget(c.tid)
+		return
+	}
+	s := stop{event: int(c.status >> 16), signal: c.status.StopSignal()}
+	if s.event == unix.PTRACE_EVENT_EXEC { // its handlers are gone
+		if former, err := unix.PtraceGetEventMsg(c.tid); err == nil {
+			t.forget(int(former))
+		}
+		_ = unix.PtraceDetach(c.tid)
+		t.forget(c.tid)
+		return
+	}
+	th := t.add(c.tid) // a new thread or child begins with a stop
+	t.mu.Lock()
+	waited, leaving := th.waited, th.released != nil
+	t.mu.Unlock()
+	withdrawn := func(call Call) bool { return t.Trapped(&call) && (waited == nil || *waited != call) }
+
+	next := th.mend(s, withdrawn, leaving)
+	if leaving && !th.mending.underWay() {
+		_ = ptrace(unix.PTRACE_DETACH, c.tid, uintptr(next.signal))
+		t.lend(c.tid)
+		t.forget(c.tid)
+		return
+	}
+	_ = ptrace(next.request, c.tid, uintptr(next.signal))
+}
+
+// catches reports whether the thread has a handler for a signal.
+func (th *thread) catches(signal unix.Signal) bool {
+	status, _ := proc.ReadStatus(th.tid)
+	return status.Number("SigCgt", 16)&(1<<(signal-1)) != 0
+}
+
+// failed returns an error as a system call leaves it in a register.
+func failed(errno unix.Errno) uint64 { return -uint64(errno) }
