@@ -27,7 +27,11 @@ const (
 	lastFamily   = unix.AF_MCTP
 	btrfs        = 0x94 // its group of ioctls
 	bcachefs     = 0xbc // likewise
-	socketTypeOf = 0xf  // without SOCK_NONBLOCK and SOCK_CLOEXEC
+	f2fs         = 0xf5
+	ocfs2        = 'o'
+	ceph         = 0x97
+	cifs         = 0xcf
+	socketTypeOf = 0xf // without SOCK_NONBLOCK and SOCK_CLOEXEC
 )
 
 // Denials returns the uses of calls that are refused. Where two match, the first explains.
@@ -55,9 +59,10 @@ func Denials() []Denial {
 	}, {
 		Name:   "btrfs subvolumes",
 		Reason: "It makes, copies or deletes a whole folder past the file rules.",
-		// SNAP_CREATE, SUBVOL_CREATE, SNAP_DESTROY, their V2 forms, and SUBVOL_SETFLAGS
+		// SNAP_CREATE, SUBVOL_CREATE, SNAP_DESTROY, their V2 forms, SUBVOL_SETFLAGS, and SET_RECEIVED_SUBVOL twice
 		Matches: ioctls(iow(btrfs, 1, 4096), iow(btrfs, 14, 4096), iow(btrfs, 15, 4096),
-			iow(btrfs, 23, 4096), iow(btrfs, 24, 4096), iow(btrfs, 63, 4096), iow(btrfs, 26, 8)),
+			iow(btrfs, 23, 4096), iow(btrfs, 24, 4096), iow(btrfs, 63, 4096), iow(btrfs, 26, 8),
+			iowr(btrfs, 37, 200), iowr(btrfs, 37, 192)),
 	}, {
 		Name:   "bcachefs subvolumes",
 		Reason: "It makes, copies or deletes a whole folder past the file rules.",
@@ -68,6 +73,20 @@ func Denials() []Denial {
 		Reason: "It changes a file for good through a descriptor that is open only for reading.",
 		// The last two are FS_IOC_SETVERSION and ext4's own spelling of it.
 		Matches: ioctls(unix.FS_IOC_ENABLE_VERITY, unix.FS_IOC_SET_ENCRYPTION_POLICY, iow('v', 2, 8), iow('f', 4, 8)),
+	}, {
+		Name:    "removing encryption keys",
+		Reason:  "It would lock the user's encrypted folders, for every process.",
+		Matches: ioctls(unix.FS_IOC_REMOVE_ENCRYPTION_KEY),
+	}, {
+		Name:   "file system requests",
+		Reason: "It changes or makes a file past the file rules.",
+		Matches: ioctls(
+			ior(f2fs, 18, 8), ior(f2fs, 19, 8), // RELEASE_COMPRESS_BLOCKS and RESERVE_COMPRESS_BLOCKS
+			iow(ocfs2, 4, 24),                  // REFLINK
+			iow(ceph, 2, 40), iow(ceph, 5, 40), // SET_LAYOUT and SET_LAYOUT_POLICY
+			iowr(cifs, 7, 24),    // QUERY_INFO, which also passes changes to the server
+			ior(bcachefs, 64, 8), // REINHERIT_ATTRS
+		),
 	}, {
 		Name:    wording.Listeners,
 		Reason:  "A process could answer its own traps. If an inner sandbox asked for one, turn that off.",
@@ -121,6 +140,13 @@ func ioctlsOfAnySize(group uint64, numbers ...uint64) (matches []Match) {
 
 // iow spells the number of an ioctl that writes size bytes to the kernel.
 func iow(group, number, size uint32) uint32 { return 1<<30 | size<<16 | group<<8 | number }
+
+// ior and iowr are for an ioctl that reads them from the kernel, and for one that does both.
+func ior(group, number, size uint32) uint32 { return 2<<30 | size<<16 | group<<8 | number }
+
+func iowr(group, number, size uint32) uint32 {
+	return iow(group, number, size) | ior(group, number, size)
+}
 
 // allBut returns conditions of which one holds unless the argument is among allowed, none of
 // which exceeds last.

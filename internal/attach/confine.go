@@ -34,9 +34,11 @@ type target struct {
 	scratch   uint64   // memory in the process, for arguments
 	ruleset   uint64   // a descriptor in the process
 	// prepared says that both exist.
-	prepared  bool
-	ended     bool
-	admission chan error
+	prepared bool
+	// interruptible says that it has a signal handler that would fail trapped calls.
+	interruptible bool
+	ended         bool
+	admission     chan error
 }
 
 // confine is attach, in order. Until the marked point a failure leaves the tree as it was.
@@ -91,6 +93,9 @@ func confine(job *Job, root *proc.Process, notify broker.Notifier) (result Resul
 		err := t.restrict(notify)
 		if err == nil {
 			result.Processes = append(result.Processes, t.PID)
+			if t.interruptible {
+				result.Interruptible = append(result.Interruptible, t.PID)
+			}
 			continue
 		}
 		_ = t.handle.Signal(unix.SIGKILL) // it fails only if the process has ended
@@ -288,6 +293,7 @@ func (t *target) restrict(notify broker.Notifier) error {
 	return t.Threads[0].Borrow(func(c *inject.Caller) {
 		c.Call("close", unix.SYS_CLOSE, t.ruleset)
 		t.replaceSockets(c)
+		t.interruptible = t.job.FindHandlers && t.hasInterruptingHandler(c)
 		const header = 16 // struct sock_fprog
 		c.Write(t.scratch, append(encode([2]uint64{uint64(t.job.Seccomp.Len()), t.scratch + header}), t.job.Seccomp...))
 		listener := c.Call("install the seccomp filter", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER,

@@ -43,6 +43,8 @@ type Job struct {
 	// Own is where the job runs, so that stopping the daemon's service does not reach it.
 	Own cgroup.Group
 	launch.Confinement
+	// FindHandlers asks for Result.Interruptible.
+	FindHandlers bool
 	// Claimer is set under the lsm engine.
 	Claimer *bpf.Claimer
 }
@@ -52,7 +54,9 @@ type Result struct {
 	// Error is set if the tree was left as it was.
 	Error     string
 	Processes []int
-	Leftovers []Leftover
+	// Interruptible are those of them whose signals could fail a trapped call.
+	Interruptible []int
+	Leftovers     []Leftover
 }
 
 // Run does a job.

@@ -71,8 +71,6 @@ type broker struct {
 	// domains is 1 while all of the sandbox is in one Landlock domain.
 	domains atomic.Int32
 
-	// attached says that processes have been attached since the daemon last asked for events.
-	attached atomic.Bool
 	// allCPUs are those that the host had at the start.
 	allCPUs unix.CPUSet
 

@@ -21,6 +21,7 @@ const (
 	requestListen   = 'L' // with a seccomp listener to serve
 	requestUpdate   = 'U' // with a file that holds an Update; only if the plan is Live
 	requestDeadline = 'D' // with a file that holds a deadline
+	requestTrace    = 'T' // with a file that lists processes; only if the plan has TrapHandlers
 	// These come from the process that attaches, over the daemon's connection, and get no answer.
 	noticeAttached = 'a' // with the listener of a process whose threads each have their own domain
 	noticeBound    = 'b' // with a socket, or its file, that was bound before its process was confined
@@ -35,9 +36,6 @@ func (b *broker) handleRequest(conn *net.UnixConn) bool {
 		if err != nil || n == 0 {
 			return false
 		} else if request[0] == relay.Sync {
-			if b.attached.Swap(false) { // the daemon asks once an attach has let its processes go
-				b.traceAttached()
-			}
 			return true
 		}
 		messages, err := unix.ParseSocketControlMessage(control[:size])
@@ -58,9 +56,10 @@ func (b *broker) handleRequest(conn *net.UnixConn) bool {
 			return readInto(fds[0], b.live.set) == nil // if not, the daemon ends the sandbox
 		case requestDeadline:
 			return readInto(fds[0], b.setDeadline) == nil
+		case requestTrace:
+			return readInto(fds[0], b.traceAttached) == nil
 		case noticeAttached:
 			b.domains.Add(2)
-			b.attached.Store(true)
 			go b.serve(seccomp.Listener(fds[0]))
 		case noticeBound:
 			b.sockets.add(fds[0])

@@ -7,41 +7,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/agentd/agentd/internal/proc"
 	"github.com/agentd/agentd/internal/restart"
 )
 
 // This file chooses the processes that package restart traces.
-
-// sigaction is the kernel's struct of that name.
-type sigaction struct{ handler, flags, restorer, mask uint64 }
-
-const (
-	restartFlag = 0x10000000 // SA_RESTART
-	sigIgnore   = 1          // SIG_IGN, which follows SIG_DFL
-)
-
-// unaskedSignals lists those that can come while a thread is in a call: all but the ones that it
-// brings on itself, those that cannot be handled, and the two that the C library keeps.
-func unaskedSignals() []unix.Signal {
-	const firstRealTime, lastRealTime = 34, 64
-	signals := []unix.Signal{
-		unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGTERM,
-		unix.SIGCHLD, unix.SIGCONT, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, unix.SIGURG, unix.SIGXCPU,
-		unix.SIGVTALRM, unix.SIGPROF, unix.SIGWINCH, unix.SIGIO, unix.SIGPWR,
-	}
-	for signal := unix.Signal(firstRealTime); signal <= lastRealTime; signal++ {
-		signals = append(signals, signal)
-	}
-	return signals
-}
-
-// caughtSignals returns the unasked signals for which a process has handlers.
-func caughtSignals(pid int) []unix.Signal {
-	status, _ := proc.ReadStatus(pid) // none, if it has ended
-	caught := status.Number("SigCgt", 16)
-	return slices.DeleteFunc(unaskedSignals(), func(s unix.Signal) bool { return caught&(1<<(s-1)) == 0 })
-}
 
 // Python starts by handling SIGINT, and then turns that signal's EINTR into KeyboardInterrupt. Its
 // programs can tell no difference until they install a handler of their own.
@@ -60,40 +29,33 @@ func (c *call) sigaction() (int, error) {
 	if c.traced {
 		return 0, errContinue
 	}
-	var action sigaction
+	var action restart.Action
 	err := c.fetchQuickly(func(f *fetcher) { f.read(c.Args[1], memory(&action)) })
-	if err != nil || action.handler <= sigIgnore || action.flags&restartFlag != 0 {
+	if err != nil || !action.Interrupts() {
 		return 0, errContinue
 	}
 	t, err := c.identify()
 	if err != nil {
 		return 0, errContinue
 	}
-	if c.int(0) != int(unix.SIGINT) || !isPython(t.exe) || slices.Contains(caughtSignals(t.pid), unix.SIGINT) {
+	if c.int(0) != int(unix.SIGINT) || !isPython(t.exe) || slices.Contains(restart.CaughtSignals(t.pid), unix.SIGINT) {
 		c.tracer.Trace(t.pid)
 	}
 	return 0, errContinue
 }
 
-// traceAttached traces the processes that had handlers before they were confined. Nothing shows
-// whether those restart calls.
-func (b *broker) traceAttached() {
+// Trace has the broker trace processes that had such a handler before they were confined. Its plan
+// must have TrapHandlers.
+func (c *Client) Trace(pids []int) error { return askWith(c, requestTrace, pids) }
+
+func (b *broker) traceAttached(pids []int) error {
 	<-b.ready
-	if !b.Plan.TrapHandlers {
-		return
-	}
-	pids, _ := proc.List(b.Procs) // none, if the sandbox is ending
 	for _, pid := range pids {
-		caught := caughtSignals(pid)
-		exe := make([]byte, unix.PathMax)
-		n, _ := unix.Readlink(proc.Path(pid, "exe"), exe)
-		if isPython(string(exe[:max(n, 0)])) && slices.Equal(caught, []unix.Signal{unix.SIGINT}) {
-			continue
-		}
-		if len(caught) > 0 {
+		if b.holds(pid) {
 			b.tracer.Trace(pid)
 		}
 	}
+	return nil
 }
 
 // attachDebugger makes way for another tracer. The kernel refuses an outsider; the trap only explains it.

@@ -8,6 +8,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/restart"
 	"kernel.org/pub/linux/libs/security/libcap/psx"
 
 	"github.com/agentd/agentd/internal/launch"
@@ -66,10 +68,10 @@ func setTracing(uid uint32, on bool) {
 
 // letInterrupt makes interruptSignal end a blocking call with EINTR. Go would have the call restarted.
 func letInterrupt() error {
-	var action sigaction
+	var action restart.Action
 	if err := failure(unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(interruptSignal), 0, uintptr(unsafe.Pointer(&action)), 8, 0, 0)); err != nil {
 		return err
 	}
-	action.flags &^= restartFlag
+	action.Flags &^= restart.Flag
 	return failure(unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(interruptSignal), uintptr(unsafe.Pointer(&action)), 0, 8, 0, 0))
 }

@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -62,7 +61,7 @@ func (s subject) change(c *call, what string, more func(*fetcher), do func(*plac
 		recorded = flags&unix.O_ACCMODE != unix.O_RDONLY // as a write, when it was opened
 	}
 	d := c.policy.File(policy.Write, p.path)
-	if d.Allowed && c.uid == 0 && what != "times" && (p.is(unix.S_IFCHR) || p.is(unix.S_IFBLK)) && !strings.HasPrefix(p.path, "/dev/pts/") {
+	if d.Allowed && what != "times" && c.isSharedDevice(&p) {
 		d = verdict.SharedDevice
 	}
 	if !d.Allowed {

@@ -113,7 +113,20 @@ func (c *call) judgeRemoval(p *place) (policy.Decision, error) {
 	if !d.Allowed {
 		return d, c.refuse(policy.Delete, p.path, "", d)
 	}
-	return d, c.checkGrant(p)
+	return d, c.checkStays(p)
+}
+
+// checkStays refuses to remove or move what must stay although the policy would let it go.
+func (c *call) checkStays(p *place) error {
+	if c.isSharedDevice(p) {
+		return c.refuse(policy.Delete, p.path, "", verdict.SharedDevice)
+	}
+	return c.checkGrant(p)
+}
+
+// isSharedDevice reports whether p is a device that root may write to, but that the whole host would miss.
+func (c *call) isSharedDevice(p *place) bool {
+	return c.uid == 0 && (p.is(unix.S_IFCHR) || p.is(unix.S_IFBLK)) && !strings.HasPrefix(p.path, "/dev/pts/")
 }
 
 func (c *call) rename(a, b at, flags int) error {
@@ -192,7 +205,7 @@ func (c *call) judgeRename(from, to *place) (policy.Decision, error) {
 	if !m.Allowed {
 		return m.Decision, c.refuseMove(m, wording.Rename, policy.Delete, from, to)
 	}
-	return m.Decision, c.checkGrant(from)
+	return m.Decision, c.checkStays(from)
 }
 
 // refuseMove gives EXDEV where a copy may work, since that is what makes mv and its like copy.

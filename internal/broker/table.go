@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/restart"
 	"github.com/agentd/agentd/internal/sysnames"
 	"github.com/agentd/agentd/policy"
 	"github.com/agentd/agentd/seccomp"
@@ -27,14 +28,31 @@ const (
 // at says which arguments hold a folder's descriptor and a name.
 type at struct{ dir, name int }
 
-// The ioctls that change a file's attributes, which Landlock does not see.
+// The ioctls that choose who gets a descriptor's signals, and turn those on.
 const (
-	setFlags32 = 0x40046602 // FS_IOC32_SETFLAGS
-	setFSXAttr = 0x401c5820 // FS_IOC_FSSETXATTR
-	setFATAttr = 0x40047211 // FAT_IOCTL_SET_ATTRIBUTES, which on FAT and exFAT also changes the mode
-	setOwner   = 0x8901     // FIOSETOWN
-	setAsync   = 0x5452     // FIOASYNC
+	setOwner = 0x8901 // FIOSETOWN
+	setAsync = 0x5452 // FIOASYNC
 )
+
+// fileIoctls change a file even through a descriptor that is open only for reading, and Landlock does
+// not see them. Each comes with the size of its argument. bpf/lsm_metadata.h has the same list.
+var fileIoctls = []struct {
+	request uint32
+	size    int
+}{
+	{unix.FS_IOC_SETFLAGS, 4}, // it takes an int, whatever its number says
+	{0x40046602, 4},           // FS_IOC32_SETFLAGS
+	{0x401c5820, 28},          // FS_IOC_FSSETXATTR
+	{0x40047211, 4},           // FAT_IOCTL_SET_ATTRIBUTES, which on FAT and exFAT also changes the mode
+	{0x6609, 0},               // EXT4_IOC_MIGRATE
+	{0xf501, 0},               // F2FS_IOC_START_ATOMIC_WRITE
+	{0xf502, 0},               // F2FS_IOC_COMMIT_ATOMIC_WRITE
+	{0xf505, 0},               // F2FS_IOC_ABORT_ATOMIC_WRITE
+	{0xf519, 0},               // F2FS_IOC_START_ATOMIC_REPLACE
+	{0x4004f50d, 4},           // F2FS_IOC_SET_PIN_FILE
+	{0xcf04, 0},               // CIFS_IOC_SET_INTEGRITY
+	{0x40088302, 8},           // ZFS_IOC_SETDOSFLAGS
+}
 
 type adder func(call string, handle handler, when ...seccomp.Condition)
 
@@ -47,13 +65,18 @@ func traps(p *policy.Policy, plan *Plan) (list []trap) {
 		fileTraps(add, p, plan)
 		peerTraps(add, plan)
 	}
+	if plan.trapsShortening(p) { // no LSM hook sees this
+		add("fallocate", (*call).collapse, seccomp.HasBits(1, unix.FALLOC_FL_COLLAPSE_RANGE))
+	}
 	if plan.TrapState {
 		stateTraps(add, plan)
 	}
 	if plan.TrapHandlers {
 		handlerTraps(add)
 	}
-	rareTraps(add, p, plan)
+	if !plan.LSM {
+		processTraps(add)
+	}
 	return list
 }
 
@@ -120,10 +143,9 @@ func fileTraps(add adder, p *policy.Policy, plan *Plan) {
 	add("fremovexattr", byFD.removeXattr(1))
 	add("removexattrat", from(2).removeXattr(3))
 	add("file_setattr", from(4).setAttributes)
-	add("ioctl", byFD.ioctl(4), seccomp.Is(1, unix.FS_IOC_SETFLAGS)) // it takes an int, whatever its number says
-	add("ioctl", byFD.ioctl(4), seccomp.Is(1, setFlags32))
-	add("ioctl", byFD.ioctl(4), seccomp.Is(1, setFATAttr))
-	add("ioctl", byFD.ioctl(28), seccomp.Is(1, setFSXAttr))
+	for _, i := range fileIoctls {
+		add("ioctl", byFD.ioctl(i.size), seccomp.Is(1, i.request))
+	}
 
 	if plan.TrapsExec(p) {
 		add("execve", func(c *call) (int, error) { return 0, c.exec(at{cwd, 0}, 0) })
@@ -169,17 +191,14 @@ func stateTraps(add adder, plan *Plan) {
 
 // handlerTraps tell the tracer whom to take, and whom to let go.
 func handlerTraps(add adder) {
-	for _, signal := range unaskedSignals() {
+	for _, signal := range restart.UnaskedSignals() {
 		add("rt_sigaction", (*call).sigaction, seccomp.Is(0, uint32(signal)), seccomp.IsNot(1, 0))
 	}
 	add("ptrace", (*call).traceMe, seccomp.Is(0, unix.PTRACE_TRACEME))
 }
 
-// rareTraps are the same under both engines. No LSM hook sees the first two kinds.
-func rareTraps(add adder, p *policy.Policy, plan *Plan) {
-	if plan.trapsShortening(p) {
-		add("fallocate", (*call).collapse, seccomp.HasBits(1, unix.FALLOC_FL_COLLAPSE_RANGE))
-	}
+// processTraps are the ways to act on another process that Landlock does not hold, or does not report.
+func processTraps(add adder) {
 	// The owner of a descriptor gets its SIGIO, or any signal of the caller's choice. Landlock's scope should
 	// hold that, but many kernels exempt the caller's own process group, and no erratum tells which.
 	add("fcntl", (*call).setOwner, seccomp.Is(1, unix.F_SETOWN))

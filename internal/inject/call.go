@@ -129,6 +129,13 @@ func (c *Caller) Write(address uint64, data []byte) {
 	}
 }
 
+// Read copies data out of the process.
+func (c *Caller) Read(address uint64, into []byte) {
+	if c.Err == nil {
+		c.Err = gone(read(c.thread.TID, address, into))
+	}
+}
+
 func read(tid int, address uint64, into []byte) error {
 	local := []unix.Iovec{{Base: &into[0], Len: uint64(len(into))}}
 	_, err := unix.ProcessVMReadv(tid, local, []unix.RemoteIovec{{Base: uintptr(address), Len: len(into)}}, 0)

@@ -36,7 +36,7 @@ func (th *thread) mend(s stop, withdrawn func(Call) bool, leaving bool) resumpti
 		regs.Rax = failed(Always)
 	case regs.Rax == failed(unix.EINTR) && canWaitAgain(call):
 		regs.Rax = failed(unlessHandled)
-	case s.deliversSignal() && !leaving && isShortWrite(call, regs.Rax) && !th.catches(s.signal):
+	case s.deliversSignal() && !leaving && isShortWrite(call, regs.Rax) && !caughtBy(th.tid).has(s.signal):
 		th.mending = mending{short: new(regs)}
 		regs.Rsi += regs.Rax
 		regs.Rdx -= regs.Rax

@@ -44,7 +44,7 @@ func (th *thread) mend(s stop, withdrawn func(Call) bool, _ bool) resumption {
 		return next
 	}
 	call := Call{int32(regs.Regs[8]), seccomp.Args(regs.Regs[:6])}
-	if uint32(th.peek(regs.Pc)) == svcInstruction && withdrawn(call) && th.catches(s.signal) {
+	if uint32(th.peek(regs.Pc)) == svcInstruction && withdrawn(call) && caughtBy(th.tid).has(s.signal) {
 		th.mending.rewound = &regs
 		next.request = unix.PTRACE_SINGLESTEP
 	}

@@ -2,8 +2,6 @@ package restart
 
 import (
 	"golang.org/x/sys/unix"
-
-	"github.com/agentd/agentd/internal/proc"
 )
 
 // callStop is the signal of a stop at the entry to a system call, or at its exit.
@@ -70,12 +68,6 @@ func (t *Tracer) attend(c change) {
 		return
 	}
 	_ = ptrace(next.request, c.tid, uintptr(next.signal))
-}
-
-// catches reports whether the thread has a handler for a signal.
-func (th *thread) catches(signal unix.Signal) bool {
-	status, _ := proc.ReadStatus(th.tid)
-	return status.Number("SigCgt", 16)&(1<<(signal-1)) != 0
 }
 
 // failed returns an error as a system call leaves it in a register.

@@ -27,6 +27,7 @@ func (s *Sandbox) attach(n *newcomer, how launch.Confinement) ([]string, error) 
 	job := attach.Job{
 		PID: n.PID, Caller: n.caller.PID, Rules: s.policy().Rules, Owner: n.owner, Groups: s.User.Groups,
 		Cgroups: s.m.tree.Destinations(s.work(), s.Limiters), Own: s.helpers(), Confinement: how,
+		FindHandlers: s.Plan.TrapHandlers,
 	}
 	if s.Plan.LSM {
 		job.Claimer = &bpf.Claimer{Pins: s.m.state.pins(), Cgroup: s.cgroupID}
@@ -40,6 +41,11 @@ func (s *Sandbox) attach(n *newcomer, how launch.Confinement) ([]string, error) 
 	}
 	if err := s.broker.Sync(); err != nil {
 		return nil, err
+	}
+	if len(result.Interruptible) > 0 {
+		if err := s.broker.Trace(result.Interruptible); err != nil {
+			return nil, err
+		}
 	}
 	var warnings []string
 	for _, l := range result.Leftovers {

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/broker"
 	"github.com/agentd/agentd/internal/cgroup"
 	"github.com/agentd/agentd/internal/proc"
 	"github.com/agentd/agentd/test/internal/harness"
@@ -172,7 +173,10 @@ func attachAllConfined(c *harness.Case, pid int) {
 		if flags, err := proc.Stat(tid, proc.StatFlags); err != nil || flags&exiting != 0 || status.Dead() {
 			continue
 		}
-		if (!inside || status.Int("NoNewPrivs") != 1 || status.Int("Seccomp_filters") != own+1 || status.Int("TracerPid") != 0) &&
+		tracer := status.Int("TracerPid")
+		name, _ := proc.Strings(tracer, "cmdline")
+		stillHeld := tracer != 0 && name[0] != broker.Name // the broker traces a process for its signal handlers
+		if (!inside || status.Int("NoNewPrivs") != 1 || status.Int("Seccomp_filters") != own+1 || stillHeld) &&
 			attachStatus(tid).Text("Tgid") == status.Text("Tgid") && status.Text("SigPnd") != "0000000000000100" { // SIGKILL
 			c.Errorf("thread %d is not confined, or is still traced (in the cgroup: %v):\n%s", tid, inside, status)
 		}
