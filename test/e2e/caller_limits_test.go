@@ -35,6 +35,8 @@ func callerRAM(c *harness.Case) func() int {
 	c.Helper()
 	dir := filepath.Join(c.Workspace, "ram")
 	c.Must(os.Mkdir(dir, 0o755))
+	// If a sandbox read it first, the kernel would drop and reread its pages for minutes rather than kill it.
+	c.Plain(`cat "$(command -v perl)" >/dev/null; perl -e 1`)
 	c.Must(unix.Mount("ram", dir, "tmpfs", 0, "mode=777"))
 	c.Cleanup(func() { c.Must(unix.Unmount(dir, unix.MNT_DETACH)) })
 	return func() int {

@@ -184,6 +184,7 @@ func TestACallersDroppedCapabilitiesStayDropped(t *testing.T) {
 }
 
 func TestACallersGroupsHold(t *testing.T) {
+	harness.HostOnly(t)
 	c := harness.New(t)
 	file := c.Write("guarded", "")
 	c.Must(os.Chown(file, 0, 4321))
@@ -202,6 +203,7 @@ func TestACallerWithAnotherFsuidIsRefused(t *testing.T) {
 
 // The folder is the same as agentd's root, and only its mount differs.
 func TestACallersReadOnlyChrootHolds(t *testing.T) {
+	harness.HostOnly(t)
 	c := harness.NewAs(t, 0)
 	c.Shell("")
 	jail, err := os.MkdirTemp(harness.Rig.Root, "jail-")
