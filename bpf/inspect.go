@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/btf"
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/proc"
@@ -43,14 +44,17 @@ var inspection struct {
 }
 
 // LoadInspector returns the process's Inspector, and loads its programs the first time.
-func LoadInspector() (Inspector, error) {
+func LoadInspector() (Inspector, error) { return loadInspector(nil) }
+
+// loadInspector is much quicker with the kernel's types at hand.
+func loadInspector(types *btf.Cache) (Inspector, error) {
 	inspection.Lock()
 	defer inspection.Unlock()
 	if inspection.programs != nil {
 		return inspection.inspector, nil
 	}
 	programs := &inspectObjects{}
-	if err := loadInspectObjects(programs, nil); err != nil {
+	if err := loadInspectObjects(programs, &ebpf.CollectionOptions{Cache: types}); err != nil {
 		return Inspector{}, fmt.Errorf("load the programs that inspect a caller: %w", err)
 	}
 	inspector, err := newInspector(programs)

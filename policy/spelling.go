@@ -71,7 +71,7 @@ type spellingCheck struct {
 
 // follow checks the components that are left of the pattern, starting in dir.
 func (c spellingCheck) follow(dir string, components []string) error {
-	if len(components) == 0 || components[0] == "" || !c.givenBeneath(dir) {
+	if len(components) == 0 || components[0] == "" {
 		return nil
 	}
 	spelling, ok := c.folders.Spelling(dir)
@@ -83,12 +83,12 @@ func (c spellingCheck) follow(dir string, components []string) error {
 		return c.followAnywhere(dir, rest)
 	}
 	name, literal := glob.Literal(next)
-	// Only the sandbox's own doing matters at a folder that is exact for now.
-	changeable := c.at(dir).rights&mayWrite != 0 || c.at(path.Join(dir, name)).rights&mayWrite != 0
-	if spelled(components) && (spelling != Foldable || changeable) {
-		if err := c.judge(dir, spelling); err != nil {
-			return err
-		}
+	// A folder that is exact for now stays so, unless the sandbox can change it or what it holds.
+	if spelling == Foldable && (c.at(dir).rights|c.at(path.Join(dir, name)).rights)&mayWrite == 0 {
+		spelling = Exact
+	}
+	if spelling != Exact && spelled(components) && c.givenBeneath(dir) {
+		return c.refuse(dir, spelling)
 	}
 	if len(rest) == 0 {
 		return nil
@@ -111,13 +111,12 @@ func (c spellingCheck) followAnywhere(dir string, components []string) error {
 		return nil
 	}
 	for _, top := range append([]string{dir}, c.folders.Mounts(dir)...) {
-		if !c.givenBeneath(top) {
-			continue
+		if top != dir && !c.givenBeneath(top) {
+			continue // unexamined, since it may be a mount that hangs
 		}
-		if spelling, ok := c.folders.Spelling(top); ok {
-			if err := c.judge(top, spelling); err != nil {
-				return err
-			}
+		spelling, ok := c.folders.Spelling(top)
+		if ok && spelling != Exact && c.givenBeneath(top) {
+			return c.refuse(top, spelling)
 		}
 	}
 	return nil
@@ -137,20 +136,18 @@ func (c spellingCheck) givenBeneath(dir string) bool {
 	return false
 }
 
-func (c spellingCheck) judge(dir string, spelling Spelling) error {
+func (c spellingCheck) refuse(dir string, spelling Spelling) error {
 	fix := "work on another file system"
 	if !c.Sources[c.rule.Source].Fixed && c.rule.Kind.section() == "files" {
 		fix += ", or give the rule up with files.except"
 	}
 	var why string
 	switch spelling {
-	case Exact:
-		return nil
 	case Loose:
 		why = fmt.Sprintf("%s ignores case", dir)
 	case Foldable:
 		why = fmt.Sprintf("folders in %s can be made to ignore case (its file system has the casefold feature)", dir)
-	case Unknown:
+	default:
 		why = fmt.Sprintf("%s may ignore case (it is empty, or cannot be listed)", dir)
 		fix = "put a file there, " + fix
 	}
