@@ -16,15 +16,20 @@ import (
 
 const syscallStop = unix.SIGTRAP | 0x80
 
+// transferSet reads or writes one set of a thread's registers, and returns its size.
+func (th *Thread) transferSet(request int, set uintptr, data []byte) (int, error) {
+	vector := unix.Iovec{Base: &data[0], Len: uint64(len(data))}
+	_, err := ptraceWith(request, th.TID, set, unsafe.Pointer(&vector))
+	return int(vector.Len), gone(err)
+}
+
 func (th *Thread) transferRegisters(request int, r *registers) error {
-	vector := unix.Iovec{Base: (*byte)(unsafe.Pointer(r)), Len: uint64(unsafe.Sizeof(*r))}
-	if _, err := ptraceWith(request, th.TID, unix.NT_PRSTATUS, unsafe.Pointer(&vector)); err != nil {
-		return gone(err)
-	}
-	if vector.Len != uint64(unsafe.Sizeof(*r)) {
+	data := unsafe.Slice((*byte)(unsafe.Pointer(r)), unsafe.Sizeof(*r))
+	size, err := th.transferSet(request, unix.NT_PRSTATUS, data)
+	if err == nil && size != len(data) {
 		return fmt.Errorf("process %d is a 32-bit program, and those cannot run in a sandbox", th.process.PID)
 	}
-	return nil
+	return err
 }
 
 func gone(err error) error {
@@ -51,30 +56,55 @@ type Caller struct {
 // stop, with the same registers, so that the kernel restarts whatever call it had been blocked in.
 func (th *Thread) Borrow(use func(*Caller)) error {
 	c := &Caller{thread: th}
-	var mask uint64
-	all := ^mask
 	if th.gone {
 		return ErrGone
 	}
-	if err := cmp.Or(th.transferRegisters(unix.PTRACE_GETREGSET, &c.saved), th.process.findInstruction(th.TID),
-		th.transferMask(unix.PTRACE_GETSIGMASK, &mask)); err != nil {
+	if err := th.transferRegisters(unix.PTRACE_GETREGSET, &c.saved); err != nil {
+		return err
+	}
+	if err := th.process.findInstruction(th.TID); err != nil {
+		return err
+	}
+	restoreVectors, err := th.saveVectors()
+	if err != nil {
 		return err
 	}
 	th.abortSequence(&c.saved)
-	// A thread that is let go with borrowed registers would run wild.
+	return th.withoutSignals(func() error {
+		c.Err = c.learnRestart()
+		if c.Err == nil {
+			use(c)
+		}
+		th.interrupt()
+		if th.stopped {
+			th.resume(unix.PTRACE_CONT, 0)
+		}
+		settled := th.settle()
+		general := th.transferRegisters(unix.PTRACE_SETREGSET, &c.saved)
+		vectors := restoreVectors()
+		return cmp.Or(settled, general, vectors, c.Err)
+	})
+}
+
+// withoutSignals keeps the thread's signals pending while run drives it.
+func (th *Thread) withoutSignals(run func() error) error {
+	var mask uint64
+	all := ^mask
+	if err := th.transferMask(unix.PTRACE_GETSIGMASK, &mask); err != nil {
+		return err
+	}
+	// A thread that is let go with borrowed registers, or without its signals, would run wild.
 	options := th.options
 	if err := th.setOptions(options | unix.PTRACE_O_EXITKILL); err != nil {
 		return err
 	}
-	if c.Err = th.transferMask(unix.PTRACE_SETSIGMASK, &all); c.Err == nil {
-		use(c)
+	err := th.transferMask(unix.PTRACE_SETSIGMASK, &all)
+	if err == nil {
+		err = run()
 	}
-	_ = ptrace(unix.PTRACE_INTERRUPT, th.TID, 0) // a death shows below
-	if th.stopped {
-		th.resume(unix.PTRACE_CONT, 0)
-	}
-	return cmp.Or(th.settle(), th.transferRegisters(unix.PTRACE_SETREGSET, &c.saved), th.transferMask(unix.PTRACE_SETSIGMASK, &mask),
-		th.setOptions(options), c.Err)
+	unmasked := th.transferMask(unix.PTRACE_SETSIGMASK, &mask)
+	spared := th.setOptions(options)
+	return cmp.Or(unmasked, spared, err)
 }
 
 // Call makes one call, and names it what in an error.
@@ -100,24 +130,34 @@ func (c *Caller) call(number uint64, args []uint64) (uint64, error) {
 	if err := th.transferRegisters(unix.PTRACE_SETREGSET, &r); err != nil {
 		return 0, err
 	}
-	var pass unix.Signal
-	for stops := 0; stops < 2; { // one on the way in, and one on the way out
-		th.resume(unix.PTRACE_SYSCALL, pass)
-		if err := th.wait(func() {}); err != nil {
+	for range 2 { // one stop on the way in, and one on the way out
+		if err := th.runToSyscallStop(); err != nil {
 			return 0, err
-		}
-		switch pass = 0; {
-		case th.status.StopSignal() == syscallStop:
-			stops++
-		case th.inEventStop():
-		case th.status.StopSignal() == unix.SIGSTOP: // it cannot be blocked, and takes effect on release
-			pass = unix.SIGSTOP
-		default:
-			return 0, fmt.Errorf("the call raised %s", unix.SignalName(th.status.StopSignal()))
 		}
 	}
 	err := th.transferRegisters(unix.PTRACE_GETREGSET, &r)
 	return r.result(), err
+}
+
+// runToSyscallStop lets the thread run until it enters a call, or leaves the one that it is in.
+func (th *Thread) runToSyscallStop() error {
+	var pass unix.Signal
+	for {
+		th.resume(unix.PTRACE_SYSCALL, pass)
+		if err := th.wait(func() {}); err != nil {
+			return err
+		}
+		pass = 0
+		switch {
+		case th.status.StopSignal() == syscallStop:
+			return nil
+		case th.inEventStop():
+		case th.status.StopSignal() == unix.SIGSTOP: // it cannot be blocked, and takes effect on release
+			pass = unix.SIGSTOP
+		default:
+			return fmt.Errorf("the call raised %s", unix.SignalName(th.status.StopSignal()))
+		}
+	}
 }
 
 // Write copies data into the process.

@@ -11,10 +11,9 @@ const instructionAlignment = 4
 func (r *registers) prepare(instruction, number uint64, args [6]uint64) {
 	r.Pc, r.Regs[8] = instruction, number
 	copy(r.Regs[:], args[:])
+	// A thread that was stopped right after an indirect branch must land on a branch target.
+	const branchType = 3 << 10 // PSTATE.BTYPE
+	r.Pstate &^= branchType
 }
 
 func (r *registers) result() uint64 { return r.Regs[0] }
-
-// restartIfInterrupted has nothing to do. The kernel has already rewound a call that it will
-// restart, and one that failed with EINTR has lost its first argument to the result.
-func (r *registers) restartIfInterrupted() bool { return false }

@@ -54,6 +54,8 @@ type Thread struct {
 	options uintptr
 	stuck   bool            // it has outlasted patience once
 	status  unix.WaitStatus // of its last stop
+
+	interruption interruption //nolint:unused // only arm64 needs it
 }
 
 func ptrace(request, tid int, data uintptr) error {
@@ -182,6 +184,7 @@ func (th *Thread) stillStopped(threads int) bool {
 func (t *Tree) seize(p *Process, tid int) (alive bool, err error) {
 	th := &Thread{TID: tid, tree: t, process: p, options: unix.PTRACE_O_TRACESYSGOOD}
 	defer reapMeanwhile(p.PID)()
+	th.noteBlockedCall()
 	if status, err := th.trySeize(); err != nil {
 		switch tracer := status.Int("TracerPid"); {
 		case status.Dead() || errors.Is(err, unix.ESRCH):
@@ -338,12 +341,11 @@ func (t *Tree) Commit() error {
 func (t *Tree) Release() {
 	for _, th := range t.threads {
 		// Being stopped is enough to fail some calls, also in a thread that was never borrowed.
-		var r registers
-		if !th.stuck && th.settle() == nil && th.transferRegisters(unix.PTRACE_GETREGSET, &r) == nil && r.restartIfInterrupted() {
-			_ = th.transferRegisters(unix.PTRACE_SETREGSET, &r) // it may have been killed
+		if !th.stuck && th.settle() == nil {
+			_ = th.continueCall() // it may have been killed
 		}
 		var pending unix.Signal
-		if th.stopped && !th.inEventStop() {
+		if th.stopped && !th.inEventStop() && th.status.StopSignal() != syscallStop {
 			pending = th.status.StopSignal()
 		}
 		th.resume(unix.PTRACE_DETACH, pending)

@@ -4,7 +4,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"runtime"
 	"strconv"
 	"syscall"
@@ -73,14 +72,7 @@ func TestTracerThatDies(t *testing.T) {
 // A process in which a second thread calls exec changes its threads, and its leader, under the tracer.
 func TestStopDuringExec(t *testing.T) {
 	t.Run("among many threads", func(t *testing.T) { stopRepeatedly(t, "/proc/self/exe", 400) })
-	t.Run("and then in clone", func(t *testing.T) {
-		program := filepath.Join(t.TempDir(), "churn")
-		build := exec.Command("cc", "-Wall", "-Werror", "-O2", "-static", "-pthread", "-o", program, "testdata/churn.c")
-		if out, err := build.CombinedOutput(); err != nil {
-			t.Fatalf("%v: %s", err, out)
-		}
-		stopRepeatedly(t, program, 2000)
-	})
+	t.Run("and then in clone", func(t *testing.T) { stopRepeatedly(t, compile(t, "churn"), 2000) })
 }
 
 func stopRepeatedly(t *testing.T, program string, times int) {
