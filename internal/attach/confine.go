@@ -163,11 +163,13 @@ func (t *target) check() (err error) {
 		return err
 	}
 	filters := -1
+	var tids []int
 	for _, th := range t.Threads {
 		status, err := proc.ReadStatus(th.TID)
 		if err != nil {
 			return err
 		}
+		tids = append(tids, th.TID)
 		t.permitted = append(t.permitted, status.Number("CapPrm", 16))
 		if status.Int("Tgid") != t.PID { // its number was reused between the listing and the stop
 			return fmt.Errorf("the threads of process %d changed while it was being stopped; try again", t.PID)
@@ -186,6 +188,9 @@ func (t *target) check() (err error) {
 				return fmt.Errorf("process %d: %w", t.PID, seccomp.InstallError(unix.EBUSY))
 			}
 		}
+	}
+	if err := t.job.Terms.Admit(t.PID, tids); err != nil {
+		return err
 	}
 	if t.maps, err = proc.Read(proc.Path(t.PID, "maps")); err != nil {
 		return err

@@ -16,6 +16,7 @@ import (
 	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/broker"
 	"github.com/agentd/agentd/internal/cgroup"
+	"github.com/agentd/agentd/internal/inherit"
 	"github.com/agentd/agentd/internal/launch"
 	"github.com/agentd/agentd/internal/proc"
 	"github.com/agentd/agentd/policy"
@@ -45,6 +46,8 @@ type Job struct {
 	launch.Confinement
 	// FindHandlers asks for Result.Interruptible.
 	FindHandlers bool
+	// Terms keep a process out that would be less confined than it is.
+	Terms inherit.Terms
 	// Claimer is set under the lsm engine.
 	Claimer *bpf.Claimer
 }

@@ -24,10 +24,14 @@ func (s *Sandbox) attach(n *newcomer, how launch.Confinement) ([]string, error) 
 	if err := cmp.Or(s.applyLimits(), s.broker.Sync()); err != nil {
 		return nil, err
 	}
+	terms, err := s.terms()
+	if err != nil {
+		return nil, err
+	}
 	job := attach.Job{
 		PID: n.PID, Caller: n.caller.PID, Rules: s.policy().Rules, Owner: n.owner, Groups: s.User.Groups,
 		Cgroups: s.m.tree.Destinations(s.work(), s.Limiters), Own: s.helpers(), Confinement: how,
-		FindHandlers: s.Plan.TrapHandlers,
+		FindHandlers: s.Plan.TrapHandlers, Terms: terms,
 	}
 	if s.Plan.LSM {
 		job.Claimer = &bpf.Claimer{Pins: s.m.state.pins(), Cgroup: s.cgroupID}
