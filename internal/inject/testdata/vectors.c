@@ -19,7 +19,7 @@ static void note(int number)
 
 int main(int argc, char **argv)
 {
-	struct sigaction action = {.sa_handler = note};
+	struct sigaction action = { .sa_handler = note };
 	long streaming = !strcmp(argv[1], "streaming"), length, mode = 0;
 
 	for (int i = 0; i < LONGEST; i++)
@@ -50,9 +50,11 @@ int main(int argc, char **argv)
 		     "3:\n"
 		     : [length] "=&r"(length), [mode] "+&r"(mode)
 		     : [streaming] "r"(streaming), [pattern] "r"(pattern), [loaded] "r"(&loaded),
-		       [signalled] "r"(&signalled), [z0] "r"(z0), [z31] "r"(z31), [p15] "r"(p15), [za] "r"(za)
+		       [signalled] "r"(&signalled), [z0] "r"(z0), [z31] "r"(z31), [p15] "r"(p15),
+		       [za] "r"(za)
 		     : "x12", "x13", "v0", "v31", "memory");
-	if (memcmp(z0, pattern, length) || memcmp(z31, pattern, length) || memcmp(p15, pattern, length / 8))
+	if (memcmp(z0, pattern, length) || memcmp(z31, pattern, length) ||
+	    memcmp(p15, pattern, length / 8))
 		return 1;
 	return streaming && (mode != 3 || memcmp(za, pattern, length)) ? 2 : 0;
 }

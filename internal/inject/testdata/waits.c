@@ -38,8 +38,8 @@ static long wait_in(const char *call, struct timespec *left)
 
 int main(int argc, char **argv)
 {
-	struct sigaction action = {.sa_handler = note};
-	struct timespec left = {.tv_sec = SECONDS};
+	struct sigaction action = { .sa_handler = note };
+	struct timespec left = { .tv_sec = SECONDS };
 
 	sigaction(SIGUSR1, &action, NULL);
 	puts("ready");
