@@ -64,7 +64,8 @@ func (g Group) admitTo(sandbox Group, controller string) error {
 		}
 	}
 	if running, _ := proc.List(sandbox.File("pids.current")); len(running) == 1 && int64(running[0]) >= processes {
-		return fmt.Errorf("its cgroup %s may have %d processes, and the sandbox has %d already", g, processes, running[0])
+		return fmt.Errorf("its cgroup %s may have %d processes, and the sandbox has %d already",
+			g, processes, running[0])
 	}
 	return sandbox.tighten(pidsMax, processes)
 }

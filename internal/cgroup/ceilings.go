@@ -129,7 +129,8 @@ func holdsLimit(file string) bool {
 		return strings.HasSuffix(file, "_device")
 	}
 	return file == cpuV1.file ||
-		strings.HasSuffix(file, ".max") || strings.HasSuffix(file, ".high") || strings.HasSuffix(file, ".limit_in_bytes")
+		strings.HasSuffix(file, ".max") || strings.HasSuffix(file, ".high") ||
+		strings.HasSuffix(file, ".limit_in_bytes")
 }
 
 // lineage returns g and the groups above it, as far as the top of its hierarchy.

@@ -109,9 +109,9 @@ func (g Group) enable(controller string) error {
 			err = above.set("cgroup.subtree_control", "+"+controller)
 		}
 		if errors.Is(err, unix.EBUSY) {
-			return fmt.Errorf("the policy sets a limit, but the %s controller cannot be enabled while processes are in "+
-				"the cgroup %s itself, as at the top of a container; move them to a group beneath it, or remove the limit",
-				controller, above)
+			return fmt.Errorf("the policy sets a limit, but the %s controller cannot be enabled while processes "+
+				"are in the cgroup %s itself, as at the top of a container; move them to a group beneath it, "+
+				"or remove the limit", controller, above)
 		} else if err != nil {
 			return fmt.Errorf("enable the %s controller: %w", controller, err)
 		}
@@ -198,7 +198,8 @@ func (l Limiter) Hits() uint64 {
 	case l.Controller == CPU:
 		return max(l.work().counter("cpu.stat", "nr_throttled"), l.outer().counter("cpu.stat", "nr_throttled"))
 	case l.V1: // a kill is counted only in the group of its victim
-		return l.work().counter("memory.oom_control", "oom_kill") + l.helpersV1().counter("memory.oom_control", "oom_kill")
+		return l.work().counter("memory.oom_control", "oom_kill") +
+			l.helpersV1().counter("memory.oom_control", "oom_kill")
 	}
 	return l.outer().counter("memory.events", "oom_kill")
 }

@@ -85,7 +85,8 @@ func (t *Terms) admitCgroups(pid int) error {
 		err = groups.Admit(t.Destinations, helper) // last, since it may lower a limit
 	}
 	if err != nil {
-		return fmt.Errorf("process %d would be less confined in the sandbox than it is now: %w; %s", pid, err, startAnew)
+		return fmt.Errorf("process %d would be less confined in the sandbox than it is now: %w; %s",
+			pid, err, startAnew)
 	}
 	t.admitted = append(t.admitted, groups)
 	return nil
@@ -112,7 +113,8 @@ func (t *Terms) admitThread(tid int) error {
 	case held != "" && t.Broker != nil:
 		return fmt.Errorf("%s, and the broker would make its file calls outside that; %s", held, useLSM)
 	case held != "":
-		return fmt.Errorf("%s, and the policy's %s would run outside that; take them out of the policy", held, t.Outside)
+		return fmt.Errorf("%s, and the policy's %s would run outside that; take them out of the policy",
+			held, t.Outside)
 	case t.Broker == nil:
 		return nil
 	}
@@ -150,7 +152,7 @@ func (t *Terms) fileConfinement(tid int) (string, error) {
 func (t *Terms) admitRights(own Rights) error {
 	for _, group := range t.Broker.Groups {
 		if group != t.GID && !slices.Contains(own.Groups, group) {
-			return fmt.Errorf("is not in group %d, and the sandbox's broker would make its file calls with that group; %s",
+			return fmt.Errorf("is not in group %d, and the sandbox's broker would make its file calls with it; %s",
 				group, startAnew)
 		}
 	}
@@ -171,8 +173,8 @@ func admitRoot(tid int) error {
 		}
 	}
 	if mounts[0].Mnt_id != mounts[1].Mnt_id {
-		return errors.New("has another root folder than agentd, and the broker would make its file calls outside that; " +
-			"run an agentd beside it")
+		return errors.New("has another root folder than agentd, and the broker would make its file calls " +
+			"outside that; run an agentd beside it")
 	}
 	return nil
 }

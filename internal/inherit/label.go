@@ -52,7 +52,8 @@ func readLabel(tid int, entry string) (string, error) {
 
 // appArmorConfines takes "unconfined" or "PROFILE (MODE)".
 func appArmorConfines(label string) bool {
-	return label != "unconfined" && !strings.HasSuffix(label, " (unconfined)") && !strings.HasSuffix(label, " (complain)")
+	return label != "unconfined" && !strings.HasSuffix(label, " (unconfined)") &&
+		!strings.HasSuffix(label, " (complain)")
 }
 
 // unconfinedTypes are those that the reference policy and its offspring allow everything. Logins and services

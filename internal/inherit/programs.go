@@ -18,7 +18,8 @@ import (
 var filterHooks = []ebpf.AttachType{
 	ebpf.AttachCGroupDevice, ebpf.AttachCGroupSysctl, ebpf.AttachLSMCgroup,
 	ebpf.AttachCGroupInetIngress, ebpf.AttachCGroupInetEgress, ebpf.AttachCGroupInetSockCreate,
-	ebpf.AttachCGroupInet4Bind, ebpf.AttachCGroupInet6Bind, ebpf.AttachCGroupInet4PostBind, ebpf.AttachCGroupInet6PostBind,
+	ebpf.AttachCGroupInet4Bind, ebpf.AttachCGroupInet6Bind,
+	ebpf.AttachCGroupInet4PostBind, ebpf.AttachCGroupInet6PostBind,
 	ebpf.AttachCGroupInet4Connect, ebpf.AttachCGroupInet6Connect, ebpf.AttachCgroupUnixConnect,
 	ebpf.AttachCGroupUDP4Sendmsg, ebpf.AttachCGroupUDP6Sendmsg, ebpf.AttachCgroupUnixSendmsg,
 	ebpf.AttachCGroupGetsockopt, ebpf.AttachCGroupSetsockopt,
@@ -27,7 +28,9 @@ var filterHooks = []ebpf.AttachType{
 // CopyPrograms attaches the filters that hold the group from to the group to.
 func CopyPrograms(from, to cgroup.Group) error {
 	return eachMissing(from, to, func(target int, hook ebpf.AttachType, program *ebpf.Program) error {
-		options := link.RawAttachProgramOptions{Target: target, Program: program, Attach: hook, Flags: unix.BPF_F_ALLOW_MULTI}
+		options := link.RawAttachProgramOptions{
+			Target: target, Program: program, Attach: hook, Flags: unix.BPF_F_ALLOW_MULTI,
+		}
 		if err := link.RawAttachProgram(options); err != nil {
 			return fmt.Errorf("give the sandbox the %s filter of its caller's cgroup %s: %w", hook, from, err)
 		}
@@ -90,7 +93,8 @@ func missingAt(hook ebpf.AttachType, source, target *os.File) ([]ebpf.ProgramID,
 
 // effective lists the programs that run for a group, those from the groups above included.
 func effective(group *os.File, hook ebpf.AttachType) ([]ebpf.ProgramID, error) {
-	found, err := link.QueryPrograms(link.QueryOptions{Target: int(group.Fd()), Attach: hook, QueryFlags: unix.BPF_F_QUERY_EFFECTIVE})
+	query := link.QueryOptions{Target: int(group.Fd()), Attach: hook, QueryFlags: unix.BPF_F_QUERY_EFFECTIVE}
+	found, err := link.QueryPrograms(query)
 	if errors.Is(err, unix.EINVAL) {
 		return nil, nil // this kernel lacks the hook
 	} else if err != nil {

@@ -29,8 +29,10 @@ const (
 // File systems by their magic numbers. Any other is tried.
 var (
 	// The kernel names all that is in these.
-	synthetic = []uint32{unix.PROC_SUPER_MAGIC, unix.DEVPTS_SUPER_MAGIC, unix.CGROUP_SUPER_MAGIC, unix.CGROUP2_SUPER_MAGIC}
-	exact     = []uint32{
+	synthetic = []uint32{
+		unix.PROC_SUPER_MAGIC, unix.DEVPTS_SUPER_MAGIC, unix.CGROUP_SUPER_MAGIC, unix.CGROUP2_SUPER_MAGIC,
+	}
+	exact = []uint32{
 		unix.BTRFS_SUPER_MAGIC, unix.SQUASHFS_MAGIC, unix.EROFS_SUPER_MAGIC_V1, unix.RAMFS_MAGIC, unix.HUGETLBFS_MAGIC,
 		unix.SYSFS_MAGIC, unix.BPF_FS_MAGIC, unix.DEBUGFS_MAGIC, unix.TRACEFS_MAGIC, unix.SECURITYFS_MAGIC, mqueueMagic,
 	}

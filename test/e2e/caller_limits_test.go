@@ -192,7 +192,8 @@ func TestLimitsCountTheBrokersTimeButNotItsThreads(t *testing.T) {
 }
 
 func callerMemoryGroup(c *harness.Case) cgroup.Group {
-	return callerGroup(c, "memory", "memory.max 24M", "memory.swap.max 0", "memory.limit_in_bytes 24M", "memory.memsw.limit_in_bytes 24M")
+	return callerGroup(c, "memory", "memory.max 24M", "memory.swap.max 0",
+		"memory.limit_in_bytes 24M", "memory.memsw.limit_in_bytes 24M")
 }
 
 func TestACallersMemoryLimitHolds(t *testing.T) {
@@ -270,10 +271,17 @@ func TestACallersOtherLimitsHold(t *testing.T) {
 		controller, value string
 		settings, files   []string
 	}{
-		{"cpu", "80000", []string{"cpu.max 40000 50000", "cpu.cfs_quota_us 80000"}, []string{"cpu.max", "cpu.cfs_quota_us"}},
-		{"cpuset", "0\n", []string{"cpuset.cpus 0", "cpuset.mems 0"}, []string{"cpuset.cpus.effective", "cpuset.effective_cpus"}},
 		{
-			io, disk + " ", []string{"io.max " + disk + " wbps=90000000", "blkio.throttle.write_bps_device " + disk + " 90000000"},
+			"cpu", "80000", []string{"cpu.max 40000 50000", "cpu.cfs_quota_us 80000"},
+			[]string{"cpu.max", "cpu.cfs_quota_us"},
+		},
+		{
+			"cpuset", "0\n", []string{"cpuset.cpus 0", "cpuset.mems 0"},
+			[]string{"cpuset.cpus.effective", "cpuset.effective_cpus"},
+		},
+		{
+			io, disk + " ",
+			[]string{"io.max " + disk + " wbps=90000000", "blkio.throttle.write_bps_device " + disk + " 90000000"},
 			[]string{"io.max", "blkio.throttle.write_bps_device"},
 		},
 	} {
@@ -308,7 +316,8 @@ func callerDeviceGroup(c *harness.Case) cgroup.Group {
 	c.Must(err)
 	defer program.Close()
 	g := callerGroup(c, "")
-	attached, err := link.AttachCgroup(link.CgroupOptions{Path: string(g), Attach: ebpf.AttachCGroupDevice, Program: program})
+	options := link.CgroupOptions{Path: string(g), Attach: ebpf.AttachCGroupDevice, Program: program}
+	attached, err := link.AttachCgroup(options)
 	c.Must(err)
 	c.Cleanup(func() { attached.Close() })
 	return g

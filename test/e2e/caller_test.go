@@ -130,8 +130,11 @@ func callerFilter(c *harness.Case, verdict uint32) {
 }
 
 func TestACallersSeccompFilterHolds(t *testing.T) {
-	script := fmt.Sprintf(`echo started; perl -e 'exit(syscall(%d, %d, my $name = "made", 0777) != 0)'`, unix.SYS_MKDIRAT, unix.AT_FDCWD)
-	for name, verdict := range map[string]uint32{"errno": unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM), "trace": unix.SECCOMP_RET_TRACE} {
+	script := fmt.Sprintf(`echo started; perl -e 'exit(syscall(%d, %d, my $name = "made", 0777) != 0)'`,
+		unix.SYS_MKDIRAT, unix.AT_FDCWD)
+	for name, verdict := range map[string]uint32{
+		"errno": unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM), "trace": unix.SECCOMP_RET_TRACE,
+	} {
 		t.Run(name, func(t *testing.T) {
 			c := harness.New(t)
 			c.Plain(script + "; rmdir made")
@@ -180,7 +183,8 @@ func callerJoinsWithLess(c *harness.Case, more, less []string, why string) {
 func TestACallersDroppedCapabilitiesStayDropped(t *testing.T) {
 	c := harness.NewAs(t, 0)
 	c.Must(os.Chown(c.Write("guarded", ""), 4321, 4321))
-	callerJoinsWithLess(c, []string{"env"}, []string{"setpriv", "--bounding-set", "-dac_override"}, "lacks capabilities")
+	callerJoinsWithLess(c, []string{"env"}, []string{"setpriv", "--bounding-set", "-dac_override"},
+		"lacks capabilities")
 }
 
 func TestACallersGroupsHold(t *testing.T) {
@@ -190,7 +194,8 @@ func TestACallersGroupsHold(t *testing.T) {
 	c.Must(os.Chown(file, 0, 4321))
 	c.Must(os.Chmod(file, 0o664))
 	become := "setpriv --reuid " + strconv.Itoa(c.UID) + " --regid " + strconv.Itoa(c.UID)
-	callerJoinsWithLess(c, strings.Fields(become+" --groups 4321"), strings.Fields(become+" --clear-groups"), "is not in group 4321")
+	callerJoinsWithLess(c, strings.Fields(become+" --groups 4321"), strings.Fields(become+" --clear-groups"),
+		"is not in group 4321")
 }
 
 func TestACallerWithAnotherFsuidIsRefused(t *testing.T) {
@@ -213,7 +218,8 @@ func TestACallersReadOnlyChrootHolds(t *testing.T) {
 		c.Must(unix.Unmount(jail, unix.MNT_DETACH))
 		c.Must(os.Remove(jail))
 	})
-	c.Must(unix.MountSetattr(unix.AT_FDCWD, jail, unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY, Propagation: unix.MS_PRIVATE}))
+	readOnly := unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY, Propagation: unix.MS_PRIVATE}
+	c.Must(unix.MountSetattr(unix.AT_FDCWD, jail, unix.AT_RECURSIVE, &readOnly))
 	lsm := callerUnderLSM(c)
 	touch := c.Confined("", "touch "+c.Workspace+"/made", "--workspace", c.Workspace)
 	r := c.Do(callerThrough(c, true, touch, "chroot", jail))

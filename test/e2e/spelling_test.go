@@ -48,7 +48,8 @@ func TestAWorkspaceThatIgnoresCaseIsRefused(t *testing.T) {
 			attachFails(c, c.Do(c.Confined("", "touch .GIT/hooks/pre-commit")), 125, kind.why)
 			// Nothing can be changed under this policy, so only a folder that ignores case already matters.
 			hides := filepath.Join(c.Home, "hides.yaml")
-			c.Must(os.WriteFile(hides, []byte("{version: 1, extends: [], files: {read: [.], deny: [./.git/hooks]}}"), 0o644))
+			const text = "{version: 1, extends: [], files: {read: [.], deny: [./.git/hooks]}}"
+			c.Must(os.WriteFile(hides, []byte(text), 0o644))
 			attachFails(c, c.Do(c.Confined("", "ls .GIT/HOOKS", "--policy", hides)), 125, "ignores case")
 			p := attachStart(c, c.Command("cat"))
 			attachFails(c, c.Attach(p.pid, ""), 2, kind.why)
@@ -60,7 +61,9 @@ func TestAMountThatIgnoresCaseMattersOnlyBeneathARestriction(t *testing.T) {
 	c := harness.New(t)
 	dir := spellingMount(c, "usb stick", spellingFAT, spellingFATOptions)
 	c.Plain("cd 'usb stick'; echo secret >long-secret-name.pem; test -f LONG-S~1.PEM")
-	for _, restriction := range []string{`deny: ["**/*.pem"]`, `protect: ["./usb stick/long-secret-name.pem"]`, `no_delete: ["./*/kept"]`} {
+	for _, restriction := range []string{
+		`deny: ["**/*.pem"]`, `protect: ["./usb stick/long-secret-name.pem"]`, `no_delete: ["./*/kept"]`,
+	} {
 		attachFails(c, c.Do(c.Confined("files: {"+restriction+"}", "true")), 125, dir+" ignores case")
 	}
 	// All of it is denied under any name, and the default's restrictions do not reach into it.
@@ -69,7 +72,8 @@ func TestAMountThatIgnoresCaseMattersOnlyBeneathARestriction(t *testing.T) {
 		t.Error("the mount cannot be written")
 	}
 	next := c.Write("../next.yaml", "version: 1\ngrants: all\nfiles: {deny: [\"**/*.pem\"]}\n")
-	if r := c.Do(c.Ctl("reload", c.Sandbox, "--policy", next)); r.Status == 0 || !strings.Contains(r.Err, "ignores case") {
+	r := c.Do(c.Ctl("reload", c.Sandbox, "--policy", next))
+	if r.Status == 0 || !strings.Contains(r.Err, "ignores case") {
 		t.Errorf("reload: %+v", r)
 	}
 }
