@@ -144,7 +144,7 @@ func (s *store) pack(i int, keep Tier) error {
 	}
 	packed.name, packed.size = filepath.Join(s.dir, packed.packedName()), int64(len(x.packed))
 	draft := filepath.Join(s.dir, draftName)
-	defer os.Remove(draft)
+	defer removeOld(draft)
 	if err := writeSynced(draft, x.packed, g.changed); err != nil {
 		return err
 	}

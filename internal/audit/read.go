@@ -237,7 +237,9 @@ func (l *Log) hasID(ctx context.Context, f Filter) (bool, error) {
 }
 
 // scan searches a segment from an offset and from a seq, and keeps at after the last record that it has given to each.
-func (s *search) scan(ctx context.Context, g *segment, offset int64, seq uint64, at *Position, each func([]byte) error) error {
+func (s *search) scan(
+	ctx context.Context, g *segment, offset int64, seq uint64, at *Position, each func([]byte) error,
+) error {
 	learning := s.Sandbox != "" && offset == 0 && !g.owners.complete.Load()
 	var known []byte
 	err := g.eachLine(reopened(g.name), offset, func(line []byte, _ int64) error {

@@ -146,7 +146,8 @@ func (s *store) announce(i int, keep Tier, x extract) {
 	if x.first > first && i == 0 {
 		s.moveStart(x.first-1, s.forSize())
 	} else if x.first > first && s.segments[i-1].keeps < keep {
-		s.owe(opExpireSurplus, span(s.segments[0].first, x.first-1), "None of these records that are left is beyond a sandbox's share.")
+		s.owe(opExpireSurplus, span(s.segments[0].first, x.first-1),
+			"None of these records that are left is beyond a sandbox's share.")
 	}
 	s.commitNotices()
 }

@@ -132,7 +132,8 @@ func TestOneUsersSandboxesShareTheLastingTier(t *testing.T) {
 	if total > size/userParts+100*leastShare {
 		t.Errorf("one user has %d bytes", total)
 	}
-	if own, other := spend(Sandbox{ID: "a", UID: 1}), spend(Sandbox{ID: "b", UID: 2}); own != leastShare || other != size/sandboxParts {
+	own, other := spend(Sandbox{ID: "a", UID: 1}), spend(Sandbox{ID: "b", UID: 2})
+	if own != leastShare || other != size/sandboxParts {
 		t.Errorf("the user's next sandbox gets %d bytes, and another user's %d", own, other)
 	}
 	books.renew(0)
@@ -223,7 +224,8 @@ func TestAnchorsOutlastFloods(t *testing.T) {
 	if v, err := l.Verify(t.Context(), []Anchor{before.Lasting}); err != nil || v.Fault != nil {
 		t.Errorf("got %v, %v", v.Fault, err)
 	}
-	if _, err := l.Verify(t.Context(), []Anchor{before.Last}); err == nil || !strings.Contains(err.Error(), "proves nothing") {
+	_, err := l.Verify(t.Context(), []Anchor{before.Last})
+	if err == nil || !strings.Contains(err.Error(), "proves nothing") {
 		t.Errorf("the anchor of a removed record gave %v", err)
 	}
 	other := flooded(t, Allow)
@@ -319,7 +321,7 @@ func TestCrashAtAnyStepOfRetention(t *testing.T) {
 		twins += len(superseded)
 		left := filepath.Join(copies, "left")
 		must(t, os.CopyFS(left, os.DirFS(dir)))
-		defer os.RemoveAll(left)
+		defer func() { must(t, os.RemoveAll(left)) }()
 		before := intact(t, left)
 		next := &store{dir: left, publish: func([]segment, Anchor) {}, ledger: ledger{}}
 		must(t, next.resume())
@@ -337,7 +339,7 @@ func TestCrashAtAnyStepOfRetention(t *testing.T) {
 		}
 	}
 	s := &store{dir: dir, publish: crash, ledger: ledger{}, retention: Retention{Size: 40 << 10}}
-	defer s.close()
+	defer func() { must(t, s.close()) }()
 	for i := range 130 {
 		e := by(flooder, denial(""))
 		switch random.IntN(3) {

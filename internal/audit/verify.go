@@ -156,7 +156,8 @@ func (c *checker) check(ctx context.Context, s *snapshot) error {
 		}
 	}
 	if c.Records == 0 {
-		return fmt.Errorf("%s holds no records in *%s files; the log is the folder audit in agentd's state folder", s.dir, extension)
+		return fmt.Errorf("%s holds no records in *%s files; the log is the folder audit in agentd's state folder",
+			s.dir, extension)
 	}
 	return c.ends()
 }
@@ -177,7 +178,8 @@ func (c *checker) gap(line []byte, seq uint64) error {
 	next := c.Last.Seq + 1
 	tier, bridged := c.bridges(line)
 	if !bridged && c.thinned {
-		return c.at.fault(c.Last.Seq, "was changed, or a record after it was removed or moved: record %d does not link to it", seq)
+		return c.at.fault(c.Last.Seq,
+			"was changed, or a record after it was removed or moved: record %d does not link to it", seq)
 	} else if !bridged {
 		return c.at.fault(next, "was removed or moved: record %d follows record %d", seq, c.Last.Seq)
 	} else if c.knowsExpired && c.expired[tier] < seq-1 {
@@ -276,7 +278,8 @@ func (c *checker) ends() error {
 		return c.was.fault(c.Last.Seq+1, "is missing: agentd wrote up to record %d. The end was removed, lost in a power cut, or written after it was copied", c.end.Seq)
 	}
 	if c.useless != 0 {
-		return fmt.Errorf("retention has removed record %d, so its anchor proves nothing; use a later one, or one of tier 0", c.useless)
+		return fmt.Errorf("retention has removed record %d, so its anchor proves nothing; use one of tier 0",
+			c.useless)
 	}
 	return nil
 }

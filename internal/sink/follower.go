@@ -228,7 +228,8 @@ func (f *follower) noteGaps() {
 	case m.last - m.first + 1:
 		f.event(opGap, fmt.Sprintf("Records %d to %d left the log before the sink had them.", m.first, m.last))
 	default:
-		f.event(opGap, fmt.Sprintf("Of records %d to %d, %d left the log before the sink had them.", m.first, m.last, m.count))
+		f.event(opGap, fmt.Sprintf("Of records %d to %d, %d left the log before the sink had them.",
+			m.first, m.last, m.count))
 	}
 	f.missed = gaps{}
 }
