@@ -7,7 +7,7 @@ FUZZTIME ?= 1m
 
 # Packages must be installed before anything builds, and Go is parallel by itself.
 .NOTPARALLEL:
-.PHONY: build manual install uninstall package generate lint test test-unit test-host test-guests test-service suites stress fuzz demo bench clean
+.PHONY: build manual install uninstall package generate lint test test-unit test-host test-guests test-service suites stress exact fuzz demo bench clean
 
 build: | bin
 	CGO_ENABLED=1 $(GO) build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/agentd
@@ -56,6 +56,9 @@ suites: build
 
 stress: deps-test suites
 	@scripts/test stress
+
+exact: deps-test suites
+	@scripts/test exact
 
 fuzz: suites
 	@scripts/fuzz '$(FUZZTIME)'

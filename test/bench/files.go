@@ -20,6 +20,12 @@ func opens(row string, on []side, r rules) func(*bench) error {
 	}
 }
 
+// shortOpens is the worst case for a trap: the open is at its quickest, and the broker must find the folder.
+func shortOpens(b *bench) error {
+	loop, err := b.loop("open", "f")
+	return errors.Join(err, b.sh("touch f .env"), b.compare("hidden-short", sides, rules{hidden: []string{".env"}}, b.printed, loop...))
+}
+
 func manyRules(count int) rules {
 	var policy strings.Builder
 	policy.WriteString("files:\n  protect:\n")
