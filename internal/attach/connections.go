@@ -1,6 +1,7 @@
 package attach
 
 import (
+	"errors"
 	"fmt"
 	"path"
 	"strings"
@@ -99,7 +100,7 @@ func (u *unixSockets) add(t *target, f *file) error {
 		return err
 	}
 	peer, err := unix.Getpeername(fd)
-	if err == unix.ENOTCONN {
+	if errors.Is(err, unix.ENOTCONN) {
 		if name := describe(local); name != "" {
 			u.bound[name] = true
 		}

@@ -21,13 +21,12 @@ type file struct {
 	fate   fate
 }
 
-// fate is what becomes of a Unix socket.
+// fate is what becomes of a Unix connection that the policy would refuse. Any other has none.
 type fate int
 
 const (
-	kept fate = iota
-	// reported is kept although the policy would refuse it.
-	reported
+	// reported is kept, with a warning.
+	reported fate = iota + 1
 	closed
 )
 

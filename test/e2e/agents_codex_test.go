@@ -52,15 +52,14 @@ projects.%q.trust_level = "trusted"
 	})
 	// Codex keeps the socket in a folder of its own in /tmp.
 	defer c.Plain("rm -f " + harness.Quote(socket) + "*; rmdir --ignore-fail-on-non-empty " + filepath.Dir(socket))
-	converse := func(command ...string) (terminal *tty, pid int) {
+	converse := func(command ...string) (pid int) {
 		next.Store(nil)
 		cmd := c.Command("env", append([]string{"TERM=xterm", "sh", "-c", `stty rows 40 cols 120; exec "$@"`, "-"}, command...)...)
-		terminal = startOnTTY(c, cmd)
-		terminal.press("", agentsAnswer)
-		return terminal, cmd.Process.Pid
+		startOnTTY(c, cmd).press("", agentsAnswer)
+		return cmd.Process.Pid
 	}
 
-	_, pid := converse("codex", "--sandbox", "danger-full-access", "go")
+	pid := converse("codex", "--sandbox", "danger-full-access", "go")
 	if strings.Contains(*next.Load(), "Permission denied") {
 		t.Fatal("the command fails unconfined")
 	}
