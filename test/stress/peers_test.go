@@ -18,7 +18,7 @@ import (
 // The followers stall in files that retention then removes.
 func TestStalledFollowers(t *testing.T) {
 	t.Parallel()
-	tr := newTrial(t).begin("retention: {size: 8MiB}")
+	tr := newTrial(t).begin("retention: {size: 1MiB}")
 	c := tr.user(rig.UID)
 	flood := startPuppet(c, confinedProbe(c, ""))
 	var followers []net.Conn
@@ -27,7 +27,7 @@ func TestStalledFollowers(t *testing.T) {
 		for range 10 {
 			followers = append(followers, tr.dial("GET /v1/events?follow=true HTTP/1.1\r\nHost: agentd\r\n\r\n"))
 		}
-		flood.tell(order{Attempts: []string{"write"}, Threads: 2, Rounds: 4000})
+		flood.tell(order{Attempts: []string{"write"}, Threads: 2, Rounds: 5000})
 		flood.refusals()
 		tr.works(c)
 	}
@@ -36,7 +36,8 @@ func TestStalledFollowers(t *testing.T) {
 	}
 	// Nothing that they hold may keep the disk from having the room back.
 	tr.Until("removed files to be closed", func() bool {
-		return !strings.Contains(tr.OK(tr.Command("sh", "-c", fmt.Sprintf("ls -l /proc/%d/fd || true", tr.daemon.PID()))), ".jsonl (deleted)")
+		held := tr.OK(tr.Command("sh", "-c", fmt.Sprintf("ls -l /proc/%d/fd || true", tr.daemon.PID())))
+		return !strings.Contains(held, ".jsonl (deleted)") && !strings.Contains(held, ".jsonl.zst (deleted)")
 	})
 	for _, conn := range followers {
 		conn.Close()
