@@ -27,10 +27,13 @@ const (
 
 const noLandlock = -1
 
-var errUnknown = errors.New("the kernel does not tell")
+var (
+	errUnknown  = errors.New("the kernel does not tell")
+	errUnloaded = errors.New("the program is no longer loaded")
+)
 
 // Inspector asks the kernel what it has no interface for. It is plain data, which works in any process of
-// root's for as long as the one that made it runs.
+// root's. If the process that made it has ended, its programs have gone, and are loaded anew.
 type Inspector struct {
 	Word, Filter ebpf.ProgramID
 	// DomainWord says where Landlock keeps a thread's domain among the security modules' data.
@@ -88,7 +91,7 @@ func newInspector(programs *inspectObjects) (Inspector, error) {
 
 // findDomainWord puts a thread in a domain and looks for the first word that this changes. The place depends
 // on which modules were turned on at boot.
-func (in Inspector) findDomainWord() (int, error) {
+func (in *Inspector) findDomainWord() (int, error) {
 	const maxWords = 64
 	var tid int
 	entered, done := make(chan error), make(chan struct{})
@@ -116,19 +119,19 @@ func (in Inspector) findDomainWord() (int, error) {
 }
 
 // HasOwnDomain reports whether a thread is in a Landlock domain other than this process's.
-func (in Inspector) HasOwnDomain(tid int) (bool, error) {
+func (in *Inspector) HasOwnDomain(tid int) (bool, error) {
 	if in.DomainWord == noLandlock {
 		return false, nil
 	}
-	answer, err := askAboutThread(in.Word, tid, in.DomainWord)
+	answer, err := in.ask(&in.Word, tid, in.DomainWord)
 	return answer == answerYes, err
 }
 
 // HasDeferringFilter reports whether a thread has a seccomp filter that this process has not, and that can
 // leave a call to a tracer or a listener.
-func (in Inspector) HasDeferringFilter(tid int) (bool, error) {
+func (in *Inspector) HasDeferringFilter(tid int) (bool, error) {
 	for filter := 0; ; filter++ {
-		answer, err := askAboutThread(in.Filter, tid, filter)
+		answer, err := in.ask(&in.Filter, tid, filter)
 		if err != nil || answer != answerNo {
 			return answer == answerYes, err
 		}
@@ -148,9 +151,25 @@ func CanFoldCase(fd int) (bool, error) {
 	return answer == answerYes, err
 }
 
+// ask runs the program that one of in's own fields names.
+func (in *Inspector) ask(program *ebpf.ProgramID, tid, number int) (uint32, error) {
+	answer, err := askAboutThread(*program, tid, number)
+	if !errors.Is(err, errUnloaded) {
+		return answer, err
+	}
+	own, err := LoadInspector()
+	if err != nil {
+		return answerUnknown, err
+	}
+	*in = own
+	return askAboutThread(*program, tid, number)
+}
+
 func askAboutThread(id ebpf.ProgramID, tid, number int) (uint32, error) {
 	program, err := ebpf.NewProgramFromID(id)
-	if err != nil {
+	if errors.Is(err, os.ErrNotExist) {
+		return answerUnknown, errUnloaded
+	} else if err != nil {
 		return answerUnknown, err
 	}
 	defer program.Close()
