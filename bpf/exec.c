@@ -11,13 +11,14 @@
 #define SIGKILL 9
 #define EBUSY 16
 #define EINVAL 22
+#define AT_EXECFD 2
+#define MAX_AUXV 32
 #define MAX_TRIES (1 << 16)
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
-struct linux_binprm___misc {
-	unsigned int have_execfd : 1;
-	int execfd;
+struct mm_struct___exec {
+	unsigned long saved_auxv[1];
 };
 
 struct task_struct___exec {
@@ -181,22 +182,45 @@ __noinline int find_entry(__u64 *file)
 	return s.error != -EBUSY;
 }
 
-/* Returns the program that binfmt_misc has opened for its interpreter to run, or NULL. */
-static __always_inline struct file *handed_over(struct linux_binprm___misc *program)
+/* Returns the descriptor of a program that binfmt_misc has opened for its interpreter to run, or -1. */
+__noinline int handed_descriptor(void)
+{
+	void *mm = BPF_CORE_READ(current_task(), mm);
+	struct {
+		unsigned long type, value;
+	} entry, *entries = mm + bpf_core_field_offset(struct mm_struct___exec, saved_auxv);
+
+	for (int i = 0; i < MAX_AUXV; i++) {
+		if (bpf_probe_read_kernel(&entry, sizeof(entry), entries + i) || !entry.type)
+			break;
+		if (entry.type == AT_EXECFD)
+			return entry.value;
+	}
+	return -1;
+}
+
+static __always_inline struct file *handed_file(void)
 {
 	struct file **files = BPF_CORE_READ(current_task(), files, fdt, fd);
 	struct file *file = NULL;
+	int fd = handed_descriptor();
 
-	if (BPF_CORE_READ_BITFIELD_PROBED(program, have_execfd))
-		bpf_probe_read_kernel(&file, sizeof(file), files + BPF_CORE_READ(program, execfd));
+	if (fd >= 0)
+		bpf_probe_read_kernel(&file, sizeof(file), files + fd);
 	return file;
 }
 
-/* Returns why the process must die, or 0. The cursor is left at the file that is the cause. */
-static __always_inline enum kill_cause examine(struct cursor *c, struct linux_binprm *program)
+/* For a script, it is the interpreter. */
+static __always_inline struct file *program_file(void)
 {
-	struct file *file = BPF_CORE_READ(program, file);
-	struct file *foreign = handed_over((void *)program);
+	return BPF_CORE_READ(current_task(), mm, exe_file);
+}
+
+/* Returns why the process must die, or 0. The cursor is left at the file that is the cause. */
+static __always_inline enum kill_cause examine(struct cursor *c)
+{
+	struct file *file = program_file();
+	struct file *foreign = handed_file();
 	__u64 entry = 0;
 
 	if (foreign && !may_run(c, foreign))
@@ -259,14 +283,20 @@ static long try_kill(__u32 try, long *error)
 	return *error != -EBUSY;
 }
 
+static __always_inline bool send_kill(void)
+{
+	long error = -EBUSY;
+
+	bpf_loop(MAX_TRIES, try_kill, &error, 0);
+	return !error;
+}
+
 static __always_inline void kill(struct member *m, enum kill_cause cause, struct place place,
 				 enum guard guard)
 {
-	long error = -EBUSY;
 	struct draft *d;
 
-	bpf_loop(MAX_TRIES, try_kill, &error, 0);
-	if (error)
+	if (!send_kill())
 		return; /* the next program tries again */
 	settle();
 	d = begin_event(EVENT_FILE, m->sandbox, current_task());
@@ -279,39 +309,63 @@ static __always_inline void kill(struct member *m, enum kill_cause cause, struct
 	submit_event(d);
 }
 
-/*
- * The kernel skips a tracepoint's program on a processor where that program is running already.
- * From Linux 7.0 one can be preempted, so this happens. exec.go therefore attaches copies of
- * on_exec_judge, of which the first to run settles the exec, and after them copies of on_exec_unjudged.
- */
-SEC("raw_tp/sched_process_exec")
-int on_exec_judge(struct bpf_raw_tracepoint_args *ctx)
+static __always_inline void judge(void)
 {
 	struct member *m = unsettled();
 	enum kill_cause cause;
 
 	if (!m)
-		return 0;
+		return;
 	struct cursor c = { .table = exec_table_of(m->sandbox) };
 
-	cause = examine(&c, (void *)ctx->args[2]);
+	cause = examine(&c);
 	if (cause) {
 		kill(m, cause, c.place, c.phase == PHASE_DONE ? GUARD_NONE : GUARD_UNREACHABLE);
-		return 0;
+		return;
 	}
 	settle();
 	report_start(m);
+}
+
+/*
+ * The kernel may skip any one program on a tracepoint, so exec.go attaches those below in this order,
+ * some of them several times. The first judge to run settles the exec.
+ *
+ * This one cannot be preempted. It is skipped on a processor where root is in a call on a BPF map.
+ */
+SEC("tracepoint/sched/sched_process_exec")
+int on_exec_first(void *ctx)
+{
+	judge();
+	return 1; /* or perf's other users would miss the event */
+}
+
+/*
+ * The rest are skipped on a processor where the same copy is running already. That happens from
+ * Linux 7.0, where they can be preempted.
+ */
+SEC("raw_tp/sched_process_exec")
+int on_exec_spare(void *ctx)
+{
+	judge();
 	return 0;
 }
 
-/* A deep path makes a judge slow, and so easy to preempt. Nothing can slow this down. */
+/* A deep path makes the others slow, and so easy to preempt. This one looks at no path. */
 SEC("raw_tp/sched_process_exec")
-int on_exec_unjudged(struct bpf_raw_tracepoint_args *ctx)
+int on_exec_stop(void *ctx)
 {
-	struct linux_binprm *program = (void *)ctx->args[2];
+	if (unsettled())
+		send_kill();
+	return 0;
+}
+
+SEC("raw_tp/sched_process_exec")
+int on_exec_unjudged(void *ctx)
+{
 	struct member *m = unsettled();
 
 	if (m)
-		kill(m, KILL_UNJUDGED, place_of(BPF_CORE_READ(program, file)), GUARD_NONE);
+		kill(m, KILL_UNJUDGED, place_of(program_file()), GUARD_NONE);
 	return 0;
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math"
 	"os"
 	"path/filepath"
@@ -141,11 +142,15 @@ func taiNanoseconds(at time.Time) uint64 {
 	return uint64(at.Unix())*uint64(time.Second) + uint64(at.Nanosecond()) + uint64(ahead)
 }
 
-const (
-	execPins = "exec-"
-	// execCopies is how often each program is attached, for the reason given in exec.c.
-	execCopies = 3
-)
+const execPins = "exec-"
+
+// execOrder is the order in which the programs run at each exec. exec.c says why there are so many.
+var execOrder = []string{
+	execProgOnExecFirst,
+	execProgOnExecSpare, execProgOnExecSpare,
+	execProgOnExecStop, execProgOnExecStop, execProgOnExecStop,
+	execProgOnExecUnjudged,
+}
 
 var (
 	startingExecCheck sync.Mutex
@@ -181,10 +186,8 @@ func (k *Kernel) attachExecCheck(folder string) error {
 	// A pin's name is its place in the order in which the programs run.
 	programs := spec.Programs
 	spec.Programs = map[string]*ebpf.ProgramSpec{}
-	for _, name := range []string{execProgOnExecJudge, execProgOnExecUnjudged} {
-		for range execCopies {
-			spec.Programs[strconv.Itoa(len(spec.Programs))] = programs[name].Copy()
-		}
+	for i, name := range execOrder {
+		spec.Programs[strconv.Itoa(i)] = programs[name].Copy()
 	}
 	objects, err := k.load(spec)
 	if err != nil {
@@ -199,10 +202,15 @@ func (k *Kernel) attachExecCheck(folder string) error {
 	if err := os.Mkdir(filepath.Join(k.pins, draft), 0o700); err != nil {
 		return err
 	}
-	for i := range len(spec.Programs) {
+	for i := range execOrder {
 		name := strconv.Itoa(i)
-		err := k.attachTracepoint(filepath.Join(draft, name), spec.Programs[name].AttachTo, objects.Programs[name])
-		if err != nil {
+		pin, tracepoint, program := filepath.Join(draft, name), spec.Programs[name].AttachTo, objects.Programs[name]
+		if program.Type() == ebpf.TracePoint {
+			if err := k.attachThroughPerf(pin, tracepoint, program); err != nil {
+				slog.Warn("only the spare programs judge execs; from Linux 7.0, heavy load can then have an allowed one killed",
+					"error", err)
+			}
+		} else if err := k.attachTracepoint(pin, tracepoint, program); err != nil {
 			return errors.Join(err, k.detachExecCheck(draft))
 		}
 	}

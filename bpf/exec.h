@@ -4,10 +4,6 @@
 
 #include "walk.h"
 
-struct bpf_raw_tracepoint_args {
-	__u64 args[8];
-};
-
 static __always_inline struct task_struct *current_task(void)
 {
 	return (struct task_struct *)bpf_get_current_task();

@@ -43,7 +43,9 @@ const (
 	execMapMembers           = "members"
 	execMapSettled           = "settled"
 	execMapTables            = "tables"
-	execProgOnExecJudge      = "on_exec_judge"
+	execProgOnExecFirst      = "on_exec_first"
+	execProgOnExecSpare      = "on_exec_spare"
+	execProgOnExecStop       = "on_exec_stop"
 	execProgOnExecUnjudged   = "on_exec_unjudged"
 	execVarPidLevel          = "pid_level"
 	execVarPidNamespace      = "pid_namespace"
@@ -96,7 +98,9 @@ type execSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type execProgramSpecs struct {
-	OnExecJudge    *ebpf.ProgramSpec `ebpf:"on_exec_judge"`
+	OnExecFirst    *ebpf.ProgramSpec `ebpf:"on_exec_first"`
+	OnExecSpare    *ebpf.ProgramSpec `ebpf:"on_exec_spare"`
+	OnExecStop     *ebpf.ProgramSpec `ebpf:"on_exec_stop"`
 	OnExecUnjudged *ebpf.ProgramSpec `ebpf:"on_exec_unjudged"`
 }
 
@@ -187,13 +191,17 @@ type execVariables struct {
 //
 // It can be passed to loadExecObjects or ebpf.CollectionSpec.LoadAndAssign.
 type execPrograms struct {
-	OnExecJudge    *ebpf.Program `ebpf:"on_exec_judge"`
+	OnExecFirst    *ebpf.Program `ebpf:"on_exec_first"`
+	OnExecSpare    *ebpf.Program `ebpf:"on_exec_spare"`
+	OnExecStop     *ebpf.Program `ebpf:"on_exec_stop"`
 	OnExecUnjudged *ebpf.Program `ebpf:"on_exec_unjudged"`
 }
 
 func (p *execPrograms) Close() error {
 	return _ExecClose(
-		p.OnExecJudge,
+		p.OnExecFirst,
+		p.OnExecSpare,
+		p.OnExecStop,
 		p.OnExecUnjudged,
 	)
 }

@@ -8,6 +8,10 @@
 #include "exec.h"
 #include "socket.h"
 
+struct bpf_raw_tracepoint_args {
+	__u64 args[8];
+};
+
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
 struct landlock_blockers {

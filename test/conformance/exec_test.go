@@ -187,6 +187,41 @@ func TestExecRacesUnderAListOfCommands(t *testing.T) {
 	})
 }
 
+// A deep path makes each verdict slow, and a sleeper that keeps waking preempts whatever it can.
+func TestAllowedExecsUnderContention(t *testing.T) {
+	harness.HostOnly(t)
+	flooding(t, hiding[:1], func(s *scene) {
+		deep := strings.Repeat("d/", 600)
+		s.Plain("mkdir -p " + deep + "; cp /bin/true " + deep)
+		p := s.confined(nil, "")
+		defer s.flip(execRace{allowed: deep + "true", refused: "./" + deep + "true"})()
+		failures := p.works(`for job in $(seq 8); do
+	(for i in $(seq 10); do ./name || echo "status $?"; done) &
+done; wait`)
+		if failures != "" {
+			s.Errorf("some allowed programs did not run:\n%s", failures)
+		}
+	})
+}
+
+// binfmt_misc opens a program of another format, and hands the descriptor to its interpreter.
+func TestExecRacesThroughBinfmtMisc(t *testing.T) {
+	flooding(t, mixed[:1], func(s *scene) {
+		if _, err := os.Stat("/run/vm/paths"); err != nil {
+			s.Skip("registers a format for the whole machine, so it needs a guest")
+		}
+		s.mount("../formats", "-t", "binfmt_misc", "binfmt_misc")
+		s.Must(os.WriteFile(s.path("../formats/register"), []byte(":raced:M::RACED::/bin/echo:O"), 0))
+		s.Cleanup(func() { s.Must(os.WriteFile(s.path("../formats/raced"), []byte("-1"), 0)) })
+		s.Plain("echo RACED | tee shown hidden; chmod +x shown hidden")
+		plain, p := s.unconfined(), s.confined(files{"deny": {"./hidden"}}, "")
+		p.works("./shown")
+		r := execRace{"./name", "/bin/true", s.path("hidden")}
+		r.holds(p, s.sandbox().Engine)
+		r.harms(plain)
+	})
+}
+
 // The kernel's check follows a reload, and ends each grant on time with no daemon to tell it.
 func TestExecRacesWhileRulesChange(t *testing.T) {
 	harness.HostOnly(t)
