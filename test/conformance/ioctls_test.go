@@ -82,9 +82,10 @@ func TestIoctlsOfOtherFileSystems(t *testing.T) {
 func TestAttributesOnFAT(t *testing.T) {
 	each(t, mixed[:1], func(s *scene) {
 		s.makeImage("vfat")
-		s.mount("disk", "-t", "vfat", "-o", fmt.Sprintf("loop,uid=%d,gid=%[1]d,umask=022", s.UID), s.path("../image"))
-		s.Plain("touch disk/kept disk/free")
-		plain, p := s.unconfined(), s.confined(files{"protect": {"./disk/kept"}}, "")
+		s.mount("../disk", "-t", "vfat", "-o", fmt.Sprintf("loop,uid=%d,gid=%[1]d,umask=022", s.UID), s.path("../image"))
+		s.Plain("touch ../disk/kept ../disk/free")
+		// FAT ignores case, so a rule can only cover the whole of it.
+		reader, writer := s.confined(files{"read": {"~/disk"}}, ""), s.confined(files{"write": {"~/disk"}}, "")
 		makeReadOnly := func(q *puppet, name string, want unix.Errno) {
 			s.expect(name, q.ioctlOn(name, fatSetAttributes, ints(1)), want)
 			info, err := os.Stat(s.path(name))
@@ -93,9 +94,9 @@ func TestAttributesOnFAT(t *testing.T) {
 				s.Errorf("%s has the mode %v", name, info.Mode())
 			}
 		}
-		makeReadOnly(p, "disk/free", 0)
-		makeReadOnly(p, "disk/kept", unix.EACCES)
-		makeReadOnly(plain, "disk/kept", 0)
+		makeReadOnly(writer, "../disk/free", 0)
+		makeReadOnly(reader, "../disk/kept", unix.EACCES)
+		makeReadOnly(s.unconfined(), "../disk/kept", 0)
 	})
 }
 
