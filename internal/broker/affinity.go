@@ -8,9 +8,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// To install a descriptor the kernel wakes the caller, and would do so on another CPU. That takes longer
-// than all the rest of an open. So the caller, which runs none of its own code meanwhile, is held on the
-// worker's CPU for that one step.
+// To install a descriptor the kernel wakes the caller and then the worker, each on a CPU that is idle. That
+// takes longer than all the rest of an open. So the caller, which runs none of its own code meanwhile, is held
+// on the worker's CPU for that one step. The worker stays there until the watchdog's next look, or until
+// another thread traps.
 
 // affinityTruce is how long that stops for once the sandbox sets another thread's CPUs, or putting the
 // old ones back could undo its choice.
@@ -38,7 +39,7 @@ func (c *call) onThisCPU(do func()) {
 	}
 	defer guard.mu.RUnlock()
 	var own, here unix.CPUSet
-	cpu, tid := currentCPU(), int(c.Thread)
+	cpu, tid := c.pin(), int(c.Thread)
 	here.Set(cpu)
 	inTruce := !guard.until.IsZero() && time.Now().Before(guard.until)
 	if inTruce || unix.SchedGetaffinity(tid, &own) != nil || !own.IsSet(cpu) || own == here {
@@ -54,8 +55,26 @@ func (c *call) onThisCPU(do func()) {
 	do()
 }
 
-func currentCPU() int {
+// pin holds the worker on the CPU that it is on, and returns that.
+func (w *worker) pin() int {
+	if pinned := w.pinned.Load(); pinned != 0 {
+		return int(pinned - 1)
+	}
 	var cpu uint32
 	_, _, _ = unix.RawSyscall(unix.SYS_GETCPU, uintptr(unsafe.Pointer(&cpu)), 0, 0) // it cannot fail
+	var here unix.CPUSet
+	here.Set(int(cpu))
+	if unix.SchedSetaffinity(0, &here) == nil {
+		w.pinned.Store(cpu + 1)
+	}
 	return int(cpu)
+}
+
+// unpin may be called from any thread.
+func (w *worker) unpin() {
+	if w.pinned.Swap(0) != 0 {
+		var all unix.CPUSet
+		all.Fill()
+		_ = unix.SchedSetaffinity(w.tid, &all) // a thread may always have every CPU
+	}
 }

@@ -2,11 +2,13 @@ package broker
 
 import (
 	"bytes"
+	"cmp"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/proc"
 	"github.com/agentd/agentd/seccomp"
 )
 
@@ -20,6 +22,7 @@ type call struct {
 	identified bool
 	traced     bool // by the broker's own tracer
 	files      []int
+	moved      bool // the worker has left the root folder
 }
 
 func (c *call) int(arg int) int { return int(int32(c.Args[arg])) }
@@ -39,6 +42,10 @@ func (c *call) release() {
 		unix.Close(fd)
 	}
 	c.locks.unlock()
+	if c.moved {
+		c.moved = false
+		_ = unix.Chdir("/") // it only keeps the worker from holding a mount busy
+	}
 	if c.task != nil {
 		c.tasks.put(int(c.Thread), c.task)
 	}
@@ -61,13 +68,24 @@ func (c *call) fetch(do func(*fetcher)) error {
 // fetchQuickly leaves the capability on, which saves two slow system calls for each trap. It is for
 // calls that go on to open nothing in /proc; resolve turns it off before it walks a name.
 func (c *call) fetchQuickly(do func(*fetcher)) error {
+	err := c.fetchUnconfirmed(do)
+	return cmp.Or(c.confirm(), err)
+}
+
+// fetchUnconfirmed may have read a stranger, if the caller was killed and its number given out again.
+func (c *call) fetchUnconfirmed(do func(*fetcher)) error {
 	f := fetcher{call: c}
 	c.allowTracing(true)
 	do(&f)
+	return f.err
+}
+
+// confirm fails unless the caller still waits, and so all that was fetched was its own.
+func (c *call) confirm() error {
 	if !c.listener.Waiting(c.ID()) {
 		return unix.ESRCH
 	}
-	return f.err
+	return nil
 }
 
 func (w *worker) allowTracing(on bool) {
@@ -213,6 +231,24 @@ func (f *fetcher) name(a at, flags int) name {
 	}
 	if n.text == "" || n.text[0] != '/' {
 		n.start = f.folder(dir)
+	}
+	return n
+}
+
+// nameFromHere is name for a call that needs no descriptor for the caller's working folder. The worker
+// moves there instead, which is half the cost, and the name starts from AT_FDCWD.
+func (f *fetcher) nameFromHere(a at) name {
+	if a.dir != cwd && f.int(a.dir) != unix.AT_FDCWD {
+		return f.name(a, 0)
+	}
+	n := name{f.string(f.Args[a.name]), unix.AT_FDCWD}
+	switch {
+	case f.err != nil:
+	case n.text == "":
+		f.err = unix.ENOENT
+	case n.text[0] != '/':
+		f.moved = true
+		f.err = unix.Chdir(proc.Path(int(f.Thread), "cwd"))
 	}
 	return n
 }

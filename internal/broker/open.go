@@ -74,12 +74,16 @@ func (c *call) open(a at, flags int, mode uint32) (int, error) {
 	}
 	onlyReads := !o.writes() && !o.has(unix.O_CREAT)
 	var n name
-	err := c.fetchQuickly(func(f *fetcher) {
+	err := c.fetchUnconfirmed(func(f *fetcher) {
 		if !onlyReads {
 			f.caller()
 		}
-		n = f.name(a, 0)
+		n = f.nameFromHere(a)
 	})
+	// A direct read changes and records nothing before its descriptor is installed, which confirms it too.
+	if !onlyReads {
+		err = cmp.Or(c.confirm(), err)
+	}
 	if err == nil && !onlyReads || errors.Is(err, unix.EBADF) {
 		err = cmp.Or(c.checkRoom(), err)
 	}
@@ -104,6 +108,9 @@ func (c *call) openName(n name, o opening, kernelMayRead bool) (int, error) {
 		if number, err := c.openDirectly(n, o); !errors.Is(err, errIndirect) {
 			return number, err
 		}
+	}
+	if err := c.confirm(); err != nil {
+		return 0, err
 	}
 	p, err := c.resolve(n, o.last())
 	if _, outsider := errors.AsType[outsiderError](err); outsider && kernelMayRead {
@@ -140,17 +147,19 @@ var errIndirect = errors.New("the name must be resolved first")
 
 // openDirectly is the short way for most opens: a name without symlinks spells its own resolved
 // path, so if that has every right the flags could need, one call resolves and opens it.
-func (c *call) openDirectly(n name, o opening) (_ int, err error) {
+func (c *call) openDirectly(n name, o opening) (int, error) {
 	if hasDotDot(n.text) || o.has(tmpfile) || o.onlyTruncates() || c.uid == 0 && o.has(unix.O_CREAT) && o.mode&^0o777 != 0 {
 		return 0, errIndirect
 	}
-	start := "/"
-	if n.text[0] != '/' {
-		if start, err = c.pathOf(n.start); err != nil || start == "" {
+	target := n.text
+	if target[0] != '/' {
+		start := c.pathOfStart(n)
+		if start == "" {
 			return 0, errIndirect
 		}
+		target = join(start, target)
 	}
-	target, op := path.Join(start, n.text), policy.Read
+	target, op := path.Clean(target), policy.Read
 	if o.writes() || o.has(unix.O_CREAT) {
 		op = policy.Write
 	}
@@ -160,15 +169,15 @@ func (c *call) openDirectly(n name, o opening) (_ int, err error) {
 		return 0, errIndirect
 	}
 	file, err := c.openEntry(n, o)
-	if errors.Is(err, unix.ELOOP) {
+	if errors.Is(err, unix.ELOOP) || err == nil && c.guardProc(file.fd, target) != nil {
 		return 0, errIndirect
-	} else if err == nil {
-		err = c.guardProc(file.fd, target)
-	}
-	if err != nil {
+	} else if err != nil {
 		return 0, err
 	}
 	number, err := c.deliver(file, o)
+	if err == nil && file.created != nil {
+		c.noteNewFile(file.fd, target)
+	}
 	return number, c.done(err, op, target, "", d)
 }
 

@@ -18,6 +18,19 @@ func (c *call) pathOf(fd int) (string, error) {
 	return c.withoutMark(fd, string(c.buf[:n]))
 }
 
+// pathOfStart returns the path of the folder that a relative name starts from, or "" if it cannot quickly.
+func (c *call) pathOfStart(n name) string {
+	if n.start != unix.AT_FDCWD {
+		path, _ := c.pathOf(n.start)
+		return path
+	}
+	size, err := unix.Getcwd(c.buf[:])
+	if err != nil || c.buf[0] != '/' {
+		return ""
+	}
+	return string(c.buf[:size-1])
+}
+
 // withoutMark turns the kernel's name for an open file into a path.
 func (c *call) withoutMark(fd int, path string) (string, error) {
 	if !strings.HasPrefix(path, "/") {

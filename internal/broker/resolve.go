@@ -101,7 +101,12 @@ func (c *call) resolve(n name, end last) (place, error) { return c.walk(n, end, 
 func (c *call) walk(n name, end last, passed *trail) (p place, err error) {
 	p = place{dir: none, fd: n.start, path: "/"}
 	if !strings.HasPrefix(n.text, "/") {
-		if p.path, err = c.pathOf(n.start); err != nil {
+		if n.start == unix.AT_FDCWD {
+			if p.fd, err = c.keep(unix.Open(".", pathOnly, 0)); err != nil {
+				return p, err
+			}
+		}
+		if p.path, err = c.pathOf(p.fd); err != nil {
 			return p, err
 		}
 	}

@@ -49,6 +49,8 @@ type worker struct {
 	locks   nameLocks
 	buf     [unix.PathMax]byte
 
+	pinned atomic.Uint32 // one more than the CPU that it is held on, or 0
+
 	mu          sync.Mutex // shared with the watchdog
 	busy        *seccomp.Trap
 	calls       uint64
@@ -113,12 +115,13 @@ func (p *pool) awaitSeat() bool {
 }
 
 // leaveSeat is for the worker that has just received a trap from this thread.
-func (p *pool) leaveSeat(caller uint32) {
-	several := caller != p.lastCaller && p.lastCaller != 0
-	p.lastCaller = caller
-	p.seat.Store(vacant)
+func (w *worker) leaveSeat(caller uint32) {
+	several := caller != w.lastCaller && w.lastCaller != 0
+	w.lastCaller = caller
+	w.seat.Store(vacant)
 	if several {
-		p.fillSeat()
+		w.fillSeat()
+		w.unpin()
 	}
 }
 

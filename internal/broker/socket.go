@@ -113,10 +113,10 @@ func (c *call) bindFile(socket int, n name) error {
 		return err
 	}
 	if n.start != unix.AT_FDCWD {
+		c.moved = true
 		if err := unix.Fchdir(n.start); err != nil {
 			return err
 		}
-		defer unix.Chdir("/") //nolint:errcheck // it only keeps the broker from pinning a mount
 	}
 	if err := unixAddress(n.text).call(unix.SYS_BIND, socket); err != nil {
 		return err

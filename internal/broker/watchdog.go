@@ -85,6 +85,7 @@ func (d *watchdog) look() (active bool, blocked []*worker) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for w, last := range d.workers {
+		w.unpin()
 		w.mu.Lock()
 		calls, busy := w.calls, w.busy != nil
 		w.mu.Unlock()
