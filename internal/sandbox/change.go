@@ -41,6 +41,10 @@ func (c *change) event(settled string) audit.Event {
 
 // change puts next, whose compiled form is p, in force. If it fails, the old rules hold. s.mu is held.
 func (s *Sandbox) change(next *change, p *policy.Policy) (api.Reloaded, error) {
+	if lacking := s.Terms.Lacking(next.Rules); len(lacking) > 0 {
+		return api.Reloaded{}, api.BadPolicy.Errorf("the sandbox was started by an older agentd, whose broker does not know %s. "+
+			"Its rules stay as they are; leave that out, or start a new sandbox", strings.Join(lacking, ", "))
+	}
 	var warnings []string
 	if _, paths := next.Rules.Differs(s.Rules); paths {
 		var refused error

@@ -320,6 +320,7 @@ func (m *Manager) Sync(c Caller, key string) {
 
 // reserve enters a new sandbox under its id and name.
 func (m *Manager) reserve(s *Sandbox) error {
+	s.Terms = policy.KnownTerms() // a new sandbox gets a broker of this version
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	count := 0

@@ -135,6 +135,8 @@ type record struct {
 	Limiters []cgroup.Limiter `json:"limiters,omitempty"`
 	Rules    *policy.Rules    `json:"policy"`
 	Plan     broker.Plan      `json:"plan"`
+	// Terms are what its broker understands. That stays the one it started with, through upgrades.
+	Terms policy.Terms `json:"terms,omitempty"`
 	// Hidden is the plan's, if a change has set it. The plan itself is read without a lock, and stays.
 	Hidden bool `json:"hidden,omitempty"`
 	// Site is what the policy's paths are relative to.
