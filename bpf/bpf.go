@@ -70,6 +70,9 @@ func Load(pins, cgroup string) (*Kernel, error) {
 	if err := k.loadTrace(); err != nil {
 		return nil, fmt.Errorf("load the tracepoint programs (they need CONFIG_BPF_EVENTS): %w", err)
 	}
+	if _, err := loadInspector(k.types); err != nil { // now, while the kernel's types are at hand
+		return nil, err
+	}
 	if err := k.openTables(); err != nil {
 		return nil, fmt.Errorf("make the map of file rules: %w", err)
 	}
