@@ -73,6 +73,9 @@ func (p *Policy) File(op Op, path string) Decision {
 	return p.waive(d, func(wanted *Policy) Decision { return wanted.File(op, path) })
 }
 
+// MayRead is File(Read, path).Allowed for a caller that needs no rule, and is quicker.
+func (p *Policy) MayRead(path string) bool { return p.at(path).rights&mayRead != 0 }
+
 // Throughout reports whether op, Read or Write, is allowed on path and on everything that could
 // ever lie beneath it.
 func (p *Policy) Throughout(op Op, path string) bool {

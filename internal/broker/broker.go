@@ -52,7 +52,7 @@ const (
 // A broker starts with room for the garbage that reading its rules leaves, since the first trap waits for that.
 // Once it has settled it gives that back, and keeps little.
 const (
-	startGCPercent, gcPercent = 400, 50
+	startGCPercent, gcPercent = 400, 100
 	settleTime                = 200 * time.Millisecond
 )
 

@@ -163,9 +163,8 @@ func (c *call) openDirectly(n name, o opening) (int, error) {
 	if o.writes() || o.has(unix.O_CREAT) {
 		op = policy.Write
 	}
-	d := c.policy.File(op, target) // whatever may be written may be read
-	if !d.Allowed || c.policy.AuditOnly && op == policy.Write || o.has(unix.O_TRUNC) && !c.policy.File(policy.Delete, target).Allowed ||
-		strings.HasPrefix(target, "/dev/") || strings.HasPrefix(target, "/proc/") {
+	d, allowed := c.judgeDirectly(op, target, o)
+	if !allowed {
 		return 0, errIndirect
 	}
 	file, err := c.openEntry(n, o)
@@ -179,6 +178,20 @@ func (c *call) openDirectly(n name, o opening) (int, error) {
 		c.noteNewFile(file.fd, target)
 	}
 	return number, c.done(err, op, target, "", d)
+}
+
+// judgeDirectly leaves whatever is not plainly allowed to judgeOpen.
+func (c *call) judgeDirectly(op policy.Op, target string, o opening) (d policy.Decision, allowed bool) {
+	switch {
+	case strings.HasPrefix(target, "/dev/") || strings.HasPrefix(target, "/proc/"):
+		return d, false
+	case op == policy.Read && !c.policy.AuditOnly && !c.policy.Audits(op): // no event will name the rule
+		return d, c.policy.MayRead(target)
+	case op == policy.Write && c.policy.AuditOnly:
+		return d, false
+	}
+	d = c.policy.File(op, target) // whatever may be written may be read
+	return d, d.Allowed && (!o.has(unix.O_TRUNC) || c.policy.File(policy.Delete, target).Allowed)
 }
 
 // check returns the errors that the kernel gives before it asks for permission.

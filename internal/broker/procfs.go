@@ -30,7 +30,18 @@ func (c *call) refuseOutsider(e outsiderError) error {
 	return unix.EACCES
 }
 
-func isNumber(s string) bool { return s != "" && strings.Trim(s, "0123456789") == "" }
+func isNumber(s string) bool {
+	return s != "" && !strings.ContainsFunc(s, func(r rune) bool { return r < '0' || r > '9' })
+}
+
+func hasNumberedPart(path string) bool {
+	for part := range strings.SplitSeq(path, "/") {
+		if isNumber(part) {
+			return true
+		}
+	}
+	return false
+}
 
 // processOf returns the process whose folder in /proc holds path.
 func processOf(path string) (pid int, ok bool) {
@@ -44,11 +55,7 @@ func processOf(path string) (pid int, ok bool) {
 // procfs, whose numbers may be another namespace's. fd is open already, so it cannot come to belong
 // to a later process with the same number.
 func (c *call) guardProc(fd int, path string) error {
-	numbered := false
-	for part := range strings.SplitSeq(path, "/") {
-		numbered = numbered || isNumber(part)
-	}
-	if !numbered {
+	if !hasNumberedPart(path) {
 		return nil
 	}
 	var system unix.Statfs_t

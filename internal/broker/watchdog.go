@@ -15,7 +15,7 @@ import (
 
 const (
 	// blockedAfter is how long a call may take before it counts as blocked.
-	blockedAfter = 2 * time.Millisecond
+	blockedAfter = 5 * time.Millisecond
 	// Blocked callers are searched for signals this often, but for no more than a tenth of the time.
 	searchInterval, searchShare = 10 * time.Millisecond, 10
 )
