@@ -149,7 +149,7 @@ func (c spellingCheck) refuse(dir string, spelling Spelling) error {
 		why = fmt.Sprintf("folders in %s can be made to ignore case (its file system has the casefold feature)", dir)
 	default:
 		why = fmt.Sprintf("%s may ignore case (it is empty, or cannot be listed)", dir)
-		fix = "put a file there, " + fix
+		fix = "put a file there, unmount it if it does not answer, " + fix
 	}
 	return c.errorAt(c.rule, "%s cannot hold: %s, and another spelling would pass the rule; %s", c.rule.Name, why, fix)
 }

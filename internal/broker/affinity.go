@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"runtime"
 	"sync"
 	"time"
 	"unsafe"
@@ -13,20 +14,48 @@ import (
 // on the worker's CPU for that one step. The worker stays there until the watchdog's next look, or until
 // another thread traps.
 
-// affinityTruce is how long that stops for once the sandbox sets another thread's CPUs, or putting the
-// old ones back could undo its choice.
+// affinityTruce is how long that stops for once a thread of the sandbox asks for another's CPUs, or sets
+// them. It could otherwise be told of the one CPU, or have its choice undone.
 const affinityTruce = time.Second
 
 type affinityGuard struct {
+	// own are the CPUs that the broker started with, and all are the most that it could have.
+	own, all unix.CPUSet
+
 	mu    sync.RWMutex
 	until time.Time
 }
 
-// setAffinity handles sched_setaffinity.
+// survey fails on a host with over 1,024 CPUs, where no caller can be held either.
+func (g *affinityGuard) survey() {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if unix.SchedGetaffinity(0, &g.own) != nil {
+		return
+	}
+	g.all.Fill()
+	_ = unix.SchedSetaffinity(0, &g.all)
+	g.all.Zero()
+	_ = unix.SchedGetaffinity(0, &g.all)
+	_ = unix.SchedSetaffinity(0, &g.own)
+}
+
+// beginTruce returns when no caller is held. The call's first argument names a thread.
+func (c *call) beginTruce() {
+	if c.int(0) != int(c.Thread) {
+		c.affinity.mu.Lock()
+		c.affinity.until = time.Now().Add(affinityTruce)
+		c.affinity.mu.Unlock()
+	}
+}
+
+func (c *call) getAffinity() (int, error) {
+	c.beginTruce()
+	return 0, errContinue
+}
+
 func (c *call) setAffinity() (int, error) {
-	c.affinity.mu.Lock()
-	c.affinity.until = time.Now().Add(affinityTruce)
-	c.affinity.mu.Unlock()
+	c.beginTruce()
 	return otherProcess("schedule", 0)(c)
 }
 
@@ -46,7 +75,7 @@ func (c *call) onThisCPU(do func()) {
 		do()
 		return
 	}
-	if own == c.allCPUs {
+	if own == guard.all {
 		own.Fill() // it had made no choice, and so goes on getting the CPUs that are added later
 	}
 	if unix.SchedSetaffinity(tid, &here) == nil {
@@ -73,8 +102,6 @@ func (w *worker) pin() int {
 // unpin may be called from any thread.
 func (w *worker) unpin() {
 	if w.pinned.Swap(0) != 0 {
-		var all unix.CPUSet
-		all.Fill()
-		_ = unix.SchedSetaffinity(w.tid, &all) // a thread may always have every CPU
+		_ = unix.SchedSetaffinity(w.tid, &w.affinity.own) // nothing but speed depends on it
 	}
 }

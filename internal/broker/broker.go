@@ -71,9 +71,6 @@ type broker struct {
 	// domains is 1 while all of the sandbox is in one Landlock domain.
 	domains atomic.Int32
 
-	// allCPUs are those that the host had at the start.
-	allCPUs unix.CPUSet
-
 	tracer   *restart.Tracer
 	affinity affinityGuard
 	tasks    taskCache
@@ -95,7 +92,7 @@ func Main() error {
 	b := &broker{uid: uid, events: relay.NewQueue(), ready: make(chan struct{})}
 	unix.Close(programFD)
 	b.tracer = b.newTracer()
-	_ = unix.SchedGetaffinity(0, &b.allCPUs) // it fails with over 1,024 of them, and then no caller is held
+	b.affinity.survey()
 	// The command need not wait for the rules to be read. Its first trap does.
 	failed := make(chan error)
 	go func() { failed <- b.events.Serve(os.NewFile(controlFD, "control"), b.handleRequest) }()

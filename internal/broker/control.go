@@ -2,6 +2,7 @@ package broker
 
 import (
 	"encoding/json"
+	"errors"
 	"io"
 	"math"
 	"net"
@@ -22,10 +23,31 @@ const (
 	requestUpdate   = 'U' // with a file that holds an Update; only if the plan is Live
 	requestDeadline = 'D' // with a file that holds a deadline
 	requestTrace    = 'T' // with a file that lists processes; only if the plan has TrapHandlers
+	requestRevision = 'R' // with a file that holds the daemon's revision
 	// These come from the process that attaches, over the daemon's connection, and get no answer.
 	noticeAttached = 'a' // with the listener of a process whose threads each have their own domain
 	noticeBound    = 'b' // with a socket, or its file, that was bound before its process was confined
 )
+
+// revision is raised whenever the daemon comes to rely on a trap or a request that earlier brokers lack.
+const revision = 2
+
+var errOtherRevision = errors.New("it is of another version")
+
+// CheckRevision fails unless the broker knows all that this daemon would hand it.
+func (c *Client) CheckRevision() error {
+	if askWith(c, requestRevision, revision) != nil {
+		return errOtherRevision
+	}
+	return nil
+}
+
+func checkRevision(daemons int) error {
+	if daemons != revision {
+		return errOtherRevision
+	}
+	return nil
+}
 
 // handleRequest returns true once it has handled a request that needs an answer, and false if the
 // connection has ended or makes no sense.
@@ -56,6 +78,8 @@ func (b *broker) handleRequest(conn *net.UnixConn) bool {
 			return readInto(fds[0], b.live.set) == nil // if not, the daemon ends the sandbox
 		case requestDeadline:
 			return readInto(fds[0], b.setDeadline) == nil
+		case requestRevision:
+			return readInto(fds[0], checkRevision) == nil
 		case requestTrace:
 			return readInto(fds[0], b.traceAttached) == nil
 		case noticeAttached:

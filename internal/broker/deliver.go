@@ -63,14 +63,19 @@ func (c *call) install(fd int, closeOnExec bool) (number int, err error) {
 // checkTruncation gives the errors that O_TRUNC would have, and reports whether it has any effect.
 func checkTruncation(fd int) (bool, error) {
 	var stat unix.Statx_t
-	err := unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE, &stat)
+	err := unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE|unix.STATX_SIZE, &stat)
 	switch {
 	case err != nil:
 		return false, err
-	case stat.Attributes&unix.STATX_ATTR_APPEND != 0:
+	case stat.Attributes&unix.STATX_ATTR_APPEND != 0, stat.Size > 0 && cannotShrink(fd):
 		return false, unix.EPERM
 	}
 	return stat.Mode&unix.S_IFMT == unix.S_IFREG, nil
+}
+
+func cannotShrink(fd int) bool {
+	seals, err := unix.FcntlInt(uintptr(fd), unix.F_GET_SEALS, 0)
+	return err == nil && seals&unix.F_SEAL_SHRINK != 0
 }
 
 // checkWritable asks the file's mode and its mount, not the policy.

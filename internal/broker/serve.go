@@ -141,10 +141,10 @@ func (w *worker) run() {
 		w.leaveSeat(c.Thread)
 		w.begin(&c.Trap)
 		value, err := c.judge()
-		err = c.afterInterruption(err, w.end())
 		// The caller's next trap can overtake this answer. By then the worker must count as free, and
-		// hold none of the caller's files open.
+		// hold none of the caller's files open. Closing one can block, so the watchdog must see that too.
 		c.release()
+		err = c.afterInterruption(err, w.end())
 		seated = w.trySeat()
 		c.answer(value, err)
 		seated = seated || w.awaitSeat()

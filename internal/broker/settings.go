@@ -14,12 +14,17 @@ type settings struct {
 	epoch uint64
 }
 
-// changeSetting handles those calls. The kernel makes the change some time after the answer, and only
+// expectChange is for those calls. The kernel makes the change some time after the answer, and only
 // the thread's next trap shows that it has. Until then its process's settings are not kept.
-func (c *call) changeSetting() (int, error) {
+func (c *call) expectChange() {
+	c.tasks.epoch.Add(1)
 	if t, err := c.identify(); err == nil {
 		t.changing = true
 	}
+}
+
+func (c *call) changeSetting() (int, error) {
+	c.expectChange()
 	return 0, errContinue
 }
 

@@ -181,10 +181,11 @@ func stateTraps(add adder, plan *Plan) {
 	if plan.LSM {
 		return
 	}
+	add("sched_getaffinity", (*call).getAffinity, seccomp.IsNot(0, 0))
 	add("umask", (*call).changeSetting)
 	add("setrlimit", (*call).changeSetting, seccomp.Is(0, unix.RLIMIT_NOFILE))
 	add("prlimit64", func(c *call) (int, error) {
-		_, _ = c.changeSetting()
+		c.expectChange()
 		return otherProcess("limit", 0)(c)
 	}, seccomp.Is(1, unix.RLIMIT_NOFILE), seccomp.IsNot(2, 0))
 }

@@ -1,6 +1,8 @@
 package restart
 
 import (
+	"slices"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/seccomp"
@@ -36,7 +38,7 @@ func (th *thread) mend(s stop, withdrawn func(Call) bool, leaving bool) resumpti
 		regs.Rax = failed(Always)
 	case regs.Rax == failed(unix.EINTR) && canWaitAgain(call):
 		regs.Rax = failed(unlessHandled)
-	case s.deliversSignal() && !leaving && isShortWrite(call, regs.Rax) && !caughtBy(th.tid).has(s.signal):
+	case s.deliversSignal() && !leaving && isShortWrite(call, regs.Rax) && th.wokenInVain(s.signal):
 		th.mending = mending{short: new(regs)}
 		regs.Rsi += regs.Rax
 		regs.Rdx -= regs.Rax
@@ -64,6 +66,12 @@ func (th *thread) followWrite(s stop) bool {
 	_ = unix.PtraceSetRegs(th.tid, m.short)
 	*m = mending{}
 	return false
+}
+
+// wokenInVain reports whether only tracing let a signal wake the thread. One that the write raised
+// itself, such as SIGPIPE, means that it is over.
+func (th *thread) wokenInVain(signal unix.Signal) bool {
+	return slices.Contains(UnaskedSignals(), signal) && !caughtBy(th.tid).has(signal)
 }
 
 func isShortWrite(call Call, result uint64) bool {

@@ -144,14 +144,12 @@ func (t *Tracer) ReleaseCaller(tid int) bool { return t.beginRelease(tid) != nil
 
 // beginRelease asks a thread to stop, since only then can it be let go. It returns nil if it is not traced.
 func (t *Tracer) beginRelease(tid int) (released chan struct{}) {
-	if t.find(tid) == nil {
-		return nil
-	}
 	t.onTracingThread(func() {
-		th := t.find(tid)
-		if th == nil || unix.PtraceInterrupt(tid) != nil {
+		// Only the kernel knows: a new child is traced before its first stop has been seen.
+		if unix.PtraceInterrupt(tid) != nil {
 			return
 		}
+		th := t.add(tid)
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		if th.released == nil {

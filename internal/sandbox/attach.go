@@ -47,9 +47,7 @@ func (s *Sandbox) attach(n *newcomer, how launch.Confinement) ([]string, error) 
 		return nil, err
 	}
 	if len(result.Interruptible) > 0 {
-		if err := s.broker.Trace(result.Interruptible); err != nil {
-			return nil, err
-		}
+		_ = s.broker.Trace(result.Interruptible) // it fails only with the broker, whose death ends the sandbox
 	}
 	var warnings []string
 	for _, l := range result.Leftovers {

@@ -69,6 +69,9 @@ func (m *Manager) tryBroker() error {
 		if err == nil {
 			err = client.Sync()
 		}
+		if err == nil {
+			err = client.CheckRevision()
+		}
 		if said := broker.LastWords(dir); err != nil && said != "" {
 			return errors.New(said)
 		}

@@ -113,3 +113,39 @@ os.unlink("file")
 		}
 	})
 }
+
+func TestATruncationThatFailsLeavesNoDescriptor(t *testing.T) {
+	each(t, bothWays[:1], func(s *scene) {
+		for _, p := range []*puppet{s.unconfined(), s.confined(nil, "")} {
+			sealed := p.must("memfd_create", "sealed", unix.MFD_ALLOW_SEALING)
+			p.must("write", sealed, "x", 1)
+			p.must("fcntl", sealed, unix.F_ADD_SEALS, unix.F_SEAL_SHRINK)
+			free := p.must("dup", 0)
+			p.must("close", free)
+			s.expect("a sealed file", p.open(fmt.Sprint("/dev/fd/", sealed), unix.O_WRONLY|unix.O_TRUNC), unix.EPERM)
+			s.expect("the next descriptor", p.try("fcntl", free, unix.F_GETFD), unix.EBADF)
+		}
+	})
+}
+
+// The broker holds a caller on one CPU for an instant, which no thread may see or be left with.
+func TestAffinityIsTheCallersOwn(t *testing.T) {
+	const script = `
+import os, threading
+for cpus in os.sched_getaffinity(0), {max(os.sched_getaffinity(0))}:
+    os.sched_setaffinity(0, cpus)
+    seen, done = set(), threading.Event()
+    def look():
+        while not done.is_set(): seen.add(frozenset(os.sched_getaffinity(os.getpid())))
+    watcher = threading.Thread(target=look)
+    for n in range(%d):
+        os.close(os.open("file", os.O_WRONLY | os.O_CREAT))
+        if n == 10: watcher.start()
+    done.set()
+    watcher.join()
+    assert seen | {frozenset(os.sched_getaffinity(0))} == {frozenset(cpus)}, seen
+`
+	flooding(t, bothWays[:1], func(s *scene) {
+		s.confined(nil, "").works(harness.Python(fmt.Sprintf(script, scale(1000, 20))))
+	})
+}

@@ -129,6 +129,8 @@ def later(script, **pipes):
     return subprocess.Popen(["sh", "-c", "sleep 0.6; " + script], **pipes)
 reader = later("wc -c", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 print(libc.write(reader.stdin.fileno(), bytes(1 << 20), 1 << 20), reader.communicate()[0].decode().strip())
+reader = later("true", stdin=subprocess.PIPE)  # it leaves, and SIGPIPE is ignored too
+print(0 < libc.write(reader.stdin.fileno(), bytes(1 << 20), 1 << 20) < 1 << 20)
 writer = later("echo", stdout=subprocess.PIPE)
 poller = select.epoll()
 poller.register(writer.stdout, select.EPOLLIN)
@@ -136,7 +138,7 @@ print(libc.epoll_wait(poller.fileno(), ctypes.create_string_buffer(64), 1, -1))
 `
 	each(t, bothWays, func(s *scene) {
 		for _, p := range []*puppet{s.unconfined(), s.confined(nil, "")} {
-			if got := p.works(harness.Python(script)); got != "1048576 1048576\n1\n" {
+			if got := p.works(harness.Python(script)); got != "1048576 1048576\nTrue\n1\n" {
 				s.Errorf("got:\n%s", got)
 			}
 		}
@@ -150,7 +152,7 @@ import ctypes, os, signal, time
 libc = ctypes.CDLL(None, use_errno=True)
 TRACEME, ATTACH, DETACH, SEIZE = 0, 16, 17, 0x4206
 signal.signal(signal.SIGUSR1, lambda *_: None)
-for request in TRACEME, ATTACH, SEIZE:
+for request in (TRACEME, ATTACH, SEIZE) * %d:
     child = os.fork()
     if child == 0:
         if request == TRACEME and libc.ptrace(TRACEME, 0, None, None): os._exit(1)
@@ -165,7 +167,9 @@ for request in TRACEME, ATTACH, SEIZE:
 `
 	each(t, bothWays, func(s *scene) {
 		for _, p := range []*puppet{s.unconfined(), s.confined(nil, "")} {
-			if got := strings.Fields(p.works(harness.Python(script))); strings.Join(got, " ") != "SIGUSR1 SIGSTOP SIGUSR1" {
+			rounds := scale(40, 2)
+			got := p.works(harness.Python(fmt.Sprintf(script, rounds)))
+			if got != strings.Repeat("SIGUSR1\nSIGSTOP\nSIGUSR1\n", rounds) {
 				s.Errorf("the stops were %q", got)
 			}
 		}
