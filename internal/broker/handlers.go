@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"errors"
 	"path"
 	"slices"
 	"strings"
@@ -61,7 +62,7 @@ func (b *broker) traceAttached(pids []int) error {
 // attachDebugger makes way for another tracer. The kernel refuses an outsider; the trap only explains it.
 func (c *call) attachDebugger() (int, error) {
 	_, err := otherProcess("trace", 1)(c)
-	if err == errContinue {
+	if errors.Is(err, errContinue) {
 		c.tracer.Release(c.int(1))
 	}
 	return 0, err
