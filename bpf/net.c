@@ -431,10 +431,12 @@ int on_egress(struct __sk_buff *skb)
 		return ALLOW;
 	if (allowed)
 		bpf_map_update_elem(&exchanges, &exchange, &by_peer, BPF_NOEXIST);
-	report(EVENT_CONNECT, state, &p.flow, allowed, who);
 	/* Programs send to a closed port unawares, as to a collector of metrics that is not running. */
-	if (!allowed && who == RECEIVER_NONE)
+	if (!allowed && who == RECEIVER_NONE && is_localhost(&p.flow.remote)) {
+		report(EVENT_CONNECT, state, &p.flow, false, RECEIVER_NONE);
 		return withhold(skb, offered, LABEL_BOUNCE);
+	}
+	report(EVENT_CONNECT, state, &p.flow, allowed, who == RECEIVER_NONE ? RECEIVER_OTHER : who);
 	return allowed;
 }
 

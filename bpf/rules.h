@@ -107,6 +107,17 @@ static __always_inline bool is_loopback(const struct address *a)
 	return !(a->word[0] | a->word[1] | a->word[2] | (a->word[3] ^ bpf_htonl(1)));
 }
 
+/*
+ * Tells whether this is where programs look for their own host: localhost, or Debian's address for
+ * the host's name. The rest of 127/8 is handed out, by tunnels and the like, to stand for others.
+ */
+static __always_inline bool is_localhost(const struct address *a)
+{
+	if (is_ipv4(a))
+		return a->word[3] == bpf_htonl(0x7f000001) || a->word[3] == bpf_htonl(0x7f000101);
+	return is_loopback(a);
+}
+
 static __always_inline struct address loopback_like(const struct address *a)
 {
 	if (is_ipv4(a))

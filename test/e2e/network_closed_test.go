@@ -23,7 +23,7 @@ def outcome(call, *args):
         return call(*args)
     except OSError as e:
         return errno.errorcode[e.errno]
-for host in "127.0.0.1", "127.0.9.1", "0.0.0.0", "::1", "::ffff:127.0.0.1":
+for host in "127.0.0.1", "127.0.1.1", "0.0.0.0", "::1", "::ffff:127.0.0.1":
     family, to = socket.AF_INET6 if ":" in host else socket.AF_INET, (host, 7331)
     s = socket.socket(family, socket.SOCK_DGRAM)
     print(host, outcome(s.sendto, b"x", to), outcome(s.sendto, bytes(65507), to))
@@ -46,6 +46,17 @@ func TestClosedLoopbackPortsAreAsUnconfined(t *testing.T) {
 	if e := c.Denied(audit.Net, "[::1]:7331"); !e.Quiet {
 		t.Errorf("the event is %+v", e)
 	}
+}
+
+func TestDatagramsToOtherLoopbackAddressesNeedARule(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	send := harness.Python(`import socket; socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", ("127.0.9.1", 7333))`)
+	c.Refused("", send)
+	if e := c.Denied(audit.Net, "127.0.9.1:7333"); e.Quiet {
+		t.Errorf("the event is %+v", e)
+	}
+	c.Allowed("network: {allow: ['udp://127.0.9.1:7333']}", send, "--fail-on-denial")
 }
 
 func TestClosedLoopbackPortsWithoutTheFirewall(t *testing.T) {
