@@ -85,7 +85,7 @@ func kernelFloods(b *bench) error {
 		if err != nil {
 			return nil, err
 		}
-		time.Sleep(3 * time.Second)
+		time.Sleep(10 * time.Second) // it first compresses what it wrote, and then gives memory back
 		w, err := weigh(b.rig.Daemon.PID())
 		start, before := time.Now(), b.daemonCPU()
 		time.Sleep(2 * time.Second)
