@@ -126,8 +126,10 @@ func (g Group) Create() error {
 // ID returns the number by which BPF programs know the group.
 func (g Group) ID() (uint64, error) {
 	var stat unix.Stat_t
-	err := unix.Stat(string(g), &stat)
-	return stat.Ino, err
+	if err := unix.Stat(string(g), &stat); err != nil {
+		return 0, &os.PathError{Op: "stat", Path: string(g), Err: err}
+	}
+	return stat.Ino, nil
 }
 
 func (g Group) set(file, value string) error {

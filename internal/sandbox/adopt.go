@@ -71,7 +71,8 @@ func (m *Manager) adopt() ([]*Sandbox, error) {
 		}
 	})
 	for _, s := range adopted {
-		if err := s.connect(); err != nil && !errors.Is(err, errBrokerDied) {
+		// One without processes has nothing to lose, and systemd may be removing its cgroups just now: resume ends it.
+		if err := s.connect(); err != nil && !errors.Is(err, errBrokerDied) && s.work().Populated() {
 			return nil, fmt.Errorf("take over sandbox %s, which stays confined: %w", s.ID, err)
 		}
 		_ = s.dialProxy() // resume ends the sandbox if that has died
@@ -89,8 +90,9 @@ func (m *Manager) adopt() ([]*Sandbox, error) {
 // checkAdoptable compiles the policy of a sandbox whose record was found, or says why its rules would not hold.
 func (s *Sandbox) checkAdoptable() error {
 	_, noWork := s.work().ID()
+	_, noHelpers := s.helpers().ID()
 	_, noProxy := s.proxyID()
-	if err := cmp.Or(noWork, noProxy); err != nil {
+	if err := cmp.Or(noWork, noHelpers, noProxy); err != nil {
 		return fmt.Errorf("one of its cgroups is missing: %w", err)
 	}
 	if s.Plan.LSM && s.m.noLSM != nil {

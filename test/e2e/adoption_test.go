@@ -42,6 +42,11 @@ func TestASandboxThatCannotBeAdoptedEndsWithItsCause(t *testing.T) {
 			withProxy := strings.Replace(string(text), "{", `{"routes":[{"env":"KEY"}],`, 1)
 			return errors.Join(err, os.WriteFile(record(id), []byte(withProxy), 0o600))
 		}},
+		// A daemon that is killed while it removes a sandbox may have got this far.
+		{cause: "broker: no such file", damage: func(id string) error {
+			helpers := tree.Sandbox(id).Child("broker")
+			return errors.Join(helpers.Kill(), helpers.Remove())
+		}},
 		{cause: "as after a reboot", damage: tree.Erase},
 	}
 	for i := range rows {
