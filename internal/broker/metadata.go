@@ -16,46 +16,16 @@ type subject struct {
 	flags    int // the argument that holds AT_ flags, or 0 if there is none
 }
 
-// newFile is the last file that a thread has made. Unpackers go on to set its times and mode, and telling a
-// file again is much quicker than asking for its path.
-type newFile struct {
-	id   fileID
-	path string
-}
-
-func (c *call) noteNewFile(fd int, path string) {
-	var stat unix.Stat_t
-	if unix.Fstat(fd, &stat) == nil {
-		c.task.newFile = newFile{fileID{stat.Dev, stat.Ino}, path}
-	}
-}
-
-// asNewFile returns the place of a descriptor that is open for writing, if it is the caller's new file.
-// That may have been moved since, but only to where it may be written too.
-func (c *call) asNewFile(fd int) (p place, ok bool) {
-	made := c.task.newFile
-	p = place{dir: none, fd: fd, path: made.path}
-	return p, made.path != "" && unix.Fstat(fd, &p.stat) == nil && made.id == fileID{p.stat.Dev, p.stat.Ino}
-}
-
-// find fetches and resolves the subject.
-func (s subject) find(c *call) (place, error) {
-	n, end, err := s.fetch(c, nil)
-	if err != nil {
-		return place{}, err
-	}
-	return c.resolveExisting(n, end)
-}
-
-// fetch lets more fetch the call's other arguments.
-func (s subject) fetch(c *call, more func(*fetcher)) (n name, end last, err error) {
+// find fetches and resolves the subject, and lets more fetch the call's other arguments.
+func (s subject) find(c *call, more func(*fetcher)) (place, error) {
 	flags := 0
 	if s.flags != 0 {
 		if flags = c.int(s.flags); flags&^(unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH) != 0 {
-			return n, end, unix.EINVAL
+			return place{}, unix.EINVAL
 		}
 	}
-	err = c.fetchQuickly(func(f *fetcher) {
+	var n name
+	err := c.fetchQuickly(func(f *fetcher) {
 		if s.name == itself {
 			n.start = f.file(c.int(s.dir))
 		} else {
@@ -66,11 +36,10 @@ func (s subject) fetch(c *call, more func(*fetcher)) (n name, end last, err erro
 			more(f)
 		}
 	})
-	return n, followUnless(s.noFollow || flags&unix.AT_SYMLINK_NOFOLLOW != 0), err
-}
-
-func (c *call) resolveExisting(n name, end last) (place, error) {
-	p, err := c.resolve(n, end)
+	if err != nil {
+		return place{}, err
+	}
+	p, err := c.resolve(n, followUnless(s.noFollow || flags&unix.AT_SYMLINK_NOFOLLOW != 0))
 	if err == nil && !p.exists() {
 		err = unix.ENOENT
 	}
@@ -79,27 +48,17 @@ func (c *call) resolveExisting(n name, end last) (place, error) {
 
 // change judges and performs one change of metadata.
 func (s subject) change(c *call, what string, more func(*fetcher), do func(*place) error) (int, error) {
-	n, end, err := s.fetch(c, more)
+	p, err := s.find(c, more)
 	if err != nil {
 		return 0, err
 	}
 	recorded := false
 	if s.name == itself {
-		flags, err := unix.FcntlInt(uintptr(n.start), unix.F_GETFL, 0)
+		flags, err := unix.FcntlInt(uintptr(p.fd), unix.F_GETFL, 0)
 		if err != nil || flags&unix.O_PATH != 0 {
 			return 0, unix.EBADF
 		}
 		recorded = flags&unix.O_ACCMODE != unix.O_RDONLY // as a write, when it was opened
-	}
-	var p place
-	known := false
-	if recorded {
-		p, known = c.asNewFile(n.start)
-	}
-	if !known {
-		if p, err = c.resolveExisting(n, end); err != nil {
-			return 0, err
-		}
 	}
 	d := c.policy.File(policy.Write, p.path)
 	if d.Allowed && what != "times" && c.isSharedDevice(&p) {

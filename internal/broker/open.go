@@ -174,9 +174,6 @@ func (c *call) openDirectly(n name, o opening) (int, error) {
 		return 0, err
 	}
 	number, err := c.deliver(file, o)
-	if err == nil && file.created != nil {
-		c.noteNewFile(file.fd, target)
-	}
 	return number, c.done(err, op, target, "", d)
 }
 

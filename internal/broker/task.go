@@ -22,7 +22,6 @@ type task struct {
 	// nested says that it lives in a pid namespace made inside the sandbox.
 	nested bool
 
-	newFile  newFile
 	settings settings
 	// changing says that its last trap was about to change a setting.
 	changing bool

@@ -10,7 +10,7 @@ import (
 )
 
 func (c *call) truncate() (int, error) {
-	p, err := subject{at: at{cwd, 0}}.find(c)
+	p, err := subject{at: at{cwd, 0}}.find(c, nil)
 	if err != nil {
 		return 0, err
 	} else if p.is(unix.S_IFDIR) {
@@ -69,7 +69,7 @@ var errShortens = errors.New("the file would get shorter")
 // shorten acts on a file that is open for writing, and so was allowed to be or came from outside.
 // Only files.no_delete has a say in that.
 func (c *call) shorten(do func(p *place, mayShorten bool) error) error {
-	p, err := subject{at: at{0, itself}}.find(c)
+	p, err := subject{at: at{0, itself}}.find(c, nil)
 	if err != nil {
 		return err
 	}
