@@ -11,10 +11,15 @@ linters:
     - durationcheck
     - errorlint
     - gocheckcompilerdirectives
+    - gocritic
+    - lll
     - makezero
     - misspell
+    - nakedret
     - nilnesserr
     - nolintlint
+    - predeclared
+    - revive
     - unconvert
     - unparam
     - wastedassign
@@ -22,6 +27,21 @@ linters:
     errcheck:
       # Nothing useful can be done when printing to a terminal fails.
       exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
+    gocritic:
+      disable-all: true
+      enabled-checks: [evalOrder, initClause]
+    lll:
+      line-length: 120
+      tab-width: 4
+    nakedret:
+      max-func-lines: 0
+    revive:
+      rules:
+        - name: exported
+        - name: package-comments
+        - name: indent-error-flow
+        - name: superfluous-else
+        - name: receiver-naming
     nolintlint:
       require-explanation: true
       require-specific: true

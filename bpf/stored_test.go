@@ -8,7 +8,7 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/btf"
 
-	"github.com/agentd/agentd/internal/golden"
+	"github.com/agentd/agentd/test/golden"
 )
 
 // unnamedByMaps are the types that lie in the ring buffer and the tables, or give a number in a map its meaning.

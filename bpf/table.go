@@ -11,7 +11,7 @@ import (
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
-	"github.com/agentd/agentd/internal/automaton"
+	"github.com/agentd/agentd/internal/match/automaton"
 	"github.com/agentd/agentd/policy"
 )
 

@@ -8,7 +8,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
-	"github.com/agentd/agentd/internal/sockdiag"
+	"github.com/agentd/agentd/internal/linux/sockdiag"
 )
 
 // Destroy aborts a socket: its peer gets a reset, and its owner ECONNABORTED. It is no error if the

@@ -9,7 +9,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
-	"github.com/agentd/agentd/internal/sockdiag"
+	"github.com/agentd/agentd/internal/linux/sockdiag"
 )
 
 // Socket names a socket to the kernel. The addresses are in the form that the socket has them.

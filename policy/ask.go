@@ -10,7 +10,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/agentd/agentd/internal/glob"
+	"github.com/agentd/agentd/internal/match/glob"
 )
 
 // approver is a person who can lift a restriction. Root can do whatever the owner can.

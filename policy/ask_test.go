@@ -110,7 +110,7 @@ func TestHostApprovalsAgreeWithModel(t *testing.T) {
 	names := []string{"a.test", "b.test", "x.a.test"}
 	for seed := range uint64(200) {
 		m := newModel(seed, func(m *model) (Kind, string) {
-			return pick(m, networkAllow, networkDeny, networkAsk, networkAsk), pick(m, "a.test", "b.test", "*.test", "*.a.test", "*") + pick(m, ":1", ":2", ":*")
+			return pick(m, NetworkAllow, NetworkDeny, networkAsk, networkAsk), pick(m, "a.test", "b.test", "*.test", "*.a.test", "*") + pick(m, ":1", ":2", ":*")
 		})
 		p, approved := m.compile(t), map[string]bool{}
 		for range 20 {
@@ -123,9 +123,9 @@ func TestHostApprovalsAgreeWithModel(t *testing.T) {
 				}, kind)
 			}
 			key := fmt.Sprint(name, port)
-			allowed := !listed(networkDeny) && (listed(networkAllow) || approved[key])
+			allowed := !listed(NetworkDeny) && (listed(NetworkAllow) || approved[key])
 			a, waits := p.AskHost(name, netip.Addr{}, false, port)
-			if got := p.Host(name, netip.Addr{}, false, port).Allowed; got != allowed || waits != (!allowed && !listed(networkDeny) && listed(networkAsk)) {
+			if got := p.Host(name, netip.Addr{}, false, port).Allowed; got != allowed || waits != (!allowed && !listed(NetworkDeny) && listed(networkAsk)) {
 				t.Fatalf("seed %d: %s:%d: allowed %t, waits %t: %v, %v", seed, name, port, got, waits, m.rules, approved)
 			}
 			if waits && len(approved) < 2 {

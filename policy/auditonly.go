@@ -3,12 +3,12 @@ package policy
 import (
 	"slices"
 
-	"github.com/agentd/agentd/internal/sysnames"
+	"github.com/agentd/agentd/internal/linux/sysnames"
 )
 
 // keptWhenAuditing are the kinds of rule that refuse no operation. network.listen only says which
 // peers to record.
-var keptWhenAuditing = []Kind{FilesRead, FilesWrite, socketsAllow, networkAllow, networkListen, envKeep, envDrop, toolApproved}
+var keptWhenAuditing = []Kind{FilesRead, FilesWrite, socketsAllow, NetworkAllow, NetworkListen, envKeep, envDrop, toolApproved}
 
 // compileAuditOnly returns a policy that refuses only what the fixed sources do. Its decisions are
 // those of r, with each other refusal waived.
@@ -30,7 +30,7 @@ func compileAuditOnly(r *Rules) (*Policy, error) {
 	add(FilesWrite, "/")
 	add(socketsAllow, "/", "@*", "@*/**")
 	for _, host := range []string{"*", "0.0.0.0/0", "[::/0]"} {
-		add(networkAllow, host+":*", "udp://"+host+":*")
+		add(NetworkAllow, host+":*", "udp://"+host+":*")
 	}
 	p, err := compile(&open)
 	if err == nil {

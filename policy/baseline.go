@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agentd/agentd/internal/wording"
+	"github.com/agentd/agentd/internal/text/wording"
 )
 
 // ReadBaseline reads and checks an administrator's baseline, for [Parse].
@@ -25,7 +25,7 @@ func (l *loader) baseline(r *Request, read func(string) (string, error)) error {
 		return place(err, "baseline", 0)
 	}
 	restrictions := []Kind{
-		filesDeny, filesProtect, filesNoDelete, filesAsk, filesExcept, networkDeny, networkAsk, socketsDeny, commandsDeny, commandsAsk, syscallsDeny, envDrop,
+		filesDeny, filesProtect, filesNoDelete, filesAsk, filesExcept, NetworkDeny, networkAsk, socketsDeny, commandsDeny, commandsAsk, syscallsDeny, envDrop,
 	}
 	for i, rule := range l.rules.List[first:] {
 		if rule.Kind == grantsKey && rule.Pattern != GrantsNone {

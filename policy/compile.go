@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agentd/agentd/internal/automaton"
-	"github.com/agentd/agentd/internal/glob"
+	"github.com/agentd/agentd/internal/match/automaton"
+	"github.com/agentd/agentd/internal/match/glob"
 )
 
 // Policy is a compiled policy. It is safe for concurrent use.

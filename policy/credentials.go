@@ -13,7 +13,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/agentd/agentd/internal/units"
+	"github.com/agentd/agentd/internal/text/units"
 )
 
 const (
@@ -245,6 +245,6 @@ func (r *Request) CredentialValues(getenv func(string) string) (values map[strin
 // ProxyRules returns the rules by which the proxy may reach c's host: that alone, less what the baseline refuses.
 func (r *Rules) ProxyRules(c Credential) *Rules {
 	rules := r.filter(func(rule Rule) bool { return r.Sources[rule.Source].Fixed && rule.Kind.section() == networkSection }, false)
-	allowance := &Rules{Sources: []Source{{Name: c.Source}}, List: []Rule{{Kind: networkAllow, Pattern: c.Address(), Name: c.Name()}}}
+	allowance := &Rules{Sources: []Source{{Name: c.Source}}, List: []Rule{{Kind: NetworkAllow, Pattern: c.Address(), Name: c.Name()}}}
 	return (&Rules{Sources: rules.Sources, List: rules.List}).with(allowance)
 }

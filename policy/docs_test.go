@@ -12,7 +12,7 @@ import (
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
-	"github.com/agentd/agentd/internal/docs"
+	"github.com/agentd/agentd/test/manual"
 )
 
 // whole makes a policy of a fragment.
@@ -24,12 +24,12 @@ func whole(text string) string {
 }
 
 func TestDocumentedExamplesLoad(t *testing.T) {
-	for _, e := range docs.Examples(t, docs.Policy) {
+	for _, e := range manual.Examples(t, manual.Policy) {
 		if _, _, err := load(request(whole(e.Text)), nil, nowhere); err != nil {
 			t.Errorf("%s: %v, in:\n%s", e.Page, err, e.Text)
 		}
 	}
-	for _, e := range docs.Examples(t, docs.Baseline) {
+	for _, e := range manual.Examples(t, manual.Baseline) {
 		if _, _, err := load(&Request{}, request(whole(e.Text)), nowhere); err != nil {
 			t.Errorf("%s: %v, in the baseline:\n%s", e.Page, err, e.Text)
 		}
@@ -42,7 +42,7 @@ func TestExampleFilesLoad(t *testing.T) {
 	must(t, fs.WalkDir(os.DirFS(".."), "examples", func(name string, _ fs.DirEntry, err error) error {
 		if path.Ext(name) == ".yaml" {
 			loaded++
-			text := strings.ReplaceAll(docs.Read(t, name), "~/.local/bin/sqlite-query", "/bin/true") // which a user builds
+			text := strings.ReplaceAll(manual.Read(t, name), "~/.local/bin/sqlite-query", "/bin/true") // which a user builds
 			if _, _, err := load(request(text), nil, nowhere); err != nil {
 				t.Errorf("%s: %v", name, err)
 			}
@@ -56,7 +56,7 @@ func TestExampleFilesLoad(t *testing.T) {
 }
 
 func TestPlacesAndProfilesAreDocumented(t *testing.T) {
-	text := docs.Read(t, "docs/policy.md")
+	text := manual.Read(t, "docs/policy.md")
 	for _, name := range append(Profiles(), placeNames...) {
 		if !strings.Contains(text, "| `"+name+"` |") {
 			t.Errorf("docs/policy.md has no row for %s", name)
@@ -86,5 +86,5 @@ func TestKeysAreDocumented(t *testing.T) {
 		}
 	}
 	visit(loadSchema(t))
-	docs.Mentions(t, keys, "policy", "tools", "credentials")
+	manual.Mentions(t, keys, "policy", "tools", "credentials")
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agentd/agentd/internal/secret"
+	"github.com/agentd/agentd/internal/text/secret"
 )
 
 // secretValues, as an entry of env.drop, matches every variable whose value looks like a secret.

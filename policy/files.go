@@ -4,7 +4,7 @@ import (
 	"math/bits"
 	"slices"
 
-	"github.com/agentd/agentd/internal/automaton"
+	"github.com/agentd/agentd/internal/match/automaton"
 )
 
 var unlisted = [4]*Rule{

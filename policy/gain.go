@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/agentd/agentd/internal/automaton"
+	"github.com/agentd/agentd/internal/match/automaton"
 )
 
 // Gain says how p may allow more than old does, at once or after an approval, or returns "".
@@ -90,16 +90,16 @@ func fillRow[L comparable](row *[256]automaton.State, dfa *automaton.DFA[L], s a
 // NetworkGain names an entry by which p may allow more of the network than old does, or returns "".
 // Entries are compared as written, so it can name one that allows nothing new.
 func (p *Policy) NetworkGain(old *Policy) string {
-	if pattern := p.extra(networkAllow, old.Rules); pattern != "" {
+	if pattern := p.extra(NetworkAllow, old.Rules); pattern != "" {
 		return "adds " + pattern + " to network.allow"
 	}
 	if pattern := p.extra(hostApproved, old.Rules); pattern != "" {
 		return "approves " + pattern
 	}
-	if pattern := p.extra(networkAsk, old.Rules, networkAllow); pattern != "" {
+	if pattern := p.extra(networkAsk, old.Rules, NetworkAllow); pattern != "" {
 		return "adds " + pattern + " to network.ask"
 	}
-	if pattern := old.extra(networkDeny, p.Rules); pattern != "" {
+	if pattern := old.extra(NetworkDeny, p.Rules); pattern != "" {
 		return "takes " + pattern + " from network.deny"
 	}
 	if p.Private && !old.Private {

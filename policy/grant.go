@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/agentd/agentd/internal/glob"
+	"github.com/agentd/agentd/internal/match/glob"
 )
 
 // The values of the grants key, which say how far a running sandbox may be widened.
@@ -57,7 +57,7 @@ func (p *Policy) Grant(g Grant, site Site, until time.Time) (*Policy, error) {
 		kinds   []Kind
 	}{
 		{"--allow-read", g.Read, []Kind{FilesRead}}, {"--allow-write", g.Write, []Kind{FilesWrite, writeApproved}},
-		{"--allow-delete", g.Delete, []Kind{deleteApproved}}, {"--allow-host", g.Host, []Kind{networkAllow}},
+		{"--allow-delete", g.Delete, []Kind{deleteApproved}}, {"--allow-host", g.Host, []Kind{NetworkAllow}},
 	} {
 		for _, entry := range flag.entries {
 			if err := checkEntry(flag.kinds[0], entry); err != nil {
@@ -101,7 +101,7 @@ func (p *Policy) Grant(g Grant, site Site, until time.Time) (*Policy, error) {
 
 // effectOf judges what a granted rule names, if that is one thing.
 func (p *Policy) effectOf(rule Rule) (d Decision, known bool) {
-	if rule.Kind == networkAllow {
+	if rule.Kind == NetworkAllow {
 		d, err := p.Target(rule.Pattern)
 		return d, err == nil
 	}

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/agentd/agentd/internal/units"
+	"github.com/agentd/agentd/internal/text/units"
 )
 
 // Limits bound what a sandbox may use. Zero is no limit.

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/agentd/agentd/internal/wording"
+	"github.com/agentd/agentd/internal/text/wording"
 )
 
 const (
@@ -91,7 +91,7 @@ func (l *loader) request() (*document, error) {
 		name    string
 		kind    Kind
 		entries []string
-	}{{"--allow-read", FilesRead, r.AllowRead}, {"--allow-write", FilesWrite, r.AllowWrite}, {"--allow-host", networkAllow, r.AllowHost}} {
+	}{{"--allow-read", FilesRead, r.AllowRead}, {"--allow-write", FilesWrite, r.AllowWrite}, {"--allow-host", NetworkAllow, r.AllowHost}} {
 		for _, entry := range flag.entries {
 			if err := checkEntry(flag.kind, entry); err != nil {
 				return nil, place(err, flag.name, 0)

@@ -6,8 +6,8 @@ import (
 	"math/bits"
 	"path"
 
-	"github.com/agentd/agentd/internal/automaton"
-	"github.com/agentd/agentd/internal/wording"
+	"github.com/agentd/agentd/internal/match/automaton"
+	"github.com/agentd/agentd/internal/text/wording"
 )
 
 // Move is the verdict on giving a file another name.

@@ -7,14 +7,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agentd/agentd/internal/automaton"
-	"github.com/agentd/agentd/internal/scope"
-	"github.com/agentd/agentd/internal/wording"
+	"github.com/agentd/agentd/internal/match/addrclass"
+	"github.com/agentd/agentd/internal/match/automaton"
+	"github.com/agentd/agentd/internal/text/wording"
 )
 
 var (
-	unlistedHost = implicit(networkAllow, "No rule allows this host.")
-	unlistedPort = implicit(networkAllow, "A rule allows this host, but not on this port.")
+	unlistedHost = implicit(NetworkAllow, "No rule allows this host.")
+	unlistedPort = implicit(NetworkAllow, "A rule allows this host, but not on this port.")
 )
 
 type netRule struct {
@@ -39,7 +39,7 @@ func (p *Policy) compileHosts() error {
 	var patterns []automaton.Pattern
 	p.hosts.byID, p.hosts.prefixes = map[int32]netRule{}, map[netip.Prefix]netRules{}
 	for i, rule := range p.List {
-		if rule.Kind.section() != networkSection || rule.Kind == networkListen {
+		if rule.Kind.section() != networkSection || rule.Kind == NetworkListen {
 			continue
 		}
 		h, err := parseHost(rule.Pattern)
@@ -47,7 +47,7 @@ func (p *Policy) compileHosts() error {
 			return p.errorAt(rule, "%v", err)
 		}
 		if h.ports == nil {
-			if h.ports = webPorts; rule.Kind == networkDeny {
+			if h.ports = webPorts; rule.Kind == NetworkDeny {
 				h.ports = allPorts
 			}
 		}
@@ -113,15 +113,15 @@ func (t hostTable) forAddr(addr netip.Addr) netRules {
 // a subdomain can point it anywhere, so wildcards reach only public addresses, and no name reaches
 // a link-local one, where clouds hand out credentials.
 func (p *Policy) reaching(named netRules, addr netip.Addr) netRules {
-	reach := scope.Of(addr)
+	reach := addrclass.Of(addr)
 	return slices.DeleteFunc(slices.Clone(named), func(r netRule) bool {
-		return r.opens() && (reach == scope.Link || reach == scope.Private && r.wildcard && !p.Private)
+		return r.opens() && (reach == addrclass.Link || reach == addrclass.Private && r.wildcard && !p.Private)
 	})
 }
 
 // outOfReach refuses a name that rule allows, because of the address that it resolves to.
 func outOfReach(rule *Rule, addr netip.Addr) Decision {
-	if scope.Of(addr) == scope.Link {
+	if addrclass.Of(addr) == addrclass.Link {
 		return because(rule, fmt.Sprintf("The name resolves to %s, which "+wording.OnlyByAddress+" can allow.", addr))
 	}
 	return because(rule, fmt.Sprintf("The name resolves to the "+wording.PrivateAddress+" %s; list the name itself, or set network.private.", addr))
@@ -129,7 +129,7 @@ func outOfReach(rule *Rule, addr netip.Addr) Decision {
 
 // opens reports whether a rule allows something, at once or after an approval.
 func (r netRule) opens() bool {
-	return r.rule.Kind == networkAllow || r.rule.Kind == networkAsk && r.needs == owner
+	return r.rule.Kind == NetworkAllow || r.rule.Kind == networkAsk && r.needs == owner
 }
 
 // stance is what the rules say about one port. An ask of the user's that was approved counts as allow.
@@ -146,10 +146,10 @@ func (rules netRules) stance(udp bool, port uint16) (s stance) {
 	for i, r := range rules {
 		switch kind := r.rule.Kind; {
 		case !covers(r):
-			s.otherPorts = s.otherPorts || kind == networkAllow
-		case kind == networkDeny:
+			s.otherPorts = s.otherPorts || kind == NetworkAllow
+		case kind == NetworkDeny:
 			return stance{deny: r.rule}
-		case kind == networkAllow:
+		case kind == NetworkAllow:
 			s.allow = cmp.Or(s.allow, r.rule)
 		case kind == networkAsk:
 			approval := slices.IndexFunc(rules, func(a netRule) bool {
@@ -294,7 +294,7 @@ func (p *Policy) lookup(name string) Decision {
 
 // Denies reports whether network.deny covers a name on any port.
 func (p *Policy) Denies(name string) bool {
-	return slices.ContainsFunc(p.hosts.forName(name), func(r netRule) bool { return r.rule.Kind == networkDeny })
+	return slices.ContainsFunc(p.hosts.forName(name), func(r netRule) bool { return r.rule.Kind == NetworkDeny })
 }
 
 // Admit returns the ports that open on addr when name resolves to it: those that the name's rules
@@ -310,7 +310,7 @@ func (p *Policy) Admit(name string, addr netip.Addr) ([]Ports, Decision) {
 	if len(byName) == 0 {
 		return nil, outOfReach(d.Rule, addr)
 	}
-	rules = append(rules, slices.DeleteFunc(p.hosts.forAddr(addr), func(r netRule) bool { return r.rule.Kind != networkDeny })...)
+	rules = append(rules, slices.DeleteFunc(p.hosts.forAddr(addr), func(r netRule) bool { return r.rule.Kind != NetworkDeny })...)
 	allow, _ := rules.ports()
 	decisive := slices.Concat(allow, byName)[0]
 	return allow, rules.decide(decisive.UDP, decisive.Low)

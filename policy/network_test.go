@@ -29,13 +29,13 @@ func hostEntry(m *model) (Kind, string) {
 	if m.IntN(3) > 0 {
 		host = pick(m, "", "", "udp://") + host + pick(m, ":22", ":443", ":80-443", ":400-65535", ":*")
 	}
-	return pick(m, networkAllow, networkAllow, networkDeny), host
+	return pick(m, NetworkAllow, NetworkAllow, NetworkDeny), host
 }
 
 func coversHost(name string, addr netip.Addr, udp bool, port uint16) func(modelRule) bool {
 	return func(r modelRule) bool {
 		host, forUDP := strings.CutPrefix(r.pattern, "udp://")
-		onPort := r.kind == networkDeny || !udp && (port == 80 || port == 443)
+		onPort := r.kind == NetworkDeny || !udp && (port == 80 || port == 443)
 		for suffix, span := range modelPorts {
 			if rest, ok := strings.CutSuffix(host, suffix); ok {
 				host, onPort = rest, udp == forUDP && span[0] <= port && port <= span[1]
@@ -45,7 +45,7 @@ func coversHost(name string, addr netip.Addr, udp bool, port uint16) func(modelR
 			return onPort && netip.MustParsePrefix(prefix).Contains(addr.Unmap())
 		}
 		suffix, wildcard := strings.CutPrefix(host, "*")
-		if r.kind == networkAllow && (addr.IsLinkLocalUnicast() || wildcard && addr.IsPrivate()) {
+		if r.kind == NetworkAllow && (addr.IsLinkLocalUnicast() || wildcard && addr.IsPrivate()) {
 			return false
 		}
 		return onPort && name != "" && (name == host || wildcard && strings.HasSuffix(name, suffix))
@@ -71,7 +71,7 @@ func TestHostsAgreeWithModel(t *testing.T) {
 			name, reachable := m.hostName(), false
 			eachPort(func(udp bool, port uint16) {
 				covers, d := coversHost(name, netip.Addr{}, udp, port), p.Host(strings.ToUpper(name)+".", netip.Addr{}, udp, port)
-				m.check(t, fmt.Sprintln("seed", seed, name, udp, port), d, m.matching(covers, networkAllow), m.matching(covers, networkDeny))
+				m.check(t, fmt.Sprintln("seed", seed, name, udp, port), d, m.matching(covers, NetworkAllow), m.matching(covers, NetworkDeny))
 				reachable = reachable || d.Allowed
 			})
 			if p.Lookup(name).Allowed != reachable {
@@ -84,7 +84,7 @@ func TestHostsAgreeWithModel(t *testing.T) {
 			}
 			eachPort(func(udp bool, port uint16) {
 				covers := coversHost(name, addr, udp, port)
-				want := len(m.matching(covers, networkAllow)) > 0 && len(m.matching(covers, networkDeny)) == 0
+				want := len(m.matching(covers, NetworkAllow)) > 0 && len(m.matching(covers, NetworkDeny)) == 0
 				got, open, byAddr := p.Host(name, addr, udp, port).Allowed, holds(admitted, udp, port), p.Host("", addr, udp, port).Allowed
 				if got != want || open && !want || want && !open && !byAddr {
 					t.Fatalf("seed %d: %s at %s, %t, %d: allowed %t and admitted %t, want %t: %v", seed, name, addr, udp, port, got, open, want, m.rules)
@@ -108,7 +108,7 @@ func TestAddressesAgreeWithHost(t *testing.T) {
 			}
 			eachPort(func(udp bool, port uint16) {
 				covers, d := coversHost("", addr, udp, port), p.Host("", addr, udp, port)
-				m.check(t, fmt.Sprintln("seed", seed, addr, udp, port), d, m.matching(covers, networkAllow), m.matching(covers, networkDeny))
+				m.check(t, fmt.Sprintln("seed", seed, addr, udp, port), d, m.matching(covers, NetworkAllow), m.matching(covers, NetworkDeny))
 				if holds(longest.Allow, udp, port) != d.Allowed || holds(longest.Deny, udp, port) != (!d.Allowed && !d.Unlisted()) {
 					t.Fatalf("seed %d: %s, %t, %d: %v disagrees with %v", seed, addr, udp, port, longest, d)
 				}

@@ -9,7 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/agentd/agentd/internal/sysnames"
+	"github.com/agentd/agentd/internal/linux/sysnames"
 )
 
 const (
@@ -54,12 +54,12 @@ func entryKind(kind Kind) (key string, check func(string) error) {
 	case "env":
 		return "name", checkVariable
 	}
-	if kind == networkListen {
+	if kind == NetworkListen {
 		return "host", func(s string) error { _, err := parseListen(s); return err }
 	}
 	return "host", func(s string) error {
 		h, err := parseHost(s)
-		if err != nil || kind == networkDeny {
+		if err != nil || kind == NetworkDeny {
 			return err
 		}
 		return h.checkReachable(s)

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agentd/agentd/internal/automaton"
-	"github.com/agentd/agentd/internal/glob"
+	"github.com/agentd/agentd/internal/match/automaton"
+	"github.com/agentd/agentd/internal/match/glob"
 )
 
 type rights uint8

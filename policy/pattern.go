@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agentd/agentd/internal/glob"
+	"github.com/agentd/agentd/internal/match/glob"
 )
 
 const maxPatternSize = 4096

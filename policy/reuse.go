@@ -5,7 +5,7 @@ import (
 	"crypto/sha256"
 	"sync"
 
-	"github.com/agentd/agentd/internal/automaton"
+	"github.com/agentd/agentd/internal/match/automaton"
 )
 
 // The automaton for paths is most of the work of compiling, and one command after another runs under

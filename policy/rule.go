@@ -25,10 +25,10 @@ const (
 	filesAsk      Kind = "files.ask"
 	filesDeny     Kind = "files.deny"
 	filesExcept   Kind = "files.except"
-	networkAllow  Kind = "network.allow"
-	networkDeny   Kind = "network.deny"
+	NetworkAllow  Kind = "network.allow"
+	NetworkDeny   Kind = "network.deny"
 	networkAsk    Kind = "network.ask"
-	networkListen Kind = "network.listen"
+	NetworkListen Kind = "network.listen"
 	socketsAllow  Kind = "sockets.allow"
 	socketsDeny   Kind = "sockets.deny"
 	commandsAllow Kind = "commands.allow"
@@ -50,7 +50,7 @@ const (
 // kinds lists every kind. A rule of any other does not compile, since to skip it might be to allow something.
 var kinds = []Kind{
 	FilesRead, FilesWrite, filesProtect, filesNoDelete, filesAsk, filesDeny, filesExcept,
-	networkAllow, networkDeny, networkAsk, networkListen, socketsAllow, socketsDeny,
+	NetworkAllow, NetworkDeny, networkAsk, NetworkListen, socketsAllow, socketsDeny,
 	commandsAllow, commandsDeny, commandsAsk, syscallsAllow, syscallsDeny, envKeep, envDrop, grantsKey,
 	writeApproved, deleteApproved, hostApproved, commandApproved, toolApproved,
 }
@@ -62,6 +62,9 @@ type Rule struct {
 	// Name identifies the entry to people, as in default:files.deny[~/.ssh].
 	Name   string `json:"name"`
 	Reason string `json:"reason,omitempty"`
+	Role   Role   `json:"-"`
+	// Cause is set only on the copy of a rule that explains one decision.
+	Cause Cause `json:"-"`
 	// Quiet denials are recorded but left out of summaries.
 	Quiet bool `json:"quiet,omitempty"`
 	// Source is an index into Rules.Sources.

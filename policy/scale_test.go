@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/agentd/agentd/internal/glob"
+	"github.com/agentd/agentd/internal/match/glob"
 )
 
 // words returns n different lower-case words.

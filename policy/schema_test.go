@@ -15,7 +15,7 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v6"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/agentd/agentd/internal/docs"
+	"github.com/agentd/agentd/test/manual"
 )
 
 func loadSchema(t *testing.T) *jsonschema.Schema {
@@ -69,7 +69,7 @@ func TestSchemaAgreesWithTheParser(t *testing.T) {
 		must(t, err)
 		check(string(text), true)
 	}
-	for _, example := range slices.Concat(docs.Examples(t, docs.Policy), docs.Examples(t, docs.Baseline)) {
+	for _, example := range slices.Concat(manual.Examples(t, manual.Policy), manual.Examples(t, manual.Baseline)) {
 		check(whole(example.Text), true)
 	}
 	for _, text := range []string{

@@ -5,7 +5,7 @@ import (
 	"path"
 	"strings"
 
-	"github.com/agentd/agentd/internal/glob"
+	"github.com/agentd/agentd/internal/match/glob"
 )
 
 // Spelling says whether an entry of a folder can answer to more than one name.

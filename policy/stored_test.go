@@ -11,7 +11,7 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v6"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/agentd/agentd/internal/golden"
+	"github.com/agentd/agentd/test/golden"
 )
 
 // Users have policies like this one. It is never edited to fit the code, and a new key goes in a file beside it.

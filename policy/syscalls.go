@@ -4,7 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/agentd/agentd/internal/sysnames"
+	"github.com/agentd/agentd/internal/linux/sysnames"
 )
 
 var notDenied = implicit(syscallsDeny, "No rule denies this system call.")

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agentd/agentd/internal/automaton"
+	"github.com/agentd/agentd/internal/match/automaton"
 )
 
 // Automata returns the policy for package bpf, in types that are internal to this module. They read
@@ -52,12 +52,12 @@ func (p *Policy) Addresses() []AddressRule {
 
 // Peers returns who may connect to servers inside the sandbox.
 func (p *Policy) Peers() []netip.Prefix {
-	if !p.has(networkListen) {
+	if !p.has(NetworkListen) {
 		return localPeers
 	}
 	var peers []netip.Prefix
 	for _, rule := range p.List {
-		if rule.Kind == networkListen {
+		if rule.Kind == NetworkListen {
 			more, _ := parseListen(rule.Pattern) // checked when parsed
 			peers = append(peers, more...)
 		}
@@ -68,7 +68,7 @@ func (p *Policy) Peers() []netip.Prefix {
 // Names returns the names that network.allow lists in full, sorted.
 func (p *Policy) Names() (names []string) {
 	for _, rule := range p.List {
-		if rule.Kind != networkAllow {
+		if rule.Kind != NetworkAllow {
 			continue
 		}
 		if h, _ := parseHost(rule.Pattern); h.name != "" && !h.wildcard && h.prefixes == nil && p.Lookup(h.name).Allowed {

@@ -13,7 +13,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/agentd/agentd/internal/units"
+	"github.com/agentd/agentd/internal/text/units"
 )
 
 // ToolPath is where a tool's program is looked for, and the PATH that it gets.

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/agentd/agentd/internal/glob"
+	"github.com/agentd/agentd/internal/match/glob"
 )
 
 // trail is one spelling of a rule and the spellings that its symlinks lead to, in turn.

@@ -12,7 +12,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/agentd/agentd/internal/yamlslip"
+	"github.com/agentd/agentd/internal/text/yamlerr"
 )
 
 // decoder reads the YAML of one file strictly: whatever it does not understand is an error.
@@ -41,7 +41,7 @@ func (d decoder) root(text string) (*yaml.Node, error) {
 	if errors.Is(err, io.EOF) {
 		return doc.Content[0], nil
 	}
-	line, message := yamlslip.Describe(err, text)
+	line, message := yamlerr.Describe(err, text)
 	return nil, &Error{File: d.file, Line: line, Message: message}
 }
 

@@ -11,7 +11,7 @@ import (
 	libseccomp "github.com/seccomp/libseccomp-golang"
 	"golang.org/x/sys/unix"
 
-	"github.com/agentd/agentd/internal/sysnames"
+	"github.com/agentd/agentd/internal/linux/sysnames"
 )
 
 // Build returns the filter that hands the matching calls to the listener, and with them every call

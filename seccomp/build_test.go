@@ -13,7 +13,7 @@ import (
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 
-	"github.com/agentd/agentd/internal/sysnames"
+	"github.com/agentd/agentd/internal/linux/sysnames"
 )
 
 const noSuchCall = unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)

@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/agentd/agentd/internal/wording"
+	"github.com/agentd/agentd/internal/text/wording"
 )
 
 // Denial refuses some uses of a call, in every sandbox. Policies deny whole calls by name.

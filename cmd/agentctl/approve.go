@@ -12,7 +12,7 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/text"
-	"github.com/agentd/agentd/internal/units"
+	"github.com/agentd/agentd/internal/text/units"
 	"github.com/agentd/agentd/policy"
 )
 

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/agentd/agentd/internal/api"
-	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/audit/store"
 	"github.com/agentd/agentd/internal/text"
 )
 
@@ -39,9 +39,9 @@ func verifyCommand() *cobra.Command {
 		Example:           "  agentctl audit verify\n  agentctl audit verify /mnt/evidence/audit --anchor \"$(cat last-anchor)\"",
 		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			var anchors []audit.Anchor
+			var anchors []store.Anchor
 			for _, s := range given {
-				a, err := audit.ParseAnchor(s)
+				a, err := store.ParseAnchor(s)
 				if err != nil {
 					return usagef("--anchor %q: %v", s, err)
 				}
@@ -62,23 +62,23 @@ func verifyCommand() *cobra.Command {
 }
 
 // verifyLog starts no daemon, which would write to the log that is in question.
-func verifyLog(ctx context.Context, args []string, anchors []audit.Anchor) (audit.Verification, error) {
+func verifyLog(ctx context.Context, args []string, anchors []store.Anchor) (store.Verification, error) {
 	if len(args) == 1 {
-		return audit.Verify(ctx, args[0], anchors)
+		return store.Verify(ctx, args[0], anchors)
 	} else if err := needOutside(); err != nil {
-		return audit.Verification{}, err
+		return store.Verification{}, err
 	}
 	client := api.NewClient(api.Socket())
 	switch err := client.Connect(); {
 	case err == nil:
 		return client.Verify(anchors)
 	case os.Getenv(api.SocketVariable) != "":
-		return audit.Verification{}, fmt.Errorf("%w; without a daemon, name the log's folder: agentctl audit verify STATE/audit", err)
+		return store.Verification{}, fmt.Errorf("%w; without a daemon, name the log's folder: agentctl audit verify STATE/audit", err)
 	}
-	return audit.Verify(ctx, defaultLog, anchors)
+	return store.Verify(ctx, defaultLog, anchors)
 }
 
-func printVerification(v audit.Verification, asJSON bool) error {
+func printVerification(v store.Verification, asJSON bool) error {
 	if asJSON {
 		line, err := json.Marshal(v)
 		if err != nil {

@@ -12,10 +12,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/internal/glob"
-	"github.com/agentd/agentd/internal/sysnames"
+	"github.com/agentd/agentd/internal/linux/sysnames"
+	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/internal/text"
-	"github.com/agentd/agentd/internal/verdict"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -104,7 +103,7 @@ func judge(p *policy.Policy, op, target string) (string, policy.Decision, error)
 	case op == "syscall" && !sysnames.Known(target):
 		return "", policy.Decision{}, fmt.Errorf("there is no system call %q", target)
 	case op == "syscall" && sysnames.Absent(target) && p.Syscall(target).Allowed:
-		return target, verdict.Guard("syscalls.deny["+target+"]", "It fails with ENOSYS in every sandbox, and programs fall back to an older call."), nil
+		return target, policy.Guard("syscalls.deny["+target+"]", "It fails with ENOSYS in every sandbox, and programs fall back to an older call."), nil
 	case op == "syscall":
 		return target, p.Syscall(target), nil
 	case op == "connect" && strings.HasPrefix(target, "@"):

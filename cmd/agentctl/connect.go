@@ -7,8 +7,8 @@ import (
 	"syscall"
 
 	"github.com/agentd/agentd/internal/api"
-	"github.com/agentd/agentd/internal/cgroup"
-	"github.com/agentd/agentd/internal/private"
+	"github.com/agentd/agentd/internal/cli/selfstart"
+	"github.com/agentd/agentd/internal/linux/cgroup"
 )
 
 // needOutside says plainly what the daemon would refuse anyway.
@@ -36,5 +36,5 @@ func connect() (*api.Client, error) {
 	case os.Geteuid() != 0:
 		return nil, fmt.Errorf("%w; start the service with `sudo systemctl start agentd` or `sudo agentd`, or put sudo before this command to get a daemon for as long as it is needed", err)
 	}
-	return client, private.Start(func() bool { return client.Connect() == nil })
+	return client, selfstart.Start(func() bool { return client.Connect() == nil })
 }

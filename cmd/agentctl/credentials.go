@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agentd/agentd/internal/secret"
+	"github.com/agentd/agentd/internal/text/secret"
 )
 
 // withhold keeps the values of credentials, by name, out of the sandbox. The policy replaces the variables

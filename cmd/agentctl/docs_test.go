@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/agentd/agentd/internal/docs"
+	"github.com/agentd/agentd/test/manual"
 )
 
 func TestCommandsAndFlagsAreDocumented(t *testing.T) {
@@ -16,7 +16,7 @@ func TestCommandsAndFlagsAreDocumented(t *testing.T) {
 		if cmd.HasParent() && cmd.Parent().Name() == "completion" { // its flags are cobra's
 			return
 		}
-		flags = append(flags, docs.Flags(cmd.Flags().FlagUsages())...)
+		flags = append(flags, manual.Flags(cmd.Flags().FlagUsages())...)
 		for _, within := range cmd.Commands() {
 			if within.IsAvailableCommand() {
 				visit(within)
@@ -24,6 +24,6 @@ func TestCommandsAndFlagsAreDocumented(t *testing.T) {
 		}
 	}
 	visit(rootCommand())
-	docs.Mentions(t, commands, "commands")
-	docs.Mentions(t, flags, "commands", "events", "approvals")
+	manual.Mentions(t, commands, "commands")
+	manual.Mentions(t, flags, "commands", "events", "approvals")
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/agentd/agentd/internal/doctor"
+	"github.com/agentd/agentd/internal/cli/doctor"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/policy"
 )

@@ -17,7 +17,7 @@ import (
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/text"
-	"github.com/agentd/agentd/internal/units"
+	"github.com/agentd/agentd/internal/text/units"
 )
 
 func eventsCommand() *cobra.Command {

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/agentd/agentd/internal/advise/explain"
 	"github.com/agentd/agentd/internal/api"
-	"github.com/agentd/agentd/internal/explain"
 	"github.com/agentd/agentd/internal/text"
 )
 

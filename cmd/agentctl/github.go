@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/agentd/agentd/internal/advise/report"
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/internal/report"
-	"github.com/agentd/agentd/internal/workflow"
+	"github.com/agentd/agentd/internal/cli/workflow"
 )
 
 // githubStepCommand is the Action's own. One process relays the output and writes the report, so

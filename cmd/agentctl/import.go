@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/agentd/agentd/internal/convert"
+	"github.com/agentd/agentd/internal/advise/importer"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -29,7 +29,7 @@ func importCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			yaml, remarks, err := convert.File(args[0], policy.Site{Workspace: cwd, Home: u.Home, AccountHome: u.Home, UID: u.UID}, claudeDir)
+			yaml, remarks, err := importer.File(args[0], policy.Site{Workspace: cwd, Home: u.Home, AccountHome: u.Home, UID: u.UID}, claudeDir)
 			if err != nil {
 				return usagef("cannot import %s: %w", args[0], err)
 			}

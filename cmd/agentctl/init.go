@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/agentd/agentd/internal/starter"
+	"github.com/agentd/agentd/internal/advise/starter"
 )
 
 func initCommand() *cobra.Command {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/agentd/agentd/internal/learn"
+	"github.com/agentd/agentd/internal/advise/learn"
 	"github.com/agentd/agentd/policy"
 )
 

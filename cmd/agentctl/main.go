@@ -17,9 +17,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/agentd/agentd/internal/api"
-	"github.com/agentd/agentd/internal/doctor"
-	"github.com/agentd/agentd/internal/launch"
-	"github.com/agentd/agentd/internal/private"
+	"github.com/agentd/agentd/internal/cli/doctor"
+	"github.com/agentd/agentd/internal/cli/selfstart"
+	"github.com/agentd/agentd/internal/enter/launch"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/internal/version"
 	"github.com/agentd/agentd/policy"
@@ -32,8 +32,8 @@ func main() {
 	switch {
 	case os.Args[0] == launch.Name:
 		os.Exit(launch.Main())
-	case os.Args[0] == private.Name:
-		os.Exit(private.Main())
+	case os.Args[0] == selfstart.Name:
+		os.Exit(selfstart.Main())
 	case len(os.Args) > 1 && os.Args[1] == doctor.TrialArgument:
 		os.Exit(doctor.TrialMain(os.Args[2:]))
 	}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/agentd/agentd/internal/reach"
+	"github.com/agentd/agentd/internal/advise/reach"
 	"github.com/agentd/agentd/internal/text"
 )
 

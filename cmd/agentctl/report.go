@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/agentd/agentd/internal/report"
+	"github.com/agentd/agentd/internal/advise/report"
 )
 
 func reportCommand() *cobra.Command {

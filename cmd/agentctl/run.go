@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/agentd/agentd/internal/api"
-	"github.com/agentd/agentd/internal/launch"
-	"github.com/agentd/agentd/internal/secret"
+	"github.com/agentd/agentd/internal/enter/launch"
+	"github.com/agentd/agentd/internal/text/secret"
 	"github.com/agentd/agentd/policy"
 )
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/agentd/agentd/internal/api"
-	"github.com/agentd/agentd/internal/cgroup"
+	"github.com/agentd/agentd/internal/linux/cgroup"
 	"github.com/agentd/agentd/internal/text"
 )
 

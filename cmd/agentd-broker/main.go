@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/agentd/agentd/internal/broker"
-	"github.com/agentd/agentd/internal/tether"
+	"github.com/agentd/agentd/internal/helper/broker"
+	"github.com/agentd/agentd/internal/helper/tether"
 )
 
 func main() {

@@ -10,7 +10,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/agentd/agentd/internal/proxy"
+	"github.com/agentd/agentd/internal/helper/proxy"
 )
 
 func main() {

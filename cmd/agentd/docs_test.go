@@ -3,9 +3,9 @@ package main
 import (
 	"testing"
 
-	"github.com/agentd/agentd/internal/docs"
+	"github.com/agentd/agentd/test/manual"
 )
 
 func TestFlagsAreDocumented(t *testing.T) {
-	docs.Mentions(t, docs.Flags(command().Flags().FlagUsages()), "daemon")
+	manual.Mentions(t, manual.Flags(command().Flags().FlagUsages()), "daemon")
 }

@@ -13,10 +13,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/api"
-	"github.com/agentd/agentd/internal/attach"
 	"github.com/agentd/agentd/internal/daemon"
-	"github.com/agentd/agentd/internal/sandbox"
-	"github.com/agentd/agentd/internal/tool"
+	"github.com/agentd/agentd/internal/daemon/hosttool"
+	"github.com/agentd/agentd/internal/daemon/sandbox"
+	"github.com/agentd/agentd/internal/enter/attach"
 	"github.com/agentd/agentd/internal/version"
 )
 
@@ -27,8 +27,8 @@ func init() { runtime.LockOSThread() }
 func main() {
 	run := command().Execute
 	switch os.Args[0] {
-	case tool.Name:
-		run = tool.Main
+	case hosttool.Name:
+		run = hosttool.Main
 	case attach.Name:
 		run = attach.Main
 		name := append([]byte(os.Args[0]), 0)

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/audit/store"
 )
 
 // Client talks to one daemon.
@@ -205,12 +206,12 @@ func (c *Client) Summary(sandbox string) (Summary, error) {
 }
 
 // Verify checks the log's chain, and that it passes through the anchors.
-func (c *Client) Verify(anchors []audit.Anchor) (audit.Verification, error) {
+func (c *Client) Verify(anchors []store.Anchor) (store.Verification, error) {
 	query := url.Values{}
 	for _, a := range anchors {
 		query.Add("anchor", a.String())
 	}
-	return get[audit.Verification](c, "/audit/verify?"+query.Encode())
+	return get[store.Verification](c, "/audit/verify?"+query.Encode())
 }
 
 // Events returns the matching records of the log, one a line.

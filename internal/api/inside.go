@@ -5,8 +5,8 @@ import (
 	"net/http"
 	"net/url"
 
-	"github.com/agentd/agentd/internal/cgroup"
-	"github.com/agentd/agentd/internal/explain"
+	"github.com/agentd/agentd/internal/advise/explain"
+	"github.com/agentd/agentd/internal/linux/cgroup"
 )
 
 // OwnSocket returns the abstract socket on which a sandbox, and nobody else, can ask about itself.

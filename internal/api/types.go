@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/internal/launch"
+	"github.com/agentd/agentd/internal/enter/launch"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/policy"
 )

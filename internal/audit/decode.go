@@ -29,7 +29,7 @@ func Decode(text string, e *Event) (rest string, ok bool) {
 		e.Process = Actor{int(d.number(`{"pid":`)), int(d.number(`,"ppid":`)), d.uid(), d.text(`,"exe":`)}
 		d.need("}")
 	}
-	e.Count, e.Tier = d.number(`,"count":`), lasting
+	e.Count, e.Tier = d.number(`,"count":`), 0
 	if d.skip(`,"tier":`) {
 		e.Tier = Tier(d.number(""))
 	}
@@ -39,7 +39,8 @@ func Decode(text string, e *Event) (rest string, ok bool) {
 }
 
 // unmarshal decodes a line of the log.
-func unmarshal(line []byte) (*Event, error) {
+// Unmarshal reads a line.
+func Unmarshal(line []byte) (*Event, error) {
 	e := new(Event)
 	if rest, ok := Decode(string(line), e); ok && rest == "" {
 		return e, nil

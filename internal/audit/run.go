@@ -38,7 +38,7 @@ func (r *Run) Follow(e *Event, restart func()) bool {
 	if e.Starts() {
 		r.Started, r.Command, r.Workspace = true, e.Detail, e.Target
 	}
-	r.Ended = r.Ended || e.ends()
+	r.Ended = r.Ended || e.Ends()
 	return true
 }
 
@@ -52,13 +52,14 @@ func (r *Run) AddLoss(e *Event) {
 	if e.IsLoss() && (e.Sandbox.ID == r.Sandbox.ID || e.Sandbox.ID == "" && meanwhile) {
 		r.Lost += e.Count
 	}
-	if expiredThrough(e) > r.firstSeq {
-		r.AllowedExpired = r.AllowedExpired || e.Op == opExpireAllowed
-		r.SurplusExpired = r.SurplusExpired || e.Op == opExpireSurplus
+	if e.ExpiredThrough() > r.firstSeq {
+		r.AllowedExpired = r.AllowedExpired || e.Op == OpExpireAllowed
+		r.SurplusExpired = r.SurplusExpired || e.Op == OpExpireSurplus
 	}
 }
 
 // Starts reports whether these are the facts of a sandbox's start.
 func (f *Facts) Starts() bool { return f.Kind == Lifecycle && f.Op == "start" }
 
-func (f *Facts) ends() bool { return f.Kind == Lifecycle && f.Op == "end" }
+// Ends reports whether these are the facts of its end.
+func (f *Facts) Ends() bool { return f.Kind == Lifecycle && f.Op == "end" }

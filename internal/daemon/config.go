@@ -18,10 +18,10 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/internal/sink"
-	"github.com/agentd/agentd/internal/units"
-	"github.com/agentd/agentd/internal/yamlslip"
+	"github.com/agentd/agentd/internal/audit/sink"
+	"github.com/agentd/agentd/internal/audit/store"
+	"github.com/agentd/agentd/internal/text/units"
+	"github.com/agentd/agentd/internal/text/yamlerr"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -52,7 +52,7 @@ type config struct {
 	baseline *policy.Request
 	// The quotas hold for each user other than root. Requests are a second's.
 	sandboxes, requests int
-	retention           audit.Retention
+	retention           store.Retention
 	metrics             string // an address, or "" for none
 	sinks               *sink.Plan
 }
@@ -116,7 +116,7 @@ func emptyWithin(n *yaml.Node) int {
 }
 
 func (f *configFile) check(path string) (c config, err error) {
-	c = config{sandboxes: f.Quotas.Sandboxes, requests: f.Quotas.Requests, retention: audit.Retention{Size: 1 << 30, Age: 90 * 24 * time.Hour}}
+	c = config{sandboxes: f.Quotas.Sandboxes, requests: f.Quotas.Requests, retention: store.Retention{Size: 1 << 30, Age: 90 * 24 * time.Hour}}
 	switch {
 	case f.Version != 1:
 		return c, fmt.Errorf("%s: this agentd reads version 1, not %d; upgrade it", path, f.Version)
@@ -173,7 +173,7 @@ func (f *configFile) check(path string) (c config, err error) {
 // configError words the library's first complaint as FILE:LINE, without Go's names in it.
 func configError(path string, text []byte, err error) error {
 	if _, parsed := errors.AsType[*yaml.TypeError](err); !parsed {
-		line, message := yamlslip.Describe(err, string(text))
+		line, message := yamlerr.Describe(err, string(text))
 		return fmt.Errorf("%s:%d: %s", path, line, message)
 	}
 	m := regexp.MustCompile(`line (\d+): (.*)`).FindStringSubmatch(err.Error())

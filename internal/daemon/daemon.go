@@ -18,10 +18,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/internal/metrics"
-	"github.com/agentd/agentd/internal/sandbox"
-	"github.com/agentd/agentd/internal/server"
-	"github.com/agentd/agentd/internal/sink"
+	"github.com/agentd/agentd/internal/audit/sink"
+	"github.com/agentd/agentd/internal/daemon/metrics"
+	"github.com/agentd/agentd/internal/daemon/sandbox"
+	"github.com/agentd/agentd/internal/daemon/server"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/internal/version"
 )

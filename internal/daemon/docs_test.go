@@ -8,14 +8,14 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/agentd/agentd/internal/docs"
+	"github.com/agentd/agentd/test/manual"
 )
 
 func TestDocumentedConfigsLoad(t *testing.T) {
 	// The packaged config's settings are comments with no space after the sign, or with an indent.
 	const packaged = "packaging/agentd.yaml"
-	shown := regexp.MustCompile(`(?m)^#(\S|  )`).ReplaceAllString(docs.Read(t, packaged), "$1")
-	for _, e := range append(docs.Examples(t, docs.Config), docs.Example{Page: packaged, Text: shown}) {
+	shown := regexp.MustCompile(`(?m)^#(\S|  )`).ReplaceAllString(manual.Read(t, packaged), "$1")
+	for _, e := range append(manual.Examples(t, manual.Config), manual.Example{Page: packaged, Text: shown}) {
 		path := writeConfig(t, e.Text)
 		dir := filepath.Dir(path)
 		if err := errors.Join(
@@ -32,5 +32,5 @@ func TestDocumentedConfigsLoad(t *testing.T) {
 }
 
 func TestKeysAreDocumented(t *testing.T) {
-	docs.Mentions(t, docs.Keys("yaml", reflect.TypeFor[configFile]()), "daemon", "shipping")
+	manual.Mentions(t, manual.Keys("yaml", reflect.TypeFor[configFile]()), "daemon", "shipping")
 }

@@ -14,8 +14,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/internal/sink"
+	"github.com/agentd/agentd/internal/audit/sink"
+	"github.com/agentd/agentd/internal/audit/store"
 )
 
 // Users have configs like testdata/v1. It may gain a new key, and is never edited to fit the code.
@@ -29,7 +29,7 @@ func TestVersionOneKeepsLoading(t *testing.T) {
 		t.Fatal(err)
 	}
 	if c.baseline.Policy != dir+"/baseline.yaml" || c.sandboxes != 20 || c.requests != 100 || c.metrics != "127.0.0.1:9464" ||
-		c.retention != (audit.Retention{Size: 2 << 30, Age: 30 * 24 * time.Hour}) {
+		c.retention != (store.Retention{Size: 2 << 30, Age: 30 * 24 * time.Hour}) {
 		t.Errorf("got %+v", c)
 	}
 	var f configFile

@@ -14,7 +14,7 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/internal/glob"
+	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/policy"
 	"github.com/agentd/agentd/test/internal/harness"
 )

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/agentd/agentd/internal/sysnames"
+	"github.com/agentd/agentd/internal/linux/sysnames"
 )
 
 const (

@@ -16,9 +16,9 @@ import (
 	"time"
 
 	"github.com/agentd/agentd/internal/api"
-	"github.com/agentd/agentd/internal/broker"
-	"github.com/agentd/agentd/internal/cgroup"
-	"github.com/agentd/agentd/internal/proc"
+	"github.com/agentd/agentd/internal/helper/broker"
+	"github.com/agentd/agentd/internal/linux/cgroup"
+	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/test/internal/harness"
 )
 

@@ -15,8 +15,8 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/internal/launch"
-	"github.com/agentd/agentd/internal/proc"
+	"github.com/agentd/agentd/internal/enter/launch"
+	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/test/internal/harness"
 )
 

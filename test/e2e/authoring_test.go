@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/agentd/agentd/internal/reach"
+	"github.com/agentd/agentd/internal/advise/reach"
 	"github.com/agentd/agentd/test/internal/harness"
 )
 

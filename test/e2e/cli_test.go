@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/agentd/agentd/internal/api"
-	"github.com/agentd/agentd/internal/doctor"
+	"github.com/agentd/agentd/internal/cli/doctor"
 	"github.com/agentd/agentd/test/internal/harness"
 )
 

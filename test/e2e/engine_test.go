@@ -17,8 +17,8 @@ import (
 	"github.com/cilium/ebpf/asm"
 
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/internal/cgroup"
-	"github.com/agentd/agentd/internal/doctor"
+	"github.com/agentd/agentd/internal/cli/doctor"
+	"github.com/agentd/agentd/internal/linux/cgroup"
 	"github.com/agentd/agentd/test/internal/harness"
 	"github.com/agentd/agentd/test/internal/rig"
 )

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -92,7 +93,7 @@ func TestEventsFoldAndFilter(t *testing.T) {
 		"--since=" + middle.Format(time.RFC3339Nano): func(e audit.Event) bool { return !e.Time.Before(middle) },
 	} {
 		want := slices.DeleteFunc(slices.Clone(all), func(e audit.Event) bool { return !keep(e) })
-		if got := events(filter); len(want) == 0 || !slices.Equal(got, want) {
+		if got := events(filter); len(want) == 0 || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s gave %d events, want %d", filter, len(got), len(want))
 		}
 	}

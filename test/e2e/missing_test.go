@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/api"
-	"github.com/agentd/agentd/internal/cgroup"
+	"github.com/agentd/agentd/internal/linux/cgroup"
 	"github.com/agentd/agentd/landlock"
 	"github.com/agentd/agentd/test/internal/harness"
 )

@@ -17,7 +17,7 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/google/nftables"
 
-	"github.com/agentd/agentd/internal/proc"
+	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/policy"
 )
 

@@ -1,0 +1,64 @@
+package explain
+
+import (
+	"path"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/agentd/agentd/internal/match/glob"
+	"github.com/agentd/agentd/internal/text/secret"
+)
+
+// exact reports whether an event's target is the name itself: not cut, masked or escaped.
+func exact(name string) bool {
+	return utf8.ValidString(name) && !strings.ContainsAny(name, "…\x00\uFFFD") && !strings.Contains(name, `\x`) && secret.Mask(name) == name
+}
+
+// pathEntry returns the entry that covers a path, and nothing beside it.
+func pathEntry(name string) (entry string, ok bool) {
+	if entry = glob.Escape(name); strings.TrimSpace(entry) != entry {
+		entry += "/" // an entry may not end in white space
+	}
+	// A process has another number at the next start.
+	return entry, path.IsAbs(name) && path.Clean(name) == name && exact(name) && !holds("/proc", name)
+}
+
+// isHostName reports whether a rule would take name for that one host. A client can send any text
+// as a name, "*" and "10.0.0.0/8" included.
+func isHostName(name string) bool {
+	for label := range strings.SplitSeq(name, ".") {
+		if label == "" || len(label) > 63 || strings.Trim(label, "abcdefghijklmnopqrstuvwxyz0123456789-_") != "" {
+			return false
+		}
+	}
+	return len(name) <= 253 && name[0] != '-' && strings.Trim(name, "0123456789.") != "" && exact(name)
+}
+
+func isPlain(s string) bool {
+	return s != "" && !strings.ContainsFunc(s, func(r rune) bool {
+		return !strings.ContainsRune("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_@%+=:./-", r)
+	})
+}
+
+// quote writes valid UTF-8 as a string that YAML reads back, on one line. Angle brackets and
+// backticks are escaped too, since an agent may put the text between tags or in Markdown.
+func quote(s string) string {
+	return strings.NewReplacer("<", `\u003c`, ">", `\u003e`, "`", `\u0060`).Replace(strconv.Quote(s))
+}
+
+// shown sets a name apart from the sentence around it, unless it is one plain word.
+func shown(name string) string {
+	if isPlain(name) {
+		return name
+	}
+	return quote(name)
+}
+
+// shellWord returns s as one word for a shell, if it can be shown that way.
+func shellWord(s string) (word string, ok bool) {
+	if isPlain(s) {
+		return s, true
+	}
+	return "'" + s + "'", quote(s) == `"`+s+`"` && !strings.Contains(s, "'")
+}

@@ -1,0 +1,223 @@
+package importer
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/advise/compose"
+	"github.com/agentd/agentd/internal/match/glob"
+	"github.com/agentd/agentd/internal/text"
+	"github.com/agentd/agentd/policy"
+)
+
+// maxSpellings is how many patterns one path of the settings may need.
+const maxSpellings = 64
+
+// pathRule is a path of the settings.
+type pathRule struct {
+	what    string
+	list    compose.List
+	syntax  syntax
+	pattern string
+	// folder is the absolute path that the pattern names before its first wildcard.
+	folder string
+	wild   bool
+	// reopenable says that a narrower allowRead beats it.
+	reopenable bool
+	// negatable says that a negation beats it, if that has a later position among the denied rules.
+	negatable bool
+	position  int
+}
+
+func (r pathRule) restricts() bool { return r.list == compose.Deny || r.list == compose.Protect }
+
+func (c *converter) filesystem(o *object) {
+	for _, l := range []struct {
+		key  string
+		list compose.List
+	}{{"allowRead", compose.Read}, {"allowWrite", compose.Write}, {"denyWrite", compose.Protect}, {"denyRead", compose.Deny}} {
+		for _, name := range o.list(l.key) {
+			c.path(pathRule{what: item(o, l.key, name), list: l.list, reopenable: l.list == compose.Deny}, c.start, name)
+		}
+	}
+}
+
+// path notes a path of the settings. If it is relative, it begins at start.
+func (c *converter) path(r pathRule, start, name string) {
+	if strings.TrimSpace(name) == "" {
+		c.remark(dropped, r.what, "it is empty")
+		return
+	}
+	first, rest, _ := strings.Cut(name, "/")
+	switch {
+	case first == "" || first == "~":
+		start = first
+	case strings.IndexAny(first, "~$%") == 0:
+		c.remark(dropped, r.what, "its start is not expanded, and stays the name of a folder; write ~/ or an absolute path")
+		fallthrough
+	default:
+		rest = name
+	}
+	for _, spelled := range c.spell(r, start, rest) {
+		c.paths = append(c.paths, spelled)
+		// A pattern with ** does not cover what a link leads to, as the other tools' denials do.
+		if below, ok := strings.CutPrefix(spelled.pattern, "./**/"); ok && r.restricts() {
+			spelled.pattern = "./" + below
+			c.paths = append(c.paths, spelled)
+		}
+	}
+}
+
+// spell returns r once for each pattern that it takes to write the path name beneath start.
+func (c *converter) spell(r pathRule, start, name string) []pathRule {
+	if len(name) > unix.PathMax {
+		c.err = fmt.Errorf("%s is longer than a path can be; correct it", text.Clip(r.what, 200))
+		return []pathRule{r}
+	}
+	parts := slices.DeleteFunc(strings.Split(name, "/"), func(part string) bool { return part == "" || part == "." })
+	for len(parts) > 0 && parts[len(parts)-1] == "**" {
+		parts = parts[:len(parts)-1]
+	}
+	r.pattern = start
+	r.folder, _ = glob.Literal(start + "/")
+	if below, ok := strings.CutPrefix(r.folder, "~"); ok {
+		r.folder = c.site.Home + below
+	} else if start == "." {
+		r.folder = c.site.Workspace
+	}
+	rules := []pathRule{r}
+	for _, part := range parts {
+		var longer []pathRule
+		for _, component := range r.syntax.spell(part, r.restricts()) {
+			for _, rule := range rules {
+				longer = append(longer, rule.child(component))
+			}
+		}
+		if len(longer) > maxSpellings {
+			c.err = fmt.Errorf("%s has too many wildcards to be converted; make it simpler", r.what)
+			return rules
+		}
+		rules = longer
+	}
+	for i, rule := range rules {
+		if rule.pattern == "" || strings.TrimSpace(rule.pattern) != rule.pattern {
+			rules[i].pattern += "/"
+		}
+		rules[i].folder = path.Clean(rule.folder)
+	}
+	return rules
+}
+
+// child returns r with one more component.
+func (r pathRule) child(component string) pathRule {
+	name, literal := glob.Literal(component)
+	r.pattern += "/" + component
+	r.wild = r.wild || !literal
+	if !r.wild {
+		r.folder = path.Join(r.folder, name)
+	}
+	return r
+}
+
+// reopens reports whether r is a narrower allowRead inside deny, which the other tools let win.
+func (r pathRule) reopens(deny pathRule) bool {
+	return r.list == compose.Read && deny.reopenable && !deny.wild && glob.Within(r.folder, deny.folder) && (r.wild || r.folder != deny.folder)
+}
+
+// closesHome reports whether deny shuts the home folder so that parts of it can be reopened. A
+// policy says that by allowing those parts; an exception would lift their protections too.
+func (c *converter) closesHome(deny pathRule) bool {
+	return glob.Within(c.site.Home, deny.folder) && slices.ContainsFunc(c.paths, func(r pathRule) bool { return r.reopens(deny) })
+}
+
+func (c *converter) addPaths() error {
+	defaults, err := c.opened().Compile(policy.Request{}, c.site)
+	if err != nil {
+		return err
+	}
+	for _, r := range c.paths {
+		switch {
+		case r.list == compose.Write && r.wild:
+			c.offer(r.what, r.list, r.pattern, "on Linux a write pattern has had no effect")
+		case c.closesHome(r):
+			c.closeHome(r.what, defaults)
+		case !c.add(r.what, r.list, compose.Entry{Pattern: r.pattern}):
+		case r.list == compose.Protect && r.wild && r.syntax == sandboxGlob:
+			c.remark(narrower, r.what, "on Linux a write pattern has had no effect, and now holds")
+		case r.list == compose.Read && !defaults.File(policy.Read, r.folder).Allowed, r.list == compose.Write && !defaults.File(policy.Write, r.folder).Allowed:
+			c.remark(narrower, r.what, "a default rule restricts it; files.except can lift that")
+		case r.list == compose.Read:
+			c.reopen(r, defaults)
+		}
+	}
+	if !c.claude {
+		c.limitWorkspace()
+	}
+	if slices.ContainsFunc(c.paths, func(r pathRule) bool { return r.restricts() && strings.Contains(r.pattern, "**") }) {
+		c.remark(wider, "symlinks", "where a denial with ** matches a link below the top, the link's target is not denied")
+	}
+	return c.addNegations()
+}
+
+// opened returns a policy that allows all but what the result restricts by default.
+func (c *converter) opened() *compose.Policy {
+	p := compose.Opened(c.policy.Extends, compose.Write)
+	for _, pattern := range c.protected {
+		_ = p.Add(compose.Protect, compose.Entry{Pattern: pattern}) // they are agentd's own
+	}
+	return p
+}
+
+// closeHome takes back what the base profile allows in the home folder, and the settings do not.
+func (c *converter) closeHome(what string, defaults *policy.Policy) {
+	opened := []string{c.site.Workspace}
+	for _, r := range c.paths {
+		if !r.restricts() && !glob.Within(c.site.Home, r.folder) {
+			opened = append(opened, r.folder)
+		}
+	}
+	for _, rule := range defaults.List {
+		name, _ := glob.Literal(rule.Pattern)
+		overlaps := func(folder string) bool { return glob.Within(folder, name) || glob.Within(name, folder) }
+		if rule.Kind == policy.FilesRead && glob.Within(name, c.site.Home) && !slices.ContainsFunc(opened, overlaps) {
+			pattern := compose.Paths{Home: c.site.Home}.Literal(name)
+			c.add(what, compose.Deny, compose.Entry{Pattern: pattern, Comment: "The settings close the home folder."})
+		}
+	}
+	c.remark(wider, what, "the system, the workspace, files.write and a toolchain that holds an allowed path stay readable")
+}
+
+// reopen gives an allowRead its exception, unless that would lift more than the denyRead around it.
+func (c *converter) reopen(r pathRule, defaults *policy.Policy) {
+	if !slices.ContainsFunc(c.paths, func(deny pathRule) bool { return r.reopens(deny) && !c.closesHome(deny) }) {
+		return
+	}
+	liftsMore := r.wild || !defaults.Throughout(policy.Write, r.folder) || slices.ContainsFunc(c.paths, func(other pathRule) bool {
+		restricts := other.list == compose.Protect || other.list == compose.Deny && !r.reopens(other)
+		return restricts && (glob.Within(other.folder, r.folder) || glob.Within(r.folder, other.folder))
+	})
+	if liftsMore {
+		c.offer(r.what, compose.Except, r.pattern, "an exception would lift the other restrictions there too, so the path stays denied")
+	} else {
+		c.add(r.what, compose.Except, compose.Entry{Pattern: r.pattern, Comment: "Reopened by allowRead."})
+	}
+}
+
+// limitWorkspace makes up for the base profile's writable workspace, which srt has only if it is listed.
+func (c *converter) limitWorkspace() {
+	const what = "filesystem.allowWrite"
+	listed := func(test func(folder string) bool) bool {
+		return slices.ContainsFunc(c.paths, func(r pathRule) bool { return r.list == compose.Write && !r.wild && test(r.folder) })
+	}
+	switch {
+	case listed(func(folder string) bool { return glob.Within(c.site.Workspace, folder) }):
+	case listed(func(folder string) bool { return glob.Within(folder, c.site.Workspace) }):
+		c.remark(wider, what, "the whole workspace is writable, not only the parts listed; add the others to files.protect")
+	default:
+		c.add(what, compose.Protect, compose.Entry{Pattern: ".", Comment: "allowWrite does not list the workspace."})
+	}
+}

@@ -1,0 +1,162 @@
+package importer
+
+import (
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/agentd/agentd/internal/advise/compose"
+	"github.com/agentd/agentd/internal/advise/sensitive"
+	"github.com/agentd/agentd/internal/match/glob"
+	"github.com/agentd/agentd/policy"
+)
+
+// A denied Read(!x) takes x out of the relative Read rules before it, and out of nothing else. A
+// policy's exception lifts every restriction on its path. So a negation cannot become a pattern:
+// it becomes an exception for each file that it frees, and that nothing else restricts.
+
+const (
+	maxNegations = 64
+	searchDepth  = 16
+	searchTime   = 5 * time.Second
+)
+
+// negation is a denied rule that starts with !.
+type negation struct {
+	pathRule
+	// matcher allows reading what the pattern matches.
+	matcher *policy.Policy
+}
+
+// carving says, for Read rules and for Edit rules, before which position they do not hold for a file.
+type carving struct{ read, edit int }
+
+// negate notes a negation. Whatever it starts with, it is relative to the workspace.
+func (c *converter) negate(r pathRule, name string) {
+	switch {
+	case strings.HasSuffix(name, "/") || strings.HasSuffix(name, "/**") || strings.HasPrefix(name, "//") || name == "":
+		c.remark(narrower, r.what, "it names no file, so all stays denied")
+		return
+	case len(c.negations) == maxNegations:
+		c.remark(narrower, r.what, "there are too many negations, so what it names stays denied")
+		return
+	case !strings.Contains(name, "/"):
+		name = "**/" + name
+	}
+	// It is spelled as an allowance, which never covers more than was written.
+	spelled := c.spell(pathRule{list: compose.Read, syntax: gitignore}, ".", name)[0]
+	r.pattern = spelled.pattern
+	var allowed compose.Policy
+	if err := allowed.Add(compose.Read, compose.Entry{Pattern: r.pattern}); err != nil {
+		c.remark(narrower, r.what, "it is not a pattern, so all stays denied")
+		return
+	}
+	matcher, err := allowed.Compile(policy.Request{}, c.site)
+	if err != nil {
+		c.remark(narrower, r.what, "it is too complex, so all stays denied")
+		return
+	}
+	c.negations = append(c.negations, negation{r, matcher})
+	c.remark(narrower, r.what, "it is lifted for the files that are there now, unless another rule covers them; "+
+		"add later ones to files.except")
+}
+
+// matches reports whether the pattern names the file itself, and not just a folder above it.
+func (n negation) matches(name string) bool {
+	return n.matcher.File(policy.Read, name).Allowed && !n.matcher.File(policy.Read, path.Dir(name)).Allowed
+}
+
+// carvingOf returns what the negations do for a file.
+func (c *converter) carvingOf(name string) (cut carving) {
+	for _, n := range c.negations {
+		switch {
+		case !n.matches(name):
+		case n.list == compose.Deny:
+			cut.read = n.position
+		default:
+			cut.edit = n.position
+		}
+	}
+	return cut
+}
+
+// negatedFiles returns the workspace's files that a negation matches. A plain name counts at the
+// top even if it is missing.
+func (c *converter) negatedFiles(workspace string) map[string]carving {
+	files := map[string]carving{}
+	consider := func(name string) {
+		if cut := c.carvingOf(name); cut != (carving{}) {
+			files[name] = cut
+		}
+	}
+	for _, n := range c.negations {
+		plain, ok := glob.Literal(strings.TrimPrefix(n.pattern, "./**/"))
+		name := path.Join(workspace, plain)
+		if _, err := os.Lstat(name); ok && errors.Is(err, fs.ErrNotExist) {
+			consider(name)
+		}
+	}
+	// What the search does not reach stays denied.
+	sensitive.Walk(workspace, searchDepth, time.Now().Add(searchTime), func(name string, entry fs.DirEntry) bool {
+		if entry.Type().IsRegular() {
+			consider(name)
+		}
+		return entry.Name() != ".git" && entry.Name() != "node_modules"
+	})
+	return files
+}
+
+// restrictions returns a policy that refuses only what is restricted after a carving.
+func (c *converter) restrictions(cut carving) (*policy.Policy, error) {
+	p := c.opened()
+	for _, r := range c.paths {
+		before := cut.edit
+		if r.list == compose.Deny {
+			before = cut.read
+		}
+		if carved := r.negatable && r.position < before; r.restricts() && !carved {
+			_ = p.Add(r.list, compose.Entry{Pattern: r.pattern}) // if it cannot be added, a remark has said so
+		}
+	}
+	return p.Compile(policy.Request{}, c.site)
+}
+
+func (c *converter) addNegations() error {
+	if len(c.negations) == 0 {
+		return nil
+	}
+	all, err := c.restrictions(carving{})
+	if err != nil {
+		return err
+	}
+	workspace := glob.Resolve(c.site.Workspace)
+	files := c.negatedFiles(workspace)
+	remaining := map[carving]*policy.Policy{}
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		// Nothing is reopened inside a folder that is restricted as a whole.
+		if unrestricted(all, name) || !unrestricted(all, path.Dir(name)) {
+			continue
+		}
+		cut := files[name]
+		if remaining[cut] == nil {
+			remaining[cut], err = c.restrictions(cut)
+			if err != nil {
+				return err
+			}
+		}
+		if unrestricted(remaining[cut], name) {
+			pattern := compose.Paths{Workspace: workspace}.Literal(name)
+			c.add("a negated file", compose.Except, compose.Entry{Pattern: pattern, Comment: "Negated with ! in the settings."})
+		}
+	}
+	return nil
+}
+
+func unrestricted(p *policy.Policy, name string) bool {
+	return p.File(policy.Read, name).Allowed && p.File(policy.Write, name).Allowed
+}

@@ -1,0 +1,61 @@
+package importer
+
+import (
+	"maps"
+	"net"
+	"slices"
+	"strings"
+
+	"github.com/agentd/agentd/internal/advise/compose"
+	"github.com/agentd/agentd/internal/match/glob"
+)
+
+func (c *converter) network(o *object) {
+	for _, domain := range o.list("allowedDomains") {
+		c.allowDomain(item(o, "allowedDomains", domain), domain)
+	}
+	reasons, denied := take[map[string]string](o, "deniedDomainReasons", "an object of strings"), o.list("deniedDomains")
+	for _, domain := range denied {
+		c.denyDomain(item(o, "deniedDomains", domain), domain, strings.ReplaceAll(reasons[domain], "\x00", ""))
+	}
+	for _, domain := range slices.Sorted(maps.Keys(reasons)) {
+		if !slices.Contains(denied, domain) {
+			c.remark(dropped, item(o, "deniedDomainReasons", domain), "deniedDomains has no such entry")
+		}
+	}
+	for _, socket := range o.list("allowUnixSockets") {
+		c.offer(item(o, "allowUnixSockets", socket), compose.Sockets, glob.Escape(socket), "on Linux this entry has had no effect")
+	}
+}
+
+func (c *converter) denyDomain(what, domain, reason string) {
+	patterns := []string{domain}
+	// There a lone * is every host. In a policy it is every name, and no address.
+	if port, ok := strings.CutPrefix(domain, "*"); ok && (port == "" || port[0] == ':') {
+		patterns = append(patterns, "0.0.0.0/0"+port, "[::/0]"+port)
+	}
+	for _, pattern := range patterns {
+		c.add(what, compose.NoHosts, compose.Entry{Pattern: pattern, Reason: reason})
+	}
+}
+
+func (c *converter) allowDomain(what, domain string) {
+	if compose.Check(compose.Hosts, domain) != nil {
+		c.remark(dropped, what, "it is not a host name, with or without a port")
+		return
+	}
+	e := compose.Entry{Pattern: domain}
+	host, port, err := net.SplitHostPort(domain)
+	if err != nil {
+		if host = domain; strings.Contains(host, ":") && !strings.ContainsAny(host, "[/") {
+			host = "[" + host + "]"
+		}
+		e = compose.Entry{Pattern: host + ":*", Comment: "Without a port these meant every port. Take off :* to allow only 80 and 443."}
+	}
+	rest, wild := strings.CutPrefix(host, "*")
+	if wild && strings.Count(strings.TrimSuffix(rest, "."), ".") < 2 || strings.Contains(domain, "/") || strings.Trim(port, "0123456789") != "" {
+		c.offer(what, compose.Hosts, domain, "the settings do not accept so wide a form")
+		return
+	}
+	c.add(what, compose.Hosts, e)
+}

@@ -1,0 +1,86 @@
+package importer
+
+import (
+	"path"
+	"strings"
+
+	"github.com/agentd/agentd/internal/advise/compose"
+)
+
+// permissions converts those of Claude Code's rules that feed its sandbox.
+func (c *converter) permissions(o *object) {
+	for _, dir := range o.list("additionalDirectories") {
+		c.path(pathRule{what: item(o, "additionalDirectories", dir), list: compose.Write}, ".", dir)
+	}
+	for _, key := range []string{"allow", "deny", "ask"} {
+		for position, rule := range o.list(key) {
+			what := item(o, key, rule)
+			tool, argument, _ := strings.Cut(strings.TrimSpace(rule), "(")
+			argument, closed := strings.CutSuffix(argument, ")")
+			r := pathRule{what: what, syntax: gitignore, position: position}
+			if !closed || argument == "" || !c.permission(r, key+" "+tool, argument) {
+				if key == "allow" {
+					c.remark(dropped, what, "it is about the agent's own prompts")
+				} else {
+					c.remark(wider, what, "only the agent enforces this rule; keep it in its settings")
+				}
+			}
+		}
+	}
+}
+
+func (c *converter) permission(r pathRule, kind, argument string) (known bool) {
+	domain, isDomain := strings.CutPrefix(argument, "domain:")
+	switch {
+	case kind == "allow WebFetch" && isDomain:
+		c.allowDomain(r.what, domain)
+	case kind == "deny WebFetch" && isDomain:
+		c.denyDomain(r.what, domain, "")
+	case kind == "allow Edit":
+		c.rulePath(r, compose.Write, argument)
+	case kind == "deny Edit", kind == "deny Write":
+		c.rulePath(r, compose.Protect, argument)
+	case kind == "deny Read":
+		c.rulePath(r, compose.Deny, argument)
+	default:
+		return false
+	}
+	return true
+}
+
+// rulePath converts the path of a Read or Edit rule, which is written as in .gitignore. There //
+// is the root, and / the project or the settings' folder.
+func (c *converter) rulePath(r pathRule, list compose.List, name string) {
+	r.list = list
+	if trimmed := strings.TrimRight(name, " "); !strings.HasSuffix(trimmed, `\`) {
+		name = trimmed
+	}
+	negated, isNegation := strings.CutPrefix(name, "!")
+	switch {
+	case isNegation && r.restricts():
+		c.negate(r, negated)
+	case isNegation:
+		c.remark(dropped, r.what, "a negation allows nothing")
+	case strings.HasPrefix(name, "//"), strings.HasPrefix(name, "~/"), name == "~":
+		c.path(r, ".", name)
+	case strings.HasPrefix(name, "/"):
+		// The file may be a copy of a project's, so a restriction covers both readings.
+		if r.restricts() && c.source != "" {
+			c.path(r, c.source, "."+name)
+		}
+		c.path(r, ".", "."+name)
+	default:
+		r.negatable = true
+		if r.restricts() && isOneName(name) {
+			name = "**/" + name
+		}
+		c.path(r, ".", name)
+	}
+}
+
+// isOneName reports whether a relative path is a single name, such as .env, ./build/ or secrets/**.
+// A denial of one holds at any depth.
+func isOneName(name string) bool {
+	name = strings.TrimSuffix(path.Clean(name), "/**")
+	return !strings.Contains(name, "/") && name != "." && name != ".."
+}

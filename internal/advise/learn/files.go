@@ -1,0 +1,166 @@
+package learn
+
+import (
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/agentd/agentd/internal/advise/compose"
+	"github.com/agentd/agentd/internal/advise/sensitive"
+	"github.com/agentd/agentd/internal/match/glob"
+	"github.com/agentd/agentd/policy"
+)
+
+// exception is a path that a restriction stands in the way of.
+type exception struct {
+	need
+	by *policy.Rule
+}
+
+// file learns an operation on a path, which may lack an allowance, an exception or both.
+func (l *learner) file(n need, op policy.Op) {
+	name := n.target
+	if !path.IsAbs(name) || path.Clean(name) != name {
+		l.leave(n, unspellable)
+		return
+	} else if l.base.File(op, name).Allowed {
+		if strings.Contains(n.rule, "[") { // the rule objected to a move or a link, not to the path
+			l.leave(n, n.rule+" refused it. "+n.reason)
+		}
+		return
+	}
+	if d := l.open.File(op, name); op == policy.Exec && d.Unlisted() {
+		l.addPath(n, compose.Commands, name, true, "")
+	} else if !d.Allowed {
+		l.blocked(n, d)
+		return
+	}
+	list := compose.Write
+	switch op {
+	case policy.Exec, policy.Read:
+		op, list = policy.Read, compose.Read
+	case policy.Connect:
+		list = compose.Sockets
+	}
+	unlisted, restriction := !l.lifted.File(op, name).Allowed, l.granted.File(op, name)
+	if warning := l.danger(n, op); warning != "" {
+		if unlisted {
+			l.withhold(n, list, l.pattern(name, false), warning)
+		}
+		if !restriction.Allowed {
+			l.withhold(n, compose.Except, l.pattern(name, false), warning)
+		}
+		return
+	}
+	if !restriction.Allowed {
+		l.exceptions = append(l.exceptions, exception{n, restriction.Rule})
+	}
+	switch {
+	case !unlisted:
+	case list == compose.Sockets:
+		l.addPath(n, list, name, true, "")
+	case list == compose.Read:
+		l.reads.add(n)
+	default:
+		l.writes.add(n)
+	}
+}
+
+// danger says why a rule for a path itself must be a person's decision, if it must.
+func (l *learner) danger(n need, op policy.Op) string {
+	info, err := os.Lstat(n.target)
+	// A rule covers all that may come to lie beneath it, so what is missing counts as a folder.
+	folder := err != nil || info.IsDir()
+	switch {
+	case op == policy.Connect && !sensitive.DataSocket(n.target):
+		return socketDanger(n.target)
+	case l.credentials.Is(n.target) || strings.HasPrefix(n.rule, "base:files.deny["):
+		return "the run touched these credentials. Allowing them hands them over."
+	case folder && l.tooWide(n.target):
+		return "a rule for these would open all that is in them. If the run only made them, make them beforehand."
+	case folder && l.mayHoldCredentials(n.target):
+		return "these folders hold credentials, or were too large to search."
+	case err == nil && (info.Mode().Type() == fs.ModeDevice || slices.Contains([]string{"/dev/mem", "/dev/kmem", "/dev/port"}, n.target)):
+		return "these devices give a whole disk or the memory, past every file rule."
+	}
+	return ""
+}
+
+func (l *learner) mayHoldCredentials(dir string) bool {
+	holds, known := l.holds[dir]
+	if !known {
+		holds = l.credentials.MayHold(dir, l.deadline)
+		l.holds[dir] = holds
+	}
+	return holds
+}
+
+func (l *learner) addFiles() {
+	written := map[string]bool{}
+	for _, c := range l.cover(&l.writes, "/", true) {
+		written[c.name] = true
+		l.addPath(c.need, compose.Write, c.name, true, "")
+	}
+	l.reads.prune("/", written)
+	for _, c := range l.cover(&l.reads, "/", false) {
+		l.addPath(c.need, compose.Read, c.name, false, "")
+	}
+	l.addExceptions()
+}
+
+func (l *learner) addPath(n need, list compose.List, name string, temporary bool, comment string) {
+	if inexact(name) {
+		l.leave(n, unspellable)
+	} else {
+		l.add(n, list, compose.Entry{Pattern: l.pattern(name, temporary), Comment: comment})
+	}
+}
+
+// addExceptions lifts restrictions for single paths, or for a folder with many of them.
+func (l *learner) addExceptions() {
+	inFolder := map[string]map[string]bool{}
+	for _, e := range l.exceptions {
+		dir := path.Dir(e.target)
+		if inFolder[dir] == nil {
+			inFolder[dir] = map[string]bool{}
+		}
+		inFolder[dir][e.target] = true
+	}
+	var lifted tree
+	for _, e := range l.exceptions {
+		name := e.target
+		if dir := path.Dir(name); len(inFolder[dir]) >= manyRules && l.onlyRestriction(e.by, dir) {
+			name = dir
+		}
+		switch {
+		case lifted.covers(name):
+		case l.hidesOthers(e.by, name):
+			l.withhold(e.need, compose.Except, l.pattern(name, false), "an exception here would also lift other restrictions beneath it.")
+		default:
+			l.addPath(e.need, compose.Except, name, e.op != string(policy.Read), lifts(e.by))
+			lifted.add(need{target: name})
+		}
+	}
+}
+
+// restrictions lists the kinds of rule that an exception lifts.
+var restrictions = []policy.Kind{"files.deny", "files.protect", "files.no_delete", "files.ask"}
+
+// hidesOthers reports whether a rule other than this one names something beneath a path.
+func (l *learner) hidesOthers(rule *policy.Rule, name string) bool {
+	beneath := glob.Escape(name) + "/"
+	return slices.ContainsFunc(l.base.List, func(other policy.Rule) bool {
+		return strings.HasPrefix(other.Pattern, beneath) && other.Name != rule.Name && slices.Contains(restrictions, other.Kind)
+	})
+}
+
+// onlyRestriction reports whether an exception for dir lifts this rule and no other.
+func (l *learner) onlyRestriction(rule *policy.Rule, dir string) bool {
+	wild := slices.ContainsFunc(l.base.List, func(other policy.Rule) bool {
+		start, _, wild := strings.Cut(other.Pattern, "*")
+		return wild && strings.HasPrefix(glob.Escape(dir)+"/", start) && slices.Contains(restrictions, other.Kind)
+	})
+	return l.granted.File(policy.Delete, dir).Rule.Name == rule.Name && !wild && !l.hidesOthers(rule, dir) && l.mayOpen(dir, true)
+}

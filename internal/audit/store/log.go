@@ -1,0 +1,262 @@
+// Package store keeps the audit log on disk: one JSON object a line, each chained to the one before.
+package store
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/agentd/agentd/internal/audit"
+)
+
+const (
+	// Identical events within one window become one record.
+	foldWindow = 100 * time.Millisecond
+	// retryDelay is how soon a log that could not be written is tried again.
+	retryDelay = time.Second
+	// stallTime is how long a write may take before nobody waits for it any more.
+	stallTime = 5 * time.Second
+	// restTime is how long after a burst its memory is given back, and closed files are packed. During one,
+	// packing would take the processor from the work that raises the events.
+	restTime = 2 * time.Second
+	// packPause is left between packing two files, and packRetry after one that failed.
+	packPause, packRetry = 100 * time.Millisecond, time.Minute
+)
+
+// Log appends events to the files of one folder. One goroutine, the writer, does all the writing,
+// and holds no lock meanwhile: a disk that stalls holds up nothing else.
+type Log struct {
+	dir    string
+	wake   chan struct{}
+	closed chan struct{} // once the writer has set failed
+	failed error
+	// verifying lets one check run at a time, since any user may ask for one.
+	verifying chan struct{}
+
+	mu        sync.Mutex
+	queue     queue
+	window    *time.Timer
+	totals    Totals
+	lostOf    map[string]uint64 // by sandbox id
+	retention Retention
+	closing   bool
+	// asked counts the calls of Flush, and served those that the writer has finished with.
+	asked, served uint64
+	busySince     time.Time     // of the write under way, if any
+	progress      chan struct{} // closed and replaced when served grows
+	// What readers may see.
+	segments []segment
+	last     Anchor
+	grown    chan struct{} // closed and replaced at each write
+}
+
+// Open continues the log in dir, or starts one. It needs no free space.
+func Open(dir string) (*Log, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	l := &Log{
+		dir: dir, totals: Totals{Events: map[Class]uint64{}}, lostOf: map[string]uint64{},
+		wake: make(chan struct{}, 1), verifying: make(chan struct{}, 1),
+		closed: make(chan struct{}), progress: make(chan struct{}), grown: make(chan struct{}),
+	}
+	s := &store{dir: dir, publish: l.publish, ledger: ledger{}}
+	s.host, _ = os.Hostname()
+	if err := s.resume(); err != nil {
+		return nil, fmt.Errorf("continue the audit log: %w", err)
+	}
+	l.window = time.AfterFunc(foldWindow, l.nudge)
+	go l.write(s)
+	return l, nil
+}
+
+// Add records an event, and never waits for the disk. Its time defaults to now and its count to 1.
+func (l *Log) Add(e audit.Event) {
+	if e.Count = max(e.Count, 1); e.Time.IsZero() {
+		e.Time = time.Now()
+	}
+	key := hashOf(&e.Facts)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.count(&e)
+	if len(l.queue.batches) == 0 {
+		l.window.Reset(foldWindow)
+	}
+	if !l.queue.add(&e, key) {
+		l.countDropped(&e)
+	}
+	if len(l.queue.batches) > 1 {
+		l.nudge()
+	}
+}
+
+func (l *Log) nudge() {
+	select {
+	case l.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Flush returns when the events added so far are written or counted as lost, or else when the disk
+// has stalled. Then they stay queued.
+func (l *Log) Flush() {
+	l.mu.Lock()
+	l.asked++
+	turn := l.asked
+	l.mu.Unlock()
+	for l.nudge(); ; {
+		l.mu.Lock()
+		done, progress, patience := l.served >= turn, l.progress, l.patience()
+		l.mu.Unlock()
+		if done || patience <= 0 {
+			return
+		}
+		select {
+		case <-progress:
+		case <-time.After(patience):
+		case <-l.closed:
+			return
+		}
+	}
+}
+
+func (l *Log) patience() time.Duration {
+	if l.busySince.IsZero() {
+		return stallTime
+	}
+	return stallTime - time.Since(l.busySince)
+}
+
+// Close writes what is queued and closes the log.
+func (l *Log) Close() error {
+	l.Flush()
+	l.mu.Lock()
+	l.closing = true
+	l.mu.Unlock()
+	l.nudge()
+	select {
+	case <-l.closed:
+		return l.failed
+	case <-time.After(2 * stallTime):
+		return errors.New("the audit log's disk does not answer; its last events may be missing")
+	}
+}
+
+func (l *Log) publish(segments []segment, last Anchor) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.segments, l.last = slices.Clone(segments), last
+	close(l.grown)
+	l.grown = make(chan struct{})
+}
+
+// write is the writer. With nothing to write it sleeps until the oldest file is due to expire.
+func (l *Log) write(s *store) {
+	defer close(l.closed)
+	var due, rest, quiet <-chan time.Time
+	for {
+		select {
+		case <-l.wake:
+		case <-due:
+		case <-quiet:
+			quiet, rest = l.packOne(s), time.After(restTime)
+			continue
+		case <-rest:
+			l.mu.Lock()
+			l.queue.spare = nil
+			l.mu.Unlock()
+			s.text, rest = nil, nil
+			debug.FreeOSMemory() // an idle program collects no garbage, and would keep it for minutes
+			continue
+		}
+		burst, closing := l.drain(s)
+		if closing {
+			l.failed = s.close()
+			return
+		}
+		if burst || rest != nil {
+			rest = time.After(restTime)
+		}
+		if burst || quiet == nil && s.nextToPack() >= 0 {
+			quiet = time.After(restTime)
+		}
+		if due = nil; s.failing {
+			due = time.After(retryDelay)
+		} else if at, ok := s.nextExpiry(); ok {
+			due = time.After(max(time.Until(at), foldWindow))
+		}
+	}
+}
+
+// packOne packs the oldest file that waits for it, and returns when to go on, if ever.
+func (l *Log) packOne(s *store) <-chan time.Time {
+	i := s.nextToPack()
+	if i < 0 {
+		return nil
+	}
+	l.setBusy(time.Now())
+	defer l.setBusy(time.Time{})
+	if err := s.pack(i, allowed); err != nil {
+		slog.Warn("cannot compress a file of the audit log", "file", s.segments[i].name, "error", err)
+		return time.After(packRetry)
+	}
+	return time.After(packPause)
+}
+
+func (l *Log) setBusy(since time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.busySince = since
+}
+
+// drain writes what is queued now.
+func (l *Log) drain(s *store) (burst, closing bool) {
+	l.mu.Lock()
+	turn, closing, batches := l.asked, l.closing, l.queue.take()
+	s.retention = l.retention
+	for sandbox, count := range l.queue.dropped {
+		s.unsaved.add(sandbox, count)
+	}
+	l.queue.dropped = nil
+	l.busySince = time.Now()
+	l.mu.Unlock()
+
+	err := s.tidy()
+	for i, b := range batches {
+		events, written := b.inOrder(), 0
+		if err == nil {
+			written, err = s.append(events)
+		}
+		if err == nil {
+			err = s.tidy()
+		}
+		burst = burst || len(events) > batchLength/2
+		l.mu.Lock()
+		for _, e := range events[written:] {
+			s.unsaved.add(e.Sandbox, e.Count)
+			l.countDropped(e)
+		}
+		l.queue.release(b)
+		batches[i], l.busySince = nil, time.Now()
+		l.mu.Unlock()
+	}
+	if err != nil {
+		if !s.failing {
+			slog.Error("cannot write the audit log; events are counted as lost", "error", err)
+		}
+		_ = s.saveHead() // in place, so that the count outlasts this daemon even on a full disk
+	}
+	s.failing = err != nil
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.served, l.busySince = turn, time.Time{}
+	close(l.progress)
+	l.progress = make(chan struct{})
+	return burst, closing
+}

@@ -1,0 +1,91 @@
+// Package verdict words the decisions of both file engines, so that their events read the same.
+package verdict
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/linux/proc"
+	"github.com/agentd/agentd/policy"
+)
+
+// The decisions that no policy makes.
+var (
+	Outsider     = policy.Guard("processes", "The process is outside the sandbox.")
+	SetuidRoot   = policy.Guard("files", "A set-user-ID or set-group-ID program of root's would give its rights to whoever runs it outside.")
+	SharedDevice = policy.Guard("files", "The whole host shares this device.")
+	// Late is Landlock's refusal of something that the policy allows.
+	Late = policy.Guard("landlock", "The policy allows this path, but it appeared or was replaced after the start, and the kernel's grant is fixed by then. "+
+		"Allow a folder that exists at the start.").Because(policy.CauseLatePath)
+	// Held lets a process open again a file that it has open.
+	Held = policy.Decision{Allowed: true, Rule: &policy.Rule{Name: "agentd:files[already open]", Role: policy.RoleGuard}}
+)
+
+// File describes a decision about a file.
+func File(op policy.Op, path string, action audit.Action, d policy.Decision) audit.Facts {
+	facts := audit.Decided(audit.File, string(op), path, d)
+	facts.Action = action
+	facts.Detail = strings.ReplaceAll(string(action), "_", " ")
+	facts.Quiet = facts.Quiet || d.Unlisted() && op != policy.Read && isProbe(path)
+	return facts
+}
+
+// isProbe reports whether tools make a path whenever it is missing, and do without: Python's cache of
+// a module, and the folders above Go's usage counters. A quiet rule for these would reach too far.
+func isProbe(path string) bool {
+	return strings.Contains(path, "/__pycache__") || strings.HasSuffix(path, "/.config") || strings.HasSuffix(path, "/.config/go")
+}
+
+// MovedAway describes a decision about the old name of a rename or a link.
+func MovedAway(action audit.Action, from, to string, d policy.Decision) audit.Facts {
+	op := policy.Write
+	if action == audit.Rename {
+		op = policy.Delete
+	}
+	facts := File(op, from, action, d)
+	facts.To = to
+	facts.Detail += " to " + to
+	return facts
+}
+
+// MovedIn describes a decision about the new name.
+func MovedIn(action audit.Action, from, to string, d policy.Decision) audit.Facts {
+	facts := File(policy.Write, to, action, d)
+	facts.From = from
+	facts.Detail += " from " + from
+	return facts
+}
+
+// RefusedMove describes a refused rename or link. It is quiet if programs will copy instead.
+func RefusedMove(m policy.Move, action audit.Action, from, to string) audit.Facts {
+	facts := MovedIn(action, from, to, m.Decision)
+	if m.AtSource {
+		facts = MovedAway(action, from, to, m.Decision)
+	}
+	facts.Quiet = facts.Quiet || m.CopyInstead
+	return facts
+}
+
+// Process describes a refusal to act on an outsider, or if pid is negative on a process group.
+func Process(op string, pid int, detail string) (facts audit.Facts, exists bool) {
+	target, exists := "process group "+strconv.Itoa(-pid), true
+	if pid > 0 {
+		name, err := os.ReadFile(proc.Path(pid, "comm"))
+		target, exists = fmt.Sprintf("%d (%s)", pid, bytes.TrimSuffix(name, []byte("\n"))), err == nil
+	}
+	facts = audit.Decided(audit.Process, op, target, Outsider)
+	facts.Detail = detail
+	return facts, exists
+}
+
+// SignalName names a signal.
+func SignalName(signal int) string {
+	return cmp.Or(unix.SignalName(unix.Signal(signal)), "signal "+strconv.Itoa(signal))
+}

@@ -1,0 +1,162 @@
+// Package hosttool runs one call of a host tool, within its caps.
+package hosttool
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"os/exec"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/linux/cgroup"
+	"github.com/agentd/agentd/internal/linux/proc"
+	"github.com/agentd/agentd/policy"
+)
+
+// The statuses that are not the tool's own.
+const (
+	statusTimedOut      = 124
+	statusNotExecutable = 126
+)
+
+// Run runs a command line as a user, with no shell, no input and nothing of the sandbox's. It has a
+// cgroup of its own, so that all that it starts ends with it.
+func Run(ctx context.Context, t policy.Tool, line []string, user api.User, calls cgroup.Calls) api.Called {
+	group, err := calls.New()
+	if err != nil {
+		return notStarted(err)
+	}
+	done := make(chan api.Called)
+	go func() { done <- run(ctx, t, line, user, group) }()
+	r := <-done
+	if err := group.Remove(); err != nil {
+		slog.Error("cannot remove a host tool's cgroup", "error", err)
+	}
+	return r
+}
+
+func notStarted(err error) api.Called {
+	return api.Called{Status: statusNotExecutable, Notes: []string{fmt.Sprintf("The tool could not be started: %v.", err)}}
+}
+
+// run uses up its goroutine's thread, which the keyring and Pdeathsig both go by.
+func run(ctx context.Context, t policy.Tool, line []string, user api.User, group cgroup.Group) (r api.Called) {
+	folder, err := os.Open(string(group))
+	if err != nil {
+		return notStarted(err)
+	}
+	defer folder.Close()
+	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
+	defer cancel()
+	stdout, stderr := &capped{lines: t.MaxLines, bytes: t.MaxBytes}, &capped{lines: t.MaxLines, bytes: t.MaxBytes}
+	cmd := &exec.Cmd{
+		Stdout: stdout, Stderr: stderr,
+		Dir: "/", // programs take settings and code from the folder that they start in
+		SysProcAttr: &syscall.SysProcAttr{
+			Setsid:      true,
+			UseCgroupFD: true, CgroupFD: int(folder.Fd()),
+		},
+		WaitDelay: time.Second, // for output that something outside its cgroup still holds open
+	}
+	if err := proc.LeaveKeyring(); err != nil {
+		return notStarted(err)
+	}
+	failure, err := start(cmd, line, order{User: user, Env: environment(t, user), Daemon: os.Getpid()})
+	if err != nil {
+		return notStarted(err)
+	}
+	exited, stopped := watchExit(cmd.Process.Pid), false
+	select {
+	case <-exited:
+	case <-ctx.Done():
+		stopped = true
+	}
+	_ = cmd.Process.Kill() // in case it has had itself moved elsewhere
+	if err := group.Kill(); err != nil {
+		r.Notes = append(r.Notes, "Not all that the tool started has ended yet.")
+		slog.Error("cannot end a host tool", "error", err)
+	}
+	<-exited
+	if err := cmd.Wait(); errors.Is(err, exec.ErrWaitDelay) {
+		r.Notes = append(r.Notes, "The tool left a process behind, whose output was not waited for.")
+	}
+	if err := failure(); err != nil {
+		return notStarted(err)
+	}
+	status := cmd.ProcessState.Sys().(syscall.WaitStatus)
+	if r.Status = status.ExitStatus(); status.Signaled() {
+		r.Status = 128 + int(status.Signal())
+	}
+	if stopped && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		r.Status, r.Notes = statusTimedOut, append(r.Notes, fmt.Sprintf("The tool was killed at its time limit of %s.", t.Timeout))
+	} else if stopped {
+		r.Notes = append(r.Notes, "The tool was killed, because its caller had gone or agentd was stopping.")
+	}
+	r.Stdout, r.Stderr = stdout.kept, stderr.kept
+	r.Notes = append(append(r.Notes, stdout.cut("output")...), stderr.cut("error output")...)
+	return r
+}
+
+func environment(t policy.Tool, user api.User) (env []string) {
+	values := map[string]string{
+		"PATH": policy.ToolPath, "HOME": user.Home, "USER": user.Name, "LOGNAME": user.Name, "LANG": "C.UTF-8",
+	}
+	maps.Copy(values, t.Env)
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		env = append(env, name+"="+values[name])
+	}
+	return env
+}
+
+// watchExit returns a channel that is closed when the process has exited. It does not reap it.
+func watchExit(pid int) <-chan struct{} {
+	exited := make(chan struct{})
+	go func() {
+		defer close(exited)
+		for errors.Is(unix.Waitid(unix.P_PID, pid, nil, unix.WEXITED|unix.WNOWAIT, nil), unix.EINTR) {
+			continue
+		}
+	}()
+	return exited
+}
+
+// capped keeps the start of a stream. The rest is read and counted, so that the tool ends as it would have.
+type capped struct {
+	lines, bytes int64 // the room that is left
+	kept         []byte
+	dropped      int64
+}
+
+func (c *capped) Write(p []byte) (int, error) {
+	rest := p
+	for len(rest) > 0 && c.lines > 0 && c.bytes > 0 {
+		line := rest[:min(int64(len(rest)), c.bytes)]
+		if end := bytes.IndexByte(line, '\n'); end >= 0 {
+			line = line[:end+1]
+			c.lines--
+		}
+		c.kept, c.bytes, rest = append(c.kept, line...), c.bytes-int64(len(line)), rest[len(line):]
+	}
+	c.dropped += int64(len(rest))
+	return len(p), nil
+}
+
+func (c *capped) cut(stream string) []string {
+	if c.dropped == 0 {
+		return nil
+	}
+	limit := fmt.Sprintf("%d bytes (max_bytes)", len(c.kept))
+	if c.lines == 0 {
+		limit = fmt.Sprintf("%d lines (max_lines)", bytes.Count(c.kept, []byte("\n")))
+	}
+	return []string{fmt.Sprintf("The tool's %s was cut after %s; %d more bytes were left out.", stream, limit, c.dropped)}
+}

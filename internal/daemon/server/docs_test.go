@@ -1,0 +1,37 @@
+package server
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/agentd/agentd/internal/advise/explain"
+	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/test/manual"
+)
+
+func TestRoutesAreDocumented(t *testing.T) {
+	var s Server
+	patterns := slices.Collect(maps.Keys(s.insideRoutes()))
+	for _, r := range slices.Concat(s.routes(), s.explainRoutes()) {
+		patterns = append(patterns, strings.NewReplacer("{sandbox}", "{s}", "{request}", "{id}").Replace(r.pattern))
+	}
+	manual.Mentions(t, slices.DeleteFunc(patterns, func(p string) bool { return p == "/" }), "api")
+}
+
+func TestFieldsAreDocumented(t *testing.T) {
+	manual.Mentions(t, manual.Keys("json",
+		reflect.TypeFor[api.CreateRequest](), reflect.TypeFor[api.ListenerRequest](), reflect.TypeFor[api.GrantRequest](),
+		reflect.TypeFor[api.CallRequest](), reflect.TypeFor[api.Called](), reflect.TypeFor[api.Tool](), reflect.TypeFor[api.Reloaded](),
+		reflect.TypeFor[api.Summary](), reflect.TypeFor[api.Host](), reflect.TypeFor[api.Error](), reflect.TypeFor[explain.Explanation](),
+	), "api")
+	manual.Mentions(t, manual.Keys("json", reflect.TypeFor[api.Request]()), "api", "events")
+	words := manual.Keys("json", reflect.TypeFor[audit.Event]())
+	for _, kind := range audit.Kinds {
+		words = append(words, string(kind))
+	}
+	manual.Mentions(t, words, "events")
+}

@@ -1,0 +1,88 @@
+package launch
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/linux/proc"
+)
+
+// Child is a launcher, and later the command, as agentctl sees it.
+type Child struct {
+	PID     int
+	channel *os.File
+}
+
+// Start starts a launcher, as another user if one is given. It must be called on the main thread,
+// locked, since the child is killed when that thread ends.
+func Start(user *syscall.Credential) (*Child, error) {
+	if err := refuseInheritedSockets(); err != nil {
+		return nil, err
+	}
+	// Every thread of the launcher inherits this, and the daemon moves no process that lacks it.
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		return nil, fmt.Errorf("set no_new_privs: %w", err)
+	}
+	// The child's end keeps its number, so that no descriptor of the caller's is displaced.
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(ends[1])
+	unix.CloseOnExec(ends[0])
+	c := &Child{channel: os.NewFile(uintptr(ends[0]), "channel")}
+	// It gets none of the environment: others in the sandbox could read that before the exec.
+	c.PID, err = syscall.ForkExec("/proc/self/exe", []string{Name, strconv.Itoa(ends[1])}, &syscall.ProcAttr{
+		Env:   []string{"GOMAXPROCS=1", "GODEBUG=asyncpreemptoff=1"}, // fewer threads to start
+		Files: []uintptr{0, 1, 2},
+		Sys:   &syscall.SysProcAttr{Credential: user, Pdeathsig: syscall.SIGKILL},
+	})
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("start the launcher: %w", err), c.channel.Close())
+	}
+	return c, nil
+}
+
+// refuseInheritedSockets looks at what the command would inherit. A socket keeps the cgroup that it
+// was made in, so one from outside would pass by the network rules.
+func refuseInheritedSockets() error {
+	fds, err := proc.Numbers("/proc/self/fd")
+	for _, fd := range fds {
+		flags, _ := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
+		family, notSocket := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN)
+		if flags&unix.FD_CLOEXEC == 0 && notSocket == nil && family != unix.AF_UNIX && family != unix.AF_NETLINK {
+			return fmt.Errorf("descriptor %d is a network socket from outside, which the network rules cannot hold; "+
+				"close it with %[1]d<&-, or pass its data through a pipe", fd)
+		}
+	}
+	return err
+}
+
+// Confine has the launcher confine itself, and returns the number of its seccomp listener.
+func (c *Child) Confine(how Confinement, args, env []string, dir string) (listener int, err error) {
+	if err := json.NewEncoder(c.channel).Encode(order{how, toBytes(args), toBytes(env), []byte(dir)}); err != nil {
+		return 0, fmt.Errorf("the launcher has died: %w", err)
+	}
+	var r reply
+	if line, err := bufio.NewReader(c.channel).ReadBytes('\n'); err != nil || json.Unmarshal(line, &r) != nil {
+		return 0, errors.New("the launcher died before it could start the command")
+	}
+	if r.Error != "" {
+		return 0, errors.New(r.Error)
+	}
+	return r.Listener, nil
+}
+
+// Abandon ends a launcher that has not been told to go on.
+func (c *Child) Abandon() {
+	c.channel.Close()
+	_ = unix.Kill(c.PID, unix.SIGKILL) // not yet reaped, so the number is still its own
+	_, _ = unix.Wait4(c.PID, nil, 0, nil)
+}

@@ -1,0 +1,87 @@
+package broker
+
+import (
+	"errors"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/helper/restart"
+)
+
+// This file chooses the processes that package restart traces.
+
+// Python starts by handling SIGINT, and then turns that signal's EINTR into KeyboardInterrupt. Its
+// programs can tell no difference until they install a handler of their own.
+func isPython(exe string) bool { return strings.HasPrefix(path.Base(exe), "python") }
+
+func (b *broker) newTracer() *restart.Tracer {
+	return restart.New(restart.Config{
+		Prepare: func() { setTracing(b.uid, true) },
+		Trapped: func(call *restart.Call) bool { return b.table[call.Number].matches(&call.Args) },
+		Inside:  b.holds,
+	})
+}
+
+// sigaction has the caller traced before it gets a handler that would interrupt calls.
+func (c *call) sigaction() (int, error) {
+	if c.traced {
+		return 0, errContinue
+	}
+	var action restart.Action
+	err := c.fetchQuickly(func(f *fetcher) { f.read(c.Args[1], memory(&action)) })
+	if err != nil || !action.Interrupts() {
+		return 0, errContinue
+	}
+	t, err := c.identify()
+	if err != nil {
+		return 0, errContinue
+	}
+	if c.int(0) != int(unix.SIGINT) || !isPython(t.exe) || slices.Contains(restart.CaughtSignals(t.pid), unix.SIGINT) {
+		c.tracer.Trace(t.pid)
+	}
+	return 0, errContinue
+}
+
+// Trace has the broker trace processes that had such a handler before they were confined. Its plan
+// must have TrapHandlers.
+func (c *Client) Trace(pids []int) error { return askWith(c, requestTrace, pids) }
+
+func (b *broker) traceAttached(pids []int) error {
+	<-b.ready
+	for _, pid := range pids {
+		if b.holds(pid) {
+			b.tracer.Trace(pid)
+		}
+	}
+	return nil
+}
+
+// attachDebugger makes way for another tracer. The kernel refuses an outsider; the trap only explains it.
+func (c *call) attachDebugger() (int, error) {
+	_, err := otherProcess("trace", 1)(c)
+	if errors.Is(err, errContinue) {
+		c.tracer.Release(c.int(1))
+	}
+	return 0, err
+}
+
+// traceMe makes way for the caller's parent.
+func (c *call) traceMe() (int, error) {
+	if c.tracer.ReleaseCaller(int(c.Thread)) {
+		return 0, restart.Always
+	}
+	return 0, errContinue
+}
+
+// mayWaitInKernel reports whether a call on a socket can be left to the kernel. If it could wait there,
+// the tracer would not know a signal that interrupts it from one that withdraws it.
+func (c *call) mayWaitInKernel(socket int) bool {
+	if !c.traced {
+		return true
+	}
+	flags, err := unix.FcntlInt(uintptr(socket), unix.F_GETFL, 0)
+	return err == nil && flags&unix.O_NONBLOCK != 0
+}

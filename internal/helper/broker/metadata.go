@@ -1,0 +1,216 @@
+package broker
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/audit/verdict"
+	"github.com/agentd/agentd/policy"
+)
+
+// subject says how a call names the file whose metadata it changes.
+type subject struct {
+	at
+	noFollow bool
+	flags    int // the argument that holds AT_ flags, or 0 if there is none
+}
+
+// find fetches and resolves the subject, and lets more fetch the call's other arguments.
+func (s subject) find(c *call, more func(*fetcher)) (place, error) {
+	flags := 0
+	if s.flags != 0 {
+		if flags = c.int(s.flags); flags&^(unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH) != 0 {
+			return place{}, unix.EINVAL
+		}
+	}
+	var n name
+	err := c.fetchQuickly(func(f *fetcher) {
+		if s.name == itself {
+			n.start = f.file(c.int(s.dir))
+		} else {
+			f.caller()
+			n = f.name(s.at, flags)
+		}
+		if more != nil {
+			more(f)
+		}
+	})
+	if err != nil {
+		return place{}, err
+	}
+	p, err := c.resolve(n, followUnless(s.noFollow || flags&unix.AT_SYMLINK_NOFOLLOW != 0))
+	if err == nil && !p.exists() {
+		err = unix.ENOENT
+	}
+	return p, err
+}
+
+// change judges and performs one change of metadata.
+func (s subject) change(c *call, what audit.Action, more func(*fetcher), do func(*place) error) (int, error) {
+	p, err := s.find(c, more)
+	if err != nil {
+		return 0, err
+	}
+	recorded := false
+	if s.name == itself {
+		flags, err := unix.FcntlInt(uintptr(p.fd), unix.F_GETFL, 0)
+		if err != nil || flags&unix.O_PATH != 0 {
+			return 0, unix.EBADF
+		}
+		recorded = flags&unix.O_ACCMODE != unix.O_RDONLY // as a write, when it was opened
+	}
+	d := c.policy.File(policy.Write, p.path)
+	if d.Allowed && what != audit.Times && c.isSharedDevice(&p) {
+		d = verdict.SharedDevice
+	}
+	if !d.Allowed {
+		return 0, c.refuse(policy.Write, p.path, what, d)
+	}
+	if recorded && !d.Waived {
+		return 0, do(&p)
+	}
+	return 0, c.done(do(&p), policy.Write, p.path, what, d)
+}
+
+func (s subject) chmod(mode int) handler {
+	return func(c *call) (int, error) {
+		return s.change(c, audit.Mode, nil, func(p *place) error {
+			if p.is(unix.S_IFLNK) {
+				return unix.EOPNOTSUPP
+			}
+			if !p.is(unix.S_IFDIR) {
+				if err := c.checkMode(p.path, c.mode(mode)); err != nil {
+					return err
+				}
+			}
+			if s.name == itself {
+				return unix.Fchmod(p.fd, c.mode(mode))
+			}
+			return unix.Chmod(p.link(), c.mode(mode))
+		})
+	}
+}
+
+func (s subject) chown(owner int) handler {
+	return func(c *call) (int, error) {
+		return s.change(c, audit.Owner, nil, func(p *place) error {
+			return unix.Fchownat(p.fd, "", c.int(owner), c.int(owner+1), unix.AT_EMPTY_PATH)
+		})
+	}
+}
+
+// timeUnit is the finest unit of a call's times, in nanoseconds.
+type timeUnit int64
+
+const (
+	nanoseconds  timeUnit = 1
+	microseconds timeUnit = 1e3
+	seconds      timeUnit = 1e9
+)
+
+func (s subject) setTimes(arg int, unit timeUnit) handler {
+	return func(c *call) (int, error) {
+		s := s
+		if s.dir != cwd && c.Args[s.name] == 0 && c.int(s.dir) != unix.AT_FDCWD { // futimens
+			if s.name = itself; s.flags != 0 && c.int(s.flags) != 0 {
+				return 0, unix.EINVAL
+			}
+		}
+		var times []unix.Timespec // nil for now
+		return s.change(c, audit.Times, func(f *fetcher) {
+			if c.Args[arg] != 0 {
+				times = fetchTimes(f, c.Args[arg], unit)
+			}
+		}, func(p *place) error { return unix.UtimesNanoAt(p.fd, "", times, unix.AT_EMPTY_PATH) })
+	}
+}
+
+func fetchTimes(f *fetcher, address uint64, unit timeUnit) []unix.Timespec {
+	var times [2]unix.Timespec
+	if unit == seconds {
+		var whole [2]int64
+		f.read(address, memory(&whole))
+		return []unix.Timespec{{Sec: whole[0]}, {Sec: whole[1]}}
+	}
+	f.read(address, memory(&times))
+	for i := range times {
+		if fraction := &times[i].Nsec; unit == microseconds {
+			if (*fraction < 0 || *fraction >= 1e6) && f.err == nil {
+				f.err = unix.EINVAL
+			}
+			*fraction *= int64(unit)
+		}
+	}
+	return times[:]
+}
+
+// xattrArgs is struct xattr_args.
+type xattrArgs struct {
+	value       uint64
+	size, flags uint32
+}
+
+func xattrInRegisters(f *fetcher) xattrArgs {
+	return xattrArgs{f.Args[2], uint32(min(f.Args[3], 1<<31)), uint32(f.Args[4])}
+}
+
+func xattrInMemory(f *fetcher) (args xattrArgs) {
+	if size := uint64(unsafe.Sizeof(args)); f.Args[5] < size && f.err == nil {
+		f.err = unix.EINVAL
+	}
+	copy(memory(&args), f.bytes(f.Args[4], f.Args[5], uint64(unsafe.Sizeof(args)), unix.E2BIG))
+	return args
+}
+
+func (s subject) setXattr(name int, fetchArgs func(*fetcher) xattrArgs) handler {
+	const maxValue = 64 << 10
+	return func(c *call) (int, error) {
+		var key string
+		var value []byte
+		var args xattrArgs
+		return s.change(c, audit.ExtendedAttribute, func(f *fetcher) {
+			key, args = f.string(c.Args[name]), fetchArgs(f)
+			value = f.bytes(args.value, uint64(args.size), maxValue, unix.E2BIG)
+		}, func(p *place) error { return unix.Setxattr(p.link(), key, value, int(args.flags)) })
+	}
+}
+
+func (s subject) removeXattr(name int) handler {
+	return func(c *call) (int, error) {
+		var key string
+		return s.change(c, audit.ExtendedAttribute, func(f *fetcher) { key = f.string(c.Args[name]) },
+			func(p *place) error { return unix.Removexattr(p.link(), key) })
+	}
+}
+
+func failure(_, _ uintptr, errno unix.Errno) error {
+	if errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+// setAttributes is file_setattr.
+func (s subject) setAttributes(c *call) (int, error) {
+	var attributes [4096]byte
+	size := c.Args[3]
+	return s.change(c, audit.Attributes, func(f *fetcher) { copy(attributes[:], f.bytes(c.Args[2], size, 4096, unix.E2BIG)) }, func(p *place) error {
+		link, dir := append([]byte(p.link()), 0), unix.AT_FDCWD
+		return failure(unix.Syscall6(unix.SYS_FILE_SETATTR, uintptr(dir), uintptr(unsafe.Pointer(&link[0])), uintptr(unsafe.Pointer(&attributes)), uintptr(size), 0, 0))
+	})
+}
+
+// ioctl handles a request whose argument is size bytes for the kernel to read.
+func (s subject) ioctl(size int) handler {
+	return func(c *call) (int, error) {
+		var arg [32]byte
+		return s.change(c, audit.Attributes, func(f *fetcher) { f.read(c.Args[2], arg[:size]) }, func(p *place) error {
+			if !p.is(unix.S_IFREG) && !p.is(unix.S_IFDIR) {
+				return unix.ENOTTY // a driver could take the number for one of its own
+			}
+			return failure(unix.Syscall(unix.SYS_IOCTL, uintptr(p.fd), uintptr(uint32(c.Args[1])), uintptr(unsafe.Pointer(&arg))))
+		})
+	}
+}

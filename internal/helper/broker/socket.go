@@ -1,0 +1,193 @@
+package broker
+
+import (
+	"bytes"
+	"encoding/binary"
+	"io/fs"
+	"os"
+	"strings"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/policy"
+)
+
+// address is a struct sockaddr of its exact length.
+type address []byte
+
+func (f *fetcher) address(at, size uint64) address {
+	return f.bytes(at, uint64(uint32(size)), unix.SizeofSockaddrAny+16, unix.EINVAL)
+}
+
+func unixAddress(path string) address {
+	return append(binary.NativeEndian.AppendUint16(nil, unix.AF_UNIX), path...)
+}
+
+// unixName returns what a Unix address names: a path, or "@" and an abstract name.
+func (a address) unixName() (name string, abstract bool) {
+	if len(a) <= 2 || len(a) > unix.SizeofSockaddrUnix || binary.NativeEndian.Uint16(a) != unix.AF_UNIX {
+		return "", false
+	}
+	if a[2] == 0 {
+		return "@" + string(a[3:]), true
+	}
+	path, _, _ := bytes.Cut(a[2:], []byte{0})
+	return string(path), false
+}
+
+// call makes bind or connect with the address.
+func (a address) call(number uintptr, socket int) error {
+	return failure(unix.Syscall(number, uintptr(socket), uintptr(unsafe.Pointer(unsafe.SliceData(a))), uintptr(len(a))))
+}
+
+// isInternet reports whether it is an IPv4 or IPv6 address.
+func (a address) isInternet() bool {
+	return len(a) >= 2 && (binary.NativeEndian.Uint16(a) == unix.AF_INET || binary.NativeEndian.Uint16(a) == unix.AF_INET6)
+}
+
+// socketAndAddress fetches the arguments of bind and connect. If the kernel may be left to make the
+// call with an internet address, such an address gives errContinue.
+func (c *call) socketAndAddress(kernelMay bool) (socket int, isUnix bool, a address, err error) {
+	if err = c.fetch(func(f *fetcher) {
+		a = f.address(c.Args[1], c.Args[2])
+		if f.err == nil && kernelMay && a.isInternet() {
+			f.err = errContinue
+		}
+		socket = f.file(c.int(0))
+	}); err != nil {
+		return 0, false, nil, err
+	}
+	family, err := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_DOMAIN)
+	return socket, family == unix.AF_UNIX, a, err
+}
+
+func (c *call) socketName(path string) (n name, err error) {
+	if n = (name{path, unix.AT_FDCWD}); path[0] != '/' {
+		err = c.fetch(func(f *fetcher) { n.start = f.folder(unix.AT_FDCWD) })
+	}
+	return n, err
+}
+
+func (c *call) bind() (int, error) {
+	// Landlock lets no socket file be made, and an abstract name is anybody's to take.
+	socket, isUnix, a, err := c.socketAndAddress(true)
+	if err != nil {
+		return 0, err
+	} else if !isUnix {
+		return 0, errContinue
+	}
+	path, abstract := a.unixName()
+	if path == "" || abstract {
+		if err := a.call(unix.SYS_BIND, socket); err != nil {
+			return 0, err
+		}
+		c.sockets.add(socket)
+		return 0, nil
+	}
+	n, err := c.socketName(path)
+	if err != nil {
+		return 0, err
+	}
+	return 0, c.bindFile(socket, n)
+}
+
+// bindFile binds to the caller's own spelling, since getsockname returns that and programs pass it
+// on. The kernel walks it again, which is sound while none of its parts can change.
+func (c *call) bindFile(socket int, n name) error {
+	p, held, err := c.resolveAndHold(n)
+	if err != nil {
+		return err
+	} else if p.exists() {
+		return unix.EADDRINUSE
+	}
+	d := c.policy.Create(p.path, fs.ModeSocket)
+	if !d.Allowed {
+		return c.refuse(policy.Write, p.path, audit.NewSocket, d)
+	}
+	if !held {
+		n = name{p.entry, p.dir}
+	}
+	if err := c.adoptUmask(); err != nil {
+		return err
+	}
+	if n.start != unix.AT_FDCWD {
+		c.moved = true
+		if err := unix.Fchdir(n.start); err != nil {
+			return err
+		}
+	}
+	if err := unixAddress(n.text).call(unix.SYS_BIND, socket); err != nil {
+		return err
+	}
+	if file, err := c.keep(unix.Openat(p.dir, p.entry, pathOnly|unix.O_NOFOLLOW, 0)); err == nil {
+		c.sockets.add(file)
+	}
+	return c.done(nil, policy.Write, p.path, audit.NewSocket, d)
+}
+
+func (c *call) connect() (int, error) {
+	// Where Landlock does not hold Unix sockets, another thread could swap one in. The network
+	// programs go by the socket's cgroup, so they judge a connection whoever makes it.
+	kernelMay := c.Plan.Domain.HoldsSockets()
+	socket, isUnix, a, err := c.socketAndAddress(kernelMay && !c.traced)
+	if err != nil {
+		return 0, err
+	}
+	if !isUnix && kernelMay && c.mayWaitInKernel(socket) {
+		return 0, errContinue
+	} else if isUnix {
+		if a, err = c.destination("connect", socket, a); err != nil {
+			return 0, err
+		}
+	}
+	return 0, a.call(unix.SYS_CONNECT, socket)
+}
+
+// destination judges the address of a Unix socket, and returns one that leads the broker there.
+func (c *call) destination(op string, socket int, a address) (address, error) {
+	target, abstract := a.unixName()
+	var d policy.Decision
+	switch {
+	case target == "":
+		return a, nil // it disconnects, or the kernel rejects it
+	case abstract:
+		if c.sockets.hasName(nameFor(socket, target)) {
+			return a, nil
+		}
+		if d = c.policy.AbstractSocket(target); (!d.Allowed || d.Waived) && !abstractExists(target) {
+			return nil, unix.ECONNREFUSED // whoever waits for their own server expects this
+		}
+	default:
+		n, err := c.socketName(target)
+		if err != nil {
+			return nil, err
+		}
+		p, err := c.resolve(n, follow)
+		switch {
+		case err != nil:
+			return nil, err
+		case !p.exists():
+			return nil, unix.ENOENT
+		case !p.is(unix.S_IFSOCK) || p.path == "":
+			return nil, unix.ECONNREFUSED
+		}
+		if target, a, d = p.path, unixAddress(p.link()), c.policy.File(policy.Connect, p.path); c.sockets.hasFile(&p.stat) {
+			return a, nil
+		}
+	}
+	if !d.Allowed || d.Waived || c.policy.Audits(policy.Connect) {
+		c.record(audit.Decided(audit.Socket, op, target, d))
+	}
+	if !d.Allowed {
+		return nil, unix.EACCES
+	}
+	return a, nil
+}
+
+// abstractExists only chooses between two errors, so it need not be exact.
+func abstractExists(name string) bool {
+	list, err := os.ReadFile("/proc/net/unix")
+	return err != nil || bytes.Contains(list, []byte(" "+strings.ReplaceAll(name, "\x00", "@")+"\n"))
+}

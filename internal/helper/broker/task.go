@@ -1,0 +1,146 @@
+package broker
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/linux/proc"
+)
+
+const maxCachedTasks = 128
+
+// task is a thread of the sandbox. Its descriptors stay bound to it if its number is reused.
+type task struct {
+	dir, pidfd int
+	// pidfdOfProcess says that pidfd outlives the thread.
+	pidfdOfProcess bool
+	pid, ppid      int
+	exe            string
+	// nested says that it lives in a pid namespace made inside the sandbox.
+	nested bool
+
+	settings settings
+	// changing says that its last trap was about to change a setting.
+	changing bool
+}
+
+// taskCache keeps tasks between their calls. A thread makes one call at a time, so its task is
+// taken out for the length of that call and needs no lock.
+type taskCache struct {
+	// epoch grows whenever any task's settings may have changed.
+	epoch atomic.Uint64
+
+	mu    sync.Mutex
+	tasks map[int]*task
+}
+
+// take returns nil if no thread with this number is known. If one is, it may have ended.
+func (c *taskCache) take(tid int) *task {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.remove(tid)
+}
+
+func (c *taskCache) remove(tid int) *task {
+	t := c.tasks[tid]
+	delete(c.tasks, tid)
+	if t != nil && t.changing {
+		t.changing = false
+		c.epoch.Add(1)
+	}
+	return t
+}
+
+func (c *taskCache) put(tid int, t *task) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.tasks == nil {
+		c.tasks = map[int]*task{}
+	}
+	if old := c.remove(tid); old != nil { // of a thread that ended during its call
+		old.close()
+	} else if len(c.tasks) == maxCachedTasks {
+		for victim := range c.tasks { // any will do
+			c.remove(victim).close()
+			break
+		}
+	}
+	c.tasks[tid] = t
+	if t.changing {
+		c.epoch.Add(1)
+	}
+}
+
+// changing reports whether a thread of the process may yet have to make the change that it trapped for.
+func (c *taskCache) changing(pid int) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, t := range c.tasks {
+		if t.changing && t.pid == pid {
+			return true
+		}
+	}
+	return false
+}
+
+func openTask(tid int, buf []byte) (*task, error) {
+	t := &task{dir: none, pidfd: none}
+	if err := t.open(tid, buf); err != nil {
+		t.close()
+		return nil, err
+	}
+	return t, nil
+}
+
+func (t *task) open(tid int, buf []byte) (err error) {
+	if t.dir, err = unix.Open(proc.Path(tid, ""), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err != nil {
+		return err
+	}
+	status, err := t.readStatus(buf)
+	if err != nil {
+		return err
+	}
+	t.pid, t.ppid, t.nested = status.Int("Tgid"), status.Int("PPid"), len(status.IDs("NSpid")) > 1
+	// Before Linux 6.9 only a process has a pidfd. Its threads nearly always share their descriptors.
+	if t.pidfd, err = unix.PidfdOpen(tid, unix.PIDFD_THREAD); errors.Is(err, unix.EINVAL) {
+		t.pidfdOfProcess = true
+		t.pidfd, err = unix.PidfdOpen(t.pid, 0)
+	}
+	if err != nil {
+		return err
+	}
+	return t.readExe(buf)
+}
+
+func (t *task) close() {
+	for _, fd := range []int{t.dir, t.pidfd} {
+		if fd >= 0 {
+			unix.Close(fd)
+		}
+	}
+}
+
+func (t *task) readStatus(buf []byte) (proc.Status, error) {
+	fd, err := unix.Openat(t.dir, "status", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(fd)
+	n, err := unix.Read(fd, buf)
+	return buf[:max(n, 0)], err
+}
+
+// readExe fails if the thread has ended.
+func (t *task) readExe(buf []byte) error {
+	n, err := unix.Readlinkat(t.dir, "exe", buf)
+	if errors.Is(err, unix.ENAMETOOLONG) {
+		n, err = 0, nil
+	}
+	if err == nil && t.exe != string(buf[:n]) {
+		t.exe = string(buf[:n])
+	}
+	return err
+}

@@ -1,0 +1,52 @@
+package broker
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/audit/verdict"
+	"github.com/agentd/agentd/policy"
+)
+
+// refuse records that an operation on a file is denied, and returns the error for the caller.
+func (c *call) refuse(op policy.Op, path string, action audit.Action, d policy.Decision) error {
+	c.record(verdict.File(op, path, action, d))
+	return unix.EACCES
+}
+
+// done records an allowed operation on a file, if it succeeded and the policy asks for that, and
+// returns err.
+func (c *call) done(err error, op policy.Op, path string, action audit.Action, d policy.Decision) error {
+	if err == nil && path != "" && c.audits(op, d) {
+		c.record(verdict.File(op, path, action, d))
+	}
+	return err
+}
+
+// audits reports whether an allowed operation is recorded.
+func (c *call) audits(op policy.Op, d policy.Decision) bool {
+	if op != policy.Read {
+		op = policy.Write
+	}
+	return d.Waived || c.policy.Audits(op)
+}
+
+// checkMode refuses a mode that a file of a root agent must not have.
+func (c *call) checkMode(path string, mode uint32) error {
+	if c.uid == 0 && mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
+		return c.refuse(policy.Write, path, audit.Mode, verdict.SetuidRoot)
+	}
+	return nil
+}
+
+var grantedRoot = policy.Guard("files", "This is the top of an allowed folder. The kernel's grant goes with it, so it stays; what is in it may go.")
+
+// checkGrant keeps in place what Landlock's rules are attached to, as a mount point is kept. A
+// successor of the same name could not be read.
+func (c *call) checkGrant(p *place) error {
+	if c.readable[p.path] && (p.is(unix.S_IFDIR) || c.writable[p.path]) {
+		_ = c.refuse(policy.Delete, p.path, "", grantedRoot)
+		return unix.EBUSY
+	}
+	return nil
+}

@@ -1,0 +1,61 @@
+package proc
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/linux/sockdiag"
+)
+
+// Peer returns who made a connection to a Unix socket. The process is nil if it cannot be pinned.
+func Peer(conn syscall.Conn) (cred unix.Ucred, process *Process, err error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return cred, nil, err
+	}
+	var failed error
+	err = raw.Control(func(fd uintptr) {
+		var peer *unix.Ucred
+		if peer, failed = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); failed != nil {
+			return
+		}
+		cred = *peer
+		if pidfd, err := unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_PEERPIDFD); err == nil {
+			process = FromPidfd(int(cred.Pid), pidfd)
+		} else if errors.Is(err, unix.ENOPROTOOPT) {
+			process = pinByNumber(int(cred.Pid), int(fd))
+		}
+	})
+	return cred, process, errors.Join(err, failed)
+}
+
+// pinByNumber is for kernels before 6.5, which give only the peer's number. A process in a sandbox
+// could connect, leave the socket to a child, and exit so that an outsider gets its number. So the
+// process must be seen to hold the other end.
+func pinByNumber(pid, conn int) *Process {
+	process, err := Pin(pid)
+	if err != nil {
+		return nil
+	}
+	if own, err := sockdiag.UnixOf(conn); err == nil {
+		if other, _ := own.Lookup(); holds(pid, other) {
+			return process
+		}
+	}
+	process.Close()
+	return nil
+}
+
+func holds(pid int, inode uint32) bool {
+	fds, _ := Numbers(Path(pid, "fd"))
+	return slices.ContainsFunc(fds, func(fd int) bool {
+		name, _ := os.Readlink(Path(pid, "fd/"+strconv.Itoa(fd)))
+		return name == fmt.Sprintf("socket:[%d]", inode)
+	})
+}

@@ -1,0 +1,99 @@
+// Package manual reads the manual, for the tests that hold it to the programs.
+package manual
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// Kind is the label of a fenced YAML example. One without a second word is a policy.
+type Kind string
+
+// The kinds of example.
+const (
+	Policy   Kind = "yaml"
+	Baseline Kind = "yaml baseline"
+	Config   Kind = "yaml config"
+	// collector is the OpenTelemetry Collector's config, which nothing here can load.
+	collector Kind = "yaml otelcol"
+)
+
+// Example is the text of a fenced block.
+type Example struct{ Page, Text string }
+
+var fence = regexp.MustCompile("(?ms)^( *)```([^\n]*)\n(.*?)^ *```$")
+
+// tree returns the checkout that the test runs in.
+func tree(t *testing.T) fs.FS {
+	t.Helper()
+	dir, err := os.Getwd()
+	for ; err == nil && dir != "/"; dir = filepath.Dir(dir) {
+		if _, missing := os.Stat(filepath.Join(dir, "go.mod")); missing == nil {
+			return os.DirFS(dir)
+		}
+	}
+	t.Fatalf("found no go.mod above the current folder: %v", err)
+	return nil
+}
+
+func pages(t *testing.T) []string {
+	t.Helper()
+	names, err := fs.Glob(tree(t), "docs/*.md")
+	if len(names) == 0 {
+		t.Fatalf("found no page: %v", err)
+	}
+	return append(names, "README.md")
+}
+
+// Read returns a file, by its path from the top of the checkout.
+func Read(t *testing.T, name string) string {
+	t.Helper()
+	text, err := fs.ReadFile(tree(t), name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
+}
+
+// Examples returns those of a kind, from every page. There is at least one.
+func Examples(t *testing.T, kind Kind) (found []Example) {
+	t.Helper()
+	for _, page := range pages(t) {
+		for _, m := range fence.FindAllStringSubmatch(Read(t, page), -1) {
+			indent, label, text := m[1], Kind(m[2]), m[3]
+			if label == kind {
+				found = append(found, Example{page, strings.ReplaceAll("\n"+text, "\n"+indent, "\n")[1:]})
+			} else if regexp.MustCompile(`(?i)^ *ya?ml`).MatchString(m[2]) && !slices.Contains([]Kind{Policy, Baseline, Config, collector}, label) {
+				t.Errorf("%s: no test loads an example labelled %q", page, label)
+			}
+		}
+	}
+	if len(found) == 0 {
+		t.Fatalf("found no example labelled %q", kind)
+	}
+	return found
+}
+
+// Mentions checks that each word stands whole in the code spans or blocks of one of the pages, such as "api".
+func Mentions(t *testing.T, words []string, pages ...string) {
+	t.Helper()
+	var code []string
+	for _, page := range pages {
+		text := Read(t, "docs/"+page+".md")
+		code = append(code, fence.FindAllString(text, -1)...)
+		code = append(code, regexp.MustCompile("`[^`]+`").FindAllString(fence.ReplaceAllString(text, ""), -1)...)
+	}
+	if len(words) == 0 {
+		t.Error("there is no word to look for")
+	}
+	for _, word := range slices.Compact(slices.Sorted(slices.Values(words))) {
+		if !slices.ContainsFunc(code, regexp.MustCompile(`[^\w/-]`+regexp.QuoteMeta(word)+`[^\w/-]`).MatchString) {
+			t.Errorf("%s is on none of the pages %v in docs", word, pages)
+		}
+	}
+}
