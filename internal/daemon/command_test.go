@@ -1,4 +1,4 @@
-package main
+package daemon
 
 import (
 	"testing"
@@ -7,5 +7,5 @@ import (
 )
 
 func TestFlagsAreDocumented(t *testing.T) {
-	manual.Mentions(t, manual.Flags(command().Flags().FlagUsages()), "daemon")
+	manual.Mentions(t, manual.Flags(Command().Flags().FlagUsages()), "daemon")
 }
