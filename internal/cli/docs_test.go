@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"testing"
@@ -23,7 +23,7 @@ func TestCommandsAndFlagsAreDocumented(t *testing.T) {
 			}
 		}
 	}
-	visit(rootCommand())
+	visit(Command())
 	manual.Mentions(t, commands, "commands")
 	manual.Mentions(t, flags, "commands", "events", "approvals")
 }
