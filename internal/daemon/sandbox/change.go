@@ -77,7 +77,7 @@ func (s *Sandbox) enact(old, p *policy.Policy) (done api.Reloaded, err error) {
 	before, after := s.kernelExpiry(s.Rules), s.kernelExpiry(next.Rules)
 	err = s.broker.Expect(after)
 	if err == nil && paths {
-		err = s.changeFiles(next.Rules, p, hidden)
+		err = s.changeFiles(p.Rules, p, hidden)
 	}
 	if err == nil && network {
 		err = s.names.Change(p, func(open map[netip.Addr][]policy.Ports) error {
@@ -145,8 +145,8 @@ func (s *Sandbox) endUnless(err error, because string) {
 
 // finishChange brings an adopted sandbox's enforcers to what its record says. s.mu is held.
 func (s *Sandbox) finishChange() error {
-	if s.Plan.LSM && !s.Rules.Expiry().IsZero() { // the last daemon may have suspended them
-		if err := s.net.ChangeFiles(s.policy()); err != nil {
+	if !s.Rules.Expiry().IsZero() { // the last daemon may have suspended them
+		if err := s.changeFiles(s.policy().Rules, s.policy(), s.Hidden); err != nil {
 			return err
 		}
 	}
@@ -172,7 +172,7 @@ func (s *Sandbox) finishChange() error {
 func (s *Sandbox) kernelExpiry(rules *policy.Rules) (first time.Time) {
 	for _, rule := range rules.List {
 		section, _, _ := strings.Cut(string(rule.Kind), ".")
-		held := section == "network" || s.Plan.LSM && section != "tools"
+		held := section != "tools"
 		if held && !rule.Until.IsZero() && (first.IsZero() || rule.Until.Before(first)) {
 			first = rule.Until
 		}
@@ -231,30 +231,3 @@ func (s *Sandbox) endGrants() error {
 	return err
 }
 
-// suspendGrants takes the grants that have an end out of the kernel, which has no clock for them, until
-// the next daemon puts back those that are left. That spares the sandbox being frozen. The broker ends
-// its own. s.mu is held.
-func (s *Sandbox) suspendGrants() {
-	if s.Rules.Expiry().IsZero() {
-		return
-	}
-	lasting := s.Rules.Lasting()
-	network, paths := lasting.Differs(s.Rules)
-	p, err := policy.Compile(lasting)
-	if err == nil && network {
-		err = s.gate.change(p, s.names.OpenUnder(p))
-	}
-	if p != nil && paths && s.Plan.LSM {
-		err = errors.Join(err, s.net.ChangeFiles(p))
-	}
-	var open []refusedSocket
-	if err == nil && network {
-		open, err = s.refusedSockets(s.policy(), p)
-	}
-	if err == nil && len(open) == 0 { // a connection may go on until its grant ends, and no longer
-		err = s.broker.Settle(time.Time{})
-	}
-	if err != nil {
-		s.lifecycle("leftover", "", fmt.Sprintf("Its grants could not be suspended, so it will be paused when one ends: %v.", err))
-	}
-}

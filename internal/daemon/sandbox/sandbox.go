@@ -295,9 +295,6 @@ func (s *Sandbox) leave() {
 	if s.names != nil {
 		s.names.Close(true)
 	}
-	if !s.over && s.ready.Load() {
-		s.suspendGrants()
-	}
 	if !s.over {
 		for _, cleanup := range s.cleanups {
 			cleanup()
