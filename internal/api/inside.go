@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"net/url"
 
-	"github.com/agentd/agentd/internal/advise/explain"
 	"github.com/agentd/agentd/internal/linux/cgroup"
 )
 
@@ -26,11 +25,11 @@ func Inside() (*Client, error) {
 
 // Explain says what one of the caller's sandboxes, running or ended, was refused. With no sandbox
 // named it is the last that was started, or on a sandbox's own socket that one.
-func (c *Client) Explain(sandbox string) (explain.Explanation, error) {
-	return get[explain.Explanation](c, "/explanation?"+url.Values{"sandbox": {sandbox}}.Encode())
+func (c *Client) Explain(sandbox string) (Explanation, error) {
+	return get[Explanation](c, "/explanation?"+url.Values{"sandbox": {sandbox}}.Encode())
 }
 
 // ExplainNew says, on a sandbox's own socket, what it was refused since the last such call.
-func (c *Client) ExplainNew() (explain.Explanation, error) {
-	return do[explain.Explanation](c, http.MethodPost, "/explanation/new", struct{}{})
+func (c *Client) ExplainNew() (Explanation, error) {
+	return do[Explanation](c, http.MethodPost, "/explanation/new", struct{}{})
 }

@@ -13,9 +13,10 @@ import (
 	"time"
 
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/internal/enter/launch"
 	"github.com/agentd/agentd/internal/text"
+	"github.com/agentd/agentd/landlock"
 	"github.com/agentd/agentd/policy"
+	"github.com/agentd/agentd/seccomp"
 )
 
 // Where the daemon listens, unless told otherwise.
@@ -69,8 +70,14 @@ type Joined struct {
 	Warnings []string `json:"warnings,omitempty"`
 	// Confinement and Environment are set for [Launch]. The caller applies the rules for the
 	// environment itself, so that the daemon sees no secret but the credentials.
-	Confinement *launch.Confinement `json:"confinement,omitempty"`
-	Environment *policy.Rules       `json:"environment,omitempty"`
+	Confinement *Confinement  `json:"confinement,omitempty"`
+	Environment *policy.Rules `json:"environment,omitempty"`
+}
+
+// Confinement is what a process must do to itself.
+type Confinement struct {
+	Landlock landlock.Domain `json:"landlock"`
+	Seccomp  seccomp.Filter  `json:"seccomp"`
 }
 
 // ListenerRequest completes a [Launch].

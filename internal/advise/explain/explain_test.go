@@ -37,7 +37,7 @@ func TestAFloodMakesAFewLines(t *testing.T) {
 		t.Error(text)
 	}
 	x := explained(varied...)
-	if text := x.Text(""); len(x.Groups) != maxGroups || len(text) > maxSize+300 || !strings.Contains(text, "9999") || !strings.Contains(text, "and 9996 more") {
+	if text := x.Text(""); len(x.Groups) != maxGroups || len(text) > 6300 || !strings.Contains(text, "9999") || !strings.Contains(text, "and 9996 more") {
 		t.Errorf("%d groups, %d bytes:\n%s", len(x.Groups), len(text), text)
 	}
 }

@@ -4,54 +4,19 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/internal/text/secret"
 )
 
-// Explanation is what a sandbox was refused. Quiet denials are left out.
-type Explanation struct {
-	Sandbox string `json:"sandbox"`
-	// Denials counts them all, also those of groups that are no longer listed.
-	Denials uint64 `json:"denials"`
-	// Groups has the most recent first.
-	Groups []Group `json:"groups"`
-	// Notes tell of limits that were reached, and of inner sandboxes and sudo.
-	Notes []string `json:"notes"`
-	// Lost counts the events, of any sandbox, that were lost while this one ran.
-	Lost uint64 `json:"lost"`
-}
-
-// Group is the denials of one operation by one rule.
-type Group struct {
-	Kind   audit.Kind `json:"kind"`
-	Op     string     `json:"op"`
-	Rule   string     `json:"rule"`
-	Reason string     `json:"reason"`
-	Count  uint64     `json:"count"`
-	// Targets are the most recent. Others counts the denials of earlier ones, and Folder holds them all.
-	Targets []string `json:"targets"`
-	Others  uint64   `json:"others,omitempty"`
-	Folder  string   `json:"folder,omitempty"`
-	// Repeated says that one of the targets was refused three times in a row.
-	Repeated bool `json:"repeated,omitempty"`
-	Fix      Fix  `json:"fix"`
-}
-
-// Fix is what a person could change to allow a group's targets.
-type Fix struct {
-	// Remove names a rule that has to go, besides whatever has to be added.
-	Remove string `json:"remove,omitempty"`
-	// Policy is lines of YAML. Flags, if set, is words for a shell that do the same.
-	Policy []string `json:"policy,omitempty"`
-	Flags  string   `json:"flags,omitempty"`
-	// Withheld says why no change is suggested.
-	Withheld string `json:"withheld,omitempty"`
-}
+// Explanation is what a sandbox was refused.
+//
+// Deprecated: use api.Explanation.
+type Explanation = api.Explanation
 
 // Explain adds the advice.
-func (s Snapshot) Explain(sandbox string, site Site) Explanation {
-	x := Explanation{Sandbox: sandbox, Denials: s.total, Groups: []Group{}, Notes: append([]string{}, s.notes...)}
+func (s Snapshot) Explain(sandbox string, site Site) api.Explanation {
+	x := api.Explanation{Sandbox: sandbox, Denials: s.total, Groups: []api.DenialGroup{}, Notes: append([]string{}, s.notes...)}
 	for _, g := range slices.Backward(s.groups) {
 		x.Groups = append(x.Groups, site.split(g)...)
 	}
@@ -61,7 +26,7 @@ func (s Snapshot) Explain(sandbox string, site Site) Explanation {
 func clean(s string) string { return text.UTF8(secret.Mask(s)) }
 
 // split returns one group for the targets that have a remedy, and one for each reason to have none.
-func (s Site) split(g *group) (parts []Group) {
+func (s Site) split(g *group) (parts []api.DenialGroup) {
 	var remedies [][]remedy
 	others := g.count
 	for _, t := range g.targets {
@@ -72,7 +37,7 @@ func (s Site) split(g *group) (parts []Group) {
 		i := slices.IndexFunc(remedies, func(rs []remedy) bool { return rs[0].withheld == r.withheld })
 		if i < 0 {
 			i, remedies = len(parts), append(remedies, nil)
-			parts = append(parts, Group{Kind: g.kind, Op: g.op, Rule: text.UTF8(g.rule), Reason: text.UTF8(g.why())})
+			parts = append(parts, api.DenialGroup{Kind: g.kind, Op: g.op, Rule: text.UTF8(g.rule), Reason: text.UTF8(g.why())})
 		}
 		p := &parts[i]
 		p.Targets, p.Count, p.Repeated = append(p.Targets, clean(t.name)), p.Count+t.count, p.Repeated || t.repeated
@@ -94,9 +59,9 @@ func (s Site) split(g *group) (parts []Group) {
 }
 
 // combine joins the remedies of one cause, which differ only in their entries.
-func combine(rule string, remedies []remedy) Fix {
+func combine(rule string, remedies []remedy) api.Fix {
 	first := remedies[0]
-	fix := Fix{Withheld: first.withheld}
+	fix := api.Fix{Withheld: first.withheld}
 	if first.remove {
 		fix.Remove = rule
 	}

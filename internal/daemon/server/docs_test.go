@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/agentd/agentd/internal/advise/explain"
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/test/manual"
@@ -26,7 +25,7 @@ func TestFieldsAreDocumented(t *testing.T) {
 	manual.Mentions(t, manual.Keys("json",
 		reflect.TypeFor[api.CreateRequest](), reflect.TypeFor[api.ListenerRequest](), reflect.TypeFor[api.GrantRequest](),
 		reflect.TypeFor[api.CallRequest](), reflect.TypeFor[api.Called](), reflect.TypeFor[api.Tool](), reflect.TypeFor[api.Reloaded](),
-		reflect.TypeFor[api.Summary](), reflect.TypeFor[api.Host](), reflect.TypeFor[api.Error](), reflect.TypeFor[explain.Explanation](),
+		reflect.TypeFor[api.Summary](), reflect.TypeFor[api.Host](), reflect.TypeFor[api.Error](), reflect.TypeFor[api.Explanation](),
 	), "api")
 	manual.Mentions(t, manual.Keys("json", reflect.TypeFor[api.Request]()), "api", "events")
 	words := manual.Keys("json", reflect.TypeFor[audit.Event]())

@@ -20,9 +20,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/landlock"
-	"github.com/agentd/agentd/seccomp"
 )
 
 // Name is the argv[0] under which agentctl runs as the launcher.
@@ -43,10 +43,9 @@ const (
 )
 
 // Confinement is what a process must do to itself.
-type Confinement struct {
-	Landlock landlock.Domain `json:"landlock"`
-	Seccomp  seccomp.Filter  `json:"seccomp"`
-}
+//
+// Deprecated: use api.Confinement.
+type Confinement = api.Confinement
 
 // order is what the launcher is sent. Arguments need not be UTF-8, so they travel as bytes.
 type order struct {
