@@ -21,6 +21,11 @@ import (
 	"github.com/agentd/agentd/policy"
 )
 
+// LSMError says why the lsm engine cannot work on this kernel, and what would make it work.
+type LSMError struct{ Cause, Remedy string }
+
+func (e *LSMError) Error() string { return e.Cause + "; " + e.Remedy }
+
 // hook is a way to judge one LSM hook.
 type hook struct {
 	program string
@@ -80,7 +85,10 @@ func selectHooks(spec *ebpf.CollectionSpec, kernel *btf.Spec) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(judged)) {
 		if !judged[name] {
-			return fmt.Errorf("the kernel has no LSM hook %s of a form that agentd knows; it needs CONFIG_BPF_LSM and CONFIG_SECURITY_PATH", name)
+			return &LSMError{
+				Cause:  "the kernel has no LSM hook " + name + " of a form that agentd knows",
+				Remedy: "it needs CONFIG_BPF_LSM and CONFIG_SECURITY_PATH",
+			}
 		}
 	}
 	return nil
@@ -96,7 +104,7 @@ func (k *Kernel) StartLSM(probe string) error {
 	remedy := "add bpf to the list in the lsm= boot parameter"
 	if list := strings.TrimSpace(string(active)); err == nil {
 		if remedy = "boot with lsm=" + list + ",bpf"; !slices.Contains(strings.Split(list, ","), "bpf") {
-			return errors.New("BPF is not among the kernel's active security modules; " + remedy)
+			return &LSMError{"BPF is not among the kernel's active security modules", remedy}
 		}
 	}
 	// Programs that an earlier daemon pinned stay in force until these have replaced them.
@@ -110,7 +118,7 @@ func (k *Kernel) StartLSM(probe string) error {
 	if refused, err := k.provoke(probe); err != nil {
 		return fmt.Errorf("try out the LSM programs: %w", err)
 	} else if !refused {
-		return errors.New("the kernel accepts LSM programs but does not call them; " + remedy)
+		return &LSMError{"the kernel accepts LSM programs but does not call them", remedy}
 	}
 	return k.unpinLSM(current)
 }
@@ -126,7 +134,7 @@ func (k *Kernel) attachLSM(dir string) error {
 	}
 	objects, err := k.load(spec)
 	if _, verifier := errors.AsType[*ebpf.VerifierError](err); errors.Is(err, unix.EPERM) && !verifier {
-		return errors.New("the kernel does not permit LSM programs; use one that does, booted with bpf in its lsm= list")
+		return &LSMError{"the kernel does not permit LSM programs", "use one that does, booted with bpf in its lsm= list"}
 	} else if err != nil {
 		return fmt.Errorf("load the LSM programs: %w", err)
 	}
