@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/helper"
 	"github.com/agentd/agentd/internal/helper/relay"
 	"github.com/agentd/agentd/internal/helper/restart"
 	"github.com/agentd/agentd/internal/linux/proc"
@@ -82,7 +83,7 @@ type broker struct {
 
 // Main runs a broker until it is killed or fails.
 func Main() error {
-	_ = os.WriteFile("/proc/self/comm", []byte(Name), 0) // for ps, which would show a descriptor's number
+	helper.ShowName()
 	slowMonitor()
 	liftLimits()
 	uid, err := takeIdentity()

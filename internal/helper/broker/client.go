@@ -2,22 +2,19 @@ package broker
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/helper"
 	"github.com/agentd/agentd/internal/helper/relay"
-	"github.com/agentd/agentd/internal/linux/cgroup"
-	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -39,43 +36,24 @@ type Identity struct {
 	Own uint32
 }
 
-// Program is the broker's file. It stays open, so that a daemon goes on starting brokers of its own
-// version while it is being upgraded.
-type Program struct{ file *os.File }
-
-// OpenProgram finds it.
-func OpenProgram() (Program, error) {
-	self, err := os.Executable()
+// Start starts a broker in the cgroup folder own, for the processes in the cgroup folder work. Its socket and its log
+// go in dir, which only root may enter. All of a daemon's brokers share the folder locks.
+func Start(program *os.File, dir, locks string, who Identity, own, work string) (*Starting, error) {
+	freeze, err := os.OpenFile(filepath.Join(work, "cgroup.freeze"), os.O_RDWR, 0)
 	if err != nil {
-		return Program{}, err
+		return nil, err
 	}
-	file, err := os.Open(filepath.Join(filepath.Dir(self), Name))
+	defer freeze.Close()
+	kill, err := os.OpenFile(filepath.Join(work, "cgroup.kill"), os.O_WRONLY, 0)
 	if err != nil {
-		return Program{}, fmt.Errorf("%w; install %s in the same folder as agentd", err, Name)
+		return nil, err
 	}
-	return Program{file}, nil
-}
-
-// File returns the open file, for the program's other roles.
-func (p Program) File() *os.File { return p.file }
-
-// Start starts a broker in the cgroup own for the processes of work, with its socket in dir, which
-// only root may enter. All of a daemon's brokers share the folder locks.
-func (p Program) Start(dir, locks string, who Identity, own, work cgroup.Group) (_ *Starting, err error) {
-	var group, kill, freeze, log *os.File
-	for _, f := range []struct {
-		file  **os.File
-		name  string
-		flags int
-	}{
-		{&group, string(own), os.O_RDONLY}, {&freeze, work.File("cgroup.freeze"), os.O_RDWR},
-		{&kill, work.File("cgroup.kill"), os.O_WRONLY}, {&log, filepath.Join(dir, logName), os.O_WRONLY | os.O_CREATE},
-	} {
-		if *f.file, err = os.OpenFile(f.name, f.flags, 0o600); err != nil {
-			return nil, err
-		}
-		defer (*f.file).Close()
+	defer kill.Close()
+	log, err := os.OpenFile(filepath.Join(dir, logName), os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
 	}
+	defer log.Close()
 	names, err := openNameLocks(locks)
 	if err != nil {
 		return nil, err
@@ -92,27 +70,21 @@ func (p Program) Start(dir, locks string, who Identity, own, work cgroup.Group) 
 	}
 	defer stdin.Close()
 	_, _ = unix.FcntlInt(stdin.Fd(), unix.F_SETPIPE_SZ, 1<<18) // so that most rules fit before it reads
-	cmd := &exec.Cmd{
-		Path: "/proc/self/fd/" + strconv.Itoa(programFD), Args: []string{Name}, Dir: "/",
+	files := []*os.File{controlFD: control, killFD: kill, programFD: program, freezeFD: freeze, nameLocksFD: names}
+	err = helper.Start(program, own, &exec.Cmd{
+		Args: []string{Name}, Stdin: stdin, Stderr: log, ExtraFiles: files[helper.FirstFD:],
 		Env: []string{
 			fmt.Sprintf("%s=%d %d %d", identityVariable, who.Own, who.UID, who.Capabilities),
 			"GODEBUG=asyncpreemptoff=1", fmt.Sprint("GOGC=", startGCPercent),
 			// A worker that waits for a trap holds one of Go's processors, and must find one when it wakes.
 			fmt.Sprint("GOMAXPROCS=", spareWorkers+2),
 		},
-		Stdin: stdin, Stderr: log,
-		ExtraFiles: []*os.File{
-			controlFD - 3: control, killFD - 3: kill, programFD - 3: p.file, freezeFD - 3: freeze, nameLocksFD - 3: names,
-		},
-		SysProcAttr: &syscall.SysProcAttr{
-			Setsid: true, UseCgroupFD: true, CgroupFD: int(group.Fd()),
-			Credential: &syscall.Credential{Gid: who.GID, Groups: who.Groups},
-		},
+		SysProcAttr: &syscall.SysProcAttr{Credential: &syscall.Credential{Gid: who.GID, Groups: who.Groups}},
+	})
+	if err != nil {
+		pipe.Close()
+		return nil, err
 	}
-	if err := cmd.Start(); err != nil {
-		return nil, errors.Join(err, pipe.Close())
-	}
-	go proc.Reap(cmd)
 	return &Starting{pipe, json.NewEncoder(pipe)}, nil
 }
 

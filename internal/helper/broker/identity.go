@@ -12,13 +12,13 @@ import (
 	"kernel.org/pub/linux/libs/security/libcap/psx"
 
 	"github.com/agentd/agentd/internal/helper/restart"
-
-	"github.com/agentd/agentd/internal/enter/launch"
 )
 
 const (
 	identityVariable = "AGENTD_BROKER_IDENTITY" // the broker's own uid, the user's, and rootCapabilities
 	interruptSignal  = unix.Signal(40)          // a real-time signal that Go catches and ignores
+
+	keptByRoot = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER | 1<<unix.CAP_NET_BIND_SERVICE
 )
 
 // rootCapabilities are those of a sandbox of root's, whose caller may have dropped some. It is set once, at the start.
@@ -29,7 +29,7 @@ var rootCapabilities uint32
 func capabilities(uid uint32, tracing bool) (sets [2]unix.CapUserData) {
 	const ptrace = 1 << unix.CAP_SYS_PTRACE
 	if uid == 0 {
-		sets[0].Effective = rootCapabilities & launch.RootCapabilities
+		sets[0].Effective = rootCapabilities & keptByRoot
 	}
 	if sets[0].Permitted = sets[0].Effective | ptrace; tracing {
 		sets[0].Effective |= ptrace

@@ -9,13 +9,14 @@ import (
 	"golang.org/x/sys/unix"
 	"kernel.org/pub/linux/libs/security/libcap/psx"
 
+	"github.com/agentd/agentd/internal/helper"
 	"github.com/agentd/agentd/internal/linux/proc"
 )
 
 // dropPrivilege gives every thread the user's rights over files, and no capability. As with a broker,
 // the real and saved uids are not the user's, who could otherwise stop the proxy or set its limits.
 func dropPrivilege(c Config) error {
-	_ = os.WriteFile("/proc/self/comm", []byte(Name), 0) // only for ps, which would show a descriptor's number
+	helper.ShowName()
 	groups := make([]int, len(c.Groups))
 	for i, g := range c.Groups {
 		groups[i] = int(g)

@@ -39,7 +39,7 @@ func Main() error {
 	unix.CloseOnExec(controlFD)
 	events, failed := relay.NewQueue(), make(chan error, 1)
 	ports, err := serve(c, events, failed)
-	g := greeting{Ports: ports}
+	g := answer{Ports: ports}
 	if err != nil {
 		g.Failure = err.Error()
 		g.Mistake, _ = errors.AsType[*policy.Error](err)

@@ -3,20 +3,15 @@
 package proxy
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
-	"strconv"
-	"syscall"
 	"time"
 
+	"github.com/agentd/agentd/internal/helper"
 	"github.com/agentd/agentd/internal/helper/relay"
-	"github.com/agentd/agentd/internal/linux/cgroup"
-	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -50,68 +45,56 @@ type Route struct {
 	Rules *policy.Rules
 }
 
-// greeting is a proxy's answer to its Config: a port for each route, or why it cannot serve.
-type greeting struct {
+// answer is what a proxy says to its Config: a port for each route, or why it cannot serve.
+type answer struct {
 	Ports   []uint16
 	Mistake *policy.Error
 	Failure string
 }
 
-// OpenProgram opens the proxy's file, so that a daemon that is being upgraded starts its own version.
-func OpenProgram() (*os.File, error) {
-	self, err := os.Executable()
-	if err != nil {
-		return nil, err
-	}
-	file, err := os.Open(filepath.Join(filepath.Dir(self), Name))
-	if err != nil {
-		return nil, fmt.Errorf("%w; install %s in the same folder as agentd", err, Name)
-	}
-	return file, nil
-}
+// OpenProgram opens the proxy's file.
+//
+// Deprecated: use helper.OpenProgram.
+func OpenProgram() (*os.File, error) { return helper.OpenProgram(Name) }
 
-// Start starts a proxy in a cgroup, with its socket in dir. Once that has every value, it returns the
+// Start starts a proxy in a cgroup folder, with its socket in dir. Once the proxy has every value, it returns the
 // routes' ports. After an error, the caller kills what is in the cgroup.
-func Start(program *os.File, dir string, in cgroup.Group, c Config) ([]uint16, error) {
-	group, err := os.Open(string(in))
-	if err != nil {
-		return nil, err
-	}
-	defer group.Close()
+func Start[Folder ~string](program *os.File, dir string, cgroup Folder, c Config) ([]uint16, error) {
 	control, err := relay.Listen(dir, Role)
 	if err != nil {
 		return nil, err
 	}
 	defer control.Close()
-	answers, answering, err := os.Pipe()
+	answers, stdout, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
 	defer answers.Close()
+	files := []*os.File{controlFD: control, programFD: program}
 	// It has no stderr: what a library or a crash prints must not carry a secret to the disk.
-	cmd := &exec.Cmd{
-		Path: "/proc/self/fd/" + strconv.Itoa(programFD), Args: []string{Name}, Dir: "/", Env: []string{}, Stdout: answering,
-		ExtraFiles:  []*os.File{controlFD - 3: control, programFD - 3: program},
-		SysProcAttr: &syscall.SysProcAttr{Setsid: true, UseCgroupFD: true, CgroupFD: int(group.Fd())},
-	}
-	config, err := cmd.StdinPipe()
+	cmd := &exec.Cmd{Args: []string{Name}, Env: []string{}, Stdout: stdout, ExtraFiles: files[helper.FirstFD:]}
+	stdin, err := cmd.StdinPipe()
 	if err == nil {
-		err = cmd.Start()
+		defer stdin.Close()
+		err = helper.Start(program, string(cgroup), cmd)
 	}
-	if answering.Close(); err != nil {
+	stdout.Close()
+	if err != nil {
 		return nil, err
 	}
-	go proc.Reap(cmd)
-	defer config.Close()
-	var g greeting
-	err = cmp.Or(json.NewEncoder(config).Encode(c), answers.SetReadDeadline(time.Now().Add(2*fetchTimeout)), json.NewDecoder(answers).Decode(&g))
+	var a answer
+	err = json.NewEncoder(stdin).Encode(c)
+	if err == nil {
+		_ = answers.SetReadDeadline(time.Now().Add(2 * fetchTimeout)) // every pipe can have one
+		err = json.NewDecoder(answers).Decode(&a)
+	}
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("it gave no answer: %w", err)
-	case g.Mistake != nil:
-		return nil, g.Mistake
-	case len(g.Ports) != len(c.Routes):
-		return nil, errors.New(g.Failure)
+	case a.Mistake != nil:
+		return nil, a.Mistake
+	case len(a.Ports) != len(c.Routes):
+		return nil, errors.New(a.Failure)
 	}
-	return g.Ports, nil
+	return a.Ports, nil
 }

@@ -13,12 +13,14 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/agentd/agentd/internal/linux/cgroup"
+	"github.com/agentd/agentd/internal/helper"
 	"github.com/agentd/agentd/internal/linux/proc"
 )
 
@@ -32,35 +34,62 @@ const (
 	recheck = 10 * time.Minute
 )
 
-// Start starts a tether for the group work, which is still empty. It has the user's rights alone, so
-// that the user's own manager can signal it. It starts in the group own, for the caller to move: a
-// fork into a group that its user has frozen would stall the daemon.
-func Start(program *os.File, tree cgroup.Tree, own, work cgroup.Group, uid, gid uint32) (*proc.Process, error) {
-	group, err := os.Open(string(own))
+// Config is what a tether is started with.
+type Config struct {
+	// Mount is where the cgroups are mounted, and Work the folder of the tree's, which is still empty.
+	Mount, Work string
+	// Own is the cgroup folder that it starts in, for the caller to move it from. A fork into the unit's cgroup would
+	// stall the daemon if its user had frozen that.
+	Own string
+	// UID and GID are the user's. It has that user's rights alone, so that the user's own manager can signal it.
+	UID, GID uint32
+}
+
+// Start starts a tether from the broker's program, and returns its pid.
+func (c Config) Start(program *os.File) (int, error) {
+	fd, err := unix.Open(filepath.Join(c.Work, "cgroup.events"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return nil, err
-	}
-	defer group.Close()
-	fd, err := unix.Open(work.File("cgroup.events"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, err
+		return 0, err
 	}
 	events := os.NewFile(uintptr(fd), "cgroup.events")
 	defer events.Close()
 	populated(fd) // each change since the last read wakes a poll
+	files := []*os.File{eventsFD: events, programFD: program}
 	cmd := &exec.Cmd{
-		Path: fmt.Sprint("/proc/self/fd/", programFD), Args: []string{Name, tree.Mount(), tree.Name(work)}, Dir: "/", Env: []string{"GOMAXPROCS=1"},
-		ExtraFiles: []*os.File{eventsFD - 3: events, programFD - 3: program},
-		SysProcAttr: &syscall.SysProcAttr{
-			Setsid: true, UseCgroupFD: true, CgroupFD: int(group.Fd()), Credential: &syscall.Credential{Uid: uid, Gid: gid},
-		},
+		Args: []string{Name, c.Mount, strings.TrimPrefix(c.Work, c.Mount)}, Env: []string{"GOMAXPROCS=1"},
+		ExtraFiles:  files[helper.FirstFD:],
+		SysProcAttr: &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: c.UID, Gid: c.GID}},
 	}
-	if err := cmd.Start(); err != nil {
-		return nil, fmt.Errorf("start %s: %w", Name, err)
+	if err := helper.Start(program, c.Own, cmd); err != nil {
+		return 0, fmt.Errorf("start %s: %w", Name, err)
 	}
-	p, err := proc.Pin(cmd.Process.Pid)
-	go proc.Reap(cmd)
-	return p, err
+	return cmd.Process.Pid, nil
+}
+
+// Start starts a tether.
+//
+// Deprecated: use Config.Start.
+func Start[G ~string](program *os.File, tree interface{ Mount() string }, own, work G, uid, gid uint32) (*proc.Process, error) {
+	pid, err := Config{tree.Mount(), string(work), string(own), uid, gid}.Start(program)
+	if err != nil {
+		return nil, err
+	}
+	return proc.Pin(pid)
+}
+
+// signalAll signals the processes of the cgroup with this name, as far as it can.
+func signalAll(mount, name string, s unix.Signal) {
+	pids, _ := proc.List(filepath.Join(mount, name, "cgroup.procs"))
+	for _, pid := range pids {
+		p, err := proc.Pin(pid)
+		if err != nil {
+			continue
+		}
+		if groups, _ := proc.Cgroups(pid); groups[""] == name { // or its number is a stranger's by now
+			_ = p.Signal(s)
+		}
+		p.Close()
+	}
 }
 
 func populated(events int) bool {
@@ -75,11 +104,12 @@ func Main() error {
 		return errors.New("a tether is started by agentd, not by hand")
 	}
 	signals := make(chan os.Signal, 8)
-	signal.Notify(signals, unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGABRT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGCONT)
-	_ = os.WriteFile("/proc/self/comm", []byte(Name), 0) // for top, which would show a number
+	signal.Notify(signals,
+		unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGABRT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGCONT)
+	helper.ShowName()
 	go func() {
 		for s := range signals {
-			cgroup.Signal(os.Args[1], os.Args[2], s.(unix.Signal))
+			signalAll(os.Args[1], os.Args[2], s.(unix.Signal))
 		}
 	}()
 	for {

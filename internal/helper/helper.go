@@ -1,0 +1,62 @@
+// Package helper starts the processes that serve one sandbox each and outlive the daemon: its broker, its proxy and
+// its tether. They are in the folders below, with relay, which carries their events to the daemon.
+package helper
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"syscall"
+
+	"github.com/agentd/agentd/internal/linux/proc"
+)
+
+// FirstFD is the number that a helper knows the first of its command's ExtraFiles by.
+const FirstFD = 3
+
+// OpenProgram opens a program that lies beside agentd. A daemon keeps it open, and so goes on starting helpers of its
+// own version while it is being upgraded.
+func OpenProgram(name string) (*os.File, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	file, err := os.Open(filepath.Join(filepath.Dir(self), name))
+	if err != nil {
+		return nil, fmt.Errorf("%w; install %s in the same folder as agentd", err, name)
+	}
+	return file, nil
+}
+
+// Start runs program, which must be one of cmd's ExtraFiles, in a session of its own and in the cgroup with this
+// folder. The process is reaped when it ends.
+func Start(program *os.File, cgroup string, cmd *exec.Cmd) error {
+	folder, err := os.Open(cgroup)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	cmd.Path = fmt.Sprint("/proc/self/fd/", FirstFD+slices.Index(cmd.ExtraFiles, program))
+	cmd.Dir = "/"
+	if cmd.SysProcAttr == nil {
+		cmd.SysProcAttr = &syscall.SysProcAttr{}
+	}
+	cmd.SysProcAttr.Setsid = true
+	cmd.SysProcAttr.UseCgroupFD, cmd.SysProcAttr.CgroupFD = true, int(folder.Fd())
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	go proc.Reap(cmd)
+	return nil
+}
+
+// ShowName has ps and top call each thread of this helper by its argv[0]. They would show the number of the
+// descriptor that it was started from. Later threads inherit the name.
+func ShowName() {
+	threads, _ := proc.Numbers("/proc/self/task")
+	for _, tid := range threads {
+		_ = os.WriteFile(fmt.Sprintf("/proc/self/task/%d/comm", tid), []byte(os.Args[0]), 0) // it is only for show
+	}
+}
