@@ -24,7 +24,7 @@ func compileAuditOnly(r *Rules) (*Policy, error) {
 	})
 	add := func(kind Kind, patterns ...string) {
 		for _, pattern := range patterns {
-			open.List = append(open.List, Rule{Kind: kind, Pattern: pattern, Name: "--audit-only"})
+			open.List = append(open.List, Rule{Kind: kind, Pattern: pattern, Name: "--audit-only", Role: RoleFlag})
 		}
 	}
 	add(FilesWrite, "/")

@@ -3,8 +3,6 @@ package policy
 import (
 	"slices"
 	"strings"
-
-	"github.com/agentd/agentd/internal/text/wording"
 )
 
 // ReadBaseline reads and checks an administrator's baseline, for [Parse].
@@ -37,8 +35,7 @@ func (l *loader) baseline(r *Request, read func(string) (string, error)) error {
 		if isPath(rule) && strings.IndexAny(rule.Pattern, "/~") != 0 {
 			return l.rules.errorAt(rule, "%q is relative, and a user chooses the workspace; start it with / or ~, or with /**/ for any folder", rule.Pattern)
 		}
-		_, entry, _ := strings.Cut(rule.Name, ":"+string(rule.Kind))
-		l.rules.List[first+i].Name = wording.Baseline + ":" + string(rule.Kind) + entry
+		l.rules.List[first+i].Name = rule.nameIn("baseline")
 	}
 	settings := l.merged[top]
 	if len(settings.setEnv) > 0 || settings.private != nil && *settings.private {

@@ -54,7 +54,7 @@ func (r *Rules) Bind(site Site) (*Rules, []string, error) {
 	}
 	more := append(r.siteRules(site), guards...)
 	for _, name := range slices.Sorted(maps.Keys(r.Tools)) {
-		more = append(more, r.guard(filesProtect, r.Tools[name].Command[0], toolReason))
+		more = append(more, r.guard(filesProtect, r.Tools[name].Command[0], toolGuard))
 	}
 	bound, warnings, err := r.bind(site, more, nil)
 	if err != nil {
@@ -134,20 +134,44 @@ func widens(kind Kind) bool {
 	return pathKinds[kind].gives != 0 || kind == filesExcept || kind == commandsAllow || kind.approves()
 }
 
-const policyFileReason = "The sandbox's policy came from this file."
+// guardedFile says what a file is to the policy, such that the sandbox must be kept from it. The values are stored.
+type guardedFile string
 
-// guard returns a rule of agentd's own, for one file.
-func (r *Rules) guard(kind Kind, file, reason string) Rule {
-	return Rule{Kind: kind, Pattern: glob.Escape(file), Reason: reason, Source: len(r.Sources) - 1, Name: fmt.Sprintf("%s:%s[%s]", guardProfile, kind, file)}
+const (
+	policyFileGuard        guardedFile = "policy"
+	toolGuard              guardedFile = "tool"
+	credentialFileGuard    guardedFile = "credential"
+	credentialProgramGuard guardedFile = "credential_program"
+)
+
+var guardReasons = map[guardedFile]string{
+	policyFileGuard:        "The sandbox's policy came from this file.",
+	toolGuard:              "This program runs outside the sandbox, as one of its tools.",
+	credentialFileGuard:    "This holds a credential, which only the proxy may read.",
+	credentialProgramGuard: "This runs outside the sandbox, to fetch a credential.",
+}
+
+// guard returns the rule that keeps the sandbox from a file which the policy relies on.
+func (r *Rules) guard(kind Kind, file string, what guardedFile) Rule {
+	rule := r.ownRule(kind, file, guardReasons[what])
+	rule.Guards = what
+	return rule
+}
+
+// ownRule returns a rule of agentd's own for one file. Its source is the guard profile, which [Parse] loads last.
+func (r *Rules) ownRule(kind Kind, file, reason string) Rule {
+	rule := Rule{Kind: kind, Pattern: glob.Escape(file), Entry: file, Reason: reason, Source: len(r.Sources) - 1}
+	rule.Name = rule.nameIn(guardProfile)
+	return rule
 }
 
 // siteRules keeps a sandbox from changing its own policy, and lets it run agentctl.
 func (r *Rules) siteRules(site Site) (rules []Rule) {
-	add := func(kind Kind, file, reason string) { rules = append(rules, r.guard(kind, file, reason)) }
+	add := func(kind Kind, file, reason string) { rules = append(rules, r.ownRule(kind, file, reason)) }
 	for _, s := range r.Sources {
 		descriptor := s.Name == "/dev/stdin" || strings.HasPrefix(s.Name, "/dev/fd/") || strings.HasPrefix(s.Name, "/proc/")
 		if path.IsAbs(s.Name) && !descriptor {
-			add(filesProtect, s.Name, policyFileReason)
+			rules = append(rules, r.guard(filesProtect, s.Name, policyFileGuard))
 		}
 	}
 	for _, dir := range site.Internal {

@@ -90,3 +90,8 @@ func (s Source) Role() Role {
 	}
 	return RoleFile
 }
+
+// withRoles returns a copy of r in which each rule has the role of its source.
+func (r *Rules) withRoles() *Rules {
+	return r.mapRules(func(rule *Rule) { rule.Role = r.Sources[rule.Source].Role() })
+}

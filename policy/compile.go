@@ -25,14 +25,15 @@ type Policy struct {
 	wanted *Policy
 }
 
-// Compile builds the automata of bound rules, which it keeps and which must not change
-// afterwards. Every error is an [*Error].
+// Compile builds the automata of bound rules, which must not change afterwards.
+// Every error is an [*Error].
 func Compile(r *Rules) (*Policy, error) {
 	for _, rule := range r.List {
 		if !slices.Contains(kinds, rule.Kind) {
 			return nil, r.errorAt(rule, "this version of agentd does not know rules of the kind %q", rule.Kind)
 		}
 	}
+	r = r.withRoles()
 	if r.AuditOnly {
 		return compileAuditOnly(r)
 	}

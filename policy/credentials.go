@@ -18,9 +18,6 @@ import (
 
 const (
 	maxCredentials = 32
-
-	credentialFileReason    = "This holds a credential, which only the proxy may read."
-	credentialProgramReason = "This runs outside the sandbox, to fetch a credential."
 )
 
 var (
@@ -245,6 +242,6 @@ func (r *Request) CredentialValues(getenv func(string) string) (values map[strin
 // ProxyRules returns the rules by which the proxy may reach c's host: that alone, less what the baseline refuses.
 func (r *Rules) ProxyRules(c Credential) *Rules {
 	rules := r.filter(func(rule Rule) bool { return r.Sources[rule.Source].Fixed && rule.Kind.section() == networkSection }, false)
-	allowance := &Rules{Sources: []Source{{Name: c.Source}}, List: []Rule{{Kind: NetworkAllow, Pattern: c.Address(), Name: c.Name()}}}
+	allowance := &Rules{Sources: []Source{{Name: c.Source, Builtin: !path.IsAbs(c.Source)}}, List: []Rule{{Kind: NetworkAllow, Pattern: c.Address(), Name: c.Name()}}}
 	return (&Rules{Sources: rules.Sources, List: rules.List}).with(allowance)
 }

@@ -18,7 +18,7 @@ func (r *Rules) EnvRules(more map[string]string) *Rules {
 	maps.Copy(set, r.SetEnv)
 	maps.Copy(set, more)
 	list := slices.DeleteFunc(slices.Clone(r.List), func(rule Rule) bool { return rule.Kind != envKeep && rule.Kind != envDrop })
-	return &Rules{Sources: r.Sources, List: list, SetEnv: set}
+	return (&Rules{Sources: r.Sources, List: list, SetEnv: set}).ForHelper()
 }
 
 // Environ returns the environment that a sandbox gets in place of env, and the names of the

@@ -10,15 +10,13 @@ import (
 	"slices"
 	"strings"
 	"sync"
-
-	"github.com/agentd/agentd/internal/text/wording"
 )
 
 const (
 	defaultProfile = "default"
 	// guardProfile joins every policy. It holds what the other rules rely on.
-	guardProfile = wording.Guard
-	flagsSource  = wording.Flags
+	guardProfile = "agentd"
+	flagsSource  = "flags"
 	maxSources   = 256
 )
 
@@ -271,7 +269,8 @@ func (l *loader) merge(s Source, d *document, bases []int) (int, error) {
 	}
 	for _, rule := range d.rules {
 		rule.Source = index
-		rule.Name = fmt.Sprintf("%s:%s[%s]", filepath.Base(s.Name), rule.Kind, rule.Pattern)
+		rule.Entry = rule.Pattern
+		rule.Name = rule.nameIn(filepath.Base(s.Name))
 		l.rules.List = append(l.rules.List, rule)
 		if !s.Builtin && !s.Fixed {
 			if l.userRule++; l.userRule > maxRules {

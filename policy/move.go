@@ -7,7 +7,6 @@ import (
 	"path"
 
 	"github.com/agentd/agentd/internal/match/automaton"
-	"github.com/agentd/agentd/internal/text/wording"
 )
 
 // Move is the verdict on giving a file another name.
@@ -19,13 +18,24 @@ type Move struct {
 	CopyInstead bool
 }
 
-func because(rule *Rule, reason string) Decision {
-	if rule == nil {
-		return Decision{Allowed: false, Rule: implicit(FilesWrite, reason)}
-	}
-	copied := *rule
-	copied.Reason, copied.Quiet = reason, false
-	return Decision{Allowed: false, Rule: &copied}
+// moveReasons explain the refusals that concern a new name, and not the rule's own path.
+var moveReasons = map[Cause]string{
+	CauseRedirectsPath: "A symlink here would redirect a path that this rule restricts.",
+	CauseRedirectsRule: "A symlink here would redirect this rule itself; only what lies beneath it may be a link.",
+	CauseLeadsToPath:   "This symlink leads to a path that this rule restricts.",
+	CauseCarriesPath:   "Moving this folder would carry off a path that this rule restricts.",
+	CausePlantsPath:    "Moving a folder here could plant a path that this rule restricts.",
+}
+
+func refuseMove(rule *Rule, cause Cause) Decision { return refuse(rule, cause, moveReasons[cause]) }
+
+// refuse returns a refusal in the name of rule, if there is one, for another reason than the rule's own.
+func refuse(rule *Rule, cause Cause, reason string) Decision {
+	copied := *cmp.Or(rule, implicit(FilesWrite, ""))
+	copied.Cause = cause
+	copied.Reason = reason
+	copied.Quiet = false
+	return Decision{Rule: &copied}
 }
 
 // Create judges making a new name of the given type.
@@ -40,10 +50,10 @@ func (p *Policy) create(name string, typ fs.FileMode) Decision {
 	case !d.Allowed || typ != fs.ModeSymlink:
 		return d
 	case l.anchored():
-		return because(l.rule(l.anchor), wording.RedirectsPath)
+		return refuseMove(l.rule(l.anchor), CauseRedirectsPath)
 	case p.at(path.Dir(name)).rights&mayWrite == 0:
 		// An allowance follows a link that lies outside the writable folders, at the next start.
-		return because(d.Rule, wording.RedirectsRule)
+		return refuseMove(d.Rule, CauseRedirectsRule)
 	}
 	return d
 }
@@ -57,7 +67,7 @@ func (p *Policy) remove(name string, typ fs.FileMode) Decision {
 	l := p.at(name)
 	d := l.decide(mayDelete)
 	if d.Allowed && typ == fs.ModeSymlink && l.anchored() {
-		return because(l.rule(l.anchor), wording.LeadsToPath)
+		return refuseMove(l.rule(l.anchor), CauseLeadsToPath)
 	}
 	return d
 }
@@ -78,9 +88,9 @@ func (p *Policy) Rename(from, to string, typ fs.FileMode) Move {
 	a, b := p.at(from), p.at(to)
 	switch {
 	case a.anchored():
-		return Move{Decision: because(a.rule(a.anchor), wording.CarriesPath), AtSource: true}
+		return Move{Decision: refuseMove(a.rule(a.anchor), CauseCarriesPath), AtSource: true}
 	case b.anchored():
-		return Move{Decision: because(b.rule(b.anchor), wording.PlantsPath)}
+		return Move{Decision: refuseMove(b.rule(b.anchor), CausePlantsPath)}
 	case a.state == b.state:
 		return Move{Decision: allowed}
 	}
@@ -88,7 +98,7 @@ func (p *Policy) Rename(from, to string, typ fs.FileMode) Move {
 		was, is := p.paths.Label(x), p.paths.Label(y)
 		if was.rights != is.rights || was.anchored() != is.anchored() {
 			const reason = "The rules differ between the two places, so the folder has to be copied, file by file."
-			return Move{Decision: because(cmp.Or(a.lacks(x, is), b.lacks(y, was)), reason), CopyInstead: true}
+			return Move{Decision: refuse(cmp.Or(a.lacks(x, is), b.lacks(y, was)), "", reason), CopyInstead: true}
 		}
 	}
 	return Move{Decision: allowed}

@@ -9,7 +9,6 @@ import (
 
 	"github.com/agentd/agentd/internal/match/addrclass"
 	"github.com/agentd/agentd/internal/match/automaton"
-	"github.com/agentd/agentd/internal/text/wording"
 )
 
 var (
@@ -122,9 +121,11 @@ func (p *Policy) reaching(named netRules, addr netip.Addr) netRules {
 // outOfReach refuses a name that rule allows, because of the address that it resolves to.
 func outOfReach(rule *Rule, addr netip.Addr) Decision {
 	if addrclass.Of(addr) == addrclass.Link {
-		return because(rule, fmt.Sprintf("The name resolves to %s, which "+wording.OnlyByAddress+" can allow.", addr))
+		const reason = "The name resolves to %s, which only an address rule can allow."
+		return refuse(rule, CauseAddressOnly, fmt.Sprintf(reason, addr))
 	}
-	return because(rule, fmt.Sprintf("The name resolves to the "+wording.PrivateAddress+" %s; list the name itself, or set network.private.", addr))
+	const reason = "The name resolves to the private address %s; list the name itself, or set network.private."
+	return refuse(rule, CausePrivateAddress, fmt.Sprintf(reason, addr))
 }
 
 // opens reports whether a rule allows something, at once or after an approval.

@@ -106,7 +106,7 @@ func (r *Rules) withCredentials(site Site) (_ *Rules, guards []Rule, err error) 
 	found.Credentials = slices.Clone(r.Credentials)
 	for i, c := range r.Credentials {
 		if c.File = home(c.File); c.File != "" {
-			guards = append(guards, r.guard(filesDeny, c.File, credentialFileReason))
+			guards = append(guards, r.guard(filesDeny, c.File, credentialFileGuard))
 		}
 		c.Command = slices.Clone(c.Command)
 		for i, word := range c.Command {
@@ -118,7 +118,7 @@ func (r *Rules) withCredentials(site Site) (_ *Rules, guards []Rule, err error) 
 			}
 		}
 		for _, file := range c.commandFiles() {
-			guards = append(guards, r.guard(filesProtect, file, credentialProgramReason))
+			guards = append(guards, r.guard(filesProtect, file, credentialProgramGuard))
 		}
 		found.Credentials[i] = c
 	}
@@ -160,14 +160,14 @@ func (r *Rules) checkCredentials() error {
 // could write one under any of its spellings.
 func (r *Rules) changeable() (func(file string) bool, error) {
 	guards := func(rule Rule) bool {
-		return r.Sources[rule.Source].Fixed && (rule.Reason == toolReason || rule.Reason == credentialProgramReason)
+		return rule.Guards == toolGuard || rule.Guards == credentialProgramGuard
 	}
 	written := Policy{Rules: r.filter(func(rule Rule) bool { return !guards(rule) }, true)}
 	err := written.compilePaths()
 	return func(file string) bool {
 		return slices.ContainsFunc(r.List, func(guard Rule) bool {
 			spelling, _ := glob.Literal(guard.Pattern)
-			return guards(guard) && strings.HasSuffix(guard.Name, "["+file+"]") && written.File(Write, spelling).Allowed
+			return guards(guard) && guard.Entry == file && written.File(Write, spelling).Allowed
 		})
 	}, err
 }
@@ -178,7 +178,7 @@ func (r *Rules) checkCredentialFiles() error {
 	if !slices.ContainsFunc(r.Credentials, func(c Credential) bool { return c.File != "" }) {
 		return nil
 	}
-	fixed, err := r.filter(func(rule Rule) bool { return rule.Reason != credentialFileReason }, true).Fixed()
+	fixed, err := r.filter(func(rule Rule) bool { return rule.Guards != credentialFileGuard }, true).Fixed()
 	if err != nil {
 		return err
 	}

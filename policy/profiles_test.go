@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"encoding/json"
 	"reflect"
 	"slices"
 	"strings"
@@ -66,12 +65,10 @@ func TestNamedProfileAndFlags(t *testing.T) {
 }
 
 func TestBoundRulesSurviveJSON(t *testing.T) {
-	want := mustLoad(t, &Request{Profile: "strict"}, nowhere).Rules
-	stored, err := json.Marshal(want)
+	p := mustLoad(t, &Request{Profile: "strict"}, nowhere)
+	again, err := Compile(stored(t, p.Rules))
 	must(t, err)
-	var got Rules
-	must(t, json.Unmarshal(stored, &got))
-	if !reflect.DeepEqual(&got, want) {
-		t.Errorf("got %+v, want %+v", got, want)
+	if !reflect.DeepEqual(again.Rules, p.Rules) {
+		t.Error("the rules differ once they have been stored")
 	}
 }

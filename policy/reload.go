@@ -38,10 +38,10 @@ func (p *Policy) Reload(next *Rules, was Digests, site Site) (*Rules, []string, 
 	replaced := func(rule Rule) bool {
 		return rule.Kind.section() == networkSection || rebind && slices.Contains(pathSections, rule.Kind.section())
 	}
-	// Stored rules are told by these reasons, so their wording cannot change.
-	protectsPolicy := func(r *Rules, rule Rule) bool {
-		return r.Sources[rule.Source].Fixed && slices.Contains([]string{policyFileReason, toolReason, credentialFileReason, credentialProgramReason}, rule.Reason)
-	}
+	upgraded := *p
+	upgraded.Rules = p.withRoles()
+	upgraded.Upgrade()
+	p = &upgraded
 	if !rebind {
 		next = next.filter(replaced, true)
 	}
@@ -57,7 +57,7 @@ func (p *Policy) Reload(next *Rules, was Digests, site Site) (*Rules, []string, 
 	}
 	protected := map[string]bool{}
 	kept := p.filter(func(rule Rule) bool {
-		if protectsPolicy(p.Rules, rule) {
+		if rule.Guards != "" {
 			protected[rule.Pattern] = true
 			return true
 		}
@@ -65,7 +65,7 @@ func (p *Policy) Reload(next *Rules, was Digests, site Site) (*Rules, []string, 
 	}, false)
 	kept.Private, kept.NeverPrivate = next.Private, next.NeverPrivate
 	return kept.with(bound.filter(func(rule Rule) bool {
-		if protectsPolicy(bound, rule) {
+		if rule.Guards != "" {
 			return !protected[rule.Pattern]
 		}
 		return replaced(rule)
@@ -75,11 +75,12 @@ func (p *Policy) Reload(next *Rules, was Digests, site Site) (*Rules, []string, 
 // outOfSight returns what restrictions cover in p, and no longer in bound, although next has the same
 // entries. A sandbox can hide a symlink or one of git's places from binding, if only by a chmod.
 func (p *Policy) outOfSight(next, bound *Rules) (lost []Rule) {
-	entry := func(rule Rule) string { // its name, less that of its file
-		_, list, _ := strings.Cut(rule.Name, ":"+string(rule.Kind))
-		return string(rule.Kind) + list
+	type key struct {
+		kind  Kind
+		entry string
 	}
-	covered, found := map[string][]string{}, map[Rule]bool{}
+	entry := func(rule Rule) key { return key{rule.Kind, rule.Entry} }
+	covered, found := map[key][]string{}, map[Rule]bool{}
 	for _, rule := range p.List {
 		if slices.Contains(pathSections, rule.Kind.section()) && !widens(rule.Kind) {
 			covered[entry(rule)] = append(covered[entry(rule)], rule.Pattern)
@@ -126,6 +127,16 @@ func (r *Rules) filter(keep func(Rule) bool, allSources bool) *Rules {
 	return &out
 }
 
+// mapRules returns a copy of r with change made to each rule.
+func (r *Rules) mapRules(change func(*Rule)) *Rules {
+	out := *r
+	out.List = slices.Clone(r.List)
+	for i := range out.List {
+		change(&out.List[i])
+	}
+	return &out
+}
+
 // with returns r with the rules of other added.
 func (r *Rules) with(other *Rules) *Rules {
 	out := *r
@@ -153,4 +164,6 @@ func (r *Rules) Differs(other *Rules) (network, paths bool) {
 	return r.Private != other.Private || differ(networkSection), differ(pathSections...)
 }
 
-func (r *Rules) entries() Rules { return Rules{Sources: r.Sources, List: r.List} }
+func (r *Rules) entries() Rules {
+	return Rules{Sources: r.Sources, List: r.ForHelper().withRoles().List}
+}

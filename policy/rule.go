@@ -62,7 +62,12 @@ type Rule struct {
 	// Name identifies the entry to people, as in default:files.deny[~/.ssh].
 	Name   string `json:"name"`
 	Reason string `json:"reason,omitempty"`
-	Role   Role   `json:"-"`
+	// Entry is the pattern as it was written, before binding. Grants and approvals have none.
+	Entry string `json:"entry,omitempty"`
+	// Guards is set on the rules that binding adds for a file which the policy relies on.
+	Guards guardedFile `json:"guards,omitempty"`
+	// Role is that of the rule's source. [Compile] sets it.
+	Role Role `json:"-"`
 	// Cause is set only on the copy of a rule that explains one decision.
 	Cause Cause `json:"-"`
 	// Quiet denials are recorded but left out of summaries.
@@ -75,6 +80,9 @@ type Rule struct {
 	// Until, if set, is when a grant or an approval ends.
 	Until time.Time `json:"until,omitzero"`
 }
+
+// nameIn returns the name that the rule has in a source.
+func (r Rule) nameIn(source string) string { return fmt.Sprintf("%s:%s[%s]", source, r.Kind, r.Entry) }
 
 // Source is a file that rules came from.
 type Source struct {

@@ -37,7 +37,13 @@ func KnownTerms() Terms {
 	return slices.Sorted(maps.Keys(known))
 }
 
-// Lacking returns the terms that r uses and t does not have. No terms at all stand for the first version's.
+// ForHelper returns r without the fields that only binding and reloading need. A helper is not sent those, so
+// it need not know them.
+func (r *Rules) ForHelper() *Rules {
+	return r.mapRules(func(rule *Rule) { rule.Entry, rule.Guards = "", "" })
+}
+
+// Lacking returns the terms that r.ForHelper() uses and t does not have. No terms at all stand for the first version's.
 func (t Terms) Lacking(r *Rules) Terms {
 	if len(t) == 0 {
 		t = strings.Fields(firstTerms)
@@ -46,7 +52,7 @@ func (t Terms) Lacking(r *Rules) Terms {
 	for _, rule := range r.List {
 		used[rule.Kind.term()] = true
 	}
-	noteUsedFields(used, "", reflect.ValueOf(*r))
+	noteUsedFields(used, "", reflect.ValueOf(r.ForHelper()))
 	for _, term := range t {
 		delete(used, term)
 	}

@@ -27,7 +27,6 @@ const (
 
 	maxTools     = 256
 	maxToolBytes = 16 << 20
-	toolReason   = "This program runs outside the sandbox, as one of its tools."
 )
 
 var (
