@@ -1,54 +1,14 @@
-// Package audit is the log of decisions: one JSON object a line, each chained to the one before.
+// Package audit defines the event: the record of one decision, or of one step in the life of a sandbox or the daemon.
+// Package store keeps events on disk, and package sink ships them.
 package audit
 
 import (
-	"cmp"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/policy"
 )
-
-// Kind is what an event is about.
-type Kind string
-
-// The kinds of event.
-const (
-	File      Kind = "file"
-	Exec      Kind = "exec"
-	Net       Kind = "net"
-	DNS       Kind = "dns"
-	Socket    Kind = "socket"
-	Syscall   Kind = "syscall"
-	Process   Kind = "process"
-	Limit     Kind = "limit"
-	Tool      Kind = "tool"
-	Lifecycle Kind = "sandbox"
-	Daemon    Kind = "daemon"
-)
-
-// Kinds lists every kind.
-var Kinds = []Kind{File, Exec, Net, DNS, Socket, Syscall, Process, Limit, Tool, Lifecycle, Daemon}
-
-// OpRequest is the op of a [Net] event about the use of a credential.
-const OpRequest = "request"
-
-// Verdict is what was decided.
-type Verdict string
-
-// The verdicts.
-const (
-	Allow Verdict = "allow"
-	Deny  Verdict = "deny"
-	// WouldDeny is a refusal that --audit-only has waived.
-	WouldDeny Verdict = "would_deny"
-	Info      Verdict = "info"
-)
-
-// Refuses reports whether the policy said no, whether or not that was enforced.
-func (v Verdict) Refuses() bool { return v == Deny || v == WouldDeny }
 
 // Sandbox says whose event it is.
 type Sandbox struct {
@@ -92,61 +52,6 @@ type Facts struct {
 	Request Request `json:"request,omitzero"`
 }
 
-// Action is what was done to a file, where the op alone does not say.
-type Action string
-
-// The actions.
-const (
-	Truncate          Action = "truncate"
-	Rename            Action = "rename"
-	Link              Action = "link"
-	NewFolder         Action = "new_folder"
-	NewSymlink        Action = "new_symlink"
-	NewSocket         Action = "new_socket"
-	NewSpecialFile    Action = "new_special_file"
-	Mode              Action = "mode"
-	Owner             Action = "owner"
-	Times             Action = "times"
-	ExtendedAttribute Action = "extended_attribute"
-	Attributes        Action = "attributes"
-)
-
-// Request is the request for approval that a denial has raised or met.
-type Request struct {
-	ID    string       `json:"id,omitempty"`
-	State RequestState `json:"state"`
-}
-
-// RequestState is what a [Request] was at the time of the denial.
-type RequestState string
-
-// The states of a request.
-const (
-	Waiting        RequestState = "waiting"
-	WaitingForRoot RequestState = "waiting_for_root"
-	Rejected       RequestState = "rejected"
-	// NotRaised has no id: too many requests were waiting.
-	NotRaised RequestState = "not_raised"
-)
-
-// Sentence returns the words with which the reason of such a denial ends, or none for the zero Request.
-func (r Request) Sentence() string {
-	switch r.State {
-	case Waiting:
-		return "A person must approve request " + r.ID + ", outside the sandbox; then a retry works."
-	case WaitingForRoot:
-		return "An administrator must approve request " + r.ID + ", as root and outside the sandbox; then a retry works."
-	case Rejected:
-		return "A person has rejected request " + r.ID + " for it."
-	case NotRaised:
-		return "A person must approve it, but " + strconv.Itoa(MaxWaiting) + " requests are waiting already, so none was raised."
-	}
-	return ""
-}
-
-// MaxWaiting is how many of a sandbox's requests may wait at once.
-const MaxWaiting = 64
-
 // Source is a profile or a file that a policy came from.
 type Source struct {
 	Name string      `json:"name"`
@@ -162,7 +67,7 @@ func SourcesOf(rules *policy.Rules) []Source {
 	return sources
 }
 
-// Event is a record of the log. Fields may be added, but never removed or retyped.
+// Event is a record of the log. Fields may be added, but never removed, retyped or reordered.
 type Event struct {
 	V    int       `json:"v"`
 	Seq  uint64    `json:"seq"`
@@ -180,66 +85,23 @@ type Event struct {
 	Prev    string   `json:"prev"`
 }
 
-// plainReasons explain the rules that give no reason of their own.
-var plainReasons = map[policy.Kind]string{
-	"files.deny":      "The policy denies this path.",
-	"files.protect":   "The policy protects this path from changes.",
-	"files.no_delete": "The policy keeps this path from being deleted, moved or truncated.",
-	"files.ask":       "The policy lets this path change only with a person's approval.",
-	"network.ask":     "The policy lets this host be reached only with a person's approval.",
-	"commands.ask":    "The policy lets this command run only with a person's approval.",
-	"network.deny":    "The policy denies this host.",
-	"sockets.deny":    "The policy denies this socket.",
-	"commands.deny":   "The policy denies this command.",
-	"syscalls.deny":   "The policy denies this system call.",
-}
+// Tier says how soon a record goes when the log is full: the higher, the sooner. It is fixed when the record is
+// written, so that the chain can also pass by the records that go first.
+type Tier int
 
-// Decided returns the facts of a decision of the policy.
-func Decided(kind Kind, op, target string, d policy.Decision) Facts {
-	f := Facts{Kind: kind, Op: op, Target: target, Verdict: Allow, Rule: d.Rule.Name}
-	f.List = d.Rule.Kind
-	f.Role = d.Rule.Role
-	f.Cause = d.Cause()
-	if !d.Allowed || d.Waived {
-		f.Verdict, f.Reason, f.Quiet = Deny, cmp.Or(d.Rule.Reason, plainReasons[d.Rule.Kind]), d.Rule.Quiet
-	}
-	if d.Waived {
-		f.Verdict = WouldDeny
-	}
-	return f
-}
+// Starts reports whether these are the facts of a sandbox's start.
+func (f *Facts) Starts() bool { return f.Kind == Lifecycle && f.Op == OpStart }
+
+// Ends reports whether these are the facts of its end.
+func (f *Facts) Ends() bool { return f.Kind == Lifecycle && f.Op == OpEnd }
 
 // Lost returns the event that stands for count events that could not be kept.
 func Lost(count uint64, reason string) Event {
 	return Event{Facts: Facts{Kind: Daemon, Op: OpLost, Verdict: Info, Reason: reason}, Count: count}
 }
 
-// The ops of the events that the log writes about itself.
-const (
-	OpLost    = "lost"
-	OpRecover = "recover"
-	// These have FIRST-LAST as their target. No record up to LAST is left, or none of that tier.
-	OpExpire        = "expire"
-	OpExpireSurplus = "expire_surplus"
-	OpExpireAllowed = "expire_allowed"
-)
-
 // IsLoss reports whether these are the facts of a [Lost] event.
 func (f *Facts) IsLoss() bool { return f.Kind == Daemon && f.Op == OpLost }
-
-// MaxText bounds each text of an event, in bytes.
-const MaxText = 16 << 10
-
-// Clean makes the text that a sandbox chose fit for JSON.
-func (f *Facts) Clean() {
-	for _, s := range []*string{&f.Target, &f.Detail, &f.Reason, &f.Process.Exe} {
-		*s = text.UTF8(text.Clip(*s, MaxText))
-	}
-}
-
-// Tier says how soon a record goes when the log is full: the higher, the sooner. It is fixed when the record is
-// written, so that the chain can also pass by the records that go first.
-type Tier int
 
 // ExpiredThrough returns the last seq of a removal, if these are the facts of one.
 func (f *Facts) ExpiredThrough() uint64 {

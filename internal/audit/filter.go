@@ -2,8 +2,10 @@ package audit
 
 import "time"
 
-// Filter selects events. Its zero value selects all.
+// Filter selects events. Its zero value selects none, since it has no Viewer.
 type Filter struct {
+	// Viewer is set by the daemon. What a client of the API sees follows from who it is.
+	Viewer Viewer
 	// Sandbox is an id, or if no sandbox has that id, a name.
 	Sandbox string
 	Denied  bool
@@ -11,6 +13,31 @@ type Filter struct {
 	Since   time.Time
 	// Grep is text that the target, detail, rule, reason or program must hold.
 	Grep string
-	// UID, if not 0, leaves out other users' sandboxes, and those of the daemon's events that are not public.
+	// Deprecated: use Viewer.
 	UID uint32
+}
+
+// Viewer says whose events a reader may see. The zero Viewer sees nothing.
+type Viewer struct {
+	all, user bool
+	uid       uint32
+}
+
+// ViewAll returns the viewer that sees every event.
+func ViewAll() Viewer { return Viewer{all: true} }
+
+// ViewUser returns the viewer that sees one user's sandboxes, and the daemon's public events. Root is no exception.
+func ViewUser(uid uint32) Viewer { return Viewer{user: true, uid: uid} }
+
+// SeesSandboxOf reports whether v sees the events of that user's sandboxes.
+func (v Viewer) SeesSandboxOf(uid uint32) bool { return v.all || v.user && v.uid == uid }
+
+// SeesDaemon reports whether v sees the daemon's events with that op. The public ones tell a user how whole
+// their log is, and what guards their sandboxes. The rest can name the operator's files and sinks.
+func (v Viewer) SeesDaemon(op string) bool {
+	switch op {
+	case OpStart, OpStop, OpFirewall, OpLost, OpRecover, OpExpire, OpExpireSurplus, OpExpireAllowed:
+		return v.all || v.user
+	}
+	return v.all
 }

@@ -43,7 +43,9 @@ func (r *Run) Follow(e *Event, restart func()) bool {
 }
 
 // Losses selects the events for [Run.AddLoss].
-func (r *Run) Losses() Filter { return Filter{Kind: Daemon, Since: r.First} }
+func (r *Run) Losses() Filter {
+	return Filter{Viewer: ViewUser(r.Sandbox.UID), Kind: Daemon, Since: r.First}
+}
 
 // AddLoss is called after the last Follow. A log that is behind reports a loss ahead of the events that
 // still wait, but with a later time than theirs.
@@ -57,9 +59,3 @@ func (r *Run) AddLoss(e *Event) {
 		r.SurplusExpired = r.SurplusExpired || e.Op == OpExpireSurplus
 	}
 }
-
-// Starts reports whether these are the facts of a sandbox's start.
-func (f *Facts) Starts() bool { return f.Kind == Lifecycle && f.Op == "start" }
-
-// Ends reports whether these are the facts of its end.
-func (f *Facts) Ends() bool { return f.Kind == Lifecycle && f.Op == "end" }

@@ -179,7 +179,7 @@ func (f *follower) read(ctx, until context.Context, follow bool) error {
 			return failure
 		}
 	}
-	err := f.log.Read(until, f.log.After(f.next-1), audit.Filter{}, func(e *audit.Event, line []byte) error {
+	err := f.log.EachEvent(until, f.log.After(f.next-1), audit.Filter{Viewer: audit.ViewAll()}, func(e *audit.Event, line []byte) error {
 		if e.Seq >= f.next {
 			start()
 			failure = f.take(ctx, e, line)

@@ -11,7 +11,7 @@ import (
 	"strconv"
 )
 
-// maxRecord bounds a line: four clipped texts, each byte of which JSON may spell with six.
+// maxRecord bounds a line: six clipped texts and the sources, each byte of which JSON may spell with six.
 const maxRecord = 1 << 20
 
 const readSize = 64 << 10

@@ -2,6 +2,7 @@
 package store
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -170,7 +171,7 @@ func (l *Log) write(s *store) {
 			l.mu.Lock()
 			l.queue.spare = nil
 			l.mu.Unlock()
-			s.text, rest = nil, nil
+			s.text, rest = bytes.Buffer{}, nil
 			debug.FreeOSMemory() // an idle program collects no garbage, and would keep it for minutes
 			continue
 		}

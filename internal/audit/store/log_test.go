@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -55,7 +56,7 @@ func expect(t *testing.T, l *Log, want ...string) {
 	t.Helper()
 	var got []string
 	l.Flush()
-	must(t, l.Read(t.Context(), Position{}, audit.Filter{}, func(e *audit.Event, _ []byte) error {
+	must(t, l.EachEvent(t.Context(), Position{}, audit.Filter{Viewer: audit.ViewAll()}, func(e *audit.Event, _ []byte) error {
 		name := e.Target
 		if e.Kind == audit.Daemon {
 			name = e.Op
@@ -93,19 +94,40 @@ func TestUnwrittenEventsAreCounted(t *testing.T) {
 	expect(t, l, "lost 3")
 }
 
+// withTexts returns an event with that text in each of the seven places that a sandbox or a user can fill.
+func withTexts(s string) audit.Event {
+	return audit.Event{
+		Facts:   audit.Facts{Target: s, Detail: s, Reason: s, From: s, To: s, Process: audit.Actor{Exe: s}},
+		Sources: []audit.Source{{Name: s}},
+	}
+}
+
+func TestTheZeroFilterSeesNothing(t *testing.T) {
+	l := open(t, t.TempDir())
+	l.Add(audit.Event{Facts: audit.Facts{Kind: audit.Daemon, Op: audit.OpStart}})
+	l.Add(audit.Event{Facts: audit.Facts{Kind: audit.File, Sandbox: audit.Sandbox{ID: "roots", UID: 0}}})
+	l.Flush()
+	for _, f := range []audit.Filter{{}, {Sandbox: "roots"}} {
+		must(t, l.EachLine(t.Context(), f, func(line []byte) error { return fmt.Errorf("%+v saw %s", f, line) }, nil))
+	}
+}
+
 func TestLongestRecordCanBeRead(t *testing.T) {
 	dir, long := t.TempDir(), strings.Repeat("\x01", 4*audit.MaxText)
 	l := open(t, dir)
-	l.Add(audit.Event{Facts: audit.Facts{Kind: audit.Daemon, Op: "long", Target: long, Detail: long, Reason: long, Process: audit.Actor{Exe: long}}})
+	e := withTexts(long)
+	e.Kind, e.Op = audit.Daemon, "long"
+	e.Sources = slices.Repeat(e.Sources, 100)
+	l.Add(e)
 	must(t, l.Close())
 	expect(t, open(t, dir), "long 1")
 }
 
 func TestSecretsAreMasked(t *testing.T) {
 	l, token := open(t, t.TempDir()), "/tmp/ghp_"+strings.Repeat("a1", 18)
-	l.Add(audit.Event{Facts: audit.Facts{Target: token, Detail: token, Process: audit.Actor{Exe: token}}})
+	l.Add(withTexts(token))
 	l.Flush()
-	if text, err := os.ReadFile(l.End().File); err != nil || strings.Count(string(text), `"/tmp/***"`) != 3 {
+	if text, err := os.ReadFile(l.End().File); err != nil || strings.Count(string(text), `"/tmp/***"`) != 7 {
 		t.Errorf("the log holds %s (%v)", text, err)
 	}
 }
@@ -115,7 +137,7 @@ func TestFollowerSeesEachEventOnce(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	got, next := "", []string{"a", "b", "c"}
-	err := l.Read(ctx, Position{}, audit.Filter{}, func(e *audit.Event, _ []byte) error {
+	err := l.EachEvent(ctx, Position{}, audit.Filter{Viewer: audit.ViewAll()}, func(e *audit.Event, _ []byte) error {
 		got += e.Target
 		return nil
 	}, func() error {
@@ -167,9 +189,9 @@ func TestFilters(t *testing.T) {
 	const decoy = `"sandbox":{"id":"b1","uid":2},"kind":"net","verdict":"deny"`
 	for i, f := range []audit.Facts{
 		{Op: "0", Kind: audit.Daemon, Verdict: audit.Info, Target: decoy + `,"op":"start"`},
-		{Op: "1", Sandbox: audit.Sandbox{"a1", "build", 1}, Kind: audit.File, Verdict: audit.Allow, Target: decoy},
-		{Op: "2", Sandbox: audit.Sandbox{"a1", "build", 1}, Kind: audit.File, Verdict: audit.Deny, Target: "a\tb" + strings.Repeat("x", 2000)},
-		{Op: "3", Sandbox: audit.Sandbox{"b1", "", 2}, Kind: audit.Net, Verdict: audit.Deny, Target: "build"},
+		{Op: "1", Sandbox: audit.Sandbox{ID: "a1", Name: "build", UID: 1}, Kind: audit.File, Verdict: audit.Allow, Target: decoy},
+		{Op: "2", Sandbox: audit.Sandbox{ID: "a1", Name: "build", UID: 1}, Kind: audit.File, Verdict: audit.Deny, Target: "a\tb" + strings.Repeat("x", 2000)},
+		{Op: "3", Sandbox: audit.Sandbox{ID: "b1", Name: "", UID: 2}, Kind: audit.Net, Verdict: audit.Deny, Target: "build"},
 		{Op: "stop", Kind: audit.Daemon, Verdict: audit.Info},
 	} {
 		l.Add(audit.Event{Facts: f, Time: start.Add(time.Duration(i-4) * time.Second)})
@@ -177,12 +199,14 @@ func TestFilters(t *testing.T) {
 	must(t, l.Close())
 	for _, l := range []*Log{l, open(t, dir)} {
 		for f, want := range map[audit.Filter]string{
-			{}: "0123stop", {Sandbox: "build"}: "12", {Sandbox: "a1"}: "12", {Sandbox: "b1"}: "3", {Sandbox: "a"}: "", {UID: 2}: "3stop", {UID: 3}: "stop",
+			{}: "0123stop", {Sandbox: "build"}: "12", {Sandbox: "a1"}: "12", {Sandbox: "b1"}: "3", {Sandbox: "a"}: "",
+			{Viewer: audit.ViewUser(2)}: "3stop", {Viewer: audit.ViewUser(3)}: "stop", {Viewer: audit.ViewUser(0)}: "stop",
 			{Denied: true}: "23", {Kind: audit.Net}: "3", {Grep: "a\tb"}: "2", {Grep: "build"}: "3", {Grep: `"kind"`}: "01",
 			{Since: start.Add(-2 * time.Second)}: "23stop", {Since: start.Add(time.Hour)}: "",
 		} {
 			got := ""
-			must(t, l.Lines(t.Context(), f, func(line []byte) error {
+			f.Viewer = cmp.Or(f.Viewer, audit.ViewAll())
+			must(t, l.EachLine(t.Context(), f, func(line []byte) error {
 				got += string(field(line, `"op":"`, '"'))
 				return nil
 			}, nil))
@@ -202,10 +226,11 @@ func TestAnIDWinsOverAName(t *testing.T) {
 	for range 2 { // as it was written, and after a restart
 		l.Flush()
 		for f, want := range map[audit.Filter]string{
-			{Sandbox: "a"}: "a", {Sandbox: "a", Denied: true}: "", {Sandbox: "a", UID: 2}: "bd", {Sandbox: "build"}: "ac", {Sandbox: "d"}: "d",
+			{Sandbox: "a"}: "a", {Sandbox: "a", Denied: true}: "", {Sandbox: "a", Viewer: audit.ViewUser(2)}: "bd", {Sandbox: "build"}: "ac", {Sandbox: "d"}: "d",
 		} {
 			var got string
-			must(t, l.Read(t.Context(), Position{}, f, func(e *audit.Event, _ []byte) error { got += e.Sandbox.ID; return nil }, nil))
+			f.Viewer = cmp.Or(f.Viewer, audit.ViewAll())
+			must(t, l.EachEvent(t.Context(), Position{}, f, func(e *audit.Event, _ []byte) error { got += e.Sandbox.ID; return nil }, nil))
 			if got != want {
 				t.Errorf("%+v: got %q, want %q", f, got, want)
 			}
@@ -259,7 +284,7 @@ func TestStalledReaderHoldsNoFile(t *testing.T) {
 	record(l, numbered(2000)...)
 	first := l.End().File
 	var last uint64
-	must(t, l.Lines(t.Context(), audit.Filter{}, func(line []byte) error {
+	must(t, l.EachLine(t.Context(), audit.Filter{Viewer: audit.ViewAll()}, func(line []byte) error {
 		if last++; seqOf(line) != last {
 			t.Fatalf("record %d is %s", last, line)
 		} else if last > 1 {

@@ -19,7 +19,7 @@ func by(owner audit.Sandbox, e audit.Event) audit.Event {
 func TestLossIsCountedForEachSandbox(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "audit")
 	l := open(t, dir)
-	a, b, unharmed := audit.Sandbox{"a", "build", 1}, audit.Sandbox{"b", "", 2}, audit.Sandbox{"c", "", 2}
+	a, b, unharmed := audit.Sandbox{ID: "a", Name: "build", UID: 1}, audit.Sandbox{ID: "b", Name: "", UID: 2}, audit.Sandbox{ID: "c", Name: "", UID: 2}
 	must(t, os.RemoveAll(dir))
 	for _, e := range []audit.Event{by(a, denial("x")), by(a, denial("y")), by(a, audit.Lost(5, "")), by(b, denial("x"))} {
 		l.Add(e)
@@ -31,7 +31,7 @@ func TestLossIsCountedForEachSandbox(t *testing.T) {
 
 	want, reported := map[audit.Sandbox]uint64{a: 7, b: 1}, map[audit.Sandbox]uint64{}
 	run := audit.Run{Sandbox: b}
-	must(t, l.Read(t.Context(), Position{}, audit.Filter{Kind: audit.Daemon}, func(e *audit.Event, _ []byte) error {
+	must(t, l.EachEvent(t.Context(), Position{}, audit.Filter{Viewer: audit.ViewAll(), Kind: audit.Daemon}, func(e *audit.Event, _ []byte) error {
 		reported[e.Sandbox] += e.Count
 		run.AddLoss(e)
 		return nil

@@ -90,7 +90,7 @@ func (q *queue) add(e *audit.Event, hash uint64) bool {
 		}
 		q.batches = append(q.batches, b)
 	}
-	size := int(unsafe.Sizeof(*e)) + len(e.Target) + len(e.Detail) + len(e.Reason) + len(e.Process.Exe)
+	size := int(unsafe.Sizeof(*e)) + e.TextSize()
 	b.index[hash], b.events = len(b.events), append(b.events, *e)
 	b.held[sandbox] += size
 	q.charge(sandbox, size)

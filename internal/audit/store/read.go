@@ -40,10 +40,6 @@ func (p Position) Before(q Position) bool {
 	return p.File < q.File || p.File == q.File && p.Offset < q.Offset
 }
 
-// public lists the daemon's events that tell a user how whole their log is, and what guards their
-// sandboxes. The rest can name the operator's files and sinks.
-var public = []string{"start", "stop", "firewall", audit.OpLost, audit.OpRecover, audit.OpExpire, audit.OpExpireSurplus, audit.OpExpireAllowed}
-
 // search is a filter made ready for lines that have not been decoded.
 type search struct {
 	audit.Filter
@@ -58,13 +54,8 @@ func (s *search) skips(g *segment) bool {
 }
 
 func (s *search) matches(line []byte) bool {
-	if s.Sandbox != "" || s.UID != 0 {
-		id, name, uid := ownerOf(line)
-		if s.Sandbox != "" && s.Sandbox != string(id) && (s.byID || s.Sandbox != string(name)) || s.UID != 0 && len(id) > 0 && number(uid) != uint64(s.UID) {
-			return false
-		} else if s.UID != 0 && len(id) == 0 && !slices.Contains(public, string(field(line, `,"op":"`, '"'))) {
-			return false
-		}
+	if (s.Sandbox != "" || s.Viewer != audit.ViewAll()) && !s.matchesOwner(line) {
+		return false
 	}
 	if s.Denied && !audit.Verdict(field(line, `verdict":"`, '"')).Refuses() ||
 		s.Kind != "" && string(field(line, `kind":"`, '"')) != string(s.Kind) || !bytes.Contains(line, s.grep) {
@@ -82,6 +73,16 @@ func (s *search) matches(line []byte) bool {
 	e, err := audit.Unmarshal(line)
 	return err == nil && slices.ContainsFunc([]string{e.Target, e.Detail, e.Rule, e.Reason, e.Process.Exe},
 		func(text string) bool { return strings.Contains(text, s.Grep) })
+}
+
+// matchesOwner reports whether the viewer may see a record, and whether it is of the sandbox that was asked for.
+func (s *search) matchesOwner(line []byte) bool {
+	id, name, uid := ownerOf(line)
+	if len(id) == 0 {
+		return s.Sandbox == "" && s.Viewer.SeesDaemon(string(field(line, `,"op":"`, '"')))
+	}
+	wanted := s.Sandbox == "" || s.Sandbox == string(id) || !s.byID && s.Sandbox == string(name)
+	return wanted && s.Viewer.SeesSandboxOf(uint32(number(uid)))
 }
 
 // view returns what has been written, and a channel that is closed when there is more.
@@ -131,10 +132,10 @@ func (l *Log) After(seq uint64) Position {
 	return Position{next: seq + 1}
 }
 
-// Read calls each with the events after from that pass f, and their lines. If idle is not nil it
+// EachEvent calls each with the events after from that pass f, and their lines. If idle is not nil it
 // goes on with new ones until ctx ends, and calls idle whenever it has caught up. Readers follow
 // the files, so a slow one holds up nobody.
-func (l *Log) Read(ctx context.Context, from Position, f audit.Filter, each func(*audit.Event, []byte) error, idle func() error) error {
+func (l *Log) EachEvent(ctx context.Context, from Position, f audit.Filter, each func(*audit.Event, []byte) error, idle func() error) error {
 	return l.follow(ctx, from, f, func(line []byte) error {
 		if e, err := audit.Unmarshal(line); err == nil {
 			return each(e, line)
@@ -143,8 +144,8 @@ func (l *Log) Read(ctx context.Context, from Position, f audit.Filter, each func
 	}, idle)
 }
 
-// Lines is [Log.Read] from the start, for a caller that needs no decoded events.
-func (l *Log) Lines(ctx context.Context, f audit.Filter, each func([]byte) error, idle func() error) error {
+// EachLine is [Log.EachEvent] from the start, for a caller that needs no decoded events.
+func (l *Log) EachLine(ctx context.Context, f audit.Filter, each func([]byte) error, idle func() error) error {
 	return l.follow(ctx, Position{}, f, func(line []byte) error {
 		if isRecord(line) {
 			return each(line)
@@ -158,7 +159,7 @@ func (l *Log) follow(ctx context.Context, from Position, f audit.Filter, each fu
 	if err != nil {
 		return err
 	}
-	s := search{f, appendEscaped(nil, f.Grep), byID}
+	s := search{f, escaped(f.Grep), byID}
 	for {
 		grown, err := l.catchUp(ctx, &s, &from, each)
 		if err != nil || idle == nil {
@@ -217,7 +218,7 @@ func (l *Log) hasID(ctx context.Context, f audit.Filter) (bool, error) {
 	if f.Sandbox == "" {
 		return false, nil
 	}
-	s := search{Filter: audit.Filter{Sandbox: f.Sandbox, UID: f.UID}, byID: true}
+	s := search{Filter: audit.Filter{Sandbox: f.Sandbox, Viewer: f.Viewer}, byID: true}
 	_, err := l.catchUp(ctx, &s, &Position{}, func([]byte) error { return errFound })
 	if errors.Is(err, errFound) {
 		return true, nil

@@ -67,7 +67,7 @@ func TestPowerCutReusesNoSeq(t *testing.T) {
 			l := open(t, dir)
 			l.Flush()
 			var next []*audit.Event
-			must(t, l.Read(t.Context(), l.After(kept), audit.Filter{}, func(e *audit.Event, _ []byte) error {
+			must(t, l.EachEvent(t.Context(), l.After(kept), audit.Filter{Viewer: audit.ViewAll()}, func(e *audit.Event, _ []byte) error {
 				next = append(next, e)
 				return nil
 			}, nil))

@@ -33,7 +33,7 @@ func TestRetentionBySize(t *testing.T) {
 }
 
 func firstAt(t *testing.T, l *Log, at Position) (seq uint64) {
-	must(t, l.Read(t.Context(), at, audit.Filter{}, func(e *audit.Event, _ []byte) error {
+	must(t, l.EachEvent(t.Context(), at, audit.Filter{Viewer: audit.ViewAll()}, func(e *audit.Event, _ []byte) error {
 		if seq == 0 {
 			seq = e.Seq
 		}

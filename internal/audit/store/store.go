@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -10,8 +11,6 @@ import (
 	"time"
 
 	"github.com/agentd/agentd/internal/audit"
-
-	"github.com/agentd/agentd/internal/text/secret"
 )
 
 // maxWrite keeps the text of a write in the processor's cache.
@@ -43,19 +42,8 @@ type store struct {
 	unsaved losses
 	failing bool
 
-	text   []byte
-	coder  encoder
-	masked struct{ reason, exe memo }
-}
-
-// memo keeps the last text that was masked, for fields that seldom change.
-type memo struct{ in, out string }
-
-func (m *memo) mask(s string) string {
-	if s != m.in {
-		m.in, m.out = s, secret.Mask(s)
-	}
-	return m.out
+	text      bytes.Buffer
+	sanitizer sanitizer
 }
 
 func (s *store) owe(op, target, reason string) {
@@ -89,42 +77,43 @@ func (s *store) append(events []*audit.Event) (written int, err error) {
 		}
 		into := &s.segments[len(s.segments)-1]
 		room := int(min(maxWrite, s.retention.fileSize()-into.size))
-		seq, prev, newest, text := s.used, []byte(s.last.Hash), time.Now(), s.text[:0]
+		last, chain, now := Anchor{Seq: s.used, Hash: s.last.Hash}, s.chain, time.Now()
 		var owner audit.Sandbox
-		chain := s.chain
+		s.text.Reset()
+		out := newEncoder(&s.text)
 		next := written
-		for ; next < len(events) && len(text) < room; next++ {
+		for ; next < len(events) && s.text.Len() < room; next++ {
 			e := events[next]
-			seq++
-			e.V, e.Seq, e.Host = format, seq, s.host
-			e.Target, e.Detail = secret.Mask(e.Target), secret.Mask(e.Detail)
-			e.Reason, e.Process.Exe = s.masked.reason.mask(e.Reason), s.masked.exe.mask(e.Process.Exe)
-			e.Clean()
+			e.V, e.Seq, e.Host = format, last.Seq+1, s.host
+			s.sanitizer.sanitize(e)
 			e.Tier = lasting // the record that starts the chain starts it for every tier
-			if len(prev) > 0 {
+			if last.Hash != "" {
 				e.Tier = s.ledger.tierFor(e, s.retention.Size)
 			}
 			into.lowest = min(into.lowest, e.Tier)
-			chain.link(e, prev)
-			start := len(text)
-			text = s.coder.append(text, e, prev)
-			if e.Tier == lasting {
-				s.ledger.charge(e, len(text)-start)
+			chain.link(e, last.Hash)
+			start := s.text.Len()
+			if err := out.Encode(e); err != nil {
+				return written, err
 			}
-			prev, text = appendDigest(prev[:0], text[start:]), append(text, '\n')
+			line := s.text.Bytes()[start : s.text.Len()-1]
+			if e.Tier == lasting {
+				s.ledger.charge(e, len(line))
+			}
+			last = Anchor{Seq: e.Seq, Hash: digest(line)}
 			if e.Sandbox != owner {
 				owner = e.Sandbox
 				into.owners.add(owner.ID, owner.Name)
 			}
 		}
-		s.text = text
-		if _, err := s.file.WriteAt(text, into.size); err != nil {
+		if _, err := s.file.WriteAt(s.text.Bytes(), into.size); err != nil {
 			return written, errors.Join(err, s.file.Truncate(into.size))
 		}
-		if into.size += int64(len(text)); newest.After(into.changed) {
-			into.changed = newest.Round(0) // ages are by the wall clock, as they are after a restart
+		into.size += int64(s.text.Len())
+		if now.After(into.changed) {
+			into.changed = now.Round(0) // ages are by the wall clock, as they are after a restart
 		}
-		written, s.used, s.last, s.chain = next, seq, Anchor{seq, string(prev)}, chain
+		written, s.used, s.last, s.chain = next, last.Seq, last, chain
 		_ = s.saveHead() // an older one is still true, and reserve has made sure of what matters
 		s.publish(s.segments, s.last)
 	}

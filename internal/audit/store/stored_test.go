@@ -24,17 +24,17 @@ func TestVersionOneIsReadAndContinued(t *testing.T) {
 	l := open(t, dir)
 	record(l, "later")
 	find := func(f audit.Filter) (seqs []uint64) {
-		must(t, l.Read(t.Context(), Position{}, f, func(e *audit.Event, line []byte) error {
+		must(t, l.EachEvent(t.Context(), Position{}, f, func(e *audit.Event, line []byte) error {
 			golden.WholeText(t, fmt.Sprint("record ", e.Seq), line, e)
 			seqs = append(seqs, e.Seq)
 			return nil
 		}, nil))
 		return seqs
 	}
-	if all := find(audit.Filter{}); len(all) != 19 {
+	if all := find(audit.Filter{Viewer: audit.ViewAll()}); len(all) != 19 {
 		t.Errorf("read the records %d", all)
 	}
-	if denied := find(audit.Filter{Sandbox: "build", UID: 1500, Kind: audit.File, Denied: true}); !slices.Equal(denied, []uint64{4, 5, 10, 11}) {
+	if denied := find(audit.Filter{Sandbox: "build", Viewer: audit.ViewUser(1500), Kind: audit.File, Denied: true}); !slices.Equal(denied, []uint64{4, 5, 10, 11}) {
 		t.Errorf("found the denials %d", denied)
 	}
 	if v, err := l.Verify(t.Context(), []Anchor{last}); err != nil || v.Fault != nil || v.Last.Seq != 19 {

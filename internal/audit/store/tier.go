@@ -26,16 +26,16 @@ func tierOf(line []byte) audit.Tier {
 type links struct{ prev1, prev0 string }
 
 // pass moves on by one record, which has that tier and that prev.
-func (l *links) pass(t audit.Tier, prev []byte) {
+func (l *links) pass(t audit.Tier, prev string) {
 	switch {
 	case t == lasting:
 		*l = links{}
 	case t == surplus && l.prev0 != "":
 		l.prev1 = ""
 	case t == surplus:
-		*l = links{prev0: cmp.Or(l.prev1, string(prev))}
+		*l = links{prev0: cmp.Or(l.prev1, prev)}
 	case l.prev1 == "":
-		l.prev1 = string(prev)
+		l.prev1 = prev
 	}
 }
 
@@ -43,7 +43,7 @@ func linksOf(line []byte) links {
 	return links{string(field(line, `,"prev1":"`, '"')), string(field(line, `,"prev0":"`, '"'))}
 }
 
-func prevOf(line []byte) []byte { return field(line, `,"prev":"`, '"') }
+func prevOf(line []byte) string { return string(field(line, `,"prev":"`, '"')) }
 
 // chain is what the writer needs, beside the last record's digest, to link the next one.
 type chain struct {
@@ -54,7 +54,7 @@ type chain struct {
 
 // link gives a record the links that it can come to need. A file loses a tier all at once, so a link to the
 // record's own tier is needed within a file, and one to a lower tier only by whichever record is left first in it.
-func (c *chain) link(e *audit.Event, prev []byte) {
+func (c *chain) link(e *audit.Event, prev string) {
 	switch {
 	case e.Tier == lasting, !c.hasRecord, e.Tier == surplus && !c.hasSurplus:
 		e.Prev1, e.Prev0 = c.prev1, c.prev0
@@ -63,6 +63,7 @@ func (c *chain) link(e *audit.Event, prev []byte) {
 	default:
 		e.Prev1, e.Prev0 = "", ""
 	}
+	e.Prev = prev
 	c.hasRecord = true
 	c.hasSurplus = c.hasSurplus || e.Tier == surplus
 	c.pass(e.Tier, prev)

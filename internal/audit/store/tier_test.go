@@ -18,7 +18,7 @@ import (
 
 var (
 	medium          = Retention{Size: 256 << 10}
-	victim, flooder = audit.Sandbox{"victim", "", 1}, audit.Sandbox{"flooder", "", 1}
+	victim, flooder = audit.Sandbox{ID: "victim", UID: 1}, audit.Sandbox{ID: "flooder", UID: 1}
 )
 
 func start() audit.Event {
@@ -54,7 +54,8 @@ func sizeOf(t *testing.T, dir string) (total int64) {
 
 func targetsOf(t *testing.T, l *Log, from Position, f audit.Filter) (targets []string) {
 	t.Helper()
-	must(t, l.Read(t.Context(), from, f, func(e *audit.Event, _ []byte) error {
+	f.Viewer = audit.ViewAll()
+	must(t, l.EachEvent(t.Context(), from, f, func(e *audit.Event, _ []byte) error {
 		targets = append(targets, e.Target)
 		return nil
 	}, nil))
@@ -101,7 +102,7 @@ func TestAllowedWorkRemovesNoSurplusDenial(t *testing.T) {
 	l.Retain(medium)
 	flood(l, victim, audit.Deny, 200) // far beyond its share
 	var run audit.Run
-	must(t, l.Read(t.Context(), Position{}, audit.Filter{Sandbox: victim.ID}, func(e *audit.Event, _ []byte) error {
+	must(t, l.EachEvent(t.Context(), Position{}, audit.Filter{Viewer: audit.ViewAll(), Sandbox: victim.ID}, func(e *audit.Event, _ []byte) error {
 		run.Follow(e, func() {})
 		return nil
 	}, nil))
@@ -109,7 +110,7 @@ func TestAllowedWorkRemovesNoSurplusDenial(t *testing.T) {
 	if got := targetsOf(t, l, Position{}, audit.Filter{Denied: true}); len(got) != 200 {
 		t.Errorf("%d denials are left", len(got))
 	}
-	must(t, l.Read(t.Context(), Position{}, run.Losses(), func(e *audit.Event, _ []byte) error {
+	must(t, l.EachEvent(t.Context(), Position{}, run.Losses(), func(e *audit.Event, _ []byte) error {
 		run.AddLoss(e)
 		return nil
 	}, nil))
@@ -250,7 +251,7 @@ func TestReadersGoOnInPackedFiles(t *testing.T) {
 		flood(l, flooder, audit.Allow, 100)
 	}
 	var got []string
-	must(t, l.Read(t.Context(), stored, audit.Filter{Denied: true}, func(e *audit.Event, _ []byte) error {
+	must(t, l.EachEvent(t.Context(), stored, audit.Filter{Viewer: audit.ViewAll(), Denied: true}, func(e *audit.Event, _ []byte) error {
 		if got = append(got, e.Target); len(got) == 1 { // the file is replaced under the reader
 			flood(l, flooder, audit.Allow, 3000)
 		}
@@ -274,7 +275,7 @@ func TestClosedFilesArePackedWhenQuiet(t *testing.T) {
 		for _, target := range numbered(4000) {
 			l.Add(audit.Event{Facts: audit.Facts{
 				Sandbox: flooder, Kind: audit.File, Op: "write", Verdict: audit.Allow, Target: "/home/dev/project/" + target,
-				Rule: "default:files.write[.]", Layer: "broker", Process: audit.Actor{4242, 4240, 1000, "/usr/bin/node"},
+				Rule: "default:files.write[.]", Layer: "broker", Process: audit.Actor{PID: 4242, PPID: 4240, UID: 1000, Exe: "/usr/bin/node"},
 			}})
 		}
 		l.Flush()

@@ -195,11 +195,11 @@ func (c *checker) record(line []byte) error {
 	if bytes.Contains(line, []byte(`kind":"daemon"`)) {
 		_ = json.Unmarshal(line, &own) // if it is not an event, it explains nothing
 	}
-	chained := string(prev) == c.Last.Hash
+	chained := prev == c.Last.Hash
 	switch {
 	case c.Records == 0:
-		c.First, c.start, c.before = seq, c.at, Anchor{seq - 1, string(prev)}
-		if seq > 1 && len(prev) == 0 && own.Op == audit.OpRecover {
+		c.First, c.start, c.before = seq, c.at, Anchor{seq - 1, prev}
+		if seq > 1 && prev == "" && own.Op == audit.OpRecover {
 			c.expired[lasting] = max(c.expired[lasting], seq-1)
 			c.note("Seqs %s were given up after a crash.", span(1, seq-1))
 		}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -135,12 +136,12 @@ func FuzzDamage(f *testing.F) {
 	f.Add(uint16(300), uint16(3), "\x00\n")
 	f.Add(uint16(0), uint16(0), `{"v":1,"seq":9,"kind":"daemon","op":"recover","target":"1-8","prev":""}`+"\n")
 	var lines []string
-	var coder encoder
 	var last Anchor
 	for _, target := range numbered(4) {
 		e := denial(target)
 		e.V, e.Seq, e.Count, e.Time = format, last.Seq+1, 1, time.Unix(18e8, 0)
-		line := coder.append(nil, &e, []byte(last.Hash))
+		e.Prev = last.Hash
+		line, _ := json.Marshal(e)
 		lines, last = append(lines, string(line)), Anchor{e.Seq, digest(line)}
 	}
 	whole := strings.Join(lines, "\n")
@@ -157,7 +158,7 @@ func FuzzDamage(f *testing.F) {
 		l.Add(next)
 		l.Flush()
 		found := false
-		must(t, l.Read(t.Context(), Position{}, audit.Filter{Denied: true, Grep: "next", UID: 1}, func(*audit.Event, []byte) error { found = true; return nil }, nil))
+		must(t, l.EachEvent(t.Context(), Position{}, audit.Filter{Denied: true, Grep: "next", Viewer: audit.ViewUser(1)}, func(*audit.Event, []byte) error { found = true; return nil }, nil))
 		if !found {
 			t.Errorf("the log was not continued after:\n%s", text)
 		}

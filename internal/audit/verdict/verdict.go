@@ -37,6 +37,13 @@ func File(op policy.Op, path string, action audit.Action, d policy.Decision) aud
 	return facts
 }
 
+// Symlink describes a decision about a new symlink at path, which would lead to target.
+func Symlink(path, target string, d policy.Decision) audit.Facts {
+	facts := File(policy.Write, path, audit.NewSymlink, d)
+	facts.Detail = "symlink to " + target
+	return facts
+}
+
 // isProbe reports whether tools make a path whenever it is missing, and do without: Python's cache of
 // a module, and the folders above Go's usage counters. A quiet rule for these would reach too far.
 func isProbe(path string) bool {

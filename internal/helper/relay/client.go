@@ -7,7 +7,6 @@ import (
 	"net"
 	"os"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -80,7 +79,7 @@ func (c *Client) read(handle func(audit.Event)) {
 			defer packets.Put(buf)
 			var n int
 			if n, failed = unix.Read(int(fd), buf[:]); failed == nil {
-				r, failed = parseReport(buf[:n]) // which an empty read at the end fails too
+				failed = json.Unmarshal(buf[:n], &r) // which an empty read at the end fails too
 			}
 			return !errors.Is(failed, unix.EAGAIN)
 		})
@@ -100,23 +99,6 @@ func (c *Client) read(handle func(audit.Event)) {
 			}
 		}
 	}
-}
-
-// parseReport has a short cut for a plain batch of events, where a flood spends its time.
-func parseReport(packet []byte) (r report, err error) {
-	rest, more := strings.CutPrefix(string(packet), `{"events":[`)
-	for more {
-		r.Events = append(r.Events, audit.Event{})
-		if rest, more = audit.Decode(rest, &r.Events[len(r.Events)-1]); !more {
-			break
-		} else if rest == "]}" {
-			return r, nil
-		}
-		rest, more = strings.CutPrefix(rest, ",")
-	}
-	r = report{}
-	err = json.Unmarshal(packet, &r)
-	return r, err
 }
 
 // Gone is closed when the connection has ended and every event that came over it was handled.

@@ -51,7 +51,7 @@ type Queue struct {
 func NewQueue() *Queue { return &Queue{filled: make(chan struct{}, 1)} }
 
 func sizeOf(f *audit.Facts) int {
-	return 256 + len(f.Target) + len(f.Detail) + len(f.Rule) + len(f.Reason) + len(f.Process.Exe)
+	return 256 + len(f.Rule) + f.TextSize()
 }
 
 // Add queues an event, or counts it as lost.
