@@ -13,9 +13,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/enter/inject"
-	"github.com/agentd/agentd/internal/enter/launch"
 	"github.com/agentd/agentd/internal/helper/broker"
 	"github.com/agentd/agentd/internal/linux/cgroup"
+	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/seccomp"
 )
@@ -238,7 +238,7 @@ func (t *target) fill() error {
 	}
 	defer unix.Close(ruleset)
 	var filled error
-	err = proc.AsUser(t.job.Owner.UID, t.job.Owner.GID, t.job.Groups, func() { filled = t.job.Landlock.Fill(ruleset) })
+	err = t.job.user().Do(func() { filled = t.job.Landlock.Fill(ruleset) })
 	return errors.Join(err, filled)
 }
 
@@ -281,12 +281,7 @@ func (t *target) restrict(notify broker.Notifier) error {
 			continue // it gets no_new_privs with the filter
 		}
 		err := th.Borrow(func(c *inject.Caller) {
-			c.Call("set no_new_privs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
-			if permitted != 0 {
-				kept := launch.KeptCapabilities(t.job.Owner.UID, uint32(permitted))
-				c.Write(t.scratch, encode([8]uint32{unix.LINUX_CAPABILITY_VERSION_3, 0, kept, kept}))
-				c.Call("drop capabilities", unix.SYS_CAPSET, t.scratch, t.scratch+8)
-			}
+			identity.RestrictRemote(c, t.job.Owner.UID, permitted, t.scratch)
 			if !t.job.Landlock.Absent() {
 				c.Call("enter the Landlock domain", unix.SYS_LANDLOCK_RESTRICT_SELF, t.ruleset)
 			}

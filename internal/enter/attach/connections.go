@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/advise/sensitive"
-	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/internal/linux/sockdiag"
 	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/internal/text"
@@ -153,7 +152,7 @@ func (j *Job) mayConnect(rules *policy.Policy, name string) (allowed bool, err e
 	if !path.IsAbs(name) {
 		return rules.AuditOnly, nil
 	}
-	err = proc.AsUser(j.Owner.UID, j.Owner.GID, j.Groups, func() {
+	err = j.user().Do(func() {
 		allowed = rules.File(policy.Connect, glob.Resolve(name)).Allowed
 	})
 	return allowed, err

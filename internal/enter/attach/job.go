@@ -18,6 +18,7 @@ import (
 	"github.com/agentd/agentd/internal/enter/launch"
 	"github.com/agentd/agentd/internal/helper/broker"
 	"github.com/agentd/agentd/internal/linux/cgroup"
+	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/policy"
 )
@@ -111,4 +112,8 @@ func Main() error {
 		result = Result{Error: err.Error()}
 	}
 	return json.NewEncoder(os.Stdout).Encode(result)
+}
+
+func (j *Job) user() identity.User {
+	return identity.User{UID: j.Owner.UID, GID: j.Owner.GID, Groups: j.Groups}
 }

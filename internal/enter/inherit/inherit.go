@@ -15,8 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/bpf"
-	"github.com/agentd/agentd/internal/enter/launch"
 	"github.com/agentd/agentd/internal/linux/cgroup"
+	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/internal/linux/proc"
 )
 
@@ -35,7 +35,7 @@ type Rights struct {
 
 // RightsOf returns those that a thread has, or would have in a sandbox.
 func RightsOf(uid uint32, status proc.Status) Rights {
-	return Rights{status.IDs("Groups"), launch.KeptCapabilities(uid, uint32(status.Number("CapPrm", 16)))}
+	return Rights{status.IDs("Groups"), identity.KeptCapabilities(uid, uint32(status.Number("CapPrm", 16)))}
 }
 
 // Terms describes a sandbox to the check of a process that is about to enter it. It is plain data, so

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/internal/linux/proc"
 )
 
@@ -20,15 +21,25 @@ type Child struct {
 	channel *os.File
 }
 
-// Start starts a launcher, as another user if one is given. It must be called on the main thread,
+// Start starts a launcher.
+//
+// Deprecated: use StartAs.
+func Start(c *syscall.Credential) (*Child, error) {
+	if c == nil {
+		return StartAs(nil)
+	}
+	return StartAs(&identity.User{UID: c.Uid, GID: c.Gid, Groups: c.Groups})
+}
+
+// StartAs starts a launcher, as another user if one is given. It must be called on the main thread,
 // locked, since the child is killed when that thread ends.
-func Start(user *syscall.Credential) (*Child, error) {
+func StartAs(user *identity.User) (*Child, error) {
 	if err := refuseInheritedSockets(); err != nil {
 		return nil, err
 	}
 	// Every thread of the launcher inherits this, and the daemon moves no process that lacks it.
-	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
-		return nil, fmt.Errorf("set no_new_privs: %w", err)
+	if err := identity.NoNewPrivileges(); err != nil {
+		return nil, err
 	}
 	// The child's end keeps its number, so that no descriptor of the caller's is displaced.
 	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
@@ -42,7 +53,7 @@ func Start(user *syscall.Credential) (*Child, error) {
 	c.PID, err = syscall.ForkExec("/proc/self/exe", []string{Name, strconv.Itoa(ends[1])}, &syscall.ProcAttr{
 		Env:   []string{"GOMAXPROCS=1", "GODEBUG=asyncpreemptoff=1"}, // fewer threads to start
 		Files: []uintptr{0, 1, 2},
-		Sys:   &syscall.SysProcAttr{Credential: user, Pdeathsig: syscall.SIGKILL},
+		Sys:   &syscall.SysProcAttr{Credential: user.Credential(), Pdeathsig: syscall.SIGKILL},
 	})
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("start the launcher: %w", err), c.channel.Close())

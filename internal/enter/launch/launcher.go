@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/landlock"
 )
@@ -29,7 +30,9 @@ import (
 const Name = "agentd-launch"
 
 // RootCapabilities are those that a sandbox of root's keeps. None reaches past the policy.
-const RootCapabilities = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER | 1<<unix.CAP_NET_BIND_SERVICE
+//
+// Deprecated: use identity.RootCapabilities.
+const RootCapabilities = identity.RootCapabilities
 
 // Needs lists the calls that the launcher makes between installing the filter and handing over its
 // listener, when nobody could answer a trap.
@@ -71,7 +74,7 @@ func Main() int {
 	file := os.NewFile(uintptr(channel), "channel")
 	defer file.Close()
 	// Until the exec it has threads without a filter, which nothing in the sandbox may get hold of.
-	if unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) != nil {
+	if identity.HideMemory() != nil {
 		return StatusNotConfined
 	}
 	var o order
@@ -112,13 +115,10 @@ func confine(o *order) (listener int, err error) {
 			return 0, err
 		}
 	}
-	// No later exec may add privileges. Landlock and seccomp insist on it too.
-	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
-		return 0, fmt.Errorf("set no_new_privs: %w", err)
-	}
-	// Capabilities go before Landlock opens the granted paths, so it reaches what the command can.
-	if err := dropCapabilities(); err != nil {
-		return 0, fmt.Errorf("drop capabilities: %w", err)
+	// Landlock and seccomp insist on no_new_privs. Capabilities go before Landlock opens the allowed roots, so that it
+	// reaches only what the command can.
+	if err := identity.Restrict(); err != nil {
+		return 0, err
 	}
 	// Landlock comes before the filter, which refuses Landlock's own calls.
 	o.Landlock.Grants = append(o.Landlock.Grants, standardInput()...)
@@ -127,25 +127,6 @@ func confine(o *order) (listener int, err error) {
 	}
 	// The filter is last: from here on a trapped call waits until the broker has the listener.
 	return o.Seccomp.Install()
-}
-
-// KeptCapabilities returns what a process of this user that has the permitted ones may keep.
-func KeptCapabilities(uid, permitted uint32) uint32 {
-	if uid != 0 {
-		return 0
-	}
-	return permitted & RootCapabilities
-}
-
-func dropCapabilities() error {
-	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
-	var sets [2]unix.CapUserData
-	if err := unix.Capget(&header, &sets[0]); err != nil {
-		return err
-	}
-	kept := KeptCapabilities(uint32(os.Getuid()), sets[0].Permitted)
-	sets = [2]unix.CapUserData{{Effective: kept, Permitted: kept}}
-	return unix.Capset(&header, &sets[0])
 }
 
 // standardInput lets /dev/stdin be opened when it is a file that the command can read anyway.
