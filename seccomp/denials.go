@@ -5,13 +5,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/agentd/agentd/internal/text/wording"
+	"github.com/agentd/agentd/policy"
 )
 
 // Denial refuses some uses of a call, in every sandbox. Policies deny whole calls by name.
 type Denial struct {
 	// Name says which uses, as in "packet sockets".
 	Name, Reason string
+	// Cause is set where advice depends on which denial this is.
+	Cause policy.Cause
 	// Quiet marks what programs try as a matter of course, and do without.
 	Quiet bool
 	// With, if set, names the call whose verdict these uses share.
@@ -88,7 +90,8 @@ func Denials() []Denial {
 			ior(bcachefs, 64, 8), // REINHERIT_ATTRS
 		),
 	}, {
-		Name:    wording.Listeners,
+		Name:    "seccomp listeners",
+		Cause:   policy.CauseSecondListener,
 		Reason:  "A process could answer its own traps. If an inner sandbox asked for one, turn that off.",
 		Matches: []Match{On("seccomp", HasBits(1, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER))},
 	}, {
