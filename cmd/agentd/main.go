@@ -21,7 +21,7 @@ import (
 func init() { runtime.LockOSThread() }
 
 func main() {
-	run := daemon.Command().Execute
+	run := daemon.Main
 	switch os.Args[0] {
 	case hosttool.Name:
 		run = hosttool.Main

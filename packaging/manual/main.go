@@ -1,113 +1,100 @@
-// Command manual writes man pages from what the built programs print for --help, so that the two
-// cannot differ and the programs carry no generator.
+// Command manual writes the man pages into DIR, or prints a shell's completion script. It links the programs'
+// commands and runs neither program, since they may have been built for another processor.
 //
-//	manual DIR AGENTCTL AGENTD
+//	manual man DIR
+//	manual completion SHELL
 package main
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"errors"
 	"fmt"
+	"log"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/cobra/doc"
+	"github.com/spf13/pflag"
+
+	"github.com/agentd/agentd/internal/cli"
+	"github.com/agentd/agentd/internal/daemon/cmdline"
 )
 
 func main() {
-	if len(os.Args) != 4 {
-		fmt.Fprintln(os.Stderr, "usage: manual DIR AGENTCTL AGENTD")
-		os.Exit(2)
+	os.Clearenv() // defaults must not come from whoever builds
+	switch {
+	case len(os.Args) == 3 && os.Args[1] == "completion":
+		os.Exit(cli.Main())
+	case len(os.Args) != 3 || os.Args[1] != "man":
+		log.Fatal("usage: manual man DIR, or manual completion SHELL")
 	}
-	dir := os.Args[1]
+	dir := os.Args[2]
 	err := errors.Join(
-		write(dir, os.Args[2], page{words: []string{"agentctl"}, section: 1, summary: "Confine a command, or a process that is already running", related: []string{"agentd (8)"}}),
-		write(dir, os.Args[3], page{words: []string{"agentd"}, section: 8, summary: "Confine process trees in the kernel", related: []string{"agentctl (1)"}}),
+		write(dir, cli.Command(), "1", "agentd(8)"),
+		write(dir, cmdline.Command(new(cmdline.Flags)), "8", "agentctl(1)"),
 	)
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "manual:", err)
-		os.Exit(1)
+		log.Fatal(err)
 	}
 }
 
-// write writes the page of a command, and those of the commands beneath it.
-func write(dir, program string, p page) error {
-	cmd := exec.Command(program, slices.Concat(p.words[1:], []string{"--help"})...)
-	cmd.Env = []string{} // defaults must not come from whoever builds
-	help, err := cmd.Output()
-	if err != nil {
-		return fmt.Errorf("%s: %w", cmd, err)
+// tidy mends what cobra/doc has no setting for: it drops the date and "[=false]", and indents what a flag does.
+var tidy = strings.NewReplacer(
+	"Jan 0001", "", "[=false]", "",
+	".SH OPTIONS\n", ".SH OPTIONS\n.TP\n", ".PP\n\\fB-", ".TP\n\\fB-", "\n\t", "\n",
+)
+
+// write writes the page of a command, and those of the commands beneath it. Each refers to the other program.
+func write(dir string, cmd *cobra.Command, section, other string) error {
+	cmd.Long = cmp.Or(cmd.Long, cmd.Short+".") + "\n\nSee also **" + other +
+		"**. The whole manual is in share/doc/agentd, under the prefix of the installation."
+	if cmd.HasAvailableSubCommands() {
+		cmd.Use += " [command]"
+		cmd.Long += "\n\n# COMMANDS"
 	}
-	parts := parse(string(help))
-	parent := fmt.Sprintf("%s (%d)", p.name(), p.section)
-	for _, c := range commands(parts) {
-		if c.term == "help" || slices.Contains(p.words, "completion") {
+	for _, child := range slices.Clone(cmd.Commands()) {
+		if !child.IsAvailableCommand() {
 			continue
 		}
-		child := page{words: append(slices.Clone(p.words), c.term), section: p.section, summary: c.text, related: []string{parent}}
-		if err := write(dir, program, child); err != nil {
+		cmd.Long += "\n\n**" + child.Name() + "**\n: " + child.Short
+		if cmd.Name() == "completion" { // the shells get no pages of their own
+			cmd.RemoveCommand(child)
+		} else if err := write(dir, child, section, other); err != nil {
 			return err
 		}
-		p.related = append(p.related, fmt.Sprintf("%s (%d)", child.name(), p.section))
 	}
-	var packed bytes.Buffer
+	cmd.DisableAutoGenTag = true
+	cmd.InitDefaultVersionFlag()
+	cmd.Flags().VisitAll(nameValue)
+	var page, packed bytes.Buffer
+	header := &doc.GenManHeader{Section: section, Source: "agentd", Manual: "agentd manual", Date: &time.Time{}}
+	if err := doc.GenMan(cmd, header, &page); err != nil {
+		return err
+	}
 	z := gzip.NewWriter(&packed)
-	_, err = z.Write([]byte(p.render(parts)))
-	folder := filepath.Join(dir, fmt.Sprint("man", p.section))
+	_, err := tidy.WriteString(z, page.String())
+	folder := filepath.Join(dir, "man"+section)
 	if err := errors.Join(err, z.Close(), os.MkdirAll(folder, 0o755)); err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(folder, fmt.Sprintf("%s.%d.gz", p.name(), p.section)), packed.Bytes(), 0o644)
+	name := strings.ReplaceAll(cmd.CommandPath(), " ", "-") + "." + section + ".gz"
+	return os.WriteFile(filepath.Join(folder, name), packed.Bytes(), 0o644)
 }
 
-// part is what stands under one heading of a help text. The first has none.
-type part struct {
-	heading string
-	lines   []string
-}
-
-func parse(help string) []part {
-	parts := []part{{}}
-	for line := range strings.SplitSeq(help, "\n") {
-		heading, isHeading := strings.CutSuffix(line, ":")
-		switch {
-		case isHeading && !strings.HasPrefix(line, " ") && (len(parts) > 1 || heading == "Usage"):
-			parts = append(parts, part{heading: heading})
-		case len(parts) == 1 || strings.HasPrefix(line, " "):
-			last := &parts[len(parts)-1]
-			last.lines = append(last.lines, line)
-		}
+// nameValue makes a flag read as in --help. cobra would write --policy="" and leave out FILE.
+func nameValue(flag *pflag.Flag) {
+	name, usage := pflag.UnquoteUsage(flag)
+	if name == "" {
+		return
 	}
-	return parts
-}
-
-// entry is a flag or a command, and what is said of it.
-type entry struct{ term, text string }
-
-func (p part) listsCommands() bool { return strings.HasSuffix(p.heading, "Commands") }
-
-func (p part) entries() (all []entry) {
-	for _, line := range p.lines {
-		line = strings.TrimSpace(line)
-		if p.listsCommands() {
-			term, text, _ := strings.Cut(line, " ")
-			all = append(all, entry{term, strings.TrimSpace(text)})
-		} else if term, text, _ := strings.Cut(line, "  "); strings.HasPrefix(term, "-") || all == nil {
-			all = append(all, entry{term, strings.TrimSpace(text)})
-		} else {
-			all[len(all)-1].text += " " + line
-		}
+	if flag.Value.Type() == "string" && flag.DefValue != "" {
+		usage += fmt.Sprintf(" (default %q)", flag.DefValue)
 	}
-	return all
-}
-
-func commands(parts []part) (all []entry) {
-	for _, p := range parts {
-		if p.listsCommands() {
-			all = append(all, p.entries()...)
-		}
-	}
-	return all
+	flag.DefValue, flag.Usage = name, usage
 }

@@ -1,4 +1,4 @@
-package daemon
+package cmdline
 
 import (
 	"testing"
@@ -7,5 +7,5 @@ import (
 )
 
 func TestFlagsAreDocumented(t *testing.T) {
-	manual.Mentions(t, manual.Flags(Command().Flags().FlagUsages()), "daemon")
+	manual.Mentions(t, manual.Flags(Command(new(Flags)).Flags().FlagUsages()), "daemon")
 }
