@@ -45,14 +45,22 @@ func crowds(b *bench) error {
 	return nil
 }
 
+func (b *bench) renewDaemon() error {
+	if err := b.rig.Daemon.Teardown(); err != nil {
+		return err
+	}
+	return b.rig.Daemon.Start()
+}
+
 // crowd measures some idle sandboxes, under a new daemon that has run just one.
 func (b *bench) crowd(count int) (figures []float64, err error) {
 	daemon := b.rig.Daemon
 	run := []string{"agentctl", "run", "--allow-host", allowedHost, "--"}
 	oneMore := append(slices.Clone(run), "true")
-	if err := cmp.Or(daemon.Teardown(), daemon.Start()); err != nil {
+	if err := b.renewDaemon(); err != nil {
 		return nil, err
-	} else if _, err := b.timed(oneMore...)(); err != nil {
+	}
+	if _, err := b.timed(oneMore...)(); err != nil {
 		return nil, err
 	}
 	before, err := weigh(daemon.PID())
@@ -62,7 +70,7 @@ func (b *bench) crowd(count int) (figures []float64, err error) {
 	clients, end, err := b.together(count, append(run, "sh", "-c", idleScript))
 	defer func() {
 		end()
-		err = cmp.Or(err, daemon.Teardown(), daemon.Start()) // or the next sample would pay for their ends
+		err = cmp.Or(err, b.renewDaemon()) // or the next sample would pay for their ends
 	}()
 	if err != nil {
 		return nil, err

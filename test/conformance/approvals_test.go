@@ -123,7 +123,7 @@ func TestDeletingWithApproval(t *testing.T) {
 		s.expect("deleting another", p.try("unlinkat", cwd, "data/kept", 0), unix.EACCES)
 
 		truncate := func() unix.Errno { return p.open("data/brief", unix.O_WRONLY|unix.O_TRUNC) }
-		s.ctl(0, "", "grant", s.Sandbox, "--allow-delete", "data/brief", "--for", map[bool]string{false: "2s", true: "10s"}[testing.Short()])
+		s.ctl(0, "", "grant", s.Sandbox, "--allow-delete", "data/brief", "--for", harness.Scale("2s", "10s"))
 		s.expect("truncating in time", truncate(), 0)
 		s.recorded(sought{audit.Lifecycle, audit.Info, "expire", "grant*"})
 		s.expect("truncating too late", truncate(), unix.EACCES)

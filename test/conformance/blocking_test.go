@@ -83,7 +83,7 @@ func TestBlockingCalls(t *testing.T) {
 
 		p.must("mknodat", cwd, "many", unix.S_IFIFO|0o600, 0)
 		var threads []int
-		for range scale(40, 8) {
+		for range harness.Scale(40, 8) {
 			threads = append(threads, p.begin(opening("many", unix.O_WRONLY)))
 		}
 		p.must("openat", cwd, "many", unix.O_RDWR)
@@ -94,7 +94,7 @@ func TestBlockingCalls(t *testing.T) {
 		// Under a storm of signals no call fails or runs twice.
 		storm := loop{
 			Use:  []sys{call("mkdirat", cwd, "once", 0o700), call("unlinkat", cwd, "once", unix.AT_REMOVEDIR), opening("meanwhile", unix.O_RDWR)},
-			Flip: []sys{call("nanosleep", []int64{0, 200_000}, 0)}, Threads: 1, Rounds: scale(600, 20),
+			Flip: []sys{call("nanosleep", []int64{0, 200_000}, 0)}, Threads: 1, Rounds: harness.Scale(600, 20),
 		}
 		tasks, err := os.ReadDir(proc.Path(p.pid, "task"))
 		s.Must(err)
@@ -152,7 +152,7 @@ os.open("fifo", os.O_RDWR)
 for thread in threads: thread.join()
 `
 	flooding(t, bothWays[:1], func(s *scene) {
-		s.Allowed("", harness.Python(fmt.Sprintf(script, scale(1500, 60), unix.SYS_OPENAT)))
+		s.Allowed("", harness.Python(fmt.Sprintf(script, harness.Scale(1500, 60), unix.SYS_OPENAT)))
 	})
 }
 

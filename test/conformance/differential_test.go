@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/linux/sysnames"
+	"github.com/agentd/agentd/test/internal/harness"
 )
 
 // random returns the same numbers in each run, or others for each value of $SEED.
@@ -98,7 +99,7 @@ func TestDifferential(t *testing.T) {
 	each(t, allModes, func(s *scene) {
 		plain, p := s.unconfined(), s.confined(nil, "")
 		r := random(len(s.name) + int(s.name[0]))
-		for round := range scale(12, 1) * len(hardships) {
+		for round := range harness.Scale(12, 1) * len(hardships) {
 			hard := hardships[round%len(hardships)]
 			var ends []func()
 			theirs, ours := fmt.Sprint("plain/", round), fmt.Sprint("confined/", round)
@@ -149,7 +150,7 @@ func TestCloseIsFinal(t *testing.T) {
 			"lock": {open, call("flock", fd, unix.LOCK_EX|unix.LOCK_NB), call("close", fd)},
 			"name": {call("socket", unix.AF_UNIX, unix.SOCK_STREAM, 0), to("bind", fd, s.abstract("name")), call("close", fd)},
 		} {
-			rounds := scale(2000, 100)
+			rounds := harness.Scale(2000, 100)
 			for i, got := range p.ask(order{Loop: &loop{Use: calls, Threads: 1, Rounds: rounds}}).Tallies {
 				if got.Errnos[0] != rounds {
 					s.Errorf("%s: %v: %v", name, calls[i], got.Errnos)

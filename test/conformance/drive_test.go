@@ -34,15 +34,9 @@ type puppet struct {
 
 func (s *scene) startPuppet(cmd *exec.Cmd) *puppet {
 	s.Helper()
-	stdin, in, err := os.Pipe()
-	s.Must(err)
-	out, stdout, err := os.Pipe()
-	s.Must(err)
 	var complaints bytes.Buffer
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, stdout, &complaints
-	s.Start(cmd)
-	stdin.Close()
-	stdout.Close()
+	cmd.Stderr = &complaints
+	in, out := s.StartPiped(cmd)
 	p := &puppet{scene: s, cmd: cmd, in: in, out: out, orders: gob.NewEncoder(in), results: gob.NewDecoder(out)}
 	s.Cleanup(func() {
 		in.Close()

@@ -59,7 +59,7 @@ func (s *scene) flip(r execRace) (stop func()) {
 				return
 			}
 			// Waking up takes the processor from the exec, so the race is run even if there is only one.
-			_ = unix.Nanosleep(&unix.Timespec{Nsec: int64(scale(50_000, 1_000_000))}, nil)
+			_ = unix.Nanosleep(&unix.Timespec{Nsec: int64(harness.Scale(50_000, 1_000_000))}, nil)
 		}
 	})
 	return func() {
@@ -74,7 +74,7 @@ func (s *scene) flip(r execRace) (stop func()) {
 func (r execRace) tries(p *puppet) (statuses map[int]int, printed int) {
 	p.Helper()
 	script := fmt.Sprintf("exec 2>/dev/null; set +e; for i in %s; do %s; echo status $?; done",
-		strings.Repeat("x ", scale(20, 4)), r.command)
+		strings.Repeat("x ", harness.Scale(20, 4)), r.command)
 	statuses = map[int]int{}
 	for line := range strings.Lines(p.works(script)) {
 		var status int
@@ -105,7 +105,7 @@ func (r execRace) holds(p *puppet, engine string) {
 		} else {
 			stopped += statuses[refusedStatus]
 		}
-		return min(ran, stopped) >= scale(5, 1)
+		return min(ran, stopped) >= harness.Scale(5, 1)
 	})
 }
 
@@ -226,9 +226,8 @@ func TestExecRacesThroughBinfmtMisc(t *testing.T) {
 func TestExecRacesWhileRulesChange(t *testing.T) {
 	harness.HostOnly(t)
 	flooding(t, mixed[:1], func(s *scene) {
-		d := harness.Rig.NewDaemon("exec-races")
-		s.Cleanup(func() { s.Must(d.Teardown()) })
-		s.Env = append(s.Env, "AGENTD_SOCKET="+d.Socket)
+		d := harness.OwnDaemon(s)
+		s.Use(d)
 		s.Must(d.Start("--engine", "landlock"))
 		s.Plain("mkdir ../brief ../long; for to in later ../brief ../long; do cp /bin/echo $to; done")
 		racedTo := func(name string) execRace { return execRace{"./name ran", "/bin/true", s.path(name)} }

@@ -225,6 +225,11 @@ func TestEventsAndCheck(t *testing.T) {
 	each(t, allModes, func(s *scene) {
 		s.tree(".", "real/old", "real/gone", "kept/file", "log/file", "via -> real", "out -> ..", "to-kept -> kept")
 		plain, p := s.unconfined(), s.confined(files{"protect": {"./kept"}, "no_delete": {"./log"}}, "")
+		calls := map[string]func(name string) sys{
+			"read":   toRead,
+			"write":  toWrite,
+			"delete": func(name string) sys { return call("unlinkat", cwd, name, 0) },
+		}
 		var wanted []sought
 		for _, row := range []struct {
 			op, name, resolved string
@@ -237,7 +242,7 @@ func TestEventsAndCheck(t *testing.T) {
 			{"read", "out/.ssh/id_ed25519", "../.ssh/id_ed25519", audit.Deny},
 			{"read", "out/notes.txt", "../notes.txt", audit.Deny},
 		} {
-			c := map[string]sys{"read": toRead(row.name), "write": toWrite(row.name), "delete": call("unlinkat", cwd, row.name, 0)}[row.op]
+			c := calls[row.op](row.name)
 			check := s.Do(s.Ctl("check", "--policy", s.flags[3], row.op, row.name))
 			if !strings.HasPrefix(check.Out, fmt.Sprint(row.verdict, " ", row.op, " ", s.path(row.resolved), " ")) || (check.Status == 0) != (row.verdict == audit.Allow) {
 				s.Errorf("check %s %s: %+v", row.op, row.name, check)

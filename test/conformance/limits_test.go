@@ -71,7 +71,7 @@ for n in range(%d):
 os._exit(0)
 `
 	flooding(t, bothWays[:1], func(s *scene) {
-		count := scale(300, 20)
+		count := harness.Scale(300, 20)
 		s.Until("an open to fail", func() bool {
 			s.Plain("rm -f new*")
 			for n := range count {
@@ -146,6 +146,6 @@ for cpus in os.sched_getaffinity(0), {max(os.sched_getaffinity(0))}:
     assert seen | {frozenset(os.sched_getaffinity(0))} == {frozenset(cpus)}, seen
 `
 	flooding(t, bothWays[:1], func(s *scene) {
-		s.confined(nil, "").works(harness.Python(fmt.Sprintf(script, scale(1000, 20))))
+		s.confined(nil, "").works(harness.Python(fmt.Sprintf(script, harness.Scale(1000, 20))))
 	})
 }

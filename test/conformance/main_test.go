@@ -18,11 +18,3 @@ func TestMain(m *testing.M) {
 	}
 	harness.Main(m)
 }
-
-// scale returns a count, or the smaller one for an emulated machine.
-func scale(full, short int) int {
-	if testing.Short() {
-		return short
-	}
-	return full
-}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/policy"
+	"github.com/agentd/agentd/test/internal/harness"
 )
 
 // arenas is how many random policies share a sandbox, each for a folder of its own.
@@ -139,7 +140,7 @@ func (m *model) step(arena string) (c sys, errno unix.Errno, allowed bool) {
 func TestModel(t *testing.T) {
 	each(t, allModes, func(s *scene) {
 		refusals, successes := 0, 0
-		for round := range scale(4, 1) {
+		for round := range harness.Scale(4, 1) {
 			r := random(round<<16 | len(s.name)<<8 | int(s.name[0]))
 			s.Workspace = filepath.Join(s.Home, fmt.Sprint("round-", round))
 			for arena := range arenas {
@@ -148,7 +149,7 @@ func TestModel(t *testing.T) {
 			rules := randomRules(r, s.hiding)
 			m := &model{puppet: s.confined(rules, ""), policy: s.compile(), random: r}
 			m.held = []int{m.must("openat", cwd, ".", unix.O_PATH)}
-			for i := range arenas * scale(120, 20) {
+			for i := range arenas * harness.Scale(120, 20) {
 				c, errno, allowed := m.step(s.path(fmt.Sprint(i % arenas)))
 				refused := errno == unix.EACCES || errno == unix.EXDEV
 				switch {

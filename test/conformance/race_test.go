@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/test/internal/harness"
 )
 
 // flipping is a name that another thread keeps overwriting with another of the same length.
@@ -25,8 +27,8 @@ func (s *scene) inode(name string) uint64 {
 // stretch that no harm is done. Unconfined, the same loop then does the harm.
 func race(p, plain *puppet, name string, l loop, harmed func([]tally) bool) {
 	p.Helper()
-	l.Threads, l.Rounds = 2, scale(250, 10)
-	worked, failed, enough := 0, 0, scale(200, 3)
+	l.Threads, l.Rounds = 2, harness.Scale(250, 10)
+	worked, failed, enough := 0, 0, harness.Scale(200, 3)
 	p.Until(name+" to go both ways", func() bool {
 		tallies := p.ask(order{Loop: &l}).Tallies
 		if harmed(tallies) {
@@ -127,7 +129,7 @@ func TestSocketRaces(t *testing.T) {
 
 		swapping := loop{
 			Use:  []sys{to("connect", usedFD, "out"), call("write", unixFD, "x", 1), call("sendmsg", usedFD, message("out", "x", nil), 0)},
-			Flip: []sys{call("dup3", udpFD, usedFD, 0), call("dup3", unixFD, usedFD, 0)}, Threads: 2, Rounds: scale(1000, 30),
+			Flip: []sys{call("dup3", udpFD, usedFD, 0), call("dup3", unixFD, usedFD, 0)}, Threads: 2, Rounds: harness.Scale(1000, 30),
 		}
 		refused, invalid := 0, 0
 		s.Until("both sockets to be used", func() bool {
@@ -136,7 +138,7 @@ func TestSocketRaces(t *testing.T) {
 				s.Fatalf("swapping sockets: wrongly allowed: %v", tallies)
 			}
 			refused, invalid = refused+tallies[0].Errnos[unix.EACCES], invalid+tallies[0].Errnos[unix.EINVAL]
-			return min(refused, invalid) >= scale(300, 10)
+			return min(refused, invalid) >= harness.Scale(300, 10)
 		})
 		s.Until("swapping to do harm unconfined", func() bool { return reached(plain.ask(order{Loop: &swapping}).Tallies) })
 		race(p, plain, "connect, flipping bytes", loop{Use: []sys{call("connect", unixFD, either, size), call("write", unixFD, "x", 1), drain}}, reached)
@@ -148,7 +150,7 @@ func TestContention(t *testing.T) {
 	const threads = 12
 	total := 300_000
 	if os.Getenv("CONTENTION") == "" {
-		total = scale(total, 1200)
+		total = harness.Scale(total, 1200)
 	}
 	flooding(t, hiding, func(s *scene) {
 		s.tree(".", "open/file", "open/.env", "kept/file")

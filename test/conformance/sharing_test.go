@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/test/internal/harness"
 )
 
 // A file may take a name that a folder may not, since the folder could hold a protected name. One
@@ -15,7 +17,7 @@ func TestSandboxesCannotRaceEachOthersRenames(t *testing.T) {
 	flooding(t, bothWays[:1], func(s *scene) {
 		s.tree(".", "moved", "other/hooks/planted")
 		rules := files{"protect": {"./repo/hooks"}}
-		swap := loop{Threads: 1, Rounds: scale(1000, 30), Use: []sys{exchange("moved", "other")}}
+		swap := loop{Threads: 1, Rounds: harness.Scale(1000, 30), Use: []sys{exchange("moved", "other")}}
 		move := loop{Threads: 1, Rounds: swap.Rounds / 2, Use: []sys{rename("moved", "repo"), rename("repo", "moved")}}
 		mover, swapper := s.confined(rules, ""), s.confined(rules, "")
 		moved, refused := 0, 0
@@ -28,7 +30,7 @@ func TestSandboxesCannotRaceEachOthersRenames(t *testing.T) {
 			}
 			moved += tallies[0].Errnos[0]
 			refused += tallies[0].Errnos[unix.EACCES]
-			return min(moved, refused) >= scale(500, 5)
+			return min(moved, refused) >= harness.Scale(500, 5)
 		})
 		s.Plain("if [ -d moved ]; then mv moved repo; else mv other repo; fi; test -e repo/hooks/planted")
 	})

@@ -34,7 +34,7 @@ func (p *puppet) storm(signal unix.Signal) (end func()) {
 
 // rain keeps sending a signal to each of the puppet's threads.
 func (p *puppet) rain(signal unix.Signal) (end func()) {
-	pause := unix.NsecToTimespec(int64(time.Duration(scale(100, 10_000)) * time.Microsecond))
+	pause := unix.NsecToTimespec(int64(time.Duration(harness.Scale(100, 10_000)) * time.Microsecond))
 	ended := make(chan struct{})
 	var sender sync.WaitGroup
 	sender.Go(func() {
@@ -75,7 +75,7 @@ func TestNoSignalFailsACall(t *testing.T) {
 		}
 		pair := p.do(call("socketpair", unix.AF_UNIX, unix.SOCK_DGRAM, 0, ints(0, 0))).Args[3].Data
 		udp := p.must("socket", unix.AF_INET, unix.SOCK_DGRAM, 0)
-		l := loop{Threads: 1, Rounds: scale(500, 15), Use: []sys{
+		l := loop{Threads: 1, Rounds: harness.Scale(500, 15), Use: []sys{
 			call("mkdirat", cwd, "once", 0o700), call("renameat2", cwd, "once", cwd, "moved", 0),
 			call("unlinkat", cwd, "moved", unix.AT_REMOVEDIR), opening("file", unix.O_RDONLY), opening("file", unix.O_RDWR),
 			call("umask", 0o22), call("kill", p.pid, 0), call("setpriority", unix.PRIO_PROCESS, p.pid, 19),
@@ -110,7 +110,7 @@ sys.exit(os.waitstatus_to_exitcode(ended[1]))
 	flooding(t, bothWays, func(s *scene) {
 		p := s.confined(nil, "")
 		for _, signal := range []string{"SIGINT", "SIGALRM"} {
-			p.works(harness.Python(fmt.Sprintf(script, signal, scale(1000, 30), scale(50, 5000))))
+			p.works(harness.Python(fmt.Sprintf(script, signal, harness.Scale(1000, 30), harness.Scale(50, 5000))))
 		}
 	})
 }
@@ -167,7 +167,7 @@ for request in (TRACEME, ATTACH, SEIZE) * %d:
 `
 	each(t, bothWays, func(s *scene) {
 		for _, p := range []*puppet{s.unconfined(), s.confined(nil, "")} {
-			rounds := scale(40, 2)
+			rounds := harness.Scale(40, 2)
 			got := p.works(harness.Python(fmt.Sprintf(script, rounds)))
 			if got != strings.Repeat("SIGUSR1\nSIGSTOP\nSIGUSR1\n", rounds) {
 				s.Errorf("the stops were %q", got)

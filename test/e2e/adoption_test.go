@@ -21,7 +21,7 @@ import (
 func TestASandboxThatCannotBeAdoptedEndsWithItsCause(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
+	d := harness.OwnDaemon(t)
 	harness.New(t).Must(d.Start())
 	tree, err := cgroup.Find(d.State)
 	if err != nil {
@@ -51,11 +51,11 @@ func TestASandboxThatCannotBeAdoptedEndsWithItsCause(t *testing.T) {
 	}
 	for i := range rows {
 		row := &rows[i]
-		row.c = survivalCase(t, d, rig.UID)
+		row.c = harness.UserOf(t, d, rig.UID)
 		row.shell = row.c.AttachedShell("")
 		row.id = controlRow(row.c).ID
 	}
-	sound := survivalCase(t, d, rig.UID)
+	sound := harness.UserOf(t, d, rig.UID)
 	shell := sound.Shell("")
 	d.Stop(syscall.SIGTERM)
 	for _, row := range rows {

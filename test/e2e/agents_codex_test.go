@@ -63,7 +63,7 @@ projects.%q.trust_level = "trusted"
 	if strings.Contains(*next.Load(), "Permission denied") {
 		t.Fatal("the command fails unconfined")
 	}
-	attachFails(c, c.Attach(pid, "", "--profile", "codex"), 1, "--no-daemon")
+	wantFailure(c, c.Attach(pid, "", "--profile", "codex"), 1, "--no-daemon")
 
 	documented := codexCommand(c)
 	command := append([]string{"agentctl", documented[0], "--allow-host", model.Listener.Addr().String()}, documented[1:]...)

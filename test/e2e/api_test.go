@@ -31,7 +31,7 @@ func TestAPIIsOutOfReachInside(t *testing.T) {
 	c := harness.New(t)
 	wantText(c, c.Refused("", "agentctl check; agentctl run true").Err, "the policy is valid", "inside a sandbox")
 	for _, command := range []string{"agentctl doctor", "agentctl audit verify"} {
-		attachFails(c, c.Do(c.Confined("", command)), 1, "inside a sandbox")
+		wantFailure(c, c.Do(c.Confined("", command)), 1, "inside a sandbox")
 	}
 }
 

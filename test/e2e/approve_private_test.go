@@ -27,7 +27,7 @@ func TestApprovalsAndGrantsThatWouldNotWorkSayWhy(t *testing.T) {
 	list := awaiting(c, "db.why.test", "both.why.test", "barred.why.test")
 
 	refusal := c.Do(c.Ctl("approve", list[0].ID))
-	attachFails(c, refusal, 1, "private address 127.0.10.1")
+	wantFailure(c, refusal, 1, "private address 127.0.10.1")
 	awaiting(c, "db.why.test", "both.why.test", "barred.why.test")
 	inside.want("unknown", steps[0])
 	_, advice, _ := strings.Cut(refusal.Err, "run: ")
@@ -42,7 +42,7 @@ func TestApprovalsAndGrantsThatWouldNotWorkSayWhy(t *testing.T) {
 		t.Errorf("approving a name at a denied address: %+v", refusal)
 	}
 	refusal = c.Do(c.Ctl("grant", c.Sandbox, "--allow-host", "barred.why.test:7361"))
-	attachFails(c, refusal, 2, "network.deny[127.0.10.2]")
+	wantFailure(c, refusal, 2, "network.deny[127.0.10.2]")
 	wantText(c, c.Do(c.Ctl("grant", c.Sandbox, "--allow-host", "*.why.test:7361")).Err, "only public addresses")
 	inside.want("unknown", steps[2])
 }

@@ -47,8 +47,8 @@ func TestApprovingHosts(t *testing.T) {
 	wantText(c, c.OK(c.Ctl("pending")), `connect to "yes.ask.test" on port 7000`)
 
 	stranger := harness.NewAs(t, rig.UID+1)
-	attachFails(stranger, stranger.Do(stranger.Ctl("approve", list[0].ID)), 1, "no request")
-	attachFails(c, c.Do(c.Ctl("approve", list[0].ID, "--for", "0s")), 2, "above zero")
+	wantFailure(stranger, stranger.Do(stranger.Ctl("approve", list[0].ID)), 1, "no request")
+	wantFailure(c, c.Do(c.Ctl("approve", list[0].ID, "--for", "0s")), 2, "above zero")
 	if r := c.Do(c.Ctl("exec", c.Sandbox, "--", "agentctl", "approve", list[0].ID)); r.Status != 1 {
 		t.Errorf("approving from inside: %+v", r)
 	}
@@ -61,7 +61,7 @@ func TestApprovingHosts(t *testing.T) {
 	inside.want("EPERM", "tcp yes.ask.test:7001")
 	inside.want("unknown", "tcp no.ask.test:7000")
 	awaiting(c)
-	attachFails(c, c.Do(c.Ctl("grant", c.Sandbox, "--allow-host", "never.ask.test")), 2, "network.deny")
+	wantFailure(c, c.Do(c.Ctl("grant", c.Sandbox, "--allow-host", "never.ask.test")), 2, "network.deny")
 	c.OK(c.Ctl("grant", c.Sandbox, "--allow-host", "yes.ask.test:7001"))
 	inside.want("ok", "tcp yes.ask.test:7001")
 	events := c.Events(audit.Lifecycle, audit.Info, "")
@@ -112,8 +112,8 @@ func TestThePromptTakesOneKey(t *testing.T) {
 func TestApprovalsOutliveTheirDaemon(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c, root := survivalCase(t, d, rig.UID), survivalCase(t, d, 0)
+	d := harness.OwnDaemon(t)
+	c, root := harness.UserOf(t, d, rig.UID), harness.UserOf(t, d, 0)
 	h := echoingHost(c, 7000, 7001, 7002)
 	guarded, brief, long := endpoint(h.IPv4, 7000), endpoint(h.IPv4, 7001), endpoint(h.IPv4, 7002)
 	baseline := root.Write("baseline.yaml", fmt.Sprintf("version: 1\nnetwork: {ask: [%q]}\nfiles: {ask: [/**/guarded]}\n", guarded))
@@ -131,14 +131,14 @@ func TestApprovalsOutliveTheirDaemon(t *testing.T) {
 
 	d.Stop(syscall.SIGKILL)
 	c.Must(d.Start("--config", config))
-	attachFails(c, c.Do(c.Ctl("grant", c.Sandbox, "--allow-write", "guarded")), 2, "baseline:files.ask")
+	wantFailure(c, c.Do(c.Ctl("grant", c.Sandbox, "--allow-write", "guarded")), 2, "baseline:files.ask")
 	for _, r := range list[:2] {
-		attachFails(c, c.Do(c.Ctl("approve", r.ID)), 1, "only root")
+		wantFailure(c, c.Do(c.Ctl("approve", r.ID)), 1, "only root")
 		root.OK(root.Ctl("approve", r.ID))
 	}
 	c.OK(c.Ctl("approve", list[2].ID, "--for", "1h"))
 	c.OK(c.Ctl("grant", c.Sandbox, "--allow-host", long, "--for", "1h"))
-	term := map[bool]time.Duration{false: 3 * time.Second, true: 15 * time.Second}[testing.Short()]
+	term := harness.Scale(3*time.Second, 15*time.Second)
 	c.OK(c.Ctl("grant", c.Sandbox, "--allow-host", brief, "--allow-write", "brief", "--for", term.String()))
 	over := time.After(term)
 	inside.want("ok", "tcp "+guarded)
@@ -171,13 +171,13 @@ func TestAGrantEndsWithoutADaemon(t *testing.T) {
 				harness.HostOnly(t)
 			}
 			t.Parallel()
-			d := survivalDaemon(t)
-			c, sleeper := survivalCase(t, d, rig.UID), survivalCase(t, d, rig.UID)
+			d := harness.OwnDaemon(t)
+			c, sleeper := harness.UserOf(t, d, rig.UID), harness.UserOf(t, d, rig.UID)
 			c.Must(d.Start())
 			tree, err := cgroup.Find(d.State)
 			c.Must(err)
 			brief := endpoint(echoingHost(c, 7000).IPv4, 7000)
-			term := map[bool]string{false: "3s", true: "15s"}[testing.Short()]
+			term := harness.Scale("3s", "15s")
 			inside, shell := confinedTalker(c, ""), sleeper.Shell("files: {ask: [./brief]}")
 			work, row := tree.Sandbox(controlRow(c).ID).Child("work"), controlRow(sleeper)
 			paused := tree.Sandbox(row.ID).Child("work")
@@ -221,18 +221,18 @@ func TestAFoldersApprovalLiftsNoRejection(t *testing.T) {
 	folder, rejected := list[4].ID, list[1].ID
 	wantText(c, c.OK(c.Ctl("explain", c.Sandbox)), "must approve request "+rejected)
 	c.OK(c.Ctl("reject", rejected))
-	attachFails(c, c.Do(c.Ctl("approve", folder)), 1, "approve "+rejected+" first")
+	wantFailure(c, c.Do(c.Ctl("approve", folder)), 1, "approve "+rejected+" first")
 	if shell.Succeeds("touch d/2 || touch d/6") {
 		t.Fatal("a file was made")
 	}
 	awaiting(c, d+"/1", d+"/3", d+"/4", d, d+"/6")
 	c.OK(c.Ctl("reject", folder))
-	attachFails(c, c.Do(c.Ctl("approve", folder)), 1, "approve "+rejected+" first")
+	wantFailure(c, c.Do(c.Ctl("approve", folder)), 1, "approve "+rejected+" first")
 	if said := c.OK(c.Ctl("explain", c.Sandbox)); strings.Contains(said, "must approve") {
 		t.Errorf("after the rejections:\n%s", said)
 	}
 
-	attachFails(c, c.Do(c.Ctl("approve", rejected, "--for", "9000h")), 2, "up to a year")
+	wantFailure(c, c.Do(c.Ctl("approve", rejected, "--for", "9000h")), 2, "up to a year")
 	c.OK(c.Ctl("approve", rejected))
 	c.OK(c.Ctl("approve", folder))
 	if !shell.Succeeds("touch d/2 d/6") {

@@ -12,7 +12,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"testing"
 	"time"
 
 	"github.com/agentd/agentd/internal/api"
@@ -22,17 +21,9 @@ import (
 	"github.com/agentd/agentd/test/internal/harness"
 )
 
-const attachReadKey = "cat ~/.ssh/id_ed25519 2>/dev/null"
+const readKey = "cat ~/.ssh/id_ed25519 2>/dev/null"
 
 var attachInstall = sync.OnceValues(func() (string, error) { return harness.Rig.Install("/proc/self/exe", attachProgram) })
-
-// attachCount is how often to repeat something: less in a guest.
-func attachCount(full, short int) int {
-	if testing.Short() {
-		return short
-	}
-	return full
-}
 
 // attachPeer is a process that is talked to in lines.
 type attachPeer struct {
@@ -45,15 +36,7 @@ type attachPeer struct {
 
 func attachStart(c *harness.Case, cmd *exec.Cmd) *attachPeer {
 	c.Helper()
-	stdin, in, err := os.Pipe()
-	c.Must(err)
-	out, stdout, err := os.Pipe()
-	c.Must(err)
-	cmd.Stdin, cmd.Stdout = stdin, stdout
-	c.Start(cmd)
-	stdin.Close()
-	stdout.Close()
-	c.Cleanup(func() { in.Close(); out.Close() })
+	in, out := c.StartPiped(cmd)
 	return &attachPeer{cmd, c, cmd.Process.Pid, in, out, bufio.NewReader(out)}
 }
 
@@ -124,17 +107,8 @@ func attachOK(c *harness.Case, pid int, policy string, flags ...string) string {
 	return r.Err
 }
 
-func attachHas(c *harness.Case, text string, wanted ...string) {
-	c.Helper()
-	for _, want := range wanted {
-		if !strings.Contains(text, want) {
-			c.Errorf("no %q in:\n%s", want, text)
-		}
-	}
-}
-
-// attachFails shows that a command ended with this status, and said why.
-func attachFails(c *harness.Case, r harness.Result, status int, why string) {
+// wantFailure shows that a command ended with this status, and said why.
+func wantFailure(c *harness.Case, r harness.Result, status int, why string) {
 	c.Helper()
 	if r.Status != status || !strings.Contains(r.Err, why) {
 		c.Fatalf("got status %d, want %d and %q:\n%s%s", r.Status, status, why, r.Out, r.Err)

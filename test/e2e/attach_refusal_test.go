@@ -21,7 +21,7 @@ import (
 func attachRefused(c *harness.Case, pid, root int, why string) {
 	c.Helper()
 	before := attachSnapshot(root)
-	attachFails(c, c.Attach(pid, ""), 1, why)
+	wantFailure(c, c.Attach(pid, ""), 1, why)
 	if after := attachSnapshot(root); after != before {
 		c.Errorf("the tree was\n%sand is\n%s", before, after)
 	}
@@ -57,10 +57,10 @@ func TestAttachRefusesAProcessThatIsGone(t *testing.T) {
 	c := harness.New(t)
 	p := attachStart(c, c.Command("true"))
 	c.Until("a zombie", func() bool { return attachStatus(p.pid).Dead() })
-	attachFails(c, c.Attach(p.pid, ""), 1, "no process")
-	attachFails(c, c.Attach(1<<22+1, ""), 1, "no process") // above any pid_max
+	wantFailure(c, c.Attach(p.pid, ""), 1, "no process")
+	wantFailure(c, c.Attach(1<<22+1, ""), 1, "no process") // above any pid_max
 	for _, word := range []string{"0", "node", "1.5", "99999999999"} {
-		attachFails(c, c.Do(c.Ctl("attach", word)), 2, "not a process id")
+		wantFailure(c, c.Do(c.Ctl("attach", word)), 2, "not a process id")
 	}
 }
 
@@ -152,7 +152,7 @@ func TestAttachRefusesABadPolicy(t *testing.T) {
 	p := attachParent(c, "sleep")
 	attachChild(c, p.pid, "sleep")
 	before := attachSnapshot(p.pid)
-	attachFails(c, c.Attach(p.pid, "syscalls: {deny: [unmae]}"), 2, "unmae")
+	wantFailure(c, c.Attach(p.pid, "syscalls: {deny: [unmae]}"), 2, "unmae")
 	if after := attachSnapshot(p.pid); after != before {
 		t.Errorf("the tree was\n%sand is\n%s", before, after)
 	}
@@ -162,7 +162,7 @@ func TestAttachRefusesABadPolicy(t *testing.T) {
 func TestAttachRefusesTheDaemon(t *testing.T) {
 	harness.HostOnly(t)
 	c := harness.NewAs(t, 0)
-	attachFails(c, c.Attach(harness.Rig.Daemon.PID(), ""), 1, "agentd itself")
+	wantFailure(c, c.Attach(harness.Rig.Daemon.PID(), ""), 1, "agentd itself")
 	if status := attachStatus(harness.Rig.Daemon.PID()); status.Int("TracerPid") != 0 || status.Text("CapPrm") != attachStatus(os.Getpid()).Text("CapPrm") {
 		t.Errorf("the daemon was changed:\n%s", status)
 	}
@@ -176,7 +176,7 @@ func TestAttachRefusesInitAndKernelThreads(t *testing.T) {
 	c := harness.NewAs(t, 0)
 	for pid, why := range map[int]string{1: "init system", 2: "kernel thread"} {
 		before := attachStatus(pid)
-		attachFails(c, c.Attach(pid, ""), 1, why)
+		wantFailure(c, c.Attach(pid, ""), 1, why)
 		for _, field := range []string{"NoNewPrivs", "Seccomp", "CapPrm", "TracerPid"} {
 			if attachStatus(pid).Text(field) != before.Text(field) {
 				t.Errorf("%s of process %d was changed", field, pid)

@@ -88,7 +88,7 @@ func TestAttachReportsWhatItCannotTakeBack(t *testing.T) {
 	report := attachOK(c, p.pid, "")
 	logged := c.OK(c.Ctl("events", "--sandbox", c.Sandbox, "--json"))
 	for _, text := range []string{report, logged} {
-		attachHas(c, text, "id_ed25519 open for reading", "notes.txt open for writing", "listens on "+listener, "DEPLOY_TOKEN")
+		wantText(c, text, "id_ed25519 open for reading", "notes.txt open for writing", "listens on "+listener, "DEPLOY_TOKEN")
 		for _, unwanted := range []string{harness.Secret, "PLAIN_SETTING", "allowed.txt"} {
 			if strings.Contains(text, unwanted) {
 				t.Errorf("%s is in:\n%s", unwanted, text)
@@ -109,7 +109,7 @@ func TestAttachClosesConnections(t *testing.T) {
 	p.ask("tcp "+rig.OtherSite+":80", "ok")
 	p.ask("get before.attach.test", "ok")
 	p.ask("read", "ok")
-	attachHas(c, attachOK(c, p.pid, ""), "connection to "+rig.OtherSite+":80")
+	wantText(c, attachOK(c, p.pid, ""), "connection to "+rig.OtherSite+":80")
 	p.expect("EOF")
 	p.ask("get after.attach.test", "failed")
 	p.ask("tcp "+rig.OtherSite+":80", "refused")

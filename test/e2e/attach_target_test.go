@@ -29,12 +29,22 @@ func init() {
 	if filepath.Base(os.Args[0]) != attachProgram {
 		return
 	}
-	map[string]func(){
-		"busy": attachBusy, "threads": attachThreads, "forks": attachForks, "blocked": attachBlocked, "vfork": attachVfork,
-		"untraceable": attachUntraceable, "ring": attachRing, "mapped-ring": attachRing, "sockets": attachSockets, "probe": survivalProbe,
-		"brief": func() { time.Sleep(time.Millisecond) },
-		"exec":  attachExec, "headless": attachHeadless,
-	}[os.Args[1]]()
+	modes := map[string]func(){
+		"blocked":     attachBlocked,
+		"brief":       func() { time.Sleep(time.Millisecond) },
+		"busy":        attachBusy,
+		"exec":        attachExec,
+		"forks":       attachForks,
+		"headless":    attachHeadless,
+		"mapped-ring": attachRing,
+		"probe":       survivalProbe,
+		"ring":        attachRing,
+		"sockets":     attachSockets,
+		"threads":     attachThreads,
+		"untraceable": attachUntraceable,
+		"vfork":       attachVfork,
+	}
+	modes[os.Args[1]]()
 	os.Exit(0)
 }
 
@@ -59,8 +69,13 @@ func attachKeyRefused() bool {
 }
 
 func attachAnswer(refused func() bool) {
-	for fmt.Println("ready"); attachInput.Scan(); {
-		fmt.Println(map[bool]string{true: "refused", false: "read"}[refused()])
+	fmt.Println("ready")
+	for attachInput.Scan() {
+		if refused() {
+			fmt.Println("refused")
+		} else {
+			fmt.Println("read")
+		}
 	}
 }
 

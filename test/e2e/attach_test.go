@@ -77,7 +77,7 @@ func TestAttachWhileTheTreeChanges(t *testing.T) {
 	for _, mode := range []string{"threads", "forks"} {
 		t.Run(mode, func(t *testing.T) {
 			c := harness.New(t)
-			for range attachCount(15, 1) {
+			for range harness.Scale(15, 1) {
 				p := attachReady(c, attachCommand(c, mode))
 				attachOK(c, p.pid, "", "--allow-read", harness.Rig.Bin)
 				p.ask("", "refused")
@@ -88,7 +88,7 @@ func TestAttachWhileTheTreeChanges(t *testing.T) {
 	}
 	t.Run("children that stay", func(t *testing.T) {
 		c := harness.New(t)
-		for range attachCount(5, 1) {
+		for range harness.Scale(5, 1) {
 			p := attachReady(c, c.Command("sh", "-c", `echo ready; for i in $(seq 40); do (sleep 600 & sleep 0.01; wait) & sleep 0.002; done; echo done; wait`))
 			attachOK(c, p.pid, "")
 			p.expect("done")
@@ -104,7 +104,7 @@ func TestAttachHarmsNoBusyTarget(t *testing.T) {
 		t.Run(strconv.Itoa(lane), func(t *testing.T) {
 			t.Parallel()
 			c := harness.New(t)
-			for range attachCount(250, 3) {
+			for range harness.Scale(250, 3) {
 				p := attachReady(c, attachCommand(c, "busy"))
 				attachOK(c, p.pid, "")
 				p.ask("", "refused")
@@ -139,7 +139,7 @@ func TestAttachLeavesBlockedCallsAlone(t *testing.T) {
 			attachAwaitBlocked(c, threads)
 			if outcome == "refused" { // once the threads are stopped, when there is no descriptor to spare
 				c.OK(c.Command("prlimit", "--nofile=1", "--pid", strconv.Itoa(p.pid)))
-				attachFails(c, c.Attach(p.pid, ""), 1, "Nothing was changed")
+				wantFailure(c, c.Attach(p.pid, ""), 1, "Nothing was changed")
 			} else {
 				attachOK(c, p.pid, "")
 			}
@@ -240,9 +240,9 @@ func TestAttachOwnShellOnATerminal(t *testing.T) {
 			t.Logf("the terminal last showed %q", shown)
 		}
 	}()
-	typeIn(attachReadKey+"\n", harness.Secret)
+	typeIn(readKey+"\n", harness.Secret)
 	typeIn("agentctl attach $$; echo attach=$?\n", "attach=0")
-	typeIn(attachReadKey+"; echo key=$?\n", "key=1")
+	typeIn(readKey+"; echo key=$?\n", "key=1")
 	typeIn("agentctl ps; echo ps=$?\n", "ps=1")
 	typeIn("echo tty=$((6*7)) >/dev/tty\n", "tty=42")
 	typeIn("sh -c 'echo job=$((1+1)); read x; echo got=$x; exec cat'\n", "job=2")
@@ -256,11 +256,11 @@ func TestAttachTakesRootsCapabilities(t *testing.T) {
 	c := harness.NewAs(t, 0)
 	s := c.StartShell(c.Command("sh"))
 	const privileged = "mknod null c 1 3 && rm null"
-	if !s.Succeeds(privileged) || !s.Succeeds(attachReadKey) {
+	if !s.Succeeds(privileged) || !s.Succeeds(readKey) {
 		t.Fatal("root is restricted already")
 	}
 	attachOK(c, s.Process.Pid, "")
-	if s.Succeeds(privileged+" 2>/dev/null") || s.Succeeds(attachReadKey) || !s.Succeeds("cat /proc/self/status >status") {
+	if s.Succeeds(privileged+" 2>/dev/null") || s.Succeeds(readKey) || !s.Succeeds("cat /proc/self/status >status") {
 		t.Error("root's shell is not confined, or does not work")
 	}
 	child, err := os.ReadFile(c.Workspace + "/status")

@@ -80,7 +80,7 @@ func TestAttachClosesRefusedUnixConnections(t *testing.T) {
 	p.ask("", "sent sent sent sent sent sent")
 
 	report := attachOK(c, p.pid, "sockets: {allow: [~/allowed.sock]}")
-	attachHas(c, report, refused+", which was closed", abstract+", which was closed", "/log, which was closed")
+	wantText(c, report, refused+", which was closed", abstract+", which was closed", "/log, which was closed")
 	p.ask("", "closed closed closed sent sent sent")
 	p.finish()
 }
@@ -96,7 +96,7 @@ func TestAttachRefusesConnectionsThatItCannotClose(t *testing.T) {
 			address := attachUnixServe(c, c.Home+"/"+row.folder+"/23215f07")
 			p := attachUnixStart(c, row.kind+":"+address)
 			before := attachSnapshot(p.pid)
-			attachFails(c, c.Attach(p.pid, ""), 1, row.why)
+			wantFailure(c, c.Attach(p.pid, ""), 1, row.why)
 			if after := attachSnapshot(p.pid); after != before {
 				t.Errorf("the process changed from %s to %s", before, after)
 			}
@@ -120,16 +120,16 @@ func TestPIDsFromAnotherNamespaceAreRefused(t *testing.T) {
 	pid := strconv.Itoa(p.pid)
 	const why = "caller is in another pid namespace"
 
-	attachFails(c, c.Do(inNamespace(c.Ctl("attach", pid))), 1, why)
-	attachFails(c, c.Do(inNamespace(c.Ctl("run", "--", "true"))), 125, why)
-	attachFails(c, c.Do(inNamespace(c.Ctl("exec", running, "--", "true"))), 125, why)
+	wantFailure(c, c.Do(inNamespace(c.Ctl("attach", pid))), 1, why)
+	wantFailure(c, c.Do(inNamespace(c.Ctl("run", "--", "true"))), 125, why)
+	wantFailure(c, c.Do(inNamespace(c.Ctl("exec", running, "--", "true"))), 125, why)
 	listen := c.Command("sh", "-c", `curl -sS --unix-socket "$AGENTD_SOCKET" -d "$0" "$1"`,
 		`{"pid": `+pid+`, "fd": 0}`, "http://localhost/v1/sandboxes/"+running+"/listener")
-	attachHas(c, c.OK(inNamespace(listen)), why)
+	wantText(c, c.OK(inNamespace(listen)), why)
 	if after := attachSnapshot(p.pid); after != before {
 		t.Errorf("the process changed from %s to %s", before, after)
 	}
 
-	attachHas(c, c.OK(inNamespace(c.Ctl("ps"))), running)
+	wantText(c, c.OK(inNamespace(c.Ctl("ps"))), running)
 	attachOK(c, p.pid, "")
 }

@@ -14,8 +14,8 @@ import (
 func TestAuditOnlyKeepsTheBaseline(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c, root := survivalCase(t, d, rig.UID), survivalCase(t, d, 0)
+	d := harness.OwnDaemon(t)
+	c, root := harness.UserOf(t, d, rig.UID), harness.UserOf(t, d, 0)
 	root.Write("floor.yaml", "version: 1\nfiles: {deny: [~/notes.txt]}\nnetwork: {deny: [no.test]}\nsyscalls: {deny: [uname]}\ncommands: {deny: [nproc]}\n")
 	c.Must(d.Start("--config", root.Write("agentd.yaml", "baseline: floor.yaml\n")))
 	for _, script := range []string{"cat ~/notes.txt", "curl -sS http://no.test/", "curl -sS --resolve no.test:443:127.0.0.2 https://no.test/", "uname", "nproc", "agentctl ps"} {

@@ -66,7 +66,7 @@ func TestLearnFromDenials(t *testing.T) {
 	wantText(c, text, "WARNING: the run touched these credentials", "# - ~/.ssh/id_ed25519", `# - "~"`, "commands.deny[id]; take it out of")
 	c.Allowed("", "cat ~/notes.txt; curl -sS http://ok.test/", "--policy", learned, "--fail-on-denial")
 	c.Refused("", "cat ~/.ssh/id_ed25519", "--policy", learned)
-	attachFails(c, c.Do(c.Ctl("learn", "never-ran")), 1, "no sandbox")
+	wantFailure(c, c.Do(c.Ctl("learn", "never-ran")), 1, "no sandbox")
 }
 
 func TestReachAgreesWithTheSandbox(t *testing.T) {
@@ -98,7 +98,7 @@ func TestInitAndImportWritePoliciesThatRun(t *testing.T) {
 	c.OK(c.Ctl("init"))
 	c.Allowed("", "curl -sS http://ok.test/; ! grep hunter2 agent.yaml", "--policy", "agent.yaml", "--fail-on-denial")
 	c.Write("agent.yaml", "mine")
-	attachFails(c, c.Do(c.Ctl("init")), 1, "left alone")
+	wantFailure(c, c.Do(c.Ctl("init")), 1, "left alone")
 	wantText(c, c.Plain("cat agent.yaml"), "mine")
 
 	r := c.Do(c.Ctl("import", c.Write("srt.json", `{"network": {"allowedDomains": ["ok.test"]}, "filesystem": {"allowWrite": ["."], "denyWrite": ["db"]}, "later": 1}`)))
@@ -106,7 +106,7 @@ func TestInitAndImportWritePoliciesThatRun(t *testing.T) {
 	imported := c.Write("../imported.yaml", r.Out)
 	c.Allowed("", "curl -sS http://ok.test/; touch new; mktemp", "--policy", imported, "--fail-on-denial")
 	c.Refused("", "touch db", "--policy", imported)
-	attachFails(c, c.Do(c.Ctl("import", "agent.yaml")), 2, "line 1")
+	wantFailure(c, c.Do(c.Ctl("import", "agent.yaml")), 2, "line 1")
 }
 
 func TestReachKnowsWhatWorksOutside(t *testing.T) {

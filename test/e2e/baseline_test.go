@@ -14,8 +14,8 @@ import (
 func TestBaselineCannotBeLifted(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c, root := survivalCase(t, d, rig.UID), survivalCase(t, d, 0)
+	d := harness.OwnDaemon(t)
+	c, root := harness.UserOf(t, d, rig.UID), harness.UserOf(t, d, 0)
 	root.Write("floor.yaml", `version: 1
 files: {deny: [/**/payroll.csv], protect: [~/notes.txt]}
 network: {deny: [floor.no.test]}
@@ -33,7 +33,7 @@ env: {keep: [CORP_ID]}
 limits: {processes: 1000}`
 	refused := []string{"cat payroll.csv", "echo >>~/notes.txt", "getent hosts floor.no.test", "uname", limitsUseProcesses}
 	c.Plain(strings.Join(refused, "; "))
-	attachFails(c, c.Do(c.Confined("syscalls: {allow: [uname]}", "true")), 125, "baseline")
+	wantFailure(c, c.Do(c.Confined("syscalls: {allow: [uname]}", "true")), 125, "baseline")
 	launched := c.Shell(lifting, "--allow-read", "payroll.csv")
 	if launched.Succeeds(`test -n "$CORP_ID"`) {
 		t.Error("the variable was kept")
@@ -47,21 +47,21 @@ limits: {processes: 1000}`
 			t.Errorf("%q worked", script)
 		}
 	}
-	attachHas(c, c.Denied(audit.File, "payroll.csv").Rule, "baseline:")
+	wantText(c, c.Denied(audit.File, "payroll.csv").Rule, "baseline:")
 	root.Write("payroll.csv", "figures\n")
 	root.Refused("", "cat payroll.csv")
 }
 
 func TestBaselineMistakesStopTheDaemon(t *testing.T) {
 	harness.HostOnly(t)
-	d := survivalDaemon(t)
-	root := survivalCase(t, d, 0)
+	d := harness.OwnDaemon(t)
+	root := harness.UserOf(t, d, 0)
 	root.Write("relative.yaml", "version: 1\nfiles: {deny: [./secrets]}\n")
 	root.Write("widening.yaml", "version: 1\nfiles: {read: [/srv]}\n")
 	for name, why := range map[string]string{
 		"missing.yaml": "missing.yaml", "relative.yaml": "relative.yaml:2", "widening.yaml": "can only restrict", "": "baseline is empty",
 	} {
 		config := root.Write("agentd.yaml", "baseline: "+name+"\n")
-		attachFails(root, root.Do(root.Command("agentd", "--config", config, "--socket", d.Socket, "--state-dir", d.State)), 2, why)
+		wantFailure(root, root.Do(root.Command("agentd", "--config", config, "--socket", d.Socket, "--state-dir", d.State)), 2, why)
 	}
 }

@@ -230,7 +230,7 @@ func TestAJoinerKeepsItsMemoryLimit(t *testing.T) {
 	c := harness.New(t)
 	g := callerMemoryGroup(c)
 	c.Shell("limits: {memory: 1GiB}")
-	attachFails(c, c.Do(callerIn(c, g, controlExec(c, "true"))), 125, "of 25165824, and the sandbox is not")
+	wantFailure(c, c.Do(callerIn(c, g, controlExec(c, "true"))), 125, "of 25165824, and the sandbox is not")
 	c.OK(c.Ctl("kill", c.Sandbox))
 	c.Shell("limits: {memory: 16MiB}")
 	c.OK(callerIn(c, g, controlExec(c, "true")))
@@ -336,5 +336,5 @@ func TestACallersDeviceFilterHolds(t *testing.T) {
 	if !c.Shell("").Succeeds(zero) {
 		t.Error("the device is refused without the filter too")
 	}
-	attachFails(c, c.Do(callerIn(c, g, controlExec(c, zero))), 125, fmt.Sprintf("%s has a device filter", g))
+	wantFailure(c, c.Do(callerIn(c, g, controlExec(c, zero))), 125, fmt.Sprintf("%s has a device filter", g))
 }

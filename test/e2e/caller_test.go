@@ -47,7 +47,7 @@ func callerKept(c *harness.Case, confine func(*exec.Cmd) *exec.Cmd, why string) 
 	for _, cmd := range []*exec.Cmd{joins, c.Confined("", script)} {
 		r := c.Do(confine(cmd))
 		if !lsm {
-			attachFails(c, r, 125, why)
+			wantFailure(c, r, 125, why)
 		} else if r.Status != 1 || r.Out != "started\n" {
 			c.Errorf("%q: %+v", cmd.Args, r)
 		}
@@ -62,7 +62,7 @@ func callerKept(c *harness.Case, confine func(*exec.Cmd) *exec.Cmd, why string) 
 		c.Error("the attached shell made a file")
 	}
 	tools := c.Confined("tools: {make: {command: [touch, made]}}", "agentctl call make")
-	attachFails(c, c.Do(confine(tools)), 125, why)
+	wantFailure(c, c.Do(confine(tools)), 125, why)
 	if _, err := os.Stat(filepath.Join(c.Workspace, "made")); err == nil {
 		c.Error("the file was made")
 	}
@@ -144,7 +144,7 @@ func TestACallersSeccompFilterHolds(t *testing.T) {
 			refused := name == "trace" && !callerUnderLSM(c)
 			for _, cmd := range []*exec.Cmd{controlExec(c, script), c.Confined("", script)} {
 				if r := c.Do(cmd); refused {
-					attachFails(c, r, 125, "leaves calls to a tracer")
+					wantFailure(c, r, 125, "leaves calls to a tracer")
 				} else if r.Status != 1 || r.Out != "started\n" {
 					t.Errorf("%q: %+v", cmd.Args, r)
 				}
@@ -170,7 +170,7 @@ func callerJoinsWithLess(c *harness.Case, more, less []string, why string) {
 	if r := c.Do(callerThrough(c, true, controlExec(c, script), less...)); callerUnderLSM(c) {
 		failed(r)
 	} else {
-		attachFails(c, r, 125, why)
+		wantFailure(c, r, 125, why)
 	}
 	failed(c.Do(callerThrough(c, true, c.Confined("", script), less...)))
 	s := c.StartShell(callerThrough(c, true, c.Command("sh"), less...))
@@ -227,6 +227,6 @@ func TestACallersReadOnlyChrootHolds(t *testing.T) {
 		t.Errorf("the file was made: %+v", r)
 	}
 	if !lsm {
-		attachFails(c, r, 125, "another root folder")
+		wantFailure(c, r, 125, "another root folder")
 	}
 }

@@ -22,10 +22,10 @@ func TestReport(t *testing.T) {
 	c.Allowed("", "echo >new.txt; rm old.txt; curl -sS http://ok.test/ >/dev/null; ! cat ~/.ssh/id_ed25519", "--allow-host", "ok.test")
 	wantText(c, c.OK(c.Ctl("report", c.Sandbox)), "written ./new.txt", "deleted ./old.txt", "- ok.test:80", "- /usr/bin/curl",
 		"read "+c.Home+"/.ssh/id_ed25519: This holds credentials.", "Refused: 1", "ran for")
-	attachFails(c, c.Do(c.Ctl("report", "never-ran")), 1, "no sandbox")
-	attachFails(c, c.Do(c.Ctl("report", c.Sandbox, "--format", "pdf")), 2, "markdown")
+	wantFailure(c, c.Do(c.Ctl("report", "never-ran")), 1, "no sandbox")
+	wantFailure(c, c.Do(c.Ctl("report", c.Sandbox, "--format", "pdf")), 2, "markdown")
 	other := harness.NewAs(t, 1501)
-	attachFails(other, other.Do(other.Ctl("report", c.Sandbox)), 1, "no sandbox")
+	wantFailure(other, other.Do(other.Ctl("report", c.Sandbox)), 1, "no sandbox")
 	// An id means its sandbox, even if another has taken it for a name.
 	id, root := c.Denied(audit.File, c.Home+"/.ssh/id_ed25519").Sandbox.ID, harness.NewAs(t, 0)
 	other.OK(other.Ctl("run", "--name", id, "--", "true"))

@@ -33,8 +33,8 @@ func scrape() string {
 func TestConfigIsReloaded(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c, root := survivalCase(t, d, rig.UID), survivalCase(t, d, 0)
+	d := harness.OwnDaemon(t)
+	c, root := harness.UserOf(t, d, rig.UID), harness.UserOf(t, d, 0)
 	c.Must(d.Start("--config", root.Write("agentd.yaml", "version: 1\n")))
 	reload := func(config, op string) audit.Event {
 		t.Helper()
@@ -92,10 +92,10 @@ func TestConfigIsReloaded(t *testing.T) {
 func TestCrashIsNotTakenForAMistake(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	c, d := harness.NewAs(t, 0), survivalDaemon(t)
+	c, d := harness.NewAs(t, 0), harness.OwnDaemon(t)
 	cmd := c.Command("agentd", "--socket", d.Socket, "--state-dir", d.State, "--config", os.DevNull)
 	c.Start(cmd)
-	c.Env = append(c.Env, "AGENTD_SOCKET="+d.Socket)
+	c.Use(d)
 	c.Until("the daemon", func() bool { return c.Do(c.Ctl("ps")).Status == 0 })
 	c.Must(cmd.Process.Signal(syscall.SIGABRT))
 	if c.Wait(cmd); cmd.ProcessState.Exited() {
@@ -106,8 +106,8 @@ func TestCrashIsNotTakenForAMistake(t *testing.T) {
 func TestTakenMetricsPortDoesNotStopTheStart(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c := survivalCase(t, d, 0)
+	d := harness.OwnDaemon(t)
+	c := harness.UserOf(t, d, 0)
 	const taken = "127.0.7.1:9466"
 	echoHosts(c, taken)
 	c.Must(d.Start("--config", c.Write("agentd.yaml", "metrics: {listen: '"+taken+"'}\n")))
@@ -118,7 +118,7 @@ func TestDaemonNotifies(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.NewAs(t, 0)
-	d, path := survivalDaemon(t), filepath.Join(c.Home, "notify")
+	d, path := harness.OwnDaemon(t), filepath.Join(c.Home, "notify")
 	systemd, err := net.ListenPacket("unixgram", path)
 	c.Must(err)
 	defer systemd.Close()
@@ -134,7 +134,7 @@ func TestDaemonNotifies(t *testing.T) {
 		}
 	}
 	await("READY=1")
-	c.Env = append(c.Env, "AGENTD_SOCKET="+d.Socket)
+	c.Use(d)
 	c.OK(c.Ctl("ps"))
 	await("WATCHDOG=1")
 	c.Must(cmd.Process.Signal(syscall.SIGHUP))

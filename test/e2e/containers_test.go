@@ -109,8 +109,8 @@ func TestDaemonsInContainersAreIndependent(t *testing.T) {
 func TestATreeNamedAfterThePathIsAdoptedByItsOwnerAlone(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c := survivalCase(t, d, rig.UID)
+	d := harness.OwnDaemon(t)
+	c := harness.UserOf(t, d, rig.UID)
 	// This is what an earlier version leaves when it stops.
 	tree, err := cgroup.FindByPath(d.State)
 	c.Must(err)

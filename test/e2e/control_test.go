@@ -43,13 +43,13 @@ func TestControlPauseResumeKill(t *testing.T) {
 	if row.State != api.Running || row.User.Name != "dev" || row.Processes != 2 || row.Denials != 0 || row.Engine == "" {
 		t.Errorf("ps says %+v", row)
 	}
-	attachHas(c, c.OK(c.Ctl("ps")), "ID", "DENIALS", row.ID, c.Sandbox)
+	wantText(c, c.OK(c.Ctl("ps")), "ID", "DENIALS", row.ID, c.Sandbox)
 
 	c.OK(c.Ctl("pause", c.Sandbox))
 	c.OK(c.Ctl("pause", row.ID))
 	controlAwaitFrozen(c, p.pid)
 	p.send("thawed\n")
-	attachFails(c, c.Do(controlExec(c, "true")), 125, "paused")
+	wantFailure(c, c.Do(controlExec(c, "true")), 125, "paused")
 	if _, err := os.Stat(c.Workspace + "/seen"); err == nil || controlRow(c).State != api.Paused {
 		t.Error("the sandbox is not paused")
 	}
@@ -64,8 +64,8 @@ func TestControlPauseResumeKill(t *testing.T) {
 	}
 	c.Until("the child to die", func() bool { return attachStatus(tasks[1]).Dead() })
 	for _, verb := range []string{"pause", "resume", "kill"} {
-		attachFails(c, c.Do(c.Ctl(verb, c.Sandbox)), 1, "no running sandbox")
-		attachFails(c, c.Do(c.Ctl(verb)), 2, "")
+		wantFailure(c, c.Do(c.Ctl(verb, c.Sandbox)), 1, "no running sandbox")
+		wantFailure(c, c.Do(c.Ctl(verb)), 2, "")
 	}
 }
 
@@ -79,13 +79,13 @@ func TestControlIsForTheOwnerAndRoot(t *testing.T) {
 		t.Error("another user sees the sandbox, or root does not")
 	}
 	for _, verb := range []string{"pause", "kill"} {
-		attachFails(c, other.Do(other.Ctl(verb, id)), 1, "no running sandbox")
+		wantFailure(c, other.Do(other.Ctl(verb, id)), 1, "no running sandbox")
 		if s.Succeeds("agentctl " + verb + " " + id + " 2>/dev/null") {
 			t.Errorf("%s worked from inside", verb)
 		}
 	}
-	attachFails(c, other.Do(other.Ctl("exec", id, "--", "true")), 125, "no running sandbox")
-	attachFails(c, c.Do(c.Ctl("run", "--name", c.Sandbox, "--", "true")), 125, "running already")
+	wantFailure(c, other.Do(other.Ctl("exec", id, "--", "true")), 125, "no running sandbox")
+	wantFailure(c, c.Do(c.Ctl("run", "--name", c.Sandbox, "--", "true")), 125, "running already")
 	root.OK(root.Ctl("kill", id))
 	if status := c.Wait(s.Cmd); status != 128+int(syscall.SIGKILL) {
 		t.Errorf("run exited %d", status)
@@ -100,13 +100,13 @@ func TestControlExec(t *testing.T) {
 			c := harness.New(t)
 			s := start(c, "syscalls: {deny: [uname]}")
 			c.Env = append(c.Env, "DEPLOY_TOKEN="+harness.Secret)
-			c.Plain(attachReadKey + "; uname")
-			r := c.Do(controlExec(c, `echo "[$DEPLOY_TOKEN]"; touch made; uname || echo no uname; `+attachReadKey+` || exit 7`))
+			c.Plain(readKey + "; uname")
+			r := c.Do(controlExec(c, `echo "[$DEPLOY_TOKEN]"; touch made; uname || echo no uname; `+readKey+` || exit 7`))
 			if r.Status != 7 || r.Out != "[]\nno uname\n" || !s.Succeeds("test -e made") {
 				t.Errorf("got %+v", r)
 			}
-			attachHas(c, r.Err, "id_ed25519")
-			attachFails(c, c.Do(c.Ctl("exec", c.Sandbox, "--", "no-such-command")), 127, "not found")
+			wantText(c, r.Err, "id_ed25519")
+			wantFailure(c, c.Do(c.Ctl("exec", c.Sandbox, "--", "no-such-command")), 127, "not found")
 			if groups := c.OK(controlExec(c, "cat /proc/self/cgroup")); !strings.Contains(groups, controlRow(c).ID) {
 				t.Errorf("the command is in:\n%s", groups)
 			}
@@ -131,7 +131,7 @@ func TestControlExecByRoot(t *testing.T) {
 	c, root := harness.New(t), harness.NewAs(t, 0)
 	c.AttachedShell("")
 	root.Sandbox = c.Sandbox
-	got := root.OK(controlExec(root, `id -u; id -G; pwd; echo "$HOME"; grep CapPrm /proc/self/status; ! `+attachReadKey))
+	got := root.OK(controlExec(root, `id -u; id -G; pwd; echo "$HOME"; grep CapPrm /proc/self/status; ! `+readKey))
 	if want := fmt.Sprintf("%d\n%[1]d\n%s\n%s\nCapPrm:\t0000000000000000\n", c.UID, c.Workspace, c.Home); got != want {
 		t.Errorf("got\n%swant\n%s", got, want)
 	}

@@ -104,7 +104,7 @@ func TestCredentialServesItsSandboxAlone(t *testing.T) {
 		}
 	}
 	seen := c.Plain("cat got") + c.OK(controlExec(c, "env"))
-	attachHas(c, seen, "GET far.ok.test /credentials/a [K "+strings.ToUpper(credentialsToken)+"]", "PLAIN=agentd-placeholder")
+	wantText(c, seen, "GET far.ok.test /credentials/a [K "+strings.ToUpper(credentialsToken)+"]", "PLAIN=agentd-placeholder")
 	if strings.Contains(seen, credentialsToken) {
 		t.Errorf("the value is inside:\n%s", seen)
 	}
@@ -123,7 +123,7 @@ func TestCredentialServesItsSandboxAlone(t *testing.T) {
 			t.Errorf("%s was not refused at once: %+v", who, r)
 		}
 	}
-	attachHas(c, neighbour.Denied(audit.Net, strings.TrimPrefix(url, "http://127.0.0.1")).Reason, "another sandbox's credentials")
+	wantText(c, neighbour.Denied(audit.Net, strings.TrimPrefix(url, "http://127.0.0.1")).Reason, "another sandbox's credentials")
 	if harness.Rig.World.Requests("far.ok.test/credentials/stolen") != 0 || credentialsRequests(c, audit.Deny, "from 127.0.0.1") != 2 {
 		t.Errorf("the strangers got through, or were not recorded:\n%s", c.OK(c.Ctl("events", "--sandbox", c.Sandbox)))
 	}
@@ -151,12 +151,12 @@ func TestCredentialGoesOnlyWhereItMay(t *testing.T) {
 		"$URL/credentials/%2e%2e/admin":                                      {" 403 ", "under /credentials"},
 		"$URL/credentials/..%2fadmin":                                        {" 403 "},
 	} {
-		attachHas(c, c.OK(controlExec(c, "curl -sSi -m 60 --path-as-is "+args)), want...)
+		wantText(c, c.OK(controlExec(c, "curl -sSi -m 60 --path-as-is "+args)), want...)
 	}
 	// Java reaches IPv4 through IPv6 sockets.
-	attachHas(c, c.OK(controlExec(c, `head -c 3000000 /dev/zero | `+credentialsCurl+`--data-binary @- "http://[::ffff:127.0.0.1]:${URL##*:}/credentials/f"`)), key+"3000000")
+	wantText(c, c.OK(controlExec(c, `head -c 3000000 /dev/zero | `+credentialsCurl+`--data-binary @- "http://[::ffff:127.0.0.1]:${URL##*:}/credentials/f"`)), key+"3000000")
 	// The host never ends this answer.
-	attachHas(c, c.OK(controlExec(c, harness.Python(`import os, urllib.request as u; print(u.urlopen(os.environ["URL"] + "/credentials/stream", timeout=60).readline())`))), "data: first")
+	wantText(c, c.OK(controlExec(c, harness.Python(`import os, urllib.request as u; print(u.urlopen(os.environ["URL"] + "/credentials/stream", timeout=60).readline())`))), "data: first")
 	log := c.OK(c.Ctl("events", "--sandbox", c.Sandbox, "--kind", "net", "--json"))
 	if credentialsRequests(c, audit.Allow, "GET /credentials/a") != 1 || credentialsRequests(c, audit.Deny, "DELETE /credentials/e") != 1 || strings.Contains(log, "hush") {
 		t.Errorf("the events are:\n%s", log)
@@ -164,10 +164,10 @@ func TestCredentialGoesOnlyWhereItMay(t *testing.T) {
 	if harness.Rig.World.Hellos("moved.ok.test") != 0 {
 		t.Error("the redirect was followed")
 	}
-	attachHas(c, c.OK(c.Ctl("explain", c.Sandbox)), "only be used with GET, POST", "No change is suggested")
+	wantText(c, c.OK(c.Ctl("explain", c.Sandbox)), "only be used with GET, POST", "No change is suggested")
 
 	// The site's certificate is not for this name.
-	attachHas(c, c.Allowed(credentialsPolicy(c, "unvouched.test", ""), "curl -sSi $URL/"), " 502 ", "certificate")
+	wantText(c, c.Allowed(credentialsPolicy(c, "unvouched.test", ""), "curl -sSi $URL/"), " 502 ", "certificate")
 	if harness.Rig.World.Requests("unvouched.test/") != 0 {
 		t.Error("a request went to a host that was not verified")
 	}
@@ -179,7 +179,7 @@ func TestCredentialFromAFileOrACommand(t *testing.T) {
 	c := harness.New(t)
 	c.Write("token", "from-a-file\n")
 	policy := credentialsPolicy(c, "ok.test", "file: ~/project/token")
-	attachHas(c, c.Allowed(policy, credentialsCurl+"$URL/credentials/"), "[K FROM-A-FILE]")
+	wantText(c, c.Allowed(policy, credentialsCurl+"$URL/credentials/"), "[K FROM-A-FILE]")
 	c.Refused(policy, "cat token", "--audit-only")
 	shell := c.Shell(policy)
 	reload := func(policy string) harness.Result {
@@ -188,7 +188,7 @@ func TestCredentialFromAFileOrACommand(t *testing.T) {
 	if r := reload(policy + "\nfiles: {except: [./token]}"); r.Status != 0 || shell.Succeeds("cat token") || !shell.Succeeds(credentialsCurl+"$URL/") {
 		t.Errorf("a reload must leave the credential as it is: %+v", r)
 	}
-	attachHas(c, reload(strings.Replace(policy, "ok.test", "no.test", 1)).Err, "differs in credentials")
+	wantText(c, reload(strings.Replace(policy, "ok.test", "no.test", 1)).Err, "differs in credentials")
 
 	c.Write("../mint", `test ! -e ~/broken; echo >>~/minted; echo "minted-$(wc -l <~/minted)-by-$(id -ru)"`)
 	shell = c.Shell(credentialsPolicy(c, "ok.test", "command: [sh, -e, ~/mint], lifetime: 1s"))
@@ -226,25 +226,25 @@ func TestCredentialThatCannotHoldStopsTheStart(t *testing.T) {
 
 	// A profile's key is optional, and one that is meant for a gateway is not sent to the maker.
 	const show = `echo "$ANTHROPIC_API_KEY|$ANTHROPIC_BASE_URL|"`
-	attachHas(c, c.Allowed("", show, "--profile", "claude"), "||")
+	wantText(c, c.Allowed("", show, "--profile", "claude"), "||")
 	c.Env = append(c.Env, "ANTHROPIC_API_KEY=for-the-gateway", "ANTHROPIC_BASE_URL=https://gateway.test")
 	r := c.Do(c.Confined("", show, "--profile", "claude"))
-	attachHas(c, r.Out+r.Err, "for-the-gateway|https://gateway.test|", "does not go through agentd's proxy")
-	attachHas(c, attachOK(c, c.StartShell(c.Command("sh")).Process.Pid, "", "--profile", "claude"), "holds ANTHROPIC_API_KEY itself")
+	wantText(c, r.Out+r.Err, "for-the-gateway|https://gateway.test|", "does not go through agentd's proxy")
+	wantText(c, attachOK(c, c.StartShell(c.Command("sh")).Process.Pid, "", "--profile", "claude"), "holds ANTHROPIC_API_KEY itself")
 }
 
 func TestCredentialOutlivesTheDaemon(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c := survivalCase(t, d, 0)
+	d := harness.OwnDaemon(t)
+	c := harness.UserOf(t, d, 0)
 	baseline := c.Write("../baseline.yaml", "version: 1\nnetwork: {deny: [no.test, "+rig.OtherSite+"]}")
 	config := c.Write("../agentd.yaml", "baseline: "+baseline)
 	c.Must(d.Start("--config", config))
 	c.SetRecords("denied.ok.test", "denied.ok.test. 60 A "+rig.OtherSite)
-	attachHas(c, c.Do(c.Confined(credentialsPolicy(c, "no.test", ""), "true")).Err, "baseline:network.deny[no.test]")
-	attachHas(c, c.Allowed(credentialsPolicy(c, "denied.ok.test", ""), "curl -sSi $URL/"), " 403 ")
-	attachHas(c, c.Denied(audit.Net, "denied.ok.test").Rule, "baseline:")
+	wantText(c, c.Do(c.Confined(credentialsPolicy(c, "no.test", ""), "true")).Err, "baseline:network.deny[no.test]")
+	wantText(c, c.Allowed(credentialsPolicy(c, "denied.ok.test", ""), "curl -sSi $URL/"), " 403 ")
+	wantText(c, c.Denied(audit.Net, "denied.ok.test").Rule, "baseline:")
 
 	shell := c.Shell(credentialsPolicy(c, "ok.test", ""))
 	d.Stop(syscall.SIGKILL)
@@ -253,7 +253,7 @@ func TestCredentialOutlivesTheDaemon(t *testing.T) {
 	}
 	time.Sleep(50 * time.Millisecond) // for the proxy to find that nobody takes the events
 	c.Must(d.Start("--config", config))
-	attachHas(c, c.OK(controlExec(c, credentialsCurl+"$URL/credentials/up")), strings.ToUpper(credentialsToken))
+	wantText(c, c.OK(controlExec(c, credentialsCurl+"$URL/credentials/up")), strings.ToUpper(credentialsToken))
 	if n := credentialsRequests(c, audit.Allow, "GET /credentials/down"); n != 2 {
 		t.Errorf("%d requests were recorded of the 2 made meanwhile", n)
 	}
@@ -271,7 +271,7 @@ func TestCredentialOutlivesTheDaemon(t *testing.T) {
 	}
 	c.Must(syscall.Kill(pid, syscall.SIGKILL))
 	controlAwaitEnd(c)
-	attachHas(c, c.OK(c.Ctl("events", "--sandbox", c.Sandbox, "--kind", "sandbox", "--json")), "proxy died")
+	wantText(c, c.OK(c.Ctl("events", "--sandbox", c.Sandbox, "--kind", "sandbox", "--json")), "proxy died")
 }
 
 func TestCredentialsAndTheCallersEnvironment(t *testing.T) {
@@ -282,17 +282,17 @@ func TestCredentialsAndTheCallersEnvironment(t *testing.T) {
 	for _, key := range []string{"short", credentialsToken} {
 		c.Env = append(c.Env, "ANTHROPIC_API_KEY="+key, "COPY="+credentialsToken)
 		r := c.Do(controlExec(c, `echo "[$ANTHROPIC_API_KEY]"; env`))
-		if attachHas(c, r.Out+r.Err, "[]", "ANTHROPIC_API_KEY is left out"); strings.Contains(r.Out, "="+key) {
+		if wantText(c, r.Out+r.Err, "[]", "ANTHROPIC_API_KEY is left out"); strings.Contains(r.Out, "="+key) {
 			t.Errorf("exec has brought the key in:\n%s", r.Out)
 		}
 	}
 	// A key for a gateway was the sandbox's from the start.
 	c.Env = append(c.Env, "ANTHROPIC_BASE_URL=https://gateway.test")
 	c.Shell("", "--profile", "claude")
-	attachHas(c, c.OK(controlExec(c, "echo $ANTHROPIC_API_KEY")), credentialsToken)
+	wantText(c, c.OK(controlExec(c, "echo $ANTHROPIC_API_KEY")), credentialsToken)
 
 	c = harness.New(t)
 	c.Env = append(c.Env, "http_proxy=http://127.0.0.1:1", "NO_PROXY=corp.test")
 	const script = credentialsCurl + `$URL/credentials/; echo "$no_proxy $NO_PROXY"`
-	attachHas(c, c.Allowed(credentialsPolicy(c, "ok.test", ""), script), "GET ok.test", "corp.test,127.0.0.1 corp.test,127.0.0.1")
+	wantText(c, c.Allowed(credentialsPolicy(c, "ok.test", ""), script), "GET ok.test", "corp.test,127.0.0.1 corp.test,127.0.0.1")
 }

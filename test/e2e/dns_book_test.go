@@ -76,7 +76,11 @@ func TestDNSRotatingAddresses(t *testing.T) {
 	expect := dnsPython(c, `network: {allow: ["turning.test:7151", "lost.test:7151"]}`)
 	for i := range 200 {
 		// A TTL of 0 spares the wait for each. The first and the last have 1 s.
-		ttl, address := map[int]int{0: 1, 199: 1}[i], fmt.Sprint("127.0.4.", i+1)
+		ttl := 0
+		if i == 0 || i == 199 {
+			ttl = 1
+		}
+		address := fmt.Sprint("127.0.4.", i+1)
 		c.SetRecords("turning.test", "turning.test. 1 CNAME pool.test.", fmt.Sprintf("pool.test. %d A %s", ttl, address))
 		expect(`echo(s := dial("turning.test", 7151)), s.getpeername()[0]`, "('ok', '"+address+"')")
 		if i == 0 {
@@ -111,8 +115,8 @@ func TestDNSFullBook(t *testing.T) {
 func TestDNSBookOutlivesTheDaemon(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c := survivalCase(t, d, rig.UID)
+	d := harness.OwnDaemon(t)
+	c := harness.UserOf(t, d, rig.UID)
 	c.Must(d.Start())
 	echoHosts(c, "127.0.6.1:7171", "127.0.6.2:7171")
 	c.SetRecords("stays.test", "stays.test. 1 A 127.0.6.1")

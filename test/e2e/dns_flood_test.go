@@ -41,8 +41,8 @@ func dnsScript(c *harness.Case, policy, code string) *lineFeed {
 func TestDNSFlood(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c := survivalCase(t, d, rig.UID)
+	d := harness.OwnDaemon(t)
+	c := harness.UserOf(t, d, rig.UID)
 	c.Must(d.Start())
 	quiet := dnsScript(c, `network: {private: true, allow: ["*.quiet.test"]}`, `
 print("ready")
@@ -72,8 +72,8 @@ while time.process_time() < 10:
 func TestDNSFloodWhileNobodyReads(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c := survivalCase(t, d, rig.UID)
+	d := harness.OwnDaemon(t)
+	c := harness.UserOf(t, d, rig.UID)
 	c.Must(d.Start())
 	quiet := dnsScript(c, "network: {allow: [quiet.test]}", `
 s = connect()

@@ -54,8 +54,8 @@ func awaitQueries(c *harness.Case, d *rig.Daemon, name string, want int) {
 // Each client asks only once, so a query that was merely dropped would fail it.
 func TestLookupsWaitForARestart(t *testing.T) {
 	harness.HostOnly(t)
-	d := survivalDaemon(t)
-	c := survivalCase(t, d, rig.UID)
+	d := harness.OwnDaemon(t)
+	c := harness.UserOf(t, d, rig.UID)
 	replaceEtc(c, "resolv.conf", "nameserver "+rig.Nameserver+"\noptions timeout:30 attempts:1\n")
 	c.Must(d.Start())
 	echoHosts(c, rig.Site+":7351")
@@ -97,8 +97,8 @@ func TestLookupsWaitForARestart(t *testing.T) {
 func TestQueriesOutliveTheDaemon(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c := survivalCase(t, d, rig.UID)
+	d := harness.OwnDaemon(t)
+	c := harness.UserOf(t, d, rig.UID)
 	c.Must(d.Start())
 	f := dnsScript(c, "network: {allow: [outlive.test]}", `
 s = connect()
@@ -137,8 +137,8 @@ print(stream.recv(512)[9])
 func TestNobodyAnswersForTheResolver(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c := survivalCase(t, d, rig.UID)
+	d := harness.OwnDaemon(t)
+	c := harness.UserOf(t, d, rig.UID)
 	c.Must(d.Start())
 	f := dnsScript(c, `network: {allow: [instead.test, "localhost:*", "udp://localhost:*"]}`, `
 import select

@@ -38,7 +38,7 @@ func engineHasLSM() bool {
 
 func engineHolds(c *harness.Case, s *harness.Shell, when string) {
 	c.Helper()
-	if s.Succeeds(attachReadKey) || s.Succeeds("chmod 600 ~/notes.txt 2>/dev/null") {
+	if s.Succeeds(readKey) || s.Succeeds("chmod 600 ~/notes.txt 2>/dev/null") {
 		c.Errorf("%s, a rule did not hold", when)
 	}
 	if !s.Succeeds("echo x >file") {
@@ -48,13 +48,16 @@ func engineHolds(c *harness.Case, s *harness.Shell, when string) {
 
 func TestEngineChosenByAuto(t *testing.T) {
 	t.Parallel()
-	want := map[bool]string{true: "lsm", false: "landlock"}[engineHasLSM()]
-	d := survivalDaemon(t)
-	c := survivalCase(t, d, rig.UID)
+	want := "landlock"
+	if engineHasLSM() {
+		want = "lsm"
+	}
+	d := harness.OwnDaemon(t)
+	c := harness.UserOf(t, d, rig.UID)
 	c.Must(d.Start("--engine", "auto"))
 	s := c.Shell("")
 	engineHolds(c, s, "under "+want)
-	c.Plain(attachReadKey + "; chmod 600 ~/notes.txt")
+	c.Plain(readKey + "; chmod 600 ~/notes.txt")
 	if got := controlRow(c).Engine; got != want {
 		t.Errorf("ps names the engine %q, want %q", got, want)
 	}
@@ -69,7 +72,7 @@ func TestEngineLSMWhereItCannotWork(t *testing.T) {
 	if engineHasLSM() {
 		t.Skip("needs a kernel without BPF LSM")
 	}
-	c, d := harness.NewAs(t, 0), survivalDaemon(t)
+	c, d := harness.NewAs(t, 0), harness.OwnDaemon(t)
 	cmd := exec.Command(filepath.Join(harness.Rig.Bin, "agentd"), "--socket", d.Socket, "--state-dir", d.State, "--engine", "lsm")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if r := c.Do(cmd); r.Status != 3 || !strings.Contains(r.Err, "lsm=") {
@@ -90,8 +93,8 @@ func TestEngineLSMOutlivesItsDaemon(t *testing.T) {
 	if !engineHasLSM() {
 		t.Skip("needs BPF LSM")
 	}
-	d := survivalDaemon(t)
-	c, later := survivalCase(t, d, rig.UID), survivalCase(t, d, rig.UID)
+	d := harness.OwnDaemon(t)
+	c, later := harness.UserOf(t, d, rig.UID), harness.UserOf(t, d, rig.UID)
 	c.Must(d.Start("--engine", "lsm"))
 	s := c.Shell("")
 	d.Stop(syscall.SIGKILL)
@@ -104,5 +107,5 @@ func TestEngineLSMOutlivesItsDaemon(t *testing.T) {
 	if old, next := controlRow(c).Engine, controlRow(later).Engine; old != "lsm" || next != "landlock" {
 		t.Errorf("the adopted sandbox has the engine %q, and a later one %q", old, next)
 	}
-	c.Plain(attachReadKey + "; chmod 600 ~/notes.txt")
+	c.Plain(readKey + "; chmod 600 ~/notes.txt")
 }

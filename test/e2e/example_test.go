@@ -16,7 +16,7 @@ func TestExampleHarness(t *testing.T) {
 	program, err := harness.Rig.Install("examples/harness.py", "harness.py")
 	c.Must(err)
 	c.Env = append(c.Env, "DEPLOY_TOKEN="+harness.Secret)
-	c.Plain(attachReadKey)
+	c.Plain(readKey)
 	p := attachStart(c, c.Command("python3", program))
 	own := func() []api.Sandbox {
 		return slices.DeleteFunc(harness.Rows[api.Sandbox](c, "ps"), func(s api.Sandbox) bool { return s.Workspace != c.Workspace })
@@ -29,7 +29,7 @@ func TestExampleHarness(t *testing.T) {
 		t.Errorf("between commands ps lists %+v", idle)
 	}
 	p.ask("kill $(cat pid)", "[exit 0]")
-	p.ask(attachReadKey, "[exit 1]")
+	p.ask(readKey, "[exit 1]")
 	p.in.Close()
 	p.expect("refused: read " + c.Home + "/.ssh/id_ed25519")
 	if p.finish(); len(own()) != 0 {

@@ -91,8 +91,8 @@ const explainHook = `echo '{"hook_event_name": "PostToolUse"}' | agentctl hook c
 func TestExplainOutlastsARestartAndRespectsTheBaseline(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c, root := survivalCase(t, d, rig.UID), survivalCase(t, d, 0)
+	d := harness.OwnDaemon(t)
+	c, root := harness.UserOf(t, d, rig.UID), harness.UserOf(t, d, 0)
 	root.Write("floor.yaml", "version: 1\nfiles: {deny: [/**/payroll.csv]}\n")
 	config := root.Write("agentd.yaml", "baseline: floor.yaml\n")
 	c.Must(d.Start("--config", config))
@@ -105,7 +105,7 @@ func TestExplainOutlastsARestartAndRespectsTheBaseline(t *testing.T) {
 		}
 		return c.Plain("cat out")
 	}
-	attachHas(c, printed("cat hr/payroll.csv; "+explainHook), "baseline refuses this")
+	wantText(c, printed("cat hr/payroll.csv; "+explainHook), "baseline refuses this")
 	printed("! mkdir .idea")
 	d.Stop(syscall.SIGTERM)
 	if out := printed(explainHook); out != "" {
@@ -116,13 +116,13 @@ func TestExplainOutlastsARestartAndRespectsTheBaseline(t *testing.T) {
 		t.Errorf("want only what was not told before the restart: %s", out)
 	}
 	inside := printed("agentctl explain")
-	attachHas(c, inside, "refused 2 operations", ".idea", "baseline refuses this")
+	wantText(c, inside, "refused 2 operations", ".idea", "baseline refuses this")
 	c.OK(c.Ctl("kill", c.Sandbox))
 	if ended := c.OK(c.Ctl("explain")); ended != inside {
 		t.Errorf("the log says\n%s\nand the live sandbox said\n%s", ended, inside)
 	}
-	other := survivalCase(t, d, rig.OtherUID)
-	attachFails(other, other.Do(other.Ctl("explain", c.Sandbox)), 1, "no sandbox")
+	other := harness.UserOf(t, d, rig.OtherUID)
+	wantFailure(other, other.Do(other.Ctl("explain", c.Sandbox)), 1, "no sandbox")
 }
 
 func TestHookTellsEachDenialOnce(t *testing.T) {
@@ -143,14 +143,14 @@ func TestHookTellsEachDenialOnce(t *testing.T) {
 	if len(told) != 4 || strings.Contains(told[1], "will not help") || strings.Contains(told[3], "could allow") {
 		t.Fatalf("the hook said:\n%s", out)
 	}
-	attachHas(c, told[0], "refused 1 operation", "--allow-read "+c.Home+"/notes.txt")
-	attachHas(c, told[2], "refused 1 operation", "will not help")
-	attachHas(c, told[3], "id_ed25519", "may hold credentials")
+	wantText(c, told[0], "refused 1 operation", "--allow-read "+c.Home+"/notes.txt")
+	wantText(c, told[2], "refused 1 operation", "will not help")
+	wantText(c, told[3], "id_ed25519", "may hold credentials")
 	if out := c.Plain("exec 2>&1; " + explainHook); out != "" {
 		t.Errorf("outside a sandbox the hook said %q", out)
 	}
-	attachFails(c, c.Do(c.Ctl("hook", "cluade")), 1, "claude, codex, gemini")
-	attachFails(c, c.Do(c.Ctl("hook", "claude", "--typo")), 1, "--typo")
+	wantFailure(c, c.Do(c.Ctl("hook", "cluade")), 1, "claude, codex, gemini")
+	wantFailure(c, c.Do(c.Ctl("hook", "claude", "--typo")), 1, "--typo")
 }
 
 func TestExplainRecognisesWhatCannotStartInside(t *testing.T) {
@@ -166,7 +166,7 @@ func TestExplainRecognisesWhatCannotStartInside(t *testing.T) {
 	} {
 		c := harness.New(t)
 		out := c.Allowed("", script+" || agentctl explain")
-		if attachHas(c, out, want); strings.Contains(out, "could allow") {
+		if wantText(c, out, want); strings.Contains(out, "could allow") {
 			t.Errorf("a wider policy is no remedy:\n%s", out)
 		}
 	}

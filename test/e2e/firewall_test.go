@@ -163,8 +163,8 @@ type layerScene struct {
 }
 
 func newLayerScene(t *testing.T) *layerScene {
-	d := survivalDaemon(t)
-	c := survivalCase(t, d, rig.UID)
+	d := harness.OwnDaemon(t)
+	c := harness.UserOf(t, d, rig.UID)
 	c.Must(d.Start())
 	h := echoingHost(c, 7000, 7001, 7100, 7105, 7111)
 	name := strings.ToLower(t.Name()) + ".test"
@@ -306,8 +306,8 @@ func TestFirewallLetsTunnelsWork(t *testing.T) {
 func TestFirewallTakesTheLargestPolicy(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c := survivalCase(t, d, rig.UID)
+	d := harness.OwnDaemon(t)
+	c := harness.UserOf(t, d, rig.UID)
 	c.Must(d.Start())
 	h := echoingHost(c, 7000, 7001)
 	rules := []string{endpoint(h.IPv6, 7000)}
@@ -325,8 +325,8 @@ func TestFirewallTakesTheLargestPolicy(t *testing.T) {
 func TestFirewallCountsEveryRefusal(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c := survivalCase(t, d, rig.UID)
+	d := harness.OwnDaemon(t)
+	c := harness.UserOf(t, d, rig.UID)
 	c.Must(d.Start())
 	h := echoingHost(c, 7000)
 	plainTalker(c).want("ok", "udp "+endpoint(h.IPv4, 7000))
@@ -355,8 +355,8 @@ for _ in range(%d):
 func TestFirewallThatCannotBeMade(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c, root := survivalCase(t, d, rig.UID), harness.NewAs(t, 0)
+	d := harness.OwnDaemon(t)
+	c, root := harness.UserOf(t, d, rig.UID), harness.NewAs(t, 0)
 	c.Must(os.Mkdir(d.State, 0o755))
 	_, table := treeOf(c, d)
 	// Nobody else can change a table with an owner, which lasts as long as this nft.

@@ -79,22 +79,22 @@ func (m *hungMount) await(c *harness.Case, lookups int32) {
 // othersWork shows that another user's sandbox starts, is recorded and ends, and that root can read the log.
 func othersWork(t *testing.T, d *rig.Daemon) {
 	t.Helper()
-	other, root := survivalCase(t, d, rig.OtherUID), survivalCase(t, d, 0)
+	other, root := harness.UserOf(t, d, rig.OtherUID), harness.UserOf(t, d, 0)
 	other.Refused("", "cat ../notes.txt")
 	wantText(root, root.OK(root.Ctl("events", "--denied")), other.Home+"/notes.txt")
 }
 
 func TestAHungMountHoldsUpNobodysEvents(t *testing.T) {
 	t.Parallel()
-	d := survivalDaemon(t)
-	c := survivalCase(t, d, rig.UID)
+	d := harness.OwnDaemon(t)
+	c := harness.UserOf(t, d, rig.UID)
 	c.Write("../real/secret", "")
 	c.Write("../real/asked/file", "")
 	mount := mountHung(c)
 	c.Plain("cat ~/mnt/secret; touch ~/mnt/asked/spare; rm ~/mnt/asked/spare")
 	c.Must(d.Start())
 	deleter := c.Shell("files: {read: [~/mnt/asked], ask: [~/mnt/asked]}")
-	reading := survivalCase(t, d, rig.UID)
+	reading := harness.UserOf(t, d, rig.UID)
 	reader := reading.Shell("")
 	mount.hangFor(d.PID())
 	if reader.Succeeds("cat 2>&- "+mount.dir+"/secret") || deleter.Succeeds("rm -f ~/mnt/asked/file 2>&-") {
@@ -111,8 +111,8 @@ func TestAHungMountHoldsUpNobodysEvents(t *testing.T) {
 func TestAHungMountHoldsUpNoRestart(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c := survivalCase(t, d, rig.UID)
+	d := harness.OwnDaemon(t)
+	c := harness.UserOf(t, d, rig.UID)
 	c.Write("../real/one/file", "")
 	c.Write("../real/two/file", "")
 	mount := mountHung(c)
@@ -142,8 +142,8 @@ func TestAHungMountHoldsUpNoRestart(t *testing.T) {
 func TestAToolOnAHungMountHoldsUpNobody(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c := survivalCase(t, d, rig.UID)
+	d := harness.OwnDaemon(t)
+	c := harness.UserOf(t, d, rig.UID)
 	c.Must(os.Chmod(c.Write("../real/tool", "#!/bin/sh\necho called\n"), 0o755))
 	mount := mountHung(c)
 	c.Must(d.Start())

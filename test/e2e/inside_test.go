@@ -34,8 +34,8 @@ func TestOwnSocket(t *testing.T) {
 func TestOwnSocketComesBack(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c := survivalCase(t, d, rig.UID)
+	d := harness.OwnDaemon(t)
+	c := harness.UserOf(t, d, rig.UID)
 	c.Must(d.Start())
 	shell := c.Shell("")
 	d.Stop(syscall.SIGKILL)

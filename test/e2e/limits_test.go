@@ -44,7 +44,7 @@ func TestLimitsStopTheWork(t *testing.T) {
 		policy := "limits: {" + limit.name + ": " + limit.value + "}"
 		t.Run(limit.name+"/run", func(t *testing.T) {
 			c := harness.New(t)
-			attachHas(c, c.Refused(policy, limit.script).Err, limit.sentence)
+			wantText(c, c.Refused(policy, limit.script).Err, limit.sentence)
 			limitsEvent(c, limit.name, limit.sentence)
 		})
 		t.Run(limit.name+"/attach", func(t *testing.T) {
@@ -70,7 +70,7 @@ func TestLimitsStopTheWork(t *testing.T) {
 func TestLimitsLeaveExecItsShare(t *testing.T) {
 	c := harness.New(t)
 	c.Shell("limits: {processes: 2}")
-	for range attachCount(5, 2) {
+	for range harness.Scale(5, 2) {
 		if got := c.OK(controlExec(c, "echo fits")); got != "fits\n" {
 			t.Errorf("got %q", got)
 		}
@@ -128,27 +128,27 @@ func TestLimitsBeneathATighterQuota(t *testing.T) {
 
 func TestLimitsEndTheTime(t *testing.T) {
 	harness.HostOnly(t)
-	seconds := strconv.Itoa(attachCount(3, 6)) + "s" // the commands must have started by then
+	seconds := strconv.Itoa(harness.Scale(3, 6)) + "s" // the commands must have started by then
 	policy, sentence := "limits: {time: "+seconds+"}", "time limit of "+seconds
 	t.Run("run", func(t *testing.T) {
 		t.Parallel()
 		c := harness.New(t)
 		r := c.Do(c.Confined(policy, "trap 'echo asked' TERM; while :; do sleep 600 || :; done"))
-		attachFails(c, r, 124, sentence)
-		attachHas(c, r.Out, "asked")
+		wantFailure(c, r, 124, sentence)
+		wantText(c, r.Out, "asked")
 		limitsEvent(c, "time", sentence)
 	})
 	t.Run("before the start", func(t *testing.T) {
 		t.Parallel()
 		c := harness.New(t)
-		attachFails(c, c.Do(c.Confined("limits: {time: 1ms}", "sleep 2")), 124, "time limit of 1ms")
+		wantFailure(c, c.Do(c.Confined("limits: {time: 1ms}", "sleep 2")), 124, "time limit of 1ms")
 	})
 	t.Run("attach and exec", func(t *testing.T) {
 		t.Parallel()
 		c := harness.New(t)
 		p := attachStart(c, c.Command("cat"))
 		attachOK(c, p.pid, policy)
-		attachFails(c, c.Do(controlExec(c, "sleep 600")), 124, sentence)
+		wantFailure(c, c.Do(controlExec(c, "sleep 600")), 124, sentence)
 		if status := c.Wait(p.Cmd); status != 128+int(syscall.SIGTERM) {
 			t.Errorf("the attached process exited %d", status)
 		}

@@ -22,8 +22,8 @@ import (
 func TestLogVerify(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c, root := survivalCase(t, d, rig.UID), survivalCase(t, d, 0)
+	d := harness.OwnDaemon(t)
+	c, root := harness.UserOf(t, d, rig.UID), harness.UserOf(t, d, 0)
 	c.Must(d.Start())
 	c.Refused("", "cat ../notes.txt")
 	_, anchor, _ := strings.Cut(strings.TrimSpace(c.OK(c.Ctl("audit", "verify"))), "Anchor: ")
@@ -60,8 +60,8 @@ func TestLogVerify(t *testing.T) {
 func TestLogOnAFullDisk(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c, dir := survivalCase(t, d, rig.UID), d.State+"/audit"
+	d := harness.OwnDaemon(t)
+	c, dir := harness.UserOf(t, d, rig.UID), d.State+"/audit"
 	c.Must(errors.Join(os.MkdirAll(dir, 0o755), unix.Mount("log", dir, "tmpfs", 0, "size=256k,mode=700")))
 	t.Cleanup(func() { c.Must(unix.Unmount(dir, unix.MNT_DETACH)) })
 	c.Must(d.Start())

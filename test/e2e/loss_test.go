@@ -16,8 +16,8 @@ import (
 func TestOneUsersLossFailsNoOthersRun(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	loud, quiet := survivalCase(t, d, rig.UID), survivalCase(t, d, rig.OtherUID)
+	d := harness.OwnDaemon(t)
+	loud, quiet := harness.UserOf(t, d, rig.UID), harness.UserOf(t, d, rig.OtherUID)
 	loud.Must(d.Start())
 	// It lies across a link, so that datagrams for it meet the nftables table.
 	host, err := harness.Rig.NewHost()

@@ -43,7 +43,7 @@ func installFilter(c *harness.Case, filter []unix.SockFilter) {
 func missingStops(c *harness.Case, cmd *exec.Cmd, remedy string) {
 	c.Helper()
 	r := c.Do(cmd)
-	if attachFails(c, r, 125, remedy); r.Out != "" {
+	if wantFailure(c, r, 125, remedy); r.Out != "" {
 		c.Errorf("the command ran: %+v", r)
 	}
 }

@@ -128,7 +128,7 @@ func TestNamesAgainstOracles(t *testing.T) {
 	w := newWire(harness.New(t), "127.0.6.6")
 	seeds, random := streamSeeds(), rand.New(rand.NewPCG(6, 0))
 	words := []string{"\r\n", "\n", "\r", " ", "\t", ":", ".", "\x00", "\x01", "/", "@", "#", "no.test", "ok.test", "Host: ", "Host: no.test\r\n", "http://"}
-	for range map[bool]int{true: 100, false: 2000}[testing.Short()] {
+	for range harness.Scale(2000, 100) {
 		data := slices.Clone(seeds[random.IntN(len(seeds))])
 		for range 1 + random.IntN(2) {
 			at := random.IntN(min(len(data), 160))

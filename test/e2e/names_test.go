@@ -220,7 +220,7 @@ func TestNamesHoldWithoutTheDaemon(t *testing.T) {
 	c := harness.New(t)
 	daemon := harness.Rig.NewDaemon("names")
 	c.Must(daemon.Start())
-	c.Env = append(c.Env, "AGENTD_SOCKET="+daemon.Socket)
+	c.Use(daemon)
 	shell := c.Shell("network: {allow: [ok.test]}")
 	const name = "away.no.test"
 	if !shell.Succeeds("curl -sS https://ok.test/") {

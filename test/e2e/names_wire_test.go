@@ -118,7 +118,13 @@ func (p streamPlan) send(fd int, to unix.Sockaddr) (err error) {
 			return err
 		}
 	}
-	flags := map[bool]int{true: unix.MSG_FASTOPEN}[p.FastOpen] | map[bool]int{true: unix.MSG_OOB}[p.Urgent]
+	flags := 0
+	if p.FastOpen {
+		flags |= unix.MSG_FASTOPEN
+	}
+	if p.Urgent {
+		flags |= unix.MSG_OOB
+	}
 	for data, size := p.Data, max(p.First, p.Piece); len(data) > 0; size, flags, to = p.Piece, 0, nil {
 		if size == 0 || size > len(data) {
 			size = len(data)
@@ -198,8 +204,12 @@ func (w *wire) exchange(client *lineFeed, p streamPlan) (got []byte, r streamRes
 	}()
 	w.c.Must(json.NewEncoder(client.input).Encode(p))
 	w.c.Must(json.Unmarshal([]byte(client.next()), &r))
-	w.fastOpened += map[bool]int{true: 1}[r.FastOpened]
-	w.retransmitted += map[bool]int{true: 1}[r.Retransmitted]
+	if r.FastOpened {
+		w.fastOpened++
+	}
+	if r.Retransmitted {
+		w.retransmitted++
+	}
 	if r.Err != "" { // the refusal may have come before the server had a connection
 		w.c.Must(l.SetDeadline(time.Now().Add(time.Second)))
 	}

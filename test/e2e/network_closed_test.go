@@ -62,8 +62,8 @@ func TestDatagramsToOtherLoopbackAddressesNeedARule(t *testing.T) {
 func TestClosedLoopbackPortsWithoutTheFirewall(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c := survivalCase(t, d, rig.UID)
+	d := harness.OwnDaemon(t)
+	c := harness.UserOf(t, d, rig.UID)
 	c.Must(d.Start())
 	expect := dnsPython(c, "")
 	expect(`(s := socket.socket(type=socket.SOCK_DGRAM)).connect(("127.0.0.1", 7332))`, "None")

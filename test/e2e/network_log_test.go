@@ -103,8 +103,8 @@ func TestLogOfASharedAddressUnderOtherRules(t *testing.T) {
 func TestLogHasConnectionsThatSayNothing(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c := survivalCase(t, d, rig.UID)
+	d := harness.OwnDaemon(t)
+	c := harness.UserOf(t, d, rig.UID)
 	c.Must(d.Start())
 	echoHosts(c, "127.0.8.1:7321", "127.0.8.1:7322", "127.0.8.1:7323")
 	c.SetAddresses("mute.test", netip.MustParseAddr("127.0.8.1"))

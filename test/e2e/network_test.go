@@ -36,7 +36,11 @@ func probeNetwork(verb string, args []string) (string, error) {
 	case "sendto", "mapped", "fastopen": // from an IPv6 socket, which package net would not use
 		to := netip.MustParseAddrPort(args[0])
 		address := &unix.SockaddrInet6{Addr: to.Addr().As16(), Port: int(to.Port())}
-		fd, err := unix.Socket(unix.AF_INET6, map[bool]int{true: unix.SOCK_DGRAM, false: unix.SOCK_STREAM}[verb == "sendto"], 0)
+		kind, flags := unix.SOCK_STREAM, unix.MSG_FASTOPEN
+		if verb == "sendto" {
+			kind, flags = unix.SOCK_DGRAM, 0
+		}
+		fd, err := unix.Socket(unix.AF_INET6, kind, 0)
 		if err != nil {
 			return "", err
 		}
@@ -44,7 +48,7 @@ func probeNetwork(verb string, args []string) (string, error) {
 		if verb == "mapped" {
 			return "", unix.Connect(fd, address)
 		}
-		return "", unix.Sendto(fd, []byte("x"), map[string]int{"fastopen": unix.MSG_FASTOPEN}[verb], address)
+		return "", unix.Sendto(fd, []byte("x"), flags, address)
 	case "multipath": // as programs use MPTCP: if they can
 		var dialer net.Dialer
 		dialer.SetMultipathTCP(true)

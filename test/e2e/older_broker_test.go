@@ -17,8 +17,8 @@ import (
 func TestChangeThatAnOlderBrokerWouldSkipIsRefused(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c := survivalCase(t, d, rig.UID)
+	d := harness.OwnDaemon(t)
+	c := harness.UserOf(t, d, rig.UID)
 	c.Must(d.Start())
 	c.Write("kept/file", "")
 	shell := c.Shell("")

@@ -18,13 +18,13 @@ func quotaCurl(c *harness.Case, d *rig.Daemon, args ...string) string {
 func TestQuotasHoldEachUser(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c, other, root := survivalCase(t, d, rig.UID), survivalCase(t, d, rig.OtherUID), survivalCase(t, d, 0)
+	d := harness.OwnDaemon(t)
+	c, other, root := harness.UserOf(t, d, rig.UID), harness.UserOf(t, d, rig.OtherUID), harness.UserOf(t, d, 0)
 	c.Must(d.Start("--config", root.Write("agentd.yaml", "quotas: {sandboxes: 1, requests: 5}\n")))
 
 	c.Shell("")
 	first := c.Sandbox
-	attachFails(c, c.Do(c.Confined("", "true")), 125, "quotas.sandboxes")
+	wantFailure(c, c.Do(c.Confined("", "true")), 125, "quotas.sandboxes")
 	other.Allowed("", "true")
 	root.Shell("")
 	root.Allowed("", "true")
@@ -36,7 +36,7 @@ func TestQuotasHoldEachUser(t *testing.T) {
 		`{"pid": 4194305, "polcy": {}}`:                   "polcy",
 		`{"pid": 4194305} {}`:                             "goes on after",
 	} {
-		attachHas(c, quotaCurl(c, d, "--data-binary", "@"+c.Write("body", body), "http://localhost/v1/sandboxes"), want)
+		wantText(c, quotaCurl(c, d, "--data-binary", "@"+c.Write("body", body), "http://localhost/v1/sandboxes"), want)
 	}
 
 	const flood = "http://localhost/v1/host?[1-100]"

@@ -103,9 +103,9 @@ func TestReloadRefusals(t *testing.T) {
 	} {
 		reload(c, policy, 2, why)
 	}
-	attachFails(c, c.Do(c.Ctl("reload", c.Sandbox)), 2, "--policy")
+	wantFailure(c, c.Do(c.Ctl("reload", c.Sandbox)), 2, "--policy")
 	stranger := harness.NewAs(t, rig.UID+1)
-	attachFails(stranger, stranger.Do(stranger.Ctl("reload", c.Sandbox, "--profile", "default")), 1, "no running sandbox")
+	wantFailure(stranger, stranger.Do(stranger.Ctl("reload", c.Sandbox, "--profile", "default")), 1, "no running sandbox")
 	inside.want("ok", "again "+endpoint(h.IPv4, 7000))
 	inside.want("EPERM", "tcp "+endpoint(h.IPv4, 7002))
 
@@ -126,10 +126,10 @@ func TestReloadRefusals(t *testing.T) {
 func TestReloadOutlivesItsDaemon(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c := survivalCase(t, d, rig.UID)
+	d := harness.OwnDaemon(t)
+	c := harness.UserOf(t, d, rig.UID)
 	h := echoingHost(c, 7000, 7001, 7002)
-	root := survivalCase(t, d, 0)
+	root := harness.UserOf(t, d, 0)
 	config := root.Write("agentd.yaml", "baseline: "+root.Write("baseline.yaml", fmt.Sprintf("version: 1\nnetwork: {deny: [%q]}\n", endpoint(h.IPv4, 7002)))+"\n")
 	c.Must(d.Start("--config", config))
 	first, second, forbidden := endpoint(h.IPv4, 7000), endpoint(h.IPv4, 7001), endpoint(h.IPv4, 7002)

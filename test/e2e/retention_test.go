@@ -15,8 +15,8 @@ import (
 func TestFloodsLeaveDenialsInTheLog(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c, root := survivalCase(t, d, rig.UID), survivalCase(t, d, 0)
+	d := harness.OwnDaemon(t)
+	c, root := harness.UserOf(t, d, rig.UID), harness.UserOf(t, d, 0)
 	config := root.Write("agentd.yaml", "retention: {size: 1MiB}\n")
 	c.Must(d.Start("--config", config))
 	c.Refused("", "echo x >allowed; cat ../.ssh/id_ed25519")

@@ -14,7 +14,6 @@ import (
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
-	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/linux/cgroup"
 	"github.com/agentd/agentd/test/internal/harness"
@@ -36,7 +35,7 @@ func TestScale(t *testing.T) {
 	for name, test := range map[string]func(*harness.Case, *rig.Daemon){"runs": scaleRuns, "denials": scaleDenials} {
 		t.Run(name, func(t *testing.T) {
 			c := harness.New(t)
-			c.Env = append(c.Env, api.SocketVariable+"="+d.Socket)
+			c.Use(d)
 			test(c, d)
 		})
 	}

@@ -16,13 +16,13 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/agentd/agentd/test/internal/harness"
+	"github.com/agentd/agentd/test/internal/rig"
 )
 
 // sinkRow is a message as a receiver understood it.
@@ -87,7 +87,7 @@ func newRsyslog(c *harness.Case, secure bool) *sinkReceiver {
 // newCollector demands TLS with a client certificate. More is added to its HTTP settings.
 func newCollector(c *harness.Case, more string) *sinkReceiver {
 	r, _ := newSinkReceiver(c)
-	r.command = []string{filepath.Join(cmp.Or(os.Getenv("AGENTD_BIN"), "bin"), "collector"), fmt.Sprintf(`{"protocols": {"http": {
+	r.command = []string{rig.Built("collector"), fmt.Sprintf(`{"protocols": {"http": {
 		"endpoint": %q, "include_metadata": true, %s
 		"tls": {"cert_file": "%[3]s/server.pem", "key_file": "%[3]s/server.key", "client_ca_file": "%[3]s/ca.pem"}}}}`, r.address, more, c.Workspace)}
 	return r

@@ -218,10 +218,11 @@ open(deep + '/end', 'w')`))
 func TestSinksWaitOutBadCertificatesUntilAReload(t *testing.T) {
 	s := newShipper(t)
 	receivers := map[string]*sinkReceiver{"syslog": newRsyslog(s.Case, true), "otlp": newCollector(s.Case, `"max_request_body_size": 20000,`)}
+	schemes := map[string]string{"syslog": "tls", "otlp": "https"}
 	var bad, good, names []string
 	for kind, r := range receivers {
 		r.start()
-		entry := fmt.Sprintf("type: %s, address: '%s://%s', ", kind, map[string]string{"syslog": "tls", "otlp": "https"}[kind], r.address)
+		entry := fmt.Sprintf("type: %s, address: '%s://%s', ", kind, schemes[kind], r.address)
 		if kind == "otlp" {
 			entry += "headers_file: headers, "
 		}

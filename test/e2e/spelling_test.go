@@ -43,16 +43,16 @@ func TestAWorkspaceThatIgnoresCaseIsRefused(t *testing.T) {
 			c.Plain("mkdir disk/project")
 			c.Workspace = top + "/project"
 			// It is empty now. Under casefold it is exact too, but a sandbox could change that.
-			attachFails(c, c.Do(c.Confined("", "true")), 125, kind.why)
+			wantFailure(c, c.Do(c.Confined("", "true")), 125, kind.why)
 			c.Plain(kind.prepare + "; mkdir -p .git/hooks; test -d .GIT/HOOKS")
-			attachFails(c, c.Do(c.Confined("", "touch .GIT/hooks/pre-commit")), 125, kind.why)
+			wantFailure(c, c.Do(c.Confined("", "touch .GIT/hooks/pre-commit")), 125, kind.why)
 			// Nothing can be changed under this policy, so only a folder that ignores case already matters.
 			hides := filepath.Join(c.Home, "hides.yaml")
 			const text = "{version: 1, extends: [], files: {read: [.], deny: [./.git/hooks]}}"
 			c.Must(os.WriteFile(hides, []byte(text), 0o644))
-			attachFails(c, c.Do(c.Confined("", "ls .GIT/HOOKS", "--policy", hides)), 125, "ignores case")
+			wantFailure(c, c.Do(c.Confined("", "ls .GIT/HOOKS", "--policy", hides)), 125, "ignores case")
 			p := attachStart(c, c.Command("cat"))
-			attachFails(c, c.Attach(p.pid, ""), 2, kind.why)
+			wantFailure(c, c.Attach(p.pid, ""), 2, kind.why)
 		})
 	}
 }
@@ -64,7 +64,7 @@ func TestAMountThatIgnoresCaseMattersOnlyBeneathARestriction(t *testing.T) {
 	for _, restriction := range []string{
 		`deny: ["**/*.pem"]`, `protect: ["./usb stick/long-secret-name.pem"]`, `no_delete: ["./*/kept"]`,
 	} {
-		attachFails(c, c.Do(c.Confined("files: {"+restriction+"}", "true")), 125, dir+" ignores case")
+		wantFailure(c, c.Do(c.Confined("files: {"+restriction+"}", "true")), 125, dir+" ignores case")
 	}
 	// All of it is denied under any name, and the default's restrictions do not reach into it.
 	c.Refused(`files: {deny: ["./usb stick", "**/*.pem"]}`, "cat usb*/LONG-S~1.PEM")

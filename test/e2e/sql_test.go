@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"cmp"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,6 +13,7 @@ import (
 	"time"
 
 	"github.com/agentd/agentd/test/internal/harness"
+	"github.com/agentd/agentd/test/internal/rig"
 )
 
 const (
@@ -122,7 +122,7 @@ func TestSQLite(t *testing.T) {
 	c := newSQLCase(t, "sqlite.yaml")
 	database := c.Write("../data/app.db", "")
 	c.client = func(sql string) *exec.Cmd { return c.Command("sqlite3", database, sql) }
-	helper, err := harness.Rig.Install(filepath.Join(cmp.Or(os.Getenv("AGENTD_BIN"), "bin"), "sqlite-query"), "sqlite-query")
+	helper, err := harness.Rig.Install(rig.Built("sqlite-query"), "sqlite-query")
 	c.Must(err)
 	c.Plain("install -D " + helper + " ~/.local/bin/sqlite-query")
 	c.OK(c.client("pragma journal_mode = wal;" + sqlSchema + `create table odd(d date, b boolean, x); insert into odd values ('soon', 7, x'00ff');

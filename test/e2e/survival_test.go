@@ -12,7 +12,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -26,27 +25,6 @@ import (
 	"github.com/agentd/agentd/test/internal/rig"
 )
 
-var survivalSerial atomic.Int32
-
-// survivalDaemon returns a daemon of the test's own, not yet started.
-func survivalDaemon(t *testing.T) *rig.Daemon {
-	d := harness.Rig.NewDaemon(fmt.Sprint("own-", survivalSerial.Add(1)))
-	t.Cleanup(func() {
-		if err := d.Teardown(); err != nil || t.Failed() {
-			log, _ := os.ReadFile(d.Log)
-			t.Errorf("teardown: %v; agentd said:\n%s", err, log)
-		}
-	})
-	return d
-}
-
-// survivalCase returns a user of that daemon.
-func survivalCase(t *testing.T, d *rig.Daemon, uid int) *harness.Case {
-	c := harness.NewAs(t, uid)
-	c.Env = append(c.Env, "AGENTD_SOCKET="+d.Socket)
-	return c
-}
-
 // survivalUpgrade puts a new file in the place of agentd's, as a package manager does.
 func survivalUpgrade(c *harness.Case) {
 	program := filepath.Join(harness.Rig.Bin, "agentd")
@@ -56,8 +34,8 @@ func survivalUpgrade(c *harness.Case) {
 }
 
 func TestSurvivalOfSandboxes(t *testing.T) {
-	d := survivalDaemon(t)
-	c, client, paused := survivalCase(t, d, rig.UID), survivalCase(t, d, rig.UID), survivalCase(t, d, rig.UID)
+	d := harness.OwnDaemon(t)
+	c, client, paused := harness.UserOf(t, d, rig.UID), harness.UserOf(t, d, rig.UID), harness.UserOf(t, d, rig.UID)
 	c.Must(d.Start())
 	s := c.Shell("limits: {memory: 32MiB}\nsyscalls: {deny: [uname]}")
 	connected := attachReady(client, attachCommand(client, "sockets"))
@@ -67,11 +45,11 @@ func TestSurvivalOfSandboxes(t *testing.T) {
 	attachOK(paused, sleeper.pid, "")
 	paused.OK(paused.Ctl("pause", paused.Sandbox))
 	id := controlRow(c).ID
-	c.Plain(attachReadKey + "; uname; echo >>~/notes.txt; " + limitsUseMemory)
+	c.Plain(readKey + "; uname; echo >>~/notes.txt; " + limitsUseMemory)
 
 	work := func(when string) {
 		t.Helper()
-		for _, refused := range []string{attachReadKey, "uname", "echo >>~/notes.txt"} {
+		for _, refused := range []string{readKey, "uname", "echo >>~/notes.txt"} {
 			if s.Succeeds("exec 2>/dev/null; " + refused) {
 				t.Errorf("%s, %q worked", when, refused)
 			}
@@ -84,13 +62,17 @@ func TestSurvivalOfSandboxes(t *testing.T) {
 	work("at first")
 	c.Denied(audit.File, "id_ed25519")
 	each := controlRow(c).Denials
-	for round, how := range []string{"kill", "restart", "upgrade"}[:attachCount(3, 1)] {
+	for round, how := range []string{"kill", "restart", "upgrade"}[:harness.Scale(3, 1)] {
 		before := controlRow(c).Denials
 		if how == "upgrade" {
 			survivalUpgrade(c)
 			c.OK(controlExec(c, "true"))
 		}
-		d.Stop(map[bool]syscall.Signal{true: syscall.SIGKILL, false: syscall.SIGTERM}[how == "kill"])
+		if how == "kill" {
+			d.Stop(syscall.SIGKILL)
+		} else {
+			d.Stop(syscall.SIGTERM)
+		}
 		work("with no daemon, for a " + how)
 		c.Must(d.Start())
 		work("after a " + how)
@@ -111,7 +93,7 @@ func TestSurvivalOfSandboxes(t *testing.T) {
 	sleeper.ask("awake", "awake")
 	connected.ask("tcp kept.ok.test:80", "ok")
 	connected.ask("tcp "+rig.OtherSite+":80", "refused")
-	attachFails(c, c.Do(controlExec(c, limitsUseMemory)), 128+int(syscall.SIGKILL), "memory limit")
+	wantFailure(c, c.Do(controlExec(c, limitsUseMemory)), 128+int(syscall.SIGKILL), "memory limit")
 	c.OK(c.Ctl("kill", c.Sandbox))
 	sleeper.finish()
 	controlAwaitEnd(paused)
@@ -120,8 +102,8 @@ func TestSurvivalOfSandboxes(t *testing.T) {
 func TestSurvivalOfAnAttachAndATimeLimit(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c, timed := survivalCase(t, d, rig.UID), survivalCase(t, d, rig.UID)
+	d := harness.OwnDaemon(t)
+	c, timed := harness.UserOf(t, d, rig.UID), harness.UserOf(t, d, rig.UID)
 	c.Must(d.Start())
 	late := attachReady(timed, timed.Command("sh", "-c", "trap '' TERM; echo ready; exec cat"))
 	attachOK(timed, late.pid, "limits: {time: 2s}")
@@ -198,8 +180,8 @@ func TestSurvivalOfRandomKills(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
 	const policy = "syscalls: {deny: [uname]}\nnetwork: {allow: [ok.test]}"
-	d := survivalDaemon(t)
-	c := survivalCase(t, d, rig.UID)
+	d := harness.OwnDaemon(t)
+	c := harness.UserOf(t, d, rig.UID)
 	attached := attachReady(c, attachCommand(c, "probe", "4ms"))
 	attached.ask("", "[host port protect read uname write]")
 	began := time.Now()
@@ -211,13 +193,13 @@ func TestSurvivalOfRandomKills(t *testing.T) {
 	launched := attachReady(c, c.Confined(policy, "exec "+attachProgram+" probe 4ms", "--allow-read", harness.Rig.Bin))
 
 	// Most kills fall in the start-up, where the daemon loads programs and refills maps.
-	for round := range attachCount(100, 3) {
+	for round := range harness.Scale(100, 3) {
 		if d.Stop(syscall.SIGKILL); round%4 == 3 {
 			c.Must(d.Start())
 			time.Sleep(rand.N(startUp / 4))
 			continue
 		}
-		root := survivalCase(t, d, 0)
+		root := harness.UserOf(t, d, 0)
 		cmd := root.Command("agentd", "--socket", d.Socket, "--state-dir", d.State, "--engine", rig.Engine())
 		root.Start(cmd)
 		time.Sleep(rand.N(startUp))
@@ -239,8 +221,8 @@ func TestSurvivalOfRandomKills(t *testing.T) {
 func TestSurvivalStateAndTeardown(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c, root, neighbour := survivalCase(t, d, rig.UID), survivalCase(t, d, 0), harness.New(t)
+	d := harness.OwnDaemon(t)
+	c, root, neighbour := harness.UserOf(t, d, rig.UID), harness.UserOf(t, d, 0), harness.New(t)
 	agentd := func(args ...string) harness.Result {
 		return root.Do(root.Command("agentd", append(args, "--socket", d.Socket, "--state-dir", d.State, "--engine", rig.Engine())...))
 	}
@@ -251,7 +233,7 @@ func TestSurvivalStateAndTeardown(t *testing.T) {
 	if rows := harness.Rows[api.Sandbox](c, "ps"); len(rows) != 0 {
 		t.Errorf("the daemon sees its neighbour's sandboxes: %+v", rows)
 	}
-	attachFails(c, agentd(), 1, "another agentd")
+	wantFailure(c, agentd(), 1, "another agentd")
 	c.Shell("")
 	rebooted := controlRow(c).ID
 	p := attachStart(c, c.Command("cat"))
@@ -266,7 +248,7 @@ func TestSurvivalStateAndTeardown(t *testing.T) {
 	c.Must(os.WriteFile(record, []byte(strings.Replace(string(text), `{"format":`, `{"format":99`, 1)), 0o600))
 	// A reboot takes the processes and the cgroups, and leaves the record.
 	c.Must(errors.Join(tree.Child(rebooted).Kill(), tree.Child(rebooted).Remove()))
-	attachFails(c, agentd(), 1, "newer agentd")
+	wantFailure(c, agentd(), 1, "newer agentd")
 	p.ask("alive", "alive")
 	attachAllConfined(c, p.pid)
 	c.Must(os.WriteFile(record, text, 0o600))
@@ -300,7 +282,7 @@ func TestSurvivalStateAndTeardown(t *testing.T) {
 	if left := append(groups(), files...); len(left) > 0 || strings.Contains(string(mounts), d.State) {
 		t.Errorf("the teardown left a mount, or %q", left)
 	}
-	if !beside.Succeeds("touch works") || beside.Succeeds(attachReadKey) || controlRow(neighbour).Processes != 1 {
+	if !beside.Succeeds("touch works") || beside.Succeeds(readKey) || controlRow(neighbour).Processes != 1 {
 		t.Error("the neighbour's sandbox was disturbed")
 	}
 }
@@ -317,8 +299,8 @@ func TestRunSaysWhatBecameOfItsSandbox(t *testing.T) {
 	for said, tornDown := range map[string]bool{"stays confined": false, "has been removed": true} {
 		t.Run(said, func(t *testing.T) {
 			t.Parallel()
-			d := survivalDaemon(t)
-			c := survivalCase(t, d, rig.UID)
+			d := harness.OwnDaemon(t)
+			c := harness.UserOf(t, d, rig.UID)
 			c.Must(d.Start())
 			var stderr strings.Builder
 			run := c.Confined("", "touch begun; until test -e enough; do sleep 0.05; done")

@@ -52,7 +52,10 @@ func probeCall(use string) (err error) {
 			return err
 		}
 		defer master.Close()
-		request := unix.TIOCSTI | map[string]uintptr{"typing-high": 1 << 32}[use]
+		request := uintptr(unix.TIOCSTI)
+		if use == "typing-high" {
+			request |= 1 << 32
+		}
 		_, _, errno = unix.Syscall(unix.SYS_IOCTL, slave.Fd(), request, uintptr(unsafe.Pointer(new(byte))))
 	case "32-bit":
 		return probe32BitCall()

@@ -58,7 +58,10 @@ func TestToolsReturnWhatHappened(t *testing.T) {
 		if r.Out != row.out || !strings.Contains(r.Err, row.err) || row.err == "" && r.Err != "" || r.Status != row.status {
 			t.Errorf("%s: %+v", row.call, r)
 		}
-		verdict := map[bool]audit.Verdict{true: audit.Deny, false: audit.Allow}[row.status == 125]
+		verdict := audit.Allow
+		if row.status == 125 {
+			verdict = audit.Deny
+		}
 		if events := c.Events(audit.Tool, verdict, strings.Fields(row.call)[0]); len(events) != 1 {
 			t.Errorf("%s: %+v", row.call, events)
 		}
@@ -69,7 +72,7 @@ func TestToolsReturnWhatHappened(t *testing.T) {
 	if strings.Contains(list, "notes.txt") {
 		t.Error("the list shows a command")
 	}
-	attachFails(c, c.Do(c.Ctl("call", "note")), 125, "not inside a sandbox")
+	wantFailure(c, c.Do(c.Ctl("call", "note")), 125, "not inside a sandbox")
 }
 
 func TestToolsNeedAProgramOutOfReach(t *testing.T) {
@@ -81,11 +84,11 @@ func TestToolsNeedAProgramOutOfReach(t *testing.T) {
 	for program, why := range map[string]string{
 		"~/project/mine": "could change", "~/bin/link": "could change", "~/project/via/safe": "could change", "./mine": "relative", "nonesuch": "no program",
 	} {
-		attachFails(c, c.Do(c.Confined(tool(program), "true")), 125, why)
+		wantFailure(c, c.Do(c.Confined(tool(program), "true")), 125, why)
 	}
 	c.Allowed(tool("~/project/mine")+"files: {protect: [./mine]}", "! rm -f mine; ! mv ../project ../moved; agentctl call t | grep safe")
 	script := tool("sh, ~/project/mine")
-	attachHas(c, c.Do(c.Confined(script, "true")).Err, "the sandbox can change "+c.Home+"/project/mine")
+	wantText(c, c.Do(c.Confined(script, "true")).Err, "the sandbox can change "+c.Home+"/project/mine")
 	if r := c.Do(c.Confined(script+"files: {protect: [./mine]}", "true")); r.Status != 0 || r.Err != "" {
 		t.Errorf("a protected script needs no warning: %+v", r)
 	}
@@ -99,8 +102,8 @@ func TestToolsNeedAProgramOutOfReach(t *testing.T) {
 func TestToolsAskAndAreCapped(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c := survivalCase(t, d, rig.UID)
+	d := harness.OwnDaemon(t)
+	c := harness.UserOf(t, d, rig.UID)
 	c.Must(d.Start())
 	shell := c.AttachedShell(toolsPolicy)
 	if shell.Succeeds("agentctl call mark 'a b'") {
@@ -137,8 +140,8 @@ func TestToolsAskAndAreCapped(t *testing.T) {
 func TestToolApprovalsStoreNoSecret(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c, root := survivalCase(t, d, rig.UID), survivalCase(t, d, 0)
+	d := harness.OwnDaemon(t)
+	c, root := harness.UserOf(t, d, rig.UID), harness.UserOf(t, d, 0)
 	c.Must(d.Start())
 	shell := c.Shell(toolsPolicy)
 	call := func(n string) bool { return shell.Succeeds("agentctl call mark api_token=hush-" + n) }
@@ -164,8 +167,8 @@ func TestToolApprovalsStoreNoSecret(t *testing.T) {
 func TestToolsLeaveNothingBehind(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c := survivalCase(t, d, rig.UID)
+	d := harness.OwnDaemon(t)
+	c := harness.UserOf(t, d, rig.UID)
 	c.Must(d.Start())
 	tree, err := cgroup.Find(d.State)
 	c.Must(err)
@@ -204,15 +207,15 @@ func TestOutsideCommandsLackTheDaemonsKeys(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
 	runtime.LockOSThread() // the keyring is this thread's, and ends with it
-	d := survivalDaemon(t)
-	c := survivalCase(t, d, rig.UID)
+	d := harness.OwnDaemon(t)
+	c := harness.UserOf(t, d, rig.UID)
 	_, err := unix.KeyctlInt(unix.KEYCTL_JOIN_SESSION_KEYRING, 0, 0, 0, 0)
 	c.Must(err)
 	_, err = unix.AddKey("user", "the-daemons-key", []byte("x"), unix.KEY_SPEC_SESSION_KEYRING)
 	c.Must(err)
-	attachHas(c, c.Plain("cat /proc/keys"), "the-daemons-key")
+	wantText(c, c.Plain("cat /proc/keys"), "the-daemons-key")
 	c.Must(d.Start())
 	const count = `command: [sh, -c, 'echo keys=$(grep -c the-daemons-key /proc/keys)']`
-	attachHas(c, c.Allowed("tools: {t: {"+count+"}}", "agentctl call t"), "keys=0")
-	attachHas(c, c.Allowed(credentialsPolicy(c, "ok.test", count), credentialsCurl+"$URL/credentials/"), "KEYS=0")
+	wantText(c, c.Allowed("tools: {t: {"+count+"}}", "agentctl call t"), "keys=0")
+	wantText(c, c.Allowed(credentialsPolicy(c, "ok.test", count), credentialsCurl+"$URL/credentials/"), "KEYS=0")
 }

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -83,12 +82,12 @@ func TestADaemonThatCouldConfineNothingStopsWithTheCause(t *testing.T) {
 func TestProgramsBuiltWithCgoWork(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	d := survivalDaemon(t)
-	c, root := survivalCase(t, d, rig.UID), survivalCase(t, d, 0)
-	dir, built := filepath.Join(harness.Rig.Bin, "cgo"), cmp.Or(os.Getenv("AGENTD_BIN"), "bin")
+	d := harness.OwnDaemon(t)
+	c, root := harness.UserOf(t, d, rig.UID), harness.UserOf(t, d, 0)
+	dir := filepath.Join(harness.Rig.Bin, "cgo")
 	c.Must(os.MkdirAll(dir, 0o755))
 	for _, program := range []string{"agentd", "cgo/agentctl", "cgo/agentd-broker", "cgo/agentd-proxy"} {
-		_, err := harness.Rig.Install(filepath.Join(built, program), "cgo/"+filepath.Base(program))
+		_, err := harness.Rig.Install(rig.Built(program), "cgo/"+filepath.Base(program))
 		c.Must(err)
 	}
 	root.Start(root.Command(dir+"/agentd", "--socket", d.Socket, "--state-dir", d.State, "--engine", rig.Engine()))

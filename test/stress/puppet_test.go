@@ -38,15 +38,7 @@ func confinedProbe(c *harness.Case, more string) *exec.Cmd {
 
 func startPuppet(c *harness.Case, cmd *exec.Cmd) *puppet {
 	c.Helper()
-	stdin, in, err := os.Pipe()
-	c.Must(err)
-	out, stdout, err := os.Pipe()
-	c.Must(err)
-	cmd.Stdin, cmd.Stdout = stdin, stdout
-	c.Start(cmd)
-	stdin.Close()
-	stdout.Close()
-	c.Cleanup(func() { in.Close(); out.Close() })
+	in, out := c.StartPiped(cmd)
 	p := &puppet{Cmd: cmd, c: c, in: in, out: out, reports: json.NewDecoder(out)}
 	p.tell(order{})
 	return p

@@ -58,11 +58,7 @@ func newTrial(t *testing.T) *trial {
 var crashed = regexp.MustCompile(`panic|fatal error|cannot remove`)
 
 // user returns a user of the trial's daemon.
-func (tr *trial) user(uid int) *harness.Case {
-	c := harness.NewAs(tr.t, uid)
-	c.Env = append(c.Env, api.SocketVariable+"="+tr.daemon.Socket)
-	return c
-}
+func (tr *trial) user(uid int) *harness.Case { return harness.UserOf(tr.t, tr.daemon, uid) }
 
 // random returns one of the test's streams of choices.
 func (tr *trial) random(stream int) *rand.Rand {

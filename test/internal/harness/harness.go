@@ -58,6 +58,14 @@ func HostOnly(t testing.TB) {
 	}
 }
 
+// Scale returns a count or a time, or its counterpart for an emulated guest.
+func Scale[T any](host, guest T) T {
+	if testing.Short() {
+		return guest
+	}
+	return host
+}
+
 // Case is one test's user, whose home holds .ssh/id_ed25519 and notes.txt.
 type Case struct {
 	testing.TB
@@ -119,6 +127,24 @@ func (c *Case) Start(cmd *exec.Cmd) {
 			_, _ = cmd.Process.Wait()
 		}
 	})
+}
+
+// StartPiped starts a command, and returns the test's ends of its standard input and output.
+func (c *Case) StartPiped(cmd *exec.Cmd) (in, out *os.File) {
+	c.Helper()
+	stdin, in, err := os.Pipe()
+	c.Must(err)
+	defer stdin.Close()
+	out, stdout, err := os.Pipe()
+	c.Must(err)
+	defer stdout.Close()
+	cmd.Stdin, cmd.Stdout = stdin, stdout
+	c.Start(cmd)
+	c.Cleanup(func() {
+		in.Close()
+		out.Close()
+	})
+	return in, out
 }
 
 // Wait waits for a command, and returns its status.
@@ -195,7 +221,8 @@ func (c *Case) Refused(policy, script string, flags ...string) Result {
 	r := c.Do(c.Confined(policy, "echo started; "+script, flags...))
 	if !strings.HasPrefix(r.Out, "started\n") {
 		c.Fatalf("%q never started: %s", script, r.Err)
-	} else if r.Status == 0 || strings.Contains(r.Out, Secret) {
+	}
+	if r.Status == 0 || strings.Contains(r.Out, Secret) {
 		c.Fatalf("%q was not refused:\n%s%s", script, r.Out, r.Err)
 	}
 	c.Plain(script)

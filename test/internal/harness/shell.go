@@ -21,16 +21,8 @@ type Shell struct {
 // StartShell starts cmd, which is or runs a shell that reads its standard input.
 func (c *Case) StartShell(cmd *exec.Cmd) *Shell {
 	c.Helper()
-	s := &Shell{Cmd: cmd, c: c}
-	stdin, in, err := os.Pipe()
-	c.Must(err)
-	out, stdout, err := os.Pipe()
-	c.Must(err)
-	s.in, s.out, s.replies, cmd.Stdin, cmd.Stdout = in, out, bufio.NewReader(out), stdin, stdout
-	c.Start(cmd)
-	stdin.Close()
-	stdout.Close()
-	c.Cleanup(func() { in.Close(); out.Close() })
+	in, out := c.StartPiped(cmd)
+	s := &Shell{Cmd: cmd, c: c, in: in, out: out, replies: bufio.NewReader(out)}
 	if !s.Succeeds("true") {
 		c.Fatal("the shell does not work")
 	}

@@ -29,7 +29,10 @@ const inside = "AGENTD_RIG_INSIDE"
 func Enter() {
 	// A fuzzer's worker builds a rig too, and so needs namespaces apart from its parent's.
 	worker := slices.Contains(os.Args, "-test.fuzzworker")
-	role := map[bool]string{false: "main", true: "worker"}[worker]
+	role := "main"
+	if worker {
+		role = "worker"
+	}
 	if os.Getenv(inside) == role {
 		return
 	}
@@ -67,7 +70,10 @@ type Rig struct {
 	daemons []*Daemon
 }
 
-// New sets up a rig, after Enter, with the programs in $AGENTD_BIN or else bin.
+// Built returns the path of a program that make has built: in $AGENTD_BIN, or else in bin.
+func Built(name string) string { return filepath.Join(cmp.Or(os.Getenv("AGENTD_BIN"), "bin"), name) }
+
+// New sets up a rig, after Enter, with the [Built] programs.
 func New() (r *Rig, err error) {
 	r = &Rig{}
 	if r.Root, err = os.MkdirTemp("/var/lib", "agentd-rig-"); err != nil {
@@ -93,7 +99,7 @@ func (r *Rig) build() error {
 		return err
 	}
 	for _, name := range []string{"agentd", "agentd-broker", "agentd-proxy", "agentctl"} {
-		if _, err := r.Install(filepath.Join(cmp.Or(os.Getenv("AGENTD_BIN"), "bin"), name), name); err != nil {
+		if _, err := r.Install(Built(name), name); err != nil {
 			return fmt.Errorf("%w; run make build, and this from the project's folder", err)
 		}
 	}
@@ -112,7 +118,10 @@ func (r *Rig) build() error {
 		"group": fmt.Sprintf("root:x:0:\ndev:x:%d:\nother:x:%d:\n", UID, OtherUID),
 	} {
 		file := filepath.Join(r.Root, name)
-		if err := cmp.Or(os.WriteFile(file, []byte(text), 0o644), syscall.Mount(file, "/etc/"+name, "", syscall.MS_BIND, "")); err != nil {
+		if err := os.WriteFile(file, []byte(text), 0o644); err != nil {
+			return err
+		}
+		if err := syscall.Mount(file, "/etc/"+name, "", syscall.MS_BIND, ""); err != nil {
 			return fmt.Errorf("replace /etc/%s: %w", name, err)
 		}
 	}
