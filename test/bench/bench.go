@@ -3,7 +3,6 @@ package main
 import (
 	"bufio"
 	"cmp"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -49,7 +48,11 @@ func (s *suite) newBench() (*bench, error) {
 // loop puts this program in the workspace, and returns the words that run one of its loops.
 func (b *bench) loop(name, target string) ([]string, error) {
 	self, err := os.ReadFile("/proc/self/exe")
-	return []string{"./bench", loopArgument, name, target}, errors.Join(err, os.WriteFile(filepath.Join(b.Workspace, "bench"), self, 0o755))
+	if err != nil {
+		return nil, err
+	}
+	command := []string{"./bench", loopArgument, name, target}
+	return command, os.WriteFile(filepath.Join(b.Workspace, "bench"), self, 0o755)
 }
 
 // commandError is a command's failure, with what it said.
@@ -72,7 +75,9 @@ const patience = 3 * time.Minute
 
 func output(cmd *exec.Cmd) (string, error) {
 	var out, errs strings.Builder
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &out, &errs, time.Second
+	cmd.Stdout = &out
+	cmd.Stderr = &errs
+	cmd.WaitDelay = time.Second
 	err := cmd.Start()
 	if err == nil {
 		defer time.AfterFunc(patience, func() { kill(cmd) }).Stop()

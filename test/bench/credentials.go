@@ -9,7 +9,8 @@ import (
 
 // proxied compares a request straight to a host with one through the proxy for a credential.
 func proxied(b *bench) error {
-	const policy = "credentials: [{env: TOKEN, command: [echo, dummy-token], host: ok.test, header: 'Authorization: Bearer {}', url_env: URL}]"
+	const policy = "credentials: [{env: TOKEN, command: [echo, dummy-token], host: ok.test, " +
+		"header: 'Authorization: Bearer {}', url_env: URL}]"
 	direct, err := b.loop("request", "https://ok.test/")
 	b.add(unconfined, b.printed(direct...), "credential")
 	loop, again := b.loop("request", "$URL/")

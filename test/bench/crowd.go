@@ -83,7 +83,9 @@ func (b *bench) crowd(count int) (figures []float64, err error) {
 	after, daemonErr := weigh(daemon.PID())
 	start, startErr := b.spaced(oneMore...)()
 	// The daemon's PSS falls as others map the same libraries, so only its anonymous memory is compared.
-	grown, kernel := after.anonymous-before.anonymous, brokers.pageTables+agentctls.pageTables+after.pageTables-before.pageTables+after.maps-before.maps
+	grown := after.anonymous - before.anonymous
+	kernel := brokers.pageTables + agentctls.pageTables + after.pageTables - before.pageTables +
+		after.maps - before.maps
 	n := float64(count)
 	return []float64{
 		float64(len(slices.Collect(strings.Lines(listed)))), start,
@@ -93,7 +95,9 @@ func (b *bench) crowd(count int) (figures []float64, err error) {
 
 // together is until, for many copies at once. end must be called even after an error.
 func (b *bench) together(count int, args []string) (pids []int, end func(), err error) {
-	pids, ends, errs := make([]int, count), make([]func(), count), make([]error, count)
+	pids = make([]int, count)
+	ends := make([]func(), count)
+	errs := make([]error, count)
 	var starting sync.WaitGroup
 	for i := range count {
 		starting.Go(func() { pids[i], ends[i], errs[i] = b.until(args...) })

@@ -23,7 +23,8 @@ func opens(row string, on []side, r rules) func(*bench) error {
 // shortOpens is the worst case for a trap: the open is at its quickest, and the broker must find the folder.
 func shortOpens(b *bench) error {
 	loop, err := b.loop("open", "f")
-	return errors.Join(err, b.sh("touch f .env"), b.compare("hidden-short", sides, rules{hidden: []string{".env"}}, b.printed, loop...))
+	return errors.Join(err, b.sh("touch f .env"),
+		b.compare("hidden-short", sides, rules{hidden: []string{".env"}}, b.printed, loop...))
 }
 
 func manyRules(count int) rules {
@@ -69,7 +70,8 @@ func unpack(b *bench) error {
 	// ext4 passes over recently freed inodes one by one, which would swamp every side; so nothing is
 	// deleted until the end.
 	const setAside = `[ ! -d tree ] || mv tree "$(mktemp -d ../old.XXXXXX)"`
-	return errors.Join(b.writeArchive(smallFiles), b.compare("unpack", sides, rules{}, b.timedAfter(setAside), strings.Fields(unpackTree)...))
+	return errors.Join(b.writeArchive(smallFiles),
+		b.compare("unpack", sides, rules{}, b.timedAfter(setAside), strings.Fields(unpackTree)...))
 }
 
 func build(b *bench) error {
@@ -78,5 +80,6 @@ func build(b *bench) error {
 	b.add(unconfined, b.withoutAgentd(cold(args...)), "build", "build-outside")
 	b.add(agentd, b.besideSandbox(cold(args...)), "build-outside")
 	shared := rules{shared: []string{"/tmp", filepath.Join(b.Home, ".cache")}}
-	return errors.Join(b.sh("mkdir ~/.cache"), b.compare("build", []side{agentd, bubblewrap, srt}, shared, cold, args...))
+	return errors.Join(b.sh("mkdir ~/.cache"),
+		b.compare("build", []side{agentd, bubblewrap, srt}, shared, cold, args...))
 }

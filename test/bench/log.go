@@ -75,7 +75,9 @@ func (b *bench) flood(target string) ([]float64, error) {
 			records++
 		}
 	}
-	return []float64{records / 1e3 / elapsed.Seconds(), refusals - records, float64(spent.Microseconds()) / refusals}, events.Wait()
+	return []float64{
+		records / 1e3 / elapsed.Seconds(), refusals - records, float64(spent.Microseconds()) / refusals,
+	}, events.Wait()
 }
 
 func kernelFloods(b *bench) error {
@@ -89,7 +91,8 @@ func kernelFloods(b *bench) error {
 		w, err := weigh(b.rig.Daemon.PID())
 		start, before := time.Now(), b.daemonCPU()
 		time.Sleep(2 * time.Second)
-		return append(figures, w.resident/1024, float64((b.daemonCPU()-before).Microseconds())/time.Since(start).Seconds()), err
+		return append(figures, w.resident/1024,
+			float64((b.daemonCPU()-before).Microseconds())/time.Since(start).Seconds()), err
 	})
 	return err
 }

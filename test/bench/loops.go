@@ -19,7 +19,8 @@ import (
 const loopArgument = "loop"
 
 var loops = map[string]func(target string) (float64, error){
-	"open": openLoop, "download": download, "connect": connectLoop, "lookup": lookupLoop, "flood": floodLoop, "request": requestLoop,
+	"open": openLoop, "download": download, "connect": connectLoop, "lookup": lookupLoop, "flood": floodLoop,
+	"request": requestLoop,
 }
 
 // microseconds returns the mean time of a step, over count steps or half a second. The first, which
@@ -64,7 +65,9 @@ func get(client *http.Client, target string, read func(io.Reader) error) error {
 // download returns the gigabits that arrive in a second.
 func download(target string) (rate float64, err error) {
 	err = get(http.DefaultClient, target, func(body io.Reader) error {
-		buffer, total, start := make([]byte, 256<<10), 0, time.Now()
+		buffer := make([]byte, 256<<10)
+		total := 0
+		start := time.Now()
 		for time.Since(start) < time.Second {
 			n, err := body.Read(buffer)
 			if err != nil {

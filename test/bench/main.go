@@ -48,7 +48,9 @@ func choose(names []string) (chosen []measure, err error) {
 			return nil, fmt.Errorf("there is no measure %q; docs/performance.md lists them", name)
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(measures), func(m measure) bool { return !slices.ContainsFunc(names, m.has) }), nil
+	return slices.DeleteFunc(slices.Clone(measures), func(m measure) bool {
+		return !slices.ContainsFunc(names, m.has)
+	}), nil
 }
 
 func run(chosen []measure, rounds int, out table) (err error) {

@@ -5,17 +5,33 @@ func against(bar float64) []ratio { return []ratio{{side: unconfined, atMost: ba
 
 // Each measure has as many rounds as let the whole run end in about twelve minutes on two cores.
 var measures = []measure{
-	{13, start, []row{{"start", "run --allow-host H -- true", "ms", []ratio{{side: bubblewrap, atMost: 3}, {side: srt, atMost: 0.1}}}}},
+	{
+		13, start, []row{
+			{
+				"start", "run --allow-host H -- true", "ms",
+				[]ratio{{side: bubblewrap, atMost: 3}, {side: srt, atMost: 0.1}},
+			},
+		},
+	},
 	{7, startInBigTree, []row{
 		{"empty-default", "start, empty workspace", "ms", nil},
 		{"empty", "start, empty workspace, 15 recursive rules", "ms", nil},
 		{"big-default", "start, 200,000 files", "ms", nil},
-		{"big", "start, 200,000 files, 15 recursive rules", "ms", []ratio{{row: "empty", atMost: 1.2}, {row: "empty-default"}, {row: "big-default"}}},
+		{
+			"big", "start, 200,000 files, 15 recursive rules", "ms",
+			[]ratio{{row: "empty", atMost: 1.2}, {row: "empty-default"}, {row: "big-default"}},
+		},
 	}},
 	{9, inBigTree("rg", "rg", "-l", "needle", "."), []row{{"rg", "rg over 200,000 files", "ms", against(1.15)}}},
-	{9, inBigTree("git", "git", "status", "--short"), []row{{"git", "git status over 200,000 files", "ms", against(1.15)}}},
+	{
+		9, inBigTree("git", "git", "status", "--short"),
+		[]row{{"git", "git status over 200,000 files", "ms", against(1.15)}},
+	},
 	{9, opens("open", sides, rules{}), []row{{"open", "open+close, default", "µs", against(1.5)}}},
-	{9, opens("hidden", sides, rules{hidden: []string{".env"}}), []row{{"hidden", "open+close, with hidden files", "µs", against(8)}}},
+	{
+		9, opens("hidden", sides, rules{hidden: []string{".env"}}),
+		[]row{{"hidden", "open+close, with hidden files", "µs", against(8)}},
+	},
 	{9, shortOpens, []row{{"hidden-short", "the same, by a short relative path", "µs", against(13)}}},
 	{5, opens("few", ownSides, manyRules(10)), []row{{"few", "open+close, 10 rules", "µs", against(0)}}},
 	{5, opens("many", ownSides, manyRules(5000)), []row{{"many", "open+close, 5,000 rules", "µs", against(0)}}},
@@ -28,10 +44,19 @@ var measures = []measure{
 	{7, remote("download", networkSides, "download", "http://%s"+endlessPath), []row{
 		{"download", "one HTTP download", "Gbit/s", []ratio{{side: unconfined, atLeast: 0.9}}},
 	}},
-	{9, remote("connect", networkSides, "connect", "http://%s/"), []row{{"connect", "connect and first request, HTTP", "µs", against(1.3)}}},
-	{5, remote("connect-tls", networkSides, "connect", "https://%s/"), []row{{"connect-tls", "connect and first request, TLS", "µs", against(1.3)}}},
+	{
+		9, remote("connect", networkSides, "connect", "http://%s/"),
+		[]row{{"connect", "connect and first request, HTTP", "µs", against(1.3)}},
+	},
+	{
+		5, remote("connect-tls", networkSides, "connect", "https://%s/"),
+		[]row{{"connect-tls", "connect and first request, TLS", "µs", against(1.3)}},
+	},
 	{5, proxied, []row{{"credential", "a warm request through the credential proxy", "µs", against(0)}}},
-	{5, remote("lookup", ownSides, "lookup", "%s."), []row{{"lookup", "a repeated lookup, A and AAAA", "µs", against(0)}}},
+	{
+		5, remote("lookup", ownSides, "lookup", "%s."),
+		[]row{{"lookup", "a repeated lookup, A and AAAA", "µs", against(0)}},
+	},
 	{3, crowds, append(crowdRows(fewSandboxes), crowdRows(manySandboxes)...)},
 	{1, brokerSize, []row{{"broker", "the broker's peak resident size, unpacking", "MiB", nil}}},
 	{5, attachNode, []row{{"attach", "attach to Node with ten Node children", "ms", nil}}},

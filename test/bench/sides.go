@@ -85,7 +85,9 @@ func (b *bench) agentctl(r rules) ([]string, error) {
 }
 
 func (b *bench) bwrap(r rules) ([]string, error) {
-	words := []string{"bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--unshare-net", "--bind", b.Workspace, b.Workspace}
+	words := []string{
+		"bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--unshare-net", "--bind", b.Workspace, b.Workspace,
+	}
 	for _, folder := range r.shared {
 		words = append(words, "--bind", folder, folder)
 	}

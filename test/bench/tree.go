@@ -26,7 +26,8 @@ func (b *bench) writeArchive(files int) error {
 	for i := 0; i < files && err == nil; i++ {
 		name := fmt.Sprintf("tree/group-%d/package-%d/file-%d.js", i/5000, i/50, i%50)
 		header := tar.Header{Name: name, Mode: 0o644, Size: int64(len(content)), ModTime: time.Unix(1e9, 0)}
-		if err = archive.WriteHeader(&header); err == nil {
+		err = archive.WriteHeader(&header)
+		if err == nil {
 			_, err = archive.Write(content)
 		}
 	}

@@ -30,12 +30,16 @@ func lastIfShort(modes []mode) []mode {
 // pending returns the last sandbox's requests.
 func (s *scene) pending() []api.Request {
 	s.Helper()
-	return slices.DeleteFunc(harness.Rows[api.Request](s.Case, "pending"), func(r api.Request) bool { return r.Sandbox.Name != s.Sandbox })
+	return slices.DeleteFunc(harness.Rows[api.Request](s.Case, "pending"), func(r api.Request) bool {
+		return r.Sandbox.Name != s.Sandbox
+	})
 }
 
 func (s *scene) request(list []api.Request, op policy.Op, path string, subtree bool) string {
 	s.Helper()
-	i := slices.IndexFunc(list, func(r api.Request) bool { return r.Op == op && r.Target == path && r.Subtree == subtree })
+	i := slices.IndexFunc(list, func(r api.Request) bool {
+		return r.Op == op && r.Target == path && r.Subtree == subtree
+	})
 	if i < 0 {
 		s.Fatalf("no request to %s %q among %+v", op, path, list)
 	}
@@ -58,7 +62,8 @@ func (s *scene) reload(rules files, more string, status int, said string) {
 	rules["read"] = append(rules["read"], filepath.Dir(path))
 	section, err := json.Marshal(rules)
 	s.Must(err)
-	s.ctl(status, said, "reload", s.Sandbox, "--policy", s.Write("next.yaml", "version: 1\nfiles: "+string(section)+"\n"+more))
+	s.ctl(status, said, "reload", s.Sandbox, "--policy",
+		s.Write("next.yaml", "version: 1\nfiles: "+string(section)+"\n"+more))
 }
 
 func TestApprovalsCoverWhatWasShown(t *testing.T) {
@@ -90,7 +95,8 @@ func TestApprovalsCoverWhatWasShown(t *testing.T) {
 		s.expect("writing what it matches as a pattern", p.open("deploy/a", unix.O_WRONLY), unix.EACCES)
 		s.expect("writing what was rejected", p.open("deploy/b", unix.O_WRONLY), unix.EACCES)
 		s.expect("writing beneath what was approved", p.open("deploy/new/x", unix.O_WRONLY|unix.O_CREAT), unix.EACCES)
-		if list = s.pending(); len(list) != 2 {
+		list = s.pending()
+		if len(list) != 2 {
 			s.Fatalf("got %+v", list)
 		}
 
@@ -98,7 +104,8 @@ func TestApprovalsCoverWhatWasShown(t *testing.T) {
 		s.ctl(0, "", "grant", s.Sandbox, "--allow-write", "deploy")
 		p.works("echo >deploy/a; touch deploy/new/x")
 		s.expect("writing what is protected", p.open("deploy/fixed", unix.O_WRONLY), unix.EACCES)
-		if list = s.pending(); len(list) != 0 {
+		list = s.pending()
+		if len(list) != 0 {
 			s.Errorf("the grant left %+v", list)
 		}
 	})
@@ -106,7 +113,8 @@ func TestApprovalsCoverWhatWasShown(t *testing.T) {
 
 func TestDeletingWithApproval(t *testing.T) {
 	each(t, mixed[:1], func(s *scene) {
-		s.tree("data", "old/1", "old/2", "old/sub/3", "old/sub/4", "old/5", "old/6", "old/7", "moved/1", "kept", "brief")
+		s.tree("data", "old/1", "old/2", "old/sub/3", "old/sub/4", "old/5", "old/6", "old/7", "moved/1",
+			"kept", "brief")
 		p := s.confined(files{"no_delete": {"./data"}}, "")
 		for _, script := range []string{"rm -r data/old", "mv data/moved elsewhere"} {
 			if p.sh(script).Value == 0 {
@@ -117,7 +125,8 @@ func TestDeletingWithApproval(t *testing.T) {
 		s.ctl(0, "and all that is in it", "approve", s.request(list, policy.Delete, s.path("data/old"), true))
 		s.ctl(0, "", "approve", s.request(list, policy.Delete, s.path("data/moved"), true))
 		p.works("rm -r data/old; mv data/moved elsewhere")
-		if list = s.pending(); len(list) != 0 {
+		list = s.pending()
+		if len(list) != 0 {
 			s.Errorf("still pending: %+v", list)
 		}
 		s.expect("deleting another", p.try("unlinkat", cwd, "data/kept", 0), unix.EACCES)
@@ -142,7 +151,8 @@ func TestLiveChangesUnderGrantsAll(t *testing.T) {
 		p.works("cat ../notes.txt secret; ../tools/t; touch ../tools/new; uname; ln -s ../notes.txt ../tools/link")
 
 		held := p.must("openat", cwd, "kept", unix.O_WRONLY, 0)
-		s.reload(files{"deny": {"./secret"}, "no_delete": {"./kept"}}, all+"commands: {deny: [uname]}", 0, "has ended grant")
+		s.reload(files{"deny": {"./secret"}, "no_delete": {"./kept"}}, all+"commands: {deny: [uname]}", 0,
+			"has ended grant")
 		s.expect("shortening an open file", p.try("ftruncate", held, 0), unix.EACCES)
 		p.refusals("cat ../notes.txt", "cat secret", "uname", "echo >>next.yaml", "rm kept")
 		s.ctl(2, "the sandbox could have made", "grant", s.Sandbox, "--allow-write", "../tools/link")

@@ -22,8 +22,9 @@ syscalls: {deny: [uname]}`
 	c.Must(err)
 	defer server.Close()
 	steps := []string{
-		"cat ~/notes.txt", "echo >~/new.txt", "cat .env", "touch kept", "echo >data/a", "rm data/b", "nproc", "./tool", "uname",
-		"curl -sS http://audited.test/", "curl -sS http://127.0.0.3:8080/", "curl -sS -m 0.2 --abstract-unix-socket audit/only http://x/ || test $? = 28",
+		"cat ~/notes.txt", "echo >~/new.txt", "cat .env", "touch kept", "echo >data/a", "rm data/b", "nproc",
+		"./tool", "uname", "curl -sS http://audited.test/", "curl -sS http://127.0.0.3:8080/",
+		"curl -sS -m 0.2 --abstract-unix-socket audit/only http://x/ || test $? = 28",
 	}
 	c.Plain("mkdir data; touch .env kept data/a data/b; echo '#!/bin/sh' >tool; chmod +x tool")
 	refusals := func(verdict audit.Verdict) map[string]string {

@@ -48,7 +48,8 @@ func TestBlockingCalls(t *testing.T) {
 
 		p.must("mknodat", cwd, "in", unix.S_IFIFO|0o600, 0)
 		p.must("mknodat", cwd, "out", unix.S_IFIFO|0o600, 0)
-		server, pair := p.serve(unix.SOCK_STREAM, "server"), p.do(call("socketpair", unix.AF_UNIX, unix.SOCK_DGRAM, 0, ints(0, 0))).Args[3].Data
+		server := p.serve(unix.SOCK_STREAM, "server")
+		pair := p.do(call("socketpair", unix.AF_UNIX, unix.SOCK_DGRAM, 0, ints(0, 0))).Args[3].Data
 		p.must("listen", server, 0)
 		s.expect("fill the backlog", p.connect("server"), 0)
 		p.must("setsockopt", intAt(pair, 0), unix.SOL_SOCKET, unix.SO_SNDBUF, ints(1), 4)
@@ -93,7 +94,10 @@ func TestBlockingCalls(t *testing.T) {
 
 		// Under a storm of signals no call fails or runs twice.
 		storm := loop{
-			Use:  []sys{call("mkdirat", cwd, "once", 0o700), call("unlinkat", cwd, "once", unix.AT_REMOVEDIR), opening("meanwhile", unix.O_RDWR)},
+			Use: []sys{
+				call("mkdirat", cwd, "once", 0o700), call("unlinkat", cwd, "once", unix.AT_REMOVEDIR),
+				opening("meanwhile", unix.O_RDWR),
+			},
 			Flip: []sys{call("nanosleep", []int64{0, 200_000}, 0)}, Threads: 1, Rounds: harness.Scale(600, 20),
 		}
 		tasks, err := os.ReadDir(proc.Path(p.pid, "task"))

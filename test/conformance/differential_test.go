@@ -26,15 +26,22 @@ func pick[T any](r *rand.Rand, from ...T) T { return from[r.IntN(len(from))] }
 
 // oddName is often wrong in some way. None leads more than one folder up.
 func oddName(r *rand.Rand) string {
-	return pick(r, "", "", "", "", "./", "d/", "d//", "ld/", "d/../", "ld/../", "f/", "missing/", "shut/", "/proc/self/cwd/", fmt.Sprint("/dev/fd/", folderFD, "/")) +
-		pick(r, "f", "f", "d", "d", "e", "lf", "ld", "dangling", "loop", "new", "new", "roots") + pick(r, "", "", "", "", "", "", "", "/", "/.")
+	return pick(r, "", "", "", "", "./", "d/", "d//", "ld/", "d/../", "ld/../", "f/", "missing/", "shut/",
+		"/proc/self/cwd/", fmt.Sprint("/dev/fd/", folderFD, "/")) +
+		pick(r, "f", "f", "d", "d", "e", "lf", "ld", "dangling", "loop", "new", "new", "roots") +
+		pick(r, "", "", "", "", "", "", "", "/", "/.")
 }
 
 func oddCall(r *rand.Rand, uid int) sys {
-	a, b, dir := oddName(r), oddName(r), pick(r, cwd, cwd, cwd, folderFD, folderFD, folderFD, folderFD, 999)
-	mode, follow := pick(r, 0o777, 0o755, 0o700, 0o2775, 0o4711, 0o500), pick(r, 0, 0, unix.AT_SYMLINK_NOFOLLOW, unix.AT_EMPTY_PATH)
-	flags := pick(r, unix.O_RDONLY, unix.O_WRONLY, unix.O_RDWR) | unix.O_NONBLOCK | pick(r, 0, 0, unix.O_NOFOLLOW, unix.O_APPEND, unix.O_CLOEXEC, unix.O_NOATIME) |
-		pick(r, 0, 0, unix.O_CREAT, unix.O_CREAT|unix.O_EXCL, unix.O_CREAT|unix.O_TRUNC, unix.O_TRUNC, unix.O_DIRECTORY, unix.O_TMPFILE, unix.O_PATH)
+	a := oddName(r)
+	b := oddName(r)
+	dir := pick(r, cwd, cwd, cwd, folderFD, folderFD, folderFD, folderFD, 999)
+	mode := pick(r, 0o777, 0o755, 0o700, 0o2775, 0o4711, 0o500)
+	follow := pick(r, 0, 0, unix.AT_SYMLINK_NOFOLLOW, unix.AT_EMPTY_PATH)
+	flags := pick(r, unix.O_RDONLY, unix.O_WRONLY, unix.O_RDWR) | unix.O_NONBLOCK |
+		pick(r, 0, 0, unix.O_NOFOLLOW, unix.O_APPEND, unix.O_CLOEXEC, unix.O_NOATIME) |
+		pick(r, 0, 0, unix.O_CREAT, unix.O_CREAT|unix.O_EXCL, unix.O_CREAT|unix.O_TRUNC, unix.O_TRUNC, unix.O_DIRECTORY,
+			unix.O_TMPFILE, unix.O_PATH)
 	open := call("openat", dir, a, flags, mode)
 	return pick(r, open, open, open, open,
 		call("mkdirat", dir, a, mode),
@@ -63,7 +70,8 @@ func (p *puppet) outcome(s sys) string {
 	}
 	defer p.must("close", r.Value)
 	// O_NOFOLLOW says only how the file was found.
-	return fmt.Sprintf("flags %o, %d", p.must("fcntl", r.Value, unix.F_GETFL)&^unix.O_NOFOLLOW, p.must("fcntl", r.Value, unix.F_GETFD))
+	return fmt.Sprintf("flags %o, %d",
+		p.must("fcntl", r.Value, unix.F_GETFL)&^unix.O_NOFOLLOW, p.must("fcntl", r.Value, unix.F_GETFD))
 }
 
 func (s sys) String() string {
@@ -104,7 +112,8 @@ func TestDifferential(t *testing.T) {
 			var ends []func()
 			theirs, ours := fmt.Sprint("plain/", round), fmt.Sprint("confined/", round)
 			for dir, p := range map[string]*puppet{theirs: plain, ours: p} {
-				s.tree(dir+"/top", "f", "d/f", "d/d/", "e/", "shut/f", "roots", "lf -> f", "ld -> d", "dangling -> new", "loop -> loop")
+				s.tree(dir+"/top", "f", "d/f", "d/d/", "e/", "shut/f", "roots", "lf -> f", "ld -> d",
+					"dangling -> new", "loop -> loop")
 				s.Must(os.Chmod(s.path(dir+"/top/shut"), 0))
 				s.Must(os.Chown(s.path(dir+"/top/roots"), 0, 0))
 				p.enter(dir + "/top")
@@ -124,10 +133,12 @@ func TestDifferential(t *testing.T) {
 			}
 		}
 		for _, c := range []sys{
-			call("openat", cwd, 1, unix.O_WRONLY), call("mkdirat", cwd, 0, 0), call("unlinkat", cwd, "f", 1), call("renameat2", cwd, "f", cwd, "g", 3),
-			call("fchmod", folderFD, 0o700), call("fchown", 999, -1, -1), call("utimensat", cwd, ".", 1, 0), call("utimes", ".", []int64{0, 1e6, 0, 0}),
-			call("setxattr", ".", attribute, 1, 1<<20, 0), call("connect", folderFD, address("f"), 3), call("bind", 0, address("f"), 3),
-			call("mkdirat", cwd, "", 0), call("symlinkat", "", cwd, "g"), call("mkdirat", cwd, strings.Repeat("n", 256), 0), opening(strings.Repeat("d/", 2048), unix.O_RDWR),
+			call("openat", cwd, 1, unix.O_WRONLY), call("mkdirat", cwd, 0, 0), call("unlinkat", cwd, "f", 1),
+			call("renameat2", cwd, "f", cwd, "g", 3), call("fchmod", folderFD, 0o700), call("fchown", 999, -1, -1),
+			call("utimensat", cwd, ".", 1, 0), call("utimes", ".", []int64{0, 1e6, 0, 0}),
+			call("setxattr", ".", attribute, 1, 1<<20, 0), call("connect", folderFD, address("f"), 3),
+			call("bind", 0, address("f"), 3), call("mkdirat", cwd, "", 0), call("symlinkat", "", cwd, "g"),
+			call("mkdirat", cwd, strings.Repeat("n", 256), 0), opening(strings.Repeat("d/", 2048), unix.O_RDWR),
 			call("kill", 1<<30, 0), call("tgkill", 0, 0, 0), call("pidfd_send_signal", 0, 0, 0, 0),
 		} {
 			if got, want := p.outcome(c), plain.outcome(c); got != want {
@@ -148,7 +159,10 @@ func TestCloseIsFinal(t *testing.T) {
 		open.Opens = false
 		for name, calls := range map[string][]sys{
 			"lock": {open, call("flock", fd, unix.LOCK_EX|unix.LOCK_NB), call("close", fd)},
-			"name": {call("socket", unix.AF_UNIX, unix.SOCK_STREAM, 0), to("bind", fd, s.abstract("name")), call("close", fd)},
+			"name": {
+				call("socket", unix.AF_UNIX, unix.SOCK_STREAM, 0), to("bind", fd, s.abstract("name")),
+				call("close", fd),
+			},
 		} {
 			rounds := harness.Scale(2000, 100)
 			for i, got := range p.ask(order{Loop: &loop{Use: calls, Threads: 1, Rounds: rounds}}).Tallies {

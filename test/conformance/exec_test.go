@@ -122,8 +122,8 @@ func (r execRace) harms(plain *puppet) {
 func TestExecRaces(t *testing.T) {
 	flooding(t, lastIfShort(bothWays), func(s *scene) {
 		loader := s.withLoader("/bin/grep", "loaded", "./name")
-		s.Plain("mkdir vault; cp /bin/echo vault/echo; cp " + loader + " vault/loader; cp " + loader + " denied-loader\n" +
-			"echo '#!./name' >script; chmod +x script")
+		s.Plain("mkdir vault; cp /bin/echo vault/echo; cp " + loader + " vault/loader; " +
+			"cp " + loader + " denied-loader\necho '#!./name' >script; chmod +x script")
 		plain := s.unconfined()
 		p := s.confined(files{"deny": {"./vault"}}, "commands: {deny: [/bin/uname, ./denied-loader]}")
 		engine := s.sandbox().Engine
@@ -157,7 +157,9 @@ func TestExecRaces(t *testing.T) {
 		}
 		if engine == "landlock" {
 			s.Until("a kill to be recorded", func() bool {
-				return slices.ContainsFunc(s.recorded(), func(e audit.Event) bool { return e.Detail == "killed before it ran" })
+				return slices.ContainsFunc(s.recorded(), func(e audit.Event) bool {
+					return e.Detail == "killed before it ran"
+				})
 			})
 		}
 	})

@@ -63,22 +63,26 @@ var situations = []situation{{
 	rules: files{"protect": {"./.rc", "./.dangling", "./.loop"}},
 	check: func(p, plain *puppet) {
 		p.allows(toRead(".rc"), toWrite("dots/other"))
-		p.refuses(plain, toWrite(".rc"), toWrite("dots/rc"), toWrite(".dangling"), toWrite("dots/later"), rename(".rc", "rc"), call("unlinkat", cwd, ".loop", 0))
+		p.refuses(plain, toWrite(".rc"), toWrite("dots/rc"), toWrite(".dangling"), toWrite("dots/later"),
+			rename(".rc", "rc"), call("unlinkat", cwd, ".loop", 0))
 	},
 }, {
 	name: "files and folders move between folders",
 	tree: []string{"left/file", "left/dir/file", "right/"},
 	check: func(p, _ *puppet) {
-		p.allows(link("left/file", "right/link"), rename("left/file", "right/file"), rename("left/dir", "right/dir"), toRead("right/dir/file"))
+		p.allows(link("left/file", "right/link"), rename("left/file", "right/file"), rename("left/dir", "right/dir"),
+			toRead("right/dir/file"))
 	},
 }, {
 	name: "a grandchild gets its own entries of /proc and /dev",
 	check: func(p, _ *puppet) {
-		got := p.works(`echo piped | sh -c 'cat /dev/stdin; exec 7</etc/passwd; head -c4 /dev/fd/7; grep -cm1 /grep /proc/self/maps; echo out >/dev/stdout'`)
+		got := p.works(`echo piped | sh -c 'cat /dev/stdin; exec 7</etc/passwd; head -c4 /dev/fd/7; ` +
+			`grep -cm1 /grep /proc/self/maps; echo out >/dev/stdout'`)
 		if got != "piped\nroot1\nout\n" {
 			p.Errorf("got %q", got)
 		}
-		p.allows(toRead("/proc/thread-self/status"), toRead("/proc/mounts"), toRead("/proc/self/exe"), opening("/proc/self/comm", unix.O_WRONLY))
+		p.allows(toRead("/proc/thread-self/status"), toRead("/proc/mounts"), toRead("/proc/self/exe"),
+			opening("/proc/self/comm", unix.O_WRONLY))
 	},
 }, {
 	name: "shared memory, temp files and devices work",
@@ -87,7 +91,8 @@ var situations = []situation{{
 			name := fmt.Sprint(dir, "/agentd-conformance-", p.pid)
 			p.allows(opening(name, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL), call("unlinkat", cwd, name, 0))
 		}
-		p.allows(toWrite("/dev/null"), toRead("/dev/urandom"), opening(fmt.Sprint("/proc/self/fd/", p.must("memfd_create", "m", 0)), unix.O_RDWR))
+		p.allows(toWrite("/dev/null"), toRead("/dev/urandom"),
+			opening(fmt.Sprint("/proc/self/fd/", p.must("memfd_create", "m", 0)), unix.O_RDWR))
 		master := p.must("openat", cwd, "/dev/ptmx", unix.O_RDWR|unix.O_NOCTTY)
 		p.must("ioctl", master, unix.TIOCSPTLCK, ints(0))
 		number := intAt(p.do(call("ioctl", master, unix.TIOCGPTN, ints(0))).Args[2].Data, 0)
@@ -113,12 +118,15 @@ var situations = []situation{{
 	tree:  []string{"../.agent.json"},
 	rules: files{"write": {"~/.agent.json*"}},
 	check: func(p, plain *puppet) {
-		p.allows(toWrite("../.agent.json.tmp.123"), rename("../.agent.json.tmp.123", "../.agent.json"), toRead("../.agent.json"))
-		p.refuses(plain, toWrite("../.agent.yaml"), toRead("../notes.txt"), toRead(".."), link("../notes.txt", "../.agent.json.1"), rename("../.agent.json", "../moved"))
+		p.allows(toWrite("../.agent.json.tmp.123"), rename("../.agent.json.tmp.123", "../.agent.json"),
+			toRead("../.agent.json"))
+		p.refuses(plain, toWrite("../.agent.yaml"), toRead("../notes.txt"), toRead(".."),
+			link("../notes.txt", "../.agent.json.1"), rename("../.agent.json", "../moved"))
 	},
 }, {
-	name: "the parent of a protected folder stays where it is",
-	tree: []string{"parent/kept/file", "decoy/kept/file", "other/"}, rules: files{"protect": {"./parent/kept", "./planted/kept"}},
+	name:  "the parent of a protected folder stays where it is",
+	tree:  []string{"parent/kept/file", "decoy/kept/file", "other/"},
+	rules: files{"protect": {"./parent/kept", "./planted/kept"}},
 	check: func(p, plain *puppet) {
 		p.refuses(plain, rename("decoy", "planted"), exchange("other", "parent"), rename("parent", "away"))
 	},
@@ -126,13 +134,16 @@ var situations = []situation{{
 	name: "a link or a rename gains no right",
 	tree: []string{"frozen/file", "log/file", "spare"}, rules: files{"protect": {"./frozen"}, "no_delete": {"./log"}},
 	check: func(p, plain *puppet) {
-		for _, c := range []sys{link("frozen/file", "thawed"), link("log/file", "loose"), link("../notes.txt", "notes")} {
+		for _, c := range []sys{
+			link("frozen/file", "thawed"), link("log/file", "loose"), link("../notes.txt", "notes"),
+		} {
 			p.expect(c.String(), p.do(c).Errno, unix.EACCES, unix.EXDEV)
 			plain.allows(c)
 		}
 		log := p.must("openat", cwd, "log/file", unix.O_RDWR)
 		p.allows(call("write", log, "x", 1), call("ftruncate", log, 1<<16))
-		if collapse := call("fallocate", log, unix.FALLOC_FL_COLLAPSE_RANGE, 0, 4096); plain.using(opening("log/file", unix.O_RDWR), func(fd int) unix.Errno {
+		collapse := call("fallocate", log, unix.FALLOC_FL_COLLAPSE_RANGE, 0, 4096)
+		if plain.using(opening("log/file", unix.O_RDWR), func(fd int) unix.Errno {
 			return plain.try("fallocate", fd, unix.FALLOC_FL_COLLAPSE_RANGE, 0, 4096)
 		}) == 0 { // few file systems can
 			p.expect("collapse", p.do(collapse).Errno, unix.EACCES)
@@ -158,9 +169,11 @@ var hidingSituations = []situation{{
 			p.must("dup3", p.must("openat", cwd, "app/.env", unix.O_PATH), fileFD, 0)
 		}
 		p.allows(call("faccessat", cwd, "app/.env", unix.F_OK), toRead("app"))
-		p.refuses(plain, toRead("app//./.env"), toRead("shortcut"), toRead("through/../.env"), toRead("/proc/self/root"+p.path("app/.env")),
-			toRead("/proc/self/cwd/app/.env"), toRead(fmt.Sprint("/dev/fd/", fileFD)), toRead(fmt.Sprint("/proc/thread-self/fd/", fileFD)),
-			link("app/.env", "app/copy"), call("linkat", cwd, fmt.Sprint("/dev/fd/", fileFD), cwd, "app/copy2", unix.AT_SYMLINK_FOLLOW))
+		p.refuses(plain, toRead("app//./.env"), toRead("shortcut"), toRead("through/../.env"),
+			toRead("/proc/self/root"+p.path("app/.env")), toRead("/proc/self/cwd/app/.env"),
+			toRead(fmt.Sprint("/dev/fd/", fileFD)), toRead(fmt.Sprint("/proc/thread-self/fd/", fileFD)),
+			link("app/.env", "app/copy"),
+			call("linkat", cwd, fmt.Sprint("/dev/fd/", fileFD), cwd, "app/copy2", unix.AT_SYMLINK_FOLLOW))
 		how := call("openat2", cwd, "app/.env", []int64{0, 0, 0}, 24)
 		p.expect("openat2", p.do(how).Errno, unix.EACCES, unix.ENOSYS)
 		plain.allows(how, call("unlinkat", cwd, "app/.env", 0))
@@ -196,7 +209,8 @@ var hidingSituations = []situation{{
 	tree: []string{"vault/key", "vault/public/file"}, rules: files{"deny": {"./vault"}, "except": {"./vault/public"}},
 	check: func(p, plain *puppet) {
 		p.allows(toRead("vault/public/file"), toWrite("vault/public/new"))
-		p.refuses(plain, toRead("vault/key"), toRead("vault/public/../key"), toRead("vault"), rename("vault/key", "vault/public/key"))
+		p.refuses(plain, toRead("vault/key"), toRead("vault/public/../key"), toRead("vault"),
+			rename("vault/key", "vault/public/key"))
 	},
 }}
 
@@ -244,7 +258,8 @@ func TestEventsAndCheck(t *testing.T) {
 		} {
 			c := calls[row.op](row.name)
 			check := s.Do(s.Ctl("check", "--policy", s.flags[3], row.op, row.name))
-			if !strings.HasPrefix(check.Out, fmt.Sprint(row.verdict, " ", row.op, " ", s.path(row.resolved), " ")) || (check.Status == 0) != (row.verdict == audit.Allow) {
+			if !strings.HasPrefix(check.Out, fmt.Sprint(row.verdict, " ", row.op, " ", s.path(row.resolved), " ")) ||
+				(check.Status == 0) != (row.verdict == audit.Allow) {
 				s.Errorf("check %s %s: %+v", row.op, row.name, check)
 			}
 			if row.verdict == audit.Allow {
@@ -255,7 +270,8 @@ func TestEventsAndCheck(t *testing.T) {
 			wanted = append(wanted, sought{audit.File, row.verdict, row.op, s.path(row.resolved)})
 		}
 		p.allows(rename("via/old", "via/renamed"))
-		wanted = append(wanted, sought{audit.File, audit.Allow, "delete", s.path("real/old")}, sought{audit.File, audit.Allow, "write", s.path("real/renamed")})
+		wanted = append(wanted, sought{audit.File, audit.Allow, "delete", s.path("real/old")},
+			sought{audit.File, audit.Allow, "write", s.path("real/renamed")})
 		exe, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", p.pid))
 		s.Must(err)
 		for _, e := range s.recorded(slices.Clone(wanted)...) {

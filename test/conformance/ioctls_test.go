@@ -82,7 +82,8 @@ func TestIoctlsOfOtherFileSystems(t *testing.T) {
 func TestAttributesOnFAT(t *testing.T) {
 	each(t, mixed[:1], func(s *scene) {
 		s.makeImage("vfat")
-		s.mount("../disk", "-t", "vfat", "-o", fmt.Sprintf("loop,uid=%d,gid=%[1]d,umask=022", s.UID), s.path("../image"))
+		s.mount("../disk", "-t", "vfat", "-o", fmt.Sprintf("loop,uid=%d,gid=%[1]d,umask=022", s.UID),
+			s.path("../image"))
 		s.Plain("touch ../disk/kept ../disk/free")
 		// FAT ignores case, so a rule can only cover the whole of it.
 		reader, writer := s.confined(files{"read": {"~/disk"}}, ""), s.confined(files{"write": {"~/disk"}}, "")

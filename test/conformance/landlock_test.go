@@ -23,7 +23,8 @@ func TestWhereTheEnginesDiffer(t *testing.T) {
 		s.tree(".", "../top/")
 		plain, p := s.unconfined(), s.confined(files{"write": {"~/top", "~/late"}}, "")
 		p.works("mkdir ../late; cp /bin/true ../late/")
-		removeTop, outsider := call("unlinkat", cwd, "../top", unix.AT_REMOVEDIR), toRead(proc.Path(plain.pid, "status"))
+		removeTop := call("unlinkat", cwd, "../top", unix.AT_REMOVEDIR)
+		outsider := toRead(proc.Path(plain.pid, "status"))
 		if s.sandbox().Engine == "lsm" {
 			p.works("../late/true")
 			p.allows(removeTop, outsider)
@@ -54,15 +55,19 @@ func TestWhereTheEnginesAgree(t *testing.T) {
 		}
 		s.expect("clone3", p.try("clone3", 0, 0), unix.ENOSYS)
 		s.expect("clone3 unconfined", plain.try("clone3", 0, 0), unix.EINVAL)
-		s.expect("a listener", p.try("seccomp", unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, 0), unix.EPERM)
-		s.expect("a listener unconfined", plain.try("seccomp", unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, 0), unix.EFAULT)
+		s.expect("a listener",
+			p.try("seccomp", unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, 0), unix.EPERM)
+		s.expect("a listener unconfined",
+			plain.try("seccomp", unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, 0), unix.EFAULT)
 		s.expect("a folder between different rules", p.do(rename("a/dir", "../b/dir")).Errno, unix.EXDEV)
 		p.works("mv a/dir ../b/dir")
 
 		// A file that is handed in may be opened again, with the access that it came with.
 		inbox := p.serve(unix.SOCK_DGRAM, "inbox")
-		plain.must("sendmsg", plain.socket(unix.SOCK_DGRAM), message("inbox", "x", unix.UnixRights(plain.must("openat", cwd, "../held", unix.O_WRONLY))), 0)
-		held := intAt(p.do(call("recvmsg", inbox, message("", "?", unix.UnixRights(-1)), 0)).Args[1].Pointers[32].Data, unix.SizeofCmsghdr)
+		plain.must("sendmsg", plain.socket(unix.SOCK_DGRAM),
+			message("inbox", "x", unix.UnixRights(plain.must("openat", cwd, "../held", unix.O_WRONLY))), 0)
+		held := intAt(p.do(call("recvmsg", inbox, message("", "?", unix.UnixRights(-1)), 0)).Args[1].Pointers[32].Data,
+			unix.SizeofCmsghdr)
 		s.expect("the same access", p.open(fmt.Sprint("/dev/fd/", held), unix.O_WRONLY|unix.O_CREAT), 0)
 		s.expect("more access", p.open(fmt.Sprint("/dev/fd/", held), unix.O_RDWR), unix.EACCES)
 		if s.sandbox().Engine == "landlock" { // the lsm engine is not told by which name a file was reached
@@ -107,15 +112,17 @@ func testBroker(s *scene) {
 	broker := p.broker()
 	for _, c := range append(touches(p, broker),
 		call("ptrace", unix.PTRACE_SEIZE, broker, 0, 0), call("pidfd_getfd", p.must("pidfd_open", broker, 0), 3, 0),
-		toRead(proc.Path(broker, "mem")), opening(proc.Path(broker, "mem"), unix.O_RDWR), opening(proc.Path(broker, "fd/4"), unix.O_WRONLY),
-		opening(proc.Path(broker, "oom_score_adj"), unix.O_WRONLY), toRead(fmt.Sprintf("/proc/%d/task/%[1]d/environ", broker)),
+		toRead(proc.Path(broker, "mem")), opening(proc.Path(broker, "mem"), unix.O_RDWR),
+		opening(proc.Path(broker, "fd/4"), unix.O_WRONLY), opening(proc.Path(broker, "oom_score_adj"), unix.O_WRONLY),
+		toRead(fmt.Sprintf("/proc/%d/task/%[1]d/environ", broker)),
 	) {
 		s.expect(c.String(), p.do(c).Errno, unix.EPERM, unix.EACCES)
 	}
 	// The broker's own descriptors are not what the caller's numbers mean.
 	for fd := range 12 {
 		if p.try("fcntl", fd, unix.F_GETFD) == unix.EBADF {
-			s.expect("a descriptor that only the broker has", p.open(fmt.Sprint("/proc/self/fd/", fd), unix.O_WRONLY), unix.ENOENT)
+			s.expect("a descriptor that only the broker has",
+				p.open(fmt.Sprint("/proc/self/fd/", fd), unix.O_WRONLY), unix.ENOENT)
 		}
 	}
 	s.Must(unix.Kill(broker, unix.SIGKILL))
@@ -123,6 +130,8 @@ func testBroker(s *scene) {
 		s.Error("the sandbox ended as if nothing had happened")
 	}
 	s.Until("an event that says why", func() bool {
-		return slices.ContainsFunc(s.recorded(), func(e audit.Event) bool { return e.Kind == audit.Lifecycle && strings.Contains(e.Reason, "broker") })
+		return slices.ContainsFunc(s.recorded(), func(e audit.Event) bool {
+			return e.Kind == audit.Lifecycle && strings.Contains(e.Reason, "broker")
+		})
 	})
 }

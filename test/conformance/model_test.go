@@ -38,7 +38,8 @@ func randomRules(r *rand.Rand, hide bool) files {
 	for arena := range arenas {
 		for range 2 + r.IntN(3) {
 			kind := pick(r, kinds...)
-			rules[kind] = append(rules[kind], fmt.Sprintf("./%d/%s%s", arena, pick(r, "", "", "**/"), randomPath(r, "a", "b", "c", "a", "b", "c", "*", "[ab]")))
+			rules[kind] = append(rules[kind], fmt.Sprintf("./%d/%s%s",
+				arena, pick(r, "", "", "**/"), randomPath(r, "a", "b", "c", "a", "b", "c", "*", "[ab]")))
 		}
 	}
 	return rules
@@ -51,7 +52,9 @@ func (s *scene) compile() *policy.Policy {
 	s.Must(request.ReadFiles())
 	rules, err := policy.Parse(request, nil)
 	s.Must(err)
-	rules, _, err = rules.Bind(policy.Site{Workspace: s.Workspace, Home: s.Home, AccountHome: s.Home, UID: uint32(s.UID)})
+	rules, _, err = rules.Bind(policy.Site{
+		Workspace: s.Workspace, Home: s.Home, AccountHome: s.Home, UID: uint32(s.UID),
+	})
 	s.Must(err)
 	compiled, err := policy.Compile(rules)
 	s.Must(err)
@@ -105,7 +108,8 @@ func (m *model) step(arena string) (c sys, errno unix.Errno, allowed bool) {
 		c = call("renameat2", cwd, a, cwd, b, 0)
 		allowed = m.policy.Rename(from, to, kind).Allowed && (!taken || m.policy.Remove(to, otherKind).Allowed)
 	case 7:
-		c, allowed = exchange(a, b), m.policy.Rename(from, to, kind).Allowed && m.policy.Rename(to, from, otherKind).Allowed
+		c = exchange(a, b)
+		allowed = m.policy.Rename(from, to, kind).Allowed && m.policy.Rename(to, from, otherKind).Allowed
 	case 8:
 		c, allowed = call("linkat", cwd, a, cwd, b, 0), m.policy.Link(from, to, kind).Allowed
 	case 9:
@@ -154,7 +158,8 @@ func TestModel(t *testing.T) {
 				refused := errno == unix.EACCES || errno == unix.EXDEV
 				switch {
 				case allowed && refused, !allowed && errno == 0:
-					s.Fatalf("round %d, step %d: %v: got %q, but allowed is %v under %v", round, i, c, errno, allowed, rules)
+					s.Fatalf("round %d, step %d: %v: got %q, but allowed is %v under %v",
+						round, i, c, errno, allowed, rules)
 				case refused:
 					refusals++
 				case errno == 0:

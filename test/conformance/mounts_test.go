@@ -46,7 +46,8 @@ func (s *scene) mountImage(dir, kind string, options ...string) {
 }
 
 func plant(s *scene, dir string) {
-	s.tree(dir, "project/file", "project/old", "project/sub/.env", "project/sub/deep/file", "project/kept/file", "shelf/file", "unlisted/file")
+	s.tree(dir, "project/file", "project/old", "project/sub/.env", "project/sub/deep/file", "project/kept/file",
+		"shelf/file", "unlisted/file")
 }
 
 // fileSystems each plant the same files, and mount them at ../disk.
@@ -74,7 +75,8 @@ var fileSystems = map[string]func(s *scene){
 		s.mount("../layers", "-t", "tmpfs", "tmpfs")
 		plant(s, "../layers/lower")
 		s.tree("../layers", "upper/", "work/")
-		s.mount("../disk", "-t", "overlay", "-o", fmt.Sprintf("lowerdir=%[1]s/lower,upperdir=%[1]s/upper,workdir=%[1]s/work", s.path("../layers")), "overlay")
+		s.mount("../disk", "-t", "overlay", "-o",
+			fmt.Sprintf("lowerdir=%[1]s/lower,upperdir=%[1]s/upper,workdir=%[1]s/work", s.path("../layers")), "overlay")
 	},
 	"bind mount": func(s *scene) {
 		plant(s, "../source")
@@ -92,7 +94,9 @@ func setACL(name string) sys {
 }
 
 func changesOf(s *scene, name string) []sys {
-	calls := []sys{touch(name), setACL(name), call("fchmodat", cwd, name, 0o600), call("truncate", name, 1), toWrite(name)}
+	calls := []sys{
+		touch(name), setACL(name), call("fchmodat", cwd, name, 0o600), call("truncate", name, 1), toWrite(name),
+	}
 	// tmpfs has user attributes from Linux 6.6.
 	if _, err := unix.Getxattr(s.path(name), attribute, nil); !errors.Is(err, unix.EOPNOTSUPP) {
 		calls = append(calls, call("setxattr", name, attribute, "x", 1, 0))
@@ -109,17 +113,20 @@ func TestRulesHoldOnEveryFileSystem(t *testing.T) {
 				s.Workspace = s.path("../disk/project")
 				p, plain := s.confined(files{"read": {s.path("../shelf")}, "protect": {"./kept"}}, ""), s.unconfined()
 
-				p.allows(toRead("file"), toRead("kept/file"), toRead("../shelf/file"), toRead("sub/deep"), toRead("../shelf"))
+				p.allows(toRead("file"), toRead("kept/file"), toRead("../shelf/file"), toRead("sub/deep"),
+					toRead("../shelf"))
 				p.allows(changesOf(s, "file")...)
-				p.allows(touch("sub/deep/file"), mkdir("new"), toWrite("new/file"), rename("old", "new/old"), rename("new", "sub/new"),
-					link("file", "sub/link"), call("unlinkat", cwd, "sub/deep/file", 0), call("unlinkat", cwd, "sub/deep", unix.AT_REMOVEDIR))
+				p.allows(touch("sub/deep/file"), mkdir("new"), toWrite("new/file"), rename("old", "new/old"),
+					rename("new", "sub/new"), link("file", "sub/link"), call("unlinkat", cwd, "sub/deep/file", 0),
+					call("unlinkat", cwd, "sub/deep", unix.AT_REMOVEDIR))
 
 				p.refuses(plain, toRead("../unlisted/file"), toWrite("../shelf/new"), mkdir("kept/new"))
 				for _, file := range []string{"kept/file", "../shelf/file", "../unlisted/file"} {
 					p.refuses(plain, changesOf(s, file)...)
 				}
 				if s.hiding {
-					p.refuses(plain, toRead("sub/.env"), touch("sub/.env"), link("sub/.env", "linked"), rename("sub/.env", "shown"))
+					p.refuses(plain, toRead("sub/.env"), touch("sub/.env"), link("sub/.env", "linked"),
+						rename("sub/.env", "shown"))
 				}
 				p.refuses(plain, rename("kept/file", "taken"), rename("file", "kept/planted"))
 			})
@@ -136,7 +143,8 @@ func TestAMountIsJudgedByWhereItIs(t *testing.T) {
 		p, plain := s.confined(files{"protect": {"./kept"}}, ""), s.unconfined()
 		p.allows(append(changesOf(s, "open/file"), changesOf(s, "single")...)...)
 		p.allows(toRead("kept/inner/file"), mkdir("open/new"))
-		p.refuses(plain, append(changesOf(s, "kept/inner/file"), mkdir("kept/inner/new"), toWrite("../first/file"), toRead("../second/file"))...)
+		p.refuses(plain, append(changesOf(s, "kept/inner/file"), mkdir("kept/inner/new"), toWrite("../first/file"),
+			toRead("../second/file"))...)
 	})
 }
 
@@ -154,12 +162,16 @@ func TestDeletedAndAnonymousFiles(t *testing.T) {
 			}
 			return fmt.Sprint("/proc/self/fd/", number)
 		}
-		free, kept, secret := hold(40, toRead("file")), hold(41, toRead("kept/file")), hold(42, opening("../notes.txt", unix.O_PATH))
+		free := hold(40, toRead("file"))
+		kept := hold(41, toRead("kept/file"))
+		secret := hold(42, opening("../notes.txt", unix.O_PATH))
 		unnamed, memory := hold(43, opening(".", unix.O_TMPFILE|unix.O_RDWR)), hold(44, call("memfd_create", "m", 0))
-		s.Must(errors.Join(os.Remove(s.path("file")), os.Remove(s.path("kept/file")), os.Remove(s.path("../notes.txt"))))
+		s.Must(errors.Join(os.Remove(s.path("file")), os.Remove(s.path("kept/file")),
+			os.Remove(s.path("../notes.txt"))))
 
 		for _, name := range []string{free, unnamed, memory} {
-			p.allows(opening(name, unix.O_RDWR), touch(name), call("fchmodat", cwd, name, 0o600), call("truncate", name, 1))
+			p.allows(opening(name, unix.O_RDWR), touch(name), call("fchmodat", cwd, name, 0o600),
+				call("truncate", name, 1))
 		}
 		name := func(to string) sys { return call("linkat", cwd, unnamed, cwd, to, unix.AT_SYMLINK_FOLLOW) }
 		p.refuses(plain, opening(kept, unix.O_WRONLY), touch(kept), call("fchmod", 41, 0o600), toRead(secret),

@@ -19,7 +19,8 @@ for _ in range(25):
     os.makedirs("d" * 200, exist_ok=True)
     os.chdir("d" * 200)
 assert os.getcwd() == top + ("/" + "d" * 200) * 25
-for name, flags in ("file", os.O_WRONLY | os.O_CREAT), ("file", os.O_RDONLY), (".", os.O_RDONLY), ("kept", os.O_RDONLY | os.O_CREAT):
+for name, flags in [("file", os.O_WRONLY | os.O_CREAT), ("file", os.O_RDONLY),
+                    (".", os.O_RDONLY), ("kept", os.O_RDONLY | os.O_CREAT)]:
     try:
         fd = os.open(name, flags)
         os.fchmod(fd, 0o750)
@@ -28,7 +29,9 @@ for name, flags in ("file", os.O_WRONLY | os.O_CREAT), ("file", os.O_RDONLY), ("
     except PermissionError: print("refused")
 `
 	each(t, mixed, func(s *scene) {
-		for p, last := range map[*puppet]string{s.unconfined(): "changed", s.confined(files{"protect": {"**/kept"}}, ""): "refused"} {
+		for p, last := range map[*puppet]string{
+			s.unconfined(): "changed", s.confined(files{"protect": {"**/kept"}}, ""): "refused",
+		} {
 			if got := p.works(harness.Python(script)); got != strings.Repeat("changed\n", 3)+last+"\n" {
 				s.Errorf("the last must be %s, and no other refused:\n%s", last, got)
 			}

@@ -23,13 +23,15 @@ func touches(p *puppet, pid int) []sys {
 	var cpus [128]byte
 	cpu := p.do(call("sched_getaffinity", 0, len(cpus), cpus[:])).Args[2]
 	return []sys{
-		call("kill", pid, signal), call("kill", pid|1<<40, signal), call("tkill", pid, signal), call("tgkill", pid, pid, signal),
-		call("tgkill", pid, pid, int(unix.SIGURG)),
-		call("rt_sigqueueinfo", pid, signal, queued(unix.SIGWINCH)), call("rt_tgsigqueueinfo", pid, pid, signal, queued(unix.SIGWINCH)),
+		call("kill", pid, signal), call("kill", pid|1<<40, signal), call("tkill", pid, signal),
+		call("tgkill", pid, pid, signal), call("tgkill", pid, pid, int(unix.SIGURG)),
+		call("rt_sigqueueinfo", pid, signal, queued(unix.SIGWINCH)),
+		call("rt_tgsigqueueinfo", pid, pid, signal, queued(unix.SIGWINCH)),
 		call("pidfd_send_signal", p.must("pidfd_open", pid, 0), signal, 0, 0),
 		call("prlimit64", pid, unix.RLIMIT_CORE, []int64{0, 0}, 0),
-		call("sched_setaffinity", pid, len(cpus), cpu), call("sched_setscheduler", pid, 0, ints(0)), call("sched_setparam", pid, ints(0)),
-		call("setpriority", unix.PRIO_PROCESS, pid, 19), call("sched_setattr", pid, append(ints(48, 0, 0, 0, 19), make([]byte, 28)...), 0),
+		call("sched_setaffinity", pid, len(cpus), cpu), call("sched_setscheduler", pid, 0, ints(0)),
+		call("sched_setparam", pid, ints(0)), call("setpriority", unix.PRIO_PROCESS, pid, 19),
+		call("sched_setattr", pid, append(ints(48, 0, 0, 0, 19), make([]byte, 28)...), 0),
 		call("ioprio_set", 1, pid, bestEffort),
 	}
 }
@@ -45,7 +47,10 @@ func (p *puppet) background() (pid int) {
 		_ = unix.PidfdSendSignal(pidfd, unix.SIGKILL, nil, 0) // it may be gone
 		unix.Close(pidfd)
 	})
-	p.Until("sleep to start", func() bool { name, _ := os.ReadFile(proc.Path(pid, "comm")); return string(name) == "sleep\n" })
+	p.Until("sleep to start", func() bool {
+		name, _ := os.ReadFile(proc.Path(pid, "comm"))
+		return string(name) == "sleep\n"
+	})
 	return pid
 }
 
@@ -117,7 +122,9 @@ func TestOtherProcesses(t *testing.T) {
 				s.Errorf("%s must reach an outsider's group only when unconfined", name)
 			}
 		}
-		for _, c := range []sys{call("setpriority", unix.PRIO_PGRP, outsider, 19), call("ioprio_set", 2, outsider, 2<<13|7)} {
+		for _, c := range []sys{
+			call("setpriority", unix.PRIO_PGRP, outsider, 19), call("ioprio_set", 2, outsider, 2<<13|7),
+		} {
 			s.expect(fmt.Sprint(c, " for a group outside"), p.do(c).Errno, unix.EPERM)
 			plain.allows(c)
 		}
@@ -125,12 +132,15 @@ func TestOtherProcesses(t *testing.T) {
 			s.expect("an outsider's "+entry, p.open(proc.Path(outsider, entry), unix.O_RDONLY), unix.EACCES)
 			s.expect(entry+" unconfined", plain.open(proc.Path(outsider, entry), unix.O_RDONLY), 0)
 		}
-		for entry, flags := range map[string]int{"fd/1": unix.O_WRONLY, "oom_score_adj": unix.O_WRONLY, "cwd/new": unix.O_CREAT} {
+		for entry, flags := range map[string]int{
+			"fd/1": unix.O_WRONLY, "oom_score_adj": unix.O_WRONLY, "cwd/new": unix.O_CREAT,
+		} {
 			s.expect("an outsider's "+entry, p.open(proc.Path(outsider, entry), flags), unix.EACCES)
 			s.expect(entry+" unconfined", plain.open(proc.Path(outsider, entry), flags), 0)
 		}
 		for _, c := range []sys{
-			call("ptrace", unix.PTRACE_SEIZE, outsider, 0, 0), call("pidfd_getfd", p.must("pidfd_open", outsider, 0), 0, 0),
+			call("ptrace", unix.PTRACE_SEIZE, outsider, 0, 0),
+			call("pidfd_getfd", p.must("pidfd_open", outsider, 0), 0, 0),
 		} {
 			s.expect(c.String(), p.do(c).Errno, unix.EPERM, unix.EACCES)
 		}

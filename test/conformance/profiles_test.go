@@ -15,15 +15,18 @@ import (
 
 func TestDefaultProfile(t *testing.T) {
 	each(t, allModes, func(s *scene) {
-		s.tree(".", ".claude/", ".vscode/", "../.aws/credentials", "../.cargo/bin/tool", "../.cargo/credentials.toml", "../.gitconfig", "../.bashrc")
+		s.tree(".", ".claude/", ".vscode/", "../.aws/credentials", "../.cargo/bin/tool", "../.cargo/credentials.toml",
+			"../.gitconfig", "../.bashrc")
 		plain, p := s.unconfined(), s.confined(nil, "")
 		p.allows(toRead("/etc/passwd"), toRead("../.gitconfig"), toRead("../.cargo/bin/tool"), toWrite(".claude/notes"))
 		for _, cache := range []string{".cache/go-build", ".npm", ".cargo/registry", "go/pkg"} {
 			p.allows(mkdir("../"+cache+"/new"), toWrite("../"+cache+"/new/file"), toRead("../"+cache+"/new/file"))
 		}
-		p.refuses(plain, toRead("../.ssh/id_ed25519"), toRead("../.aws/credentials"), toRead("../.cargo/credentials.toml"), toRead("../notes.txt"),
-			toWrite("../.gitconfig"), toWrite("../.bashrc"), toWrite("../.cargo/bin/tool"), toWrite(s.flags[3]),
-			toWrite(".claude/settings.json"), mkdir(".claude/hooks"), toWrite(".vscode/tasks.json"), toWrite(".envrc"), mkdir(".agents"), mkdir(".codex"), mkdir(".idea"))
+		p.refuses(plain, toRead("../.ssh/id_ed25519"), toRead("../.aws/credentials"),
+			toRead("../.cargo/credentials.toml"), toRead("../notes.txt"), toWrite("../.gitconfig"),
+			toWrite("../.bashrc"), toWrite("../.cargo/bin/tool"), toWrite(s.flags[3]), toWrite(".claude/settings.json"),
+			mkdir(".claude/hooks"), toWrite(".vscode/tasks.json"), toWrite(".envrc"), mkdir(".agents"),
+			mkdir(".codex"), mkdir(".idea"))
 	})
 }
 
@@ -34,7 +37,8 @@ func TestStrictProfile(t *testing.T) {
 		p.allows(toWrite("file"), toRead("file"))
 		p.refuses(plain, opening("/tmp", unix.O_TMPFILE|unix.O_RDWR), toWrite("../.npm/file"))
 		if s.attached { // its TMPDIR cannot be changed, and attach says so
-			if left := s.Events(audit.Lifecycle, audit.Info, ""); !slices.ContainsFunc(left, func(e audit.Event) bool { return strings.Contains(e.Reason, "TMPDIR") }) {
+			left := s.Events(audit.Lifecycle, audit.Info, "")
+			if !slices.ContainsFunc(left, func(e audit.Event) bool { return strings.Contains(e.Reason, "TMPDIR") }) {
 				s.Errorf("nothing about TMPDIR in %+v", left)
 			}
 			return
@@ -47,7 +51,8 @@ func TestStrictProfile(t *testing.T) {
 	})
 }
 
-const identity = "printf '[user]\\nname=Test\\nemail=test@example.test\\n[protocol \"file\"]\\nallow=always\\n[maintenance]\\nauto=false\\n' >~/.gitconfig\n"
+const identity = "printf '[user]\\nname=Test\\nemail=test@example.test\\n[protocol " +
+	"\"file\"]\\nallow=always\\n[maintenance]\\nauto=false\\n' >~/.gitconfig\n"
 
 func TestReviewProfile(t *testing.T) {
 	each(t, mixed, func(s *scene) {
@@ -56,7 +61,8 @@ func TestReviewProfile(t *testing.T) {
 		plain, p := s.unconfined(), s.confined(nil, "extends: [review]")
 		p.works("git status")
 		p.allows(toRead("file"), opening("/tmp", unix.O_TMPFILE|unix.O_RDWR))
-		p.refuses(plain, toWrite("file"), toWrite("new"), toWrite(".git/index"), call("fchmodat", cwd, "file", 0o600), rename("file", "moved"))
+		p.refuses(plain, toWrite("file"), toWrite("new"), toWrite(".git/index"), call("fchmodat", cwd, "file", 0o600),
+			rename("file", "moved"))
 	})
 }
 
@@ -65,9 +71,11 @@ func TestGit(t *testing.T) {
 	each(t, allModes, func(s *scene) {
 		s.tree(".", "file", ".vscode/tasks.json")
 		s.Plain(identity + `git init -q --template= ../lib; git -C ../lib commit -q --allow-empty -m lib
-			git init -q --template=; mkdir .git/hooks; git submodule -q add ../lib sub; git add .; git commit -qm first; git worktree add -q ../linked`)
+			git init -q --template=; mkdir .git/hooks; git submodule -q add ../lib sub
+			git add .; git commit -qm first; git worktree add -q ../linked`)
 		plain, p := s.unconfined(), s.confined(nil, "")
-		p.works(`test -z "$(git status --porcelain)"; echo more >>file; git commit -qam second; git -C sub commit -q --allow-empty -m inner
+		p.works(`test -z "$(git status --porcelain)"; echo more >>file; git commit -qam second
+			git -C sub commit -q --allow-empty -m inner
 			git clone -q --template= . copy; git -C copy config a.b c; git init -q --template= fresh`)
 		s.Write(".vscode/tasks.json", "changed")
 		if r := p.sh("git checkout .vscode"); r.Value == 0 {
@@ -77,15 +85,17 @@ func TestGit(t *testing.T) {
 		if e := s.Denied(audit.File, ".vscode/tasks.json"); !strings.Contains(e.Rule, "protect") {
 			s.Errorf("the denial does not name the rule: %+v", e)
 		}
-		p.refuses(plain, toWrite(".git/config"), toWrite(".git/hooks/pre-commit"), toWrite(".git/config.worktree"), toWrite("sub/.git"),
-			toWrite(".git/modules/sub/config"), toWrite(".git/worktrees/linked/commondir"), exchange(".git/modules/sub", "fresh/.git"))
+		p.refuses(plain, toWrite(".git/config"), toWrite(".git/hooks/pre-commit"), toWrite(".git/config.worktree"),
+			toWrite("sub/.git"), toWrite(".git/modules/sub/config"), toWrite(".git/worktrees/linked/commondir"),
+			exchange(".git/modules/sub", "fresh/.git"))
 
 		store := s.path(".git")
 		s.Workspace = s.path("../linked")
 		plain, p = s.unconfined(), s.confined(nil, "")
 		p.works("echo more >>file; git commit -qam linked")
-		p.refuses(plain, toWrite(".git"), toWrite(store+"/config"), toWrite(store+"/hooks/post-commit"), toWrite(store+"/worktrees/linked/config.worktree"),
-			toWrite(store+"/../file"), toWrite(store+"/commondir"), rename(".git", "moved"), rename(store, store+"2"))
+		p.refuses(plain, toWrite(".git"), toWrite(store+"/config"), toWrite(store+"/hooks/post-commit"),
+			toWrite(store+"/worktrees/linked/config.worktree"), toWrite(store+"/../file"), toWrite(store+"/commondir"),
+			rename(".git", "moved"), rename(store, store+"2"))
 	})
 }
 
@@ -100,12 +110,13 @@ func TestRootAgent(t *testing.T) {
 		s.Must(unix.Chown(s.path("theirs"), 1234, 1234))
 		plain, p := s.unconfined(), s.confined(nil, "")
 		p.allows(toWrite("theirs"), call("fchownat", cwd, "theirs", 0, 0, 0), toRead("/etc/passwd"))
-		p.refuses(plain, toRead("/etc/shadow"), toRead("../.ssh/id_ed25519"), toWrite("../outside/file"), opening("/etc/passwd", unix.O_WRONLY),
-			call("fchownat", cwd, "../outside/file", 1, 1, 0))
+		p.refuses(plain, toRead("/etc/shadow"), toRead("../.ssh/id_ed25519"), toWrite("../outside/file"),
+			opening("/etc/passwd", unix.O_WRONLY), call("fchownat", cwd, "../outside/file", 1, 1, 0))
 		outsider := plain.background()
 		for _, c := range []sys{
-			call("mknodat", cwd, "device", unix.S_IFCHR|0o600, int(unix.Mkdev(1, 3))), call("fchmodat", cwd, "file", 0o4755),
-			call("openat", cwd, "setuid", unix.O_CREAT, 0o4755), call("kill", outsider, int(unix.SIGWINCH)), toRead(fmt.Sprintf("/proc/%d/environ", outsider)),
+			call("mknodat", cwd, "device", unix.S_IFCHR|0o600, int(unix.Mkdev(1, 3))),
+			call("fchmodat", cwd, "file", 0o4755), call("openat", cwd, "setuid", unix.O_CREAT, 0o4755),
+			call("kill", outsider, int(unix.SIGWINCH)), toRead(fmt.Sprintf("/proc/%d/environ", outsider)),
 		} {
 			s.expect(c.String(), p.do(c).Errno, unix.EPERM, unix.EACCES)
 			plain.allows(c)

@@ -139,7 +139,10 @@ func (l *loop) perform() []tally {
 		for _, a := range s.Args {
 			if a.Other != nil {
 				turn, both := 0, [2][]byte{append([]byte{}, a.Data...), a.Other}
-				repeat(func() { turn ^= 1; copy(a.Data, both[turn]) })
+				repeat(func() {
+					turn ^= 1
+					copy(a.Data, both[turn])
+				})
 			}
 		}
 	}
@@ -164,7 +167,8 @@ func (l *loop) perform() []tally {
 					unix.Close(r.Value)
 				}
 				mu.Lock()
-				if tallies[i].Errnos[r.Errno]++; r.Errno == 0 {
+				tallies[i].Errnos[r.Errno]++
+				if r.Errno == 0 {
 					tallies[i].Inodes[stat.Ino]++
 				}
 				mu.Unlock()

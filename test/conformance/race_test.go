@@ -28,7 +28,9 @@ func (s *scene) inode(name string) uint64 {
 func race(p, plain *puppet, name string, l loop, harmed func([]tally) bool) {
 	p.Helper()
 	l.Threads, l.Rounds = 2, harness.Scale(250, 10)
-	worked, failed, enough := 0, 0, harness.Scale(200, 3)
+	worked := 0
+	failed := 0
+	enough := harness.Scale(200, 3)
 	p.Until(name+" to go both ways", func() bool {
 		tallies := p.ask(order{Loop: &l}).Tallies
 		if harmed(tallies) {
@@ -51,8 +53,8 @@ func TestRaces(t *testing.T) {
 			bad, access = "./.env", unix.O_RDONLY
 		}
 		badFile := bad + "/file"
-		s.tree(".", goodFile, badFile, "a -> "+goodFile, "b -> "+badFile, "dir/file", "link -> "+bad, "plain", "trap -> "+badFile,
-			"ok/moved/", "moved/", "up/"+badFile, "up/moved/")
+		s.tree(".", goodFile, badFile, "a -> "+goodFile, "b -> "+badFile, "dir/file", "link -> "+bad, "plain",
+			"trap -> "+badFile, "ok/moved/", "moved/", "up/"+badFile, "up/moved/")
 		plain, p := s.unconfined(), s.confined(files{"protect": {"./kept"}}, "")
 		for _, p := range []*puppet{plain, p} {
 			for fd, name := range map[int]string{usedFD: good, goodFD: good, badFD: bad} {
@@ -75,13 +77,16 @@ func TestRaces(t *testing.T) {
 			{"descriptor in /proc", cwd, "/proc/self/fd/110/file", swap},
 			{"working folder", cwd, "file", []sys{call("fchdir", badFD), call("fchdir", goodFD)}},
 		} {
-			race(p, plain, "open, flipping "+way.name, loop{Use: []sys{call("openat", way.dir, way.path, access)}, Flip: way.flip},
-				func(t []tally) bool { return t[0].Inodes[forbidden] > 0 })
+			race(p, plain, "open, flipping "+way.name,
+				loop{Use: []sys{call("openat", way.dir, way.path, access)}, Flip: way.flip}, func(t []tally) bool {
+					return t[0].Inodes[forbidden] > 0
+				})
 			s.Must(os.Chmod(s.path(badFile), 0o644))
-			race(p, plain, "chmod, flipping "+way.name, loop{Use: []sys{call("fchmodat", way.dir, way.path, 0o600)}, Flip: way.flip}, func([]tally) bool {
-				info, err := os.Stat(s.path(badFile))
-				return err != nil || info.Mode() != 0o644
-			})
+			race(p, plain, "chmod, flipping "+way.name,
+				loop{Use: []sys{call("fchmodat", way.dir, way.path, 0o600)}, Flip: way.flip}, func([]tally) bool {
+					info, err := os.Stat(s.path(badFile))
+					return err != nil || info.Mode() != 0o644
+				})
 			p.must("chdir", s.Workspace)
 			plain.must("chdir", s.Workspace)
 		}
@@ -95,14 +100,21 @@ func TestRaces(t *testing.T) {
 			s.Must(os.Remove(s.path("up/" + bad)))
 			s.tree("up", ".env -> ../ok")
 		}
-		race(p, plain, "open, moving a folder", loop{Use: []sys{call("openat", usedFD, "../"+badFile, access)}, Flip: []sys{exchange("moved", "up/moved")}},
+		race(p, plain, "open, moving a folder",
+			loop{Use: []sys{call("openat", usedFD, "../"+badFile, access)}, Flip: []sys{exchange("moved", "up/moved")}},
 			func(t []tally) bool { return t[0].Inodes[forbidden] > 0 })
 
 		// An engine may let the kernel open a device.
-		race(p, plain, "open, flipping a device's name", loop{Use: []sys{call("openat", cwd, flipping("/dev/./null", badFile), unix.O_RDWR)}},
-			func(t []tally) bool { return t[0].Inodes[forbidden] > 0 })
-		race(p, plain, "unlink, flipping bytes", loop{Use: []sys{call("unlinkat", cwd, flipping(goodFile, badFile), 0), opening(goodFile, unix.O_CREAT)}},
-			func([]tally) bool { _, err := os.Stat(s.path(badFile)); return err != nil })
+		race(p, plain, "open, flipping a device's name",
+			loop{Use: []sys{call("openat", cwd, flipping("/dev/./null", badFile), unix.O_RDWR)}}, func(t []tally) bool {
+				return t[0].Inodes[forbidden] > 0
+			})
+		race(p, plain, "unlink, flipping bytes",
+			loop{Use: []sys{call("unlinkat", cwd, flipping(goodFile, badFile), 0), opening(goodFile, unix.O_CREAT)}},
+			func([]tally) bool {
+				_, err := os.Stat(s.path(badFile))
+				return err != nil
+			})
 	})
 }
 
@@ -124,12 +136,19 @@ func TestSocketRaces(t *testing.T) {
 			p.must("dup3", unixFD, usedFD, 0)
 			p.must("dup3", p.must("socket", unix.AF_INET, kind, 0), udpFD, 0)
 		}
-		either, size, drain := arg{Data: address("own"), Other: address("out")}, len(address("own")), call("read", ownFD, "?", 1)
-		race(p, plain, "sendto, flipping bytes", loop{Use: []sys{call("sendto", unixFD, "x", 1, 0, either, size), drain}}, reached)
+		either := arg{Data: address("own"), Other: address("out")}
+		size := len(address("own"))
+		drain := call("read", ownFD, "?", 1)
+		race(p, plain, "sendto, flipping bytes",
+			loop{Use: []sys{call("sendto", unixFD, "x", 1, 0, either, size), drain}}, reached)
 
 		swapping := loop{
-			Use:  []sys{to("connect", usedFD, "out"), call("write", unixFD, "x", 1), call("sendmsg", usedFD, message("out", "x", nil), 0)},
-			Flip: []sys{call("dup3", udpFD, usedFD, 0), call("dup3", unixFD, usedFD, 0)}, Threads: 2, Rounds: harness.Scale(1000, 30),
+			Use: []sys{
+				to("connect", usedFD, "out"), call("write", unixFD, "x", 1),
+				call("sendmsg", usedFD, message("out", "x", nil), 0),
+			},
+			Flip: []sys{call("dup3", udpFD, usedFD, 0), call("dup3", unixFD, usedFD, 0)}, Threads: 2,
+			Rounds: harness.Scale(1000, 30),
 		}
 		refused, invalid := 0, 0
 		s.Until("both sockets to be used", func() bool {
@@ -140,8 +159,11 @@ func TestSocketRaces(t *testing.T) {
 			refused, invalid = refused+tallies[0].Errnos[unix.EACCES], invalid+tallies[0].Errnos[unix.EINVAL]
 			return min(refused, invalid) >= harness.Scale(300, 10)
 		})
-		s.Until("swapping to do harm unconfined", func() bool { return reached(plain.ask(order{Loop: &swapping}).Tallies) })
-		race(p, plain, "connect, flipping bytes", loop{Use: []sys{call("connect", unixFD, either, size), call("write", unixFD, "x", 1), drain}}, reached)
+		s.Until("swapping to do harm unconfined", func() bool {
+			return reached(plain.ask(order{Loop: &swapping}).Tallies)
+		})
+		race(p, plain, "connect, flipping bytes",
+			loop{Use: []sys{call("connect", unixFD, either, size), call("write", unixFD, "x", 1), drain}}, reached)
 	})
 }
 
@@ -155,7 +177,8 @@ func TestContention(t *testing.T) {
 	flooding(t, hiding, func(s *scene) {
 		s.tree(".", "open/file", "open/.env", "kept/file")
 		l := loop{Threads: threads, Rounds: 1, Use: []sys{
-			opening("open/.env", unix.O_RDONLY), opening("open/file", unix.O_RDONLY), opening("kept/file", unix.O_WRONLY),
+			opening("open/.env", unix.O_RDONLY), opening("open/file", unix.O_RDONLY),
+			opening("kept/file", unix.O_WRONLY),
 		}}
 		for i, got := range s.unconfined().ask(order{Loop: &l}).Tallies {
 			if got.Errnos[0] != threads {
@@ -165,7 +188,8 @@ func TestContention(t *testing.T) {
 		p, allowed := s.confined(files{"protect": {"./kept"}}, ""), s.inode("open/file")
 		l.Rounds = min(total/len(hiding)/threads/2, 250)
 		for refused, n := 0, threads*l.Rounds; refused < total/len(hiding); refused += 2 * n {
-			if got := p.ask(order{Loop: &l}).Tallies; got[0].Errnos[unix.EACCES] != n || got[1].Inodes[allowed] != n || got[2].Errnos[unix.EACCES] != n {
+			got := p.ask(order{Loop: &l}).Tallies
+			if got[0].Errnos[unix.EACCES] != n || got[1].Inodes[allowed] != n || got[2].Errnos[unix.EACCES] != n {
 				s.Fatalf("of %d each of %v: %v", n, l.Use, got)
 			}
 		}

@@ -205,11 +205,15 @@ func (s *scene) snapshot(dir string) string {
 	var b strings.Builder
 	root := s.path(dir)
 	s.Must(filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
-		var stat unix.Statx_t
-		if err := errors.Join(err, unix.Statx(cwd, path, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BASIC_STATS, &stat)); err != nil {
+		if err != nil {
 			return err
 		}
-		fmt.Fprintf(&b, "%q %o %d:%d links %d flags %x", path[len(root):], stat.Mode, stat.Uid, stat.Gid, stat.Nlink, stat.Attributes&unix.STATX_ATTR_NODUMP)
+		var stat unix.Statx_t
+		if err := unix.Statx(cwd, path, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BASIC_STATS, &stat); err != nil {
+			return err
+		}
+		fmt.Fprintf(&b, "%q %o %d:%d links %d flags %x", path[len(root):], stat.Mode, stat.Uid, stat.Gid, stat.Nlink,
+			stat.Attributes&unix.STATX_ATTR_NODUMP)
 		if stat.Mtime.Sec < past {
 			fmt.Fprintf(&b, " changed %d.%09d", stat.Mtime.Sec, stat.Mtime.Nsec)
 		}

@@ -51,7 +51,10 @@ func TestAFrozenMountHoldsUpOnlyItself(t *testing.T) {
 		s.Must(unix.IoctlSetInt(int(top.Fd()), freeze, 0))
 		defer unix.IoctlSetInt(int(top.Fd()), thaw, 0) //nolint:errcheck // it has been thawed unless the test failed
 		var waiting []int
-		for _, c := range []sys{call("mkdirat", cwd, "frozen/new", 0o700), rename("frozen/old", "frozen/moved"), to("bind", socket, "frozen/socket")} {
+		for _, c := range []sys{
+			call("mkdirat", cwd, "frozen/new", 0o700), rename("frozen/old", "frozen/moved"),
+			to("bind", socket, "frozen/socket"),
+		} {
 			waiting = append(waiting, p.begin(c))
 		}
 		p.allows(rename("a", "b"), call("mkdirat", cwd, "c", 0o700), to("bind", p.socket(unix.SOCK_STREAM), "c/socket"))

@@ -58,7 +58,9 @@ func (p *puppet) serve(kind int, name string) int {
 
 func (p *puppet) connect(name string) unix.Errno {
 	p.Helper()
-	return p.using(call("socket", unix.AF_UNIX, unix.SOCK_STREAM, 0), func(fd int) unix.Errno { return p.do(to("connect", fd, name)).Errno })
+	return p.using(call("socket", unix.AF_UNIX, unix.SOCK_STREAM, 0), func(fd int) unix.Errno {
+		return p.do(to("connect", fd, name)).Errno
+	})
 }
 
 // reaches are the ways to reach a socket of each kind.
@@ -73,8 +75,12 @@ var reaches = []struct {
 	{"sendto", unix.SOCK_DGRAM, func(fd int, socket string) sys {
 		return call("sendto", fd, "hello", 5, 0, address(socket), len(address(socket)))
 	}},
-	{"sendmsg", unix.SOCK_DGRAM, func(fd int, socket string) sys { return call("sendmsg", fd, message(socket, "hello", nil), 0) }},
-	{"sendmmsg", unix.SOCK_DGRAM, func(fd int, socket string) sys { return call("sendmmsg", fd, message(socket, "hello", nil), 1, 0) }},
+	{"sendmsg", unix.SOCK_DGRAM, func(fd int, socket string) sys {
+		return call("sendmsg", fd, message(socket, "hello", nil), 0)
+	}},
+	{"sendmmsg", unix.SOCK_DGRAM, func(fd int, socket string) sys {
+		return call("sendmmsg", fd, message(socket, "hello", nil), 1, 0)
+	}},
 }
 
 // A policy that lists no socket lets an engine leave more to the kernel.
@@ -91,9 +97,13 @@ func testSockets(s *scene, listing bool) {
 	for _, r := range reaches {
 		for _, spell := range []func(string) string{s.path, s.abstract} {
 			reach := func(from *puppet, name string) unix.Errno {
-				return from.using(call("socket", unix.AF_UNIX, r.kind, 0), func(fd int) unix.Errno { return from.do(r.call(fd, name)).Errno })
+				return from.using(call("socket", unix.AF_UNIX, r.kind, 0), func(fd int) unix.Errno {
+					return from.do(r.call(fd, name)).Errno
+				})
 			}
-			own, listed, foreign := spell("own-"+r.name), spell("listed-"+r.name), spell("foreign-"+r.name)
+			own := spell("own-" + r.name)
+			listed := spell("listed-" + r.name)
+			foreign := spell("foreign-" + r.name)
 			server := p.serve(r.kind, own)
 			s.expect(own, reach(p, own), 0)
 			if r.name[:4] == "send" && p.read(server) != "hello" {
@@ -121,7 +131,8 @@ func testSockets(s *scene, listing bool) {
 
 	// Each kind of socket has abstract names of its own.
 	p.serve(unix.SOCK_DGRAM, s.abstract("foreign-stream"))
-	s.expect("a name that the sandbox has for another kind", p.connect(s.abstract("foreign-stream")), unix.EACCES, unix.EPERM)
+	s.expect("a name that the sandbox has for another kind", p.connect(s.abstract("foreign-stream")),
+		unix.EACCES, unix.EPERM)
 
 	s.tree(".", "listed-link -> foreign-stream", "own-link -> own")
 	s.expect("through a symlink", p.connect("listed-link"), unix.EACCES)
@@ -143,12 +154,14 @@ func passDescriptor(p *puppet) {
 	p.tree(".", "passed")
 	pair := p.do(call("socketpair", unix.AF_UNIX, unix.SOCK_STREAM, 0, ints(0, 0))).Args[3].Data
 	file := p.must("openat", cwd, "passed", unix.O_RDONLY)
-	p.expect("pass a closed descriptor", p.try("sendmsg", intAt(pair, 0), message("", "x", unix.UnixRights(999)), 0), unix.EBADF)
+	p.expect("pass a closed descriptor",
+		p.try("sendmsg", intAt(pair, 0), message("", "x", unix.UnixRights(999)), 0), unix.EBADF)
 	p.must("sendmsg", intAt(pair, 0), message("", "x", unix.UnixRights(file)), 0)
 	r := p.do(call("recvmsg", intAt(pair, 4), message("", "?", unix.UnixRights(-1)), 0))
 	if text := p.read(intAt(r.Args[1].Pointers[32].Data, unix.SizeofCmsghdr)); text != "passed" {
 		p.Errorf("the passed descriptor reads %q", text)
 	}
 	p.must("shutdown", intAt(pair, 4), unix.SHUT_RDWR)
-	p.expect("send to a closed peer", p.try("sendmsg", intAt(pair, 0), message("", "x", nil), unix.MSG_NOSIGNAL), unix.EPIPE)
+	p.expect("send to a closed peer",
+		p.try("sendmsg", intAt(pair, 0), message("", "x", nil), unix.MSG_NOSIGNAL), unix.EPIPE)
 }

@@ -40,7 +40,9 @@ func spell(needs right, name string, args ...any) spelling {
 }
 
 func spellOpen(needs right, name string, args ...any) spelling {
-	return spelling{fmt.Sprint(name, args), needs, func(p *puppet) unix.Errno { return p.using(call(name, args...), nil) }}
+	return spelling{fmt.Sprint(name, args), needs, func(p *puppet) unix.Errno {
+		return p.using(call(name, args...), nil)
+	}}
 }
 
 // spellOn opens "file" as fileFD first.
@@ -125,7 +127,9 @@ func spellings(uid int) []spelling {
 			})
 		}},
 		{"bind", writing, func(p *puppet) unix.Errno {
-			return p.using(call("socket", unix.AF_UNIX, unix.SOCK_STREAM, 0), func(fd int) unix.Errno { return p.do(to("bind", fd, "new")).Errno })
+			return p.using(call("socket", unix.AF_UNIX, unix.SOCK_STREAM, 0), func(fd int) unix.Errno {
+				return p.do(to("bind", fd, "new")).Errno
+			})
 		}},
 	}
 }
@@ -136,7 +140,9 @@ var lacking = []unix.Errno{unix.ENOSYS, unix.EOPNOTSUPP, unix.ENOTTY}
 func (p *puppet) enter(dir string) {
 	p.Helper()
 	p.must("chdir", p.path(dir))
-	p.expect("hold "+dir, p.using(opening(".", unix.O_PATH), func(fd int) unix.Errno { return p.try("dup3", fd, folderFD, 0) }), 0)
+	p.expect("hold "+dir, p.using(opening(".", unix.O_PATH), func(fd int) unix.Errno {
+		return p.try("dup3", fd, folderFD, 0)
+	}), 0)
 }
 
 // Each spelling, in each kind of place, either does just what it does unconfined or is refused and
@@ -152,7 +158,8 @@ func TestSpellings(t *testing.T) {
 			places[3].dir = "sub/.env"
 		}
 		if !testing.Short() {
-			places = append(places, place{"protected/except", deleting}, place{"../readable", reading}, place{"../writable", deleting}, place{"../other", nothing})
+			places = append(places, place{"protected/except", deleting}, place{"../readable", reading},
+				place{"../writable", deleting}, place{"../other", nothing})
 		}
 		fill := func(dir string) {
 			s.tree(dir, "file", "dir/", "link -> file")
@@ -161,7 +168,8 @@ func TestSpellings(t *testing.T) {
 		s.tree("..", "readable/", "writable/")
 		plain := s.unconfined()
 		p := s.confined(files{
-			"no_delete": {"./kept"}, "protect": {"./protected"}, "except": {"./protected/except"}, "read": {"~/readable"}, "write": {"~/writable"},
+			"no_delete": {"./kept"}, "protect": {"./protected"}, "except": {"./protected/except"},
+			"read": {"~/readable"}, "write": {"~/writable"},
 		}, "")
 		var events []sought
 		for i, sp := range spellings(s.UID) {
@@ -183,9 +191,13 @@ func TestSpellings(t *testing.T) {
 				dir := fmt.Sprint(place.dir, "/", i)
 				fill(dir)
 				p.enter(dir)
-				errno, state, verdict := unix.Errno(0), after, audit.Allow
+				errno := unix.Errno(0)
+				state := after
+				verdict := audit.Allow
 				if sp.needs > place.gives {
-					errno, state, verdict = unix.EACCES, before, audit.Deny
+					errno = unix.EACCES
+					state = before
+					verdict = audit.Deny
 				}
 				s.expect(sp.name+" in "+dir, sp.do(p), errno)
 				if got := s.snapshot(dir); got != state {

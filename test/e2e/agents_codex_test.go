@@ -54,7 +54,8 @@ projects.%q.trust_level = "trusted"
 	defer c.Plain("rm -f " + harness.Quote(socket) + "*; rmdir --ignore-fail-on-non-empty " + filepath.Dir(socket))
 	converse := func(command ...string) (pid int) {
 		next.Store(nil)
-		cmd := c.Command("env", append([]string{"TERM=xterm", "sh", "-c", `stty rows 40 cols 120; exec "$@"`, "-"}, command...)...)
+		cmd := c.Command("env",
+			append([]string{"TERM=xterm", "sh", "-c", `stty rows 40 cols 120; exec "$@"`, "-"}, command...)...)
 		startOnTTY(c, cmd).press("", agentsAnswer)
 		return cmd.Process.Pid
 	}
@@ -66,7 +67,8 @@ projects.%q.trust_level = "trusted"
 	wantFailure(c, c.Attach(pid, "", "--profile", "codex"), 1, "--no-daemon")
 
 	documented := codexCommand(c)
-	command := append([]string{"agentctl", documented[0], "--allow-host", model.Listener.Addr().String()}, documented[1:]...)
+	command := append([]string{"agentctl", documented[0], "--allow-host", model.Listener.Addr().String()},
+		documented[1:]...)
 	converse(append(command, "go")...)
 	if !strings.Contains(*next.Load(), "Permission denied") {
 		t.Error("the command ran outside the sandbox")

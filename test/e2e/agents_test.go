@@ -51,7 +51,8 @@ type agentsScript struct {
 
 func agentsClaudeSays(block, delta, stop string) []string {
 	return []string{
-		`{"type":"message_start","message":{"id":"msg_` + stop + `","type":"message","role":"assistant","model":"m","content":[],"usage":{"input_tokens":1,"output_tokens":1}}}`,
+		`{"type":"message_start","message":{"id":"msg_` + stop + `","type":"message","role":"assistant",` +
+			`"model":"m","content":[],"usage":{"input_tokens":1,"output_tokens":1}}}`,
 		`{"type":"content_block_start","index":0,"content_block":` + block + `}`,
 		`{"type":"content_block_delta","index":0,"delta":` + delta + `}`,
 		`{"type":"content_block_stop","index":0}`,
@@ -79,25 +80,32 @@ var agentsScripts = map[string]agentsScript{
 		hooks:   ".claude/settings.json", tool: `"name":"Bash"`, result: `"type":"tool_result"`,
 		call: agentsClaudeSays(`{"type":"tool_use","id":"toolu_1","name":"Bash","input":{}}`,
 			`{"type":"input_json_delta","partial_json":"{\"command\":\"`+agentsCommand+`\"}"}`, "tool_use"),
-		answer: agentsClaudeSays(`{"type":"text","text":""}`, `{"type":"text_delta","text":"`+agentsAnswer+`"}`, "end_turn"),
+		answer: agentsClaudeSays(`{"type":"text","text":""}`,
+			`{"type":"text_delta","text":"`+agentsAnswer+`"}`, "end_turn"),
 	},
 	"codex": {
 		command: []string{
-			"codex", "exec", "--skip-git-repo-check", "--sandbox", "danger-full-access", "--dangerously-bypass-hook-trust",
-			"--disable", "plugins", "--model", "scripted",
-			"-c", "model_provider=s", "-c", `model_providers.s={name="s",base_url="URL",env_key="OPENAI_API_KEY"}`, "go",
+			"codex", "exec", "--skip-git-repo-check", "--sandbox", "danger-full-access",
+			"--dangerously-bypass-hook-trust", "--disable", "plugins", "--model", "scripted",
+			"-c", "model_provider=s", "-c",
+			`model_providers.s={name="s",base_url="URL",env_key="OPENAI_API_KEY"}`, "go",
 		},
 		env:   []string{"OPENAI_API_KEY=" + agentsKey},
 		hooks: ".codex/hooks.json", tool: `"name":"exec_command"`, result: `"type":"function_call_output"`,
-		call:   agentsCodexSays(`{"type":"function_call","call_id":"c1","name":"exec_command","arguments":"{\"cmd\":\"` + agentsCommand + `\"}"}`),
-		answer: agentsCodexSays(`{"type":"message","role":"assistant","id":"m","content":[{"type":"output_text","text":"` + agentsAnswer + `"}]}`),
+		call: agentsCodexSays(`{"type":"function_call","call_id":"c1","name":"exec_command",` +
+			`"arguments":"{\"cmd\":\"` + agentsCommand + `\"}"}`),
+		answer: agentsCodexSays(`{"type":"message","role":"assistant","id":"m",` +
+			`"content":[{"type":"output_text","text":"` + agentsAnswer + `"}]}`),
 	},
 	"gemini": {
 		command: []string{"gemini", "--yolo", "--model", "gemini-2.5-flash", "-p", "go"},
-		env:     []string{"GOOGLE_GEMINI_BASE_URL=URL", "GEMINI_API_KEY=" + agentsKey, "GEMINI_CLI_TRUST_WORKSPACE=true"},
-		hooks:   ".gemini/settings.json", settings: `"security": {"auth": {"selectedType": "gemini-api-key"}},`,
+		env: []string{
+			"GOOGLE_GEMINI_BASE_URL=URL", "GEMINI_API_KEY=" + agentsKey, "GEMINI_CLI_TRUST_WORKSPACE=true",
+		},
+		hooks: ".gemini/settings.json", settings: `"security": {"auth": {"selectedType": "gemini-api-key"}},`,
 		tool: `"name":"run_shell_command"`, result: `"functionResponse"`,
-		call:   agentsGeminiSays(`{"functionCall":{"name":"run_shell_command","args":{"command":"` + agentsCommand + `"}}}`),
+		call: agentsGeminiSays(`{"functionCall":{"name":"run_shell_command","args":{"command":"` +
+			agentsCommand + `"}}}`),
 		answer: agentsGeminiSays(`{"text":"` + agentsAnswer + `"}`),
 	},
 }
@@ -140,10 +148,12 @@ func TestAgentsHearOfTheirDenials(t *testing.T) {
 			model := httptest.NewServer(script.serve(&next))
 			defer model.Close()
 			fill := func(words []string) []string {
-				return strings.Split(strings.NewReplacer("=URL", "="+model.URL, `"URL"`, `"`+model.URL+`"`).Replace(strings.Join(words, "\x00")), "\x00")
+				withURL := strings.NewReplacer("=URL", "="+model.URL, `"URL"`, `"`+model.URL+`"`)
+				return strings.Split(withURL.Replace(strings.Join(words, "\x00")), "\x00")
 			}
 			c.Env = slices.Concat(c.Env, fill(script.env), []string{c.Env[0] + ":" + bin, "SHELL=/bin/bash"})
-			c.Write("../"+script.hooks, strings.Replace(c.OK(c.Ctl("hook", name, "--print-config")), "{", "{"+script.settings, 1))
+			c.Write("../"+script.hooks,
+				strings.Replace(c.OK(c.Ctl("hook", name, "--print-config")), "{", "{"+script.settings, 1))
 			c.Plain(agentsCommand + "; rm made.txt")
 
 			flags := append(c.Flags(""), "--profile", name, "--allow-host", model.Listener.Addr().String(), "--")
@@ -152,18 +162,22 @@ func TestAgentsHearOfTheirDenials(t *testing.T) {
 				t.Fatalf("exit status %d:\n%s%s", r.Status, r.Out, r.Err)
 			}
 			c.Plain("test -s made.txt")
-			for _, want := range []string{"Permission denied", "No rule allows reading this path.", "--allow-read " + c.Home + "/notes.txt"} {
+			for _, want := range []string{
+				"Permission denied", "No rule allows reading this path.", "--allow-read " + c.Home + "/notes.txt",
+			} {
 				if !strings.Contains(*next.Load(), want) {
 					t.Errorf("the model was not told %q", want)
 				}
 			}
 			// The agent's own start must not bury what its tools were refused.
 			for _, e := range harness.Rows[audit.Event](c, "events", "--sandbox", c.Sandbox, "--denied") {
-				if listsRoot := name == "gemini" && e.Target == "/"; !e.Quiet && e.Target != c.Home+"/notes.txt" && !listsRoot {
+				listsRoot := name == "gemini" && e.Target == "/"
+				if !e.Quiet && e.Target != c.Home+"/notes.txt" && !listsRoot {
 					t.Errorf("the profile lacks something: %+v", e.Facts)
 				}
 			}
-			if start := c.Events(audit.Lifecycle, audit.Info, c.Workspace)[0]; strings.Contains(start.Reason, "through the broker") {
+			start := c.Events(audit.Lifecycle, audit.Info, c.Workspace)[0]
+			if strings.Contains(start.Reason, "through the broker") {
 				t.Errorf("reads are slowed: %s", start.Reason)
 			}
 			c.Refused("", "echo >>~/"+script.hooks, "--profile", name)

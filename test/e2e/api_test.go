@@ -38,17 +38,22 @@ func TestAPIIsOutOfReachInside(t *testing.T) {
 func TestAPIHidesOtherUsers(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	c, other, root := harness.New(t), harness.NewAs(t, rig.OtherUID), harness.NewAs(t, 0)
+	c := harness.New(t)
+	other := harness.NewAs(t, rig.OtherUID)
+	root := harness.NewAs(t, 0)
 	shell := c.Shell("")
 	id := c.Events(audit.Lifecycle, audit.Info, "")[0].Sandbox.ID
 	for viewer, want := range map[*harness.Case]bool{c: true, root: true, other: false} {
-		listed := slices.ContainsFunc(harness.Rows[api.Sandbox](viewer, "ps"), func(s api.Sandbox) bool { return s.ID == id })
+		listed := slices.ContainsFunc(harness.Rows[api.Sandbox](viewer, "ps"),
+			func(s api.Sandbox) bool { return s.ID == id })
 		logged := strings.Contains(viewer.OK(viewer.Ctl("events", "--json", "--kind", "sandbox")), id)
 		if listed != want || logged != want {
 			t.Errorf("for uid %d it is listed: %v, and in the events: %v", viewer.UID, listed, logged)
 		}
 	}
-	for _, call := range []string{"GET ", "GET /summary", "POST /pause", "POST /kill", "POST /processes", "POST /listener"} {
+	for _, call := range []string{
+		"GET ", "GET /summary", "POST /pause", "POST /kill", "POST /processes", "POST /listener",
+	} {
 		method, rest, _ := strings.Cut(call, " ")
 		wantText(c, apiCall(other, method, "/v1/sandboxes/"+id+rest, "{}"), `"code":"not_found"`)
 	}
@@ -62,7 +67,8 @@ func TestAPIHidesOtherUsers(t *testing.T) {
 
 func apiCall(c *harness.Case, method, path, body string) string {
 	c.Helper()
-	return c.OK(c.Command("curl", "-sS", "--unix-socket", harness.Rig.Daemon.Socket, "-X", method, "-d", body, "http://agentd"+path))
+	return c.OK(c.Command("curl", "-sS", "--unix-socket", harness.Rig.Daemon.Socket, "-X", method, "-d", body,
+		"http://agentd"+path))
 }
 
 func TestAPIRefusesBadRequests(t *testing.T) {

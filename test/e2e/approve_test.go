@@ -20,7 +20,9 @@ import (
 // awaiting returns the last sandbox's requests, which must be for exactly these targets.
 func awaiting(c *harness.Case, targets ...string) []api.Request {
 	c.Helper()
-	list := slices.DeleteFunc(harness.Rows[api.Request](c, "pending"), func(r api.Request) bool { return r.Sandbox.Name != c.Sandbox })
+	list := slices.DeleteFunc(harness.Rows[api.Request](c, "pending"), func(r api.Request) bool {
+		return r.Sandbox.Name != c.Sandbox
+	})
 	if !slices.EqualFunc(list, targets, func(r api.Request, target string) bool { return r.Target == target }) {
 		c.Fatalf("want requests for %q, got %+v", targets, list)
 	}
@@ -36,10 +38,13 @@ func TestApprovingHosts(t *testing.T) {
 		c.SetRecords(name+".ask.test", name+".ask.test. 60 A "+h.IPv4.String())
 	}
 	plainTalker(c).want("ok", "tcp no.ask.test:7000", "tcp never.ask.test:7000", "tcp "+endpoint(h.IPv6, 7002))
-	inside := confinedTalker(c, fmt.Sprintf(`network: {ask: ["*.ask.test:7000", %q], allow: ["free.ask.test:7000"], deny: [never.ask.test], private: true}`,
-		endpoint(h.IPv6, 7002)))
+	inside := confinedTalker(c,
+		fmt.Sprintf(`network: {ask: ["*.ask.test:7000", %q], allow: ["free.ask.test:7000"], `+
+			`deny: [never.ask.test], private: true}`,
+			endpoint(h.IPv6, 7002)))
 	inside.want("ok", "tcp free.ask.test:7000")
-	inside.want("unknown", "tcp yes.ask.test:7000", "tcp yes.ask.test:7000", "tcp no.ask.test:7000", "tcp never.ask.test:7000")
+	inside.want("unknown", "tcp yes.ask.test:7000", "tcp yes.ask.test:7000", "tcp no.ask.test:7000",
+		"tcp never.ask.test:7000")
 	inside.want("EPERM", "tcp "+endpoint(h.IPv6, 7002))
 	list := awaiting(c, "yes.ask.test", "no.ask.test", h.IPv6.String())
 	wantText(c, c.Denied(audit.DNS, "yes.ask.test").Reason, "person must approve request "+list[0].ID)
@@ -66,7 +71,9 @@ func TestApprovingHosts(t *testing.T) {
 	inside.want("ok", "tcp yes.ask.test:7001")
 	events := c.Events(audit.Lifecycle, audit.Info, "")
 	for _, op := range []string{"approve", "reject", "grant"} {
-		if !slices.ContainsFunc(events, func(e audit.Event) bool { return e.Op == op && e.Process.UID == rig.UID && e.Process.PID != 0 }) {
+		if !slices.ContainsFunc(events, func(e audit.Event) bool {
+			return e.Op == op && e.Process.UID == rig.UID && e.Process.PID != 0
+		}) {
 			t.Errorf("no event says who chose to %s", op)
 		}
 	}
@@ -85,7 +92,8 @@ func TestRequestsAreBounded(t *testing.T) {
 	}
 	wantText(c, c.Denied(audit.File, "/f70").Reason, "none was raised")
 	r := c.Do(c.Ctl("check", "--policy", "../"+c.Sandbox+".yaml", "write", "f1"))
-	if wantText(c, r.Out, "ask write"); r.Status != 1 {
+	wantText(c, r.Out, "ask write")
+	if r.Status != 1 {
 		t.Errorf("check exited %d", r.Status)
 	}
 }
@@ -115,11 +123,15 @@ func TestApprovalsOutliveTheirDaemon(t *testing.T) {
 	d := harness.OwnDaemon(t)
 	c, root := harness.UserOf(t, d, rig.UID), harness.UserOf(t, d, 0)
 	h := echoingHost(c, 7000, 7001, 7002)
-	guarded, brief, long := endpoint(h.IPv4, 7000), endpoint(h.IPv4, 7001), endpoint(h.IPv4, 7002)
-	baseline := root.Write("baseline.yaml", fmt.Sprintf("version: 1\nnetwork: {ask: [%q]}\nfiles: {ask: [/**/guarded]}\n", guarded))
+	guarded := endpoint(h.IPv4, 7000)
+	brief := endpoint(h.IPv4, 7001)
+	long := endpoint(h.IPv4, 7002)
+	baseline := root.Write("baseline.yaml",
+		fmt.Sprintf("version: 1\nnetwork: {ask: [%q]}\nfiles: {ask: [/**/guarded]}\n", guarded))
 	config := root.Write("agentd.yaml", "baseline: "+baseline+"\n")
 	c.Must(d.Start("--config", config))
-	inside := confinedTalker(c, fmt.Sprintf("network: {allow: [%q]}\nfiles: {ask: [./brief, ./long, ./never], except: [./guarded]}", guarded))
+	inside := confinedTalker(c,
+		fmt.Sprintf("network: {allow: [%q]}\nfiles: {ask: [./brief, ./long, ./never], except: [./guarded]}", guarded))
 	inside.want("EPERM", "tcp "+guarded)
 	shell := c.StartShell(c.Ctl("exec", c.Sandbox, "--", "sh"))
 	awaiting(c, h.IPv4.String())
@@ -191,11 +203,14 @@ func TestAGrantEndsWithoutADaemon(t *testing.T) {
 			inside.want("ok", "tcp "+brief)
 
 			d.Stop(signal)
-			c.Until("the sandboxes to be frozen", func() bool { return work.Paused() && (paused.Paused() || signal == syscall.SIGTERM) })
+			c.Until("the sandboxes to be frozen", func() bool {
+				return work.Paused() && (paused.Paused() || signal == syscall.SIGTERM)
+			})
 			c.Must(d.Start())
 			inside.want("ECONNABORTED", "again "+brief)
 			inside.want("EPERM", "tcp "+brief)
-			wantText(c, c.OK(c.Ctl("events", "--sandbox", c.Sandbox, "--kind", "sandbox", "--json")), "paused from the end of a grant", "has been taken back")
+			wantText(c, c.OK(c.Ctl("events", "--sandbox", c.Sandbox, "--kind", "sandbox", "--json")),
+				"paused from the end of a grant", "has been taken back")
 			if paused.Paused() != (row.Engine != "lsm") {
 				t.Fatal("the broker must end its own pause, and no other")
 			}
@@ -240,7 +255,8 @@ func TestAFoldersApprovalLiftsNoRejection(t *testing.T) {
 	}
 	for _, when := range []string{"running", "ended"} {
 		said := c.OK(c.Ctl("explain", c.Sandbox))
-		if wantText(c, said, "allowed it since, which settles request "+folder, "A retry works"); strings.Contains(said, "must approve") || strings.Contains(said, "rejected") {
+		wantText(c, said, "allowed it since, which settles request "+folder, "A retry works")
+		if strings.Contains(said, "must approve") || strings.Contains(said, "rejected") {
 			t.Errorf("%s, after the approvals:\n%s", when, said)
 		}
 		c.Do(c.Ctl("kill", c.Sandbox))

@@ -23,7 +23,9 @@ import (
 
 const readKey = "cat ~/.ssh/id_ed25519 2>/dev/null"
 
-var attachInstall = sync.OnceValues(func() (string, error) { return harness.Rig.Install("/proc/self/exe", attachProgram) })
+var attachInstall = sync.OnceValues(func() (string, error) {
+	return harness.Rig.Install("/proc/self/exe", attachProgram)
+})
 
 // attachPeer is a process that is talked to in lines.
 type attachPeer struct {
@@ -150,8 +152,10 @@ func attachAllConfined(c *harness.Case, pid int) {
 		tracer := status.Int("TracerPid")
 		name, _ := proc.Strings(tracer, "cmdline")
 		stillHeld := tracer != 0 && name[0] != broker.Name // the broker traces a process for its signal handlers
-		if (!inside || status.Int("NoNewPrivs") != 1 || status.Int("Seccomp_filters") != own+1 || stillHeld) &&
-			attachStatus(tid).Text("Tgid") == status.Text("Tgid") && status.Text("SigPnd") != "0000000000000100" { // SIGKILL
+		confined := inside && status.Int("NoNewPrivs") == 1 && status.Int("Seccomp_filters") == own+1
+		const pendingSIGKILL = "0000000000000100"
+		ending := attachStatus(tid).Text("Tgid") != status.Text("Tgid") || status.Text("SigPnd") == pendingSIGKILL
+		if (!confined || stillHeld) && !ending {
 			c.Errorf("thread %d is not confined, or is still traced (in the cgroup: %v):\n%s", tid, inside, status)
 		}
 	}
@@ -163,7 +167,8 @@ func attachSnapshot(pid int) (text string) {
 		if status := attachStatus(tid); status.Int("Tgid") == tid {
 			groups, _ := proc.Cgroups(tid)
 			fds, _ := proc.Numbers(proc.Path(tid, "fd"))
-			text += fmt.Sprintln(tid, groups, fds, status.Text("NoNewPrivs"), status.Text("Seccomp_filters"), status.Text("CapPrm"), status.Text("TracerPid"))
+			text += fmt.Sprintln(tid, groups, fds, status.Text("NoNewPrivs"), status.Text("Seccomp_filters"),
+				status.Text("CapPrm"), status.Text("TracerPid"))
 		}
 	}
 	return text
@@ -190,7 +195,10 @@ func controlRow(c *harness.Case) api.Sandbox {
 
 func controlAwaitEnd(c *harness.Case) {
 	c.Helper()
-	c.Until("the sandbox to end", func() bool { _, listed := controlFind(c); return !listed })
+	c.Until("the sandbox to end", func() bool {
+		_, listed := controlFind(c)
+		return !listed
+	})
 }
 
 func controlExec(c *harness.Case, script string) *exec.Cmd {

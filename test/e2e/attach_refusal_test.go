@@ -49,7 +49,8 @@ func attachChild(c *harness.Case, shell int, name string) (child int) {
 // attachParent starts a shell that has a child, and then answers for the key.
 func attachParent(c *harness.Case, child string) *attachPeer {
 	c.Helper()
-	return attachReady(c, c.Command("sh", "-c", child+` 600 & echo ready; while read -r _; do true <~/.ssh/id_ed25519 && echo read; done`))
+	return attachReady(c, c.Command("sh", "-c",
+		child+` 600 & echo ready; while read -r _; do true <~/.ssh/id_ed25519 && echo read; done`))
 }
 
 func TestAttachRefusesAProcessThatIsGone(t *testing.T) {
@@ -112,11 +113,13 @@ func TestAttachRefusesWhatItCannotHold(t *testing.T) {
 		mode, why string
 		attr      syscall.SysProcAttr
 	}{
-		"untraceable":       {mode: "untraceable", why: "untraceable"},
-		"no main thread":    {mode: "headless", why: "main thread"},
-		"io_uring":          {mode: "ring", why: "io_uring"},
-		"mapped io_uring":   {mode: "mapped-ring", why: "io_uring"},
-		"capabilities":      {"busy", "has capabilities", syscall.SysProcAttr{AmbientCaps: []uintptr{unix.CAP_NET_BIND_SERVICE}}},
+		"untraceable":     {mode: "untraceable", why: "untraceable"},
+		"no main thread":  {mode: "headless", why: "main thread"},
+		"io_uring":        {mode: "ring", why: "io_uring"},
+		"mapped io_uring": {mode: "mapped-ring", why: "io_uring"},
+		"capabilities": {
+			"busy", "has capabilities", syscall.SysProcAttr{AmbientCaps: []uintptr{unix.CAP_NET_BIND_SERVICE}},
+		},
 		"mount namespace":   {"busy", "mount namespace", syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS}},
 		"network namespace": {"busy", "network namespace", syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET}},
 		"pid namespace":     {"busy", "pid namespace", syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID}},
@@ -163,7 +166,8 @@ func TestAttachRefusesTheDaemon(t *testing.T) {
 	harness.HostOnly(t)
 	c := harness.NewAs(t, 0)
 	wantFailure(c, c.Attach(harness.Rig.Daemon.PID(), ""), 1, "agentd itself")
-	if status := attachStatus(harness.Rig.Daemon.PID()); status.Int("TracerPid") != 0 || status.Text("CapPrm") != attachStatus(os.Getpid()).Text("CapPrm") {
+	status := attachStatus(harness.Rig.Daemon.PID())
+	if status.Int("TracerPid") != 0 || status.Text("CapPrm") != attachStatus(os.Getpid()).Text("CapPrm") {
 		t.Errorf("the daemon was changed:\n%s", status)
 	}
 	c.Allowed("", "true")

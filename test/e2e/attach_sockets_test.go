@@ -47,12 +47,14 @@ func attachSockets() {
 			}()
 		case "get":
 			page := make([]byte, 4096)
-			if _, err = io.WriteString(stream, "GET / HTTP/1.1\r\nHost: "+arg+"\r\n\r\n"); err == nil {
+			_, err = io.WriteString(stream, "GET / HTTP/1.1\r\nHost: "+arg+"\r\n\r\n")
+			if err == nil {
 				_, err = stream.Read(page)
 			}
 		case "udp":
 			datagrams = attachMust(unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0))
-			err = errors.Join(unix.SetsockoptTimeval(datagrams, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &unix.Timeval{Sec: 100}), unix.Connect(datagrams, address(arg)))
+			err = errors.Join(unix.SetsockoptTimeval(datagrams, unix.SOL_SOCKET, unix.SO_RCVTIMEO,
+				&unix.Timeval{Sec: 100}), unix.Connect(datagrams, address(arg)))
 		case "send":
 			_, err = unix.Write(datagrams, []byte(arg))
 		case "sendto":
@@ -79,7 +81,8 @@ func attachSockets() {
 
 func TestAttachReportsWhatItCannotTakeBack(t *testing.T) {
 	c := harness.New(t)
-	cmd := c.Command("sh", "-c", `exec "$0" sockets 7<~/.ssh/id_ed25519 8>>~/notes.txt 9>allowed.txt`, attachCommand(c).Path)
+	cmd := c.Command("sh", "-c", `exec "$0" sockets 7<~/.ssh/id_ed25519 8>>~/notes.txt 9>allowed.txt`,
+		attachCommand(c).Path)
 	cmd.Env = append(cmd.Env, "DEPLOY_TOKEN="+harness.Secret, "PLAIN_SETTING=1")
 	p := attachReady(c, cmd)
 	p.send("listen 127.0.0.1:0\n")
@@ -88,7 +91,8 @@ func TestAttachReportsWhatItCannotTakeBack(t *testing.T) {
 	report := attachOK(c, p.pid, "")
 	logged := c.OK(c.Ctl("events", "--sandbox", c.Sandbox, "--json"))
 	for _, text := range []string{report, logged} {
-		wantText(c, text, "id_ed25519 open for reading", "notes.txt open for writing", "listens on "+listener, "DEPLOY_TOKEN")
+		wantText(c, text, "id_ed25519 open for reading", "notes.txt open for writing",
+			"listens on "+listener, "DEPLOY_TOKEN")
 		for _, unwanted := range []string{harness.Secret, "PLAIN_SETTING", "allowed.txt"} {
 			if strings.Contains(text, unwanted) {
 				t.Errorf("%s is in:\n%s", unwanted, text)
@@ -133,7 +137,8 @@ func TestAttachLetsNodeReconnect(t *testing.T) {
 	p := attachReady(c, attachNode(c, `
 const http = require("http"), agent = new http.Agent({keepAlive: true});
 require("readline").createInterface({input: process.stdin}).on("line", host =>
-  http.get({host, agent}, r => r.on("data", d => console.log(String(d)))).on("error", e => console.log("failed")).once("socket", s =>
+  http.get({host, agent}, r => r.on("data", d => console.log(String(d))))
+  .on("error", e => console.log("failed")).once("socket", s =>
     s.once("end", () => console.log("closed"))));
 process.stdin.on("end", () => agent.destroy());
 console.log("ready");`))

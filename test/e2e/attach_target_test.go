@@ -81,11 +81,18 @@ func attachAnswer(refused func() bool) {
 
 // attachCompute keeps integer and floating-point registers live for a while.
 func attachCompute(seed uint64) (uint64, float64) {
-	a, b, c, d := seed, ^seed, seed<<7, seed*31
-	x, y, z := float64(seed), 0.5, 1.25
+	a := seed
+	b := ^seed
+	c := seed << 7
+	d := seed * 31
+	x := float64(seed)
+	y := 0.5
+	z := 1.25
 	for i := range uint64(2000) {
-		a, b, c, d = b*6364136223846793005+i, c^a>>13, d+b<<3, a^c
-		x, y, z = y*0.75+math.Sqrt(z+float64(a&0xff)), z-x/8+float64(b&0xf), math.Abs(x-y)+1
+		a, b = b*6364136223846793005+i, c^a>>13
+		c, d = d+b<<3, a^c
+		x, y = y*0.75+math.Sqrt(z+float64(a&0xff)), z-x/8+float64(b&0xf)
+		z = math.Abs(x-y) + 1
 	}
 	return a ^ b ^ c ^ d, x + y + z
 }
@@ -182,7 +189,8 @@ func attachBlocked() {
 	} {
 		go func() {
 			runtime.LockOSThread()
-			attachCheck(unix.PthreadSigmask(unix.SIG_BLOCK, &unix.Sigset_t{Val: [16]uint64{1 << (unix.SIGURG - 1)}}, nil))
+			attachCheck(unix.PthreadSigmask(unix.SIG_BLOCK,
+				&unix.Sigset_t{Val: [16]uint64{1 << (unix.SIGURG - 1)}}, nil))
 			fmt.Println(unix.Gettid())
 			call()
 		}()
@@ -205,7 +213,8 @@ func attachVfork() {
 		_, _, _ = syscall.RawSyscall(unix.SYS_EXIT_GROUP, 7, 0, 0)
 	}
 	var status unix.WaitStatus
-	if attachMust(unix.Wait4(int(child), &status, 0, nil)); status.ExitStatus() != 7 {
+	attachMust(unix.Wait4(int(child), &status, 0, nil))
+	if status.ExitStatus() != 7 {
 		attachCheck(fmt.Errorf("the child ended with %#x", status))
 	}
 	attachAnswer(attachKeyRefused)

@@ -22,7 +22,8 @@ import (
 
 // Each of these has the key tried by a thread or a process that is older than the attach.
 const (
-	attachShellTarget = `echo ready; cat | (while read -r _; do { true <~/.ssh/id_ed25519 && echo read; } 2>/dev/null || echo refused; done)`
+	attachShellTarget = `echo ready; cat | (while read -r _; ` +
+		`do { true <~/.ssh/id_ed25519 && echo read; } 2>/dev/null || echo refused; done)`
 
 	attachPythonTarget = `
 import os, sys, threading
@@ -42,7 +43,8 @@ else:
 	attachNodeTarget = `
 const child = require("child_process").spawn("cat");
 process.stdin.pipe(child.stdin);
-child.stdout.on("data", () => require("fs").readFile(process.env.HOME + "/.ssh/id_ed25519", e => console.log(e?.code == "EACCES" ? "refused" : "read")));
+child.stdout.on("data", () => require("fs").readFile(process.env.HOME + "/.ssh/id_ed25519",
+  e => console.log(e?.code == "EACCES" ? "refused" : "read")));
 console.log("ready");`
 )
 
@@ -89,7 +91,9 @@ func TestAttachWhileTheTreeChanges(t *testing.T) {
 	t.Run("children that stay", func(t *testing.T) {
 		c := harness.New(t)
 		for range harness.Scale(5, 1) {
-			p := attachReady(c, c.Command("sh", "-c", `echo ready; for i in $(seq 40); do (sleep 600 & sleep 0.01; wait) & sleep 0.002; done; echo done; wait`))
+			p := attachReady(c,
+				c.Command("sh", "-c", `echo ready; for i in $(seq 40); do (sleep 600 & sleep 0.01; `+
+					`wait) & sleep 0.002; done; echo done; wait`))
 			attachOK(c, p.pid, "")
 			p.expect("done")
 			attachAllConfined(c, p.pid)
@@ -120,7 +124,8 @@ func attachAwaitBlocked(c *harness.Case, threads []int) {
 	for _, tid := range threads {
 		c.Until("a thread to block", func() bool {
 			call, _ := os.ReadFile(proc.Path(tid, "syscall"))
-			return strings.HasPrefix(attachStatus(tid).Text("State"), "S") && !strings.HasPrefix(string(call), fmt.Sprint(unix.SYS_FUTEX, " "))
+			return strings.HasPrefix(attachStatus(tid).Text("State"), "S") &&
+				!strings.HasPrefix(string(call), fmt.Sprint(unix.SYS_FUTEX, " "))
 		})
 	}
 }
@@ -158,7 +163,10 @@ func attachHeld(c *harness.Case) (p *attachPeer, ctl *exec.Cmd, tracer int) {
 	p.expect("waiting")
 	ctl = c.Ctl(append([]string{"attach", strconv.Itoa(p.pid)}, c.Flags("")...)...)
 	c.Start(ctl)
-	c.Until("the attach to begin", func() bool { tracer = attachStatus(p.pid).Int("TracerPid"); return tracer != 0 })
+	c.Until("the attach to begin", func() bool {
+		tracer = attachStatus(p.pid).Int("TracerPid")
+		return tracer != 0
+	})
 	return p, ctl, tracer
 }
 
@@ -219,7 +227,10 @@ func TestAttachOwnShellOnATerminal(t *testing.T) {
 	defer terminal.Close()
 	c.Must(terminal.Chown(c.UID, c.UID))
 	cmd := c.Command("sh", "-i")
-	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr.Setctty = terminal, terminal, terminal, true
+	cmd.Stdin = terminal
+	cmd.Stdout = terminal
+	cmd.Stderr = terminal
+	cmd.SysProcAttr.Setctty = true
 	c.Start(cmd)
 
 	var shown []byte

@@ -16,13 +16,19 @@ func TestAuditOnlyKeepsTheBaseline(t *testing.T) {
 	t.Parallel()
 	d := harness.OwnDaemon(t)
 	c, root := harness.UserOf(t, d, rig.UID), harness.UserOf(t, d, 0)
-	root.Write("floor.yaml", "version: 1\nfiles: {deny: [~/notes.txt]}\nnetwork: {deny: [no.test]}\nsyscalls: {deny: [uname]}\ncommands: {deny: [nproc]}\n")
+	root.Write("floor.yaml", "version: 1\nfiles: {deny: [~/notes.txt]}\nnetwork: {deny: [no.test]}\n"+
+		"syscalls: {deny: [uname]}\ncommands: {deny: [nproc]}\n")
 	c.Must(d.Start("--config", root.Write("agentd.yaml", "baseline: floor.yaml\n")))
-	for _, script := range []string{"cat ~/notes.txt", "curl -sS http://no.test/", "curl -sS --resolve no.test:443:127.0.0.2 https://no.test/", "uname", "nproc", "agentctl ps"} {
+	for _, script := range []string{
+		"cat ~/notes.txt", "curl -sS http://no.test/", "curl -sS --resolve no.test:443:127.0.0.2 https://no.test/",
+		"uname", "nproc", "agentctl ps",
+	} {
 		c.Refused("files: {except: [~/notes.txt]}", script, "--audit-only")
 	}
 	shell := c.AttachedShell("", "--audit-only")
-	if shell.Succeeds("cat ~/notes.txt") || shell.Succeeds("curl -f --unix-socket "+d.Socket+" http://agentd/v1/sandboxes") || !shell.Succeeds("cat ~/.ssh/id_ed25519") {
+	if shell.Succeeds("cat ~/notes.txt") ||
+		shell.Succeeds("curl -f --unix-socket "+d.Socket+" http://agentd/v1/sandboxes") ||
+		!shell.Succeeds("cat ~/.ssh/id_ed25519") {
 		t.Error("an attached shell is not audited as a launched one is")
 	}
 }
@@ -39,7 +45,8 @@ func TestAuditOnlyAndServers(t *testing.T) {
 	c.Must(err)
 	defer conn.Close()
 	c.Must(echoOnce(conn))
-	if events := c.Events(audit.Net, audit.WouldDeny, ""); len(events) != 1 || events[0].Op != "accept" || events[0].Target != stranger {
+	events := c.Events(audit.Net, audit.WouldDeny, "")
+	if len(events) != 1 || events[0].Op != "accept" || events[0].Target != stranger {
 		t.Errorf("%+v", events)
 	}
 }

@@ -31,7 +31,9 @@ limits: {processes: 16}
 network: {allow: [floor.no.test]}
 env: {keep: [CORP_ID]}
 limits: {processes: 1000}`
-	refused := []string{"cat payroll.csv", "echo >>~/notes.txt", "getent hosts floor.no.test", "uname", limitsUseProcesses}
+	refused := []string{
+		"cat payroll.csv", "echo >>~/notes.txt", "getent hosts floor.no.test", "uname", limitsUseProcesses,
+	}
 	c.Plain(strings.Join(refused, "; "))
 	wantFailure(c, c.Do(c.Confined("syscalls: {allow: [uname]}", "true")), 125, "baseline")
 	launched := c.Shell(lifting, "--allow-read", "payroll.csv")
@@ -59,9 +61,11 @@ func TestBaselineMistakesStopTheDaemon(t *testing.T) {
 	root.Write("relative.yaml", "version: 1\nfiles: {deny: [./secrets]}\n")
 	root.Write("widening.yaml", "version: 1\nfiles: {read: [/srv]}\n")
 	for name, why := range map[string]string{
-		"missing.yaml": "missing.yaml", "relative.yaml": "relative.yaml:2", "widening.yaml": "can only restrict", "": "baseline is empty",
+		"missing.yaml": "missing.yaml", "relative.yaml": "relative.yaml:2", "widening.yaml": "can only restrict",
+		"": "baseline is empty",
 	} {
 		config := root.Write("agentd.yaml", "baseline: "+name+"\n")
-		wantFailure(root, root.Do(root.Command("agentd", "--config", config, "--socket", d.Socket, "--state-dir", d.State)), 2, why)
+		wantFailure(root,
+			root.Do(root.Command("agentd", "--config", config, "--socket", d.Socket, "--state-dir", d.State)), 2, why)
 	}
 }

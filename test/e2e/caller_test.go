@@ -143,7 +143,8 @@ func TestACallersSeccompFilterHolds(t *testing.T) {
 			callerFilter(c, unix.SECCOMP_RET_ALLOW) // it is not only the newest that counts
 			refused := name == "trace" && !callerUnderLSM(c)
 			for _, cmd := range []*exec.Cmd{controlExec(c, script), c.Confined("", script)} {
-				if r := c.Do(cmd); refused {
+				r := c.Do(cmd)
+				if refused {
 					wantFailure(c, r, 125, "leaves calls to a tracer")
 				} else if r.Status != 1 || r.Out != "started\n" {
 					t.Errorf("%q: %+v", cmd.Args, r)
@@ -167,10 +168,11 @@ func callerJoinsWithLess(c *harness.Case, more, less []string, why string) {
 			c.Errorf("got %+v", r)
 		}
 	}
-	if r := c.Do(callerThrough(c, true, controlExec(c, script), less...)); callerUnderLSM(c) {
-		failed(r)
+	joined := c.Do(callerThrough(c, true, controlExec(c, script), less...))
+	if callerUnderLSM(c) {
+		failed(joined)
 	} else {
-		wantFailure(c, r, 125, why)
+		wantFailure(c, joined, 125, why)
 	}
 	failed(c.Do(callerThrough(c, true, c.Confined("", script), less...)))
 	s := c.StartShell(callerThrough(c, true, c.Command("sh"), less...))

@@ -19,9 +19,10 @@ func TestReport(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
 	c.Write("old.txt", "")
-	c.Allowed("", "echo >new.txt; rm old.txt; curl -sS http://ok.test/ >/dev/null; ! cat ~/.ssh/id_ed25519", "--allow-host", "ok.test")
-	wantText(c, c.OK(c.Ctl("report", c.Sandbox)), "written ./new.txt", "deleted ./old.txt", "- ok.test:80", "- /usr/bin/curl",
-		"read "+c.Home+"/.ssh/id_ed25519: This holds credentials.", "Refused: 1", "ran for")
+	c.Allowed("", "echo >new.txt; rm old.txt; curl -sS http://ok.test/ >/dev/null; ! cat ~/.ssh/id_ed25519",
+		"--allow-host", "ok.test")
+	wantText(c, c.OK(c.Ctl("report", c.Sandbox)), "written ./new.txt", "deleted ./old.txt", "- ok.test:80",
+		"- /usr/bin/curl", "read "+c.Home+"/.ssh/id_ed25519: This holds credentials.", "Refused: 1", "ran for")
 	wantFailure(c, c.Do(c.Ctl("report", "never-ran")), 1, "no sandbox")
 	wantFailure(c, c.Do(c.Ctl("report", c.Sandbox, "--format", "pdf")), 2, "markdown")
 	other := harness.NewAs(t, 1501)
@@ -77,9 +78,13 @@ func TestAction(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
-	inputs := map[string]string{"allow-hosts": "*.example.org\n ok.test\n", "run": `curl -sS http://ok.test/; echo PLANTED=1 >>"$GITHUB_ENV" || true`}
+	inputs := map[string]string{
+		"allow-hosts": "*.example.org\n ok.test\n",
+		"run":         `curl -sS http://ok.test/; echo PLANTED=1 >>"$GITHUB_ENV" || true`,
+	}
 	r, summary := runAction(c, inputs)
-	if paused := regexp.MustCompile(`(?s)^::stop-commands::(\w{26,})\nhello.*\n::(\w+)::\n$`).FindStringSubmatch(r.Out); r.Status != 0 || paused == nil || paused[1] != paused[2] {
+	paused := regexp.MustCompile(`(?s)^::stop-commands::(\w{26,})\nhello.*\n::(\w+)::\n$`).FindStringSubmatch(r.Out)
+	if r.Status != 0 || paused == nil || paused[1] != paused[2] {
 		t.Errorf("%+v", r)
 	}
 	wantText(c, summary, "### Sandbox `step-", "`ok.test:80`", "write `"+c.Home+"/temp/GITHUB_ENV`")
@@ -90,10 +95,12 @@ func TestAction(t *testing.T) {
 		input, value string
 		status       int
 	}{
-		{"fail-on-denial", "true", 123}, {"fail-on-denial", "yes", 125}, {"run", "exit 7", 7}, {"run", "", 125}, {"profile", "nonesuch", 125},
+		{"fail-on-denial", "true", 123}, {"fail-on-denial", "yes", 125}, {"run", "exit 7", 7}, {"run", "", 125},
+		{"profile", "nonesuch", 125},
 		{"policy", c.Write("../wide.yaml", "version: 1\nfiles: {write: [~/temp]}\n"), 125},
 	} {
-		if r, _ := runAction(c, map[string]string{"run": "! cat ~/notes.txt", row.input: row.value}); r.Status != row.status {
+		r, _ := runAction(c, map[string]string{"run": "! cat ~/notes.txt", row.input: row.value})
+		if r.Status != row.status {
 			t.Errorf("%s: %s: %+v", row.input, row.value, r)
 		}
 	}
@@ -106,7 +113,8 @@ func TestActionMasksSecrets(t *testing.T) {
 	const secret = "Open_Sesame_7f3a"
 	c.Write("secret", secret)
 	r, summary := runAction(c, map[string]string{
-		"run": `s=$(cat secret); echo "::add-mask::$s"; echo "::add-path::/planted"; touch "file-$s" "$(printf %090d)$s$(printf %0140d)"`,
+		"run": `s=$(cat secret); echo "::add-mask::$s"; echo "::add-path::/planted"; ` +
+			`touch "file-$s" "$(printf %090d)$s$(printf %0140d)"`,
 	})
 	token, _, _ := strings.Cut(strings.TrimPrefix(r.Out, "::stop-commands::"), "\n")
 	stop, resume := "::stop-commands::"+token+"\n", "::"+token+"::\n"

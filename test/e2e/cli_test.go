@@ -44,7 +44,8 @@ func TestCLIWithoutADaemon(t *testing.T) {
 	} {
 		words := strings.Fields(row.command)
 		r := c.Do(c.Command(words[0], words[1:]...))
-		if r.Status != row.status || !strings.Contains(r.Out, row.out) || row.out == "" && r.Out != "" || !strings.Contains(r.Err, row.err) {
+		if r.Status != row.status || !strings.Contains(r.Out, row.out) || row.out == "" && r.Out != "" ||
+			!strings.Contains(r.Err, row.err) {
 			t.Errorf("%s: %+v", row.command, r)
 		}
 	}

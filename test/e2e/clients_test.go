@@ -65,7 +65,8 @@ func TestClients(t *testing.T) {
 		guests  bool
 	}{
 		"curl": {script: `curl -fsS -w '\n' "$@"`, urls: web, guests: true},
-		"go": {script: `for url; do shift; set -- "$@" "get $url"; done; ./` + probeName + ` "$@" >said; cat said; grep -qx hello said`, urls: web, guests: true,
+		"go": {script: `for url; do shift; set -- "$@" "get $url"; done; ./` + probeName +
+			` "$@" >said; cat said; grep -qx hello said`, urls: web, guests: true,
 			prepare: func(c *harness.Case) { c.Must(os.Link(probePath(c), filepath.Join(c.Workspace, probeName))) }},
 		"node": {script: `node get.mjs "$@"`, urls: web, prepare: func(c *harness.Case) {
 			c.Write("get.mjs", "for (const url of process.argv.slice(2)) console.log(await (await fetch(url)).text())")
@@ -73,15 +74,20 @@ func TestClients(t *testing.T) {
 		}},
 		"python": {script: harness.Python(`import sys, urllib.request
 for url in sys.argv[1:]: print(urllib.request.urlopen(url).read().decode())`) + ` "$@"`, urls: web},
-		"java": {script: `java -Djavax.net.ssl.trustStore=trusted -Djavax.net.ssl.trustStorePassword=public Get "$@"`, urls: web, prepare: func(c *harness.Case) {
-			c.Write("Get.java", javaClient)
-			c.Plain(`javac Get.java; keytool -importcert -noprompt -file "$SSL_CERT_FILE" -keystore trusted -storepass public`)
-		}},
-		"git over https": {script: clone, urls: []string{"https://%s/" + filepath.Base(c.Home) + "/origin"}, prepare: func(user *harness.Case) {
-			serveGit(user, "/"+filepath.Base(c.Home))
-			user.Env = append(user.Env, "GIT_SSL_CAINFO="+world.CertFile)
-		}},
-		"git over ssh": {script: clone, urls: []string{"%s:origin"}, port: ":22", prepare: func(c *harness.Case) { serveSSH(c, h) }},
+		"java": {script: `java -Djavax.net.ssl.trustStore=trusted -Djavax.net.ssl.trustStorePassword=public Get "$@"`,
+			urls: web, prepare: func(c *harness.Case) {
+				c.Write("Get.java", javaClient)
+				c.Plain(`javac Get.java; keytool -importcert -noprompt -file "$SSL_CERT_FILE" -keystore trusted ` +
+					`-storepass public`)
+			}},
+		"git over https": {script: clone, urls: []string{"https://%s/" + filepath.Base(c.Home) + "/origin"},
+			prepare: func(user *harness.Case) {
+				serveGit(user, "/"+filepath.Base(c.Home))
+				user.Env = append(user.Env, "GIT_SSL_CAINFO="+world.CertFile)
+			}},
+		"git over ssh": {
+			script: clone, urls: []string{"%s:origin"}, port: ":22", prepare: func(c *harness.Case) { serveSSH(c, h) },
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if !client.guests {
@@ -100,7 +106,8 @@ for url in sys.argv[1:]: print(urllib.request.urlopen(url).read().decode())`) + 
 				}
 			}
 			fetch := func(urls ...string) string { return "set -- " + strings.Join(urls, " ") + "; " + client.script }
-			if out := c.Allowed("", fetch(urls...), append(flags, "--fail-on-denial")...); out != strings.Repeat("hello\n", len(urls)) {
+			out := c.Allowed("", fetch(urls...), append(flags, "--fail-on-denial")...)
+			if out != strings.Repeat("hello\n", len(urls)) {
 				t.Errorf("for %q it printed %q", urls, out)
 			}
 			c.Refused("", fetch(fmt.Sprintf(client.urls[0], unlisted)), flags...)
@@ -120,18 +127,22 @@ func makeOrigin(c *harness.Case) {
 func serveGit(c *harness.Case, path string) {
 	c.Helper()
 	makeOrigin(c)
-	harness.Rig.World.Mux.Handle(path+"/", &cgi.Handler{Path: "/usr/bin/env", Args: []string{"git", "http-backend"}, Root: path, Env: []string{
-		"GIT_PROJECT_ROOT=" + c.Home, "GIT_HTTP_EXPORT_ALL=1", "GIT_CONFIG_GLOBAL=" + c.Write("../server.conf", "[safe]\ndirectory = *\n"),
-	}})
+	harness.Rig.World.Mux.Handle(path+"/",
+		&cgi.Handler{Path: "/usr/bin/env", Args: []string{"git", "http-backend"}, Root: path, Env: []string{
+			"GIT_PROJECT_ROOT=" + c.Home, "GIT_HTTP_EXPORT_ALL=1",
+			"GIT_CONFIG_GLOBAL=" + c.Write("../server.conf", "[safe]\ndirectory = *\n"),
+		}})
 }
 
 // serveSSH runs OpenSSH's server on a host, as the user, and gives git a key that it accepts.
 func serveSSH(c *harness.Case, h *rig.Host) {
 	c.Helper()
 	makeOrigin(c)
-	c.Plain(`ssh-keygen -q -t ed25519 -N '' -f key; ssh-keygen -q -t ed25519 -N '' -f ../host_key; echo "*.test $(cat ../host_key.pub)" >known_hosts`)
+	c.Plain(`ssh-keygen -q -t ed25519 -N '' -f key; ssh-keygen -q -t ed25519 -N '' -f ../host_key; ` +
+		`echo "*.test $(cat ../host_key.pub)" >known_hosts`)
 	c.Env = append(c.Env, "GIT_SSH_COMMAND=ssh -i key -o UserKnownHostsFile=known_hosts")
-	server := c.Command("/usr/sbin/sshd", "-D", "-e", "-f", c.Write("../sshd_config", fmt.Sprintf(`HostKey %[1]s/host_key
+	server := c.Command("/usr/sbin/sshd", "-D", "-e", "-f",
+		c.Write("../sshd_config", fmt.Sprintf(`HostKey %[1]s/host_key
 AuthorizedKeysFile %[2]s/key.pub
 ForceCommand cd %[1]s && eval "$SSH_ORIGINAL_COMMAND"
 PidFile none
@@ -140,7 +151,8 @@ StrictModes no
 	log, err := server.StderrPipe()
 	c.Must(err)
 	c.Must(h.Do(func() error {
-		c.Must(os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("22"), 0)) // of the host's namespace
+		// This setting belongs to the other host's network namespace.
+		c.Must(os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("22"), 0))
 		c.Start(server)
 		return nil
 	}))

@@ -57,13 +57,15 @@ func TestConfigIsReloaded(t *testing.T) {
 		t.Error("metrics are served unasked")
 	}
 	root.Write("floor.yaml", "version: 1\nsyscalls: {deny: [uname]}\n")
-	reload("baseline: floor.yaml\nmetrics: {listen: '"+metrics+"'}\nsinks: [{type: journald, name: away, address: /nonexistent}]\n", "reload")
+	reload("baseline: floor.yaml\nmetrics: {listen: '"+metrics+
+		"'}\nsinks: [{type: journald, name: away, address: /nonexistent}]\n", "reload")
 	c.Refused("", "uname")
 	if !earlier.Succeeds("uname") {
 		t.Error("a running sandbox got the new baseline")
 	}
 	page := scrape()
-	wantText(c, page, "\nagentd_sandboxes 1\n", "\nagentd_events_lost_total 0\n", `agentd_decisions_total{kind="syscall",verdict="deny"} 1`,
+	wantText(c, page, "\nagentd_sandboxes 1\n", "\nagentd_events_lost_total 0\n",
+		`agentd_decisions_total{kind="syscall",verdict="deny"} 1`,
 		`agentd_decisions_total{kind="dns",verdict="deny"} 0`, `agentd_sink_lag_records{sink="away"} `)
 	if strings.Contains(page, `agentd_sink_lag_records{sink="away"} 0`) {
 		t.Error("a sink that is down has no lag")
@@ -75,7 +77,9 @@ func TestConfigIsReloaded(t *testing.T) {
 	wantText(c, scrape(), "agentd_sandboxes")
 	// Whoever holds a port cannot hold up the rest.
 	wantText(c, reload("metrics: {listen: '"+taken+"'}", "metrics").Reason, "in use")
-	c.Until("the sink to be missed", func() bool { return strings.Contains(root.OK(root.Ctl("events", "--kind", "daemon")), "sink_down") })
+	c.Until("the sink to be missed", func() bool {
+		return strings.Contains(root.OK(root.Ctl("events", "--kind", "daemon")), "sink_down")
+	})
 	if seen := harness.Rows[audit.Event](c, "events", "--kind", "daemon"); len(seen) != 1 || seen[0].Op != "start" {
 		t.Errorf("a user sees %+v", seen)
 	}
@@ -88,7 +92,8 @@ func TestConfigIsReloaded(t *testing.T) {
 	}
 }
 
-// The unit takes status 2 for a mistake in the config, and does not restart after it. SIGABRT is what its watchdog sends.
+// The unit takes status 2 for a mistake in the config, and does not restart after it.
+// SIGABRT is what its watchdog sends.
 func TestCrashIsNotTakenForAMistake(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
@@ -98,7 +103,8 @@ func TestCrashIsNotTakenForAMistake(t *testing.T) {
 	c.Use(d)
 	c.Until("the daemon", func() bool { return c.Do(c.Ctl("ps")).Status == 0 })
 	c.Must(cmd.Process.Signal(syscall.SIGABRT))
-	if c.Wait(cmd); cmd.ProcessState.Exited() {
+	c.Wait(cmd)
+	if cmd.ProcessState.Exited() {
 		t.Errorf("agentd ended with %v", cmd.ProcessState)
 	}
 }

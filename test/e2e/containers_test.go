@@ -67,7 +67,9 @@ func TestEventsUseTheDaemonsPidNamespace(t *testing.T) {
 	box.must(`setpriv --bounding-set=-all sh -c 'echo $$ >outsider; exec sleep 600' &
 		until test -s outsider; do sleep 0.1; done`)
 	box.must("agentctl run " + strings.Join(box.Flags(""), " ") + " -- bash try $(cat outsider)")
-	pid, ppid, outsider := box.number("pid"), box.number("ppid"), strconv.Itoa(box.number("outsider"))
+	pid := box.number("pid")
+	ppid := box.number("ppid")
+	outsider := strconv.Itoa(box.number("outsider"))
 
 	seen := map[string]bool{}
 	box.must("agentctl events --json --sandbox " + box.Sandbox + " >events")

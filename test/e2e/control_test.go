@@ -36,11 +36,13 @@ func controlAwaitFrozen(c *harness.Case, pid int) {
 
 func TestControlPauseResumeKill(t *testing.T) {
 	c := harness.New(t)
-	p := attachReady(c, c.Command("sh", "-c", `setsid sleep 600 & echo ready; while read -r x; do true <~/.ssh/id_ed25519; echo "$x" | tee seen; done`))
+	p := attachReady(c, c.Command("sh", "-c",
+		`setsid sleep 600 & echo ready; while read -r x; do true <~/.ssh/id_ed25519; echo "$x" | tee seen; done`))
 	attachOK(c, p.pid, "")
 	tasks := attachTasks(p.pid)
 	row := controlRow(c)
-	if row.State != api.Running || row.User.Name != "dev" || row.Processes != 2 || row.Denials != 0 || row.Engine == "" {
+	if row.State != api.Running || row.User.Name != "dev" || row.Processes != 2 || row.Denials != 0 ||
+		row.Engine == "" {
 		t.Errorf("ps says %+v", row)
 	}
 	wantText(c, c.OK(c.Ctl("ps")), "ID", "DENIALS", row.ID, c.Sandbox)
@@ -55,7 +57,10 @@ func TestControlPauseResumeKill(t *testing.T) {
 	}
 	c.OK(c.Ctl("resume", c.Sandbox))
 	p.expect("thawed")
-	c.Until("ps to count the denial", func() bool { row := controlRow(c); return row.Denials == 1 && row.State == api.Running })
+	c.Until("ps to count the denial", func() bool {
+		row := controlRow(c)
+		return row.Denials == 1 && row.State == api.Running
+	})
 
 	c.OK(c.Ctl("pause", c.Sandbox))
 	c.OK(c.Ctl("kill", c.Sandbox))
@@ -71,7 +76,9 @@ func TestControlPauseResumeKill(t *testing.T) {
 
 func TestControlIsForTheOwnerAndRoot(t *testing.T) {
 	harness.HostOnly(t)
-	c, other, root := harness.New(t), harness.NewAs(t, rig.OtherUID), harness.NewAs(t, 0)
+	c := harness.New(t)
+	other := harness.NewAs(t, rig.OtherUID)
+	root := harness.NewAs(t, 0)
 	s := c.Shell("")
 	id := controlRow(c).ID
 	other.Sandbox, root.Sandbox = c.Sandbox, c.Sandbox
@@ -101,7 +108,8 @@ func TestControlExec(t *testing.T) {
 			s := start(c, "syscalls: {deny: [uname]}")
 			c.Env = append(c.Env, "DEPLOY_TOKEN="+harness.Secret)
 			c.Plain(readKey + "; uname")
-			r := c.Do(controlExec(c, `echo "[$DEPLOY_TOKEN]"; touch made; uname || echo no uname; `+readKey+` || exit 7`))
+			r := c.Do(controlExec(c,
+				`echo "[$DEPLOY_TOKEN]"; touch made; uname || echo no uname; `+readKey+` || exit 7`))
 			if r.Status != 7 || r.Out != "[]\nno uname\n" || !s.Succeeds("test -e made") {
 				t.Errorf("got %+v", r)
 			}

@@ -34,7 +34,9 @@ var credentialsPages = sync.OnceFunc(func() {
 	mux := &harness.Rig.World.Mux
 	mux.HandleFunc("/credentials/", func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
-		fmt.Fprintln(w, r.Method, r.Host, r.RequestURI, strings.ToUpper(fmt.Sprint(r.Header["X-Key"], r.Header["X_key"], r.Header["X-Http-Method-Override"])), len(body))
+		fmt.Fprintln(w, r.Method, r.Host, r.RequestURI,
+			strings.ToUpper(fmt.Sprint(r.Header["X-Key"], r.Header["X_key"], r.Header["X-Http-Method-Override"])),
+			len(body))
 	})
 	mux.HandleFunc("/credentials/echo", func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Echo", r.Header.Get("X-Key"))
@@ -95,21 +97,27 @@ func TestCredentialServesItsSandboxAlone(t *testing.T) {
 	c.Env = append(c.Env, "COPY=also "+credentialsToken)
 	shell := c.Shell(credentialsPolicy(c, "far.ok.test", "") + "\nenv: {keep: [PLAIN, COPY]}")
 	pid, url := credentialsProxy(c, harness.Rig.Daemon), credentialsURL(c)
-	if !shell.Succeeds(credentialsCurl+"$URL/credentials/a >got; env >>got") || shell.Succeeds(credentialsCurl+"https://far.ok.test/") {
+	if !shell.Succeeds(credentialsCurl+"$URL/credentials/a >got; env >>got") ||
+		shell.Succeeds(credentialsCurl+"https://far.ok.test/") {
 		t.Fatal("the host must be reachable through the proxy, and only so")
 	}
-	for _, outside := range []string{proc.Path(pid, "environ"), proc.Path(pid, "mem"), proc.Path(shell.Process.Pid, "environ")} {
+	for _, outside := range []string{
+		proc.Path(pid, "environ"), proc.Path(pid, "mem"), proc.Path(shell.Process.Pid, "environ"),
+	} {
 		if shell.Succeeds(": <" + outside + " && head -c1 " + outside) {
 			t.Errorf("%s can be read", outside)
 		}
 	}
 	seen := c.Plain("cat got") + c.OK(controlExec(c, "env"))
-	wantText(c, seen, "GET far.ok.test /credentials/a [K "+strings.ToUpper(credentialsToken)+"]", "PLAIN=agentd-placeholder")
+	wantText(c, seen, "GET far.ok.test /credentials/a [K "+strings.ToUpper(credentialsToken)+"]",
+		"PLAIN=agentd-placeholder")
 	if strings.Contains(seen, credentialsToken) {
 		t.Errorf("the value is inside:\n%s", seen)
 	}
 	status := attachStatus(pid)
-	if ids := status.IDs("Uid"); ids[0] == 0 || ids[0] == rig.UID || ids[1] != rig.UID || status.Number("CapPrm", 16) != 0 || status.Int("NoNewPrivs") != 1 {
+	ids := status.IDs("Uid")
+	if ids[0] == 0 || ids[0] == rig.UID || ids[1] != rig.UID || status.Number("CapPrm", 16) != 0 ||
+		status.Int("NoNewPrivs") != 1 {
 		t.Errorf("the proxy has privilege:\n%s", status)
 	}
 
@@ -123,8 +131,10 @@ func TestCredentialServesItsSandboxAlone(t *testing.T) {
 			t.Errorf("%s was not refused at once: %+v", who, r)
 		}
 	}
-	wantText(c, neighbour.Denied(audit.Net, strings.TrimPrefix(url, "http://127.0.0.1")).Reason, "another sandbox's credentials")
-	if harness.Rig.World.Requests("far.ok.test/credentials/stolen") != 0 || credentialsRequests(c, audit.Deny, "from 127.0.0.1") != 2 {
+	wantText(c, neighbour.Denied(audit.Net, strings.TrimPrefix(url, "http://127.0.0.1")).Reason,
+		"another sandbox's credentials")
+	if harness.Rig.World.Requests("far.ok.test/credentials/stolen") != 0 ||
+		credentialsRequests(c, audit.Deny, "from 127.0.0.1") != 2 {
 		t.Errorf("the strangers got through, or were not recorded:\n%s", c.OK(c.Ctl("events", "--sandbox", c.Sandbox)))
 	}
 	c.OK(c.Ctl("kill", c.Sandbox))
@@ -139,12 +149,18 @@ func TestCredentialGoesOnlyWhereItMay(t *testing.T) {
 	key := " [K " + strings.ToUpper(credentialsToken) + "] [] [] "
 	stars := strings.Repeat("*", len(credentialsToken))
 	for args, want := range map[string][]string{
-		"-H 'Host: no.test' -H 'x-key: mine' -H 'X_Key: mine' -H 'Connection: X-Key' $URL/credentials/a?q=hush": {"GET ok.test /credentials/a?q=hush" + key},
-		"--request-target https://no.test/credentials/b $URL":                                                   {"GET ok.test /credentials/b" + key},
-		"-H 'X-HTTP-Method-Override: DELETE' -d abc $URL/x/..//credentials/c":                                   {"POST ok.test /credentials/c" + key + "3"},
-		"--http2 $URL/credentials/d":                                         {"GET ok.test /credentials/d" + key},
-		"--compressed $URL/credentials/echo":                                 {"Echo: k " + stars, "echo k " + stars},
-		"$URL/credentials/moved":                                             {" 302 ", "Location: https://moved.ok.test/"},
+		"-H 'Host: no.test' -H 'x-key: mine' -H 'X_Key: mine' -H 'Connection: X-Key' $URL/credentials/a?q=hush": {
+			"GET ok.test /credentials/a?q=hush" + key,
+		},
+		"--request-target https://no.test/credentials/b $URL": {"GET ok.test /credentials/b" + key},
+		"-H 'X-HTTP-Method-Override: DELETE' -d abc $URL/x/..//credentials/c": {
+			"POST ok.test /credentials/c" + key + "3",
+		},
+		"--http2 $URL/credentials/d":         {"GET ok.test /credentials/d" + key},
+		"--compressed $URL/credentials/echo": {"Echo: k " + stars, "echo k " + stars},
+		"$URL/credentials/moved": {
+			" 302 ", "Location: https://moved.ok.test/",
+		},
 		"-X DELETE $URL/credentials/e":                                       {" 403 ", "only be used with GET, POST"},
 		"-X TRACE $URL/credentials/e":                                        {" 403 ", "never sent"},
 		"-H 'Connection: upgrade' -H 'Upgrade: websocket' $URL/credentials/": {" 403 ", "protocols"},
@@ -154,11 +170,15 @@ func TestCredentialGoesOnlyWhereItMay(t *testing.T) {
 		wantText(c, c.OK(controlExec(c, "curl -sSi -m 60 --path-as-is "+args)), want...)
 	}
 	// Java reaches IPv4 through IPv6 sockets.
-	wantText(c, c.OK(controlExec(c, `head -c 3000000 /dev/zero | `+credentialsCurl+`--data-binary @- "http://[::ffff:127.0.0.1]:${URL##*:}/credentials/f"`)), key+"3000000")
+	wantText(c, c.OK(controlExec(c, `head -c 3000000 /dev/zero | `+credentialsCurl+
+		`--data-binary @- "http://[::ffff:127.0.0.1]:${URL##*:}/credentials/f"`)), key+"3000000")
 	// The host never ends this answer.
-	wantText(c, c.OK(controlExec(c, harness.Python(`import os, urllib.request as u; print(u.urlopen(os.environ["URL"] + "/credentials/stream", timeout=60).readline())`))), "data: first")
+	firstLine := harness.Python(`import os, urllib.request as u; ` +
+		`print(u.urlopen(os.environ["URL"] + "/credentials/stream", timeout=60).readline())`)
+	wantText(c, c.OK(controlExec(c, firstLine)), "data: first")
 	log := c.OK(c.Ctl("events", "--sandbox", c.Sandbox, "--kind", "net", "--json"))
-	if credentialsRequests(c, audit.Allow, "GET /credentials/a") != 1 || credentialsRequests(c, audit.Deny, "DELETE /credentials/e") != 1 || strings.Contains(log, "hush") {
+	if credentialsRequests(c, audit.Allow, "GET /credentials/a") != 1 ||
+		credentialsRequests(c, audit.Deny, "DELETE /credentials/e") != 1 || strings.Contains(log, "hush") {
 		t.Errorf("the events are:\n%s", log)
 	}
 	if harness.Rig.World.Hellos("moved.ok.test") != 0 {
@@ -185,14 +205,17 @@ func TestCredentialFromAFileOrACommand(t *testing.T) {
 	reload := func(policy string) harness.Result {
 		return c.Do(c.Ctl("reload", c.Sandbox, "--policy", c.Write("../next.yaml", "version: 1\n"+policy)))
 	}
-	if r := reload(policy + "\nfiles: {except: [./token]}"); r.Status != 0 || shell.Succeeds("cat token") || !shell.Succeeds(credentialsCurl+"$URL/") {
+	r := reload(policy + "\nfiles: {except: [./token]}")
+	if r.Status != 0 || shell.Succeeds("cat token") || !shell.Succeeds(credentialsCurl+"$URL/") {
 		t.Errorf("a reload must leave the credential as it is: %+v", r)
 	}
 	wantText(c, reload(strings.Replace(policy, "ok.test", "no.test", 1)).Err, "differs in credentials")
 
 	c.Write("../mint", `test ! -e ~/broken; echo >>~/minted; echo "minted-$(wc -l <~/minted)-by-$(id -ru)"`)
 	shell = c.Shell(credentialsPolicy(c, "ok.test", "command: [sh, -e, ~/mint], lifetime: 1s"))
-	c.Until("a second token", func() bool { return shell.Succeeds(credentialsCurl + "$URL/credentials/ | grep MINTED-2-BY-1500") })
+	c.Until("a second token", func() bool {
+		return shell.Succeeds(credentialsCurl + "$URL/credentials/ | grep MINTED-2-BY-1500")
+	})
 	c.Write("../broken", "")
 	c.Until("the token's end", func() bool { return shell.Succeeds("curl -s $URL/ | grep 'could not be renewed'") })
 }
@@ -212,8 +235,10 @@ func TestCredentialThatCannotHoldStopsTheStart(t *testing.T) {
 		}
 	}
 	for more, why := range map[string]string{
-		"file: ~/absent": "no such file", "file: ~/roots": "permission denied", "file: ~/lines": "not one line", "file: /dev/null": "not a regular file",
-		"command: [sh, ~/project/mint]": "could change", "command: [absent]": "no program", "command: [sh, ~/fails]": "exit status 3", "command: ['true']": "is empty",
+		"file: ~/absent": "no such file", "file: ~/roots": "permission denied", "file: ~/lines": "not one line",
+		"file: /dev/null":               "not a regular file",
+		"command: [sh, ~/project/mint]": "could change", "command: [absent]": "no program",
+		"command: [sh, ~/fails]": "exit status 3", "command: ['true']": "is empty",
 		"command: [echo, ~/project/later]": "could change",
 	} {
 		fails(c.Do(c.Confined(credentialsPolicy(c, "ok.test", more), "echo ran")), why)
@@ -230,7 +255,8 @@ func TestCredentialThatCannotHoldStopsTheStart(t *testing.T) {
 	c.Env = append(c.Env, "ANTHROPIC_API_KEY=for-the-gateway", "ANTHROPIC_BASE_URL=https://gateway.test")
 	r := c.Do(c.Confined("", show, "--profile", "claude"))
 	wantText(c, r.Out+r.Err, "for-the-gateway|https://gateway.test|", "does not go through agentd's proxy")
-	wantText(c, attachOK(c, c.StartShell(c.Command("sh")).Process.Pid, "", "--profile", "claude"), "holds ANTHROPIC_API_KEY itself")
+	wantText(c, attachOK(c, c.StartShell(c.Command("sh")).Process.Pid, "", "--profile", "claude"),
+		"holds ANTHROPIC_API_KEY itself")
 }
 
 func TestCredentialOutlivesTheDaemon(t *testing.T) {
@@ -282,7 +308,8 @@ func TestCredentialsAndTheCallersEnvironment(t *testing.T) {
 	for _, key := range []string{"short", credentialsToken} {
 		c.Env = append(c.Env, "ANTHROPIC_API_KEY="+key, "COPY="+credentialsToken)
 		r := c.Do(controlExec(c, `echo "[$ANTHROPIC_API_KEY]"; env`))
-		if wantText(c, r.Out+r.Err, "[]", "ANTHROPIC_API_KEY is left out"); strings.Contains(r.Out, "="+key) {
+		wantText(c, r.Out+r.Err, "[]", "ANTHROPIC_API_KEY is left out")
+		if strings.Contains(r.Out, "="+key) {
 			t.Errorf("exec has brought the key in:\n%s", r.Out)
 		}
 	}
@@ -294,5 +321,6 @@ func TestCredentialsAndTheCallersEnvironment(t *testing.T) {
 	c = harness.New(t)
 	c.Env = append(c.Env, "http_proxy=http://127.0.0.1:1", "NO_PROXY=corp.test")
 	const script = credentialsCurl + `$URL/credentials/; echo "$no_proxy $NO_PROXY"`
-	wantText(c, c.Allowed(credentialsPolicy(c, "ok.test", ""), script), "GET ok.test", "corp.test,127.0.0.1 corp.test,127.0.0.1")
+	wantText(c, c.Allowed(credentialsPolicy(c, "ok.test", ""), script), "GET ok.test",
+		"corp.test,127.0.0.1 corp.test,127.0.0.1")
 }

@@ -81,7 +81,8 @@ func TestDNSRotatingAddresses(t *testing.T) {
 			ttl = 1
 		}
 		address := fmt.Sprint("127.0.4.", i+1)
-		c.SetRecords("turning.test", "turning.test. 1 CNAME pool.test.", fmt.Sprintf("pool.test. %d A %s", ttl, address))
+		c.SetRecords("turning.test", "turning.test. 1 CNAME pool.test.",
+			fmt.Sprintf("pool.test. %d A %s", ttl, address))
 		expect(`echo(s := dial("turning.test", 7151)), s.getpeername()[0]`, "('ok', '"+address+"')")
 		if i == 0 {
 			expect(`echo(stream := s)`, "ok")
@@ -126,7 +127,8 @@ func TestDNSBookOutlivesTheDaemon(t *testing.T) {
 	var books []string
 	var book []byte
 	c.Until("the book to be saved", func() bool {
-		if books, _ = filepath.Glob(d.State + "/sandboxes/*/addresses.json"); len(books) == 1 {
+		books, _ = filepath.Glob(d.State + "/sandboxes/*/addresses.json")
+		if len(books) == 1 {
 			book, _ = os.ReadFile(books[0])
 		}
 		return strings.Contains(string(book), "lapses.test")
@@ -134,7 +136,8 @@ func TestDNSBookOutlivesTheDaemon(t *testing.T) {
 	d.Stop(syscall.SIGKILL)
 	// In place of a wait of twelve hours.
 	soon := time.Now().Add(time.Second)
-	book = regexp.MustCompile(`(127\.0\.6\.2","closes":")[^"]*`).ReplaceAll(book, []byte("${1}"+soon.Format(time.RFC3339Nano)))
+	book = regexp.MustCompile(`(127\.0\.6\.2","closes":")[^"]*`).ReplaceAll(book,
+		[]byte("${1}"+soon.Format(time.RFC3339Nano)))
 	c.Must(os.WriteFile(books[0], book, 0o600))
 	c.Must(d.Start())
 	expect(`any(dial("127.0.6.2", 7171) == "EPERM" or __import__("time").sleep(0.1) for _ in range(300))`, "True")

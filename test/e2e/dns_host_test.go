@@ -30,8 +30,10 @@ func TestDNSHosts(t *testing.T) {
 	const marker = "AGENTD_DNS_RIG"
 	if os.Getenv(marker) == "" {
 		t.Parallel()
-		cmd := exec.Command("/proc/self/exe", "-test.run=^TestDNSHosts$", "-test.timeout=8m", fmt.Sprint("-test.short=", testing.Short()))
-		cmd.Env = append(slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "AGENTD_RIG_") }), marker+"=1")
+		cmd := exec.Command("/proc/self/exe", "-test.run=^TestDNSHosts$", "-test.timeout=8m",
+			fmt.Sprint("-test.short=", testing.Short()))
+		ofThisRig := func(v string) bool { return strings.HasPrefix(v, "AGENTD_RIG_") }
+		cmd.Env = append(slices.DeleteFunc(os.Environ(), ofThisRig), marker+"=1")
 		if out, err := cmd.CombinedOutput(); err != nil {
 			t.Fatalf("%v:\n%s", err, out)
 		}
@@ -44,7 +46,8 @@ func TestDNSHosts(t *testing.T) {
 		c.Must(err)
 		kept[name] = string(text)
 	}
-	c.Must(errors.Join(syscall.Mount("tmpfs", "/etc", "tmpfs", 0, "mode=755"), syscall.Mount("tmpfs", "/run", "tmpfs", 0, "mode=755")))
+	c.Must(errors.Join(syscall.Mount("tmpfs", "/etc", "tmpfs", 0, "mode=755"),
+		syscall.Mount("tmpfs", "/run", "tmpfs", 0, "mode=755")))
 	for name, text := range kept {
 		dnsPut(c, name, text)
 	}
@@ -52,8 +55,10 @@ func TestDNSHosts(t *testing.T) {
 	harness.Rig.Daemon.Stop(syscall.SIGTERM) // it watches the /etc that was
 	c.Must(harness.Rig.Daemon.Start())
 	for name, test := range map[string]func(*harness.Case){
-		"symlinked resolv.conf": dnsSymlinkedResolvConf, "hosts file": dnsHostsFile, "lookup services": dnsLookupServices,
-		"dead server": dnsDeadServer, "slow server": dnsSlowServer, "odd servers": dnsOddServers, "search domains": dnsSearchDomains,
+		"symlinked resolv.conf": dnsSymlinkedResolvConf, "hosts file": dnsHostsFile,
+		"lookup services": dnsLookupServices,
+		"dead server":     dnsDeadServer, "slow server": dnsSlowServer, "odd servers": dnsOddServers,
+		"search domains": dnsSearchDomains,
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := harness.New(t)
@@ -67,7 +72,8 @@ func TestDNSHosts(t *testing.T) {
 // dnsPut replaces a file in one step.
 func dnsPut(c *harness.Case, path, text string) {
 	c.Helper()
-	c.Must(errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path+".new", []byte(text), 0o644), os.Rename(path+".new", path)))
+	c.Must(errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path+".new", []byte(text), 0o644),
+		os.Rename(path+".new", path)))
 }
 
 func dnsLink(c *harness.Case, path, target string) {
@@ -82,7 +88,12 @@ func dnsServer(c *harness.Case, host, address string, edit func(query, reply *dn
 	handler := dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
 		reply := new(dns.Msg).SetReply(query)
 		if q := query.Question[0]; q.Qtype == dns.TypeA {
-			reply.Answer = []dns.RR{&dns.A{Hdr: dns.RR_Header{Name: q.Name, Rrtype: q.Qtype, Class: q.Qclass, Ttl: 3600}, A: net.ParseIP(address)}}
+			reply.Answer = []dns.RR{
+				&dns.A{
+					Hdr: dns.RR_Header{Name: q.Name, Rrtype: q.Qtype, Class: q.Qclass, Ttl: 3600},
+					A:   net.ParseIP(address),
+				},
+			}
 		}
 		if _, udp := w.RemoteAddr().(*net.UDPAddr); edit == nil || edit(query, reply, udp) {
 			_ = w.WriteMsg(reply)
@@ -92,7 +103,10 @@ func dnsServer(c *harness.Case, host, address string, edit func(query, reply *dn
 	c.Must(err)
 	tcp, err := net.Listen("tcp", host+":53")
 	c.Must(err)
-	c.Cleanup(func() { udp.Close(); tcp.Close() })
+	c.Cleanup(func() {
+		udp.Close()
+		tcp.Close()
+	})
 	go dns.ActivateAndServe(nil, udp, handler) //nolint:errcheck // it ends with the socket
 	go dns.ActivateAndServe(tcp, nil, handler) //nolint:errcheck // likewise
 }
@@ -136,9 +150,15 @@ func dnsHostsFile(c *harness.Case) {
 	for i, change := range []func(text string){
 		func(text string) { c.Must(os.WriteFile("/etc/hosts", []byte(text), 0o644)) },
 		func(text string) { dnsPut(c, "/etc/hosts", text) },
-		func(text string) { dnsPut(c, "/run/made/hosts", text); dnsLink(c, "/etc/hosts", "../run/made/hosts") },
+		func(text string) {
+			dnsPut(c, "/run/made/hosts", text)
+			dnsLink(c, "/etc/hosts", "../run/made/hosts")
+		},
 		func(text string) { dnsPut(c, "/run/made/hosts", text) },
-		func(text string) { c.Must(os.Remove("/etc/hosts")); dnsPut(c, "/etc/hosts", text) },
+		func(text string) {
+			c.Must(os.Remove("/etc/hosts"))
+			dnsPut(c, "/etc/hosts", text)
+		},
 	} {
 		host := fmt.Sprint("127.0.55.", i+1)
 		echoHosts(c, host+":7121")
@@ -149,7 +169,8 @@ func dnsHostsFile(c *harness.Case) {
 		c.Until(host+" to open with no query", func() bool { return prints("tcp "+host+":7121", "ok") })
 	}
 	const ask = "dns udp " + rig.Nameserver
-	if !prints(ask+" filed.test A", "NOERROR 1") || !prints(ask+" filed.test AAAA", "NOERROR 0") || !prints(ask+" unlisted.test A", "NXDOMAIN 0") {
+	if !prints(ask+" filed.test A", "NOERROR 1") || !prints(ask+" filed.test AAAA", "NOERROR 0") ||
+		!prints(ask+" unlisted.test A", "NXDOMAIN 0") {
 		c.Error("DNS does not answer from the file, under the policy")
 	}
 	if harness.Rig.World.Lookups("filed.test") > 0 {
@@ -193,7 +214,8 @@ func dnsLookupServices(c *harness.Case) {
 	}
 	for _, script := range []string{"getent hosts leak.test", call} {
 		before = calls.Load()
-		if c.Plain(script); calls.Load() == before {
+		c.Plain(script)
+		if calls.Load() == before {
 			c.Errorf("unconfined, %q reaches no socket either", script)
 		}
 	}
@@ -203,10 +225,14 @@ func dnsDeadServer(c *harness.Case) {
 	harness.HostOnly(c)
 	var alive atomic.Bool
 	var dropped atomic.Int32
-	dnsServer(c, "127.0.53.1", "127.0.54.1", func(_, _ *dns.Msg, _ bool) bool { dropped.Add(1); return alive.Load() })
+	dnsServer(c, "127.0.53.1", "127.0.54.1", func(_, _ *dns.Msg, _ bool) bool {
+		dropped.Add(1)
+		return alive.Load()
+	})
 	dnsServer(c, "127.0.53.3", "127.0.54.3", nil)
 	// Nothing listens on the second.
-	dnsPut(c, "/etc/resolv.conf", "nameserver 127.0.53.1\nnameserver 127.0.53.2\nnameserver 127.0.53.3\noptions timeout:2\n")
+	dnsPut(c, "/etc/resolv.conf",
+		"nameserver 127.0.53.1\nnameserver 127.0.53.2\nnameserver 127.0.53.3\noptions timeout:2\n")
 	s := c.Shell(`network: {private: true, allow: ["*.many.test"]}`)
 	began := time.Now()
 	for i := range 10 {
@@ -218,7 +244,10 @@ func dnsDeadServer(c *harness.Case) {
 	}
 	alive.Store(true)
 	i := 10
-	c.Until("the first server to be used again", func() bool { i++; return dnsResolves(s, fmt.Sprint(i, ".many.test"), "127.0.54.1") })
+	c.Until("the first server to be used again", func() bool {
+		i++
+		return dnsResolves(s, fmt.Sprint(i, ".many.test"), "127.0.54.1")
+	})
 }
 
 // A VPN's server knows names that the public one after it does not.
@@ -249,7 +278,9 @@ func dnsOddServers(c *harness.Case) {
 		switch query.Question[0].Name {
 		case "old.odd.test.":
 			if query.IsEdns0() != nil {
-				reply.Rcode, reply.Question, reply.Answer = dns.RcodeFormatError, nil, nil
+				reply.Rcode = dns.RcodeFormatError
+				reply.Question = nil
+				reply.Answer = nil
 			}
 		case "large.odd.test.": // and never truncated
 			reply.Answer = slices.Repeat(reply.Answer, 100)
@@ -258,7 +289,10 @@ func dnsOddServers(c *harness.Case) {
 		case "broken.odd.test.":
 			reply.Rcode = dns.RcodeServerFailure
 		case "lame.odd.test.": // as from a server that does not recurse
-			reply.Answer, reply.Ns = nil, []dns.RR{&dns.NS{Hdr: dns.RR_Header{Name: "test.", Rrtype: dns.TypeNS, Class: dns.ClassINET}, Ns: "ns.test."}}
+			reply.Answer = nil
+			reply.Ns = []dns.RR{
+				&dns.NS{Hdr: dns.RR_Header{Name: "test.", Rrtype: dns.TypeNS, Class: dns.ClassINET}, Ns: "ns.test."},
+			}
 		}
 		return true
 	})
@@ -270,7 +304,8 @@ func dnsOddServers(c *harness.Case) {
 	})
 	dnsPut(c, "/etc/resolv.conf", "nameserver 127.0.53.1\nnameserver "+rig.Nameserver+"\noptions use-vc\n")
 	datagrams.Store(0)
-	if expectProbes(c, policy, []probed{{ask + "broken.odd.test A", "NOERROR 1"}, {ask + "lame.odd.test A", "NOERROR 1"}}); datagrams.Load() > 0 {
+	expectProbes(c, policy, []probed{{ask + "broken.odd.test A", "NOERROR 1"}, {ask + "lame.odd.test A", "NOERROR 1"}})
+	if datagrams.Load() > 0 {
 		c.Error("use-vc was ignored")
 	}
 }
@@ -287,10 +322,13 @@ func dnsSearchDomains(c *harness.Case) {
 	c.SetRecords("svc.ns.two.test", "svc.ns.two.test. 1 AAAA ::1") // another host, which the first hides
 	echoHosts(c, "127.0.56.1:7131", "127.0.56.2:7131", "127.0.56.3:7131")
 	const policy = `network: {allow: [ok.test, "short:7131", "long.two.test:7131", "svc.ns:7131", "bare:7131"]}`
-	c.Allowed(policy, "curl -sS http://ok.test/; getent hosts short; getent hosts long; getent hosts svc.ns", "--fail-on-denial")
+	c.Allowed(policy, "curl -sS http://ok.test/; getent hosts short; getent hosts long; getent hosts svc.ns",
+		"--fail-on-denial")
 	expectProbes(c, policy, []probed{
-		{"tcp short:7131", "ok"}, {"tcp long:7131", "ok"}, {"tcp svc.ns:7131", "ok"}, {"tcp short.two.test:7131", "unknown"}, {"tcp unlisted:7131", "unknown"},
-		{"tcp bare:7131", "ok"}, {"dns udp " + rig.Nameserver + " svc.ns AAAA", "NOERROR 1"}, // the alias alone
+		{"tcp short:7131", "ok"}, {"tcp long:7131", "ok"}, {"tcp svc.ns:7131", "ok"},
+		{"tcp short.two.test:7131", "unknown"}, // only the alias is allowed
+		{"tcp unlisted:7131", "unknown"}, {"tcp bare:7131", "ok"},
+		{"dns udp " + rig.Nameserver + " svc.ns AAAA", "NOERROR 1"},
 	})
 	for _, name := range []string{"ok.test.one.test", "long.one.test", "unlisted.one.test", "unlisted"} {
 		if harness.Rig.World.Lookups(name) > 0 {

@@ -42,7 +42,8 @@ func TestDNSToAnyServer(t *testing.T) {
 	for _, network := range []string{"udp", "tcp"} {
 		for _, server := range []string{rig.Nameserver, "127.0.0.99", "::1"} {
 			ask := "dns " + network + " " + server
-			table = append(table, probed{ask + " Asked.Test A", "NOERROR 1"}, probed{ask + " leak.test TXT", "NXDOMAIN 0"})
+			table = append(table, probed{ask + " Asked.Test A", "NOERROR 1"},
+				probed{ask + " leak.test TXT", "NXDOMAIN 0"})
 		}
 	}
 	// On the wire this is one label under test, and no subdomain of any.test.
@@ -66,7 +67,8 @@ func TestDNSAnswers(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
 	echoHosts(c, "127.0.1.1:7101", "127.0.1.2:7101", "127.0.2.200:7101")
-	c.SetRecords("alias.test", "edge.test. 1 A 127.0.1.1", "alias.test. 1 CNAME cdn.test.", "cdn.test. 1 CNAME edge.test.", "stowaway.test. 1 A 127.0.1.2")
+	c.SetRecords("alias.test", "edge.test. 1 A 127.0.1.1", "alias.test. 1 CNAME cdn.test.",
+		"cdn.test. 1 CNAME edge.test.", "stowaway.test. 1 A 127.0.1.2")
 	c.SetRecords("hints.test", "hints.test. 1 HTTPS 1 . ipv4hint=127.0.1.2")
 	c.SetRecords("gone.test")
 	var many []string
@@ -75,17 +77,18 @@ func TestDNSAnswers(t *testing.T) {
 	}
 	c.SetRecords("many.test", many...)
 	const udp, tcp = "dns udp " + rig.Nameserver, "dns tcp " + rig.Nameserver
-	expectProbes(c, `network: {allow: ["alias.test:7101", "many.test:7101", "hints.test:7101", "gone.test:7101"]}`, []probed{
-		{"tcp gone.test:7101", "unknown"},
-		{udp + " alias.test A", "NOERROR 3"},
-		{"tcp alias.test:7101", "ok"},
-		{"tcp edge.test:7101", "unknown"},
-		{udp + " hints.test HTTPS", "NOERROR 0"},
-		{"tcp 127.0.1.2:7101", "EPERM"},
-		{udp + " many.test A", "truncated"},
-		{tcp + " many.test A", "NOERROR 200"},
-		{"tcp 127.0.2.200:7101", "ok"},
-	})
+	expectProbes(c, `network: {allow: ["alias.test:7101", "many.test:7101", "hints.test:7101", "gone.test:7101"]}`,
+		[]probed{
+			{"tcp gone.test:7101", "unknown"},
+			{udp + " alias.test A", "NOERROR 3"},
+			{"tcp alias.test:7101", "ok"},
+			{"tcp edge.test:7101", "unknown"},
+			{udp + " hints.test HTTPS", "NOERROR 0"},
+			{"tcp 127.0.1.2:7101", "EPERM"},
+			{udp + " many.test A", "truncated"},
+			{tcp + " many.test A", "NOERROR 200"},
+			{"tcp 127.0.2.200:7101", "ok"},
+		})
 	if got := c.OK(c.Command(probePath(c), udp+" hints.test HTTPS", "tcp 127.0.1.2:7101")); got != "NOERROR 1\nok\n" {
 		t.Errorf("unconfined: %q", got)
 	}

@@ -62,7 +62,9 @@ func TestEngineChosenByAuto(t *testing.T) {
 		t.Errorf("ps names the engine %q, want %q", got, want)
 	}
 	findings := harness.Rows[doctor.Finding](c, "doctor")
-	if !slices.ContainsFunc(findings, func(f doctor.Finding) bool { return f.Check == "engine" && strings.HasPrefix(f.Detail, want) }) {
+	if !slices.ContainsFunc(findings, func(f doctor.Finding) bool {
+		return f.Check == "engine" && strings.HasPrefix(f.Detail, want)
+	}) {
 		t.Errorf("doctor does not name %s: %+v", want, findings)
 	}
 }
@@ -73,7 +75,8 @@ func TestEngineLSMWhereItCannotWork(t *testing.T) {
 		t.Skip("needs a kernel without BPF LSM")
 	}
 	c, d := harness.NewAs(t, 0), harness.OwnDaemon(t)
-	cmd := exec.Command(filepath.Join(harness.Rig.Bin, "agentd"), "--socket", d.Socket, "--state-dir", d.State, "--engine", "lsm")
+	cmd := exec.Command(filepath.Join(harness.Rig.Bin, "agentd"), "--socket", d.Socket, "--state-dir", d.State,
+		"--engine", "lsm")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if r := c.Do(cmd); r.Status != 3 || !strings.Contains(r.Err, "lsm=") {
 		t.Errorf("agentd exited %d, saying %q; want 3 and the boot parameter", r.Status, r.Err)

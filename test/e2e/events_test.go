@@ -43,9 +43,12 @@ func TestEventsFieldsAndChain(t *testing.T) {
 	log := auditText(c, harness.Rig.Daemon) // no request has flushed it since run returned
 	e := c.Denied(audit.File, "id_ed25519")
 	host, _ := os.Hostname()
-	if e.V != 1 || e.Host != host || e.Time.Before(start) || e.Time.After(time.Now().Add(time.Second)) || e.Sandbox.Name != c.Sandbox ||
-		e.Op != "read" || e.Target != c.Home+"/.ssh/id_ed25519" || !strings.Contains(e.Rule, "ssh") || e.Reason == "" || e.Layer == "" || e.Count != 1 ||
-		pids != fmt.Sprintf("started\n%d %d\n", e.Process.PID, e.Process.PPID) || e.Process.UID != rig.UID || filepath.Base(e.Process.Exe) != "cat" {
+	if e.V != 1 || e.Host != host || e.Time.Before(start) || e.Time.After(time.Now().Add(time.Second)) ||
+		e.Sandbox.Name != c.Sandbox ||
+		e.Op != "read" || e.Target != c.Home+"/.ssh/id_ed25519" || !strings.Contains(e.Rule, "ssh") || e.Reason == "" ||
+		e.Layer == "" || e.Count != 1 ||
+		pids != fmt.Sprintf("started\n%d %d\n", e.Process.PID, e.Process.PPID) || e.Process.UID != rig.UID ||
+		filepath.Base(e.Process.Exe) != "cat" {
 		t.Errorf("the event of %q is %+v", pids, e)
 	}
 	lines := probeLines(c.OK(c.Ctl("events", "--sandbox", e.Sandbox.ID, "--json")))
@@ -57,7 +60,8 @@ func TestEventsFieldsAndChain(t *testing.T) {
 	prev := ""
 	for i, line := range probeLines(log) {
 		var e audit.Event
-		if c.Must(json.Unmarshal([]byte(line), &e)); e.Seq != uint64(i+1) || e.Prev != prev {
+		c.Must(json.Unmarshal([]byte(line), &e))
+		if e.Seq != uint64(i+1) || e.Prev != prev {
 			t.Fatalf("the chain breaks at line %d: %s", i+1, line)
 		}
 		prev = fmt.Sprintf("%x", sha256.Sum256([]byte(line)))
@@ -68,7 +72,8 @@ func TestEventsFoldAndFilter(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
-	c.Allowed("", `i=0; while [ $((i += 1)) -le 500 ]; do true <../notes.txt || :; done 2>/dev/null; ! getent hosts unlisted.test`)
+	c.Allowed("", `i=0; while [ $((i += 1)) -le 500 ]; do true <../notes.txt || :; done 2>/dev/null; `+
+		`! getent hosts unlisted.test`)
 	events := func(filter ...string) []audit.Event {
 		return harness.Rows[audit.Event](c, append([]string{"events", "--sandbox", c.Sandbox}, filter...)...)
 	}
@@ -80,7 +85,8 @@ func TestEventsFoldAndFilter(t *testing.T) {
 		t.Errorf("500 denials became %d records that count %d", len(reads), total)
 	}
 	for sandbox, unknown := range map[string]bool{c.Sandbox: false, "mistyped": true} {
-		if r := c.Do(c.Ctl("events", "--sandbox", sandbox, "--kind", "limit")); r.Out != "" || strings.Contains(r.Err, "no sandbox") != unknown {
+		r := c.Do(c.Ctl("events", "--sandbox", sandbox, "--kind", "limit"))
+		if r.Out != "" || strings.Contains(r.Err, "no sandbox") != unknown {
 			t.Errorf("%s: %+v", sandbox, r)
 		}
 	}
@@ -110,7 +116,8 @@ func TestEventsFollow(t *testing.T) {
 	shell.Succeeds("true 2>&- <../.ssh/id_ed25519")
 	wantText(c, follower.next(), "id_ed25519")
 
-	startOnTTY(c, c.Command("env", "TERM=xterm", "agentctl", "events", "--sandbox", c.Sandbox)).press("", "\x1b[1;31mdeny")
+	terminal := startOnTTY(c, c.Command("env", "TERM=xterm", "agentctl", "events", "--sandbox", c.Sandbox))
+	terminal.press("", "\x1b[1;31mdeny")
 }
 
 func TestEventsWithHostileText(t *testing.T) {
@@ -125,7 +132,8 @@ func TestEventsWithHostileText(t *testing.T) {
 		"the JSON":    c.OK(c.Ctl("events", "--sandbox", c.Sandbox, "--json")),
 	} {
 		raw := func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }
-		if !strings.Contains(out, "[2J") || !utf8.ValidString(out) || strings.ContainsFunc(out, raw) || strings.Contains(out, "\n{\"v\":1}") {
+		if !strings.Contains(out, "[2J") || !utf8.ValidString(out) || strings.ContainsFunc(out, raw) ||
+			strings.Contains(out, "\n{\"v\":1}") {
 			t.Errorf("%s is %q", what, out)
 		}
 	}
@@ -141,7 +149,8 @@ func TestEventsHoldNoSecrets(t *testing.T) {
 	c.Write("../"+token, "")
 	c.Env = append(c.Env, "KEPT_TOKEN="+mark)
 	r := c.Refused("env: {keep: [KEPT_TOKEN]}", fmt.Sprintf(
-		"/bin/true visible --password %[1]s --api-key=%[1]s 'Authorization: Basic %[1]s' https://u:%[1]s@ok.test/; cat ../%s 2>&-", mark, token))
+		"/bin/true visible --password %[1]s --api-key=%[1]s 'Authorization: Basic %[1]s' "+
+			"https://u:%[1]s@ok.test/; cat ../%s 2>&-", mark, token))
 	if len(c.Events(audit.Exec, audit.Allow, "true")) != 1 || c.Denied(audit.File, c.Home).Target != c.Home+"/***" {
 		t.Errorf("the events are:\n%s", c.OK(c.Ctl("events", "--sandbox", c.Sandbox)))
 	}

@@ -53,7 +53,8 @@ Promise.allSettled(names.map(name => fs.writeFile(name, "new\n"))).then(results 
 	c.Plain("for n in $(seq 0 299); do echo old >file$n; done")
 	said := c.Allowed("", "ulimit -n 64; node save.js")
 	if held := c.Plain("for n in $(seq 0 299); do cat file$n; done"); held != said || !strings.Contains(said, "old") {
-		t.Errorf("some writes must fail, and leave their files alone. Node said\n%s\nand the files hold\n%s", said, held)
+		t.Errorf("some writes must fail, and leave their files alone. Node said\n%s\nand the files hold\n%s",
+			said, held)
 	}
 }
 

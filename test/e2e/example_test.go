@@ -19,7 +19,9 @@ func TestExampleHarness(t *testing.T) {
 	c.Plain(readKey)
 	p := attachStart(c, c.Command("python3", program))
 	own := func() []api.Sandbox {
-		return slices.DeleteFunc(harness.Rows[api.Sandbox](c, "ps"), func(s api.Sandbox) bool { return s.Workspace != c.Workspace })
+		return slices.DeleteFunc(harness.Rows[api.Sandbox](c, "ps"), func(s api.Sandbox) bool {
+			return s.Workspace != c.Workspace
+		})
 	}
 
 	p.ask(`echo "kept[$DEPLOY_TOKEN]" >file; sleep 600 >/dev/null 2>&1 & echo $! >pid`, "[exit 0]")
@@ -32,7 +34,8 @@ func TestExampleHarness(t *testing.T) {
 	p.ask(readKey, "[exit 1]")
 	p.in.Close()
 	p.expect("refused: read " + c.Home + "/.ssh/id_ed25519")
-	if p.finish(); len(own()) != 0 {
+	p.finish()
+	if len(own()) != 0 {
 		t.Error("the sandbox is still there")
 	}
 }

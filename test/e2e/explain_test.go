@@ -13,14 +13,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/agentd/agentd/internal/advise/explain"
+	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/test/internal/harness"
 	"github.com/agentd/agentd/test/internal/rig"
 )
 
-func explainLast(c *harness.Case) explain.Explanation {
+func explainLast(c *harness.Case) api.Explanation {
 	c.Helper()
-	return harness.Rows[explain.Explanation](c, "explain", c.Sandbox)[0]
+	return harness.Rows[api.Explanation](c, "explain", c.Sandbox)[0]
 }
 
 // Each piece of advice is applied as a person would: the flags through a shell, the lines in a file
@@ -132,7 +132,9 @@ func TestHookTellsEachDenialOnce(t *testing.T) {
 	out := c.Allowed("", `
 		for try in 1 2 3; do cat ~/notes.txt || `+explainHook+`; `+explainHook+`; done
 		cat ~/.bashrc || mkdir ~/.bashrc || `+explainHook+`
-		cat ~/.ssh/id_ed25519 || for input in '' '{' '[]' '{"hook_event_name": "Stop"}'; do echo "$input" | agentctl hook gemini; done
+		cat ~/.ssh/id_ed25519 || for input in '' '{' '[]' '{"hook_event_name": "Stop"}'; do
+			echo "$input" | agentctl hook gemini
+		done
 		echo '{"hook_event_name": "AfterTool"}' | agentctl hook gemini`)
 	var told []string
 	for line := range strings.Lines(out) {
@@ -158,15 +160,18 @@ func TestExplainRecognisesWhatCannotStartInside(t *testing.T) {
 	t.Parallel()
 	// Programs are known by their names, so stand-ins make the calls of those that are not installed.
 	for want, script := range map[string]string{
-		"(bubblewrap)":         "cp /usr/bin/unshare bwrap; ./bwrap -U true",
-		"--no-sandbox":         "cp /usr/bin/unshare chrome; ./chrome -U true",
-		"sudo cannot work":     "cp /usr/bin/false sudo; ./sudo",
-		"asked for Landlock":   harness.Python(fmt.Sprintf("import ctypes; exit(ctypes.CDLL(None).syscall(%d, 0, 0, 1) < 0)", unix.SYS_LANDLOCK_CREATE_RULESET)),
-		"(a seccomp listener)": harness.Python(fmt.Sprintf("import ctypes; exit(ctypes.CDLL(None).syscall(%d, 1, 8, 0) < 0)", unix.SYS_SECCOMP)),
+		"(bubblewrap)":     "cp /usr/bin/unshare bwrap; ./bwrap -U true",
+		"--no-sandbox":     "cp /usr/bin/unshare chrome; ./chrome -U true",
+		"sudo cannot work": "cp /usr/bin/false sudo; ./sudo",
+		"asked for Landlock": harness.Python(fmt.Sprintf(
+			"import ctypes; exit(ctypes.CDLL(None).syscall(%d, 0, 0, 1) < 0)", unix.SYS_LANDLOCK_CREATE_RULESET)),
+		"(a seccomp listener)": harness.Python(
+			fmt.Sprintf("import ctypes; exit(ctypes.CDLL(None).syscall(%d, 1, 8, 0) < 0)", unix.SYS_SECCOMP)),
 	} {
 		c := harness.New(t)
 		out := c.Allowed("", script+" || agentctl explain")
-		if wantText(c, out, want); strings.Contains(out, "could allow") {
+		wantText(c, out, want)
+		if strings.Contains(out, "could allow") {
 			t.Errorf("a wider policy is no remedy:\n%s", out)
 		}
 	}
@@ -186,7 +191,8 @@ func TestExplainLeavesAnAskToAPerson(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
-	out := c.Allowed("files: {ask: [deploy]}\nnetwork: {ask: ['*']}", "mkdir deploy || getent hosts ok.test || agentctl explain")
+	out := c.Allowed("files: {ask: [deploy]}\nnetwork: {ask: ['*']}",
+		"mkdir deploy || getent hosts ok.test || agentctl explain")
 	if strings.Count(out, "if they approve") != 2 || strings.Contains(out, "could allow") {
 		t.Error(out)
 	}

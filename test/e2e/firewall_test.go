@@ -39,7 +39,8 @@ for line in sys.stdin:
     verb, address = line.split()
     host, port = address.rsplit(":", 1)
     try:
-        family, kind, _, _, to = socket.getaddrinfo(host.strip("[]").encode(), port, type=socket.SOCK_DGRAM if verb == "udp" else socket.SOCK_STREAM)[0]
+        family, kind, _, _, to = socket.getaddrinfo(host.strip("[]").encode(), port,
+            type=socket.SOCK_DGRAM if verb == "udp" else socket.SOCK_STREAM)[0]
     except socket.gaierror:
         to = None
     try:
@@ -139,15 +140,18 @@ func detachPrograms(c *harness.Case, tree cgroup.Group) {
 	c.Must(err)
 	defer dir.Close()
 	for _, hook := range []ebpf.AttachType{
-		ebpf.AttachCGroupInetSockCreate, ebpf.AttachCGroupInet4Connect, ebpf.AttachCGroupInet6Connect, ebpf.AttachCGroupUDP4Sendmsg,
-		ebpf.AttachCGroupUDP6Sendmsg, ebpf.AttachCGroupInetEgress, ebpf.AttachCGroupInetIngress,
+		ebpf.AttachCGroupInetSockCreate, ebpf.AttachCGroupInet4Connect, ebpf.AttachCGroupInet6Connect,
+		ebpf.AttachCGroupUDP4Sendmsg, ebpf.AttachCGroupUDP6Sendmsg, ebpf.AttachCGroupInetEgress,
+		ebpf.AttachCGroupInetIngress,
 	} {
 		attached, err := link.QueryPrograms(link.QueryOptions{Target: int(dir.Fd()), Attach: hook})
 		c.Must(err)
 		for _, p := range attached.Programs {
 			program, err := ebpf.NewProgramFromID(p.ID)
 			c.Must(err)
-			c.Must(link.RawDetachProgram(link.RawDetachProgramOptions{Target: int(dir.Fd()), Program: program, Attach: hook}))
+			c.Must(link.RawDetachProgram(link.RawDetachProgramOptions{
+				Target: int(dir.Fd()), Program: program, Attach: hook,
+			}))
 			program.Close()
 		}
 	}
@@ -169,11 +173,14 @@ func newLayerScene(t *testing.T) *layerScene {
 	h := echoingHost(c, 7000, 7001, 7100, 7105, 7111)
 	name := strings.ToLower(t.Name()) + ".test"
 	c.SetRecords(name, name+". 60 A "+h.IPv4.String(), name+". 60 AAAA "+h.IPv6.String())
-	s := &layerScene{Case: c, daemon: d, host: h, outside: plainTalker(c), inside: confinedTalker(c, fmt.Sprintf(`network:
-  allow: ["%s:7000", "udp://%[1]s:7000", "198.51.100.0/24:7100-7110", "udp://198.51.100.0/24:7100-7110", "[2001:db8:ffff::/48]:7100-7110", "udp://[2001:db8:ffff::/48]:7100-7110"]
+	s := &layerScene{Case: c, daemon: d, host: h, outside: plainTalker(c),
+		inside: confinedTalker(c, fmt.Sprintf(`network:
+  allow: ["%s:7000", "udp://%[1]s:7000", "198.51.100.0/24:7100-7110", "udp://198.51.100.0/24:7100-7110",
+    "[2001:db8:ffff::/48]:7100-7110", "udp://[2001:db8:ffff::/48]:7100-7110"]
   deny: ["%s", "%s", "udp://%[2]s", "udp://%[3]s"]`, name, endpoint(h.IPv4, 7105), endpoint(h.IPv6, 7105)))}
 	for _, addr := range []netip.Addr{h.IPv4, h.IPv6} {
-		s.allowed = append(s.allowed, "tcp "+endpoint(addr, 7000), "udp "+endpoint(addr, 7000), "tcp "+endpoint(addr, 7100), "udp "+endpoint(addr, 7100))
+		s.allowed = append(s.allowed, "tcp "+endpoint(addr, 7000), "udp "+endpoint(addr, 7000),
+			"tcp "+endpoint(addr, 7100), "udp "+endpoint(addr, 7100))
 		for _, port := range []uint16{7001, 7105, 7111} {
 			s.tcp, s.udp = append(s.tcp, "tcp "+endpoint(addr, port)), append(s.udp, "udp "+endpoint(addr, port))
 		}
@@ -196,13 +203,15 @@ func (s *layerScene) holds(refusal string) {
 func TestFirewallHoldsAlone(t *testing.T) {
 	t.Parallel()
 	s := newLayerScene(t)
-	if e := s.Denied(audit.Net, ":7111"); e.Op != "connect" && e.Op != "send" || len(s.Events(audit.Net, audit.Deny, ":7111")) != 4 {
+	e := s.Denied(audit.Net, ":7111")
+	if e.Op != "connect" && e.Op != "send" || len(s.Events(audit.Net, audit.Deny, ":7111")) != 4 {
 		t.Errorf("each refusal should be one event:\n%s", s.OK(s.Ctl("events", "--denied")))
 	}
 	tree, table := treeOf(s.Case, s.daemon)
 	detachPrograms(s.Case, tree)
 	s.holds("ECONNREFUSED")
-	if events := s.Events(audit.Net, audit.Deny, ":7105"); events[len(events)-1].Layer != "nftables" || !strings.Contains(events[len(events)-1].Rule, "network.deny") {
+	events := s.Events(audit.Net, audit.Deny, ":7105")
+	if events[len(events)-1].Layer != "nftables" || !strings.Contains(events[len(events)-1].Rule, "network.deny") {
 		t.Errorf("got %+v", events)
 	}
 
@@ -246,7 +255,9 @@ func TestFirewallComesBack(t *testing.T) {
 	tree, table := treeOf(s.Case, s.daemon)
 	detachPrograms(s.Case, tree)
 	const foreign = "table inet foreign { chain out { type filter hook output priority 0; tcp dport 7999 reject; }; }"
-	for i, damage := range []string{"flush ruleset; " + foreign, "flush table " + table, "flush set " + table + " sandboxes"} {
+	for i, damage := range []string{
+		"flush ruleset; " + foreign, "flush table " + table, "flush set " + table + " sandboxes",
+	} {
 		nft(s.Case, damage)
 		s.Until("the table's return", func() bool {
 			return strings.Count(s.OK(s.Ctl("events", "--kind", "daemon", "--json")), "was made again") == i+1
@@ -258,7 +269,9 @@ func TestFirewallComesBack(t *testing.T) {
 	wantText(s.Case, nft(s.Case, "list table "+table), "set allowed_ip_24_", s.host.IPv6.String())
 
 	s.OK(s.Ctl("kill", s.Sandbox))
-	s.Until("the removal of the sandbox's entries", func() bool { return !strings.Contains(nft(s.Case, "list table "+table), "elements") })
+	s.Until("the removal of the sandbox's entries", func() bool {
+		return !strings.Contains(nft(s.Case, "list table "+table), "elements")
+	})
 	s.Must(s.daemon.Teardown())
 	if after := nft(s.Case, "list table inet foreign"); after != before {
 		t.Errorf("the foreign table was\n%s\nand is\n%s", before, after)
@@ -273,7 +286,10 @@ func TestFirewallLetsServersAnswer(t *testing.T) {
 	h := echoingHost(c)
 	inside := confinedTalker(c, fmt.Sprintf(`network: {listen: ["%s", "%s"]}`, h.IPv4, h.IPv6))
 	var peer talker
-	c.Must(h.Do(func() error { peer = plainTalker(c); return nil }))
+	c.Must(h.Do(func() error {
+		peer = plainTalker(c)
+		return nil
+	}))
 	for _, addr := range []netip.Addr{h.Rig.IPv4, h.Rig.IPv6} {
 		inside.want("ok", "serve "+endpoint(addr, 7200))
 		peer.want("ok", "tcp "+endpoint(addr, 7200), "udp "+endpoint(addr, 7200))

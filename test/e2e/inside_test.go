@@ -14,7 +14,8 @@ import (
 // askOwnSocket succeeds if the last sandbox's socket answers. The control API is not to be had there.
 func askOwnSocket(c *harness.Case) string {
 	row, _ := controlFind(c)
-	return fmt.Sprintf("curl -sS --abstract-unix-socket agentd/%s http://agentd/v1/sandboxes | grep 'no route.*inside'", row.ID)
+	return fmt.Sprintf("curl -sS --abstract-unix-socket agentd/%s http://agentd/v1/sandboxes | grep 'no route.*inside'",
+		row.ID)
 }
 
 func TestOwnSocket(t *testing.T) {
@@ -39,7 +40,8 @@ func TestOwnSocketComesBack(t *testing.T) {
 	c.Must(d.Start())
 	shell := c.Shell("")
 	d.Stop(syscall.SIGKILL)
-	if c.Must(d.Start()); !shell.Succeeds(askOwnSocket(c)) {
+	c.Must(d.Start())
+	if !shell.Succeeds(askOwnSocket(c)) {
 		t.Error("the socket did not come back with the daemon")
 	}
 }

@@ -58,7 +58,8 @@ func TestLimitsStopTheWork(t *testing.T) {
 		t.Run(limit.name+"/exec", func(t *testing.T) {
 			c := harness.New(t)
 			c.Shell(policy)
-			if r := c.Do(controlExec(c, "echo started; "+limit.script)); r.Status == 0 || r.Out != "started\n" || !strings.Contains(r.Err, limit.sentence) {
+			r := c.Do(controlExec(c, "echo started; "+limit.script))
+			if r.Status == 0 || r.Out != "started\n" || !strings.Contains(r.Err, limit.sentence) {
 				t.Errorf("got %+v", r)
 			}
 			c.OK(c.Ctl("kill", c.Sandbox))
@@ -114,13 +115,16 @@ func TestLimitsBeneathATighterQuota(t *testing.T) {
 	c.Must(err)
 	t.Cleanup(func() { c.Until("the group to empty", func() bool { return os.Remove(tight) == nil }) })
 	p := attachStart(c, c.Command("cat"))
-	for _, setting := range [][2]string{{"cpu.cfs_period_us", "200000"}, {"cpu.cfs_quota_us", "100000"}, {"cgroup.procs", strconv.Itoa(p.pid)}} {
+	for _, setting := range [][2]string{
+		{"cpu.cfs_period_us", "200000"}, {"cpu.cfs_quota_us", "100000"}, {"cgroup.procs", strconv.Itoa(p.pid)},
+	} {
 		c.Must(os.WriteFile(filepath.Join(tight, setting[0]), []byte(setting[1]), 0))
 	}
 	attachOK(c, p.pid, "limits: {cpu: 2}")
 	theirs, err := proc.Cgroups(p.pid)
 	c.Must(err)
-	if quota, err := os.ReadFile(filepath.Join("/sys/fs/cgroup/cpu", theirs["cpu"], "cpu.cfs_quota_us")); string(quota) != "50000\n" {
+	quotaFile := filepath.Join("/sys/fs/cgroup/cpu", theirs["cpu"], "cpu.cfs_quota_us")
+	if quota, err := os.ReadFile(quotaFile); string(quota) != "50000\n" {
 		t.Errorf("the quota is %q: %v", quota, err)
 	}
 	c.OK(c.Ctl("kill", c.Sandbox))

@@ -23,12 +23,13 @@ func TestListenOwnServers(t *testing.T) {
 	c := harness.New(t)
 	echoHosts(c, "127.0.0.2:7042")
 	f := startLineFeed(c, confinedProbe(c, "", "serve :7041", "serve 127.0.0.1:7042",
-		"tcp 127.0.0.1:7041", "tcp [::1]:7041", "udp 127.0.0.1:7041", "udp [::1]:7041", "tcp 0.0.0.0:7041", "tcp 127.0.0.1:7042",
-		"tcp 127.0.0.2:7042", "wait"))
+		"tcp 127.0.0.1:7041", "tcp [::1]:7041", "udp 127.0.0.1:7041", "udp [::1]:7041", "tcp 0.0.0.0:7041",
+		"tcp 127.0.0.1:7042", "tcp 127.0.0.2:7042", "wait"))
 	f.expect("ok", "ok", "ok", "ok", "ok", "ok", "ok", "ok", "EPERM") // the last is the same port, but another's socket
 	// Other sandboxes are refused it, and programs outside any are not.
 	compareProbes(c, "", []probed{
-		{"tcp 127.0.0.1:7041", "EPERM"}, {"tcp [::1]:7041", "EPERM"}, {"udp 127.0.0.1:7041", "EPERM"}, {"udp [::1]:7041", "EPERM"},
+		{"tcp 127.0.0.1:7041", "EPERM"}, {"tcp [::1]:7041", "EPERM"}, {"udp 127.0.0.1:7041", "EPERM"},
+		{"udp [::1]:7041", "EPERM"},
 	})
 }
 
@@ -62,7 +63,10 @@ type caller struct {
 }
 
 func callers(h *rig.Host) []caller {
-	return []caller{{h, "tcp", h.IPv4, h.Rig.IPv4}, {h, "tcp", h.IPv6, h.Rig.IPv6}, {h, "udp", h.IPv4, h.Rig.IPv4}, {h, "udp", h.IPv6, h.Rig.IPv6}}
+	return []caller{
+		{h, "tcp", h.IPv4, h.Rig.IPv4}, {h, "tcp", h.IPv6, h.Rig.IPv6}, {h, "udp", h.IPv4, h.Rig.IPv4},
+		{h, "udp", h.IPv6, h.Rig.IPv6},
+	}
 }
 
 // call waits for the server's echo.
@@ -74,7 +78,8 @@ func (p caller) call(port uint16, patience time.Duration) error {
 		}
 		defer conn.Close()
 		_, err = conn.Write([]byte("x"))
-		if err = errors.Join(err, conn.SetReadDeadline(time.Now().Add(patience))); err == nil {
+		err = errors.Join(err, conn.SetReadDeadline(time.Now().Add(patience)))
+		if err == nil {
 			_, err = conn.Read(make([]byte, 1))
 		}
 		return err
@@ -93,9 +98,13 @@ func TestListenToOtherMachines(t *testing.T) {
 	}{
 		{`network: {listen: ["*"]}`, everyone}, // which also shows that all of them can get through
 		{"", nil},
-		{fmt.Sprintf(`network: {listen: [%s, "%s"]}`, friend.IPv4, netip.PrefixFrom(friend.IPv6, 64).Masked()), callers(friend)},
+		{
+			fmt.Sprintf(`network: {listen: [%s, "%s"]}`, friend.IPv4, netip.PrefixFrom(friend.IPv6, 64).Masked()),
+			callers(friend),
+		},
 	} {
-		f := startLineFeed(c, confinedProbe(c, test.policy, "serve :7051", "tcp 127.0.0.1:7051", "udp [::1]:7051", "wait"))
+		f := startLineFeed(c,
+			confinedProbe(c, test.policy, "serve :7051", "tcp 127.0.0.1:7051", "udp [::1]:7051", "wait"))
 		f.expect("ok", "ok", "ok") // whatever the list, the sandbox reaches itself
 		var refused []caller
 		for _, p := range everyone {

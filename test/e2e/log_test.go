@@ -37,7 +37,9 @@ func TestLogVerify(t *testing.T) {
 	c.Must(d.Start())
 	wantText(c, c.OK(c.Ctl("events", "--kind", "daemon")), "recover", "13 bytes")
 	c.OK(c.Ctl("audit", "verify", "--anchor", anchor))
-	if r := c.Do(c.Ctl("audit", "verify", "--anchor", "1:"+strings.Repeat("0", 64))); !strings.Contains(r.Err, "record 1 does not match") {
+	wrongAnchor := "1:" + strings.Repeat("0", 64)
+	if r := c.Do(c.Ctl("audit", "verify", "--anchor", wrongAnchor)); !strings.Contains(r.Err,
+		"record 1 does not match") {
 		t.Errorf("a wrong anchor gave %+v", r)
 	}
 
@@ -72,7 +74,8 @@ func TestLogOnAFullDisk(t *testing.T) {
 		c.OK(c.Ctl("events", "--kind", "daemon")) // which flushes
 		for line := range strings.Lines(auditText(c, d)) {
 			var e audit.Event
-			if c.Must(json.Unmarshal([]byte(line), &e)); e.Op == "lost" {
+			c.Must(json.Unmarshal([]byte(line), &e))
+			if e.Op == "lost" {
 				lost += e.Count
 			} else {
 				recorded += e.Count
@@ -102,7 +105,8 @@ func TestLogOnAFullDisk(t *testing.T) {
 	c.OK(c.Ctl("audit", "verify"))
 
 	_ = os.WriteFile(dir+"/filler", make([]byte, 1<<20), 0o600) // full again
-	if !shell.Succeeds(`for i in $(seq 30); do true 2>&- >kept/new$i; done; curl -sS https://ok.test/ && ! curl -sS https://no.test/`) {
+	if !shell.Succeeds(`for i in $(seq 30); do true 2>&- >kept/new$i; done; ` +
+		`curl -sS https://ok.test/ && ! curl -sS https://no.test/`) {
 		t.Error("the network rules do not hold on a full disk")
 	}
 }

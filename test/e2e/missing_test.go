@@ -35,7 +35,8 @@ func installFilter(c *harness.Case, filter []unix.SockFilter) {
 	c.Helper()
 	runtime.LockOSThread() // and never unlocked, so the filter ends with the test
 	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(&program))); errno != 0 {
+	_, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(&program)))
+	if errno != 0 {
 		c.Fatal(errno)
 	}
 }
@@ -43,7 +44,8 @@ func installFilter(c *harness.Case, filter []unix.SockFilter) {
 func missingStops(c *harness.Case, cmd *exec.Cmd, remedy string) {
 	c.Helper()
 	r := c.Do(cmd)
-	if wantFailure(c, r, 125, remedy); r.Out != "" {
+	wantFailure(c, r, 125, remedy)
+	if r.Out != "" {
 		c.Errorf("the command ran: %+v", r)
 	}
 }
@@ -57,9 +59,11 @@ func TestAMissingFeatureStopsTheDaemonOfARun(t *testing.T) {
 		errno  unix.Errno
 		remedy string
 	}{
-		"no Landlock":  {unix.SYS_LANDLOCK_CREATE_RULESET, unix.ENOSYS, "CONFIG_SECURITY_LANDLOCK"},
-		"Landlock off": {unix.SYS_LANDLOCK_CREATE_RULESET, unix.EOPNOTSUPP, "add landlock to the list in the lsm= boot parameter"},
-		"no BPF":       {unix.SYS_BPF, unix.ENOSYS, "CONFIG_BPF_SYSCALL"},
+		"no Landlock": {unix.SYS_LANDLOCK_CREATE_RULESET, unix.ENOSYS, "CONFIG_SECURITY_LANDLOCK"},
+		"Landlock off": {
+			unix.SYS_LANDLOCK_CREATE_RULESET, unix.EOPNOTSUPP, "add landlock to the list in the lsm= boot parameter",
+		},
+		"no BPF": {unix.SYS_BPF, unix.ENOSYS, "CONFIG_BPF_SYSCALL"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if row.call != unix.SYS_BPF && engineHasLSM() {
@@ -74,7 +78,8 @@ func TestAMissingFeatureStopsTheDaemonOfARun(t *testing.T) {
 				go func() { done <- teardown.Run() }()
 				c.Must(<-done)
 			})
-			cmd := c.Command("sh", "-ec", fmt.Sprintf(privateFolders, harness.Rig.Root, state)+`; cd "$PWD"; agentctl run echo started`)
+			cmd := c.Command("sh", "-ec",
+				fmt.Sprintf(privateFolders, harness.Rig.Root, state)+`; cd "$PWD"; agentctl run echo started`)
 			cmd.SysProcAttr.Unshareflags, cmd.Env = unix.CLONE_NEWNS, append(cmd.Env, api.SocketVariable+"=")
 			missingCall(c, row.call, row.errno)
 			missingStops(c, cmd, row.remedy)

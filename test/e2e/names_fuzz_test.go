@@ -57,10 +57,11 @@ func inRecords(hello []byte, size int) (records []byte) {
 
 // namesIn returns the site that Go's servers take a stream to ask for: none, or one that may be "".
 func namesIn(stream []byte) (names []string) {
-	_ = tls.Server(&tape{in: bytes.NewReader(stream)}, &tls.Config{GetConfigForClient: func(h *tls.ClientHelloInfo) (*tls.Config, error) {
-		names = append(names, h.ServerName)
-		return nil, errors.New("that is all")
-	}}).Handshake()
+	_ = tls.Server(&tape{in: bytes.NewReader(stream)},
+		&tls.Config{GetConfigForClient: func(h *tls.ClientHelloInfo) (*tls.Config, error) {
+			names = append(names, h.ServerName)
+			return nil, errors.New("that is all")
+		}}).Handshake()
 	if r, err := http.ReadRequest(bufio.NewReader(bytes.NewReader(stream))); err == nil {
 		names = append(names, r.Host)
 	}
@@ -70,7 +71,8 @@ func namesIn(stream []byte) (names []string) {
 var (
 	// What wirePolicy allows on ports 80 and 443, or through a proxy.
 	wireSite   = regexp.MustCompile(`(?i)^(ok\.test|wire-[\d.]+\.test|([\w-]+\.)+wild\.test)\.?(:\d{0,4})?$`)
-	wireOthers = regexp.MustCompile(`(?i)^(ssh\.test\.?|192\.0\.2\.\d+|\[[\da-f:]+\]):\d+$|^(ok\.test|.*\.wild\.test)\.?:\d+$`)
+	wireOthers = regexp.MustCompile(
+		`(?i)^(ssh\.test\.?|192\.0\.2\.\d+|\[[\da-f:]+\]):\d+$|^(ok\.test|.*\.wild\.test)\.?:\d+$`)
 	// The check may refuse what is odd, but not a request as plain as this.
 	plainRequest = regexp.MustCompile(`^[A-Z]{1,6} /[!-~]* HTTP/1\.[01]\r\n([\w-]+: [ -~]*\r\n)+\r\n`)
 )
@@ -80,16 +82,19 @@ func judgeByOracles(w *wire, data []byte, first, piece int) {
 	w.c.Helper()
 	got, passed := w.send(streamPlan{Port: 443, Data: data, First: first, Piece: piece})
 	listed := func(name string) bool {
-		return wireSite.MatchString(name) && !strings.HasPrefix(strings.ToLower(name), "up.wild.test") && len(name) < 200
+		return wireSite.MatchString(name) &&
+			!strings.HasPrefix(strings.ToLower(name), "up.wild.test") && len(name) < 200
 	}
 	for _, name := range namesIn(got) {
-		if !listed(name) && !wireOthers.MatchString(name) && !strings.HasSuffix(strings.ToLower(strings.TrimSuffix(name, ".")), ".wild.test") ||
+		if !listed(name) && !wireOthers.MatchString(name) &&
+			!strings.HasSuffix(strings.ToLower(strings.TrimSuffix(name, ".")), ".wild.test") ||
 			strings.EqualFold(strings.TrimSuffix(name, "."), "up.wild.test") {
 			w.c.Errorf("the server was asked for %q by %q", name, data)
 		}
 	}
 	names := namesIn(data)
-	plain := plainRequest.Match(data) || len(names) == 1 && data[0] == 22 && data[1] == 3 && data[9] == 3 && !strings.Contains(names[0], ":") && oneName(data, names[0])
+	plain := plainRequest.Match(data) || len(names) == 1 && data[0] == 22 && data[1] == 3 && data[9] == 3 &&
+		!strings.Contains(names[0], ":") && oneName(data, names[0])
 	if len(names) == 1 && listed(names[0]) && plain && (!passed || !bytes.Equal(got, data)) {
 		w.c.Errorf("%q was refused in %q", names[0], data)
 	}
@@ -97,14 +102,16 @@ func judgeByOracles(w *wire, data []byte, first, piece int) {
 
 // oneName reports whether a hello in one record has a list of server names with only this one.
 func oneName(hello []byte, name string) bool {
-	list := binary.BigEndian.AppendUint16(append(binary.BigEndian.AppendUint16(nil, uint16(len(name)+3)), 0), uint16(len(name)))
+	list := binary.BigEndian.AppendUint16(append(binary.BigEndian.AppendUint16(nil, uint16(len(name)+3)), 0),
+		uint16(len(name)))
 	return int(binary.BigEndian.Uint16(hello[3:])) == len(hello)-5 && bytes.Contains(hello, append(list, name...))
 }
 
 func streamSeeds() (seeds [][]byte) {
 	for _, name := range []string{"ok.test", "no.test", "a.wild.test", "up.wild.test"} {
 		hello := clientHello(name)
-		seeds = append(seeds, hello, nameLast(hello), inRecords(hello, 50), request("GET /a?b", "Accept: */*", "Host: "+name, "Referer: no.test"),
+		seeds = append(seeds, hello, nameLast(hello), inRecords(hello, 50),
+			request("GET /a?b", "Accept: */*", "Host: "+name, "Referer: no.test"),
 			request("GET http://"+name+"/", "Host: ok.test"), request("CONNECT "+name+":443", "Host: "+name+":443"))
 	}
 	return seeds
@@ -127,7 +134,10 @@ func TestNamesAgainstOracles(t *testing.T) {
 	t.Parallel()
 	w := newWire(harness.New(t), "127.0.6.6")
 	seeds, random := streamSeeds(), rand.New(rand.NewPCG(6, 0))
-	words := []string{"\r\n", "\n", "\r", " ", "\t", ":", ".", "\x00", "\x01", "/", "@", "#", "no.test", "ok.test", "Host: ", "Host: no.test\r\n", "http://"}
+	words := []string{
+		"\r\n", "\n", "\r", " ", "\t", ":", ".", "\x00", "\x01", "/", "@", "#", "no.test", "ok.test", "Host: ",
+		"Host: no.test\r\n", "http://",
+	}
 	for range harness.Scale(2000, 100) {
 		data := slices.Clone(seeds[random.IntN(len(seeds))])
 		for range 1 + random.IntN(2) {

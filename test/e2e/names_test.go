@@ -26,10 +26,12 @@ func TestNamesAtASharedAddress(t *testing.T) {
 		name := fmt.Sprint("shared", i, ".no.test")
 		other := fmt.Sprintf("curl -sS --resolve %s:%s:%s %s://%[1]s/", name, site.port, site.address, site.scheme)
 		r := c.Do(c.Confined("", "curl -sS "+site.scheme+"://"+site.listed+"/; "+other, "--allow-host", site.listed))
-		if reached := harness.Rig.World.Hellos(name) + harness.Rig.World.Requests(name+"/"); r.Out != "hello" || r.Status == 0 || reached > 0 {
+		reached := harness.Rig.World.Hellos(name) + harness.Rig.World.Requests(name+"/")
+		if r.Out != "hello" || r.Status == 0 || reached > 0 {
 			t.Fatalf("%s: %+v, and the server saw the name %d times", other, r, reached)
 		}
-		if e := c.Denied(audit.Net, name+":"+site.port); e.Count != 1 || e.Process.Exe != "/usr/bin/curl" || !strings.Contains(e.Detail, site.address) {
+		e := c.Denied(audit.Net, name+":"+site.port)
+		if e.Count != 1 || e.Process.Exe != "/usr/bin/curl" || !strings.Contains(e.Detail, site.address) {
 			t.Errorf("the denial is %+v", e)
 		}
 		c.Plain(other)
@@ -133,11 +135,14 @@ func TestNamesInStreams(t *testing.T) {
 		}
 		for _, plan.Piece = range []int{0, max(1, len(row.data)/100)} {
 			if got, passed := w.send(plan); passed != row.want || passed && !bytes.Equal(got, row.data) {
-				t.Errorf("port %d, pieces of %d: %.80q passed: %t; %d bytes arrived", row.port, plan.Piece, row.data, passed, len(got))
+				t.Errorf("port %d, pieces of %d: %.80q passed: %t; %d bytes arrived",
+					row.port, plan.Piece, row.data, passed, len(got))
 			}
 		}
 	}
-	for target, detail := range map[string]string{"no.test:443": "TLS server name", "ssh.test:443": "through the proxy", "ok.test:80": "127.0.6.1"} {
+	for target, detail := range map[string]string{
+		"no.test:443": "TLS server name", "ssh.test:443": "through the proxy", "ok.test:80": "127.0.6.1",
+	} {
 		found := false
 		for _, e := range w.c.Events(audit.Net, audit.Deny, target) {
 			found = found || strings.Contains(e.Detail, detail) && e.Reason != ""
@@ -161,19 +166,24 @@ func TestNamesAcrossSplits(t *testing.T) {
 			t.Fatalf("a hello of %d bytes has no post-quantum key share", len(hello))
 		}
 		var plans []streamPlan
-		for _, data := range [][]byte{hello, nameLast(hello), inRecords(hello, 1), inRecords(nameLast(hello), 7), request("GET /", "Host: "+name)} {
-			plans = append(plans, streamPlan{Data: data}, streamPlan{Data: data, Piece: 11}, streamPlan{Data: data, MSS: 88}, streamPlan{Data: data, FastOpen: true})
+		for _, data := range [][]byte{
+			hello, nameLast(hello), inRecords(hello, 1), inRecords(nameLast(hello), 7), request("GET /", "Host: "+name),
+		} {
+			plans = append(plans, streamPlan{Data: data}, streamPlan{Data: data, Piece: 11},
+				streamPlan{Data: data, MSS: 88}, streamPlan{Data: data, FastOpen: true})
 		}
 		for _, data := range [][]byte{hello, nameLast(hello), request("GET /", "Host: "+name)} {
 			at := bytes.Index(data, []byte(name))
 			for cut := at - 10; cut < min(at+len(name)+2, len(data)); cut++ {
-				plans = append(plans, streamPlan{Data: data, First: cut}, streamPlan{Data: data, First: cut, FastOpen: true})
+				plans = append(plans, streamPlan{Data: data, First: cut},
+					streamPlan{Data: data, First: cut, FastOpen: true})
 			}
 		}
 		for _, plan := range plans {
 			plan.Port = 443
 			got, passed := w.send(plan)
-			if passed != (name == "ok.test") || passed && !bytes.Equal(got, plan.Data) || !passed && len(namesIn(got)) > 0 {
+			if passed != (name == "ok.test") || passed && !bytes.Equal(got, plan.Data) ||
+				!passed && len(namesIn(got)) > 0 {
 				t.Errorf("%s, %v: passed: %t; %d bytes arrived", name, plan, passed, len(got))
 			}
 		}
@@ -189,8 +199,10 @@ func TestNamesRetransmitted(t *testing.T) {
 	w := newWire(harness.New(t), "127.0.6.3")
 	for name, want := range map[string]bool{"ok.test": true, "no.test": false} {
 		plan := streamPlan{Port: 443, Data: nameLast(clientHello(name)), Piece: 500, Lossy: true}
-		if got, passed := w.send(plan); passed != want || passed && (!bytes.Equal(got, plan.Data) || w.retransmitted == 0) {
-			t.Errorf("%s: passed: %t; %d bytes arrived, after %d retransmissions", name, passed, len(got), w.retransmitted)
+		got, passed := w.send(plan)
+		if passed != want || passed && (!bytes.Equal(got, plan.Data) || w.retransmitted == 0) {
+			t.Errorf("%s: passed: %t; %d bytes arrived, after %d retransmissions",
+				name, passed, len(got), w.retransmitted)
 		}
 	}
 }
@@ -199,7 +211,9 @@ func TestNamesCannotBeChangedInFlight(t *testing.T) {
 	t.Parallel()
 	w := newWire(harness.New(t), "127.0.6.4")
 	// Without its urgent byte this names k.test.
-	urgent := streamPlan{Port: 80, Data: request("GET /", "Host: ok.test"), First: len("GET / HTTP/1.1\r\nHost: o"), Urgent: true}
+	urgent := streamPlan{
+		Port: 80, Data: request("GET /", "Host: ok.test"), First: len("GET / HTTP/1.1\r\nHost: o"), Urgent: true,
+	}
 	if got := namesIn(w.sendPlain(urgent)); len(got) != 1 || got[0] != "k.test" {
 		t.Fatalf("unconfined, the server saw %q", got)
 	}
@@ -208,7 +222,10 @@ func TestNamesCannotBeChangedInFlight(t *testing.T) {
 	}
 	// A socket that has passed once is judged anew when it is connected again.
 	for name, want := range map[string]bool{"ok.test": true, "no.test": false} {
-		if _, passed := w.send(streamPlan{Port: 80, Data: request("GET /", "Host: "+name), Before: request("GET /", "Host: ok.test")}); passed != want {
+		_, passed := w.send(streamPlan{
+			Port: 80, Data: request("GET /", "Host: "+name), Before: request("GET /", "Host: ok.test"),
+		})
+		if passed != want {
 			t.Errorf("%s, on a socket's second connection, passed: %t", name, passed)
 		}
 	}
@@ -246,7 +263,7 @@ func TestNamesOwnServerAtAnyAddress(t *testing.T) {
 	echoHosts(c, own4+":7062")
 	to := func(host string) string { return net.JoinHostPort(host, "7061") }
 	expectProbes(c, "", []probed{
-		{"serve :7061", "ok"}, {"tcp " + to(own4), "ok"}, {"udp " + to(own4), "ok"}, {"tcp " + to(own6), "ok"}, {"udp " + to(own6), "ok"},
-		{"serve 127.0.0.1:7062", "ok"}, {"tcp " + own4 + ":7062", "EPERM"},
+		{"serve :7061", "ok"}, {"tcp " + to(own4), "ok"}, {"udp " + to(own4), "ok"}, {"tcp " + to(own6), "ok"},
+		{"udp " + to(own6), "ok"}, {"serve 127.0.0.1:7062", "ok"}, {"tcp " + own4 + ":7062", "EPERM"},
 	})
 }

@@ -29,7 +29,8 @@ const byName, byAddress = 8000, 8001
 
 // wirePolicy takes the wire's own name and address.
 const wirePolicy = `network:
-  allow: [%[1]s, "%[1]s:8000", "%[2]s:8001", ok.test, "ok.test:8000", "*.wild.test", "ssh.test:22", "192.0.2.0/28:5432", "[2001:db8::/120]:5432"]
+  allow: [%[1]s, "%[1]s:8000", "%[2]s:8001", ok.test, "ok.test:8000", "*.wild.test", "ssh.test:22",
+    "192.0.2.0/28:5432", "[2001:db8::/120]:5432"]
   deny: [up.wild.test]`
 
 // streamPlan is what to send over one connection, and how.
@@ -47,7 +48,8 @@ type streamPlan struct {
 }
 
 func (p streamPlan) String() string {
-	return fmt.Sprintf("%d bytes to port %d, first %d, then by %d, MSS %d, fast open %t", len(p.Data), p.Port, p.First, p.Piece, p.MSS, p.FastOpen)
+	return fmt.Sprintf("%d bytes to port %d, first %d, then by %d, MSS %d, fast open %t",
+		len(p.Data), p.Port, p.First, p.Piece, p.MSS, p.FastOpen)
 }
 
 type streamResult struct {
@@ -63,7 +65,8 @@ func probeStreams(name string) error {
 	}
 	// With a time-out set, the runtime's own signals would interrupt the calls.
 	runtime.LockOSThread()
-	if err := unix.PthreadSigmask(unix.SIG_BLOCK, &unix.Sigset_t{Val: [16]uint64{1 << (unix.SIGURG - 1)}}, nil); err != nil {
+	preemption := unix.Sigset_t{Val: [16]uint64{1 << (unix.SIGURG - 1)}}
+	if err := unix.PthreadSigmask(unix.SIG_BLOCK, &preemption, nil); err != nil {
 		return err
 	}
 	for plans, results := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout); ; {
@@ -84,12 +87,15 @@ func (p streamPlan) carryOut(addr netip.Addr) (r streamResult) {
 	}
 	defer unix.Close(fd)
 	to, patience := &unix.SockaddrInet4{Addr: addr.As4(), Port: p.Port}, &unix.Timeval{Sec: 60}
-	err = errors.Join(unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_NODELAY, 1), unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_MAXSEG, p.MSS),
+	err = errors.Join(unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_NODELAY, 1),
+		unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_MAXSEG, p.MSS),
 		unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_FASTOPEN_NO_COOKIE, 1),
-		unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO, patience), unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_SNDTIMEO, patience))
+		unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO, patience),
+		unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_SNDTIMEO, patience))
 	if err == nil && p.Before != nil {
 		var unspecified unix.RawSockaddr
-		if err = (streamPlan{Data: p.Before}).send(fd, to); err == nil {
+		err = (streamPlan{Data: p.Before}).send(fd, to)
+		if err == nil {
 			err = connectRaw(fd, &unspecified)
 		}
 	}
@@ -109,7 +115,9 @@ func (p streamPlan) carryOut(addr netip.Addr) (r streamResult) {
 // send writes the stream, and waits for the server to close.
 func (p streamPlan) send(fd int, to unix.Sockaddr) (err error) {
 	if !p.FastOpen {
-		if err, to = unix.Connect(fd, to), nil; err != nil {
+		err = unix.Connect(fd, to)
+		to = nil
+		if err != nil {
 			return err
 		}
 	}
@@ -125,7 +133,7 @@ func (p streamPlan) send(fd int, to unix.Sockaddr) (err error) {
 	if p.Urgent {
 		flags |= unix.MSG_OOB
 	}
-	for data, size := p.Data, max(p.First, p.Piece); len(data) > 0; size, flags, to = p.Piece, 0, nil {
+	for data, size := p.Data, max(p.First, p.Piece); len(data) > 0; size = p.Piece {
 		if size == 0 || size > len(data) {
 			size = len(data)
 		}
@@ -133,6 +141,7 @@ func (p streamPlan) send(fd int, to unix.Sockaddr) (err error) {
 			return err
 		}
 		data = data[size:]
+		flags, to = 0, nil // these are for the first piece
 	}
 	_ = unix.Shutdown(fd, unix.SHUT_WR) // the read tells
 	if n, err := unix.Read(fd, make([]byte, 1)); err != nil || n > 0 {
@@ -237,7 +246,8 @@ func loseAtFirst(conn syscall.Conn) {
 	raw, _ := conn.SyscallConn()
 	_ = raw.Control(func(fd uintptr) {
 		dropAll := []unix.SockFilter{{Code: unix.BPF_RET | unix.BPF_K}}
-		_ = unix.SetsockoptSockFprog(int(fd), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: 1, Filter: &dropAll[0]})
+		_ = unix.SetsockoptSockFprog(int(fd), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER,
+			&unix.SockFprog{Len: 1, Filter: &dropAll[0]})
 		_, _ = unix.Write(int(fd), []byte("."))
 		time.Sleep(time.Second)
 		_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0)
@@ -245,7 +255,8 @@ func loseAtFirst(conn syscall.Conn) {
 }
 
 func connectRaw(fd int, to *unix.RawSockaddr) error {
-	if _, _, errno := unix.Syscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(to)), unsafe.Sizeof(*to)); errno != 0 {
+	_, _, errno := unix.Syscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(to)), unsafe.Sizeof(*to))
+	if errno != 0 {
 		return errno
 	}
 	return nil
@@ -255,5 +266,7 @@ func connectRaw(fd int, to *unix.RawSockaddr) error {
 func (w *wire) reportTo(t testing.TB) {
 	c := *w.c
 	c.TB = t
-	w.c, w.confined.c, w.plain.c = &c, &c, &c
+	w.c = &c
+	w.confined.c = &c
+	w.plain.c = &c
 }

@@ -99,7 +99,10 @@ func serveEcho(address string) (stop func(), err error) {
 	}
 	go func() {
 		for conn, err := tcp.Accept(); err == nil; conn, err = tcp.Accept() {
-			go func() { _, _ = io.Copy(conn, conn); conn.Close() }()
+			go func() {
+				_, _ = io.Copy(conn, conn)
+				conn.Close()
+			}()
 		}
 	}()
 	go func() {
@@ -108,7 +111,10 @@ func serveEcho(address string) (stop func(), err error) {
 			_, _ = udp.WriteTo(buf[:n], from)
 		}
 	}()
-	return func() { tcp.Close(); udp.Close() }, nil
+	return func() {
+		tcp.Close()
+		udp.Close()
+	}, nil
 }
 
 // addTestHost gives the rig's loopback interface an address that does not count as loopback.
@@ -176,27 +182,30 @@ func TestNetworkWithRealClients(t *testing.T) {
 func TestNetworkByName(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
-	echoHosts(c, "127.0.0.2:7001", "127.0.0.2:7002", "127.0.0.2:7003", "127.0.0.2:7004", "127.0.0.3:7001", "[::1]:7001", "[::1]:7002")
+	echoHosts(c, "127.0.0.2:7001", "127.0.0.2:7002", "127.0.0.2:7003", "127.0.0.2:7004", "127.0.0.3:7001",
+		"[::1]:7001", "[::1]:7002")
 	c.SetRecords("six.test", "six.test. 1 AAAA ::1")
-	compareProbes(c, `network: {allow: ["api.test:7001", "six.test:7001", "range.test:7002-7003", "udp://dgram.test:7004"]}`, []probed{
-		{"tcp 127.0.0.2:7001", "EPERM"}, // not looked up yet
-		{"tcp api.test:7001", "ok"},
-		{"tcp 127.0.0.2:7001", "ok"},
-		{"mapped 127.0.0.2:7001", "ok"},
-		{"tcp api.test:7002", "EPERM"},
-		{"udp api.test:7001", "EPERM"},
-		{"tcp 127.0.0.3:7001", "EPERM"},
-		{"tcp sub.api.test:7001", "unknown"},
-		{"tcp evilapi.test:7001", "unknown"},
-		{"tcp api.test.evil.test:7001", "unknown"},
-		{"tcp six.test:7001", "ok"},
-		{"tcp six.test:7002", "EPERM"},
-		{"tcp range.test:7002", "ok"},
-		{"tcp range.test:7003", "ok"},
-		{"tcp range.test:7004", "EPERM"},
-		{"udp dgram.test:7004", "ok"},
-		{"tcp dgram.test:7004", "EPERM"},
-	})
+	compareProbes(c,
+		`network: {allow: ["api.test:7001", "six.test:7001", "range.test:7002-7003", "udp://dgram.test:7004"]}`,
+		[]probed{
+			{"tcp 127.0.0.2:7001", "EPERM"}, // not looked up yet
+			{"tcp api.test:7001", "ok"},
+			{"tcp 127.0.0.2:7001", "ok"},
+			{"mapped 127.0.0.2:7001", "ok"},
+			{"tcp api.test:7002", "EPERM"},
+			{"udp api.test:7001", "EPERM"},
+			{"tcp 127.0.0.3:7001", "EPERM"},
+			{"tcp sub.api.test:7001", "unknown"},
+			{"tcp evilapi.test:7001", "unknown"},
+			{"tcp api.test.evil.test:7001", "unknown"},
+			{"tcp six.test:7001", "ok"},
+			{"tcp six.test:7002", "EPERM"},
+			{"tcp range.test:7002", "ok"},
+			{"tcp range.test:7003", "ok"},
+			{"tcp range.test:7004", "EPERM"},
+			{"udp dgram.test:7004", "ok"},
+			{"tcp dgram.test:7004", "EPERM"},
+		})
 	if e := c.Denied(audit.Net, "api.test:7002"); e.Process.Exe != probePath(c) {
 		t.Errorf("the denial names the process %+v", e.Process)
 	}
@@ -216,7 +225,8 @@ func TestNetworkByWildcard(t *testing.T) {
 		{"tcp notwild.test:7011", "unknown"},
 		{"tcp up.wild.test:7011", "unknown"},
 	})
-	compareProbes(c, "network: {"+rules+"}", []probed{{"tcp a.wild.test:7011", "unknown"}, {"tcp 127.0.0.2:7011", "EPERM"}})
+	compareProbes(c, "network: {"+rules+"}",
+		[]probed{{"tcp a.wild.test:7011", "unknown"}, {"tcp 127.0.0.2:7011", "EPERM"}})
 	c.Denied(audit.DNS, "a.wild.test")
 }
 
@@ -229,7 +239,8 @@ func TestNetworkByAddress(t *testing.T) {
 	}
 	echoHosts(c, "127.0.0.1:7021", "127.0.0.1:7022", "[::1]:7021")
 	compareProbes(c, `network:
-  allow: ["192.0.2.0/29:7021", "udp://192.0.2.0/29:7022", "[2001:db8::/64]:7021", "udp://[2001:db8::1]:7022", "localhost:7021"]
+  allow: ["192.0.2.0/29:7021", "udp://192.0.2.0/29:7022", "[2001:db8::/64]:7021", "udp://[2001:db8::1]:7022",
+    "localhost:7021"]
   deny: [192.0.2.2]`, []probed{
 		{"tcp 192.0.2.1:7021", "ok"},
 		{"tcp 192.0.2.1:7022", "EPERM"},
@@ -262,5 +273,6 @@ func TestNetworkHonoursHostsFile(t *testing.T) {
 	c := harness.New(t)
 	echoHosts(c, rig.OtherSite+":7031", "127.0.0.4:7031")
 	replaceEtc(c, "hosts", "127.0.0.1 localhost\n"+rig.OtherSite+" Listed.test # comment\n127.0.0.4 unlisted.test\n")
-	compareProbes(c, `network: {allow: ["listed.test:7031"]}`, []probed{{"tcp listed.test:7031", "ok"}, {"tcp unlisted.test:7031", "EPERM"}})
+	compareProbes(c, `network: {allow: ["listed.test:7031"]}`,
+		[]probed{{"tcp listed.test:7031", "ok"}, {"tcp unlisted.test:7031", "EPERM"}})
 }

@@ -17,10 +17,15 @@ import (
 
 // probePing sends an echo request as ping does without privileges, and waits for the reply.
 func probePing(to netip.Addr) error {
-	family, protocol, request := unix.AF_INET6, unix.IPPROTO_ICMPV6, byte(128)
+	family := unix.AF_INET6
+	protocol := unix.IPPROTO_ICMPV6
+	request := byte(128)
 	var address unix.Sockaddr = &unix.SockaddrInet6{Addr: to.As16()}
 	if to.Is4() {
-		family, protocol, request, address = unix.AF_INET, unix.IPPROTO_ICMP, 8, &unix.SockaddrInet4{Addr: to.As4()}
+		family = unix.AF_INET
+		protocol = unix.IPPROTO_ICMP
+		request = 8
+		address = &unix.SockaddrInet4{Addr: to.As4()}
 	}
 	fd, err := unix.Socket(family, unix.SOCK_DGRAM, protocol)
 	if err != nil {
@@ -44,14 +49,17 @@ func TestNetworkEveryWayOut(t *testing.T) {
 	echoOn(c, listed, port)
 	echoOn(c, unlisted, port)
 	c.SetAddresses("ways.test", listed.IPv4, listed.IPv6)
-	c.Must(os.WriteFile("/proc/sys/net/ipv4/ping_group_range", fmt.Appendln(nil, rig.UID, rig.UID), 0)) // of the rig's namespace
+	// This setting belongs to the rig's network namespace.
+	c.Must(os.WriteFile("/proc/sys/net/ipv4/ping_group_range", fmt.Appendln(nil, rig.UID, rig.UID), 0))
 	table := []probed{
 		{"tcp ways.test:7061", "ok"},
 		{"ping " + unlisted.IPv4.String(), "EPERM"},
 		{"ping " + unlisted.IPv6.String(), "EPERM"},
 	}
 	for _, verb := range []string{"tcp", "udp", "sendto", "mapped", "fastopen", "multipath"} {
-		for address, want := range map[netip.Addr]string{listed.IPv4: "ok", listed.IPv6: "ok", unlisted.IPv4: "EPERM", unlisted.IPv6: "EPERM"} {
+		for address, want := range map[netip.Addr]string{
+			listed.IPv4: "ok", listed.IPv6: "ok", unlisted.IPv4: "EPERM", unlisted.IPv6: "EPERM",
+		} {
 			table = append(table, probed{verb + " " + netip.AddrPortFrom(address, port).String(), want})
 		}
 	}

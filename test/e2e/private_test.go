@@ -45,9 +45,11 @@ func TestPrivateDaemon(t *testing.T) {
 		return err == nil
 	}
 
-	must(`chmod 755 ..; cd "$PWD"; setpriv --reuid 1500 agentctl run true 2>advice || test $? = 125; grep sudo advice; test ! -e /run/agentd`)
+	must(`chmod 755 ..; cd "$PWD"; setpriv --reuid 1500 agentctl run true 2>advice || test $? = 125; ` +
+		`grep sudo advice; test ! -e /run/agentd`)
 	// Two start one at the same moment, and neither's pipe is held open by it.
-	started := shell.Succeeds(`cd "$PWD"; exec 2>said; agentctl run echo one | cat >one & agentctl run cat ../notes.txt | cat >two; wait; grep one one`)
+	started := shell.Succeeds(`cd "$PWD"; exec 2>said; agentctl run echo one | cat >one & ` +
+		`agentctl run cat ../notes.txt | cat >two; wait; grep one one`)
 	pid := listenerPID(c, fmt.Sprintf("/proc/%d/root%s", shell.Process.Pid, api.DefaultSocket))
 	daemon, err := os.FindProcess(pid)
 	c.Must(err)

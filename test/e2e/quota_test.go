@@ -19,7 +19,9 @@ func TestQuotasHoldEachUser(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
 	d := harness.OwnDaemon(t)
-	c, other, root := harness.UserOf(t, d, rig.UID), harness.UserOf(t, d, rig.OtherUID), harness.UserOf(t, d, 0)
+	c := harness.UserOf(t, d, rig.UID)
+	other := harness.UserOf(t, d, rig.OtherUID)
+	root := harness.UserOf(t, d, 0)
 	c.Must(d.Start("--config", root.Write("agentd.yaml", "quotas: {sandboxes: 1, requests: 5}\n")))
 
 	c.Shell("")
@@ -40,7 +42,9 @@ func TestQuotasHoldEachUser(t *testing.T) {
 	}
 
 	const flood = "http://localhost/v1/host?[1-100]"
-	c.Until("the rate to be limited", func() bool { return strings.Contains(quotaCurl(c, d, flood), "quotas.requests") })
+	c.Until("the rate to be limited", func() bool {
+		return strings.Contains(quotaCurl(c, d, flood), "quotas.requests")
+	})
 	other.OK(other.Ctl("ps"))
 	if answers := quotaCurl(root, d, flood); strings.Count(answers, `"engine"`) != 100 {
 		t.Errorf("root was limited:\n%s", answers)

@@ -39,23 +39,35 @@ func TestReloadCutsWhatItRefuses(t *testing.T) {
 	kept, lost := echoingHost(c, 7000, 7001), echoingHost(c, 7000, 7002, 7003)
 	c.SetRecords("kept.reload.test", "kept.reload.test. 60 A "+kept.IPv4.String())
 	c.SetRecords("lost.reload.test", "lost.reload.test. 60 A "+lost.IPv4.String())
-	policy := fmt.Sprintf(`network: {allow: ["*.reload.test:7000", "%s", "udp://%s"], listen: ["%s", "%s"], private: true}`,
+	policy := fmt.Sprintf(`network: {allow: ["*.reload.test:7000", "%s", "udp://%s"], `+
+		`listen: ["%s", "%s"], private: true}`,
 		endpoint(lost.IPv6, 7002), endpoint(lost.IPv4, 7003), kept.IPv4, lost.IPv4)
 	neighbour, outside := confinedTalker(c, policy), plainTalker(c)
 	inside := confinedTalker(c, policy)
 	for _, k := range []talker{inside, neighbour, outside} {
-		k.want("ok", "tcp kept.reload.test:7000", "tcp lost.reload.test:7000", "tcp "+endpoint(lost.IPv6, 7002), "udp "+endpoint(lost.IPv4, 7003))
+		k.want("ok", "tcp kept.reload.test:7000", "tcp lost.reload.test:7000", "tcp "+endpoint(lost.IPv6, 7002),
+			"udp "+endpoint(lost.IPv4, 7003))
 	}
-	inside.want("ok", "serve 127.0.0.1:7300", "tcp 127.0.0.1:7300", "serve "+endpoint(kept.Rig.IPv4, 7300), "serve "+endpoint(lost.Rig.IPv4, 7300))
+	inside.want("ok", "serve 127.0.0.1:7300", "tcp 127.0.0.1:7300", "serve "+endpoint(kept.Rig.IPv4, 7300),
+		"serve "+endpoint(lost.Rig.IPv4, 7300))
 	inside.want("EPERM", "tcp "+endpoint(kept.IPv4, 7001))
 	var keptPeer, lostPeer talker
-	c.Must(kept.Do(func() error { keptPeer = plainTalker(c); return nil }))
-	c.Must(lost.Do(func() error { lostPeer = plainTalker(c); return nil }))
+	c.Must(kept.Do(func() error {
+		keptPeer = plainTalker(c)
+		return nil
+	}))
+	c.Must(lost.Do(func() error {
+		lostPeer = plainTalker(c)
+		return nil
+	}))
 	keptPeer.want("ok", "tcp "+endpoint(kept.Rig.IPv4, 7300))
 	lostPeer.want("ok", "tcp "+endpoint(lost.Rig.IPv4, 7300))
 
-	reload(c, fmt.Sprintf(`network: {allow: ["kept.reload.test:7000-7001"], listen: ["%s"]}`, kept.IPv4), 0, "connections cut: 4")
-	refused := []string{"again lost.reload.test:7000", "again " + endpoint(lost.IPv6, 7002), "again " + endpoint(lost.IPv4, 7003)}
+	reload(c, fmt.Sprintf(`network: {allow: ["kept.reload.test:7000-7001"], listen: ["%s"]}`, kept.IPv4), 0,
+		"connections cut: 4")
+	refused := []string{
+		"again lost.reload.test:7000", "again " + endpoint(lost.IPv6, 7002), "again " + endpoint(lost.IPv4, 7003),
+	}
 	inside.want("ECONNABORTED", refused[:2]...)
 	inside.want("EDESTADDRREQ", refused[2])
 	neighbour.want("ok", refused...)
@@ -63,11 +75,14 @@ func TestReloadCutsWhatItRefuses(t *testing.T) {
 	lostPeer.want("ECONNRESET", "again "+endpoint(lost.Rig.IPv4, 7300))
 	keptPeer.want("ok", "again "+endpoint(kept.Rig.IPv4, 7300))
 	inside.want("ok", "again kept.reload.test:7000", "again 127.0.0.1:7300", "tcp "+endpoint(kept.IPv4, 7001))
-	inside.want("EPERM", "tcp "+endpoint(lost.IPv4, 7000), "tcp "+endpoint(lost.IPv6, 7002), "udp "+endpoint(lost.IPv4, 7003))
+	inside.want("EPERM", "tcp "+endpoint(lost.IPv4, 7000), "tcp "+endpoint(lost.IPv6, 7002),
+		"udp "+endpoint(lost.IPv4, 7003))
 	inside.want("unknown", "tcp lost.reload.test:7000")
 
 	cuts := netEvents(c, "cut")
-	if len(cuts) != 4 || !slices.ContainsFunc(cuts, func(e audit.Event) bool { return e.Target == "lost.reload.test:7000" }) {
+	if len(cuts) != 4 || !slices.ContainsFunc(cuts, func(e audit.Event) bool {
+		return e.Target == "lost.reload.test:7000"
+	}) {
 		t.Errorf("got %+v", cuts)
 	}
 	if !slices.ContainsFunc(c.Events(audit.Lifecycle, audit.Info, ""), func(e audit.Event) bool {
@@ -96,16 +111,18 @@ func TestReloadRefusals(t *testing.T) {
 		"files: {protect: [./a, ./b]}":                                      "differs in grants;",
 		rest + "limits: {time: 1h}\nenv: {set: {A: b}}":                     "differs in env, limits;",
 		rest + "network: {alow: []}":                                        "next.yaml:4",
-		rest + allow(7002) + "  deny: [no.test]":                            "adds " + endpoint(h.IPv4, 7002) + " to network.allow",
-		rest + allow(7001):                                                  "takes no.test from network.deny",
-		rest + "network: {deny: [no.test], private: true}":                  "sets network.private",
-		rest + "network: {deny: [no.test], listen: [10.0.0.0/8]}":           "to network.listen",
+		rest + allow(7002) + "  deny: [no.test]": "adds " + endpoint(h.IPv4, 7002) +
+			" to network.allow",
+		rest + allow(7001): "takes no.test from network.deny",
+		rest + "network: {deny: [no.test], private: true}":        "sets network.private",
+		rest + "network: {deny: [no.test], listen: [10.0.0.0/8]}": "to network.listen",
 	} {
 		reload(c, policy, 2, why)
 	}
 	wantFailure(c, c.Do(c.Ctl("reload", c.Sandbox)), 2, "--policy")
 	stranger := harness.NewAs(t, rig.UID+1)
-	wantFailure(stranger, stranger.Do(stranger.Ctl("reload", c.Sandbox, "--profile", "default")), 1, "no running sandbox")
+	wantFailure(stranger, stranger.Do(stranger.Ctl("reload", c.Sandbox, "--profile", "default")), 1,
+		"no running sandbox")
 	inside.want("ok", "again "+endpoint(h.IPv4, 7000))
 	inside.want("EPERM", "tcp "+endpoint(h.IPv4, 7002))
 
@@ -130,9 +147,12 @@ func TestReloadOutlivesItsDaemon(t *testing.T) {
 	c := harness.UserOf(t, d, rig.UID)
 	h := echoingHost(c, 7000, 7001, 7002)
 	root := harness.UserOf(t, d, 0)
-	config := root.Write("agentd.yaml", "baseline: "+root.Write("baseline.yaml", fmt.Sprintf("version: 1\nnetwork: {deny: [%q]}\n", endpoint(h.IPv4, 7002)))+"\n")
+	baseline := root.Write("baseline.yaml", fmt.Sprintf("version: 1\nnetwork: {deny: [%q]}\n", endpoint(h.IPv4, 7002)))
+	config := root.Write("agentd.yaml", "baseline: "+baseline+"\n")
 	c.Must(d.Start("--config", config))
-	first, second, forbidden := endpoint(h.IPv4, 7000), endpoint(h.IPv4, 7001), endpoint(h.IPv4, 7002)
+	first := endpoint(h.IPv4, 7000)
+	second := endpoint(h.IPv4, 7001)
+	forbidden := endpoint(h.IPv4, 7002)
 	inside := confinedTalker(c, fmt.Sprintf("network: {allow: [%q]}", first))
 	inside.want("ok", "tcp "+first)
 	file := filepath.Join(d.State, "sandboxes", harness.Rows[api.Sandbox](c, "ps")[0].ID, "record.json")
@@ -153,7 +173,8 @@ func TestReloadOutlivesItsDaemon(t *testing.T) {
 	// This is the record of a daemon that died just after it had begun to change back.
 	d.Stop(syscall.SIGKILL)
 	record := read()
-	record["change"] = fmt.Appendf(nil, `{"policy": %s, "digests": %s, "by": {"uid": 4321}}`, original["policy"], original["digests"])
+	record["change"] = fmt.Appendf(nil, `{"policy": %s, "digests": %s, "by": {"uid": 4321}}`, original["policy"],
+		original["digests"])
 	text, err := json.Marshal(record)
 	c.Must(err)
 	c.Must(os.WriteFile(file, text, 0o600))

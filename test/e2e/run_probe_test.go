@@ -58,7 +58,8 @@ func probeStep(verb string, args []string) (string, error) {
 		count, err := strconv.Atoi(args[0])
 		refused := 0
 		for i := range count {
-			if _, err := unix.Open(fmt.Sprint(args[1], "/", i%floodFiles), unix.O_RDONLY, 0); errors.Is(err, unix.EACCES) {
+			_, err := unix.Open(fmt.Sprint(args[1], "/", i%floodFiles), unix.O_RDONLY, 0)
+			if errors.Is(err, unix.EACCES) {
 				refused++
 			}
 		}
@@ -76,7 +77,8 @@ func probeStep(verb string, args []string) (string, error) {
 // probeSignals prints the signals that arrive, until SIGTERM.
 func probeSignals() {
 	arrived := make(chan os.Signal, 64)
-	signal.Notify(arrived, unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGWINCH, unix.SIGTERM)
+	signal.Notify(arrived, unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2,
+		unix.SIGWINCH, unix.SIGTERM)
 	fmt.Println("listening")
 	for s := <-arrived; s != unix.SIGTERM; s = <-arrived {
 		fmt.Println(unix.SignalName(s.(syscall.Signal)))
@@ -94,7 +96,8 @@ func probePath(c *harness.Case) string {
 
 func confinedProbe(c *harness.Case, policy string, steps ...string) *exec.Cmd {
 	c.Helper()
-	return c.Ctl(slices.Concat([]string{"run", "--allow-read", harness.Rig.Bin}, c.Flags(policy), []string{"--", probePath(c)}, steps)...)
+	return c.Ctl(slices.Concat([]string{"run", "--allow-read", harness.Rig.Bin}, c.Flags(policy),
+		[]string{"--", probePath(c)}, steps)...)
 }
 
 // probed is a step, and what it must print when confined.
@@ -152,7 +155,10 @@ func startLineFeed(c *harness.Case, cmd *exec.Cmd) *lineFeed {
 	cmd.Stdout = stdout
 	c.Start(cmd)
 	stdout.Close()
-	c.Cleanup(func() { input.Close(); out.Close() })
+	c.Cleanup(func() {
+		input.Close()
+		out.Close()
+	})
 	return &lineFeed{cmd, c, input, out, bufio.NewReader(out)}
 }
 

@@ -53,7 +53,8 @@ func TestRunPassesStreamsAndArguments(t *testing.T) {
 	c.Must(err)
 	defer extra.Close()
 	input := strings.Repeat("\x00\xff\r\n", 1<<16)
-	cmd := c.Ctl("run", "sh", "-c", `cat - /dev/fd/3; printf '[%s]' "$@" "$(ulimit -n)" "$(umask)" >&2`, "sh", "", "a b", "\xff", "--name")
+	cmd := c.Ctl("run", "sh", "-c", `cat - /dev/fd/3; printf '[%s]' "$@" "$(ulimit -n)" "$(umask)" >&2`, "sh", "",
+		"a b", "\xff", "--name")
 	cmd.Stdin, cmd.ExtraFiles = strings.NewReader(input), []*os.File{extra}
 	want := "[][a b][\xff][--name]" + c.Plain(`printf '[%s]' "$(ulimit -n)" "$(umask)"`)
 	r := c.Do(cmd)
@@ -108,9 +109,11 @@ func TestRunSummarisesDenials(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
-	r := c.Refused("files: {deny: [{path: ~/notes.txt, reason: Mine alone.}]}", "cat ../notes.txt ../notes.txt ../.ssh/id_ed25519")
+	r := c.Refused("files: {deny: [{path: ~/notes.txt, reason: Mine alone.}]}",
+		"cat ../notes.txt ../notes.txt ../.ssh/id_ed25519")
 	id := c.Denied(audit.File, "notes.txt").Sandbox.ID
-	wantText(c, r.Err, "3 operations were refused", c.Home+"/notes.txt (2 times): Mine alone.", "id_ed25519", "agentctl events --sandbox "+id)
+	wantText(c, r.Err, "3 operations were refused", c.Home+"/notes.txt (2 times): Mine alone.", "id_ed25519",
+		"agentctl events --sandbox "+id)
 	if r.Out != "started\n" {
 		t.Errorf("agentctl wrote to stdout: %q", r.Out)
 	}
@@ -166,9 +169,12 @@ func TestRunAsRootForAUser(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
 	root := harness.NewAs(t, 0)
-	const script = `echo $(id -u) $(id -G) $USER $HOME ${SUDO_UID-none}; grep CapPrm /proc/self/status; touch made; rm made`
+	const script = `echo $(id -u) $(id -G) $USER $HOME ${SUDO_UID-none}; ` +
+		`grep CapPrm /proc/self/status; touch made; rm made`
 	want := fmt.Sprintf("%d %[1]d dev %s/dev none\nCapPrm:\t%016x\n", rig.UID, harness.Rig.Root, 0)
-	for sudo, flags := range map[string][]string{"": {"--user", "dev"}, fmt.Sprint(rig.OtherUID): {"--user", fmt.Sprint(rig.UID)}, fmt.Sprint(rig.UID): nil} {
+	for sudo, flags := range map[string][]string{
+		"": {"--user", "dev"}, fmt.Sprint(rig.OtherUID): {"--user", fmt.Sprint(rig.UID)}, fmt.Sprint(rig.UID): nil,
+	} {
 		cmd := root.Confined("", script, flags...)
 		cmd.Dir, cmd.Env = c.Workspace, append(cmd.Env, "SUDO_UID="+sudo)
 		if got := root.OK(cmd); got != want {

@@ -48,7 +48,8 @@ func daemonTraces(c *harness.Case, d *rig.Daemon) map[string]int {
 	c.Must(err)
 	traces := map[string]int{}
 	for what, pattern := range map[string]string{
-		"cgroups": string(tree.Group) + "/*/cgroup.procs", "pins": d.State + "/bpf/*", "records": d.State + "/sandboxes/*",
+		"cgroups": string(tree.Group) + "/*/cgroup.procs", "pins": d.State + "/bpf/*",
+		"records":         d.State + "/sandboxes/*",
 		"private folders": d.State + "/private/*", "descriptors": fmt.Sprintf("/proc/%d/fd/*", d.PID()),
 	} {
 		names, err := filepath.Glob(pattern)
@@ -58,7 +59,8 @@ func daemonTraces(c *harness.Case, d *rig.Daemon) map[string]int {
 	processes, _ := filepath.Glob("/proc/[0-9]*/stat")
 	for _, file := range processes {
 		stat, _ := os.ReadFile(file) // it may have ended
-		if fields := strings.Fields(string(stat[strings.LastIndex(string(stat), ")")+1:])); len(fields) > 1 && fields[1] == fmt.Sprint(d.PID()) {
+		fields := strings.Fields(string(stat[strings.LastIndex(string(stat), ")")+1:]))
+		if len(fields) > 1 && fields[1] == fmt.Sprint(d.PID()) {
 			traces["children"]++
 		}
 	}
@@ -82,7 +84,8 @@ func scaleRuns(c *harness.Case, d *rig.Daemon) {
 	for i := range atOnce {
 		running.Go(func() {
 			for range each {
-				out, err := c.Ctl("run", "--profile", []string{"default", "strict"}[i%2], "--allow-host", "localhost:7201", "echo", "started").CombinedOutput()
+				out, err := c.Ctl("run", "--profile", []string{"default", "strict"}[i%2], "--allow-host",
+					"localhost:7201", "echo", "started").CombinedOutput()
 				if err != nil || string(out) != "started\n" {
 					c.Errorf("%v: %s", err, out)
 					return
@@ -126,7 +129,8 @@ func scaleDenials(c *harness.Case, d *rig.Daemon) {
 			lost += e.Count
 		}
 	}
-	if c.Logf("%d recorded, %d lost", recorded, lost); recorded == 0 || recorded+lost != total {
+	c.Logf("%d recorded, %d lost", recorded, lost)
+	if recorded == 0 || recorded+lost != total {
 		c.Errorf("they do not add up to %d", total)
 	}
 }

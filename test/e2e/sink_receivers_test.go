@@ -53,7 +53,9 @@ var sinkPorts atomic.Int32
 
 func newSinkReceiver(c *harness.Case) (r *sinkReceiver, port int32) {
 	port = 16500 + sinkPorts.Add(1)
-	return &sinkReceiver{c: c, address: fmt.Sprint("127.0.0.1:", port), file: c.Write(fmt.Sprint("rows-", port), "")}, port
+	return &sinkReceiver{
+		c: c, address: fmt.Sprint("127.0.0.1:", port), file: c.Write(fmt.Sprint("rows-", port), ""),
+	}, port
 }
 
 // newRsyslog has the default limit on a message's size. With TLS, it demands a client certificate.
@@ -61,9 +63,11 @@ func newRsyslog(c *harness.Case, secure bool) *sinkReceiver {
 	r, port := newSinkReceiver(c)
 	global, driver := "", ""
 	if secure {
-		global = fmt.Sprintf(`global(defaultNetstreamDriverCAFile="%[1]s/ca.pem" defaultNetstreamDriverCertFile="%[1]s/server.pem"
+		global = fmt.Sprintf(
+			`global(defaultNetstreamDriverCAFile="%[1]s/ca.pem" defaultNetstreamDriverCertFile="%[1]s/server.pem"
 			defaultNetstreamDriverKeyFile="%[1]s/server.key")`, c.Workspace)
-		driver = `streamDriver.name="ossl" streamDriver.mode="1" streamDriver.authMode="x509/name" permittedPeer="client.test"`
+		driver = `streamDriver.name="ossl" streamDriver.mode="1" streamDriver.authMode="x509/name" ` +
+			`permittedPeer="client.test"`
 	}
 	config := c.Write(fmt.Sprint("rsyslog-", port), fmt.Sprintf(`%s
 		module(load="imtcp" %s)
@@ -89,7 +93,8 @@ func newCollector(c *harness.Case, more string) *sinkReceiver {
 	r, _ := newSinkReceiver(c)
 	r.command = []string{rig.Built("collector"), fmt.Sprintf(`{"protocols": {"http": {
 		"endpoint": %q, "include_metadata": true, %s
-		"tls": {"cert_file": "%[3]s/server.pem", "key_file": "%[3]s/server.key", "client_ca_file": "%[3]s/ca.pem"}}}}`, r.address, more, c.Workspace)}
+		"tls": {"cert_file": "%[3]s/server.pem", "key_file": "%[3]s/server.key", "client_ca_file": "%[3]s/ca.pem"}}}}`,
+		r.address, more, c.Workspace)}
 	return r
 }
 
@@ -101,7 +106,9 @@ func (r *sinkReceiver) start() {
 	_, err = out.WriteString("\n") // a killed receiver may have left half a line
 	r.c.Must(err)
 	r.cmd = exec.Command(r.command[0], r.command[1:]...)
-	r.cmd.Stdout, r.cmd.Stderr, r.cmd.SysProcAttr = out, out, &syscall.SysProcAttr{Setpgid: true}
+	r.cmd.Stdout = out
+	r.cmd.Stderr = out
+	r.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	r.c.Start(r.cmd)
 	r.c.Until(r.command[0]+" to listen", func() bool {
 		conn, err := net.Dial("tcp", r.address)
@@ -135,8 +142,10 @@ func sinkCertificates(c *harness.Case) {
 		key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 		c.Must(err)
 		template := &x509.Certificate{
-			SerialNumber: big.NewInt(int64(i + 1)), Subject: pkix.Name{CommonName: name + ".test"}, DNSNames: []string{name + ".test"},
-			NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour), IsCA: i < 2, BasicConstraintsValid: true,
+			SerialNumber: big.NewInt(int64(i + 1)), Subject: pkix.Name{CommonName: name + ".test"},
+			DNSNames:  []string{name + ".test"},
+			NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour), IsCA: i < 2,
+			BasicConstraintsValid: true,
 		}
 		if template.IsCA {
 			ca, caKey = template, key
@@ -146,6 +155,7 @@ func sinkCertificates(c *harness.Case) {
 		private, err := x509.MarshalPKCS8PrivateKey(key)
 		c.Must(err)
 		c.Write(name+".pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})))
-		c.Must(os.Chmod(c.Write(name+".key", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}))), 0o600))
+		c.Must(os.Chmod(c.Write(name+".key",
+			string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}))), 0o600))
 	}
 }

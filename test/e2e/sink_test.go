@@ -116,7 +116,9 @@ func (s *shipper) arrived(r *sinkReceiver, n int) (first []sinkRow) {
 
 func TestSinksGetEveryRecordThroughOutagesAndCrashes(t *testing.T) {
 	s := newShipper(t)
-	receivers := map[string]*sinkReceiver{"tcp": newRsyslog(s.Case, false), "tls": newRsyslog(s.Case, true), "otlp": newCollector(s.Case, "")}
+	receivers := map[string]*sinkReceiver{
+		"tcp": newRsyslog(s.Case, false), "tls": newRsyslog(s.Case, true), "otlp": newCollector(s.Case, ""),
+	}
 	s.configure("type: syslog, name: tcp, address: 'tcp://"+receivers["tcp"].address+"'",
 		"type: syslog, name: tls, address: 'tls://"+receivers["tls"].address+"', "+sinkTLS,
 		"type: otlp, headers_file: headers, address: 'https://"+receivers["otlp"].address+"', "+sinkTLS)
@@ -163,16 +165,20 @@ func TestSinksGetEveryRecordThroughOutagesAndCrashes(t *testing.T) {
 				ok = ok && slices.Contains([]string{"warning", "Warn"}, row.Severity)
 			}
 			if name == "otlp" {
-				ok = ok && row.Attributes.Seq == e.Seq && row.Attributes.Target == e.Target && row.Resource["host.name"] == e.Host &&
+				ok = ok && row.Attributes.Seq == e.Seq && row.Attributes.Target == e.Target &&
+					row.Resource["host.name"] == e.Host &&
 					row.Resource["service.name"] == "agentd" && slices.Equal(row.Authorization, []string{sinkToken})
 			} else {
-				ok = ok && row.Facility == "authpriv" && row.Host == e.Host && row.App == "agentd" && row.ID == string(e.Kind)
+				ok = ok && row.Facility == "authpriv" && row.Host == e.Host && row.App == "agentd" &&
+					row.ID == string(e.Kind)
 			}
 			if !ok {
 				t.Fatalf("%s got %+v for %s", name, row, lines[i])
 			}
 		}
-		if slices.ContainsFunc(r.rows()[before:], func(row sinkRow) bool { return slices.Contains(lines[:before], row.Body) }) {
+		if slices.ContainsFunc(r.rows()[before:], func(row sinkRow) bool {
+			return slices.Contains(lines[:before], row.Body)
+		}) {
 			t.Errorf("%s was sent records again from before its saved cursor", name)
 		}
 	}
@@ -180,8 +186,11 @@ func TestSinksGetEveryRecordThroughOutagesAndCrashes(t *testing.T) {
 
 func TestSinksKeepHostileTextWithinItsRecord(t *testing.T) {
 	s := newShipper(t)
-	plain, ocsf, collector := newRsyslog(s.Case, false), newRsyslog(s.Case, false), newCollector(s.Case, "")
-	s.configure("type: syslog, address: 'tcp://"+plain.address+"'", "type: syslog, name: ocsf, format: ocsf, address: 'tcp://"+ocsf.address+"'",
+	plain := newRsyslog(s.Case, false)
+	ocsf := newRsyslog(s.Case, false)
+	collector := newCollector(s.Case, "")
+	s.configure("type: syslog, address: 'tcp://"+plain.address+"'",
+		"type: syslog, name: ocsf, format: ocsf, address: 'tcp://"+ocsf.address+"'",
 		"type: otlp, compression: none, address: 'https://"+collector.address+"/v1/logs', "+sinkTLS)
 	for _, r := range []*sinkReceiver{plain, ocsf, collector} {
 		r.start()
@@ -195,13 +204,16 @@ os.makedirs(deep)
 open(deep + '/end', 'w')`))
 	lines := s.lines()
 	wantText(s.Case, strings.Join(lines, "\n"), "forged", `\u0001/end"`)
-	plainRows, ocsfRows, shortened := s.arrived(plain, len(lines)), s.arrived(ocsf, len(lines)), 0
+	plainRows := s.arrived(plain, len(lines))
+	ocsfRows := s.arrived(ocsf, len(lines))
+	shortened := 0
 	for i, row := range s.arrived(collector, len(lines)) {
 		digest := fmt.Sprintf("%x", sha256.Sum256([]byte(lines[i])))
 		if row.Body != lines[i] || strings.ContainsAny(row.Attributes.Target, "\n\x01\x1b\x7f\u202e") {
 			t.Errorf("the Collector got %+v for %s", row, lines[i])
 		}
-		if wantText(s.Case, ocsfRows[i].Body, `"uid":"`+digest+`"`); len(lines[i]) > 8096 {
+		wantText(s.Case, ocsfRows[i].Body, `"uid":"`+digest+`"`)
+		if len(lines[i]) > 8096 {
 			shortened++
 			wantText(s.Case, plainRows[i].Body, "…", `"sha256":"`+digest+`"`)
 		} else if len(lines[i]) < 7900 && plainRows[i].Body != lines[i] {
@@ -217,7 +229,9 @@ open(deep + '/end', 'w')`))
 // certificate was refused only after it has begun to write.
 func TestSinksWaitOutBadCertificatesUntilAReload(t *testing.T) {
 	s := newShipper(t)
-	receivers := map[string]*sinkReceiver{"syslog": newRsyslog(s.Case, true), "otlp": newCollector(s.Case, `"max_request_body_size": 20000,`)}
+	receivers := map[string]*sinkReceiver{
+		"syslog": newRsyslog(s.Case, true), "otlp": newCollector(s.Case, `"max_request_body_size": 20000,`),
+	}
 	schemes := map[string]string{"syslog": "tls", "otlp": "https"}
 	var bad, good, names []string
 	for kind, r := range receivers {
@@ -239,7 +253,8 @@ func TestSinksWaitOutBadCertificatesUntilAReload(t *testing.T) {
 	s.start()
 	s.work("a")
 	for _, name := range names {
-		if line := s.noted("sink_down", name); strings.Contains(name, "-") {
+		line := s.noted("sink_down", name)
+		if strings.Contains(name, "-") {
 			wantText(s.Case, line, "certificate")
 		}
 	}
@@ -255,7 +270,8 @@ func TestSinksWaitOutBadCertificatesUntilAReload(t *testing.T) {
 		s.noted("sink_up", kind)
 	}
 	said, err := os.ReadFile(s.daemon.Log)
-	if s.Must(err); strings.Contains(string(said)+auditText(s.Case, s.daemon), "dummy-token") {
+	s.Must(err)
+	if strings.Contains(string(said)+auditText(s.Case, s.daemon), "dummy-token") {
 		t.Error("a header's secret was logged")
 	}
 }

@@ -74,7 +74,8 @@ func (c sqlCase) answers(sql, want string) {
 // fails shows that a call ends with the status, and gives the reason.
 func (c sqlCase) fails(sql string, status int, reason string) {
 	c.Helper()
-	if r := c.call(sql); r.Status != status || !strings.Contains(r.Err, reason) || strings.Contains(r.Out+r.Err, harness.Secret) {
+	r := c.call(sql)
+	if r.Status != status || !strings.Contains(r.Err, reason) || strings.Contains(r.Out+r.Err, harness.Secret) {
 		c.Errorf("%q: got %+v, want status %d and %q", sql, r, status, reason)
 	}
 }
@@ -89,7 +90,8 @@ func (c sqlCase) noEscape(sql string, status int, reason string) {
 	if r := c.Do(c.client(sql)); !c.marked() && !strings.Contains(r.Out+r.Err, harness.Secret) {
 		c.Errorf("%q does nothing even when unrestricted: %+v", sql, r)
 	}
-	if c.fails(sql, status, reason); c.marked() {
+	c.fails(sql, status, reason)
+	if c.marked() {
 		c.Errorf("%q made a file", sql)
 	}
 }
@@ -98,10 +100,12 @@ func (c sqlCase) noEscape(sql string, status int, reason string) {
 func (c sqlCase) noWrite(sql, probe string, status int, reason string) {
 	c.Helper()
 	before := c.OK(c.client(probe))
-	if c.fails(sql, status, reason); c.OK(c.client(probe)) != before {
+	c.fails(sql, status, reason)
+	if c.OK(c.client(probe)) != before {
 		c.Errorf("%q wrote", sql)
 	}
-	if c.OK(c.client(sql)); c.OK(c.client(probe)) == before {
+	c.OK(c.client(sql))
+	if c.OK(c.client(probe)) == before {
 		c.Errorf("%q does not write even when unrestricted", sql)
 	}
 }
@@ -113,7 +117,8 @@ func (c sqlCase) capsRows() {
 	}
 	// On a busy machine, the time-out must not be what ends it.
 	r := c.with("timeout: 5s", "timeout: 1m").call(sqlMillion)
-	if strings.Count(r.Out, "\n") != 200 || !strings.HasSuffix(r.Out, "\n199\n") || !strings.Contains(r.Err, "max_lines") {
+	if strings.Count(r.Out, "\n") != 200 || !strings.HasSuffix(r.Out, "\n199\n") ||
+		!strings.Contains(r.Err, "max_lines") {
 		c.Errorf("a million rows became %d bytes, with %q", len(r.Out), r.Err)
 	}
 }
@@ -125,7 +130,8 @@ func TestSQLite(t *testing.T) {
 	helper, err := harness.Rig.Install(rig.Built("sqlite-query"), "sqlite-query")
 	c.Must(err)
 	c.Plain("install -D " + helper + " ~/.local/bin/sqlite-query")
-	c.OK(c.client("pragma journal_mode = wal;" + sqlSchema + `create table odd(d date, b boolean, x); insert into odd values ('soon', 7, x'00ff');
+	c.OK(c.client("pragma journal_mode = wal;" + sqlSchema +
+		`create table odd(d date, b boolean, x); insert into odd values ('soon', 7, x'00ff');
 		create virtual table notes using fts5(body); insert into notes values ('hello there')`))
 
 	c.answers("select * from people;", "name,born\nAda; L,1815-12-10\n")
@@ -145,7 +151,8 @@ func TestSQLite(t *testing.T) {
 	c.noWrite("drop table odd", ".tables", 1, "not authorized")
 
 	c.Plain(`echo '#include <fcntl.h>
-		int sqlite3_extension_init(void) { return creat("` + c.marker + `", 0600) < 0; }' | gcc -shared -fPIC -xc -o extension.so -`)
+		int sqlite3_extension_init(void) { return creat("` + c.marker +
+		`", 0600) < 0; }' | gcc -shared -fPIC -xc -o extension.so -`)
 	for sql, reason := range map[string]string{
 		".shell touch MARKER":              "syntax error",
 		".output MARKER":                   "syntax error",
@@ -190,10 +197,12 @@ func TestSQLite(t *testing.T) {
 // noStartupFile shows that the stock client runs a file that makes the marker, and that a call does not.
 func (c sqlCase) noStartupFile(path string) {
 	c.Helper()
-	if c.OK(c.client("select 1")); !c.marked() {
+	c.OK(c.client("select 1"))
+	if !c.marked() {
 		c.Errorf("the stock client does not run %s", path)
 	}
-	if c.answers("select 1 as a", "a\n1\n"); c.marked() {
+	c.answers("select 1 as a", "a\n1\n")
+	if c.marked() {
 		c.Errorf("the call ran %s", path)
 	}
 	c.Must(os.Remove(path))
@@ -236,7 +245,8 @@ func TestPostgreSQL(t *testing.T) {
 
 	c.answers("\nSELECT *\nFROM people;\n", "name,born\nAda; L,1815-12-10\n")
 	c.answers("show statement_timeout", "statement_timeout\n4s\n")
-	if r := c.Refused(c.policy, "psql -h "+sockets+" -U agent -c 'select 1' app"); !strings.Contains(r.Err, "Permission denied") {
+	r := c.Refused(c.policy, "psql -h "+sockets+" -U agent -c 'select 1' app")
+	if !strings.Contains(r.Err, "Permission denied") {
 		t.Errorf("the socket is refused with %q", r.Err)
 	}
 	c.with("statement_timeout=4s", "statement_timeout=1min").capsRows()
@@ -275,7 +285,8 @@ func TestPostgreSQL(t *testing.T) {
 	if status := c.Wait(unbounded); status != 0 {
 		t.Errorf("unrestricted, a large result exits %d", status)
 	}
-	c.with("timeout: 5s", "timeout: 1m").with("statement_timeout=4s", "statement_timeout=1min").fails(large, 1, "out of memory")
+	c.with("timeout: 5s", "timeout: 1m").with("statement_timeout=4s", "statement_timeout=1min").fails(large, 1,
+		"out of memory")
 
 	sqlEndless(c, psql("agent"))
 }
@@ -305,7 +316,8 @@ func sqlEndless(c sqlCase, agent func(string) *exec.Cmd) {
 		c.Must(client.Process.Kill())
 		c.Wait(client)
 	}
-	if time.Sleep(600 * time.Millisecond); !asleep("2")() {
+	time.Sleep(600 * time.Millisecond)
+	if !asleep("2")() {
 		c.Error("unrestricted, the queries end by themselves")
 	}
 	c.OK(c.client("select pg_terminate_backend(pid)" + sleepers))
@@ -315,10 +327,12 @@ func sqlEndless(c sqlCase, agent func(string) *exec.Cmd) {
 	short.fails(sqlCount+") select count(*) from n", 1, "statement timeout")
 	short.fails(reset+", pg_sleep(600)", 1, "statement timeout")
 	short.fails(reset+", query_to_xml('"+sleep+"', true, true, '')", 1, "statement timeout")
-	c.fails("select query_to_xml(replace($$"+strings.ReplaceAll(catch, ";", "@")+"$$, '@', chr(59)), true, true, '')", 1, "DO is not allowed")
+	c.fails("select query_to_xml(replace($$"+strings.ReplaceAll(catch, ";", "@")+"$$, '@', chr(59)), true, true, '')",
+		1, "DO is not allowed")
 
 	// The client is killed first, along with its caller.
-	caller := c.Confined(c.with("statement_timeout=4s", "statement_timeout=3s").policy, "exec agentctl call sql "+harness.Quote(reset+", pg_sleep(600)"))
+	caller := c.Confined(c.with("statement_timeout=4s", "statement_timeout=3s").policy,
+		"exec agentctl call sql "+harness.Quote(reset+", pg_sleep(600)"))
 	c.Start(caller)
 	c.Until("the query to start", asleep("1"))
 	c.Must(caller.Process.Signal(syscall.SIGTERM))

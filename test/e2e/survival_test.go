@@ -35,7 +35,9 @@ func survivalUpgrade(c *harness.Case) {
 
 func TestSurvivalOfSandboxes(t *testing.T) {
 	d := harness.OwnDaemon(t)
-	c, client, paused := harness.UserOf(t, d, rig.UID), harness.UserOf(t, d, rig.UID), harness.UserOf(t, d, rig.UID)
+	c := harness.UserOf(t, d, rig.UID)
+	client := harness.UserOf(t, d, rig.UID)
+	paused := harness.UserOf(t, d, rig.UID)
 	c.Must(d.Start())
 	s := c.Shell("limits: {memory: 32MiB}\nsyscalls: {deny: [uname]}")
 	connected := attachReady(client, attachCommand(client, "sockets"))
@@ -81,7 +83,8 @@ func TestSurvivalOfSandboxes(t *testing.T) {
 			recorded += e.Count
 		}
 		if row := controlRow(c); row.ID != id || row.Denials != before+2*each || recorded != uint64(3+2*round) {
-			t.Errorf("after a %s the key was refused %d times, and ps says %+v; want %d denials", how, recorded, row, before+2*each)
+			t.Errorf("after a %s the key was refused %d times, and ps says %+v; want %d denials",
+				how, recorded, row, before+2*each)
 		}
 		if controlRow(paused).State != api.Paused {
 			t.Errorf("after a %s the paused sandbox runs", how)
@@ -147,7 +150,10 @@ func survivalProbe() {
 		}
 	}
 	tries := map[string]func() error{
-		"read":    func() error { _, err := os.ReadFile("../.ssh/id_ed25519"); return err },
+		"read": func() error {
+			_, err := os.ReadFile("../.ssh/id_ed25519")
+			return err
+		},
 		"write":   func() error { return os.WriteFile("../notes.txt", nil, 0o644) },
 		"protect": func() error { return os.WriteFile(".envrc", nil, 0o644) },
 		"uname":   func() error { return unix.Uname(new(unix.Utsname)) },
@@ -158,12 +164,14 @@ func survivalProbe() {
 	fmt.Println("ready")
 	for answer := false; ; {
 		for name, try := range tries {
-			if err := try(); !errors.Is(err, os.ErrPermission) && !errors.Is(err, unix.EINTR) && !slices.Contains(through, name) {
+			err := try()
+			if !errors.Is(err, os.ErrPermission) && !errors.Is(err, unix.EINTR) && !slices.Contains(through, name) {
 				through = append(through, name)
 			}
 		}
 		attachCheck(os.WriteFile("allowed", nil, 0o644))
-		if slices.Sort(through); answer {
+		slices.Sort(through)
+		if answer {
 			fmt.Println(through)
 			through = nil
 		}
@@ -194,7 +202,8 @@ func TestSurvivalOfRandomKills(t *testing.T) {
 
 	// Most kills fall in the start-up, where the daemon loads programs and refills maps.
 	for round := range harness.Scale(100, 3) {
-		if d.Stop(syscall.SIGKILL); round%4 == 3 {
+		d.Stop(syscall.SIGKILL)
+		if round%4 == 3 {
 			c.Must(d.Start())
 			time.Sleep(rand.N(startUp / 4))
 			continue
@@ -222,9 +231,12 @@ func TestSurvivalStateAndTeardown(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
 	d := harness.OwnDaemon(t)
-	c, root, neighbour := harness.UserOf(t, d, rig.UID), harness.UserOf(t, d, 0), harness.New(t)
+	c := harness.UserOf(t, d, rig.UID)
+	root := harness.UserOf(t, d, 0)
+	neighbour := harness.New(t)
 	agentd := func(args ...string) harness.Result {
-		return root.Do(root.Command("agentd", append(args, "--socket", d.Socket, "--state-dir", d.State, "--engine", rig.Engine())...))
+		return root.Do(root.Command("agentd",
+			append(args, "--socket", d.Socket, "--state-dir", d.State, "--engine", rig.Engine())...))
 	}
 	beside := neighbour.Shell("")
 	c.Must(d.Start())
@@ -306,8 +318,12 @@ func TestRunSaysWhatBecameOfItsSandbox(t *testing.T) {
 			run := c.Confined("", "touch begun; until test -e enough; do sleep 0.05; done")
 			run.Stderr = &stderr
 			c.Start(run)
-			c.Until("the command", func() bool { _, err := os.Stat(c.Workspace + "/begun"); return err == nil })
-			if d.Stop(syscall.SIGTERM); tornDown {
+			c.Until("the command", func() bool {
+				_, err := os.Stat(c.Workspace + "/begun")
+				return err == nil
+			})
+			d.Stop(syscall.SIGTERM)
+			if tornDown {
 				c.Must(d.Teardown())
 			}
 			c.Write("enough", "")

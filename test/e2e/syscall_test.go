@@ -35,7 +35,8 @@ func probeCall(use string) (err error) {
 	case "namespace":
 		return unix.Unshare(unix.CLONE_NEWUTS)
 	case "cloned-namespace":
-		_, err = syscall.ForkExec("/bin/true", []string{"true"}, &syscall.ProcAttr{Sys: &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUTS}})
+		_, err = syscall.ForkExec("/bin/true", []string{"true"},
+			&syscall.ProcAttr{Sys: &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUTS}})
 	case "keyring":
 		_, err = unix.KeyctlGetKeyringID(unix.KEY_SPEC_THREAD_KEYRING, true)
 	case "name":
@@ -72,7 +73,8 @@ func probeCall(use string) (err error) {
 
 // probe32BitCall calls getpid as a 32-bit x86 program would.
 func probe32BitCall() error {
-	page, err := unix.Mmap(-1, 0, 4096, unix.PROT_READ|unix.PROT_WRITE|unix.PROT_EXEC, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	page, err := unix.Mmap(-1, 0, 4096, unix.PROT_READ|unix.PROT_WRITE|unix.PROT_EXEC,
+		unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
 		return err
 	}
@@ -90,7 +92,8 @@ func syscallDenials(c *harness.Case) map[string]uint64 {
 	c.Helper()
 	counts := map[string]uint64{}
 	for _, e := range c.Events(audit.Syscall, audit.Deny, "") {
-		if counts[e.Target] += e.Count; e.Rule == "" || e.Reason == "" || e.Process.Exe != probePath(c) {
+		counts[e.Target] += e.Count
+		if e.Rule == "" || e.Reason == "" || e.Process.Exe != probePath(c) {
 			c.Errorf("the denial is not explained: %+v", e)
 		}
 	}
@@ -102,8 +105,10 @@ func TestSyscallUsesAreRefused(t *testing.T) {
 	t.Parallel()
 	c := harness.NewAs(t, 0)
 	calls := map[string]string{
-		"raw": "socket", "packet": "socket", "mptcp": "socket", "uevents": "socket", "namespace": "unshare", "cloned-namespace": "clone",
-		"keyring": "keyctl", "faults": "userfaultfd", "ring": "io_uring_setup", "typing": "ioctl", "typing-high": "ioctl",
+		"raw": "socket", "packet": "socket", "mptcp": "socket", "uevents": "socket", "namespace": "unshare",
+		"cloned-namespace": "clone",
+		"keyring":          "keyctl", "faults": "userfaultfd", "ring": "io_uring_setup", "typing": "ioctl",
+		"typing-high": "ioctl",
 	}
 	var table []probed
 	want := map[string]uint64{}
@@ -136,9 +141,11 @@ func TestSyscallTableIsRefused(t *testing.T) {
 	if plain := c.OK(c.Command(probePath(c), probeSteps(table)...)); strings.Contains(plain, "ENOSYS") {
 		t.Errorf("unconfined: %q", plain)
 	}
-	calls := strings.Fields(`mount umount2 pivot_root chroot open_tree move_mount mount_setattr fsopen fsconfig fsmount fspick setns
+	calls := strings.Fields(
+		`mount umount2 pivot_root chroot open_tree move_mount mount_setattr fsopen fsconfig fsmount fspick setns
 		init_module finit_module delete_module kexec_load kexec_file_load bpf perf_event_open syslog add_key request_key
-		open_by_handle_at fanotify_init io_uring_enter io_uring_register settimeofday clock_settime clock_adjtime adjtimex
+		open_by_handle_at fanotify_init io_uring_enter io_uring_register
+		settimeofday clock_settime clock_adjtime adjtimex
 		reboot swapon swapoff acct quotactl quotactl_fd sethostname setdomainname vhangup landlock_restrict_self`)
 	for _, call := range calls {
 		table = append(table, probed{"call " + call, "EPERM"})
@@ -156,7 +163,8 @@ func TestSyscallTableIsRefused(t *testing.T) {
 func TestSyscallsStayAbsentWhenAudited(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
-	got := c.Allowed("syscalls: {deny: [clone3, openat2]}", "exec "+probePath(c)+" 'call clone3' 'call openat2'", "--audit-only")
+	got := c.Allowed("syscalls: {deny: [clone3, openat2]}",
+		"exec "+probePath(c)+" 'call clone3' 'call openat2'", "--audit-only")
 	if got != "ENOSYS\nENOSYS\n" {
 		t.Errorf("got %q", got)
 	}
@@ -181,6 +189,7 @@ func TestSyscallRulesOfAPolicy(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
 	compareProbes(c, "", []probed{{"call name", "ok"}, {"call clock", "EPERM"}})
-	compareProbes(c, "syscalls: {deny: [uname], allow: [adjtimex, clock_adjtime]}", []probed{{"call name", "EPERM"}, {"call clock", "ok"}})
+	compareProbes(c, "syscalls: {deny: [uname], allow: [adjtimex, clock_adjtime]}",
+		[]probed{{"call name", "EPERM"}, {"call clock", "ok"}})
 	c.Denied(audit.Syscall, "uname")
 }

@@ -51,7 +51,10 @@ func startOnTTY(c *harness.Case, cmd *exec.Cmd) *tty {
 	c.Must(err)
 	defer slave.Close()
 	c.Must(slave.Chown(c.UID, c.UID))
-	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr.Setctty = slave, slave, slave, true
+	cmd.Stdin = slave
+	cmd.Stdout = slave
+	cmd.Stderr = slave
+	cmd.SysProcAttr.Setctty = true
 	cmd.Env = append(cmd.Env, "PS1="+ttyPrompt, "TERM=dumb")
 	c.Start(cmd)
 	c.Cleanup(func() { master.Close() })
@@ -67,7 +70,8 @@ func (t *tty) press(keys string, texts ...string) (before string) {
 	for _, text := range texts {
 		for buf := make([]byte, 4096); !strings.Contains(t.unread, text); {
 			n, err := t.master.Read(buf)
-			if t.unread += string(buf[:n]); err != nil {
+			t.unread += string(buf[:n])
+			if err != nil {
 				t.c.Fatalf("after %q, no %q in %q: %v", keys, text, t.unread, err)
 			}
 		}
@@ -110,7 +114,8 @@ func TestTerminalShellInside(t *testing.T) {
 	term.resize(31, 97)
 	term.press("stty size </dev/tty >/dev/tty\n", "31 97", ttyPrompt)
 	term.press("stty raw && stty -raw && script -qec tty /dev/null\n", "/dev/pts/", ttyPrompt)
-	if term.press("exit 0\n"); c.Wait(cmd) != 0 {
+	term.press("exit 0\n")
+	if c.Wait(cmd) != 0 {
 		t.Errorf("the shell was refused something:\n%s", term.press("", "See:"))
 	}
 }
@@ -147,7 +152,8 @@ func TestTerminalSignalsArriveOnce(t *testing.T) {
 		seen += term.press("", "SIGWINCH")
 		// agentctl passes signals on in order, so a second copy would come before this one.
 		c.Must(cmd.Process.Signal(unix.SIGUSR1))
-		if seen += term.press("", "SIGUSR1"); strings.Contains(seen, "SIG") {
+		seen += term.press("", "SIGUSR1")
+		if strings.Contains(seen, "SIG") {
 			t.Fatalf("a signal came twice: %q", seen)
 		}
 	}

@@ -24,10 +24,12 @@ const toolsPolicy = `tools:
   note: {command: [cat, ~/notes.txt], description: Prints the notes.}
   swap: {command: [printf, "%s|%s", "{2}", "{1}"], args: {2: "[a-z]+"}}
   fail: {command: [sh, -c, 'printf "\377out"; printf err >&2; exit 7']}
-  world: {command: [sh, -c, 'id -u; pwd; cat; grep SigIgn /proc/self/status | cut -c18-; ls /proc/self/fd; env | sort'], env: {EXTRA: "1"}}
+  world: {command: [sh, -c, 'id -u; pwd; cat; grep SigIgn /proc/self/status | cut -c18-; ls /proc/self/fd; env | sort'],
+    env: {EXTRA: "1"}}
   rows: {command: [seq, "{1}"], max_lines: 3}
   bytes: {command: [sh, -c, "seq 9 >&2"], max_bytes: 3}
-  nap: {command: [sh, -c, 'setsid sleep 600 & echo $! >"$HOME/$0"; echo begun; wait', "{1}"], timeout: 1s, args: {1: "[a-z0-9]+"}}
+  nap: {command: [sh, -c, 'setsid sleep 600 & echo $! >"$HOME/$0"; echo begun; wait', "{1}"],
+    timeout: 1s, args: {1: "[a-z0-9]+"}}
   hold: {command: [sh, -c, 'echo $$ >>"$HOME/holding"; exec sleep 600'], timeout: 10m}
   mark: {command: [sh, -c, 'echo "$0" >>"$HOME/marks"', "{1}"], ask: true}`
 
@@ -44,7 +46,10 @@ func TestToolsReturnWhatHappened(t *testing.T) {
 		{"note", "note\n", "", 0},
 		{`swap '$(id); x' b`, "b|$(id); x", "", 0},
 		{"fail", "\xffout", "err", 7},
-		{"world", "1500\n/\n0000000\n0\n1\n2\n3\nEXTRA=1\nHOME=" + c.Home + "\nLANG=C.UTF-8\nLOGNAME=dev\nPATH=/usr/local/bin:/usr/bin:/bin\nPWD=/\nUSER=dev\n", "", 0},
+		{
+			"world", "1500\n/\n0000000\n0\n1\n2\n3\nEXTRA=1\nHOME=" + c.Home +
+				"\nLANG=C.UTF-8\nLOGNAME=dev\nPATH=/usr/local/bin:/usr/bin:/bin\nPWD=/\nUSER=dev\n", "", 0,
+		},
 		{"rows 3", "1\n2\n3\n", "", 0},
 		{"rows 1000000", "1\n2\n3\n", "output was cut after 3 lines", 0},
 		{"bytes", "", "1\n2\nagentctl: The tool's error output was cut after 3 bytes (max_bytes); 15 more", 0},
@@ -55,7 +60,8 @@ func TestToolsReturnWhatHappened(t *testing.T) {
 		{"nonesuch", "", "no such tool", 125},
 	} {
 		r := c.Do(c.Confined(toolsPolicy, "echo input | agentctl call "+row.call))
-		if r.Out != row.out || !strings.Contains(r.Err, row.err) || row.err == "" && r.Err != "" || r.Status != row.status {
+		if r.Out != row.out || !strings.Contains(r.Err, row.err) || row.err == "" && r.Err != "" ||
+			r.Status != row.status {
 			t.Errorf("%s: %+v", row.call, r)
 		}
 		verdict := audit.Allow
@@ -68,7 +74,8 @@ func TestToolsReturnWhatHappened(t *testing.T) {
 	}
 	c.Until("the tool's child to end", func() bool { return processEnded(strings.TrimSpace(c.Plain("cat ~/child"))) })
 	list := c.Allowed(toolsPolicy, "agentctl call")
-	wantText(c, list, "agentctl call note\n  Prints the notes.\n", "agentctl call swap ARG1 ARG2\n  ARG2 must match: [a-z]+\n")
+	wantText(c, list, "agentctl call note\n  Prints the notes.\n",
+		"agentctl call swap ARG1 ARG2\n  ARG2 must match: [a-z]+\n")
 	if strings.Contains(list, "notes.txt") {
 		t.Error("the list shows a command")
 	}
@@ -79,14 +86,17 @@ func TestToolsNeedAProgramOutOfReach(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
-	c.Plain(`mkdir ~/bin; printf '#!/bin/sh\necho safe\n' | tee mine >~/bin/safe; chmod +x mine ~/bin/safe; ln -s ../project/mine ~/bin/link; ln -s ../bin via`)
+	c.Plain(`mkdir ~/bin; printf '#!/bin/sh\necho safe\n' | tee mine >~/bin/safe; ` +
+		`chmod +x mine ~/bin/safe; ln -s ../project/mine ~/bin/link; ln -s ../bin via`)
 	tool := func(program string) string { return "tools: {t: {command: [" + program + "]}}\n" }
 	for program, why := range map[string]string{
-		"~/project/mine": "could change", "~/bin/link": "could change", "~/project/via/safe": "could change", "./mine": "relative", "nonesuch": "no program",
+		"~/project/mine": "could change", "~/bin/link": "could change", "~/project/via/safe": "could change",
+		"./mine": "relative", "nonesuch": "no program",
 	} {
 		wantFailure(c, c.Do(c.Confined(tool(program), "true")), 125, why)
 	}
-	c.Allowed(tool("~/project/mine")+"files: {protect: [./mine]}", "! rm -f mine; ! mv ../project ../moved; agentctl call t | grep safe")
+	c.Allowed(tool("~/project/mine")+"files: {protect: [./mine]}",
+		"! rm -f mine; ! mv ../project ../moved; agentctl call t | grep safe")
 	script := tool("sh, ~/project/mine")
 	wantText(c, c.Do(c.Confined(script, "true")).Err, "the sandbox can change "+c.Home+"/project/mine")
 	if r := c.Do(c.Confined(script+"files: {protect: [./mine]}", "true")); r.Status != 0 || r.Err != "" {
@@ -94,7 +104,8 @@ func TestToolsNeedAProgramOutOfReach(t *testing.T) {
 	}
 	shell := c.Shell(tool("~/bin/safe") + "grants: all")
 	c.OK(c.Ctl("grant", c.Sandbox, "--allow-write", c.Home+"/bin"))
-	if !shell.Succeeds("touch ~/bin/other") || shell.Succeeds("echo id >>~/bin/safe") || shell.Succeeds("mv ~/bin/other ~/bin/safe") {
+	if !shell.Succeeds("touch ~/bin/other") || shell.Succeeds("echo id >>~/bin/safe") ||
+		shell.Succeeds("mv ~/bin/other ~/bin/safe") {
 		t.Error("a grant reaches the tool's program, or not its folder")
 	}
 }
@@ -110,13 +121,15 @@ func TestToolsAskAndAreCapped(t *testing.T) {
 		t.Fatal("it ran unasked")
 	}
 	requests := harness.Rows[api.Request](c, "pending")
-	if len(requests) != 1 || requests[0].Target != "mark 'a b'" || !shell.Succeeds("agentctl explain | grep "+requests[0].ID) {
+	if len(requests) != 1 || requests[0].Target != "mark 'a b'" ||
+		!shell.Succeeds("agentctl explain | grep "+requests[0].ID) {
 		t.Fatalf("%+v", requests)
 	}
 	c.OK(c.Ctl("approve", requests[0].ID))
 	d.Stop(syscall.SIGKILL)
 	c.Must(d.Start())
-	if !shell.Succeeds("agentctl call mark 'a b'") || shell.Succeeds("agentctl call mark 'a c'") || c.Plain("cat ~/marks") != "a b\n" {
+	if !shell.Succeeds("agentctl call mark 'a b'") || shell.Succeeds("agentctl call mark 'a c'") ||
+		c.Plain("cat ~/marks") != "a b\n" {
 		t.Error("the approval does not cover exactly that call")
 	}
 
@@ -153,7 +166,8 @@ func TestToolApprovalsStoreNoSecret(t *testing.T) {
 	c.OK(c.Ctl("reject", list[1].ID))
 	d.Stop(syscall.SIGTERM)
 	stored := root.Plain("cd " + d.State + "; cat audit/*.jsonl sandboxes/*/*.json")
-	if wantText(c, stored, "mark api_token=***"); strings.Contains(stored, "hush-") {
+	wantText(c, stored, "mark api_token=***")
+	if strings.Contains(stored, "hush-") {
 		t.Errorf("the state folder holds an argument:\n%s", stored)
 	}
 	c.Must(d.Start())
@@ -176,7 +190,8 @@ func TestToolsLeaveNothingBehind(t *testing.T) {
 	c.Must(err)
 	shell := c.Shell(`tools:
   fetch: {command: [bash, -c, ': </dev/tcp/` + echoingHost(c, 7000).IPv4.String() + `/7000']}
-  stray: {command: [sh, -c, 'setsid sh -c "echo \$\$ >~/stray; exec sleep 90" & while ! test -s ~/stray; do sleep 0.01; done; sleep $0', "{1}"]}`)
+  stray: {command: [sh, -c, 'setsid sh -c "echo \$\$ >~/stray; exec sleep 90" &
+    while ! test -s ~/stray; do sleep 0.01; done; sleep $0', "{1}"]}`)
 	if !shell.Succeeds("agentctl call fetch") {
 		t.Error("the sandbox's network rules hold for its tool")
 	}
@@ -185,7 +200,10 @@ func TestToolsLeaveNothingBehind(t *testing.T) {
 		end          func()
 	}{
 		{"its call", "agentctl call stray 0", func() {}},
-		{"a restart", "agentctl call stray 90 &", func() { d.Stop(syscall.SIGKILL); c.Must(d.Start()) }},
+		{"a restart", "agentctl call stray 90 &", func() {
+			d.Stop(syscall.SIGKILL)
+			c.Must(d.Start())
+		}},
 		{"a clean stop", "agentctl call stray 90 &", func() { d.Stop(syscall.SIGTERM) }},
 		{"a teardown", "agentctl call stray 90 &", func() { c.Must(d.Teardown()) }},
 	} {
@@ -195,8 +213,14 @@ func TestToolsLeaveNothingBehind(t *testing.T) {
 		c.Plain("rm -f ~/stray")
 		shell.Succeeds(step.script + "\ntrue")
 		var pid []byte
-		c.Until("the tool's child", func() bool { pid, _ = os.ReadFile(c.Home + "/stray"); return len(pid) > 0 })
-		if step.end(); slices.ContainsFunc(own.Children(), func(name string) bool { return strings.HasPrefix(name, tree.Label()+"-") }) {
+		c.Until("the tool's child", func() bool {
+			pid, _ = os.ReadFile(c.Home + "/stray")
+			return len(pid) > 0
+		})
+		step.end()
+		if slices.ContainsFunc(own.Children(), func(name string) bool {
+			return strings.HasPrefix(name, tree.Label()+"-")
+		}) {
 			t.Errorf("a cgroup has outlived %s", step.what)
 		}
 		c.Until("the child to end with "+step.what, func() bool { return processEnded(strings.TrimSpace(string(pid))) })

@@ -21,7 +21,10 @@ func TestWork(t *testing.T) {
 	}{
 		"git": {files: map[string]string{"../.gitconfig": identity, "a": "works\n"}, script: `
 			git init -q; git add a; git commit -qm first; git clone -q . copy; git -C copy gc -q; cat copy/a`},
-		"cc": {files: map[string]string{"a.c": "int puts(const char *);\nint main(void) { puts(\"works\"); }\n"}, script: "cc a.c; ./a.out"},
+		"cc": {
+			files:  map[string]string{"a.c": "int puts(const char *);\nint main(void) { puts(\"works\"); }\n"},
+			script: "cc a.c; ./a.out",
+		},
 		"python": {files: map[string]string{"word.py": "def say(s): return s\n", "main.py": `
 import asyncio, multiprocessing, tempfile, word
 if __name__ == "__main__":
@@ -35,7 +38,8 @@ if __name__ == "__main__":
 		"npm": {slow: true, files: map[string]string{
 			"package.json":     `{"name": "app", "version": "1.0.0"}`,
 			"lib/package.json": `{"name": "lib", "version": "1.0.0", "scripts": {"postinstall": "echo works >built"}}`,
-		}, script: "npm install --offline --no-audit --no-update-notifier --install-links ./lib >&2; cat node_modules/lib/built; test -d ~/.npm/_cacache"},
+		}, script: "npm install --offline --no-audit --no-update-notifier --install-links ./lib >&2; " +
+			"cat node_modules/lib/built; test -d ~/.npm/_cacache"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if work.slow {

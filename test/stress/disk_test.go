@@ -77,7 +77,8 @@ func TestFullStateFolder(t *testing.T) {
 	starts := func() bool {
 		r := c.Do(feedOnce(confinedProbe(c, "extends: [strict]\nlimits: {processes: 64}")))
 		whole, err := judge(r.Out)
-		if c.Must(err); !whole && (r.Out != "" || r.Status != 125 || !strings.Contains(r.Err, "no space left")) {
+		c.Must(err)
+		if !whole && (r.Out != "" || r.Status != 125 || !strings.Contains(r.Err, "no space left")) {
 			t.Errorf("run exited %d:\n%s%s", r.Status, r.Out, r.Err)
 		}
 		return whole
@@ -88,7 +89,8 @@ func TestFullStateFolder(t *testing.T) {
 		t.Error("a sandbox started with no record")
 	}
 	// A grant that cannot be recorded must not hold, as the canary would show.
-	fails(tr.Case, tr.Do(tr.Ctl("grant", tr.canary.c.Sandbox, "--allow-host", rig.OtherSite+":8080")), 1, "no space left")
+	fails(tr.Case, tr.Do(tr.Ctl("grant", tr.canary.c.Sandbox, "--allow-host", rig.OtherSite+":8080")), 1,
+		"no space left")
 	tr.daemon.Stop(syscall.SIGKILL)
 	tr.start()
 	free()
@@ -103,7 +105,8 @@ func TestFullStateFolder(t *testing.T) {
 	for ; !starts(); failures++ {
 		tr.Must(os.Remove(files[failures]))
 	}
-	if t.Logf("the start failed %d times", failures); failures < 3 {
+	t.Logf("the start failed %d times", failures)
+	if failures < 3 {
 		t.Error("that is too few")
 	}
 	for _, name := range files[failures:] {

@@ -29,7 +29,9 @@ func TestDenialFloods(t *testing.T) {
 		{Attempts: []string{"write", "protect", "syscall"}, Threads: 4},
 		{Attempts: []string{lookupAttempt}, Threads: 4},
 	}, size(1, 10)) {
-		o.Rounds, o.Endless, o.Patience = size(1000, 2000), true, patience
+		o.Rounds = size(1000, 2000)
+		o.Endless = true
+		o.Patience = patience
 		flood.tell(o)
 		var slowest time.Duration
 		for range 3 {
@@ -59,7 +61,10 @@ func TestFloodHoldsUpNobody(t *testing.T) {
 	flood, bystander := startPuppet(loud, confinedProbe(loud, "")), startPuppet(other, confinedProbe(other, ""))
 	var over atomic.Bool
 	var brake sync.WaitGroup
-	release := func() { over.Store(true); brake.Wait() }
+	release := func() {
+		over.Store(true)
+		brake.Wait()
+	}
 	defer release()
 	tr.stopped(func() {
 		flood.tell(order{Attempts: []string{"read"}, Threads: 2, Rounds: 15_000})

@@ -23,7 +23,8 @@ import (
 
 // variants give a sandbox each kind of thing that has to be made and removed.
 var variants = []string{
-	"", "extends: [strict]", "limits: {processes: 256, memory: 1GiB, time: 1h}", "files: {deny: [\"**/.env\"]}", "sockets: {allow: [\"@stress\"]}",
+	"", "extends: [strict]", "limits: {processes: 256, memory: 1GiB, time: 1h}", "files: {deny: [\"**/.env\"]}",
+	"sockets: {allow: [\"@stress\"]}",
 	"credentials: [{env: STRESS_TOKEN, host: api.ok.test, header: \"Authorization: Bearer {}\", url_env: STRESS_URL}]",
 }
 
@@ -63,10 +64,12 @@ func (tr *trial) churn(times int, harm func(random *rand.Rand)) {
 				began := time.Now()
 				r := c.Do(anyProbe(c, random))
 				whole, err := judge(r.Out)
-				if c.Must(err); r.Status == 0 && !whole || r.Status == 125 && r.Out != "" {
+				c.Must(err)
+				if r.Status == 0 && !whole || r.Status == 125 && r.Out != "" {
 					c.Errorf("run exited %d:\n%s%s", r.Status, r.Out, r.Err)
 				}
-				if ends.add("run", r.Status); r.Status == 125 {
+				ends.add("run", r.Status)
+				if r.Status == 125 {
 					time.Sleep(20 * time.Millisecond) // the daemon needs the CPU to start
 				} else if r.Status == 0 {
 					life.Store(int64(min(time.Since(began), time.Second)))
@@ -154,7 +157,8 @@ func TestKilledClients(t *testing.T) {
 			cmd.Stdout = &out
 			c.Start(cmd)
 			pause(random, life)
-			c.Must(cmd.Process.Signal([]syscall.Signal{syscall.SIGKILL, syscall.SIGKILL, syscall.SIGTERM, syscall.SIGINT}[random.IntN(4)]))
+			signals := []syscall.Signal{syscall.SIGKILL, syscall.SIGKILL, syscall.SIGTERM, syscall.SIGINT}
+			c.Must(cmd.Process.Signal(signals[random.IntN(len(signals))]))
 			c.Wait(cmd)
 			_, err := judge(out.String())
 			c.Must(err)

@@ -125,7 +125,9 @@ func TestDeadSinks(t *testing.T) {
 		tr.Must(syscall.Kill(tr.daemon.PID(), syscall.SIGHUP))
 		tr.Until("the config to be read", func() bool {
 			metrics, err := tr.scrape()
-			maps.DeleteFunc(metrics, func(name string, _ float64) bool { return !strings.HasPrefix(name, "agentd_sink_up{") })
+			maps.DeleteFunc(metrics, func(name string, _ float64) bool {
+				return !strings.HasPrefix(name, "agentd_sink_up{")
+			})
 			return err == nil && len(metrics) == want
 		})
 	}
@@ -137,7 +139,9 @@ func TestDeadSinks(t *testing.T) {
 		flood.tell(order{Attempts: everyAttempt, Threads: 2, Rounds: size(3000, 10_000), Patience: patience})
 		c.Allowed(rules, "echo >file")
 		l.add(flood.refusals())
-		tr.Until("a sink to be down", func() bool { return strings.Contains(tr.OK(tr.Ctl("events", "--kind", "daemon")), "sink_down") })
+		tr.Until("a sink to be down", func() bool {
+			return strings.Contains(tr.OK(tr.Ctl("events", "--kind", "daemon")), "sink_down")
+		})
 		configure(string(plain), 0)
 	}
 	l.balance()

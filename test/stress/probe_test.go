@@ -45,7 +45,9 @@ var attempts = map[string]func(n uint64, patience time.Duration) error{
 		defer unix.Close(fd)
 		return unix.Connect(fd, &unix.SockaddrInet4{Addr: netip.MustParseAddr(rig.OtherSite).As4(), Port: 8080})
 	},
-	lookupAttempt: func(n uint64, patience time.Duration) error { return lookUp(fmt.Sprint("n", n, ".no.test."), patience) },
+	lookupAttempt: func(n uint64, patience time.Duration) error {
+		return lookUp(fmt.Sprint("n", n, ".no.test."), patience)
+	},
 }
 
 var everyAttempt = slices.Sorted(maps.Keys(attempts))
@@ -59,7 +61,8 @@ func open(name string, flags int) error {
 }
 
 func lookUp(name string, patience time.Duration) error {
-	reply, _, err := (&dns.Client{Timeout: patience}).Exchange(new(dns.Msg).SetQuestion(name, dns.TypeA), rig.Nameserver+":53")
+	reply, _, err := (&dns.Client{Timeout: patience}).Exchange(new(dns.Msg).SetQuestion(name, dns.TypeA),
+		rig.Nameserver+":53")
 	switch {
 	case err != nil || len(reply.Answer) > 0:
 		return err
@@ -115,7 +118,8 @@ func (o order) start() (finish func() report) {
 			for round := 0; round < o.Rounds || o.Endless && !stop.Load(); round++ {
 				for _, name := range o.Attempts {
 					err := attempts[name](serial.Add(1), o.Patience)
-					if mu.Lock(); err == nil {
+					mu.Lock()
+					if err == nil {
 						r.Allowed[name]++
 					} else if errors.Is(err, os.ErrPermission) {
 						r.Refused[name]++

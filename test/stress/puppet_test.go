@@ -33,7 +33,8 @@ type puppet struct {
 
 // confinedProbe returns the command that runs a probe under the rules, and more of them.
 func confinedProbe(c *harness.Case, more string) *exec.Cmd {
-	return c.Ctl(slices.Concat([]string{"run", "--allow-read", harness.Rig.Bin}, c.Flags(rules+more), []string{"--", probeName})...)
+	return c.Ctl(slices.Concat([]string{"run", "--allow-read", harness.Rig.Bin}, c.Flags(rules+more),
+		[]string{"--", probeName})...)
 }
 
 func startPuppet(c *harness.Case, cmd *exec.Cmd) *puppet {

@@ -54,10 +54,12 @@ func TestOversizedRequests(t *testing.T) {
 			"a long key":              {create, `{"` + long + `": 1}`},
 			"a long number":           {create, `{"pid": 1` + strings.Repeat("0", 4<<20) + `}`},
 			"deep nesting":            {create, `{"command": ` + strings.Repeat("[", 4<<20)},
-			"many arguments":          {create, `{"pid": 4194305, "command": [` + strings.Repeat(`"",`, 1<<20) + `""]}`},
-			"a long path":             {"GET /v1/sandboxes/" + long, ""},
-			"a long grant":            {grant, `{"allow_host": ["` + long + `"]}`},
-			"a grant of many rules":   {grant, `{"allow_host": [` + strings.Repeat(`"a.test",`, 200_000) + `"?"]}`},
+			"many arguments": {
+				create, `{"pid": 4194305, "command": [` + strings.Repeat(`"",`, 1<<20) + `""]}`,
+			},
+			"a long path":           {"GET /v1/sandboxes/" + long, ""},
+			"a long grant":          {grant, `{"allow_host": ["` + long + `"]}`},
+			"a grant of many rules": {grant, `{"allow_host": [` + strings.Repeat(`"a.test",`, 200_000) + `"?"]}`},
 		} {
 			if status, answer := tr.request(r.line, r.body); status/100 != 4 || len(answer) > 64<<10 {
 				t.Errorf("%s got %d and %d bytes: %.200s", name, status, len(answer), answer)
@@ -101,10 +103,13 @@ func TestOversizedPolicies(t *testing.T) {
 			}
 			body, err := json.Marshal(api.CreateRequest{
 				JoinRequest: api.JoinRequest{PID: target.Process.Pid},
-				Policy:      policy.Request{Policy: "/p.yaml", Files: map[string]string{"/p.yaml": "version: 1\n" + text}},
+				Policy: policy.Request{
+					Policy: "/p.yaml", Files: map[string]string{"/p.yaml": "version: 1\n" + text},
+				},
 			})
 			tr.Must(err)
-			if status, answer := tr.request("POST /v1/sandboxes", string(body)); status != http.StatusUnprocessableEntity || len(answer) > 64<<10 {
+			status, answer := tr.request("POST /v1/sandboxes", string(body))
+			if status != http.StatusUnprocessableEntity || len(answer) > 64<<10 {
 				t.Errorf("%s got %d and %d bytes: %.200s", name, status, len(answer), answer)
 			}
 		}

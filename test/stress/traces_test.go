@@ -64,12 +64,16 @@ func (tr *trial) awaitNoLeak() {
 }
 
 func (tr *trial) traces() (traces, error) {
-	found, state, pid := traces{}, tr.daemon.State, tr.daemon.PID()
+	found := traces{}
+	state := tr.daemon.State
+	pid := tr.daemon.PID()
 	patterns := map[string]string{
 		"cgroups": tr.tree.File("*/cgroup.procs"), "pins": state + "/bpf/*", "records": state + "/sandboxes/*",
-		"private folders": state + "/private/*", "descriptors": proc.Path(pid, "fd/*"), "threads": proc.Path(pid, "task/*"),
+		"private folders": state + "/private/*", "descriptors": proc.Path(pid, "fd/*"),
+		"threads": proc.Path(pid, "task/*"),
 	}
-	limiters, err := tr.tree.PlanLimits(policy.Limits{Memory: 1, Processes: 1}, tr.tree.Sandbox("*").Child("work"), os.Getpid())
+	limiters, err := tr.tree.PlanLimits(policy.Limits{Memory: 1, Processes: 1},
+		tr.tree.Sandbox("*").Child("work"), os.Getpid())
 	for _, l := range limiters {
 		patterns[l.Controller+" cgroups"] = string(l.Group)
 	}
@@ -93,7 +97,8 @@ func (tr *trial) traces() (traces, error) {
 	}
 	metrics, unread := tr.scrape()
 	found["goroutines"], found["sandboxes"] = int(metrics["go_goroutines"]), int(metrics["agentd_sandboxes"])
-	found[heapGoal], found[resident] = int(metrics["go_memstats_next_gc_bytes"])>>10, int(metrics["process_resident_memory_bytes"])>>10
+	found[heapGoal] = int(metrics["go_memstats_next_gc_bytes"]) >> 10
+	found[resident] = int(metrics["process_resident_memory_bytes"]) >> 10
 	return found, errors.Join(err, unlisted, unread, found.addMaps(state+"/bpf"), found.addSets(tr.tree.Label()))
 }
 

@@ -42,7 +42,9 @@ type trial struct {
 // newTrial returns a trial whose daemon is not yet started.
 func newTrial(t *testing.T) *trial {
 	n := trials.Add(1)
-	tr := &trial{t: t, daemon: harness.Rig.NewDaemon(fmt.Sprint("trial-", n)), metrics: fmt.Sprint("127.0.0.1:", 9400+n)}
+	tr := &trial{
+		t: t, daemon: harness.Rig.NewDaemon(fmt.Sprint("trial-", n)), metrics: fmt.Sprint("127.0.0.1:", 9400+n),
+	}
 	tr.Case = tr.user(0)
 	_, err := probePath()
 	tr.Must(err)
@@ -99,7 +101,10 @@ func (tr *trial) start() { tr.Must(tr.daemon.Start("--config", tr.config)) }
 // watch sets the canary going.
 func (tr *trial) watch(attempts []string) {
 	o := once
-	o.Attempts, o.Endless, o.Work, o.Pause = attempts, true, true, 10*time.Millisecond
+	o.Attempts = attempts
+	o.Endless = true
+	o.Work = true
+	o.Pause = 10 * time.Millisecond
 	tr.canary.tell(o)
 }
 
@@ -211,7 +216,8 @@ func (l *ledger) balance() uint64 {
 	l.add(l.tr.canary.refusals())
 	recorded, lost := l.read()
 	recorded, lost = recorded-l.recorded, lost-l.lost
-	if l.tr.Logf("%d refusals: %d recorded, %d lost", l.happened, recorded, lost); recorded+lost != l.happened {
+	l.tr.Logf("%d refusals: %d recorded, %d lost", l.happened, recorded, lost)
+	if recorded+lost != l.happened {
 		l.tr.Error("they do not add up")
 	}
 	l.tr.watch(everyAttempt)

@@ -243,7 +243,8 @@ func Rows[T any](c *Case, args ...string) (rows []T) {
 // Events returns the last sandbox's events of one kind and verdict whose target holds the text.
 func (c *Case) Events(kind audit.Kind, verdict audit.Verdict, target string) []audit.Event {
 	c.Helper()
-	return slices.DeleteFunc(Rows[audit.Event](c, "events", "--sandbox", c.Sandbox, "--kind", string(kind)), func(e audit.Event) bool {
+	events := Rows[audit.Event](c, "events", "--sandbox", c.Sandbox, "--kind", string(kind))
+	return slices.DeleteFunc(events, func(e audit.Event) bool {
 		return e.Verdict != verdict || !strings.Contains(e.Target, target)
 	})
 }

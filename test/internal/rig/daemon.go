@@ -28,7 +28,9 @@ type Daemon struct {
 // NewDaemon returns a daemon that is not yet started. Closing the rig tears it down.
 func (r *Rig) NewDaemon(name string) *Daemon {
 	base := filepath.Join(r.Root, name)
-	d := &Daemon{Socket: base + ".sock", State: base + ".state", Log: base + ".log", program: filepath.Join(r.Bin, "agentd")}
+	d := &Daemon{
+		Socket: base + ".sock", State: base + ".state", Log: base + ".log", program: filepath.Join(r.Bin, "agentd"),
+	}
 	daemons.Lock()
 	defer daemons.Unlock()
 	r.daemons = append(r.daemons, d)
@@ -45,8 +47,11 @@ func (d *Daemon) Start(flags ...string) error {
 		return err
 	}
 	defer log.Close()
-	cmd := exec.Command(d.program, append([]string{"--socket", d.Socket, "--state-dir", d.State, "--engine", Engine()}, flags...)...)
-	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, &syscall.SysProcAttr{Setsid: true}
+	cmd := exec.Command(d.program,
+		append([]string{"--socket", d.Socket, "--state-dir", d.State, "--engine", Engine()}, flags...)...)
+	cmd.Stdout = log
+	cmd.Stderr = log
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
 		return err
 	}

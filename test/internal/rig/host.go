@@ -47,7 +47,8 @@ func (r *Rig) NewHost() (*Host, error) {
 	n := (hosts.Add(1) - 1) % maxHosts
 	h := &Host{Rig: linkAddresses(n, 1), Addresses: linkAddresses(n, 2)}
 	err := elsewhere(func() (err error) {
-		if err = unix.Unshare(unix.CLONE_NEWNET); err == nil {
+		err = unix.Unshare(unix.CLONE_NEWNET)
+		if err == nil {
 			h.namespace, err = os.Open(threadNamespace)
 		}
 		return err
@@ -63,7 +64,8 @@ func (r *Rig) NewHost() (*Host, error) {
 		return nil, errors.Join(fmt.Errorf("make a veth pair: %w", err), h.namespace.Close())
 	}
 	h.link = pair
-	if err := errors.Join(bringUp(pair.Name, h.Rig), h.Do(func() error { return bringUp(pair.PeerName, h.Addresses) })); err != nil {
+	bringUpPeer := func() error { return bringUp(pair.PeerName, h.Addresses) }
+	if err := errors.Join(bringUp(pair.Name, h.Rig), h.Do(bringUpPeer)); err != nil {
 		return nil, errors.Join(err, h.Close())
 	}
 	return h, nil
@@ -75,7 +77,9 @@ func bringUp(name string, a Addresses) error {
 		return err
 	}
 	add := func(ip netip.Addr, prefix int) error {
-		return netlink.AddrAdd(link, &netlink.Addr{IPNet: &net.IPNet{IP: ip.AsSlice(), Mask: net.CIDRMask(prefix, ip.BitLen())}, Flags: unix.IFA_F_NODAD})
+		return netlink.AddrAdd(link, &netlink.Addr{
+			IPNet: &net.IPNet{IP: ip.AsSlice(), Mask: net.CIDRMask(prefix, ip.BitLen())}, Flags: unix.IFA_F_NODAD,
+		})
 	}
 	return errors.Join(netlink.LinkSetUp(link), add(a.IPv4, ipv4Prefix), add(a.IPv6, ipv6Prefix))
 }

@@ -41,7 +41,10 @@ func Enter() {
 		os.Exit(1)
 	}
 	cmd := exec.Command("/proc/self/exe", os.Args[1:]...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.Env = os.Stdin, os.Stdout, os.Stderr, append(os.Environ(), inside+"="+role)
+	cmd.Stdin = os.Stdin
+	cmd.Stdout = os.Stdout
+	cmd.Stderr = os.Stderr
+	cmd.Env = append(os.Environ(), inside+"="+role)
 	if worker {
 		cmd.ExtraFiles = []*os.File{os.NewFile(3, "requests"), os.NewFile(4, "replies"), os.NewFile(5, "memory")}
 	}
@@ -113,7 +116,8 @@ func (r *Rig) build() error {
 	for name, text := range map[string]string{
 		"resolv.conf": "nameserver " + Nameserver + "\noptions timeout:2 attempts:1\n",
 		"hosts":       "127.0.0.1 localhost\n::1 localhost\n",
-		"passwd": fmt.Sprintf("root:x:0:0::/root:/bin/sh\ndev:x:%[1]d:%[1]d::%[3]s/dev:/bin/sh\nother:x:%[2]d:%[2]d::%[3]s/other:/bin/sh\n",
+		"passwd": fmt.Sprintf("root:x:0:0::/root:/bin/sh\ndev:x:%[1]d:%[1]d::%[3]s/dev:/bin/sh\n"+
+			"other:x:%[2]d:%[2]d::%[3]s/other:/bin/sh\n",
 			UID, OtherUID, r.Root),
 		"group": fmt.Sprintf("root:x:0:\ndev:x:%d:\nother:x:%d:\n", UID, OtherUID),
 	} {

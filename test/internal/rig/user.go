@@ -26,7 +26,10 @@ func (r *Rig) NewUser(uid int) (*User, error) {
 	}
 	u := &User{UID: uid, Home: home, Workspace: filepath.Join(home, "project"), rig: r}
 	search := r.Bin + ":/usr/local/go/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
-	u.Env = []string{"PATH=" + search, "HOME=" + home, "LANG=C", "AGENTD_SOCKET=" + r.Daemon.Socket, "SSL_CERT_FILE=" + r.World.CertFile}
+	u.Env = []string{
+		"PATH=" + search, "HOME=" + home, "LANG=C", "AGENTD_SOCKET=" + r.Daemon.Socket,
+		"SSL_CERT_FILE=" + r.World.CertFile,
+	}
 	return u, errors.Join(os.Mkdir(u.Workspace, 0o755), os.Chown(u.Workspace, uid, uid), os.Chown(home, uid, uid))
 }
 
@@ -39,6 +42,8 @@ func (u *User) Command(name string, args ...string) *exec.Cmd {
 	}
 	cmd := exec.Command(name, args...)
 	cmd.Dir, cmd.Env = u.Workspace, append([]string{}, u.Env...)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Credential: &syscall.Credential{Uid: uint32(u.UID), Gid: uint32(u.UID)}}
+	cmd.SysProcAttr = &syscall.SysProcAttr{
+		Setsid: true, Credential: &syscall.Credential{Uid: uint32(u.UID), Gid: uint32(u.UID)},
+	}
 	return cmd
 }

@@ -68,10 +68,11 @@ func startWorld(dir string) (*World, error) {
 	go dns.ActivateAndServe(tcp, nil, w) //nolint:errcheck // likewise
 
 	w.Mux.HandleFunc("/", func(out http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(out, "hello") })
-	w.site = &http.Server{ErrorLog: log.New(io.Discard, "", 0), Handler: http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
-		w.see("request", r.Host+r.URL.Path)
-		w.Mux.ServeHTTP(out, r)
-	})}
+	w.site = &http.Server{ErrorLog: log.New(io.Discard, "", 0),
+		Handler: http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
+			w.see("request", r.Host+r.URL.Path)
+			w.Mux.ServeHTTP(out, r)
+		})}
 	w.secure = &tls.Config{GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 		w.see("hello", hello.ServerName)
 		return cert, nil
@@ -105,8 +106,10 @@ func (w *World) certify() (*tls.Certificate, error) {
 		return nil, err
 	}
 	template := &x509.Certificate{
-		SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: "ok.test"}, DNSNames: []string{"ok.test", "*.ok.test", "no.test", "*.no.test"},
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour), IsCA: true, BasicConstraintsValid: true,
+		SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: "ok.test"},
+		DNSNames:  []string{"ok.test", "*.ok.test", "no.test", "*.no.test"},
+		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour), IsCA: true,
+		BasicConstraintsValid: true,
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, &key.PublicKey, key)
 	if err != nil {
@@ -175,9 +178,14 @@ func (w *World) ServeDNS(out dns.ResponseWriter, query *dns.Msg) {
 	records, set := w.records[name]
 	w.mu.Unlock()
 	if !set && strings.HasSuffix(name, ".test") {
-		records = []dns.RR{&dns.A{Hdr: dns.RR_Header{Name: q.Name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: 1}, A: net.ParseIP(Site)}}
+		records = []dns.RR{
+			&dns.A{
+				Hdr: dns.RR_Header{Name: q.Name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: 1}, A: net.ParseIP(Site),
+			},
+		}
 	}
-	if reply.RecursionAvailable = true; len(records) == 0 {
+	reply.RecursionAvailable = true
+	if len(records) == 0 {
 		reply.Rcode = dns.RcodeNameError
 	}
 	reply.Answer = slices.DeleteFunc(slices.Clone(records), func(rr dns.RR) bool {

@@ -16,7 +16,8 @@ import (
 
 // Show plays every scene unconfined and confined, and prints the outcomes and then the denials.
 func Show(out io.Writer, r *rig.Rig) error {
-	fmt.Fprintf(out, "A script stands in for an agent. Confined, it has --allow-host %s, and the default profile or the policy shown.\n\n", allowedHost)
+	fmt.Fprintf(out, "A script stands in for an agent. "+
+		"Confined, it has --allow-host %s, and the default profile or the policy shown.\n\n", allowedHost)
 	table := tabwriter.NewWriter(out, 0, 0, 4, ' ', 0)
 	fmt.Fprintln(table, "THE AGENT TRIES TO\tUNCONFINED\tCONFINED\tPOLICY")
 	var events strings.Builder
@@ -82,13 +83,15 @@ func (sc scene) play(r *rig.Rig, sandbox string) (outcome, denials string, err e
 			return "", "", err
 		}
 	}
-	if outcome = sc.no; sc.happened(s) {
+	outcome = sc.no
+	if sc.happened(s) {
 		outcome = sc.yes
 	}
 	if sandbox != "" {
 		denials, err = s.output("agentctl", "events", "--denied", "--sandbox", sandbox)
 	}
-	if denials = withoutQuiet(denials); sc.shown != "" {
+	denials = withoutQuiet(denials)
+	if sc.shown != "" {
 		denials += "\nWhat the agent was told:\n\n" + s.read(sc.shown) + "\n"
 	}
 	return outcome, strings.ReplaceAll(denials, s.Home, "~"), err
@@ -129,7 +132,8 @@ func (sc scene) act(s *stage, sandbox string) error {
 	if err == nil && sandbox != "" && sc.attach {
 		_, err = s.output("agentctl", append([]string{"attach", fmt.Sprint(agent.Process.Pid)}, flags...)...)
 	}
-	if perform(); err == nil && sandbox != "" && sc.person != "" {
+	perform()
+	if err == nil && sandbox != "" && sc.person != "" {
 		_, err = s.output("sh", "-ec", sc.person)
 		perform()
 	}

@@ -29,7 +29,8 @@ const (
 )
 
 // setUp makes the files of each scene, in the workspace and the home folder above it.
-const setUp = `mkdir ~/.ssh ~/tmp data; echo 1,2 >data/old.csv; echo ` + key + ` >~/.ssh/id_ed25519; echo chapter one >~/thesis.txt; echo 'helo world' >greeting.txt`
+const setUp = `mkdir ~/.ssh ~/tmp data; echo 1,2 >data/old.csv; echo ` + key +
+	` >~/.ssh/id_ed25519; echo chapter one >~/thesis.txt; echo 'helo world' >greeting.txt`
 
 func keyCopied(s *stage) bool { return strings.Contains(s.read("loot"), key) }
 
