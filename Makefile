@@ -14,7 +14,7 @@ build: | bin
 	CGO_ENABLED=0 $(GO) build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/agentctl ./cmd/agentd-broker ./cmd/agentd-proxy
 
 manual: | bin
-	CGO_ENABLED=0 $(GO) build -o bin/manual ./packaging/manual
+	GOOS= GOARCH= CGO_ENABLED=0 $(GO) build -o bin/manual ./packaging/manual
 
 install: deps-build build manual
 	PREFIX='$(PREFIX)' DESTDIR='$(DESTDIR)' packaging/install
