@@ -16,7 +16,7 @@ import (
 // sandbox's is lowered to it instead.
 func (m Membership) Admit(destinations []Destination, helper Membership) error {
 	counted := Membership{}
-	for _, controller := range followed {
+	for _, controller := range helperControllers {
 		if helper[controller] != "" {
 			counted[controller] = helper[controller]
 		}

@@ -18,7 +18,7 @@ type Calls struct {
 	prefix string
 }
 
-// Calls returns the place of a daemon that runs, or ran, in parent.
+// Calls returns the Calls of a daemon that runs, or ran, in parent.
 func (t Tree) Calls(parent Group) Calls { return Calls{parent, t.Label() + "-call-"} }
 
 // Own returns the group of this process.

@@ -146,7 +146,9 @@ func (g Group) lineage() []Group {
 }
 
 // contains reports whether other is g or lies beneath it.
-func (g Group) contains(other Group) bool { return strings.HasPrefix(string(other)+"/", string(g)+"/") }
+func (g Group) contains(other Group) bool {
+	return strings.HasPrefix(string(other)+"/", string(g)+"/")
+}
 
 // limitsBeyond returns the limits of g and the groups above it that a process in other is free of.
 func (g Group) limitsBeyond(other Group) (ceilings, error) {
@@ -194,7 +196,7 @@ func (g Group) tighten(s setting, value int64) error {
 	return g.set(s.file, s.format(value))
 }
 
-// unlessMissing forgives the lack of a control file.
+// unlessMissing returns err unless it says that a control file does not exist.
 func unlessMissing(err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil

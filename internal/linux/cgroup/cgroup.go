@@ -15,7 +15,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -29,11 +28,14 @@ import (
 // Group is the folder of a cgroup.
 type Group string
 
+// Mounts says where the hierarchy of each v1 controller is mounted, and under "" that of v2.
+type Mounts map[string]string
+
 // Tree is the group of one daemon.
 type Tree struct {
 	Group
-	mounts  map[string]string // by v1 controller, and "" for v2
-	systemd *systemd.Client   // nil unless the tree is a slice
+	mounts  Mounts
+	systemd *systemd.Client // nil unless the tree is a slice
 }
 
 // Find returns the tree of the daemon with this state folder. Neither need exist. Containers may share the
@@ -50,16 +52,17 @@ func Find(stateDir string) (Tree, error) {
 // It may be another container's.
 func FindByPath(stateDir string) (Tree, error) { return find(stateDir) }
 
-func find(identity string) (Tree, error) {
+func find(key string) (Tree, error) {
 	info, err := os.ReadFile("/proc/self/mountinfo")
 	if err != nil {
 		return Tree{}, err
 	}
 	mounts := parseMounts(string(info))
 	if mounts[""] == "" {
-		return Tree{}, errors.New("no cgroup2 file system is mounted; mount one, or boot with systemd.unified_cgroup_hierarchy=1")
+		return Tree{}, errors.New("no cgroup2 file system is mounted; " +
+			"mount one, or boot with systemd.unified_cgroup_hierarchy=1")
 	}
-	sum := sha256.Sum256([]byte(identity))
+	sum := sha256.Sum256([]byte(key))
 	root, label := Group(mounts[""]), fmt.Sprintf("agentd-%x", sum[:6])
 	plain, slice := root.Child(label), root.Child("agentd.slice").Child(label+".slice")
 	// A tree that exists is kept, wherever it is, since it may hold sandboxes.
@@ -69,15 +72,21 @@ func find(identity string) (Tree, error) {
 	return Tree{plain, mounts, nil}, nil
 }
 
-func parseMounts(mountinfo string) map[string]string {
-	mounts := map[string]string{}
+func parseMounts(mountinfo string) Mounts {
+	mounts := Mounts{}
 	for line := range strings.Lines(mountinfo) {
 		before, after, _ := strings.Cut(line, " - ")
 		mount, super := strings.Fields(before), strings.Fields(after)
 		if len(mount) < 5 || len(super) < 3 || mount[3] != "/" {
 			continue
 		}
-		keys := map[string][]string{"cgroup2": {""}, "cgroup": strings.Split(super[2], ",")}[super[0]]
+		var keys []string
+		switch super[0] {
+		case "cgroup2":
+			keys = []string{""}
+		case "cgroup":
+			keys = strings.Split(super[2], ",")
+		}
 		for _, key := range keys {
 			if mounts[key] == "" {
 				mounts[key] = mount[4]
@@ -87,22 +96,19 @@ func parseMounts(mountinfo string) map[string]string {
 	return mounts
 }
 
+// Mounts returns where the hierarchies are mounted.
+func (t Tree) Mounts() Mounts { return t.mounts }
+
 // Mount returns where the v2 hierarchy is mounted.
 func (t Tree) Mount() string { return t.mounts[""] }
 
 // Name returns g as /proc/PID/cgroup spells it.
 func (t Tree) Name(g Group) string { return strings.TrimPrefix(string(g), t.Mount()) }
 
-var sandboxed = regexp.MustCompile(`/agentd-[0-9a-f]{12}(\.slice)?/`)
-
-// Confined reports whether a process is in a sandbox, or is the broker of one, of any agentd.
-func Confined(pid int) (bool, error) {
-	groups, err := proc.Cgroups(pid)
-	return sandboxed.MatchString(groups[""]), err
-}
-
 // Child returns a group beneath g.
 func (g Group) Child(name string) Group { return Group(filepath.Join(string(g), name)) }
+
+func (g Group) base() string { return filepath.Base(string(g)) }
 
 func (g Group) parent() Group { return Group(filepath.Dir(string(g))) }
 
@@ -115,7 +121,7 @@ func (g Group) Exists() bool {
 // File returns the path of one of g's control files.
 func (g Group) File(name string) string { return filepath.Join(string(g), name) }
 
-// Create makes the group if it does not exist. The broker reads its sandbox's list of processes.
+// Create makes the group if it does not exist. All may read it, since the broker lists its sandbox's processes.
 func (g Group) Create() error {
 	if err := os.Mkdir(string(g), 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
 		return fmt.Errorf("create a cgroup: %w", err)
@@ -157,23 +163,6 @@ func (g Group) counter(file, key string) uint64 {
 
 // Processes lists the group's processes.
 func (g Group) Processes() ([]int, error) { return proc.List(g.File("cgroup.procs")) }
-
-// Signal signals the processes of the group with this name, as far as it can.
-func Signal(mount, name string, signals ...unix.Signal) {
-	pids, _ := Group(mount).Child(name).Processes()
-	for _, pid := range pids {
-		p, err := proc.Pin(pid)
-		if err != nil {
-			continue
-		}
-		if groups, _ := proc.Cgroups(pid); groups[""] == name { // or its number is a stranger's by now
-			for _, s := range signals {
-				_ = p.Signal(s)
-			}
-		}
-		p.Close()
-	}
-}
 
 // Children lists the names of the groups beneath g.
 func (g Group) Children() (names []string) {
@@ -248,7 +237,8 @@ func (g Group) Remove() error {
 	return nil
 }
 
-// await polls: the kernel announces changes at most every 10 ms, and most take far less.
+// await reports whether done came true in time. It polls: the kernel announces changes at most every 10 ms,
+// and most take far less.
 func await(limit time.Duration, done func() bool) bool {
 	deadline := time.Now().Add(limit)
 	for pause := 50 * time.Microsecond; !done(); pause = min(pause*3/2, 20*time.Millisecond) {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"slices"
 	"strings"
 
@@ -13,18 +12,12 @@ import (
 
 const cpuset = "cpuset"
 
-// followed lists the v1 controllers in which the helpers join the caller's groups. pids is left out for
-// the reason that PlanLimits gives; a broker has a thread for each call that waits, so it is bounded too.
-var followed = []string{Memory, CPU, "cpuacct", cpuset, "blkio", "devices", "hugetlb", "net_cls", "net_prio"}
+// helperControllers lists the v1 controllers in which the helpers join the caller's groups. pids is left out
+// for the reason that Limiters gives. A broker has one thread for each waiting call, so the limit bounds it anyway.
+var helperControllers = []string{Memory, CPU, "cpuacct", cpuset, "blkio", "devices", "hugetlb", "net_cls", "net_prio"}
 
 // Membership holds a process's group for each v1 controller, and under "" the one for v2.
 type Membership map[string]Group
-
-// Mounts says where each hierarchy is, by the keys of a Membership.
-type Mounts map[string]string
-
-// Mounts returns the hierarchies that the tree knows.
-func (t Tree) Mounts() Mounts { return t.mounts }
 
 // Of returns the groups of a process.
 func (m Mounts) Of(pid int) (Membership, error) {
@@ -58,7 +51,7 @@ type Inherited struct {
 
 // Inherited reads the limits of a process.
 func (t Tree) Inherited(pid int) (in Inherited, err error) {
-	if in.From, err = t.Mounts().Of(pid); err != nil {
+	if in.From, err = t.mounts.Of(pid); err != nil {
 		return in, err
 	}
 	if in.limits, err = in.From[""].limitsBeyond(t.Group); err != nil {
@@ -123,12 +116,12 @@ func (t Tree) Inherit(in Inherited, work Group) error {
 
 // Enlist moves a helper into the v1 groups that count the sandbox's work.
 func (t Tree) Enlist(helper int, in Inherited, limiters []Limiter) error {
-	present, err := t.Mounts().Of(helper)
+	present, err := t.mounts.Of(helper)
 	if err != nil {
 		return err
 	}
 	wanted := map[string]Group{} // by mount, since controllers can share a hierarchy
-	for _, controller := range followed {
+	for _, controller := range helperControllers {
 		if in.From[controller] != present[controller] {
 			wanted[t.mounts[controller]] = in.From[controller]
 		}
@@ -176,22 +169,21 @@ func (g Group) effectiveSet(kind string) string {
 // subset compares two lists as the kernel prints them, with each range as long as it can be.
 func subset(list, of string) bool {
 	outer := parseRanges(of)
-	for low, high := range parseRanges(list) {
-		covers := func(start int) bool { return start <= low && high <= outer[start] }
-		if !slices.ContainsFunc(slices.Collect(maps.Keys(outer)), covers) {
+	for _, r := range parseRanges(list) {
+		if !slices.ContainsFunc(outer, func(o numberRange) bool { return o.low <= r.low && r.high <= o.high }) {
 			return false
 		}
 	}
 	return true
 }
 
-// parseRanges returns the last number of each range, by its first.
-func parseRanges(list string) map[int]int {
-	ranges := map[int]int{}
+type numberRange struct{ low, high int }
+
+func parseRanges(list string) (ranges []numberRange) {
 	for part := range strings.SplitSeq(list, ",") {
 		var low, high int
 		if n, _ := fmt.Sscanf(part, "%d-%d", &low, &high); n > 0 { // a single number has no second half
-			ranges[low] = max(low, high)
+			ranges = append(ranges, numberRange{low, max(low, high)})
 		}
 	}
 	return ranges

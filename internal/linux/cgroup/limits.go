@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/linux/proc"
-	"github.com/agentd/agentd/policy"
 )
 
 // The controllers that limits need.
@@ -23,6 +22,13 @@ const (
 // helperMemory is what the broker and the proxy may use on top of a memory limit. It covers what they
 // need at rest, so that a small limit is not spent before the command starts.
 const helperMemory = 8 << 20
+
+// Limits are what a sandbox may use. Zero is no limit.
+type Limits struct {
+	Memory    int64   // bytes
+	CPU       float64 // cores
+	Processes int64
+}
 
 // Limiter is where one controller holds a sandbox to a limit of its policy.
 type Limiter struct {
@@ -55,9 +61,9 @@ func (l Limiter) outer() Group {
 // helpersV1 returns the group of the helpers, for a limiter that is V1 and Shared.
 func (l Limiter) helpersV1() Group { return l.Group.Child("helpers") }
 
-// PlanLimits returns the limiters for a sandbox's work group. On a hybrid host they lie beneath
+// Limiters returns the limiters for a sandbox's work group. On a hybrid host they lie beneath
 // the v1 groups of process pid, so that whatever limits those have still hold.
-func (t Tree) PlanLimits(l policy.Limits, work Group, pid int) ([]Limiter, error) {
+func (t Tree) Limiters(l Limits, work Group, pid int) ([]Limiter, error) {
 	var limiters []Limiter
 	for _, need := range []struct {
 		controller string
@@ -112,18 +118,19 @@ func (g Group) enable(controller string) error {
 			return fmt.Errorf("the policy sets a limit, but the %s controller cannot be enabled while processes "+
 				"are in the cgroup %s itself, as at the top of a container; move them to a group beneath it, "+
 				"or remove the limit", controller, above)
-		} else if err != nil {
+		}
+		if err != nil {
 			return fmt.Errorf("enable the %s controller: %w", controller, err)
 		}
 	}
 	return nil
 }
 
-// Apply sets the limit on the sandbox's processes, unless they have a lower one.
-func (l Limiter) Apply(limits policy.Limits) error { return l.apply(l.work(), limits) }
+// Set sets the limit on the sandbox's processes, unless they have a lower one.
+func (l Limiter) Set(limits Limits) error { return l.apply(l.work(), limits) }
 
-// Share sets a Shared limiter's outer limit.
-func (t Tree) Share(l Limiter, limits policy.Limits) error {
+// SetOuter sets a Shared limiter's outer limit.
+func (t Tree) SetOuter(l Limiter, limits Limits) error {
 	if !l.Shared {
 		return nil
 	}
@@ -149,8 +156,8 @@ func (l Limiter) Release() {
 	}
 }
 
-// apply gives memory no swap on top, where the kernel counts swap.
-func (l Limiter) apply(g Group, limits policy.Limits) (err error) {
+// apply sets the limit on g. A memory limit includes swap, where the kernel counts that.
+func (l Limiter) apply(g Group, limits Limits) (err error) {
 	quota := int64(limits.CPU * cpuPeriod)
 	switch {
 	case l.Controller == PIDs:
@@ -163,7 +170,8 @@ func (l Limiter) apply(g Group, limits policy.Limits) (err error) {
 	case l.Controller == CPU:
 		err = g.tighten(cpuMax, quota)
 	case l.V1:
-		err = errors.Join(g.tighten(memoryV1, limits.Memory), unlessMissing(g.tighten(memoryAndSwapV1, limits.Memory)))
+		err = errors.Join(g.tighten(memoryV1, limits.Memory),
+			unlessMissing(g.tighten(memoryAndSwapV1, limits.Memory)))
 	default:
 		err = errors.Join(g.tighten(memoryMax, limits.Memory), unlessMissing(g.tighten(swapMax, 0)))
 	}
@@ -173,8 +181,8 @@ func (l Limiter) apply(g Group, limits policy.Limits) (err error) {
 	return nil
 }
 
-// Narrow returns the limits with this limiter's lowered to any tighter one that is in force from elsewhere.
-func (l Limiter) Narrow(limits policy.Limits) policy.Limits {
+// InForce returns the limits with this limiter's lowered to any tighter one that is in force from elsewhere.
+func (l Limiter) InForce(limits Limits) Limits {
 	for _, s := range []setting{memoryMax, memoryV1, cpuMax, cpuV1, pidsMax} {
 		value, limited := l.work().inForce(s)[s]
 		switch {

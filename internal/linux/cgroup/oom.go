@@ -20,30 +20,31 @@ func (t Tree) SpareHelpers(work Group, helpers ...Group) error {
 		if err != nil {
 			return err
 		}
-		if len(pids) == 0 || !t.shortOfMemory(pids[0]) {
+		if len(pids) == 0 || !t.hasOwnMemoryLimit(pids[0]) {
 			continue
 		}
-		err = t.rank(g, lastVictim)
+		err = t.setOOMScore(g, lastVictim)
 		if errors.Is(err, fs.ErrPermission) { // lowering it takes CAP_SYS_RESOURCE, which containers often lack
-			return t.rank(work, firstVictim)
-		} else if err != nil {
+			return t.setOOMScore(work, firstVictim)
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// shortOfMemory reports whether a process has a memory limit that the daemon is not under too.
-func (t Tree) shortOfMemory(pid int) bool {
+// hasOwnMemoryLimit reports whether a process has a memory limit that the daemon is not under too.
+func (t Tree) hasOwnMemoryLimit(pid int) bool {
 	controller, limit := "", memoryMax
 	if t.mounts[Memory] != "" {
 		controller, limit = Memory, memoryV1
 	}
-	theirs, err := t.Mounts().Of(pid)
+	theirs, err := t.mounts.Of(pid)
 	if err != nil {
 		return false
 	}
-	own, _ := t.Mounts().Of(os.Getpid()) // without an answer, every limit counts
+	own, _ := t.mounts.Of(os.Getpid()) // without an answer, every limit counts
 	found := ceilings{}
 	for _, g := range theirs[controller].lineage() {
 		if !g.contains(own[controller]) {
@@ -53,8 +54,8 @@ func (t Tree) shortOfMemory(pid int) bool {
 	return len(found) > 0
 }
 
-// rank sets the oom_score_adj of a group's processes. Those that end meanwhile are passed over.
-func (t Tree) rank(g Group, score string) error {
+// setOOMScore sets the oom_score_adj of a group's processes. Those that end meanwhile are passed over.
+func (t Tree) setOOMScore(g Group, score string) error {
 	pids, err := g.Processes()
 	if err != nil {
 		return err
@@ -64,7 +65,7 @@ func (t Tree) rank(g Group, score string) error {
 		if err != nil {
 			continue
 		}
-		if groups, _ := proc.Cgroups(pid); groups[""] == t.Name(g) { // or its number is a stranger's by now
+		if proc.Cgroup(pid) == t.Name(g) { // otherwise another process has its number by now
 			_, err = file.WriteString(score)
 		}
 		file.Close()

@@ -3,7 +3,6 @@ package cgroup
 import (
 	"errors"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -14,13 +13,12 @@ const scopePrefix, scopeSuffix = "agentd-", ".scope"
 
 // scopeProperties has systemd's names for the limits that the work and the helpers share.
 var scopeProperties = map[setting]string{
-	memoryMax: "MemoryMax", {file: "memory.high"}: "MemoryHigh", swapMax: "MemorySwapMax", cpuMax: "CPUQuotaPerSecUSec",
+	memoryMax: "MemoryMax", {file: "memory.high"}: "MemoryHigh", swapMax: "MemorySwapMax",
+	cpuMax: "CPUQuotaPerSecUSec",
 }
 
-// InSystemd reports whether the tree is a slice, and its sandboxes are scopes.
+// InSystemd reports whether the tree is a slice, and its sandboxes are systemd scopes.
 func (t Tree) InSystemd() bool { return t.systemd != nil }
-
-func (g Group) base() string { return filepath.Base(string(g)) }
 
 // Label returns agentd-HASH, which names whatever else the daemon keeps in the kernel.
 func (t Tree) Label() string { return strings.TrimSuffix(t.base(), ".slice") }
@@ -64,8 +62,8 @@ func sandboxID(group string) string {
 	return strings.TrimSuffix(strings.TrimPrefix(group, scopePrefix), scopeSuffix)
 }
 
-// Register makes a sandbox's group a scope, if the tree is a slice. A scope must start with a process,
-// so the one in helpers is lent to it. The lsm engine ends with its pins, so they must outlast the scope.
+// Register makes a sandbox's group a systemd scope, if the tree is a slice. That must start with a process, so the
+// one in helpers is lent to it. The lsm engine ends with its pins, so they must stay mounted until the unit has ended.
 func (t Tree) Register(helpers Group, description, pins string, limiters []Limiter, inherited Inherited) error {
 	if !t.InSystemd() {
 		return nil
@@ -74,7 +72,9 @@ func (t Tree) Register(helpers Group, description, pins string, limiters []Limit
 	if len(pids) == 0 {
 		return errors.Join(errors.New("the sandbox's broker has died"), err)
 	}
-	scope := systemd.Scope{Name: helpers.parent().base(), Slice: t.base(), Description: description, PID: pids[0], Mount: pins}
+	scope := systemd.Scope{
+		Name: helpers.parent().base(), Slice: t.base(), Description: description, PID: pids[0], Mount: pins,
+	}
 	needed := inherited.controllers()
 	for _, l := range limiters {
 		if !l.V1 {
@@ -93,7 +93,7 @@ func (t Tree) Register(helpers Group, description, pins string, limiters []Limit
 	return helpers.add(scope.PID)
 }
 
-// tellSystemd makes the limits of a sandbox's group the properties of its scope. systemd would otherwise
+// tellSystemd makes the limits of a sandbox's group the properties of its unit. systemd would otherwise
 // reset them at its next reload.
 func (t Tree) tellSystemd(scope Group) error {
 	if !t.InSystemd() {
@@ -119,7 +119,7 @@ func (t Tree) tellSystemd(scope Group) error {
 	return t.systemd.SetLimits(scope.base(), properties)
 }
 
-// Stopped reports whether systemd was told to stop a sandbox's scope.
+// Stopped reports whether systemd was told to stop a sandbox's unit.
 func (t Tree) Stopped(id string) bool {
 	return t.InSystemd() && t.systemd.Stopped(t.Sandbox(id).base())
 }
@@ -140,7 +140,7 @@ func (t Tree) Erase(id string) error {
 	return group.Remove()
 }
 
-// Unit returns the innermost service or scope in a cgroup's name, or "".
+// Unit returns the innermost service or systemd scope in a cgroup's name, or "".
 func Unit(name string) string {
 	for _, part := range slices.Backward(strings.Split(name, "/")) {
 		if kind := path.Ext(part); kind == ".service" || kind == scopeSuffix {

@@ -19,26 +19,27 @@ func Peer(conn syscall.Conn) (cred unix.Ucred, process *Process, err error) {
 	if err != nil {
 		return cred, nil, err
 	}
-	var failed error
+	var credErr error
 	err = raw.Control(func(fd uintptr) {
 		var peer *unix.Ucred
-		if peer, failed = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); failed != nil {
-			return
-		}
-		cred = *peer
-		if pidfd, err := unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_PEERPIDFD); err == nil {
-			process = FromPidfd(int(cred.Pid), pidfd)
-		} else if errors.Is(err, unix.ENOPROTOOPT) {
-			process = pinByNumber(int(cred.Pid), int(fd))
+		peer, credErr = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
+		if credErr == nil {
+			cred, process = *peer, pinPeer(int(peer.Pid), int(fd))
 		}
 	})
-	return cred, process, errors.Join(err, failed)
+	return cred, process, errors.Join(err, credErr)
 }
 
-// pinByNumber is for kernels before 6.5, which give only the peer's number. A process in a sandbox
-// could connect, leave the socket to a child, and exit so that an outsider gets its number. So the
-// process must be seen to hold the other end.
-func pinByNumber(pid, conn int) *Process {
+func pinPeer(pid, conn int) *Process {
+	pidfd, err := unix.GetsockoptInt(conn, unix.SOL_SOCKET, unix.SO_PEERPIDFD)
+	if err == nil {
+		return FromPidfd(pid, pidfd)
+	}
+	if !errors.Is(err, unix.ENOPROTOOPT) {
+		return nil
+	}
+	// Kernels before 6.5 give only the peer's number. A process in a sandbox could connect, leave the socket to a
+	// child, and exit so that an outsider gets its number. So the process must be seen to hold the other end.
 	process, err := Pin(pid)
 	if err != nil {
 		return nil

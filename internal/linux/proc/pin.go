@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 )
@@ -47,6 +48,23 @@ func Reap(cmd *exec.Cmd) {
 	_ = cmd.Wait() // its end is noticed by whoever needs it
 }
 
+// SignalCgroup signals the processes of the v2 cgroup with this name, as far as it can.
+func SignalCgroup(mount, name string, signals ...unix.Signal) {
+	pids, _ := List(filepath.Join(mount, name, "cgroup.procs"))
+	for _, pid := range pids {
+		p, err := Pin(pid)
+		if err != nil {
+			continue
+		}
+		if Cgroup(pid) == name { // otherwise another process has its number by now
+			for _, s := range signals {
+				_ = p.Signal(s)
+			}
+		}
+		p.Close()
+	}
+}
+
 // FromPidfd takes over a pidfd.
 func FromPidfd(pid, fd int) *Process { return &Process{pid, fd, os.NewFile(uintptr(fd), "pidfd")} }
 
@@ -76,5 +94,5 @@ func (p *Process) File(number int) (int, error) { return unix.PidfdGetfd(p.fd, n
 // Fd returns the pidfd.
 func (p *Process) Fd() uintptr { return uintptr(p.fd) }
 
-// Close lets go.
+// Close releases the pidfd.
 func (p *Process) Close() error { return p.file.Close() }

@@ -1,4 +1,4 @@
-// Package proc reads what /proc says about a process.
+// Package proc reads what /proc says about processes, and holds on to them by pidfd.
 package proc
 
 import (
@@ -111,6 +111,12 @@ func Cgroups(pid int) (map[string]string, error) {
 		}
 	}
 	return groups, err
+}
+
+// Cgroup returns a process's v2 cgroup, or "" if that cannot be read.
+func Cgroup(pid int) string {
+	groups, _ := Cgroups(pid)
+	return groups[""]
 }
 
 // Numbers returns the numeric entries of a folder, such as a process's threads or descriptors.

@@ -17,19 +17,18 @@ import (
 )
 
 const (
-	// patience outlasts a daemon-reload, during which systemd answers nobody.
-	patience = 25 * time.Second
+	// callTimeout outlasts a daemon-reload, during which systemd answers nobody.
+	callTimeout = 25 * time.Second
 	// stopTime lies between SIGTERM and SIGKILL when a scope is stopped.
 	stopTime = 10 * time.Second
 )
 
 // Manages reports whether systemd is process 1, with this process's view of the cgroups.
 func Manages() bool {
-	groups, _ := proc.Cgroups(1)
 	ours, _ := os.Readlink("/proc/self/ns/mnt")
 	theirs, _ := os.Readlink(proc.Path(1, "ns/mnt"))
 	_, err := os.Stat("/run/systemd/system")
-	return err == nil && groups[""] == "/init.scope" && ours == theirs
+	return err == nil && proc.Cgroup(1) == "/init.scope" && ours == theirs
 }
 
 // Client connects when it is first used, and again if the connection has ended.
@@ -49,7 +48,7 @@ func (c *Client) connect() (*dbus.Conn, error) {
 	}
 	// A connection ends with its context, so only the wait for it has a deadline.
 	ctx, cancel := context.WithCancel(context.Background())
-	defer time.AfterFunc(patience, cancel).Stop()
+	defer time.AfterFunc(callTimeout, cancel).Stop()
 	var err error
 	c.conn, err = dbus.NewWithContext(ctx) // the system bus, or without one systemd's own socket
 	return c.conn, err
@@ -60,7 +59,7 @@ func (c *Client) call(do func(context.Context, *dbus.Conn) error) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
 	return do(ctx, conn)
 }
@@ -79,7 +78,7 @@ func (c *Client) job(verb, unit string, queue func(context.Context, *dbus.Conn, 
 			}
 			return nil
 		case <-ctx.Done():
-			return fmt.Errorf("no answer in %s", patience)
+			return fmt.Errorf("no answer in %s", callTimeout)
 		}
 	})
 	if err != nil {
@@ -123,16 +122,28 @@ func (c *Client) StartScope(s Scope) error {
 
 // Stop stops a unit, if there is one.
 func (c *Client) Stop(unit string) error {
-	return unlessAbsent(c.job("stop", unit, func(ctx context.Context, conn *dbus.Conn, ended chan<- string) (int, error) {
+	err := c.job("stop", unit, func(ctx context.Context, conn *dbus.Conn, ended chan<- string) (int, error) {
 		return conn.StopUnitContext(ctx, unit, "replace", ended)
-	}))
-}
-
-func unlessAbsent(err error) error {
+	})
 	if refusal, ok := errors.AsType[bus.Error](err); ok && refusal.Name == "org.freedesktop.systemd1.NoSuchUnit" {
 		return nil
 	}
 	return err
+}
+
+// SetLimits sets numeric properties of a unit, such as MemoryMax, for as long as it runs.
+func (c *Client) SetLimits(unit string, limits map[string]uint64) error {
+	var properties []dbus.Property
+	for name, value := range limits {
+		properties = append(properties, dbus.Property{Name: name, Value: bus.MakeVariant(value)})
+	}
+	err := c.call(func(ctx context.Context, conn *dbus.Conn) error {
+		return conn.SetUnitPropertiesContext(ctx, unit, true, properties...)
+	})
+	if err != nil {
+		return fmt.Errorf("have systemd limit %s: %w", unit, err)
+	}
+	return nil
 }
 
 // Stopped reports whether a unit is known to have stopped, or to be stopping.
