@@ -3,10 +3,10 @@ package bpf
 import (
 	"errors"
 
-	"github.com/cilium/ebpf"
+	"github.com/agentd/agentd/bpf/obj"
 )
 
-// inherit learns which entries an earlier daemon left, so that each can be removed in its time.
+// inherit learns which entries an earlier daemon left, so that each can be removed with its sandbox.
 func (k *Kernel) inherit() error {
 	k.inherited = map[uint64]*Sandbox{}
 	owner := func(id uint64) *Sandbox {
@@ -21,11 +21,14 @@ func (k *Kernel) inherit() error {
 		return s.spare
 	}
 	used := map[uint64]bool{}
+	// Later walks rely on what earlier ones have found.
 	return errors.Join(
-		each(k.maps.Members, func(cgroup uint64, m netMember) {
+		each(k.maps.Members, func(cgroup uint64, m obj.NetMember) {
 			s := owner(m.Sandbox)
-			if s.cgroups = append(s.cgroups, cgroup); m.Table != 0 {
-				s.table, used[m.Table] = m.Table, true
+			s.cgroups = append(s.cgroups, cgroup)
+			if m.Table != 0 {
+				s.table = m.Table
+				used[m.Table] = true
 			}
 		}),
 		each(k.tables, func(id uint64, _ uint32) {
@@ -39,10 +42,12 @@ func (k *Kernel) inherit() error {
 			s := owner(id)
 			s.rules, s.spare = s.spare, s.rules
 		}),
-		each(k.maps.Ranges, func(key netRangeKey, group netGroup) { set(key.Rules).ranges[key] = group }),
-		each(k.maps.Hosts, func(key netHostKey, group netGroup) { set(key.Rules).hosts[key] = group }),
-		each(k.maps.Ports, func(key netPortKey, verdict uint8) {
-			if r, addr := set(key.Rules), key.Group.Address.addr(); key.Group.Bits == resolvedGroup {
+		each(k.maps.Ranges, func(key obj.NetRangeKey, group obj.NetGroup) { set(key.Rules).ranges[key] = group }),
+		each(k.maps.Hosts, func(key obj.NetHostKey, group obj.NetGroup) { set(key.Rules).hosts[key] = group }),
+		each(k.maps.Ports, func(key obj.NetPortKey, verdict uint8) {
+			r := set(key.Rules)
+			if key.Group.Bits == resolvedGroup {
+				addr := fromAddress(key.Group.Address)
 				r.open[addr] = append(r.open[addr], key)
 			} else {
 				r.ports[key] = verdict
@@ -50,24 +55,15 @@ func (k *Kernel) inherit() error {
 		}))
 }
 
-func each[K, V comparable](m *ebpf.Map, do func(K, V)) error {
-	var key K
-	var value V
-	entries := m.Iterate()
-	for entries.Next(&key, &value) {
-		do(key, value)
-	}
-	return entries.Err()
-}
-
 // Sweep removes what an earlier daemon left for sandboxes that have not been added again, unless
-// keep says that their cgroup still exists. No program can be loaded afterwards.
+// keep says that their cgroup still exists. StartLSM cannot be called afterwards.
 func (k *Kernel) Sweep(keep func(cgroup uint64) bool) error {
 	k.mu.Lock()
 	left := k.inherited
 	k.inherited, k.types = nil, nil
 	k.mu.Unlock()
-	err := k.watch(0)
+	k.sysExit.detachIfIdle()
+	var err error
 	for _, s := range left {
 		if !keep(s.id) {
 			err = errors.Join(err, s.Remove())

@@ -11,13 +11,12 @@ import (
 	"github.com/cilium/ebpf/btf"
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/bpf/obj"
 	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/landlock"
 )
 
-//go:generate go tool bpf2go -target amd64,arm64 -cflags "-Wall -Werror -mcpu=v3" -no-global-types inspect inspect.c
-
-// As enum answer in inspect.c.
+// As enum answer in c/trace/inspect.c.
 const (
 	answerUnknown = iota
 	answerNo
@@ -41,52 +40,51 @@ type Inspector struct {
 }
 
 var inspection struct {
-	sync.Mutex
-	programs  *inspectObjects // holding them keeps them loaded
-	inspector Inspector
+	once     sync.Once
+	programs obj.InspectPrograms
+	err      error
 }
+
+// inspectPrograms loads the programs once, for as long as this process lives. types may be nil.
+func inspectPrograms(types *btf.Cache) (*obj.InspectPrograms, error) {
+	inspection.once.Do(func() {
+		inspection.err = obj.LoadInspectObjects(&inspection.programs, &ebpf.CollectionOptions{Cache: types})
+	})
+	return &inspection.programs, inspection.err
+}
+
+var ownInspector = sync.OnceValues(newInspector)
 
 // LoadInspector returns the process's Inspector, and loads its programs the first time.
-func LoadInspector() (Inspector, error) { return loadInspector(nil) }
+func LoadInspector() (Inspector, error) { return ownInspector() }
 
-// loadInspector is much quicker with the kernel's types at hand.
-func loadInspector(types *btf.Cache) (Inspector, error) {
-	inspection.Lock()
-	defer inspection.Unlock()
-	if inspection.programs != nil {
-		return inspection.inspector, nil
-	}
-	programs := &inspectObjects{}
-	if err := loadInspectObjects(programs, &ebpf.CollectionOptions{Cache: types}); err != nil {
-		return Inspector{}, fmt.Errorf("load the programs that inspect a caller: %w", err)
-	}
-	inspector, err := newInspector(programs)
-	if err != nil {
-		return Inspector{}, errors.Join(err, programs.Close())
-	}
-	inspection.programs, inspection.inspector = programs, inspector
-	return inspector, nil
-}
-
-func newInspector(programs *inspectObjects) (Inspector, error) {
+func newInspector() (Inspector, error) {
 	in := Inspector{DomainWord: noLandlock}
-	for id, program := range map[*ebpf.ProgramID]*ebpf.Program{
-		&in.Word: programs.HasOwnWord, &in.Filter: programs.FilterDefers,
-	} {
-		info, err := program.Info()
-		if err != nil {
-			return in, err
+	programs, err := inspectPrograms(nil)
+	if err != nil {
+		return in, fmt.Errorf("load the programs that inspect a caller: %w", err)
+	}
+	if in.Word, err = idOf(programs.HasOwnWord); err != nil {
+		return in, err
+	}
+	if in.Filter, err = idOf(programs.FilterDefers); err != nil {
+		return in, err
+	}
+	if _, absent := landlock.ABI(); absent == nil { // otherwise no thread has a domain
+		if in.DomainWord, err = in.findDomainWord(); err != nil {
+			return in, fmt.Errorf("find out how to tell a thread's Landlock domain: %w", err)
 		}
-		*id, _ = info.ID() // every kernel with BTF has ids
-	}
-	if _, absent := landlock.ABI(); absent != nil {
-		return in, nil //nolint:nilerr // then no thread has a domain
-	}
-	var err error
-	if in.DomainWord, err = in.findDomainWord(); err != nil {
-		return in, fmt.Errorf("find out how to tell a thread's Landlock domain: %w", err)
 	}
 	return in, nil
+}
+
+func idOf(program *ebpf.Program) (ebpf.ProgramID, error) {
+	info, err := program.Info()
+	if err != nil {
+		return 0, err
+	}
+	id, _ := info.ID() // every kernel with BTF has ids
+	return id, nil
 }
 
 // findDomainWord puts a thread in a domain and looks for the first word that this changes. The place depends
@@ -141,17 +139,15 @@ func (in *Inspector) HasDeferringFilter(tid int) (bool, error) {
 // CanFoldCase reports whether folders on an open file's file system can be made to ignore case, as with
 // chattr +F. It needs no privilege, but [LoadInspector] must have succeeded in this process.
 func CanFoldCase(fd int) (bool, error) {
-	inspection.Lock()
-	programs := inspection.programs
-	inspection.Unlock()
-	if programs == nil {
-		return false, errUnknown
+	programs, err := inspectPrograms(nil)
+	if err != nil {
+		return false, err
 	}
 	answer, err := ask(programs.CanFoldCase, fd, 0)
 	return answer == answerYes, err
 }
 
-// ask runs the program that one of in's own fields names.
+// ask runs the program that one of in's own fields names. If that is gone, in becomes this process's own.
 func (in *Inspector) ask(program *ebpf.ProgramID, tid, number int) (uint32, error) {
 	answer, err := askAboutThread(*program, tid, number)
 	if !errors.Is(err, errUnloaded) {
@@ -169,7 +165,8 @@ func askAboutThread(id ebpf.ProgramID, tid, number int) (uint32, error) {
 	program, err := ebpf.NewProgramFromID(id)
 	if errors.Is(err, os.ErrNotExist) {
 		return answerUnknown, errUnloaded
-	} else if err != nil {
+	}
+	if err != nil {
 		return answerUnknown, err
 	}
 	defer program.Close()

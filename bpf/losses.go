@@ -5,18 +5,21 @@ import (
 	"sync"
 
 	"github.com/cilium/ebpf"
+
+	"github.com/agentd/agentd/bpf/obj"
 )
 
 // NoCgroup stands for the sandbox of lost events that the kernel could not count as anyone's.
 const NoCgroup = 0
 
 // lossCounts passes on the programs' counts of the events that the ring buffer could not take. What has been
-// passed on is noted in the kernel too, so the next daemon goes on from there. After an error a count waits for
-// the next report.
+// passed on is noted in the kernel too, so the next daemon goes on from there. A count that meets an error is
+// passed on by the next report.
 type lossCounts struct {
-	mu   sync.Mutex
-	maps *netMaps
 	tell func(cgroup, count uint64)
+
+	mu   sync.Mutex
+	maps *obj.NetMaps
 }
 
 func (l *lossCounts) report() {
@@ -27,7 +30,7 @@ func (l *lossCounts) report() {
 	_ = each(l.maps.Losses, func(cgroup, count uint64) { counts[cgroup] = count })
 	for cgroup, count := range counts {
 		l.reportSandbox(cgroup, count)
-		var member netMember
+		var member obj.NetMember
 		if errors.Is(l.maps.Members.Lookup(cgroup, &member), ebpf.ErrKeyNotExist) {
 			l.erase(cgroup)
 		}

@@ -1,8 +1,6 @@
 package bpf
 
 import (
-	"cmp"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
@@ -18,6 +16,8 @@ import (
 	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/bpf/obj"
+	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -29,46 +29,46 @@ func (e *LSMError) Error() string { return e.Cause + "; " + e.Remedy }
 // hook is a way to judge one LSM hook.
 type hook struct {
 	program string
-	// args names the structs that the program takes its arguments to point to. Hooks change, also
-	// in backports, and a program that read the wrong argument would still load.
-	args map[int]string
-	// optional hooks came with the operation that they judge, or took it over from another here.
+	// args is what the program expects. Hooks change, also in backports, and a program that read the wrong
+	// argument would still load.
+	args pointees
+	// optional hooks may be absent: the kernel then lacks the operation, or sends it to another hook of this list.
 	optional bool
 }
 
 var lsmHooks = []hook{
-	{program: "on_open", args: map[int]string{0: "file"}},
-	{program: "on_execute", args: map[int]string{0: "linux_binprm"}},
-	{program: "on_map", args: map[int]string{0: "file"}},
-	{program: "on_mknod", args: map[int]string{0: "path", 1: "dentry"}},
-	{program: "on_mkdir", args: map[int]string{0: "path", 1: "dentry"}},
-	{program: "on_symlink", args: map[int]string{0: "path", 1: "dentry"}},
-	{program: "on_unlink", args: map[int]string{0: "path", 1: "dentry"}},
-	{program: "on_rmdir", args: map[int]string{0: "path", 1: "dentry"}},
-	{program: "on_rename", args: map[int]string{0: "path", 1: "dentry", 2: "path", 3: "dentry", 4: ""}},
-	{program: "on_link", args: map[int]string{0: "dentry", 1: "path", 2: "dentry"}},
-	{program: "on_chmod", args: map[int]string{0: "path"}},
-	{program: "on_chown", args: map[int]string{0: "path"}},
-	{program: "on_ioctl", args: map[int]string{0: "file"}},
-	{program: "on_setattr", args: map[int]string{0: "dentry", 1: "iattr"}},
-	{program: "on_setattr_idmap", args: map[int]string{1: "dentry", 2: "iattr"}},
-	{program: "on_setxattr", args: map[int]string{1: "dentry"}},
-	{program: "on_removexattr", args: map[int]string{1: "dentry"}},
-	{program: "on_set_acl", args: map[int]string{1: "dentry"}, optional: true},
-	{program: "on_remove_acl", args: map[int]string{1: "dentry"}, optional: true},
-	{program: "on_file_setattr", args: map[int]string{0: "dentry"}, optional: true},
-	{program: "on_unix_connect", args: map[int]string{0: "sock", 1: "sock"}},
-	{program: "on_unix_send", args: map[int]string{0: "socket", 1: "socket"}},
-	{program: "on_signal", args: map[int]string{0: "task_struct", 3: "cred"}},
-	{program: "on_trace", args: map[int]string{0: "task_struct"}},
-	{program: "on_setrlimit", args: map[int]string{0: "task_struct"}},
-	{program: "on_setscheduler", args: map[int]string{0: "task_struct"}},
-	{program: "on_setnice", args: map[int]string{0: "task_struct"}},
-	{program: "on_setioprio", args: map[int]string{0: "task_struct"}},
-	{program: "on_fcntl", args: map[int]string{0: "file"}},
-	{program: "on_owner_ioctl", args: map[int]string{0: "file"}},
-	{program: "on_file_free", args: map[int]string{0: "file"}},
-	{program: "on_file_signal", args: map[int]string{0: "task_struct", 1: "fown_struct"}},
+	{program: "on_open", args: pointees{0: "file"}},
+	{program: "on_execute", args: pointees{0: "linux_binprm"}},
+	{program: "on_map", args: pointees{0: "file"}},
+	{program: "on_mknod", args: pointees{0: "path", 1: "dentry"}},
+	{program: "on_mkdir", args: pointees{0: "path", 1: "dentry"}},
+	{program: "on_symlink", args: pointees{0: "path", 1: "dentry"}},
+	{program: "on_unlink", args: pointees{0: "path", 1: "dentry"}},
+	{program: "on_rmdir", args: pointees{0: "path", 1: "dentry"}},
+	{program: "on_rename", args: pointees{0: "path", 1: "dentry", 2: "path", 3: "dentry", 4: ""}},
+	{program: "on_link", args: pointees{0: "dentry", 1: "path", 2: "dentry"}},
+	{program: "on_chmod", args: pointees{0: "path"}},
+	{program: "on_chown", args: pointees{0: "path"}},
+	{program: "on_ioctl", args: pointees{0: "file"}},
+	{program: "on_setattr", args: pointees{0: "dentry", 1: "iattr"}},
+	{program: "on_setattr_idmap", args: pointees{1: "dentry", 2: "iattr"}},
+	{program: "on_setxattr", args: pointees{1: "dentry"}},
+	{program: "on_removexattr", args: pointees{1: "dentry"}},
+	{program: "on_set_acl", args: pointees{1: "dentry"}, optional: true},
+	{program: "on_remove_acl", args: pointees{1: "dentry"}, optional: true},
+	{program: "on_file_setattr", args: pointees{0: "dentry"}, optional: true},
+	{program: "on_unix_connect", args: pointees{0: "sock", 1: "sock"}},
+	{program: "on_unix_send", args: pointees{0: "socket", 1: "socket"}},
+	{program: "on_signal", args: pointees{0: "task_struct", 3: "cred"}},
+	{program: "on_trace", args: pointees{0: "task_struct"}},
+	{program: "on_setrlimit", args: pointees{0: "task_struct"}},
+	{program: "on_setscheduler", args: pointees{0: "task_struct"}},
+	{program: "on_setnice", args: pointees{0: "task_struct"}},
+	{program: "on_setioprio", args: pointees{0: "task_struct"}},
+	{program: "on_fcntl", args: pointees{0: "file"}},
+	{program: "on_owner_ioctl", args: pointees{0: "file"}},
+	{program: "on_file_free", args: pointees{0: "file"}},
+	{program: "on_file_signal", args: pointees{0: "task_struct", 1: "fown_struct"}},
 }
 
 // selectHooks leaves in spec one program for each hook that the kernel has.
@@ -79,7 +79,8 @@ func selectHooks(spec *ebpf.CollectionSpec, kernel *btf.Spec) error {
 		var function *btf.Func
 		exists := kernel.TypeByName("bpf_lsm_"+name, &function) == nil
 		fits := exists && takes(function.Type.(*btf.FuncProto).Params, h.args)
-		if judged[name] = judged[name] || fits || h.optional && !exists; !fits {
+		judged[name] = judged[name] || fits || h.optional && !exists
+		if !fits {
 			delete(spec.Programs, h.program)
 		}
 	}
@@ -94,100 +95,97 @@ func selectHooks(spec *ebpf.CollectionSpec, kernel *btf.Spec) error {
 	return nil
 }
 
-const lsmPins = "lsm-"
+func (k *Kernel) lsmSet() programSet {
+	return programSet{prefix: "lsm-", version: obj.LSMVersion(), attach: k.attachLSM, detach: os.RemoveAll}
+}
 
 // StartLSM attaches the lsm engine's programs, and shows that they work by having them refuse to
 // start a program in the empty cgroup probe. Where bpf is not among the kernel's active security
-// modules, they load and attach and are never called.
+// modules, they load and attach and are never called. The error is an [LSMError] if a remedy is known.
 func (k *Kernel) StartLSM(probe string) error {
-	active, err := os.ReadFile("/sys/kernel/security/lsm")
 	remedy := "add bpf to the list in the lsm= boot parameter"
-	if list := strings.TrimSpace(string(active)); err == nil {
-		if remedy = "boot with lsm=" + list + ",bpf"; !slices.Contains(strings.Split(list, ","), "bpf") {
+	if active, err := os.ReadFile("/sys/kernel/security/lsm"); err == nil {
+		list := strings.TrimSpace(string(active))
+		remedy = "boot with lsm=" + list + ",bpf"
+		if !slices.Contains(strings.Split(list, ","), "bpf") {
 			return &LSMError{"BPF is not among the kernel's active security modules", remedy}
 		}
 	}
-	// Programs that an earlier daemon pinned stay in force until these have replaced them.
-	name := fmt.Sprintf("%s%.8x-%d-%d", lsmPins, sha256.Sum256(_LsmBytes), k.pids.level, k.pids.inode)
-	current := filepath.Join(k.pins, name)
-	if _, err := os.Stat(current); err != nil {
-		if err := k.attachLSM(current); err != nil {
-			return err
-		}
+	set := k.lsmSet()
+	dir, err := k.attachSet(set)
+	if err != nil {
+		return err
 	}
-	if refused, err := k.provoke(probe); err != nil {
+	refused, err := k.selfTest(probe)
+	if err != nil {
 		return fmt.Errorf("try out the LSM programs: %w", err)
-	} else if !refused {
+	}
+	if !refused {
 		return &LSMError{"the kernel accepts LSM programs but does not call them", remedy}
 	}
-	return k.unpinLSM(current)
+	return k.detachSet(set, dir)
 }
 
 func (k *Kernel) attachLSM(dir string) error {
-	spec, err := loadLsm()
+	spec, err := obj.LoadLSM()
 	if err != nil {
 		return err
 	}
 	kernel, err := k.types.Kernel()
-	if err = cmp.Or(err, selectHooks(spec, kernel)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := selectHooks(spec, kernel); err != nil {
 		return err
 	}
 	objects, err := k.load(spec)
 	if _, verifier := errors.AsType[*ebpf.VerifierError](err); errors.Is(err, unix.EPERM) && !verifier {
-		return &LSMError{"the kernel does not permit LSM programs", "use one that does, booted with bpf in its lsm= list"}
-	} else if err != nil {
+		return &LSMError{
+			Cause:  "the kernel does not permit LSM programs",
+			Remedy: "use one that does, booted with bpf in its lsm= list",
+		}
+	}
+	if err != nil {
 		return fmt.Errorf("load the LSM programs: %w", err)
 	}
 	defer objects.Close()
-	// The folder gets its name only when every hook is in it.
-	draft := dir + "-draft"
-	if err := cmp.Or(os.RemoveAll(draft), os.Mkdir(draft, 0o700)); err != nil {
-		return err
-	}
-	defer os.RemoveAll(draft) //nolint:errcheck // the next start tries again
 	for name, program := range objects.Programs {
 		l, err := link.AttachLSM(link.LSMOptions{Program: program})
 		if err == nil {
-			err = errors.Join(l.Pin(filepath.Join(draft, name)), l.Close())
+			err = errors.Join(l.Pin(filepath.Join(dir, name)), l.Close())
 		}
 		if err != nil {
-			return fmt.Errorf("attach to the LSM hook %s (on arm64 that needs Linux 6.4): %w", spec.Programs[name].AttachTo, err)
+			hook := spec.Programs[name].AttachTo
+			return fmt.Errorf("attach to the LSM hook %s (on arm64 that needs Linux 6.4): %w", hook, err)
 		}
 	}
-	return os.Rename(draft, dir)
+	return nil
 }
 
 // StopLSM detaches the lsm engine's programs. No sandbox may depend on them.
 func (k *Kernel) StopLSM() error {
-	if err := k.unpinLSM(""); err != nil {
+	if err := k.detachSet(k.lsmSet(), ""); err != nil {
 		return err
 	}
 	// Only the programs take a closed file out of this map, so it would go stale.
-	return os.RemoveAll(filepath.Join(k.pins, lsmMapSignalFiles))
+	return os.RemoveAll(filepath.Join(k.pins, obj.LSMMapSignalFiles))
 }
 
-func (k *Kernel) unpinLSM(except string) error {
-	entries, err := os.ReadDir(k.pins)
-	for _, e := range entries {
-		if dir := filepath.Join(k.pins, e.Name()); strings.HasPrefix(e.Name(), lsmPins) && dir != except {
-			err = errors.Join(err, os.RemoveAll(dir))
-		}
-	}
-	return err
-}
-
-// probeSandbox is no cgroup's id.
+// probeSandbox is the sandbox of selfTest's events. No cgroup has this id.
 const probeSandbox = 0
 
-// provoke starts a program in the cgroup twice: freely, and under a policy that allows nothing.
-func (k *Kernel) provoke(cgroup string) (refused bool, err error) {
+// selfTest starts a program in the cgroup twice: freely, and under a policy that allows nothing.
+func (k *Kernel) selfTest(cgroup string) (refused bool, err error) {
 	group, err := os.Open(cgroup)
 	if err != nil {
 		return false, err
 	}
 	defer group.Close()
 	var stat unix.Stat_t
-	if err := cmp.Or(unix.Fstat(int(group.Fd()), &stat), startIn(group)); err != nil {
+	if err := unix.Fstat(int(group.Fd()), &stat); err != nil {
+		return false, err
+	}
+	if err := startIn(group); err != nil {
 		return false, err
 	}
 	nothing, err := policy.Compile(&policy.Rules{})
@@ -199,7 +197,7 @@ func (k *Kernel) provoke(cgroup string) (refused bool, err error) {
 		return false, err
 	}
 	defer k.dropTable(table)
-	if err := k.maps.Members.Put(stat.Ino, netMember{Sandbox: probeSandbox, Table: table}); err != nil {
+	if err := k.maps.Members.Put(stat.Ino, obj.NetMember{Sandbox: probeSandbox, Table: table}); err != nil {
 		return false, err
 	}
 	refused = errors.Is(startIn(group), unix.EACCES)
@@ -212,7 +210,7 @@ func startIn(group *os.File) error {
 	go func() {
 		runtime.LockOSThread() // and never unlocked, so the thread ends with its no_new_privs
 		var pid int
-		err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+		err := identity.NoNewPrivileges()
 		if err == nil {
 			pid, err = syscall.ForkExec("/proc/self/exe", []string{"agentd", "--version"}, &syscall.ProcAttr{
 				Sys: &syscall.SysProcAttr{UseCgroupFD: true, CgroupFD: int(group.Fd())},
@@ -236,10 +234,10 @@ type Claimer struct {
 
 // Claim marks one.
 func (c Claimer) Claim(socket int) error {
-	sockets, err := ebpf.LoadPinnedMap(filepath.Join(c.Pins, netMapSockets), nil)
+	sockets, err := ebpf.LoadPinnedMap(filepath.Join(c.Pins, obj.NetMapSockets), nil)
 	if err != nil {
 		return err
 	}
 	defer sockets.Close()
-	return sockets.Put(int32(socket), netSocketState{Sandbox: c.Cgroup})
+	return sockets.Put(int32(socket), obj.NetSocketState{Sandbox: c.Cgroup})
 }

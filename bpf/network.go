@@ -1,18 +1,75 @@
 package bpf
 
 import (
-	"cmp"
-	"errors"
+	"fmt"
 	"log/slog"
 	"net/netip"
+	"os"
 	"time"
 
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/bpf/obj"
 	"github.com/agentd/agentd/policy"
 )
 
-var errRemoved = errors.New("the sandbox has ended")
+func (k *Kernel) loadNet(cgroup string) error {
+	spec, err := obj.LoadNet()
+	if err != nil {
+		return err
+	}
+	objects, err := k.load(spec)
+	if err != nil {
+		return err
+	}
+	defer objects.Close()
+	k.network = map[ebpf.AttachType]*ebpf.Program{}
+	for name, program := range spec.Programs {
+		k.network[program.AttachType] = objects.DetachProgram(name)
+	}
+	if err := k.Guard(cgroup); err != nil {
+		return err
+	}
+	return objects.Assign(&k.maps)
+}
+
+// Guard attaches the network programs to a cgroup.
+func (k *Kernel) Guard(cgroup string) error {
+	dir, err := os.Open(cgroup)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	for hook, program := range k.network {
+		if err := attach(int(dir.Fd()), program, hook); err != nil {
+			return fmt.Errorf("attach to %s: %w", hook, err)
+		}
+	}
+	return nil
+}
+
+// attach puts program on the cgroup, replacing an earlier daemon's in one step. It makes no link:
+// a link ends with its pin, as when a mount namespace goes, but this lasts as long as the cgroup.
+func attach(cgroup int, program *ebpf.Program, hook ebpf.AttachType) error {
+	attached, err := link.QueryPrograms(link.QueryOptions{Target: cgroup, Attach: hook})
+	if err != nil {
+		return err
+	}
+	options := link.RawAttachProgramOptions{
+		Target: cgroup, Program: program, Attach: hook, Flags: unix.BPF_F_ALLOW_MULTI,
+	}
+	if len(attached.Programs) > 0 {
+		old, err := ebpf.NewProgramFromID(attached.Programs[0].ID)
+		if err != nil {
+			return err
+		}
+		defer old.Close()
+		options.Anchor = link.ReplaceProgram(old)
+	}
+	return link.RawAttachProgram(options)
+}
 
 // install puts a policy's network rules in the maps. An adopted sandbox has them already, unless
 // its daemon died while changing them.
@@ -39,28 +96,41 @@ func (s *Sandbox) Change(p *policy.Policy, open map[netip.Addr][]policy.Ports) e
 	if s.removed {
 		return errRemoved
 	}
-	maps := &s.k.maps
-	if err := s.spare.erase(maps); err != nil {
+	m := &s.k.maps
+	if err := s.spare.erase(m); err != nil {
 		return err
 	}
 	s.spare = compileRules(s.spare.id, p)
-	err := s.spare.write(maps)
-	for addr, ports := range open {
-		err = cmp.Or(err, s.spare.openAddress(maps, addr, ports))
-	}
-	if err == nil && s.spare.id&secondSet != 0 {
-		err = maps.Flipped.Put(s.id, true)
-	} else if err == nil {
-		err = maps.Flipped.Delete(s.id)
-	}
-	if err == nil {
-		s.rules, s.spare = s.spare, s.rules
-		awaitPrograms() // one that still reads the old set must find it whole
-	}
-	if left := s.spare.erase(maps); left != nil {
-		slog.Error("cannot remove network rules that are not in force", "error", left)
+	err := s.switchToSpare(open)
+	if err := s.spare.erase(m); err != nil {
+		slog.Error("cannot remove network rules that are not in force", "error", err)
 	}
 	return err
+}
+
+// switchToSpare writes the spare set of rules to the maps, and swaps it with the one in force.
+func (s *Sandbox) switchToSpare(open map[netip.Addr][]policy.Ports) error {
+	m := &s.k.maps
+	err := s.spare.write(m)
+	if err != nil {
+		return err
+	}
+	for addr, ports := range open {
+		if err := s.spare.openAddress(m, addr, ports); err != nil {
+			return err
+		}
+	}
+	if s.spare.id&secondSet != 0 {
+		err = m.Flipped.Put(s.id, true)
+	} else {
+		err = m.Flipped.Delete(s.id)
+	}
+	if err != nil {
+		return err
+	}
+	s.rules, s.spare = s.spare, s.rules
+	awaitPrograms() // one that still reads the old set must find it whole
+	return nil
 }
 
 // awaitPrograms returns when every program that was running has ended: after an RCU grace period.
@@ -100,7 +170,7 @@ func (s *Sandbox) Opened() map[netip.Addr][]policy.Ports {
 	open := map[netip.Addr][]policy.Ports{}
 	for addr, keys := range s.rules.open {
 		for _, key := range keys {
-			open[addr] = append(open[addr], key.block())
+			open[addr] = append(open[addr], portsOf(key))
 		}
 	}
 	return open

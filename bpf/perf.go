@@ -2,9 +2,7 @@ package bpf
 
 import (
 	"fmt"
-	"io"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"unsafe"
@@ -16,7 +14,7 @@ import (
 
 // attachThroughPerf attaches a program to a tracepoint such as "sched/sched_process_exec", and pins the link.
 // Unlike a raw tracepoint's program, this one is never preempted.
-func (k *Kernel) attachThroughPerf(name, tracepoint string, program *ebpf.Program) error {
+func attachThroughPerf(pin, tracepoint string, program *ebpf.Program) error {
 	id, err := tracepointID(tracepoint)
 	if err != nil {
 		return err
@@ -34,7 +32,7 @@ func (k *Kernel) attachThroughPerf(name, tracepoint string, program *ebpf.Progra
 		return err
 	}
 	defer l.Close()
-	return l.Pin(filepath.Join(k.pins, name))
+	return l.Pin(pin)
 }
 
 // tracepointID asks tracefs through a mount that is attached nowhere, since the host may have none.
@@ -52,14 +50,7 @@ func tracepointID(tracepoint string) (uint64, error) {
 		return 0, fmt.Errorf("mount tracefs: %w", err)
 	}
 	defer unix.Close(root)
-	name := "events/" + tracepoint + "/id"
-	fd, err := unix.Openat(root, name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return 0, fmt.Errorf("open %s in tracefs: %w", name, err)
-	}
-	file := os.NewFile(uintptr(fd), name)
-	defer file.Close()
-	text, err := io.ReadAll(file)
+	text, err := os.ReadFile(fmt.Sprintf("/proc/self/fd/%d/events/%s/id", root, tracepoint))
 	if err != nil {
 		return 0, err
 	}

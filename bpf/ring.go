@@ -3,7 +3,7 @@ package bpf
 import (
 	"errors"
 	"math"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/cilium/ebpf/ringbuf"
@@ -14,10 +14,12 @@ import (
 type Events struct {
 	losses *lossCounts
 	ring   *ringbuf.Reader
-	// asked is shared by the calls of Sync that the reader has not yet taken up.
-	asked atomic.Pointer[chan struct{}]
-	hurry chan struct{} // cuts a pause short
-	done  chan struct{}
+	hurry  chan struct{} // cuts a pause short
+	done   chan struct{}
+
+	mu sync.Mutex
+	// nextSync is shared by the calls of Sync that the reader has not yet taken up. Closing it ends them.
+	nextSync chan struct{}
 }
 
 // Follow calls handle for each event in turn, and lost with the number of a sandbox's events that did not fit.
@@ -38,13 +40,12 @@ func (e *Events) read(handle func(Event)) {
 	var record ringbuf.Record
 	var boot time.Time
 	var pace pacer
-	var synced *chan struct{}
-	var owed int // the bytes to read before that is closed
-	wasFull := true
+	var synced chan struct{} // of the calls of Sync that are being served
+	var unread int           // the bytes to read before they may return
+	wasFull := true          // so events may have been lost
 	for {
-		if synced == nil && e.asked.Load() != nil {
-			synced, owed = e.asked.Swap(nil), math.MaxInt
-			_ = e.ring.Flush() // so that the read does not wait; if the ring is closed, that fails too
+		if synced == nil {
+			synced, unread = e.takeSync(), math.MaxInt
 		}
 		err := e.ring.ReadInto(&record)
 		flushed := errors.Is(err, ringbuf.ErrFlushed)
@@ -59,23 +60,36 @@ func (e *Events) read(handle func(Event)) {
 				handle(event)
 			}
 			const header = 8 // which is also what a record is padded to
-			owed = min(owed-header-(len(record.RawSample)+header-1)/header*header, record.Remaining)
+			unread = min(unread-header-(len(record.RawSample)+header-1)/header*header, record.Remaining)
 			wasFull = wasFull || record.Remaining > e.ring.BufferSize()/2
 		}
-		answer := synced != nil && (flushed || owed <= 0)
-		if answer || flushed || record.Remaining == 0 {
-			if answer || wasFull {
+		syncDone := synced != nil && (flushed || unread <= 0)
+		if syncDone || flushed || record.Remaining == 0 {
+			if syncDone || wasFull {
 				e.losses.report()
 			}
-			boot, wasFull = time.Time{}, false // the clock may be set, so ask again after a pause
+			wasFull = false
+			boot = time.Time{} // the clock may be set, so ask again after a pause
 		}
-		if answer {
-			close(*synced)
+		if syncDone {
+			close(synced)
 			synced = nil
 		} else if !flushed && record.Remaining == 0 {
 			pace.caughtUp(e.hurry)
 		}
 	}
+}
+
+// takeSync returns the channel of the waiting calls of Sync, or nil if there are none.
+func (e *Events) takeSync() chan struct{} {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	synced := e.nextSync
+	e.nextSync = nil
+	if synced != nil {
+		_ = e.ring.Flush() // so that the next read does not wait; if the ring is closed, that fails too
+	}
+	return synced
 }
 
 // pacer lets events gather in a flood. The kernel wakes a reader that has caught up for each one,
@@ -87,7 +101,8 @@ type pacer struct {
 
 func (p *pacer) caughtUp(hurry <-chan struct{}) {
 	const gap, flood, pause = 4 * time.Millisecond, 16, 8 * time.Millisecond
-	if p.streak++; time.Since(p.last) > gap {
+	p.streak++
+	if time.Since(p.last) > gap {
 		p.streak = 0
 	} else if p.streak >= flood {
 		select {
@@ -101,19 +116,19 @@ func (p *pacer) caughtUp(hurry <-chan struct{}) {
 // Sync returns when everything that happened before the call has been handled. It does not wait for
 // what comes after, which in a flood has no end.
 func (e *Events) Sync() {
-	var synced *chan struct{}
-	for synced == nil {
-		if synced = new(make(chan struct{})); !e.asked.CompareAndSwap(nil, synced) {
-			synced = e.asked.Load()
-		}
+	e.mu.Lock()
+	if e.nextSync == nil {
+		e.nextSync = make(chan struct{})
 	}
+	synced := e.nextSync
+	e.mu.Unlock()
 	select {
 	case e.hurry <- struct{}{}:
 	default:
 	}
 	if e.ring.Flush() == nil {
 		select {
-		case <-*synced:
+		case <-synced:
 		case <-e.done:
 		}
 	}

@@ -1,7 +1,6 @@
 package bpf
 
 import (
-	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -10,12 +9,11 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/cilium/ebpf"
-
+	"github.com/agentd/agentd/bpf/obj"
 	"github.com/agentd/agentd/policy"
 )
 
-// rules.h describes these.
+// c/net/rules.h describes these.
 const (
 	refuse, allow = uint8(0), uint8(1)
 	resolvedGroup = 255
@@ -25,34 +23,40 @@ const (
 
 // The bits of each key that come before its last field.
 var (
-	rangeKeyBits = 8 * (binary.Size(netRangeKey{}) - 4 - 16)
-	portKeyBits  = 8 * (binary.Size(netPortKey{}) - 4 - 2)
+	rangeKeyBits = 8 * (binary.Size(obj.NetRangeKey{}) - 4 - 16)
+	portKeyBits  = 8 * (binary.Size(obj.NetPortKey{}) - 4 - 2)
 )
 
 // ruleSet is the entries that one network policy has in the maps.
 type ruleSet struct {
 	id     uint64
-	ranges map[netRangeKey]netGroup
-	hosts  map[netHostKey]netGroup
-	ports  map[netPortKey]uint8
-	open   map[netip.Addr][]netPortKey // by lookups
+	ranges map[obj.NetRangeKey]obj.NetGroup
+	hosts  map[obj.NetHostKey]obj.NetGroup
+	ports  map[obj.NetPortKey]uint8
+	open   map[netip.Addr][]obj.NetPortKey // by lookups
 }
 
 func newRuleSet(id uint64) *ruleSet {
-	return &ruleSet{id, map[netRangeKey]netGroup{}, map[netHostKey]netGroup{}, map[netPortKey]uint8{}, map[netip.Addr][]netPortKey{}}
+	return &ruleSet{
+		id:     id,
+		ranges: map[obj.NetRangeKey]obj.NetGroup{},
+		hosts:  map[obj.NetHostKey]obj.NetGroup{},
+		ports:  map[obj.NetPortKey]uint8{},
+		open:   map[netip.Addr][]obj.NetPortKey{},
+	}
 }
 
 func compileRules(id uint64, p *policy.Policy) *ruleSet {
 	r := newRuleSet(id)
 	for _, rule := range p.Addresses() {
-		group := netGroup{Address: address(rule.Prefix.Addr()), Bits: uint8(prefixBits(rule.Prefix))}
+		group := obj.NetGroup{Address: toAddress(rule.Prefix.Addr()), Bits: uint8(prefixBits(rule.Prefix))}
 		r.addPorts(group, rule.Allow, rule.Deny)
-		r.addRange(netListLIST_ADDRESSES, rule.Prefix, group)
+		r.addRange(obj.NetListLIST_ADDRESSES, rule.Prefix, group)
 	}
 	for _, peer := range p.Peers() {
-		r.addRange(netListLIST_PEERS, peer, netGroup{})
+		r.addRange(obj.NetListLIST_PEERS, peer, obj.NetGroup{})
 	}
-	groups := map[string]netGroup{} // most names have the same ports
+	groups := map[string]obj.NetGroup{} // most names have the same ports
 	for _, rule := range p.NameRules() {
 		ports := fmt.Sprint(rule.Allow, rule.Deny)
 		group, known := groups[ports]
@@ -62,7 +66,7 @@ func compileRules(id uint64, p *policy.Policy) *ruleSet {
 			groups[ports] = group
 			r.addPorts(group, rule.Allow, rule.Deny)
 		}
-		key, name := netHostKey{Rules: id}, rule.Name
+		key, name := obj.NetHostKey{Rules: id}, rule.Name
 		if rule.Wildcard && name != "" {
 			name = "." + name
 		}
@@ -72,7 +76,7 @@ func compileRules(id uint64, p *policy.Policy) *ruleSet {
 	return r
 }
 
-func (r *ruleSet) addPorts(group netGroup, allowed, denied []policy.Ports) {
+func (r *ruleSet) addPorts(group obj.NetGroup, allowed, denied []policy.Ports) {
 	for verdict, ports := range [...][]policy.Ports{refuse: denied, allow: allowed} {
 		for _, key := range r.portKeys(group, ports) {
 			r.ports[key] = uint8(verdict)
@@ -80,8 +84,9 @@ func (r *ruleSet) addPorts(group netGroup, allowed, denied []policy.Ports) {
 	}
 }
 
-func (r *ruleSet) addRange(list netList, p netip.Prefix, group netGroup) {
-	key := netRangeKey{PrefixBits: uint32(rangeKeyBits + prefixBits(p)), Rules: r.id, List: list, Address: address(p.Addr())}
+func (r *ruleSet) addRange(list obj.NetList, p netip.Prefix, group obj.NetGroup) {
+	key := obj.NetRangeKey{Rules: r.id, List: list, Address: toAddress(p.Addr())}
+	key.PrefixBits = uint32(rangeKeyBits + prefixBits(p))
 	if p.Addr().Is4() {
 		key.Ipv4 = 1
 	}
@@ -92,35 +97,33 @@ func (r *ruleSet) equal(other *ruleSet) bool {
 	return maps.Equal(r.ranges, other.ranges) && maps.Equal(r.hosts, other.hosts) && maps.Equal(r.ports, other.ports)
 }
 
-func (r *ruleSet) write(m *netMaps) error {
-	return cmp.Or(putAll(m.Ports, r.ports), putAll(m.Ranges, r.ranges), putAll(m.Hosts, r.hosts))
-}
-
-func putAll[K comparable, V any](m *ebpf.Map, entries map[K]V) error {
-	for key, value := range entries {
-		if err := m.Put(key, value); err != nil {
-			return err
-		}
+func (r *ruleSet) write(m *obj.NetMaps) error {
+	if err := putAll(m.Ports, r.ports); err != nil {
+		return err
 	}
-	return nil
+	if err := putAll(m.Ranges, r.ranges); err != nil {
+		return err
+	}
+	return putAll(m.Hosts, r.hosts)
 }
 
 // erase leaves the set empty, in the maps too.
-func (r *ruleSet) erase(m *netMaps) error {
+func (r *ruleSet) erase(m *obj.NetMaps) error {
 	ports := slices.Collect(maps.Keys(r.ports))
 	for _, keys := range r.open {
 		ports = append(ports, keys...)
 	}
 	err := errors.Join(deleteAll(m.Ports, ports),
-		deleteAll(m.Ranges, slices.Collect(maps.Keys(r.ranges))), deleteAll(m.Hosts, slices.Collect(maps.Keys(r.hosts))))
+		deleteAll(m.Ranges, slices.Collect(maps.Keys(r.ranges))),
+		deleteAll(m.Hosts, slices.Collect(maps.Keys(r.hosts))))
 	if err == nil {
 		*r = *newRuleSet(r.id)
 	}
 	return err
 }
 
-func (r *ruleSet) openAddress(m *netMaps, addr netip.Addr, ports []policy.Ports) error {
-	for _, key := range r.portKeys(netGroup{Address: address(addr), Bits: resolvedGroup}, ports) {
+func (r *ruleSet) openAddress(m *obj.NetMaps, addr netip.Addr, ports []policy.Ports) error {
+	for _, key := range r.portKeys(obj.NetGroup{Address: toAddress(addr), Bits: resolvedGroup}, ports) {
 		if slices.Contains(r.open[addr], key) {
 			continue
 		}
@@ -133,32 +136,25 @@ func (r *ruleSet) openAddress(m *netMaps, addr netip.Addr, ports []policy.Ports)
 }
 
 // portKeys covers each range of ports with aligned blocks, which a trie can match by prefix.
-func (r *ruleSet) portKeys(group netGroup, ranges []policy.Ports) (keys []netPortKey) {
+func (r *ruleSet) portKeys(group obj.NetGroup, ranges []policy.Ports) (keys []obj.NetPortKey) {
 	for _, span := range ranges {
 		for low := uint32(span.Low); low <= uint32(span.High); {
 			free := min(bits.TrailingZeros32(low), bits.Len32(uint32(span.High)-low+1)-1)
-			key := netPortKey{PrefixBits: uint32(portKeyBits + 16 - free), Rules: r.id, Group: group, Port: networkOrder(uint16(low))}
+			key := obj.NetPortKey{Rules: r.id, Group: group, Port: networkOrder(uint16(low))}
+			key.PrefixBits = uint32(portKeyBits + 16 - free)
 			if span.UDP {
 				key.Udp = 1
 			}
-			keys, low = append(keys, key), low+1<<free
+			keys = append(keys, key)
+			low += 1 << free
 		}
 	}
 	return keys
 }
 
-func (key netPortKey) block() policy.Ports {
+func portsOf(key obj.NetPortKey) policy.Ports {
 	low := networkOrder(key.Port)
-	return policy.Ports{UDP: key.Udp != 0, Low: low, High: low | uint16(0xffff>>(int(key.PrefixBits)-portKeyBits))}
+	return policy.Ports{UDP: key.Udp != 0, Low: low, High: low | 0xffff>>(int(key.PrefixBits)-portKeyBits)}
 }
-
-func address(a netip.Addr) netAddress { return netAddress{Byte: a.As16()} }
-
-func (a netAddress) addr() netip.Addr { return netip.AddrFrom16(a.Byte).Unmap() }
 
 func prefixBits(p netip.Prefix) int { return 128 - p.Addr().BitLen() + p.Bits() }
-
-// networkOrder turns a port into the number that lies in memory as it does on the wire, and back.
-func networkOrder(port uint16) uint16 {
-	return binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, port))
-}

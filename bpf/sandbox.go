@@ -7,8 +7,11 @@ import (
 
 	"github.com/cilium/ebpf"
 
+	"github.com/agentd/agentd/bpf/obj"
 	"github.com/agentd/agentd/policy"
 )
+
+var errRemoved = errors.New("the sandbox has ended")
 
 // Config describes a sandbox to the programs.
 type Config struct {
@@ -27,19 +30,21 @@ type Config struct {
 
 // Sandbox is one sandbox's share of the maps.
 type Sandbox struct {
-	k        *Kernel
-	id       uint64
-	watching bool
+	k  *Kernel
+	id uint64
 
 	mu      sync.Mutex
 	removed bool
-	cgroups []uint64
+	// usesSysExit says that it is counted by the sys_exit tracer.
+	usesSysExit bool
+	cgroups     []uint64
 	// The ids of its tables, or 0: the lsm engine's, and the one for [Sandbox.JudgeExecs].
 	table, execTable uint64
 	// The network rules that are in force, and room for the next.
 	rules, spare *ruleSet
 }
 
+// claim returns the inherited sandbox with an id, or a new one.
 func (k *Kernel) claim(id uint64) *Sandbox {
 	if s := k.inherited[id]; s != nil {
 		return s
@@ -60,53 +65,60 @@ func (k *Kernel) Add(c Config) (*Sandbox, error) {
 	return s, nil
 }
 
-func (s *Sandbox) fill(c Config) error {
+// flags returns those of the member for the sandbox's own processes.
+func (c Config) flags() (flags obj.NetMemberFlags) {
+	p := c.Policy
+	for flag, set := range map[obj.NetMemberFlags]bool{
+		obj.NetMemberFlagsMEMBER_AUDIT_EXEC:    p.Audits(policy.Exec) || p.AuditOnly,
+		obj.NetMemberFlagsMEMBER_AUDIT_CONNECT: p.Audits(policy.Connect) || p.AuditOnly,
+		obj.NetMemberFlagsMEMBER_AUDIT_WRITE:   p.Audits(policy.Write) || p.AuditOnly,
+		obj.NetMemberFlagsMEMBER_AUDIT_READ:    p.Audits(policy.Read) || p.AuditOnly,
+		obj.NetMemberFlagsMEMBER_AUDIT_ONLY:    p.AuditOnly,
+		obj.NetMemberFlagsMEMBER_ROOT:          c.Root,
+		obj.NetMemberFlagsMEMBER_COMMANDS:      c.Commands || p.Restricts(policy.Exec),
+		obj.NetMemberFlagsMEMBER_ONLY_LISTED:   !p.File(policy.Exec, "").Allowed,
+	} {
+		if set {
+			flags |= flag
+		}
+	}
+	return flags
+}
+
+func (s *Sandbox) fill(c Config) (err error) {
 	if err := s.install(c.Policy); err != nil {
 		return err
 	}
-	member := netMember{Sandbox: s.id}
-	for flag, set := range map[netMemberFlags]bool{
-		netMemberFlagsMEMBER_AUDIT_EXEC:    c.Policy.Audits(policy.Exec) || c.Policy.AuditOnly,
-		netMemberFlagsMEMBER_AUDIT_CONNECT: c.Policy.Audits(policy.Connect) || c.Policy.AuditOnly,
-		netMemberFlagsMEMBER_AUDIT_WRITE:   c.Policy.Audits(policy.Write) || c.Policy.AuditOnly,
-		netMemberFlagsMEMBER_AUDIT_READ:    c.Policy.Audits(policy.Read) || c.Policy.AuditOnly,
-		netMemberFlagsMEMBER_AUDIT_ONLY:    c.Policy.AuditOnly,
-		netMemberFlagsMEMBER_ROOT:          c.Root,
-		netMemberFlagsMEMBER_COMMANDS:      c.Commands || c.Policy.Restricts(policy.Exec),
-		netMemberFlagsMEMBER_ONLY_LISTED:   !c.Policy.File(policy.Exec, "").Allowed,
-	} {
-		if set {
-			member.Flags |= flag
-		}
-	}
 	// The table is whole before the member puts it in force. An adopted sandbox keeps its own.
 	if c.LSM && s.table == 0 {
-		var err error
 		if s.table, err = s.k.addTable(c.Policy); err != nil {
 			return err
 		}
 	}
-	member.Table = s.table
+	work := obj.NetMember{Sandbox: s.id, Table: s.table, Flags: c.flags()}
 	if c.WatchOpens && !s.k.SeesLandlock() {
-		if err := s.k.watch(+1); err != nil {
+		if err := s.k.sysExit.acquire(); err != nil {
 			return err
 		}
-		s.watching = true
-		member.Flags |= netMemberFlagsMEMBER_WATCH_OPENS
+		s.usesSysExit = true
+		work.Flags |= obj.NetMemberFlagsMEMBER_WATCH_OPENS
 	}
 	s.cgroups = []uint64{c.Cgroup, c.BrokerCgroup}
+	broker := obj.NetMember{Sandbox: s.id, Flags: obj.NetMemberFlagsMEMBER_BROKER}
 	if c.ProxyCgroup != 0 {
 		s.cgroups = append(s.cgroups, c.ProxyCgroup)
-		if err := s.k.putMember(c.ProxyCgroup, netMember{Sandbox: s.id, Flags: netMemberFlagsMEMBER_BROKER | netMemberFlagsMEMBER_PROXY}); err != nil {
+		proxy := broker
+		proxy.Flags |= obj.NetMemberFlagsMEMBER_PROXY
+		if err := s.k.putMember(c.ProxyCgroup, proxy); err != nil {
 			return err
 		}
 	}
-	return errors.Join(s.k.putMember(c.Cgroup, member), s.k.putMember(c.BrokerCgroup, netMember{Sandbox: s.id, Flags: netMemberFlagsMEMBER_BROKER}))
+	return errors.Join(s.k.putMember(c.Cgroup, work), s.k.putMember(c.BrokerCgroup, broker))
 }
 
 // putMember never replaces an entry. The kernel reuses the old one's memory at once, and a program
 // that is still reading it could take its sandbox for one without rules.
-func (k *Kernel) putMember(cgroup uint64, member netMember) error {
+func (k *Kernel) putMember(cgroup uint64, member obj.NetMember) error {
 	if err := k.maps.Members.Update(cgroup, member, ebpf.UpdateNoExist); !errors.Is(err, ebpf.ErrKeyExist) {
 		return err
 	}
@@ -119,22 +131,14 @@ func (s *Sandbox) Remove() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.removed = true
-	maps := &s.k.maps
-	err := errors.Join(deleteAll(maps.Members, s.cgroups), s.rules.erase(maps), s.spare.erase(maps), deleteAll(maps.Flipped, []uint64{s.id}))
+	m := &s.k.maps
+	err := errors.Join(deleteAll(m.Members, s.cgroups), s.rules.erase(m), s.spare.erase(m),
+		deleteAll(m.Flipped, []uint64{s.id}))
 	s.k.dropTable(s.table)
 	s.k.dropTable(s.execTable)
-	if s.watching {
-		s.watching = false
-		err = errors.Join(err, s.k.watch(-1))
+	if s.usesSysExit {
+		s.usesSysExit = false
+		s.k.sysExit.release()
 	}
 	return err
-}
-
-func deleteAll[K comparable](m *ebpf.Map, keys []K) error {
-	for _, key := range keys {
-		if err := m.Delete(key); err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
-			return err
-		}
-	}
-	return nil
 }

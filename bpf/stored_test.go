@@ -8,17 +8,21 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/btf"
 
+	"github.com/agentd/agentd/bpf/obj"
 	"github.com/agentd/agentd/test/golden"
 )
 
 // unnamedByMaps are the types that lie in the ring buffer and the tables, or give a number in a map its meaning.
-var unnamedByMaps = []string{"event", "event_type", "receiver", "doomed_socket", "name_verdict", "source", "list", "table_layout", "automaton", "label"}
+var unnamedByMaps = []string{
+	"event", "event_type", "receiver", "doomed_socket", "name_verdict", "source", "list", "table_layout", "automaton",
+	"label",
+}
 
 // An upgrade takes over the pinned maps of running sandboxes, with what is in them.
 func TestPinnedMapsKeepTheLayoutOfVersionOne(t *testing.T) {
 	var l layout
 	found := map[string]bool{}
-	for _, load := range []func() (*ebpf.CollectionSpec, error){loadNet, loadTrace, loadLsm} {
+	for _, load := range []func() (*ebpf.CollectionSpec, error){obj.LoadNet, obj.LoadTrace, obj.LoadLSM} {
 		spec, err := load()
 		if err != nil {
 			t.Fatal(err)
@@ -39,7 +43,8 @@ func TestPinnedMapsKeepTheLayoutOfVersionOne(t *testing.T) {
 	if len(found) != len(unnamedByMaps) {
 		t.Errorf("of %q, found only %v", unnamedByMaps, found)
 	}
-	golden.Lines(t, "testdata/v1/maps.txt", l, "breaks an upgrade under running sandboxes unless the daemon migrates it")
+	golden.Lines(t, "testdata/v1/maps.txt", l,
+		"breaks an upgrade under running sandboxes unless the daemon migrates it")
 }
 
 // layout has a line for each map, struct and constant.

@@ -2,28 +2,27 @@ package bpf
 
 import (
 	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
+	"sync"
 	"time"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/btf"
 	"github.com/cilium/ebpf/link"
+
+	"github.com/agentd/agentd/bpf/obj"
 )
 
-const (
-	execProgram    = "on_exec"
-	sysExitProgram = "on_sys_exit"
-)
+// pointees names, by position, the structs that arguments point to. An argument that is no pointer has "".
+type pointees map[int]string
 
 // landlockPrograms read their tracepoints' arguments by position. A tracepoint is no stable
 // interface, so they are used only if each argument is a pointer to the struct named here.
-var landlockPrograms = map[string]map[int]string{
-	"on_deny_fs":       {3: "landlock_blockers", 4: "path"},
-	"on_deny_ptrace":   {4: "task_struct"},
-	"on_deny_abstract": {4: "sock"},
+var landlockPrograms = map[string]pointees{
+	obj.TraceProgOnDenyFs:       {3: "landlock_blockers", 4: "path"},
+	obj.TraceProgOnDenyPtrace:   {4: "task_struct"},
+	obj.TraceProgOnDenyAbstract: {4: "sock"},
 }
 
 func pointee(t btf.Type) btf.Type {
@@ -34,7 +33,7 @@ func pointee(t btf.Type) btf.Type {
 }
 
 // takes reports whether each of the numbered parameters points to the struct named.
-func takes(params []btf.FuncParam, want map[int]string) bool {
+func takes(params []btf.FuncParam, want pointees) bool {
 	for i, name := range want {
 		if i >= len(params) || pointee(params[i].Type).TypeName() != name {
 			return false
@@ -43,7 +42,7 @@ func takes(params []btf.FuncParam, want map[int]string) bool {
 	return true
 }
 
-func hasArguments(kernel *btf.Spec, tracepoint string, want map[int]string) bool {
+func hasArguments(kernel *btf.Spec, tracepoint string, want pointees) bool {
 	var typedef *btf.Typedef
 	if kernel.TypeByName("btf_trace_"+tracepoint, &typedef) != nil {
 		return false
@@ -53,7 +52,7 @@ func hasArguments(kernel *btf.Spec, tracepoint string, want map[int]string) bool
 }
 
 func (k *Kernel) loadTrace() error {
-	spec, err := loadTrace()
+	spec, err := obj.LoadTrace()
 	if err != nil {
 		return err
 	}
@@ -61,16 +60,14 @@ func (k *Kernel) loadTrace() error {
 	if err != nil {
 		return err
 	}
-	wanted := []string{execProgram}
+	hasTracepoints := true
 	for name, args := range landlockPrograms {
-		if !hasArguments(kernel, spec.Programs[name].AttachTo, args) {
-			wanted = []string{execProgram, sysExitProgram}
-			break
-		}
-		wanted = append(wanted, name)
+		hasTracepoints = hasTracepoints && hasArguments(kernel, spec.Programs[name].AttachTo, args)
 	}
-	for name := range spec.Programs {
-		if !slices.Contains(wanted, name) {
+	if hasTracepoints {
+		delete(spec.Programs, obj.TraceProgOnSysExit)
+	} else {
+		for name := range landlockPrograms {
 			delete(spec.Programs, name)
 		}
 	}
@@ -79,9 +76,10 @@ func (k *Kernel) loadTrace() error {
 		return err
 	}
 	defer objects.Close()
-	k.onSysExit = objects.DetachProgram(sysExitProgram)
+	k.sysExit.program = objects.DetachProgram(obj.TraceProgOnSysExit)
+	k.sysExit.pin = filepath.Join(k.pins, obj.TraceProgOnSysExit)
 	for name, program := range objects.Programs {
-		if err := k.attachTracepoint(name, spec.Programs[name].AttachTo, program); err != nil {
+		if err := attachTracepoint(filepath.Join(k.pins, name), spec.Programs[name].AttachTo, program); err != nil {
 			return err
 		}
 	}
@@ -90,60 +88,79 @@ func (k *Kernel) loadTrace() error {
 
 // SeesLandlock reports whether Landlock's refusals are seen through its own tracepoints. If not,
 // only refused opens and execs are, and only for sandboxes with [Config.WatchOpens].
-func (k *Kernel) SeesLandlock() bool { return k.onSysExit == nil }
+func (k *Kernel) SeesLandlock() bool { return k.sysExit.program == nil }
 
 // attachTracepoint pins the link, so that events gather while no daemon runs.
-func (k *Kernel) attachTracepoint(name, tracepoint string, program *ebpf.Program) error {
+func attachTracepoint(pin, tracepoint string, program *ebpf.Program) error {
 	l, err := link.AttachRawTracepoint(link.RawTracepointOptions{Name: tracepoint, Program: program})
 	if err != nil {
 		return err
 	}
 	defer l.Close()
-	if err := k.detachTracepoint(name); err != nil {
+	if err := detachTracepoint(pin); err != nil {
 		return err
 	}
-	return l.Pin(filepath.Join(k.pins, name))
+	return l.Pin(pin)
 }
 
-// detachTracepoint detaches at once. Merely unpinning would leave that to the kernel's leisure,
+// detachTracepoint detaches at once. After a mere unpinning the kernel would do it later,
 // and meanwhile a successor would report each event a second time.
-func (k *Kernel) detachTracepoint(name string) error {
-	pin := filepath.Join(k.pins, name)
+func detachTracepoint(pin string) error {
 	old, err := link.LoadPinnedLink(pin, nil)
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, os.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	return errors.Join(os.Remove(pin), old.Close())
 }
 
-// linger is how long the sys_exit program stays after the last sandbox that needed it. Attaching
-// it rewrites the kernel's code on every CPU, which one short command after another should not do.
-const linger = 5 * time.Second
+// sysExitTracer reports refused opens where Landlock has no tracepoints. Its program slows every system call
+// on the host a little, so it is attached only while a sandbox needs it.
+type sysExitTracer struct {
+	program *ebpf.Program // nil where Landlock has tracepoints
+	pin     string
 
-// watch counts the sandboxes that need the sys_exit program. It slows every system call on the
-// host a little, so it is attached only while there is one.
-func (k *Kernel) watch(delta int) error {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if delta > 0 && !k.watching {
-		if err := k.attachTracepoint(sysExitProgram, "sys_exit", k.onSysExit); err != nil {
+	mu       sync.Mutex
+	users    int
+	attached bool
+	idle     *time.Timer
+}
+
+func (t *sysExitTracer) acquire() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.attached {
+		if err := attachTracepoint(t.pin, "sys_exit", t.program); err != nil {
 			return err
 		}
-		k.watching = true
+		t.attached = true
 	}
-	if k.unwatch != nil {
-		k.unwatch.Stop()
-	}
-	if k.watchers += delta; k.watchers == 0 {
-		k.unwatch = time.AfterFunc(linger, func() {
-			k.mu.Lock()
-			defer k.mu.Unlock()
-			if k.watchers == 0 && k.detachTracepoint(sysExitProgram) == nil {
-				k.watching = false
-			}
-		})
-	}
+	t.users++
 	return nil
+}
+
+func (t *sysExitTracer) release() {
+	t.mu.Lock()
+	t.users--
+	t.mu.Unlock()
+	t.detachIfIdle()
+}
+
+// detachIfIdle waits a while first. Attaching rewrites the kernel's code on every CPU, which one short command
+// after another should not do.
+func (t *sysExitTracer) detachIfIdle() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.idle != nil {
+		t.idle.Stop()
+	}
+	t.idle = time.AfterFunc(5*time.Second, func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if t.users == 0 && detachTracepoint(t.pin) == nil {
+			t.attached = false
+		}
+	})
 }
