@@ -14,8 +14,8 @@ import (
 
 func TestRoutesAreDocumented(t *testing.T) {
 	var s Server
-	patterns := slices.Collect(maps.Keys(s.insideRoutes()))
-	for _, r := range slices.Concat(s.routes(), s.explainRoutes()) {
+	patterns := slices.Collect(maps.Keys(insideRoutes))
+	for _, r := range s.routes() {
 		patterns = append(patterns, strings.NewReplacer("{sandbox}", "{s}", "{request}", "{id}").Replace(r.pattern))
 	}
 	manual.Mentions(t, slices.DeleteFunc(patterns, func(p string) bool { return p == "/" }), "api")
@@ -23,9 +23,17 @@ func TestRoutesAreDocumented(t *testing.T) {
 
 func TestFieldsAreDocumented(t *testing.T) {
 	manual.Mentions(t, manual.Keys("json",
-		reflect.TypeFor[api.CreateRequest](), reflect.TypeFor[api.ListenerRequest](), reflect.TypeFor[api.GrantRequest](),
-		reflect.TypeFor[api.CallRequest](), reflect.TypeFor[api.Called](), reflect.TypeFor[api.Tool](), reflect.TypeFor[api.Reloaded](),
-		reflect.TypeFor[api.Summary](), reflect.TypeFor[api.Host](), reflect.TypeFor[api.Error](), reflect.TypeFor[api.Explanation](),
+		reflect.TypeFor[api.CreateRequest](),
+		reflect.TypeFor[api.ListenerRequest](),
+		reflect.TypeFor[api.GrantRequest](),
+		reflect.TypeFor[api.CallRequest](),
+		reflect.TypeFor[api.Called](),
+		reflect.TypeFor[api.Tool](),
+		reflect.TypeFor[api.Reloaded](),
+		reflect.TypeFor[api.Summary](),
+		reflect.TypeFor[api.Host](),
+		reflect.TypeFor[api.Error](),
+		reflect.TypeFor[api.Explanation](),
 	), "api")
 	manual.Mentions(t, manual.Keys("json", reflect.TypeFor[api.Request]()), "api", "events")
 	words := manual.Keys("json", reflect.TypeFor[audit.Event]())

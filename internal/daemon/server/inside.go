@@ -1,67 +1,62 @@
 package server
 
 import (
-	"context"
 	"net"
 	"net/http"
-	"sync"
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/daemon/sandbox"
 )
 
 // insideRoutes are all that a sandbox can ask on its own socket. None gives it a right.
-func (s *Server) insideRoutes() map[string]func(*request) error {
-	return map[string]func(*request) error{
-		"GET /v1/explanation":      func(r *request) error { return reply(r, r.sandbox.Explain(), nil) },
-		"POST /v1/explanation/new": func(r *request) error { return reply(r, r.sandbox.ExplainNew(), nil) },
-		"GET /v1/tools":            func(r *request) error { return reply(r, r.sandbox.Tools(), nil) },
-		"POST /v1/calls":           call,
-		"/": func(r *request) error {
-			return api.NotFound.Errorf("there is no route %s %s inside a sandbox", r.Method, r.URL.Path)
-		},
-	}
+var insideRoutes = map[string]handler{
+	"GET /v1/explanation":      func(c *call) error { return c.reply(c.sandbox.Explain(), nil) },
+	"POST /v1/explanation/new": func(c *call) error { return c.reply(c.sandbox.ExplainNew(), nil) },
+	"GET /v1/tools":            func(c *call) error { return c.reply(c.sandbox.Tools(), nil) },
+	"POST /v1/calls":           runTool,
+	"/": func(c *call) error {
+		return api.NotFound.Errorf("there is no route %s %s inside a sandbox", c.Method, c.URL.Path)
+	},
 }
 
-// explainRoutes join those of the control socket.
-func (s *Server) explainRoutes() []route {
-	return []route{{"GET /v1/explanation", anyUser, func(r *request) error {
-		x, err := s.manager.Explain(r.Context(), r.caller, r.URL.Query().Get("sandbox"))
-		return reply(r, x, err)
-	}}}
-}
-
-type sandboxKey struct{}
-
-// serveInside answers on every sandbox's own socket.
-func (s *Server) serveInside() {
+func insideMux() *http.ServeMux {
 	mux := http.NewServeMux()
-	for pattern, handle := range s.insideRoutes() {
-		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-			own := r.Context().Value(sandboxKey{}).(*sandbox.Sandbox)
+	for pattern, handle := range insideRoutes {
+		mux.Handle(pattern, handler(func(c *call) error {
+			c.sandbox = c.Context().Value(connKey{}).(sandbox.OwnConn).Sandbox
 			// A sandbox must not be able to use up its owner's quota, and so keep them from killing it.
-			err := own.Admit(r.Context())
-			if err == nil {
-				err = handle(&request{Request: r, w: w, sandbox: own})
+			if err := c.sandbox.Admit(c.Context()); err != nil {
+				return err
 			}
-			if err != nil {
-				fail(w, err)
-			}
-		})
+			return handle(c)
+		}))
 	}
-	s.inside = http.Server{
-		Handler: mux, ReadHeaderTimeout: readTimeout, IdleTimeout: readTimeout, MaxHeaderBytes: 16 << 10,
-		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
-			return context.WithValue(ctx, sandboxKey{}, c.(sandbox.OwnConn).Sandbox)
-		},
-	}
-	closed := make(chan struct{})
-	go s.inside.Serve(ownListener{s.manager.OwnConns(), closed, sync.OnceFunc(func() { close(closed) })}) //nolint:errcheck // it ends with Stop
+	return mux
 }
 
+// maxToolCall bounds the message that runs a tool. The kernel takes no argument above 128 KiB.
+const maxToolCall = 1 << 20
+
+func runTool(c *call) error {
+	in, err := decode[api.CallRequest](c, maxToolCall)
+	if err != nil {
+		return err
+	}
+	args := make([]string, len(in.Args))
+	for i, arg := range in.Args {
+		args[i] = string(arg)
+	}
+	return c.reply(c.sandbox.Call(c.Context(), in.Tool, args, func() {
+		// A tool may take longer than a client waits for the header.
+		c.w.Header().Set("Content-Type", "application/json")
+		_ = http.NewResponseController(c.w).Flush() // if the caller has gone, its context ends
+	}))
+}
+
+// ownListener accepts the connections to every sandbox's own socket.
 type ownListener struct {
 	conns  <-chan sandbox.OwnConn
-	closed chan struct{}
+	closed <-chan struct{}
 	close  func()
 }
 

@@ -2,33 +2,29 @@ package server
 
 import (
 	"net"
+	"os"
 	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/agentd/agentd/internal/api"
-	"github.com/agentd/agentd/internal/daemon/sandbox"
-	"github.com/agentd/agentd/internal/linux/cgroup"
 	"github.com/agentd/agentd/internal/linux/proc"
 )
-
-type peerKey struct{}
 
 // peer is a connection, and the process that made it.
 type peer struct {
 	*net.UnixConn
-	server *Server
-	cred   unix.Ucred
+	cred unix.Ucred
+	// disconnect gives the connection back to its user's quota. It may be called twice.
+	disconnect func()
 
 	mu      sync.Mutex
 	process *proc.Process // nil if it could not be pinned
-	closed  bool
 }
 
+// peerListener drops the connections that are over their user's quota.
 type peerListener struct {
 	*net.UnixListener
-	server *Server
+	quotas *quotas
 }
 
 func (l peerListener) Accept() (net.Conn, error) {
@@ -37,43 +33,40 @@ func (l peerListener) Accept() (net.Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		p := &peer{UnixConn: conn, server: l.server}
-		if p.cred, p.process, err = proc.Peer(conn); err == nil && l.server.quotas.connect(p.cred.Uid) {
-			l.server.connections.Add(1)
+		p := &peer{UnixConn: conn, disconnect: func() {}}
+		p.cred, p.process, err = proc.Peer(conn)
+		if err == nil && l.quotas.connect(p.cred.Uid) {
+			p.disconnect = sync.OnceFunc(func() { l.quotas.disconnect(p.cred.Uid) })
 			return p, nil
 		}
-		if conn.Close(); p.process != nil {
-			p.process.Close()
-		}
+		p.Close()
 	}
 }
 
-// caller is asked for each request, since a process can be confined after it has connected. The
-// agent has its owner's uid, so the uid alone proves nothing.
-func (p *peer) caller() (sandbox.Caller, error) {
+// alive reports whether the process that connected still runs, and so still has its pid.
+func (p *peer) alive() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	confined, err := cgroup.Confined(int(p.cred.Pid))
-	switch {
-	case err != nil || p.process == nil || !p.process.Alive():
-		return sandbox.Caller{}, api.Forbidden.Errorf("agentd cannot see the process that connected; it has ended, or is in another pid namespace")
-	case confined:
-		return sandbox.Caller{}, api.Forbidden.Errorf("nothing inside a sandbox may control agentd")
+	return p.process != nil && p.process.Alive()
+}
+
+// sharesPIDs reports whether the process that connected is known to number processes as agentd does.
+func (p *peer) sharesPIDs() bool {
+	ours, err := os.Stat("/proc/self/ns/pid")
+	if err != nil {
+		return false
 	}
-	return sandbox.Caller{PID: int(p.cred.Pid), UID: p.cred.Uid, GID: p.cred.Gid}, nil
+	theirs, err := os.Stat(proc.Path(int(p.cred.Pid), "ns/pid"))
+	return err == nil && os.SameFile(ours, theirs) && p.alive()
 }
 
 func (p *peer) Close() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.closed {
-		if p.closed = true; p.process != nil {
-			p.process.Close()
-			p.process = nil
-		}
-		p.server.quotas.disconnect(p.cred.Uid)
-		p.server.lastUse.Store(time.Now().UnixNano())
-		p.server.connections.Add(-1)
+	if p.process != nil {
+		p.process.Close()
+		p.process = nil
 	}
+	p.disconnect()
 	return p.UnixConn.Close()
 }

@@ -3,26 +3,26 @@ package server
 import (
 	"context"
 	"sync"
+	"time"
 
 	"golang.org/x/time/rate"
 
 	"github.com/agentd/agentd/internal/api"
 )
 
-// What one user may have of the daemon. All are far above real use; root has only the size limit.
+// What one user may have of the daemon. All are far above real use; root has only maxBody and maxWork.
 const (
-	maxRequest     = 16 << 20
+	maxBody        = 16 << 20
 	maxConnections = 2048
-	// maxWork bounds the requests being read and compiled, and so the memory that they take. Further
-	// ones wait.
+	// maxWork bounds the calls being read and compiled, and so the memory that they take. Further ones wait.
 	maxWork = 8
-	// burstSeconds' worth of requests may come at once.
+	// burstSeconds' worth of calls may come at once.
 	burstSeconds = 5
 )
 
 type usage struct {
 	connections int
-	requests    *rate.Limiter
+	calls       *rate.Limiter
 	work        chan struct{}
 }
 
@@ -30,25 +30,41 @@ type quotas struct {
 	mu    sync.Mutex
 	rate  int
 	users map[uint32]*usage
+	// lastUse is when a connection last closed.
+	lastUse time.Time
 }
 
-// SetRate sets each user's quota of requests a second.
-func (s *Server) SetRate(perSecond int) {
-	q := s.quotas
+func newQuotas() *quotas { return &quotas{users: map[uint32]*usage{}, lastUse: time.Now()} }
+
+// SetRate sets each user's quota of calls a second.
+func (q *quotas) SetRate(perSecond int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.rate = perSecond
 	for _, u := range q.users {
-		u.requests.SetLimit(rate.Limit(perSecond))
-		u.requests.SetBurst(burstSeconds * perSecond)
+		u.calls.SetLimit(rate.Limit(perSecond))
+		u.calls.SetBurst(burstSeconds * perSecond)
 	}
+}
+
+// Idle returns for how long there has been no connection.
+func (q *quotas) Idle() time.Duration {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, u := range q.users {
+		if u.connections > 0 {
+			return 0
+		}
+	}
+	return time.Since(q.lastUse)
 }
 
 func (q *quotas) of(uid uint32) *usage {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.users[uid] == nil {
-		q.users[uid] = &usage{requests: rate.NewLimiter(rate.Limit(q.rate), burstSeconds*q.rate), work: make(chan struct{}, maxWork)}
+		calls := rate.NewLimiter(rate.Limit(q.rate), burstSeconds*q.rate)
+		q.users[uid] = &usage{calls: calls, work: make(chan struct{}, maxWork)}
 	}
 	return q.users[uid]
 }
@@ -65,20 +81,22 @@ func (q *quotas) connect(uid uint32) bool {
 }
 
 func (q *quotas) disconnect(uid uint32) {
-	u := q.of(uid)
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	u.connections--
+	q.users[uid].connections--
+	q.lastUse = time.Now()
 }
 
-func (q *quotas) admit(uid uint32) error {
-	if uid != 0 && !q.of(uid).requests.Allow() {
-		return api.OverQuota.Errorf("you have made more than %d requests a second; slow down, or ask for quotas.requests to be raised", int(q.of(uid).requests.Limit()))
+func (q *quotas) admit(c api.Caller) error {
+	calls := q.of(c.UID()).calls
+	if c.IsRoot() || calls.Allow() {
+		return nil
 	}
-	return nil
+	return api.OverQuota.Errorf("you have made more than %d requests a second; "+
+		"slow down, or ask for quotas.requests to be raised", int(calls.Limit()))
 }
 
-func (q *quotas) work(ctx context.Context, uid uint32) (done func(), err error) {
+func (q *quotas) startWork(ctx context.Context, uid uint32) (done func(), err error) {
 	work := q.of(uid).work
 	select {
 	case work <- struct{}{}:
