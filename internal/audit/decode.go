@@ -15,8 +15,10 @@ func Decode(text string, e *Event) (rest string, ok bool) {
 	return text[in.InputOffset():], err == nil
 }
 
-// Unmarshal decodes a line of the log.
+// Unmarshal decodes a line of the log, whichever release wrote it.
 func Unmarshal(line []byte) (*Event, error) {
 	e := new(Event)
-	return e, json.Unmarshal(line, e)
+	err := json.Unmarshal(line, e)
+	e.Upgrade()
+	return e, err
 }

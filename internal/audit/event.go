@@ -3,6 +3,7 @@
 package audit
 
 import (
+	"net/netip"
 	"strconv"
 	"strings"
 	"time"
@@ -94,6 +95,15 @@ func (f *Facts) Starts() bool { return f.Kind == Lifecycle && f.Op == OpStart }
 
 // Ends reports whether these are the facts of its end.
 func (f *Facts) Ends() bool { return f.Kind == Lifecycle && f.Op == OpEnd }
+
+// Address returns the peer's address, in a [Net] event whose target is a name. It is not valid if none is known.
+func (f *Facts) Address() netip.Addr {
+	if f.Kind != Net {
+		return netip.Addr{}
+	}
+	addr, _ := netip.ParseAddr(f.Detail)
+	return addr
+}
 
 // Lost returns the event that stands for count events that could not be kept.
 func Lost(count uint64, reason string) Event {

@@ -24,3 +24,12 @@ func withViewer(f audit.Filter) audit.Filter {
 	}
 	return f
 }
+
+// Deprecated: use the types of package audit.
+type (
+	Anchor       = audit.Anchor
+	Verification = audit.Verification
+)
+
+// Deprecated: use audit.ParseAnchor.
+var ParseAnchor = audit.ParseAnchor

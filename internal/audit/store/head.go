@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+
+	"github.com/agentd/agentd/internal/audit"
 )
 
 const (
@@ -21,7 +23,7 @@ const (
 // head is a file beside the log that says where it ends. It is rewritten in place after each write.
 type head struct {
 	// Anchor is the last record. Its hash is empty if that is known to be gone.
-	Anchor
+	audit.Anchor
 	// Reserved is on the disk before a seq up to it is used, and is 0 after a clean stop. Records are
 	// read, and shipped, before they are on the disk; so after a power cut the log goes on above it.
 	Reserved uint64 `json:"reserved"`
@@ -62,7 +64,7 @@ func (s *store) saveHead() (err error) {
 	}
 	h := head{Anchor: s.last, Reserved: s.reserved, Boot: bootID(), Unsaved: s.unsaved.total()}
 	if s.used != s.last.Seq {
-		h.Anchor = Anchor{Seq: s.used}
+		h.Anchor = audit.Anchor{Seq: s.used}
 	}
 	text, err := json.Marshal(h)
 	if err == nil {

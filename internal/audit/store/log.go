@@ -52,7 +52,7 @@ type Log struct {
 	progress      chan struct{} // closed and replaced when served grows
 	// What readers may see.
 	segments []segment
-	last     Anchor
+	last     audit.Anchor
 	grown    chan struct{} // closed and replaced at each write
 }
 
@@ -148,7 +148,7 @@ func (l *Log) Close() error {
 	}
 }
 
-func (l *Log) publish(segments []segment, last Anchor) {
+func (l *Log) publish(segments []segment, last audit.Anchor) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.segments, l.last = slices.Clone(segments), last

@@ -42,7 +42,7 @@ func record(l *Log, targets ...string) {
 	l.Flush()
 }
 
-func intact(t *testing.T, dir string) Verification {
+func intact(t *testing.T, dir string) audit.Verification {
 	t.Helper()
 	v, err := Verify(t.Context(), dir, nil)
 	if must(t, err); v.Fault != nil {

@@ -86,13 +86,13 @@ func (s *search) matchesOwner(line []byte) bool {
 }
 
 // view returns what has been written, and a channel that is closed when there is more.
-func (l *Log) view() ([]segment, Anchor, <-chan struct{}) {
+func (l *Log) view() ([]segment, audit.Anchor, <-chan struct{}) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.segments, l.last, l.grown
 }
 
-func endOf(segments []segment, last Anchor) Position {
+func endOf(segments []segment, last audit.Anchor) Position {
 	if len(segments) == 0 {
 		return Position{}
 	}

@@ -104,7 +104,7 @@ func span(first, last uint64) string { return fmt.Sprintf("%d-%d", first, last) 
 
 // mend cuts off what follows a segment's last record, which it returns. With holes it also cuts at
 // the first zero byte: blocks reach the disk in any order, and those that did not read as zeros.
-func (s *store) mend(g *segment, holes bool) (last Anchor, err error) {
+func (s *store) mend(g *segment, holes bool) (last audit.Anchor, err error) {
 	var end int64
 	scan := func(from int64) error {
 		at := from
@@ -114,7 +114,7 @@ func (s *store) mend(g *segment, holes bool) (last Anchor, err error) {
 			}
 			partial := at == from && from > 0
 			if at += size; !partial && int64(len(line)) < size && isRecord(line) {
-				last, end = Anchor{seqOf(line), digest(line)}, at
+				last, end = audit.Anchor{Seq: seqOf(line), Hash: digest(line)}, at
 			}
 			return nil
 		})
@@ -167,10 +167,10 @@ func keepDamaged(g *segment, from int64) (kept bool, err error) {
 	return true, errors.Join(err, out.Close())
 }
 
-func (g *segment) lastRecord() (last Anchor, err error) {
+func (g *segment) lastRecord() (last audit.Anchor, err error) {
 	err = g.eachLine(reopened(g.name), 0, func(line []byte, _ int64) error {
 		if isRecord(line) {
-			last = Anchor{seqOf(line), digest(line)}
+			last = audit.Anchor{Seq: seqOf(line), Hash: digest(line)}
 		}
 		return nil
 	})

@@ -19,7 +19,7 @@ const maxWrite = 256 << 10
 // store is the log's files. It belongs to the writer.
 type store struct {
 	dir, host string
-	publish   func([]segment, Anchor)
+	publish   func([]segment, audit.Anchor)
 	retention Retention
 
 	segments []segment
@@ -28,7 +28,7 @@ type store struct {
 	syncing  chan struct{} // closed once the file before is on the disk
 	// last is what the next record chains to, and used the highest seq that a reader may have seen.
 	// They differ only between finding that records are gone and saying so.
-	last   Anchor
+	last   audit.Anchor
 	used   uint64
 	chain  chain
 	ledger ledger
@@ -77,7 +77,7 @@ func (s *store) append(events []*audit.Event) (written int, err error) {
 		}
 		into := &s.segments[len(s.segments)-1]
 		room := int(min(maxWrite, s.retention.fileSize()-into.size))
-		last, chain, now := Anchor{Seq: s.used, Hash: s.last.Hash}, s.chain, time.Now()
+		last, chain, now := audit.Anchor{Seq: s.used, Hash: s.last.Hash}, s.chain, time.Now()
 		var owner audit.Sandbox
 		s.text.Reset()
 		out := newEncoder(&s.text)
@@ -100,7 +100,7 @@ func (s *store) append(events []*audit.Event) (written int, err error) {
 			if e.Tier == lasting {
 				s.ledger.charge(e, len(line))
 			}
-			last = Anchor{Seq: e.Seq, Hash: digest(line)}
+			last = audit.Anchor{Seq: e.Seq, Hash: digest(line)}
 			if e.Sandbox != owner {
 				owner = e.Sandbox
 				into.owners.add(owner.ID, owner.Name)

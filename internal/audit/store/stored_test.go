@@ -13,7 +13,7 @@ import (
 
 // Users have logs like testdata/v1, which is never edited to fit the code.
 func TestVersionOneIsReadAndContinued(t *testing.T) {
-	last := Anchor{18, "59126b3f35288c1421ee2613178e62899178eb1c2a6184033bcc6b9ef89c1840"}
+	last := audit.Anchor{Seq: 18, Hash: "59126b3f35288c1421ee2613178e62899178eb1c2a6184033bcc6b9ef89c1840"}
 	dir := t.TempDir()
 	must(t, os.CopyFS(dir, os.DirFS("testdata/v1")))
 	golden.Whole(t, dir+"/head", readHead(dir))
@@ -37,7 +37,7 @@ func TestVersionOneIsReadAndContinued(t *testing.T) {
 	if denied := find(audit.Filter{Sandbox: "build", Viewer: audit.ViewUser(1500), Kind: audit.File, Denied: true}); !slices.Equal(denied, []uint64{4, 5, 10, 11}) {
 		t.Errorf("found the denials %d", denied)
 	}
-	if v, err := l.Verify(t.Context(), []Anchor{last}); err != nil || v.Fault != nil || v.Last.Seq != 19 {
+	if v, err := l.Verify(t.Context(), []audit.Anchor{last}); err != nil || v.Fault != nil || v.Last.Seq != 19 {
 		t.Errorf("got %+v, %v", v, err)
 	}
 }

@@ -226,15 +226,15 @@ func TestAnchorsOutlastFloods(t *testing.T) {
 	l := flooded(t, audit.Allow)
 	before := intact(t, l.dir)
 	flood(l, flooder, audit.Allow, 600)
-	if v, err := l.Verify(t.Context(), []Anchor{before.Lasting}); err != nil || v.Fault != nil {
+	if v, err := l.Verify(t.Context(), []audit.Anchor{before.Lasting}); err != nil || v.Fault != nil {
 		t.Errorf("got %v, %v", v.Fault, err)
 	}
-	_, err := l.Verify(t.Context(), []Anchor{before.Last})
+	_, err := l.Verify(t.Context(), []audit.Anchor{before.Last})
 	if err == nil || !strings.Contains(err.Error(), "proves nothing") {
 		t.Errorf("the anchor of a removed record gave %v", err)
 	}
 	other := flooded(t, audit.Allow)
-	if v, err := other.Verify(t.Context(), []Anchor{before.Lasting}); err == nil && v.Fault == nil {
+	if v, err := other.Verify(t.Context(), []audit.Anchor{before.Lasting}); err == nil && v.Fault == nil {
 		t.Error("another log passes through the anchor")
 	}
 }
@@ -300,7 +300,7 @@ func TestVersionOneOutlastsAFlood(t *testing.T) {
 	l := open(t, dir)
 	l.Retain(medium)
 	flood(l, flooder, audit.Allow, 600)
-	if v, err := l.Verify(t.Context(), []Anchor{last}); err != nil || v.Fault != nil || v.First != 1 {
+	if v, err := l.Verify(t.Context(), []audit.Anchor{last}); err != nil || v.Fault != nil || v.First != 1 {
 		t.Errorf("got %+v, %v", v, err)
 	}
 	if got := targetsOf(t, l, Position{}, audit.Filter{Sandbox: "build", Kind: audit.File, Denied: true}); len(got) != 4 {
@@ -314,7 +314,7 @@ func TestCrashAtAnyStepOfRetention(t *testing.T) {
 	t.Parallel()
 	dir, copies, random := t.TempDir(), t.TempDir(), rand.New(rand.NewPCG(1, 2))
 	var drafts, twins int
-	crash := func([]segment, Anchor) {
+	crash := func([]segment, audit.Anchor) {
 		_, superseded, err := listSegments(dir)
 		must(t, err)
 		_, noDraft := os.Stat(filepath.Join(dir, draftName))
@@ -328,7 +328,7 @@ func TestCrashAtAnyStepOfRetention(t *testing.T) {
 		must(t, os.CopyFS(left, os.DirFS(dir)))
 		defer func() { must(t, os.RemoveAll(left)) }()
 		before := intact(t, left)
-		next := &store{dir: left, publish: func([]segment, Anchor) {}, ledger: ledger{}}
+		next := &store{dir: left, publish: func([]segment, audit.Anchor) {}, ledger: ledger{}}
 		must(t, next.resume())
 		next.reserved = reservation // which saves two syncs
 		e := denial("next")

@@ -3,70 +3,24 @@ package store
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/agentd/agentd/internal/audit"
 )
 
-// Anchor is a record's seq and the hash of its line. It vouches for that record and all before it.
-type Anchor struct {
-	Seq  uint64 `json:"seq"`
-	Hash string `json:"hash"`
-}
-
-func (a Anchor) String() string { return fmt.Sprintf("%d:%s", a.Seq, a.Hash) }
-
-// ParseAnchor reads what [Anchor.String] writes.
-func ParseAnchor(s string) (Anchor, error) {
-	digits, hash, _ := strings.Cut(s, ":")
-	seq, err := strconv.ParseUint(digits, 10, 64)
-	if sum, notHex := hex.DecodeString(hash); err != nil || seq == 0 || notHex != nil || len(sum) != sha256.Size {
-		return Anchor{}, errors.New("an anchor is SEQ:HASH, a record's seq and the 64 hex digits of the next one's prev")
-	}
-	return Anchor{seq, strings.ToLower(hash)}, nil
-}
-
-// Fault is the first place where a log is not as it was written.
-type Fault struct {
-	Seq     uint64 `json:"seq"`
-	File    string `json:"file"`
-	Line    int    `json:"line"`
-	Problem string `json:"problem"`
-}
-
-func (f *Fault) Error() string {
-	return fmt.Sprintf("%s:%d: record %d %s", f.File, f.Line, f.Seq, f.Problem)
-}
-
-// Verification is what a check of the chain found, up to the fault if there is one.
-type Verification struct {
-	Records uint64 `json:"records"`
-	First   uint64 `json:"first"`
-	Last    Anchor `json:"last"`
-	// Lasting is the last record of tier 0. Unlike any later one, it stays an anchor when a flood fills the log.
-	Lasting Anchor `json:"lasting"`
-	// Notes tell of what is absent with an explanation.
-	Notes []string `json:"notes,omitempty"`
-	Fault *Fault   `json:"fault,omitempty"`
-}
-
 // Verify checks the log as [Verify] does, and against the record that it last wrote.
-func (l *Log) Verify(ctx context.Context, anchors []Anchor) (Verification, error) {
+func (l *Log) Verify(ctx context.Context, anchors []audit.Anchor) (audit.Verification, error) {
 	select {
 	case l.verifying <- struct{}{}:
 		defer func() { <-l.verifying }()
 	case <-ctx.Done():
-		return Verification{}, ctx.Err()
+		return audit.Verification{}, ctx.Err()
 	}
-	return verify(ctx, l.dir, anchors, func() Anchor {
+	return verify(ctx, l.dir, anchors, func() audit.Anchor {
 		_, last, _ := l.view()
 		return last
 	})
@@ -74,15 +28,15 @@ func (l *Log) Verify(ctx context.Context, anchors []Anchor) (Verification, error
 
 // Verify checks the chain of the *.jsonl files in dir, and of the packed ones, and that it passes through each
 // anchor. They may be in use. An error means that the check could not be made.
-func Verify(ctx context.Context, dir string, anchors []Anchor) (Verification, error) {
-	return verify(ctx, dir, anchors, func() Anchor { return readHead(dir).Anchor })
+func Verify(ctx context.Context, dir string, anchors []audit.Anchor) (audit.Verification, error) {
+	return verify(ctx, dir, anchors, func() audit.Anchor { return readHead(dir).Anchor })
 }
 
-func verify(ctx context.Context, dir string, anchors []Anchor, end func() Anchor) (Verification, error) {
+func verify(ctx context.Context, dir string, anchors []audit.Anchor, end func() audit.Anchor) (audit.Verification, error) {
 	c := checker{anchors: anchors, end: end()}
 	files, err := openSnapshot(dir)
 	if err != nil {
-		return Verification{}, err
+		return audit.Verification{}, err
 	}
 	defer files.close()
 	err = c.check(ctx, files)
@@ -90,7 +44,7 @@ func verify(ctx context.Context, dir string, anchors []Anchor, end func() Anchor
 		c = checker{anchors: anchors, end: c.end, expired: c.expired, knowsExpired: true}
 		err = c.check(ctx, files)
 	}
-	if fault, ok := errors.AsType[*Fault](err); ok {
+	if fault, ok := errors.AsType[*audit.Fault](err); ok {
 		c.Fault, err = fault, nil
 	}
 	return c.Verification, err
@@ -99,10 +53,10 @@ func verify(ctx context.Context, dir string, anchors []Anchor, end func() Anchor
 var errUnexplained = errors.New("records are missing that retention has not removed")
 
 type checker struct {
-	Verification
-	anchors []Anchor
-	end     Anchor // a record that the log is known to have reached
-	before  Anchor // what the first record chains to
+	audit.Verification
+	anchors []audit.Anchor
+	end     audit.Anchor // a record that the log is known to have reached
+	before  audit.Anchor // what the first record chains to
 	// For each tier, expired is the seq up to which the log says that retention has removed it, and gaps the end of
 	// the last gap that only its removal explains. The records that say so come later than the gaps.
 	expired, gaps [allowed + 1]uint64
@@ -119,7 +73,7 @@ type place struct {
 }
 
 func (p place) fault(seq uint64, problem string, args ...any) error {
-	return &Fault{seq, p.file, p.line, fmt.Sprintf(problem, args...)}
+	return &audit.Fault{Seq: seq, File: p.file, Line: p.line, Problem: fmt.Sprintf(problem, args...)}
 }
 
 func (c *checker) note(sentence string, args ...any) {
@@ -198,7 +152,7 @@ func (c *checker) record(line []byte) error {
 	chained := prev == c.Last.Hash
 	switch {
 	case c.Records == 0:
-		c.First, c.start, c.before = seq, c.at, Anchor{seq - 1, prev}
+		c.First, c.start, c.before = seq, c.at, audit.Anchor{Seq: seq - 1, Hash: prev}
 		if seq > 1 && prev == "" && own.Op == audit.OpRecover {
 			c.expired[lasting] = max(c.expired[lasting], seq-1)
 			c.note("Seqs %s were given up after a crash.", span(1, seq-1))
@@ -234,9 +188,9 @@ func (c *checker) record(line []byte) error {
 		c.useless = a.Seq
 	}
 	if tierOf(line) == lasting {
-		c.Lasting = Anchor{seq, hash}
+		c.Lasting = audit.Anchor{Seq: seq, Hash: hash}
 	}
-	c.Records, c.Last, c.was = c.Records+1, Anchor{seq, hash}, c.at
+	c.Records, c.Last, c.was = c.Records+1, audit.Anchor{Seq: seq, Hash: hash}, c.at
 	return nil
 }
 

@@ -119,12 +119,12 @@ func TestAnchors(t *testing.T) {
 	faulty(t, shortened, 21, "anchor", shipped)
 
 	archived := linesOf(t, files[0])
-	joint := Anchor{uint64(len(archived)), digest([]byte(strings.TrimSpace(archived[len(archived)-1])))}
+	joint := audit.Anchor{Seq: uint64(len(archived)), Hash: digest([]byte(strings.TrimSpace(archived[len(archived)-1])))}
 	must(t, os.Remove(files[0]))
-	if v, err := Verify(t.Context(), dir, []Anchor{joint, shipped}); err != nil || v.Fault != nil {
+	if v, err := Verify(t.Context(), dir, []audit.Anchor{joint, shipped}); err != nil || v.Fault != nil {
 		t.Errorf("got %v, %v", v.Fault, err)
 	}
-	if got, err := ParseAnchor(shipped.String()); got != shipped || err != nil {
+	if got, err := audit.ParseAnchor(shipped.String()); got != shipped || err != nil {
 		t.Errorf("got %v, %v", got, err)
 	}
 }
@@ -136,20 +136,20 @@ func FuzzDamage(f *testing.F) {
 	f.Add(uint16(300), uint16(3), "\x00\n")
 	f.Add(uint16(0), uint16(0), `{"v":1,"seq":9,"kind":"daemon","op":"recover","target":"1-8","prev":""}`+"\n")
 	var lines []string
-	var last Anchor
+	var last audit.Anchor
 	for _, target := range numbered(4) {
 		e := denial(target)
 		e.V, e.Seq, e.Count, e.Time = format, last.Seq+1, 1, time.Unix(18e8, 0)
 		e.Prev = last.Hash
 		line, _ := json.Marshal(e)
-		lines, last = append(lines, string(line)), Anchor{e.Seq, digest(line)}
+		lines, last = append(lines, string(line)), audit.Anchor{Seq: e.Seq, Hash: digest(line)}
 	}
 	whole := strings.Join(lines, "\n")
 	f.Fuzz(func(t *testing.T, at, length uint16, with string) {
 		dir, start := t.TempDir(), min(int(at), len(whole))
 		text := whole[:start] + with + (whole + "\n")[min(start+int(length), len(whole)+1):]
 		must(t, os.WriteFile(filepath.Join(dir, fmt.Sprintf("%020d%s", 1, extension)), []byte(text), 0o600))
-		v, err := Verify(t.Context(), dir, []Anchor{last})
+		v, err := Verify(t.Context(), dir, []audit.Anchor{last})
 		if holds := err == nil && v.Fault == nil; holds && !strings.HasPrefix(text, whole) || !holds && text == whole+"\n" {
 			t.Errorf("got %+v, %v for:\n%s", v, err, text)
 		}

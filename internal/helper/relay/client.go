@@ -87,6 +87,7 @@ func (c *Client) read(handle func(audit.Event)) {
 			return
 		}
 		for _, e := range r.Events {
+			e.Upgrade() // the helper may be older than the daemon
 			handle(e)
 		}
 		if r.Lost > 0 {
