@@ -1,7 +1,5 @@
 package api
 
-import "net/http"
-
 // Tool describes a host tool to the sandbox. Its command is not shown, since that may hold secrets.
 type Tool struct {
 	Name        string `json:"name"`
@@ -27,12 +25,4 @@ type Called struct {
 	Status int    `json:"status"`
 	// Notes are sentences on what was cut, or stopped.
 	Notes []string `json:"notes,omitempty"`
-}
-
-// Tools lists, on a sandbox's own socket, its tools.
-func (c *Client) Tools() ([]Tool, error) { return get[[]Tool](c, "/tools") }
-
-// Call runs, on a sandbox's own socket, one of its tools.
-func (c *Client) Call(r CallRequest) (Called, error) {
-	return do[Called](c, http.MethodPost, "/calls", r)
 }

@@ -3,11 +3,9 @@
 package api
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -18,15 +16,6 @@ import (
 	"github.com/agentd/agentd/policy"
 	"github.com/agentd/agentd/seccomp"
 )
-
-// Where the daemon listens, unless told otherwise.
-const (
-	DefaultSocket  = "/run/agentd/agentd.sock"
-	SocketVariable = "AGENTD_SOCKET"
-)
-
-// Socket returns the socket that the environment names, or the default.
-func Socket() string { return cmp.Or(os.Getenv(SocketVariable), DefaultSocket) }
 
 // Mode is how a process comes to be confined.
 type Mode string
@@ -59,11 +48,12 @@ type CreateRequest struct {
 	// Client is the path of agentctl.
 	Client string `json:"client,omitempty"`
 	// Credentials holds, by variable, the values that the policy's credentials take from the caller. The daemon
-	// hands them to the sandbox's proxy, and keeps none. An empty one leaves an optional credential to the env rules.
+	// hands them to the sandbox's proxy, and keeps none. An empty one leaves an optional credential to
+	// the env rules.
 	Credentials map[string]string `json:"credentials,omitempty"`
 }
 
-// Joined answers both requests.
+// Joined answers a [CreateRequest] or a [JoinRequest].
 type Joined struct {
 	Sandbox Sandbox `json:"sandbox"`
 	// Warnings are for the user. After an attach they say what could not be taken back.
@@ -92,7 +82,7 @@ type ReloadRequest struct {
 	Policy policy.Request `json:"policy"`
 }
 
-// Reloaded answers it and a grant, once the policy is in force.
+// Reloaded answers a reload or a grant, once the policy is in force.
 type Reloaded struct {
 	Sandbox Sandbox `json:"sandbox"`
 	// Cut counts the open connections that the policy refuses, and that were destroyed.
@@ -133,16 +123,20 @@ type Request struct {
 	Time    time.Time   `json:"time"`
 }
 
+var verbs = map[policy.Op]string{
+	policy.Write: "change", policy.Delete: "delete", policy.Exec: "run",
+	policy.Connect: "connect to", policy.Call: "call the tool",
+}
+
 // Scope says in words what an approval covers. The target is quoted, so that it cannot pose as more words.
 func (r Request) Scope() string {
-	verb := map[policy.Op]string{policy.Write: "change", policy.Delete: "delete", policy.Exec: "run", policy.Connect: "connect to", policy.Call: "call the tool"}[r.Op]
-	switch target := verb + " " + strconv.Quote(r.Target); {
+	switch action := verbs[r.Op] + " " + strconv.Quote(r.Target); {
 	case r.Subtree:
-		return target + " and all that is in it"
+		return action + " and all that is in it"
 	case len(r.Ports) > 0:
-		return target + " on port " + strings.Join(r.Ports, ", ")
+		return action + " on port " + strings.Join(r.Ports, ", ")
 	default:
-		return target
+		return action
 	}
 }
 
@@ -209,6 +203,8 @@ type Host struct {
 	Engine  string `json:"engine"`
 	// NoLSM says why the lsm engine cannot work here, if it was tried.
 	NoLSM string `json:"no_lsm,omitempty"`
+	// NoLSMRemedy repeats the end of NoLSM that says what to do, if there is one.
+	NoLSMRemedy string `json:"no_lsm_remedy,omitempty"`
 	// LandlockABI is 0 if there is no Landlock.
 	LandlockABI int `json:"landlock_abi"`
 	// LandlockTracepoints says that refused reads are seen at no cost to other processes.
@@ -247,9 +243,9 @@ var (
 	Failed     = Code{"failed", http.StatusInternalServerError}
 )
 
-// Errorf returns an error of this kind. What it quotes of an oversized request is cut short.
+// Errorf returns an error of this kind. What it quotes of an oversized message is cut short.
 func (c Code) Errorf(format string, args ...any) *Error {
-	return &Error{c.status, c.name, text.Clip(fmt.Sprintf(format, args...), text.MaxMessage)}
+	return &Error{Status: c.status, Code: c.name, Message: text.Clip(fmt.Sprintf(format, args...), text.MaxMessage)}
 }
 
 // Is reports whether err is of this kind.

@@ -18,7 +18,10 @@ var errParameter = errors.New("there is no such parameter")
 
 func (s *Server) events(c *call) (err error) {
 	query := c.URL.Query()
-	f := audit.Filter{Sandbox: query.Get("sandbox"), Grep: query.Get("grep"), UID: c.uid}
+	f := audit.Filter{Sandbox: query.Get("sandbox"), Grep: query.Get("grep"), Viewer: audit.ViewUser(c.uid)}
+	if c.uid == 0 {
+		f.Viewer = audit.ViewAll()
+	}
 	var follow bool
 	for key := range query {
 		switch value := query.Get(key); key {
@@ -48,7 +51,7 @@ func (s *Server) events(c *call) (err error) {
 	if follow {
 		idle = func() error { return errors.Join(out.Flush(), http.NewResponseController(c.w).Flush()) }
 	}
-	err = s.manager.Log.Lines(c.Context(), f, func(line []byte) error {
+	err = s.manager.Log.EachLine(c.Context(), f, func(line []byte) error {
 		_, _ = out.Write(line) // its error stays for the next call
 		return out.WriteByte('\n')
 	}, idle)
