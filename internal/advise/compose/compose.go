@@ -10,10 +10,11 @@ import (
 	"strings"
 
 	"github.com/agentd/agentd/internal/text"
+	"github.com/agentd/agentd/policy"
 )
 
 // List is the key of a list of rules.
-type List string
+type List = policy.Kind
 
 // The lists.
 const (
@@ -32,8 +33,12 @@ const (
 	Drop     List = "env.drop"
 )
 
-// order ends with the env section, which env.set continues.
-var order = []List{Read, Write, Protect, Deny, Except, Hosts, NoHosts, Listen, Sockets, Commands, Syscalls, Keep, Drop}
+// order is that in which the lists are written. Those of env come last, since env.set follows them.
+var order = []List{
+	Read, Write, Protect, Deny, Except,
+	Hosts, NoHosts, Listen, Sockets,
+	Commands, Syscalls, Keep, Drop,
+}
 
 // Entry is one rule.
 type Entry struct {
@@ -73,13 +78,15 @@ func (p *Policy) Add(list List, e Entry) error {
 	key := entryKey{list, e.Pattern, e.Off}
 	if p.seen[key] {
 		return nil
-	} else if err := Check(list, e.Pattern); err != nil {
+	}
+	if err := Check(list, e.Pattern); err != nil {
 		return err
 	}
 	if p.seen == nil {
 		p.seen, p.lists = map[entryKey]bool{}, map[List][]Entry{}
 	}
-	p.seen[key], p.lists[list] = true, append(p.lists[list], e)
+	p.seen[key] = true
+	p.lists[list] = append(p.lists[list], e)
 	return nil
 }
 

@@ -10,7 +10,7 @@ import (
 	"github.com/agentd/agentd/policy"
 )
 
-// file is where a draft is said to lie. No real file is there, and binding does not protect it.
+// file is where the policy being written is said to lie. No real file is there, and binding does not protect it.
 const file = "/proc/draft.yaml"
 
 // Check returns the parser's objection to an entry, if it has one.
@@ -21,7 +21,7 @@ func Check(list List, pattern string) error {
 	section, name, _ := strings.Cut(string(list), ".")
 	text := fmt.Sprintf("{version: 1, extends: [], %s: {%s: [%s]}}", section, name, scalar(pattern))
 	_, err := policy.Parse(&policy.Request{Policy: file, Files: map[string]string{file: text}}, nil)
-	return unplaced(err)
+	return withoutPosition(err)
 }
 
 // Compile loads the policy as a sandbox would. base holds the files that it extends.
@@ -31,18 +31,18 @@ func (p *Policy) Compile(base policy.Request, site policy.Site) (*policy.Policy,
 	base.Policy, base.Files = file, files
 	rules, err := policy.Parse(&base, nil)
 	if err != nil {
-		return nil, unplaced(err)
+		return nil, withoutPosition(err)
 	}
 	site.Private = "/proc/private"
 	if rules, _, err = rules.Bind(site); err != nil {
-		return nil, unplaced(err)
+		return nil, withoutPosition(err)
 	}
 	compiled, err := policy.Compile(rules)
-	return compiled, unplaced(err)
+	return compiled, withoutPosition(err)
 }
 
-// unplaced drops a position in the draft, which nobody has seen.
-func unplaced(err error) error {
+// withoutPosition drops an error's position in the generated text, which nobody has seen.
+func withoutPosition(err error) error {
 	if e, ok := errors.AsType[*policy.Error](err); ok && (e.File == file || e.File == "--policy") {
 		return errors.New(strings.ReplaceAll(e.Message, file, "the policy"))
 	}

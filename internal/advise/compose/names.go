@@ -33,7 +33,8 @@ func (p Paths) Pattern(pattern string) string {
 func Host(host string, port uint16, udp bool) (string, bool) {
 	host = strings.ToLower(strings.TrimSuffix(host, "."))
 	if addr, err := netip.ParseAddr(host); err == nil {
-		switch addr = addr.Unmap(); {
+		addr = addr.Unmap()
+		switch {
 		case addr == netip.IPv6Loopback() || addr == netip.AddrFrom4([4]byte{127, 0, 0, 1}):
 			host = "localhost"
 		case addr.Is6():

@@ -36,14 +36,15 @@ type pathRule struct {
 func (r pathRule) restricts() bool { return r.list == compose.Deny || r.list == compose.Protect }
 
 func (c *converter) filesystem(o *object) {
-	for _, l := range []struct {
-		key  string
-		list compose.List
-	}{{"allowRead", compose.Read}, {"allowWrite", compose.Write}, {"denyWrite", compose.Protect}, {"denyRead", compose.Deny}} {
-		for _, name := range o.list(l.key) {
-			c.path(pathRule{what: item(o, l.key, name), list: l.list, reopenable: l.list == compose.Deny}, c.start, name)
+	paths := func(key string, list compose.List) {
+		for _, name := range o.list(key) {
+			c.path(pathRule{what: item(o, key, name), list: list, reopenable: list == compose.Deny}, c.start, name)
 		}
 	}
+	paths("allowRead", compose.Read)
+	paths("allowWrite", compose.Write)
+	paths("denyWrite", compose.Protect)
+	paths("denyRead", compose.Deny)
 }
 
 // path notes a path of the settings. If it is relative, it begins at start.
@@ -57,7 +58,8 @@ func (c *converter) path(r pathRule, start, name string) {
 	case first == "" || first == "~":
 		start = first
 	case strings.IndexAny(first, "~$%") == 0:
-		c.remark(dropped, r.what, "its start is not expanded, and stays the name of a folder; write ~/ or an absolute path")
+		c.remark(dropped, r.what,
+			"its start is not expanded, and stays the name of a folder; write ~/ or an absolute path")
 		fallthrough
 	default:
 		rest = name
@@ -125,13 +127,15 @@ func (r pathRule) child(component string) pathRule {
 
 // reopens reports whether r is a narrower allowRead inside deny, which the other tools let win.
 func (r pathRule) reopens(deny pathRule) bool {
-	return r.list == compose.Read && deny.reopenable && !deny.wild && glob.Within(r.folder, deny.folder) && (r.wild || r.folder != deny.folder)
+	inside := glob.Within(r.folder, deny.folder) && (r.wild || r.folder != deny.folder)
+	return r.list == compose.Read && deny.reopenable && !deny.wild && inside
 }
 
 // closesHome reports whether deny shuts the home folder so that parts of it can be reopened. A
 // policy says that by allowing those parts; an exception would lift their protections too.
 func (c *converter) closesHome(deny pathRule) bool {
-	return glob.Within(c.site.Home, deny.folder) && slices.ContainsFunc(c.paths, func(r pathRule) bool { return r.reopens(deny) })
+	return glob.Within(c.site.Home, deny.folder) &&
+		slices.ContainsFunc(c.paths, func(r pathRule) bool { return r.reopens(deny) })
 }
 
 func (c *converter) addPaths() error {
@@ -145,22 +149,32 @@ func (c *converter) addPaths() error {
 			c.offer(r.what, r.list, r.pattern, "on Linux a write pattern has had no effect")
 		case c.closesHome(r):
 			c.closeHome(r.what, defaults)
-		case !c.add(r.what, r.list, compose.Entry{Pattern: r.pattern}):
-		case r.list == compose.Protect && r.wild && r.syntax == sandboxGlob:
-			c.remark(narrower, r.what, "on Linux a write pattern has had no effect, and now holds")
-		case r.list == compose.Read && !defaults.File(policy.Read, r.folder).Allowed, r.list == compose.Write && !defaults.File(policy.Write, r.folder).Allowed:
-			c.remark(narrower, r.what, "a default rule restricts it; files.except can lift that")
-		case r.list == compose.Read:
-			c.reopen(r, defaults)
+		default:
+			c.addPath(r, defaults)
 		}
 	}
 	if !c.claude {
 		c.limitWorkspace()
 	}
-	if slices.ContainsFunc(c.paths, func(r pathRule) bool { return r.restricts() && strings.Contains(r.pattern, "**") }) {
+	atAnyDepth := func(r pathRule) bool { return r.restricts() && strings.Contains(r.pattern, "**") }
+	if slices.ContainsFunc(c.paths, atAnyDepth) {
 		c.remark(wider, "symlinks", "where a denial with ** matches a link below the top, the link's target is not denied")
 	}
 	return c.addNegations()
+}
+
+func (c *converter) addPath(r pathRule, defaults *policy.Policy) {
+	added := c.add(r.what, r.list, compose.Entry{Pattern: r.pattern})
+	switch {
+	case !added:
+	case r.list == compose.Protect && r.wild && r.syntax == sandboxGlob:
+		c.remark(narrower, r.what, "on Linux a write pattern has had no effect, and now holds")
+	case r.list == compose.Read && !defaults.File(policy.Read, r.folder).Allowed,
+		r.list == compose.Write && !defaults.File(policy.Write, r.folder).Allowed:
+		c.remark(narrower, r.what, "a default rule restricts it; files.except can lift that")
+	case r.list == compose.Read:
+		c.reopen(r, defaults)
+	}
 }
 
 // opened returns a policy that allows all but what the result restricts by default.
@@ -182,7 +196,7 @@ func (c *converter) closeHome(what string, defaults *policy.Policy) {
 	}
 	for _, rule := range defaults.List {
 		name, _ := glob.Literal(rule.Pattern)
-		overlaps := func(folder string) bool { return glob.Within(folder, name) || glob.Within(name, folder) }
+		overlaps := func(folder string) bool { return overlap(folder, name) }
 		if rule.Kind == policy.FilesRead && glob.Within(name, c.site.Home) && !slices.ContainsFunc(opened, overlaps) {
 			pattern := compose.Paths{Home: c.site.Home}.Literal(name)
 			c.add(what, compose.Deny, compose.Entry{Pattern: pattern, Comment: "The settings close the home folder."})
@@ -191,17 +205,20 @@ func (c *converter) closeHome(what string, defaults *policy.Policy) {
 	c.remark(wider, what, "the system, the workspace, files.write and a toolchain that holds an allowed path stay readable")
 }
 
+func overlap(a, b string) bool { return glob.Within(a, b) || glob.Within(b, a) }
+
 // reopen gives an allowRead its exception, unless that would lift more than the denyRead around it.
 func (c *converter) reopen(r pathRule, defaults *policy.Policy) {
 	if !slices.ContainsFunc(c.paths, func(deny pathRule) bool { return r.reopens(deny) && !c.closesHome(deny) }) {
 		return
 	}
-	liftsMore := r.wild || !defaults.Throughout(policy.Write, r.folder) || slices.ContainsFunc(c.paths, func(other pathRule) bool {
+	alsoLifted := func(other pathRule) bool {
 		restricts := other.list == compose.Protect || other.list == compose.Deny && !r.reopens(other)
-		return restricts && (glob.Within(other.folder, r.folder) || glob.Within(r.folder, other.folder))
-	})
-	if liftsMore {
-		c.offer(r.what, compose.Except, r.pattern, "an exception would lift the other restrictions there too, so the path stays denied")
+		return restricts && overlap(other.folder, r.folder)
+	}
+	if r.wild || !defaults.Throughout(policy.Write, r.folder) || slices.ContainsFunc(c.paths, alsoLifted) {
+		c.offer(r.what, compose.Except, r.pattern,
+			"an exception would lift the other restrictions there too, so the path stays denied")
 	} else {
 		c.add(r.what, compose.Except, compose.Entry{Pattern: r.pattern, Comment: "Reopened by allowRead."})
 	}
@@ -211,12 +228,15 @@ func (c *converter) reopen(r pathRule, defaults *policy.Policy) {
 func (c *converter) limitWorkspace() {
 	const what = "filesystem.allowWrite"
 	listed := func(test func(folder string) bool) bool {
-		return slices.ContainsFunc(c.paths, func(r pathRule) bool { return r.list == compose.Write && !r.wild && test(r.folder) })
+		return slices.ContainsFunc(c.paths, func(r pathRule) bool {
+			return r.list == compose.Write && !r.wild && test(r.folder)
+		})
 	}
 	switch {
 	case listed(func(folder string) bool { return glob.Within(c.site.Workspace, folder) }):
 	case listed(func(folder string) bool { return glob.Within(folder, c.site.Workspace) }):
-		c.remark(wider, what, "the whole workspace is writable, not only the parts listed; add the others to files.protect")
+		c.remark(wider, what,
+			"the whole workspace is writable, not only the parts listed; add the others to files.protect")
 	default:
 		c.add(what, compose.Protect, compose.Entry{Pattern: ".", Comment: "allowWrite does not list the workspace."})
 	}

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
@@ -22,7 +21,7 @@ import (
 
 const maxSize = 1 << 20
 
-// The kinds of remark.
+// A remark says how the policy differs from the settings. These are the kinds, as their headings.
 const (
 	wider    = "Wider"
 	leftOut  = "Left out, since it would widen"
@@ -67,7 +66,8 @@ func File(name string, site policy.Site, claudeDir string) (yaml string, remarks
 	case root.has("enabled", "excludedCommands", "autoAllowBashIfSandboxed"):
 		c.claude = true
 	case !root.has("network", "filesystem"):
-		return "", nil, errors.New(`it has neither srt's "network" and "filesystem" nor Claude Code's "sandbox" or "permissions"; check the path`)
+		return "", nil, errors.New(`it has neither srt's "network" and "filesystem" ` +
+			`nor Claude Code's "sandbox" or "permissions"; check the path`)
 	}
 	if c.claude {
 		tool = "Claude Code"
@@ -87,7 +87,11 @@ func File(name string, site policy.Site, claudeDir string) (yaml string, remarks
 		return "", nil, err
 	}
 	c.nameLeftovers()
+	return c.finish(tool)
+}
 
+// finish puts the remarks at the top of the policy, and checks that it loads.
+func (c *converter) finish(tool string) (yaml string, remarks []string, err error) {
 	c.policy.Note("Converted from the settings of %s. Read it before you use it.", tool)
 	for _, kind := range []string{wider, leftOut, dropped, narrower} {
 		if len(c.remarks[kind]) > 0 {
@@ -99,7 +103,7 @@ func File(name string, site policy.Site, claudeDir string) (yaml string, remarks
 			remarks = append(remarks, kind+": "+remark)
 		}
 	}
-	if _, err := c.policy.Compile(policy.Request{}, site); err != nil {
+	if _, err := c.policy.Compile(policy.Request{}, c.site); err != nil {
 		return "", nil, fmt.Errorf("the policy for it would not load: %w", err)
 	}
 	return c.policy.String(), remarks, nil
@@ -128,7 +132,8 @@ func read(name string) ([]byte, error) {
 		return nil, fmt.Errorf("%w; check the path", errors.Unwrap(err))
 	}
 	defer f.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(encoding.Nop.NewDecoder())), maxSize+1))
+	decoded := transform.NewReader(f, unicode.BOMOverride(transform.Nop))
+	text, err := io.ReadAll(io.LimitReader(decoded, maxSize+1))
 	switch {
 	case err != nil:
 		return nil, err
@@ -142,7 +147,8 @@ func read(name string) ([]byte, error) {
 
 func (c *converter) remark(kind, what, why string) {
 	remark := what + ": " + why + "."
-	if known := c.remarks[kind]; len(known) == 0 || known[len(known)-1] != remark { // one entry can give several patterns
+	// One entry can give several patterns, each with the same remark.
+	if known := c.remarks[kind]; len(known) == 0 || known[len(known)-1] != remark {
 		c.remarks[kind] = append(known, remark)
 	}
 }
@@ -175,22 +181,28 @@ func (c *converter) offer(what string, list compose.List, pattern, why string) {
 // defaults adds what both tools do unasked, and names what agentd does otherwise.
 func (c *converter) defaults() {
 	const what = "the defaults"
-	c.policy.Extends, c.policy.SetEnv = []string{"base"}, map[string]string{"TMPDIR": "$PRIVATE"}
+	c.policy.Extends = []string{"base"}
+	c.policy.SetEnv = map[string]string{"TMPDIR": "$PRIVATE"}
 	for _, pattern := range []string{"$PRIVATE", "/dev/shm/{sem.,psm_}*"} {
 		c.add(what, compose.Write, compose.Entry{Pattern: pattern, Comment: "Temporary files and semaphores."})
 	}
 	c.protected = []string{"./.{gitconfig,gitmodules,bashrc,bash_profile,zshrc,zprofile,profile,ripgreprc}"}
 	if c.claude {
-		c.protected = append(c.protected, "./.claude/{workflows,scheduled_tasks.json}", "./{HEAD,objects,refs}", "~/.claude", "~/.claude.json")
-		c.remark(dropped, "other settings files", "Claude Code merges managed, user, project and local settings; import each, and join them with extends")
-		c.remark(narrower, "the agent itself", "the settings cover its commands only; to confine it too, add its own hosts and state, and unprotect ~/.claude")
+		c.protected = append(c.protected,
+			"./.claude/{workflows,scheduled_tasks.json}", "./{HEAD,objects,refs}", "~/.claude", "~/.claude.json")
+		c.remark(dropped, "other settings files",
+			"Claude Code merges managed, user, project and local settings; import each, and join them with extends")
+		c.remark(narrower, "the agent itself", "the settings cover its commands only; "+
+			"to confine it too, add its own hosts and state, and unprotect ~/.claude")
 	}
 	for _, pattern := range c.protected {
 		c.add(what, compose.Protect, compose.Entry{Pattern: pattern, Comment: "Protected there by default."})
 	}
-	c.remark(wider, "protected names", "git's, editors' and shells' settings are protected at the top of the workspace, not in other folders")
+	c.remark(wider, "protected names",
+		"git's, editors' and shells' settings are protected at the top of the workspace, not in other folders")
 	c.remark(wider, "servers", "programs on this host can connect to one inside")
-	c.remark(narrower, "reads", "only the system, toolchains and the workspace are readable, not all that is not denied; add to files.read")
+	c.remark(narrower, "reads",
+		"only the system, toolchains and the workspace are readable, not all that is not denied; add to files.read")
 	c.remark(narrower, "the environment", "secrets are dropped from it; add to env.keep")
 }
 

@@ -21,9 +21,11 @@ func (c *converter) parse(text []byte) (*object, error) {
 	o := &object{c: c}
 	err := json.Unmarshal(text, &o.keys)
 	if e, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return nil, fmt.Errorf("line %d is not valid JSON: %w; JSON has no comments, single quotes or commas at the end of a list",
-			1+bytes.Count(text[:e.Offset], []byte("\n")), err)
-	} else if err != nil {
+		line := 1 + bytes.Count(text[:e.Offset], []byte("\n"))
+		return nil, fmt.Errorf("line %d is not valid JSON: %w; "+
+			"JSON has no comments, single quotes or commas at the end of a list", line, err)
+	}
+	if err != nil {
 		return nil, errors.New("it is not a JSON object; give the whole settings file")
 	}
 	c.objects = append(c.objects, o)
@@ -36,7 +38,8 @@ func (o *object) has(keys ...string) bool {
 
 // take removes a key. A value of the wrong type stops the import, since it may be a restriction.
 func take[T any](o *object, key, want string) (value T) {
-	if raw := o.keys[key]; raw != nil && json.Unmarshal(raw, &value) != nil && o.c.err == nil {
+	err := json.Unmarshal(o.keys[key], &value)
+	if o.has(key) && err != nil && o.c.err == nil {
 		o.c.err = fmt.Errorf("%s%s must be %s; correct it", o.prefix, key, want)
 	}
 	delete(o.keys, key)
@@ -71,7 +74,8 @@ var unmatched = []struct{ keys, why string }{
 	{"enableWeakerNestedSandbox enableWeakerNetworkIsolation", "agentd has no weaker mode"},
 	{"allowAppleEvents allowMachLookup windows", "it is for another operating system"},
 	{"ripgrep mandatoryDenySearchDepth seccomp bwrapPath socatPath git", "it sets up machinery that agentd does not use"},
-	{"httpProxyPort socksProxyPort mitmProxy tlsTerminate parentProxy", "agentd needs no proxy, so one of yours no longer sees or filters the traffic"},
+	{"httpProxyPort socksProxyPort mitmProxy tlsTerminate parentProxy",
+		"agentd needs no proxy, so one of yours no longer sees or filters the traffic"},
 	{"ignoreViolations", "write quiet: true on a rule to keep its denials out of summaries"},
 	{"allowPty", "terminals always work"},
 	{"allowLocalBinding", "servers inside always work"},
@@ -80,7 +84,8 @@ var unmatched = []struct{ keys, why string }{
 	{"allowAllDomains", `list each host in network.allow, or "*"`},
 	{"allowGitConfig", "git's settings are protected; files.except can lift that"},
 	{"allowManagedReadPathsOnly allowManagedDomainsOnly", "what users must not lift belongs in the daemon's baseline"},
-	{"extract onExtractNoMatch decode maskClaims maskDuplicates injectHosts allowPlaintextInject awsPairs sigv4", "no credential is masked or injected"},
+	{"extract onExtractNoMatch decode maskClaims maskDuplicates injectHosts allowPlaintextInject awsPairs sigv4",
+		"no credential is masked or injected"},
 	{"$schema model env hooks statusLine apiKeyHelper enabledPlugins", "it is not about the sandbox"},
 }
 

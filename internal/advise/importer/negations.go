@@ -33,8 +33,9 @@ type negation struct {
 	matcher *policy.Policy
 }
 
-// carving says, for Read rules and for Edit rules, before which position they do not hold for a file.
-type carving struct{ read, edit int }
+// negatedUpTo holds, for one file, the positions of the last Read and the last Edit negation that match it.
+// The rules before those positions do not hold for the file.
+type negatedUpTo struct{ read, edit int }
 
 // negate notes a negation. Whatever it starts with, it is relative to the workspace.
 func (c *converter) negate(r pathRule, name string) {
@@ -71,27 +72,27 @@ func (n negation) matches(name string) bool {
 	return n.matcher.File(policy.Read, name).Allowed && !n.matcher.File(policy.Read, path.Dir(name)).Allowed
 }
 
-// carvingOf returns what the negations do for a file.
-func (c *converter) carvingOf(name string) (cut carving) {
+// negationsOf returns what the negations do for a file.
+func (c *converter) negationsOf(name string) (upTo negatedUpTo) {
 	for _, n := range c.negations {
 		switch {
 		case !n.matches(name):
 		case n.list == compose.Deny:
-			cut.read = n.position
+			upTo.read = n.position
 		default:
-			cut.edit = n.position
+			upTo.edit = n.position
 		}
 	}
-	return cut
+	return upTo
 }
 
 // negatedFiles returns the workspace's files that a negation matches. A plain name counts at the
 // top even if it is missing.
-func (c *converter) negatedFiles(workspace string) map[string]carving {
-	files := map[string]carving{}
+func (c *converter) negatedFiles(workspace string) map[string]negatedUpTo {
+	files := map[string]negatedUpTo{}
 	consider := func(name string) {
-		if cut := c.carvingOf(name); cut != (carving{}) {
-			files[name] = cut
+		if upTo := c.negationsOf(name); upTo != (negatedUpTo{}) {
+			files[name] = upTo
 		}
 	}
 	for _, n := range c.negations {
@@ -111,15 +112,15 @@ func (c *converter) negatedFiles(workspace string) map[string]carving {
 	return files
 }
 
-// restrictions returns a policy that refuses only what is restricted after a carving.
-func (c *converter) restrictions(cut carving) (*policy.Policy, error) {
+// restrictions returns a policy that refuses only what is restricted for a file with these negations.
+func (c *converter) restrictions(upTo negatedUpTo) (*policy.Policy, error) {
 	p := c.opened()
 	for _, r := range c.paths {
-		before := cut.edit
+		before := upTo.edit
 		if r.list == compose.Deny {
-			before = cut.read
+			before = upTo.read
 		}
-		if carved := r.negatable && r.position < before; r.restricts() && !carved {
+		if negated := r.negatable && r.position < before; r.restricts() && !negated {
 			_ = p.Add(r.list, compose.Entry{Pattern: r.pattern}) // if it cannot be added, a remark has said so
 		}
 	}
@@ -130,26 +131,26 @@ func (c *converter) addNegations() error {
 	if len(c.negations) == 0 {
 		return nil
 	}
-	all, err := c.restrictions(carving{})
+	all, err := c.restrictions(negatedUpTo{})
 	if err != nil {
 		return err
 	}
 	workspace := glob.Resolve(c.site.Workspace)
 	files := c.negatedFiles(workspace)
-	remaining := map[carving]*policy.Policy{}
+	remaining := map[negatedUpTo]*policy.Policy{}
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		// Nothing is reopened inside a folder that is restricted as a whole.
 		if unrestricted(all, name) || !unrestricted(all, path.Dir(name)) {
 			continue
 		}
-		cut := files[name]
-		if remaining[cut] == nil {
-			remaining[cut], err = c.restrictions(cut)
+		upTo := files[name]
+		if remaining[upTo] == nil {
+			remaining[upTo], err = c.restrictions(upTo)
 			if err != nil {
 				return err
 			}
 		}
-		if unrestricted(remaining[cut], name) {
+		if unrestricted(remaining[upTo], name) {
 			pattern := compose.Paths{Workspace: workspace}.Literal(name)
 			c.add("a negated file", compose.Except, compose.Entry{Pattern: pattern, Comment: "Negated with ! in the settings."})
 		}

@@ -14,7 +14,8 @@ func (c *converter) network(o *object) {
 	for _, domain := range o.list("allowedDomains") {
 		c.allowDomain(item(o, "allowedDomains", domain), domain)
 	}
-	reasons, denied := take[map[string]string](o, "deniedDomainReasons", "an object of strings"), o.list("deniedDomains")
+	reasons := take[map[string]string](o, "deniedDomainReasons", "an object of strings")
+	denied := o.list("deniedDomains")
 	for _, domain := range denied {
 		c.denyDomain(item(o, "deniedDomains", domain), domain, strings.ReplaceAll(reasons[domain], "\x00", ""))
 	}
@@ -24,7 +25,8 @@ func (c *converter) network(o *object) {
 		}
 	}
 	for _, socket := range o.list("allowUnixSockets") {
-		c.offer(item(o, "allowUnixSockets", socket), compose.Sockets, glob.Escape(socket), "on Linux this entry has had no effect")
+		what := item(o, "allowUnixSockets", socket)
+		c.offer(what, compose.Sockets, glob.Escape(socket), "on Linux this entry has had no effect")
 	}
 }
 
@@ -47,13 +49,16 @@ func (c *converter) allowDomain(what, domain string) {
 	e := compose.Entry{Pattern: domain}
 	host, port, err := net.SplitHostPort(domain)
 	if err != nil {
-		if host = domain; strings.Contains(host, ":") && !strings.ContainsAny(host, "[/") {
+		host = domain
+		if strings.Contains(host, ":") && !strings.ContainsAny(host, "[/") {
 			host = "[" + host + "]"
 		}
-		e = compose.Entry{Pattern: host + ":*", Comment: "Without a port these meant every port. Take off :* to allow only 80 and 443."}
+		e.Pattern = host + ":*"
+		e.Comment = "Without a port these meant every port. Take off :* to allow only 80 and 443."
 	}
 	rest, wild := strings.CutPrefix(host, "*")
-	if wild && strings.Count(strings.TrimSuffix(rest, "."), ".") < 2 || strings.Contains(domain, "/") || strings.Trim(port, "0123456789") != "" {
+	wholeTopLevel := wild && strings.Count(strings.TrimSuffix(rest, "."), ".") < 2
+	if wholeTopLevel || strings.Contains(domain, "/") || strings.Trim(port, "0123456789") != "" {
 		c.offer(what, compose.Hosts, domain, "the settings do not accept so wide a form")
 		return
 	}

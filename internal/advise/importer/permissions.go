@@ -14,24 +14,20 @@ func (c *converter) permissions(o *object) {
 	}
 	for _, key := range []string{"allow", "deny", "ask"} {
 		for position, rule := range o.list(key) {
-			what := item(o, key, rule)
 			tool, argument, _ := strings.Cut(strings.TrimSpace(rule), "(")
 			argument, closed := strings.CutSuffix(argument, ")")
-			r := pathRule{what: what, syntax: gitignore, position: position}
-			if !closed || argument == "" || !c.permission(r, key+" "+tool, argument) {
-				if key == "allow" {
-					c.remark(dropped, what, "it is about the agent's own prompts")
-				} else {
-					c.remark(wider, what, "only the agent enforces this rule; keep it in its settings")
-				}
+			r := pathRule{what: item(o, key, rule), syntax: gitignore, position: position}
+			if !closed || argument == "" {
+				tool = "" // a rule for a whole tool has no counterpart
 			}
+			c.permission(r, key, tool, argument)
 		}
 	}
 }
 
-func (c *converter) permission(r pathRule, kind, argument string) (known bool) {
+func (c *converter) permission(r pathRule, key, tool, argument string) {
 	domain, isDomain := strings.CutPrefix(argument, "domain:")
-	switch {
+	switch kind := key + " " + tool; {
 	case kind == "allow WebFetch" && isDomain:
 		c.allowDomain(r.what, domain)
 	case kind == "deny WebFetch" && isDomain:
@@ -42,10 +38,11 @@ func (c *converter) permission(r pathRule, kind, argument string) (known bool) {
 		c.rulePath(r, compose.Protect, argument)
 	case kind == "deny Read":
 		c.rulePath(r, compose.Deny, argument)
+	case key == "allow":
+		c.remark(dropped, r.what, "it is about the agent's own prompts")
 	default:
-		return false
+		c.remark(wider, r.what, "only the agent enforces this rule; keep it in its settings")
 	}
-	return true
 }
 
 // rulePath converts the path of a Read or Edit rule, which is written as in .gitignore. There //

@@ -13,8 +13,8 @@ func (s *survey) proxied(c policy.Credential) bool {
 	return !c.FromCaller() || s.Credentials[c.Env] != ""
 }
 
-// withholder names the credential that keeps a variable outside, or returns "".
-func (s *survey) withholder(entry string) string {
+// keptOutsideBy names the credential that keeps a variable outside, or returns "".
+func (s *survey) keptOutsideBy(entry string) string {
 	for _, c := range s.policy.Credentials {
 		if s.proxied(c) && (strings.HasPrefix(entry, c.Env+"=") || secret.Copied(entry, s.Credentials[c.Env])) {
 			return c.Name()
@@ -29,9 +29,11 @@ func (s *survey) outside() {
 		if c.File != "" {
 			s.credential(c.File)
 		}
+		methods := cmp.Or(strings.Join(c.Methods, ", "), "any method")
+		paths := cmp.Or(strings.Join(c.Paths, ", "), "any path")
 		s.add(Finding{
 			Kind: Proxy, Target: c.Env + " at " + c.Address(), Reachable: s.proxied(c), Rule: c.Name(),
-			Note: "It can be used but not read, with " + cmp.Or(strings.Join(c.Methods, ", "), "any method") + " on " + cmp.Or(strings.Join(c.Paths, ", "), "any path") + ".",
+			Note: "It can be used but not read, with " + methods + " on " + paths + ".",
 		})
 	}
 	for name, t := range s.policy.Tools {
@@ -39,6 +41,7 @@ func (s *survey) outside() {
 		if t.Ask {
 			note += ", once a person approves"
 		}
-		s.add(Finding{Kind: Tool, Target: name, Reachable: true, Rule: path.Base(t.File) + ":tools[" + name + "]", Note: note + "."})
+		rule := path.Base(t.File) + ":tools[" + name + "]"
+		s.add(Finding{Kind: Tool, Target: name, Reachable: true, Rule: rule, Note: note + "."})
 	}
 }

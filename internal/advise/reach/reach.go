@@ -5,8 +5,8 @@ package reach
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"os"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/advise/sensitive"
+	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/policy"
 )
@@ -56,6 +57,11 @@ type Host struct {
 	SocketDirs  []string
 }
 
+type key struct {
+	kind   Kind
+	target string
+}
+
 type survey struct {
 	Host
 	policy      *policy.Policy
@@ -63,32 +69,23 @@ type survey struct {
 	deadline    time.Time
 
 	mu    sync.Mutex
-	found map[[2]string]Finding
+	found map[key]Finding
 	gaps  []string
 }
 
 // Survey returns the findings, the reachable ones of each kind first, and what it had to leave
 // unsearched. It returns soon after limit, even if a file system hangs.
 func Survey(p *policy.Policy, host Host, limit time.Duration) (found []Finding, gaps []string, err error) {
-	s := &survey{Host: host, policy: p, deadline: time.Now().Add(limit), found: map[[2]string]Finding{}}
+	s := &survey{Host: host, policy: p, deadline: time.Now().Add(limit), found: map[key]Finding{}}
 	s.Workspace = glob.Resolve(s.Workspace)
 	if s.credentials, err = sensitive.For(host.Home); err != nil {
 		return nil, nil, err
-	} else if err := s.variables(); err != nil {
+	}
+	if err := s.variables(); err != nil {
 		return nil, nil, err
 	}
 	done := make(chan error, 1)
-	go func() {
-		err := s.become()
-		if err == nil {
-			s.outside()
-			s.knownCredentials()
-			s.writable()
-			s.sockets()
-			s.otherCredentials()
-		}
-		done <- err
-	}()
+	go func() { done <- s.search() }()
 	select {
 	case err = <-done:
 	case <-time.After(limit + time.Second):
@@ -96,32 +93,43 @@ func Survey(p *policy.Policy, host Host, limit time.Duration) (found []Finding, 
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, f := range s.found {
-		found = append(found, f)
-	}
-	rank := map[bool]int{false: 1}
-	slices.SortFunc(found, func(a, b Finding) int {
-		return cmp.Or(cmp.Compare(a.Kind, b.Kind), rank[a.Reachable]-rank[b.Reachable], strings.Compare(a.Target, b.Target))
-	})
-	return found, slices.Clone(s.gaps), err
+	return slices.SortedFunc(maps.Values(s.found), compare), slices.Clone(s.gaps), err
 }
 
-// become gives this goroutine the file rights of the sandbox's user. Its thread ends with it.
-func (s *survey) become() error {
-	if int(s.UID) == os.Getuid() {
-		return nil
+func compare(a, b Finding) int {
+	switch {
+	case a.Kind != b.Kind || a.Reachable == b.Reachable:
+		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Target, b.Target))
+	case a.Reachable:
+		return -1
 	}
-	runtime.LockOSThread()
-	if err := cmp.Or(unix.Setgroups(s.Groups), unix.Setfsgid(s.Groups[0]), unix.Setfsuid(int(s.UID))); err != nil {
-		return fmt.Errorf("cannot look at files as uid %d: %w", s.UID, err)
+	return 1
+}
+
+// search looks at files with the rights of the sandbox's user. It needs a goroutine of its own, whose thread
+// ends with it.
+func (s *survey) search() error {
+	if int(s.UID) != os.Getuid() {
+		user := identity.User{UID: s.UID, GID: uint32(s.Groups[0])}
+		for _, group := range s.Groups {
+			user.Groups = append(user.Groups, uint32(group))
+		}
+		if err := user.TakeFileRights(); err != nil {
+			return fmt.Errorf("cannot look at files as uid %d: %w", s.UID, err)
+		}
 	}
+	s.outside()
+	s.knownCredentials()
+	s.writable()
+	s.sockets()
+	s.otherCredentials()
 	return nil
 }
 
 func (s *survey) add(f Finding) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.found[[2]string{string(f.Kind), f.Target}] = f
+	s.found[key{f.Kind, f.Target}] = f
 }
 
 func (s *survey) gap(what string) {
@@ -153,7 +161,7 @@ func (s *survey) variables() error {
 	kept, _ := s.policy.Environ(s.Environ)
 	for _, entry := range s.Environ {
 		name, _, _ := strings.Cut(entry, "=")
-		if rule := s.withholder(entry); rule != "" {
+		if rule := s.keptOutsideBy(entry); rule != "" {
 			s.add(Finding{Kind: Variable, Target: name, Rule: rule})
 		} else if _, secret := base.Environ([]string{entry}); len(secret) > 0 && entry != name+"=" {
 			s.add(Finding{Kind: Variable, Target: name, Reachable: slices.Contains(kept, entry)})

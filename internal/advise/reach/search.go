@@ -25,7 +25,8 @@ const (
 
 var (
 	// pointers are variables that name a file of credentials.
-	pointers = []string{"KUBECONFIG", "GOOGLE_APPLICATION_CREDENTIALS", "AWS_SHARED_CREDENTIALS_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE", "NETRC", "PGPASSFILE"}
+	pointers = strings.Fields(`KUBECONFIG GOOGLE_APPLICATION_CREDENTIALS NETRC PGPASSFILE
+		AWS_SHARED_CREDENTIALS_FILE AWS_WEB_IDENTITY_TOKEN_FILE`)
 	// foreign folders hold other people's code, whose keys are for its tests.
 	foreign = []string{"node_modules", "site-packages", "testdata", ".git"}
 )
@@ -48,7 +49,8 @@ func (s *survey) credential(name string) {
 		s.walk(name, otherDepth, func(inner string, entry fs.DirEntry) bool {
 			if !f.Reachable && entry.Type().IsRegular() {
 				if part := s.judge(Credential, policy.Read, inner, unix.R_OK); part.Reachable {
-					f.Reachable, f.Rule, f.Note = true, part.Rule, "In part, such as "+inner+"."
+					f.Reachable, f.Rule = true, part.Rule
+					f.Note = "In part, such as " + inner + "."
 				}
 			}
 			return !f.Reachable
@@ -77,19 +79,22 @@ func (s *survey) otherCredentials() {
 			s.credential(name)
 			return false
 		}
-		return entry.IsDir() && !slices.Contains(foreign, entry.Name()) && !slices.Contains(known, name) && name != "/proc" && name != "/sys"
+		kernel := name == "/proc" || name == "/sys"
+		return !kernel && !slices.Contains(foreign, entry.Name()) && !slices.Contains(known, name)
 	}
 	s.walk(s.Workspace, workspaceDepth, visit)
 	for _, rule := range s.policy.List {
-		if (rule.Kind == policy.FilesRead || rule.Kind == policy.FilesWrite) && !s.policy.Sources[rule.Source].Builtin {
-			for _, name := range glob.Matches(rule.Pattern) {
-				if name = glob.Resolve(name); !slices.ContainsFunc(known, func(dir string) bool { return glob.Within(name, dir) }) {
-					if s.credentials.Is(name) {
-						s.credential(name)
-					} else {
-						s.walk(name, otherDepth, visit)
-					}
-				}
+		if rule.Kind != policy.FilesRead && rule.Kind != policy.FilesWrite || s.policy.Sources[rule.Source].Builtin {
+			continue
+		}
+		for _, name := range glob.Matches(rule.Pattern) {
+			name = glob.Resolve(name)
+			switch {
+			case slices.ContainsFunc(known, func(dir string) bool { return glob.Within(name, dir) }): // judged already
+			case s.credentials.Is(name):
+				s.credential(name)
+			default:
+				s.walk(name, otherDepth, visit)
 			}
 		}
 	}
@@ -118,7 +123,8 @@ func (s *survey) sockets() {
 		s.gap(err.Error())
 	}
 	// The columns are Num, RefCount, Protocol, Flags, Type, St, Inode and Path.
-	for _, m := range regexp.MustCompile(`(?m)^\S+: \S+ \S+ (\S+) (\S+) \S+ +\d+ (.+)$`).FindAllStringSubmatch(string(table), -1) {
+	row := regexp.MustCompile(`(?m)^\S+: \S+ \S+ (\S+) (\S+) \S+ +\d+ (.+)$`)
+	for _, m := range row.FindAllStringSubmatch(string(table), -1) {
 		if listens, datagram := m[1] == "00010000", m[2] == "0002"; listens || datagram {
 			s.socket(m[3])
 		}
@@ -139,9 +145,11 @@ func (s *survey) sockets() {
 // are run, and those that the policy names.
 func (s *survey) writable() {
 	search := filepath.SplitList(s.getenv("PATH"))
-	names := slices.Concat([]string{s.Home, s.Workspace, "/var/tmp", "/dev/shm", s.getenv("XDG_RUNTIME_DIR")}, glob.Matches("/*"), search)
+	usual := []string{s.Home, s.Workspace, "/var/tmp", "/dev/shm", s.getenv("XDG_RUNTIME_DIR")}
+	names := slices.Concat(usual, glob.Matches("/*"), search)
 	for _, rule := range s.policy.List {
-		if slices.Contains([]compose.List{compose.Write, compose.Protect, compose.Except}, compose.List(rule.Kind)) && !glob.Within(rule.Pattern, "/proc") {
+		aboutWriting := slices.Contains([]compose.List{compose.Write, compose.Protect, compose.Except}, rule.Kind)
+		if aboutWriting && !glob.Within(rule.Pattern, "/proc") {
 			names = append(names, glob.Matches(rule.Pattern)...)
 		}
 	}
@@ -151,7 +159,8 @@ func (s *survey) writable() {
 			continue
 		}
 		f := s.judge(Writable, policy.Write, glob.Resolve(name), unix.W_OK)
-		if slices.ContainsFunc(search, func(dir string) bool { return path.IsAbs(dir) && glob.Resolve(dir) == f.Target }) {
+		isTarget := func(dir string) bool { return path.IsAbs(dir) && glob.Resolve(dir) == f.Target }
+		if slices.ContainsFunc(search, isTarget) {
 			f.Note = "It is on the PATH, so what is put here runs outside the sandbox."
 		}
 		s.add(f)

@@ -85,15 +85,10 @@ func (r *Report) Render(f Format) string {
 	r.overview(p)
 	p.denials("Refused", r.denials)
 	p.denials("Would have been refused", r.waived)
-	for _, inside := range []bool{true, false} {
-		changes := r.changes(inside, maxLines)
-		sorted := slices.SortedFunc(maps.Keys(changes), func(a, b change) int { return strings.Compare(a.name, b.name) })
-		section(p, map[bool]string{true: "Files changed", false: "Files changed outside the workspace"}[inside], sorted, func(c change) {
-			p.item("%s %s%s", c.what, p.quote(c.name), times(changes[c], "files"))
-		})
-	}
-	section(p, "Hosts", r.hosts.ranked(strings.Clone), func(host string) { p.item("%s%s", p.quote(host), times(r.hosts[host], "connections")) })
-	section(p, "Commands", r.commands.ranked(strings.Clone), func(exe string) { p.item("%s%s", p.quote(exe), times(r.commands[exe], "runs")) })
+	p.changes("Files changed", r.changes(true))
+	p.changes("Files changed outside the workspace", r.changes(false))
+	p.counts("Hosts", r.hosts, "connections")
+	p.counts("Commands", r.commands, "runs")
 	return p.String()
 }
 
@@ -117,7 +112,8 @@ func (r *Report) overview(p *page) {
 	if r.quiet > 0 {
 		probes = fmt.Sprintf(" (and harmless probes: %d)", r.quiet)
 	}
-	p.item("Refused: %d%s. Files changed: %d. Hosts: %d. Commands: %d.", refused, probes, len(r.files), len(r.hosts), len(r.commands))
+	p.item("Refused: %d%s. Files changed: %d. Hosts: %d. Commands: %d.",
+		refused, probes, len(r.files), len(r.hosts), len(r.commands))
 	for _, note := range r.notes {
 		p.item("%s", p.prose(note))
 	}
@@ -136,6 +132,18 @@ func (r *Report) overview(p *page) {
 
 func (p *page) denials(title string, list tally[denial]) {
 	section(p, title, list.ranked(func(d denial) string { return d.target + d.op + d.rule }), func(d denial) {
-		p.item("%s %s%s: %s Rule: %s", p.prose(d.op), p.quote(d.target), times(list[d], "times"), p.prose(text.Clip(d.reason, 2*maxName)), p.quote(d.rule))
+		reason := p.prose(text.Clip(d.reason, 2*maxName))
+		p.item("%s %s%s: %s Rule: %s", p.prose(d.op), p.quote(d.target), times(list[d], "times"), reason, p.quote(d.rule))
+	})
+}
+
+func (p *page) changes(title string, list tally[change]) {
+	byName := slices.SortedFunc(maps.Keys(list), func(a, b change) int { return strings.Compare(a.name, b.name) })
+	section(p, title, byName, func(c change) { p.item("%s %s%s", c.what, p.quote(c.name), times(list[c], "files")) })
+}
+
+func (p *page) counts(title string, list tally[string], unit string) {
+	section(p, title, list.ranked(strings.Clone), func(name string) {
+		p.item("%s%s", p.quote(name), times(list[name], unit))
 	})
 }

@@ -16,22 +16,21 @@ import (
 )
 
 // places are those that the base profile need not deny, since nothing there allows them.
-var places = []string{
-	"~/.claude/.credentials.json", "~/.claude.json", "~/.codex/auth.json", "~/.gemini/oauth_creds.json",
-	"~/.{gcloud,oci,op,1password,pki,secrets,keys,credentials,thunderbird}", "~/.{my.cnf,s3cfg,boto,bunfig.toml,yarnrc.yml,Xauthority}",
-	"~/.config/{rclone,hub,glab-cli,doctl,sops,github-copilot,BraveSoftware,microsoft-edge}", "~/.config/containers/auth.json",
-	"~/.m2/{settings,settings-security}.xml", "~/.gradle/gradle.properties", "~/.gem/credentials", "~/.cache/huggingface/{token,stored_tokens}",
-	"~/.local/share/kwalletd", "/run/{secrets,credentials}",
-}
+var places = strings.Fields(`
+	~/.claude/.credentials.json ~/.claude.json ~/.codex/auth.json ~/.gemini/oauth_creds.json
+	~/.{gcloud,oci,op,1password,pki,secrets,keys,credentials,thunderbird}
+	~/.{my.cnf,s3cfg,boto,bunfig.toml,yarnrc.yml,Xauthority}
+	~/.config/{rclone,hub,glab-cli,doctl,sops,github-copilot,BraveSoftware,microsoft-edge}
+	~/.config/containers/auth.json ~/.m2/{settings,settings-security}.xml ~/.gradle/gradle.properties
+	~/.gem/credentials ~/.cache/huggingface/{token,stored_tokens} ~/.local/share/kwalletd /run/{secrets,credentials}`)
 
 // These are credentials wherever they lie.
 var (
 	folderNames = []string{".ssh", ".gnupg", ".aws", ".password-store"}
-	fileNames   = []string{
-		".env", ".env.*", ".netrc", ".pgpass", ".pypirc", ".git-credentials", "id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*",
-		"*.key", "*key.pem", "*.p12", "*.pfx", "*.jks", "*.kdbx", "*.keytab", "*.tfstate", "kubeconfig", "token", "token.json", "auth.json",
-		"credentials", "*credentials.json", "credentials.toml", "credentials.y*ml", "secrets.json", "secrets.toml", "secrets.y*ml",
-	}
+	fileNames   = strings.Fields(`
+		.env .env.* .netrc .pgpass .pypirc .git-credentials id_rsa* id_dsa* id_ecdsa* id_ed25519*
+		*.key *key.pem *.p12 *.pfx *.jks *.kdbx *.keytab *.tfstate kubeconfig token token.json auth.json
+		credentials *credentials.json credentials.toml credentials.y*ml secrets.json secrets.toml secrets.y*ml`)
 	harmlessEndings = []string{".pub", ".example", ".sample", ".template", ".dist"}
 )
 
@@ -46,7 +45,7 @@ func For(home string) (*Credentials, error) {
 			return nil, err
 		}
 	}
-	known, err := p.Compile(policy.Request{}, policy.Site{Workspace: "/proc", Home: home, AccountHome: home, UID: 0})
+	known, err := p.Compile(policy.Request{}, policy.Site{Workspace: "/proc", Home: home, AccountHome: home})
 	return &Credentials{known}, err
 }
 
@@ -54,7 +53,8 @@ func For(home string) (*Credentials, error) {
 func (c *Credentials) Is(name string) bool {
 	if !c.known.File(policy.Read, name).Allowed || slices.ContainsFunc(strings.Split(name, "/"), isFolder) {
 		return true
-	} else if !isFile(path.Base(name)) {
+	}
+	if !isFile(path.Base(name)) {
 		return false
 	}
 	info, err := os.Lstat(name)
@@ -65,10 +65,11 @@ func isFolder(name string) bool { return slices.Contains(folderNames, name) }
 
 func isFile(name string) bool {
 	name = strings.ToLower(name)
-	return !slices.Contains(harmlessEndings, path.Ext(name)) && matchesAny(fileNames, name)
+	return !slices.Contains(harmlessEndings, path.Ext(name)) && MatchesAny(fileNames, name)
 }
 
-func matchesAny(patterns []string, name string) bool {
+// MatchesAny reports whether a name matches one of the patterns, which are those of [path.Match].
+func MatchesAny(patterns []string, name string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool {
 		ok, _ := path.Match(pattern, name) // the patterns are sound
 		return ok
@@ -102,4 +103,16 @@ func (c *Credentials) MayHold(dir string, deadline time.Time) (found bool) {
 		return !found
 	})
 	return found || !complete
+}
+
+// suspectNames match one component of a path, in lower case. They only withhold advice, where a false alarm
+// costs nothing, so they take in more than the rest of this package does.
+var suspectNames = slices.Concat(folderNames, fileNames, strings.Fields(`
+	.azure .kube .docker gcloud keyrings .pki .terraform.d .npmrc .my.cnf oauth_creds.json .claude.json
+	*credential* secret secret.* secrets secrets.* .secrets *.token *-token *_token *.pem`))
+
+// SuspectFile reports whether any part of a path has the name of a credential.
+func SuspectFile(name string) bool {
+	parts := strings.Split(strings.ToLower(name), "/")
+	return slices.ContainsFunc(parts, func(part string) bool { return MatchesAny(suspectNames, part) })
 }

@@ -8,44 +8,26 @@ import (
 
 // sockets are those that are known to undo a sandbox, by parts of their names in lower case. A NUL
 // stands for the end of the name.
-var sockets = []struct {
-	parts []string
-	power string
-}{
-	{
-		[]string{
-			"docker.sock", "/docker/", "containerd", "podman", "crio.sock", "buildkit", "/lxd/", "/incus/",
-			"libvirt", "snapd",
-		},
-		"It starts containers or machines, which is as good as root.",
-	},
-	{
-		[]string{"/ssh-", "ssh-agent", "ssh_agent", "/.ssh/", "gpg-agent", "/gnupg/", "/keyring/", "/gcr/", "1password"},
-		"It signs and decrypts with the user's keys.",
-	},
-	{
-		[]string{"/codex-daemon-", "/app-server-control/", "/app-server-daemon/"},
-		"It runs Codex's commands outside the sandbox, unless Codex is started with --no-daemon.",
-	},
-	{
-		[]string{"dbus", "/bus\x00", "/systemd/private", "supervisor.sock", "supervisord.sock", "/.pm2/", "watchman"},
-		"It starts programs outside the sandbox.",
-	},
-	{
-		[]string{"/tmux-", "/screen/", "/zellij", "/wezterm/", "kitty", "vscode-", "/emacs", "/nvim"},
-		"It runs commands in a terminal or editor outside the sandbox.",
-	},
-	{
-		[]string{".x11-unix", "/wayland-", "sway-ipc", "/i3/", "/hypr/"},
-		"It reaches the desktop, with its keyboard and clipboard.",
-	},
+var sockets = []struct{ parts, power string }{
+	{"docker.sock /docker/ containerd podman crio.sock buildkit /lxd/ /incus/ libvirt snapd",
+		"It starts containers or machines, which is as good as root."},
+	{"/ssh- ssh-agent ssh_agent /.ssh/ gpg-agent /gnupg/ /keyring/ /gcr/ 1password",
+		"It signs and decrypts with the user's keys."},
+	{"/codex-daemon- /app-server-control/ /app-server-daemon/",
+		"It runs Codex's commands outside the sandbox, unless Codex is started with --no-daemon."},
+	{"dbus /bus\x00 /systemd/private supervisor.sock supervisord.sock /.pm2/ watchman",
+		"It starts programs outside the sandbox."},
+	{"/tmux- /screen/ /zellij /wezterm/ kitty vscode- /emacs /nvim",
+		"It runs commands in a terminal or editor outside the sandbox."},
+	{".x11-unix /wayland- sway-ipc /i3/ /hypr/",
+		"It reaches the desktop, with its keyboard and clipboard."},
 }
 
 // Socket says what a Unix socket gives to whoever connects, if that is known to undo a sandbox.
 func Socket(name string) string {
 	name = strings.ToLower(name) + "\x00"
 	for _, s := range sockets {
-		if slices.ContainsFunc(s.parts, func(part string) bool { return strings.Contains(name, part) }) {
+		if slices.ContainsFunc(strings.Fields(s.parts), func(part string) bool { return strings.Contains(name, part) }) {
 			return s.power
 		}
 	}
@@ -62,5 +44,5 @@ var dataSockets = []string{
 // is ever advised: any program can run commands for its clients, under any name, so no list of
 // those can be complete.
 func DataSocket(name string) bool {
-	return Socket(name) == "" && matchesAny(dataSockets, strings.ToLower(path.Base(name)))
+	return Socket(name) == "" && MatchesAny(dataSockets, strings.ToLower(path.Base(name)))
 }

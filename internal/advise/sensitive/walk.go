@@ -28,7 +28,8 @@ func Walk(dir string, depth int, deadline time.Time, visit func(name string, ent
 					}
 				}
 			}
-			if f.Close(); err == nil {
+			f.Close()
+			if err == nil { // the deadline came before the folder's end
 				return false
 			}
 		}

@@ -3,8 +3,8 @@
 package starter
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
 	"net/url"
 	"strconv"
 	"strings"
@@ -49,7 +49,7 @@ func Policy(dir, home string, environ []string) (string, error) {
 		}
 		for _, raw := range tool.urls {
 			if host, ok := hostOf(raw); ok {
-				add(compose.Hosts, compose.Entry{Pattern: host, Comment: fmt.Sprintf("From %s's settings.", tool.name)})
+				add(compose.Hosts, compose.Entry{Pattern: host, Comment: "From " + tool.name + "'s settings."})
 			} else if !strings.HasPrefix(raw, "file:") && !strings.HasPrefix(raw, "/") {
 				p.Note("%s: one of its addresses is not a plain URL; add that host to network.allow.", tool.name)
 			}
@@ -58,19 +58,15 @@ func Policy(dir, home string, environ []string) (string, error) {
 			p.Note("%s: %s", tool.name, note)
 		}
 	}
-	for _, example := range []struct {
-		list             compose.List
-		pattern, comment string
-	}{
-		{compose.Read, "~/datasets", "More to read, list and execute."},
-		{compose.Write, "~/.cache/tool", "More to create, change and delete."},
-		{compose.Protect, "./migrations", "Readable, but never changed."},
-		{compose.Deny, "**/.env", "Not even readable."},
-		{compose.Hosts, "api.example.com", "Other hosts, such as the model's. Without a port, 80 and 443."},
-		{compose.Keep, "EXAMPLE_API_KEY", "Secrets are dropped from the environment, but for these."},
-	} {
-		add(example.list, compose.Entry{Pattern: example.pattern, Comment: example.comment, Off: true})
+	example := func(list compose.List, pattern, comment string) {
+		add(list, compose.Entry{Pattern: pattern, Comment: comment, Off: true})
 	}
+	example(compose.Read, "~/datasets", "More to read, list and execute.")
+	example(compose.Write, "~/.cache/tool", "More to create, change and delete.")
+	example(compose.Protect, "./migrations", "Readable, but never changed.")
+	example(compose.Deny, "**/.env", "Not even readable.")
+	example(compose.Hosts, "api.example.com", "Other hosts, such as the model's. Without a port, 80 and 443.")
+	example(compose.Keep, "EXAMPLE_API_KEY", "Secrets are dropped from the environment, but for these.")
 	return p.String(), errors.Join(errs...)
 }
 
@@ -86,11 +82,7 @@ func hostOf(raw string) (string, bool) {
 	if strings.Contains(u.EscapedPath()+u.RawQuery+u.Fragment, "@") {
 		return "", false
 	}
-	port := u.Port()
-	if port == "" {
-		port = schemePorts[u.Scheme]
-	}
-	number, err := strconv.ParseUint(port, 10, 16)
+	number, err := strconv.ParseUint(cmp.Or(u.Port(), schemePorts[u.Scheme]), 10, 16)
 	if err != nil || number == 0 {
 		return "", false
 	}

@@ -18,9 +18,9 @@ import (
 var errAnswer = errors.New("its answer named no registry")
 
 func (u *user) golang() (f finding) {
-	program, err := u.find("go")
-	if f.err = cmp.Or(err, u.checkFiles(u.configDir()+"/go/env")); f.err != nil {
-		return f
+	program, err := u.find([]string{"go"}, u.configDir()+"/go/env")
+	if err != nil {
+		return finding{err: err}
 	}
 	out, err := u.ask(program, "env", "-json", "GOPROXY", "GOSUMDB")
 	var env struct{ GOPROXY, GOSUMDB string }
@@ -49,9 +49,9 @@ func (u *user) golang() (f finding) {
 }
 
 func (u *user) npm() (f finding) {
-	program, err := u.find("npm")
-	if f.err = cmp.Or(err, u.checkFiles(u.home+"/.npmrc")); f.err != nil {
-		return f
+	program, err := u.find([]string{"npm"}, u.home+"/.npmrc")
+	if err != nil {
+		return finding{err: err}
 	}
 	out, err := u.ask(program, "config", "list", "--json", "--global")
 	var settings map[string]json.RawMessage
@@ -60,7 +60,7 @@ func (u *user) npm() (f finding) {
 	}
 	// npm leaves out an address that holds a password, so those are taken from where they were set.
 	registries := map[string]string{}
-	note := func(key, address string) {
+	register := func(key, address string) {
 		if key == "registry" || strings.HasPrefix(key, "@") && strings.HasSuffix(key, ":registry") {
 			registries[key] = address
 		}
@@ -73,22 +73,23 @@ func (u *user) npm() (f finding) {
 		if content, err := os.ReadFile(file); err == nil && !u.untrusted(file) {
 			for line := range strings.Lines(string(content)) {
 				key, value, _ := strings.Cut(line, "=")
-				note(strings.TrimSpace(key), strings.Trim(value, " \t\r\n\"'"))
+				register(strings.TrimSpace(key), strings.Trim(value, " \t\r\n\"'"))
 			}
 		}
 	}
 	if len(registries) > 0 {
-		f.notes = append(f.notes, "~/.npmrc is not readable inside, as it may hold tokens; put npm_config_registry in env.set.")
+		f.notes = append(f.notes,
+			"~/.npmrc is not readable inside, as it may hold tokens; put npm_config_registry in env.set.")
 	}
 	for name, value := range u.env {
 		if key, ok := strings.CutPrefix(strings.ToLower(name), "npm_config_"); ok {
-			note(key, value)
+			register(key, value)
 		}
 	}
 	for key := range settings {
 		// npm cuts a value at # or ;, which may leave the first half of a password for a host.
 		if address := text(key); address != "" && !strings.Contains(registries[key], "@") {
-			note(key, address)
+			register(key, address)
 		}
 	}
 	if registries["registry"] == "" {
@@ -101,9 +102,9 @@ func (u *user) npm() (f finding) {
 }
 
 func (u *user) pip() (f finding) {
-	program, err := u.find("pip", "pip3")
-	if f.err = cmp.Or(err, u.checkFiles(u.configDir()+"/pip/pip.conf", u.home+"/.pip/pip.conf")); f.err != nil {
-		return f
+	program, err := u.find([]string{"pip", "pip3"}, u.configDir()+"/pip/pip.conf", u.home+"/.pip/pip.conf")
+	if err != nil {
+		return finding{err: err}
 	}
 	out, err := u.ask(program, "config", "list")
 	if err != nil {
@@ -117,7 +118,8 @@ func (u *user) pip() (f finding) {
 	setting := func(key string) string {
 		inFile := cmp.Or(settings["install."+key], settings["global."+key])
 		if inFile != "" && settings[":env:."+key] == "" {
-			f.notes = append(f.notes, fmt.Sprintf("its %s comes from a file; if that is in the home folder, add it to files.read.", key))
+			f.notes = append(f.notes,
+				"its "+key+" comes from a file; if that is in the home folder, add it to files.read.")
 		}
 		return strings.TrimSpace(cmp.Or(settings[":env:."+key], inFile))
 	}
@@ -146,12 +148,14 @@ func (u *user) cargo() (f finding) {
 	}
 	dir := cmp.Or(u.env["CARGO_HOME"], u.home+"/.cargo")
 	for _, name := range []string{dir + "/config", dir + "/config.toml"} { // cargo prefers the older name
-		if f.err = u.checkFiles(name); f.err != nil {
-			return f
+		if err := u.checkFiles(name); err != nil {
+			return finding{err: err}
 		}
-		if text, err := os.ReadFile(name); errors.Is(err, fs.ErrNotExist) {
+		text, err := os.ReadFile(name)
+		if errors.Is(err, fs.ErrNotExist) {
 			continue
-		} else if err != nil || toml.Unmarshal(text, &config) != nil {
+		}
+		if err != nil || toml.Unmarshal(text, &config) != nil {
 			return finding{err: fmt.Errorf("%s cannot be read as its settings", name)}
 		}
 		break

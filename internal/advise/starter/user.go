@@ -12,24 +12,27 @@ import (
 	"strings"
 	"time"
 
+	"github.com/agentd/agentd/internal/advise/sensitive"
 	"github.com/agentd/agentd/internal/match/glob"
 )
 
-const patience = 15 * time.Second
+const toolTimeout = 15 * time.Second
 
 // passed are the variables, in upper case, that choose a registry or find a tool and its settings.
 // Others, such as NODE_OPTIONS and PYTHONPATH, could load code.
-var passed = []string{
-	"XDG_CONFIG_HOME", "XDG_CONFIG_DIRS", "XDG_DATA_HOME", "PYENV_ROOT", "PYENV_VERSION", "ASDF_DIR", "ASDF_DATA_DIR", "VOLTA_HOME", "MISE_DATA_DIR",
-	"GOENV", "GOPROXY", "GOSUMDB", "PIP_CONFIG_FILE", "PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "CARGO_HOME", "CARGO_REGISTRIES_*_INDEX",
-	"NPM_CONFIG_REGISTRY", "NPM_CONFIG_@*:REGISTRY", "NPM_CONFIG_USERCONFIG", "NPM_CONFIG_GLOBALCONFIG", "NPM_CONFIG_PREFIX",
-}
+var passed = strings.Fields(`
+	XDG_CONFIG_HOME XDG_CONFIG_DIRS XDG_DATA_HOME PYENV_ROOT PYENV_VERSION ASDF_DIR ASDF_DATA_DIR VOLTA_HOME
+	MISE_DATA_DIR GOENV GOPROXY GOSUMDB PIP_CONFIG_FILE PIP_INDEX_URL PIP_EXTRA_INDEX_URL
+	CARGO_HOME CARGO_REGISTRIES_*_INDEX
+	NPM_CONFIG_REGISTRY NPM_CONFIG_@*:REGISTRY NPM_CONFIG_USERCONFIG NPM_CONFIG_GLOBALCONFIG NPM_CONFIG_PREFIX`)
+
+// pathVariables match those of them that hold paths.
+var pathVariables = strings.Fields("*HOME *DIR *DIRS *ROOT *ENV *FILE *CONFIG *PREFIX")
 
 // offline keeps the tools from fetching or writing anything.
-var offline = []string{
-	"GOTOOLCHAIN=local", "npm_config_update_notifier=false", "npm_config_logs_max=0", "COREPACK_ENABLE_NETWORK=0",
-	"PIP_DISABLE_PIP_VERSION_CHECK=1", "PYTHONDONTWRITEBYTECODE=1", "COLUMNS=1000",
-}
+var offline = strings.Fields(`
+	GOTOOLCHAIN=local npm_config_update_notifier=false npm_config_logs_max=0 COREPACK_ENABLE_NETWORK=0
+	PIP_DISABLE_PIP_VERSION_CHECK=1 PYTHONDONTWRITEBYTECODE=1 COLUMNS=1000`)
 
 // user is the user's environment without anything that the workspace supplies.
 type user struct {
@@ -48,17 +51,19 @@ func newUser(dir, home string, environ []string) *user {
 		}
 	}
 	// npm hands its scripts the project's settings as variables.
-	underNPM := slices.ContainsFunc(environ, func(entry string) bool { return strings.HasPrefix(entry, "npm_config_local_prefix=") })
+	underNPM := slices.ContainsFunc(environ, func(entry string) bool {
+		return strings.HasPrefix(entry, "npm_config_local_prefix=")
+	})
 	for _, entry := range environ {
 		name, value, _ := strings.Cut(entry, "=")
 		upper := strings.ToUpper(name)
-		isPath := slices.ContainsFunc([]string{"HOME", "DIR", "DIRS", "ROOT", "ENV", "FILE", "CONFIG", "PREFIX"}, func(end string) bool { return strings.HasSuffix(upper, end) })
+		isPath := sensitive.MatchesAny(pathVariables, upper)
 		switch {
 		case name == "PATH":
 			u.search = slices.DeleteFunc(filepath.SplitList(value), u.untrusted)
 		case underNPM && strings.HasPrefix(upper, "NPM_"):
 		case isPath && value != "off" && slices.ContainsFunc(filepath.SplitList(value), u.untrusted):
-		case slices.ContainsFunc(passed, func(pattern string) bool { ok, _ := path.Match(pattern, upper); return ok }):
+		case sensitive.MatchesAny(passed, upper):
 			u.env[name] = value
 		}
 	}
@@ -88,12 +93,13 @@ func (u *user) checkFiles(names ...string) error {
 	return nil
 }
 
-// find returns the first of the programs that is installed outside the workspace.
-func (u *user) find(programs ...string) (string, error) {
+// find returns the first of the programs that is installed outside the workspace, unless one of the files with
+// its settings leads into that.
+func (u *user) find(programs []string, settings ...string) (string, error) {
 	for _, program := range programs {
 		for _, dir := range u.search {
 			if found, err := exec.LookPath(path.Join(dir, program)); err == nil && !u.untrusted(found) {
-				return found, nil
+				return found, u.checkFiles(settings...)
 			}
 		}
 	}
@@ -103,7 +109,7 @@ func (u *user) find(programs ...string) (string, error) {
 // ask runs a tool in the root folder, where it finds no project. Its complaints are dropped, since
 // they may quote a password.
 func (u *user) ask(program string, args ...string) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), toolTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Dir, cmd.WaitDelay = "/", time.Second
@@ -113,7 +119,8 @@ func (u *user) ask(program string, args ...string) ([]byte, error) {
 	}
 	out, err := cmd.Output()
 	if err != nil {
-		return nil, fmt.Errorf("`%s %s` failed (%w)", path.Base(program), strings.Join(args, " "), cmp.Or(ctx.Err(), err))
+		err = cmp.Or(ctx.Err(), err)
+		return nil, fmt.Errorf("`%s %s` failed (%w)", path.Base(program), strings.Join(args, " "), err)
 	}
 	return out, nil
 }
