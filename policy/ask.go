@@ -27,12 +27,12 @@ func (k Kind) approves() bool {
 }
 
 // Asks reports whether rules of this kind were written to wait for a person.
-func (k Kind) Asks() bool { return k == filesAsk || k == networkAsk || k == commandsAsk }
+func (k Kind) Asks() bool { return k == FilesAsk || k == NetworkAsk || k == CommandsAsk }
 
 // approverOf returns who can lift a rule, or for an approval whose it is.
 func (p *Policy) approverOf(rule Rule) approver {
 	switch fixed := p.Sources[rule.Source].Fixed; {
-	case rule.Kind == filesNoDelete && !fixed && p.grants != GrantsNone:
+	case rule.Kind == FilesNoDelete && !fixed && p.grants != GrantsNone:
 		return owner
 	case !rule.Kind.Asks() && !rule.Kind.approves():
 		return nobody
@@ -143,7 +143,7 @@ func (r *Rules) Approve(a Ask, id string, until time.Time) *Rules {
 		add(hostApproved, map[bool]string{true: "udp://"}[udp]+net.JoinHostPort(a.Target, numbers))
 	}
 	if a.Op == Call {
-		add(toolApproved, a.Target)
+		add(ToolApproved, a.Target)
 	} else if a.Op != Connect {
 		add(map[Op]Kind{Write: writeApproved, Delete: deleteApproved, Exec: commandApproved}[a.Op], glob.Escape(a.Target))
 	}

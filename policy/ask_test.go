@@ -18,7 +18,7 @@ func approve(t *testing.T, p *Policy, a Ask) *Policy {
 
 func askEntry(m *model) (Kind, string) {
 	if m.IntN(3) == 0 {
-		return pick(m, filesAsk, filesAsk, filesNoDelete), m.pathPattern()
+		return pick(m, FilesAsk, FilesAsk, FilesNoDelete), m.pathPattern()
 	}
 	return fileEntry(m)
 }
@@ -35,9 +35,9 @@ func (m *model) allowsWith(approved []Ask, op Op, name string) bool {
 	allowed := len(allow) > 0
 	for _, r := range restrict {
 		switch {
-		case r.kind == filesAsk && (has(Write) || op == Delete && has(Delete)):
+		case r.kind == FilesAsk && (has(Write) || op == Delete && has(Delete)):
 			allowed = allowed || len(readable) > 0
-		case r.kind != filesNoDelete || !has(Delete):
+		case r.kind != FilesNoDelete || !has(Delete):
 			return false
 		}
 	}
@@ -110,7 +110,7 @@ func TestHostApprovalsAgreeWithModel(t *testing.T) {
 	names := []string{"a.test", "b.test", "x.a.test"}
 	for seed := range uint64(200) {
 		m := newModel(seed, func(m *model) (Kind, string) {
-			return pick(m, NetworkAllow, NetworkDeny, networkAsk, networkAsk), pick(m, "a.test", "b.test", "*.test", "*.a.test", "*") + pick(m, ":1", ":2", ":*")
+			return pick(m, NetworkAllow, NetworkDeny, NetworkAsk, NetworkAsk), pick(m, "a.test", "b.test", "*.test", "*.a.test", "*") + pick(m, ":1", ":2", ":*")
 		})
 		p, approved := m.compile(t), map[string]bool{}
 		for range 20 {
@@ -125,7 +125,7 @@ func TestHostApprovalsAgreeWithModel(t *testing.T) {
 			key := fmt.Sprint(name, port)
 			allowed := !listed(NetworkDeny) && (listed(NetworkAllow) || approved[key])
 			a, waits := p.AskHost(name, netip.Addr{}, false, port)
-			if got := p.Host(name, netip.Addr{}, false, port).Allowed; got != allowed || waits != (!allowed && !listed(NetworkDeny) && listed(networkAsk)) {
+			if got := p.Host(name, netip.Addr{}, false, port).Allowed; got != allowed || waits != (!allowed && !listed(NetworkDeny) && listed(NetworkAsk)) {
 				t.Fatalf("seed %d: %s:%d: allowed %t, waits %t: %v, %v", seed, name, port, got, waits, m.rules, approved)
 			}
 			if waits && len(approved) < 2 {

@@ -8,7 +8,7 @@ import (
 
 // keptWhenAuditing are the kinds of rule that refuse no operation. network.listen only says which
 // peers to record.
-var keptWhenAuditing = []Kind{FilesRead, FilesWrite, socketsAllow, NetworkAllow, NetworkListen, envKeep, envDrop, toolApproved}
+var keptWhenAuditing = []Kind{FilesRead, FilesWrite, SocketsAllow, NetworkAllow, NetworkListen, EnvKeep, EnvDrop, ToolApproved}
 
 // compileAuditOnly returns a policy that refuses only what the fixed sources do. Its decisions are
 // those of r, with each other refusal waived.
@@ -20,7 +20,7 @@ func compileAuditOnly(r *Rules) (*Policy, error) {
 	open := *r
 	open.Private = !r.NeverPrivate
 	open.List = slices.DeleteFunc(slices.Clone(r.List), func(rule Rule) bool {
-		return rule.Kind == commandsAllow || !r.Sources[rule.Source].Fixed && !slices.Contains(keptWhenAuditing, rule.Kind)
+		return rule.Kind == CommandsAllow || !r.Sources[rule.Source].Fixed && !slices.Contains(keptWhenAuditing, rule.Kind)
 	})
 	add := func(kind Kind, patterns ...string) {
 		for _, pattern := range patterns {
@@ -28,7 +28,7 @@ func compileAuditOnly(r *Rules) (*Policy, error) {
 		}
 	}
 	add(FilesWrite, "/")
-	add(socketsAllow, "/", "@*", "@*/**")
+	add(SocketsAllow, "/", "@*", "@*/**")
 	for _, host := range []string{"*", "0.0.0.0/0", "[::/0]"} {
 		add(NetworkAllow, host+":*", "udp://"+host+":*")
 	}

@@ -23,7 +23,7 @@ func (l *loader) baseline(r *Request, read func(string) (string, error)) error {
 		return place(err, "baseline", 0)
 	}
 	restrictions := []Kind{
-		filesDeny, filesProtect, filesNoDelete, filesAsk, filesExcept, NetworkDeny, networkAsk, socketsDeny, commandsDeny, commandsAsk, syscallsDeny, envDrop,
+		FilesDeny, FilesProtect, FilesNoDelete, FilesAsk, FilesExcept, NetworkDeny, NetworkAsk, SocketsDeny, CommandsDeny, CommandsAsk, SyscallsDeny, EnvDrop,
 	}
 	for i, rule := range l.rules.List[first:] {
 		if rule.Kind == grantsKey && rule.Pattern != GrantsNone {
@@ -51,6 +51,6 @@ func (l *loader) baseline(r *Request, read func(string) (string, error)) error {
 // Fixed returns the policy that allows every file, less the restrictions of these bound rules that
 // nothing lifts: the baseline's and agentd's own.
 func (r *Rules) Fixed() (*Policy, error) {
-	list := slices.DeleteFunc(slices.Clone(r.List), func(rule Rule) bool { return !r.Sources[rule.Source].Fixed || rule.Kind == commandsAllow })
+	list := slices.DeleteFunc(slices.Clone(r.List), func(rule Rule) bool { return !r.Sources[rule.Source].Fixed || rule.Kind == CommandsAllow })
 	return Compile(&Rules{Sources: r.Sources, List: append(list, Rule{Kind: FilesWrite, Pattern: "/"})})
 }

@@ -54,7 +54,7 @@ func (r *Rules) Bind(site Site) (*Rules, []string, error) {
 	}
 	more := append(r.siteRules(site), guards...)
 	for _, name := range slices.Sorted(maps.Keys(r.Tools)) {
-		more = append(more, r.guard(filesProtect, r.Tools[name].Command[0], toolGuard))
+		more = append(more, r.guard(FilesProtect, r.Tools[name].Command[0], toolGuard))
 	}
 	bound, warnings, err := r.bind(site, more, nil)
 	if err != nil {
@@ -126,12 +126,12 @@ func (b *binder) distrust(rule Rule, link string, writable func(dir string) bool
 
 // liftsFixed reports whether rule is an exception in the baseline, which no user may steer.
 func (b *binder) liftsFixed(rule Rule) bool {
-	return rule.Kind == filesExcept && b.rules.Sources[rule.Source].Fixed
+	return rule.Kind == FilesExcept && b.rules.Sources[rule.Source].Fixed
 }
 
 // widens reports whether rules of this kind give more, so that a planted link must not steer them.
 func widens(kind Kind) bool {
-	return pathKinds[kind].gives != 0 || kind == filesExcept || kind == commandsAllow || kind.approves()
+	return pathKinds[kind].gives != 0 || kind == FilesExcept || kind == CommandsAllow || kind.approves()
 }
 
 // guardedFile says what a file is to the policy, such that the sandbox must be kept from it. The values are stored.
@@ -171,19 +171,19 @@ func (r *Rules) siteRules(site Site) (rules []Rule) {
 	for _, s := range r.Sources {
 		descriptor := s.Name == "/dev/stdin" || strings.HasPrefix(s.Name, "/dev/fd/") || strings.HasPrefix(s.Name, "/proc/")
 		if path.IsAbs(s.Name) && !descriptor {
-			rules = append(rules, r.guard(filesProtect, s.Name, policyFileGuard))
+			rules = append(rules, r.guard(FilesProtect, s.Name, policyFileGuard))
 		}
 	}
 	for _, dir := range site.Internal {
-		add(filesDeny, dir, "This belongs to agentd itself.")
+		add(FilesDeny, dir, "This belongs to agentd itself.")
 	}
 	if site.Socket != "" {
-		add(socketsAllow, site.Socket, "")
+		add(SocketsAllow, site.Socket, "")
 	}
 	if site.Client != "" {
 		add(FilesRead, site.Client, "")
-		if r.has(commandsAllow) {
-			add(commandsAllow, site.Client, "")
+		if r.has(CommandsAllow) {
+			add(CommandsAllow, site.Client, "")
 		}
 	}
 	return rules

@@ -41,7 +41,7 @@ func Compile(r *Rules) (*Policy, error) {
 }
 
 func compile(r *Rules) (*Policy, error) {
-	p := &Policy{Rules: r, syscalls: r.deniedSyscalls(), onlyListed: r.has(commandsAllow), grants: r.Grants()}
+	p := &Policy{Rules: r, syscalls: r.deniedSyscalls(), onlyListed: r.has(CommandsAllow), grants: r.Grants()}
 	for _, step := range []func() error{p.compilePaths, p.compileAbstract, p.compileCommands, p.compileHosts} {
 		if err := step(); err != nil {
 			return nil, err
@@ -100,7 +100,7 @@ func listAllows(class listClass) bool {
 
 func (p *Policy) rank(rule *Rule) listClass {
 	switch who := p.approverOf(*rule); {
-	case rule.Kind == commandsAllow || rule.Kind == socketsAllow:
+	case rule.Kind == CommandsAllow || rule.Kind == SocketsAllow:
 		return rankAllow
 	case who == nobody:
 		return rankDeny

@@ -26,7 +26,7 @@ func (r *Rules) Digests() Digests {
 	}
 	exemptions, reach := map[scope][]string{}, map[scope]string{}
 	for _, rule := range r.List {
-		if rule.Kind == filesExcept || rule.Kind == syscallsAllow || rule.Kind == envKeep {
+		if rule.Kind == FilesExcept || rule.Kind == SyscallsAllow || rule.Kind == EnvKeep {
 			for _, source := range append([]int{rule.Source}, r.Sources[rule.Source].Extends...) {
 				at := scope{source, rule.Kind.section()}
 				exemptions[at] = append(exemptions[at], rule.Pattern)

@@ -17,7 +17,7 @@ func (r *Rules) EnvRules(more map[string]string) *Rules {
 	set := map[string]string{}
 	maps.Copy(set, r.SetEnv)
 	maps.Copy(set, more)
-	list := slices.DeleteFunc(slices.Clone(r.List), func(rule Rule) bool { return rule.Kind != envKeep && rule.Kind != envDrop })
+	list := slices.DeleteFunc(slices.Clone(r.List), func(rule Rule) bool { return rule.Kind != EnvKeep && rule.Kind != EnvDrop })
 	return (&Rules{Sources: r.Sources, List: list, SetEnv: set}).ForHelper()
 }
 
@@ -59,11 +59,11 @@ func (r *Rules) drops(name, value string, onlyFixed bool) bool {
 		return ok
 	}
 	return slices.ContainsFunc(r.List, func(drop Rule) bool {
-		if drop.Kind != envDrop || onlyFixed && !r.Sources[drop.Source].Fixed || !matches(drop) {
+		if drop.Kind != EnvDrop || onlyFixed && !r.Sources[drop.Source].Fixed || !matches(drop) {
 			return false
 		}
 		return !slices.ContainsFunc(r.List, func(keep Rule) bool {
-			return keep.Kind == envKeep && r.governs(keep.Source, drop.Source) && matches(keep)
+			return keep.Kind == EnvKeep && r.governs(keep.Source, drop.Source) && matches(keep)
 		})
 	})
 }

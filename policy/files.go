@@ -11,7 +11,7 @@ var unlisted = [4]*Rule{
 	implicit(FilesRead, "No rule allows reading this path."),
 	implicit(FilesWrite, "No rule allows changing this path."),
 	implicit(FilesWrite, "No rule allows deleting this path."),
-	implicit(socketsAllow, "No rule allows this Unix socket, and the sandbox did not make it."),
+	implicit(SocketsAllow, "No rule allows this Unix socket, and the sandbox did not make it."),
 }
 
 var pathless = implicit(FilesWrite, "The file has no path.")
@@ -99,17 +99,17 @@ func (p *Policy) Restricts(op Op) bool {
 	}
 	switch op {
 	case Delete:
-		return p.has(filesNoDelete)
+		return p.has(FilesNoDelete)
 	case Exec:
-		return p.has(commandsAllow, commandsDeny, commandsAsk)
+		return p.has(CommandsAllow, CommandsDeny, CommandsAsk)
 	}
 	// The sandbox's own socket does not count: only connect can name it.
-	return slices.ContainsFunc(p.List, func(r Rule) bool { return r.Kind == socketsAllow && !p.Sources[r.Source].Fixed })
+	return slices.ContainsFunc(p.List, func(r Rule) bool { return r.Kind == SocketsAllow && !p.Sources[r.Source].Fixed })
 }
 
 func (p *Policy) compileAbstract() (err error) {
 	p.abstract, err = p.compileList(true, func(r *Rule) (string, bool, bool) {
-		return r.Pattern, false, (r.Kind == socketsAllow || r.Kind == socketsDeny) && !isPath(*r)
+		return r.Pattern, false, (r.Kind == SocketsAllow || r.Kind == SocketsDeny) && !isPath(*r)
 	})
 	return err
 }

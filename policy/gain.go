@@ -96,7 +96,7 @@ func (p *Policy) NetworkGain(old *Policy) string {
 	if pattern := p.extra(hostApproved, old.Rules); pattern != "" {
 		return "approves " + pattern
 	}
-	if pattern := p.extra(networkAsk, old.Rules, NetworkAllow); pattern != "" {
+	if pattern := p.extra(NetworkAsk, old.Rules, NetworkAllow); pattern != "" {
 		return "adds " + pattern + " to network.ask"
 	}
 	if pattern := old.extra(NetworkDeny, p.Rules); pattern != "" {

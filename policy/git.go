@@ -58,7 +58,7 @@ func findGit(workspace, home string, uid uint32) *gitPlaces {
 		pointer(filepath.Join(dir, "commondir"), "") == common && isGitDir(common):
 		g.store = []string{common}
 		g.addRepository(common, workspace)
-	case isGitDir(dir) && workTree(dir) == workspace:
+	case isGitDir(dir) && g.workTree(dir) == workspace:
 		g.store = []string{dir}
 		fallthrough
 	default:
@@ -103,7 +103,7 @@ func (g *gitPlaces) addModules(parent string, inGitDir bool) {
 			}
 			continue
 		}
-		tree := workTree(dir)
+		tree := g.workTree(dir)
 		if tree != "" {
 			g.controls = append(g.controls, filepath.Join(tree, ".git"))
 		}
@@ -124,12 +124,14 @@ func (g *gitPlaces) addSettings(file, tree string) {
 		}
 		return join(base, name)
 	}
-	for _, hooks := range settings(file, "core", "hookspath") {
-		if hooks = from(tree, hooks); hooks != os.DevNull && hooks != tree {
+	settings := g.settings(file)
+	for _, hooks := range settings.hooksPaths {
+		hooks = from(tree, hooks)
+		if hooks != os.DevNull && hooks != tree {
 			g.controls = append(g.controls, hooks)
 		}
 	}
-	for _, included := range settings(file, "include", "path") {
+	for _, included := range settings.includes {
 		included = from(filepath.Dir(file), included)
 		g.controls = append(g.controls, included)
 		g.addSettings(included, tree)
@@ -150,14 +152,23 @@ func (g *gitPlaces) first(name string) bool {
 	return true
 }
 
+// settings reads a file of git's settings. One that cannot be understood may name any hooks, so it stops the start.
+func (g *gitPlaces) settings(file string) gitSettings {
+	settings, err := parseGitSettings(smallFile(file))
+	if err != nil {
+		g.err = fmt.Errorf("%q cannot be searched for git's hooks, to protect them: %w; mend it", file, err)
+	}
+	return settings
+}
+
 func isGitDir(dir string) bool {
 	objects, err := os.Stat(filepath.Join(dir, "objects"))
 	return err == nil && objects.IsDir() && smallFile(filepath.Join(dir, "HEAD")) != ""
 }
 
-func workTree(dir string) string {
-	if trees := settings(filepath.Join(dir, "config"), "core", "worktree"); len(trees) > 0 {
-		return glob.Resolve(join(dir, trees[len(trees)-1]))
+func (g *gitPlaces) workTree(dir string) string {
+	if tree := g.settings(filepath.Join(dir, "config")).workTree; tree != "" {
+		return glob.Resolve(join(dir, tree))
 	}
 	return ""
 }
@@ -178,47 +189,6 @@ func join(base, name string) string {
 	return filepath.Join(base, name)
 }
 
-// settings returns the values of a key in the sections whose names start with section.
-func settings(file, section, key string) (values []string) {
-	inside := false
-	for line := range strings.Lines(strings.TrimPrefix(smallFile(file), "\ufeff")) {
-		line = strings.TrimSpace(line)
-		if strings.HasPrefix(line, "[") {
-			inside = strings.HasPrefix(strings.ToLower(line[1:]), section)
-			line = line[headerEnd(line):] // a setting may follow on the same line
-		}
-		if name, value, ok := strings.Cut(line, "="); ok && inside && strings.EqualFold(strings.TrimSpace(name), key) {
-			if quoted, ok := strings.CutPrefix(strings.TrimSpace(value), `"`); ok {
-				value, _, _ = strings.Cut(quoted, `"`)
-			} else if i := strings.IndexAny(value, "#;"); i >= 0 {
-				value = value[:i]
-			}
-			if value = strings.TrimSpace(value); value != "" {
-				values = append(values, value)
-			}
-		}
-	}
-	return values
-}
-
-// headerEnd returns the length of the [section "name"] at the start of line.
-func headerEnd(line string) int {
-	quoted := false
-	for i := 0; i < len(line); i++ {
-		switch line[i] {
-		case '\\':
-			i++
-		case '"':
-			quoted = !quoted
-		case ']':
-			if !quoted {
-				return i + 1
-			}
-		}
-	}
-	return len(line)
-}
-
 // smallFile returns the start of a regular file, and does not hang on a pipe planted in its place.
 func smallFile(name string) string {
 	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() {
@@ -229,7 +199,7 @@ func smallFile(name string) string {
 		return ""
 	}
 	defer f.Close()
-	text, _ := io.ReadAll(io.LimitReader(f, maxGitFile))
+	text, _ := io.ReadAll(io.LimitReader(f, maxGitFile+1))
 	return string(text)
 }
 

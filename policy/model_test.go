@@ -152,15 +152,15 @@ func coversPath(name string) func(modelRule) bool {
 // file returns the rules that allow op on a path, and those that restrict it.
 func (m *model) file(op Op, name string) (allow, restrict []modelRule) {
 	kinds := map[Op][2][]Kind{
-		Read:    {{FilesRead, FilesWrite}, {filesDeny}},
-		Write:   {{FilesWrite}, {filesDeny, filesProtect, filesAsk}},
-		Delete:  {{FilesWrite}, {filesDeny, filesProtect, filesNoDelete, filesAsk}},
-		Connect: {{socketsAllow}, {filesDeny, socketsDeny}},
+		Read:    {{FilesRead, FilesWrite}, {FilesDeny}},
+		Write:   {{FilesWrite}, {FilesDeny, FilesProtect, FilesAsk}},
+		Delete:  {{FilesWrite}, {FilesDeny, FilesProtect, FilesNoDelete, FilesAsk}},
+		Connect: {{SocketsAllow}, {FilesDeny, SocketsDeny}},
 	}[op]
 	covers := coversPath(name)
-	exceptions := m.matching(covers, filesExcept)
+	exceptions := m.matching(covers, FilesExcept)
 	return m.matching(covers, kinds[0]...), slices.DeleteFunc(m.matching(covers, kinds[1]...), func(r modelRule) bool {
-		return r.kind != socketsDeny && slices.ContainsFunc(exceptions, func(e modelRule) bool { return m.builds(e.file, r.file) })
+		return r.kind != SocketsDeny && slices.ContainsFunc(exceptions, func(e modelRule) bool { return m.builds(e.file, r.file) })
 	})
 }
 

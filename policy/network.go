@@ -130,7 +130,7 @@ func outOfReach(rule *Rule, addr netip.Addr) Decision {
 
 // opens reports whether a rule allows something, at once or after an approval.
 func (r netRule) opens() bool {
-	return r.rule.Kind == NetworkAllow || r.rule.Kind == networkAsk && r.needs == owner
+	return r.rule.Kind == NetworkAllow || r.rule.Kind == NetworkAsk && r.needs == owner
 }
 
 // stance is what the rules say about one port. An ask of the user's that was approved counts as allow.
@@ -152,7 +152,7 @@ func (rules netRules) stance(udp bool, port uint16) (s stance) {
 			return stance{deny: r.rule}
 		case kind == NetworkAllow:
 			s.allow = cmp.Or(s.allow, r.rule)
-		case kind == networkAsk:
+		case kind == NetworkAsk:
 			approval := slices.IndexFunc(rules, func(a netRule) bool {
 				return a.rule.Kind == hostApproved && a.needs >= r.needs && a.byAddress == r.byAddress && covers(a)
 			})

@@ -106,7 +106,7 @@ func (r *Rules) withCredentials(site Site) (_ *Rules, guards []Rule, err error) 
 	found.Credentials = slices.Clone(r.Credentials)
 	for i, c := range r.Credentials {
 		if c.File = home(c.File); c.File != "" {
-			guards = append(guards, r.guard(filesDeny, c.File, credentialFileGuard))
+			guards = append(guards, r.guard(FilesDeny, c.File, credentialFileGuard))
 		}
 		c.Command = slices.Clone(c.Command)
 		for i, word := range c.Command {
@@ -118,7 +118,7 @@ func (r *Rules) withCredentials(site Site) (_ *Rules, guards []Rule, err error) 
 			}
 		}
 		for _, file := range c.commandFiles() {
-			guards = append(guards, r.guard(filesProtect, file, credentialProgramGuard))
+			guards = append(guards, r.guard(FilesProtect, file, credentialProgramGuard))
 		}
 		found.Credentials[i] = c
 	}

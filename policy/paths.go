@@ -26,13 +26,13 @@ const (
 var pathKinds = map[Kind]struct{ gives, takes rights }{
 	FilesRead:      {gives: mayRead},
 	FilesWrite:     {gives: mayRead | mayChange},
-	socketsAllow:   {gives: mayConnect},
-	filesNoDelete:  {takes: mayDelete},
-	filesAsk:       {takes: mayChange},
-	filesProtect:   {takes: mayChange},
-	filesDeny:      {takes: mayRead | mayChange | mayConnect},
-	socketsDeny:    {takes: mayConnect},
-	filesExcept:    {},
+	SocketsAllow:   {gives: mayConnect},
+	FilesNoDelete:  {takes: mayDelete},
+	FilesAsk:       {takes: mayChange},
+	FilesProtect:   {takes: mayChange},
+	FilesDeny:      {takes: mayRead | mayChange | mayConnect},
+	SocketsDeny:    {takes: mayConnect},
+	FilesExcept:    {},
 	writeApproved:  {},
 	deleteApproved: {},
 }
@@ -66,9 +66,9 @@ func (l pathLabel) anchored() bool { return l.anchor != noClass }
 // bare name.
 func isPath(rule Rule) bool {
 	switch rule.Kind {
-	case socketsAllow, socketsDeny:
+	case SocketsAllow, SocketsDeny:
 		return !strings.HasPrefix(rule.Pattern, "@")
-	case commandsAllow, commandsDeny, commandsAsk, commandApproved:
+	case CommandsAllow, CommandsDeny, CommandsAsk, commandApproved:
 		return strings.Contains(rule.Pattern, "/") || strings.IndexAny(rule.Pattern, "~$") == 0
 	}
 	_, ok := pathKinds[rule.Kind]
@@ -153,7 +153,7 @@ func (p *Policy) shadowTable(classes []pathClass) [][]bool {
 	liftedBy := make([]big.Int, len(classes)) // for each class, the set of exceptions that lift it
 	for i, c := range classes {
 		for j, e := range classes {
-			if e.kind == filesExcept && pathKinds[c.kind].takes&mayDelete != 0 && p.governs(e.source, c.source) {
+			if e.kind == FilesExcept && pathKinds[c.kind].takes&mayDelete != 0 && p.governs(e.source, c.source) {
 				liftedBy[i].SetBit(&liftedBy[i], j, 1)
 			}
 		}
@@ -165,7 +165,7 @@ func (p *Policy) shadowTable(classes []pathClass) [][]bool {
 		switch {
 		case a.kind.approves() || b.kind.approves():
 			return i == j
-		case a.kind == filesExcept || b.kind == filesExcept:
+		case a.kind == FilesExcept || b.kind == FilesExcept:
 			return i == j || liftedBy[j].Bit(i) == 1
 		case a.anchor && !b.anchor:
 			return false
@@ -217,7 +217,7 @@ func (has approvals) lifted(c pathClass) rights {
 	switch {
 	case c.needs == nobody:
 		return 0
-	case c.kind == filesAsk && has.write >= c.needs:
+	case c.kind == FilesAsk && has.write >= c.needs:
 		return mayChange
 	case has.remove >= c.needs:
 		return mayDelete
@@ -232,7 +232,7 @@ func (c pathClass) firmness() int {
 		return 3
 	case c.needs == root:
 		return 2
-	case c.kind == filesNoDelete:
+	case c.kind == FilesNoDelete:
 		return 1
 	}
 	return 0
@@ -250,7 +250,7 @@ func labelWith(classes []pathClass, matched []int32, has approvals) pathLabel {
 		}
 		effect, lifted := pathKinds[class.kind], has.lifted(class)
 		// A user's ask needs no write rule beside it. The baseline's only restricts.
-		if effect.takes &^= lifted; class.kind == filesAsk && class.needs == owner && readable {
+		if effect.takes &^= lifted; class.kind == FilesAsk && class.needs == owner && readable {
 			effect.gives = lifted
 		}
 		for bit := range l.by {

@@ -14,7 +14,7 @@ func fileEntry(m *model) (Kind, string) {
 	if m.IntN(6) == 0 {
 		return FilesWrite, pick(m, ".", ".", "~")
 	}
-	return pick(m, FilesRead, FilesWrite, filesProtect, filesNoDelete, filesDeny, filesExcept, filesExcept, socketsAllow, socketsDeny), m.pathPattern()
+	return pick(m, FilesRead, FilesWrite, FilesProtect, FilesNoDelete, FilesDeny, FilesExcept, FilesExcept, SocketsAllow, SocketsDeny), m.pathPattern()
 }
 
 func TestPathsAgreeWithModel(t *testing.T) {
@@ -102,7 +102,7 @@ func TestCommandsAgreeWithModel(t *testing.T) {
 	for seed := range uint64(200) {
 		m := newModel(seed, func(m *model) (Kind, string) {
 			// The prefix keeps bare names from matching the host's own programs.
-			return pick(m, commandsAllow, commandsAllow, commandsDeny, commandsAsk), pick(m, "./"+m.join(modelGlobs, 3), "§"+pick(m, "a", "ab", "a*", "*b", "?", "[ab]"))
+			return pick(m, CommandsAllow, CommandsAllow, CommandsDeny, CommandsAsk), pick(m, "./"+m.join(modelGlobs, 3), "§"+pick(m, "a", "ab", "a*", "*b", "?", "[ab]"))
 		})
 		readable := modelRule{0, FilesRead, "/nowhere"}
 		m.rules = append(m.rules, readable)
@@ -115,11 +115,11 @@ func TestCommandsAgreeWithModel(t *testing.T) {
 				}
 				return globMatches([]string{r.pattern}, []string{path.Base(name)}, false)
 			}
-			allow := m.matching(covers, commandsAllow)
-			if len(m.matching(func(modelRule) bool { return true }, commandsAllow)) == 0 {
+			allow := m.matching(covers, CommandsAllow)
+			if len(m.matching(func(modelRule) bool { return true }, CommandsAllow)) == 0 {
 				allow = []modelRule{readable}
 			}
-			m.check(t, fmt.Sprintf("seed %d: %s", seed, name), p.File(Exec, name), allow, m.matching(covers, commandsDeny, commandsAsk))
+			m.check(t, fmt.Sprintf("seed %d: %s", seed, name), p.File(Exec, name), allow, m.matching(covers, CommandsDeny, CommandsAsk))
 		}
 	}
 }
@@ -127,7 +127,7 @@ func TestCommandsAgreeWithModel(t *testing.T) {
 func TestAbstractSocketsAgreeWithModel(t *testing.T) {
 	for seed := range uint64(200) {
 		m := newModel(seed, func(m *model) (Kind, string) {
-			return pick(m, socketsAllow, socketsAllow, socketsDeny), pick(m, "@a", "@a*", "@*", "@?", "@/"+m.join(modelGlobs, 2), "@*/"+m.join(modelGlobs, 2))
+			return pick(m, SocketsAllow, SocketsAllow, SocketsDeny), pick(m, "@a", "@a*", "@*", "@?", "@/"+m.join(modelGlobs, 2), "@*/"+m.join(modelGlobs, 2))
 		})
 		p := m.compile(t)
 		for range 60 {
@@ -135,7 +135,7 @@ func TestAbstractSocketsAgreeWithModel(t *testing.T) {
 			covers := func(r modelRule) bool {
 				return globMatches(strings.Split(r.pattern, "/"), strings.Split(name, "/"), false)
 			}
-			m.check(t, fmt.Sprintf("seed %d: %s", seed, name), p.AbstractSocket(name), m.matching(covers, socketsAllow), m.matching(covers, socketsDeny))
+			m.check(t, fmt.Sprintf("seed %d: %s", seed, name), p.AbstractSocket(name), m.matching(covers, SocketsAllow), m.matching(covers, SocketsDeny))
 		}
 	}
 }

@@ -20,24 +20,24 @@ type Kind string
 const (
 	FilesRead     Kind = "files.read"
 	FilesWrite    Kind = "files.write"
-	filesProtect  Kind = "files.protect"
-	filesNoDelete Kind = "files.no_delete"
-	filesAsk      Kind = "files.ask"
-	filesDeny     Kind = "files.deny"
-	filesExcept   Kind = "files.except"
+	FilesProtect  Kind = "files.protect"
+	FilesNoDelete Kind = "files.no_delete"
+	FilesAsk      Kind = "files.ask"
+	FilesDeny     Kind = "files.deny"
+	FilesExcept   Kind = "files.except"
 	NetworkAllow  Kind = "network.allow"
 	NetworkDeny   Kind = "network.deny"
-	networkAsk    Kind = "network.ask"
+	NetworkAsk    Kind = "network.ask"
 	NetworkListen Kind = "network.listen"
-	socketsAllow  Kind = "sockets.allow"
-	socketsDeny   Kind = "sockets.deny"
-	commandsAllow Kind = "commands.allow"
-	commandsDeny  Kind = "commands.deny"
-	commandsAsk   Kind = "commands.ask"
-	syscallsAllow Kind = "syscalls.allow"
-	syscallsDeny  Kind = "syscalls.deny"
-	envKeep       Kind = "env.keep"
-	envDrop       Kind = "env.drop"
+	SocketsAllow  Kind = "sockets.allow"
+	SocketsDeny   Kind = "sockets.deny"
+	CommandsAllow Kind = "commands.allow"
+	CommandsDeny  Kind = "commands.deny"
+	CommandsAsk   Kind = "commands.ask"
+	SyscallsAllow Kind = "syscalls.allow"
+	SyscallsDeny  Kind = "syscalls.deny"
+	EnvKeep       Kind = "env.keep"
+	EnvDrop       Kind = "env.drop"
 	// The value of the grants key is a rule, so that it is known which file set it.
 	grantsKey Kind = "grants"
 	// No file can hold these. Each lifts the rules that wait for a person, and no others.
@@ -45,14 +45,15 @@ const (
 	deleteApproved  Kind = "files.approved_delete"
 	hostApproved    Kind = "network.approved"
 	commandApproved Kind = "commands.approved"
+	ToolApproved    Kind = "tools.approved"
 )
 
 // kinds lists every kind. A rule of any other does not compile, since to skip it might be to allow something.
 var kinds = []Kind{
-	FilesRead, FilesWrite, filesProtect, filesNoDelete, filesAsk, filesDeny, filesExcept,
-	NetworkAllow, NetworkDeny, networkAsk, NetworkListen, socketsAllow, socketsDeny,
-	commandsAllow, commandsDeny, commandsAsk, syscallsAllow, syscallsDeny, envKeep, envDrop, grantsKey,
-	writeApproved, deleteApproved, hostApproved, commandApproved, toolApproved,
+	FilesRead, FilesWrite, FilesProtect, FilesNoDelete, FilesAsk, FilesDeny, FilesExcept,
+	NetworkAllow, NetworkDeny, NetworkAsk, NetworkListen, SocketsAllow, SocketsDeny,
+	CommandsAllow, CommandsDeny, CommandsAsk, SyscallsAllow, SyscallsDeny, EnvKeep, EnvDrop, grantsKey,
+	writeApproved, deleteApproved, hostApproved, commandApproved, ToolApproved,
 }
 
 // Rule is one entry of a policy. Binding may turn an entry into several rules with one name.
@@ -153,6 +154,7 @@ const (
 	Delete  Op = "delete"
 	Exec    Op = "exec"
 	Connect Op = "connect"
+	Call    Op = "call" // of a tool
 )
 
 // Decision is a verdict and the rule behind it.

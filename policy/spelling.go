@@ -38,7 +38,7 @@ func (p *Policy) CheckSpellings(folders Folders) error {
 	for _, rule := range p.List {
 		op, takes := Read, pathKinds[rule.Kind].takes
 		switch {
-		case rule.Kind == commandsDeny || rule.Kind == commandsAsk:
+		case rule.Kind == CommandsDeny || rule.Kind == CommandsAsk:
 			op, takes = Exec, mayRead
 		case takes == mayConnect:
 			op = Connect

@@ -7,19 +7,19 @@ import (
 	"github.com/agentd/agentd/internal/linux/sysnames"
 )
 
-var notDenied = implicit(syscallsDeny, "No rule denies this system call.")
+var notDenied = implicit(SyscallsDeny, "No rule denies this system call.")
 
 // checkSyscalls refuses a rule that could not take effect.
 func (r *Rules) checkSyscalls() error {
 	denied := r.deniedSyscalls()
 	for _, rule := range r.List {
-		denies := func(other Rule) bool { return other.Kind == syscallsDeny && other.Pattern == rule.Pattern }
+		denies := func(other Rule) bool { return other.Kind == SyscallsDeny && other.Pattern == rule.Pattern }
 		switch by := denied[rule.Pattern]; {
-		case rule.Kind == syscallsAllow && by != nil && r.Sources[by.Source].Fixed:
+		case rule.Kind == SyscallsAllow && by != nil && r.Sources[by.Source].Fixed:
 			return r.errorAt(rule, "%s cannot be allowed, because of %s. %s Remove it from syscalls.allow", rule.Pattern, by.Name, by.Reason)
-		case rule.Kind == syscallsAllow && sysnames.Absent(rule.Pattern) && !slices.ContainsFunc(r.List, denies):
+		case rule.Kind == SyscallsAllow && sysnames.Absent(rule.Pattern) && !slices.ContainsFunc(r.List, denies):
 			return r.errorAt(rule, "%s cannot be allowed, because no filter can see its flags; it fails with ENOSYS, and programs fall back. Remove it from syscalls.allow", rule.Pattern)
-		case rule.Kind == syscallsDeny && sysnames.Unfiltered(rule.Pattern):
+		case rule.Kind == SyscallsDeny && sysnames.Unfiltered(rule.Pattern):
 			return r.errorAt(rule, "%s cannot be denied, because the kernel lets it past every filter; remove it from syscalls.deny", rule.Pattern)
 		}
 	}
@@ -30,14 +30,14 @@ func (r *Rules) checkSyscalls() error {
 func (r *Rules) deniedSyscalls() map[string]*Rule {
 	lifters := map[string][]int{}
 	for _, rule := range r.List {
-		if rule.Kind == syscallsAllow && !slices.Contains(lifters[rule.Pattern], rule.Source) {
+		if rule.Kind == SyscallsAllow && !slices.Contains(lifters[rule.Pattern], rule.Source) {
 			lifters[rule.Pattern] = append(lifters[rule.Pattern], rule.Source)
 		}
 	}
 	denied := map[string]*Rule{}
 	for i, rule := range r.List {
 		lifts := func(source int) bool { return source != rule.Source && r.governs(source, rule.Source) }
-		if rule.Kind == syscallsDeny && !slices.ContainsFunc(lifters[rule.Pattern], lifts) {
+		if rule.Kind == SyscallsDeny && !slices.ContainsFunc(lifters[rule.Pattern], lifts) {
 			denied[rule.Pattern] = &r.List[i]
 		}
 	}

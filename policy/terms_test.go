@@ -21,11 +21,11 @@ func TestLackingTerms(t *testing.T) {
 	old := slices.DeleteFunc(KnownTerms(), func(term string) bool {
 		return slices.Contains([]string{"kind=files.ask", "rules.until", "tools.ask"}, term)
 	})
-	r := &Rules{List: []Rule{{Kind: filesDeny}}, Tools: map[string]Tool{"deploy": {}}}
+	r := &Rules{List: []Rule{{Kind: FilesDeny}}, Tools: map[string]Tool{"deploy": {}}}
 	if got := old.Lacking(r); len(got) > 0 {
 		t.Errorf("rules that need nothing new lack %q", got)
 	}
-	r.List = append(r.List, Rule{Kind: filesAsk, Until: time.Now()})
+	r.List = append(r.List, Rule{Kind: FilesAsk, Until: time.Now()})
 	r.Tools["deploy"] = Tool{Ask: true}
 	if got := old.Lacking(r); !slices.Equal(got, Terms{"kind=files.ask", "rules.until", "tools.ask"}) {
 		t.Errorf("got %q", got)

@@ -19,12 +19,7 @@ import (
 // ToolPath is where a tool's program is looked for, and the PATH that it gets.
 const ToolPath = "/usr/local/bin:/usr/bin:/bin"
 
-// Call is running a tool.
-const Call Op = "call"
-
 const (
-	toolApproved Kind = "tools.approved"
-
 	maxTools     = 256
 	maxToolBytes = 16 << 20
 )
@@ -221,5 +216,5 @@ func (t Tool) Expand(args []string) ([]string, error) {
 // still needs approval.
 func (r *Rules) ToolWaits(call string) bool {
 	name, _, _ := strings.Cut(call, " ")
-	return r.Tools[name].Ask && !slices.ContainsFunc(r.List, func(rule Rule) bool { return rule.Kind == toolApproved && rule.Pattern == call })
+	return r.Tools[name].Ask && !slices.ContainsFunc(r.List, func(rule Rule) bool { return rule.Kind == ToolApproved && rule.Pattern == call })
 }
