@@ -21,6 +21,8 @@ const (
 	maxWaiting = 1 << 16
 )
 
+type element = nftables.SetElement
+
 // conn is a lasting connection: closing one waits for the kernel to free all that was deleted.
 type conn struct {
 	*nftables.Conn
@@ -32,7 +34,8 @@ func dial() (c *conn, err error) {
 	c = &conn{}
 	c.Conn, err = nftables.New(nftables.AsLasting(), nftables.WithSockOptions(func(socket *netlink.Conn) error {
 		c.socket = socket
-		return errors.Join(socket.SetWriteBuffer(bufferSize), socket.SetReadBuffer(bufferSize), socket.SetOption(netlink.CapAcknowledge, true))
+		return errors.Join(socket.SetWriteBuffer(bufferSize), socket.SetReadBuffer(bufferSize),
+			socket.SetOption(netlink.CapAcknowledge, true))
 	}))
 	if err != nil {
 		return nil, err
@@ -44,29 +47,41 @@ func dial() (c *conn, err error) {
 	return c, nil
 }
 
-// check keeps an error for commit.
-func (c *conn) check(err error) { c.err = cmp.Or(c.err, err) }
+// note keeps the first error for commit to return.
+func (c *conn) note(err error) { c.err = cmp.Or(c.err, err) }
 
-func (c *conn) elements(do func(*nftables.Set, []nftables.SetElement) error, set *nftables.Set, all []nftables.SetElement) {
+func (c *conn) addElements(set *nftables.Set, all ...element) {
 	for some := range slices.Chunk(all, perMessage) {
-		c.check(do(set, some))
+		c.note(c.SetAddElements(set, some))
 	}
 }
 
-// discard queues the removal of a table that need not exist.
-func (c *conn) discard(table *nftables.Table) { c.DelTable(c.AddTable(table)) }
+func (c *conn) deleteElements(set *nftables.Set, all []element) {
+	for some := range slices.Chunk(all, perMessage) {
+		c.note(c.SetDeleteElements(set, some))
+	}
+}
+
+// deleteTable queues the removal of a table that need not exist.
+func (c *conn) deleteTable(table *nftables.Table) { c.DelTable(c.AddTable(table)) }
 
 // commit sends what is queued as one transaction.
 func (c *conn) commit() error {
-	c.check(c.socket.SetReadDeadline(time.Now().Add(time.Minute)))
-	c.check(c.Flush())
+	c.note(c.socket.SetReadDeadline(time.Now().Add(time.Minute)))
+	c.note(c.Flush())
 	err := c.err
-	if c.err = nil; err == nil {
-		return nil
+	c.err = nil
+	if err != nil {
+		// The next transaction would take the remaining answers for its own.
+		drain(c.socket, make([]byte, 1), func([]byte) {})
 	}
-	drain(c.socket, make([]byte, 1), func([]byte) {}) // or the next transaction would take these answers for its own
+	return errnoOf(err)
+}
+
+// errnoOf returns the kernel's first error alone, if there is one. The libraries give one for each message.
+func errnoOf(err error) error {
 	if errno, ok := errors.AsType[unix.Errno](err); ok {
-		return errno // one for each message otherwise
+		return errno
 	}
 	return err
 }
@@ -96,7 +111,10 @@ func drain(socket *netlink.Conn, buffer []byte, each func([]byte)) (overrun bool
 // whenReadable calls do, which must drain the socket, until that is closed.
 func whenReadable(socket *netlink.Conn, do func()) {
 	if raw, err := socket.SyscallConn(); err == nil {
-		_ = raw.Read(func(uintptr) bool { do(); return false }) // it ends in the error of a closed socket
+		_ = raw.Read(func(uintptr) bool { // it ends in the error of a closed socket
+			do()
+			return false
+		})
 	}
 }
 

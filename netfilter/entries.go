@@ -21,20 +21,26 @@ const (
 	opened              // what allowed names resolved to
 )
 
+var listNames = [...]string{peers: "peers", denied: "denied", allowed: "allowed", opened: "opened"}
+
 // shape is what the entries of one set have in common.
 //
 // Ranges are cut into aligned blocks, and blocks of one size share a hash set, which a rule searches
 // with the packet's address and port masked. A set of ranges would need fewer rules, but the kernel
-// copies all of one at each change, so that a lookup would slow down with every other sandbox's policy.
+// copies all of one at each change, so every sandbox's policy would slow down each DNS lookup.
 type shape struct {
 	list               list
 	ipv6               bool
 	addrBits, portBits uint8
 }
 
+// String is the name of the set.
 func (s shape) String() string {
-	return fmt.Sprintf("%s_%s_%d_%d", [...]string{"peers", "denied", "allowed", "opened"}[s.list],
-		map[bool]string{false: "ip", true: "ip6"}[s.ipv6], s.addrBits, s.portBits)
+	family := "ip"
+	if s.ipv6 {
+		family = "ip6"
+	}
+	return fmt.Sprintf("%s_%s_%d_%d", listNames[s.list], family, s.addrBits, s.portBits)
 }
 
 // entry is a block of addresses and a block of ports.
@@ -47,33 +53,38 @@ type entry struct {
 
 // key is the entry as a set holds it, each field padded to four bytes.
 func (e entry) key(cgroup uint64) []byte {
-	protocol := byte(unix.IPPROTO_TCP)
-	if e.udp {
-		protocol = unix.IPPROTO_UDP
+	key := append(cgroupKey(cgroup), e.addr.AsSlice()...)
+	return append(key, protocolOf(e.udp), 0, 0, 0, byte(e.port>>8), byte(e.port), 0, 0)
+}
+
+func protocolOf(udp bool) byte {
+	if udp {
+		return unix.IPPROTO_UDP
 	}
-	return append(append(cgroupKey(cgroup), e.addr.AsSlice()...), protocol, 0, 0, 0, byte(e.port>>8), byte(e.port), 0, 0)
+	return unix.IPPROTO_TCP
 }
 
 func cgroupKey(id uint64) []byte { return binary.NativeEndian.AppendUint64(nil, id) }
 
 type entries map[entry]struct{}
 
-func (to entries) add(l list, p netip.Prefix, ports []policy.Ports) {
+func (es entries) add(l list, p netip.Prefix, ports []policy.Ports) {
 	if p.Addr().IsLoopback() && p.Bits() >= 8 {
 		return // no packet for it gets as far as the sets
 	}
 	for _, r := range ports {
 		for low := uint32(r.Low); low <= uint32(r.High); {
 			free := min(bits.TrailingZeros32(low), bits.Len32(uint32(r.High)-low+1)-1)
-			to[entry{shape{l, p.Addr().Is6(), uint8(p.Bits()), uint8(16 - free)}, p.Masked().Addr(), r.UDP, uint16(low)}] = struct{}{}
+			s := shape{l, p.Addr().Is6(), uint8(p.Bits()), uint8(16 - free)}
+			es[entry{s, p.Masked().Addr(), r.UDP, uint16(low)}] = struct{}{}
 			low += 1 << free
 		}
 	}
 }
 
 // without returns the entries that other lacks.
-func (to entries) without(other entries) (rest []entry) {
-	for e := range to {
+func (es entries) without(other entries) (rest []entry) {
+	for e := range es {
 		if _, found := other[e]; !found {
 			rest = append(rest, e)
 		}

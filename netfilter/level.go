@@ -1,11 +1,11 @@
 package netfilter
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
 
+	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 )
@@ -29,21 +29,23 @@ func (t *Table) rootLevel(own Cgroup) (level int, err error) {
 	self := socket.LocalAddr().(*net.UDPAddr)
 	const maxLevel = 64
 	for level := range maxLevel {
-		// An earlier daemon's rules stay in force. This chain goes with them.
+		// An earlier daemon's rules stay in force meanwhile. The first rebuild removes this chain with them.
 		t.conn.AddTable(t.table)
-		t.hook("trial")
+		t.addHook("trial", nftables.ChainHookOutput)
 		t.conn.FlushChain(t.chain("trial"))
-		t.rule("trial", isUDP, exprs{
-			meta(expr.MetaKeyNFPROTO, word), equals(unix.NFPROTO_IPV4), load(expr.PayloadBaseNetworkHeader, 16, 4, word), equals(self.IP.To4()...),
-			load(expr.PayloadBaseTransportHeader, 2, 2, word), equals(binary.BigEndian.AppendUint16(nil, uint16(self.Port))...),
-			ancestor(uint32(level + own.Depth)), equals(cgroupKey(own.ID)...), drop,
-		})
+		t.addRule("trial", isUDP,
+			metaIs(expr.MetaKeyNFPROTO, unix.NFPROTO_IPV4),
+			exprs{load(expr.PayloadBaseNetworkHeader, 16, 4, word), equals(self.IP.To4()...)},
+			exprs{load(expr.PayloadBaseTransportHeader, 2, 2, word), equals(byte(self.Port>>8), byte(self.Port))},
+			exprs{ancestor(uint32(level + own.Depth)), equals(cgroupKey(own.ID)...), drop})
 		if err := t.conn.commit(); err != nil {
 			return 0, fmt.Errorf("add a rule with nft_socket: %w", err)
 		}
-		if _, err := socket.WriteToUDP(nil, self); errors.Is(err, unix.EPERM) {
+		_, err := socket.WriteToUDP(nil, self)
+		if errors.Is(err, unix.EPERM) {
 			return level, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return 0, err
 		}
 	}

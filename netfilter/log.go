@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"sync"
 	"unsafe"
 
 	"github.com/mdlayher/netlink"
@@ -35,7 +34,7 @@ type refusals struct {
 	socket *netlink.Conn
 	group  uint16
 
-	mu      sync.Mutex
+	// Table.reading guards these.
 	buffer  []byte
 	dropped uint32
 }
@@ -46,23 +45,25 @@ func openRefusals(seed uint64) (*refusals, error) {
 	if err != nil {
 		return nil, err
 	}
-	const headers = 128
+	const copiedBytes = 128 // enough for the headers
 	config, err := netlink.MarshalAttributes([]netlink.Attribute{
 		{Type: configCommand, Data: []byte{commandBind}},
-		{Type: configMode, Data: []byte{0, 0, 0, headers, modeCopy, 0}},
+		{Type: configMode, Data: []byte{0, 0, 0, copiedBytes, modeCopy, 0}},
 	})
-	if err = errors.Join(err, socket.SetReadBuffer(8<<20)); err != nil {
+	if err := errors.Join(err, socket.SetReadBuffer(8<<20)); err != nil {
 		return nil, errors.Join(err, socket.Close())
 	}
 	for try := range uint64(256) {
 		group := 1<<15 | uint16(seed+try)
+		header := binary.BigEndian.AppendUint16([]byte{unix.AF_UNSPEC, unix.NFNETLINK_V0}, group)
 		_, err = socket.Execute(netlink.Message{
 			Header: netlink.Header{Type: logConfig, Flags: netlink.Request | netlink.Acknowledge},
-			Data:   append(binary.BigEndian.AppendUint16([]byte{unix.AF_UNSPEC, unix.NFNETLINK_V0}, group), config...),
+			Data:   append(header, config...),
 		})
 		if err == nil {
 			return &refusals{socket: socket, group: group, buffer: make([]byte, 16<<10)}, nil
-		} else if !errors.Is(err, unix.EPERM) && !errors.Is(err, unix.EBUSY) {
+		}
+		if !errors.Is(err, unix.EPERM) && !errors.Is(err, unix.EBUSY) {
 			break
 		}
 	}
@@ -71,8 +72,6 @@ func openRefusals(seed uint64) (*refusals, error) {
 
 // read passes on the packets that are waiting, and returns how many were lost.
 func (r *refusals) read(each func(mark uint32, _ Refusal)) (lost uint64) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	drain(r.socket, r.buffer, func(datagram []byte) {
 		eachMessage(datagram, func(typ uint16, _ byte, attributes map[uint16][]byte) {
 			if typ != logPacket {
@@ -86,16 +85,25 @@ func (r *refusals) read(each func(mark uint32, _ Refusal)) (lost uint64) {
 		})
 	})
 	before := r.dropped
-	if raw, err := r.socket.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { // the socket is never closed
-			var info [unix.SK_MEMINFO_VARS]uint32
-			size := uint32(unsafe.Sizeof(info))
-			if _, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, fd, unix.SOL_SOCKET, unix.SO_MEMINFO, uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0); errno == 0 {
-				r.dropped = info[unix.SK_MEMINFO_DROPS]
-			}
-		})
-	}
+	r.readDropped()
 	return lost + uint64(r.dropped-before)
+}
+
+// readDropped asks how many packets the socket has had no room for. If that fails, the count stays.
+func (r *refusals) readDropped() {
+	raw, err := r.socket.SyscallConn()
+	if err != nil {
+		return
+	}
+	_ = raw.Control(func(fd uintptr) { // the socket is never closed
+		var info [unix.SK_MEMINFO_VARS]uint32
+		size := uint32(unsafe.Sizeof(info))
+		_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, fd, unix.SOL_SOCKET, unix.SO_MEMINFO,
+			uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
+		if errno == 0 {
+			r.dropped = info[unix.SK_MEMINFO_DROPS]
+		}
+	})
 }
 
 // parsePacket gives port 0 for a packet with IPv6 extension headers.
@@ -105,14 +113,17 @@ func parsePacket(p []byte) (r Refusal, ok bool) {
 	var transport int
 	switch {
 	case len(p) >= 20 && p[0]>>4 == 4:
-		addr, protocol, transport = netip.AddrFrom4([4]byte(p[16:])), p[9], 4*int(p[0]&0xf)
+		addr = netip.AddrFrom4([4]byte(p[16:]))
+		protocol, transport = p[9], 4*int(p[0]&0xf)
 	case len(p) >= 40 && p[0]>>4 == 6:
-		addr, protocol, transport = netip.AddrFrom16([16]byte(p[24:])), p[6], 40
+		addr = netip.AddrFrom16([16]byte(p[24:]))
+		protocol, transport = p[6], 40
 	default:
 		return r, false
 	}
 	var port uint16
-	if r.UDP = protocol == unix.IPPROTO_UDP; (r.UDP || protocol == unix.IPPROTO_TCP) && len(p) >= transport+4 {
+	r.UDP = protocol == unix.IPPROTO_UDP
+	if (r.UDP || protocol == unix.IPPROTO_TCP) && len(p) >= transport+4 {
 		port = binary.BigEndian.Uint16(p[transport+2:])
 	}
 	r.To = netip.AddrPortFrom(addr, port)

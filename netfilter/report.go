@@ -28,13 +28,13 @@ func (t *Table) Sync() {
 	}
 	t.reading.Lock()
 	defer t.reading.Unlock()
-	t.passOn()
+	t.reportWaiting()
 	if t.unexplained == 0 {
 		return
 	}
 	// In this order, a refusal that has been counted and not passed on is one that was lost.
 	t.readCounters()
-	arrived := t.passOn()
+	arrived := t.reportWaiting()
 	t.reportLosses()
 	// While refusals still arrive they hide some of the loss, and a later call finds it.
 	if arrived == 0 && t.unexplained > 0 {
@@ -43,8 +43,8 @@ func (t *Table) Sync() {
 	}
 }
 
-// passOn reports the refusals that are waiting, and returns their number.
-func (t *Table) passOn() (arrived int) {
+// reportWaiting reports the refusals that are waiting, and returns their number.
+func (t *Table) reportWaiting() (arrived int) {
 	var strays uint64
 	t.unexplained += t.log.read(func(mark uint32, r Refusal) {
 		arrived++
@@ -58,7 +58,7 @@ func (t *Table) passOn() (arrived int) {
 			strays++
 			return
 		}
-		s.to.Refused(r)
+		s.reporter.Refused(r)
 	})
 	if strays > 0 {
 		t.config.Strays(strays)
@@ -70,9 +70,10 @@ func (t *Table) passOn() (arrived int) {
 func (t *Table) readCounters() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.err != nil || t.conn.socket.SetReadDeadline(time.Now().Add(time.Minute)) != nil {
+	if t.err != nil {
 		return
 	}
+	_ = t.conn.socket.SetReadDeadline(time.Now().Add(time.Minute)) // if it is closed, the read fails too
 	elements, _ := t.conn.GetSetElements(t.marks)
 	for _, e := range elements {
 		if len(e.Val) != 4 || e.Counter == nil {
@@ -84,6 +85,7 @@ func (t *Table) readCounters() {
 	}
 }
 
+// reportLosses charges unexplained losses to the sandboxes that had more refusals than were passed on.
 func (t *Table) reportLosses() {
 	losses := map[*Sandbox]uint64{}
 	t.mu.Lock()
@@ -97,6 +99,6 @@ func (t *Table) reportLosses() {
 	}
 	t.mu.Unlock()
 	for s, lost := range losses {
-		s.to.Lost(lost)
+		s.reporter.Lost(lost)
 	}
 }

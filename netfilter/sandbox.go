@@ -1,7 +1,6 @@
 package netfilter
 
 import (
-	"encoding/binary"
 	"maps"
 	"net/netip"
 	"sync"
@@ -12,16 +11,16 @@ import (
 	"github.com/agentd/agentd/policy"
 )
 
-// sweepDelay gathers the entries of sandboxes that have ended. No cgroup gets their id again.
+// sweepDelay lets one transaction remove several ended sandboxes. No cgroup gets their ids meanwhile.
 const sweepDelay = time.Second
 
 // Sandbox is one sandbox's share of the table.
 type Sandbox struct {
-	t      *Table
-	cgroup uint64
-	proxy  uint64
-	mark   uint32
-	to     Reporter
+	t        *Table
+	cgroup   uint64
+	proxy    uint64
+	mark     uint32
+	reporter Reporter
 
 	// mu is taken before t.mu, so that opening what is open waits for no other sandbox's change.
 	mu   sync.Mutex
@@ -33,62 +32,66 @@ type Sandbox struct {
 	counts  refusalCounts
 }
 
-// change is elements to add to the sets, or to take from them.
-type change map[shape][]nftables.SetElement
+// batch is elements to add to the sets, or to take from them.
+type batch map[shape][]element
 
-func (c change) add(s *Sandbox, list []entry) change {
+func (b batch) add(s *Sandbox, list []entry) batch {
 	for _, e := range list {
-		c[e.shape] = append(c[e.shape], nftables.SetElement{Key: e.key(s.cgroup)})
+		b[e.shape] = append(b[e.shape], element{Key: e.key(s.cgroup)})
 	}
-	return c
+	return b
 }
 
-// queue queues a change, and says whether it needed a new set.
-func (t *Table) queue(added, removed change) (grown bool) {
+// queue queues changes to the sets, and says whether they needed a new one.
+func (t *Table) queue(added, removed batch) (grown bool) {
 	for s, elements := range removed {
-		t.conn.elements(t.conn.SetDeleteElements, t.sets[s], elements)
+		t.conn.deleteElements(t.sets[s], elements)
 		t.sizes[s] -= len(elements)
 	}
 	for s, elements := range added {
 		if t.sets[s] == nil {
-			t.sets[s], grown = t.newSet(s), true
+			t.sets[s] = t.addSet(s)
+			grown = true
 		}
-		t.conn.elements(t.conn.SetAddElements, t.sets[s], elements)
+		t.conn.addElements(t.sets[s], elements...)
 		t.sizes[s] += len(elements)
 	}
 	return grown
 }
 
-func (t *Table) enter(s *Sandbox) {
+// addMember queues what makes a sandbox's cgroups known.
+func (t *Table) addMember(s *Sandbox) {
 	key := cgroupKey(s.cgroup)
-	t.conn.check(t.conn.SetAddElements(t.members, []nftables.SetElement{{Key: key}}))
-	t.conn.check(t.conn.SetAddElements(t.marks, []nftables.SetElement{{Key: key, Val: binary.NativeEndian.AppendUint32(nil, s.mark)}}))
+	t.conn.addElements(t.members, element{Key: key})
+	t.conn.addElements(t.marks, element{Key: key, Val: native(s.mark)})
 	if s.proxy != 0 {
-		t.conn.check(t.conn.SetAddElements(t.proxies, []nftables.SetElement{{Key: cgroupKey(s.proxy)}}))
+		t.conn.addElements(t.proxies, element{Key: cgroupKey(s.proxy)})
 	}
 }
 
 // Add enters a child of the tree, with the addresses that are open for it. Until then its sockets are
 // refused everything. proxy, unless it is 0, is the child of that cgroup which no rule binds.
-func (t *Table) Add(cgroup, proxy uint64, p *policy.Policy, open map[netip.Addr][]policy.Ports, to Reporter) *Sandbox {
-	s := &Sandbox{t: t, cgroup: cgroup, proxy: proxy, to: to}
-	s.entries, s.open = wanted(p, open)
+func (t *Table) Add(cgroup, proxy uint64, p *policy.Policy, open map[netip.Addr][]policy.Ports, r Reporter) *Sandbox {
+	s := &Sandbox{t: t, cgroup: cgroup, proxy: proxy, reporter: r}
+	s.entries, s.open = entriesOf(p, open)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.lastMark++
-	s.mark, t.sandboxes[t.lastMark] = t.lastMark, s
+	s.mark = t.lastMark
+	t.sandboxes[s.mark] = s
 	if t.started && t.err != nil {
 		t.repair("What kept it from the kernel has passed.")
 		return s
 	}
 	t.update(func() {
-		t.enter(s)
+		t.addMember(s)
 		s.queue(s.entries.without(nil), nil)
 	})
 	return s
 }
 
-func wanted(p *policy.Policy, open map[netip.Addr][]policy.Ports) (all entries, byAddr map[netip.Addr]entries) {
+// entriesOf returns all of a sandbox's entries, and those of each open address.
+func entriesOf(p *policy.Policy, open map[netip.Addr][]policy.Ports) (all entries, byAddr map[netip.Addr]entries) {
 	all, byAddr = ruleEntries(p), map[netip.Addr]entries{}
 	for addr, ports := range open {
 		byAddr[addr] = openEntries(addr, ports)
@@ -98,7 +101,7 @@ func wanted(p *policy.Policy, open map[netip.Addr][]policy.Ports) (all entries, 
 }
 
 func (s *Sandbox) queue(added, removed []entry) {
-	if s.t.queue(change{}.add(s, added), change{}.add(s, removed)) {
+	if s.t.queue(batch{}.add(s, added), batch{}.add(s, removed)) {
 		s.t.writeJudge()
 	}
 }
@@ -143,7 +146,7 @@ func (s *Sandbox) Close(addr netip.Addr) {
 
 // Change switches to another policy and other open addresses, in one step.
 func (s *Sandbox) Change(p *policy.Policy, open map[netip.Addr][]policy.Ports) {
-	after, byAddr := wanted(p, open)
+	after, byAddr := entriesOf(p, open)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.open = byAddr
@@ -157,7 +160,8 @@ func (s *Sandbox) Remove() {
 	defer t.mu.Unlock()
 	s.removed = true
 	delete(t.sandboxes, s.mark)
-	if t.ended = append(t.ended, s); len(t.ended) == 1 {
+	t.ended = append(t.ended, s)
+	if len(t.ended) == 1 {
 		time.AfterFunc(sweepDelay, func() {
 			t.mu.Lock()
 			defer t.mu.Unlock()
@@ -171,18 +175,18 @@ func (t *Table) sweep() {
 	ended := t.ended
 	t.ended = nil
 	t.update(func() {
-		removed := change{}
-		var cgroups, proxies []nftables.SetElement
+		removed := batch{}
+		var cgroups, proxies []element
 		for _, s := range ended {
 			removed.add(s, s.entries.without(nil))
-			cgroups = append(cgroups, nftables.SetElement{Key: cgroupKey(s.cgroup)})
+			cgroups = append(cgroups, element{Key: cgroupKey(s.cgroup)})
 			if s.proxy != 0 {
-				proxies = append(proxies, nftables.SetElement{Key: cgroupKey(s.proxy)})
+				proxies = append(proxies, element{Key: cgroupKey(s.proxy)})
 			}
 		}
-		t.conn.elements(t.conn.SetDeleteElements, t.proxies, proxies)
-		t.conn.elements(t.conn.SetDeleteElements, t.members, cgroups)
-		t.conn.elements(t.conn.SetDeleteElements, t.marks, cgroups)
+		t.conn.deleteElements(t.proxies, proxies)
+		t.conn.deleteElements(t.members, cgroups)
+		t.conn.deleteElements(t.marks, cgroups)
 		var empty []*nftables.Set
 		for s, set := range t.sets {
 			if t.sizes[s] == len(removed[s]) {

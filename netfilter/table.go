@@ -27,28 +27,27 @@ type Config struct {
 // Table keeps the kernel's table equal to what it has been told. Where that cannot be, it removes the
 // table rather than refuse by stale rules, and says so; hence its methods do not fail.
 type Table struct {
+	// The config's Tree.ID changes with mu held. The rest of these are fixed once Start has returned.
 	config  Config
 	table   *nftables.Table
-	tree    uint64
 	level   uint32 // of the tree, as rules count
 	log     *refusals
 	changes *netlink.Conn
 
-	// reading is taken before mu. unexplained counts the lost refusals whose sandbox is not yet known.
+	// reading is taken before mu.
 	reading     sync.Mutex
-	unexplained uint64
+	unexplained uint64 // lost refusals whose sandbox is not yet known
 
-	mu             sync.Mutex
-	conn           *conn // nil if the kernel cannot have the table
-	started        bool
-	err            error
-	members, marks *nftables.Set
-	proxies        *nftables.Set
-	sets           map[shape]*nftables.Set
-	sizes          map[shape]int
-	sandboxes      map[uint32]*Sandbox // by mark
-	lastMark       uint32
-	ended          []*Sandbox
+	mu                      sync.Mutex
+	conn                    *conn // nil if the kernel cannot have the table
+	started                 bool
+	err                     error
+	members, marks, proxies *nftables.Set
+	sets                    map[shape]*nftables.Set
+	sizes                   map[shape]int
+	sandboxes               map[uint32]*Sandbox // by mark
+	lastMark                uint32
+	ended                   []*Sandbox // removed, but still in the kernel
 }
 
 func inet(name string) *nftables.Table {
@@ -57,7 +56,7 @@ func inet(name string) *nftables.Table {
 
 // New returns a table that only takes note of its sandboxes until it is started.
 func New(c Config) *Table {
-	return &Table{config: c, table: inet(c.Name), tree: c.Tree.ID, sandboxes: map[uint32]*Sandbox{}}
+	return &Table{config: c, table: inet(c.Name), sandboxes: map[uint32]*Sandbox{}}
 }
 
 // Start replaces any earlier daemon's table, in one step.
@@ -88,19 +87,21 @@ func (t *Table) connect() (err error) {
 	if t.changes, err = listen(t.conn.socket); err != nil {
 		return fmt.Errorf("follow changes to the firewall: %w", err)
 	}
-	t.log, err = openRefusals(t.tree)
+	t.log, err = openRefusals(t.config.Tree.ID)
 	return err
 }
 
+// rebuild replaces the kernel's table in one transaction.
 func (t *Table) rebuild() error {
-	t.conn.discard(t.table)
+	t.conn.deleteTable(t.table)
 	t.conn.AddTable(t.table)
-	t.layOut()
-	t.sets, t.sizes, t.ended = map[shape]*nftables.Set{}, map[shape]int{}, nil
-	all := change{}
+	t.addFixedParts()
+	t.sets, t.sizes = map[shape]*nftables.Set{}, map[shape]int{}
+	t.ended = nil
+	all := batch{}
 	for _, s := range t.sandboxes {
 		s.counts = refusalCounts{} // the kernel's start again too
-		t.enter(s)
+		t.addMember(s)
 		all.add(s, s.entries.without(nil))
 	}
 	t.queue(all, nil)
@@ -111,11 +112,12 @@ func (t *Table) rebuild() error {
 	return nil
 }
 
+// fail removes the table, so that no stale rule refuses anything.
 func (t *Table) fail(err error) {
 	if t.conn != nil {
-		t.conn.discard(t.table)
-		if stays := t.conn.commit(); stays != nil {
-			err = fmt.Errorf("%w, nor can it be removed: %w", err, stays)
+		t.conn.deleteTable(t.table)
+		if removeErr := t.conn.commit(); removeErr != nil {
+			err = fmt.Errorf("%w, nor can it be removed: %w", err, removeErr)
 		}
 	}
 	if t.err == nil {
@@ -127,7 +129,8 @@ func (t *Table) fail(err error) {
 func (t *Table) repair(why string) {
 	if !t.started {
 		return
-	} else if err := t.rebuild(); err != nil {
+	}
+	if err := t.rebuild(); err != nil {
 		t.fail(err)
 		return
 	}
@@ -139,7 +142,7 @@ func (t *Table) repair(why string) {
 func (t *Table) Move(tree uint64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.tree = tree
+	t.config.Tree.ID = tree
 	t.repair("Its cgroup had been removed.")
 }
 
@@ -161,7 +164,7 @@ func (t *Table) Err() error {
 	return t.err
 }
 
-// Leave stops keeping the table, which stays in force for the next daemon.
+// Leave stops keeping the table, which removeErr in force for the next daemon.
 func (t *Table) Leave() {
 	t.Sync()
 	t.mu.Lock()
@@ -176,7 +179,7 @@ func Remove(name string) error {
 	if err != nil {
 		return nil //nolint:nilerr // without nftables there is no table
 	}
-	c.discard(inet(name))
+	c.deleteTable(inet(name))
 	if err := errors.Join(c.commit(), c.CloseLasting()); err != nil {
 		return fmt.Errorf("remove the nftables table %s: %w", name, err)
 	}

@@ -16,9 +16,10 @@ const pause = 100 * time.Millisecond
 // listen subscribes to changes of the ruleset, except those that own makes: they are many, and known.
 func listen(own *netlink.Conn) (*netlink.Conn, error) {
 	const senderAt = 12
+	sender := binary.BigEndian.Uint32(native(own.PID())) // as the filter loads it
 	filter, err := bpf.Assemble([]bpf.Instruction{
 		bpf.LoadAbsolute{Off: senderAt, Size: 4},
-		bpf.JumpIf{Cond: bpf.JumpEqual, Val: binary.BigEndian.Uint32(binary.NativeEndian.AppendUint32(nil, own.PID())), SkipFalse: 1},
+		bpf.JumpIf{Cond: bpf.JumpEqual, Val: sender, SkipFalse: 1},
 		bpf.RetConstant{Val: 0},
 		bpf.RetConstant{Val: 1<<32 - 1},
 	})
@@ -29,7 +30,8 @@ func listen(own *netlink.Conn) (*netlink.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(socket.SetBPF(filter), socket.SetReadBuffer(16<<20), socket.JoinGroup(unix.NFNLGRP_NFTABLES)); err != nil {
+	err = errors.Join(socket.SetBPF(filter), socket.SetReadBuffer(16<<20), socket.JoinGroup(unix.NFNLGRP_NFTABLES))
+	if err != nil {
 		return nil, errors.Join(err, socket.Close())
 	}
 	return socket, nil
@@ -38,15 +40,18 @@ func listen(own *netlink.Conn) (*netlink.Conn, error) {
 // watch rebuilds the table whenever another program has touched it.
 func (t *Table) watch() {
 	buffer := make([]byte, 64<<10)
-	touching := false // a transaction whose end has not been announced yet
+	touching := false // in a transaction whose end has not been announced yet
 	whenReadable(t.changes, func() {
 		touched := false
 		overrun := drain(t.changes, buffer, func(datagram []byte) {
 			eachMessage(datagram, func(typ uint16, family byte, attributes map[uint16][]byte) {
 				// Every kind of object names its table in this attribute.
-				touching = touching || family == unix.NFPROTO_INET && string(attributes[unix.NFTA_TABLE_NAME]) == t.table.Name+"\x00"
+				if family == unix.NFPROTO_INET && string(attributes[unix.NFTA_TABLE_NAME]) == t.table.Name+"\x00" {
+					touching = true
+				}
 				if typ == unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_NEWGEN {
-					touched, touching = touched || touching, false
+					touched = touched || touching
+					touching = false
 				}
 			})
 		})
