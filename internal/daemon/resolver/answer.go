@@ -18,29 +18,31 @@ import (
 	"github.com/agentd/agentd/policy"
 )
 
-func plain(name string) string { return strings.ToLower(strings.TrimSuffix(name, ".")) }
+// canonical spells a name as policies do.
+func canonical(name string) string { return strings.ToLower(strings.TrimSuffix(name, ".")) }
 
-// asker is where a query came from.
+// asker is the sandbox and the process that a query came from.
 type asker struct {
 	*Client
 	bpf.Sender
 }
 
-// exchange is a query on its way to a reply.
-type exchange struct {
+// pendingReply is a query that has been judged, and may wait for a lookup.
+type pendingReply struct {
 	asker
 	reply  *dns.Msg
 	size   int     // the most that the client takes
-	lookup *lookup // nil if the reply is settled without one
+	lookup *lookup // nil if the reply needs none
 }
 
 // begin judges a query, and starts its lookup without waiting. It returns nil for what is no query.
-func (a asker) begin(packet []byte, udp bool) *exchange {
+func (a asker) begin(packet []byte, udp bool) *pendingReply {
 	const responseBit = 0x80
 	if len(packet) < headerSize || packet[2]&responseBit != 0 {
 		return nil
 	}
-	x, query := &exchange{asker: a, reply: new(dns.Msg), size: dns.MaxMsgSize}, new(dns.Msg)
+	x := &pendingReply{asker: a, reply: new(dns.Msg), size: dns.MaxMsgSize}
+	query := new(dns.Msg)
 	if err := query.Unpack(packet); err != nil || len(query.Question) != 1 {
 		x.reply.MsgHdr = dns.MsgHdr{Id: binary.BigEndian.Uint16(packet), Response: true, Rcode: dns.RcodeFormatError}
 		return x
@@ -55,14 +57,14 @@ func (a asker) begin(packet []byte, udp bool) *exchange {
 		x.reply.SetEdns0(ednsSize, false)
 		x.size = max(x.size, min(int(options.UDPSize()), dns.DefaultMsgSize))
 	}
-	q := question{plain(query.Question[0].Name), query.Question[0].Qtype}
+	q := questionOf(query)
 	p := a.policy.Load()
 	d := p.Lookup(q.name)
 	if !d.Allowed || d.Waived {
-		a.refuse(q.name, d, q.qtype == dns.TypePTR || a.system.upstream.get().isGuess(q.name, p))
+		a.recordRefusal(q.name, d, q.qtype == dns.TypePTR || a.resolver.upstream.get().isGuess(q.name, p))
 	}
 	switch {
-	case count(query.Extra, dns.TypeOPT) > 1:
+	case countType(query.Extra, dns.TypeOPT) > 1:
 		x.reply.Rcode = dns.RcodeFormatError
 	case options != nil && options.Version() != 0:
 		x.reply.Rcode = dns.RcodeBadVers
@@ -80,25 +82,27 @@ func (a asker) begin(packet []byte, udp bool) *exchange {
 	return x
 }
 
-func (x *exchange) ready() bool { return x.lookup == nil || x.lookup.ready() }
+func (x *pendingReply) ready() bool { return x.lookup == nil || x.lookup.ready() }
 
 // finish waits for the lookup, opens its addresses, and returns the reply. Once the client is closed there
 // may be none: a failure would end a lookup that the next daemon can answer.
-func (x *exchange) finish() []byte {
+func (x *pendingReply) finish() []byte {
 	authentic := false
 	if x.lookup != nil {
 		name, found := x.lookup.name, x.lookup.wait()
-		records, refused, err := x.filter(name, found)
+		records, refused, err := x.openAddresses(name, found)
 		if errors.Is(err, errClosed) {
 			return nil
 		}
 		if refused.Rule != nil {
-			x.refuse(name, refused, slices.ContainsFunc(records, isAddress))
+			x.recordRefusal(name, refused, slices.ContainsFunc(records, isAddress))
 		}
-		if x.reply.Rcode = dns.RcodeServerFailure; err == nil {
-			x.reply.Rcode, x.reply.Answer, x.reply.Ns = found.rcode, records, found.aged(found.authority)
+		if err == nil {
+			x.reply.Rcode = found.rcode
+			x.reply.Answer, x.reply.Ns = records, found.aged(found.authority)
 			authentic = found.authentic && refused.Rule == nil
 		} else {
+			x.reply.Rcode = dns.RcodeServerFailure
 			slog.Error("cannot open an address, so its lookup fails", "name", name, "error", err)
 		}
 	}
@@ -108,7 +112,7 @@ func (x *exchange) finish() []byte {
 	if err == nil && x.lookup != nil {
 		err = new(dns.Msg).Unpack(packet)
 	}
-	if err != nil { // a record that could be read, but not written again, or not whole
+	if err != nil { // package dns can read some records that it cannot write again correctly
 		failure := dns.Msg{MsgHdr: dns.MsgHdr{Id: x.reply.Id, Response: true, Rcode: dns.RcodeServerFailure}}
 		packet, _ = failure.Pack()
 	}
@@ -130,15 +134,16 @@ func isAddress(rr dns.RR) bool {
 	return ok
 }
 
-// filter opens the addresses in an answer, and returns its records without those that stay closed.
+// openAddresses opens the addresses in an answer, and returns its records without those that stay closed.
 // It is done for every reply, cached or not, so the policy of the moment decides.
-func (c *Client) filter(name string, found *answer) (kept []dns.RR, refused policy.Decision, err error) {
+func (c *Client) openAddresses(name string, found *answer) (kept []dns.RR, refused policy.Decision, err error) {
 	for _, rr := range found.aged(found.records) {
 		if addr, ok := addressOf(rr); ok {
 			d, err := c.admit(name, addr, time.Duration(rr.Header().Ttl)*time.Second)
 			if err != nil {
 				return nil, refused, err
-			} else if !d.Allowed {
+			}
+			if !d.Allowed {
 				refused = d
 				continue
 			}
@@ -148,7 +153,7 @@ func (c *Client) filter(name string, found *answer) (kept []dns.RR, refused poli
 	return kept, refused, nil
 }
 
-func (a asker) refuse(name string, d policy.Decision, quiet bool) {
+func (a asker) recordRefusal(name string, d policy.Decision, quiet bool) {
 	facts := audit.Decided(audit.DNS, "lookup", name, d)
 	facts.Layer, facts.Quiet = "resolver", facts.Quiet || quiet
 	facts.Process = audit.Actor{PID: a.PID, PPID: a.PPID}

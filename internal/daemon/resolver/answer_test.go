@@ -49,18 +49,39 @@ func TestChains(t *testing.T) {
 		responses
 		want string
 	}{
-		"out of order, with a stowaway": {responses{"a": {"c. 60 A 192.0.2.1", "B. 9 CNAME c.", "x. 1 A 192.0.2.2", "a. 60 CNAME b."}}, "NOERROR b. c. 192.0.2.1 9s"},
-		"an address beside an alias":    {responses{"a": {"a. 60 A 192.0.2.2", "a. 60 CNAME b.", "b. 60 A 192.0.2.1"}}, "NOERROR b. 192.0.2.1 1m0s"},
-		"unfinished":                    {responses{"a": {"a. 60 CNAME b."}, "b": {"b. 7 CNAME c."}, "c": {"c. 60 A 192.0.2.1"}}, "NOERROR b. c. 192.0.2.1 7s"},
-		"unfinished, with its own SOA":  {responses{"a": {"a. 60 CNAME b.", "a" + soa + "1"}, "b": {"b. 60 A 192.0.2.1"}}, "NOERROR b. 192.0.2.1 1m0s"},
-		"finished, without addresses":   {responses{"a": {"a. 60 CNAME b.", "b" + soa + "8"}}, "NOERROR b. 8s"},
-		"dangling":                      {responses{"a": {"a. 60 CNAME b."}, "b": {"NXDOMAIN", soa + "900"}}, "NXDOMAIN b. 30s"},
-		"broken off":                    {responses{"a": {"a. 60 CNAME b."}}, "SERVFAIL 0s"},
-		"a loop":                        {responses{"a": {"a. 60 CNAME b."}, "b": {"b. 60 CNAME a."}}, "SERVFAIL 0s"},
-		"no name, and no SOA":           {responses{"a": {"NXDOMAIN", "a. 60 A 192.0.2.1"}}, "NXDOMAIN 0s"},
-		"no records, and no SOA":        {responses{"a": {}}, "NOERROR 5s"},
-		"a TTL of a week":               {responses{"a": {"a. 604800 A 192.0.2.1"}}, "NOERROR 192.0.2.1 1h0m0s"},
-		"a TTL with its sign set":       {responses{"a": {"a. 4294967295 A 192.0.2.1"}}, "NOERROR 192.0.2.1 0s"},
+		"out of order, with a stowaway": {
+			responses{"a": {"c. 60 A 192.0.2.1", "B. 9 CNAME c.", "x. 1 A 192.0.2.2", "a. 60 CNAME b."}},
+			"NOERROR b. c. 192.0.2.1 9s",
+		},
+		"an address beside an alias": {
+			responses{"a": {"a. 60 A 192.0.2.2", "a. 60 CNAME b.", "b. 60 A 192.0.2.1"}},
+			"NOERROR b. 192.0.2.1 1m0s",
+		},
+		"unfinished": {
+			responses{"a": {"a. 60 CNAME b."}, "b": {"b. 7 CNAME c."}, "c": {"c. 60 A 192.0.2.1"}},
+			"NOERROR b. c. 192.0.2.1 7s",
+		},
+		"unfinished, with its own SOA": {
+			responses{"a": {"a. 60 CNAME b.", "a" + soa + "1"}, "b": {"b. 60 A 192.0.2.1"}},
+			"NOERROR b. 192.0.2.1 1m0s",
+		},
+		"finished, without addresses": {
+			responses{"a": {"a. 60 CNAME b.", "b" + soa + "8"}},
+			"NOERROR b. 8s",
+		},
+		"dangling": {
+			responses{"a": {"a. 60 CNAME b."}, "b": {"NXDOMAIN", soa + "900"}},
+			"NXDOMAIN b. 30s",
+		},
+		"broken off":             {responses{"a": {"a. 60 CNAME b."}}, "SERVFAIL 0s"},
+		"a loop":                 {responses{"a": {"a. 60 CNAME b."}, "b": {"b. 60 CNAME a."}}, "SERVFAIL 0s"},
+		"no name, and no SOA":    {responses{"a": {"NXDOMAIN", "a. 60 A 192.0.2.1"}}, "NXDOMAIN 0s"},
+		"no records, and no SOA": {responses{"a": {}}, "NOERROR 5s"},
+		"a TTL of a week":        {responses{"a": {"a. 604800 A 192.0.2.1"}}, "NOERROR 192.0.2.1 1h0m0s"},
+		"a TTL with its sign set": {
+			responses{"a": {"a. 4294967295 A 192.0.2.1"}},
+			"NOERROR 192.0.2.1 0s",
+		},
 	} {
 		a := resolve(question{"a", dns.TypeA}, zone(t, row.responses))
 		if got := fmt.Sprint(describe(a.rcode, a.records), " ", a.ttl); got != row.want {
@@ -111,9 +132,10 @@ func TestCache(t *testing.T) {
 // ask answers from the cache, which it fills with records first.
 func (f *fixture) ask(query *dns.Msg, udp bool, records ...string) *dns.Msg {
 	f.Helper()
-	q := question{plain(query.Question[0].Name), query.Question[0].Qtype}
+	q := questionOf(query)
 	f.cache.flush()
-	f.cache.get(q, f.system.upstream.get(), func() *answer { return resolve(q, zone(f.T, map[string][]string{q.name: records})) }).wait()
+	server := zone(f.T, map[string][]string{q.name: records})
+	f.cache.get(q, f.resolver.upstream.get(), func() *answer { return resolve(q, server) }).wait()
 	packet, err := query.Pack()
 	f.must(err)
 	reply := new(dns.Msg)
@@ -123,17 +145,21 @@ func (f *fixture) ask(query *dns.Msg, udp bool, records ...string) *dns.Msg {
 
 func TestAddressesOutOfReach(t *testing.T) {
 	f := newFixture(t, "*.wild.test:1", "exact.test:2")
-	for name, want := range map[string]string{"a.wild.test.": "NOERROR cdn. 192.0.2.1", "exact.test.": "NOERROR cdn. 10.0.0.1 127.0.0.1 192.0.2.1"} {
+	for name, want := range map[string]string{
+		"a.wild.test.": "NOERROR cdn. 192.0.2.1", "exact.test.": "NOERROR cdn. 10.0.0.1 127.0.0.1 192.0.2.1",
+	} {
 		reply := f.ask(new(dns.Msg).SetQuestion(name, dns.TypeA), true, name+" 60 CNAME cdn.",
-			"cdn. 60 A 169.254.169.254", "cdn. 60 A 0.0.0.0", "cdn. 60 A 10.0.0.1", "cdn. 60 A 127.0.0.1", "cdn. 60 A 192.0.2.1")
+			"cdn. 60 A 169.254.169.254", "cdn. 60 A 0.0.0.0", "cdn. 60 A 10.0.0.1",
+			"cdn. 60 A 127.0.0.1", "cdn. 60 A 192.0.2.1")
 		if got := describe(reply.Rcode, reply.Answer); got != want {
 			t.Errorf("%s: %s, want %s", name, got, want)
 		}
 	}
 	const name = "b.wild.test."
 	reply := f.ask(new(dns.Msg).SetQuestion(name, dns.TypeAAAA), true,
-		name+" 60 AAAA fe80::1", name+" 60 AAAA fd00::1", name+" 60 AAAA ::ffff:169.254.169.254", name+" 60 AAAA 64:ff9b::a00:1")
-	if last := f.events[len(f.events)-1]; len(reply.Answer) > 0 || last.Target != plain(name) || last.Quiet {
+		name+" 60 AAAA fe80::1", name+" 60 AAAA fd00::1",
+		name+" 60 AAAA ::ffff:169.254.169.254", name+" 60 AAAA 64:ff9b::a00:1")
+	if last := f.events[len(f.events)-1]; len(reply.Answer) > 0 || last.Target != canonical(name) || last.Quiet {
 		t.Errorf("the answer is %v, and the event %+v", reply.Answer, last)
 	}
 	f.expect("10.0.0.1:2", "127.0.0.1:2", "192.0.2.1:1", "192.0.2.1:2")
@@ -142,7 +168,8 @@ func TestAddressesOutOfReach(t *testing.T) {
 func TestAnAddressThatCannotBeOpenedIsNotGiven(t *testing.T) {
 	f := newFixture(t, "a.test")
 	f.gate.broken = errors.New("the map is full")
-	if reply := f.ask(new(dns.Msg).SetQuestion("a.test.", dns.TypeA), true, "a.test. 60 A 192.0.2.1"); describe(reply.Rcode, reply.Answer) != "SERVFAIL" {
+	reply := f.ask(new(dns.Msg).SetQuestion("a.test.", dns.TypeA), true, "a.test. 60 A 192.0.2.1")
+	if describe(reply.Rcode, reply.Answer) != "SERVFAIL" {
 		t.Error(reply)
 	}
 }
@@ -157,15 +184,18 @@ func TestReplySizes(t *testing.T) {
 		udp  bool
 		edns uint16
 		cut  bool
-	}{{true, 0, true}, {true, 1, true}, {true, 1232, true}, {true, 4096, false}, {false, 0, false}, {false, 512, false}} {
+	}{
+		{true, 0, true}, {true, 1, true}, {true, 1232, true}, {true, 4096, false},
+		{false, 0, false}, {false, 512, false},
+	} {
 		query := new(dns.Msg).SetQuestion("a.test.", dns.TypeA)
 		if row.edns > 0 {
 			query.SetEdns0(row.edns, false)
 		}
 		reply := f.ask(query, row.udp, records...)
 		reply.Compress = true
-		if reply.Truncated != row.cut || row.cut == (len(reply.Answer) == len(records)) || (reply.IsEdns0() != nil) != (row.edns > 0) ||
-			row.cut && reply.Len() > max(int(row.edns), dns.MinMsgSize) {
+		if reply.Truncated != row.cut || row.cut == (len(reply.Answer) == len(records)) ||
+			(reply.IsEdns0() != nil) != (row.edns > 0) || row.cut && reply.Len() > max(int(row.edns), dns.MinMsgSize) {
 			t.Errorf("%+v: %d bytes, %d records, truncated %t", row, reply.Len(), len(reply.Answer), reply.Truncated)
 		}
 	}
@@ -183,20 +213,25 @@ func TestReplySizes(t *testing.T) {
 func TestResolvConf(t *testing.T) {
 	for text, want := range map[string]string{
 		"": "127.0.0.1:53 5s 2 1 false false",
-		"nameserver nonsense\n;nameserver 192.0.2.9\nnameserver 2001:db8::1 # one\noptions timeout:0 attempts:9\noptions ndots:5 rotate use-vc other": "[2001:db8::1]:53 1s 5 5 true true",
-		"nameserver 192.0.2.1\nnameserver 192.0.2.2\nnameserver 192.0.2.3\nnameserver 192.0.2.4\noptions timeout:99":                                  "192.0.2.3:53 30s 2 1 false false",
+		"nameserver nonsense\n;nameserver 192.0.2.9\nnameserver 2001:db8::1 # one\n" +
+			"options timeout:0 attempts:9\noptions ndots:5 rotate use-vc other": "[2001:db8::1]:53 1s 5 5 true true",
+		"nameserver 192.0.2.1\nnameserver 192.0.2.2\nnameserver 192.0.2.3\n" +
+			"nameserver 192.0.2.4\noptions timeout:99": "192.0.2.3:53 30s 2 1 false false",
 	} {
 		u := parseUpstream([]byte(text))
-		if got := fmt.Sprint(u.servers[len(u.servers)-1].address, " ", u.timeout, u.attempts, u.ndots, u.rotate, u.useTCP); got != want {
+		got := fmt.Sprint(u.servers[len(u.servers)-1].address, " ", u.timeout, u.attempts, u.ndots, u.rotate, u.useTCP)
+		if got != want {
 			t.Errorf("%q: %s, want %s", text, got, want)
 		}
 	}
 }
 
 func TestGuesses(t *testing.T) {
-	u, p := parseUpstream([]byte("domain old.test\nsearch One.test. two.test .")), allowing(t, "db.two.test", "cache", "*.two.test:1")
+	u := parseUpstream([]byte("domain old.test\nsearch One.test. two.test ."))
+	p := allowing(t, "db.two.test", "cache", "*.two.test:1")
 	for name, want := range map[string]bool{
-		"example.com.one.test": true, "db.one.test": true, "db": true, "cache.one.test": true, "example.com": false, "db.old.test": false,
+		"example.com.one.test": true, "db.one.test": true, "db": true, "cache.one.test": true,
+		"example.com": false, "db.old.test": false,
 	} {
 		if u.isGuess(name, p) != want {
 			t.Errorf("%s is a guess: %t", name, !want)
@@ -242,7 +277,8 @@ func FuzzAnswers(f *testing.F) {
 		response, reply := new(dns.Msg), new(dns.Msg)
 		if response.Unpack(packet) != nil {
 			return
-		} else if fixed == nil {
+		}
+		if fixed == nil {
 			fixed = newFixture(t, "*.wild.test")
 		}
 		p := fixed.policy.Load()
@@ -250,9 +286,13 @@ func FuzzAnswers(f *testing.F) {
 		clear(fixed.gate.open)
 		fixed.start(p)
 		defer fixed.Close(false)
-		q := question{name, map[bool]uint16{false: dns.TypeA, true: dns.TypeAAAA}[six]}
+		q := question{name, dns.TypeA}
+		if six {
+			q.qtype = dns.TypeAAAA
+		}
 		found := resolve(q, func(question) (*dns.Msg, error) { return response, nil })
-		x := exchange{asker: asker{Client: fixed.Client}, reply: new(dns.Msg), size: dns.MaxMsgSize, lookup: settled(q, found)}
+		x := pendingReply{asker: asker{Client: fixed.Client}, reply: new(dns.Msg), size: dns.MaxMsgSize}
+		x.lookup = answered(q, found)
 		fixed.must(reply.Unpack(x.finish()))
 		for _, rr := range reply.Answer {
 			if addr, ok := addressOf(rr); ok && fixed.gate.open[addr.Unmap()] == nil {

@@ -17,27 +17,28 @@ import (
 type entry struct {
 	Name string     `json:"name"`
 	Addr netip.Addr `json:"address"`
-	// Closes is zero once it has. The entry stays, to name the connections that outlive it.
+	// Closes is zero once the address has been closed. The entry stays, to name the connections
+	// that are still open.
 	Closes time.Time `json:"closes,omitzero"`
 	// Pinned entries are in /etc/hosts, and are neither closed nor evicted.
 	Pinned bool `json:"pinned,omitzero"`
 
-	ports []policy.Ports // what it holds open
-	turn  uint64
-	place *list.Element
+	ports  []policy.Ports // what it holds open
+	serial uint64         // higher for a newer entry
+	place  *list.Element  // in the book's order
 }
 
 // page is all that is known of one address.
 type page struct {
 	names   map[string]*entry
-	holders map[policy.Ports]int
+	holders map[policy.Ports]int // how many entries hold each range open
 }
 
-// book is a sandbox's addresses. It only keeps count; the client works the gate.
+// book is a sandbox's names and addresses. It is only a record: the client opens and closes the addresses.
 type book struct {
-	pages map[netip.Addr]*page
-	order list.List // of the entries that are not pinned, oldest first
-	turns uint64
+	pages      map[netip.Addr]*page
+	order      list.List // of the entries that are not pinned, oldest first
+	lastSerial uint64
 }
 
 func newBook() *book { return &book{pages: map[netip.Addr]*page{}} }
@@ -60,8 +61,8 @@ func (b *book) put(e entry) {
 		b.release(old)
 		b.unlist(old)
 	}
-	b.turns++
-	e.turn, e.place = b.turns, nil
+	b.lastSerial++
+	e.serial, e.place = b.lastSerial, nil
 	if !e.Pinned {
 		e.place = b.order.PushBack(&e)
 	}
@@ -80,7 +81,8 @@ func (b *book) hold(e *entry, ports []policy.Ports, until time.Time) {
 func (b *book) release(e *entry) (last bool) {
 	holders := b.pages[e.Addr].holders
 	for _, ports := range e.ports {
-		if holders[ports]--; holders[ports] == 0 {
+		holders[ports]--
+		if holders[ports] == 0 {
 			delete(holders, ports)
 			last = true
 		}
@@ -99,12 +101,13 @@ func (b *book) unlist(e *entry) {
 func (b *book) remove(e *entry) {
 	b.unlist(e)
 	p := b.pages[e.Addr]
-	if delete(p.names, e.Name); len(p.names) == 0 {
+	delete(p.names, e.Name)
+	if len(p.names) == 0 {
 		delete(b.pages, e.Addr)
 	}
 }
 
-func byTurn(a, b *entry) int { return cmp.Compare(a.turn, b.turn) }
+func byAge(a, b *entry) int { return cmp.Compare(a.serial, b.serial) }
 
 func (b *book) entries() iter.Seq[*entry] {
 	return func(yield func(*entry) bool) {
@@ -118,7 +121,7 @@ func (b *book) entries() iter.Seq[*entry] {
 	}
 }
 
-func (b *book) oldestFirst() []*entry { return slices.SortedFunc(b.entries(), byTurn) }
+func (b *book) oldestFirst() []*entry { return slices.SortedFunc(b.entries(), byAge) }
 
 // ports returns what is open on an address. The ranges may overlap.
 func (b *book) ports(addr netip.Addr) []policy.Ports {
@@ -126,12 +129,16 @@ func (b *book) ports(addr netip.Addr) []policy.Ports {
 	if p == nil {
 		return nil
 	}
-	return slices.SortedFunc(maps.Keys(p.holders), func(a, b policy.Ports) int {
-		if a.UDP != b.UDP {
-			return map[bool]int{true: 1, false: -1}[a.UDP]
-		}
-		return cmp.Or(cmp.Compare(a.Low, b.Low), cmp.Compare(a.High, b.High))
-	})
+	return slices.SortedFunc(maps.Keys(p.holders), func(a, b policy.Ports) int { return cmp.Compare(rank(a), rank(b)) })
+}
+
+// rank orders ranges by protocol, and then by their ends.
+func rank(p policy.Ports) uint64 {
+	n := uint64(p.Low)<<16 | uint64(p.High)
+	if p.UDP {
+		n |= 1 << 32
+	}
+	return n
 }
 
 func (b *book) open() map[netip.Addr][]policy.Ports {

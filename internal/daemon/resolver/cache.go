@@ -20,6 +20,15 @@ type question struct {
 	qtype uint16
 }
 
+func questionOf(m *dns.Msg) question {
+	return question{canonical(m.Question[0].Name), m.Question[0].Qtype}
+}
+
+// header starts a record about the question's name.
+func (q question) header(rrtype uint16) dns.RR_Header {
+	return dns.RR_Header{Name: q.name + ".", Rrtype: rrtype, Class: dns.ClassINET}
+}
+
 // answer is what is known of a question. It never changes.
 type answer struct {
 	rcode              int
@@ -29,7 +38,7 @@ type answer struct {
 	ttl                time.Duration
 }
 
-var failed = &answer{rcode: dns.RcodeServerFailure}
+var serverFailure = &answer{rcode: dns.RcodeServerFailure}
 
 // age goes by both clocks: one stands still while the machine sleeps, and the other can be set back.
 func (a *answer) age() time.Duration {
@@ -65,7 +74,7 @@ type lookup struct {
 	place  *list.Element // once it is cached
 }
 
-func settled(q question, a *answer) *lookup { return &lookup{question: q, answer: a} }
+func answered(q question, a *answer) *lookup { return &lookup{question: q, answer: a} }
 
 func (l *lookup) ready() bool {
 	select {
@@ -87,7 +96,7 @@ func (l *lookup) wait() *answer {
 // others had asked, and push their answers out.
 type cache struct {
 	mu       sync.Mutex
-	source   *upstream
+	source   *upstream // the resolv.conf that the answers came by
 	lookups  map[question]*lookup
 	order    list.List // of those that are answered, least recently used first
 	size     int
@@ -100,17 +109,17 @@ func (c *Client) lookup(q question) *lookup {
 		slog.Error("cannot open the addresses in /etc/hosts", "error", err)
 	}
 	if a := c.hosts.Load().answer(q); a != nil {
-		return settled(q, a)
+		return answered(q, a)
 	}
-	u := c.system.upstream.get()
+	u := c.resolver.upstream.get()
 	return c.cache.get(q, u, func() *answer {
-		// A slot that is this long in coming is of no more use to the client.
+		// After the timeout the client has given up, so a slot would be of no use.
 		select {
 		case c.asking <- struct{}{}:
 			defer c.asking.release()
 			return u.search(q, c.policy.Load())
 		case <-time.After(u.timeout):
-			return failed
+			return serverFailure
 		}
 	})
 }
@@ -119,12 +128,13 @@ func (c *cache) get(q question, source *upstream, resolve func() *answer) *looku
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.source != source {
-		c.source, c.lookups, c.size = source, map[question]*lookup{}, 0
+		c.source = source
+		c.lookups, c.size = map[question]*lookup{}, 0
 		c.order.Init()
 	}
 	switch l := c.lookups[q]; {
 	case l == nil:
-	case l.place == nil:
+	case l.place == nil: // under way
 		return l
 	case l.answer.age() < l.answer.ttl:
 		c.order.MoveToBack(l.place)
@@ -133,16 +143,16 @@ func (c *cache) get(q question, source *upstream, resolve func() *answer) *looku
 		c.drop(l)
 	}
 	if c.underWay == maxWaiting {
-		return settled(q, failed)
+		return answered(q, serverFailure)
 	}
 	l := &lookup{question: q, done: make(chan struct{})}
 	c.lookups[q] = l
 	c.underWay++
-	go func() { c.settle(l, resolve()) }()
+	go func() { c.complete(l, resolve()) }()
 	return l
 }
 
-func (c *cache) settle(l *lookup, a *answer) {
+func (c *cache) complete(l *lookup, a *answer) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	l.answer = a
@@ -154,7 +164,8 @@ func (c *cache) settle(l *lookup, a *answer) {
 		delete(c.lookups, l.question)
 	default:
 		l.place = c.order.PushBack(l)
-		for c.size += a.size(); c.size > maxCached; {
+		c.size += a.size()
+		for c.size > maxCached {
 			c.drop(c.order.Front().Value.(*lookup))
 		}
 	}

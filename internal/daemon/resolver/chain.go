@@ -29,16 +29,20 @@ func seconds(ttl uint32) time.Duration {
 // that a server sends is kept.
 func resolve(q question, ask func(question) (*dns.Msg, error)) *answer {
 	a := &answer{ttl: maxTTL, authentic: true}
-	keep := func(rr dns.RR) { a.records, a.ttl = append(a.records, rr), min(a.ttl, seconds(rr.Header().Ttl)) }
+	keep := func(rr dns.RR) {
+		a.records = append(a.records, rr)
+		a.ttl = min(a.ttl, seconds(rr.Header().Ttl))
+	}
 	for {
 		response, err := ask(q)
 		if err != nil {
-			return failed
+			return serverFailure
 		}
 		if a.received.IsZero() {
 			a.received = time.Now()
 		}
-		a.rcode, a.authentic = response.Rcode, a.authentic && response.AuthenticatedData
+		a.rcode = response.Rcode
+		a.authentic = a.authentic && response.AuthenticatedData
 		asked := q.name
 		for q.qtype != dns.TypeCNAME {
 			aliases := recordsFor(question{q.name, dns.TypeCNAME}, response)
@@ -47,10 +51,10 @@ func resolve(q question, ask func(question) (*dns.Msg, error)) *answer {
 			}
 			alias, ok := aliases[0].(*dns.CNAME)
 			if !ok || len(a.records) == maxAliases {
-				return failed
+				return serverFailure
 			}
 			keep(alias)
-			q.name = plain(alias.Target)
+			q.name = canonical(alias.Target)
 		}
 		if records := recordsFor(q, response); len(records) > 0 && a.rcode == dns.RcodeSuccess {
 			for _, rr := range records {
@@ -61,14 +65,16 @@ func resolve(q question, ask func(question) (*dns.Msg, error)) *answer {
 		// Only the SOA record of the last name's own zone says that the server went to the chain's end.
 		for _, rr := range response.Ns {
 			if soa, ok := rr.(*dns.SOA); ok && dns.IsSubDomain(soa.Hdr.Name, q.name+".") {
-				a.authority, a.ttl = []dns.RR{soa}, min(a.ttl, maxNegativeTTL, seconds(soa.Hdr.Ttl), seconds(soa.Minttl))
+				a.authority = []dns.RR{soa}
+				a.ttl = min(a.ttl, maxNegativeTTL, seconds(soa.Hdr.Ttl), seconds(soa.Minttl))
 				return a
 			}
 		}
 		if a.rcode == dns.RcodeNameError {
 			a.ttl = 0
 			return a
-		} else if q.name == asked {
+		}
+		if q.name == asked {
 			a.ttl = min(a.ttl, bareTTL)
 			return a
 		}
@@ -78,11 +84,11 @@ func resolve(q question, ask func(question) (*dns.Msg, error)) *answer {
 func recordsFor(q question, response *dns.Msg) []dns.RR {
 	return slices.DeleteFunc(slices.Clone(response.Answer), func(rr dns.RR) bool {
 		h := rr.Header()
-		return h.Rrtype != q.qtype || h.Class != dns.ClassINET || plain(h.Name) != q.name
+		return h.Rrtype != q.qtype || h.Class != dns.ClassINET || canonical(h.Name) != q.name
 	})
 }
 
-func count(records []dns.RR, rrtype uint16) (n int) {
+func countType(records []dns.RR, rrtype uint16) (n int) {
 	for _, rr := range records {
 		if rr.Header().Rrtype == rrtype {
 			n++

@@ -2,8 +2,6 @@ package resolver
 
 import (
 	"errors"
-	"fmt"
-	"log/slog"
 	"net/netip"
 	"slices"
 	"sync"
@@ -46,12 +44,11 @@ type Config struct {
 // Client is a sandbox, as the resolver sees it. It owns the sandbox's book of names and addresses,
 // and keeps the gate in step with it.
 type Client struct {
-	policy atomic.Pointer[policy.Policy]
-	gate   Gate
-	record func(audit.Facts)
-	system *system
-	forget func()
-	share
+	policy   atomic.Pointer[policy.Policy]
+	gate     Gate
+	record   func(audit.Facts)
+	resolver *Resolver
+	quota
 	cache cache
 	store store
 
@@ -67,14 +64,6 @@ type Client struct {
 	book *book
 }
 
-func newClient(config Config, system *system) *Client {
-	c := &Client{system: system, gate: config.Gate, record: config.Record, share: newShare(), forget: func() {}, book: newBook()}
-	c.policy.Store(config.Policy)
-	c.hosts.Store(&hosts{})
-	c.store.dir = config.Dir
-	return c
-}
-
 // restore takes up an earlier daemon's book. Whatever else is open gets a fresh grace.
 func (c *Client) restore(opened map[netip.Addr][]policy.Ports) error {
 	c.writing.Lock()
@@ -85,9 +74,10 @@ func (c *Client) restore(opened map[netip.Addr][]policy.Ports) error {
 			e.Pinned, e.Closes = false, now.Add(grace)
 		}
 	}
-	b := judge(entries, c.policy.Load())
+	b := allowedBook(entries, c.policy.Load())
 	for addr, ports := range opened {
-		if ports = slices.DeleteFunc(slices.Clone(ports), func(p policy.Ports) bool { return b.holds(addr, p) }); len(ports) > 0 {
+		ports = slices.DeleteFunc(slices.Clone(ports), func(p policy.Ports) bool { return b.holds(addr, p) })
+		if len(ports) > 0 {
 			b.put(entry{Addr: addr, Closes: now.Add(grace), ports: ports})
 		}
 	}
@@ -103,8 +93,8 @@ func (c *Client) restore(opened map[netip.Addr][]policy.Ports) error {
 	return nil
 }
 
-// judge makes a book of the entries that p allows. One without a name cannot be judged.
-func judge(entries []*entry, p *policy.Policy) *book {
+// allowedBook makes a book of the entries that p allows. One without a name cannot be judged.
+func allowedBook(entries []*entry, p *policy.Policy) *book {
 	b := newBook()
 	for _, old := range entries {
 		e := entry{Name: old.Name, Addr: old.Addr, Closes: old.Closes, Pinned: old.Pinned}
@@ -118,6 +108,7 @@ func judge(entries []*entry, p *policy.Policy) *book {
 	return b
 }
 
+// edit changes the book. c.writing is held.
 func (c *Client) edit(change func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -128,104 +119,38 @@ func (c *Client) edit(change func()) {
 func (c *Client) admit(name string, addr netip.Addr, ttl time.Duration) (policy.Decision, error) {
 	c.writing.Lock()
 	defer c.writing.Unlock()
-	return c.enter(entry{Name: name, Addr: addr.Unmap(), Closes: time.Now().Add(ttl + grace)})
+	return c.admitLocked(entry{Name: name, Addr: addr.Unmap(), Closes: time.Now().Add(ttl + grace)})
 }
 
-// enter is admit with c.writing held.
-func (c *Client) enter(e entry) (d policy.Decision, err error) {
+// admitLocked is admit with c.writing held.
+func (c *Client) admitLocked(e entry) (d policy.Decision, err error) {
 	if c.closed {
 		return d, errClosed
 	}
-	if e.ports, d = c.policy.Load().Admit(e.Name, e.Addr); !d.Allowed {
+	e.ports, d = c.policy.Load().Admit(e.Name, e.Addr)
+	if !d.Allowed {
 		return d, nil
 	}
-	news := true
-	if old := c.book.find(e.Name, e.Addr); old != nil {
-		// Closing times move in steps, so that a name in steady use is seldom written down.
-		news = e.Closes.After(old.Closes) || e.Pinned && !old.Pinned
-		if e.Pinned = e.Pinned || old.Pinned; !news {
-			e.Closes = old.Closes
+	old := c.book.find(e.Name, e.Addr)
+	if old == nil {
+		if err := c.makeRoom(); err != nil {
+			return d, err
 		}
-	} else if err := c.makeRoom(); err != nil {
-		return d, err
 	}
-	if news {
+	// Closing times move in steps, so that a name in steady use is seldom saved.
+	if old == nil || e.Closes.After(old.Closes) || e.Pinned && !old.Pinned {
 		e.Closes = e.Closes.Add(sweepInterval)
 		c.saveSoon()
+	} else {
+		e.Closes = old.Closes
 	}
+	e.Pinned = e.Pinned || old != nil && old.Pinned
 	// The entry comes first, so that whatever a failure leaves open is closed in its time.
 	c.edit(func() { c.book.put(e) })
 	if !e.Pinned {
 		c.sweepBy(e.Closes)
 	}
 	return d, c.gate.Open(e.Addr, e.ports)
-}
-
-func (c *Client) makeRoom() error {
-	for c.book.order.Len() >= maxEntries {
-		oldest := c.book.order.Front().Value.(*entry)
-		if err := c.shut(oldest); err != nil {
-			return err
-		}
-		c.edit(func() { c.book.remove(oldest) })
-	}
-	return nil
-}
-
-// shut closes the ports that only e holds open. If it cannot, e goes on holding them.
-func (c *Client) shut(e *entry) error {
-	was, last := *e, false
-	c.edit(func() { last = c.book.release(e) })
-	if !last {
-		return nil
-	}
-	if err := c.gate.Close(e.Addr); err != nil {
-		c.edit(func() { c.book.hold(e, was.ports, was.Closes) })
-		return fmt.Errorf("close %s: %w", e.Addr, err)
-	}
-	if rest := c.book.ports(e.Addr); len(rest) > 0 {
-		return c.gate.Open(e.Addr, rest)
-	}
-	return nil
-}
-
-// sweepBy sees to it that a sweep comes no later than at. No timer runs but for the first to close.
-func (c *Client) sweepBy(at time.Time) {
-	if !c.sweepAt.IsZero() && !at.Before(c.sweepAt) {
-		return
-	}
-	if c.sweepAt = at; c.sweeper != nil {
-		c.sweeper.Stop()
-	}
-	c.sweeper = time.AfterFunc(time.Until(at), func() {
-		c.writing.Lock()
-		defer c.writing.Unlock()
-		if c.closed {
-			return
-		}
-		if err := c.closeDue(); err != nil {
-			slog.Error("cannot close an address whose time is up; trying again in a minute", "error", err)
-		}
-	})
-}
-
-// closeDue closes the entries whose time is up, and arranges the next sweep.
-func (c *Client) closeDue() (err error) {
-	var next, earliest time.Time
-	now := time.Now()
-	for e := range c.book.entries() {
-		if !e.Pinned && e.ports != nil && !e.Closes.After(now) {
-			err, earliest = errors.Join(err, c.shut(e)), now.Add(sweepInterval)
-			c.saveSoon()
-		}
-		if !e.Pinned && e.ports != nil && (next.IsZero() || e.Closes.Before(next)) {
-			next = e.Closes
-		}
-	}
-	if c.sweepAt = (time.Time{}); !next.IsZero() {
-		c.sweepBy(slices.MaxFunc([]time.Time{next, earliest}, time.Time.Compare))
-	}
-	return err
 }
 
 // Change puts the sandbox under another policy. With lookups held off, it judges the book again and
@@ -241,7 +166,7 @@ func (c *Client) Change(p *policy.Policy, apply func(open map[netip.Addr][]polic
 	for e := range c.hosts.Load().pins {
 		entries = append(entries, &e)
 	}
-	b := judge(entries, p)
+	b := allowedBook(entries, p)
 	if err := apply(b.open()); err != nil {
 		return err
 	}
@@ -268,12 +193,24 @@ func (c *Client) NamesOf(addr netip.Addr) (names []string) {
 	return names
 }
 
+// KnownAs returns, sorted, every name by which the sandbox may have come to an address: those in its book,
+// and those in /etc/hosts, which programs look up without a query.
+func (c *Client) KnownAs(addr netip.Addr) []string {
+	names := c.NamesOf(addr)
+	names = append(names, c.hosts.Load().byAddress[addr.Unmap()]...)
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
 // Close ends the client's work: once it returns, neither the gate nor the folder is touched again.
 // What is open stays so. With save, the book is left up to date for the next daemon.
 func (c *Client) Close(save bool) {
-	c.forget()
+	c.resolver.mu.Lock()
+	delete(c.resolver.clients, c)
+	c.resolver.mu.Unlock()
 	c.writing.Lock()
-	if c.closed = true; c.sweeper != nil {
+	c.closed = true
+	if c.sweeper != nil {
 		c.sweeper.Stop()
 	}
 	c.writing.Unlock()

@@ -71,12 +71,8 @@ func newFixture(t *testing.T, hosts ...string) *fixture {
 
 // start does as a new daemon does.
 func (f *fixture) start(p *policy.Policy) {
-	r := &Resolver{clients: map[*Client]struct{}{}, system: &system{
-		upstream: watchedFile[upstream]{path: filepath.Join(f.dir, "resolv.conf"), parse: parseUpstream},
-		hosts:    watchedFile[hosts]{path: filepath.Join(f.dir, "hosts"), parse: parseHosts},
-	}}
 	var err error
-	f.Client, err = r.Add(Config{
+	f.Client, err = newResolver(f.dir).Add(Config{
 		Policy: p, Gate: f.gate, Opened: maps.Clone(f.gate.open), Dir: f.dir,
 		Record: func(facts audit.Facts) { f.events = append(f.events, facts) },
 	})
@@ -112,7 +108,8 @@ func (f *fixture) expect(want ...string) {
 			got = append(got, netip.AddrPortFrom(addr, p.Low).String())
 		}
 	}
-	if slices.Sort(got); !slices.Equal(got, want) {
+	slices.Sort(got)
+	if !slices.Equal(got, want) {
 		f.Errorf("open: %q, want %q", got, want)
 	}
 }
@@ -145,7 +142,8 @@ func TestAddressesCloseAfterTheirGrace(t *testing.T) {
 		pass(grace)
 		f.expect()
 		f.expectNames("192.0.2.1", "a.test", "b.test")
-		if f.writing.Lock(); f.sweeper.Stop() {
+		f.writing.Lock()
+		if f.sweeper.Stop() {
 			t.Error("a timer runs with nothing to close")
 		}
 		f.writing.Unlock()
@@ -181,7 +179,9 @@ func TestAFullBookEvictsTheOldest(t *testing.T) {
 		f.resolved(fmt.Sprint(i, ".a.test"), nth(i), 0)
 		f.resolved("0.a.test", nth(0), 0)
 	}
-	for addr, want := range map[string]bool{"192.0.2.1": true, nth(0): true, nth(1): false, nth(10): false, nth(11): true} {
+	for addr, want := range map[string]bool{
+		"192.0.2.1": true, nth(0): true, nth(1): false, nth(10): false, nth(11): true,
+	} {
 		if _, open := f.gate.open[netip.MustParseAddr(addr)]; open != want {
 			t.Errorf("%s is open: %t", addr, open)
 		}

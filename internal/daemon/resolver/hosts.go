@@ -26,11 +26,13 @@ func parseHosts(text []byte) *hosts {
 			continue
 		}
 		addr, err := netip.ParseAddr(fields[0])
-		if addr = addr.WithZone("").Unmap(); err != nil || addr.IsUnspecified() {
+		addr = addr.WithZone("").Unmap()
+		if err != nil || addr.IsUnspecified() {
 			continue
 		}
 		for _, name := range fields[1:] {
-			if name = plain(name); h.addresses[name] == nil {
+			name = canonical(name)
+			if h.addresses[name] == nil {
 				h.names = append(h.names, name)
 			}
 			if !slices.Contains(h.addresses[name], addr) {
@@ -49,7 +51,8 @@ func (h *hosts) answer(q question) *answer {
 	if addresses == nil || q.qtype != dns.TypeA && q.qtype != dns.TypeAAAA {
 		return nil
 	}
-	a, header := &answer{received: time.Now()}, dns.RR_Header{Name: q.name + ".", Rrtype: q.qtype, Class: dns.ClassINET}
+	a := &answer{received: time.Now()}
+	header := q.header(q.qtype)
 	for _, addr := range addresses {
 		if addr.Is4() && q.qtype == dns.TypeA {
 			a.records = append(a.records, &dns.A{Hdr: header, A: addr.AsSlice()})
@@ -60,7 +63,7 @@ func (h *hosts) answer(q question) *answer {
 	return a
 }
 
-// pins yields an entry for each name and address.
+// pins yields a pinned entry for each name and address.
 func (h *hosts) pins(yield func(entry) bool) {
 	closes := time.Now().Add(grace)
 	for _, name := range h.names {
@@ -75,7 +78,7 @@ func (h *hosts) pins(yield func(entry) bool) {
 // followHosts opens the addresses that /etc/hosts gives to allowed names. Those that it no longer
 // gives begin their grace.
 func (c *Client) followHosts() (err error) {
-	if c.hosts.Load() == c.system.hosts.get() {
+	if c.hosts.Load() == c.resolver.hosts.get() {
 		return nil
 	}
 	c.writing.Lock()
@@ -83,9 +86,10 @@ func (c *Client) followHosts() (err error) {
 	if c.closed {
 		return nil
 	}
-	now := c.system.hosts.get()
+	now := c.resolver.hosts.get()
 	for was := range c.hosts.Swap(now).pins {
-		if e := c.book.find(was.Name, was.Addr); e != nil && e.Pinned && !slices.Contains(now.addresses[e.Name], e.Addr) {
+		e := c.book.find(was.Name, was.Addr)
+		if e != nil && e.Pinned && !slices.Contains(now.addresses[e.Name], e.Addr) {
 			was.Pinned, was.ports = false, e.ports
 			c.edit(func() { c.book.put(was) })
 			c.sweepBy(was.Closes)
@@ -93,7 +97,7 @@ func (c *Client) followHosts() (err error) {
 		}
 	}
 	for e := range now.pins {
-		_, failure := c.enter(e)
+		_, failure := c.admitLocked(e)
 		err = errors.Join(err, failure)
 	}
 	return err

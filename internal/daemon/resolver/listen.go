@@ -40,11 +40,9 @@ func (r *Resolver) listen(ip netip.Addr) error {
 	if err != nil {
 		return errors.Join(err, udp.Close())
 	}
-	port := func(a interface{ AddrPort() netip.AddrPort }) netip.AddrPort {
-		return netip.AddrPortFrom(ip, a.AddrPort().Port())
-	}
-	err = errors.Join(makeRoomForBursts(udp), r.kernel.SteerDNS(udp, port(udp.LocalAddr().(*net.UDPAddr)), true),
-		r.kernel.SteerDNS(tcp, port(tcp.Addr().(*net.TCPAddr)), false))
+	err = errors.Join(makeRoomForBursts(udp),
+		r.kernel.SteerDNS(udp, udp.LocalAddr().(*net.UDPAddr).AddrPort(), true),
+		r.kernel.SteerDNS(tcp, tcp.Addr().(*net.TCPAddr).AddrPort(), false))
 	if err != nil {
 		return err
 	}
@@ -110,23 +108,28 @@ func makeRoomForBursts(udp *net.UDPConn) error {
 	if err != nil {
 		return err
 	}
-	var failure error
+	program := &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	var setErr error
 	err = raw.Control(func(fd uintptr) {
-		failure = cmp.Or(unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, receiveBuffer),
-			unix.SetsockoptSockFprog(int(fd), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}))
+		setErr = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, receiveBuffer)
+		if setErr == nil {
+			setErr = unix.SetsockoptSockFprog(int(fd), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, program)
+		}
 	})
-	return cmp.Or(err, failure)
+	return cmp.Or(err, setErr)
 }
 
-func (r *Resolver) identify(from netip.AddrPort, udp bool, id uint16) (a asker, ok bool) {
-	if a.Sender, ok = r.kernel.QuerySender(from, udp, id); ok {
-		a.Client = r.find(a.Cgroup)
+func (r *Resolver) identify(from netip.AddrPort, udp bool, id uint16) (asker, bool) {
+	sender, ok := r.kernel.QuerySender(from, udp, id)
+	if !ok {
+		return asker{}, false
 	}
-	return a, a.Client != nil
+	c := r.find(sender.Cgroup)
+	return asker{c, sender}, c != nil
 }
 
-// stumble waits out a shortage of memory or descriptors.
-func stumble(err error) {
+// backOff waits out a shortage of memory or descriptors.
+func backOff(err error) {
 	slog.Error("the resolver cannot take queries; trying again", "error", err)
 	time.Sleep(time.Second)
 }
@@ -137,7 +140,7 @@ func (r *Resolver) readDatagrams(udp *net.UDPConn) {
 	for {
 		n, from, err := udp.ReadFromUDPAddrPort(buffer)
 		if err != nil {
-			stumble(err)
+			backOff(err)
 		}
 		r.takeDatagram(udp, from, bytes.Clone(buffer[:n]))
 	}
@@ -182,7 +185,7 @@ func (r *Resolver) accept(tcp *net.TCPListener) {
 	for {
 		conn, err := tcp.AcceptTCP()
 		if err != nil {
-			stumble(err)
+			backOff(err)
 			continue
 		}
 		a, ok := r.identify(conn.RemoteAddr().(*net.TCPAddr).AddrPort(), false, 0)
@@ -202,7 +205,8 @@ func (r *Resolver) accept(tcp *net.TCPListener) {
 // serveStream answers one query, and reports whether another may follow.
 func (a asker) serveStream(conn net.Conn) bool {
 	var size uint16
-	if conn.SetReadDeadline(time.Now().Add(idleTimeout)) != nil || binary.Read(conn, binary.BigEndian, &size) != nil || size > maxQuery {
+	_ = conn.SetReadDeadline(time.Now().Add(idleTimeout)) // if it is closed, the read tells
+	if err := binary.Read(conn, binary.BigEndian, &size); err != nil || size > maxQuery {
 		return false
 	}
 	query := make([]byte, size)

@@ -18,7 +18,7 @@ type upstream struct {
 	rotate, useTCP  bool
 	trustAD         bool
 
-	turn atomic.Uint32
+	rotation atomic.Uint32
 }
 
 // parseUpstream has the defaults and bounds of resolv.conf(5).
@@ -26,7 +26,7 @@ func parseUpstream(text []byte) *upstream {
 	const maxServers = 3
 	u := &upstream{ndots: 1, attempts: 2, timeout: 5 * time.Second}
 	host, _ := os.Hostname()
-	if _, domain, ok := strings.Cut(plain(host), "."); ok {
+	if _, domain, ok := strings.Cut(canonical(host), "."); ok {
 		u.domains = []string{domain}
 	}
 	for line := range strings.Lines(string(text)) {
@@ -45,7 +45,8 @@ func parseUpstream(text []byte) *upstream {
 		case "domain", "search":
 			u.domains = nil
 			for _, domain := range fields[1:] {
-				if domain = plain(domain); domain != "" {
+				domain = canonical(domain)
+				if domain != "" {
 					u.domains = append(u.domains, domain)
 				}
 			}

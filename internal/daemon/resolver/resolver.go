@@ -11,9 +11,6 @@ import (
 	"slices"
 	"sync"
 	"syscall"
-	"time"
-
-	"github.com/miekg/dns"
 
 	"github.com/agentd/agentd/bpf"
 )
@@ -22,31 +19,35 @@ import (
 type Resolver struct {
 	kernel *bpf.Kernel
 	find   func(cgroup uint64) *Client
-	system *system
-	loops  []func()
+	loops  []func() // for Serve to start
+	// These say how this host resolves names.
+	upstream watchedFile[upstream]
+	hosts    watchedFile[hosts]
 
 	mu      sync.Mutex
 	clients map[*Client]struct{}
 }
 
-// system is how this host resolves names.
-type system struct {
-	upstream watchedFile[upstream]
-	hosts    watchedFile[hosts]
+// newResolver takes the host's files from the folder etc.
+func newResolver(etc string) *Resolver {
+	return &Resolver{
+		upstream: watchedFile[upstream]{path: etc + "/resolv.conf", parse: parseUpstream},
+		hosts:    watchedFile[hosts]{path: etc + "/hosts", parse: parseHosts},
+		clients:  map[*Client]struct{}{},
+	}
 }
 
 // Listen opens a resolver's sockets. Queries wait there until Serve, by when find must return each
 // sandbox's client.
 func Listen(kernel *bpf.Kernel, find func(cgroup uint64) *Client) (*Resolver, error) {
-	r := &Resolver{kernel: kernel, find: find, clients: map[*Client]struct{}{}, system: &system{
-		upstream: watchedFile[upstream]{path: "/etc/resolv.conf", parse: parseUpstream},
-		hosts:    watchedFile[hosts]{path: "/etc/hosts", parse: parseHosts},
-	}}
+	r := newResolver("/etc")
+	r.kernel, r.find = kernel, find
 	if err := r.listen(netip.AddrFrom4([4]byte{127, 0, 0, 1})); err != nil {
 		return nil, fmt.Errorf("start the resolver (is the loopback interface up?): %w", err)
 	}
 	// Without IPv6, queries to IPv6 servers are refused.
-	if err := r.listen(netip.IPv6Loopback()); err != nil && !errors.Is(err, syscall.EADDRNOTAVAIL) && !errors.Is(err, syscall.EAFNOSUPPORT) {
+	err := r.listen(netip.IPv6Loopback())
+	if err != nil && !errors.Is(err, syscall.EADDRNOTAVAIL) && !errors.Is(err, syscall.EAFNOSUPPORT) {
 		return nil, fmt.Errorf("start the resolver: %w", err)
 	}
 	return r, nil
@@ -59,7 +60,7 @@ func (r *Resolver) Serve() {
 	}
 	// Programs read /etc/hosts themselves, so no query would tell of a change.
 	go func() {
-		err := watch(r.system.hosts.path, r.followHosts)
+		err := watch(r.hosts.path, r.followHosts)
 		slog.Warn("cannot watch /etc/hosts; a running sandbox will follow a change only at its next DNS query. "+
 			"Raise fs.inotify.max_user_instances and max_user_watches", "error", err)
 	}()
@@ -78,12 +79,10 @@ func (r *Resolver) followHosts() {
 
 // Add starts to serve a sandbox. Even with an error it returns the client, to be closed.
 func (r *Resolver) Add(config Config) (*Client, error) {
-	c := newClient(config, r.system)
-	c.forget = func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		delete(r.clients, c)
-	}
+	c := &Client{resolver: r, gate: config.Gate, record: config.Record, quota: newQuota(), book: newBook()}
+	c.policy.Store(config.Policy)
+	c.hosts.Store(&hosts{})
+	c.store.dir = config.Dir
 	if err := c.restore(config.Opened); err != nil {
 		return c, fmt.Errorf("open the addresses that the sandbox has looked up: %w", err)
 	}
@@ -94,30 +93,4 @@ func (r *Resolver) Add(config Config) (*Client, error) {
 		return c, fmt.Errorf("open the addresses in /etc/hosts: %w", err)
 	}
 	return c, nil
-}
-
-// Prime looks up the names that a policy lists, for a process that has their addresses cached
-// already. It waits only briefly; later answers still count.
-func (r *Resolver) Prime(c *Client, names []string) {
-	const patience, atOnce, maxNames = time.Second, 16, 256
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		var lookups sync.WaitGroup
-		running := make(slots, atOnce)
-		for _, name := range names[:min(len(names), maxNames)] {
-			for _, qtype := range []uint16{dns.TypeA, dns.TypeAAAA} {
-				running <- struct{}{}
-				lookups.Go(func() {
-					defer running.release()
-					_, _, _ = c.filter(name, c.lookup(question{name, qtype}).wait()) // a failure leaves the address closed
-				})
-			}
-		}
-		lookups.Wait()
-	}()
-	select {
-	case <-done:
-	case <-time.After(patience):
-	}
 }

@@ -20,7 +20,8 @@ func (u *upstream) search(q question, p *policy.Policy) *answer {
 	}
 	var itself *answer
 	if dots > 0 { // with a high ndots, this is most likely a whole name
-		if itself = resolve(q, u.ask); !u.isNoHost(q, itself) {
+		itself = resolve(q, u.ask)
+		if !u.isNoHost(q, itself) {
 			return itself
 		}
 	}
@@ -29,15 +30,17 @@ func (u *upstream) search(q question, p *policy.Policy) *answer {
 		if p.Denies(long) {
 			continue
 		}
-		switch a := resolve(question{long, q.qtype}, u.ask); {
-		case u.isNoHost(question{long, q.qtype}, a):
-		case a.rcode == dns.RcodeSuccess:
-			alias := &dns.CNAME{Hdr: dns.RR_Header{Name: q.name + ".", Rrtype: dns.TypeCNAME, Class: dns.ClassINET}, Target: long + "."}
-			a.records, a.authentic = slices.Insert(a.records, 0, dns.RR(alias)), false
-			return a
-		default: // a later domain might give another host of that name
-			return a
+		a := resolve(question{long, q.qtype}, u.ask)
+		if u.isNoHost(question{long, q.qtype}, a) {
+			continue
 		}
+		// A failure ends the search too, since a later domain might give another host of that name.
+		if a.rcode == dns.RcodeSuccess {
+			alias := &dns.CNAME{Hdr: q.header(dns.TypeCNAME), Target: long + "."}
+			a.records = slices.Insert(a.records, 0, dns.RR(alias))
+			a.authentic = false
+		}
+		return a
 	}
 	if itself == nil {
 		return resolve(q, u.ask)
@@ -45,12 +48,19 @@ func (u *upstream) search(q question, p *policy.Policy) *answer {
 	return itself
 }
 
+var otherFamily = map[uint16]uint16{dns.TypeA: dns.TypeAAAA, dns.TypeAAAA: dns.TypeA}
+
 // isNoHost reports whether a search for q goes on after its answer a. As in the C library, it passes a
 // name with no address of either family: some signed zones never say that a name does not exist.
 func (u *upstream) isNoHost(q question, a *answer) bool {
-	other, wantsAddress := map[uint16]uint16{dns.TypeA: dns.TypeAAAA, dns.TypeAAAA: dns.TypeA}[q.qtype]
-	empty := func(a *answer) bool { return a.rcode == dns.RcodeSuccess && !slices.ContainsFunc(a.records, isAddress) }
-	return a.rcode == dns.RcodeNameError || wantsAddress && empty(a) && empty(resolve(question{q.name, other}, u.ask))
+	isEmpty := func(a *answer) bool {
+		return a.rcode == dns.RcodeSuccess && !slices.ContainsFunc(a.records, isAddress)
+	}
+	other, wantsAddress := otherFamily[q.qtype]
+	if wantsAddress && isEmpty(a) {
+		return isEmpty(resolve(question{q.name, other}, u.ask))
+	}
+	return a.rcode == dns.RcodeNameError
 }
 
 // isGuess reports whether a name is one that resolver libraries try by themselves: this host's
@@ -58,8 +68,9 @@ func (u *upstream) isNoHost(q question, a *answer) bool {
 func (u *upstream) isGuess(name string, p *policy.Policy) bool {
 	host, _ := os.Hostname()
 	expected := func(stem string) bool {
-		return stem == plain(host) || !strings.Contains(stem, ".") && (p.Lookup(stem).Allowed ||
-			slices.ContainsFunc(u.domains, func(domain string) bool { return p.Lookup(stem + "." + domain).Allowed }))
+		allowedIn := func(domain string) bool { return p.Lookup(stem + "." + domain).Allowed }
+		return stem == canonical(host) ||
+			!strings.Contains(stem, ".") && (p.Lookup(stem).Allowed || slices.ContainsFunc(u.domains, allowedIn))
 	}
 	return expected(name) || slices.ContainsFunc(u.domains, func(domain string) bool {
 		stem, ok := strings.CutSuffix(name, "."+domain)

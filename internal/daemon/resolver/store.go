@@ -45,8 +45,10 @@ func (s *store) load() []*entry {
 	}
 	if err == nil {
 		return slices.DeleteFunc(stored.Entries, func(e *entry) bool { return e == nil || !e.Addr.IsValid() })
-	} else if !errors.Is(err, fs.ErrNotExist) {
-		slog.Warn("cannot read which names a sandbox has looked up; their addresses get a fresh grace", "file", s.path(), "error", err)
+	}
+	if !errors.Is(err, fs.ErrNotExist) {
+		slog.Warn("cannot read which names a sandbox has looked up; their addresses get a fresh grace",
+			"file", s.path(), "error", err)
 	}
 	return nil
 }
@@ -73,7 +75,7 @@ func (c *Client) save() {
 	if s.closed {
 		return
 	}
-	// A change that is under way has been announced, and must be in the copy.
+	// A change that is under way has already marked the book stale, so the copy must wait for it.
 	c.writing.Lock()
 	stale := s.stale.Swap(false)
 	stored := storedBook{Format: bookFormat}
@@ -86,7 +88,7 @@ func (c *Client) save() {
 	if !stale {
 		return
 	}
-	slices.SortFunc(stored.Entries, byTurn)
+	slices.SortFunc(stored.Entries, byAge)
 	text, err := json.Marshal(stored)
 	if err == nil {
 		err = os.WriteFile(s.path()+".new", text, 0o600)
@@ -95,6 +97,7 @@ func (c *Client) save() {
 		err = os.Rename(s.path()+".new", s.path())
 	}
 	if err != nil {
-		slog.Error("cannot save which names a sandbox has looked up; the next agentd will know only the addresses", "error", err)
+		slog.Error("cannot save which names a sandbox has looked up; the next agentd will know only the addresses",
+			"error", err)
 	}
 }

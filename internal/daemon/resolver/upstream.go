@@ -15,9 +15,9 @@ const (
 	ednsSize = 1232 // fits any path without fragments
 	// headStart is how long a server has before the next is asked as well.
 	headStart = 500 * time.Millisecond
-	// patience is how long before a query is sent again, and how long a later server's "no such name"
+	// retryDelay is how long before a query is sent again, and how long a later server's "no such name"
 	// waits for an earlier one, which may know names that it does not. A client gives up after 5 s.
-	patience = 2 * time.Second
+	retryDelay = 2 * time.Second
 )
 
 // server is a name server. One that is silent is asked last, until it is heard again.
@@ -27,7 +27,7 @@ type server struct {
 	silent, probing atomic.Bool
 }
 
-func (s *server) hear() {
+func (s *server) noteResponse() {
 	s.heard.Add(1)
 	s.silent.Store(false)
 }
@@ -37,7 +37,7 @@ func (s *server) hear() {
 func (u *upstream) order(q question) []*server {
 	first := 0
 	if u.rotate {
-		first = int(u.turn.Add(1) % uint32(len(u.servers)))
+		first = int(u.rotation.Add(1) % uint32(len(u.servers)))
 	}
 	var live, silent []*server
 	for _, s := range slices.Concat(u.servers[first:], u.servers[:first]) {
@@ -62,70 +62,80 @@ func (u *upstream) order(q question) []*server {
 type attempt struct {
 	*server
 	heardBefore uint64
-	over        bool // only ask uses it
+	ended       bool // only the goroutine of ask uses it
 	response    *dns.Msg
 	err         error
 }
 
-// suspect takes the server for silent, unless it has responded to anything since the attempt began.
-func (a *attempt) suspect() {
+// markSilent takes the server for silent, unless it has responded to anything since the attempt began.
+func (a *attempt) markSilent() {
 	if a.heard.Load() == a.heardBefore {
 		a.silent.Store(true)
 	}
 }
 
+// stillAhead returns the earlier attempts, at other servers, that may yet give a better response than a.
+func (a *attempt) stillAhead(begun []*attempt) []*attempt {
+	return slices.DeleteFunc(slices.Clone(begun[:slices.Index(begun, a)]), func(earlier *attempt) bool {
+		return earlier.ended || earlier.server == a.server || earlier.silent.Load()
+	})
+}
+
 // ask returns the first good response of any server.
 func (u *upstream) ask(q question) (*dns.Msg, error) {
 	queue := slices.Repeat(u.order(q), u.attempts)
-	ended := make(chan *attempt, len(queue))
+	results := make(chan *attempt, len(queue))
 	var begun []*attempt
-	var next <-chan time.Time
+	var next <-chan time.Time // when to begin another attempt
 	begin := func() {
-		if next = nil; len(begun) == len(queue) {
+		if len(begun) == len(queue) {
+			next = nil
 			return
 		}
 		a := &attempt{server: queue[len(begun)]}
 		a.heardBefore = a.heard.Load()
 		go func() {
 			a.response, a.err = u.askServer(a.server, q)
-			ended <- a
+			results <- a
 		}()
-		if begun = append(begun, a); len(begun)%len(u.servers) == 0 {
-			next = time.After(min(patience, u.timeout))
+		begun = append(begun, a)
+		if len(begun)%len(u.servers) == 0 {
+			next = time.After(min(retryDelay, u.timeout))
 		} else {
 			next = time.After(headStart)
 		}
 	}
-	ahead := func(of *attempt) []*attempt {
-		return slices.DeleteFunc(slices.Clone(begun[:slices.Index(begun, of)]), func(a *attempt) bool {
-			return a.over || a.server == of.server || a.silent.Load()
-		})
-	}
 
 	var best *attempt
-	var failures error
-	outOfPatience, waited := time.After(patience), false
-	for begin(); ; {
+	deadline, late := time.After(retryDelay), false
+	begin()
+	for {
 		select {
 		case <-next:
 			begin()
-		case <-outOfPatience:
-			waited = true
-		case a := <-ended:
-			if a.over = true; a.err == nil {
+		case <-deadline:
+			late = true
+		case a := <-results:
+			a.ended = true
+			if a.err == nil {
 				best, next = a, nil
-			} else if a.suspect(); best == nil {
-				failures = errors.Join(failures, a.err)
+				break
+			}
+			a.markSilent()
+			if best == nil {
 				begin()
+				if !slices.ContainsFunc(begun, func(a *attempt) bool { return !a.ended }) {
+					return nil, a.err
+				}
 			}
 		}
 		if best == nil {
-			if !slices.ContainsFunc(begun, func(a *attempt) bool { return !a.over }) {
-				return nil, failures
-			}
-		} else if overtaken := ahead(best); len(overtaken) == 0 || waited || best.response.Rcode == dns.RcodeSuccess {
-			for _, a := range overtaken {
-				a.suspect()
+			continue
+		}
+		ahead := best.stillAhead(begun)
+		if len(ahead) == 0 || late || best.response.Rcode == dns.RcodeSuccess {
+			for _, a := range ahead {
+				a.markSilent()
 			}
 			return best.response, nil
 		}
@@ -138,8 +148,8 @@ func (u *upstream) askServer(s *server, q question) (*dns.Msg, error) {
 	query := new(dns.Msg).SetQuestion(q.name+".", q.qtype).SetEdns0(ednsSize, false)
 	query.AuthenticatedData = u.trustAD
 	response, err := u.exchange(s, query)
-	if err == nil && (response.Rcode == dns.RcodeFormatError || response.Rcode == dns.RcodeNotImplemented) { // a server from before EDNS
-		query.Extra = nil
+	if err == nil && (response.Rcode == dns.RcodeFormatError || response.Rcode == dns.RcodeNotImplemented) {
+		query.Extra = nil // the server may be older than EDNS
 		response, err = u.exchange(s, query)
 	}
 	switch {
@@ -147,7 +157,7 @@ func (u *upstream) askServer(s *server, q question) (*dns.Msg, error) {
 		return nil, err
 	case response.Rcode != dns.RcodeSuccess && response.Rcode != dns.RcodeNameError:
 		return nil, errors.New(dns.RcodeToString[response.Rcode])
-	case !response.Response || len(response.Question) != 1 || (question{plain(response.Question[0].Name), response.Question[0].Qtype}) != q:
+	case !response.Response || len(response.Question) != 1 || questionOf(response) != q:
 		return nil, errors.New("the answer is to another question")
 	case isReferral(response):
 		return nil, errors.New("the server does not recurse")
@@ -158,8 +168,8 @@ func (u *upstream) askServer(s *server, q question) (*dns.Msg, error) {
 
 // isReferral tells "ask those servers" from "no such records", which has the same code (RFC 2308, section 2.2).
 func isReferral(response *dns.Msg) bool {
-	return response.Rcode == dns.RcodeSuccess && !response.RecursionAvailable && !response.Authoritative && len(response.Answer) == 0 &&
-		count(response.Ns, dns.TypeNS) > 0 && count(response.Ns, dns.TypeSOA) == 0
+	return response.Rcode == dns.RcodeSuccess && !response.RecursionAvailable && !response.Authoritative &&
+		len(response.Answer) == 0 && countType(response.Ns, dns.TypeNS) > 0 && countType(response.Ns, dns.TypeSOA) == 0
 }
 
 func (u *upstream) exchange(s *server, query *dns.Msg) (response *dns.Msg, err error) {
@@ -167,13 +177,14 @@ func (u *upstream) exchange(s *server, query *dns.Msg) (response *dns.Msg, err e
 		if response, err = u.exchangeDatagrams(s, query); err != nil {
 			return nil, err
 		}
-		s.hear()
+		s.noteResponse()
 	}
 	if u.useTCP || response.Truncated {
-		if response, _, err = (&dns.Client{Net: "tcp", Timeout: u.timeout}).Exchange(query, s.address); err != nil {
+		client := dns.Client{Net: "tcp", Timeout: u.timeout}
+		if response, _, err = client.Exchange(query, s.address); err != nil {
 			return nil, err
 		}
-		s.hear()
+		s.noteResponse()
 	}
 	return response, nil
 }
@@ -196,7 +207,8 @@ func (u *upstream) exchangeDatagrams(s *server, query *dns.Msg) (*dns.Msg, error
 	if err := conn.SetReadDeadline(time.Now().Add(u.timeout)); err != nil {
 		return nil, err
 	}
-	for buffer := make([]byte, ednsSize+1); ; {
+	buffer := make([]byte, ednsSize+1)
+	for {
 		n, err := conn.Read(buffer)
 		if err != nil {
 			return nil, err

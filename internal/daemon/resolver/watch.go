@@ -20,7 +20,7 @@ type watchedFile[T any] struct {
 
 	mu      sync.Mutex
 	version fileVersion
-	certain bool
+	certain bool   // that any later change will show as another version
 	text    []byte // kept until the version is certain
 	value   *T
 }
@@ -44,12 +44,14 @@ func (f *watchedFile[T]) get() *T {
 	f.certain = time.Since(time.Unix(stat.Ctim.Unix())).Abs() > 20*time.Millisecond
 	text, err := os.ReadFile(f.path)
 	if err != nil && now != (fileVersion{}) { // such as for want of a descriptor
-		if f.certain = false; f.value != nil {
+		f.certain = false
+		if f.value != nil {
 			return f.value
 		}
 	}
 	if f.value == nil || now != f.version || !bytes.Equal(text, f.text) {
-		f.value, f.version, f.text = f.parse(text), now, text
+		f.value = f.parse(text)
+		f.version, f.text = now, text
 	}
 	if f.certain {
 		f.text = nil
@@ -67,7 +69,8 @@ func watch(path string, changed func()) error {
 	events := os.NewFile(uintptr(fd), "inotify")
 	defer events.Close()
 	var watches []int
-	for buffer := make([]byte, 4096); ; {
+	buffer := make([]byte, 4096)
+	for {
 		stale := watches
 		if watches, err = addWatches(fd, path); err != nil {
 			return err
@@ -102,7 +105,8 @@ func addWatches(fd int, path string) (watches []int, err error) {
 		if notLink != nil {
 			break
 		}
-		if path = target; !filepath.IsAbs(target) {
+		path = target
+		if !filepath.IsAbs(target) {
 			path = dir + target
 		}
 	}

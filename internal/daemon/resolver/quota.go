@@ -5,7 +5,7 @@ import (
 	"sync"
 )
 
-// One sandbox's share of the resolver. A query over UDP that finds it used up is dropped, as a busy
+// One sandbox's quota in the resolver. A query over UDP that finds it used up is dropped, as a busy
 // server would do, and the client asks again.
 const (
 	maxBacklog     = 2048 // datagrams not yet looked at
@@ -14,15 +14,16 @@ const (
 	maxConnections = 64
 )
 
-type share struct {
+type quota struct {
 	backlog                      *backlog
 	waiting, asking, connections slots
 }
 
-func newShare() share {
-	return share{&backlog{}, make(slots, maxWaiting), make(slots, maxAsking), make(slots, maxConnections)}
+func newQuota() quota {
+	return quota{&backlog{}, make(slots, maxWaiting), make(slots, maxAsking), make(slots, maxConnections)}
 }
 
+// slots is a semaphore.
 type slots chan struct{}
 
 func (s slots) take() bool {
@@ -57,7 +58,7 @@ func (b *backlog) add(job func()) {
 }
 
 func (b *backlog) run() {
-	const turn = 16 // the scheduler's own is 10 ms long
+	const jobsPerTurn = 16 // Go's scheduler alone would let a flood run for 10 ms
 	for done := 1; ; done++ {
 		b.mu.Lock()
 		if len(b.jobs) == 0 {
@@ -68,7 +69,8 @@ func (b *backlog) run() {
 		job := b.jobs[0]
 		b.jobs = b.jobs[1:]
 		b.mu.Unlock()
-		if job(); done%turn == 0 {
+		job()
+		if done%jobsPerTurn == 0 {
 			runtime.Gosched()
 		}
 	}
