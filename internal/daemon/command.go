@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/agentd/agentd/internal/daemon/cmdline"
-	"github.com/agentd/agentd/internal/daemon/sandbox"
+	"github.com/agentd/agentd/internal/daemon/state"
 )
 
 // Main does what agentd's command line asks for.
@@ -27,9 +27,18 @@ func Main() error {
 		case os.Geteuid() != 0:
 			return errors.New("agentd must run as root; try sudo")
 		case f.Teardown:
-			return sandbox.Teardown(f.StateDir)
+			return teardown(f.StateDir)
 		}
-		return Run(Options(f.Options))
+		return Run(f.Options)
 	}
 	return cmd.Execute()
+}
+
+func teardown(stateDir string) error {
+	folder, err := state.Open(stateDir)
+	if err != nil {
+		return err
+	}
+	defer folder.Lock.Close()
+	return folder.Teardown()
 }

@@ -20,13 +20,11 @@ import (
 
 	"github.com/agentd/agentd/internal/audit/sink"
 	"github.com/agentd/agentd/internal/audit/store"
+	"github.com/agentd/agentd/internal/daemon/cmdline"
 	"github.com/agentd/agentd/internal/text/units"
 	"github.com/agentd/agentd/internal/text/yamlerr"
 	"github.com/agentd/agentd/policy"
 )
-
-// DefaultConfig is read if it exists and no other file is named.
-const DefaultConfig = "/etc/agentd/agentd.yaml"
 
 // configFile is the config as it is written. A key that is there with no value is a node.
 type configFile struct {
@@ -58,7 +56,7 @@ type config struct {
 }
 
 func readConfig(named string) (config, error) {
-	path, err := filepath.Abs(cmp.Or(named, DefaultConfig))
+	path, err := filepath.Abs(cmp.Or(named, cmdline.DefaultConfig))
 	if err != nil {
 		return config{}, err
 	}

@@ -10,7 +10,6 @@ import (
 	"os/signal"
 	"runtime/debug"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -19,6 +18,8 @@ import (
 
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/audit/sink"
+	"github.com/agentd/agentd/internal/daemon/cmdline"
+	"github.com/agentd/agentd/internal/daemon/engine"
 	"github.com/agentd/agentd/internal/daemon/metrics"
 	"github.com/agentd/agentd/internal/daemon/sandbox"
 	"github.com/agentd/agentd/internal/daemon/server"
@@ -31,14 +32,8 @@ type UsageError string
 
 func (e UsageError) Error() string { return string(e) }
 
-// Options are agentd's flags.
-type Options struct {
-	Config, Socket, StateDir, Engine string
-	ExitWhenIdle                     time.Duration
-}
-
 type daemon struct {
-	Options
+	cmdline.Options
 	manager *sandbox.Manager
 	server  *server.Server
 	sinks   *sink.Set
@@ -54,9 +49,9 @@ func Check(config string) error {
 }
 
 // Run is the daemon, until a signal stops it.
-func Run(o Options) error {
-	if !slices.Contains(sandbox.Engines, o.Engine) {
-		return UsageError(fmt.Sprintf("there is no engine %q; use one of: %s", o.Engine, strings.Join(sandbox.Engines, ", ")))
+func Run(o cmdline.Options) error {
+	if !slices.Contains(engine.Names, engine.Name(o.Engine)) {
+		return UsageError(fmt.Sprintf("there is no engine %q; use one of: auto, lsm, landlock", o.Engine))
 	}
 	// Go ends a crash, or a watchdog's SIGABRT, with status 2, which the unit takes for a mistake in the
 	// config and does not restart after. So it ends by a signal, and without a core of users' environments.
@@ -83,7 +78,7 @@ func Run(o Options) error {
 	}
 
 	d := &daemon{Options: o}
-	if d.manager, err = sandbox.Open(sandbox.Options{StateDir: o.StateDir, Engine: o.Engine}); err != nil {
+	if d.manager, err = sandbox.Open(o.StateDir, engine.Name(o.Engine)); err != nil {
 		return err
 	}
 	d.server, d.sinks = server.New(d.manager), sink.New(d.manager.Log, o.StateDir, d.manager.Log.Add)

@@ -8,123 +8,95 @@ import (
 	"strings"
 
 	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/daemon/state"
 	"github.com/agentd/agentd/internal/helper/proxy"
 	"github.com/agentd/agentd/internal/helper/relay"
-	"github.com/agentd/agentd/internal/linux/cgroup"
 	"github.com/agentd/agentd/policy"
 )
 
 const (
 	// placeholder is the same in every sandbox, since some agents ask about each key that is new to them.
 	placeholder = "agentd-placeholder-not-a-secret"
-	proxyDied   = "The sandbox was ended because its credentials' proxy died."
+	proxyDied   = "its credentials' proxy died"
 )
 
-// route is a credential that the sandbox's proxy serves.
-type route struct {
-	Env    string `json:"env"`
-	URLEnv string `json:"url_env"`
-	Port   uint16 `json:"port"`
-}
-
-var notItsProxy = policy.Decision{Rule: &policy.Rule{Name: "agentd:credentials", Reason: "This port belongs to the proxy for another sandbox's credentials."}}
-
-func (s *Sandbox) proxyGroup() cgroup.Group { return s.group.Child(proxy.Role) }
-
-// proxyID returns the id of the proxy's cgroup, or 0 if the sandbox has none.
-func (s *Sandbox) proxyID() (uint64, error) {
-	if len(s.Routes) == 0 {
-		return 0, nil
-	}
-	return s.proxyGroup().ID()
-}
-
 // chooseCredentials returns those that the proxy is to serve, and enters them in the record.
-func (s *Sandbox) chooseCredentials(first *newcomer, r api.CreateRequest) (chosen []proxy.Route, warnings []string, err error) {
-	for _, c := range s.Rules.Credentials {
-		holds := func(entry string) bool { return strings.HasPrefix(entry, c.Env+"=") }
-		switch value, given := r.Credentials[c.Env]; {
-		case r.Mode != api.Launch && !c.Optional:
-			return nil, nil, c.Errorf("attach cannot change a running process's environment, so %s cannot lead to the proxy; start the command with agentctl run", c.URLEnv)
-		case r.Mode != api.Launch:
-			if slices.ContainsFunc(first.environ, holds) {
-				warnings = append(warnings, "the process holds "+c.Env+" itself, since attach cannot change its environment; only agentctl run keeps that outside")
-			} else {
-				s.Withheld = append(s.Withheld, c.Env)
-			}
+func chooseCredentials(
+	record *state.Record, first *candidate, r api.CreateRequest,
+) (chosen []proxy.Route, warnings []string, err error) {
+	for _, c := range record.Rules.Credentials {
+		value, given := r.Credentials[c.Env]
+		attached := first.mode != api.Launch
+		holdsIt := slices.ContainsFunc(first.environ, func(v string) bool { return strings.HasPrefix(v, c.Env+"=") })
+		switch {
+		case attached && !c.Optional:
+			return nil, nil, c.Errorf("attach cannot change a running process's environment, "+
+				"so %s cannot lead to the proxy; start the command with agentctl run", c.URLEnv)
+		case attached && holdsIt:
+			warnings = append(warnings, "the process holds "+c.Env+" itself, "+
+				"since attach cannot change its environment; only agentctl run keeps that outside")
+		case attached:
+			record.Withheld = append(record.Withheld, c.Env)
 		case value == "" && c.FromCaller() && !c.Optional:
-			return nil, nil, c.Errorf("the variable is not set; export it (sudo needs --preserve-env=%s), or add file, command or optional: true", c.Env)
+			return nil, nil, c.Errorf("the variable is not set; export it (sudo needs --preserve-env=%s), "+
+				"or add file, command or optional: true", c.Env)
 		case value != "" || !c.FromCaller():
-			chosen = append(chosen, proxy.Route{Credential: c, Value: value, Rules: s.Rules.ProxyRules(c)})
-			s.Routes = append(s.Routes, route{Env: c.Env, URLEnv: c.URLEnv})
+			chosen = append(chosen, proxy.Route{Credential: c, Value: value, Rules: record.Rules.ProxyRules(c)})
+			record.Routes = append(record.Routes, state.Route{Env: c.Env, URLEnv: c.URLEnv})
 		case !given:
-			s.Withheld = append(s.Withheld, c.Env)
+			record.Withheld = append(record.Withheld, c.Env)
 		}
 	}
 	return chosen, warnings, nil
 }
 
-// startProxy returns once the proxy has every value and listens. The network layers know its cgroup by now.
-func (s *Sandbox) startProxy(routes []proxy.Route) error {
+// startProxy returns once the proxy has every value, and listens for the cgroup whose id is work. The network layers
+// know the proxy's own by now.
+func (h *helpers) startProxy(routes []proxy.Route, work uint64) error {
+	user := h.record.User
 	config := proxy.Config{
-		UID: s.User.UID, GID: s.User.GID, Groups: s.User.Groups, Own: s.m.brokerUID, Cgroup: s.cgroupID, Routes: routes,
-		Env: []string{"HOME=" + s.User.Home, "USER=" + s.User.Name, "PATH=" + policy.ToolPath},
+		UID: user.UID, GID: user.GID, Groups: user.Groups, Own: h.m.brokerUID, Cgroup: work, Routes: routes,
+		Env: []string{"HOME=" + user.Home, "USER=" + user.Name, "PATH=" + policy.ToolPath},
 	}
 	for _, name := range []string{"SSL_CERT_FILE", "SSL_CERT_DIR"} {
-		if value := s.Site.Env[name]; value != "" {
+		if value := h.record.Site.Env[name]; value != "" {
 			config.Env = append(config.Env, name+"="+value)
 		}
 	}
-	ports, err := proxy.Start(s.m.proxy, s.dir(), s.proxyGroup(), config)
+	ports, err := proxy.Start(h.m.proxy, h.dir, string(h.groups.proxy), config)
 	if _, mistake := errors.AsType[*policy.Error](err); mistake {
 		return api.BadPolicy.Errorf("%v", err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return fmt.Errorf("start the credentials' proxy: %w", err)
 	}
 	for i, port := range ports {
-		s.Routes[i].Port = port
+		h.record.Routes[i].Port = port
 	}
-	return errors.Join(s.m.state.save(&s.record), s.dialProxy())
+	return errors.Join(h.m.folder.Save(h.record), h.dialProxy())
 }
 
-func (s *Sandbox) dialProxy() (err error) {
-	if len(s.Routes) > 0 {
-		s.proxy, err = relay.Dial(s.dir(), proxy.Role, s.add)
+func (h *helpers) dialProxy() (err error) {
+	if len(h.record.Routes) > 0 {
+		h.proxy, err = relay.Dial(h.dir, proxy.Role, h.events.Add)
 	}
 	return err
 }
 
 // proxyGone never delivers for a sandbox without a proxy.
-func (s *Sandbox) proxyGone() <-chan struct{} {
-	if s.proxy == nil {
+func (h *helpers) proxyGone() <-chan struct{} {
+	if h.proxy == nil {
 		return nil
 	}
-	return s.proxy.Gone()
+	return h.proxy.Gone()
 }
 
-// syncHelpers returns when the broker's and the proxy's events so far have been handled. A dead one has
-// nothing more to say.
-func (s *Sandbox) syncHelpers() {
-	if s.broker != nil {
-		_ = s.broker.Sync()
-	}
-	if s.proxy != nil {
-		_ = s.proxy.Sync()
-	}
-}
-
-// environment returns the rules for the environment of a command that is launched.
-func (s *Sandbox) environment() *policy.Rules {
+// proxyVariables returns what leads a launched command to the proxy.
+func proxyVariables(routes []state.Route) map[string]string {
 	set := map[string]string{}
-	for _, r := range s.Routes {
-		set[r.Env], set[r.URLEnv] = placeholder, "http://127.0.0.1:"+strconv.Itoa(int(r.Port))
+	for _, r := range routes {
+		set[r.Env] = placeholder
+		set[r.URLEnv] = "http://127.0.0.1:" + strconv.Itoa(int(r.Port))
 	}
-	return s.policy().EnvRules(set)
-}
-
-func (s *Sandbox) credentialNames() (names []string) {
-	for i := range s.Routes {
-		names = append(names, s.Routes[i].Env)
-	}
-	return names
+	return set
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/agentd/agentd/internal/linux/proc"
 )
 
-const maxOwnConnections, maxOwnRate = 32, 200 // at once, and requests a second
+const maxOwnConnections, maxOwnRate = 32, 200 // at once, and calls a second
 
 // OwnConn is a connection from inside a sandbox.
 type OwnConn struct {
@@ -29,7 +29,7 @@ func (m *Manager) OwnConns() <-chan OwnConn { return m.ownConns }
 // listenInside opens the sandbox's own socket. It is abstract, so that it needs no folder and leaves
 // nothing behind; anyone can connect to such a socket, so the peer's cgroup is what counts.
 func (s *Sandbox) listenInside() error {
-	socket, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: api.OwnSocket(s.ID)})
+	socket, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: api.OwnSocket(s.record.ID)})
 	if err != nil {
 		return fmt.Errorf("open the sandbox's own socket: %w", err)
 	}
@@ -40,7 +40,8 @@ func (s *Sandbox) listenInside() error {
 			conn, err := listener.Accept()
 			if errors.Is(err, net.ErrClosed) {
 				return
-			} else if err != nil {
+			}
+			if err != nil {
 				time.Sleep(100 * time.Millisecond) // out of descriptors
 				continue
 			}
@@ -73,14 +74,16 @@ func (s *Sandbox) madeConnection(conn *net.UnixConn) bool {
 	cred, peer, err := proc.Peer(conn)
 	if err != nil {
 		return false
-	} else if peer == nil { // before Linux 6.5, and a broker has closed its copy of the socket by now
-		brokers, _ := s.helpers().Processes()
+	}
+	if peer == nil { // before Linux 6.5, and a broker has closed its copy of the socket by now
+		brokers, _ := s.groups.broker.Processes()
 		return slices.Contains(brokers, int(cred.Pid))
 	}
 	defer peer.Close()
-	groups, err := proc.Cgroups(peer.PID)
-	return err == nil && cred.Uid == s.User.UID && strings.HasPrefix(groups[""], s.m.tree.Name(s.group)+"/") && peer.Alive()
+	membership, err := proc.Cgroups(peer.PID)
+	inside := err == nil && strings.HasPrefix(membership[""], s.m.tree.Name(s.groups.all)+"/")
+	return inside && cred.Uid == s.record.User.UID && peer.Alive()
 }
 
-// Admit makes a request from inside wait its turn.
-func (s *Sandbox) Admit(ctx context.Context) error { return s.requests.Wait(ctx) }
+// Admit makes a call from inside wait for the sandbox's own rate.
+func (s *Sandbox) Admit(ctx context.Context) error { return s.ownRate.Wait(ctx) }

@@ -3,103 +3,127 @@ package sandbox
 import (
 	"fmt"
 	"strconv"
+	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/daemon/events"
+	"github.com/agentd/agentd/internal/daemon/state"
 	"github.com/agentd/agentd/internal/linux/cgroup"
+	"github.com/agentd/agentd/policy"
 )
 
 const (
 	// grace is the time between SIGTERM and SIGKILL at the time limit.
 	grace         = 5 * time.Second
 	limitInterval = 250 * time.Millisecond
-	timeLimit     = "time"
 )
 
-func (s *Sandbox) applyLimits() error {
-	for _, l := range s.Limiters {
-		if err := l.Apply(s.policy().Limits); err != nil {
+// limits sets a sandbox's limits in its cgroups, and records when they are reached.
+type limits struct {
+	tree   cgroup.Tree
+	record *state.Record
+	policy func() *policy.Policy
+	events *events.Recorder
+
+	mu   sync.Mutex
+	hits map[string]uint64 // by controller, as last recorded
+}
+
+// limitOps names each controller's limit in events.
+var limitOps = map[string]string{cgroup.Memory: "memory", cgroup.CPU: "cpu", cgroup.PIDs: "processes"}
+
+func (l *limits) wanted() cgroup.Limits {
+	limits := l.policy().Limits
+	return cgroup.Limits{Memory: limits.Memory, CPU: limits.CPU, Processes: limits.Processes}
+}
+
+func (l *limits) each(do func(cgroup.Limiter) error) error {
+	for _, limiter := range l.record.Limiters {
+		if err := do(limiter); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// limitHelpers has the helpers' work count against the limits. It follows the entry of a process, so that
+func (l *limits) apply() error {
+	return l.each(func(limiter cgroup.Limiter) error { return limiter.Set(l.wanted()) })
+}
+
+// share has the helpers' work count against the limits. It follows the entry of a process, so that
 // a small limit does not slow the start.
-func (s *Sandbox) limitHelpers() error {
-	for _, l := range s.Limiters {
-		if err := s.m.tree.Share(l, s.policy().Limits); err != nil {
-			return err
-		}
+func (l *limits) share(h *helpers) error {
+	err := l.each(func(limiter cgroup.Limiter) error { return l.tree.SetOuter(limiter, l.wanted()) })
+	if err != nil {
+		return err
 	}
-	if err := s.m.tree.SpareHelpers(s.work(), s.helperGroups()...); err != nil {
+	if err := l.tree.SpareHelpers(h.groups.work, h.cgroups()...); err != nil {
 		return fmt.Errorf("keep the broker from being killed first for memory: %w", err)
 	}
 	return nil
 }
 
-// releaseHelpers follows the end of the sandbox's processes.
-func (s *Sandbox) releaseHelpers() {
-	for _, l := range s.Limiters {
-		l.Release()
+// release frees the helpers, after the end of the sandbox's processes.
+func (l *limits) release() {
+	for _, limiter := range l.record.Limiters {
+		limiter.Release()
 	}
 }
 
-func formatSize(bytes int64) string {
-	for i, unit := range []string{"GiB", "MiB"} {
-		if size := int64(1) << (30 - 10*i); bytes%size == 0 {
-			return strconv.FormatInt(bytes/size, 10) + unit
+// recall counts an event that an earlier daemon recorded.
+func (l *limits) recall(e *audit.Event) {
+	for controller, op := range limitOps {
+		if e.Kind == audit.Limit && e.Op == op {
+			l.hits[controller] += e.Count
 		}
 	}
-	return strconv.FormatInt(bytes, 10) + " bytes"
 }
 
-// reportHits records what the cgroup limits have done since the last call. s.mu is held.
-func (s *Sandbox) reportHits() {
-	for _, l := range s.Limiters {
-		before, now := s.hits[l.Controller], l.Hits()
+// report records what the cgroups' limits have done since the last call.
+func (l *limits) report() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, limiter := range l.record.Limiters {
+		before, now := l.hits[limiter.Controller], limiter.Hits()
 		if now <= before {
 			continue
 		}
-		s.hits[l.Controller] = now
-		limits := l.Narrow(s.policy().Limits) // the caller's may be the one that was reached
-		switch l.Controller {
-		case cgroup.Memory:
-			value := formatSize(limits.Memory)
-			s.hit("memory", value, audit.Deny, now-before, "The memory limit of "+value+" was reached, and the kernel killed the process that used the most.")
-		case cgroup.PIDs:
-			value := strconv.FormatInt(limits.Processes, 10)
-			s.hit("processes", value, audit.Deny, now-before, "The limit of "+value+" processes and threads was reached, and a new one was refused.")
-		case cgroup.CPU:
-			if value := strconv.FormatFloat(limits.CPU, 'f', -1, 64); before == 0 { // it goes on for as long as the work does
-				s.hit("cpu", value, audit.Info, 1, "The CPU limit of "+value+" cores was reached, and the work is being slowed to it.")
-			}
+		l.hits[limiter.Controller] = now
+		reached := limiter.InForce(l.wanted()) // the caller's may be the one
+		switch op := limitOps[limiter.Controller]; {
+		case limiter.Controller == cgroup.Memory:
+			l.add(op, formatSize(reached.Memory), audit.Deny, now-before,
+				"The memory limit of %s was reached, and the kernel killed the process that used the most.")
+		case limiter.Controller == cgroup.PIDs:
+			l.add(op, strconv.FormatInt(reached.Processes, 10), audit.Deny, now-before,
+				"The limit of %s processes and threads was reached, and a new one was refused.")
+		case before == 0: // throttling goes on for as long as the work does
+			l.add(op, strconv.FormatFloat(reached.CPU, 'f', -1, 64), audit.Info, 1,
+				"The CPU limit of %s cores was reached, and the work is being slowed to it.")
 		}
 	}
 }
 
-func (s *Sandbox) hit(limit, value string, verdict audit.Verdict, count uint64, sentence string) {
-	s.add(audit.Event{Count: count, Facts: audit.Facts{
-		Kind: audit.Limit, Op: limit, Verdict: verdict, Target: value, Rule: "limits." + limit, Reason: sentence, Layer: "cgroup",
+func (l *limits) reportTime() {
+	l.add(events.TimeLimit, l.policy().Limits.Time.String(), audit.Deny, 1, "The time limit of %s was reached, "+
+		"and every process was sent SIGTERM, with SIGKILL to follow after "+grace.String()+".")
+}
+
+// add takes a sentence with a place for the value.
+func (l *limits) add(op, value string, verdict audit.Verdict, count uint64, sentence string) {
+	l.events.Add(audit.Event{Count: count, Facts: audit.Facts{
+		Kind: audit.Limit, Op: op, Verdict: verdict, Target: value, Rule: "limits." + op, Layer: "cgroup",
+		Reason: fmt.Sprintf(sentence, value),
 	}})
 }
 
-// expire asks every process to end.
-func (s *Sandbox) expire() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.over {
-		return
+func formatSize(bytes int64) string {
+	switch {
+	case bytes%(1<<30) == 0:
+		return fmt.Sprintf("%dGiB", bytes>>30)
+	case bytes%(1<<20) == 0:
+		return fmt.Sprintf("%dMiB", bytes>>20)
 	}
-	s.overtime = true
-	if limit := s.policy().Limits.Time; s.inUse() {
-		s.hit(timeLimit, limit.String(), audit.Deny, 1,
-			fmt.Sprintf("The time limit of %s was reached, and every process was sent SIGTERM, with SIGKILL to follow after %s.", limit, grace))
-	}
-	// Whatever fails here, SIGKILL follows.
-	cgroup.Signal(s.m.tree.Mount(), s.m.tree.Name(s.work()), unix.SIGTERM, unix.SIGCONT)
-	_ = s.work().Freeze(false)
+	return fmt.Sprintf("%d bytes", bytes)
 }

@@ -1,42 +1,26 @@
-// Package sandbox is the life cycle of sandboxes: it confines process trees, reports on them, ends
-// them, and takes them over from an earlier daemon. confine.go is the place to start reading.
 package sandbox
 
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"log/slog"
-	"maps"
 	"os"
-	"os/user"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/audit/store"
-	"github.com/agentd/agentd/internal/daemon/resolver"
-	"github.com/agentd/agentd/internal/helper/broker"
-	"github.com/agentd/agentd/internal/helper/proxy"
+	"github.com/agentd/agentd/internal/daemon/approval"
+	"github.com/agentd/agentd/internal/daemon/engine"
+	"github.com/agentd/agentd/internal/daemon/events"
+	"github.com/agentd/agentd/internal/daemon/network"
+	"github.com/agentd/agentd/internal/daemon/state"
+	"github.com/agentd/agentd/internal/daemon/userfs"
 	"github.com/agentd/agentd/internal/linux/cgroup"
-	"github.com/agentd/agentd/internal/version"
-	"github.com/agentd/agentd/netfilter"
 	"github.com/agentd/agentd/policy"
 )
-
-// Options configure a Manager.
-type Options struct {
-	StateDir string
-	// Engine is one of Engines.
-	Engine string
-}
 
 // Settings hold for the sandboxes that start from now on.
 type Settings struct {
@@ -46,47 +30,30 @@ type Settings struct {
 	MaxSandboxes int
 }
 
-// Caller is who asks, as the kernel says.
-type Caller struct {
-	PID      int
-	UID, GID uint32
-}
-
-func (c Caller) owns(s *Sandbox) bool { return c.UID == 0 || c.UID == s.User.UID }
-
 // Manager runs the sandboxes of one state folder.
 type Manager struct {
-	Options
 	// Log is the audit log.
 	Log *store.Log
 
-	state     *state
-	tree      cgroup.Tree
-	calls     cgroup.Calls
-	watcher   *cgroup.Watcher
-	kernel    *bpf.Kernel
-	events    *bpf.Events
-	firewall  *netfilter.Table
-	resolver  *resolver.Resolver
-	adopted   chan struct{} // closed once the earlier daemon's sandboxes are known to both network layers
-	abi       int
-	lsm       bool  // new sandboxes get the lsm engine
-	noLSM     error // why it cannot work here, if it was tried
-	broker    broker.Program
-	proxy     *os.File
-	brokerUID uint32
-	filters   filterCache
-	settings  atomic.Pointer[Settings]
-	ownConns  chan OwnConn
-	leaving   atomic.Bool
-	strays    strayCount
-	threads   userThreads
-	// running ends when the daemon starts to stop.
-	running context.Context
-	stop    context.CancelCauseFunc
-
-	treeMu sync.Mutex
-	treeID uint64 // of the cgroup that has the network programs
+	log     *events.Log
+	folder  *state.Folder
+	tree    cgroup.Tree
+	calls   cgroup.Calls
+	watcher *cgroup.Watcher
+	kernel  *bpf.Kernel
+	ring    *bpf.Events
+	network *network.Host
+	engines *engine.Host
+	filters engine.Filters
+	threads userfs.Threads
+	// broker and proxy are the helpers' programs, and brokerUID is their real uid.
+	broker, proxy *os.File
+	brokerUID     uint32
+	settings      atomic.Pointer[Settings]
+	ownConns      chan OwnConn
+	// alive ends when the daemon starts to stop.
+	alive context.Context
+	stop  context.CancelCauseFunc
 
 	mu       sync.Mutex
 	live     map[string]*Sandbox
@@ -96,157 +63,42 @@ type Manager struct {
 }
 
 type endedSandbox struct {
-	id      string
-	uid     uint32
+	owner   audit.Sandbox
 	summary api.Summary
 }
 
 const maxEnded = 1024
 
-// Open makes the kernel ready and adopts the sandboxes that an earlier daemon left.
-func Open(o Options) (_ *Manager, err error) {
-	m := &Manager{Options: o, live: map[string]*Sandbox{}, byCgroup: map[uint64]*Sandbox{}, brokerUID: brokerUID(), adopted: make(chan struct{}), ownConns: make(chan OwnConn)}
-	m.threads.stuck = map[uint32]int{}
-	m.running, m.stop = context.WithCancelCause(context.Background())
-	if err := checkHost(); err != nil {
-		return nil, unfit(err)
-	}
-	if m.broker, err = broker.OpenProgram(); err != nil {
-		return nil, unfit(err)
-	}
-	if m.proxy, err = proxy.OpenProgram(); err != nil {
-		return nil, unfit(err)
-	}
-	if m.state, err = openState(o.StateDir); err != nil {
-		return nil, err
-	}
-	if m.tree, err = m.state.findTree(); err != nil {
-		return nil, unfit(err)
-	}
-	if err := m.tree.Create(); errors.Is(err, unix.EROFS) || errors.Is(err, os.ErrPermission) {
-		return nil, unfit(fmt.Errorf("%w; agentd must be able to make cgroups, so a container must be privileged", err))
-	} else if err != nil {
-		return nil, err
-	}
-	if m.treeID, err = m.tree.ID(); err != nil {
-		return nil, err
-	}
-	if m.kernel, err = bpf.Load(m.state.pins(), string(m.tree.Group)); err != nil {
-		return nil, errors.Join(unfit(err), m.retreat())
-	}
-	if err := m.tryBroker(); err != nil {
-		return nil, errors.Join(err, m.retreat())
-	}
-	if err := m.chooseEngine(); err != nil {
-		return nil, errors.Join(unfit(err), m.retreat())
-	}
-	if _, err := bpf.LoadInspector(); err != nil { // every start needs it
-		return nil, errors.Join(unfit(err), m.retreat())
-	}
-	if m.watcher, err = cgroup.NewWatcher(); err != nil {
-		return nil, err
-	}
-	if m.Log, err = store.Open(m.state.audit()); err != nil {
-		return nil, err
-	}
-	if m.firewall, err = m.newFirewall(); err != nil {
-		return nil, err
-	}
-	if m.resolver, err = resolver.Listen(m.kernel, m.resolverClient); err != nil {
-		return nil, err
-	}
-	m.note("start", "agentd "+version.Version+" has started, with the "+engineName(m.lsm)+" engine.")
-	own, err := m.tree.Own()
-	if err != nil {
-		return nil, err
-	}
-	if err := m.state.endCalls(m.tree); err != nil {
-		slog.Error("cannot end all of the last agentd's host tools", "error", err)
-	}
-	if m.calls = m.tree.Calls(own); m.state.markRunning(own) {
-		m.note("recover", "The last agentd did not stop cleanly. Events from its last 100 ms may be missing, and are not counted as lost.")
-	}
-	// The events that gathered meanwhile are read once their sandboxes are known, and before any ends.
-	adopted, err := m.adopt()
-	if err != nil {
-		return nil, err
-	}
-	m.firewall.Start()
-	close(m.adopted)
-	if m.events, err = m.kernel.Follow(m.onKernelEvent, m.onKernelLoss); err != nil {
-		return nil, err
-	}
-	m.resolver.Serve()
-	together(adopted, (*Sandbox).resume)
-	return m, nil
-}
-
 // Configure must be called before the first sandbox is made, and may be again.
 func (m *Manager) Configure(s Settings) { m.settings.Store(&s) }
 
-// Ping returns once the kernel's events are being read, and sandboxes can be found.
-func (m *Manager) Ping() {
-	m.events.Sync()
-	m.Count()
+// parse reads a caller's policy, with the baseline.
+func (m *Manager) parse(input *policy.Request) (*policy.Rules, error) {
+	rules, err := policy.Parse(input, m.settings.Load().Baseline)
+	if err != nil {
+		return nil, api.BadPolicy.Errorf("%v", err)
+	}
+	return rules, nil
 }
 
-// brokerUID returns the uid of the agentd account, or one that Debian and systemd keep unassigned.
-func brokerUID() uint32 {
-	if account, err := user.Lookup("agentd"); err == nil {
-		if uid, err := strconv.ParseUint(account.Uid, 10, 32); err == nil && uid != 0 {
-			return uint32(uid)
-		}
-	}
-	return 65533
-}
-
-func (m *Manager) note(op, reason string) {
-	m.Log.Add(audit.Event{Facts: audit.Facts{Kind: audit.Daemon, Op: op, Verdict: audit.Info, Reason: reason}})
-}
-
-// Close saves what is on its way to the log. The sandboxes stay confined, for the next daemon.
-func (m *Manager) Close() error {
-	m.leaving.Store(true)
-	m.stop(errStopping)
-	together(m.all(), (*Sandbox).leave) // one that is not let go in time is taken over as after a crash
-	m.events.Sync()
-	m.firewall.Leave()
-	err := m.events.Close()
-	together(m.all(), (*Sandbox).flushKernelEvents)
-	m.note("stop", "agentd has stopped.")
-	stopped := m.calls.End()
-	if stopped == nil { // or the mark must go on saying where they are
-		stopped = m.state.markStopped()
-	}
-	return errors.Join(err, m.Log.Close(), stopped)
-}
-
-// Release lets the next daemon have the state folder. Exiting is not enough: a thread that waits for a hung
-// mount keeps this process's files open.
-func (m *Manager) Release() error { return m.state.lock.Close() }
-
-// Host describes the kernel.
-func (m *Manager) Host() api.Host {
-	host := api.Host{
-		Version: version.Version, Engine: engineName(m.lsm), LandlockABI: m.abi, LandlockTracepoints: m.kernel.SeesLandlock(),
-		Controllers: slices.DeleteFunc([]string{cgroup.Memory, cgroup.CPU, cgroup.PIDs}, func(c string) bool { return !m.tree.Has(c) }),
-	}
-	if m.noLSM != nil {
-		host.NoLSM = m.noLSM.Error()
-	}
-	if err := m.firewall.Err(); err != nil {
-		host.NoNftables = err.Error()
-	}
-	if err := netfilter.TryDestroy(); err != nil {
-		host.NoDestroy = err.Error()
-	}
-	return host
-}
-
-func (m *Manager) all() []*Sandbox {
+// matching returns some of the sandboxes, oldest first.
+func (m *Manager) matching(wanted func(*Sandbox) bool) (found []*Sandbox) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return slices.SortedFunc(maps.Values(m.live), func(a, b *Sandbox) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID)) })
+	for _, s := range m.live {
+		if wanted(s) {
+			found = append(found, s)
+		}
+	}
+	slices.SortFunc(found, func(a, b *Sandbox) int {
+		return cmp.Or(a.record.Created.Compare(b.record.Created), cmp.Compare(a.record.ID, b.record.ID))
+	})
+	return found
+}
+
+// listed returns the caller's sandboxes, less those that are as good as gone.
+func (m *Manager) listed(c api.Caller) []*Sandbox {
+	return m.matching(func(s *Sandbox) bool { return s.visibleTo(c) && !s.life.is(lingering) })
 }
 
 // Count returns the number of sandboxes.
@@ -257,101 +109,121 @@ func (m *Manager) Count() int {
 }
 
 // List describes the caller's sandboxes, oldest first.
-func (m *Manager) List(c Caller) []api.Sandbox {
+func (m *Manager) List(c api.Caller) []api.Sandbox {
 	list := []api.Sandbox{}
-	for _, s := range m.all() {
-		if c.owns(s) && s.ready.Load() {
-			list = append(list, s.Describe())
-		}
+	for _, s := range m.listed(c) {
+		list = append(list, s.Describe())
 	}
 	return list
 }
 
 // Find returns one of the caller's sandboxes by id or name. Others' do not exist for it.
-func (m *Manager) Find(c Caller, key string) (*Sandbox, error) {
+func (m *Manager) Find(c api.Caller, key string) (*Sandbox, error) {
 	m.mu.Lock()
-	defer m.mu.Unlock()
-	if s := m.live[key]; s != nil && c.owns(s) && s.ready.Load() {
+	s := m.live[key]
+	m.mu.Unlock()
+	if s != nil && s.visibleTo(c) {
 		return s, nil
 	}
-	var found *Sandbox
-	for _, s := range m.live {
-		if s.Name == key && c.owns(s) && s.ready.Load() {
-			if found != nil {
-				return nil, api.Conflict.Errorf("several users have a sandbox named %q; use its id", key)
-			}
-			found = s
-		}
-	}
-	if found == nil {
+	named := slices.DeleteFunc(m.listed(c), func(s *Sandbox) bool { return s.record.Name != key })
+	switch len(named) {
+	case 0:
 		return nil, api.NotFound.Errorf("you have no running sandbox %q; agentctl ps lists them", key)
+	case 1:
+		return named[0], nil
 	}
-	return found, nil
+	return nil, api.Conflict.Errorf("several users have a sandbox named %q; use its id", key)
 }
 
 // Ended returns the summary of one of the caller's sandboxes that ended not long ago, by id.
-func (m *Manager) Ended(c Caller, id string) (api.Summary, bool) {
+func (m *Manager) Ended(c api.Caller, id string) (api.Summary, bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, e := range m.ended {
-		if e.id == id && (c.UID == 0 || c.UID == e.uid) {
+		if e.owner.ID == id && c.Owns(e.owner.UID) {
 			return e.summary, true
 		}
 	}
 	return api.Summary{}, false
 }
 
-// Sync returns when the events of the caller's sandboxes so far are in the log. One that is slow to hand them
-// over is waited for to the end only if it is the only one.
-func (m *Manager) Sync(c Caller, key string) {
-	chosen := slices.DeleteFunc(m.all(), func(s *Sandbox) bool {
-		return !c.owns(s) || !s.ready.Load() || key != "" && key != s.ID && key != s.Name
-	})
-	if len(chosen) == 1 {
-		chosen[0].syncHelpers()
-	} else {
-		together(chosen, (*Sandbox).syncHelpers)
+// Pending returns the requests of the caller's sandboxes, oldest first, with those of every refusal so far.
+func (m *Manager) Pending(c api.Caller) []api.Request {
+	m.Sync(c, "")
+	list := []api.Request{}
+	for _, s := range m.listed(c) {
+		list = append(list, s.requests.Pending()...)
 	}
-	m.syncEvents()
+	slices.SortStableFunc(list, func(a, b api.Request) int { return a.Time.Compare(b.Time) })
+	return list
+}
+
+// FindRequest returns the sandbox, among the caller's, that raised a request.
+func (m *Manager) FindRequest(c api.Caller, id string) (*Sandbox, error) {
+	for _, s := range m.listed(c) {
+		if _, err := s.requests.Get(id); err == nil {
+			return s, nil
+		}
+	}
+	return nil, approval.NotFound(id)
+}
+
+// Sync returns when the events so far of the caller's sandboxes, or of those that key names, are in the log.
+func (m *Manager) Sync(c api.Caller, key string) {
+	m.sync(slices.DeleteFunc(m.listed(c), func(s *Sandbox) bool {
+		return key != "" && key != s.record.ID && key != s.record.Name
+	}))
+}
+
+// sync waits to the end for a sandbox that is slow to hand its events over only if it is the only one.
+func (m *Manager) sync(chosen []*Sandbox) {
+	if len(chosen) == 1 {
+		chosen[0].helpers.sync()
+	} else {
+		together(patience, chosen, func(s *Sandbox) { s.helpers.sync() })
+	}
+	m.syncKernel()
 	for _, s := range chosen { // these waits overlap, and none is long
 		s.flushKernelEvents()
 	}
 	m.Log.Flush()
 }
 
+// syncKernel returns when what the kernel has reported so far has been handed to the sandboxes.
+func (m *Manager) syncKernel() {
+	m.ring.Sync()
+	m.network.Firewall.Sync()
+}
+
 // reserve enters a new sandbox under its id and name.
 func (m *Manager) reserve(s *Sandbox) error {
-	s.Terms = policy.KnownTerms() // a new sandbox gets a broker of this version
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	uid, name := s.record.User.UID, s.record.Name
 	count := 0
-	for _, other := range m.live {
-		if other.User.UID != s.User.UID {
+	for id, other := range m.live {
+		if other.record.User.UID != uid {
 			continue
 		}
-		if count++; s.Name != "" && other.Name == s.Name {
-			return api.Conflict.Errorf("a sandbox named %q is running already, as %s; choose another name", s.Name, other.ID)
+		if name != "" && other.record.Name == name && !other.life.is(lingering) {
+			return api.Conflict.Errorf("a sandbox named %q is running already, as %s; choose another name", name, id)
 		}
+		count++
 	}
-	if s.User.UID != 0 && count >= m.settings.Load().MaxSandboxes {
-		return api.OverQuota.Errorf("you have %d sandboxes, which is the quota; end some, or ask for quotas.sandboxes to be raised", count)
+	if uid != 0 && count >= m.settings.Load().MaxSandboxes {
+		return api.OverQuota.Errorf("you have %d sandboxes, which is the quota; "+
+			"end some, or ask for quotas.sandboxes to be raised", count)
 	}
-	m.live[s.ID] = s
+	m.live[s.record.ID] = s
 	return nil
 }
 
+// publish lets the kernel's events find a sandbox.
 func (m *Manager) publish(s *Sandbox) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.live[s.ID], m.byCgroup[s.cgroupID] = s, s
-}
-
-func (m *Manager) retire(s *Sandbox, summary api.Summary) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	delete(m.live, s.ID)
-	delete(m.byCgroup, s.cgroupID)
-	m.keepSummary(s.ID, s.User.UID, summary)
+	m.live[s.record.ID] = s
+	m.byCgroup[s.groups.workID] = s
 }
 
 func (m *Manager) inCgroup(id uint64) *Sandbox {
@@ -360,10 +232,11 @@ func (m *Manager) inCgroup(id uint64) *Sandbox {
 	return m.byCgroup[id]
 }
 
-func (m *Manager) resolverClient(id uint64) *resolver.Client {
-	<-m.adopted
-	if s := m.inCgroup(id); s != nil {
-		return s.names
-	}
-	return nil
+// retire keeps nothing of a sandbox but its summary.
+func (m *Manager) retire(owner audit.Sandbox, cgroup uint64, summary api.Summary) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.live, owner.ID)
+	delete(m.byCgroup, cgroup)
+	m.ended = append(m.ended[max(0, len(m.ended)+1-maxEnded):], endedSandbox{owner, summary})
 }

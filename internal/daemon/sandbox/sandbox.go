@@ -1,309 +1,173 @@
+// Package sandbox is the life cycle of sandboxes. Start reading at life.go, which has its phases and the order of
+// the locks. Then confine.go builds a sandbox, join.go lets a process in, supervise.go watches it and end.go removes
+// it. adopt.go takes one over from an earlier daemon.
 package sandbox
 
 import (
-	"errors"
-	"fmt"
-	"log/slog"
-	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/time/rate"
 
 	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/api"
-	"github.com/agentd/agentd/internal/daemon/resolver"
-	"github.com/agentd/agentd/internal/helper/broker"
-	"github.com/agentd/agentd/internal/helper/relay"
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/daemon/approval"
+	"github.com/agentd/agentd/internal/daemon/engine"
+	"github.com/agentd/agentd/internal/daemon/events"
+	"github.com/agentd/agentd/internal/daemon/hosttool"
+	"github.com/agentd/agentd/internal/daemon/livepolicy"
+	"github.com/agentd/agentd/internal/daemon/network"
+	"github.com/agentd/agentd/internal/daemon/state"
+	"github.com/agentd/agentd/internal/daemon/userfs"
+	"github.com/agentd/agentd/internal/helper/proxy"
 	"github.com/agentd/agentd/internal/linux/cgroup"
-	"github.com/agentd/agentd/internal/linux/proc"
-	"github.com/agentd/agentd/internal/text/wording"
 	"github.com/agentd/agentd/policy"
 )
 
-const workGroup = "work"
-
-var errBrokerDied = errors.New("the sandbox's broker has died")
-
 // Sandbox is one process tree under one policy.
 type Sandbox struct {
-	// These are set while it is built, and fixed once it is ready.
-	record
-	m        *Manager
-	group    cgroup.Group
-	cgroupID uint64
-	net      *bpf.Sandbox
-	gate     gate
-	names    *resolver.Client
-	broker   *broker.Client
-	proxy    *relay.Client // nil without credentials
-	lost     lossBase
-	ready    atomic.Bool
-	calls    atomic.Int32 // of tools, running now
-	waived   atomic.Uint64
-	final    atomic.Pointer[api.Summary] // set once it has ended
-
-	// current is the policy in force. A reload swaps it, and changes the record, with mu held.
+	m    *Manager
+	life *life
+	// record is read and saved in a turn. Its first part is fixed once the sandbox runs, and then needs none.
+	record state.Record
+	// current is the policy in force.
 	current atomic.Pointer[policy.Policy]
 
-	requests *rate.Limiter // on its own socket
-	tally    tally
-	asks     asks
-	unnamed  unnamed
-	done     chan struct{} // closed when it starts to end
+	// These are set while it is built or adopted.
+	groups     groups
+	engine     engine.Engine
+	files      *userfs.Files
+	maps       *bpf.Sandbox
+	network    *network.Sandbox
+	helpers    helpers
+	limits     limits
+	events     *events.Recorder
+	translator *events.Translator
+	requests   *approval.Queue
+	rules      *livepolicy.Policy
+	tools      *hosttool.Tools
 
-	backlog    backlog
-	stuckLooks atomic.Int32 // the calls of lookAtFiles that have not returned in time
-
-	// mu orders whatever adds processes with the end.
-	mu        sync.Mutex
-	over      bool
-	overtime  bool        // its time limit has passed
-	expiry    *time.Timer // for the first grant to end
-	launchers map[int]*launcher
-	cleanups  []func()
-	hits      map[string]uint64 // by controller, as last reported
+	launchers launchers
+	ownRate   *rate.Limiter
+	// cleanups are run, in a turn, when this daemon is done with it.
+	cleanups []func()
+	final    atomic.Pointer[api.Summary] // set once it has ended
 }
 
-func (m *Manager) newSandbox(r record) *Sandbox {
-	return &Sandbox{
-		record: r, m: m, group: m.tree.Sandbox(r.ID), lost: lossBase{unowned: m.unownedLoss()},
-		requests: rate.NewLimiter(maxOwnRate, maxOwnRate), done: make(chan struct{}), launchers: map[int]*launcher{}, hits: map[string]uint64{},
+// groups are a sandbox's cgroups. The first holds the others, and proxy exists only if there are credentials.
+type groups struct {
+	all, work, broker, proxy cgroup.Group
+	// workID identifies the sandbox in the kernel's events.
+	workID uint64
+}
+
+func groupsOf(tree cgroup.Tree, id string) groups {
+	all := tree.Sandbox(id)
+	return groups{all: all, work: all.Child("work"), broker: all.Child("broker"), proxy: all.Child(proxy.Role)}
+}
+
+func (m *Manager) newSandbox(r state.Record) *Sandbox {
+	s := &Sandbox{
+		m: m, life: newLife(m.alive), record: r, groups: groupsOf(m.tree, r.ID), files: m.threads.Of(r.User),
+		ownRate: rate.NewLimiter(maxOwnRate, maxOwnRate),
 	}
+	s.events = m.log.Recorder(r.Owner(), s.policy)
+	s.requests = &approval.Queue{Owner: r.Owner(), Dir: m.folder.Sandbox(r.ID), Policy: s.policy, Record: s.events.Add}
+	s.events.OnDenial = s.requests.Raise
+	s.helpers = helpers{m: m, record: &s.record, groups: s.groups, dir: m.folder.Sandbox(r.ID), events: s.events}
+	s.limits = limits{tree: m.tree, record: &s.record, policy: s.policy, events: s.events, hits: map[string]uint64{}}
+	return s
 }
-
-func (s *Sandbox) dir() string           { return s.m.state.sandbox(s.ID) }
-func (s *Sandbox) work() cgroup.Group    { return s.group.Child(workGroup) }
-func (s *Sandbox) helpers() cgroup.Group { return s.group.Child("broker") }
 
 func (s *Sandbox) policy() *policy.Policy { return s.current.Load() }
 
-func (s *Sandbox) compile() error {
-	rules, _ := s.Rules.At(time.Now()) // a grant may have ended while no daemon ran
-	p, err := policy.Compile(rules)
-	s.current.Store(p)
-	return err
+// visibleTo reports whether a caller can find the sandbox.
+func (s *Sandbox) visibleTo(c api.Caller) bool {
+	return c.Owns(s.record.User.UID) && !s.life.is(building, abandoned)
 }
-
-func (s *Sandbox) errOver() error { return api.NotFound.Errorf("sandbox %s has ended", s.ID) }
 
 // Describe returns the sandbox's present state.
 func (s *Sandbox) Describe() api.Sandbox {
-	processes, _ := s.work().Processes() // none, if it is just ending
+	r := &s.record
+	processes, _ := s.groups.work.Processes() // none, if it is just ending
 	d := api.Sandbox{
-		ID: s.ID, Name: s.Name, State: api.Running, Engine: engineName(s.Plan.LSM), User: s.User, Workspace: s.Workspace,
-		Command: s.Command, Processes: len(processes), Denials: s.tally.summary().Denials, Created: s.Created.UTC(),
-		Pending: len(s.Pending()), Credentials: s.credentialNames(), Withheld: s.Withheld,
+		ID: r.ID, Name: r.Name, State: api.Running, Engine: string(r.Engine), User: r.User, Workspace: r.Workspace,
+		Command: r.Command, Processes: len(processes), Denials: s.events.Summary().Denials, Created: r.Created.UTC(),
+		Pending: len(s.requests.Pending()), Withheld: r.Withheld,
 	}
-	if s.work().Paused() {
+	for _, route := range r.Routes {
+		d.Credentials = append(d.Credentials, route.Env)
+	}
+	if s.groups.work.Paused() {
 		d.State = api.Paused
 	}
 	return d
 }
 
-func (s *Sandbox) describePolicy() string {
-	text := "The policy " + wording.ComesFrom + origin(s.policy().Rules) + "."
-	if s.Plan.TrapReads != "" {
-		text += " Reads pass through the broker, because " + s.Plan.TrapReads + "."
-	}
-	return text
-}
-
-// Pause freezes the sandbox's processes, or thaws them.
-func (s *Sandbox) Pause(paused bool) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.over {
-		return s.errOver()
-	}
-	if err := s.endGrants(); err != nil { // or the broker might have frozen it, and would thaw it later
-		return err
-	} else if err := s.work().Freeze(paused); err != nil {
-		return err
-	}
-	s.lifecycle(map[bool]string{true: "pause", false: "resume"}[paused], "", "")
-	return nil
-}
-
-// supervise arranges for the sandbox to end when it should. s.mu is held.
-func (s *Sandbox) supervise() error {
-	changed := make(chan struct{}, 1)
-	nudge := func() {
-		select {
-		case changed <- struct{}{}:
-		default:
-		}
-	}
-	stop, err := s.m.watcher.Watch(s.work(), nudge)
-	if err != nil {
-		return err
-	}
-	s.cleanups = append(s.cleanups, stop)
-	nudge()
-
-	mainEnded := make(chan struct{})
-	if s.Main != nil {
-		main, err := proc.Pin(s.Main.PID)
-		if err == nil {
-			s.cleanups = append(s.cleanups, func() { main.Close() })
-		}
-		started, _ := proc.Stat(s.Main.PID, proc.StatStartTime)
-		go func() {
-			if err != nil || started != s.Main.Started || main.Wait() {
-				close(mainEnded)
-			}
-		}()
-	}
-	var check, expiry <-chan time.Time
-	if len(s.Limiters) > 0 {
-		ticker := time.NewTicker(limitInterval)
-		check, s.cleanups = ticker.C, append(s.cleanups, ticker.Stop)
-	}
-	if limit := s.policy().Limits.Time; limit > 0 {
-		expiry = time.After(time.Until(s.Created.Add(limit)))
-	}
-	go func() {
-		var reason string
-		for ended, expired := false, false; !ended; {
-			select {
-			case <-s.done:
-				return
-			case <-changed:
-				ended = s.empty()
-			case <-mainEnded:
-				ended = true
-			case <-s.broker.Gone():
-				// Its traps fail from now on, so nothing has opened up; but nothing works either.
-				ended, reason = true, s.whyBrokerWent(broker.LastWords(s.dir()))
-			case <-s.proxyGone():
-				if ended, reason = true, proxyDied; s.m.tree.Stopped(s.ID) {
-					reason = s.whyBrokerWent("")
-				}
-			case <-check:
-				s.mu.Lock()
-				s.reportHits()
-				s.mu.Unlock()
-			case <-expiry:
-				if ended = expired; !expired {
-					expired, expiry = true, time.After(grace)
-					s.expire()
-				}
-			}
-		}
-		s.End(reason)
-	}()
-	return nil
-}
-
-// empty waits for whatever is adding processes, and says whether there are none.
-func (s *Sandbox) empty() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return !s.inUse()
-}
-
-// inUse reports whether it has a process, or the first is on its way. s.mu is held.
-func (s *Sandbox) inUse() bool {
-	return s.work().Populated() || s.Main != nil && s.launchers[s.Main.PID] != nil
-}
-
-// End kills the sandbox's processes and removes it, giving reason if agentd chose to. It returns
-// once all of its events are in the log, also if another call got there first.
-func (s *Sandbox) End(reason string) api.Summary {
-	// Whoever holds the lock may be waiting for the sandbox's files, or its processes. They must not live on for that.
-	impatient := time.AfterFunc(patience, func() {
-		if s.ready.Load() && !s.m.leaving.Load() {
-			_ = s.work().StartKill() // it is done again below, where a failure is reported
-		}
-	})
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	impatient.Stop()
-	if s.over || s.m.leaving.Load() {
-		return s.summary()
-	}
-	s.over = true
-	close(s.done)
-	s.watchExpiry()
-	for _, l := range s.launchers {
-		s.dropLauncher(l, false)
-	}
-	for _, cleanup := range s.cleanups {
-		cleanup()
-	}
-	// The processes go first, then their last events, and only then what confined them.
-	err := s.work().Kill()
-	s.releaseHelpers()
-	s.syncHelpers()
-	_ = s.helpers().StartKill() // it takes a while to go; erase kills it again, and waits
-	if len(s.Routes) > 0 {
-		err = errors.Join(err, s.proxyGroup().Kill())
-	}
-	s.untie()
-	s.m.syncEvents()
-	s.flushKernelEvents()
-	if s.ready.Load() {
-		s.reportHits()
-		s.tally.note(reason)
-		s.lifecycle("end", "", reason)
-		s.m.Log.Flush()
-	}
-	if s.names != nil {
-		s.names.Close(false)
-	}
-	if s.gate.second != nil {
-		s.gate.second.Remove()
-	}
-	if s.net != nil && err == nil {
-		err = s.net.Remove()
-		s.m.events.Forget(s.cgroupID)
-	}
-	if err = errors.Join(err, s.m.state.erase(s.m.tree, s.ID, s.Limiters)); err != nil {
-		slog.Error("cannot remove all of a sandbox; the next start will try again", "sandbox", s.ID, "error", err)
-		s.tally.note(fmt.Sprintf("Not all of the sandbox could be removed: %v.", err))
-	}
-	summary := s.summary()
-	s.final.Store(&summary)
-	s.m.Log.Forget(s.ID)
-	s.m.retire(s, summary)
-	return summary
-}
-
 // Summary returns the denials so far, once they are in the log.
 func (s *Sandbox) Summary() api.Summary {
-	s.mu.Lock() // if it is ending, its notes are worth the wait
-	s.reportHits()
-	s.mu.Unlock()
-	s.m.Sync(Caller{}, s.ID)
+	if s.life.is(ending, lingering, ended) { // its notes are worth the wait
+		return s.End("")
+	}
+	s.limits.report()
+	s.m.sync([]*Sandbox{s})
 	return s.summary()
 }
 
 func (s *Sandbox) summary() api.Summary {
-	summary := s.tally.summary()
-	summary.Notes = append(summary.Notes, s.waivedNotes()...)
-	summary.Lost = s.lostEvents()
+	summary := s.events.Summary()
 	if final := s.final.Load(); final != nil { // asked last, since the log forgets its count once this is set
 		return *final
 	}
 	return summary
 }
 
-// leave lets go of a sandbox for the next daemon, after any start or end that is under way.
-func (s *Sandbox) leave() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.names != nil {
-		s.names.Close(true)
+// Pause freezes the sandbox's processes, or thaws them.
+func (s *Sandbox) Pause(paused bool) error {
+	op := audit.OpResume
+	if paused {
+		op = audit.OpPause
 	}
-	if !s.over {
-		for _, cleanup := range s.cleanups {
-			cleanup()
+	return s.life.do(func() error {
+		if err := s.rules.EndGrants(); err != nil { // or the broker might have frozen it, and would thaw it later
+			return err
 		}
-	}
-	if s.broker != nil {
-		s.broker.Leave()
-	}
-	if s.proxy != nil {
-		s.proxy.Leave()
-	}
+		if err := s.groups.work.Freeze(paused); err != nil {
+			return err
+		}
+		s.events.Add(events.Lifecycle(op, "", ""))
+		return nil
+	})
 }
+
+// Reload puts the sandbox under another policy. If it fails, the old one holds.
+func (s *Sandbox) Reload(c api.Caller, r api.ReloadRequest) (api.Reloaded, error) {
+	rules, err := s.m.parse(&r.Policy)
+	if err != nil {
+		return api.Reloaded{}, err
+	}
+	done, err := inTurn(s.life, func() (api.Reloaded, error) { return s.rules.Reload(s.life.alive, c, rules) })
+	done.Sandbox = s.Describe()
+	return done, err
+}
+
+// Grant widens the sandbox.
+func (s *Sandbox) Grant(c api.Caller, r api.GrantRequest) (api.Reloaded, error) {
+	done, err := inTurn(s.life, func() (api.Reloaded, error) { return s.rules.Grant(s.life.alive, c, r) })
+	done.Sandbox = s.Describe()
+	return done, err
+}
+
+// Approve allows what a request is for.
+func (s *Sandbox) Approve(c api.Caller, id string, t api.Term) (api.Request, error) {
+	return inTurn(s.life, func() (api.Request, error) { return s.rules.Approve(s.life.alive, c, id, t) })
+}
+
+// Reject keeps a request refused.
+func (s *Sandbox) Reject(c api.Caller, id string) (api.Request, error) {
+	defer s.events.Flush()
+	return inTurn(s.life, func() (api.Request, error) { return s.requests.Reject(events.Actor(c), id) })
+}
+
+// Tools returns its host tools.
+func (s *Sandbox) Tools() *hosttool.Tools { return s.tools }

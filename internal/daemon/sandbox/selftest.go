@@ -47,20 +47,21 @@ func checkHost() error {
 }
 
 const (
-	// probeName names the cgroup and the folder of the daemon's own trials. No sandbox has such an id.
-	probeName = "probe"
+	// trialName names the cgroup and the folder of the daemon's own trials. No sandbox has such an id.
+	trialName = "probe"
 	nobody    = 65534
 )
 
 // tryBroker starts a broker for no processes, and waits until it has taken its identity and answers.
 func (m *Manager) tryBroker() error {
-	dir, group := m.state.sandbox(probeName), m.tree.Child(probeName)
+	dir, group := m.folder.Sandbox(trialName), m.tree.Child(trialName)
 	erase := func() error { return errors.Join(group.Kill(), group.Remove(), os.RemoveAll(dir)) }
 	try := func() error {
 		if err := errors.Join(erase(), os.Mkdir(dir, 0o700), group.Create()); err != nil {
 			return err
 		}
-		starting, err := m.broker.Start(dir, m.state.locks(), broker.Identity{UID: nobody, GID: nobody, Own: m.brokerUID}, group, group)
+		who := broker.Identity{UID: nobody, GID: nobody, Own: m.brokerUID}
+		starting, err := broker.Start(m.broker, dir, m.folder.Locks(), who, string(group), string(group))
 		if err != nil {
 			return err
 		}

@@ -4,16 +4,15 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/user"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/api"
-	"github.com/agentd/agentd/internal/daemon/spelling"
+	"github.com/agentd/agentd/internal/daemon/userfs"
 	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/policy"
@@ -21,21 +20,24 @@ import (
 
 // site gathers what the policy's paths are relative to. What the request leaves out is taken from
 // the process.
-func (s *Sandbox) site(first *newcomer, r api.CreateRequest, private bool) (site policy.Site, err error) {
+func (s *Sandbox) site(first *candidate, r api.CreateRequest, private bool) (site policy.Site, err error) {
 	site = policy.Site{
-		Workspace: r.Workspace, Home: r.Home, AccountHome: first.user.Home, UID: s.User.UID,
-		Env: r.Env, Client: r.Client, Socket: api.OwnSocket(s.ID), Internal: s.m.state.internal(),
+		Workspace: r.Workspace, Home: r.Home, AccountHome: first.user.Home, UID: first.user.UID,
+		Env: r.Env, Client: r.Client, Socket: api.OwnSocket(s.record.ID), Internal: s.m.folder.Internal(),
 	}
 	if site.Workspace == "" {
 		if site.Workspace, err = os.Readlink(proc.Path(first.PID, "cwd")); err != nil {
-			return site, api.BadRequest.Errorf("cannot tell which folder process %d is in; name the workspace", first.PID)
+			return site, api.BadRequest.Errorf("cannot tell which folder process %d is in; name the workspace",
+				first.PID)
 		}
 	}
 	if site.Env == nil {
 		site.Env = policy.SiteVariables(first.environ)
 	}
-	if i := slices.IndexFunc(first.environ, func(v string) bool { return strings.HasPrefix(v, "HOME=/") }); i >= 0 && site.Home == "" {
-		site.Home = strings.TrimPrefix(first.environ[i], "HOME=")
+	for _, variable := range first.environ {
+		if home, ok := strings.CutPrefix(variable, "HOME=/"); ok && site.Home == "" {
+			site.Home = "/" + home
+		}
 	}
 	site.Home = cmp.Or(site.Home, site.AccountHome)
 	site.AccountHome = cmp.Or(site.AccountHome, site.Home)
@@ -47,43 +49,37 @@ func (s *Sandbox) site(first *newcomer, r api.CreateRequest, private bool) (site
 	if !first.Alive() {
 		return site, api.BadRequest.Errorf("process %d has ended", first.PID)
 	}
-	if s.User.Home = site.Home; private {
-		site.Private = s.m.state.private(s.ID)
-		err = errors.Join(os.Mkdir(site.Private, 0o700), os.Chown(site.Private, int(s.User.UID), int(s.User.GID)))
-		var reached error
-		if err = errors.Join(err, s.asUser(func() { _, reached = os.Stat(site.Private) })); err == nil && reached != nil {
-			err = fmt.Errorf("the policy needs a private folder, but users cannot enter %s; give it and the folders above it mode 755", s.m.state.dir)
-		}
+	if private {
+		site.Private = s.m.folder.Private(s.record.ID)
+		err = s.makePrivate(site.Private)
 	}
 	return site, err
 }
 
+func (s *Sandbox) makePrivate(dir string) error {
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return err
+	}
+	if err := os.Chown(dir, int(s.record.User.UID), int(s.record.User.GID)); err != nil {
+		return err
+	}
+	_, err := userfs.Do(s.life.alive, s.files, func() (fs.FileInfo, error) { return os.Stat(dir) })
+	if _, unreachable := errors.AsType[*fs.PathError](err); unreachable {
+		return fmt.Errorf("the policy needs a private folder, but users cannot enter %s; "+
+			"give it and the folders above it mode 755", s.m.folder.Dir)
+	}
+	return err
+}
+
 func checkWorkspace(dir string) (string, error) {
-	if info, err := os.Stat(dir); err != nil {
+	info, err := os.Stat(dir)
+	if err != nil {
 		return "", fmt.Errorf("the workspace %s: %w; check --workspace", dir, errors.Unwrap(err))
-	} else if !info.IsDir() {
+	}
+	if !info.IsDir() {
 		return "", fmt.Errorf("the workspace %s is not a folder; check --workspace", dir)
 	}
 	return glob.Resolve(dir), nil
-}
-
-// checkSpellings refuses a change of the rules that another spelling of a name could pass. If the rules in force
-// have that fault already, as after a new mount, it must still be possible to take a grant back.
-func (s *Sandbox) checkSpellings(next *policy.Policy) error {
-	if _, err := bpf.LoadInspector(); err != nil {
-		return err
-	}
-	old := s.policy()
-	var before, after error
-	err := s.asUser(func() {
-		if after = spelling.Check(next); after != nil {
-			before = spelling.Check(old)
-		}
-	})
-	if err == nil && after != nil && before == nil {
-		return api.BadPolicy.Errorf("%v", after)
-	}
-	return err
 }
 
 // LookupUser finds an account by name or uid. A uid with no account is a user all the same.
@@ -95,7 +91,8 @@ func LookupUser(name string) (api.User, error) {
 	}
 	if err != nil && notNumber != nil {
 		return api.User{}, api.NotFound.Errorf("there is no user %q", name)
-	} else if err != nil {
+	}
+	if err != nil {
 		return api.User{Name: name, UID: uint32(number), GID: uint32(number), Groups: []uint32{}}, nil
 	}
 	id := func(s string) uint32 {

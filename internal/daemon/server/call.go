@@ -17,7 +17,7 @@ type call struct {
 	*http.Request
 	w       http.ResponseWriter
 	uid     uint32
-	caller  sandbox.Caller
+	caller  api.Caller
 	sandbox *sandbox.Sandbox
 }
 

@@ -24,9 +24,9 @@ const (
 
 // finder looks among a caller's own sandboxes. Those of other users do not exist for it.
 type finder interface {
-	Find(c sandbox.Caller, idOrName string) (*sandbox.Sandbox, error)
-	FindRequest(c sandbox.Caller, id string) (*sandbox.Sandbox, error)
-	Ended(c sandbox.Caller, id string) (api.Summary, bool)
+	Find(c api.Caller, idOrName string) (*sandbox.Sandbox, error)
+	FindRequest(c api.Caller, id string) (*sandbox.Sandbox, error)
+	Ended(c api.Caller, id string) (api.Summary, bool)
 }
 
 // guard stands before every route of the control socket.
@@ -55,7 +55,7 @@ func (g guard) serve(r route, c *call) error {
 		return err
 	}
 	c.uid = caller.UID()
-	c.caller = managersCaller(caller)
+	c.caller = caller
 	switch r.who {
 	case rootOnly:
 		if !caller.IsRoot() {
@@ -77,10 +77,6 @@ func (g guard) serve(r route, c *call) error {
 		return err
 	}
 	return r.handle(c)
-}
-
-func managersCaller(c api.Caller) sandbox.Caller {
-	return sandbox.Caller{PID: c.PID(), UID: c.UID(), GID: c.GID()}
 }
 
 // identify is asked for each call, since a process can be confined after it has connected. The

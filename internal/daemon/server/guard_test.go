@@ -21,23 +21,23 @@ const rootUID, ownerUID, otherUID = 0, 1000, 1001
 // oneOwner has the sandboxes "live" and "ended" and the request "asked", all of ownerUID.
 type oneOwner struct{}
 
-func (oneOwner) find(c sandbox.Caller, key, want string) (*sandbox.Sandbox, error) {
-	is := func(uid uint32) bool { return c == managersCaller(api.NewCaller(os.Getpid(), uid, uid)) }
+func (oneOwner) find(c api.Caller, key, want string) (*sandbox.Sandbox, error) {
+	is := func(uid uint32) bool { return c == api.NewCaller(os.Getpid(), uid, uid) }
 	if key != want || !is(ownerUID) && !is(rootUID) {
 		return nil, api.NotFound.Errorf("no %s", key)
 	}
 	return new(sandbox.Sandbox), nil
 }
 
-func (o oneOwner) Find(c sandbox.Caller, key string) (*sandbox.Sandbox, error) {
+func (o oneOwner) Find(c api.Caller, key string) (*sandbox.Sandbox, error) {
 	return o.find(c, key, "live")
 }
 
-func (o oneOwner) FindRequest(c sandbox.Caller, id string) (*sandbox.Sandbox, error) {
+func (o oneOwner) FindRequest(c api.Caller, id string) (*sandbox.Sandbox, error) {
 	return o.find(c, id, "asked")
 }
 
-func (o oneOwner) Ended(c sandbox.Caller, id string) (api.Summary, bool) {
+func (o oneOwner) Ended(c api.Caller, id string) (api.Summary, bool) {
 	_, err := o.find(c, id, "ended")
 	return api.Summary{}, err == nil
 }

@@ -12,7 +12,7 @@ import (
 var insideRoutes = map[string]handler{
 	"GET /v1/explanation":      func(c *call) error { return c.reply(c.sandbox.Explain(), nil) },
 	"POST /v1/explanation/new": func(c *call) error { return c.reply(c.sandbox.ExplainNew(), nil) },
-	"GET /v1/tools":            func(c *call) error { return c.reply(c.sandbox.Tools(), nil) },
+	"GET /v1/tools":            func(c *call) error { return c.reply(c.sandbox.Tools().List(), nil) },
 	"POST /v1/calls":           runTool,
 	"/": func(c *call) error {
 		return api.NotFound.Errorf("there is no route %s %s inside a sandbox", c.Method, c.URL.Path)
@@ -46,7 +46,7 @@ func runTool(c *call) error {
 	for i, arg := range in.Args {
 		args[i] = string(arg)
 	}
-	return c.reply(c.sandbox.Call(c.Context(), in.Tool, args, func() {
+	return c.reply(c.sandbox.Tools().Call(c.Context(), in.Tool, args, func() {
 		// A tool may take longer than a client waits for the header.
 		c.w.Header().Set("Content-Type", "application/json")
 		_ = http.NewResponseController(c.w).Flush() // if the caller has gone, its context ends

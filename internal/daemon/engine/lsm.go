@@ -1,0 +1,84 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path"
+
+	"github.com/agentd/agentd/bpf"
+	"github.com/agentd/agentd/internal/helper/broker"
+	"github.com/agentd/agentd/landlock"
+	"github.com/agentd/agentd/policy"
+)
+
+// lsmEngine has BPF programs on the kernel's LSM hooks walk each resolved path through the policy's automaton.
+// Its broker only reports denied system calls, and judges a few rare ones.
+type lsmEngine struct{ host *Host }
+
+func (lsmEngine) Name() Name       { return LSM }
+func (lsmEngine) BrokerActs() bool { return false }
+
+func (e lsmEngine) Claimer(cgroup uint64) *bpf.Claimer {
+	return &bpf.Claimer{Pins: e.host.pins, Cgroup: cgroup}
+}
+
+// Plan repeats the allowlist in a Landlock domain, as a second layer. A domain can never be widened, so that is
+// only for a policy that will not be either.
+func (e lsmEngine) Plan(p *policy.Policy, site Site) broker.Plan {
+	b := newPlanner(p, landlock.NewReadDomain())
+	plan := b.Plan
+	b.addAllowances(site.Home, func(rule policy.Rule, builtin bool) {
+		// No broker will open these, so Landlock has to allow the folder that they can appear in.
+		if !builtin || rule.Kind == policy.FilesWrite {
+			b.addRoot(existingFolder(literalPrefix(rule.Pattern)), false)
+		}
+	})
+	plan.Domain = b.Domain
+	if p.Grants() != policy.GrantsNone || p.AuditOnly || e.host.LandlockABI < 2 {
+		plan.Domain = landlock.Domain{}
+	}
+	return plan
+}
+
+func existingFolder(name string) string {
+	for ; name != "/"; name = path.Dir(name) {
+		if info, err := os.Lstat(name); err == nil && info.IsDir() {
+			break
+		}
+	}
+	return name
+}
+
+func (e lsmEngine) Start(plan *broker.Plan, config bpf.Config) (*bpf.Sandbox, error) {
+	config.LSM = true
+	config.WatchOpens = !plan.Domain.Absent()
+	return e.host.kernel.Add(config)
+}
+
+func (lsmEngine) Change(maps *bpf.Sandbox, _ *broker.Plan, p *policy.Policy) error {
+	if err := maps.ChangeFiles(p); err != nil {
+		return fmt.Errorf("change the file rules: %w", err)
+	}
+	return nil
+}
+
+func (lsmEngine) CanChange(plan broker.Plan, old, next *policy.Policy) (c Conditions, err error) {
+	switch {
+	case next.Restricts(policy.Delete) && !plan.Shortening:
+		return c, errNoDelete
+	case next.Restricts(policy.Exec) && !plan.Commands:
+		return c, errCommands
+	case old.File(policy.Exec, "").Allowed != next.File(policy.Exec, "").Allowed:
+		return c, errors.New("under the lsm engine, commands.allow can change, but cannot come or go as a whole; " +
+			"start a new sandbox")
+	}
+	return c, nil
+}
+
+func (lsmEngine) Blame(plan *broker.Plan, path string, _ bool) Refuser {
+	if readable, _ := plan.Roots(); readable.Covers(path) {
+		return ByEngine
+	}
+	return ByLandlock
+}

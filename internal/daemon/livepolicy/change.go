@@ -1,0 +1,184 @@
+// Package livepolicy changes the policy of a running sandbox: by a reload, a grant, an approval, or the end of one.
+// Each change is saved first and then carried to every enforcer, so that it holds whole or not at all.
+package livepolicy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/agentd/agentd/bpf"
+	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/daemon/approval"
+	"github.com/agentd/agentd/internal/daemon/engine"
+	"github.com/agentd/agentd/internal/daemon/events"
+	"github.com/agentd/agentd/internal/daemon/network"
+	"github.com/agentd/agentd/internal/daemon/spelling"
+	"github.com/agentd/agentd/internal/daemon/state"
+	"github.com/agentd/agentd/internal/daemon/userfs"
+	"github.com/agentd/agentd/internal/helper/broker"
+	"github.com/agentd/agentd/policy"
+)
+
+// Policy is a sandbox's policy, and all that enforces it. Its methods must be called one at a time.
+type Policy struct {
+	// Current is the policy in force, which anyone may read at any time.
+	Current *atomic.Pointer[policy.Policy]
+	Record  *state.Record
+	Folder  *state.Folder
+	Files   *userfs.Files
+
+	Engine   engine.Engine
+	Maps     *bpf.Sandbox
+	Network  *network.Sandbox
+	Broker   *broker.Client
+	Requests *approval.Queue
+	Events   *events.Recorder
+
+	// Abort ends the sandbox, when it might otherwise be less confined than its policy says.
+	Abort func(because string, err error)
+	// OnExpiry is to call [Policy.EndGrants], in its turn.
+	OnExpiry func()
+
+	expiry *time.Timer
+}
+
+// change puts next, whose compiled form is p, in force. If it fails, the old rules hold.
+func (l *Policy) change(ctx context.Context, next state.Change, p *policy.Policy) (api.Reloaded, error) {
+	next.Rules = p.Rules
+	if lacking := l.Record.Terms.Lacking(p.Rules); len(lacking) > 0 {
+		return api.Reloaded{}, api.BadPolicy.Errorf("the sandbox was started by an older agentd, whose broker does "+
+			"not know %s. Its rules stay as they are; leave that out, or start a new sandbox", strings.Join(lacking, ", "))
+	}
+	conditions, err := l.checkPaths(ctx, p)
+	if err != nil {
+		return api.Reloaded{}, err
+	}
+	// To hide files under the old rules too costs only time, so this stays even if the change fails.
+	l.Record.Plan.Hidden = l.Record.Plan.Hidden || conditions.Hidden
+	l.Record.Change = &next
+	if err := l.Folder.Save(l.Record); err != nil {
+		l.Record.Change = nil
+		return api.Reloaded{}, err
+	}
+	done, err := l.enact(&next, l.Current.Load(), p)
+	done.Warnings = append(conditions.Warnings, done.Warnings...)
+	return done, err
+}
+
+// checkPaths refuses rules for paths that would not hold in this sandbox.
+func (l *Policy) checkPaths(ctx context.Context, next *policy.Policy) (engine.Conditions, error) {
+	if _, paths := next.Differs(l.Record.Rules); !paths {
+		return engine.Conditions{}, nil
+	}
+	plan, old := l.Record.Plan, l.Current.Load()
+	return userfs.Do(ctx, l.Files, func() (engine.Conditions, error) {
+		conditions, err := l.Engine.CanChange(plan, old, next)
+		if err != nil {
+			return conditions, api.BadPolicy.Errorf("%v", err)
+		}
+		// If the rules in force have this fault already, as after a new mount, it must still be possible to take a
+		// grant back.
+		if err := spelling.Check(next); err != nil && spelling.Check(old) == nil {
+			return conditions, api.BadPolicy.Errorf("%v", err)
+		}
+		return conditions, nil
+	})
+}
+
+// enact carries out a change that leads from old to p, or else undoes it.
+func (l *Policy) enact(next *state.Change, old, p *policy.Policy) (done api.Reloaded, err error) {
+	hosts, paths := next.Rules.Differs(l.Record.Rules)
+	before, after := firstEnd(l.Record.Rules), firstEnd(next.Rules)
+	l.Record.Change = nil
+	var stale network.Stale
+	// The broker learns of a grant's end before any enforcer learns of the grant.
+	err = l.Broker.Expect(after)
+	if err == nil && paths {
+		err = l.changePaths(p)
+	}
+	if err == nil && hosts {
+		stale, err = l.Network.Change(old, p, func() { l.Current.Store(p) })
+	}
+	if err != nil {
+		var undone error
+		if paths {
+			undone = l.changePaths(old)
+		}
+		if undone == nil && !after.IsZero() {
+			undone = l.Broker.Settle(before)
+		}
+		l.abortOn(undone, "a change of its rules could be neither made nor undone")
+		return done, errors.Join(err, l.Folder.Save(l.Record))
+	}
+	l.Current.Store(p)
+	l.announce(next, old, p)
+	if done.Cut, err = l.Network.Cut(stale); err != nil {
+		warning := fmt.Sprintf("connections that the new policy refuses may still be open: %v", err)
+		done.Warnings = append(done.Warnings, warning)
+		l.Events.Add(events.Lifecycle(audit.OpLeftover, "", "After the change, "+warning+"."))
+	}
+	if !after.Equal(before) {
+		l.abortOn(l.Broker.Settle(after), "its broker could not be told that a grant has ended")
+	}
+	l.Events.Flush()
+	l.Record.Rules, l.Record.Digests = next.Rules, next.Digests
+	if err := l.Folder.Save(l.Record); err != nil {
+		slog.Error("cannot note that a change is complete; the next start will repeat it",
+			"sandbox", l.Record.ID, "error", err)
+	}
+	l.Requests.Prune()
+	l.watchExpiry()
+	return done, nil
+}
+
+// changePaths switches each enforcer of the rules for paths in one step.
+func (l *Policy) changePaths(p *policy.Policy) error {
+	if err := l.Engine.Change(l.Maps, &l.Record.Plan, p); err != nil {
+		return err
+	}
+	return l.Broker.Update(broker.Update{Rules: p.Rules, Hidden: l.Record.Plan.Hidden})
+}
+
+func (l *Policy) announce(c *state.Change, old, p *policy.Policy) {
+	e := events.Lifecycle(c.Op, c.Target, c.Reason)
+	e.Process = c.By
+	e.Sources = c.Sources
+	l.Requests.NameSettled(&e, func(a policy.Ask) bool { return old.Waits(a) && !p.Waits(a) })
+	l.Events.Add(e)
+}
+
+func (l *Policy) abortOn(err error, because string) {
+	if err != nil {
+		l.Abort(because, err)
+	}
+}
+
+// Resume brings an adopted sandbox's enforcers to what its record says.
+func (l *Policy) Resume() error {
+	// Stored tables may lack the timed grants, which a daemon of record format 1 took out when it stopped.
+	if !l.Record.Rules.Expiry().IsZero() {
+		if err := l.changePaths(l.Current.Load()); err != nil {
+			return err
+		}
+	}
+	if unfinished := l.Record.Change; unfinished != nil {
+		p, err := CompileNow(unfinished.Rules)
+		if err != nil {
+			return err
+		}
+		if _, err := l.enact(unfinished, l.Current.Load(), p); err != nil {
+			return err
+		}
+	}
+	l.Requests.Prune()
+	if err := l.EndGrants(); err != nil {
+		return err
+	}
+	return l.Broker.Settle(firstEnd(l.Record.Rules))
+}

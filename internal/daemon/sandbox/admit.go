@@ -1,0 +1,170 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/agentd/agentd/bpf"
+	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/enter/attach"
+	"github.com/agentd/agentd/internal/enter/inherit"
+	"github.com/agentd/agentd/internal/enter/inject"
+	"github.com/agentd/agentd/internal/linux/proc"
+	"github.com/agentd/agentd/internal/text"
+	"github.com/agentd/agentd/internal/text/secret"
+	"github.com/agentd/agentd/policy"
+)
+
+// candidate is a process that the caller may put in a sandbox.
+type candidate struct {
+	*proc.Process
+	caller  api.Caller
+	mode    api.Mode
+	owner   attach.Owner
+	user    api.User
+	rights  inherit.Rights
+	command []string
+	environ []string
+}
+
+// admit pins and checks the process that a call names. into is the user of the sandbox, or nil for a new one.
+func (m *Manager) admit(c api.Caller, r api.JoinRequest, into *api.User) (_ *candidate, err error) {
+	if r.Mode != "" && r.Mode != api.Attach && r.Mode != api.Launch {
+		return nil, api.BadRequest.Errorf("unknown mode %q; use attach or launch", r.Mode)
+	}
+	gone := api.NotFound.Errorf("there is no process %d", r.PID)
+	n := &candidate{caller: c, mode: r.Mode, command: r.Command}
+	if n.Process, err = proc.Pin(r.PID); err != nil {
+		if status, _ := proc.ReadStatus(r.PID); status.Int("Tgid") > 0 && status.Int("Tgid") != r.PID {
+			return nil, api.BadRequest.Errorf("%d is a thread; name its process, %d", r.PID, status.Int("Tgid"))
+		}
+		return nil, gone
+	}
+	defer func() {
+		if err != nil {
+			n.Close()
+		}
+	}()
+	status, err := proc.ReadStatus(r.PID)
+	if err != nil {
+		return nil, gone
+	}
+	n.user = userOf(status)
+	n.rights = inherit.RightsOf(n.user.UID, status)
+	n.owner = attach.Owner{
+		UID: c.UID(), GID: c.GID(), ByRoot: c.IsRoot(), Daemon: os.Getpid(),
+		Launching: r.Mode == api.Launch && status.Int("PPid") == c.PID(),
+	}
+	switch {
+	case into != nil:
+		n.owner.UID, n.owner.GID = into.UID, into.GID
+	case c.IsRoot():
+		n.owner.UID, n.owner.GID = n.user.UID, n.user.GID
+	case !c.Owns(n.user.UID):
+		return nil, api.Forbidden.Errorf("process %d belongs to %s; only root may confine another user's processes",
+			r.PID, n.user.Name)
+	}
+	if n.owner.UID == m.brokerUID {
+		return nil, api.Forbidden.Errorf("uid %d is the one that brokers run as, and could end them; use another",
+			m.brokerUID)
+	}
+	if n.command == nil {
+		n.command, _ = proc.Strings(r.PID, "cmdline")
+	}
+	n.command = maskCommand(n.command)
+	if !n.owner.Launching {
+		n.environ, _ = proc.Strings(r.PID, "environ")
+	}
+	// Checked after the reads, so that they were of a process that the caller could have read.
+	switch err := n.owner.Admit(r.PID); {
+	case errors.Is(err, inject.ErrGone) || !n.Alive():
+		return nil, gone
+	case err != nil:
+		return nil, api.Forbidden.Errorf("%v", err)
+	}
+	// A launcher is not stopped while it is moved, so it must be unable to become anyone else.
+	if r.Mode == api.Launch && !hasNoNewPrivs(r.PID) {
+		return nil, api.BadRequest.Errorf("process %d must set no_new_privs on all of its threads "+
+			"before it is launched", r.PID)
+	}
+	return n, nil
+}
+
+func hasNoNewPrivs(pid int) bool {
+	threads, err := proc.Numbers(proc.Path(pid, "task"))
+	for _, tid := range threads {
+		if status, err := proc.ReadStatus(tid); err == nil && status.Int("NoNewPrivs") == 0 {
+			return false
+		}
+	}
+	return err == nil
+}
+
+func maskCommand(args []string) []string {
+	const maxArgs, maxArg = 64, 1024
+	masked := secret.MaskArgs(args[:min(len(args), maxArgs)])
+	for i, arg := range masked {
+		masked[i] = text.UTF8(text.Clip(arg, maxArg))
+	}
+	return masked
+}
+
+// termsOf returns the part of a sandbox's terms that is known before it has been built. The terms keep out a process
+// that would be less confined inside than it is now.
+func termsOf(user api.User, rules *policy.Rules) (terms inherit.Terms, err error) {
+	terms = inherit.Terms{UID: user.UID, GID: user.GID}
+	for _, c := range rules.Credentials {
+		if !c.FromCaller() {
+			terms.Outside = "credentials from a file or a command"
+		}
+	}
+	if len(rules.Tools) > 0 {
+		terms.Outside = "tools"
+	}
+	terms.Inspector, err = bpf.LoadInspector()
+	return terms, err
+}
+
+// checkFirst checks the process that a sandbox is made for, whose rights the broker gets. It comes before
+// anything is done to files on the caller's behalf.
+func (s *Sandbox) checkFirst(first *candidate, rules *policy.Rules) error {
+	terms, err := termsOf(s.record.User, rules)
+	if err != nil {
+		return err
+	}
+	if s.engine.BrokerActs() {
+		terms.Broker = &inherit.Broker{Rights: first.rights}
+	}
+	if err := terms.AdmitThreads(first.PID, []int{first.PID}); err != nil {
+		return api.Forbidden.Errorf("%v", err)
+	}
+	return nil
+}
+
+// terms returns what any other process must meet. It asks the kernel about the broker, which an earlier
+// daemon may have started.
+func (s *Sandbox) terms() (inherit.Terms, error) {
+	terms, err := termsOf(s.record.User, s.record.Rules)
+	if err != nil {
+		return terms, err
+	}
+	terms.Mounts, terms.Destinations = s.m.tree.Mounts(), s.destinations()
+	if !s.engine.BrokerActs() {
+		return terms, nil
+	}
+	if err := s.helpers.broker.Sync(); err != nil { // once it answers, it is no longer root
+		return terms, err
+	}
+	pids, err := s.groups.broker.Processes()
+	if len(pids) == 0 {
+		return terms, errors.Join(errBrokerDied, err)
+	}
+	status, err := proc.ReadStatus(pids[0])
+	if err != nil {
+		return terms, fmt.Errorf("%w: %w", errBrokerDied, err)
+	}
+	terms.Broker = &inherit.Broker{Rights: inherit.RightsOf(s.record.User.UID, status)}
+	terms.Broker.Cgroups, err = terms.Mounts.Of(pids[0])
+	return terms, err
+}

@@ -1,0 +1,109 @@
+package sandbox
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/daemon/state"
+	"github.com/agentd/agentd/internal/helper/broker"
+	"github.com/agentd/agentd/internal/linux/proc"
+)
+
+// supervise arranges for the sandbox to end when it should. It is called in a turn.
+func (s *Sandbox) supervise() error {
+	changed := make(chan struct{}, 1)
+	nudge := func() {
+		select {
+		case changed <- struct{}{}:
+		default:
+		}
+	}
+	unwatch, err := s.m.watcher.Watch(s.groups.work, nudge)
+	if err != nil {
+		return err
+	}
+	s.cleanups = append(s.cleanups, unwatch)
+	nudge()
+	if main := s.record.Main; main != nil {
+		s.followMain(*main)
+	}
+	go s.watch(changed)
+	return nil
+}
+
+// followMain ends the sandbox with the command of `run`.
+func (s *Sandbox) followMain(main state.Process) {
+	p, gone := proc.PinStarted(main.PID, main.Started)
+	if gone == nil {
+		s.cleanups = append(s.cleanups, func() { p.Close() })
+	}
+	go func() {
+		if gone != nil || p.Wait() {
+			s.kill("")
+		}
+	}()
+}
+
+func (s *Sandbox) watch(changed <-chan struct{}) {
+	var checkLimits, timeIsUp, graceIsUp <-chan time.Time
+	if len(s.record.Limiters) > 0 {
+		checkLimits = time.Tick(limitInterval)
+	}
+	if limit := s.policy().Limits.Time; limit > 0 {
+		timeIsUp = time.After(time.Until(s.record.Created.Add(limit)))
+	}
+	for {
+		select {
+		case <-s.life.alive.Done():
+			return
+		case <-changed:
+			s.endIfEmpty()
+		case <-s.helpers.broker.Gone():
+			// Its traps fail from now on, so nothing has opened up; but nothing works either.
+			s.kill(s.helpers.whyGone("its broker died", broker.LastWords(s.helpers.dir)))
+		case <-s.helpers.proxyGone():
+			s.kill(s.helpers.whyGone(proxyDied, ""))
+		case <-checkLimits:
+			s.limits.report()
+		case <-timeIsUp:
+			s.askToEnd()
+			graceIsUp = time.After(grace)
+		case <-graceIsUp:
+			s.kill("")
+		}
+	}
+}
+
+// inUse reports whether it has a process, or the first is on its way. The launcher is asked after first, since it is
+// forgotten only once it is in the cgroup.
+func (s *Sandbox) inUse() bool {
+	main := s.record.Main
+	return main != nil && s.launchers.has(main.PID) || s.groups.work.Populated()
+}
+
+// endIfEmpty waits for whatever is adding processes.
+func (s *Sandbox) endIfEmpty() {
+	if s.inUse() {
+		return
+	}
+	_ = s.life.do(func() error { // it fails only if the sandbox is ending already
+		if !s.inUse() {
+			s.kill("")
+		}
+		return nil
+	})
+}
+
+// askToEnd is for the time limit.
+func (s *Sandbox) askToEnd() {
+	if s.life.move(overtime) != nil {
+		return
+	}
+	if s.inUse() {
+		s.limits.reportTime()
+	}
+	// Whatever fails here, SIGKILL follows.
+	proc.SignalCgroup(s.m.tree.Mount(), s.m.tree.Name(s.groups.work), unix.SIGTERM, unix.SIGCONT)
+	_ = s.groups.work.Freeze(false)
+}

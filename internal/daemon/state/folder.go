@@ -1,0 +1,174 @@
+// Package state is what a daemon leaves for the next one: the state folder, and in it a record of each sandbox.
+package state
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/bpf"
+	"github.com/agentd/agentd/internal/linux/cgroup"
+	"github.com/agentd/agentd/internal/match/glob"
+	"github.com/agentd/agentd/netfilter"
+)
+
+// Folder is the state folder:
+//
+//	lock            held by the daemon
+//	running         names the daemon's cgroup, until it stops cleanly
+//	audit/          the log
+//	bpf/            a BPF file system, for the pins
+//	locks/          where brokers lock the names that they judge
+//	sandboxes/ID/   a sandbox's record, its requests, the addresses that it has looked up, and its helpers' sockets
+//	private/ID/     a sandbox's own folder, if its policy has one
+type Folder struct {
+	Dir string
+	// Lock keeps other daemons out for as long as it is open, in this process or a child.
+	Lock *os.File
+}
+
+// ErrLocked means that another daemon has the state folder.
+var ErrLocked = errors.New("another agentd is using the state folder")
+
+// Open makes the folder if it is missing, and locks it.
+func Open(dir string) (*Folder, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	f := &Folder{Dir: glob.Resolve(dir)}
+	// Users pass through to their sandboxes' private folders.
+	err = errors.Join(os.MkdirAll(f.Dir, 0o755), os.MkdirAll(f.Private(""), 0o711), os.MkdirAll(f.Sandbox(""), 0o700))
+	if err != nil {
+		return nil, fmt.Errorf("make the state folder: %w", err)
+	}
+	var stat unix.Stat_t
+	if err := unix.Stat(f.Dir, &stat); err != nil || stat.Uid != 0 || stat.Mode&0o022 != 0 {
+		return nil, fmt.Errorf("users other than root can change the state folder %s; give it to root, with mode 755",
+			f.Dir)
+	}
+	if f.Lock, err = os.OpenFile(filepath.Join(f.Dir, "lock"), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+		return nil, err
+	}
+	// A daemon that was just killed, or an attach that it started, may hold the lock a moment longer.
+	for deadline := time.Now().Add(5 * time.Second); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+		if err := unix.Flock(int(f.Lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != unix.EWOULDBLOCK {
+			return f, err
+		}
+	}
+	return nil, fmt.Errorf("%w %s; stop it first, or use another --state-dir", ErrLocked, f.Dir)
+}
+
+// Audit is the folder of the log.
+func (f *Folder) Audit() string { return filepath.Join(f.Dir, "audit") }
+
+// Locks is the folder that the brokers share.
+func (f *Folder) Locks() string { return filepath.Join(f.Dir, "locks") }
+
+// Pins is the BPF file system.
+func (f *Folder) Pins() string { return filepath.Join(f.Dir, "bpf") }
+
+// Sandbox is the daemon's folder for one sandbox.
+func (f *Folder) Sandbox(id string) string { return filepath.Join(f.Dir, "sandboxes", id) }
+
+// Private is what a sandbox's policy calls $PRIVATE.
+func (f *Folder) Private(id string) string { return filepath.Join(f.Dir, "private", id) }
+
+func (f *Folder) record(id string) string { return filepath.Join(f.Sandbox(id), "record.json") }
+func (f *Folder) running() string         { return filepath.Join(f.Dir, "running") }
+
+// Internal returns what no sandbox may touch.
+func (f *Folder) Internal() []string {
+	return []string{f.Audit(), f.Pins(), f.Locks(), f.Sandbox(""), f.Lock.Name(), f.running()}
+}
+
+// Tree returns the folder's cgroups. A tree that an earlier version named after the path stays in use until
+// it is torn down, but only if this folder's pins or sandboxes show that it is no other container's.
+func (f *Folder) Tree() (cgroup.Tree, error) {
+	tree, err := cgroup.Find(f.Dir)
+	if err != nil || tree.Exists() {
+		return tree, err
+	}
+	earlier, err := cgroup.FindByPath(f.Dir)
+	if err != nil || !earlier.Exists() {
+		return tree, err
+	}
+	holds := func(id string) bool { return earlier.Sandbox(id).Exists() }
+	if bpf.Mounted(f.Pins()) || slices.ContainsFunc(f.stored(), holds) {
+		return earlier, nil
+	}
+	return tree, nil
+}
+
+// MarkRunning notes the daemon's cgroup, and reports whether the last daemon failed to stop cleanly.
+func (f *Folder) MarkRunning(own cgroup.Group) (crashed bool) {
+	_, missing := os.Stat(f.running())
+	// A full disk must not keep sandboxes from being adopted.
+	if err := os.WriteFile(f.running(), []byte(own), 0o600); err != nil {
+		slog.Error("cannot note that agentd runs; after a crash, what host tools have started would stay", "error", err)
+	}
+	return missing == nil
+}
+
+// MarkStopped notes a clean stop.
+func (f *Folder) MarkStopped() error { return os.Remove(f.running()) }
+
+// EndCalls kills the host tools of the daemon that was last marked as running.
+func (f *Folder) EndCalls(tree cgroup.Tree) error {
+	parent, _ := os.ReadFile(f.running()) // after a clean stop there are none
+	return tree.Calls(cgroup.Group(parent)).End()
+}
+
+// stored lists the sandboxes that have left anything in the folder.
+func (f *Folder) stored() (ids []string) {
+	for _, dir := range []string{f.Sandbox(""), f.Private("")} {
+		entries, _ := os.ReadDir(dir)
+		for _, entry := range entries {
+			ids = append(ids, entry.Name())
+		}
+	}
+	return ids
+}
+
+// IDs lists every sandbox that has a cgroup or a folder.
+func (f *Folder) IDs(tree cgroup.Tree) []string {
+	ids := slices.Concat(f.stored(), tree.Sandboxes())
+	slices.Sort(ids)
+	return slices.Compact(ids)
+}
+
+// Erase kills what is in a sandbox's cgroups and removes them, and then its folders.
+func (f *Folder) Erase(tree cgroup.Tree, id string, limiters []cgroup.Limiter) error {
+	if err := tree.Erase(id); err != nil {
+		return err
+	}
+	for _, limiter := range limiters {
+		if err := limiter.Group.Remove(); err != nil {
+			return err
+		}
+	}
+	return errors.Join(os.RemoveAll(f.Private(id)), os.RemoveAll(f.Sandbox(id)))
+}
+
+// Teardown kills the folder's sandboxes, and removes all that its daemon put in the kernel. The log stays.
+func (f *Folder) Teardown() error {
+	tree, err := f.Tree()
+	if err != nil {
+		return err
+	}
+	err = f.EndCalls(tree)
+	for _, id := range f.IDs(tree) {
+		r, _ := f.Load(id) // without a record there are no limiters either
+		err = errors.Join(err, f.Erase(tree, id, r.Limiters))
+	}
+	if err != nil {
+		return err // what could not be killed stays confined
+	}
+	return errors.Join(tree.Remove(), bpf.Unload(f.Pins()), netfilter.Remove(tree.Label()))
+}

@@ -1,0 +1,104 @@
+// Package userfs is the daemon's only way to a path that a user or a sandbox has named. It goes there with the user's
+// rights alone. Such a path may lie on a mount that never answers, and a call into that cannot be taken back, so
+// the work runs on a thread that can be left behind.
+package userfs
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/linux/identity"
+)
+
+const (
+	// bindTime is how long a policy's paths may take to resolve, and lookTime the path of one event.
+	bindTime = 30 * time.Second
+	lookTime = 3 * time.Second
+	// maxStuck is how many threads are left behind for one user before no more are risked.
+	maxStuck = 64
+)
+
+var errHungMount = api.Conflict.Errorf("a file system does not answer; look for a hung mount under the workspace, " +
+	"the home folder and the policy's paths")
+
+// Threads counts the threads that were left behind. Its zero value is ready.
+type Threads struct {
+	mu    sync.Mutex
+	stuck map[uint32]int // by uid
+}
+
+// count changes the number of a user's threads, and returns it.
+func (t *Threads) count(uid uint32, change int) int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.stuck == nil {
+		t.stuck = map[uint32]int{}
+	}
+	t.stuck[uid] += change
+	n := t.stuck[uid]
+	if n == 0 {
+		delete(t.stuck, uid)
+	}
+	return n
+}
+
+// Files is the file system as one user has it.
+type Files struct {
+	threads    *Threads
+	user       identity.User
+	stuckLooks atomic.Int32
+}
+
+// Of returns a user's files.
+func (t *Threads) Of(user api.User) *Files {
+	return &Files{threads: t, user: identity.User{UID: user.UID, GID: user.GID, Groups: user.Groups}}
+}
+
+// Do runs work for a call of the API, and gives up when ctx ends or the file system takes too long. Work may then
+// still be running, so it must hand over all that it finds as its result.
+func Do[T any](ctx context.Context, f *Files, work func() (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, bindTime, errHungMount)
+	defer cancel()
+	return run(ctx, f, new(atomic.Int32), work)
+}
+
+// Look runs work that only adds detail to an event. It reports false if the file system is too slow for that,
+// and at once for as long as an earlier look is stuck.
+func Look[T any](f *Files, work func() T) (seen T, ok bool) {
+	if f.stuckLooks.Load() > 0 {
+		return seen, false
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), lookTime)
+	defer cancel()
+	seen, err := run(ctx, f, &f.stuckLooks, func() (T, error) { return work(), nil })
+	return seen, err == nil
+}
+
+// run counts work in stuck from when it gives up on it until it returns.
+func run[T any](ctx context.Context, f *Files, stuck *atomic.Int32, work func() (T, error)) (T, error) {
+	var none, result T
+	var failed error
+	user := f.user
+	if f.threads.count(user.UID, 0) >= maxStuck {
+		return none, errHungMount
+	}
+	done := make(chan error, 1)
+	go func() { done <- user.Do(func() { result, failed = work() }) }()
+	select {
+	case err := <-done:
+		return result, cmp.Or(err, failed)
+	case <-ctx.Done():
+	}
+	f.threads.count(user.UID, +1)
+	stuck.Add(+1)
+	go func() {
+		<-done
+		f.threads.count(user.UID, -1)
+		stuck.Add(-1)
+	}()
+	return none, context.Cause(ctx)
+}
