@@ -7,7 +7,8 @@ FUZZTIME ?= 1m
 
 # Packages must be installed before anything builds, and Go is parallel by itself.
 .NOTPARALLEL:
-.PHONY: build manual install uninstall package generate lint test test-unit test-host test-guests test-service suites stress exact fuzz demo bench clean
+.PHONY: build manual install uninstall package generate lint suites stress exact fuzz demo bench clean
+.PHONY: test test-unit test-host test-race test-guests test-service
 
 build: | bin
 	CGO_ENABLED=1 $(GO) build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/agentd
@@ -32,8 +33,9 @@ generate:
 lint:
 	@scripts/lint
 
-test: deps-test suites package
-	@scripts/test unit host guests
+# RUN=TestName runs one test, in any of these. The head of scripts/test has the other settings.
+test: deps-test suites
+	@scripts/test unit host
 
 test-unit:
 	@scripts/test unit
@@ -42,6 +44,12 @@ test-host test-guests: test-%: deps-test suites
 	@scripts/test $*
 
 test-guests: package
+
+# bin/race is bin with another daemon.
+test-race: deps-test suites
+	CGO_ENABLED=1 $(GO) build -race -ldflags '$(LDFLAGS)' -o bin/race/ ./cmd/agentd
+	ln -sf $(addprefix ../,agentctl agentd-broker agentd-proxy cgo collector sqlite-query) bin/race
+	@scripts/test race
 
 test-service: deps-test package
 	@scripts/test service

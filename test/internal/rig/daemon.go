@@ -19,17 +19,18 @@ var daemons sync.Mutex
 // Daemon is an agentd with a socket and a state folder of its own.
 type Daemon struct {
 	Socket, State, Log string
+	// Program is the agentd to start. It runs the broker and the proxy that are beside it.
+	Program string
 
-	program string
-	cmd     *exec.Cmd
-	exited  chan struct{}
+	cmd    *exec.Cmd
+	exited chan struct{}
 }
 
 // NewDaemon returns a daemon that is not yet started. Closing the rig tears it down.
 func (r *Rig) NewDaemon(name string) *Daemon {
 	base := filepath.Join(r.Root, name)
 	d := &Daemon{
-		Socket: base + ".sock", State: base + ".state", Log: base + ".log", program: filepath.Join(r.Bin, "agentd"),
+		Socket: base + ".sock", State: base + ".state", Log: base + ".log", Program: filepath.Join(r.Bin, "agentd"),
 	}
 	daemons.Lock()
 	defer daemons.Unlock()
@@ -47,7 +48,7 @@ func (d *Daemon) Start(flags ...string) error {
 		return err
 	}
 	defer log.Close()
-	cmd := exec.Command(d.program,
+	cmd := exec.Command(d.Program,
 		append([]string{"--socket", d.Socket, "--state-dir", d.State, "--engine", Engine()}, flags...)...)
 	cmd.Stdout = log
 	cmd.Stderr = log
@@ -107,7 +108,7 @@ func (d *Daemon) Teardown() error {
 	if _, err := os.Stat(d.State); err != nil {
 		return nil // it never started
 	}
-	if out, err := exec.Command(d.program, "--state-dir", d.State, "--teardown").CombinedOutput(); err != nil {
+	if out, err := exec.Command(d.Program, "--state-dir", d.State, "--teardown").CombinedOutput(); err != nil {
 		return fmt.Errorf("agentd --teardown: %w: %s", err, out)
 	}
 	return nil

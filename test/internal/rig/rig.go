@@ -106,6 +106,9 @@ func (r *Rig) build() error {
 			return fmt.Errorf("%w; run make build, and this from the project's folder", err)
 		}
 	}
+	if err := os.Setenv(raceVariable, r.raceOptions()); err != nil {
+		return err
+	}
 	loopback, err := netlink.LinkByName("lo")
 	if err != nil {
 		return err
@@ -149,12 +152,12 @@ func (r *Rig) Install(program, name string) (path string, err error) {
 	return path, os.WriteFile(path, data, 0o755)
 }
 
-// Close ends every daemon and sandbox, and removes the rig.
+// Close ends every daemon and sandbox, and removes the rig. It fails if a daemon has reported a race.
 func (r *Rig) Close() (err error) {
 	daemons.Lock()
 	defer daemons.Unlock()
 	for _, d := range r.daemons {
 		err = errors.Join(err, d.Teardown())
 	}
-	return errors.Join(err, os.RemoveAll(r.Root))
+	return errors.Join(err, r.races(), os.RemoveAll(r.Root))
 }

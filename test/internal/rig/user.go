@@ -30,6 +30,9 @@ func (r *Rig) NewUser(uid int) (*User, error) {
 		"PATH=" + search, "HOME=" + home, "LANG=C", "AGENTD_SOCKET=" + r.Daemon.Socket,
 		"SSL_CERT_FILE=" + r.World.CertFile,
 	}
+	if uid == 0 { // who may start a daemon
+		u.Env = append(u.Env, raceVariable+"="+r.raceOptions())
+	}
 	return u, errors.Join(os.Mkdir(u.Workspace, 0o755), os.Chown(u.Workspace, uid, uid), os.Chown(home, uid, uid))
 }
 
