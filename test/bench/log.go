@@ -70,8 +70,7 @@ func (b *bench) flood(target string) ([]float64, error) {
 	}
 	var records float64
 	for lines := bufio.NewScanner(out); lines.Scan(); {
-		var e audit.Event
-		if _, ok := audit.Decode(lines.Text(), &e); ok && strings.HasPrefix(e.Target, target) {
+		if e, err := audit.Unmarshal(lines.Bytes()); err == nil && strings.HasPrefix(e.Target, target) {
 			records++
 		}
 	}

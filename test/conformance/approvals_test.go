@@ -8,12 +8,15 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/linux/cgroup"
 	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/policy"
 	"github.com/agentd/agentd/test/internal/harness"
@@ -136,6 +139,57 @@ func TestDeletingWithApproval(t *testing.T) {
 		s.expect("truncating in time", truncate(), 0)
 		s.recorded(sought{audit.Lifecycle, audit.Info, "expire", "grant*"})
 		s.expect("truncating too late", truncate(), unix.EACCES)
+	})
+}
+
+// Whatever a grant allows, the sandbox is frozen at its end if no daemon runs, and thawed without it.
+func TestEveryKindOfGrantEndsWithoutADaemon(t *testing.T) {
+	harness.HostOnly(t) // TestAGrantEndsWithoutADaemon, in the e2e suite, has the guests' part
+	each(t, mixed[:1], func(s *scene) {
+		const term = 5 * time.Second
+		d := harness.OwnDaemon(s)
+		s.Use(d)
+		s.Must(d.Start())
+		s.tree(".", "asked", "kept")
+		type holder struct {
+			*puppet
+			use  string
+			work cgroup.Group
+		}
+		// Each has a sandbox to itself, or one kind's deadline would stand in for another's.
+		var holders []holder
+		var grants [][]string
+		for use, flags := range map[string][]string{
+			"cat ../notes.txt": {"--allow-read", "../notes.txt"},
+			"echo >>asked":     {"--allow-write", "asked"},
+			"true >kept":       {"--allow-delete", "kept"},
+			"uname":            nil, // only an approval allows a command
+		} {
+			p := s.confined(files{"ask": {"./asked"}, "no_delete": {"./kept"}}, "grants: all\ncommands: {ask: [uname]}")
+			p.refusals(use)
+			grant := append([]string{"grant", s.Sandbox}, flags...)
+			if flags == nil {
+				grant = []string{"approve", s.request(s.pending(), policy.Exec, glob.Resolve("/bin/uname"), false)}
+			}
+			holders = append(holders, holder{p, use, s.Cgroup(d, s.sandbox().ID, "work")})
+			grants = append(grants, append(grant, "--for", term.String()))
+		}
+		for i, h := range holders {
+			s.ctl(0, "", grants[i]...)
+			h.works(h.use)
+		}
+		ends := time.Now().Add(term)
+		d.Stop(syscall.SIGKILL)
+		for _, h := range holders {
+			s.AwaitFreeze(h.work, ends)
+			s.Must(h.orders.Encode(order{Script: h.use})) // it is carried out at the thaw
+		}
+		s.Must(d.Start())
+		for _, h := range holders {
+			if h.await().Value == 0 {
+				s.Errorf("%q worked after its grant's end", h.use)
+			}
+		}
 	})
 }
 

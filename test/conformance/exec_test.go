@@ -224,7 +224,7 @@ func TestExecRacesThroughBinfmtMisc(t *testing.T) {
 	})
 }
 
-// The kernel's check follows a reload, and ends each grant on time with no daemon to tell it.
+// The kernel's check follows a reload and each grant, and holds with no daemon.
 func TestExecRacesWhileRulesChange(t *testing.T) {
 	harness.HostOnly(t)
 	flooding(t, mixed[:1], func(s *scene) {
@@ -245,15 +245,24 @@ func TestExecRacesWhileRulesChange(t *testing.T) {
 		p = s.confined(nil, "grants: all")
 		racedTo("../long/echo").holds(p, "landlock")
 		s.ctl(0, "", "grant", s.Sandbox, "--allow-read", "../long", "--for", "1h")
-		s.ctl(0, "", "grant", s.Sandbox, "--allow-read", "../brief", "--for", "2s")
-		over := time.Now().Add(2 * time.Second)
 		d.Stop(syscall.SIGKILL)
-		time.Sleep(time.Until(over))
 		racedTo("../brief/echo").holds(p, "landlock")
 		p.works("../long/echo")
-
 		s.Must(d.Start("--engine", "landlock"))
 		s.recorded(sought{audit.Exec, audit.Deny, "exec", s.path("../brief/echo")})
+
+		const term = 3 * time.Second
+		work := s.Cgroup(d, s.sandbox().ID, "work")
+		s.ctl(0, "", "grant", s.Sandbox, "--allow-read", "../brief", "--for", term.String())
+		ends := time.Now().Add(term)
+		d.Stop(syscall.SIGKILL)
+		p.works("../brief/echo")
+		s.AwaitFreeze(work, ends)
+		s.Must(p.orders.Encode(order{Script: "../brief/echo"})) // it is carried out at the thaw
+		s.Must(d.Start("--engine", "landlock"))
+		if p.await().Value == 0 {
+			s.Error("the grant has outlived its time")
+		}
 		racedTo("../brief/echo").holds(p, "landlock")
 		p.works("../long/echo")
 	})

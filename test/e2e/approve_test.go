@@ -150,23 +150,29 @@ func TestApprovalsOutliveTheirDaemon(t *testing.T) {
 	}
 	c.OK(c.Ctl("approve", list[2].ID, "--for", "1h"))
 	c.OK(c.Ctl("grant", c.Sandbox, "--allow-host", long, "--for", "1h"))
-	term := harness.Scale(3*time.Second, 15*time.Second)
-	c.OK(c.Ctl("grant", c.Sandbox, "--allow-host", brief, "--allow-write", "brief", "--for", term.String()))
-	over := time.After(term)
-	inside.want("ok", "tcp "+guarded)
+	work := c.Cgroup(d, controlRow(c).ID, "work")
+
+	d.Stop(syscall.SIGTERM)
+	inside.want("ok", "tcp "+guarded, "tcp "+long)
+	if !shell.Succeeds("true >guarded && true >long") {
+		t.Error("the approvals do not hold while no daemon runs")
+	}
+	c.Must(d.Start("--config", config))
+	ends := grantBriefly(c, "--allow-host", brief, "--allow-write", "brief")
 	connectBrief := harness.Python(fmt.Sprintf("import socket; socket.create_connection((%q, 7001))", h.IPv4))
 	if !shell.Succeeds("true >brief && " + connectBrief) {
 		t.Fatal("the grant does not hold")
 	}
 
 	d.Stop(syscall.SIGTERM)
-	<-over
-	inside.want("ok", "tcp "+guarded)
+	c.AwaitFreeze(work, ends)
 	plainTalker(c).want("ok", "tcp "+brief)
-	if shell.Succeeds("true >brief") || shell.Succeeds(connectBrief) {
-		t.Error("a grant outlived its time while no daemon ran")
-	}
+	shell.Send("true >brief || " + connectBrief)
 	c.Must(d.Start("--config", config))
+	if shell.Succeeded() {
+		t.Error("a grant has outlived its time")
+	}
+	inside.want("ok", "tcp "+guarded)
 	inside.want("EPERM", "tcp "+brief)
 	inside.want("ok", "tcp "+long)
 	if !shell.Succeeds("true >guarded && true >long") || shell.Succeeds("true >never || true >brief") {
@@ -175,6 +181,16 @@ func TestApprovalsOutliveTheirDaemon(t *testing.T) {
 	awaiting(c, c.Workspace+"/brief")
 }
 
+// grantBriefly gives the last sandbox a grant that ends soon, and returns when.
+func grantBriefly(c *harness.Case, flags ...string) (ends time.Time) {
+	c.Helper()
+	term := harness.Scale(4*time.Second, 20*time.Second)
+	c.OK(c.Ctl(append([]string{"grant", c.Sandbox, "--for", term.String()}, flags...)...))
+	return time.Now().Add(term)
+}
+
+// With no daemon to take a grant back, the broker freezes the sandbox at the grant's end. Each sandbox here is told
+// to use its grant while it is frozen, and so tries at the first moment at which it runs again.
 func TestAGrantEndsWithoutADaemon(t *testing.T) {
 	t.Parallel()
 	for name, signal := range map[string]syscall.Signal{"crash": syscall.SIGKILL, "stop": syscall.SIGTERM} {
@@ -184,39 +200,48 @@ func TestAGrantEndsWithoutADaemon(t *testing.T) {
 			}
 			t.Parallel()
 			d := harness.OwnDaemon(t)
-			c, sleeper := harness.UserOf(t, d, rig.UID), harness.UserOf(t, d, rig.UID)
-			c.Must(d.Start())
-			tree, err := cgroup.Find(d.State)
-			c.Must(err)
-			brief := endpoint(echoingHost(c, 7000).IPv4, 7000)
-			term := harness.Scale("3s", "15s")
-			inside, shell := confinedTalker(c, ""), sleeper.Shell("files: {ask: [./brief]}")
-			work, row := tree.Sandbox(controlRow(c).ID).Child("work"), controlRow(sleeper)
-			paused := tree.Sandbox(row.ID).Child("work")
-			if row.Engine == "lsm" {
-				c.OK(c.Ctl("grant", sleeper.Sandbox, "--allow-write", sleeper.Workspace+"/brief", "--for", term))
-			} else {
-				c.OK(c.Ctl("grant", sleeper.Sandbox, "--allow-host", brief, "--for", term))
-				c.OK(c.Ctl("pause", sleeper.Sandbox))
+			caller := harness.UserOf(t, d, rig.UID)
+			writer := harness.UserOf(t, d, rig.UID)
+			paused := harness.UserOf(t, d, rig.UID)
+			caller.Must(d.Start())
+			brief := endpoint(echoingHost(caller, 7000).IPv4, 7000)
+			inside := confinedTalker(caller, "")
+			writerShell := writer.Shell("files: {ask: [./brief]}")
+			pausedShell := paused.Shell("files: {ask: [./brief]}")
+			work := map[*harness.Case]cgroup.Group{}
+			for _, c := range []*harness.Case{caller, writer, paused} {
+				work[c] = c.Cgroup(d, controlRow(c).ID, "work")
 			}
-			c.OK(c.Ctl("grant", c.Sandbox, "--allow-host", brief, "--for", term))
+
+			paused.OK(paused.Ctl("pause", paused.Sandbox))
+			grantBriefly(paused, "--allow-write", "brief")
+			writingEnds := grantBriefly(writer, "--allow-write", "brief")
+			if !writerShell.Succeeds("true >brief") {
+				t.Fatal("the grant does not hold")
+			}
+			callingEnds := grantBriefly(caller, "--allow-host", brief)
 			inside.want("ok", "tcp "+brief)
 
 			d.Stop(signal)
-			c.Until("the sandboxes to be frozen", func() bool {
-				return work.Paused() && (paused.Paused() || signal == syscall.SIGTERM)
-			})
-			c.Must(d.Start())
-			inside.want("ECONNABORTED", "again "+brief)
+			writer.AwaitFreeze(work[writer], writingEnds)
+			caller.AwaitFreeze(work[caller], callingEnds)
+			inside.send("again " + brief)
+			writerShell.Send("true >brief")
+			pausedShell.Send("true >brief")
+
+			caller.Must(d.Start())
+			inside.expectResult("again "+brief, "ECONNABORTED")
 			inside.want("EPERM", "tcp "+brief)
-			wantText(c, c.OK(c.Ctl("events", "--sandbox", c.Sandbox, "--kind", "sandbox", "--json")),
-				"paused from the end of a grant", "has been taken back")
-			if paused.Paused() != (row.Engine != "lsm") {
-				t.Fatal("the broker must end its own pause, and no other")
+			if !work[paused].Paused() {
+				t.Fatal("the broker has ended a person's pause")
 			}
-			c.OK(c.Ctl("resume", sleeper.Sandbox))
-			if shell.Succeeds("true >brief") {
-				t.Error("the grant has outlived its time")
+			paused.OK(paused.Ctl("resume", paused.Sandbox))
+			if writerShell.Succeeded() || pausedShell.Succeeded() {
+				t.Error("a grant has outlived its time")
+			}
+			for _, c := range []*harness.Case{caller, writer} {
+				events := c.OK(c.Ctl("events", "--sandbox", c.Sandbox, "--kind", "sandbox", "--json"))
+				wantText(c, events, "paused from the end of a grant", "has been taken back")
 			}
 		})
 	}

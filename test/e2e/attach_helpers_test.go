@@ -19,6 +19,7 @@ import (
 	"github.com/agentd/agentd/internal/linux/cgroup"
 	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/test/internal/harness"
+	"github.com/agentd/agentd/test/internal/rig"
 )
 
 const readKey = "cat ~/.ssh/id_ed25519 2>/dev/null"
@@ -191,6 +192,16 @@ func controlRow(c *harness.Case) api.Sandbox {
 		c.Fatalf("ps does not list %s", c.Sandbox)
 	}
 	return row
+}
+
+// helperPID returns the process id of the last sandbox's "broker" or "proxy".
+func helperPID(c *harness.Case, d *rig.Daemon, helper string) int {
+	c.Helper()
+	pids, err := c.Cgroup(d, controlRow(c).ID, helper).Processes()
+	if err != nil || len(pids) != 1 {
+		c.Fatalf("the %s's processes are %v: %v", helper, pids, err)
+	}
+	return pids[0]
 }
 
 func controlAwaitEnd(c *harness.Case) {

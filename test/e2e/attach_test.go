@@ -15,7 +15,7 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/internal/enter/launch"
+	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/test/internal/harness"
 )
@@ -277,7 +277,7 @@ func TestAttachTakesRootsCapabilities(t *testing.T) {
 	child, err := os.ReadFile(c.Workspace + "/status")
 	c.Must(err)
 	for _, status := range []proc.Status{attachStatus(s.Process.Pid), child} {
-		if held := status.Number("CapPrm", 16); held == 0 || held&^launch.RootCapabilities != 0 {
+		if held := status.Number("CapPrm", 16); held == 0 || held&^identity.RootCapabilities != 0 {
 			t.Errorf("the capabilities are %#x", held)
 		}
 	}

@@ -18,7 +18,6 @@ import (
 	"time"
 
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/internal/linux/cgroup"
 	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/test/internal/harness"
 	"github.com/agentd/agentd/test/internal/rig"
@@ -65,17 +64,6 @@ func credentialsURL(c *harness.Case) string {
 	return strings.TrimSpace(c.OK(controlExec(c, "echo $URL")))
 }
 
-func credentialsProxy(c *harness.Case, d *rig.Daemon) int {
-	c.Helper()
-	tree, err := cgroup.Find(d.State)
-	c.Must(err)
-	pids, err := tree.Sandbox(controlRow(c).ID).Child("proxy").Processes()
-	if err != nil || len(pids) != 1 {
-		c.Fatalf("the proxy's processes are %v: %v", pids, err)
-	}
-	return pids[0]
-}
-
 func credentialsRequests(c *harness.Case, verdict audit.Verdict, detail string) (count uint64) {
 	for _, e := range c.Events(audit.Net, verdict, "") {
 		if e.Op == audit.OpRequest && e.Detail == detail {
@@ -96,7 +84,7 @@ func TestCredentialServesItsSandboxAlone(t *testing.T) {
 	c.SetAddresses("far.ok.test", host.IPv4)
 	c.Env = append(c.Env, "COPY=also "+credentialsToken)
 	shell := c.Shell(credentialsPolicy(c, "far.ok.test", "") + "\nenv: {keep: [PLAIN, COPY]}")
-	pid, url := credentialsProxy(c, harness.Rig.Daemon), credentialsURL(c)
+	pid, url := helperPID(c, harness.Rig.Daemon, "proxy"), credentialsURL(c)
 	if !shell.Succeeds(credentialsCurl+"$URL/credentials/a >got; env >>got") ||
 		shell.Succeeds(credentialsCurl+"https://far.ok.test/") {
 		t.Fatal("the host must be reachable through the proxy, and only so")
@@ -291,7 +279,7 @@ func TestCredentialOutlivesTheDaemon(t *testing.T) {
 		}
 		return nil
 	}))
-	pid := credentialsProxy(c, d)
+	pid := helperPID(c, d, "proxy")
 	if status := attachStatus(pid); status.Number("CapPrm", 16) != 0 {
 		t.Errorf("root's proxy has capabilities:\n%s", status)
 	}

@@ -80,11 +80,21 @@ func plainTalker(c *harness.Case) talker {
 func (k talker) want(result string, steps ...string) {
 	k.c.Helper()
 	for _, step := range steps {
-		_, err := fmt.Fprintln(k.input, step)
-		k.c.Must(err)
-		if got := k.next(); got != result {
-			k.c.Errorf("%s: got %s, want %s", step, got, result)
-		}
+		k.send(step)
+		k.expectResult(step, result)
+	}
+}
+
+func (k talker) send(step string) {
+	k.c.Helper()
+	_, err := fmt.Fprintln(k.input, step)
+	k.c.Must(err)
+}
+
+func (k talker) expectResult(step, result string) {
+	k.c.Helper()
+	if got := k.next(); got != result {
+		k.c.Errorf("%s: got %s, want %s", step, got, result)
 	}
 }
 

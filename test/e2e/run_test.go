@@ -15,7 +15,7 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/internal/enter/launch"
+	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/test/internal/harness"
 	"github.com/agentd/agentd/test/internal/rig"
 )
@@ -191,7 +191,7 @@ func TestRunRootAgent(t *testing.T) {
 	c := harness.NewAs(t, 0)
 	out := c.Allowed("", "touch made; chown 1500 made; grep CapPrm /proc/self/status")
 	var held uint64
-	if _, err := fmt.Sscanf(out, "CapPrm: %x", &held); err != nil || held&^launch.RootCapabilities != 0 {
+	if _, err := fmt.Sscanf(out, "CapPrm: %x", &held); err != nil || held&^identity.RootCapabilities != 0 {
 		t.Errorf("a root agent has %s", out)
 	}
 	c.Refused("", "cat ../.ssh/id_ed25519")

@@ -162,11 +162,11 @@ func (tr *trial) eachEvent(do func(*audit.Event)) {
 	tr.Start(request)
 	lines := bufio.NewScanner(out)
 	for lines.Scan() {
-		var e audit.Event
-		if _, ok := audit.Decode(lines.Text(), &e); !ok {
+		e, err := audit.Unmarshal(lines.Bytes())
+		if err != nil {
 			tr.Fatalf("this is no event: %s", lines.Text())
 		}
-		do(&e)
+		do(e)
 	}
 	if status := tr.Wait(request); status != 0 || lines.Err() != nil {
 		tr.Fatalf("events exited %d (%v)", status, lines.Err())

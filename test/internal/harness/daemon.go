@@ -5,8 +5,10 @@ import (
 	"os"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/linux/cgroup"
 	"github.com/agentd/agentd/test/internal/rig"
 )
 
@@ -34,3 +36,20 @@ func UserOf(t testing.TB, d *rig.Daemon, uid int) *Case {
 
 // Use makes the case's agentctl talk to that daemon.
 func (c *Case) Use(d *rig.Daemon) { c.Env = append(c.Env, api.SocketVariable+"="+d.Socket) }
+
+// Cgroup returns a cgroup of one of the daemon's sandboxes: "work", "broker" or "proxy".
+func (c *Case) Cgroup(d *rig.Daemon, id, part string) cgroup.Group {
+	c.Helper()
+	tree, err := cgroup.Find(d.State)
+	c.Must(err)
+	return tree.Sandbox(id).Child(part)
+}
+
+// AwaitFreeze waits until a broker has frozen its sandbox, which it must do soon after a grant's end.
+func (c *Case) AwaitFreeze(work cgroup.Group, grantEnds time.Time) {
+	c.Helper()
+	c.Until("the sandbox to be frozen", work.Paused)
+	if late := time.Since(grantEnds); late > Scale(3*time.Second, 15*time.Second) {
+		c.Errorf("the sandbox was frozen %v after the grant's end", late)
+	}
+}

@@ -16,6 +16,7 @@ type Shell struct {
 	c       *Case
 	in, out *os.File
 	replies *bufio.Reader
+	sent    string
 }
 
 // StartShell starts cmd, which is or runs a shell that reads its standard input.
@@ -54,12 +55,25 @@ func (c *Case) AttachedShell(policy string, flags ...string) *Shell {
 // Succeeds runs a command in the shell.
 func (s *Shell) Succeeds(command string) bool {
 	s.c.Helper()
+	s.Send(command)
+	return s.Succeeded()
+}
+
+// Send gives the shell a command, and does not wait. A frozen shell runs it as soon as it is thawed.
+func (s *Shell) Send(command string) {
+	s.c.Helper()
+	s.sent = command
 	_, err := fmt.Fprintf(s.in, "(%s) </dev/null >/dev/null; echo $?\n", command)
 	s.c.Must(err)
+}
+
+// Succeeded waits for the command that was sent.
+func (s *Shell) Succeeded() bool {
+	s.c.Helper()
 	s.c.Must(s.out.SetReadDeadline(time.Now().Add(patience)))
 	status, err := s.replies.ReadString('\n')
 	if err != nil {
-		s.c.Fatalf("the shell did not answer %q: %v", command, err)
+		s.c.Fatalf("the shell did not answer %q: %v", s.sent, err)
 	}
 	return status == "0\n"
 }
