@@ -1,8 +1,8 @@
 // Package landlock builds the Landlock domain that is a sandbox's boundary for files.
 //
-// The domain grants reading and executing, and writing to devices. It grants no other change at
-// all: its rules follow inodes and cannot take a right away again, so changes are made by the
-// broker, which judges names. Under the lsm engine there is no domain, or one that is a second layer.
+// The domain allows reading and executing, and writing to devices. It allows no other change at all: its rules follow
+// inodes and cannot take a right away again, so changes are made by the broker, which judges names. Under the lsm
+// engine there is no domain, or one that is a second layer.
 package landlock
 
 import (
@@ -13,9 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const (
-	readTree = unix.LANDLOCK_ACCESS_FS_EXECUTE | unix.LANDLOCK_ACCESS_FS_READ_FILE | unix.LANDLOCK_ACCESS_FS_READ_DIR
-)
+const readTree = unix.LANDLOCK_ACCESS_FS_EXECUTE | unix.LANDLOCK_ACCESS_FS_READ_FILE | unix.LANDLOCK_ACCESS_FS_READ_DIR
 
 // levels lists what each ABI adds that the domain takes charge of.
 var levels = []struct {
@@ -25,7 +23,7 @@ var levels = []struct {
 	{abi: 1, access: unix.LANDLOCK_ACCESS_FS_MAKE_SYM<<1 - 1},
 	{abi: 2, access: unix.LANDLOCK_ACCESS_FS_REFER},
 	// 3 adds truncating. The broker has to hold that on ABI 2 anyway, and a right that is handled
-	// but never granted makes every open walk up to the root in search of it.
+	// but never allowed makes every open walk up to the root in search of it.
 	// 4 and 10 add ports, which mean little without addresses. 5 adds ioctl on devices, which
 	// would follow the right to open them anyway.
 	{abi: 6, scope: unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET | unix.LANDLOCK_SCOPE_SIGNAL},
@@ -39,14 +37,16 @@ func ABI() (int, error) {
 	case 0:
 		return int(abi), nil
 	case unix.EOPNOTSUPP:
-		return 0, errors.New("this kernel has Landlock but it is off; add landlock to the list in the lsm= boot parameter")
+		return 0, errors.New("this kernel has Landlock but it is off; " +
+			"add landlock to the list in the lsm= boot parameter")
 	}
-	return 0, fmt.Errorf("this kernel has no Landlock (%w); it needs CONFIG_SECURITY_LANDLOCK, and a container's seccomp profile must let its calls through", errno)
+	return 0, fmt.Errorf("this kernel has no Landlock (%w); it needs CONFIG_SECURITY_LANDLOCK, "+
+		"and a container's seccomp profile must let its calls through", errno)
 }
 
 // Grant lets a file, or a folder with all beneath it, be read and executed.
 type Grant struct {
-	// Path is resolved: a symlink in it grants nothing.
+	// Path is resolved: a symlink in it allows nothing.
 	Path string `json:"path"`
 	// Write also lets it be opened for writing. It is meant for devices.
 	Write bool `json:"write,omitempty"`
@@ -57,14 +57,14 @@ type Domain struct {
 	Handled uint64  `json:"handled"`
 	Scoped  uint64  `json:"scoped,omitempty"`
 	Grants  []Grant `json:"grants"`
-	// Everywhere is granted on the root.
+	// Everywhere is allowed on the root folder.
 	Everywhere uint64 `json:"everywhere,omitempty"`
 }
 
 // Absent reports whether there is no domain to enter.
 func (d Domain) Absent() bool { return d.Handled == 0 }
 
-// NewReadDomain returns a domain that holds only reading and executing. It has to grant REFER,
+// NewReadDomain returns a domain that holds only reading and executing. It has to allow REFER,
 // which Landlock refuses even when not asked to.
 func NewReadDomain() Domain {
 	return Domain{Handled: readTree | unix.LANDLOCK_ACCESS_FS_REFER, Everywhere: unix.LANDLOCK_ACCESS_FS_REFER}
@@ -99,7 +99,7 @@ func (d Domain) Attr() []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(attr)), unsafe.Sizeof(*attr))
 }
 
-// Fill adds the grants to a ruleset made from Attr. A path that cannot be reached is left out,
+// Fill adds the rules to a ruleset made from Attr. A path that cannot be reached is left out,
 // which only takes rights away.
 func (d Domain) Fill(ruleset int) error {
 	for _, g := range d.Grants {
@@ -118,7 +118,8 @@ func (d Domain) Fill(ruleset int) error {
 }
 
 func allow(ruleset int, path string, access uint64) error {
-	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, &how)
 	switch err {
 	case nil:
 		defer unix.Close(fd)
@@ -135,7 +136,8 @@ func allow(ruleset int, path string, access uint64) error {
 		access &^= unix.LANDLOCK_ACCESS_FS_READ_DIR
 	}
 	rule := unix.LandlockPathBeneathAttr{Allowed_access: access, Parent_fd: int32(fd)}
-	_, _, errno := unix.Syscall6(unix.SYS_LANDLOCK_ADD_RULE, uintptr(ruleset), unix.LANDLOCK_RULE_PATH_BENEATH, uintptr(unsafe.Pointer(&rule)), 0, 0, 0)
+	_, _, errno := unix.Syscall6(unix.SYS_LANDLOCK_ADD_RULE, uintptr(ruleset), unix.LANDLOCK_RULE_PATH_BENEATH,
+		uintptr(unsafe.Pointer(&rule)), 0, 0, 0)
 	if errno != 0 {
 		return errno
 	}
@@ -148,7 +150,8 @@ func (d Domain) Enforce() error {
 		return nil
 	}
 	attr := d.Attr()
-	ruleset, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&attr[0])), uintptr(len(attr)), 0)
+	ruleset, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET,
+		uintptr(unsafe.Pointer(&attr[0])), uintptr(len(attr)), 0)
 	if errno != 0 {
 		return fmt.Errorf("create a Landlock ruleset: %w", errno)
 	}
@@ -156,10 +159,13 @@ func (d Domain) Enforce() error {
 	if err := d.Fill(int(ruleset)); err != nil {
 		return err
 	}
-	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0, 0); errno == unix.E2BIG {
-		return errors.New("the process is in 16 Landlock domains already, and can enter no more; leave the sandboxes that added them")
-	} else if errno != 0 {
+	switch _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0, 0); errno {
+	case 0:
+		return nil
+	case unix.E2BIG:
+		return errors.New("the process is in 16 Landlock domains already, and can enter no more; " +
+			"leave the sandboxes that added them")
+	default:
 		return fmt.Errorf("enter the Landlock domain: %w", errno)
 	}
-	return nil
 }

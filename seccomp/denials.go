@@ -26,24 +26,26 @@ type Denial struct {
 const newestCall = 471
 
 const (
-	lastFamily   = unix.AF_MCTP
-	btrfs        = 0x94 // its group of ioctls
-	bcachefs     = 0xbc // likewise
-	f2fs         = 0xf5
-	ocfs2        = 'o'
-	ceph         = 0x97
-	cifs         = 0xcf
-	socketTypeOf = 0xf // without SOCK_NONBLOCK and SOCK_CLOEXEC
+	lastFamily     = unix.AF_MCTP
+	btrfs          = 0x94 // its group of ioctls
+	bcachefs       = 0xbc // likewise
+	f2fs           = 0xf5
+	ocfs2          = 'o'
+	ceph           = 0x97
+	cifs           = 0xcf
+	socketTypeMask = 0xf // without SOCK_NONBLOCK and SOCK_CLOEXEC
 )
 
 // Denials returns the uses of calls that are refused. Where two match, the first explains.
 func Denials() []Denial {
 	ip := func(anyOf ...Condition) []Match {
-		return append(either(On("socket", Is(0, unix.AF_INET)), anyOf), either(On("socket", Is(0, unix.AF_INET6)), anyOf)...)
+		return append(either(On("socket", Is(0, unix.AF_INET)), anyOf),
+			either(On("socket", Is(0, unix.AF_INET6)), anyOf)...)
 	}
 	var namespaces []Condition
 	for _, flag := range []uint64{
-		unix.CLONE_NEWUSER, unix.CLONE_NEWNS, unix.CLONE_NEWNET, unix.CLONE_NEWPID, unix.CLONE_NEWIPC, unix.CLONE_NEWUTS, unix.CLONE_NEWCGROUP,
+		unix.CLONE_NEWUSER, unix.CLONE_NEWNS, unix.CLONE_NEWNET, unix.CLONE_NEWPID,
+		unix.CLONE_NEWIPC, unix.CLONE_NEWUTS, unix.CLONE_NEWCGROUP,
 	} {
 		namespaces = append(namespaces, HasBits(0, flag))
 	}
@@ -101,20 +103,22 @@ func Denials() []Denial {
 	}, {
 		Name:    "raw sockets",
 		Reason:  "They send packets past the network rules.",
-		Matches: ip(masked(1, socketTypeOf, unix.SOCK_RAW), masked(1, socketTypeOf, unix.SOCK_PACKET)),
+		Matches: ip(masked(1, socketTypeMask, unix.SOCK_RAW), masked(1, socketTypeMask, unix.SOCK_PACKET)),
 	}, {
 		Name:   "other IP protocols",
 		Reason: "The network rules cover TCP and UDP only, so ping and the like are unavailable.",
 		Matches: ip(append(allBut(2, unix.IPPROTO_UDP, unix.IPPROTO_IP, unix.IPPROTO_TCP, unix.IPPROTO_UDP),
-			masked(1, socketTypeOf, unix.SOCK_SEQPACKET), masked(1, socketTypeOf, unix.SOCK_DCCP))...),
+			masked(1, socketTypeMask, unix.SOCK_SEQPACKET), masked(1, socketTypeMask, unix.SOCK_DCCP))...),
 	}, {
 		Name: "netlink sockets", Quiet: true,
-		Reason:  "Only the kinds that list addresses, routes and sockets are available.",
-		Matches: either(On("socket", Is(0, unix.AF_NETLINK)), allBut(2, unix.NETLINK_SOCK_DIAG, unix.NETLINK_ROUTE, unix.NETLINK_SOCK_DIAG)),
+		Reason: "Only the kinds that list addresses, routes and sockets are available.",
+		Matches: either(On("socket", Is(0, unix.AF_NETLINK)),
+			allBut(2, unix.NETLINK_SOCK_DIAG, unix.NETLINK_ROUTE, unix.NETLINK_SOCK_DIAG)),
 	}, {
 		Name:   "other socket families",
 		Reason: "Packet, vsock and other such sockets reach past the network rules.",
-		Matches: append(either(On("socket"), allBut(0, lastFamily, unix.AF_UNIX, unix.AF_INET, unix.AF_INET6, unix.AF_NETLINK)),
+		Matches: append(either(On("socket"),
+			allBut(0, lastFamily, unix.AF_UNIX, unix.AF_INET, unix.AF_INET6, unix.AF_NETLINK)),
 			On("socketpair", IsNot(0, unix.AF_UNIX))),
 	}}
 }
@@ -141,15 +145,10 @@ func ioctlsOfAnySize(group uint64, numbers ...uint64) (matches []Match) {
 	return matches
 }
 
-// iow spells the number of an ioctl that writes size bytes to the kernel.
-func iow(group, number, size uint32) uint32 { return 1<<30 | size<<16 | group<<8 | number }
-
-// ior and iowr are for an ioctl that reads them from the kernel, and for one that does both.
-func ior(group, number, size uint32) uint32 { return 2<<30 | size<<16 | group<<8 | number }
-
-func iowr(group, number, size uint32) uint32 {
-	return iow(group, number, size) | ior(group, number, size)
-}
+// iow, ior and iowr spell the number of an ioctl that writes size bytes to the kernel, reads them, or does both.
+func iow(group, number, size uint32) uint32  { return 1<<30 | size<<16 | group<<8 | number }
+func ior(group, number, size uint32) uint32  { return 2<<30 | size<<16 | group<<8 | number }
+func iowr(group, number, size uint32) uint32 { return 3<<30 | size<<16 | group<<8 | number }
 
 // allBut returns conditions of which one holds unless the argument is among allowed, none of
 // which exceeds last.

@@ -11,25 +11,42 @@ import (
 // Filter is a classic BPF program.
 type Filter []byte
 
-// InstallFlags are the flags that a Filter needs. Without WAIT_KILLABLE_RECV a signal could
-// restart a call that the listener is already performing, and it would run twice.
-const InstallFlags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
+// requiredFlags are those that a Filter needs. Without WAIT_KILLABLE_RECV a signal could restart a call that the
+// listener is already performing, and it would run twice.
+const requiredFlags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
 
 const restartBeforeReceive = 1 << 6 // SECCOMP_FILTER_FLAG_RESTART_BEFORE_RECV, of Linux 7.4
 
-// RestartsTraps reports whether the kernel can restart a call that a signal withdraws before the
-// listener has received it. It checks its flags before it misses the filter.
-func RestartsTraps() bool {
-	_, _, errno := unix.RawSyscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, InstallFlags|restartBeforeReceive, 0)
-	return errno == unix.EFAULT
+// tryFlags installs nothing. The kernel checks the flags before it reads the program, and there is none to read,
+// so EFAULT means that it knows them.
+func tryFlags(flags uintptr) unix.Errno {
+	_, _, errno := unix.RawSyscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, 0)
+	return errno
 }
 
-// Flags returns InstallFlags, and the optional ones that this kernel has.
+// Probe says why the kernel would refuse every [Filter], if it would.
+func Probe() error {
+	if errno := tryFlags(unix.SECCOMP_FILTER_FLAG_NEW_LISTENER); errno != unix.EFAULT {
+		return fmt.Errorf("the kernel takes no seccomp filter with a listener (%w); "+
+			"use Linux 6.1 or later with CONFIG_SECCOMP_FILTER", errno)
+	}
+	if tryFlags(requiredFlags) != unix.EFAULT {
+		return errors.New("the kernel's seccomp lacks WAIT_KILLABLE_RECV, as RHEL 9's does, " +
+			"so a signal could make a call happen twice; use Linux 6.1 or later")
+	}
+	return nil
+}
+
+// RestartsTraps reports whether the kernel can restart a call that a signal withdraws before the
+// listener has received it.
+func RestartsTraps() bool { return tryFlags(requiredFlags|restartBeforeReceive) == unix.EFAULT }
+
+// Flags returns those to install a Filter with on this kernel.
 func Flags() uint64 {
 	if RestartsTraps() {
-		return InstallFlags | restartBeforeReceive
+		return requiredFlags | restartBeforeReceive
 	}
-	return InstallFlags
+	return requiredFlags
 }
 
 // Len returns the number of instructions.
@@ -42,7 +59,8 @@ func (f Filter) Install() (listener int, err error) {
 		return -1, errors.New("the seccomp filter is empty")
 	}
 	program := unix.SockFprog{Len: f.Len(), Filter: (*unix.SockFilter)(unsafe.Pointer(&f[0]))}
-	fd, _, errno := unix.RawSyscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, uintptr(Flags()), uintptr(unsafe.Pointer(&program)))
+	fd, _, errno := unix.RawSyscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER,
+		uintptr(Flags()), uintptr(unsafe.Pointer(&program)))
 	if errno != 0 {
 		return -1, InstallError(errno)
 	}
@@ -56,7 +74,8 @@ func InstallError(errno unix.Errno) error {
 		return errors.New("the process already has a seccomp listener, and can have only one; " +
 			"leave the sandbox or container that added it (on WSL2, turn off mirrored networking)")
 	case unix.EINVAL, unix.ENOSYS:
-		return errors.New("the kernel refused the seccomp filter; agentd needs Linux 6.1 or later with CONFIG_SECCOMP_FILTER")
+		return errors.New("the kernel refused the seccomp filter; " +
+			"agentd needs Linux 6.1 or later with CONFIG_SECCOMP_FILTER")
 	}
 	return fmt.Errorf("install the seccomp filter: %w", errno)
 }

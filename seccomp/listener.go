@@ -56,7 +56,8 @@ func (l Listener) Receive(t *Trap) error {
 // Waiting reports whether the caller still waits, and so whether what was read through its thread
 // id was really its own.
 func (l Listener) Waiting(id uint64) bool {
-	_, _, errno := unix.RawSyscall(unix.SYS_IOCTL, uintptr(l), unix.SECCOMP_IOCTL_NOTIF_ID_VALID, uintptr(unsafe.Pointer(&id)))
+	_, _, errno := unix.RawSyscall(unix.SYS_IOCTL, uintptr(l), unix.SECCOMP_IOCTL_NOTIF_ID_VALID,
+		uintptr(unsafe.Pointer(&id)))
 	return errno == 0
 }
 
@@ -67,15 +68,19 @@ type response struct {
 	flags uint32
 }
 
+func (l Listener) send(r response) error {
+	return l.ioctl(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&r))
+}
+
 // Return ends the call with a result, or with errno if that is not 0.
 func (l Listener) Return(t *Trap, value int, errno unix.Errno) error {
-	return l.ioctl(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&response{id: t.id, value: int64(value), errno: -int32(errno)}))
+	return l.send(response{id: t.id, value: int64(value), errno: -int32(errno)})
 }
 
 // Continue lets the kernel make the call. It reads the caller's memory and descriptors anew, so
 // this is sound only if nothing that they could have become would be harmful.
 func (l Listener) Continue(t *Trap) error {
-	return l.ioctl(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&response{id: t.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}))
+	return l.send(response{id: t.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE})
 }
 
 // AddFile gives the caller a copy of fd, and returns its number there. The caller still waits.
@@ -88,10 +93,12 @@ func (l Listener) AddFile(t *Trap, fd int, closeOnExec bool) (int, error) {
 		add.newFlags = unix.O_CLOEXEC
 	}
 	for {
-		number, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(l), unix.SECCOMP_IOCTL_NOTIF_ADDFD, uintptr(unsafe.Pointer(&add)))
+		number, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(l), unix.SECCOMP_IOCTL_NOTIF_ADDFD,
+			uintptr(unsafe.Pointer(&add)))
 		if errno == 0 {
 			return int(number), nil
-		} else if errno != unix.EINTR {
+		}
+		if errno != unix.EINTR {
 			return 0, errno
 		}
 	}

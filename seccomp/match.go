@@ -51,7 +51,7 @@ type Match struct {
 // On returns a Match.
 func On(call string, when ...Condition) Match { return Match{call, when} }
 
-// Holds reports whether the arguments meet the conditions.
+// Holds reports whether the arguments satisfy the conditions.
 func (m Match) Holds(args *Args) bool {
 	for _, c := range m.When {
 		v := args[c.arg]

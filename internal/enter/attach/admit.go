@@ -28,13 +28,16 @@ type Owner struct {
 	Daemon int
 }
 
+// useRun is the remedy for most processes that cannot be attached.
+const useRun = "start it with agentctl run"
+
 const kernelThread = 0x00200000 // PF_KTHREAD
 
 // Admit returns why a process cannot enter the sandbox, if it cannot. The answer holds only while
 // the process is stopped, or cannot gain privileges.
 func (o Owner) Admit(pid int) error { return o.examine(pid, true) }
 
-// mayStop looks at the main thread alone, since nothing but a stop rests on it.
+// mayStop looks at the main thread alone, since all that its answer allows is stopping the process.
 func (o Owner) mayStop(pid int) error { return o.examine(pid, false) }
 
 func (o Owner) examine(pid int, everyThread bool) error {
@@ -62,7 +65,8 @@ func (o Owner) admit(pid int, status proc.Status, everyThread bool) error {
 	case status.Int("Tgid") != pid:
 		return fmt.Errorf("%d is a thread; name its process, %d", pid, status.Int("Tgid"))
 	case pid == 1:
-		return errors.New("process 1 is the init system, and the whole host descends from it; name the agent's own process")
+		return errors.New("process 1 is the init system, and the whole host descends from it; " +
+			"name the agent's own process")
 	case flags&kernelThread != 0:
 		return fmt.Errorf("process %d is a kernel thread", pid)
 	case pid == o.Daemon:
@@ -70,7 +74,7 @@ func (o Owner) admit(pid int, status proc.Status, everyThread bool) error {
 	case confined:
 		return fmt.Errorf("process %d is in a sandbox already", pid)
 	case status.Dead():
-		return fmt.Errorf("the main thread of process %d has exited, so it cannot be confined; start it with agentctl run", pid)
+		return fmt.Errorf("the main thread of process %d has exited, so it cannot be confined; %s", pid, useRun)
 	}
 	if !everyThread {
 		return o.admitThread(pid, pid)
@@ -101,7 +105,8 @@ func (o Owner) admitThread(pid, tid int) error {
 	case mixed(uids) || mixed(gids):
 		return fmt.Errorf("process %d is set-user-ID or set-group-ID; wait until it has ended", pid)
 	case uids[0] != o.UID:
-		return fmt.Errorf("process %d belongs to uid %d, and a sandbox holds the processes of one user, here uid %d", pid, uids[0], o.UID)
+		return fmt.Errorf("process %d belongs to uid %d, and a sandbox holds the processes of one user, here uid %d",
+			pid, uids[0], o.UID)
 	case gids[0] != o.GID:
 		return fmt.Errorf("process %d runs with gid %d, and the sandbox with gid %d", pid, gids[0], o.GID)
 	case o.ByRoot:
@@ -121,7 +126,8 @@ func (o Owner) admitThread(pid, tid int) error {
 	}
 	for i, part := range viewParts {
 		if !os.SameFile(theirs[i], ours[i]) {
-			return fmt.Errorf("process %d has another %s than agentd, where the rules would mean something else; %s", pid, part.what, remedy(pid, part.settings))
+			return fmt.Errorf("process %d has another %s than agentd, where the rules would mean something else; %s",
+				pid, part.what, remedy(pid, part.settings))
 		}
 	}
 	return nil
@@ -139,8 +145,7 @@ var viewParts = [...]struct{ entry, what, settings string }{
 
 // remedy names the service, if any, whose settings may have set a process apart.
 func remedy(pid int, settings string) string {
-	groups, _ := proc.Cgroups(pid)
-	if unit := cgroup.Unit(groups[""]); strings.HasSuffix(unit, ".service") {
+	if unit := cgroup.Unit(proc.Cgroup(pid)); strings.HasSuffix(unit, ".service") {
 		return fmt.Sprintf("if %s sets %s, turn that off; or run an agentd beside it", unit, settings)
 	}
 	return "run an agentd beside it"

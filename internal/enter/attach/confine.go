@@ -48,7 +48,8 @@ func confine(job *Job, root *proc.Process, notify broker.Notifier) (result Resul
 	defer tree.Release()
 	if errors.Is(err, inject.ErrGone) || !root.Alive() {
 		return result, fmt.Errorf("process %d has ended", job.PID)
-	} else if err != nil {
+	}
+	if err != nil {
 		return result, err
 	}
 	var targets []*target
@@ -66,7 +67,8 @@ func confine(job *Job, root *proc.Process, notify broker.Notifier) (result Resul
 		return result, err
 	}
 	// Whatever can fail for lack of memory or descriptors comes while it can be undone.
-	if err = each(targets, (*target).prepare); err == nil {
+	err = each(targets, (*target).prepare)
+	if err == nil {
 		err = each(targets, (*target).fill)
 	}
 	if err == nil {
@@ -119,14 +121,15 @@ func awaitBroker(notify broker.Notifier) {
 	}
 }
 
-// each passes over a process that was killed meanwhile.
+// each calls do for each target until that fails. It passes over a process that was killed meanwhile.
 func each(targets []*target, do func(*target) error) error {
 	for _, t := range targets {
 		if t.ended {
 			continue
 		}
 		if err := do(t); err != nil {
-			if t.ended = (errors.Is(err, inject.ErrGone) || exiting(t.PID)) && ends(t.PID); !t.ended {
+			t.ended = (errors.Is(err, inject.ErrGone) || exiting(t.PID)) && awaitEnd(t.PID)
+			if !t.ended {
 				return err
 			}
 		}
@@ -134,7 +137,7 @@ func each(targets []*target, do func(*target) error) error {
 	return nil
 }
 
-// admitAll has every processor look at the threads, while check begins.
+// admitAll runs [Owner.Admit] for the targets in the background, on every processor. check waits for each answer.
 func admitAll(targets []*target) {
 	todo := make(chan *target, len(targets))
 	for _, t := range targets {
@@ -177,16 +180,21 @@ func (t *target) check() (err error) {
 		const sameFiles = 2 // KCMP_FILES
 		differs, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(t.PID), uintptr(th.TID), sameFiles, 0, 0, 0)
 		count := status.Int("Seccomp_filters")
-		if errno == 0 && differs != 0 || filters >= 0 && count != filters || status.Int("Seccomp") == unix.SECCOMP_MODE_STRICT {
-			return fmt.Errorf("the threads of process %d have descriptors or seccomp filters of their own; start it with agentctl run", t.PID)
+		if errno == 0 && differs != 0 || filters >= 0 && count != filters ||
+			status.Int("Seccomp") == unix.SECCOMP_MODE_STRICT {
+			return fmt.Errorf("the threads of process %d have descriptors or seccomp filters of their own; %s",
+				t.PID, useRun)
 		}
-		// Filters that agentd has too, such as a container's, let these calls through.
-		if filters = count; count > own.Int("Seccomp_filters") {
-			if hasListener, err := th.SuspendFilters(); err != nil {
-				return fmt.Errorf("process %d has a seccomp filter that cannot be suspended (%w); start it with agentctl run", t.PID, err)
-			} else if hasListener {
-				return fmt.Errorf("process %d: %w", t.PID, seccomp.InstallError(unix.EBUSY))
-			}
+		filters = count
+		if count <= own.Int("Seccomp_filters") {
+			continue // filters that agentd has too, such as a container's, let the injected calls through
+		}
+		hasListener, err := th.SuspendFilters()
+		if err != nil {
+			return fmt.Errorf("process %d has a seccomp filter that cannot be suspended (%w); %s", t.PID, err, useRun)
+		}
+		if hasListener {
+			return fmt.Errorf("process %d: %w", t.PID, seccomp.InstallError(unix.EBUSY))
 		}
 	}
 	if err := t.job.Terms.Admit(t.PID, tids); err != nil {
@@ -198,9 +206,10 @@ func (t *target) check() (err error) {
 	t.files, err = openFiles(t.PID)
 	// A mapping keeps a ring alive after its descriptor is closed.
 	const ring = "anon_inode:[io_uring]"
-	if bytes.Contains(t.maps, []byte(" "+ring+"\n")) || slices.ContainsFunc(t.files, func(f file) bool { return f.name == ring }) {
-		return fmt.Errorf("process %d uses io_uring, which would pass by the rules, and would break if it were taken away; "+
-			"start it with agentctl run, or for Node with UV_USE_IO_URING=0", t.PID)
+	isRing := func(f file) bool { return f.name == ring }
+	if bytes.Contains(t.maps, []byte(" "+ring+"\n")) || slices.ContainsFunc(t.files, isRing) {
+		return fmt.Errorf("process %d uses io_uring, which would pass by the rules, "+
+			"and would break if it were taken away; %s, or for Node with UV_USE_IO_URING=0", t.PID, useRun)
 	}
 	return err
 }
@@ -208,19 +217,22 @@ func (t *target) check() (err error) {
 // prepare has the process make a Landlock ruleset, which is then filled from here.
 func (t *target) prepare() error {
 	return t.Threads[0].Borrow(func(c *inject.Caller) {
-		t.scratch = c.Call("map memory", unix.SYS_MMAP, 0, scratchSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS, ^uint64(0))
+		t.scratch = c.Call("map memory", unix.SYS_MMAP, 0, scratchSize,
+			unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS, ^uint64(0))
 		if c.Err != nil {
 			return
 		}
-		if attr := t.job.Landlock.Attr(); t.job.Landlock.Absent() { // it only shows that there is room for the listener
+		if t.job.Landlock.Absent() { // this descriptor only shows that there is room for the listener
 			t.ruleset = c.Call("make a descriptor", unix.SYS_EVENTFD2, 0, unix.EFD_CLOEXEC)
 		} else {
+			attr := t.job.Landlock.Attr()
 			c.Write(t.scratch, attr)
-			t.ruleset = c.Call("create a Landlock ruleset", unix.SYS_LANDLOCK_CREATE_RULESET, t.scratch, uint64(len(attr)))
+			t.ruleset = c.Call("create a Landlock ruleset", unix.SYS_LANDLOCK_CREATE_RULESET,
+				t.scratch, uint64(len(attr)))
 		}
 		if failure := c.Err; failure != nil {
 			c.Err = nil
-			c.Call("unmap memory", unix.SYS_MUNMAP, t.scratch, scratchSize)
+			c.Try(unix.SYS_MUNMAP, t.scratch, scratchSize)
 			c.Err = failure
 			return
 		}
@@ -237,9 +249,9 @@ func (t *target) fill() error {
 		return err
 	}
 	defer unix.Close(ruleset)
-	var filled error
-	err = t.job.user().Do(func() { filled = t.job.Landlock.Fill(ruleset) })
-	return errors.Join(err, filled)
+	var fillErr error
+	err = t.job.user().Do(func() { fillErr = t.job.Landlock.Fill(ruleset) })
+	return errors.Join(err, fillErr)
 }
 
 func (t *target) undo() {
@@ -276,12 +288,11 @@ func move(targets []*target, to []cgroup.Destination) error {
 func (t *target) restrict(notify broker.Notifier) error {
 	// These belong to each thread. Landlock can reach them all at once only while they run.
 	for i, th := range t.Threads {
-		permitted := t.permitted[i]
-		if i > 0 && permitted == 0 && t.job.Landlock.Absent() {
+		if i > 0 && t.permitted[i] == 0 && t.job.Landlock.Absent() {
 			continue // it gets no_new_privs with the filter
 		}
 		err := th.Borrow(func(c *inject.Caller) {
-			identity.RestrictRemote(c, t.job.Owner.UID, permitted, t.scratch)
+			identity.RestrictRemote(c, t.job.Owner.UID, t.permitted[i], t.scratch)
 			if !t.job.Landlock.Absent() {
 				c.Call("enter the Landlock domain", unix.SYS_LANDLOCK_RESTRICT_SELF, t.ruleset)
 			}
@@ -295,30 +306,27 @@ func (t *target) restrict(notify broker.Notifier) error {
 		t.replaceSockets(c)
 		t.interruptible = t.job.FindHandlers && t.hasInterruptingHandler(c)
 		const header = 16 // struct sock_fprog
-		c.Write(t.scratch, append(encode([2]uint64{uint64(t.job.Seccomp.Len()), t.scratch + header}), t.job.Seccomp...))
+		program := binary.NativeEndian.AppendUint64(nil, uint64(t.job.Seccomp.Len()))
+		program = binary.NativeEndian.AppendUint64(program, t.scratch+header)
+		c.Write(t.scratch, append(program, t.job.Seccomp...))
 		listener := c.Call("install the seccomp filter", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER,
 			seccomp.Flags()|unix.SECCOMP_FILTER_FLAG_TSYNC|unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH, t.scratch)
-		t.with(c, listener, notify.Attached)
+		t.withFile(c, listener, notify.Attached)
 		// A process that kept its listener could answer its own traps.
-		if c.Call("close the seccomp listener", unix.SYS_CLOSE, listener); c.Err == nil {
-			c.Call("unmap memory", unix.SYS_MUNMAP, t.scratch, scratchSize)
-			c.Err = nil // the policy may deny it by now
-		}
+		c.Call("close the seccomp listener", unix.SYS_CLOSE, listener)
+		c.Try(unix.SYS_MUNMAP, t.scratch, scratchSize) // the policy may deny it by now
 	})
 }
 
-// with calls use with a copy of one of the process's descriptors.
-func (t *target) with(c *inject.Caller, number uint64, use func(fd int) error) {
+// withFile calls use with a copy of one of the process's descriptors.
+func (t *target) withFile(c *inject.Caller, number uint64, use func(fd int) error) {
 	if c.Err != nil {
 		return
 	}
-	var fd int
-	if fd, c.Err = t.handle.File(int(number)); c.Err == nil {
-		c.Err = errors.Join(use(fd), unix.Close(fd))
+	fd, err := t.handle.File(int(number))
+	if err != nil {
+		c.Err = err
+		return
 	}
-}
-
-func encode[T [8]uint32 | [2]uint64](words T) []byte {
-	data, _ := binary.Append(nil, binary.NativeEndian, words) // arrays of numbers always encode
-	return data
+	c.Err = errors.Join(use(fd), unix.Close(fd))
 }

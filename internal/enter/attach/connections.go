@@ -48,6 +48,7 @@ func judgeConnections(job *Job, targets []*target) error {
 	// Most trees have no connection to judge.
 	compile := sync.OnceValues(func() (*policy.Policy, error) { return policy.Compile(job.Rules) })
 	for _, c := range found.connections {
+		// The caller's own connection to the daemon stays, for the answer.
 		awaitsAnswer := c.holder.PID == job.Caller && c.serverPID == job.Owner.Daemon
 		if c.holder.ended || awaitsAnswer || found.servesItself(c) {
 			continue
@@ -161,19 +162,18 @@ func (j *Job) mayConnect(rules *policy.Policy, name string) (allowed bool, err e
 // refuse deals with a connection that the policy would refuse. It is closed, unless that would not
 // be enough or would kill the process.
 func (c connection) refuse() error {
-	const remedy = "start it with agentctl run"
 	name := text.UTF8(c.peer)
 	// Such a server goes on with what it was given, such as the rest of an agent's turn.
 	if power := sensitive.Socket(c.peer); power != "" {
 		return fmt.Errorf("process %d is connected to %s, which the policy refuses. %s End that connection, or %s",
-			c.holder.PID, name, power, remedy)
+			c.holder.PID, name, power, useRun)
 	}
 	switch {
 	case isJournalStream(c):
 		c.file.fate = reported
 	case c.file.number <= unix.Stderr:
 		return fmt.Errorf("the standard input or output of process %d is a connection to %s, "+
-			"which the policy refuses; %s", c.holder.PID, name, remedy)
+			"which the policy refuses; %s", c.holder.PID, name, useRun)
 	default:
 		c.file.fate = closed
 	}

@@ -35,11 +35,12 @@ func ended(pid int) bool {
 		return false
 	}
 	now, err := proc.Numbers(proc.Path(pid, "task"))
-	return (err == nil || vanished(err)) && !slices.ContainsFunc(now, func(tid int) bool { return !slices.Contains(threads, tid) })
+	isNew := func(tid int) bool { return !slices.Contains(threads, tid) }
+	return (err == nil || vanished(err)) && !slices.ContainsFunc(now, isNew)
 }
 
-// ends gives a process that seems to have been killed the time to show it.
-func ends(pid int) bool {
+// awaitEnd reports whether a process that seems to have been killed has ended within exitTime.
+func awaitEnd(pid int) bool {
 	for deadline := time.Now().Add(exitTime); !ended(pid); time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			return false

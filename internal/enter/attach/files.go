@@ -103,10 +103,13 @@ func survey(targets []*target, notify broker.Notifier) (found []Leftover) {
 			}
 		}
 		for line := range strings.Lines(string(t.maps)) {
-			if fields := strings.SplitN(line, " ", 6); len(fields) == 6 && strings.HasPrefix(fields[1], "rw") && fields[1][3] == 's' {
-				if name := strings.TrimSpace(fields[5]); onDisk(name) {
-					add(WritableFile, name)
-				}
+			// The fields are addresses, mode, offset, device, inode and name. The mode ends in s if it is shared.
+			fields := strings.SplitN(line, " ", 6)
+			if len(fields) < 6 || !strings.HasPrefix(fields[1], "rw") || fields[1][3] != 's' {
+				continue
+			}
+			if name := strings.TrimSpace(fields[5]); onDisk(name) {
+				add(WritableFile, name)
 			}
 		}
 	}

@@ -14,8 +14,8 @@ import (
 	"syscall"
 
 	"github.com/agentd/agentd/bpf"
+	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/enter/inherit"
-	"github.com/agentd/agentd/internal/enter/launch"
 	"github.com/agentd/agentd/internal/helper/broker"
 	"github.com/agentd/agentd/internal/linux/cgroup"
 	"github.com/agentd/agentd/internal/linux/identity"
@@ -44,7 +44,7 @@ type Job struct {
 	Cgroups []cgroup.Destination
 	// Own is where the job runs, so that stopping the daemon's service does not reach it.
 	Own cgroup.Group
-	launch.Confinement
+	api.Confinement
 	// FindHandlers asks for Result.Interruptible.
 	FindHandlers bool
 	// Terms keep a process out that would be less confined than it is.
@@ -78,15 +78,16 @@ func Run(job Job, target *proc.Process, b *broker.Client, lock *os.File) (Result
 	defer ours.Close()
 	// os/exec would make the shared connection blocking, for the daemon too.
 	var pid int
-	var started error
+	var startErr error
 	err = b.Share(func(connection uintptr) {
-		pid, started = syscall.ForkExec("/proc/self/exe", []string{Name}, &syscall.ProcAttr{
-			Dir: "/", Files: []uintptr{theirs, theirs, 2, brokerFD: connection, targetFD: target.Fd(), lockFD: lock.Fd()},
-			Sys: &syscall.SysProcAttr{Setsid: true, UseCgroupFD: true, CgroupFD: int(group.Fd())},
+		pid, startErr = syscall.ForkExec("/proc/self/exe", []string{Name}, &syscall.ProcAttr{
+			Dir:   "/",
+			Files: []uintptr{theirs, theirs, 2, brokerFD: connection, targetFD: target.Fd(), lockFD: lock.Fd()},
+			Sys:   &syscall.SysProcAttr{Setsid: true, UseCgroupFD: true, CgroupFD: int(group.Fd())},
 		})
 	})
 	syscall.Close(ends[1])
-	if err = errors.Join(err, started); err != nil {
+	if err = errors.Join(err, startErr); err != nil {
 		return Result{}, fmt.Errorf("start %s: %w", Name, err)
 	}
 	defer syscall.Wait4(pid, nil, 0, nil) //nolint:errcheck // its answer counts, not its status

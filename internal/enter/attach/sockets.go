@@ -28,7 +28,8 @@ type option struct{ level, name int }
 // keptOptions pass to a socket that carries on. Setting them takes no privilege.
 var keptOptions = []option{
 	{unix.SOL_SOCKET, unix.SO_REUSEADDR}, {unix.SOL_SOCKET, unix.SO_REUSEPORT}, {unix.SOL_SOCKET, unix.SO_BROADCAST},
-	{unix.IPPROTO_IPV6, unix.IPV6_V6ONLY}, {unix.IPPROTO_IPV6, unix.IPV6_RECVPKTINFO}, {unix.IPPROTO_IP, unix.IP_PKTINFO},
+	{unix.IPPROTO_IPV6, unix.IPV6_V6ONLY}, {unix.IPPROTO_IPV6, unix.IPV6_RECVPKTINFO},
+	{unix.IPPROTO_IP, unix.IP_PKTINFO},
 }
 
 func (t *target) examine(f *file, notify broker.Notifier) *socket {
@@ -57,18 +58,26 @@ func (t *target) examine(f *file, notify broker.Notifier) *socket {
 		}
 		s.timeout, _ = unix.GetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO)
 	}
-	// If the engine is not told, it takes the socket for an outsider's.
-	if name := describe(s.local); s.family != unix.AF_UNIX || name == "" || s.peer != nil {
-		return s
-	} else if t.job.Claimer != nil {
-		_ = t.job.Claimer.Claim(fd)
-	} else if strings.HasPrefix(name, "@") {
-		_ = notify.Bound(fd)
-	} else if file, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCPROTOPRIVATE, 0); errno == 0 { // SIOCUNIXFILE
-		_ = notify.Bound(int(file))
-		unix.Close(int(file))
+	if name := describe(s.local); s.family == unix.AF_UNIX && name != "" && s.peer == nil {
+		t.claim(fd, name, notify)
 	}
 	return s
+}
+
+// claim tells the engine that a bound Unix socket is the sandbox's own. If that fails, it counts as an outsider's.
+func (t *target) claim(fd int, name string, notify broker.Notifier) {
+	const openSocketFile = unix.SIOCPROTOPRIVATE // SIOCUNIXFILE
+	switch {
+	case t.job.Claimer != nil:
+		_ = t.job.Claimer.Claim(fd)
+	case strings.HasPrefix(name, "@"):
+		_ = notify.Bound(fd)
+	default:
+		if file, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), openSocketFile, 0); errno == 0 {
+			_ = notify.Bound(int(file))
+			unix.Close(int(file))
+		}
+	}
 }
 
 func describe(a unix.Sockaddr) string {
@@ -97,7 +106,8 @@ func (t *target) replaceSockets(c *inject.Caller) {
 	for i := range t.files {
 		f := &t.files[i]
 		s := f.socket
-		if s == nil || s.family == unix.AF_UNIX && f.fate != closed || s.family == unix.AF_NETLINK || s.listening && s.isIP() {
+		if s == nil || s.family == unix.AF_UNIX && f.fate != closed || s.family == unix.AF_NETLINK ||
+			s.listening && s.isIP() {
 			continue
 		}
 		// Also for a Unix stream, since only TCP reads as closed without ever having been connected.
@@ -111,7 +121,7 @@ func (t *target) replaceSockets(c *inject.Caller) {
 		}
 		fresh := c.Call("make a socket", unix.SYS_SOCKET, family, kind|f.flags()&unix.O_NONBLOCK)
 		if !datagrams && !s.unused {
-			t.with(c, fresh, func(fd int) error {
+			t.withFile(c, fresh, func(fd int) error {
 				_ = unix.Shutdown(fd, unix.SHUT_RDWR) // it says ENOTCONN, but reads return end-of-file from now on
 				return nil
 			})
@@ -120,18 +130,15 @@ func (t *target) replaceSockets(c *inject.Caller) {
 		// libuv aborts when it finds its entry gone.
 		watches := t.watchesOf(f)
 		for _, w := range watches {
-			if c.Err == nil {
-				c.Call("epoll_ctl", unix.SYS_EPOLL_CTL, w.epoll, unix.EPOLL_CTL_DEL, uint64(f.number))
-				c.Err = nil // another process that shares the epoll may have had its turn
-			}
+			// It fails if another process that shares the epoll has had its turn.
+			c.Try(unix.SYS_EPOLL_CTL, w.epoll, unix.EPOLL_CTL_DEL, uint64(f.number))
 		}
 		c.Call("replace a socket", unix.SYS_DUP3, fresh, uint64(f.number), f.flags()&unix.O_CLOEXEC)
 		c.Call("close", unix.SYS_CLOSE, fresh)
 		for _, w := range watches {
-			if c.Write(t.scratch, unsafe.Slice((*byte)(unsafe.Pointer(&w.event)), unsafe.Sizeof(w.event))); c.Err == nil {
-				c.Call("epoll_ctl", unix.SYS_EPOLL_CTL, w.epoll, unix.EPOLL_CTL_ADD, uint64(f.number), t.scratch)
-				c.Err = nil // or it may be open twice in this one
-			}
+			c.Write(t.scratch, unsafe.Slice((*byte)(unsafe.Pointer(&w.event)), unsafe.Sizeof(w.event)))
+			// Likewise, or if the epoll is open twice in this process.
+			c.Try(unix.SYS_EPOLL_CTL, w.epoll, unix.EPOLL_CTL_ADD, uint64(f.number), t.scratch)
 		}
 	}
 }
@@ -150,7 +157,8 @@ func (t *target) watchesOf(f *file) (watches []watch) {
 			var number, position int
 			var data, inode uint64
 			w := watch{epoll: uint64(epoll.number)}
-			_, err := fmt.Sscanf(line, "tfd: %d events: %x data: %x pos:%d ino:%x", &number, &w.event.Events, &data, &position, &inode)
+			_, err := fmt.Sscanf(line, "tfd: %d events: %x data: %x pos:%d ino:%x",
+				&number, &w.event.Events, &data, &position, &inode)
 			if err == nil && number == f.number && inode == f.info.Number("ino", 10) {
 				w.event.Fd, w.event.Pad = int32(data), int32(data>>32)
 				watches = append(watches, w)

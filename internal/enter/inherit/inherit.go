@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	// A start copies what a join can only compare.
+	// A new sandbox takes over its caller's limits, while one that exists can only be compared with them.
 	startAnew = "confine it in a sandbox of its own, which takes that over"
 	useLSM    = "leave the sandbox or profile that confines it and put those rules in the policy, " +
 		"or use the lsm engine (see agentctl doctor)"
@@ -106,15 +106,15 @@ func (t *Terms) admitThread(tid int) error {
 	if t.Broker == nil && t.Outside == "" {
 		return nil
 	}
-	held, err := t.fileConfinement(tid)
+	confinement, err := t.fileConfinement(tid)
 	switch {
 	case err != nil:
 		return fmt.Errorf("cannot be examined: %w", err)
-	case held != "" && t.Broker != nil:
-		return fmt.Errorf("%s, and the broker would make its file calls outside that; %s", held, useLSM)
-	case held != "":
+	case confinement != "" && t.Broker != nil:
+		return fmt.Errorf("%s, and the broker would make its file calls outside that; %s", confinement, useLSM)
+	case confinement != "":
 		return fmt.Errorf("%s, and the policy's %s would run outside that; take them out of the policy",
-			held, t.Outside)
+			confinement, t.Outside)
 	case t.Broker == nil:
 		return nil
 	}
@@ -130,7 +130,8 @@ func (t *Terms) admitThread(tid int) error {
 		defers, err := t.Inspector.HasDeferringFilter(tid)
 		if err != nil {
 			return fmt.Errorf("has a seccomp filter that cannot be read (%w); %s", err, useLSM)
-		} else if defers {
+		}
+		if defers {
 			return errors.New("has a seccomp filter that leaves calls to a tracer or a listener, and the broker " +
 				"would take them first; start it outside the sandbox or tracer that installed the filter")
 		}
@@ -143,7 +144,8 @@ func (t *Terms) fileConfinement(tid int) (string, error) {
 	inDomain, err := t.Inspector.HasOwnDomain(tid)
 	if err != nil {
 		return "", err
-	} else if inDomain {
+	}
+	if inDomain {
 		return "is in a Landlock domain of its own", nil
 	}
 	return confiningLabel(tid)

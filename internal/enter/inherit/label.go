@@ -33,7 +33,8 @@ func confiningLabel(tid int) (string, error) {
 		own, err := readLabel(os.Getpid(), m.entry)
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.EINVAL) {
 			continue // the module is not built in, or is off
-		} else if err != nil {
+		}
+		if err != nil {
 			return "", err
 		}
 		theirs, err := readLabel(tid, m.entry)

@@ -25,7 +25,7 @@ var filterHooks = []ebpf.AttachType{
 	ebpf.AttachCGroupGetsockopt, ebpf.AttachCGroupSetsockopt,
 }
 
-// CopyPrograms attaches the filters that hold the group from to the group to.
+// CopyPrograms gives the group "to" the filters that apply to the group "from".
 func CopyPrograms(from, to cgroup.Group) error {
 	return eachMissing(from, to, func(target int, hook ebpf.AttachType, program *ebpf.Program) error {
 		options := link.RawAttachProgramOptions{
@@ -48,7 +48,7 @@ func admitPrograms(from, to cgroup.Group) error {
 	})
 }
 
-// eachMissing calls do for each filter that holds from and not to. target is to, opened.
+// eachMissing calls do for each filter that applies to "from" and not to "to". target is a descriptor of the latter.
 func eachMissing(from, to cgroup.Group, do func(target int, hook ebpf.AttachType, p *ebpf.Program) error) error {
 	source, err := os.Open(string(from))
 	if err != nil {
@@ -97,7 +97,8 @@ func effective(group *os.File, hook ebpf.AttachType) ([]ebpf.ProgramID, error) {
 	found, err := link.QueryPrograms(query)
 	if errors.Is(err, unix.EINVAL) {
 		return nil, nil // this kernel lacks the hook
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	var ids []ebpf.ProgramID

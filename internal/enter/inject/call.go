@@ -20,7 +20,7 @@ const syscallStop = unix.SIGTRAP | 0x80
 func (th *Thread) transferSet(request int, set uintptr, data []byte) (int, error) {
 	vector := unix.Iovec{Base: &data[0], Len: uint64(len(data))}
 	_, err := ptraceWith(request, th.TID, set, unsafe.Pointer(&vector))
-	return int(vector.Len), gone(err)
+	return int(vector.Len), asGone(err)
 }
 
 func (th *Thread) transferRegisters(request int, r *registers) error {
@@ -32,7 +32,8 @@ func (th *Thread) transferRegisters(request int, r *registers) error {
 	return err
 }
 
-func gone(err error) error {
+// asGone turns ESRCH into ErrGone.
+func asGone(err error) error {
 	if errors.Is(err, unix.ESRCH) {
 		return ErrGone
 	}
@@ -41,7 +42,7 @@ func gone(err error) error {
 
 func (th *Thread) transferMask(request int, mask *uint64) error {
 	_, err := ptraceWith(request, th.TID, unsafe.Sizeof(*mask), unsafe.Pointer(mask))
-	return gone(err)
+	return asGone(err)
 }
 
 // Caller makes system calls in a borrowed thread. After its first failure it makes none.
@@ -93,7 +94,7 @@ func (th *Thread) withoutSignals(run func() error) error {
 	if err := th.transferMask(unix.PTRACE_GETSIGMASK, &mask); err != nil {
 		return err
 	}
-	// A thread that is let go with borrowed registers, or without its signals, would run wild.
+	// A thread that is let go with borrowed registers, or without its signals, would misbehave.
 	options := th.options
 	if err := th.setOptions(options | unix.PTRACE_O_EXITKILL); err != nil {
 		return err
@@ -103,8 +104,8 @@ func (th *Thread) withoutSignals(run func() error) error {
 		err = run()
 	}
 	unmasked := th.transferMask(unix.PTRACE_SETSIGMASK, &mask)
-	spared := th.setOptions(options)
-	return cmp.Or(unmasked, spared, err)
+	restored := th.setOptions(options)
+	return cmp.Or(unmasked, restored, err)
 }
 
 // Call makes one call, and names it what in an error.
@@ -120,6 +121,13 @@ func (c *Caller) Call(what string, number uint64, args ...uint64) uint64 {
 		c.Err = fmt.Errorf("%s in process %d: %w", what, c.thread.process.PID, err)
 	}
 	return result
+}
+
+// Try is Call for one whose failure does not matter.
+func (c *Caller) Try(number uint64, args ...uint64) {
+	if c.Err == nil {
+		_, _ = c.call(number, args)
+	}
 }
 
 func (c *Caller) call(number uint64, args []uint64) (uint64, error) {
@@ -164,15 +172,16 @@ func (th *Thread) runToSyscallStop() error {
 func (c *Caller) Write(address uint64, data []byte) {
 	if c.Err == nil {
 		local := []unix.Iovec{{Base: &data[0], Len: uint64(len(data))}}
-		_, err := unix.ProcessVMWritev(c.thread.TID, local, []unix.RemoteIovec{{Base: uintptr(address), Len: len(data)}}, 0)
-		c.Err = gone(err)
+		remote := []unix.RemoteIovec{{Base: uintptr(address), Len: len(data)}}
+		_, err := unix.ProcessVMWritev(c.thread.TID, local, remote, 0)
+		c.Err = asGone(err)
 	}
 }
 
 // Read copies data out of the process.
 func (c *Caller) Read(address uint64, into []byte) {
 	if c.Err == nil {
-		c.Err = gone(read(c.thread.TID, address, into))
+		c.Err = asGone(read(c.thread.TID, address, into))
 	}
 }
 
@@ -197,7 +206,8 @@ func (p *Process) findInstruction(tid int) error {
 			var start, end uint64
 			if !strings.Contains(line, wanted) {
 				continue
-			} else if _, err := fmt.Sscanf(line, "%x-%x r-xp", &start, &end); err != nil {
+			}
+			if _, err := fmt.Sscanf(line, "%x-%x r-xp", &start, &end); err != nil {
 				continue
 			}
 			code := make([]byte, min(end-start, 1<<20))
@@ -224,12 +234,14 @@ func (th *Thread) abortSequence(r *registers) {
 	}
 	var current [8]byte
 	var sequence [32]byte // struct rseq_cs
-	if _, err := ptraceWith(unix.PTRACE_GET_RSEQ_CONFIGURATION, th.TID, unsafe.Sizeof(config), unsafe.Pointer(&config)); err != nil ||
-		config.area == 0 || read(th.TID, config.area+8, current[:]) != nil || read(th.TID, binary.NativeEndian.Uint64(current[:]), sequence[:]) != nil {
+	_, err := ptraceWith(unix.PTRACE_GET_RSEQ_CONFIGURATION, th.TID, unsafe.Sizeof(config), unsafe.Pointer(&config))
+	if err != nil || config.area == 0 || read(th.TID, config.area+8, current[:]) != nil ||
+		read(th.TID, binary.NativeEndian.Uint64(current[:]), sequence[:]) != nil {
 		return
 	}
 	field := func(at int) uint64 { return binary.NativeEndian.Uint64(sequence[at:]) }
-	if start, length, abort := field(8), field(16), field(24); r.PC()-start < length {
-		r.SetPC(abort)
+	const start, length, abort = 8, 16, 24
+	if r.PC()-field(start) < field(length) {
+		r.SetPC(field(abort))
 	}
 }

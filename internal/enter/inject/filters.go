@@ -19,11 +19,12 @@ func (th *Thread) SuspendFilters() (hasListener bool, err error) {
 		n, err := ptraceWith(unix.PTRACE_SECCOMP_GET_FILTER, th.TID, index, unsafe.Pointer(&program[0]))
 		if errors.Is(err, unix.ENOENT) {
 			return false, nil
-		} else if err != nil {
-			return false, fmt.Errorf("read a seccomp filter: %w", gone(err))
 		}
-		for _, instruction := range program[:n] {
-			if instruction.Code == unix.BPF_RET|unix.BPF_K && instruction.K&unix.SECCOMP_RET_ACTION_FULL == unix.SECCOMP_RET_USER_NOTIF {
+		if err != nil {
+			return false, fmt.Errorf("read a seccomp filter: %w", asGone(err))
+		}
+		for _, op := range program[:n] {
+			if op.Code == unix.BPF_RET|unix.BPF_K && op.K&unix.SECCOMP_RET_ACTION_FULL == unix.SECCOMP_RET_USER_NOTIF {
 				return true, nil
 			}
 		}

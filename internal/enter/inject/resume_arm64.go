@@ -26,10 +26,10 @@ type interruption struct {
 	}
 }
 
-// impatient calls fail with EINTR when their thread is merely stopped; see signal(7). Those on
+// failOnStop lists calls that fail with EINTR when their thread is merely stopped; see signal(7). Those on
 // sockets and semaphores are left to fail. The first argument must be taken from before the stop,
 // and a thread may just then have moved on from one socket to the next.
-var impatient = []uint64{unix.SYS_EPOLL_PWAIT, unix.SYS_EPOLL_PWAIT2, unix.SYS_RT_SIGTIMEDWAIT, unix.SYS_IO_GETEVENTS}
+var failOnStop = []uint64{unix.SYS_EPOLL_PWAIT, unix.SYS_EPOLL_PWAIT2, unix.SYS_RT_SIGTIMEDWAIT, unix.SYS_IO_GETEVENTS}
 
 // noteBlockedCall must come before the stop, since a call that fails loses its first argument.
 func (th *Thread) noteBlockedCall() {
@@ -74,7 +74,7 @@ func (c *Caller) learnRestart() error {
 // continueCall readies a stopped thread to go on with the call that it was in.
 func (th *Thread) continueCall() error {
 	if !th.handlerWillRun() {
-		return th.rewindImpatientCall()
+		return th.rewindFailedCall()
 	}
 	stoppedJob := th.status.StopSignal() != unix.SIGTRAP
 	if !th.interruption.rewound || stoppedJob {
@@ -91,10 +91,10 @@ func (th *Thread) handlerWillRun() bool {
 	return pending&status.Number("SigCgt", 16)&^status.Number("SigBlk", 16) != 0
 }
 
-// rewindImpatientCall has a call made again that failed only because the thread was stopped.
-func (th *Thread) rewindImpatientCall() error {
+// rewindFailedCall has a call made again that failed only because the thread was stopped.
+func (th *Thread) rewindFailedCall() error {
 	b := th.interruption.blocked
-	if !slices.Contains(impatient, b.number) {
+	if !slices.Contains(failOnStop, b.number) {
 		return nil
 	}
 	var r registers

@@ -21,8 +21,8 @@ import (
 	"github.com/agentd/agentd/internal/linux/proc"
 )
 
-// patience is how long a thread may take to stop, or to make one call.
-const patience = 5 * time.Second
+// stopTimeout is how long a thread may take to stop, or to make one call.
+const stopTimeout = 5 * time.Second
 
 // ErrGone means that a process ended while it was held.
 var ErrGone = errors.New("the process has ended")
@@ -52,7 +52,7 @@ type Thread struct {
 	stopped bool
 	gone    bool
 	options uintptr
-	stuck   bool            // it has outlasted patience once
+	stuck   bool            // it has outlasted stopTimeout once
 	status  unix.WaitStatus // of its last stop
 
 	interruption interruption //nolint:unused // only arm64 needs it
@@ -97,7 +97,8 @@ func Stop(root int, admit func(pid int) error) (*Tree, error) {
 			}
 			for _, child := range children {
 				if !seen[child] {
-					seen[child], todo = true, append(todo, child)
+					seen[child] = true
+					todo = append(todo, child)
 				}
 			}
 		}
@@ -116,42 +117,45 @@ func (t *Tree) stopProcess(pid int, admit func(int) error) error {
 		return err
 	}
 	p := &Process{PID: pid}
-	for deadline := time.Now().Add(patience); ; {
-		for t.collect() { // a thread that has died counts until it is collected
-		}
+	for deadline := time.Now().Add(stopTimeout); ; {
+		t.collectAll() // a thread that has died counts until it is collected
 		tids, err := proc.Numbers(proc.Path(pid, "task"))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ESRCH) {
 			return err
 		}
-		// A listing can skip threads while others come and go, so the kernel's count is the judge.
+		// A listing can skip threads while others come and go, so the kernel's count decides.
 		status, _ := proc.ReadStatus(pid)
 		held, exited := len(p.Threads), 0
 		for _, tid := range tids {
-			if t.threads[tid] == nil {
-				if alive, err := t.seize(p, tid); err != nil {
-					return err
-				} else if !alive && tid == pid {
-					exited++
-				}
+			if t.threads[tid] != nil {
+				continue
+			}
+			alive, err := t.seize(p, tid)
+			if err != nil {
+				return err
+			}
+			if !alive && tid == pid {
+				exited++
 			}
 		}
-		still := len(p.Threads) == held && status.Int("Threads") <= held+exited
+		// stable says that this round found no new thread, and that all are still stopped at its end.
+		stable := len(p.Threads) == held && status.Int("Threads") <= held+exited
 		for _, th := range p.Threads {
 			if err := th.settle(); err != nil && !errors.Is(err, ErrGone) {
 				return err
 			}
 		}
 		for _, th := range p.Threads {
-			still = still && th.stillStopped(held+exited)
+			stable = stable && th.stillStopped(held+exited)
 		}
 		p.Threads = slices.DeleteFunc(p.Threads, func(th *Thread) bool { return th.gone })
-		if still && held == 0 {
+		if stable && held == 0 {
 			if err := admit(pid); err != nil { // ErrGone, unless an exec has brought it back
 				return err
 			}
 		}
 		switch {
-		case still && held > 0 && len(p.Threads) == held:
+		case stable && held > 0 && len(p.Threads) == held:
 			t.Processes = append(t.Processes, p)
 			return nil
 		case time.Now().After(deadline):
@@ -169,8 +173,7 @@ func (th *Thread) stillStopped(threads int) bool {
 	if !held {
 		th.stopped = false // before collecting, since a stop is reported only once
 	}
-	for th.tree.collect() {
-	}
+	th.tree.collectAll()
 	switch {
 	case th.gone:
 	case held:
@@ -193,13 +196,16 @@ func (t *Tree) seize(p *Process, tid int) (alive bool, err error) {
 			// A thread that was seized has called exec, and taken over its leader's number.
 			th.status, th.stopped = t.unclaimed[tid]
 		case tracer != 0:
-			return false, fmt.Errorf("process %d is being traced by process %d; detach that debugger first", p.PID, tracer)
+			return false, fmt.Errorf("process %d is being traced by process %d; detach that debugger first",
+				p.PID, tracer)
 		default:
-			return false, fmt.Errorf("the kernel does not let process %d be traced (%w); see kernel.yama.ptrace_scope", p.PID, err)
+			return false, fmt.Errorf("the kernel does not let process %d be traced (%w); "+
+				"see kernel.yama.ptrace_scope", p.PID, err)
 		}
 	}
 	delete(t.unclaimed, tid)
-	t.threads[tid], p.Threads = th, append(p.Threads, th)
+	t.threads[tid] = th
+	p.Threads = append(p.Threads, th)
 	th.interrupt()
 	return true, nil
 }
@@ -269,7 +275,7 @@ func (th *Thread) resume(request int, signal unix.Signal) {
 	_ = ptrace(request, th.TID, uintptr(signal)) // if it has been killed, waiting will tell
 }
 
-// wait returns when the thread has stopped. It collects every tracee's news, because a leader's
+// wait returns when the thread has stopped. It collects every tracee's reports, because a leader's
 // death is not reported until its other threads' have been. It calls overdue, again and
 // again, once the stop is late.
 func (th *Thread) wait(overdue func()) error {
@@ -279,11 +285,13 @@ func (th *Thread) wait(overdue func()) error {
 			continue
 		}
 		switch waited := time.Since(start); {
-		case waited > time.Millisecond && th.dead(): // a leader that exits alone, or a thread that execs, is never reported
+		case waited > time.Millisecond && th.dead():
+			// A leader that exits alone, or a thread that execs, is never reported.
 			th.forget()
-		case waited > patience:
+		case waited > stopTimeout:
 			th.stuck = true
-			return fmt.Errorf("process %d does not respond; it may be frozen, or waiting for a disk or a vfork child", th.process.PID)
+			return fmt.Errorf("process %d does not respond; it may be frozen, or waiting for a disk or a vfork child",
+				th.process.PID)
 		case waited < 100*time.Microsecond: // most calls end sooner than an idle processor wakes
 			_, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 		case waited > time.Millisecond:
@@ -299,18 +307,24 @@ func (th *Thread) wait(overdue func()) error {
 	return nil
 }
 
-// collect takes one piece of news from the kernel, if there is any.
+// collect takes one report of a stop or an exit from the kernel, if there is any.
 func (t *Tree) collect() bool {
 	var status unix.WaitStatus
 	tid, _ := unix.Wait4(-1, &status, unix.WALL|unix.WNOHANG, nil)
-	if th := t.threads[tid]; th != nil && status.Stopped() {
+	switch th := t.threads[tid]; {
+	case th != nil && status.Stopped():
 		th.stopped, th.status = true, status
-	} else if th != nil {
+	case th != nil:
 		th.forget()
-	} else if status.Stopped() {
+	case status.Stopped():
 		t.unclaimed[tid] = status
 	}
 	return tid > 0
+}
+
+func (t *Tree) collectAll() {
+	for t.collect() {
+	}
 }
 
 func (th *Thread) forget() {
@@ -323,7 +337,7 @@ func (th *Thread) setOptions(options uintptr) error {
 	if err == nil {
 		th.options = options
 	}
-	return gone(err)
+	return asGone(err)
 }
 
 // Commit has the kernel kill the tree if this process dies before it has released it.

@@ -1,7 +1,6 @@
 package launch
 
 import (
-	"bufio"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/internal/linux/proc"
 )
@@ -77,12 +77,13 @@ func refuseInheritedSockets() error {
 }
 
 // Confine has the launcher confine itself, and returns the number of its seccomp listener.
-func (c *Child) Confine(how Confinement, args, env []string, dir string) (listener int, err error) {
-	if err := json.NewEncoder(c.channel).Encode(order{how, toBytes(args), toBytes(env), []byte(dir)}); err != nil {
+func (c *Child) Confine(how api.Confinement, args, env []string, dir string) (listener int, err error) {
+	in := instructions{how, convert[[]byte](args), convert[[]byte](env), []byte(dir)}
+	if err := json.NewEncoder(c.channel).Encode(in); err != nil {
 		return 0, fmt.Errorf("the launcher has died: %w", err)
 	}
 	var r reply
-	if line, err := bufio.NewReader(c.channel).ReadBytes('\n'); err != nil || json.Unmarshal(line, &r) != nil {
+	if receive(c.channel, &r) != nil {
 		return 0, errors.New("the launcher died before it could start the command")
 	}
 	if r.Error != "" {

@@ -50,9 +50,9 @@ const (
 // Deprecated: use api.Confinement.
 type Confinement = api.Confinement
 
-// order is what the launcher is sent. Arguments need not be UTF-8, so they travel as bytes.
-type order struct {
-	Confinement
+// instructions are what the launcher is sent. Arguments need not be UTF-8, so they travel as bytes.
+type instructions struct {
+	api.Confinement
 	Args, Env [][]byte
 	Dir       []byte
 }
@@ -77,17 +77,20 @@ func Main() int {
 	if identity.HideMemory() != nil {
 		return StatusNotConfined
 	}
-	var o order
-	if line, err := bufio.NewReader(file).ReadBytes('\n'); err != nil || json.Unmarshal(line, &o) != nil {
+	var in instructions
+	if receive(file, &in) != nil {
 		return StatusNotConfined // agentctl has given up, and says why
 	}
-	args, env := toStrings(o.Args), toStrings(o.Env)
+	args, env := convert[string](in.Args), convert[string](in.Env)
 	var r reply
-	if r.Listener, err = confine(&o); err != nil {
+	if r.Listener, err = confine(&in); err != nil {
 		r.Error = err.Error()
 	}
 	answer, _ := json.Marshal(r) // a number and a string
-	if raw(unix.SYS_WRITE, channel, append(answer, '\n')) <= 0 || err != nil || raw(unix.SYS_READ, channel, []byte{0}) != 1 {
+	if raw(unix.SYS_WRITE, channel, append(answer, '\n')) <= 0 || err != nil {
+		return StatusNotConfined
+	}
+	if raw(unix.SYS_READ, channel, []byte{0}) != 1 { // [Child.Run] sends it once the daemon has done its part
 		return StatusNotConfined
 	}
 	err = execute(args, env)
@@ -96,6 +99,15 @@ func Main() int {
 		return statusNotFound
 	}
 	return statusNotExecutable
+}
+
+// receive reads a whole line, so that its end is not taken for what is sent next.
+func receive[T instructions | reply](channel *os.File, message *T) error {
+	line, err := bufio.NewReader(channel).ReadBytes('\n')
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(line, message)
 }
 
 // raw reads or writes without the scheduler, which could make calls of its own.
@@ -109,9 +121,9 @@ func raw(call uintptr, fd int, buf []byte) int {
 }
 
 // confine restricts the calling thread, which exec will make the only one.
-func confine(o *order) (listener int, err error) {
-	if len(o.Dir) > 0 {
-		if err := os.Chdir(string(o.Dir)); err != nil {
+func confine(in *instructions) (listener int, err error) {
+	if len(in.Dir) > 0 {
+		if err := os.Chdir(string(in.Dir)); err != nil {
 			return 0, err
 		}
 	}
@@ -121,19 +133,20 @@ func confine(o *order) (listener int, err error) {
 		return 0, err
 	}
 	// Landlock comes before the filter, which refuses Landlock's own calls.
-	o.Landlock.Grants = append(o.Landlock.Grants, standardInput()...)
-	if err := o.Landlock.Enforce(); err != nil {
+	in.Landlock.Grants = append(in.Landlock.Grants, standardInput()...)
+	if err := in.Landlock.Enforce(); err != nil {
 		return 0, err
 	}
 	// The filter is last: from here on a trapped call waits until the broker has the listener.
-	return o.Seccomp.Install()
+	return in.Seccomp.Install()
 }
 
 // standardInput lets /dev/stdin be opened when it is a file that the command can read anyway.
 func standardInput() []landlock.Grant {
 	var stat unix.Stat_t
 	flags, err := unix.FcntlInt(0, unix.F_GETFL, 0)
-	if err != nil || flags&(unix.O_WRONLY|unix.O_PATH) != 0 || unix.Fstat(0, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG || stat.Nlink == 0 {
+	if err != nil || flags&(unix.O_WRONLY|unix.O_PATH) != 0 || unix.Fstat(0, &stat) != nil ||
+		stat.Mode&unix.S_IFMT != unix.S_IFREG || stat.Nlink == 0 {
 		return nil
 	}
 	name, err := os.Readlink("/proc/self/fd/0")
@@ -166,7 +179,8 @@ func execute(args, env []string) error {
 	for dir := range strings.SplitSeq(search, ":") {
 		program := cmp.Or(dir, ".") + "/" + args[0]
 		if info, err := os.Stat(program); err == nil && !info.IsDir() {
-			if failure = run(program); !errors.Is(failure, unix.EACCES) {
+			failure = run(program)
+			if !errors.Is(failure, unix.EACCES) {
 				break
 			}
 		}
@@ -174,16 +188,9 @@ func execute(args, env []string) error {
 	return failure
 }
 
-func toStrings(list [][]byte) (out []string) {
-	for _, b := range list {
-		out = append(out, string(b))
-	}
-	return out
-}
-
-func toBytes(list []string) (out [][]byte) {
-	for _, s := range list {
-		out = append(out, []byte(s))
+func convert[To, From string | []byte](list []From) (out []To) {
+	for _, item := range list {
+		out = append(out, To(item))
 	}
 	return out
 }

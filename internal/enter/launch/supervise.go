@@ -1,9 +1,10 @@
 package launch
 
 import (
-	"bytes"
+	"errors"
 	"os"
 	"os/signal"
+	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -15,8 +16,10 @@ import (
 // a process sent to agentctl are passed on. os/signal does not say who sent one. But the kernel
 // offers a signal to the main thread first, so that thread waits for them itself.
 var (
-	terminating = []unix.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM}
-	others      = []unix.Signal{unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, unix.SIGCONT, unix.SIGWINCH, unix.SIGCHLD}
+	terminating = []unix.Signal{
+		unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM,
+	}
+	others = []unix.Signal{unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, unix.SIGCONT, unix.SIGWINCH, unix.SIGCHLD}
 )
 
 const fromKernel = 0x80 // SI_KERNEL
@@ -27,6 +30,14 @@ func setOf(signals ...unix.Signal) *unix.Sigset_t {
 		set.Val[0] |= 1 << (s - 1)
 	}
 	return &set
+}
+
+// takeSignal takes one of the blocked signals in set. With a nil timeout it waits until there is one.
+func takeSignal(set *unix.Sigset_t, timeout *unix.Timespec) (s unix.Signal, info unix.Siginfo, ok bool) {
+	const setSize = 8
+	number, _, errno := unix.Syscall6(unix.SYS_RT_SIGTIMEDWAIT,
+		uintptr(unsafe.Pointer(set)), uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(timeout)), setSize, 0, 0)
+	return unix.Signal(number), info, errno == 0
 }
 
 // Run lets the launcher become the command, and returns its exit status as a shell would give it.
@@ -61,12 +72,10 @@ func (c *Child) Run() int {
 	go c.wait(changed, unix.Gettid())
 	session, _ := unix.Getsid(0)
 	for {
-		var info unix.Siginfo
-		number, _, errno := unix.Syscall6(unix.SYS_RT_SIGTIMEDWAIT, uintptr(unsafe.Pointer(awaited)), uintptr(unsafe.Pointer(&info)), 0, 8, 0, 0)
-		s := unix.Signal(number)
+		s, info, ok := takeSignal(awaited, nil)
 		// A hang-up goes to the session's leader alone.
 		leaderOnly := session == os.Getpid() && (s == unix.SIGHUP || s == unix.SIGCONT)
-		if errno == 0 && s != unix.SIGCHLD && (info.Code != fromKernel || leaderOnly) {
+		if ok && s != unix.SIGCHLD && (info.Code != fromKernel || leaderOnly) {
 			_ = unix.PidfdSendSignal(pidfd, s, nil, 0)
 		}
 		select {
@@ -89,9 +98,11 @@ func (c *Child) Run() int {
 func (c *Child) wait(changed chan<- unix.WaitStatus, mainThread int) {
 	for {
 		var status unix.WaitStatus
-		if _, err := unix.Wait4(c.PID, &status, unix.WUNTRACED, nil); err == unix.EINTR {
+		_, err := unix.Wait4(c.PID, &status, unix.WUNTRACED, nil)
+		if errors.Is(err, unix.EINTR) {
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			status = StatusNotConfined << 8
 		}
 		// Without a terminal, a SIGSTOP is some supervisor's, which will continue only the command.
@@ -99,7 +110,8 @@ func (c *Child) wait(changed chan<- unix.WaitStatus, mainThread int) {
 			continue
 		}
 		changed <- status
-		if _ = unix.Tgkill(os.Getpid(), mainThread, unix.SIGCHLD); !status.Stopped() {
+		_ = unix.Tgkill(os.Getpid(), mainThread, unix.SIGCHLD)
+		if !status.Stopped() {
 			return
 		}
 	}
@@ -117,14 +129,14 @@ func inForeground() bool {
 }
 
 func (c *Child) stopped() bool {
-	stat, _ := os.ReadFile(proc.Path(c.PID, "stat")) // if it is gone, it is not stopped
-	state := stat[bytes.LastIndexByte(stat, ')')+1:]
-	return bytes.HasPrefix(state, []byte(" T")) || bytes.HasPrefix(state, []byte(" t")) // the latter while the broker traces it
+	status, _ := proc.ReadStatus(c.PID) // if it is gone, it is not stopped
+	state := status.Text("State")
+	return strings.HasPrefix(state, "T") || strings.HasPrefix(state, "t") // the latter while the broker traces it
 }
 
 // stopLike stops agentctl as the command was stopped, so that the shell sees the job stop, and
-// returns true when it is continued. The news may be stale: a Ctrl-Z that went to another thread
-// has stopped agentctl already, and the shell has since continued both.
+// returns true when it is continued. The report of that stop may be stale: a Ctrl-Z that went to
+// another thread has stopped agentctl already, and the shell has since continued both.
 func (c *Child) stopLike(s unix.Signal) bool {
 	if !c.stopped() {
 		return false
@@ -132,7 +144,7 @@ func (c *Child) stopLike(s unix.Signal) bool {
 	// The signal is pending before the second look, so that a later SIGCONT discards it.
 	_ = unix.Tgkill(os.Getpid(), unix.Gettid(), s)
 	if !c.stopped() {
-		_, _, _ = unix.Syscall6(unix.SYS_RT_SIGTIMEDWAIT, uintptr(unsafe.Pointer(setOf(s))), 0, uintptr(unsafe.Pointer(&unix.Timespec{})), 8, 0, 0)
+		takeSignal(setOf(s), &unix.Timespec{})
 		return false
 	}
 	_ = unix.PthreadSigmask(unix.SIG_UNBLOCK, setOf(s), nil)

@@ -75,7 +75,10 @@ func ParseInet(answer []byte) Inet {
 		}
 		return netip.AddrPortFrom(ip, binary.BigEndian.Uint16(port[:]))
 	}
-	s := Inet{Local: endpoint(a.Local, a.LocalPort), Remote: endpoint(a.Remote, a.RemotePort), Device: a.Device, Cookie: a.Cookie}
+	s := Inet{
+		Local: endpoint(a.Local, a.LocalPort), Remote: endpoint(a.Remote, a.RemotePort),
+		Device: a.Device, Cookie: a.Cookie,
+	}
 	if value := attribute(answer[size:], cgroupAttribute); len(value) == 8 {
 		s.Cgroup = binary.NativeEndian.Uint64(value)
 	}
@@ -89,7 +92,7 @@ func CgroupOf(local, remote netip.AddrPort) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
-	// For want of the socket, the kernel finds a listener on its port.
+	// If there is no such socket, the kernel answers with a listener on its port.
 	if s := ParseInet(answer); s.Remote.Port() == remote.Port() && s.Cgroup != 0 {
 		return s.Cgroup, nil
 	}

@@ -1,5 +1,7 @@
-// Package sockdiag speaks sock_diag, by which the kernel describes sockets. Libraries list them all to find
-// one, which is slow, and can skip it while others come and go.
+// Package sockdiag speaks sock_diag, by which the kernel describes sockets.
+//
+// Libraries for it list all sockets to find one, which is slow, and can skip it while others come and go. Nor does it
+// use mdlayher/netlink: the broker and the proxy ask at each connection, and that takes four times the CPU time.
 package sockdiag
 
 import (
@@ -14,11 +16,13 @@ var errNoSocket = errors.New("the kernel knows no such socket")
 
 // ask sends a request about one socket, and returns the answer.
 func ask[R unixRequest | InetRequest](request R) ([]byte, error) {
-	header := unix.NlMsghdr{Len: uint32(unix.SizeofNlMsghdr + binary.Size(request)), Type: unix.SOCK_DIAG_BY_FAMILY, Flags: unix.NLM_F_REQUEST}
+	header := unix.NlMsghdr{Type: unix.SOCK_DIAG_BY_FAMILY, Flags: unix.NLM_F_REQUEST}
+	header.Len = uint32(unix.SizeofNlMsghdr + binary.Size(request))
 	message, _ := binary.Append(nil, binary.NativeEndian, header) // both have a fixed size
 	message, _ = binary.Append(message, binary.NativeEndian, request)
 
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_SOCK_DIAG)
+	const kind = unix.SOCK_DGRAM | unix.SOCK_CLOEXEC | unix.SOCK_NONBLOCK
+	fd, err := unix.Socket(unix.AF_NETLINK, kind, unix.NETLINK_SOCK_DIAG)
 	if err != nil {
 		return nil, err
 	}
@@ -44,7 +48,8 @@ func attribute(rest []byte, kind uint16) []byte {
 		size := int(binary.NativeEndian.Uint16(rest))
 		if size < unix.SizeofRtAttr || size > len(rest) {
 			break
-		} else if binary.NativeEndian.Uint16(rest[2:]) == kind {
+		}
+		if binary.NativeEndian.Uint16(rest[2:]) == kind {
 			return rest[unix.SizeofRtAttr:size]
 		}
 		rest = rest[min((size+3)&^3, len(rest)):]
