@@ -18,7 +18,10 @@ import (
 
 const noSuchCall = unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)
 
-var ownArch = map[string]uint32{"amd64": unix.AUDIT_ARCH_X86_64, "arm64": unix.AUDIT_ARCH_AARCH64}[runtime.GOARCH]
+var (
+	arches  = map[string]uint32{"amd64": unix.AUDIT_ARCH_X86_64, "arm64": unix.AUDIT_ARCH_AARCH64}
+	ownArch = arches[runtime.GOARCH]
+)
 
 // interpret builds a filter, and returns what gives its action for a call.
 func interpret(t *testing.T, matches []Match) func(arch, number uint32, args *Args) uint32 {
@@ -56,8 +59,10 @@ func TestFilterAgreesWithMatches(t *testing.T) {
 	for _, d := range Denials() {
 		uses = append(uses, d.Matches...)
 	}
-	uses = append(uses, On("openat", HasBits(2, unix.O_WRONLY)), On("openat", HasBits(2, unix.O_TRUNC)), On("fchmodat", LacksBits(2, 0o100)),
-		On("fcntl", Is(1, unix.F_SETOWN)), On("fcntl", Is(1, unix.F_SETFL), HasBits(2, unix.O_ASYNC)), On("prlimit64", IsNot(0, 0), IsNot(2, 0)),
+	uses = append(uses,
+		On("openat", HasBits(2, unix.O_WRONLY)), On("openat", HasBits(2, unix.O_TRUNC)),
+		On("fchmodat", LacksBits(2, 0o100)), On("fcntl", Is(1, unix.F_SETOWN)),
+		On("fcntl", Is(1, unix.F_SETFL), HasBits(2, unix.O_ASYNC)), On("prlimit64", IsNot(0, 0), IsNot(2, 0)),
 		On("setpriority", Is(0, 0), IsNot(1, 0)), On("setpriority", Is(0, 1)), On("sendto", IsNot(4, 0)))
 	random := rand.New(rand.NewPCG(1, 2))
 	for _, percent := range []int{0, 10, 50, 100} { // of the calls are trapped whole
@@ -70,7 +75,9 @@ func TestFilterAgreesWithMatches(t *testing.T) {
 		action := interpret(t, matches)
 		for nr := range newestCall + 1 {
 			name := sysnames.Name(nr)
-			own := slices.DeleteFunc(slices.Clone(matches), func(m Match) bool { return m.Call != name || !sysnames.Known(name) })
+			own := slices.DeleteFunc(slices.Clone(matches), func(m Match) bool {
+				return m.Call != name || !sysnames.Known(name)
+			})
 			for range 1 + 100*len(own) {
 				args := near(random, own)
 				want := uint32(unix.SECCOMP_RET_ALLOW)
@@ -92,7 +99,8 @@ func near(random *rand.Rand, matches []Match) *Args {
 	args := new(Args)
 	for range min(len(matches), 2) {
 		for _, c := range matches[random.IntN(len(matches))].When {
-			args[c.arg] = c.value + []uint64{0, 0, 0, 1, math.MaxUint64, 1 << 32, 1 << random.IntN(64)}[random.IntN(7)]
+			offsets := []uint64{0, 0, 0, 1, math.MaxUint64, 1 << 32, 1 << random.IntN(64)}
+			args[c.arg] = c.value + offsets[random.IntN(len(offsets))]
 		}
 	}
 	return args

@@ -27,12 +27,15 @@ func init() {
 }
 
 func TestTracerThatDies(t *testing.T) {
+	borrow := func(use func(*Caller)) func(*Tree) error {
+		return func(tree *Tree) error { return tree.Processes[0].Threads[0].Borrow(use) }
+	}
 	for name, row := range map[string]struct {
 		last func(*Tree) error
 		want string
 	}{
-		"after a borrowing": {func(tree *Tree) error { return tree.Processes[0].Threads[0].Borrow(func(*Caller) {}) }, "exit status 0"},
-		"in a borrowing":    {func(tree *Tree) error { return tree.Processes[0].Threads[0].Borrow(func(*Caller) { runtime.Goexit() }) }, "signal: killed"},
+		"after a borrowing": {borrow(func(*Caller) {}), "exit status 0"},
+		"in a borrowing":    {borrow(func(*Caller) { runtime.Goexit() }), "signal: killed"},
 		"after the commit":  {(*Tree).Commit, "signal: killed"},
 	} {
 		t.Run(name, func(t *testing.T) {
