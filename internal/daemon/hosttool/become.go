@@ -11,31 +11,31 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/linux/identity"
 )
 
-// Name is the argv[0] under which agentd runs as the process that becomes a tool. Go's whole runtime can come to
-// wait for a child that has not yet executed its program. So the daemon's own child must not be the one that
-// names a user's path, which may lie on a hung mount, or that the user could stop.
+// Name is the argv[0] under which agentd runs as the process that becomes a tool. The daemon does not execute a tool
+// directly, since Go's whole runtime can block on a child that has not yet executed its program: a user's path may lie
+// on a hung mount, and a user can stop a process that has taken their uid.
 const Name = "agentd-tool"
 
-// orderFD is a socket. The order comes in on it, and an error goes back.
-const orderFD = 3
+// setupFD is a socket. The setup comes in on it, and an error goes back.
+const setupFD = 3
 
-// order holds what must not be in that process's arguments or environment, since it starts as root.
-type order struct {
-	User   api.User
-	Env    []string
-	Daemon int
+// setup is what that process must not get through its arguments or environment, since it starts as root.
+type setup struct {
+	User      identity.User
+	Env       []string
+	DaemonPID int
 }
 
 // start starts cmd as that process. Once it has exited, failure says why it did not become the tool, if it did not.
-func start(cmd *exec.Cmd, line []string, o order) (failure func() error, err error) {
+func start(cmd *exec.Cmd, line []string, s setup) (failure func() error, err error) {
 	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
 	}
-	ours, theirs := os.NewFile(uintptr(ends[0]), "order"), os.NewFile(uintptr(ends[1]), "order")
+	ours, theirs := os.NewFile(uintptr(ends[0]), "setup"), os.NewFile(uintptr(ends[1]), "setup")
 	defer theirs.Close()
 	cmd.Path, cmd.Args = "/proc/self/exe", append([]string{Name}, line...)
 	cmd.Env, cmd.ExtraFiles = []string{}, []*os.File{theirs}
@@ -45,8 +45,7 @@ func start(cmd *exec.Cmd, line []string, o order) (failure func() error, err err
 	answer := make(chan []byte, 1)
 	go func() {
 		defer ours.Close()
-		// If it has died, its status tells.
-		_ = json.NewEncoder(ours).Encode(o)
+		_ = json.NewEncoder(ours).Encode(s) // if it has died, its status tells
 		text, _ := io.ReadAll(ours)
 		answer <- text
 	}()
@@ -60,37 +59,27 @@ func start(cmd *exec.Cmd, line []string, o order) (failure func() error, err err
 
 // Main becomes the tool in its arguments. It must run on the main thread, locked, and returns only on failure.
 func Main() error {
-	unix.CloseOnExec(orderFD)
-	daemon := os.NewFile(orderFD, "order")
-	var o order
-	if len(os.Args) < 2 || json.NewDecoder(daemon).Decode(&o) != nil {
+	unix.CloseOnExec(setupFD)
+	daemon := os.NewFile(setupFD, "setup")
+	var s setup
+	if len(os.Args) < 2 || json.NewDecoder(daemon).Decode(&s) != nil {
 		return errors.New("a tool is started by agentd, not by hand")
 	}
-	err := become(o, os.Args[1:])
+	err := become(s, os.Args[1:])
 	fmt.Fprint(daemon, err)
 	return err
 }
 
-func become(o order, line []string) error {
-	var groups []int
-	for _, g := range o.User.Groups {
-		groups = append(groups, int(g))
+func become(s setup, line []string) error {
+	if err := s.User.Become(); err != nil {
+		return err
 	}
-	if err := syscall.Setgroups(groups); err != nil {
-		return fmt.Errorf("take the user's groups: %w", err)
-	}
-	if err := syscall.Setgid(int(o.User.GID)); err != nil {
-		return fmt.Errorf("become gid %d: %w", o.User.GID, err)
-	}
-	if err := syscall.Setuid(int(o.User.UID)); err != nil {
-		return fmt.Errorf("become uid %d: %w", o.User.UID, err)
-	}
-	// Nobody else would keep its time. A change of identity clears this, so it comes after.
+	// The tool dies with the daemon, which alone enforces its time limit. A change of identity would clear this.
 	if err := unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0); err != nil {
 		return err
 	}
-	if os.Getppid() != o.Daemon {
+	if os.Getppid() != s.DaemonPID {
 		return errors.New("agentd has gone")
 	}
-	return fmt.Errorf("%s: %w", line[0], syscall.Exec(line[0], line, o.Env))
+	return fmt.Errorf("%s: %w", line[0], syscall.Exec(line[0], line, s.Env))
 }

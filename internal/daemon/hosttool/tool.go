@@ -1,4 +1,4 @@
-// Package hosttool runs one call of a host tool, within its caps.
+// Package hosttool runs one call of a host tool, within its limits of time and output.
 package hosttool
 
 import (
@@ -18,7 +18,7 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/linux/cgroup"
-	"github.com/agentd/agentd/internal/linux/proc"
+	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -45,10 +45,12 @@ func Run(ctx context.Context, t policy.Tool, line []string, user api.User, calls
 }
 
 func notStarted(err error) api.Called {
-	return api.Called{Status: statusNotExecutable, Notes: []string{fmt.Sprintf("The tool could not be started: %v.", err)}}
+	note := fmt.Sprintf("The tool could not be started: %v.", err)
+	return api.Called{Status: statusNotExecutable, Notes: []string{note}}
 }
 
-// run uses up its goroutine's thread, which the keyring and Pdeathsig both go by.
+// run needs a goroutine of its own, whose thread ends with it: it changes that thread's keyring, and the tool is
+// killed when the thread that started it ends.
 func run(ctx context.Context, t policy.Tool, line []string, user api.User, group cgroup.Group) (r api.Called) {
 	folder, err := os.Open(string(group))
 	if err != nil {
@@ -60,25 +62,24 @@ func run(ctx context.Context, t policy.Tool, line []string, user api.User, group
 	stdout, stderr := &capped{lines: t.MaxLines, bytes: t.MaxBytes}, &capped{lines: t.MaxLines, bytes: t.MaxBytes}
 	cmd := &exec.Cmd{
 		Stdout: stdout, Stderr: stderr,
-		Dir: "/", // programs take settings and code from the folder that they start in
-		SysProcAttr: &syscall.SysProcAttr{
-			Setsid:      true,
-			UseCgroupFD: true, CgroupFD: int(folder.Fd()),
-		},
-		WaitDelay: time.Second, // for output that something outside its cgroup still holds open
+		Dir:         "/", // programs take settings and code from the folder that they start in
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true, UseCgroupFD: true, CgroupFD: int(folder.Fd())},
+		WaitDelay:   time.Second, // for output that something outside its cgroup still holds open
 	}
-	if err := proc.LeaveKeyring(); err != nil {
+	if err := identity.LeaveKeyring(); err != nil {
 		return notStarted(err)
 	}
-	failure, err := start(cmd, line, order{User: user, Env: environment(t, user), Daemon: os.Getpid()})
+	as := identity.User{UID: user.UID, GID: user.GID, Groups: user.Groups}
+	failure, err := start(cmd, line, setup{User: as, Env: environment(t, user), DaemonPID: os.Getpid()})
 	if err != nil {
 		return notStarted(err)
 	}
-	exited, stopped := watchExit(cmd.Process.Pid), false
+	exited := watchExit(cmd.Process.Pid)
+	var killedFor error
 	select {
 	case <-exited:
 	case <-ctx.Done():
-		stopped = true
+		killedFor = ctx.Err()
 	}
 	_ = cmd.Process.Kill() // in case it has had itself moved elsewhere
 	if err := group.Kill(); err != nil {
@@ -93,16 +94,18 @@ func run(ctx context.Context, t policy.Tool, line []string, user api.User, group
 		return notStarted(err)
 	}
 	status := cmd.ProcessState.Sys().(syscall.WaitStatus)
-	if r.Status = status.ExitStatus(); status.Signaled() {
+	r.Status = status.ExitStatus()
+	if status.Signaled() {
 		r.Status = 128 + int(status.Signal())
 	}
-	if stopped && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		r.Status, r.Notes = statusTimedOut, append(r.Notes, fmt.Sprintf("The tool was killed at its time limit of %s.", t.Timeout))
-	} else if stopped {
+	if errors.Is(killedFor, context.DeadlineExceeded) {
+		r.Status = statusTimedOut
+		r.Notes = append(r.Notes, fmt.Sprintf("The tool was killed at its time limit of %s.", t.Timeout))
+	} else if killedFor != nil {
 		r.Notes = append(r.Notes, "The tool was killed, because its caller had gone or agentd was stopping.")
 	}
 	r.Stdout, r.Stderr = stdout.kept, stderr.kept
-	r.Notes = append(append(r.Notes, stdout.cut("output")...), stderr.cut("error output")...)
+	r.Notes = slices.Concat(r.Notes, stdout.notes("output"), stderr.notes("error output"))
 	return r
 }
 
@@ -144,13 +147,16 @@ func (c *capped) Write(p []byte) (int, error) {
 			line = line[:end+1]
 			c.lines--
 		}
-		c.kept, c.bytes, rest = append(c.kept, line...), c.bytes-int64(len(line)), rest[len(line):]
+		c.kept = append(c.kept, line...)
+		c.bytes -= int64(len(line))
+		rest = rest[len(line):]
 	}
 	c.dropped += int64(len(rest))
 	return len(p), nil
 }
 
-func (c *capped) cut(stream string) []string {
+// notes says what was left out, if anything was.
+func (c *capped) notes(stream string) []string {
 	if c.dropped == 0 {
 		return nil
 	}
@@ -158,5 +164,6 @@ func (c *capped) cut(stream string) []string {
 	if c.lines == 0 {
 		limit = fmt.Sprintf("%d lines (max_lines)", bytes.Count(c.kept, []byte("\n")))
 	}
-	return []string{fmt.Sprintf("The tool's %s was cut after %s; %d more bytes were left out.", stream, limit, c.dropped)}
+	note := fmt.Sprintf("The tool's %s was cut after %s; %d more bytes were left out.", stream, limit, c.dropped)
+	return []string{note}
 }
