@@ -1,9 +1,4 @@
 // Command agentctl runs and attaches confined commands, and looks at what they did.
-//
-// It does little computing, so the runtime need not look for a container's CPU limit at each start.
-//
-//go:debug containermaxprocs=0
-//go:debug updatemaxprocs=0
 package main
 
 import (
