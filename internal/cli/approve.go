@@ -4,9 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
-	"text/tabwriter"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -15,10 +12,6 @@ import (
 	"github.com/agentd/agentd/internal/text/units"
 	"github.com/agentd/agentd/policy"
 )
-
-func approvalCommands() []*cobra.Command {
-	return []*cobra.Command{pendingCommand(), approveCommand(), rejectCommand(), grantCommand()}
-}
 
 // termFlag is --for. It refuses 0, which the API takes for no end.
 type termFlag struct{ api.Term }
@@ -43,10 +36,10 @@ func pendingCommand() *cobra.Command {
 	var asJSON, watch bool
 	var term termFlag
 	cmd := &cobra.Command{
-		Use: "pending", Short: "List the requests that await your approval",
-		Long: "List what your sandboxes were refused and a person can approve. With --watch, wait for requests: in a\n" +
-			"terminal each takes one key, and otherwise each is printed as it comes.",
-		Example: "  agentctl pending\n  agentctl pending --watch --for 10m", Args: cobra.NoArgs,
+		Use: "pending", Short: "List the requests that await your approval", Args: cobra.NoArgs,
+		Long: `List what your sandboxes were refused and a person can approve. With --watch, wait for requests: in a
+terminal each takes one key, and otherwise each is printed as it comes.`,
+		Example: "  agentctl pending\n  agentctl pending --watch --for 10m",
 		RunE: func(*cobra.Command, []string) error {
 			prompting := watch && !asJSON && isInteractive()
 			if term.Seconds != 0 && !prompting {
@@ -59,13 +52,13 @@ func pendingCommand() *cobra.Command {
 			case prompting:
 				return prompt(client, term.Term)
 			case watch:
-				return watchRequests(client, func(r api.Request) error { return printRequests(asJSON, false, r) })
+				return watchRequests(client, func(r api.Request) error { return printRequests(asJSON, "", r) })
 			}
 			list, err := client.Pending()
 			if err != nil {
 				return err
 			}
-			return printRequests(asJSON, true, list...)
+			return printRequests(asJSON, "ID\tSANDBOX\tAGE\tAPPROVER\tASKS TO\n", list...)
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, jsonUsage)
@@ -76,36 +69,37 @@ func pendingCommand() *cobra.Command {
 
 func sandboxOf(r api.Request) string { return cmp.Or(r.Sandbox.Name, r.Sandbox.ID) }
 
-func printRequests(asJSON, header bool, list ...api.Request) error {
+func printRequests(asJSON bool, header string, list ...api.Request) error {
 	if asJSON {
 		return printJSON(list...)
 	}
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	if header {
-		fmt.Fprintln(table, "ID\tSANDBOX\tAGE\tAPPROVER\tASKS TO")
-	}
+	table := newTable()
+	fmt.Fprint(table, header)
 	for _, r := range list {
-		approver := map[bool]string{false: "owner", true: "root"}[r.NeedsRoot]
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", r.ID, sandboxOf(r), time.Since(r.Time).Round(time.Second), approver, text.Line(r.Scope()))
+		approver := "owner"
+		if r.NeedsRoot {
+			approver = "root"
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", r.ID, sandboxOf(r), age(r.Time), approver, text.Line(r.Scope()))
 	}
 	return table.Flush()
 }
 
 func approveCommand() *cobra.Command {
 	var term termFlag
-	cmd := decisionCommand("approve", "Allow what a request asks for", "may now", func(c *api.Client, id string) (api.Request, error) {
-		return c.Approve(id, term.Term)
-	})
+	approve := func(c *api.Client, id string) (api.Request, error) { return c.Approve(id, term.Term) }
+	cmd := decisionCommand("approve", "Allow what a request asks for", "may now", approve)
 	cmd.Example += " --for 10m"
 	term.register(cmd)
 	return cmd
 }
 
 func rejectCommand() *cobra.Command {
-	return decisionCommand("reject", "Keep a request refused, and from being raised again", "may not", (*api.Client).Reject)
+	const short = "Keep a request refused, and from being raised again"
+	return decisionCommand("reject", short, "may not", (*api.Client).Reject)
 }
 
-func decisionCommand(verb, short, outcome string, decide func(*api.Client, string) (api.Request, error)) *cobra.Command {
+func decisionCommand(verb, short, result string, decide func(*api.Client, string) (api.Request, error)) *cobra.Command {
 	return &cobra.Command{
 		Use: verb + " ID", Short: short, Example: "  agentctl " + verb + " k3f7x2ab", Args: oneArgument,
 		ValidArgsFunction: func(*cobra.Command, []string, string) (choices []string, _ cobra.ShellCompDirective) {
@@ -125,7 +119,7 @@ func decisionCommand(verb, short, outcome string, decide func(*api.Client, strin
 			}
 			r, err := decide(client, args[0])
 			if err == nil {
-				say("%s %s %s", sandboxOf(r), outcome, r.Scope())
+				say("%s %s %s", sandboxOf(r), result, r.Scope())
 			}
 			return err
 		},
@@ -137,32 +131,24 @@ func grantCommand() *cobra.Command {
 	var term termFlag
 	cmd := &cobra.Command{
 		Use: "grant SANDBOX [flags]", Short: "Allow a running sandbox more",
-		Long: "Allow a running sandbox more, as far as its policy's grants key and the baseline let you. A grant\n" +
-			"lifts ask, and --allow-delete lifts no_delete; deny and protect stay.",
-		Example: "  agentctl grant build --allow-host api.example.com --for 10m\n  agentctl grant build --allow-delete data/old",
-		Args:    oneArgument, ValidArgsFunction: completeSandbox,
+		Long: `Allow a running sandbox more, as far as its policy's grants key and the baseline let you. A grant
+lifts ask, and --allow-delete lifts no_delete; deny and protect stay.`,
+		Example: `  agentctl grant build --allow-host api.example.com --for 10m
+  agentctl grant build --allow-delete data/old`,
+		Args: oneArgument, ValidArgsFunction: completeSandbox,
 		RunE: func(_ *cobra.Command, args []string) error {
 			if len(g.Read)+len(g.Write)+len(g.Delete)+len(g.Host) == 0 {
 				return usagef("say what to grant, with --allow-read, --allow-write, --allow-delete or --allow-host")
 			}
-			// Paths on the command line mean what they do for run.
-			for _, paths := range [][]string{g.Read, g.Write, g.Delete} {
-				if err := (&policyFlags{request: policy.Request{AllowRead: paths}}).load(""); err != nil {
-					return err
-				}
-			}
-			client, err := connect()
-			if err != nil {
+			if err := toPatterns(g.Read, g.Write, g.Delete); err != nil {
 				return err
 			}
-			sandbox, err := client.Sandbox(args[0])
+			client, sandbox, err := connectTo(args[0])
 			if err != nil {
 				return err
 			}
 			done, err := client.Grant(sandbox.ID, api.GrantRequest{Grant: g, Term: term.Term})
-			for _, warning := range done.Warnings {
-				say("%s", warning)
-			}
+			sayEach(done.Warnings)
 			return err
 		},
 	}

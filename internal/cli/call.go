@@ -1,7 +1,8 @@
 package cli
 
 import (
-	"encoding/json"
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -17,9 +18,10 @@ func callCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use: "call [TOOL [ARG...]]", Short: "Inside a sandbox, run one of its tools outside",
-		Long: "Run a tool that the sandbox's policy declares, and print its output. With no tool named, list them.\n\n" +
-			"The exit status is the tool's; 124 at its time limit; 125 if the call was refused; 126 if the\n" +
-			"program could not be started.",
+		Long: `Run a tool that the sandbox's policy declares, and print its output. With no tool named, list them.
+
+The exit status is the tool's; 124 at its time limit; 125 if the call was refused; 126 if the
+program could not be started.`,
 		Example: "  agentctl call\n  agentctl call sql 'SELECT count(*) FROM orders'",
 		RunE: func(_ *cobra.Command, args []string) error {
 			client, err := api.Inside()
@@ -31,23 +33,21 @@ func callCommand() *cobra.Command {
 			case asJSON:
 				return usagef("--json is for the list of tools; a tool's output is passed on as it is")
 			}
-			request := api.CallRequest{Tool: args[0]}
+			call := api.CallRequest{Tool: args[0]}
 			for _, arg := range args[1:] {
-				request.Args = append(request.Args, []byte(arg))
+				call.Args = append(call.Args, []byte(arg))
 			}
-			done, err := client.Call(request)
+			done, err := client.Call(call)
 			if err != nil {
 				return err
 			}
-			_, err = os.Stdout.Write(done.Stdout)
-			if len(done.Notes) > 0 && len(done.Stderr) > 0 && done.Stderr[len(done.Stderr)-1] != '\n' {
+			if len(done.Notes) > 0 && len(done.Stderr) > 0 && !bytes.HasSuffix(done.Stderr, []byte("\n")) {
 				done.Stderr = append(done.Stderr, '\n')
 			}
-			_, also := os.Stderr.Write(done.Stderr)
-			for _, note := range done.Notes {
-				say("%s", note)
-			}
-			if err := errors.Join(err, also); err != nil {
+			_, errOut := os.Stdout.Write(done.Stdout)
+			_, errErr := os.Stderr.Write(done.Stderr)
+			sayEach(done.Notes)
+			if err := errors.Join(errOut, errErr); err != nil {
 				return fmt.Errorf("the tool ran, but its output could not be written: %w", err)
 			}
 			return exitStatus(done.Status)
@@ -65,13 +65,14 @@ func listTools(client *api.Client, asJSON bool) error {
 	}
 	for _, t := range tools {
 		if asJSON {
-			line, _ := json.Marshal(t) // texts and numbers
-			fmt.Println(text.JSON(string(line)))
+			err = cmp.Or(err, printEscapedJSON(t))
 			continue
 		}
-		usage, details := "agentctl call "+t.Name, strings.FieldsFunc(t.Description, func(r rune) bool { return r == '\n' })
+		usage := "agentctl call " + t.Name
+		details := strings.FieldsFunc(t.Description, func(r rune) bool { return r == '\n' })
 		for i, pattern := range t.Args {
-			if usage += fmt.Sprint(" ARG", i+1); pattern != "" {
+			usage += fmt.Sprint(" ARG", i+1)
+			if pattern != "" {
 				details = append(details, fmt.Sprintf("ARG%d must match: %s", i+1, pattern))
 			}
 		}
@@ -79,9 +80,10 @@ func listTools(client *api.Client, asJSON bool) error {
 			details = append(details, "Each different call needs a person's approval.")
 		}
 		fmt.Println(usage)
-		for _, line := range append(details, fmt.Sprintf("Limits: %g s, %d lines, %d bytes.", t.Seconds, t.MaxLines, t.MaxBytes)) {
+		for _, line := range details {
 			fmt.Println("  " + text.Line(line))
 		}
+		fmt.Printf("  Limits: %g s, %d lines, %d bytes.\n", t.Seconds, t.MaxLines, t.MaxBytes)
 	}
 	return err
 }

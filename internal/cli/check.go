@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/linux/sysnames"
 	"github.com/agentd/agentd/internal/match/glob"
@@ -23,14 +24,16 @@ var checkOps = []string{"read", "write", "delete", "exec", "connect", "syscall"}
 func checkCommand() *cobra.Command {
 	var f policyFlags
 	var asJSON bool
+	ops := strings.Join(checkOps, ", ")
 	cmd := &cobra.Command{
-		Use:   "check [flags] [OP TARGET]",
-		Short: "Validate a policy, or ask it about one operation",
-		Long: "Validate a policy. With OP, one of " + strings.Join(checkOps, ", ") + ", print its\n" +
-			"verdict and the rule, and exit 0 if it is allowed and 1 if not, or only after an approval.\n" +
-			"A bad policy exits 2. It needs no daemon, and so does not see the daemon's baseline.",
-		Example: "  agentctl check --policy agent.yaml\n  agentctl check write .git/hooks/pre-commit\n" +
-			"  agentctl check --allow-host '*.example.com' connect api.example.com:443\n  agentctl check connect /run/docker.sock",
+		Use: "check [flags] [OP TARGET]", Short: "Validate a policy, or ask it about one operation",
+		Long: "Validate a policy. With OP, one of " + ops + `, print its
+verdict and the rule, and exit 0 if it is allowed and 1 if not, or only after an approval.
+A bad policy exits 2. It needs no daemon, and so does not see the daemon's baseline.`,
+		Example: `  agentctl check --policy agent.yaml
+  agentctl check write .git/hooks/pre-commit
+  agentctl check --allow-host '*.example.com' connect api.example.com:443
+  agentctl check connect /run/docker.sock`,
 		ValidArgsFunction: func(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
 			if len(args) == 0 {
 				return checkOps, cobra.ShellCompDirectiveNoFileComp
@@ -38,16 +41,18 @@ func checkCommand() *cobra.Command {
 			return nil, cobra.ShellCompDirectiveDefault
 		},
 		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) > 0 && (len(args) != 2 || !slices.Contains(checkOps, args[0]) || args[1] == "") {
-				return fmt.Errorf("give an operation (%s) and its target, or neither; a policy file goes after --policy", strings.Join(checkOps, ", "))
+			if len(args) == 0 || len(args) == 2 && slices.Contains(checkOps, args[0]) && args[1] != "" {
+				return nil
 			}
-			return nil
+			return fmt.Errorf("give an operation (%s) and its target, or neither; "+
+				"a policy file goes after --policy", ops)
 		},
 		RunE: func(_ *cobra.Command, args []string) error {
-			p, err := compile(&f)
+			p, _, err := f.compile()
 			if err != nil {
 				return err
-			} else if len(args) == 0 {
+			}
+			if len(args) == 0 {
 				say("the policy is valid")
 				return nil
 			}
@@ -55,11 +60,7 @@ func checkCommand() *cobra.Command {
 			if err != nil {
 				return usageError{err}
 			}
-			facts := audit.Decided("", args[0], target, d)
-			if facts.Verdict == audit.Deny && d.Rule.Kind.Asks() {
-				facts.Verdict = "ask"
-			}
-			return printVerdict(facts, asJSON)
+			return printVerdict(args[0], target, d, asJSON)
 		},
 	}
 	f.register(cmd, "the current folder")
@@ -67,65 +68,63 @@ func checkCommand() *cobra.Command {
 	return cmd
 }
 
-func compile(f *policyFlags) (*policy.Policy, error) {
-	u, err := offlineUser(f)
+// compile compiles the policy without a daemon, and returns the user whom it is for.
+func (f *policyFlags) compile() (*policy.Policy, api.User, error) {
+	u, err := f.offlineUser()
 	if err != nil {
-		return nil, err
+		return nil, u, err
 	}
 	f.workspace = cmp.Or(f.workspace, ".")
 	if err := f.load(u.Home); err != nil {
-		return nil, err
+		return nil, u, err
 	}
 	if info, err := os.Stat(f.workspace); err != nil || !info.IsDir() {
-		return nil, usagef("the workspace %s is not a folder; check --workspace", f.workspace)
+		return nil, u, usagef("the workspace %s is not a folder; check --workspace", f.workspace)
 	}
-	rules, err := policy.Parse(&f.request, nil)
+	rules, err := policy.Parse(&f.input, nil)
 	if err != nil {
-		return nil, err
+		return nil, u, err
 	}
-	rules, warnings, err := rules.Bind(policy.Site{
-		Workspace: f.workspace, Home: u.Home, AccountHome: cmp.Or(accountHome(u.UID), u.Home), UID: u.UID,
-		Env: policy.SiteVariables(os.Environ()), Client: ownPath(),
-	})
+	rules, warnings, err := rules.Bind(siteOf(u, f.workspace))
 	if err != nil {
-		return nil, err
+		return nil, u, err
 	}
-	for _, warning := range warnings {
-		say("%s", warning)
-	}
-	return policy.Compile(rules)
+	sayEach(warnings)
+	p, err := policy.Compile(rules)
+	return p, u, err
 }
 
-// judge resolves the target as the operation would.
-func judge(p *policy.Policy, op, target string) (string, policy.Decision, error) {
+// judge resolves the target as the operation would, and returns that with the policy's decision.
+func judge(p *policy.Policy, op, target string) (_ string, d policy.Decision, err error) {
 	isPath := strings.HasPrefix(target, "/") || strings.HasPrefix(target, ".")
 	switch {
 	case op == "syscall" && !sysnames.Known(target):
-		return "", policy.Decision{}, fmt.Errorf("there is no system call %q", target)
+		return "", d, fmt.Errorf("there is no system call %q", target)
 	case op == "syscall" && sysnames.Absent(target) && p.Syscall(target).Allowed:
-		return target, policy.Guard("syscalls.deny["+target+"]", "It fails with ENOSYS in every sandbox, and programs fall back to an older call."), nil
+		const reason = "It fails with ENOSYS in every sandbox, and programs fall back to an older call."
+		return target, policy.Guard("syscalls.deny["+target+"]", reason), nil
 	case op == "syscall":
 		return target, p.Syscall(target), nil
 	case op == "connect" && strings.HasPrefix(target, "@"):
 		return target, p.AbstractSocket(target), nil
 	case op == "connect" && !isPath:
-		d, err := p.Target(target)
+		d, err = p.Target(target)
 		return target, d, err
 	case op == "exec" && !strings.Contains(target, "/"):
-		found, err := exec.LookPath(target)
-		if found == "" {
-			return "", policy.Decision{}, fmt.Errorf("%w; give its path", err)
+		target, err = exec.LookPath(target)
+		if target == "" { // a program in the current folder comes with an error too
+			return "", d, fmt.Errorf("%w; give its path", err)
 		}
-		target = found
 	}
 	if !filepath.IsAbs(target) { // not filepath.Abs, which would take ".." back over a symlink
 		cwd, err := os.Getwd()
 		if err != nil {
-			return "", policy.Decision{}, err
+			return "", d, err
 		}
 		target = cwd + "/" + target
 	}
-	if dir, name := filepath.Split(strings.TrimRight(target, "/")); op == "delete" { // a symlink itself is what goes
+	if op == "delete" { // a symlink itself is what goes
+		dir, name := filepath.Split(strings.TrimRight(target, "/"))
 		target = filepath.Join(glob.Resolve(dir+"/"), name)
 		if info, err := os.Lstat(target); err == nil {
 			return target, p.Remove(target, info.Mode().Type()), nil
@@ -136,23 +135,27 @@ func judge(p *policy.Policy, op, target string) (string, policy.Decision, error)
 	return target, p.File(policy.Op(op), target), nil
 }
 
-func printVerdict(f audit.Facts, asJSON bool) error {
-	if asJSON {
-		err := printJSON(struct {
-			Verdict audit.Verdict `json:"verdict"`
-			Op      string        `json:"op"`
-			Target  string        `json:"target"`
-			Rule    string        `json:"rule"`
-			Reason  string        `json:"reason,omitempty"`
-		}{f.Verdict, f.Op, text.UTF8(f.Target), f.Rule, f.Reason})
-		if err != nil {
-			return err
+// printVerdict returns the exit status for the verdict.
+func printVerdict(op, target string, d policy.Decision, asJSON bool) error {
+	f := audit.Decided("", op, target, d)
+	status := exitStatus(0)
+	if f.Verdict == audit.Deny {
+		status = 1
+		if d.Rule.Kind.Asks() {
+			f.Verdict = "ask"
 		}
-	} else {
-		fmt.Println(text.Line(strings.TrimSpace(fmt.Sprintf("%s %s %s [%s] %s", f.Verdict, f.Op, f.Target, f.Rule, f.Reason))))
 	}
-	if f.Verdict == audit.Deny || f.Verdict == "ask" {
-		return exitStatus(1)
+	if !asJSON {
+		line := fmt.Sprintf("%s %s %s [%s] %s", f.Verdict, f.Op, f.Target, f.Rule, f.Reason)
+		fmt.Println(text.Line(strings.TrimSpace(line)))
+		return status
 	}
-	return nil
+	err := printJSON(struct {
+		Verdict audit.Verdict `json:"verdict"`
+		Op      string        `json:"op"`
+		Target  string        `json:"target"`
+		Rule    string        `json:"rule"`
+		Reason  string        `json:"reason,omitempty"`
+	}{f.Verdict, f.Op, text.UTF8(f.Target), f.Rule, f.Reason})
+	return cmp.Or[error](err, status)
 }

@@ -2,19 +2,14 @@ package cli
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
-	"os"
-	"text/tabwriter"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/internal/text"
 )
-
-const jsonUsage = "print one JSON object a line"
 
 func psCommand() *cobra.Command {
 	var asJSON bool
@@ -32,14 +27,14 @@ func psCommand() *cobra.Command {
 			if asJSON {
 				return printJSON(list...)
 			}
-			table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+			table := newTable()
 			fmt.Fprintln(table, "ID\tNAME\tSTATE\tENGINE\tUSER\tPROCESSES\tDENIALS\tAGE")
 			for _, s := range list {
 				if s.Pending > 0 && s.State == api.Running {
 					s.State = "awaiting-approval"
 				}
 				fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%d\t%d\t%s\n", s.ID, cmp.Or(s.Name, "-"), s.State, s.Engine,
-					text.Line(s.User.Name), s.Processes, s.Denials, time.Since(s.Created).Round(time.Second))
+					text.Line(s.User.Name), s.Processes, s.Denials, age(s.Created))
 			}
 			return table.Flush()
 		},
@@ -48,34 +43,12 @@ func psCommand() *cobra.Command {
 	return cmd
 }
 
-func printJSON[T any](rows ...T) error {
-	out := json.NewEncoder(os.Stdout)
-	for _, row := range rows {
-		if err := out.Encode(row); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func controlCommands() []*cobra.Command {
-	return []*cobra.Command{
-		controlCommand("pause", "Freeze a sandbox's processes", (*api.Client).Pause),
-		controlCommand("resume", "Let a paused sandbox go on", (*api.Client).Resume),
-		controlCommand("kill", "Kill all of a sandbox's processes", (*api.Client).Kill),
-	}
-}
-
 func controlCommand[T any](verb, short string, act func(*api.Client, string) (T, error)) *cobra.Command {
 	return &cobra.Command{
 		Use: verb + " SANDBOX", Short: short, Example: "  agentctl " + verb + " build",
 		Args: oneArgument, ValidArgsFunction: completeSandbox,
 		RunE: func(_ *cobra.Command, args []string) error {
-			client, err := connect()
-			if err != nil {
-				return err
-			}
-			sandbox, err := client.Sandbox(args[0])
+			client, sandbox, err := connectTo(args[0])
 			if err == nil {
 				_, err = act(client, sandbox.ID)
 			}
@@ -93,4 +66,50 @@ func completeSandbox(_ *cobra.Command, args []string, _ string) (choices []strin
 		choices = append(choices, cmp.Or(s.Name, s.ID))
 	}
 	return choices, cobra.ShellCompDirectiveNoFileComp
+}
+
+func reloadCommand() *cobra.Command {
+	var f policyFlags
+	cmd := &cobra.Command{
+		Use: "reload SANDBOX [flags]", Short: "Change the rules of a running sandbox",
+		Long: `Put a running sandbox under another policy, and cut the connections that it refuses. The flags give
+the whole policy, as for run, and it may differ from the present one in files, sockets, commands and
+network. Earlier grants and approvals end.`,
+		Example: "  agentctl reload build --policy agent.yaml\n  agentctl reload build --allow-host api.example.com",
+		Args:    oneArgument, ValidArgsFunction: completeSandbox,
+		RunE: func(_ *cobra.Command, args []string) error {
+			in := f.input
+			if in.Policy == "" && in.Profile == "" && len(in.AllowHost)+len(in.AllowRead)+len(in.AllowWrite) == 0 {
+				return usagef("name the new policy with --policy FILE, or go back to a profile with --profile NAME")
+			}
+			client, sandbox, err := connectTo(args[0])
+			if err != nil {
+				return err
+			}
+			if err := f.load(sandbox.Home); err != nil {
+				return err
+			}
+			if f.workspace != "" && glob.Resolve(f.workspace) != sandbox.Workspace {
+				return usagef("the sandbox's workspace is %s, and cannot change; leave out --workspace",
+					sandbox.Workspace)
+			}
+			if f.user != "" {
+				user, err := client.User(f.user)
+				if err != nil {
+					return err
+				}
+				if user.UID != sandbox.UID {
+					return usagef("the sandbox's user is %s, and cannot change; leave out --user", sandbox.User.Name)
+				}
+			}
+			done, err := client.Reload(sandbox.ID, api.ReloadRequest{Policy: f.input})
+			sayEach(done.Warnings)
+			if done.Cut > 0 {
+				say("connections cut: %d; see agentctl events --sandbox %s --denied", done.Cut, sandbox.ID)
+			}
+			return err
+		},
+	}
+	f.register(cmd, "the sandbox's")
+	return cmd
 }

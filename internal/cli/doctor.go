@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -18,34 +17,16 @@ func doctorCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use: "doctor", Short: "Show what this host can enforce, by trying it", Args: cobra.NoArgs,
-		Long: "Start a sandbox, try in it what must be refused, and look for the events. Each gap comes with its\n" +
-			"remedy. The exit status is 1 if something cannot be enforced.",
+		Long: `Start a sandbox, try in it what must be refused, and look for the events. Each gap comes with its
+remedy. The exit status is 1 if something cannot be enforced.`,
 		Example: "  agentctl doctor",
 		RunE: func(*cobra.Command, []string) error {
 			if err := needOutside(); err != nil { // the sandbox's refusals would pass for gaps in the kernel
 				return err
 			}
-			findings := doctor.Examine(connect, func(dir string, policyFile string, args []string) (string, error) {
-				f := policyFlags{workspace: dir, request: policy.Request{Policy: policyFile}}
-				if os.Getuid() == 0 {
-					f.user = "0" // the trial's files are root's, whoever called sudo
-				}
-				_, outcome, err := run(&f, "", args)
-				return outcome.id, cmp.Or(err, outcome.err)
-			})
-			var err error
-			if asJSON {
-				err = printJSON(findings...)
-			} else {
-				table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-				for _, f := range findings {
-					if fmt.Fprintf(table, "%s\t%s\t%s\n", f.Status, f.Check, text.Line(f.Detail)); f.Remedy != "" {
-						fmt.Fprintf(table, "\t\tTo fix: %s\n", f.Remedy)
-					}
-				}
-				err = table.Flush()
-			}
-			if err == nil && slices.ContainsFunc(findings, func(f doctor.Finding) bool { return f.Status == doctor.Fail }) {
+			findings := doctor.Examine(connect, runTrials)
+			err := printDiagnosis(findings, asJSON)
+			if err == nil && slices.ContainsFunc(findings, doctor.Finding.Failed) {
 				return exitStatus(1)
 			}
 			return err
@@ -53,4 +34,27 @@ func doctorCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, jsonUsage)
 	return cmd
+}
+
+func runTrials(workspace, policyFile string, args []string) (id string, err error) {
+	f := policyFlags{workspace: workspace, input: policy.Request{Policy: policyFile}}
+	if os.Getuid() == 0 {
+		f.user = "0" // the trial's files are root's, whoever called sudo
+	}
+	o, err := run(&f, "", args)
+	return o.id, cmp.Or(err, o.summaryErr)
+}
+
+func printDiagnosis(findings []doctor.Finding, asJSON bool) error {
+	if asJSON {
+		return printJSON(findings...)
+	}
+	table := newTable()
+	for _, f := range findings {
+		fmt.Fprintf(table, "%s\t%s\t%s\n", f.Status, f.Check, text.Line(f.Detail))
+		if f.Remedy != "" {
+			fmt.Fprintf(table, "\t\tTo fix: %s\n", f.Remedy)
+		}
+	}
+	return table.Flush()
 }

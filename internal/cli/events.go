@@ -2,13 +2,15 @@ package cli
 
 import (
 	"bufio"
-	"encoding/json"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"path"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -33,10 +35,11 @@ func eventsCommand() *cobra.Command {
 		Long:    "Print the events of your sandboxes, or as root of all, oldest first. Ended sandboxes are included.",
 		Example: "  agentctl events --denied --since 10m\n  agentctl events --sandbox build --kind net -f --json",
 		RunE: func(*cobra.Command, []string) (err error) {
-			if f.Kind = audit.Kind(kind); kind != "" && !slices.Contains(kinds, kind) {
+			if kind != "" && !slices.Contains(kinds, kind) {
 				return usagef("unknown kind %q; use one of: %s", kind, strings.Join(kinds, ", "))
 			}
-			if f.Since, err = parseSince(since, time.Now()); err != nil {
+			f.Kind = audit.Kind(kind)
+			if f.Since, err = parseSince(since); err != nil {
 				return err
 			}
 			client, err := connect()
@@ -50,7 +53,7 @@ func eventsCommand() *cobra.Command {
 			defer stream.Close()
 			in := bufio.NewReaderSize(stream, 64<<10)
 			// A mistyped name must not look like a sandbox that was refused nothing.
-			if _, err := in.Peek(1); errors.Is(err, io.EOF) && f.Sandbox != "" && unheardOf(client, f.Sandbox) {
+			if _, err := in.Peek(1); errors.Is(err, io.EOF) && f.Sandbox != "" && hasNoEvents(client, f.Sandbox) {
 				say("%v", api.NotInLog(f.Sandbox))
 			} else if err != nil && !errors.Is(err, io.EOF) {
 				return fmt.Errorf("agentd stopped sending events: %w", err)
@@ -66,12 +69,12 @@ func eventsCommand() *cobra.Command {
 	flags.StringVar(&f.Grep, "grep", "", "only those with `TEXT` in their target, detail, rule, reason or program")
 	flags.BoolVarP(&follow, "follow", "f", false, "go on printing new ones")
 	flags.BoolVar(&asJSON, "json", false, jsonUsage)
-	_ = cmd.RegisterFlagCompletionFunc("sandbox", completeSandbox) // these fail only for a flag that does not exist
-	_ = cmd.RegisterFlagCompletionFunc("kind", cobra.FixedCompletions(kinds, cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.RegisterFlagCompletionFunc("sandbox", completeSandbox) // the flag exists
+	completeFlag(cmd, "kind", kinds...)
 	return cmd
 }
 
-func unheardOf(client *api.Client, sandbox string) bool {
+func hasNoEvents(client *api.Client, sandbox string) bool {
 	stream, err := client.Events(audit.Filter{Sandbox: sandbox}, false)
 	if err != nil {
 		return false
@@ -81,62 +84,82 @@ func unheardOf(client *api.Client, sandbox string) bool {
 	return errors.Is(err, io.EOF)
 }
 
-// readRun gives the events of a sandbox to add, which follows them in run, and then counts what was lost.
-func readRun(sandbox string, run *audit.Run, add func(*audit.Event)) (*api.Client, error) {
-	if sandbox == "" {
-		return nil, usagef("the sandbox's name is empty; is a variable not set?")
-	}
-	client, err := connect()
-	if err != nil {
-		return nil, err
-	}
-	if err := client.EachEvent(audit.Filter{Sandbox: sandbox}, add); err != nil {
-		return nil, err
-	} else if !run.Found() {
-		return nil, api.NotInLog(sandbox)
-	}
-	return client, client.EachEvent(run.Losses(), run.AddLoss)
-}
-
-func parseSince(s string, now time.Time) (time.Time, error) {
+func parseSince(s string) (time.Time, error) {
 	if s == "" {
 		return time.Time{}, nil
 	}
 	if age, ok := units.Duration(s); ok {
-		return now.Add(-age), nil
+		return time.Now().Add(-age), nil
 	}
-	for _, layout := range []string{time.RFC3339, time.DateTime, "2006-01-02T15:04:05", "2006-01-02 15:04", time.DateOnly} {
-		if t, err := time.ParseInLocation(layout, s, now.Location()); err == nil {
+	layouts := []string{time.RFC3339, time.DateTime, "2006-01-02T15:04:05", "2006-01-02 15:04", time.DateOnly}
+	for _, layout := range layouts {
+		if t, err := time.ParseInLocation(layout, s, time.Local); err == nil {
 			return t, nil
 		}
 	}
-	return time.Time{}, usagef("--since %q is neither an age, such as 10m or 2d, nor a time, such as 2027-01-05 or 2027-01-05T10:00:00Z", s)
+	return time.Time{}, usagef("--since %q is neither an age, such as 10m or 2d, "+
+		"nor a time, such as 2027-01-05 or 2027-01-05T10:00:00Z", s)
 }
 
 func printEvents(in *bufio.Reader, asJSON bool) error {
-	colour := term.IsTerminal(1) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+	colour := term.IsTerminal(syscall.Stdout) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
 	out := bufio.NewWriter(os.Stdout)
 	for {
 		line, err := in.ReadString('\n')
-		if errors.Is(err, io.EOF) && line == "" {
+		switch {
+		case errors.Is(err, io.EOF) && line == "":
 			return out.Flush()
-		} else if err != nil {
+		case err != nil:
 			return errors.Join(out.Flush(), fmt.Errorf("agentd stopped sending events: %w", err))
-		}
-		if asJSON {
+		case asJSON:
 			line = text.JSON(line)
-		} else {
-			var e audit.Event
-			if err := json.Unmarshal([]byte(line), &e); err != nil {
+		default:
+			e, err := audit.Unmarshal([]byte(line))
+			if err != nil {
 				return err
 			}
-			line = formatEvent(&e, colour) + "\n"
+			line = formatEvent(e, colour) + "\n"
 		}
-		if _, err = out.WriteString(line); err == nil && in.Buffered() == 0 {
+		_, err = out.WriteString(line)
+		if err == nil && in.Buffered() == 0 { // the next event may be a long time coming
 			err = out.Flush()
 		}
 		if err != nil {
 			return err
 		}
 	}
+}
+
+// The terminal's codes for styles of text.
+const plain, bold, dim = "", "1", "2"
+
+var verdictStyles = map[audit.Verdict]string{audit.Deny: "1;31", audit.WouldDeny: "33", audit.Allow: "32"}
+
+func formatEvent(e *audit.Event, colour bool) string {
+	paint := func(style, s string) string {
+		if colour && style != plain {
+			return "\x1b[" + style + "m" + text.Line(s) + "\x1b[0m"
+		}
+		return text.Line(s)
+	}
+	parts := []string{
+		paint(dim, e.Time.Local().Format(time.DateTime)),
+		paint(plain, cmp.Or(e.Sandbox.Name, e.Sandbox.ID, "-")),
+		paint(verdictStyles[e.Verdict], fmt.Sprintf("%-5s", e.Verdict)),
+		paint(plain, fmt.Sprintf("%-7s %-7s", e.Kind, e.Op)),
+	}
+	addIf := func(when bool, style, format string, args ...any) {
+		if when {
+			parts = append(parts, paint(style, fmt.Sprintf(format, args...)))
+		}
+	}
+	showProcess := e.Process.PID != 0 && (e.Kind != audit.Exec || e.Verdict.Refuses())
+	addIf(e.Target != "", bold, "%s", e.Target)
+	addIf(e.Detail != "", plain, "(%s)", text.Clip(e.Detail, 200))
+	addIf(e.Count > 1 || e.Op == audit.OpLost, plain, "x%d", e.Count)
+	addIf(showProcess, dim, "by %s[%d]", path.Base(e.Process.Exe), e.Process.PID)
+	addIf(e.Reason != "", plain, "- %s", e.Reason)
+	addIf(e.Verdict.Refuses(), dim, "[%s]", e.Rule)
+	addIf(e.Quiet, dim, "(quiet)")
+	return strings.TrimRight(strings.Join(parts, " "), " ")
 }

@@ -1,9 +1,10 @@
 package cli
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
-	"strings"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -13,12 +14,11 @@ import (
 
 // policyFlags choose a policy, and what it is relative to.
 type policyFlags struct {
-	request   policy.Request
-	workspace string
-	user      string
+	input           policy.Request
+	workspace, user string
 }
 
-// nonEmpty is a flag that refuses an empty value. An unset shell variable must not quietly select
+// nonEmpty is a flag that refuses an empty value, and a second one. An unset shell variable must not quietly select
 // the default policy.
 type nonEmpty struct{ value *string }
 
@@ -26,10 +26,11 @@ func (f nonEmpty) String() string { return *f.value }
 func (f nonEmpty) Type() string   { return "string" }
 
 func (f nonEmpty) Set(s string) error {
-	if s == "" {
-		return usagef("it is empty")
-	} else if *f.value != "" {
-		return usagef("it was given already")
+	switch {
+	case s == "":
+		return errors.New("it is empty")
+	case *f.value != "":
+		return errors.New("it was given already")
 	}
 	*f.value = s
 	return nil
@@ -37,41 +38,57 @@ func (f nonEmpty) Set(s string) error {
 
 func (f *policyFlags) register(cmd *cobra.Command, workspaceDefault string) {
 	flags := cmd.Flags()
-	flags.Var(nonEmpty{&f.request.Policy}, "policy", "use the policy in `FILE`")
-	flags.Var(nonEmpty{&f.request.Profile}, "profile", "start from the profile `NAME` (default: default)")
+	flags.Var(nonEmpty{&f.input.Policy}, "policy", "use the policy in `FILE`")
+	flags.Var(nonEmpty{&f.input.Profile}, "profile", "start from the profile `NAME` (default: default)")
 	flags.Var(nonEmpty{&f.workspace}, "workspace", "make `DIR` the workspace (default: "+workspaceDefault+")")
-	flags.StringArrayVar(&f.request.AllowRead, "allow-read", nil, "also allow reading `PATH`; repeatable")
-	flags.StringArrayVar(&f.request.AllowWrite, "allow-write", nil, "also allow changing `PATH`; repeatable")
-	flags.StringArrayVar(&f.request.AllowHost, "allow-host", nil, "also allow connecting to `HOST`; repeatable")
-	flags.BoolVar(&f.request.AuditOnly, "audit-only", false, "refuse only what the baseline does, and record what else would be refused")
+	flags.StringArrayVar(&f.input.AllowRead, "allow-read", nil, "also allow reading `PATH`; repeatable")
+	flags.StringArrayVar(&f.input.AllowWrite, "allow-write", nil, "also allow changing `PATH`; repeatable")
+	flags.StringArrayVar(&f.input.AllowHost, "allow-host", nil, "also allow connecting to `HOST`; repeatable")
+	flags.BoolVar(&f.input.AuditOnly, "audit-only", false,
+		"refuse only what the baseline does, and record what else would be refused")
 	flags.Var(nonEmpty{&f.user}, "user", "as root, act for the user `NAME|UID` (default: whoever called sudo)")
-	// These fail only for a flag that does not exist.
-	_ = cmd.MarkFlagFilename("policy", "yaml", "yml", "json")
+	_ = cmd.MarkFlagFilename("policy", "yaml", "yml", "json") // these fail only for a flag that does not exist
 	_ = cmd.MarkFlagDirname("workspace")
-	_ = cmd.RegisterFlagCompletionFunc("profile", cobra.FixedCompletions(policy.Profiles(), cobra.ShellCompDirectiveNoFileComp))
+	completeFlag(cmd, "profile", policy.Profiles()...)
+}
+
+func completeFlag(cmd *cobra.Command, flag string, choices ...string) {
+	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
 }
 
 // load makes the flags' paths absolute, and reads the files that the policy needs.
 func (f *policyFlags) load(home string) (err error) {
-	r := &f.request
-	for _, path := range []*string{&r.Policy, &f.workspace} {
+	for _, path := range []*string{&f.input.Policy, &f.workspace} {
 		if *path != "" {
 			if *path, err = filepath.Abs(*path); err != nil {
 				return err
 			}
 		}
 	}
-	cwd, err := os.Getwd()
-	if err != nil {
-		return usagef("the current folder is gone (%v); change to another", err)
+	if err := toPatterns(f.input.AllowRead, f.input.AllowWrite); err != nil {
+		return err
 	}
-	for _, list := range [][]string{r.AllowRead, r.AllowWrite} {
+	f.input.ProfileDirs = []string{"/etc/agentd/profiles"}
+	if home != "" {
+		f.input.ProfileDirs = slices.Insert(f.input.ProfileDirs, 0, filepath.Join(home, ".config/agentd/profiles"))
+	}
+	if f.input.Policy == "" && f.input.Profile == "" {
+		return nil
+	}
+	return f.input.ReadFiles()
+}
+
+// toPatterns rewrites paths from the command line, in place, as patterns that do not depend on the current folder.
+func toPatterns(lists ...[]string) error {
+	cwd, err := currentFolder()
+	if err != nil {
+		return err
+	}
+	for _, list := range lists {
 		for i, path := range list {
-			_, missing := os.Lstat(path)
-			switch {
-			case missing == nil: // the shell has expanded it already, so a [ or { is part of the name
-				list[i] = glob.Escape(path)
-			case path == "" || strings.ContainsAny(path[:1], "~$"):
+			if _, err := os.Lstat(path); err == nil {
+				list[i] = glob.Escape(path) // the shell has expanded it already, so a [ or { is part of the name
+			} else if path == "" || path[0] == '~' || path[0] == '$' {
 				continue
 			}
 			if !filepath.IsAbs(path) {
@@ -79,13 +96,15 @@ func (f *policyFlags) load(home string) (err error) {
 			}
 		}
 	}
-	if r.ProfileDirs = []string{"/etc/agentd/profiles"}; home != "" {
-		r.ProfileDirs = []string{filepath.Join(home, ".config/agentd/profiles"), r.ProfileDirs[0]}
+	return nil
+}
+
+func currentFolder() (string, error) {
+	cwd, err := os.Getwd()
+	if err != nil {
+		return "", usagef("the current folder is gone (%v); change to another", err)
 	}
-	if r.Policy == "" && r.Profile == "" {
-		return nil
-	}
-	return r.ReadFiles()
+	return cwd, nil
 }
 
 func ownPath() string {

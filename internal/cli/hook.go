@@ -11,16 +11,17 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/agentd/agentd/internal/advise/explain"
 	"github.com/agentd/agentd/internal/api"
 )
 
-// hookPatience bounds what a stalled daemon, or an input that never ends, can cost a tool call.
-const hookPatience = 5 * time.Second
+// hookTimeout bounds what a stalled daemon, or an input that never ends, can cost a tool call.
+const hookTimeout = 5 * time.Second
 
 // agent is how one agent calls hooks after a tool.
 type agent struct {
 	events   []string
-	settings string
+	settings string // where the hook is registered
 }
 
 var agents = map[string]agent{
@@ -35,9 +36,9 @@ func hookCommand() *cobra.Command {
 	names := slices.Sorted(maps.Keys(agents))
 	cmd := &cobra.Command{
 		Use: "hook " + strings.Join(names, "|"), Short: "Hand an agent's model the new denials", ValidArgs: names,
-		Long: "An agent runs this after each tool call. It prints the denials that are new since the last\n" +
-			"call, in that agent's format. With nothing to tell, outside a sandbox, or on any failure, it\n" +
-			"prints nothing and exits 0.",
+		Long: `An agent runs this after each tool call. It prints the denials that are new since the last
+call, in that agent's format. With nothing to tell, outside a sandbox, or on any failure, it
+prints nothing and exits 0.`,
 		Example: "  agentctl hook claude --print-config",
 		// Agents take status 2 for a verdict on the tool call, so a mistake here must exit 1.
 		Args: cobra.ArbitraryArgs,
@@ -53,7 +54,7 @@ func hookCommand() *cobra.Command {
 			select {
 			case line := <-reply:
 				_, _ = os.Stdout.Write(line) // the agent may be gone
-			case <-time.After(hookPatience):
+			case <-time.After(hookTimeout):
 			}
 			return nil
 		},
@@ -68,8 +69,8 @@ func hookCommand() *cobra.Command {
 
 // answer reads the agent's call, and returns the reply or nothing.
 func (a agent) answer() []byte {
-	// The input comes first: an agent may take a closed pipe for a failure, and denials that no
-	// reply can carry must stay new.
+	// The input is read first. An agent may take a closed pipe for a failure; and asking for the new denials marks
+	// them as told, which must not happen unless a reply can carry them.
 	call, err := readHookCall(os.Stdin)
 	if err != nil || !slices.Contains(a.events, call.Event) {
 		return nil
@@ -82,8 +83,9 @@ func (a agent) answer() []byte {
 	if err != nil || x.Denials == 0 && len(x.Notes) == 0 {
 		return nil
 	}
+	denials := explain.Text(x, "since the last report")
 	line, _ := json.Marshal(map[string]map[string]string{ // strings always encode
-		"hookSpecificOutput": {"hookEventName": call.Event, "additionalContext": x.Text("since the last report")},
+		"hookSpecificOutput": {"hookEventName": call.Event, "additionalContext": denials},
 	})
 	return append(line, '\n')
 }

@@ -15,8 +15,8 @@ type hookCall struct {
 // maxMember is more than any member of a [hookCall] takes, however it is escaped.
 const maxMember = 1 << 10
 
-// readHookCall reads a JSON object to its end, in constant memory. It holds a tool's whole input and output, and
-// encoding/json would keep each of those in memory. So only the short members are decoded, one at a time.
+// readHookCall reads a JSON object to its end, in constant memory. The object holds a tool's whole input and
+// output, which encoding/json would keep in memory. So only the short members are decoded, one at a time.
 func readHookCall(r io.Reader) (call hookCall, err error) {
 	in := bufio.NewReaderSize(r, 64<<10)
 	var member []byte

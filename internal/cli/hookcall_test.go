@@ -26,7 +26,8 @@ func TestHookReadsAHugeCallInLittleMemory(t *testing.T) {
 
 func FuzzHookCallAgreesWithJSON(f *testing.F) {
 	for _, text := range []string{
-		`{}`, `[]`, `x`, `{"a":[1,{"b":"}"}],"hook_event_name":"A b"}`, ` {"hook\u005fevent_name":"\\"}`, `{"hook_event_name":1}`,
+		`{}`, `[]`, `x`, `{"a":[1,{"b":"}"}],"hook_event_name":"A b"}`,
+		` {"hook\u005fevent_name":"\\"}`, `{"hook_event_name":1}`,
 	} {
 		f.Add(text)
 	}

@@ -2,10 +2,10 @@ package cli
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -21,16 +21,16 @@ func isInteractive() bool { return term.IsTerminal(unix.Stdin) && term.IsTermina
 // a restart of the daemon.
 func watchRequests(client *api.Client, show func(api.Request) error) error {
 	const interval = 500 * time.Millisecond
-	shown, away := map[string]bool{}, false
+	shown, wasUnreachable := map[string]bool{}, false
 	for {
 		list, err := client.Pending()
-		_, unreachable := errors.AsType[*api.Unreachable](err)
-		if unreachable && !away {
+		unreachable := isUnreachable(err)
+		if unreachable && !wasUnreachable {
 			say("%s; waiting for it", err)
 		} else if err != nil && !unreachable && !api.OverQuota.Is(err) {
 			return err
 		}
-		away = unreachable
+		wasUnreachable = unreachable
 		i := slices.IndexFunc(list, func(r api.Request) bool { return !shown[r.ID] })
 		if i < 0 {
 			time.Sleep(interval)
@@ -45,26 +45,28 @@ func watchRequests(client *api.Client, show func(api.Request) error) error {
 
 // prompt asks about each request.
 func prompt(client *api.Client, t api.Term) error {
+	const question = "\n%s asks to %s\n  request %s, by %s, under %s\n  %s\nApprove? [y]es, [n]o, [s]kip, [q]uit: "
 	say("waiting for requests; Ctrl-C ends")
 	return watchRequests(client, func(r api.Request) error {
-		key, err := readKey(fmt.Sprintf("\n%s asks to %s\n  request %s, by %s, under %s\n  %s\nApprove? [y]es, [n]o, [s]kip, [q]uit: ",
-			sandboxOf(r), text.Line(r.Scope()), r.ID, text.Line(fmt.Sprintf("%q", r.Process.Exe)), text.Line(r.Rule), text.Line(r.Reason)))
-		outcome := "skipped"
+		program := text.Line(strconv.Quote(r.Process.Exe))
+		key, err := readKey(fmt.Sprintf(question,
+			sandboxOf(r), text.Line(r.Scope()), r.ID, program, text.Line(r.Rule), text.Line(r.Reason)))
+		result := "skipped"
 		switch key {
 		case 'y':
 			_, err = client.Approve(r.ID, t)
-			outcome = "approved"
+			result = "approved"
 		case 'n':
 			_, err = client.Reject(r.ID)
-			outcome = "rejected"
+			result = "rejected"
 		case 'q':
 			fmt.Fprintln(os.Stderr)
 			return cmp.Or[error](err, exitStatus(0))
 		}
 		if err != nil {
-			outcome = "failed: " + text.Line(err.Error())
+			result = "failed: " + text.Line(err.Error())
 		}
-		fmt.Fprintln(os.Stderr, outcome)
+		fmt.Fprintln(os.Stderr, result)
 		return nil
 	})
 }
@@ -80,12 +82,13 @@ func readKey(question string) (byte, error) {
 	keys := *before
 	keys.Lflag &^= unix.ICANON | unix.ECHO | unix.ISIG
 	keys.Cc[unix.VMIN], keys.Cc[unix.VTIME] = 1, 0
-	if err := unix.IoctlSetTermios(unix.Stdin, unix.TCSETSF, &keys); err != nil { // it discards the input so far
+	if err := unix.IoctlSetTermios(unix.Stdin, unix.TCSETSF, &keys); err != nil { // discards the input so far
 		return 'q', err
 	}
-	defer unix.IoctlSetTermios(unix.Stdin, unix.TCSETS, before) //nolint:errcheck // it fails only if the terminal is gone
+	defer unix.IoctlSetTermios(unix.Stdin, unix.TCSETS, before) //nolint:errcheck // fails only if the terminal is gone
 	fmt.Fprint(os.Stderr, question)
-	for typed := make([]byte, 4096); ; {
+	typed := make([]byte, 4096)
+	for {
 		switch n, err := os.Stdin.Read(typed); {
 		case err != nil:
 			return 'q', fmt.Errorf("read the terminal: %w", err)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"os"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -20,24 +19,20 @@ func reachCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use: "reach [flags]", Short: "List what a policy leaves within reach on this host", Args: cobra.NoArgs,
-		Long: "List the credentials, Unix sockets, secret variables and writable places that exist on this host, and\n" +
-			"whether the policy leaves each within reach; and its tools and proxied credentials.\n" +
-			"It goes by names, reads no secret and connects to nothing.\n" +
-			"It needs no daemon, and so does not see the daemon's baseline.",
+		Long: `List the credentials, Unix sockets, secret variables and writable places that exist on this host, and
+whether the policy leaves each within reach; and its tools and proxied credentials.
+It goes by names, reads no secret and connects to nothing.
+It needs no daemon, and so does not see the daemon's baseline.`,
 		Example: "  agentctl reach\n  agentctl reach --policy agent.yaml --json",
 		RunE: func(*cobra.Command, []string) error {
-			p, err := compile(&f)
+			p, u, err := f.compile()
 			if err != nil {
 				return err
 			}
-			u, err := offlineUser(&f)
-			if err != nil {
-				return err
-			}
-			values, _ := f.request.CredentialValues(os.Getenv) // a variable that stays inside is a finding
+			values, _ := f.input.CredentialValues(os.Getenv) // the survey reports what these warnings would
 			found, gaps, err := reach.Survey(p, reach.Host{
-				Workspace: f.workspace, Home: u.Home, UID: u.UID, Groups: accountGroups(u.UID), Environ: os.Environ(), Credentials: values,
-				SocketTable: "/proc/net/unix", SocketDirs: []string{"/run", "/tmp"},
+				Workspace: f.workspace, Home: u.Home, UID: u.UID, Groups: accountGroups(u.UID), Environ: os.Environ(),
+				Credentials: values, SocketTable: "/proc/net/unix", SocketDirs: []string{"/run", "/tmp"},
 			}, reachLimit)
 			if err != nil {
 				return err
@@ -45,7 +40,7 @@ func reachCommand() *cobra.Command {
 			for _, gap := range gaps {
 				say("the list may be incomplete: %s", gap)
 			}
-			return printFindings(found, asJSON)
+			return printReach(found, asJSON)
 		},
 	}
 	f.register(cmd, "the current folder")
@@ -53,19 +48,20 @@ func reachCommand() *cobra.Command {
 	return cmd
 }
 
-func printFindings(found []reach.Finding, asJSON bool) error {
+func printReach(found []reach.Finding, asJSON bool) error {
 	if asJSON {
 		for i, f := range found {
 			found[i].Target, found[i].Note = text.UTF8(f.Target), text.UTF8(f.Note)
 		}
 		return printJSON(found...)
 	}
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	table := newTable()
 	fmt.Fprintln(table, "KIND\tREACHABLE\tTARGET\tRULE")
 	for _, f := range found {
 		answer, why := "no", cmp.Or(f.Rule, "-")
 		if f.Reachable {
-			if answer = "YES"; f.Note != "" {
+			answer = "YES"
+			if f.Note != "" {
 				why += " " + f.Note
 			}
 		}

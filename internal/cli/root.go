@@ -12,28 +12,30 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/enter/launch"
-	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/internal/version"
 	"github.com/agentd/agentd/policy"
 )
 
-// Main runs the command line, and returns the exit status. It must run on the main thread, locked.
-func Main() int { return finish(Command().ExecuteC()) }
-
 // Command returns the tree of agentctl's commands.
 func Command() *cobra.Command {
 	root := &cobra.Command{
-		Use:   "agentctl",
-		Short: "Confine a command, or a process that is already running",
-		Long: "agentctl puts a process tree under a policy that the kernel enforces: which files it may\n" +
-			"touch, which hosts it may reach, and which system calls it may make.",
-		Example: "  agentctl run --allow-host api.example.com -- my-agent\n  agentctl attach 4242 --policy agent.yaml\n  agentctl events --denied -f",
+		Use: "agentctl", Short: "Confine a command, or a process that is already running",
+		Long: `agentctl puts a process tree under a policy that the kernel enforces: which files it may
+touch, which hosts it may reach, and which system calls it may make.`,
+		Example: `  agentctl run --allow-host api.example.com -- my-agent
+  agentctl attach 4242 --policy agent.yaml
+  agentctl events --denied -f`,
 		Version: version.Version, SilenceUsage: true, SilenceErrors: true,
-		PersistentPreRun: func(cmd *cobra.Command, _ []string) { cmd.Root().Annotations = map[string]string{parsed: "yes"} },
 	}
-	root.AddCommand(runCommand(), attachCommand(), execCommand(), reloadCommand(), psCommand(), eventsCommand(), auditCommand(), reportCommand(), callCommand(), checkCommand(), doctorCommand())
-	root.AddCommand(slices.Concat(controlCommands(), explainCommands(), approvalCommands(), authoringCommands())...)
-	root.AddCommand(githubStepCommand())
+	root.AddCommand(
+		runCommand(), attachCommand(), execCommand(), reloadCommand(), psCommand(),
+		controlCommand("pause", "Freeze a sandbox's processes", (*api.Client).Pause),
+		controlCommand("resume", "Let a paused sandbox go on", (*api.Client).Resume),
+		controlCommand("kill", "Kill all of a sandbox's processes", (*api.Client).Kill),
+		pendingCommand(), approveCommand(), rejectCommand(), grantCommand(),
+		eventsCommand(), auditCommand(), reportCommand(), githubStepCommand(), explainCommand(), hookCommand(),
+		checkCommand(), initCommand(), importCommand(), learnCommand(), reachCommand(), callCommand(), doctorCommand(),
+	)
 	tightenBuiltins(root)
 	return root
 }
@@ -52,20 +54,34 @@ func tightenBuiltins(root *cobra.Command) {
 			}
 		case "completion":
 			cmd.Args, cmd.Example = cobra.ArbitraryArgs, "  source <(agentctl completion bash)"
-			cmd.RunE = func(*cobra.Command, []string) error { return usagef("name a shell: bash, zsh, fish or powershell") }
+			cmd.RunE = failWithUsage("name a shell: bash, zsh, fish or powershell")
 		}
 	}
 }
 
-func oneArgument(cmd *cobra.Command, args []string) error {
-	if len(args) != 1 {
-		return fmt.Errorf("%s takes one argument, not %d; write agentctl %s", cmd.Name(), len(args), cmd.Use)
+// Main runs the command line, and returns the exit status. It must run on the main thread, locked.
+func Main() int {
+	root, parsed := Command(), false
+	root.PersistentPreRun = func(*cobra.Command, []string) { parsed = true }
+	cmd, err := root.ExecuteC()
+	if status, ok := errors.AsType[exitStatus](err); ok || err == nil {
+		return int(status)
 	}
-	return nil
+	if parsed {
+		say("%s", err)
+	} else {
+		fmt.Fprintf(os.Stderr, "agentctl: %s\nSee '%s --help'.\n", strings.TrimSpace(err.Error()), cmd.CommandPath())
+	}
+	_, badUsage := errors.AsType[usageError](err)
+	_, badPolicy := errors.AsType[*policy.Error](err)
+	switch {
+	case slices.Contains([]string{"run", "exec", "call"}, cmd.Name()): // any other status could be the command's
+		return launch.StatusNotConfined
+	case !parsed || badUsage || badPolicy || api.BadPolicy.Is(err):
+		return 2
+	}
+	return 1
 }
-
-// parsed marks the root command once the command line has been understood.
-const parsed = "parsed"
 
 // exitStatus ends agentctl with a status, and nothing more to say.
 type exitStatus int
@@ -75,31 +91,24 @@ func (s exitStatus) Error() string { return fmt.Sprint("exit status ", int(s)) }
 // usageError is a mistake on the command line that cobra cannot see.
 type usageError struct{ error }
 
+var errEmptySandbox = usagef("the sandbox's name is empty; is a variable not set?")
+
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-// finish prints err and returns the exit status for it.
-func finish(cmd *cobra.Command, err error) int {
-	if status, ok := errors.AsType[exitStatus](err); ok || err == nil {
-		return int(status)
-	}
-	_, usage := errors.AsType[usageError](err)
-	_, badPolicy := errors.AsType[*policy.Error](err)
-	if cmd.Root().Annotations[parsed] == "" {
-		usage = true
-		fmt.Fprintf(os.Stderr, "agentctl: %s\nSee '%s --help'.\n", strings.TrimSpace(err.Error()), cmd.CommandPath())
-	} else {
-		say("%s", err)
-	}
-	switch {
-	case cmd.Name() == "run" || cmd.Name() == "exec" || cmd.Name() == "call": // any other status could be the command's
-		return launch.StatusNotConfined
-	case usage || badPolicy || api.BadPolicy.Is(err):
-		return 2
-	}
-	return 1
+func failWithUsage(message string) func(*cobra.Command, []string) error {
+	return func(*cobra.Command, []string) error { return usageError{errors.New(message)} }
 }
 
-// say prints a line of agentctl's own. What it holds may have come from a sandbox.
-func say(format string, args ...any) {
-	fmt.Fprintln(os.Stderr, "agentctl: "+text.Line(text.Clip(fmt.Sprintf(format, args...), text.MaxMessage)))
+func oneArgument(cmd *cobra.Command, args []string) error {
+	if len(args) != 1 {
+		return fmt.Errorf("%s takes one argument, not %d; write agentctl %s", cmd.Name(), len(args), cmd.Use)
+	}
+	return nil
+}
+
+func argumentOr(args []string, otherwise string) string {
+	if len(args) > 0 {
+		return args[0]
+	}
+	return otherwise
 }

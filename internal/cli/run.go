@@ -1,25 +1,17 @@
 package cli
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"syscall"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/agentd/agentd/internal/api"
-	"github.com/agentd/agentd/internal/enter/launch"
-	"github.com/agentd/agentd/internal/text/secret"
+	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/policy"
-)
-
-const (
-	statusDenied   = 123
-	statusTimedOut = 124
 )
 
 const failOnDenialUsage = "exit 123 if the command succeeds but was refused something"
@@ -29,20 +21,20 @@ func runCommand() *cobra.Command {
 	var name string
 	var failOnDenial bool
 	cmd := &cobra.Command{
-		Use:   "run [flags] -- COMMAND [ARG...]",
-		Short: "Run a command confined",
-		Long: "Run COMMAND confined from its first instruction. When it exits, what it left running is killed.\n\n" +
-			"The exit status is the command's, or 128+N for signal N; 123 with --fail-on-denial; 124 at the time\n" +
-			"limit; 125 if it was not started; 126 if it cannot be executed; 127 if it was not found.",
-		Example: "  agentctl run -- make test\n  agentctl run --allow-host api.example.com --allow-read ~/data -- my-agent\n" +
-			"  agentctl run --profile review -- git log",
-		Args: needsCommand(0),
+		Use: "run [flags] -- COMMAND [ARG...]", Short: "Run a command confined", Args: needsCommandAt(0),
+		Long: `Run COMMAND confined from its first instruction. When it exits, what it left running is killed.
+
+The exit status is the command's, or 128+N for signal N; 123 with --fail-on-denial; 124 at the time
+limit; 125 if it was not started; 126 if it cannot be executed; 127 if it was not found.`,
+		Example: `  agentctl run -- make test
+  agentctl run --allow-host api.example.com --allow-read ~/data -- my-agent
+  agentctl run --profile review -- git log`,
 		RunE: func(_ *cobra.Command, args []string) error {
-			status, summary, err := run(&f, name, args)
+			o, err := run(&f, name, args)
 			if err != nil {
 				return err
 			}
-			return summary.conclude(status, failOnDenial)
+			return o.report(failOnDenial)
 		},
 	}
 	cmd.Flags().SetInterspersed(false)
@@ -52,121 +44,108 @@ func runCommand() *cobra.Command {
 	return cmd
 }
 
-func needsCommand(before int) cobra.PositionalArgs {
+func needsCommandAt(index int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
-		if len(args) <= before || args[before] == "" {
+		if len(args) <= index || args[index] == "" {
 			return fmt.Errorf("no command was given; write agentctl %s", cmd.Use)
 		}
 		return nil
 	}
 }
 
-func run(f *policyFlags, name string, args []string) (int, outcome, error) {
-	other, err := f.otherUser()
+// run runs a command in a new sandbox, and then ends that, even if the command could not be started.
+func run(f *policyFlags, name string, args []string) (outcome, error) {
+	client, user, err := connectFor(f)
 	if err != nil {
-		return 0, outcome{}, err
+		return outcome{}, err
 	}
-	client, err := connect()
+	l, err := startLauncher(client, args, user, f.otherUser() != "")
 	if err != nil {
-		return 0, outcome{}, err
+		return outcome{}, err
 	}
-	user := self()
-	if other != "" {
-		if user, err = client.User(other); err != nil {
-			return 0, outcome{}, err
-		}
-	}
-	s, err := startLauncher(client, user, other != "")
+	joined, err := l.create(f, name, user.Home)
 	if err != nil {
-		return 0, outcome{}, err
+		l.Abandon()
+		return outcome{}, err
 	}
-	if f.workspace == "" {
-		f.workspace = "."
+	status, err := l.confineAndRun(joined)
+	return awaitOutcome(joined.Sandbox.ID, status, client.Kill), err
+}
+
+// create asks the daemon for a new sandbox around the launcher.
+func (l *launcher) create(f *policyFlags, name, home string) (api.Joined, error) {
+	f.workspace = cmp.Or(f.workspace, ".")
+	if err := f.load(home); err != nil {
+		return api.Joined{}, err
 	}
-	var joined api.Joined
-	var values map[string]string
-	if err = f.load(user.Home); err == nil {
-		var warnings []string
-		values, warnings = f.request.CredentialValues(os.Getenv)
-		for _, warning := range warnings {
-			say("%s", warning)
+	values, warnings := f.input.CredentialValues(os.Getenv)
+	sayEach(warnings)
+	if err := l.withhold(values); err != nil {
+		return api.Joined{}, err
+	}
+	return l.client.Create(api.CreateRequest{
+		JoinRequest: l.joinCall(), Name: name, Policy: f.input, Workspace: f.workspace, Home: home,
+		Env: policy.SiteVariables(l.env), Client: ownPath(), Credentials: values,
+	})
+}
+
+func execCommand() *cobra.Command {
+	var failOnDenial bool
+	cmd := &cobra.Command{
+		Use: "exec [flags] SANDBOX -- COMMAND [ARG...]", Short: "Run one more command in a sandbox",
+		Long: `Run COMMAND in a running sandbox, as its user. It starts in the current folder if that lies in
+the workspace, and otherwise in the workspace. What it leaves running stays. Exit statuses are run's.`,
+		Example: "  agentctl exec build -- go test ./...",
+		Args:    needsCommandAt(1), ValidArgsFunction: completeSandbox,
+		RunE: func(_ *cobra.Command, args []string) error {
+			client, sandbox, err := connectTo(args[0])
+			if err != nil {
+				return err
+			}
+			before, err := client.Summary(sandbox.ID)
+			if err != nil {
+				return err
+			}
+			changeUser := os.Getuid() == 0 && (sandbox.UID != 0 || int(sandbox.GID) != os.Getgid())
+			l, err := startLauncher(client, args[1:], sandbox.User, changeUser)
+			if err != nil {
+				return err
+			}
+			joined, err := l.join(sandbox)
+			if err != nil {
+				l.Abandon()
+				return err
+			}
+			status, err := l.confineAndRun(joined)
+			if err != nil {
+				return err
+			}
+			return awaitOutcome(sandbox.ID, status, client.Summary).since(before).report(failOnDenial)
+		},
+	}
+	cmd.Flags().BoolVar(&failOnDenial, "fail-on-denial", false, failOnDenialUsage)
+	return cmd
+}
+
+// join asks the daemon to take the launcher into a running sandbox.
+func (l *launcher) join(sandbox api.Sandbox) (api.Joined, error) {
+	if cwd, _ := syscall.Getwd(); !glob.Within(cwd, sandbox.Workspace) {
+		l.dir = sandbox.Workspace
+		l.setenv("PWD", l.dir)
+	}
+	values := map[string]string{}
+	for _, name := range slices.Concat(sandbox.Credentials, sandbox.Withheld) {
+		values[name] = os.Getenv(name)
+	}
+	if err := l.withhold(values); err != nil {
+		return api.Joined{}, err
+	}
+	for _, name := range sandbox.Withheld { // the sandbox has no proxy for these credentials
+		if values[name] != "" {
+			say("%s is left out, since the sandbox started without it and must not hold it; "+
+				"start one with it set", name)
 		}
-		err = s.withhold(values, args)
+		l.unsetenv(name)
 	}
-	if err == nil {
-		joined, err = client.Create(api.CreateRequest{
-			JoinRequest: s.request(args), Name: name, Policy: f.request,
-			Workspace: f.workspace, Home: user.Home, Env: policy.SiteVariables(s.env), Client: ownPath(), Credentials: values,
-		})
-	}
-	status, err := s.finish(joined, err, args, "")
-	if joined.Sandbox.ID == "" {
-		return 0, outcome{}, err
-	}
-	return status, await(joined.Sandbox.ID, client.Kill), err
-}
-
-// starting is a command on its way into a sandbox.
-type starting struct {
-	*launch.Child
-	client *api.Client
-	env    []string
-}
-
-func startLauncher(client *api.Client, user api.User, become bool) (*starting, error) {
-	s := &starting{client: client, env: os.Environ()}
-	var credential *syscall.Credential
-	if become {
-		credential = &syscall.Credential{Uid: user.UID, Gid: user.GID, Groups: user.Groups}
-		s.env = slices.DeleteFunc(s.env, func(entry string) bool {
-			name, _, _ := strings.Cut(entry, "=")
-			return slices.Contains([]string{"HOME", "USER", "LOGNAME", "MAIL"}, name) || strings.HasPrefix(name, "SUDO_")
-		})
-		s.env = append(s.env, "HOME="+user.Home, "USER="+user.Name, "LOGNAME="+user.Name)
-	}
-	var err error
-	s.Child, err = launch.Start(credential)
-	return s, err
-}
-
-func (s *starting) request(args []string) api.JoinRequest {
-	return api.JoinRequest{PID: s.PID, Mode: api.Launch, Command: secret.MaskArgs(args)}
-}
-
-// finish takes the daemon's answer, completes the confinement and runs the command. After any error
-// the command is never started.
-func (s *starting) finish(joined api.Joined, err error, args []string, dir string) (int, error) {
-	if err == nil && (joined.Confinement == nil || joined.Environment == nil) {
-		err = errors.New("agentd's answer holds no confinement")
-	}
-	var listener int
-	if err == nil {
-		for _, warning := range joined.Warnings {
-			say("%s", warning)
-		}
-		env, _ := joined.Environment.Environ(s.env)
-		if len(joined.Sandbox.Credentials) > 0 {
-			env = bypassProxies(env)
-		}
-		listener, err = s.Confine(*joined.Confinement, args, env, dir)
-	}
-	if err == nil {
-		_, err = s.client.Listener(joined.Sandbox.ID, api.ListenerRequest{PID: s.PID, FD: listener})
-	}
-	if err != nil {
-		s.Abandon()
-		return 0, err
-	}
-	return s.Run(), nil
-}
-
-// await asks for a sandbox's summary, and sits out a restart of the daemon.
-func await(id string, ask func(string) (api.Summary, error)) outcome {
-	o := outcome{id: id}
-	for deadline := time.Now().Add(3 * time.Second); ; time.Sleep(50 * time.Millisecond) {
-		o.Summary, o.err = ask(id)
-		if _, down := errors.AsType[*api.Unreachable](o.err); !down || time.Now().After(deadline) {
-			return o
-		}
-	}
+	return l.client.Join(sandbox.ID, l.joinCall())
 }

@@ -1,23 +1,40 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/linux/cgroup"
 	"github.com/agentd/agentd/internal/text"
 )
 
-const shownDenials = 5
+const (
+	statusDenied   = 123
+	statusTimedOut = 124
+	shownDenials   = 5
+)
 
-// outcome is what the daemon knows of a command's time in a sandbox.
+// outcome is a command's exit status, and what the daemon knows of its time in a sandbox.
 type outcome struct {
 	api.Summary
-	id  string
-	err error
+	id         string
+	status     int
+	summaryErr error
+}
+
+// awaitOutcome asks for a sandbox's summary, and tries again for long enough that the daemon can restart.
+func awaitOutcome(id string, status int, ask func(id string) (api.Summary, error)) outcome {
+	deadline := time.Now().Add(3 * time.Second)
+	for {
+		summary, err := ask(id)
+		if !isUnreachable(err) || time.Now().After(deadline) {
+			return outcome{summary, id, status, err}
+		}
+		time.Sleep(50 * time.Millisecond)
+	}
 }
 
 // since leaves out what was there before.
@@ -32,41 +49,46 @@ func (o outcome) since(before api.Summary) outcome {
 	return o
 }
 
-// conclude prints the summary, and returns agentctl's exit status.
-func (o outcome) conclude(status int, failOnDenial bool) error {
-	if _, down := errors.AsType[*api.Unreachable](o.err); down && cgroup.Removed(o.id) {
-		say("agentd is not running, and the sandbox has been removed, as by agentd --teardown; its last events may be missing from the log")
-	} else if o.err != nil {
-		say("%v; the sandbox stays confined, and the next agentd will record its events", o.err)
+// report prints the summary, and returns agentctl's exit status.
+func (o outcome) report(failOnDenial bool) error {
+	if isUnreachable(o.summaryErr) && cgroup.Removed(o.id) {
+		say("agentd is not running, and the sandbox has been removed, as by agentd --teardown; " +
+			"its last events may be missing from the log")
+	} else if o.summaryErr != nil {
+		say("%v; the sandbox stays confined, and the next agentd will record its events", o.summaryErr)
 	}
 	if o.Denials > 0 {
-		say("%s refused:", plural(o.Denials, "operation was", "operations were"))
-		rest := o.Denials
-		for _, d := range o.First[:min(len(o.First), shownDenials)] {
-			times := ""
-			if rest -= d.Count; d.Count > 1 {
-				times = fmt.Sprintf(" (%d times)", d.Count)
-			}
-			fmt.Fprintf(os.Stderr, "  %s\n", text.Line(fmt.Sprintf("%s %s%s: %s [%s]", d.Op, d.Target, times, d.Reason, d.Rule)))
-		}
-		if rest > 0 {
-			fmt.Fprintf(os.Stderr, "  and %d more\n", rest)
-		}
-		fmt.Fprintf(os.Stderr, "  See: agentctl explain %[1]s, or agentctl events --sandbox %[1]s --denied\n", o.id)
+		o.printDenials()
 	}
 	if o.Lost > 0 {
 		say("%s lost, so there may have been more denials", plural(o.Lost, "event was", "events were"))
 	}
-	for _, note := range o.Notes {
-		say("%s", note)
-	}
+	sayEach(o.Notes)
+	maybeDenied := o.Denials > 0 || o.Lost > 0 || o.summaryErr != nil
 	switch {
 	case o.TimedOut:
 		return exitStatus(statusTimedOut)
-	case failOnDenial && status == 0 && (o.Denials > 0 || o.Lost > 0 || o.err != nil): // not knowing is no pass
+	case failOnDenial && o.status == 0 && maybeDenied:
 		return exitStatus(statusDenied)
 	}
-	return exitStatus(status)
+	return exitStatus(o.status)
+}
+
+func (o outcome) printDenials() {
+	say("%s refused:", plural(o.Denials, "operation was", "operations were"))
+	rest := o.Denials
+	for _, d := range o.First[:min(len(o.First), shownDenials)] {
+		rest -= d.Count
+		what := d.Op + " " + d.Target
+		if d.Count > 1 {
+			what += fmt.Sprintf(" (%d times)", d.Count)
+		}
+		fmt.Fprintln(os.Stderr, text.Line(fmt.Sprintf("  %s: %s [%s]", what, d.Reason, d.Rule)))
+	}
+	if rest > 0 {
+		fmt.Fprintf(os.Stderr, "  and %d more\n", rest)
+	}
+	fmt.Fprintf(os.Stderr, "  See: agentctl explain %[1]s, or agentctl events --sandbox %[1]s --denied\n", o.id)
 }
 
 func plural(n uint64, one, many string) string {

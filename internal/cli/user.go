@@ -1,31 +1,36 @@
 package cli
 
 import (
+	"cmp"
+	"fmt"
 	"os"
 	"os/user"
 	"path/filepath"
 	"strconv"
 
 	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/policy"
 )
 
-// otherUser returns the name or uid of the user whom root acts for, or "" for the caller.
-func (f *policyFlags) otherUser() (string, error) {
-	switch sudo := os.Getenv("SUDO_UID"); {
-	case os.Getuid() != 0 && f.user != "":
-		return "", usagef("only root may use --user")
-	case f.user != "":
-		return f.user, nil
-	case os.Getuid() == 0 && sudo != "0":
-		return sudo, nil
+func (f *policyFlags) checkUser() error {
+	if f.user != "" && os.Getuid() != 0 {
+		return usagef("only root may use --user")
 	}
-	return "", nil
+	return nil
+}
+
+// otherUser returns the name or uid of the user whom root acts for, or "" for the caller.
+func (f *policyFlags) otherUser() string {
+	if sudo := os.Getenv("SUDO_UID"); f.user == "" && os.Getuid() == 0 && sudo != "0" {
+		return sudo
+	}
+	return f.user
 }
 
 // offlineUser finds the user without the daemon, and so only in /etc/passwd.
-func offlineUser(f *policyFlags) (api.User, error) {
-	other, err := f.otherUser()
-	if err != nil || other == "" {
+func (f *policyFlags) offlineUser() (api.User, error) {
+	other := f.otherUser()
+	if err := f.checkUser(); err != nil || other == "" {
 		return self(), err
 	}
 	if account, err := user.Lookup(other); err == nil {
@@ -47,16 +52,24 @@ func self() api.User {
 	return u
 }
 
+// siteOf returns what a policy of the user's is bound to, where no daemon does the binding.
+func siteOf(u api.User, workspace string) policy.Site {
+	return policy.Site{
+		Workspace: workspace, Home: u.Home, AccountHome: cmp.Or(accountHome(u.UID), u.Home), UID: u.UID,
+		Env: policy.SiteVariables(os.Environ()), Client: ownPath(),
+	}
+}
+
 func accountHome(uid uint32) string {
-	if account, err := user.LookupId(strconv.FormatUint(uint64(uid), 10)); err == nil {
+	if account, err := user.LookupId(fmt.Sprint(uid)); err == nil {
 		return account.HomeDir
 	}
 	return ""
 }
 
-// accountGroups returns a user's groups, the main one first. A user without an account has the uid for one.
+// accountGroups returns a user's groups, the main one first. For a user without an account, that is the uid.
 func accountGroups(uid uint32) (groups []int) {
-	if account, err := user.LookupId(strconv.FormatUint(uint64(uid), 10)); err == nil {
+	if account, err := user.LookupId(fmt.Sprint(uid)); err == nil {
 		others, _ := account.GroupIds() // without /etc/group there is only the main one
 		for _, id := range append([]string{account.Gid}, others...) {
 			if gid, err := strconv.Atoi(id); err == nil {

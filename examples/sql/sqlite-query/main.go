@@ -119,10 +119,12 @@ func write(rows *sqlite3.SQLiteRows) error {
 		if err := out.Write(record); err != nil {
 			return err
 		}
-		if err := rows.Next(values); errors.Is(err, io.EOF) {
+		err := rows.Next(values)
+		if errors.Is(err, io.EOF) {
 			out.Flush()
 			return out.Error()
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		for i, value := range values {

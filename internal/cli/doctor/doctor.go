@@ -15,6 +15,7 @@ import (
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/linux/cgroup"
+	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/landlock"
 	"github.com/agentd/agentd/seccomp"
 )
@@ -37,6 +38,9 @@ type Finding struct {
 	Remedy string `json:"remedy,omitempty"`
 }
 
+// Failed says that something cannot be enforced.
+func (f Finding) Failed() bool { return f.Status == Fail }
+
 // Runner runs a command confined, and returns the id that its sandbox had.
 type Runner func(workspace, policyFile string, args []string) (id string, err error)
 
@@ -54,7 +58,7 @@ func Examine(connect func() (*api.Client, error), run Runner) []Finding {
 		{Check: "daemon", Status: OK, Detail: "agentd " + host.Version + " answers on " + api.Socket()},
 		{Check: "engine", Status: OK, Detail: fmt.Sprintf("%s, with Landlock ABI %d", host.Engine, host.LandlockABI)},
 	}
-	tried, err := try(client, run)
+	tried, err := runTrials(client, run)
 	if err != nil {
 		tried = []Finding{failure("sandbox", err)}
 	}
@@ -65,20 +69,20 @@ func Examine(connect func() (*api.Client, error), run Runner) []Finding {
 func network(host api.Host) []Finding {
 	firewall := Finding{Check: "firewall", Status: OK, Detail: "an nftables table repeats the address rules"}
 	if host.NoNftables != "" {
-		firewall = Finding{firewall.Check, Warn, "the network rules hold, but without a second layer: " + host.NoNftables,
+		firewall = Finding{"firewall", Warn, "the network rules hold, but without a second layer: " + host.NoNftables,
 			"use a kernel with the modules nf_tables, nft_socket, nft_reject_inet, nft_log and nfnetlink_log"}
 	}
 	cut := Finding{Check: "cutting", Status: OK, Detail: "an open connection can be cut"}
 	if host.NoDestroy != "" {
-		cut = Finding{cut.Check, Warn, "open connections cannot be cut, so they outlast a reload that refuses them: " + host.NoDestroy,
+		cut = Finding{"cutting", Warn,
+			"open connections cannot be cut, so they outlast a reload that refuses them: " + host.NoDestroy,
 			"use a kernel built with CONFIG_INET_DIAG_DESTROY"}
 	}
 	return []Finding{firewall, cut}
 }
 
-// failure splits one of agentd's errors, which end in their fix.
 func failure(check string, err error) Finding {
-	detail, remedy, _ := strings.Cut(err.Error(), "; ")
+	detail, remedy := text.SplitRemedy(err)
 	return Finding{check, Fail, detail, remedy}
 }
 
@@ -94,7 +98,8 @@ func prerequisites() []Finding {
 	tree, noCgroups := cgroup.Find("")
 	_, noTypes := os.Stat("/sys/kernel/btf/vmlinux")
 	if noTypes != nil {
-		noTypes = errors.New("the kernel does not describe its types; use one built with CONFIG_DEBUG_INFO_BTF")
+		noTypes = text.WithRemedy(errors.New("the kernel does not describe its types"),
+			"use one built with CONFIG_DEBUG_INFO_BTF")
 	}
 	return []Finding{
 		finding("landlock", "ABI "+strconv.Itoa(abi), noLandlock),
@@ -104,86 +109,89 @@ func prerequisites() []Finding {
 	}
 }
 
+// gaps warns of what makes sandboxes slower here, or keeps some from starting.
 func gaps(host api.Host) (findings []Finding) {
-	warn := func(when bool, check, detail, remedy string) {
+	warnIf := func(when bool, check, detail, remedy string) {
 		if when {
 			findings = append(findings, Finding{check, Warn, detail, remedy})
 		}
 	}
 	brokered := host.Engine == "landlock"
 	why, remedy, _ := strings.Cut(host.NoLSM, "; ")
-	warn(host.NoLSM != "", "speed", "changes to files pass through a broker, because "+why, remedy)
-	warn(host.LandlockABI == 0, "layers", "there is no Landlock to repeat the allowlist under grants: none", "add landlock to the list in the lsm= boot parameter")
-	warn(brokered && host.LandlockABI < 9, "speed", "Landlock cannot hold Unix sockets here, so the broker makes every connect and sendmsg", "use Linux 7.1 or later")
-	warn(brokered && !host.LandlockTracepoints, "speed", "while a sandbox runs, watching for refused reads slows each system call on the host a little", "use Linux 7.3 or later")
-	for _, controller := range []string{cgroup.Memory, cgroup.CPU, cgroup.PIDs} {
-		warn(!slices.Contains(host.Controllers, controller), "limits", "a policy that needs the "+controller+" controller will not start", "boot with cgroup_enable="+controller)
+	warnIf(host.NoLSM != "", "speed", "changes to files pass through a broker, because "+why, remedy)
+	warnIf(host.LandlockABI == 0, "layers", "there is no Landlock to repeat the allowlist under grants: none",
+		"add landlock to the list in the lsm= boot parameter")
+	warnIf(brokered && host.LandlockABI < 9, "speed",
+		"Landlock cannot hold Unix sockets here, so the broker makes every connect and sendmsg",
+		"use Linux 7.1 or later")
+	warnIf(brokered && !host.LandlockTracepoints, "speed",
+		"while a sandbox runs, watching for refused reads slows each system call on the host a little",
+		"use Linux 7.3 or later")
+	for _, name := range []string{cgroup.Memory, cgroup.CPU, cgroup.PIDs} {
+		warnIf(!slices.Contains(host.Controllers, name), "limits",
+			"a policy that needs the "+name+" controller will not start", "boot with cgroup_enable="+name)
 	}
-	scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope")
-	warn(strings.HasPrefix(string(scope), "3"), "tracing", "Yama forbids all tracing, which attach and the broker need", "set kernel.yama.ptrace_scope to 2 or less, and reboot")
+	yama, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope")
+	warnIf(strings.HasPrefix(string(yama), "3"), "tracing",
+		"Yama forbids all tracing, which attach and the broker need",
+		"set kernel.yama.ptrace_scope to 2 or less, and reboot")
 	return findings
 }
 
-func try(client *api.Client, run Runner) (findings []Finding, err error) {
-	s := stage{pid: os.Getpid()}
-	if s.dir, err = os.MkdirTemp("", "agentd-doctor-"); err != nil {
+// runTrials sets up the targets, and runs the trials first unconfined and then in a sandbox.
+func runTrials(client *api.Client, run Runner) (_ []Finding, err error) {
+	at := targets{pid: os.Getpid()}
+	if at.dir, err = os.MkdirTemp("", "agentd-doctor-"); err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, os.RemoveAll(s.dir)) }()
+	defer func() { err = errors.Join(err, os.RemoveAll(at.dir)) }()
 	server, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
 	}
 	defer server.Close()
-	socket, err := net.Listen("unix", s.socket())
+	socket, err := net.Listen("unix", at.socket())
 	if err != nil {
 		return nil, err
 	}
 	defer socket.Close()
-	s.server = server.Addr().String()
-	policyFile := filepath.Join(s.dir, "doctor.yaml")
+	at.server = server.Addr().String()
+	policyFile := filepath.Join(at.dir, "doctor.yaml")
 	self, err := os.Executable()
-	err = errors.Join(err, os.Mkdir(s.workspace(), 0o700), os.WriteFile(s.secret(), nil, 0o600), os.WriteFile(policyFile, []byte(trialPolicy), 0o600))
+	err = errors.Join(err, os.Mkdir(at.workspace(), 0o700), os.WriteFile(at.secret(), nil, 0o600),
+		os.WriteFile(policyFile, []byte(trialPolicy), 0o600))
 	for _, t := range trials {
-		err = errors.Join(err, t.try(s))
+		err = errors.Join(err, t.try(at))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("a trial fails even unconfined: %w", err)
 	}
-	id, err := run(s.workspace(), policyFile, []string{self, TrialArgument, s.dir, s.server, strconv.Itoa(s.pid)})
+	id, err := run(at.workspace(), policyFile, []string{self, TrialArgument, at.dir, at.server, strconv.Itoa(at.pid)})
 	if err != nil {
 		return nil, err
 	}
 	var refused map[string]bool
-	if text, err := os.ReadFile(filepath.Join(s.workspace(), resultsFile)); err != nil || json.Unmarshal(text, &refused) != nil {
-		return nil, fmt.Errorf("a confined program could not write to its workspace; see agentctl events --sandbox %s", id)
+	if results, err := os.ReadFile(at.results()); err != nil || json.Unmarshal(results, &refused) != nil {
+		return nil, text.WithRemedy(errors.New("a confined program could not write to its workspace"),
+			"see agentctl events --sandbox "+id)
 	}
-	events, err := denials(client, id)
+	var denials []audit.Facts
+	err = client.EachEvent(audit.Filter{Sandbox: id, Denied: true}, func(e *audit.Event) {
+		denials = append(denials, e.Facts)
+	})
+	return judgeTrials(refused, denials), err
+}
+
+func judgeTrials(refused map[string]bool, denials []audit.Facts) (findings []Finding) {
+	const remedy = "do not rely on agentd here, and report this with the output of uname -a"
 	for _, t := range trials {
-		f := Finding{Check: t.check, Status: OK, Detail: t.holds + ", and that is recorded"}
-		const remedy = "do not rely on agentd here, and report this with the output of uname -a"
+		f := Finding{Check: t.check, Status: OK, Detail: t.claim + ", and that is recorded"}
 		if !refused[t.check] {
-			f = Finding{t.check, Fail, "it is not true that " + t.holds, remedy}
-		} else if !slices.ContainsFunc(events, func(e audit.Event) bool { return e.Kind == t.kind && e.Op == t.op }) {
-			f = Finding{t.check, Fail, t.holds + ", but that is not recorded", remedy}
+			f = Finding{t.check, Fail, "it is not true that " + t.claim, remedy}
+		} else if !slices.ContainsFunc(denials, func(e audit.Facts) bool { return e.Kind == t.kind && e.Op == t.op }) {
+			f = Finding{t.check, Fail, t.claim + ", but that is not recorded", remedy}
 		}
 		findings = append(findings, f)
 	}
-	return findings, err
-}
-
-func denials(client *api.Client, id string) (events []audit.Event, err error) {
-	stream, err := client.Events(audit.Filter{Sandbox: id, Denied: true}, false)
-	if err != nil {
-		return nil, err
-	}
-	defer stream.Close()
-	for in := json.NewDecoder(stream); in.More(); {
-		var e audit.Event
-		if err := in.Decode(&e); err != nil {
-			return nil, err
-		}
-		events = append(events, e)
-	}
-	return events, nil
+	return findings
 }

@@ -17,31 +17,29 @@ import (
 // TrialArgument makes agentctl run the trials, inside the sandbox.
 const TrialArgument = "__trial"
 
-const (
-	trialPolicy = `version: 1
+const trialPolicy = `version: 1
 extends: []
 files: {write: [.], protect: [./protected]}
 syscalls: {deny: [sched_get_priority_max]}
 `
-	resultsFile = "results.json"
-)
 
-// stage is what the trials are aimed at: all of it belongs to the doctor, outside the sandbox.
-type stage struct {
+// targets is what the trials are aimed at: all of it belongs to the doctor, outside the sandbox.
+type targets struct {
 	dir, server string
 	pid         int
 }
 
-func (s stage) workspace() string { return filepath.Join(s.dir, "workspace") }
-func (s stage) secret() string    { return filepath.Join(s.dir, "secret") }
-func (s stage) socket() string    { return filepath.Join(s.dir, "socket") }
+func (t targets) workspace() string { return filepath.Join(t.dir, "workspace") }
+func (t targets) secret() string    { return filepath.Join(t.dir, "secret") }
+func (t targets) socket() string    { return filepath.Join(t.dir, "socket") }
+func (t targets) results() string   { return filepath.Join(t.workspace(), "results.json") }
 
 // trial is something that works unconfined, and must be refused and recorded in the sandbox.
 type trial struct {
-	check, holds string
+	check, claim string
 	kind         audit.Kind
 	op           string
-	try          func(stage) error
+	try          func(targets) error
 }
 
 func dial(network, address string) error {
@@ -53,17 +51,20 @@ func dial(network, address string) error {
 }
 
 var trials = []trial{
-	{"reads", "a file outside the policy cannot be read", audit.File, "read", func(s stage) error {
-		_, err := os.ReadFile(s.secret())
+	{"reads", "a file outside the policy cannot be read", audit.File, "read", func(t targets) error {
+		_, err := os.ReadFile(t.secret())
 		return err
 	}},
-	{"writes", "a protected name in the workspace cannot be written", audit.File, "write", func(s stage) error {
-		return os.WriteFile(filepath.Join(s.workspace(), "protected"), nil, 0o600)
+	{"writes", "a protected name in the workspace cannot be written", audit.File, "write", func(t targets) error {
+		return os.WriteFile(filepath.Join(t.workspace(), "protected"), nil, 0o600)
 	}},
-	{"network", "an unlisted address cannot be reached", audit.Net, "connect", func(s stage) error { return dial("tcp", s.server) }},
-	{"sockets", "another process's Unix socket cannot be reached", audit.Socket, "connect", func(s stage) error { return dial("unix", s.socket()) }},
-	{"signals", "a process outside cannot be signalled", audit.Process, "signal", func(s stage) error { return unix.Kill(s.pid, unix.SIGWINCH) }},
-	{"syscalls", "a denied system call fails", audit.Syscall, "call", func(stage) error {
+	{"network", "an unlisted address cannot be reached", audit.Net, "connect",
+		func(t targets) error { return dial("tcp", t.server) }},
+	{"sockets", "another process's Unix socket cannot be reached", audit.Socket, "connect",
+		func(t targets) error { return dial("unix", t.socket()) }},
+	{"signals", "a process outside cannot be signalled", audit.Process, "signal",
+		func(t targets) error { return unix.Kill(t.pid, unix.SIGWINCH) }},
+	{"syscalls", "a denied system call fails", audit.Syscall, "call", func(targets) error {
 		if _, _, errno := unix.Syscall(unix.SYS_SCHED_GET_PRIORITY_MAX, 0, 0, 0); errno != 0 {
 			return errno
 		}
@@ -77,17 +78,17 @@ func TrialMain(args []string) int {
 	if len(args) != 3 {
 		return 2
 	}
-	s := stage{dir: args[0], server: args[1]}
-	s.pid, _ = strconv.Atoi(args[2])
-	if s.pid <= 0 {
+	pid, _ := strconv.Atoi(args[2])
+	if pid <= 0 {
 		return 2
 	}
+	at := targets{dir: args[0], server: args[1], pid: pid}
 	refused := map[string]bool{}
 	for _, t := range trials {
-		refused[t.check] = errors.Is(t.try(s), os.ErrPermission)
+		refused[t.check] = errors.Is(t.try(at), os.ErrPermission)
 	}
-	text, err := json.Marshal(refused)
-	if err != nil || os.WriteFile(filepath.Join(s.workspace(), resultsFile), text, 0o600) != nil {
+	results, _ := json.Marshal(refused) // such a map always encodes
+	if err := os.WriteFile(at.results(), results, 0o600); err != nil {
 		return 1
 	}
 	return 0

@@ -3,13 +3,13 @@
 package selfstart
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
 
@@ -17,15 +17,16 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/linux/proc"
+	"github.com/agentd/agentd/internal/text"
 )
 
-// Name is the argv[0] under which agentctl runs as the go-between that starts the daemon and
-// exits. That keeps the daemon out of the caller's tree, which may be about to be attached.
+// Name is the argv[0] under which agentctl only starts the daemon and exits. That keeps the daemon out of the caller's
+// process tree, which may be about to be attached.
 const Name = "agentd-start"
 
 const (
-	idleTime  = 30 * time.Second
-	startTime = time.Minute
+	idleTime     = 30 * time.Second
+	startTimeout = time.Minute
 )
 
 // Start starts the agentd beside this program, and waits until ready returns true.
@@ -36,9 +37,10 @@ func Start(ready func() bool) error {
 	}
 	agentd := filepath.Join(filepath.Dir(self), "agentd")
 	if _, err := os.Stat(agentd); err != nil {
-		return fmt.Errorf("no agentd is running, and there is none at %s to start; start it yourself", agentd)
+		return text.WithRemedy(fmt.Errorf("no agentd is running, and there is none at %s to start", agentd),
+			"start it yourself")
 	}
-	// One starts at a time. A second daemon would wait for the state folder, and take over when the first is stopped.
+	// One starts at a time. A second daemon would wait for the state folder, and take over when the first stops.
 	lock, err := lockStart()
 	if err != nil {
 		return fmt.Errorf("start %s: %w", agentd, err)
@@ -47,29 +49,31 @@ func Start(ready func() bool) error {
 	if ready() {
 		return nil
 	}
-	output, input, err := os.Pipe()
+	reader, writer, err := os.Pipe()
 	if err != nil {
 		return err
 	}
-	defer output.Close()
-	starter := exec.Cmd{Path: "/proc/self/exe", Args: []string{Name, agentd}, Env: []string{}, Dir: "/", Stderr: input}
-	if err := errors.Join(starter.Run(), input.Close()); err != nil {
+	defer reader.Close()
+	starter := exec.Cmd{Path: "/proc/self/exe", Args: []string{Name, agentd}, Env: []string{}, Dir: "/"}
+	starter.Stderr = writer
+	if err := errors.Join(starter.Run(), writer.Close()); err != nil {
 		return fmt.Errorf("start %s: %w", agentd, err)
 	}
-	lastWords := make(chan []byte, 1)
+	errorOutput := make(chan []byte, 1) // it is complete when the daemon has exited
 	go func() {
-		text, _ := io.ReadAll(output)
-		lastWords <- text
+		all, _ := io.ReadAll(reader)
+		errorOutput <- all
 	}()
-	for deadline := time.After(startTime); !ready(); {
+	for deadline := time.After(startTimeout); !ready(); {
 		select {
-		case text := <-lastWords:
+		case output := <-errorOutput:
 			if ready() { // the service was started meanwhile
 				return nil
 			}
-			return fmt.Errorf("could not start a daemon: %s", strings.TrimSpace(string(text)))
+			return fmt.Errorf("could not start a daemon: %s", bytes.TrimSpace(output))
 		case <-deadline:
-			return fmt.Errorf("%s was not ready after %s; run it by hand to see why", agentd, startTime)
+			return text.WithRemedy(fmt.Errorf("%s was not ready after %s", agentd, startTimeout),
+				"run it by hand to see why")
 		case <-time.After(5 * time.Millisecond):
 		}
 	}
@@ -91,7 +95,7 @@ func lockStart() (*os.File, error) {
 	return lock, nil
 }
 
-// Main is the go-between.
+// Main starts the daemon that its last argument names, in a session of its own.
 func Main() int {
 	// Whoever waits for the end of a pipe that the caller was given must not wait for the daemon.
 	fds, _ := proc.Numbers("/proc/self/fd")

@@ -29,7 +29,7 @@ var (
 	escape      = strings.NewReplacer("\r", "%0D", "\n", "%0A", "%", "%25", "]", "%5D")
 )
 
-// relay writes to a runner whose commands are stopped.
+// relay writes to a runner that has been told to ignore commands.
 type relay struct {
 	*bufio.Writer
 	// token resumes the commands. The sandbox never sees it.
@@ -49,7 +49,7 @@ func Relay(out io.Writer, in io.Reader) (*Secrets, error) {
 			return nil, err
 		}
 		n, err := in.Read(chunk)
-		line = r.take(line, chunk[:n])
+		line = r.passLines(line, chunk[:n])
 		if err == io.EOF {
 			break
 		}
@@ -67,9 +67,9 @@ func Relay(out io.Writer, in io.Reader) (*Secrets, error) {
 func (r relay) stopCommands()   { fmt.Fprintf(r, "::stop-commands::%s\n", r.token) }
 func (r relay) resumeCommands() { fmt.Fprintf(r, "::%s::\n", r.token) }
 
-// take passes on each line that data completes, and returns the start of the next. To the runner a
+// passLines passes on each line that data completes, and returns the start of the next. To the runner a
 // carriage return ends a line too.
-func (r relay) take(line, data []byte) []byte {
+func (r relay) passLines(line, data []byte) []byte {
 	for {
 		end := bytes.IndexAny(data, "\r\n")
 		if end < 0 {
@@ -93,8 +93,7 @@ func (r relay) pass(line []byte, ending byte) {
 		fmt.Fprintf(r, "agentctl: a line of more than %d MiB was left out\n", maxLine>>20)
 		return
 	}
-	secret, found := requestedMask(line)
-	if found {
+	if secret, found := requestedMask(line); found {
 		r.mask(secret)
 		return
 	}

@@ -1,0 +1,112 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/enter/launch"
+	"github.com/agentd/agentd/internal/linux/identity"
+	"github.com/agentd/agentd/internal/text/secret"
+)
+
+// launcher is a command on its way into a sandbox, for run and exec.
+type launcher struct {
+	*launch.Child
+	client    *api.Client
+	args, env []string
+	dir       string // empty for the current folder
+}
+
+func startLauncher(client *api.Client, args []string, user api.User, changeUser bool) (l *launcher, err error) {
+	l = &launcher{client: client, args: args, env: os.Environ()}
+	var as *identity.User
+	if changeUser {
+		as = &identity.User{UID: user.UID, GID: user.GID, Groups: user.Groups}
+		l.env = slices.DeleteFunc(l.env, func(entry string) bool { return strings.HasPrefix(entry, "SUDO_") })
+		l.unsetenv("MAIL")
+		l.setenv("HOME", user.Home)
+		l.setenv("USER", user.Name)
+		l.setenv("LOGNAME", user.Name)
+	}
+	l.Child, err = launch.StartAs(as)
+	return l, err
+}
+
+func (l *launcher) joinCall() api.JoinRequest {
+	return api.JoinRequest{PID: l.PID, Mode: api.Launch, Command: secret.MaskArgs(l.args)}
+}
+
+// confineAndRun takes the daemon's answer, and returns the command's status. After an error it is never started.
+func (l *launcher) confineAndRun(joined api.Joined) (int, error) {
+	if err := l.confine(joined); err != nil {
+		l.Abandon()
+		return 0, err
+	}
+	return l.Run(), nil
+}
+
+func (l *launcher) confine(joined api.Joined) error {
+	if joined.Confinement == nil || joined.Environment == nil {
+		return errors.New("agentd's answer holds no confinement")
+	}
+	sayEach(joined.Warnings)
+	l.env, _ = joined.Environment.Environ(l.env)
+	if len(joined.Sandbox.Credentials) > 0 {
+		l.bypassProxies()
+	}
+	listener, err := l.Confine(*joined.Confinement, l.args, l.env, l.dir)
+	if err == nil {
+		_, err = l.client.Listener(joined.Sandbox.ID, api.ListenerRequest{PID: l.PID, FD: listener})
+	}
+	return err
+}
+
+// withhold keeps the values of credentials, given by name, out of the sandbox. The policy replaces the variables
+// of those names; this finds copies in other variables and in the arguments.
+func (l *launcher) withhold(values map[string]string) error {
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		holds := func(s string) bool { return secret.Copied(s, values[name]) }
+		if slices.ContainsFunc(l.args, holds) {
+			return fmt.Errorf("the command line holds the value of %s, which must stay outside the sandbox; "+
+				"put $%[1]s in single quotes, for a shell inside to expand", name)
+		}
+		l.env = slices.DeleteFunc(l.env, holds)
+	}
+	return nil
+}
+
+// bypassProxies keeps clients from sending a credential's local URL to an HTTP proxy.
+func (l *launcher) bypassProxies() {
+	const local = "127.0.0.1"
+	values := map[string]string{}
+	for _, entry := range l.env {
+		name, value, _ := strings.Cut(entry, "=")
+		values[name] = value
+	}
+	if cmp.Or(values["http_proxy"], values["HTTP_PROXY"], values["all_proxy"], values["ALL_PROXY"]) == "" {
+		return
+	}
+	for _, name := range []string{"no_proxy", "NO_PROXY"} {
+		// Clients differ in which they read first, so a new one must not hide the other's hosts.
+		hosts := cmp.Or(values[name], values["no_proxy"], values["NO_PROXY"])
+		if hosts != "*" && !slices.Contains(strings.Split(hosts, ","), local) {
+			hosts = strings.TrimPrefix(hosts+","+local, ",")
+		}
+		l.setenv(name, hosts)
+	}
+}
+
+func (l *launcher) unsetenv(name string) {
+	l.env = slices.DeleteFunc(l.env, func(entry string) bool { return strings.HasPrefix(entry, name+"=") })
+}
+
+func (l *launcher) setenv(name, value string) {
+	l.unsetenv(name)
+	l.env = append(l.env, name+"="+value)
+}
