@@ -51,14 +51,11 @@ type Query struct {
 // KeptQueries returns the queries, no older than maxAge, that ForgetQuery has not been called for. Among
 // them are those that were sent while no daemon ran.
 func (k *Kernel) KeptQueries(maxAge time.Duration) (queries []Query, err error) {
-	var now unix.Timespec
-	if err := unix.ClockGettime(unix.CLOCK_MONOTONIC, &now); err != nil {
-		return nil, err
-	}
+	now := readClock(unix.CLOCK_MONOTONIC)
 	// Sandboxes change the map meanwhile, so the walk may meet a key twice.
 	seen := map[obj.NetQueryKey]bool{}
 	err = each(k.maps.KeptQueries, func(key obj.NetQueryKey, kept obj.NetKeptQuery) {
-		if seen[key] || time.Duration(now.Nano()-int64(kept.Time)) > maxAge {
+		if seen[key] || now-time.Duration(kept.Time) > maxAge {
 			return
 		}
 		seen[key] = true

@@ -2,6 +2,7 @@ package bpf
 
 import (
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 	"unsafe"
@@ -79,8 +80,9 @@ type Event struct {
 	PID, PPID, UID uint32
 	Exe            string
 	Allowed        bool
-	// Path starts with "…" if it was too long to report whole.
+	// Path starts with "…" if it was too long to report whole, which PathCut says.
 	Path    string
+	PathCut bool
 	Data    string
 	DataCut bool
 	Peer    netip.AddrPort
@@ -102,7 +104,7 @@ func decode(sample []byte, boot time.Time) Event {
 	e := Event{
 		Type: raw.Type, Time: boot.Add(time.Duration(raw.Time)), Cgroup: raw.Sandbox,
 		PID: raw.Pid, PPID: raw.Ppid, UID: raw.Uid, Exe: joinPath(exe), Allowed: raw.Allowed,
-		Path: joinPath(path), Data: data, DataCut: raw.DataCut, detail: raw.Detail,
+		Path: joinPath(path), PathCut: raw.PathCut, Data: data, DataCut: raw.DataCut, detail: raw.Detail,
 		Peer: fromEndpoint(raw.Address, raw.Port), UDP: raw.Udp,
 		Op: raw.Op, Mode: raw.Mode, Guard: raw.Guard, Quiet: raw.Quiet,
 	}
@@ -120,15 +122,7 @@ func joinPath(reversed string) string {
 	if reversed == "" {
 		return "/"
 	}
-	var path strings.Builder
-	path.Grow(len(reversed))
-	for {
-		i := strings.LastIndexByte(reversed, 0)
-		path.WriteString(reversed[i+1:])
-		if i < 0 {
-			return path.String()
-		}
-		path.WriteByte('/')
-		reversed = reversed[:i]
-	}
+	components := strings.Split(reversed, "\x00")
+	slices.Reverse(components)
+	return strings.Join(components, "/")
 }

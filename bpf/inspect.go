@@ -53,10 +53,8 @@ func inspectPrograms(types *btf.Cache) (*obj.InspectPrograms, error) {
 	return &inspection.programs, inspection.err
 }
 
-var ownInspector = sync.OnceValues(newInspector)
-
 // LoadInspector returns the process's Inspector, and loads its programs the first time.
-func LoadInspector() (Inspector, error) { return ownInspector() }
+var LoadInspector = sync.OnceValues(newInspector)
 
 func newInspector() (Inspector, error) {
 	in := Inspector{DomainWord: noLandlock}

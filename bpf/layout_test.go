@@ -12,8 +12,8 @@ import (
 )
 
 // label walks the table as walk.h does.
-func (t *table) label(test *testing.T, name string) obj.LSMLabel {
-	state := t.words[obj.LSMAutomatonAUTOMATON_PATHS]
+func (t *table) label(test *testing.T, automaton int, name string) obj.LSMLabel {
+	state := t.words[automaton]
 	for component := range strings.SplitSeq(name[1:], "/") {
 		if obj.LSMLabel(t.words[state+labelWord])&obj.LSMLabelIS_FINAL != 0 {
 			break
@@ -69,13 +69,32 @@ func TestTableAgreesWithThePolicy(t *testing.T) {
 			} {
 				want := p.File(op, name).Allowed
 				seen[want]++
-				if (packed.label(t, name)&right != 0) != want {
+				if (packed.label(t, int(obj.LSMAutomatonAUTOMATON_PATHS), name)&right != 0) != want {
 					t.Fatalf("%v %q: the policy says %v, and the table does not", op, name, want)
 				}
 			}
 		}
 		if seen[true] < 100 || seen[false] < 100 {
 			t.Errorf("%v: the verdicts are one-sided: %v", op, seen)
+		}
+	}
+}
+
+// The programs find these words in the same places in a table that an older daemon wrote.
+func TestExecTableBeginsWithItsThreeWords(t *testing.T) {
+	for anonymous, kind := range []policy.Kind{"commands.allow", "commands.deny"} {
+		rules := &policy.Rules{Sources: make([]policy.Source, 1), List: []policy.Rule{
+			{Kind: policy.FilesRead, Pattern: "/bin"}, {Kind: kind, Pattern: "/bin/a"},
+		}}
+		p, err := policy.Compile(rules)
+		if err != nil {
+			t.Fatal(err)
+		}
+		packed := newExecTable(p)
+		readable := packed.label(t, 0, "/bin/b")&obj.LSMLabelMAY_READ != 0
+		runs := packed.label(t, 1, "/bin/a")&obj.LSMLabelMAY_READ != 0
+		if !readable || runs != (kind == "commands.allow") || packed.words[2] != uint32(anonymous) {
+			t.Errorf("%s: readable %t, runs %t, first words %v", kind, readable, runs, packed.words[:3])
 		}
 	}
 }

@@ -12,6 +12,9 @@ import (
 // NoCgroup stands for the sandbox of lost events that the kernel could not count as anyone's.
 const NoCgroup = 0
 
+// The entries of the map lost.
+const unownedCount, unownedReported = uint32(0), uint32(1)
+
 // lossCounts passes on the programs' counts of the events that the ring buffer could not take. What has been
 // passed on is noted in the kernel too, so the next daemon goes on from there. A count that meets an error is
 // passed on by the next report.
@@ -25,11 +28,14 @@ type lossCounts struct {
 func (l *lossCounts) report() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.reportUnowned()
+	var unowned uint64
+	if l.maps.Lost.Lookup(unownedCount, &unowned) == nil {
+		l.reportNew(NoCgroup, unowned, l.maps.Lost, unownedReported)
+	}
 	counts := map[uint64]uint64{}
 	_ = each(l.maps.Losses, func(cgroup, count uint64) { counts[cgroup] = count })
 	for cgroup, count := range counts {
-		l.reportSandbox(cgroup, count)
+		l.reportNew(cgroup, count, l.maps.LossesReported, cgroup)
 		var member obj.NetMember
 		if errors.Is(l.maps.Members.Lookup(cgroup, &member), ebpf.ErrKeyNotExist) {
 			l.erase(cgroup)
@@ -37,26 +43,14 @@ func (l *lossCounts) report() {
 	}
 }
 
-func (l *lossCounts) reportSandbox(cgroup, count uint64) {
+// reportNew passes on what a count has grown by since the figure that notes holds under key.
+func (l *lossCounts) reportNew(cgroup, count uint64, notes *ebpf.Map, key any) {
 	var reported uint64
-	err := l.maps.LossesReported.Lookup(cgroup, &reported)
-	if err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) || count <= reported {
+	if err := notes.Lookup(key, &reported); err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
 		return
 	}
-	if l.maps.LossesReported.Put(cgroup, count) == nil {
+	if count > reported && notes.Put(key, count) == nil {
 		l.tell(cgroup, count-reported)
-	}
-}
-
-func (l *lossCounts) reportUnowned() {
-	const countEntry, reportedEntry = uint32(0), uint32(1)
-	var count, reported uint64
-	err := errors.Join(l.maps.Lost.Lookup(countEntry, &count), l.maps.Lost.Lookup(reportedEntry, &reported))
-	if err != nil || count <= reported {
-		return
-	}
-	if l.maps.Lost.Put(reportedEntry, count) == nil {
-		l.tell(NoCgroup, count-reported)
 	}
 }
 

@@ -26,62 +26,57 @@ type LSMError struct{ Cause, Remedy string }
 
 func (e *LSMError) Error() string { return e.Cause + "; " + e.Remedy }
 
-// hook is a way to judge one LSM hook.
-type hook struct {
-	program string
-	// args is what the program expects. Hooks change, also in backports, and a program that read the wrong
-	// argument would still load.
-	args pointees
-	// optional hooks may be absent: the kernel then lacks the operation, or sends it to another hook of this list.
-	optional bool
+// hookArgs has the arguments that each program expects of its hook. Hooks change, also in backports, and a
+// program that read the wrong argument would still load.
+var hookArgs = map[string]pointees{
+	"on_open":          {0: "file"},
+	"on_execute":       {0: "linux_binprm"},
+	"on_map":           {0: "file"},
+	"on_mknod":         {0: "path", 1: "dentry"},
+	"on_mkdir":         {0: "path", 1: "dentry"},
+	"on_symlink":       {0: "path", 1: "dentry"},
+	"on_unlink":        {0: "path", 1: "dentry"},
+	"on_rmdir":         {0: "path", 1: "dentry"},
+	"on_rename":        {0: "path", 1: "dentry", 2: "path", 3: "dentry", 4: ""},
+	"on_link":          {0: "dentry", 1: "path", 2: "dentry"},
+	"on_chmod":         {0: "path"},
+	"on_chown":         {0: "path"},
+	"on_ioctl":         {0: "file"},
+	"on_setattr":       {0: "dentry", 1: "iattr"},
+	"on_setattr_idmap": {1: "dentry", 2: "iattr"},
+	"on_setxattr":      {1: "dentry"},
+	"on_removexattr":   {1: "dentry"},
+	"on_set_acl":       {1: "dentry"},
+	"on_remove_acl":    {1: "dentry"},
+	"on_file_setattr":  {0: "dentry"},
+	"on_unix_connect":  {0: "sock", 1: "sock"},
+	"on_unix_send":     {0: "socket", 1: "socket"},
+	"on_signal":        {0: "task_struct", 3: "cred"},
+	"on_trace":         {0: "task_struct"},
+	"on_setrlimit":     {0: "task_struct"},
+	"on_setscheduler":  {0: "task_struct"},
+	"on_setnice":       {0: "task_struct"},
+	"on_setioprio":     {0: "task_struct"},
+	"on_fcntl":         {0: "file"},
+	"on_owner_ioctl":   {0: "file"},
+	"on_file_free":     {0: "file"},
+	"on_file_signal":   {0: "task_struct", 1: "fown_struct"},
 }
 
-var lsmHooks = []hook{
-	{program: "on_open", args: pointees{0: "file"}},
-	{program: "on_execute", args: pointees{0: "linux_binprm"}},
-	{program: "on_map", args: pointees{0: "file"}},
-	{program: "on_mknod", args: pointees{0: "path", 1: "dentry"}},
-	{program: "on_mkdir", args: pointees{0: "path", 1: "dentry"}},
-	{program: "on_symlink", args: pointees{0: "path", 1: "dentry"}},
-	{program: "on_unlink", args: pointees{0: "path", 1: "dentry"}},
-	{program: "on_rmdir", args: pointees{0: "path", 1: "dentry"}},
-	{program: "on_rename", args: pointees{0: "path", 1: "dentry", 2: "path", 3: "dentry", 4: ""}},
-	{program: "on_link", args: pointees{0: "dentry", 1: "path", 2: "dentry"}},
-	{program: "on_chmod", args: pointees{0: "path"}},
-	{program: "on_chown", args: pointees{0: "path"}},
-	{program: "on_ioctl", args: pointees{0: "file"}},
-	{program: "on_setattr", args: pointees{0: "dentry", 1: "iattr"}},
-	{program: "on_setattr_idmap", args: pointees{1: "dentry", 2: "iattr"}},
-	{program: "on_setxattr", args: pointees{1: "dentry"}},
-	{program: "on_removexattr", args: pointees{1: "dentry"}},
-	{program: "on_set_acl", args: pointees{1: "dentry"}, optional: true},
-	{program: "on_remove_acl", args: pointees{1: "dentry"}, optional: true},
-	{program: "on_file_setattr", args: pointees{0: "dentry"}, optional: true},
-	{program: "on_unix_connect", args: pointees{0: "sock", 1: "sock"}},
-	{program: "on_unix_send", args: pointees{0: "socket", 1: "socket"}},
-	{program: "on_signal", args: pointees{0: "task_struct", 3: "cred"}},
-	{program: "on_trace", args: pointees{0: "task_struct"}},
-	{program: "on_setrlimit", args: pointees{0: "task_struct"}},
-	{program: "on_setscheduler", args: pointees{0: "task_struct"}},
-	{program: "on_setnice", args: pointees{0: "task_struct"}},
-	{program: "on_setioprio", args: pointees{0: "task_struct"}},
-	{program: "on_fcntl", args: pointees{0: "file"}},
-	{program: "on_owner_ioctl", args: pointees{0: "file"}},
-	{program: "on_file_free", args: pointees{0: "file"}},
-	{program: "on_file_signal", args: pointees{0: "task_struct", 1: "fown_struct"}},
-}
+// optionalHooks may be absent. The kernel then lacks the operation, or sends it to another hook.
+var optionalHooks = []string{"inode_set_acl", "inode_remove_acl", "inode_file_setattr"}
 
 // selectHooks leaves in spec one program for each hook that the kernel has.
 func selectHooks(spec *ebpf.CollectionSpec, kernel *btf.Spec) error {
 	judged := map[string]bool{}
-	for _, h := range lsmHooks {
-		name := spec.Programs[h.program].AttachTo
+	for program, args := range hookArgs {
+		name := spec.Programs[program].AttachTo
 		var function *btf.Func
 		exists := kernel.TypeByName("bpf_lsm_"+name, &function) == nil
-		fits := exists && takes(function.Type.(*btf.FuncProto).Params, h.args)
-		judged[name] = judged[name] || fits || h.optional && !exists
+		fits := exists && takes(function.Type.(*btf.FuncProto).Params, args)
+		judged[name] = judged[name] || fits || !exists && slices.Contains(optionalHooks, name)
 		if !fits {
-			delete(spec.Programs, h.program)
+			delete(spec.Programs, program)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(judged)) {

@@ -54,7 +54,8 @@ func (e *Events) read(handle func(Event)) {
 		}
 		if !flushed {
 			if boot.IsZero() {
-				boot = bootTime()
+				up := readClock(unix.CLOCK_BOOTTIME)
+				boot = time.Now().Add(-up)
 			}
 			if event := decode(record.RawSample, boot); event.Cgroup != probeSandbox {
 				handle(event)
@@ -144,8 +145,8 @@ func (e *Events) Close() error {
 	return err
 }
 
-func bootTime() time.Time {
-	var up unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &up) // this clock always exists
-	return time.Now().Add(-time.Duration(up.Nano()))
+func readClock(id int32) time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(id, &now) // the clocks that the programs use always exist
+	return time.Duration(now.Nano())
 }

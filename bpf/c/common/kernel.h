@@ -348,3 +348,13 @@ static __always_inline __u64 cgroup_of(struct task_struct *task)
 {
 	return BPF_CORE_READ(task, cgroups, dfl_cgrp, kn, id);
 }
+
+/* Returns the thread that an entry in /proc is about, or NULL if there is none. */
+static __always_inline struct task_struct *thread_of(struct inode *inode)
+{
+	struct proc_inode *entry =
+		(void *)inode - bpf_core_field_offset(struct proc_inode, vfs_inode);
+	void *link = BPF_CORE_READ(entry, pid, tasks[0].first);
+
+	return link ? link - bpf_core_field_offset(struct task_struct, pid_links) : NULL;
+}

@@ -64,12 +64,9 @@ __noinline int held_already(__u64 mnt, __u64 dentry, __u32 modes)
 /* The kernel lets users write some entries in /proc of any of their processes unchecked. */
 static __always_inline bool belongs_to_outsider(struct inode *inode, __u64 sandbox)
 {
-	struct proc_inode *entry =
-		(void *)inode - bpf_core_field_offset(struct proc_inode, vfs_inode);
-	void *link = BPF_CORE_READ(entry, pid, tasks[0].first);
+	struct task_struct *thread = thread_of(inode);
 
-	return link &&
-	       cgroup_of(link - bpf_core_field_offset(struct task_struct, pid_links)) != sandbox;
+	return thread && cgroup_of(thread) != sandbox;
 }
 
 SEC("lsm/file_open")

@@ -91,53 +91,21 @@ static __always_inline int judge_address(struct bpf_sock_addr *ctx, bool ipv6, b
 	return allowed;
 }
 
-SEC("cgroup/connect4")
-int on_connect4(struct bpf_sock_addr *ctx)
-{
-	return judge_address(ctx, false, false);
-}
+#define ON_ADDRESS(hook, result)                 \
+	SEC("cgroup/" #hook)                     \
+	int on_##hook(struct bpf_sock_addr *ctx) \
+	{                                        \
+		return result;                   \
+	}
 
-SEC("cgroup/connect6")
-int on_connect6(struct bpf_sock_addr *ctx)
-{
-	return judge_address(ctx, true, false);
-}
-
-SEC("cgroup/sendmsg4")
-int on_sendmsg4(struct bpf_sock_addr *ctx)
-{
-	return judge_address(ctx, false, true);
-}
-
-SEC("cgroup/sendmsg6")
-int on_sendmsg6(struct bpf_sock_addr *ctx)
-{
-	return judge_address(ctx, true, true);
-}
-
-SEC("cgroup/recvmsg4")
-int on_recvmsg4(struct bpf_sock_addr *ctx)
-{
-	return restore_server(ctx, false);
-}
-
-SEC("cgroup/recvmsg6")
-int on_recvmsg6(struct bpf_sock_addr *ctx)
-{
-	return restore_server(ctx, true);
-}
-
-SEC("cgroup/getpeername4")
-int on_getpeername4(struct bpf_sock_addr *ctx)
-{
-	return restore_server(ctx, false);
-}
-
-SEC("cgroup/getpeername6")
-int on_getpeername6(struct bpf_sock_addr *ctx)
-{
-	return restore_server(ctx, true);
-}
+ON_ADDRESS(connect4, judge_address(ctx, false, false))
+ON_ADDRESS(connect6, judge_address(ctx, true, false))
+ON_ADDRESS(sendmsg4, judge_address(ctx, false, true))
+ON_ADDRESS(sendmsg6, judge_address(ctx, true, true))
+ON_ADDRESS(recvmsg4, restore_server(ctx, false))
+ON_ADDRESS(recvmsg6, restore_server(ctx, true))
+ON_ADDRESS(getpeername4, restore_server(ctx, false))
+ON_ADDRESS(getpeername6, restore_server(ctx, true))
 
 static __always_inline struct exchange_key exchange_of(struct __sk_buff *skb, const struct flow *f)
 {

@@ -3,6 +3,7 @@
 /*
  * Answers questions that the kernel has no interface for. The programs are attached to nothing:
  * agentd runs them directly, with one of its own descriptors and a number as their arguments.
+ * For a question about a thread, the descriptor is its folder in /proc.
  */
 #include "../common/kernel.h"
 
@@ -65,23 +66,11 @@ struct super_block___unicode {
 
 static __always_inline struct inode *inode_at(__u64 fd)
 {
-	struct task_struct *self = current_task();
-	struct file **files = BPF_CORE_READ(self, files, fdt, fd);
+	struct file **files = BPF_CORE_READ(current_task(), files, fdt, fd);
 	struct file *file = NULL;
 
 	bpf_probe_read_kernel(&file, sizeof(file), files + fd);
 	return BPF_CORE_READ(file, f_inode);
-}
-
-/* Returns the thread whose folder in /proc is open as fd, or NULL if it has gone. */
-static __always_inline struct task_struct *thread_at(__u64 fd)
-{
-	struct proc_inode *entry =
-		(void *)inode_at(fd) - bpf_core_field_offset(struct proc_inode, vfs_inode);
-	struct pid *pid = BPF_CORE_READ(entry, pid);
-	void *link = BPF_CORE_READ(pid, tasks[0].first);
-
-	return link ? link - bpf_core_field_offset(struct task_struct, pid_links) : NULL;
 }
 
 static __always_inline long security_word(struct task_struct *task, __u64 index, __u64 *word)
@@ -95,7 +84,7 @@ static __always_inline long security_word(struct task_struct *task, __u64 index,
 SEC("raw_tp")
 int has_own_word(struct question *q)
 {
-	struct task_struct *thread = thread_at(q->fd);
+	struct task_struct *thread = thread_of(inode_at(q->fd));
 	__u64 theirs, ours;
 
 	if (!thread || security_word(thread, q->number, &theirs) ||
@@ -141,7 +130,7 @@ static long look_at_instruction(__u32 index, struct search *s)
 SEC("raw_tp")
 int filter_defers(struct question *q)
 {
-	struct task_struct___filtered *thread = (void *)thread_at(q->fd);
+	struct task_struct___filtered *thread = (void *)thread_of(inode_at(q->fd));
 	struct task_struct___filtered *self = (void *)current_task();
 	struct search s = { .answer = ANSWER_NO };
 	struct seccomp_filter *filter;

@@ -123,22 +123,13 @@ func (b *book) entries() iter.Seq[*entry] {
 
 func (b *book) oldestFirst() []*entry { return slices.SortedFunc(b.entries(), byAge) }
 
-// ports returns what is open on an address. The ranges may overlap.
+// ports returns what is open on an address, lowest first. The ranges may overlap.
 func (b *book) ports(addr netip.Addr) []policy.Ports {
 	p := b.pages[addr]
 	if p == nil {
 		return nil
 	}
-	return slices.SortedFunc(maps.Keys(p.holders), func(a, b policy.Ports) int { return cmp.Compare(rank(a), rank(b)) })
-}
-
-// rank orders ranges by protocol, and then by their ends.
-func rank(p policy.Ports) uint64 {
-	n := uint64(p.Low)<<16 | uint64(p.High)
-	if p.UDP {
-		n |= 1 << 32
-	}
-	return n
+	return slices.SortedFunc(maps.Keys(p.holders), func(a, b policy.Ports) int { return cmp.Compare(a.Low, b.Low) })
 }
 
 func (b *book) open() map[netip.Addr][]policy.Ports {

@@ -74,21 +74,23 @@ type lookup struct {
 	place  *list.Element // once it is cached
 }
 
-func answered(q question, a *answer) *lookup { return &lookup{question: q, answer: a} }
+func answered(q question, a *answer) *lookup {
+	l := &lookup{question: q, done: make(chan struct{}), answer: a}
+	close(l.done)
+	return l
+}
 
 func (l *lookup) ready() bool {
 	select {
 	case <-l.done:
 		return true
 	default:
-		return l.done == nil
+		return false
 	}
 }
 
 func (l *lookup) wait() *answer {
-	if l.done != nil {
-		<-l.done
-	}
+	<-l.done
 	return l.answer
 }
 
