@@ -173,8 +173,9 @@ func TestReloadOutlivesItsDaemon(t *testing.T) {
 	// This is the record of a daemon that died just after it had begun to change back.
 	d.Stop(syscall.SIGKILL)
 	record := read()
-	record["change"] = fmt.Appendf(nil, `{"policy": %s, "digests": %s, "by": {"uid": 4321}}`, original["policy"],
-		original["digests"])
+	const change = `{"policy": %s, "digests": %s, "by": {"uid": 4321},
+		"op": "reload", "reason": "User 4321 replaced the policy."}`
+	record["change"] = fmt.Appendf(nil, change, original["policy"], original["digests"])
 	text, err := json.Marshal(record)
 	c.Must(err)
 	c.Must(os.WriteFile(file, text, 0o600))
