@@ -20,11 +20,12 @@ type fields struct {
 	cause    policy.Cause
 	action   audit.Action
 	from, to string
-	request  audit.Request
+	// request is the state of the request, whose id is random.
+	request audit.RequestState
 }
 
 func fieldsOf(e audit.Event) fields {
-	return fields{e.List, e.Role, e.Cause, e.Action, e.From, e.To, e.Request}
+	return fields{e.List, e.Role, e.Cause, e.Action, e.From, e.To, e.Request.State}
 }
 
 // last waits for such an event, and returns the latest.
@@ -54,7 +55,10 @@ func TestEventsSayWhyInFields(t *testing.T) {
 		movedIn, linkedIn := protected(audit.Rename), protected(audit.Link)
 		movedIn.from = s.path("free")
 		linkedIn.from = s.path("linked")
-		movedAway := byFile("files.no_delete", audit.Rename)
+		truncated := byFile("files.no_delete", audit.Truncate)
+		truncated.request = audit.Waiting
+		movedAway := truncated
+		movedAway.action = audit.Rename
 		movedAway.to = s.path("elsewhere")
 		carried := protected(audit.Rename)
 		carried.cause = policy.CauseCarriesPath
@@ -70,10 +74,7 @@ func TestEventsSayWhyInFields(t *testing.T) {
 			{call("symlinkat", "x", cwd, "kept/to"), refused("write", "kept/to"), protected(audit.NewSymlink)},
 			{call("fchmodat", cwd, "kept/mode", 0o600), refused("write", "kept/mode"), protected(audit.Mode)},
 			{touch("kept/times"), refused("write", "kept/times"), protected(audit.Times)},
-			{
-				call("truncate", "log/short", 0), refused("delete", "log/short"),
-				byFile("files.no_delete", audit.Truncate),
-			},
+			{call("truncate", "log/short", 0), refused("delete", "log/short"), truncated},
 			{rename("free", "kept/moved"), refused("write", "kept/moved"), movedIn},
 			{link("linked", "kept/linked"), refused("write", "kept/linked"), linkedIn},
 			{rename("log/moved", "elsewhere"), refused("delete", "log/moved"), movedAway},
@@ -128,9 +129,11 @@ func TestEventsNameRequestsAndSourcesInFields(t *testing.T) {
 		ids := map[string]string{}
 		expectRequest := func(name string, state audit.RequestState) {
 			s.Helper()
-			want := fields{list: "files.ask", role: policy.RoleFile, cause: policy.CauseRule}
-			want.request = audit.Request{ID: ids[name], State: state}
-			s.expectFields(sought{audit.File, audit.Deny, "write", s.path(name)}, want)
+			want := fields{list: "files.ask", role: policy.RoleFile, cause: policy.CauseRule, request: state}
+			e := s.last(sought{audit.File, audit.Deny, "write", s.path(name)})
+			if fieldsOf(e) != want || e.Request.ID != ids[name] {
+				s.Errorf("want %+v and the request %s, and got %+v", want, ids[name], e)
+			}
 		}
 		expectSettled := func(op, name string) {
 			s.Helper()

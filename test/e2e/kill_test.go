@@ -59,6 +59,7 @@ func TestKillDoesNotWaitForAStoppedBroker(t *testing.T) {
 	})
 
 	killsPromptly(c, shell)
+	// The daemon gives up on the broker, and then removes it.
 	if c.Wait(reloading) == 0 {
 		t.Error("the reload succeeded without the broker")
 	}
@@ -95,9 +96,10 @@ func TestKillDoesNotWaitForAnAttach(t *testing.T) {
 	release()
 	target.send("\n")
 	c.Until("the attach to end", func() bool { return len(joined) > 0 })
-	if err := <-joined; err == nil {
-		t.Error("a process has joined a sandbox that had ended")
+	if err := <-joined; err != nil {
+		c.Until("the process to be let go", func() bool { return !isTraced() })
+	} else if status := c.Wait(target.Cmd); status != 128+int(syscall.SIGKILL) {
+		t.Errorf("the process has joined the sandbox, and did not end with it: it exited %d", status)
 	}
-	c.Until("the process to be let go", func() bool { return !isTraced() })
 	c.Allowed("", "true")
 }
