@@ -106,7 +106,8 @@ func emptyWithin(n *yaml.Node) int {
 	for _, child := range n.Content {
 		if child.Kind == yaml.ScalarNode && (child.Value == "" || child.Tag == "!!null") {
 			return child.Line
-		} else if line := emptyWithin(child); line != 0 {
+		}
+		if line := emptyWithin(child); line != 0 {
 			return line
 		}
 	}
@@ -114,7 +115,8 @@ func emptyWithin(n *yaml.Node) int {
 }
 
 func (f *configFile) check(path string) (c config, err error) {
-	c = config{sandboxes: f.Quotas.Sandboxes, requests: f.Quotas.Requests, retention: store.Retention{Size: 1 << 30, Age: 90 * 24 * time.Hour}}
+	c = config{sandboxes: f.Quotas.Sandboxes, requests: f.Quotas.Requests}
+	c.retention = store.Retention{Size: 1 << 30, Age: 90 * 24 * time.Hour}
 	switch {
 	case f.Version != 1:
 		return c, fmt.Errorf("%s: this agentd reads version 1, not %d; upgrade it", path, f.Version)
@@ -127,7 +129,10 @@ func (f *configFile) check(path string) (c config, err error) {
 		node        *yaml.Node
 		read        func(string) bool
 	}{
-		{"baseline", "a policy file's path", &f.Baseline, func(s string) bool { baseline = s; return true }},
+		{"baseline", "a policy file's path", &f.Baseline, func(s string) bool {
+			baseline = s
+			return true
+		}},
 		{"retention.size", `a size of 1MiB or more, or "unlimited"`, &f.Retention.Size, func(s string) (ok bool) {
 			c.retention.Size, ok = units.Size(s)
 			return ok || s == "unlimited"
@@ -168,6 +173,8 @@ func (f *configFile) check(path string) (c config, err error) {
 	return c, nil
 }
 
+var kindsOfValue = map[string]string{"int": "a whole number", "string": "a single value", "bool": "true or false"}
+
 // configError words the library's first complaint as FILE:LINE, without Go's names in it.
 func configError(path string, text []byte, err error) error {
 	if _, parsed := errors.AsType[*yaml.TypeError](err); !parsed {
@@ -183,7 +190,7 @@ func configError(path string, text []byte, err error) error {
 		return fmt.Errorf("%s:%s: unknown key %q; the keys here are %s", path, m[1], field[1], strings.Join(keys, ", "))
 	}
 	if kind := regexp.MustCompile("^cannot unmarshal .* into (.*)").FindStringSubmatch(m[2]); kind != nil {
-		wanted := map[string]string{"int": "a whole number", "string": "a single value", "bool": "true or false"}[kind[1]]
+		wanted := kindsOfValue[kind[1]]
 		if strings.HasPrefix(kind[1], "[]") {
 			wanted = "a list"
 		}

@@ -19,7 +19,8 @@ func writeConfig(t *testing.T, text string) string {
 func TestConfig(t *testing.T) {
 	for _, text := range []string{
 		"baseline: floor.yaml\nquotas: {sandboxes: 3}\nretention: {size: 2MiB, age: unlimited}\n",
-		"\ufeff---\r\nversion: 1\r\nbaseline: ./floor.yaml\r\nquotas:\r\n  sandboxes: 3\r\nretention:\r\n  size: 2 mib\r\n  age: unlimited\r\nsinks:\r\nmetrics:\r\n",
+		"\ufeff---\r\nversion: 1\r\nbaseline: ./floor.yaml\r\nquotas:\r\n  sandboxes: 3\r\n" +
+			"retention:\r\n  size: 2 mib\r\n  age: unlimited\r\nsinks:\r\nmetrics:\r\n",
 		`{"baseline": "floor.yaml", "quotas": {"sandboxes": 3}, "retention": {"size": 2097152, "age": "unlimited"}}`,
 	} {
 		path := writeConfig(t, text)
@@ -28,7 +29,8 @@ func TestConfig(t *testing.T) {
 			t.Fatal(err)
 		}
 		c, err := readConfig(path)
-		if err != nil || c.baseline.Policy != baseline || c.sandboxes != 3 || c.requests != 2000 || c.retention.Size != 2<<20 || c.retention.Age != 0 {
+		if err != nil || c.baseline.Policy != baseline || c.sandboxes != 3 || c.requests != 2000 ||
+			c.retention.Size != 2<<20 || c.retention.Age != 0 {
 			t.Errorf("%q: got %+v, %v", text, c, err)
 		}
 	}
@@ -41,33 +43,37 @@ func TestPackagedConfigShowsTheDefaults(t *testing.T) {
 		t.Fatal(plain, err)
 	}
 	text, _ := os.ReadFile(packaged) // it has just been read
-	shown, err := readConfig(writeConfig(t, strings.NewReplacer("#retention", "retention", "#quotas", "quotas", "#metrics", "metrics").Replace(string(text))))
-	if err != nil || shown.retention != plain.retention || shown.sandboxes != plain.sandboxes || shown.requests != plain.requests || shown.metrics == "" {
+	uncomment := strings.NewReplacer("#retention", "retention", "#quotas", "quotas", "#metrics", "metrics")
+	shown, err := readConfig(writeConfig(t, uncomment.Replace(string(text))))
+	if err != nil || shown.retention != plain.retention || shown.sandboxes != plain.sandboxes ||
+		shown.requests != plain.requests || shown.metrics == "" {
 		t.Errorf("%+v, %v", shown, err)
 	}
 }
 
 func TestConfigMistakes(t *testing.T) {
 	for text, want := range map[string]string{
-		"version: 1\nbasline: a\n":                  `:2: unknown key "basline"`,
-		"version: 1\nbaseline:\n":                   ":2: baseline is empty",
-		"baseline: ''\n":                            ":1: baseline is empty",
-		"baseline: a\nbaseline: b\n":                ":2: ",
-		"baseline: {files: {}}\n":                   ":1: baseline is of the wrong kind",
-		"retention: {sise: 1GiB}\n":                 "the keys here are size, age",
-		"sinks: [{tpye: journald}]\n":               "the keys here are type, ",
-		"sinks: journald\n":                         ":1: a value of the wrong kind; give a list",
-		"retention: {size: 100}\n":                  `:1: retention.size cannot be "100"`,
-		"retention: {age: 0}\n":                     ":1: retention.age cannot be",
-		"metrics: {listen: 9464}\n":                 ":1: metrics.listen cannot be",
-		"version: 1\n---\nbaseline: a\n":            "second document",
-		"\n":                                        "is empty",
-		"sinks:\n- tls: {ca: ''}\n":                 ":2: a value is empty",
-		"sinks:\n-\n":                               ":2: a value is empty",
-		"quotas:\n  sandboxes:\n":                   ":2: a value is empty",
-		"quotas:\n\tsandboxes: 3\n":                 ":2: not valid YAML: found character that cannot start any token; indent with spaces",
-		"version: 1\nbaseline:\u00a0a\nsinks:\n":    "replace the no-break space",
-		"```yaml\nversion: 1\n```\n":                ":1: not valid YAML: found character that cannot start any token; remove the code fence",
+		"version: 1\nbasline: a\n":       `:2: unknown key "basline"`,
+		"version: 1\nbaseline:\n":        ":2: baseline is empty",
+		"baseline: ''\n":                 ":1: baseline is empty",
+		"baseline: a\nbaseline: b\n":     ":2: ",
+		"baseline: {files: {}}\n":        ":1: baseline is of the wrong kind",
+		"retention: {sise: 1GiB}\n":      "the keys here are size, age",
+		"sinks: [{tpye: journald}]\n":    "the keys here are type, ",
+		"sinks: journald\n":              ":1: a value of the wrong kind; give a list",
+		"retention: {size: 100}\n":       `:1: retention.size cannot be "100"`,
+		"retention: {age: 0}\n":          ":1: retention.age cannot be",
+		"metrics: {listen: 9464}\n":      ":1: metrics.listen cannot be",
+		"version: 1\n---\nbaseline: a\n": "second document",
+		"\n":                             "is empty",
+		"sinks:\n- tls: {ca: ''}\n":      ":2: a value is empty",
+		"sinks:\n-\n":                    ":2: a value is empty",
+		"quotas:\n  sandboxes:\n":        ":2: a value is empty",
+		"quotas:\n\tsandboxes: 3\n": ":2: not valid YAML: found character that cannot start any token; " +
+			"indent with spaces",
+		"version: 1\nbaseline:\u00a0a\nsinks:\n": "replace the no-break space",
+		"```yaml\nversion: 1\n```\n": ":1: not valid YAML: found character that cannot start any token; " +
+			"remove the code fence",
 		"version: 2\n":                              "reads version 1",
 		"quotas: {sandboxes: 0}\n":                  "a quota must be",
 		"quotas: {requests: 9000000000000000000}\n": "a quota must be",

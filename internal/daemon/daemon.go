@@ -86,7 +86,8 @@ func Run(o cmdline.Options) error {
 	// No sandbox can be asked for before the baseline is in place.
 	d.apply(c)
 	if err = d.server.Listen(o.Socket); err == nil {
-		slog.Info("agentd is ready", "version", version.Version, "engine", d.manager.Host().Engine, "socket", o.Socket, "sandboxes", d.manager.Count())
+		slog.Info("agentd is ready", "version", version.Version, "engine", d.manager.Host().Engine, "socket", o.Socket,
+			"sandboxes", d.manager.Count())
 		notify(systemd.SdNotifyReady)
 		debug.FreeOSMemory() // the kernel's type information is large, and needed only to load
 		d.serve(stop, reload)
@@ -99,7 +100,8 @@ func (d *daemon) apply(c config) {
 	if err := d.metrics.Listen(c.metrics); err != nil {
 		slog.Error("the metrics' address is not in force", "error", err)
 		d.manager.Log.Add(audit.Event{Facts: audit.Facts{
-			Kind: audit.Daemon, Op: "metrics", Verdict: audit.Info, Target: c.metrics, Reason: "The config is in force, but for this: " + err.Error() + ".",
+			Kind: audit.Daemon, Op: "metrics", Verdict: audit.Info, Target: c.metrics,
+			Reason: "The config is in force, but for this: " + err.Error() + ".",
 		}})
 	}
 	d.Config = c.file // a default config that was once read must not vanish, and take the baseline with it
@@ -131,17 +133,16 @@ func (d *daemon) serve(stop, reload <-chan os.Signal) {
 
 func (d *daemon) reload() {
 	notify(systemd.SdNotifyReloading + "\n" + systemd.SdNotifyMonotonicUsec())
-	c, err := readConfig(d.Config)
-	if err == nil {
+	op, reason := audit.OpReload, "The config was read again."
+	status := ""
+	if c, err := readConfig(d.Config); err == nil {
 		d.apply(c)
-	}
-	facts, status := audit.Facts{Kind: audit.Daemon, Op: "reload", Verdict: audit.Info, Reason: "The config was read again."}, ""
-	if err != nil {
-		facts.Op, facts.Reason = "reload_failed", "The old config stays in force, because the new one is wrong: "+err.Error()
-		status = text.Line(facts.Reason)
+	} else {
+		op, reason = "reload_failed", "The old config stays in force, because the new one is wrong: "+err.Error()
+		status = text.Line(reason)
 		slog.Error("the old config stays in force", "error", err)
 	}
-	d.manager.Log.Add(audit.Event{Facts: facts})
+	d.manager.Log.Add(audit.Event{Facts: audit.Facts{Kind: audit.Daemon, Op: op, Verdict: audit.Info, Reason: reason}})
 	notify(systemd.SdNotifyReady + "\nSTATUS=" + status)
 }
 

@@ -20,8 +20,10 @@ func TestDocumentedConfigsLoad(t *testing.T) {
 		dir := filepath.Dir(path)
 		if err := errors.Join(
 			writeCertificate(dir),
-			os.Link(dir+"/cert.pem", dir+"/ca.pem"), os.Link(dir+"/cert.pem", dir+"/host.pem"), os.Link(dir+"/key.pem", dir+"/host.key"),
-			os.WriteFile(dir+"/otlp.headers", []byte("X-Team: builds\n"), 0o600), os.WriteFile(dir+"/baseline.yaml", []byte("version: 1\n"), 0o644),
+			os.Link(dir+"/cert.pem", dir+"/ca.pem"), os.Link(dir+"/cert.pem", dir+"/host.pem"),
+			os.Link(dir+"/key.pem", dir+"/host.key"),
+			os.WriteFile(dir+"/otlp.headers", []byte("X-Team: builds\n"), 0o600),
+			os.WriteFile(dir+"/baseline.yaml", []byte("version: 1\n"), 0o644),
 		); err != nil {
 			t.Fatal(err)
 		}

@@ -21,14 +21,16 @@ import (
 // Users have configs like testdata/v1. It may gain a new key, and is never edited to fit the code.
 func TestVersionOneKeepsLoading(t *testing.T) {
 	dir := t.TempDir()
-	if err := errors.Join(os.CopyFS(dir, os.DirFS("testdata/v1")), os.Chmod(dir+"/headers", 0o600), writeCertificate(dir)); err != nil {
+	err := errors.Join(os.CopyFS(dir, os.DirFS("testdata/v1")), os.Chmod(dir+"/headers", 0o600), writeCertificate(dir))
+	if err != nil {
 		t.Fatal(err)
 	}
 	c, err := readConfig(dir + "/agentd.yaml")
 	if err != nil {
 		t.Fatal(err)
 	}
-	if c.baseline.Policy != dir+"/baseline.yaml" || c.sandboxes != 20 || c.requests != 100 || c.metrics != "127.0.0.1:9464" ||
+	if c.baseline.Policy != dir+"/baseline.yaml" || c.sandboxes != 20 || c.requests != 100 ||
+		c.metrics != "127.0.0.1:9464" ||
 		c.retention != (store.Retention{Size: 2 << 30, Age: 30 * 24 * time.Hour}) {
 		t.Errorf("got %+v", c)
 	}

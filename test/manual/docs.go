@@ -47,7 +47,7 @@ func pages(t *testing.T) []string {
 	if len(names) == 0 {
 		t.Fatalf("found no page: %v", err)
 	}
-	return append(names, "README.md")
+	return append(names, "README.md", "CONTRIBUTING.md")
 }
 
 // Read returns a file, by its path from the top of the checkout.
@@ -65,10 +65,12 @@ func Examples(t *testing.T, kind Kind) (found []Example) {
 	t.Helper()
 	for _, page := range pages(t) {
 		for _, m := range fence.FindAllStringSubmatch(Read(t, page), -1) {
-			indent, label, text := m[1], Kind(m[2]), m[3]
+			indent, text := m[1], m[3]
+			label := Kind(m[2])
 			if label == kind {
 				found = append(found, Example{page, strings.ReplaceAll("\n"+text, "\n"+indent, "\n")[1:]})
-			} else if regexp.MustCompile(`(?i)^ *ya?ml`).MatchString(m[2]) && !slices.Contains([]Kind{Policy, Baseline, Config, collector}, label) {
+			} else if regexp.MustCompile(`(?i)^ *ya?ml`).MatchString(m[2]) &&
+				!slices.Contains([]Kind{Policy, Baseline, Config, collector}, label) {
 				t.Errorf("%s: no test loads an example labelled %q", page, label)
 			}
 		}

@@ -25,11 +25,13 @@ func TestLinksResolve(t *testing.T) {
 	link, span := regexp.MustCompile(`\]\(([^)#]*)#?([^)]*)\)`), regexp.MustCompile("`[^`]+`")
 	listed := []string{"README.md"}
 	for _, page := range pages(t) {
-		for _, m := range link.FindAllStringSubmatch(span.ReplaceAllString(fence.ReplaceAllString(Read(t, page), ""), ""), -1) {
+		prose := span.ReplaceAllString(fence.ReplaceAllString(Read(t, page), ""), "")
+		for _, m := range link.FindAllStringSubmatch(prose, -1) {
 			target, anchor := page, m[2]
 			if strings.Contains(m[1], "://") {
 				continue
-			} else if m[1] != "" {
+			}
+			if m[1] != "" {
 				target = path.Join(path.Dir(page), m[1])
 			}
 			if _, err := fs.Stat(tree(t), target); err != nil {
@@ -49,10 +51,21 @@ func TestLinksResolve(t *testing.T) {
 	}
 }
 
-func TestPackagesAreDocumented(t *testing.T) {
-	packages, err := fs.Glob(tree(t), "internal/*")
-	if err != nil {
-		t.Fatal(err)
+// The map must show every package, and name no file that has gone.
+func TestTheMapIsTrue(t *testing.T) {
+	page := Read(t, "CONTRIBUTING.md")
+	files, err := fs.Glob(tree(t), "internal/*/*/*.go")
+	if err != nil || len(files) == 0 {
+		t.Fatalf("found no package: %v", err)
 	}
-	Mentions(t, packages, "architecture")
+	for _, file := range files {
+		if name := path.Base(path.Dir(file)); !regexp.MustCompile(`\b` + name + `\b`).MatchString(page) {
+			t.Errorf("CONTRIBUTING.md lacks %s", path.Dir(file))
+		}
+	}
+	for _, m := range regexp.MustCompile("`([a-z]+/[\\w/.]+\\.(?:go|c|h|txt|json))`").FindAllStringSubmatch(page, -1) {
+		if _, err := fs.Stat(tree(t), m[1]); err != nil {
+			t.Errorf("CONTRIBUTING.md: %v", err)
+		}
+	}
 }

@@ -31,7 +31,8 @@ func TestTheIdiomsAreRecognised(t *testing.T) {
 		"go func() { f(); g() }()":         true,
 	} {
 		found := false
-		parse(t, "example.go", []byte("package p\nfunc _() {\n"+code+"\n}")).faults(func(ast.Node, string) { found = true })
+		example := parse(t, "example.go", []byte("package p\nfunc _() {\n"+code+"\n}"))
+		example.faults(func(ast.Node, string) { found = true })
 		if found != faulty {
 			t.Errorf("%s: taken for a fault: %v", code, found)
 		}
@@ -81,11 +82,13 @@ func hidesEffect(n *ast.IfStmt) bool {
 		return true
 	}
 	if !defines(assignment) {
-		return types.ExprString(assignment.Lhs[len(assignment.Lhs)-1]) != "err" || types.ExprString(n.Cond) != "err != nil"
+		return types.ExprString(assignment.Lhs[len(assignment.Lhs)-1]) != "err" ||
+			types.ExprString(n.Cond) != "err != nil"
 	}
 	for node := range ast.Preorder(n.Cond) {
 		name, ok := node.(*ast.Ident)
-		if ok && slices.ContainsFunc(assignment.Lhs, func(e ast.Expr) bool { return types.ExprString(e) == name.Name }) {
+		isName := func(e ast.Expr) bool { return types.ExprString(e) == name.Name }
+		if ok && slices.ContainsFunc(assignment.Lhs, isName) {
 			return false
 		}
 	}

@@ -12,9 +12,9 @@ import (
 )
 
 var (
-	host         = &Host{LandlockABI: 6}
-	withLandlock = landlockEngine{host}
-	withLSM      = lsmEngine{host}
+	host       = &Host{LandlockABI: 6}
+	byLandlock = landlockEngine{host}
+	byLSM      = lsmEngine{host}
 )
 
 const workspaceOnly = "files: {write: [.]}"
@@ -48,7 +48,7 @@ func TestLandlockTrapsReadsOnlyWhereItMust(t *testing.T) {
 		"audited reads":   {workspaceOnly + "\naudit: {allowed: [read]}", "~/project", "audit.allowed", false},
 	} {
 		files, site := newSite(t)
-		plan := withLandlock.Plan(files.Policy(row.policy), site)
+		plan := byLandlock.Plan(files.Policy(row.policy), site)
 		if got := strings.Join(roots(plan, files.Home), " "); got != row.roots {
 			t.Errorf("%s: Landlock allows %q, want %q", name, got, row.roots)
 		}
@@ -64,7 +64,7 @@ func TestLandlockTrapsReadsOnlyWhereItMust(t *testing.T) {
 func TestRootsReadsAreTrapped(t *testing.T) {
 	files, site := newSite(t)
 	site.UID = 0
-	if plan := withLandlock.Plan(files.Policy(workspaceOnly), site); plan.TrapReads == "" {
+	if plan := byLandlock.Plan(files.Policy(workspaceOnly), site); plan.TrapReads == "" {
 		t.Errorf("got %+v", plan)
 	}
 }
@@ -72,7 +72,7 @@ func TestRootsReadsAreTrapped(t *testing.T) {
 // Landlock's rules follow inodes, so it may allow no change that a rule by name could forbid.
 func TestLandlockAllowsWritingOnlyToDevices(t *testing.T) {
 	files, site := newSite(t)
-	plan := withLandlock.Plan(files.Policy("files: {write: [., ~/notes, /dev/null]}"), site)
+	plan := byLandlock.Plan(files.Policy("files: {write: [., ~/notes, /dev/null]}"), site)
 	writable := slices.DeleteFunc(plan.Domain.Grants, func(root landlock.Grant) bool { return !root.Write })
 	if len(writable) != 1 || writable[0].Path != "/dev/null" {
 		t.Errorf("got %+v", writable)
@@ -82,10 +82,10 @@ func TestLandlockAllowsWritingOnlyToDevices(t *testing.T) {
 func TestLSMHasASecondLayerOnlyIfNothingCanBeGranted(t *testing.T) {
 	const rules = "files: {write: [.], read: [~/data/*.csv], deny: [./secret]}"
 	files, site := newSite(t)
-	if plan := withLSM.Plan(files.Policy(rules), site); !plan.Domain.Absent() {
+	if plan := byLSM.Plan(files.Policy(rules), site); !plan.Domain.Absent() {
 		t.Errorf("a sandbox that can be widened has the domain %+v", plan.Domain)
 	}
-	plan := withLSM.Plan(files.Policy(rules+"\ngrants: none"), site)
+	plan := byLSM.Plan(files.Policy(rules+"\ngrants: none"), site)
 	if got := roots(plan, files.Home); !slices.Equal(got, []string{"~/data", "~/project"}) {
 		t.Errorf("Landlock allows %q", got)
 	}
@@ -107,20 +107,20 @@ func TestCanChange(t *testing.T) {
 		old, next, refuse string
 		hidden, warns     bool
 	}{
-		"protect more":        {engine: withLandlock, old: workspaceOnly, next: "files: {write: [.], protect: [./sub]}"},
-		"hide, untrapped":     {engine: withLandlock, old: workspaceOnly, next: hiding, refuse: "cannot take that back"},
-		"hide, trapped":       {engine: withLandlock, old: workspaceOnly + audited, next: hiding + audited, hidden: true},
-		"widen, untrapped":    {engine: withLandlock, old: workspaceOnly, next: wider, refuse: "the kernel fixed"},
-		"widen, trapped":      {engine: withLandlock, old: workspaceOnly + audited, next: wider + audited, warns: true},
-		"widen, prepared":     {engine: withLandlock, old: workspaceOnly + all, next: wider + all},
-		"take a device":       {engine: withLandlock, old: "files: {write: [/dev/null]}", refuse: "write to /dev/null"},
-		"keep":                {engine: withLandlock, old: workspaceOnly, next: keeping, refuse: "files.no_delete"},
-		"deny a command":      {engine: withLandlock, next: "commands: {deny: [/bin/rm]}", refuse: "for commands"},
-		"lsm: hide":           {engine: withLSM, old: workspaceOnly, next: hiding},
-		"lsm: widen":          {engine: withLSM, old: workspaceOnly, next: wider},
-		"lsm: keep":           {engine: withLSM, old: workspaceOnly, next: keeping, refuse: "files.no_delete"},
-		"lsm: keep, prepared": {engine: withLSM, old: workspaceOnly + all, next: keeping + all},
-		"lsm: list commands":  {engine: withLSM, old: all, next: "commands: {allow: [/bin/ls]}", refuse: "as a whole"},
+		"protect more":     {engine: byLandlock, old: workspaceOnly, next: "files: {write: [.], protect: [./sub]}"},
+		"hide, untrapped":  {engine: byLandlock, old: workspaceOnly, next: hiding, refuse: "cannot take that back"},
+		"hide, trapped":    {engine: byLandlock, old: workspaceOnly + audited, next: hiding + audited, hidden: true},
+		"widen, untrapped": {engine: byLandlock, old: workspaceOnly, next: wider, refuse: "the kernel fixed"},
+		"widen, trapped":   {engine: byLandlock, old: workspaceOnly + audited, next: wider + audited, warns: true},
+		"widen, prepared":  {engine: byLandlock, old: workspaceOnly + all, next: wider + all},
+		"take a device":    {engine: byLandlock, old: "files: {write: [/dev/null]}", refuse: "write to /dev/null"},
+		"keep":             {engine: byLandlock, old: workspaceOnly, next: keeping, refuse: "files.no_delete"},
+		"deny a command":   {engine: byLandlock, next: "commands: {deny: [/bin/rm]}", refuse: "for commands"},
+		"lsm: hide":        {engine: byLSM, old: workspaceOnly, next: hiding},
+		"lsm: widen":       {engine: byLSM, old: workspaceOnly, next: wider},
+		"lsm: keep":        {engine: byLSM, old: workspaceOnly, next: keeping, refuse: "files.no_delete"},
+		"lsm: keep, all":   {engine: byLSM, old: workspaceOnly + all, next: keeping + all},
+		"lsm: list them":   {engine: byLSM, old: all, next: "commands: {allow: [/bin/ls]}", refuse: "as a whole"},
 	} {
 		files, site := newSite(t)
 		old := files.Policy(row.old)
@@ -137,15 +137,15 @@ func TestCanChange(t *testing.T) {
 // A refusal must make one event: not none, and not one for each layer.
 func TestBlame(t *testing.T) {
 	files, site := newSite(t)
-	plain := withLandlock.Plan(files.Policy(workspaceOnly), site)
-	trapped := withLandlock.Plan(files.Policy("files: {write: [.], deny: [./secret]}"), site)
-	layered := withLSM.Plan(files.Policy(workspaceOnly+"\ngrants: none"), site)
+	plain := byLandlock.Plan(files.Policy(workspaceOnly), site)
+	trapped := byLandlock.Plan(files.Policy("files: {write: [.], deny: [./secret]}"), site)
+	layered := byLSM.Plan(files.Policy(workspaceOnly+"\ngrants: none"), site)
 	for name, row := range map[string]struct{ got, want Refuser }{
-		"unlisted":        {withLandlock.Blame(&plain, files.Home+"/notes", false), ByLandlock},
-		"trapped":         {withLandlock.Blame(&trapped, files.Home+"/notes", false), ByEngine},
-		"another process": {withLandlock.Blame(&plain, "/proc/1/environ", true), ByProcessCheck},
-		"lsm, inside":     {withLSM.Blame(&layered, files.Workspace+"/secret", false), ByEngine},
-		"lsm, outside":    {withLSM.Blame(&layered, files.Home+"/notes", false), ByLandlock},
+		"unlisted":        {byLandlock.Blame(&plain, files.Home+"/notes", false), ByLandlock},
+		"trapped":         {byLandlock.Blame(&trapped, files.Home+"/notes", false), ByEngine},
+		"another process": {byLandlock.Blame(&plain, "/proc/1/environ", true), ByProcessCheck},
+		"lsm, inside":     {byLSM.Blame(&layered, files.Workspace+"/secret", false), ByEngine},
+		"lsm, outside":    {byLSM.Blame(&layered, files.Home+"/notes", false), ByLandlock},
 	} {
 		if row.got != row.want {
 			t.Errorf("%s: got %d, want %d", name, row.got, row.want)

@@ -53,7 +53,8 @@ func (l *Policy) change(ctx context.Context, next state.Change, p *policy.Policy
 	next.Rules = p.Rules
 	if lacking := l.Record.Terms.Lacking(p.Rules); len(lacking) > 0 {
 		return api.Reloaded{}, api.BadPolicy.Errorf("the sandbox was started by an older agentd, whose broker does "+
-			"not know %s. Its rules stay as they are; leave that out, or start a new sandbox", strings.Join(lacking, ", "))
+			"not know %s. Its rules stay as they are; leave that out, or start a new sandbox", strings.Join(lacking,
+			", "))
 	}
 	conditions, err := l.checkPaths(ctx, p)
 	if err != nil {

@@ -31,8 +31,8 @@ func firstEnd(rules *policy.Rules) (first time.Time) {
 	return first
 }
 
-// WarnBroker must precede the adoption of a sandbox with the policy p, which writes its timed grants to the kernel again
-// and may yet fail.
+// WarnBroker must precede the adoption of a sandbox with the policy p, which writes its timed grants to the kernel
+// again and may yet fail.
 func WarnBroker(p *policy.Policy, dial func() (*broker.Client, error)) error {
 	end := firstEnd(p.Rules)
 	if end.IsZero() {

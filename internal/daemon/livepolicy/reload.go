@@ -55,7 +55,8 @@ func (l *Policy) Reload(ctx context.Context, c api.Caller, rules *policy.Rules) 
 	}
 	if old.Grants() == policy.GrantsNone {
 		if gain := r.policy.Gain(old); gain != "" {
-			return api.Reloaded{}, api.BadPolicy.Errorf("%s, and this policy %s; start a new sandbox", onlyNarrows, gain)
+			return api.Reloaded{}, api.BadPolicy.Errorf("%s, and this policy %s; start a new sandbox",
+				onlyNarrows, gain)
 		}
 	}
 	if ended := grantNames(old.Rules); ended != "" {
@@ -76,7 +77,8 @@ func (l *Policy) Grant(ctx context.Context, c api.Caller, r api.GrantRequest) (a
 	case old.AuditOnly:
 		return api.Reloaded{}, errAuditOnly
 	case old.Grants() == policy.GrantsNone:
-		return api.Reloaded{}, api.BadPolicy.Errorf("%s; start a new sandbox", onlyNarrows)
+		return api.Reloaded{}, api.BadPolicy.Errorf("%s; start a new sandbox",
+			onlyNarrows)
 	}
 	p, err := userfs.Do(ctx, l.Files, func() (*policy.Policy, error) { return old.Grant(r.Grant, site, until) })
 	if err != nil {

@@ -13,7 +13,8 @@ import (
 )
 
 var (
-	notAPeer      = policy.Unmatched(policy.NetworkListen, "No rule lets this address connect to the sandbox's servers.")
+	notAPeer = policy.Unmatched(policy.NetworkListen,
+		"No rule lets this address connect to the sandbox's servers.")
 	forgottenName = policy.Unmatched(policy.NetworkAllow,
 		"The rules were narrowed, and the name by which this address was reached is no longer known.")
 )

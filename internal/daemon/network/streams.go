@@ -22,7 +22,9 @@ var (
 		bpf.BadTarget: "The proxy was asked for something other than a plain host and port.",
 	}
 	nameSources = map[bpf.NameSource]string{
-		bpf.ServerName: "TLS server name, at ", bpf.HostField: "HTTP Host, at ", bpf.ProxyTarget: "through the proxy at ",
+		bpf.ServerName:  "TLS server name, at ",
+		bpf.HostField:   "HTTP Host, at ",
+		bpf.ProxyTarget: "through the proxy at ",
 	}
 )
 
@@ -51,7 +53,8 @@ func (s *Sandbox) onStream(e bpf.Event) {
 
 // namedConnection describes an allowed connection by the name in its stream, if there is one.
 func (s *Sandbox) namedConnection(e bpf.Event) (facts audit.Facts, named bool) {
-	name, addr, port := e.StreamName(), e.Peer.Addr(), e.Peer.Port()
+	name := e.StreamName()
+	addr, port := e.Peer.Addr(), e.Peer.Port()
 	_, notLiteral := netip.ParseAddr(name)
 	if name == "" || notLiteral == nil {
 		return facts, false

@@ -82,7 +82,8 @@ func (s *Sandbox) remove(reason string) {
 	}
 	err = errors.Join(err, s.m.folder.Erase(s.m.tree, s.record.ID, s.record.Limiters))
 	if err != nil {
-		slog.Error("cannot remove all of a sandbox; the next start will try again", "sandbox", s.record.ID, "error", err)
+		slog.Error("cannot remove all of a sandbox; the next start will try again", "sandbox", s.record.ID, "error",
+			err)
 		s.events.Note(fmt.Sprintf("Not all of the sandbox could be removed: %v.", err))
 	}
 

@@ -37,8 +37,11 @@ type helpers struct {
 
 func (h *helpers) startBroker(capabilities uint32) (*broker.Starting, error) {
 	user := h.record.User
-	who := broker.Identity{UID: user.UID, GID: user.GID, Groups: user.Groups, Capabilities: capabilities, Own: h.m.brokerUID}
-	starting, err := broker.Start(h.m.broker, h.dir, h.m.folder.Locks(), who, string(h.groups.broker), string(h.groups.work))
+	who := broker.Identity{
+		UID: user.UID, GID: user.GID, Groups: user.Groups, Capabilities: capabilities, Own: h.m.brokerUID,
+	}
+	starting, err := broker.Start(h.m.broker, h.dir, h.m.folder.Locks(), who, string(h.groups.broker),
+		string(h.groups.work))
 	if err != nil {
 		return nil, fmt.Errorf("start the broker: %w", err)
 	}

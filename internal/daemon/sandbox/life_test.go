@@ -126,11 +126,12 @@ func sandboxOf(p phase, uid uint32, name string) *Sandbox {
 
 func TestWhoFindsASandbox(t *testing.T) {
 	owner, root := api.NewCaller(1, 1500, 1500), api.NewCaller(1, 0, 0)
+	other := api.NewCaller(1, 7, 7)
 	for p, want := range map[phase]struct{ byID, byName bool }{
 		building: {}, abandoned: {}, running: {true, true}, ending: {true, true}, lingering: {true, false},
 	} {
 		m := managerOf(p)
-		for caller, may := range map[api.Caller]bool{owner: true, root: true, api.NewCaller(1, 7, 7): false, {}: false} {
+		for caller, may := range map[api.Caller]bool{owner: true, root: true, other: false, {}: false} {
 			_, noID := m.Find(caller, string(p))
 			_, noName := m.Find(caller, "build")
 			if (noID == nil) != (may && want.byID) || (noName == nil) != (may && want.byName) {

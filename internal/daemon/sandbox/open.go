@@ -65,7 +65,8 @@ func Open(stateDir string, wanted engine.Name) (_ *Manager, err error) {
 	if m.network, err = network.Open(m.tree, treeID, m.kernel, m.log); err != nil {
 		return nil, err
 	}
-	m.log.Note(audit.OpStart, fmt.Sprintf("agentd %s has started, with the %s engine.", version.Version, m.engines.Default.Name()))
+	m.log.Note(audit.OpStart,
+		fmt.Sprintf("agentd %s has started, with the %s engine.", version.Version, m.engines.Default.Name()))
 	own, err := m.tree.Own()
 	if err != nil {
 		return nil, err

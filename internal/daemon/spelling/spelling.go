@@ -112,7 +112,8 @@ func examine(dir string) (policy.Spelling, bool) {
 	fd, err := unix.Openat2(unix.AT_FDCWD, dir, &how)
 	if slices.Contains([]error{unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.EACCES, unix.ENAMETOOLONG}, err) {
 		return policy.Exact, false
-	} else if err != nil {
+	}
+	if err != nil {
 		return policy.Unknown, true
 	}
 	defer unix.Close(fd)

@@ -65,7 +65,8 @@ func TestAMigratedRecordIsSavedWhole(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if c := migrated.Change; c.Op != "reload" || c.Reason != "User 1500 replaced the policy. It comes from base, default." {
+	if c := migrated.Change; c.Op != "reload" ||
+		c.Reason != "User 1500 replaced the policy. It comes from base, default." {
 		t.Errorf("the change is %s: %s", c.Op, c.Reason)
 	}
 	if err := folder.Save(&migrated); err != nil {
