@@ -1,8 +1,6 @@
 package policy
 
 import (
-	"fmt"
-	"net"
 	"net/netip"
 	"path"
 	"slices"
@@ -31,7 +29,7 @@ func (k Kind) Asks() bool { return k == FilesAsk || k == NetworkAsk || k == Comm
 
 // approverOf returns who can lift a rule, or for an approval whose it is.
 func (p *Policy) approverOf(rule Rule) approver {
-	switch fixed := p.Sources[rule.Source].Fixed; {
+	switch fixed := p.fixed(rule); {
 	case rule.Kind == FilesNoDelete && !fixed && p.grants != GrantsNone:
 		return owner
 	case !rule.Kind.Asks() && !rule.Kind.approves():
@@ -67,7 +65,7 @@ func (p *Policy) AskFile(op Op, name string) (Ask, bool) {
 		a.Root = rank == rankAskRoot
 		return a, l.rights&mayRead != 0 && (rank == rankAsk || a.Root)
 	}
-	right := map[Op]rights{Write: mayWrite, Delete: mayDelete}[op]
+	right := op.right() & mayChange
 	a.Root = l.askedOfRoot&right != 0
 	return a, l.asked&right != 0
 }
@@ -84,10 +82,11 @@ func (p *Policy) AskHost(name string, addr netip.Addr, udp bool, port uint16) (A
 	if addr.IsValid() {
 		rules = append(p.hosts.forAddr(addr), p.reaching(rules, addr)...)
 	}
-	ask := rules.stance(udp, port).waitsFor()
+	ask := rules.forPort(udp, port).waitsFor()
 	if ask == nil || port == 0 || !ask.byAddress && !isName(name) {
 		return Ask{}, false
-	} else if ask.byAddress {
+	}
+	if ask.byAddress {
 		name = addr.Unmap().WithZone("").String()
 	}
 	return Ask{Op: Connect, Target: name, Ports: []Ports{{udp, port, port}}, Root: ask.needs == root}, true
@@ -103,7 +102,8 @@ func isName(s string) bool {
 func (p *Policy) Waits(a Ask) bool {
 	if a.Op == Call {
 		return p.ToolWaits(a.Target)
-	} else if a.Op != Connect {
+	}
+	if a.Op != Connect {
 		now, waits := p.AskFile(a.Op, a.Target)
 		return waits && now.Root == a.Root
 	}
@@ -114,7 +114,7 @@ func (p *Policy) Waits(a Ask) bool {
 	}
 	return slices.ContainsFunc(a.Ports, func(ports Ports) bool {
 		// A baseline's ask for an address may stand in the way of a name, which is not known here.
-		if s := p.hosts.forAddr(addr).stance(ports.UDP, ports.High); name == "" && s.askRoot != nil {
+		if s := p.hosts.forAddr(addr).forPort(ports.UDP, ports.High); name == "" && s.askRoot != nil {
 			return a.Root
 		}
 		now, waits := p.AskHost(name, addr, ports.UDP, ports.High)
@@ -124,28 +124,37 @@ func (p *Policy) Waits(a Ask) bool {
 
 // Covers reports whether approving a would approve b too.
 func (a Ask) Covers(b Ask) bool {
-	within := a.Subtree && strings.HasPrefix(b.Target, strings.TrimSuffix(a.Target, "/")+"/")
-	return a.Op == b.Op && (a.Root || !b.Root) && (within || a.Target == b.Target && (a.Subtree || !b.Subtree)) &&
-		!slices.ContainsFunc(b.Ports, func(want Ports) bool {
-			return !slices.ContainsFunc(a.Ports, func(p Ports) bool { return p.has(want.UDP, want.Low) && want.High <= p.High })
-		})
+	covered := a.Subtree && glob.Within(b.Target, a.Target) || !b.Subtree && a.Target == b.Target
+	lacks := func(want Ports) bool {
+		holds := func(p Ports) bool { return p.has(want.UDP, want.Low) && want.High <= p.High }
+		return !slices.ContainsFunc(a.Ports, holds)
+	}
+	return a.Op == b.Op && (a.Root || !b.Root) && covered && !slices.ContainsFunc(b.Ports, lacks)
 }
+
+var approvalKinds = map[Op]Kind{Write: writeApproved, Delete: deleteApproved, Exec: commandApproved}
 
 // Approve returns r with a approved, for good if until is zero. The target is taken as it is: no
 // symlink is followed, and no character is special.
 func (r *Rules) Approve(a Ask, id string, until time.Time) *Rules {
 	approval := &Rules{Sources: []Source{{Name: "approval", Live: true, Fixed: a.Root}}}
 	add := func(kind Kind, pattern string) {
-		approval.List = append(approval.List, Rule{Kind: kind, Pattern: pattern, Name: fmt.Sprintf("approval[%s]", id), Exact: !a.Subtree, Until: until})
+		rule := Rule{Kind: kind, Pattern: pattern, Name: "approval[" + id + "]", Exact: !a.Subtree, Until: until}
+		approval.List = append(approval.List, rule)
 	}
-	for _, ports := range a.Ports {
-		numbers, udp := strings.CutSuffix(ports.String(), "/udp")
-		add(hostApproved, map[bool]string{true: "udp://"}[udp]+net.JoinHostPort(a.Target, numbers))
-	}
-	if a.Op == Call {
+	switch a.Op {
+	case Connect:
+		host := a.Target
+		if strings.Contains(host, ":") {
+			host = "[" + host + "]"
+		}
+		for _, ports := range a.Ports {
+			add(hostApproved, ports.Entry(host))
+		}
+	case Call:
 		add(ToolApproved, a.Target)
-	} else if a.Op != Connect {
-		add(map[Op]Kind{Write: writeApproved, Delete: deleteApproved, Exec: commandApproved}[a.Op], glob.Escape(a.Target))
+	default:
+		add(approvalKinds[a.Op], glob.Escape(a.Target))
 	}
 	return r.with(approval)
 }

@@ -55,13 +55,18 @@ func TestApprovalsAgreeWithModel(t *testing.T) {
 			name := m.path()
 			for _, op := range fileOps {
 				allowed := m.allowsWith(approved, op, name)
-				helps := !allowed && (op == Write || op == Delete) && m.allowsWith(append(approved, Ask{Op: op, Target: name}), op, name)
+				helps := !allowed && (op == Write || op == Delete) &&
+					m.allowsWith(append(approved, Ask{Op: op, Target: name}), op, name)
 				a, waits := p.AskFile(op, name)
 				if got := p.File(op, name).Allowed; got != allowed || waits != helps {
-					t.Fatalf("seed %d: %s %s: allowed %t and waits %t, want %t and %t\n%v\n%v", seed, op, name, got, waits, allowed, helps, m.rules, approved)
+					t.Fatalf("seed %d: %s %s: allowed %t and waits %t, want %t and %t\n%v\n%v", seed, op, name, got,
+						waits, allowed, helps, m.rules, approved)
 				}
-				if a.Subtree = m.IntN(2) == 0; waits && len(approved) < 3 {
-					asked, approved, p = asked+1, append(approved, a), approve(t, p, a)
+				a.Subtree = m.IntN(2) == 0
+				if waits && len(approved) < 3 {
+					asked++
+					approved = append(approved, a)
+					p = approve(t, p, a)
 					if !p.File(op, name).Allowed || p.Waits(a) {
 						t.Fatalf("seed %d: approving %v did not help: %v", seed, a, m.rules)
 					}
@@ -94,7 +99,8 @@ func TestGainMissesNothing(t *testing.T) {
 			name := m.path()
 			for _, op := range fileOps {
 				_, waited := old.AskFile(op, name)
-				if _, waits := p.AskFile(op, name); !old.File(op, name).Allowed && (p.File(op, name).Allowed || waits && !waited) {
+				if _, waits := p.AskFile(op, name); !old.File(op, name).Allowed &&
+					(p.File(op, name).Allowed || waits && !waited) {
 					t.Fatalf("seed %d: %s %s was gained: %v", seed, op, name, m.rules)
 				}
 			}
@@ -110,7 +116,8 @@ func TestHostApprovalsAgreeWithModel(t *testing.T) {
 	names := []string{"a.test", "b.test", "x.a.test"}
 	for seed := range uint64(200) {
 		m := newModel(seed, func(m *model) (Kind, string) {
-			return pick(m, NetworkAllow, NetworkDeny, NetworkAsk, NetworkAsk), pick(m, "a.test", "b.test", "*.test", "*.a.test", "*") + pick(m, ":1", ":2", ":*")
+			kind := pick(m, NetworkAllow, NetworkDeny, NetworkAsk, NetworkAsk)
+			return kind, pick(m, "a.test", "b.test", "*.test", "*.a.test", "*") + pick(m, ":1", ":2", ":*")
 		})
 		p, approved := m.compile(t), map[string]bool{}
 		for range 20 {
@@ -119,14 +126,17 @@ func TestHostApprovalsAgreeWithModel(t *testing.T) {
 				return nil != m.matching(func(r modelRule) bool {
 					host, ports, _ := strings.Cut(r.pattern, ":")
 					suffix, wild := strings.CutPrefix(host, "*")
-					return (host == name || wild && strings.HasSuffix(name, suffix)) && (ports == "*" || ports == fmt.Sprint(port))
+					return (host == name || wild && strings.HasSuffix(name, suffix)) &&
+						(ports == "*" || ports == fmt.Sprint(port))
 				}, kind)
 			}
 			key := fmt.Sprint(name, port)
 			allowed := !listed(NetworkDeny) && (listed(NetworkAllow) || approved[key])
 			a, waits := p.AskHost(name, netip.Addr{}, false, port)
-			if got := p.Host(name, netip.Addr{}, false, port).Allowed; got != allowed || waits != (!allowed && !listed(NetworkDeny) && listed(NetworkAsk)) {
-				t.Fatalf("seed %d: %s:%d: allowed %t, waits %t: %v, %v", seed, name, port, got, waits, m.rules, approved)
+			if got := p.Host(name, netip.Addr{}, false, port).Allowed; got != allowed ||
+				waits != (!allowed && !listed(NetworkDeny) && listed(NetworkAsk)) {
+				t.Fatalf("seed %d: %s:%d: allowed %t, waits %t: %v, %v", seed, name, port, got, waits, m.rules,
+					approved)
 			}
 			if waits && len(approved) < 2 {
 				p, approved[key] = approve(t, p, a), true
@@ -155,10 +165,13 @@ func TestApprovedNamesStayNames(t *testing.T) {
 }
 
 func TestOnlyRootLiftsTheBaselinesAsks(t *testing.T) {
-	baseline := request("version: 1\nfiles: {ask: [/**/asked], no_delete: [/**/kept]}\ncommands: {ask: [§a, §b]}\nnetwork: {ask: [a.test, b.test]}")
-	p, _, err := load(request(bare+"files: {read: [/nowhere], write: [.], except: [.]}\ncommands: {allow: [§a]}\nnetwork: {allow: [a.test]}"), baseline, nowhere)
+	baseline := request("version: 1\nfiles: {ask: [/**/asked], no_delete: [/**/kept]}\ncommands: {ask: [§a, §b]}\n" +
+		"network: {ask: [a.test, b.test]}")
+	p, _, err := load(request(bare+"files: {read: [/nowhere], write: [.], except: [.]}\ncommands: {allow: [§a]}\n"+
+		"network: {allow: [a.test]}"), baseline, nowhere)
 	must(t, err)
-	p, err = p.Grant(Grant{Write: []string{"./*"}, Delete: []string{"./*"}, Host: []string{"*.a.test"}}, nowhere, time.Time{})
+	p, err = p.Grant(Grant{Write: []string{"./*"}, Delete: []string{"./*"}, Host: []string{"*.a.test"}}, nowhere,
+		time.Time{})
 	must(t, err)
 	file, _ := p.AskFile(Write, "/nowhere/ws/asked")
 	command, _ := p.AskFile(Exec, "/nowhere/§a")
@@ -181,8 +194,11 @@ func TestOnlyRootLiftsTheBaselinesAsks(t *testing.T) {
 
 func TestGrantsKey(t *testing.T) {
 	for text, want := range map[string]string{
-		"": GrantsAuto, "grants: all": GrantsAll, "extends: [strict]": GrantsNone, "extends: [strict]\ngrants: auto": GrantsAuto,
-		"extends: [all.yaml, strict]": GrantsNone,
+		"":                                GrantsAuto,
+		"grants: all":                     GrantsAll,
+		"extends: [strict]":               GrantsNone,
+		"extends: [strict]\ngrants: auto": GrantsAuto,
+		"extends: [all.yaml, strict]":     GrantsNone,
 	} {
 		r := request("version: 1\n"+text, "all.yaml", "version: 1\ngrants: all")
 		rules, err := Parse(r, nil)

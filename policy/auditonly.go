@@ -6,22 +6,17 @@ import (
 	"github.com/agentd/agentd/internal/linux/sysnames"
 )
 
-// keptWhenAuditing are the kinds of rule that refuse no operation. network.listen only says which
-// peers to record.
-var keptWhenAuditing = []Kind{FilesRead, FilesWrite, SocketsAllow, NetworkAllow, NetworkListen, EnvKeep, EnvDrop, ToolApproved}
+// keptWhenAuditing are the kinds of rule that refuse no operation. network.listen only says which peers to record.
+var keptWhenAuditing = []Kind{
+	FilesRead, FilesWrite, SocketsAllow, NetworkAllow, NetworkListen, EnvKeep, EnvDrop, ToolApproved,
+}
 
-// compileAuditOnly returns a policy that refuses only what the fixed sources do. Its decisions are
-// those of r, with each other refusal waived.
-func compileAuditOnly(r *Rules) (*Policy, error) {
-	wanted, err := compile(r)
-	if err != nil {
-		return nil, err
-	}
-	open := *r
-	open.Private = !r.NeverPrivate
-	open.List = slices.DeleteFunc(slices.Clone(r.List), func(rule Rule) bool {
-		return rule.Kind == CommandsAllow || !r.Sources[rule.Source].Fixed && !slices.Contains(keptWhenAuditing, rule.Kind)
+// opened returns the rules that an audit-only sandbox runs under: they refuse only what the fixed sources do.
+func (r *Rules) opened() *Rules {
+	open := r.where(func(rule Rule) bool {
+		return rule.Kind != CommandsAllow && (r.fixed(rule) || slices.Contains(keptWhenAuditing, rule.Kind))
 	})
+	open.Private = !r.NeverPrivate
 	add := func(kind Kind, patterns ...string) {
 		for _, pattern := range patterns {
 			open.List = append(open.List, Rule{Kind: kind, Pattern: pattern, Name: "--audit-only", Role: RoleFlag})
@@ -32,29 +27,26 @@ func compileAuditOnly(r *Rules) (*Policy, error) {
 	for _, host := range []string{"*", "0.0.0.0/0", "[::/0]"} {
 		add(NetworkAllow, host+":*", "udp://"+host+":*")
 	}
-	p, err := compile(&open)
-	if err == nil {
-		p.wanted = wanted
-	}
-	return p, err
+	return open
 }
 
-// waive returns d, unless that allows something in an audit-only policy. Then it is the verdict of
-// the rules as they were written.
-func (p *Policy) waive(d Decision, ask func(wanted *Policy) Decision) Decision {
-	if p.wanted == nil || !d.Allowed {
+// judge returns what decide makes of p. If an audit-only policy allows something, it is what decide makes of the rules
+// as they were written, with a refusal waived.
+func (p *Policy) judge(decide func(*Policy) Decision) Decision {
+	d := decide(p)
+	if p.asWritten == nil || !d.Allowed {
 		return d
 	}
-	d = ask(p.wanted)
-	d.Allowed, d.Waived = true, !d.Allowed
-	return d
+	d = decide(p.asWritten)
+	return Decision{Allowed: true, Rule: d.Rule, Waived: !d.Allowed}
 }
 
 // WaivedSyscalls returns the names that only --audit-only keeps from being refused, sorted. Those that
 // no sandbox has are not among them, since a waived call goes on to the kernel.
 func (p *Policy) WaivedSyscalls() []string {
-	if p.wanted == nil {
+	if p.asWritten == nil {
 		return nil
 	}
-	return slices.DeleteFunc(p.wanted.DeniedSyscalls(), func(name string) bool { return p.syscalls[name] != nil || sysnames.Absent(name) })
+	refused := func(name string) bool { return p.syscalls[name] != nil || sysnames.Absent(name) }
+	return slices.DeleteFunc(p.asWritten.DeniedSyscalls(), refused)
 }

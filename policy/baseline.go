@@ -5,11 +5,17 @@ import (
 	"strings"
 )
 
+const onlyRestricts = "a baseline can only restrict, so "
+
+var baselineKinds = []Kind{
+	FilesDeny, FilesProtect, FilesNoDelete, FilesAsk, FilesExcept, NetworkDeny, NetworkAsk, SocketsDeny,
+	CommandsDeny, CommandsAsk, SyscallsDeny, EnvDrop, grantsKey,
+}
+
 // ReadBaseline reads and checks an administrator's baseline, for [Parse].
 func ReadBaseline(path string) (*Request, error) {
 	r := &Request{Policy: path, Files: map[string]string{}}
-	l := &loader{}
-	return r, l.baseline(r, r.recordFile)
+	return r, new(loader).baseline(r, r.recordFile)
 }
 
 // baseline adds the rules of a baseline. It starts from nothing and may only restrict: an
@@ -20,26 +26,24 @@ func (l *loader) baseline(r *Request, read func(string) (string, error)) error {
 	first := len(l.rules.List)
 	top, err := l.file(r.Policy, nil)
 	if err != nil {
-		return place(err, "baseline", 0)
-	}
-	restrictions := []Kind{
-		FilesDeny, FilesProtect, FilesNoDelete, FilesAsk, FilesExcept, NetworkDeny, NetworkAsk, SocketsDeny, CommandsDeny, CommandsAsk, SyscallsDeny, EnvDrop,
+		return locate(err, "baseline", 0)
 	}
 	for i, rule := range l.rules.List[first:] {
-		if rule.Kind == grantsKey && rule.Pattern != GrantsNone {
-			return l.rules.errorAt(rule, "a baseline can only restrict, so its grants can only be none; move that to a profile")
-		}
-		if !slices.Contains(restrictions, rule.Kind) && rule.Kind != grantsKey {
-			return l.rules.errorAt(rule, "a baseline can only restrict, so it cannot hold %s; move that to a profile", rule.Kind)
-		}
-		if isPath(rule) && strings.IndexAny(rule.Pattern, "/~") != 0 {
-			return l.rules.errorAt(rule, "%q is relative, and a user chooses the workspace; start it with / or ~, or with /**/ for any folder", rule.Pattern)
+		switch {
+		case rule.Kind == grantsKey && rule.Pattern != GrantsNone:
+			return l.rules.errorAt(rule, onlyRestricts+"its grants can only be none; move that to a profile")
+		case !slices.Contains(baselineKinds, rule.Kind):
+			return l.rules.errorAt(rule, onlyRestricts+"it cannot hold %s; move that to a profile", rule.Kind)
+		case isPath(rule) && strings.IndexAny(rule.Pattern, "/~") != 0:
+			return l.rules.errorAt(rule, "%q is relative, and a user chooses the workspace; "+
+				"start it with / or ~, or with /**/ for any folder", rule.Pattern)
 		}
 		l.rules.List[first+i].Name = rule.nameIn("baseline")
 	}
 	settings := l.merged[top]
 	if len(settings.setEnv) > 0 || settings.private != nil && *settings.private {
-		return &Error{File: r.Policy, Message: "a baseline can only restrict, so it cannot hold env.set or network.private: true; move that to a profile"}
+		return errorf(r.Policy, 0, onlyRestricts+"it cannot hold env.set or network.private: true; "+
+			"move that to a profile")
 	}
 	l.rules.NeverPrivate = settings.private != nil
 	l.rules.Private = l.rules.Private && !l.rules.NeverPrivate
@@ -51,6 +55,6 @@ func (l *loader) baseline(r *Request, read func(string) (string, error)) error {
 // Fixed returns the policy that allows every file, less the restrictions of these bound rules that
 // nothing lifts: the baseline's and agentd's own.
 func (r *Rules) Fixed() (*Policy, error) {
-	list := slices.DeleteFunc(slices.Clone(r.List), func(rule Rule) bool { return !r.Sources[rule.Source].Fixed || rule.Kind == CommandsAllow })
+	list := r.where(func(rule Rule) bool { return r.fixed(rule) && rule.Kind != CommandsAllow }).List
 	return Compile(&Rules{Sources: r.Sources, List: append(list, Rule{Kind: FilesWrite, Pattern: "/"})})
 }

@@ -40,7 +40,8 @@ limits: {cpu: 8, time: 1m}`)
 			t.Errorf("got %t by %s, want a refusal by %s", d.Allowed, d.Rule.Name, want)
 		}
 	}
-	if kept, _ := p.Environ([]string{"A=a"}); len(kept) > 0 || p.Private || !p.Audits(Read) || p.Limits != (Limits{CPU: 2, Time: time.Minute}) {
+	if kept, _ := p.Environ([]string{"A=a"}); len(kept) > 0 || p.Private || !p.Audits(Read) ||
+		p.Limits != (Limits{CPU: 2, Time: time.Minute}) {
 		t.Errorf("got %q, private %t, %v, %+v", kept, p.Private, p.Audited, p.Limits)
 	}
 	_, err = Parse(request("version: 1\nsyscalls: {allow: [uname]}"), baseline)
@@ -88,7 +89,8 @@ func TestBaselineBindsWhatWorksOutside(t *testing.T) {
 	} {
 		_, _, err := load(request("version: 1\n"+text), nil, site)
 		must(t, err)
-		if _, _, err = load(request("version: 1\n"+text), baseline, site); words == "" {
+		_, _, err = load(request("version: 1\n"+text), baseline, site)
+		if words == "" {
 			must(t, err)
 		} else {
 			wantError(t, err, policyFile+":2: ", words)

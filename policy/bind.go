@@ -1,8 +1,6 @@
 package policy
 
 import (
-	"cmp"
-	"fmt"
 	"maps"
 	"os"
 	"path"
@@ -44,56 +42,54 @@ type Site struct {
 // the user. It looks at the file system, so call it with the rights of the sandbox's user. Every
 // error is an [*Error].
 func (r *Rules) Bind(site Site) (*Rules, []string, error) {
-	r, err := r.withPrograms(site)
+	r, guards, err := r.withOutsideFiles(site)
 	if err != nil {
 		return nil, nil, err
 	}
-	r, guards, err := r.withCredentials(site)
+	bound, warnings, err := r.bind(site, append(r.siteRules(site), guards...), nil)
 	if err != nil {
 		return nil, nil, err
 	}
-	more := append(r.siteRules(site), guards...)
-	for _, name := range slices.Sorted(maps.Keys(r.Tools)) {
-		more = append(more, r.guard(FilesProtect, r.Tools[name].Command[0], toolGuard))
-	}
-	bound, warnings, err := r.bind(site, more, nil)
-	if err != nil {
+	if err := bound.checkPrograms(); err != nil {
 		return nil, nil, err
 	}
-	return bound, append(warnings, bound.toolWarnings()...), cmp.Or(bound.checkPrograms(), bound.checkCredentials(), bound.checkCredentialFiles())
+	return bound, sentences(append(warnings, bound.toolWarnings()...)), bound.checkCredentialFiles()
 }
 
-// bind binds r's rules and some more. If they are for a running sandbox, that has been under inForce.
-func (r *Rules) bind(site Site, more []Rule, inForce *Policy) (*Rules, []string, error) {
-	if !path.IsAbs(site.Workspace) {
-		return nil, nil, &Error{File: "--workspace", Message: fmt.Sprintf("%q is not an absolute path", site.Workspace)}
+func sentences(warnings []*Error) (list []string) {
+	for _, warning := range warnings {
+		list = append(list, warning.Error())
 	}
-	b := binder{rules: r, site: site, links: glob.Links{}, folders: map[string]syscall.Stat_t{}, running: inForce != nil}
+	return list
+}
+
+// bind binds r's rules and some more. For a running sandbox, inForce is the policy that it has had until then.
+func (r *Rules) bind(site Site, more []Rule, inForce *Policy) (_ *Rules, warnings []*Error, _ error) {
+	if !path.IsAbs(site.Workspace) {
+		return nil, nil, errorf("--workspace", 0, "%q is not an absolute path", site.Workspace)
+	}
+	b := binder{rules: r, site: site, inForce: inForce, links: glob.Links{}, folders: map[string]syscall.Stat_t{}}
 	b.site.Workspace = b.links.Resolve(site.Workspace)
 	bound := *r
 	bound.List, bound.SetEnv = nil, maps.Clone(r.SetEnv)
 	for name, value := range bound.SetEnv {
-		bound.SetEnv[name] = strings.ReplaceAll(value, placePrivate, site.Private)
-		if strings.HasPrefix(value, "~/") {
-			bound.SetEnv[name] = site.Home + bound.SetEnv[name][1:]
-		}
+		bound.SetEnv[name] = site.expandHome(strings.ReplaceAll(value, placePrivate, site.Private))
 	}
 	for _, rule := range slices.Concat(r.List, more) {
 		if err := b.add(rule); err != nil {
 			return nil, nil, r.errorAt(rule, "%v", err)
 		}
 	}
-	writable, err := b.writable(inForce)
+	writable, err := b.writable()
 	if err != nil {
 		return nil, nil, err
 	}
-	var warnings []string
 	for _, t := range b.trails {
 		for i, step := range t.steps {
 			if why := b.distrust(t.rule, step.Link, writable); why != "" {
 				if !r.Sources[t.rule.Source].Builtin {
 					warnings = append(warnings, r.errorAt(t.rule, "%s does not follow the symlink %s, which %s; "+
-						"name its target to allow that", t.rule.Name, step.Link, why).Error())
+						"name its target to allow that", t.rule.Name, step.Link, why))
 				}
 				break
 			}
@@ -101,7 +97,8 @@ func (r *Rules) bind(site Site, more []Rule, inForce *Policy) (*Rules, []string,
 				break // such a link only turns a file off, as is common for ~/.bash_history
 			}
 			if !utf8.ValidString(step.Pattern) {
-				return nil, nil, r.errorAt(t.rule, "%s leads to %q, which is not UTF-8; rename that file", t.rule.Name, step.Pattern)
+				return nil, nil, r.errorAt(t.rule, "%s leads to %q, which is not UTF-8; rename that file",
+					t.rule.Name, step.Pattern)
 			}
 			bound.List = t.appendRule(bound.List, step)
 		}
@@ -126,7 +123,7 @@ func (b *binder) distrust(rule Rule, link string, writable func(dir string) bool
 
 // liftsFixed reports whether rule is an exception in the baseline, which no user may steer.
 func (b *binder) liftsFixed(rule Rule) bool {
-	return rule.Kind == FilesExcept && b.rules.Sources[rule.Source].Fixed
+	return rule.Kind == FilesExcept && b.rules.fixed(rule)
 }
 
 // widens reports whether rules of this kind give more, so that a planted link must not steer them.
@@ -169,7 +166,7 @@ func (r *Rules) ownRule(kind Kind, file, reason string) Rule {
 func (r *Rules) siteRules(site Site) (rules []Rule) {
 	add := func(kind Kind, file, reason string) { rules = append(rules, r.ownRule(kind, file, reason)) }
 	for _, s := range r.Sources {
-		descriptor := s.Name == "/dev/stdin" || strings.HasPrefix(s.Name, "/dev/fd/") || strings.HasPrefix(s.Name, "/proc/")
+		descriptor := s.Name == "/dev/stdin" || glob.Within(s.Name, "/dev/fd") || glob.Within(s.Name, "/proc")
 		if path.IsAbs(s.Name) && !descriptor {
 			rules = append(rules, r.guard(FilesProtect, s.Name, policyFileGuard))
 		}
@@ -190,8 +187,8 @@ func (r *Rules) siteRules(site Site) (rules []Rule) {
 }
 
 // writable returns a test for the folders in which a sandbox could have planted a link: the
-// workspace, wherever a write rule leads if all of its links are followed, and wherever inForce lets it write.
-func (b *binder) writable(inForce *Policy) (func(dir string) bool, error) {
+// workspace, wherever a write rule leads if all of its links are followed, and wherever b.inForce lets it write.
+func (b *binder) writable() (func(dir string) bool, error) {
 	list := []Rule{{Kind: FilesWrite, Pattern: glob.Escape(b.site.Workspace), Source: len(b.rules.Sources) - 1}}
 	for _, t := range b.trails {
 		if t.rule.Kind == FilesWrite {
@@ -203,17 +200,29 @@ func (b *binder) writable(inForce *Policy) (func(dir string) bool, error) {
 	p := Policy{Rules: &Rules{Sources: b.rules.Sources, List: list}}
 	err := p.compilePaths()
 	return func(dir string) bool {
-		return p.File(Write, dir).Allowed || inForce != nil && inForce.File(Write, dir).Allowed
+		return p.File(Write, dir).Allowed || b.inForce != nil && b.inForce.File(Write, dir).Allowed
 	}, err
 }
 
 func ownedByRoot(name string) bool {
 	var stat syscall.Stat_t
-	return syscall.Lstat(name, &stat) == nil && stat.Uid == 0
+	err := syscall.Lstat(name, &stat)
+	return err == nil && stat.Uid == 0
 }
 
 // madeSinceStart reports whether a file is the user's, and was made or moved while the sandbox ran.
 func (s Site) madeSinceStart(name string) bool {
 	var stat syscall.Stat_t
-	return !s.Started.IsZero() && (syscall.Lstat(name, &stat) != nil || stat.Uid == s.UID && time.Unix(stat.Ctim.Unix()).After(s.Started))
+	err := syscall.Lstat(name, &stat)
+	return !s.Started.IsZero() && (err != nil || stat.Uid == s.UID && time.Unix(stat.Ctim.Unix()).After(s.Started))
 }
+
+// expandHome replaces the ~ of a word that starts with ~/.
+func (s Site) expandHome(word string) string {
+	if strings.HasPrefix(word, "~/") {
+		return s.Home + word[1:]
+	}
+	return word
+}
+
+func isRelative(name string) bool { return !path.IsAbs(name) && !strings.HasPrefix(name, "~/") }

@@ -10,7 +10,8 @@ import (
 func TestRestrictionsCoverEveryLink(t *testing.T) {
 	root, site := tree(t, "ws/real/", "ws/chain -> middle", "ws/middle -> ../ws/real", "ws/dangling -> gone/key",
 		"ws/loop -> pool", "ws/pool -> loop", "ws/dir -> /ws/deep/er", "ws/deep/er/", "ws/x-.pem -> cert")
-	p := mustLoad(t, request(bare+`files: {write: [.], deny: [chain, dangling, loop, dir/key, dir/../up, "x[a-].pem"]}`), site)
+	p := mustLoad(t,
+		request(bare+`files: {write: [.], deny: [chain, dangling, loop, dir/key, dir/../up, "x[a-].pem"]}`), site)
 	wantRights(t, p, root+"/ws", map[string]string{
 		"chain": "", "middle": "", "real/a": "", "dangling": "", "gone/key": "", "loop": "", "pool": "",
 		"dir/key": "", "deep/er/key": "", "deep/up": "", "cert": "", "up": "rwd", "deep/er/a": "rwd", "gone": "rwd",
@@ -39,7 +40,8 @@ func TestLinkToDevNullRestrictsOnlyItself(t *testing.T) {
 }
 
 func TestAllowancesIgnorePlantedLinks(t *testing.T) {
-	root, site := tree(t, "home/data -> /data", "home/hop -> /ws/planted", "ws/planted -> /secret", "home/cache -> /cache",
+	root, site := tree(t, "home/data -> /data", "home/hop -> /ws/planted", "ws/planted -> /secret",
+		"home/cache -> /cache",
 		"cache/planted -> /secret", "ws/open -> locked", "home/loop -> loop")
 	p, warnings, err := load(request(bare+`files:
   read: [~/data, ~/hop, planted/a, ~/cache/planted, ~/loop]
@@ -47,8 +49,10 @@ func TestAllowancesIgnorePlantedLinks(t *testing.T) {
   protect: [locked]
   except: [open]`), nil, site)
 	must(t, err)
-	wantRights(t, p, root, map[string]string{"data/a": "r", "cache/a": "rwd", "secret": "", "secret/a": "", "ws/locked": "r"})
-	if len(warnings) != 4 || !strings.HasPrefix(warnings[0], policyFile+":4: ") || !strings.Contains(warnings[0], root+"/ws/planted") {
+	wantRights(t, p, root,
+		map[string]string{"data/a": "r", "cache/a": "rwd", "secret": "", "secret/a": "", "ws/locked": "r"})
+	if len(warnings) != 4 || !strings.HasPrefix(warnings[0], policyFile+":4: ") ||
+		!strings.Contains(warnings[0], root+"/ws/planted") {
 		t.Errorf("want a placed warning for each of four links, got %q", warnings)
 	}
 }
@@ -58,7 +62,8 @@ func TestWildcardsInTheSiteAreLiteral(t *testing.T) {
 		root, site := tree(t, name+"/x.pem -> cert", "link -> "+name)
 		site.Workspace = root + "/link"
 		p := mustLoad(t, request(bare+`files: {write: [.], deny: ["*.pem"]}`), site)
-		wantRights(t, p, root, map[string]string{name + "/a": "rwd", name + "/y.pem": "", name + "/cert": "", "a": "", "ab": "", "b": ""})
+		wantRights(t, p, root, map[string]string{name + "/a": "rwd", name + "/y.pem": "", name + "/cert": "", "a": "",
+			"ab": "", "b": ""})
 	}
 }
 
@@ -75,10 +80,12 @@ func TestRestrictionsCoverBothHomes(t *testing.T) {
 }
 
 func TestCommandLinks(t *testing.T) {
-	root, site := tree(t, "bin/tool3.1", "bin/tool -> tool3.1", "bin/tools -> .", "bin/other", "ws/planted -> /bin/other")
+	root, site := tree(t, "bin/tool3.1", "bin/tool -> tool3.1", "bin/tools -> .", "bin/other",
+		"ws/planted -> /bin/other")
 	site.Env, site.Client = map[string]string{"PATH": root + "/bin:" + root + "/ws"}, "/nowhere/agentctl"
 	p := mustLoad(t, request(bare+"files: {read: [..]}\ncommands: {allow: [tool, tools, planted]}"), site)
-	for name, want := range map[string]bool{root + "/bin/tool3.1": true, root + "/bin/other": false, site.Client: true, "/nowhere/tool": false, "": false} {
+	for name, want := range map[string]bool{root + "/bin/tool3.1": true, root + "/bin/other": false,
+		site.Client: true, "/nowhere/tool": false, "": false} {
 		if got := p.File(Exec, name).Allowed; got != want {
 			t.Errorf("%q: got %t, want %t", name, got, want)
 		}
@@ -90,14 +97,16 @@ func TestGuardsCannotBeLifted(t *testing.T) {
 	site := nowhere
 	site.Internal = []string{"/nowhere/state"}
 	r := &Request{Policy: file, Files: map[string]string{file: "version: 1\nfiles: {write: [/], except: [/]}"}}
-	wantRights(t, mustLoad(t, r, site), "/", map[string]string{file: "r", "sys/fs": "r", "nowhere/state/a": "", "nowhere/home/.ssh": "rwd"})
+	wantRights(t, mustLoad(t, r, site), "/",
+		map[string]string{file: "r", "sys/fs": "r", "nowhere/state/a": "", "nowhere/home/.ssh": "rwd"})
 }
 
 func TestCAFiles(t *testing.T) {
 	root, site := tree(t, "ca.pem", "certs/", "other/", "up -> /")
 	site.Env = SiteVariables([]string{
 		"SSL_CERT_FILE=" + root + "/ca.pem", "PIP_CERT=" + root + "/other",
-		"SSL_CERT_DIR=" + strings.Join([]string{root + "/certs", "/", root + "/certs/..", root + "/up", root + "/home/"}, ":"),
+		"SSL_CERT_DIR=" +
+			strings.Join([]string{root + "/certs", "/", root + "/certs/..", root + "/up", root + "/home/"}, ":"),
 	})
 	p := mustLoad(t, request(bare+"files: {read: [$CA_FILES]}"), site)
 	wantRights(t, p, root, map[string]string{"ca.pem": "r", "certs/a": "r", "other": "", "home": ""})

@@ -65,7 +65,8 @@ func TestRefusalsHaveTheirCause(t *testing.T) {
 			CausePrivateAddress: p.Host("a.example.com", netip.MustParseAddr("10.0.0.1"), false, 443),
 			CauseAddressOnly:    p.Host("a.example.com", netip.MustParseAddr("fe80::1"), false, 443),
 		}
-		want[CauseRedirectsRule] = mustLoad(t, request(bare+"files: {write: [a]}"), nowhere).Create(ws+"a", fs.ModeSymlink)
+		oneFolder := mustLoad(t, request(bare+"files: {write: [a]}"), nowhere)
+		want[CauseRedirectsRule] = oneFolder.Create(ws+"a", fs.ModeSymlink)
 		if !r.AuditOnly {
 			want[CauseCarriesPath] = p.Rename(ws+"a", ws+"c", fs.ModeDir).Decision
 			want[CausePlantsPath] = p.Rename(ws+"c", ws+"a", fs.ModeDir).Decision

@@ -1,6 +1,7 @@
 package policy
 
-var unlistedCommand = implicit(CommandsAllow, "The policy lists the commands that may run, and this is not one of them.")
+var unlistedCommand = implicit(CommandsAllow,
+	"The policy lists the commands that may run, and this is not one of them.")
 
 func (p *Policy) compileCommands() (err error) {
 	p.commands, err = p.compileList(p.onlyListed, func(r *Rule) (string, bool, bool) {

@@ -12,8 +12,7 @@ import (
 // Policy is a compiled policy. It is safe for concurrent use.
 type Policy struct {
 	*Rules
-	paths    *automaton.DFA[pathLabel]
-	pathsKey pathsKey
+	compiledPaths
 	abstract *automaton.DFA[listClass]
 	commands *automaton.DFA[listClass]
 	hosts    hostTable
@@ -21,27 +20,39 @@ type Policy struct {
 	// onlyListed is set when commands.allow is in use.
 	onlyListed bool
 	grants     string
-	// wanted is set in an audit-only policy: the rules as they were written.
-	wanted *Policy
+	// asWritten is set in an audit-only policy: the one that would refuse.
+	asWritten *Policy
 }
 
 // Compile builds the automata of bound rules, which must not change afterwards.
 // Every error is an [*Error].
-func Compile(r *Rules) (*Policy, error) {
+func Compile(r *Rules) (*Policy, error) { return Recompile(r, nil) }
+
+// Recompile is [Compile], and quicker if compiled is what [Policy.Compiled] returned for the same rules. It trusts
+// compiled as much as the rules.
+func Recompile(r *Rules, compiled []byte) (*Policy, error) {
 	for _, rule := range r.List {
 		if !slices.Contains(kinds, rule.Kind) {
 			return nil, r.errorAt(rule, "this version of agentd does not know rules of the kind %q", rule.Kind)
 		}
 	}
 	r = r.withRoles()
-	if r.AuditOnly {
-		return compileAuditOnly(r)
+	ready := decodePaths(compiled)
+	asWritten, err := compile(r, ready)
+	if err != nil || !r.AuditOnly {
+		return asWritten, err
 	}
-	return compile(r)
+	p, err := compile(r.opened(), ready)
+	if err != nil {
+		return nil, err
+	}
+	p.asWritten = asWritten
+	return p, nil
 }
 
-func compile(r *Rules) (*Policy, error) {
+func compile(r *Rules, ready compiledPaths) (*Policy, error) {
 	p := &Policy{Rules: r, syscalls: r.deniedSyscalls(), onlyListed: r.has(CommandsAllow), grants: r.Grants()}
+	p.compiledPaths = ready
 	for _, step := range []func() error{p.compilePaths, p.compileAbstract, p.compileCommands, p.compileHosts} {
 		if err := step(); err != nil {
 			return nil, err
@@ -69,7 +80,7 @@ func build[L comparable](r *Rules, patterns []automaton.Pattern, o automaton.Opt
 		}
 	}
 	if most == 0 {
-		return nil, r.errorAt(worst, "the rules are too long in all; cover whole folders or domains with one rule each")
+		return nil, r.errorAt(worst, "the rules are too long in all; "+useFewerRules)
 	}
 	return nil, r.errorAt(worst, "the patterns are too complex to match in one pass, %s most of all; "+
 		"use fewer wildcards, above all after a * or **", worst.Name)
@@ -116,16 +127,19 @@ func (p *Policy) rank(rule *Rule) listClass {
 
 // decideList judges a name by an automaton from compileList.
 func (p *Policy) decideList(list *automaton.DFA[listClass], name string, unlisted *Rule) Decision {
-	input := spell(name)
+	input := asInput(name)
 	class := list.Label(list.Walk(0, input))
 	if id, ok := list.Find(class, input); ok {
 		return Decision{Allowed: listAllows(class), Rule: &p.List[id]}
 	}
-	return Decision{Allowed: false, Rule: unlisted}
+	return Decision{Rule: unlisted}
 }
 
+// A picker says whether a rule belongs to a list, by which pattern, and whether that covers a subtree.
+type picker func(*Rule) (pattern string, sticky, ok bool)
+
 // compileList builds the automaton for the rules that pick accepts.
-func (p *Policy) compileList(onlyListed bool, pick func(*Rule) (pattern string, sticky, ok bool)) (*automaton.DFA[listClass], error) {
+func (p *Policy) compileList(onlyListed bool, pick picker) (*automaton.DFA[listClass], error) {
 	var patterns []automaton.Pattern
 	for i := range p.List {
 		rule := &p.List[i]
@@ -149,18 +163,20 @@ func (p *Policy) compileList(onlyListed bool, pick func(*Rule) (pattern string, 
 		},
 		Label: func(classes []listClass) listClass {
 			// The baseline's ask only restricts: it puts nothing on the list.
-			if len(classes) == 0 || onlyListed && rankOf(classes[0]) >= rankAskRoot && rankOf(slices.Max(classes)) != rankDeny {
+			last := len(classes) - 1
+			if last < 0 || onlyListed && rankOf(classes[0]) >= rankAskRoot && rankOf(classes[last]) != rankDeny {
 				return noClass
 			}
-			return slices.Max(classes)
+			return classes[last]
 		},
 	})
 }
 
-// spell returns a path as automata read it: "/usr/bin/x" is "usr/bin/x/", so that the state after
+// asInput returns a path as automata read it: "/usr/bin/x" is "usr/bin/x/", so that the state after
 // a slash stands for that path and its subtree.
-func spell(path string) string {
-	if path = strings.TrimPrefix(path, "/"); path == "" {
+func asInput(path string) string {
+	path = strings.TrimPrefix(path, "/")
+	if path == "" {
 		return ""
 	}
 	return path + "/"

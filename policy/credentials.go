@@ -12,19 +12,15 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
-
-	"github.com/agentd/agentd/internal/text/units"
 )
 
-const (
-	maxCredentials = 32
-)
+const maxCredentials = 32
 
 var (
 	variableName = lazyRegexp(`^[A-Za-z_][A-Za-z0-9_]*$`)
 	headerLine   = lazyRegexp(`^([A-Za-z0-9_-]+): *([ -~]*\{\}[ -~]*)$`)
 	// reservedHeaders say where a request goes and where it ends.
-	reservedHeaders = []string{"host", "connection", "content-length", "transfer-encoding", "te", "trailer", "upgrade", "keep-alive"}
+	reservedHeaders = strings.Fields("host connection content-length transfer-encoding te trailer upgrade keep-alive")
 	httpMethods     = []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
 )
 
@@ -65,17 +61,18 @@ func (c Credential) Name() string { return path.Base(c.Source) + ":credentials["
 
 // Errorf returns an [*Error] at the entry.
 func (c Credential) Errorf(format string, args ...any) error {
-	return &Error{File: c.Source, Line: c.Line, Message: "the credential " + c.Env + ": " + fmt.Sprintf(format, args...)}
+	return errorf(c.Source, c.Line, "the credential %s: %s", c.Env, fmt.Sprintf(format, args...))
 }
 
 func (d *document) readCredentials(n *yaml.Node) error {
 	return d.list(n, "credentials", func(item *yaml.Node) error {
 		c, err := d.readCredential(item)
-		if err != nil {
+		switch {
+		case err != nil:
 			return err
-		} else if len(d.credentials) == maxCredentials {
+		case len(d.credentials) == maxCredentials:
 			return d.errorAt(item, "more than %d credentials; keep those that the task needs", maxCredentials)
-		} else if slices.ContainsFunc(d.credentials, func(other Credential) bool { return other.Env == c.Env }) {
+		case slices.ContainsFunc(d.credentials, func(other Credential) bool { return other.Env == c.Env }):
 			return c.Errorf("it is given twice; remove one")
 		}
 		d.credentials = append(d.credentials, c)
@@ -85,60 +82,55 @@ func (d *document) readCredentials(n *yaml.Node) error {
 
 func (d *document) readCredential(n *yaml.Node) (Credential, error) {
 	c := Credential{Source: d.file, Line: n.Line}
-	value := func(key string, set func(string) error) func(*yaml.Node) error {
-		return d.value("credentials."+key, func(s string) error {
-			if d.spelled += len(s) + 1; d.spelled > maxSpelled {
-				return errSpelled
-			}
-			return set(s)
-		})
-	}
-	variable := func(key string, into *string) func(*yaml.Node) error {
-		return value(key, func(s string) error {
-			if *into = s; !variableName().MatchString(s) {
-				return errors.New("this is not a variable's name; write the name alone, as in GITHUB_TOKEN")
-			}
-			return nil
-		})
-	}
-	list := func(key string, into *[]string, check func(string) error) func(*yaml.Node) error {
+	value := func(key string, set setter) reader { return d.value("credentials."+key, d.counted(set)) }
+	list := func(key string, into *[]string, check func(string) error) reader {
 		return func(n *yaml.Node) error {
-			err := d.list(n, "credentials."+key, value(key, func(s string) error { *into = append(*into, s); return check(s) }))
+			err := d.list(n, "credentials."+key, value(key, appended(into, check)))
 			if err == nil && *into == nil {
 				err = d.errorAt(n, "credentials.%s is empty; give it an entry, or remove it", key)
 			}
 			return err
 		}
 	}
+	lifetime := parsed(&c.Lifetime, timeFrom(time.Second), "a time of a second or more, such as 50m")
 	err := d.mapping(n, "an entry of credentials", fields{
-		"env": variable("env", &c.Env), "url_env": variable("url_env", &c.URLEnv),
-		"host": value("host", c.setHost), "header": value("header", c.setHeader),
-		"file": value("file", func(s string) error {
-			if c.File = s; !path.IsAbs(s) && !strings.HasPrefix(s, "~/") {
-				return fmt.Errorf("%q is relative; start it with / or ~/", s)
-			}
-			return nil
-		}),
-		"command": list("command", &c.Command, func(string) error { return nil }),
-		"lifetime": value("lifetime", func(s string) error {
-			if c.Lifetime, _ = units.Duration(s); c.Lifetime < time.Second {
-				return fmt.Errorf("%q is not a time of a second or more, such as 50m", s)
-			}
-			return nil
-		}),
-		"methods": list("methods", &c.Methods, func(s string) error {
-			if !slices.Contains(httpMethods, s) {
-				return fmt.Errorf("%q is not one of %s", s, strings.Join(httpMethods, ", "))
-			}
-			return nil
-		}),
+		"env":      value("env", checked(&c.Env, checkVariableName)),
+		"url_env":  value("url_env", checked(&c.URLEnv, checkVariableName)),
+		"host":     value("host", c.setHost),
+		"header":   value("header", c.setHeader),
+		"file":     value("file", checked(&c.File, checkNotRelative)),
+		"lifetime": value("lifetime", lifetime),
+		"optional": value("optional", boolean(&c.Optional)),
+		"command":  list("command", &c.Command, anyText),
+		"methods":  list("methods", &c.Methods, checkMethod),
 		"paths":    list("paths", &c.Paths, checkURLPath),
-		"optional": value("optional", func(s string) (err error) { c.Optional, err = parseBool(s); return err }),
 	})
 	if err == nil && (c.Env == "" || c.URLEnv == "" || c.Host == "" || c.Header == "") {
-		err = d.errorAt(n, `a credential needs env, host, header and url_env, as in {env: TOKEN, host: api.example.com, header: "Authorization: Bearer {}", url_env: API_URL}`)
+		err = d.errorAt(n, `a credential needs env, host, header and url_env, as in `+
+			`{env: TOKEN, host: api.example.com, header: "Authorization: Bearer {}", url_env: API_URL}`)
 	}
 	return c, err
+}
+
+func checkVariableName(s string) error {
+	if !variableName().MatchString(s) {
+		return errors.New("this is not a variable's name; write the name alone, as in GITHUB_TOKEN")
+	}
+	return nil
+}
+
+func checkNotRelative(s string) error {
+	if isRelative(s) {
+		return fmt.Errorf("%q is relative; start it with / or ~/", s)
+	}
+	return nil
+}
+
+func checkMethod(s string) error {
+	if !slices.Contains(httpMethods, s) {
+		return fmt.Errorf("%q is not one of %s", s, strings.Join(httpMethods, ", "))
+	}
+	return nil
 }
 
 func (c *Credential) setHost(s string) error {
@@ -146,13 +138,11 @@ func (c *Credential) setHost(s string) error {
 	if err != nil {
 		return err
 	}
-	ports := append(h.ports, Ports{Low: 443, High: 443})[0]
-	if h.wildcard || ports.UDP || ports.Low != ports.High || h.name == "" && !h.prefixes[0].IsSingleIP() {
+	addr, port, single := h.single()
+	if !single || port.UDP {
 		return fmt.Errorf("%q is not one host and TCP port; leave out wildcards and ranges", s)
 	}
-	if c.Host, c.Port = h.name, ports.Low; h.name == "" {
-		c.Host = h.prefixes[0].Addr().String()
-	}
+	c.Host, c.Port = cmp.Or(h.name, addr.String()), port.Low
 	return nil
 }
 
@@ -161,7 +151,8 @@ func (c *Credential) setHeader(s string) error {
 	m := headerLine().FindStringSubmatch(s)
 	if m == nil || strings.Count(s, "{}") != 1 {
 		return errors.New(`this is not a header with one {} for the value; write it as in "Authorization: Bearer {}"`)
-	} else if slices.Contains(reservedHeaders, strings.ToLower(m[1])) {
+	}
+	if slices.Contains(reservedHeaders, strings.ToLower(m[1])) {
 		return fmt.Errorf("%s steers the request itself; name the header that the host takes its token from", m[1])
 	}
 	c.Header, c.Template = m[1], m[2]
@@ -170,8 +161,10 @@ func (c *Credential) setHeader(s string) error {
 
 func checkURLPath(s string) error {
 	_, err := path.Match(s, "")
-	if err != nil || !path.IsAbs(s) || path.Clean(s) != cmp.Or(strings.TrimSuffix(s, "/"), "/") || strings.ContainsAny(s, "%?#{};\\") || strings.Contains(s, "**") {
-		return fmt.Errorf("%q is not a plain path such as /repos/*/issues; it covers all beneath it, and has no query, escapes, braces or **", s)
+	clean := path.IsAbs(s) && path.Clean(s) == cmp.Or(strings.TrimSuffix(s, "/"), "/")
+	if err != nil || !clean || strings.ContainsAny(s, "%?#{};\\") || strings.Contains(s, "**") {
+		return fmt.Errorf("%q is not a plain path such as /repos/*/issues; "+
+			"it covers all beneath it, and has no query, escapes, braces or **", s)
 	}
 	return nil
 }
@@ -185,8 +178,9 @@ func (c Credential) check() error {
 	case !c.FromCaller() && c.Optional:
 		return c.Errorf("only a value from the environment can be optional; remove optional")
 	case c.Command == nil:
-	case c.Command[0] == "" || strings.Contains(c.Command[0], "/") && !path.IsAbs(c.Command[0]) && !strings.HasPrefix(c.Command[0], "~/"):
-		return c.Errorf("the command does not run in the workspace; start its program with / or ~/, or give a bare name")
+	case c.Command[0] == "" || strings.Contains(c.Command[0], "/") && isRelative(c.Command[0]):
+		return c.Errorf("the command does not run in the workspace; " +
+			"start its program with / or ~/, or give a bare name")
 	}
 	return nil
 }
@@ -195,23 +189,26 @@ func (c Credential) check() error {
 func (r *Rules) addCredentials(source int, list []Credential) error {
 	for _, c := range list {
 		if r.Sources[source].Fixed {
-			return &Error{File: c.Source, Line: c.Line, Message: "a baseline can only restrict, so it cannot hold credentials; move them to a profile"}
+			return errorf(c.Source, c.Line, onlyRestricts+"it cannot hold credentials; move them to a profile")
 		}
 		r.Credentials = slices.DeleteFunc(r.Credentials, func(old Credential) bool {
-			return old.Env == c.Env && r.governs(source, slices.IndexFunc(r.Sources, func(s Source) bool { return s.Name == old.Source }))
+			declares := func(s Source) bool { return s.Name == old.Source }
+			return old.Env == c.Env && r.governs(source, slices.IndexFunc(r.Sources, declares))
 		})
 		taken := []string{c.Env}
 		for _, other := range r.Credentials {
 			if other.Env == c.Env {
 				return c.Errorf("%s has it too, and neither file extends the other; remove one", other.Source)
-			} else if other.URLEnv == c.Env {
+			}
+			if other.URLEnv == c.Env {
 				return c.Errorf("it is the url_env of %s; use another variable", other.Env)
 			}
 			taken = append(taken, other.Env, other.URLEnv)
 		}
 		if slices.Contains(taken, c.URLEnv) {
 			return c.Errorf("its url_env, %s, is in use for a credential already; use another variable", c.URLEnv)
-		} else if len(r.Credentials) == maxCredentials {
+		}
+		if len(r.Credentials) == maxCredentials {
 			return c.Errorf("there are more than %d in all; keep those that the task needs", maxCredentials)
 		}
 		r.Credentials = append(r.Credentials, c)
@@ -229,8 +226,10 @@ func (r *Request) CredentialValues(getenv func(string) string) (values map[strin
 		}
 		// With one of these the key may be meant for another host, or the proxy may have no way to this one.
 		detours := []string{c.URLEnv, "HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"}
-		if i := slices.IndexFunc(detours, func(name string) bool { return getenv(name) != "" || r.setEnv[name] != "" }); i >= 0 && c.Optional {
-			warnings = append(warnings, fmt.Sprintf("%s is set, so %s does not go through agentd's proxy; where env.keep lists it, the sandbox holds it", detours[i], c.Env))
+		i := slices.IndexFunc(detours, func(name string) bool { return getenv(name) != "" || r.setEnv[name] != "" })
+		if i >= 0 && c.Optional {
+			warnings = append(warnings, fmt.Sprintf("%s is set, so %s does not go through agentd's proxy; "+
+				"where env.keep lists it, the sandbox holds it", detours[i], c.Env))
 			values[c.Env] = ""
 			continue
 		}
@@ -241,7 +240,9 @@ func (r *Request) CredentialValues(getenv func(string) string) (values map[strin
 
 // ProxyRules returns the rules by which the proxy may reach c's host: that alone, less what the baseline refuses.
 func (r *Rules) ProxyRules(c Credential) *Rules {
-	rules := r.filter(func(rule Rule) bool { return r.Sources[rule.Source].Fixed && rule.Kind.section() == networkSection }, false)
-	allowance := &Rules{Sources: []Source{{Name: c.Source, Builtin: !path.IsAbs(c.Source)}}, List: []Rule{{Kind: NetworkAllow, Pattern: c.Address(), Name: c.Name()}}}
-	return (&Rules{Sources: rules.Sources, List: rules.List}).with(allowance)
+	fixed := r.filter(func(rule Rule) bool { return r.fixed(rule) && rule.Kind.section() == networkSection })
+	return fixed.entries().with(&Rules{
+		Sources: []Source{{Name: c.Source, Builtin: !path.IsAbs(c.Source)}},
+		List:    []Rule{{Kind: NetworkAllow, Pattern: c.Address(), Name: c.Name()}},
+	})
 }

@@ -20,15 +20,15 @@ const gitLocks = "GIT_OPTIONAL_LOCKS"
 // Digests is for rules that are not bound yet. It leaves out the baseline's.
 func (r *Rules) Digests() Digests {
 	// An exemption reaches only some files, so a rule counts together with those that reach it.
-	type scope struct {
+	type part struct {
 		source  int
 		section string
 	}
-	exemptions, reach := map[scope][]string{}, map[scope]string{}
+	exemptions, reach := map[part][]string{}, map[part]string{}
 	for _, rule := range r.List {
 		if rule.Kind == FilesExcept || rule.Kind == SyscallsAllow || rule.Kind == EnvKeep {
 			for _, source := range append([]int{rule.Source}, r.Sources[rule.Source].Extends...) {
-				at := scope{source, rule.Kind.section()}
+				at := part{source, rule.Kind.section()}
 				exemptions[at] = append(exemptions[at], rule.Pattern)
 			}
 		}
@@ -37,7 +37,8 @@ func (r *Rules) Digests() Digests {
 		reach[at] = digest(patterns)
 	}
 	lines := map[string][]string{
-		"grants": {fmt.Sprint(r.Grants() == GrantsNone)}, "limits": {fmt.Sprintf("%d %g %d %d", r.Limits.Memory, r.Limits.CPU, r.Limits.Processes, r.Limits.Time)},
+		"grants":       {fmt.Sprint(r.Grants() == GrantsNone)},
+		"limits":       {fmt.Sprintf("%d %g %d %d", r.Limits.Memory, r.Limits.CPU, r.Limits.Processes, r.Limits.Time)},
 		networkSection: {fmt.Sprint(r.Private)},
 	}
 	if r.Grants() == GrantsAll {
@@ -60,8 +61,10 @@ func (r *Rules) Digests() Digests {
 		}
 	}
 	for _, rule := range r.List {
-		if section := rule.Kind.section(); !r.Sources[rule.Source].Fixed && rule.Kind != grantsKey {
-			lines[section] = append(lines[section], fmt.Sprintf("%s %q %q %t %s", rule.Kind, rule.Pattern, rule.Reason, rule.Quiet, reach[scope{rule.Source, section}]))
+		if !r.fixed(rule) && rule.Kind != grantsKey {
+			section := rule.Kind.section()
+			lines[section] = append(lines[section], fmt.Sprintf("%s %q %q %t %s",
+				rule.Kind, rule.Pattern, rule.Reason, rule.Quiet, reach[part{rule.Source, section}]))
 		}
 	}
 	digests := Digests{}
@@ -88,5 +91,6 @@ func (d Digests) differences(other Digests) []string {
 	both := Digests{}
 	maps.Copy(both, d)
 	maps.Copy(both, other)
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(both)), func(section string) bool { return d[section] == other[section] })
+	maps.DeleteFunc(both, func(section, _ string) bool { return d[section] == other[section] })
+	return slices.Sorted(maps.Keys(both))
 }

@@ -42,7 +42,8 @@ func TestExampleFilesLoad(t *testing.T) {
 	must(t, fs.WalkDir(os.DirFS(".."), "examples", func(name string, _ fs.DirEntry, err error) error {
 		if path.Ext(name) == ".yaml" {
 			loaded++
-			text := strings.ReplaceAll(manual.Read(t, name), "~/.local/bin/sqlite-query", "/bin/true") // which a user builds
+			text := strings.ReplaceAll(manual.Read(t, name), "~/.local/bin/sqlite-query",
+				"/bin/true") // which a user builds
 			if _, _, err := load(request(text), nil, nowhere); err != nil {
 				t.Errorf("%s: %v", name, err)
 			}
@@ -75,7 +76,8 @@ func TestKeysAreDocumented(t *testing.T) {
 			keys = append(keys, key)
 			visit(within)
 		}
-		for _, within := range slices.Concat(s.AnyOf, s.OneOf, s.AllOf, slices.Collect(maps.Values(s.PatternProperties))) {
+		for _, within := range slices.Concat(s.AnyOf, s.OneOf, s.AllOf,
+			slices.Collect(maps.Values(s.PatternProperties))) {
 			visit(within)
 		}
 		visit(s.Ref)

@@ -17,8 +17,9 @@ func (r *Rules) EnvRules(more map[string]string) *Rules {
 	set := map[string]string{}
 	maps.Copy(set, r.SetEnv)
 	maps.Copy(set, more)
-	list := slices.DeleteFunc(slices.Clone(r.List), func(rule Rule) bool { return rule.Kind != EnvKeep && rule.Kind != EnvDrop })
-	return (&Rules{Sources: r.Sources, List: list, SetEnv: set}).ForHelper()
+	env := r.where(func(rule Rule) bool { return rule.Kind == EnvKeep || rule.Kind == EnvDrop }).entries()
+	env.SetEnv = set
+	return env
 }
 
 // Environ returns the environment that a sandbox gets in place of env, and the names of the
@@ -59,7 +60,7 @@ func (r *Rules) drops(name, value string, onlyFixed bool) bool {
 		return ok
 	}
 	return slices.ContainsFunc(r.List, func(drop Rule) bool {
-		if drop.Kind != EnvDrop || onlyFixed && !r.Sources[drop.Source].Fixed || !matches(drop) {
+		if drop.Kind != EnvDrop || onlyFixed && !r.fixed(drop) || !matches(drop) {
 			return false
 		}
 		return !slices.ContainsFunc(r.List, func(keep Rule) bool {

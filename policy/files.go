@@ -7,31 +7,34 @@ import (
 	"github.com/agentd/agentd/internal/match/automaton"
 )
 
+var unlistedSocket = implicit(SocketsAllow, "No rule allows this Unix socket, and the sandbox did not make it.")
+
+// unlisted stands for the lack of a rule, for each right in the order of their bits.
 var unlisted = [4]*Rule{
 	implicit(FilesRead, "No rule allows reading this path."),
 	implicit(FilesWrite, "No rule allows changing this path."),
 	implicit(FilesWrite, "No rule allows deleting this path."),
-	implicit(SocketsAllow, "No rule allows this Unix socket, and the sandbox did not make it."),
+	unlistedSocket,
 }
 
 var pathless = implicit(FilesWrite, "The file has no path.")
 
-// spot is a path and what holds for it.
-type spot struct {
+// pathState is a path and what holds for it.
+type pathState struct {
 	pathLabel
 	policy *Policy
 	input  string
 	state  automaton.State
 }
 
-func (p *Policy) at(path string) spot {
-	input := spell(path)
+func (p *Policy) at(path string) pathState {
+	input := asInput(path)
 	state := p.paths.Walk(0, input)
-	return spot{p.paths.Label(state), p, input, state}
+	return pathState{p.paths.Label(state), p, input, state}
 }
 
 // rule returns the rule of a class that matched on the way here, or nil.
-func (s spot) rule(class int32) *Rule {
+func (s pathState) rule(class int32) *Rule {
 	if class != noClass {
 		if id, ok := s.policy.paths.Find(class, s.input); ok {
 			return &s.policy.List[id]
@@ -40,37 +43,32 @@ func (s spot) rule(class int32) *Rule {
 	return nil
 }
 
-func (s spot) decide(right rights) Decision {
+func (s pathState) decide(right rights) Decision {
 	bit := bits.TrailingZeros8(uint8(right))
 	if rule := s.rule(s.by[bit]); rule != nil {
 		return Decision{Allowed: s.rights&right != 0, Rule: rule}
 	}
-	return Decision{Allowed: false, Rule: unlisted[bit]}
+	return Decision{Rule: unlisted[bit]}
 }
 
 // File judges an operation on a resolved path: one that is absolute and holds no symlink, "." or
 // "..". Connect is to a Unix socket. Write covers creating and metadata; Delete covers truncating.
 // The empty path stands for a file that has none, such as a pipe or a memfd.
 func (p *Policy) File(op Op, path string) Decision {
-	right := mayRead
-	switch op {
-	case Write:
-		right = mayWrite
-	case Delete:
-		right = mayDelete
-	case Connect:
-		right = mayConnect
-	}
+	return p.judge(func(p *Policy) Decision { return p.file(op, path) })
+}
+
+func (p *Policy) file(op Op, path string) Decision {
 	d := Decision{Allowed: true, Rule: pathless}
 	if path != "" {
-		d = p.at(path).decide(right)
+		d = p.at(path).decide(op.right())
 	} else if op == Connect {
-		d = Decision{Allowed: false, Rule: unlisted[3]}
+		d = Decision{Rule: unlistedSocket}
 	}
 	if op == Exec && d.Allowed {
-		d = p.command(path, d)
+		return p.command(path, d)
 	}
-	return p.waive(d, func(wanted *Policy) Decision { return wanted.File(op, path) })
+	return d
 }
 
 // MayRead is File(Read, path).Allowed for a caller that needs no rule, and is quicker.
@@ -94,7 +92,7 @@ func (p *Policy) Throughout(op Op, path string) bool {
 // Restricts reports whether any rule takes op, Delete or Exec, away from a file that can otherwise
 // be written or read, or whether any gives op, Connect. Enforcers need not watch for what none does.
 func (p *Policy) Restricts(op Op) bool {
-	if p.wanted != nil && (op == Connect || p.wanted.Restricts(op)) {
+	if p.asWritten != nil && (op == Connect || p.asWritten.Restricts(op)) {
 		return true
 	}
 	switch op {
@@ -104,7 +102,7 @@ func (p *Policy) Restricts(op Op) bool {
 		return p.has(CommandsAllow, CommandsDeny, CommandsAsk)
 	}
 	// The sandbox's own socket does not count: only connect can name it.
-	return slices.ContainsFunc(p.List, func(r Rule) bool { return r.Kind == SocketsAllow && !p.Sources[r.Source].Fixed })
+	return slices.ContainsFunc(p.List, func(r Rule) bool { return r.Kind == SocketsAllow && !p.fixed(r) })
 }
 
 func (p *Policy) compileAbstract() (err error) {
@@ -116,5 +114,5 @@ func (p *Policy) compileAbstract() (err error) {
 
 // AbstractSocket judges a connection to a socket in the abstract namespace, named as in "@bus".
 func (p *Policy) AbstractSocket(name string) Decision {
-	return p.waive(p.decideList(p.abstract, name, unlisted[3]), func(wanted *Policy) Decision { return wanted.AbstractSocket(name) })
+	return p.judge(func(p *Policy) Decision { return p.decideList(p.abstract, name, unlistedSocket) })
 }

@@ -24,12 +24,15 @@ func (p *Policy) Gain(old *Policy) string {
 	}); found {
 		return fmt.Sprintf("allows more commands, such as %q", "/"+name)
 	}
-	if name, found := firstGain(old.abstract, p.abstract, func(was, is listClass) bool { return freedom(is, false) > freedom(was, false) }); found {
+	if name, found := firstGain(old.abstract, p.abstract, func(was, is listClass) bool {
+		return freedom(is, false) > freedom(was, false)
+	}); found {
 		return fmt.Sprintf("allows the socket %q", name)
 	}
 	return ""
 }
 
+// freedom orders what a list says of a name: refused, waiting for an approval, or allowed.
 func freedom(class listClass, unlistedAllowed bool) int {
 	switch rank := rankOf(class); {
 	case listAllows(class), class == noClass && unlistedAllowed:
@@ -62,9 +65,7 @@ func firstGain[L comparable](before, after *automaton.DFA[L], gains func(was, is
 			}
 			return name, true
 		}
-		var was, is [256]automaton.State
-		fillRow(&was, before, at.was)
-		fillRow(&is, after, at.is)
+		was, is := before.Next(at.was), after.Next(at.is)
 		last := at.position
 		for n := range 256 {
 			b := byte(n + 'a') // letters first, for a name that can be read
@@ -72,19 +73,11 @@ func firstGain[L comparable](before, after *automaton.DFA[L], gains func(was, is
 			if b == 0 || at.whole && next.whole || next == last || seen[next] {
 				continue
 			}
-			last, seen[next], visits = next, true, append(visits, visit{next, i, b})
+			last, seen[next] = next, true
+			visits = append(visits, visit{next, i, b})
 		}
 	}
 	return "", false
-}
-
-func fillRow[L comparable](row *[256]automaton.State, dfa *automaton.DFA[L], s automaton.State) {
-	b := 0
-	for last, to := range dfa.Edges(s) {
-		for ; b <= int(last); b++ {
-			row[b] = to
-		}
-	}
 }
 
 // NetworkGain names an entry by which p may allow more of the network than old does, or returns "".
@@ -107,7 +100,8 @@ func (p *Policy) NetworkGain(old *Policy) string {
 	}
 	before := old.Peers()
 	for _, peer := range p.Peers() {
-		if !slices.ContainsFunc(before, func(o netip.Prefix) bool { return o.Bits() <= peer.Bits() && o.Contains(peer.Addr()) }) {
+		covers := func(o netip.Prefix) bool { return o.Bits() <= peer.Bits() && o.Contains(peer.Addr()) }
+		if !slices.ContainsFunc(before, covers) {
 			return "adds " + peer.String() + " to network.listen"
 		}
 	}

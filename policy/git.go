@@ -15,11 +15,10 @@ import (
 // gitPlaces describes the repository at the top of a workspace, as it is when a sandbox starts.
 // Repositories that the sandbox makes are its own, and `git init` must work, so none is a pattern.
 type gitPlaces struct {
-	store, dirs, controls []string
-	err                   error // the lists are incomplete
+	places map[string][]string
+	err    error // the places are incomplete
 
-	home string
-	uid  uint32
+	site Site
 	seen map[string]bool
 }
 
@@ -28,25 +27,28 @@ const (
 	maxGitItems = 6000
 )
 
-func findGit(workspace, home string, uid uint32) *gitPlaces {
-	g := &gitPlaces{home: home, uid: uid, seen: map[string]bool{}}
+func (g *gitPlaces) add(place, name string) { g.places[place] = append(g.places[place], name) }
+
+func findGit(site Site) *gitPlaces {
+	g := &gitPlaces{places: map[string][]string{}, site: site, seen: map[string]bool{}}
+	workspace := site.Workspace
 	dot := filepath.Join(workspace, ".git")
 	info, err := os.Stat(dot)
 	if err != nil {
 		return g
 	}
 	// With .git spoilt and a HEAD here, git would take the workspace itself for a git folder.
-	g.controls = append(g.controls, filepath.Join(workspace, "HEAD"))
+	g.add(placeGitControls, filepath.Join(workspace, "HEAD"))
 	// A relative hooks folder in the user's own settings lies in the workspace too.
-	for _, file := range []string{"/etc/gitconfig", filepath.Join(home, ".gitconfig"), filepath.Join(home, ".config/git/config")} {
-		g.addSettings(file, workspace)
+	for _, file := range []string{"/etc/gitconfig", "~/.gitconfig", "~/.config/git/config"} {
+		g.addSettings(g.fileNamed("", file), workspace)
 	}
 	if info.IsDir() {
 		g.addRepository(dot, workspace)
 		return g
 	}
-	g.controls = append(g.controls, dot)
-	dir := pointer(dot, "gitdir: ")
+	g.add(placeGitControls, dot)
+	dir := readPointer(dot, "gitdir: ")
 	if dir == "" {
 		return g
 	}
@@ -54,12 +56,12 @@ func findGit(workspace, home string, uid uint32) *gitPlaces {
 	// it names must be a git folder, and point back.
 	common := filepath.Dir(filepath.Dir(dir))
 	switch {
-	case filepath.Base(filepath.Dir(dir)) == "worktrees" && pointer(filepath.Join(dir, "gitdir"), "") == dot &&
-		pointer(filepath.Join(dir, "commondir"), "") == common && isGitDir(common):
-		g.store = []string{common}
+	case filepath.Base(filepath.Dir(dir)) == "worktrees" && readPointer(filepath.Join(dir, "gitdir"), "") == dot &&
+		readPointer(filepath.Join(dir, "commondir"), "") == common && isGitDir(common):
+		g.add(placeGitStore, common)
 		g.addRepository(common, workspace)
 	case isGitDir(dir) && g.workTree(dir) == workspace:
-		g.store = []string{dir}
+		g.add(placeGitStore, dir)
 		fallthrough
 	default:
 		g.addRepository(dir, workspace)
@@ -69,17 +71,17 @@ func findGit(workspace, home string, uid uint32) *gitPlaces {
 
 // addRepository adds a git folder with its worktrees and submodules.
 func (g *gitPlaces) addRepository(dir, tree string) {
-	if !g.first(dir) {
+	if !g.visit(dir) {
 		return
 	}
 	g.checkOpen(dir)
-	g.dirs = append(g.dirs, dir)
+	g.add(placeGitDirs, dir)
 	g.addSettings(filepath.Join(dir, "config"), tree)
 	g.addSettings(filepath.Join(dir, "config.worktree"), tree)
 	for _, worktree := range g.subfolders(filepath.Join(dir, "worktrees")) {
-		g.controls = append(g.controls, filepath.Join(worktree, "gitdir"))
-		if dot := pointer(filepath.Join(worktree, "gitdir"), ""); filepath.Base(dot) == ".git" {
-			g.controls = append(g.controls, dot)
+		g.add(placeGitControls, filepath.Join(worktree, "gitdir"))
+		if dot := readPointer(filepath.Join(worktree, "gitdir"), ""); filepath.Base(dot) == ".git" {
+			g.add(placeGitControls, dot)
 		}
 		g.addRepository(worktree, tree)
 	}
@@ -98,16 +100,17 @@ func (g *gitPlaces) addModules(parent string, inGitDir bool) {
 		}
 		config, err := os.Lstat(filepath.Join(dir, "config"))
 		if !isGitDir(dir) && (err != nil || config.IsDir()) {
-			if own := inGitDir && slices.Contains(gitOwn, filepath.Base(dir)); !own && g.first(dir) {
+			if own := inGitDir && slices.Contains(gitOwn, filepath.Base(dir)); !own && g.visit(dir) {
 				g.addModules(dir, false)
 			}
 			continue
 		}
 		tree := g.workTree(dir)
 		if tree != "" {
-			g.controls = append(g.controls, filepath.Join(tree, ".git"))
+			g.add(placeGitControls, filepath.Join(tree, ".git"))
 		}
-		if g.addRepository(dir, tree); g.err == nil {
+		g.addRepository(dir, tree)
+		if g.err == nil {
 			g.addModules(dir, true)
 		}
 	}
@@ -115,37 +118,40 @@ func (g *gitPlaces) addModules(parent string, inGitDir bool) {
 
 // addSettings adds the hooks folder and the further settings that a config file names.
 func (g *gitPlaces) addSettings(file, tree string) {
-	if !g.first(file) {
+	if !g.visit(file) {
 		return
-	}
-	from := func(base, name string) string {
-		if rest, ok := strings.CutPrefix(name, "~/"); ok {
-			return filepath.Join(g.home, rest)
-		}
-		return join(base, name)
 	}
 	settings := g.settings(file)
 	for _, hooks := range settings.hooksPaths {
-		hooks = from(tree, hooks)
+		hooks = g.fileNamed(tree, hooks)
 		if hooks != os.DevNull && hooks != tree {
-			g.controls = append(g.controls, hooks)
+			g.add(placeGitControls, hooks)
 		}
 	}
 	for _, included := range settings.includes {
-		included = from(filepath.Dir(file), included)
-		g.controls = append(g.controls, included)
+		included = g.fileNamed(filepath.Dir(file), included)
+		g.add(placeGitControls, included)
 		g.addSettings(included, tree)
 	}
 }
 
-func (g *gitPlaces) first(name string) bool {
+// fileNamed returns the file that a setting means by name, which may be relative to base or to ~.
+func (g *gitPlaces) fileNamed(base, name string) string {
+	if rest, ok := strings.CutPrefix(name, "~/"); ok {
+		return filepath.Join(g.site.Home, rest)
+	}
+	return join(base, name)
+}
+
+// visit notes a name, and reports whether it is new and is to be looked into.
+func (g *gitPlaces) visit(name string) bool {
 	if g.seen[name] {
 		return false
 	}
 	if len(g.seen) == maxGitItems {
 		// To carry on would let a heap of decoys hide a real submodule's hooks.
-		g.err = fmt.Errorf("the repository has too many worktrees, submodules and included settings to protect, %s among them; "+
-			"remove those that are stale", name)
+		g.err = fmt.Errorf("the repository has too many worktrees, submodules and included settings to protect, "+
+			"%s among them; remove those that are stale", name)
 		return false
 	}
 	g.seen[name] = true
@@ -173,8 +179,8 @@ func (g *gitPlaces) workTree(dir string) string {
 	return ""
 }
 
-// pointer returns the resolved path that a one-line file holds after prefix.
-func pointer(file, prefix string) string {
+// readPointer returns the resolved path that a one-line file holds after prefix.
+func readPointer(file, prefix string) string {
 	name, ok := strings.CutPrefix(strings.TrimRight(smallFile(file), "\r\n"), prefix)
 	if !ok || name == "" {
 		return ""
@@ -207,8 +213,9 @@ func smallFile(name string) string {
 // again, and find nothing in it protected.
 func (g *gitPlaces) checkOpen(dir string) {
 	var stat syscall.Stat_t
-	if syscall.Stat(dir, &stat) == nil && stat.Mode&syscall.S_IFMT == syscall.S_IFDIR && stat.Uid == g.uid && stat.Mode&0o500 != 0o500 {
-		g.err = fmt.Errorf("%q cannot be searched for git's hooks and settings, to protect them; open it with chmod u+rx", dir)
+	if err := syscall.Stat(dir, &stat); err == nil && isShut(&stat, g.site.UID, true) {
+		g.err = fmt.Errorf("%q cannot be searched for git's hooks and settings, to protect them; "+
+			"open it with chmod u+rx", dir)
 	}
 }
 

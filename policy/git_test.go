@@ -12,7 +12,8 @@ import (
 func git(t *testing.T, root string, commands ...string) {
 	t.Helper()
 	for _, command := range commands {
-		cmd := exec.Command("git", strings.Fields("-c user.name=a -c user.email=a@example.com -c protocol.file.allow=always "+command)...)
+		cmd := exec.Command("git",
+			strings.Fields("-c user.name=a -c user.email=a@example.com -c protocol.file.allow=always "+command)...)
 		cmd.Dir, cmd.Env = root, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + root, "GIT_CONFIG_NOSYSTEM=1"}
 		if out, err := cmd.CombinedOutput(); err != nil {
 			t.Fatalf("git %s: %v\n%s", command, err, out)
@@ -25,19 +26,31 @@ var base = &Request{Profile: "base"}
 
 func TestNoRepository(t *testing.T) {
 	root, site := tree(t)
-	wantRights(t, mustLoad(t, base, site), root+"/ws", map[string]string{".git/config": "rwd", ".git/hooks/a": "rwd", "HEAD": "rwd"})
+	wantRights(t, mustLoad(t, base, site), root+"/ws",
+		map[string]string{".git/config": "rwd", ".git/hooks/a": "rwd", "HEAD": "rwd"})
 }
 
 func TestPlainRepository(t *testing.T) {
 	root, site := tree(t)
-	git(t, root, "init ws", "-C ws config core.hooksPath tools/hooks", "-C ws config includeIf.onbranch:a]b.path ../shared.cfg")
+	git(t, root, "init ws", "-C ws config core.hooksPath tools/hooks",
+		"-C ws config includeIf.onbranch:a]b.path ../shared.cfg")
 	write(t, root+"/ws/shared.cfg", "[core] hooksPath = \"more hooks\" # on one line\n")
 	write(t, root+"/home/.gitconfig", "[core]\n\thooksPath = .githooks\n")
 	p := mustLoad(t, base, site)
 	wantRights(t, p, root+"/ws", map[string]string{
-		".git/config": "r", ".git/hooks/pre-commit": "r", ".git/commondir": "r", ".git/config.worktree": "r", "HEAD": "r",
-		"tools/hooks/a": "r", "shared.cfg": "r", "more hooks/a": "r", ".githooks/a": "r",
-		".git/index": "rwd", ".git/objects/a": "rwd", ".git/HEAD": "rwd", "clone/.git/config": "rwd",
+		".git/config":           "r",
+		".git/hooks/pre-commit": "r",
+		".git/commondir":        "r",
+		".git/config.worktree":  "r",
+		"HEAD":                  "r",
+		"tools/hooks/a":         "r",
+		"shared.cfg":            "r",
+		"more hooks/a":          "r",
+		".githooks/a":           "r",
+		".git/index":            "rwd",
+		".git/objects/a":        "rwd",
+		".git/HEAD":             "rwd",
+		"clone/.git/config":     "rwd",
 	})
 	if p.Rename(root+"/ws/.git", root+"/ws/old", os.ModeDir).Allowed {
 		t.Error(".git can be moved aside")
@@ -46,11 +59,19 @@ func TestPlainRepository(t *testing.T) {
 
 func TestLinkedWorktree(t *testing.T) {
 	root, site := tree(t)
-	git(t, root, "init main", "-C main commit --allow-empty -m a", "-C main worktree add ../ws", "-C main worktree add ../other")
+	git(t, root, "init main", "-C main commit --allow-empty -m a", "-C main worktree add ../ws",
+		"-C main worktree add ../other")
 	wantRights(t, mustLoad(t, base, site), root, map[string]string{
-		"main/.git/objects/a": "rwd", "main/.git/worktrees/ws/index": "rwd", "main/a": "", "other/a": "", "ws/.git": "r",
-		"main/.git/config": "r", "main/.git/hooks/a": "r", "main/.git/worktrees/ws/commondir": "r",
-		"main/.git/worktrees/ws/gitdir": "r", "main/.git/worktrees/other/config.worktree": "r",
+		"main/.git/objects/a":                       "rwd",
+		"main/.git/worktrees/ws/index":              "rwd",
+		"main/a":                                    "",
+		"other/a":                                   "",
+		"ws/.git":                                   "r",
+		"main/.git/config":                          "r",
+		"main/.git/hooks/a":                         "r",
+		"main/.git/worktrees/ws/commondir":          "r",
+		"main/.git/worktrees/ws/gitdir":             "r",
+		"main/.git/worktrees/other/config.worktree": "r",
 	})
 	p := mustLoad(t, &Request{Profile: "review"}, site)
 	wantRights(t, p, root, map[string]string{"ws/a": "r", "main/.git/objects/a": "r"})
@@ -69,9 +90,11 @@ func TestSubmodule(t *testing.T) {
 }
 
 func TestADisguiseCannotHideASubmodule(t *testing.T) {
-	root, site := tree(t, "ws/.git/modules/headless/config", "ws/.git/modules/deps/objects/", "ws/.git/modules/deps/lib/config")
+	root, site := tree(t, "ws/.git/modules/headless/config", "ws/.git/modules/deps/objects/",
+		"ws/.git/modules/deps/lib/config")
 	write(t, root+"/ws/.git/modules/deps/HEAD", "ref: refs/heads/main\n")
-	wantRights(t, mustLoad(t, base, site), root+"/ws/.git/modules", map[string]string{"headless/hooks/a": "r", "deps/lib/config": "r", "deps/lib/index": "rwd"})
+	wantRights(t, mustLoad(t, base, site), root+"/ws/.git/modules",
+		map[string]string{"headless/hooks/a": "r", "deps/lib/config": "r", "deps/lib/index": "rwd"})
 }
 
 func TestAShutFolderCannotHideASubmodule(t *testing.T) {
@@ -90,9 +113,11 @@ func TestForgedGitFileOpensNothing(t *testing.T) {
 	git(t, root, "init victim", "-C victim commit --allow-empty -m a", "-C victim worktree add ../other")
 	write(t, root+"/ws/worktrees/a/gitdir", root+"/ws/.git")
 	write(t, root+"/ws/worktrees/a/commondir", root+"/victim/.git")
-	for _, target := range []string{"../victim/.git", "../victim/.git/worktrees/other", "worktrees/a", "../home", "/", ""} {
+	targets := []string{"../victim/.git", "../victim/.git/worktrees/other", "worktrees/a", "../home", "/", ""}
+	for _, target := range targets {
 		write(t, root+"/ws/.git", "gitdir: "+target+"\n")
-		wantRights(t, mustLoad(t, base, site), root, map[string]string{"victim/.git/objects": "", "home/a": "", "ws/.git": "r", "ws/a": "rwd"})
+		wantRights(t, mustLoad(t, base, site), root,
+			map[string]string{"victim/.git/objects": "", "home/a": "", "ws/.git": "r", "ws/a": "rwd"})
 	}
 }
 

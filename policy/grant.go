@@ -21,16 +21,13 @@ var grantModes = []string{GrantsNone, GrantsAuto, GrantsAll}
 // Grants returns the value that holds. A file's own beats those that it inherits, and of the rest the most
 // careful does.
 func (r *Rules) Grants() string {
-	var settings []Rule
-	for _, rule := range r.List {
-		if rule.Kind == grantsKey {
-			settings = append(settings, rule)
-		}
-	}
+	settings := r.where(func(rule Rule) bool { return rule.Kind == grantsKey })
+	holding := settings.where(func(s Rule) bool {
+		beats := func(other Rule) bool { return other.Source != s.Source && r.governs(other.Source, s.Source) }
+		return !slices.ContainsFunc(settings.List, beats)
+	})
 	for _, mode := range grantModes {
-		if slices.ContainsFunc(settings, func(s Rule) bool {
-			return s.Pattern == mode && !slices.ContainsFunc(settings, func(o Rule) bool { return o.Source != s.Source && r.governs(o.Source, s.Source) })
-		}) {
+		if holding.lists(grantsKey, mode) {
 			return mode
 		}
 	}
@@ -56,30 +53,36 @@ func (p *Policy) Grant(g Grant, site Site, until time.Time) (*Policy, error) {
 		entries []string
 		kinds   []Kind
 	}{
-		{"--allow-read", g.Read, []Kind{FilesRead}}, {"--allow-write", g.Write, []Kind{FilesWrite, writeApproved}},
-		{"--allow-delete", g.Delete, []Kind{deleteApproved}}, {"--allow-host", g.Host, []Kind{NetworkAllow}},
+		{"--allow-read", g.Read, []Kind{FilesRead}},
+		{"--allow-write", g.Write, []Kind{FilesWrite, writeApproved}},
+		{"--allow-delete", g.Delete, []Kind{deleteApproved}},
+		{"--allow-host", g.Host, []Kind{NetworkAllow}},
 	} {
 		for _, entry := range flag.entries {
 			if err := checkEntry(flag.kinds[0], entry); err != nil {
-				return nil, place(err, flag.name, 0)
+				return nil, locate(err, flag.name, 0)
 			}
+			name := fmt.Sprintf("%s[%s %s]", source, flag.name, entry)
 			for _, kind := range flag.kinds {
-				added.List = append(added.List, Rule{Kind: kind, Pattern: entry, Name: fmt.Sprintf("%s[%s %s]", source, flag.name, entry), Until: until})
+				added.List = append(added.List, Rule{Kind: kind, Pattern: entry, Name: name, Until: until})
 			}
 		}
 	}
-	if len(added.List) == 0 {
-		return nil, &Error{File: source, Message: "it names nothing; give --allow-read, --allow-write, --allow-delete or --allow-host"}
-	} else if added.NeedsPrivate() && site.Private == "" {
-		return nil, &Error{File: source, Message: "the sandbox started without a $PRIVATE folder; name another path"}
-	} else if len(p.List)+len(added.List) > maxBound {
-		return nil, place(errSpelled, source, 0)
+	switch {
+	case len(added.List) == 0:
+		return nil, errorf(source, 0, "it names nothing; "+
+			"give --allow-read, --allow-write, --allow-delete or --allow-host")
+	case added.NeedsPrivate() && site.Private == "":
+		return nil, errorf(source, 0, "the sandbox started without a $PRIVATE folder; name another path")
+	case len(p.List)+len(added.List) > maxBound:
+		return nil, locate(errTooLong, source, 0)
 	}
 	bound, warnings, err := added.bind(site, nil, p)
 	if err != nil {
 		return nil, err
-	} else if len(warnings) > 0 {
-		return nil, &Error{File: source, Message: warnings[0][len(source+": "):]}
+	}
+	if len(warnings) > 0 {
+		return nil, warnings[0]
 	}
 	next, err := Compile(p.with(bound))
 	if err != nil {
@@ -90,14 +93,16 @@ func (p *Policy) Grant(g Grant, site Site, until time.Time) (*Policy, error) {
 			why := "a grant lifts no such rule"
 			if d.Unlisted() {
 				why = "grant --allow-write as well"
-			} else if next.Sources[d.Rule.Source].Fixed {
+			} else if next.fixed(*d.Rule) {
 				why = "no grant or reload lifts that"
 			}
-			return nil, &Error{File: source, Message: fmt.Sprintf("%s would still be refused by %s; %s", rule.Pattern, d.Rule.Name, why)}
+			return nil, errorf(source, 0, "%s would still be refused by %s; %s", rule.Pattern, d.Rule.Name, why)
 		}
 	}
 	return next, nil
 }
+
+var grantedOps = map[Kind]Op{FilesRead: Read, FilesWrite: Write, deleteApproved: Delete}
 
 // effectOf judges what a granted rule names, if that is one thing.
 func (p *Policy) effectOf(rule Rule) (d Decision, known bool) {
@@ -105,7 +110,7 @@ func (p *Policy) effectOf(rule Rule) (d Decision, known bool) {
 		d, err := p.Target(rule.Pattern)
 		return d, err == nil
 	}
-	op, judged := map[Kind]Op{FilesRead: Read, FilesWrite: Write, deleteApproved: Delete}[rule.Kind]
+	op, judged := grantedOps[rule.Kind]
 	name, plain := glob.Literal(rule.Pattern)
 	if !judged || !plain {
 		return d, false
@@ -125,19 +130,14 @@ func (r *Rules) Expiry() (first time.Time) {
 
 // At returns the rules without those that have ended by then, and the names of those.
 func (r *Rules) At(then time.Time) (_ *Rules, ended []string) {
-	if first := r.Expiry(); first.IsZero() || first.After(then) {
-		return r, nil
-	}
-	return r.filter(func(rule Rule) bool {
-		holds := rule.Until.IsZero() || rule.Until.After(then)
-		if !holds && !slices.Contains(ended, rule.Name) {
+	holds := func(rule Rule) bool { return rule.Until.IsZero() || rule.Until.After(then) }
+	for _, rule := range r.List {
+		if !holds(rule) && !slices.Contains(ended, rule.Name) {
 			ended = append(ended, rule.Name)
 		}
-		return holds
-	}, false), ended
-}
-
-// Lasting returns the rules without those that will ever end.
-func (r *Rules) Lasting() *Rules {
-	return r.filter(func(rule Rule) bool { return rule.Until.IsZero() }, false)
+	}
+	if ended == nil {
+		return r, nil
+	}
+	return r.filter(holds), ended
 }

@@ -15,7 +15,8 @@ const (
 )
 
 // nowhere does not exist, so that no symlink of the host can change a verdict.
-var nowhere = Site{Workspace: "/nowhere/ws", Home: "/nowhere/home", AccountHome: "/nowhere/home", UID: 1000, Private: "/nowhere/private"}
+var nowhere = Site{Workspace: "/nowhere/ws", Home: "/nowhere/home", AccountHome: "/nowhere/home", UID: 1000,
+	Private: "/nowhere/private"}
 
 // request returns the request for a policy, and for further files given as name, text, name, text.
 func request(text string, more ...string) *Request {
@@ -56,7 +57,8 @@ func must(t testing.TB, err error) {
 // wantError checks that err is an *Error that starts with place and holds words.
 func wantError(t *testing.T, err error, place, words string) {
 	t.Helper()
-	if _, ok := errors.AsType[*Error](err); !ok || !strings.HasPrefix(err.Error(), place) || !strings.Contains(err.Error(), words) {
+	if _, ok := errors.AsType[*Error](err); !ok || !strings.HasPrefix(err.Error(), place) ||
+		!strings.Contains(err.Error(), words) {
 		t.Errorf("got error %v, want %s … %s", err, place, words)
 	}
 }

@@ -17,6 +17,15 @@ type Ports struct {
 	High uint16 `json:"high"`
 }
 
+// Entry spells the entry of network.allow for a host on these ports.
+func (r Ports) Entry(name string) string {
+	entry := name + ":" + Ports{Low: r.Low, High: r.High}.String()
+	if r.UDP {
+		return "udp://" + entry
+	}
+	return entry
+}
+
 func (r Ports) has(udp bool, port uint16) bool {
 	return r.UDP == udp && r.Low <= port && port <= r.High
 }
@@ -58,7 +67,8 @@ func parseHost(entry string) (hostRule, error) {
 	}
 	if scheme, after, ok := strings.Cut(rest, "://"); ok {
 		host, _, _ := strings.Cut(after, "/")
-		return h, fmt.Errorf("%q is a URL, and a rule names only a host and port; leave out %s:// and any path, as in %q", entry, scheme, host)
+		return h, fmt.Errorf("%q is a URL, and a rule names only a host and port; "+
+			"leave out %s:// and any path, as in %q", entry, scheme, host)
 	}
 	host, port, hasPort := splitPort(strings.TrimSuffix(rest, "/"))
 	if hasPort {
@@ -90,20 +100,34 @@ func parseHost(entry string) (hostRule, error) {
 	return h, nil
 }
 
-// checkReachable refuses an entry whose only port is that of DNS, since nothing is ever sent there.
-func (h hostRule) checkReachable(entry string) error {
+// parseReachable is parseHost, but refuses an entry whose only port is that of DNS: nothing is ever sent there.
+func parseReachable(entry string) (hostRule, error) {
 	const dns = 53
-	if len(h.ports) == 1 && h.ports[0].Low == dns && h.ports[0].High == dns {
-		return fmt.Errorf("%q cannot be reached, since all that is sent to port 53 goes to agentd's resolver; allow the names to be looked up instead", entry)
+	h, err := parseHost(entry)
+	if err == nil && len(h.ports) == 1 && h.ports[0].Low == dns && h.ports[0].High == dns {
+		err = fmt.Errorf("%q cannot be reached, since all that is sent to port 53 goes to agentd's resolver; "+
+			"allow the names to be looked up instead", entry)
 	}
-	return nil
+	return h, err
+}
+
+// single returns the entry's address, if it has one, and its port, which is 443 unless it gives one. ok is false if
+// the entry covers several hosts or ports.
+func (h hostRule) single() (addr netip.Addr, port Ports, ok bool) {
+	port = append(h.ports, Ports{Low: 443, High: 443})[0]
+	ok = !h.wildcard && port.Low == port.High
+	if len(h.prefixes) > 0 {
+		return h.prefixes[0].Addr(), port, ok && h.prefixes[0].IsSingleIP()
+	}
+	return addr, port, ok
 }
 
 // splitPort splits at the last colon, unless that belongs to an IPv6 address without brackets.
 func splitPort(s string) (host, port string, ok bool) {
 	i := strings.LastIndexByte(s, ':')
 	if i >= 0 && (!strings.Contains(s[:i], ":") || strings.ContainsAny(s[:i], "]/")) {
-		s, port, ok = s[:i], s[i+1:], true
+		s, port = s[:i], s[i+1:]
+		ok = true
 	}
 	if strings.HasPrefix(s, "[") && strings.Contains(s, ":") {
 		s = strings.Replace(s[1:], "]", "", 1)
@@ -139,7 +163,8 @@ func parsePrefix(s string) (p netip.Prefix, ok bool, err error) {
 		return p, true, fmt.Errorf("%q is not an address or a range, such as 10.1.2.3, 10.20.0.0/16 or [fd00::1]", s)
 	}
 	if p != p.Masked() {
-		return p, true, fmt.Errorf("%q has bits set past its length; write %s for the range or %s for the one address", s, p.Masked(), p.Addr())
+		return p, true, fmt.Errorf("%q has bits set past its length; "+
+			"write %s for the range or %s for the one address", s, p.Masked(), p.Addr())
 	}
 	if p.Addr().Is4In6() {
 		p = netip.PrefixFrom(p.Addr().Unmap(), p.Bits()-96)
@@ -160,7 +185,8 @@ func asciiName(name string) (string, error) {
 		return "", errors.New("a rule names a host and cannot see paths; leave out the / and what follows")
 	}
 	ascii, err := hostProfile.ToASCII(name)
-	if ascii = strings.TrimSuffix(ascii, "."); err != nil || !validName(ascii) {
+	ascii = strings.TrimSuffix(ascii, ".")
+	if err != nil || !validName(ascii) {
 		return "", errors.New("not a host name; use letters, digits and hyphens, with dots between labels")
 	}
 	return ascii, nil
@@ -189,5 +215,27 @@ func parseListen(entry string) ([]netip.Prefix, error) {
 	if p, ok, err := parsePrefix(host); ok && !hasPort {
 		return []netip.Prefix{p}, err
 	}
-	return nil, fmt.Errorf(`%q is not localhost, an address, a range or "*"; the list says who may connect, and takes no port`, entry)
+	return nil, fmt.Errorf(`%q is not localhost, an address, a range or "*"; `+
+		`the list says who may connect, and takes no port`, entry)
+}
+
+// Destination is what an entry of network.allow names.
+type Destination struct {
+	// Name is empty for an address or a range. For a wildcard it is what follows "*.".
+	Name     string
+	Wildcard bool
+	Ports    []Ports
+}
+
+// ParseDestination reads an entry of network.allow.
+func ParseDestination(entry string) (Destination, error) {
+	h, err := parseHost(entry)
+	d := Destination{Name: h.name, Wildcard: h.wildcard, Ports: h.ports}
+	if d.Ports == nil {
+		d.Ports = webPorts
+	}
+	if h.prefixes != nil { // localhost is never looked up
+		d.Name = ""
+	}
+	return d, err
 }

@@ -20,6 +20,8 @@ const (
 	maxSources   = 256
 )
 
+var fileEndings = []string{".yaml", ".yml", ".json"}
+
 // Parse reads the policy that r asks for. The restrictions of baseline, if it is not nil, join
 // it. Every error is an [*Error].
 func Parse(r, baseline *Request) (*Rules, error) {
@@ -30,7 +32,8 @@ func Parse(r, baseline *Request) (*Rules, error) {
 		return nil, err
 	}
 	l.rules.Private, l.rules.AuditOnly = top.private != nil && *top.private, r.AuditOnly
-	l.rules.SetEnv, l.rules.Limits, l.rules.Audited = top.setEnv, top.limits, top.audited
+	l.rules.SetEnv, l.rules.Limits = top.setEnv, top.limits
+	l.rules.Audited = top.audited
 	if top.audited == nil {
 		l.rules.Audited = []Op{Write, Exec, Connect}
 	}
@@ -39,11 +42,14 @@ func Parse(r, baseline *Request) (*Rules, error) {
 			return nil, err
 		}
 	}
-	l.loaded, l.fixed, l.implied = map[string]int{}, true, nil
+	l.fixed, l.implied = true, nil
 	if _, err := l.builtin(guardProfile); err != nil {
 		return nil, err
 	}
-	return &l.rules, cmp.Or(l.rules.checkSyscalls(), l.checkNoTools())
+	if err := l.rules.checkSyscalls(); err != nil {
+		return nil, err
+	}
+	return &l.rules, l.checkNoTools()
 }
 
 // loader follows extends, and gathers the rules of every file once.
@@ -53,16 +59,17 @@ type loader struct {
 	implied []string // what a file extends if it does not say
 	fixed   bool
 
-	rules    Rules
-	merged   []*document // for each source, its settings with those that it inherits
-	loaded   map[string]int
-	stack    []string
-	userRule int
-	noTools  *Source // the last that has tools: none
+	rules     Rules
+	merged    []*document    // for each source, its settings with those that it inherits
+	loaded    map[string]int // indexes rules.Sources, by name
+	stack     []string       // the files that are being loaded
+	userRules int
+	noTools   *Source // the last that has tools: none
 }
 
 func (l *loader) use(r *Request, read func(string) (string, error)) {
-	l.req, l.read, l.loaded = r, read, map[string]int{}
+	l.req, l.read = r, read
+	l.loaded = map[string]int{}
 }
 
 // request loads the profile, the file and the flags, and returns their merged settings.
@@ -73,14 +80,14 @@ func (l *loader) request() (*document, error) {
 	if r.Profile != "" || r.Policy == "" {
 		base, err := l.profile(cmp.Or(r.Profile, defaultProfile))
 		if err != nil {
-			return nil, place(err, "--profile", 0)
+			return nil, locate(err, "--profile", 0)
 		}
 		bases, l.implied = []int{base}, []string{cmp.Or(r.Profile, defaultProfile)}
 	}
 	if r.Policy != "" {
 		file, err := l.file(r.Policy, bases)
 		if err != nil {
-			return nil, place(err, "--policy", 0)
+			return nil, locate(err, "--policy", 0)
 		}
 		bases = []int{file}
 	}
@@ -89,10 +96,14 @@ func (l *loader) request() (*document, error) {
 		name    string
 		kind    Kind
 		entries []string
-	}{{"--allow-read", FilesRead, r.AllowRead}, {"--allow-write", FilesWrite, r.AllowWrite}, {"--allow-host", NetworkAllow, r.AllowHost}} {
+	}{
+		{"--allow-read", FilesRead, r.AllowRead},
+		{"--allow-write", FilesWrite, r.AllowWrite},
+		{"--allow-host", NetworkAllow, r.AllowHost},
+	} {
 		for _, entry := range flag.entries {
 			if err := checkEntry(flag.kind, entry); err != nil {
-				return nil, place(err, flag.name, 0)
+				return nil, locate(err, flag.name, 0)
 			}
 			flags.rules = append(flags.rules, Rule{Kind: flag.kind, Pattern: entry})
 		}
@@ -104,8 +115,8 @@ func (l *loader) request() (*document, error) {
 	return l.merged[top], nil
 }
 
-// place gives err a position if it has none.
-func place(err error, file string, line int) error {
+// locate gives err a position if it has none.
+func locate(err error, file string, line int) error {
 	if _, placed := errors.AsType[*Error](err); placed {
 		return err
 	}
@@ -120,12 +131,13 @@ func (l *loader) profile(name string) (int, error) {
 		return 0, fmt.Errorf("%q is a file, not a profile's name; use --policy", name)
 	}
 	for _, dir := range l.req.ProfileDirs {
-		for _, ending := range []string{".yaml", ".yml", ".json"} {
+		for _, ending := range fileEndings {
 			// A profile extends default unless it says otherwise, even when a file extends it.
 			implied := l.implied
 			l.implied = []string{defaultProfile}
 			source, err := l.file(filepath.Join(dir, name+ending), nil)
-			if l.implied = implied; !errors.Is(err, fs.ErrNotExist) {
+			l.implied = implied
+			if !errors.Is(err, fs.ErrNotExist) {
 				return source, err
 			}
 		}
@@ -134,7 +146,7 @@ func (l *loader) profile(name string) (int, error) {
 }
 
 func isFileName(s string) bool {
-	return strings.Contains(s, "/") || slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(s))
+	return strings.Contains(s, "/") || slices.Contains(fileEndings, filepath.Ext(s))
 }
 
 // parsedBuiltins spares the daemon parsing the same profiles for every sandbox.
@@ -168,7 +180,8 @@ func (l *loader) file(path string, bases []int) (int, error) {
 		}
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil, fmt.Errorf("cannot read %s: %w; check the path", path, err)
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, fmt.Errorf("cannot read %s: %w", path, err)
 		}
 		return parseDocument(path, text)
@@ -181,10 +194,12 @@ func (l *loader) source(s Source, bases []int, parse func() (*document, error)) 
 		return index, nil
 	}
 	if slices.Contains(l.stack, s.Name) {
-		return 0, fmt.Errorf("extends runs in a circle: %s -> %s; remove one step", strings.Join(l.stack, " -> "), s.Name)
+		return 0, fmt.Errorf("extends runs in a circle: %s -> %s; remove one step",
+			strings.Join(l.stack, " -> "), s.Name)
 	}
 	if !s.Builtin && (len(l.stack) > maxDepth || len(l.merged) > maxSources) {
-		return 0, fmt.Errorf("extends goes more than %d deep or names more than %d files; join some of them", maxDepth, maxSources)
+		return 0, fmt.Errorf("extends goes more than %d deep or names more than %d files; join some of them",
+			maxDepth, maxSources)
 	}
 	d, err := parse()
 	if err != nil {
@@ -196,7 +211,7 @@ func (l *loader) source(s Source, bases []int, parse func() (*document, error)) 
 		for _, name := range l.implied {
 			base, err := l.profile(name)
 			if err != nil {
-				return 0, place(err, s.Name, 1)
+				return 0, locate(err, s.Name, 1)
 			}
 			bases = append(bases, base)
 		}
@@ -204,7 +219,7 @@ func (l *loader) source(s Source, bases []int, parse func() (*document, error)) 
 	for _, n := range d.extends {
 		base, err := l.extend(s.Name, n.Value)
 		if err != nil {
-			return 0, place(err, s.Name, n.Line)
+			return 0, locate(err, s.Name, n.Line)
 		}
 		bases = append(bases, base)
 	}
@@ -243,7 +258,7 @@ func (l *loader) merge(s Source, d *document, bases []int) (int, error) {
 			continue // another base has already built on this one
 		}
 		if err := m.inherit(l.merged[b], d); err != nil {
-			return 0, place(err, s.Name, 0)
+			return 0, locate(err, s.Name, 0)
 		}
 	}
 	m.private, m.limits = cmp.Or(d.private, m.private), d.limits.or(m.limits)
@@ -261,8 +276,9 @@ func (l *loader) merge(s Source, d *document, bases []int) (int, error) {
 	}
 	for name, tool := range d.tools {
 		if s.Fixed {
-			return 0, &Error{File: s.Name, Line: tool.Line, Message: "a baseline can only restrict, so it cannot hold tools; move them to a profile"}
-		} else if l.rules.Tools == nil {
+			return 0, errorf(s.Name, tool.Line, onlyRestricts+"it cannot hold tools; move them to a profile")
+		}
+		if l.rules.Tools == nil {
 			l.rules.Tools = map[string]Tool{}
 		}
 		l.rules.Tools[name] = tool // a file comes after those that it extends
@@ -273,9 +289,10 @@ func (l *loader) merge(s Source, d *document, bases []int) (int, error) {
 		rule.Name = rule.nameIn(filepath.Base(s.Name))
 		l.rules.List = append(l.rules.List, rule)
 		if !s.Builtin && !s.Fixed {
-			if l.userRule++; l.userRule > maxRules {
-				return 0, l.rules.errorAt(rule, "more than %d rules in all; cover whole folders or domains with one rule each", maxRules)
-			}
+			l.userRules++
+		}
+		if l.userRules > maxRules {
+			return 0, l.rules.errorAt(rule, "more than %d rules in all; "+useFewerRules, maxRules)
 		}
 	}
 	return index, nil

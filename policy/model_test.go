@@ -97,13 +97,15 @@ func (m *model) check(t *testing.T, what string, got Decision, allow, restrict [
 	}
 	named := slices.ContainsFunc(deciding, func(r modelRule) bool { return r.name() == got.Rule.Name })
 	if got.Allowed != (len(allow) > 0 && len(restrict) == 0) || !named && (len(deciding) > 0 || !got.Unlisted()) {
-		t.Fatalf("%s: got %t by %s, but %v allow and %v restrict\nrules: %v\nextends: %v", what, got.Allowed, got.Rule.Name, allow, restrict, m.rules, m.extends)
+		t.Fatalf("%s: got %t by %s, but %v allow and %v restrict\nrules: %v\nextends: %v", what, got.Allowed,
+			got.Rule.Name, allow, restrict, m.rules, m.extends)
 	}
 }
 
 var (
 	modelNames = []string{"a", "a", "b", "b", "ab", "ba", "aab", "é", ".a", "*", "c"}
-	modelGlobs = []string{"a", "a", "b", "b", "ab", "é", "*", "**", "**", "?", "??", "a*", "*b", "*a*", "a?*", "a*b", "[a-b]", "[!a]", "[^b]*", "{a,ba}", "{a*,?b}", `\*`}
+	modelGlobs = []string{"a", "a", "b", "b", "ab", "é", "*", "**", "**", "?", "??", "a*", "*b", "*a*", "a?*", "a*b",
+		"[a-b]", "[!a]", "[^b]*", "{a,ba}", "{a*,?b}", `\*`}
 )
 
 func (m *model) join(parts []string, most int) string {
@@ -133,10 +135,11 @@ func globMatches(pattern, name []string, subtree bool) bool {
 	case pattern[0] == "**":
 		return globMatches(pattern[1:], name, subtree) || len(name) > 0 && globMatches(pattern, name[1:], subtree)
 	}
-	return len(name) > 0 && slices.ContainsFunc(strings.Split(strings.Trim(pattern[0], "{}"), ","), func(choice string) bool {
-		ok, _ := path.Match(strings.Replace(choice, "[!", "[^", 1), name[0])
-		return ok
-	}) && globMatches(pattern[1:], name[1:], subtree)
+	return len(name) > 0 &&
+		slices.ContainsFunc(strings.Split(strings.Trim(pattern[0], "{}"), ","), func(choice string) bool {
+			ok, _ := path.Match(strings.Replace(choice, "[!", "[^", 1), name[0])
+			return ok
+		}) && globMatches(pattern[1:], name[1:], subtree)
 }
 
 func coversPath(name string) func(modelRule) bool {
@@ -151,16 +154,18 @@ func coversPath(name string) func(modelRule) bool {
 
 // file returns the rules that allow op on a path, and those that restrict it.
 func (m *model) file(op Op, name string) (allow, restrict []modelRule) {
-	kinds := map[Op][2][]Kind{
+	allowAndRestrict := map[Op][2][]Kind{
 		Read:    {{FilesRead, FilesWrite}, {FilesDeny}},
 		Write:   {{FilesWrite}, {FilesDeny, FilesProtect, FilesAsk}},
 		Delete:  {{FilesWrite}, {FilesDeny, FilesProtect, FilesNoDelete, FilesAsk}},
 		Connect: {{SocketsAllow}, {FilesDeny, SocketsDeny}},
-	}[op]
+	}
+	kinds := allowAndRestrict[op]
 	covers := coversPath(name)
 	exceptions := m.matching(covers, FilesExcept)
 	return m.matching(covers, kinds[0]...), slices.DeleteFunc(m.matching(covers, kinds[1]...), func(r modelRule) bool {
-		return r.kind != SocketsDeny && slices.ContainsFunc(exceptions, func(e modelRule) bool { return m.builds(e.file, r.file) })
+		return r.kind != SocketsDeny &&
+			slices.ContainsFunc(exceptions, func(e modelRule) bool { return m.builds(e.file, r.file) })
 	})
 }
 

@@ -40,7 +40,7 @@ func refuse(rule *Rule, cause Cause, reason string) Decision {
 
 // Create judges making a new name of the given type.
 func (p *Policy) Create(name string, typ fs.FileMode) Decision {
-	return p.waive(p.create(name, typ), func(wanted *Policy) Decision { return wanted.create(name, typ) })
+	return p.judge(func(p *Policy) Decision { return p.create(name, typ) })
 }
 
 func (p *Policy) create(name string, typ fs.FileMode) Decision {
@@ -60,7 +60,7 @@ func (p *Policy) create(name string, typ fs.FileMode) Decision {
 
 // Remove judges taking away a name of the given type, by deleting it or renaming over it.
 func (p *Policy) Remove(name string, typ fs.FileMode) Decision {
-	return p.waive(p.remove(name, typ), func(wanted *Policy) Decision { return wanted.remove(name, typ) })
+	return p.judge(func(p *Policy) Decision { return p.remove(name, typ) })
 }
 
 func (p *Policy) remove(name string, typ fs.FileMode) Decision {
@@ -98,7 +98,8 @@ func (p *Policy) Rename(from, to string, typ fs.FileMode) Move {
 		was, is := p.paths.Label(x), p.paths.Label(y)
 		if was.rights != is.rights || was.anchored() != is.anchored() {
 			const reason = "The rules differ between the two places, so the folder has to be copied, file by file."
-			return Move{Decision: refuse(cmp.Or(a.lacks(x, is), b.lacks(y, was)), "", reason), CopyInstead: true}
+			atSource, atTarget := a.stricterRule(x, is), b.stricterRule(y, was)
+			return Move{Decision: refuse(cmp.Or(atSource, atTarget), "", reason), CopyInstead: true}
 		}
 	}
 	return Move{Decision: allowed}
@@ -118,11 +119,12 @@ func (p *Policy) Link(from, to string, typ fs.FileMode) Move {
 	if gained == 0 {
 		return Move{Decision: allowed}
 	}
-	return Move{Decision: was.decide(gained & -gained), AtSource: true, CopyInstead: gained&(mayRead|mayConnect) == 0}
+	firstGained := gained & -gained
+	return Move{Decision: was.decide(firstGained), AtSource: true, CopyInstead: gained&(mayRead|mayConnect) == 0}
 }
 
-// lacks returns a rule, if one can be named, that leaves a state beneath s less free than other.
-func (s spot) lacks(beneath automaton.State, other pathLabel) *Rule {
+// stricterRule returns a rule, if one can be named, that leaves a state beneath s less free than other.
+func (s pathState) stricterRule(beneath automaton.State, other pathLabel) *Rule {
 	l := s.policy.paths.Label(beneath)
 	class := l.anchor
 	if missing := other.rights &^ l.rights; missing != 0 {

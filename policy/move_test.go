@@ -43,8 +43,14 @@ func TestMoves(t *testing.T) {
 		}
 		got := "allowed"
 		if !m.Allowed {
-			got = map[bool]string{true: "copy "}[m.CopyInstead] + map[bool]string{true: "source ", false: "target "}[m.AtSource] +
-				m.Rule.Name[max(0, strings.Index(m.Rule.Name, "[")):]
+			got = "target "
+			if m.AtSource {
+				got = "source "
+			}
+			if m.CopyInstead {
+				got = "copy " + got
+			}
+			got += m.Rule.Name[max(0, strings.Index(m.Rule.Name, "[")):]
 		}
 		if got != c.want {
 			t.Errorf("%s to %s as %s: %s, want %s", c.from, c.to, c.typ, got, c.want)

@@ -45,10 +45,10 @@ func (p *Policy) compileHosts() error {
 		if err != nil {
 			return p.errorAt(rule, "%v", err)
 		}
-		if h.ports == nil {
-			if h.ports = webPorts; rule.Kind == NetworkDeny {
-				h.ports = allPorts
-			}
+		if h.ports == nil && rule.Kind == NetworkDeny {
+			h.ports = allPorts
+		} else if h.ports == nil {
+			h.ports = webPorts
 		}
 		r := netRule{h, &p.List[i], p.approverOf(rule), false}
 		for _, prefix := range h.prefixes {
@@ -72,7 +72,9 @@ func (p *Policy) compileHosts() error {
 func (h hostRule) tokens() (tokens []automaton.Token) {
 	if h.wildcard {
 		label := automaton.Range(0, 255).Less(automaton.Range('.', '.'))
-		tokens = append(tokens, automaton.One(label), automaton.Many(label), automaton.Byte('.'), automaton.Segments('.'))
+		tokens = []automaton.Token{
+			automaton.One(label), automaton.Many(label), automaton.Byte('.'), automaton.Segments('.'),
+		}
 	}
 	if h.name != "" {
 		for _, b := range []byte(h.name + ".") {
@@ -83,7 +85,8 @@ func (h hostRule) tokens() (tokens []automaton.Token) {
 }
 
 func (t hostTable) forName(name string) netRules {
-	if name = strings.ToLower(strings.TrimSuffix(name, ".")); !validName(name) {
+	name = strings.ToLower(strings.TrimSuffix(name, "."))
+	if !validName(name) {
 		return nil
 	}
 	return t.matching(name)
@@ -133,14 +136,14 @@ func (r netRule) opens() bool {
 	return r.rule.Kind == NetworkAllow || r.rule.Kind == NetworkAsk && r.needs == owner
 }
 
-// stance is what the rules say about one port. An ask of the user's that was approved counts as allow.
-type stance struct {
+// portRules are the rules that decide on one port. An ask of the user's that was approved counts as allow.
+type portRules struct {
 	deny, allow  *Rule
 	ask, askRoot *netRule
-	otherPorts   bool
+	otherPorts   bool // the host is allowed, but on other ports
 }
 
-func (rules netRules) stance(udp bool, port uint16) (s stance) {
+func (rules netRules) forPort(udp bool, port uint16) (s portRules) {
 	covers := func(r netRule) bool {
 		return slices.ContainsFunc(r.ports, func(p Ports) bool { return p.has(udp, port) })
 	}
@@ -149,7 +152,7 @@ func (rules netRules) stance(udp bool, port uint16) (s stance) {
 		case !covers(r):
 			s.otherPorts = s.otherPorts || kind == NetworkAllow
 		case kind == NetworkDeny:
-			return stance{deny: r.rule}
+			return portRules{deny: r.rule}
 		case kind == NetworkAllow:
 			s.allow = cmp.Or(s.allow, r.rule)
 		case kind == NetworkAsk:
@@ -171,37 +174,38 @@ func (rules netRules) stance(udp bool, port uint16) (s stance) {
 
 // waitsFor returns the ask that stands in the way, if nothing else does. The baseline's only
 // restricts, so it beats an allowance and is none itself.
-func (s stance) waitsFor() *netRule {
+func (s portRules) waitsFor() *netRule {
 	if s.allow != nil {
 		return s.askRoot
-	} else if s.ask != nil {
+	}
+	if s.ask != nil {
 		return cmp.Or(s.askRoot, s.ask)
 	}
 	return nil
 }
 
-func (s stance) decision() Decision {
+func (s portRules) decision() Decision {
 	switch ask := s.waitsFor(); {
 	case s.deny != nil:
-		return Decision{Allowed: false, Rule: s.deny}
+		return Decision{Rule: s.deny}
 	case ask != nil:
-		return Decision{Allowed: false, Rule: ask.rule}
+		return Decision{Rule: ask.rule}
 	case s.allow != nil:
 		return Decision{Allowed: true, Rule: s.allow}
 	case s.otherPorts:
-		return Decision{Allowed: false, Rule: unlistedPort}
+		return Decision{Rule: unlistedPort}
 	}
-	return Decision{Allowed: false, Rule: unlistedHost}
+	return Decision{Rule: unlistedHost}
 }
 
 func (rules netRules) decide(udp bool, port uint16) Decision {
-	return rules.stance(udp, port).decision()
+	return rules.forPort(udp, port).decision()
 }
 
 // asked returns the ports that wait for an approval, and whose it must be to open them all.
 func (rules netRules) asked() (ports []Ports, needs approver) {
 	for _, span := range rules.spans() {
-		if ask := rules.stance(span.UDP, span.Low).waitsFor(); ask != nil {
+		if ask := rules.forPort(span.UDP, span.Low).waitsFor(); ask != nil {
 			ports, needs = append(ports, span), max(needs, ask.needs)
 		}
 	}
@@ -231,7 +235,7 @@ func (rules netRules) spans() (spans []Ports) {
 // ports returns the ports that rules allow, and those that no other rule may.
 func (rules netRules) ports() (allow, deny []Ports) {
 	for _, span := range rules.spans() {
-		if s := rules.stance(span.UDP, span.Low); s.decision().Allowed {
+		if s := rules.forPort(span.UDP, span.Low); s.decision().Allowed {
 			allow = append(allow, span)
 		} else if s.deny != nil || s.askRoot != nil {
 			deny = append(deny, span)
@@ -242,7 +246,7 @@ func (rules netRules) ports() (allow, deny []Ports) {
 
 // Host judges a connection to a name, which is ASCII, at an address. Either may be missing.
 func (p *Policy) Host(name string, addr netip.Addr, udp bool, port uint16) Decision {
-	return p.waive(p.host(name, addr, udp, port), func(wanted *Policy) Decision { return wanted.host(name, addr, udp, port) })
+	return p.judge(func(p *Policy) Decision { return p.host(name, addr, udp, port) })
 }
 
 func (p *Policy) host(name string, addr netip.Addr, udp bool, port uint16) Decision {
@@ -261,24 +265,20 @@ func (p *Policy) host(name string, addr netip.Addr, udp bool, port uint16) Decis
 // Target judges a destination written as in a rule, such as example.com:22 or udp://[::1]:123.
 // Without a port it is 443.
 func (p *Policy) Target(target string) (Decision, error) {
-	h, err := parseHost(target)
-	if err = cmp.Or(err, h.checkReachable(target)); err != nil {
+	h, err := parseReachable(target)
+	if err != nil {
 		return Decision{}, err
 	}
-	ports := append(h.ports, Ports{Low: 443, High: 443})[0]
-	if h.wildcard || ports.Low != ports.High || len(h.prefixes) > 0 && !h.prefixes[0].IsSingleIP() {
+	addr, port, single := h.single()
+	if !single {
 		return Decision{}, fmt.Errorf("%q is not one host and port; leave out wildcards and ranges", target)
 	}
-	var addr netip.Addr
-	if len(h.prefixes) > 0 {
-		addr = h.prefixes[0].Addr()
-	}
-	return p.Host(h.name, addr, ports.UDP, ports.Low), nil
+	return p.Host(h.name, addr, port.UDP, port.Low), nil
 }
 
 // Lookup judges resolving a name: it is allowed if the name may be reached on some port.
 func (p *Policy) Lookup(name string) Decision {
-	return p.waive(p.lookup(name), func(wanted *Policy) Decision { return wanted.lookup(name) })
+	return p.judge(func(p *Policy) Decision { return p.lookup(name) })
 }
 
 func (p *Policy) lookup(name string) Decision {
@@ -290,7 +290,7 @@ func (p *Policy) lookup(name string) Decision {
 	if decisive := append(allow, deny...); len(decisive) > 0 {
 		return rules.decide(decisive[0].UDP, decisive[0].Low)
 	}
-	return Decision{Allowed: false, Rule: unlistedHost}
+	return Decision{Rule: unlistedHost}
 }
 
 // Denies reports whether network.deny covers a name on any port.
@@ -311,7 +311,8 @@ func (p *Policy) Admit(name string, addr netip.Addr) ([]Ports, Decision) {
 	if len(byName) == 0 {
 		return nil, outOfReach(d.Rule, addr)
 	}
-	rules = append(rules, slices.DeleteFunc(p.hosts.forAddr(addr), func(r netRule) bool { return r.rule.Kind != NetworkDeny })...)
+	denials := slices.DeleteFunc(p.hosts.forAddr(addr), func(r netRule) bool { return r.rule.Kind != NetworkDeny })
+	rules = append(rules, denials...)
 	allow, _ := rules.ports()
 	decisive := slices.Concat(allow, byName)[0]
 	return allow, rules.decide(decisive.UDP, decisive.Low)

@@ -9,14 +9,17 @@ import (
 )
 
 var (
-	modelPorts = map[string][2]uint16{":22": {22, 22}, ":443": {443, 443}, ":80-443": {80, 443}, ":400-65535": {400, 65535}, ":*": {0, 65535}}
+	modelPorts = map[string][2]uint16{":22": {22, 22}, ":443": {443, 443}, ":80-443": {80, 443},
+		":400-65535": {400, 65535}, ":*": {0, 65535}}
 	probePorts = []uint16{1, 22, 79, 80, 81, 400, 443, 444, 65535}
 	// Each range is written as in a rule.
 	modelRanges = map[string]string{
 		"0.0.0.0/0": "0.0.0.0/0", "10.0.0.0/8": "10.0.0.0/8", "10.1.0.0/16": "10.1.0.0/16", "10.1.2.3": "10.1.2.3/32",
-		"[::ffff:10.1.2.3]": "10.1.2.3/32", "[::/0]": "::/0", "[2001:db8::/32]": "2001:db8::/32", "[2001:db8::1]": "2001:db8::1/128",
+		"[::ffff:10.1.2.3]": "10.1.2.3/32", "[::/0]": "::/0", "[2001:db8::/32]": "2001:db8::/32",
+		"[2001:db8::1]": "2001:db8::1/128",
 	}
-	probeAddrs = []string{"10.1.2.3", "::ffff:10.1.2.3", "10.1.2.4", "10.2.0.1", "203.0.113.1", "169.254.0.1", "2001:db8::1", "2001:db8::2", "3fff::1"}
+	probeAddrs = []string{"10.1.2.3", "::ffff:10.1.2.3", "10.1.2.4", "10.2.0.1", "203.0.113.1", "169.254.0.1",
+		"2001:db8::1", "2001:db8::2", "3fff::1"}
 )
 
 func (m *model) hostName() string {
@@ -25,7 +28,8 @@ func (m *model) hostName() string {
 
 func hostEntry(m *model) (Kind, string) {
 	host := pick(m, m.hostName(), m.hostName(), "*."+m.hostName(), "*."+pick(m, "a", "b"), "*",
-		pick(m, "0.0.0.0/0", "10.0.0.0/8", "10.1.0.0/16", "10.1.2.3"), pick(m, "[::ffff:10.1.2.3]", "[::/0]", "[2001:db8::/32]", "[2001:db8::1]"))
+		pick(m, "0.0.0.0/0", "10.0.0.0/8", "10.1.0.0/16", "10.1.2.3"), pick(m, "[::ffff:10.1.2.3]", "[::/0]",
+			"[2001:db8::/32]", "[2001:db8::1]"))
 	if m.IntN(3) > 0 {
 		host = pick(m, "", "", "udp://") + host + pick(m, ":22", ":443", ":80-443", ":400-65535", ":*")
 	}
@@ -70,8 +74,10 @@ func TestHostsAgreeWithModel(t *testing.T) {
 		for range 15 {
 			name, reachable := m.hostName(), false
 			eachPort(func(udp bool, port uint16) {
-				covers, d := coversHost(name, netip.Addr{}, udp, port), p.Host(strings.ToUpper(name)+".", netip.Addr{}, udp, port)
-				m.check(t, fmt.Sprintln("seed", seed, name, udp, port), d, m.matching(covers, NetworkAllow), m.matching(covers, NetworkDeny))
+				covers := coversHost(name, netip.Addr{}, udp, port)
+				d := p.Host(strings.ToUpper(name)+".", netip.Addr{}, udp, port)
+				m.check(t, fmt.Sprintln("seed", seed, name, udp, port), d, m.matching(covers, NetworkAllow),
+					m.matching(covers, NetworkDeny))
 				reachable = reachable || d.Allowed
 			})
 			if p.Lookup(name).Allowed != reachable {
@@ -85,9 +91,11 @@ func TestHostsAgreeWithModel(t *testing.T) {
 			eachPort(func(udp bool, port uint16) {
 				covers := coversHost(name, addr, udp, port)
 				want := len(m.matching(covers, NetworkAllow)) > 0 && len(m.matching(covers, NetworkDeny)) == 0
-				got, open, byAddr := p.Host(name, addr, udp, port).Allowed, holds(admitted, udp, port), p.Host("", addr, udp, port).Allowed
+				got, open := p.Host(name, addr, udp, port).Allowed, holds(admitted, udp, port)
+				byAddr := p.Host("", addr, udp, port).Allowed
 				if got != want || open && !want || want && !open && !byAddr {
-					t.Fatalf("seed %d: %s at %s, %t, %d: allowed %t and admitted %t, want %t: %v", seed, name, addr, udp, port, got, open, want, m.rules)
+					t.Fatalf("seed %d: %s at %s, %t, %d: allowed %t and admitted %t, want %t: %v", seed, name, addr,
+						udp, port, got, open, want, m.rules)
 				}
 			})
 		}
@@ -108,8 +116,10 @@ func TestAddressesAgreeWithHost(t *testing.T) {
 			}
 			eachPort(func(udp bool, port uint16) {
 				covers, d := coversHost("", addr, udp, port), p.Host("", addr, udp, port)
-				m.check(t, fmt.Sprintln("seed", seed, addr, udp, port), d, m.matching(covers, NetworkAllow), m.matching(covers, NetworkDeny))
-				if holds(longest.Allow, udp, port) != d.Allowed || holds(longest.Deny, udp, port) != (!d.Allowed && !d.Unlisted()) {
+				m.check(t, fmt.Sprintln("seed", seed, addr, udp, port), d, m.matching(covers, NetworkAllow),
+					m.matching(covers, NetworkDeny))
+				if holds(longest.Allow, udp, port) != d.Allowed ||
+					holds(longest.Deny, udp, port) != (!d.Allowed && !d.Unlisted()) {
 					t.Fatalf("seed %d: %s, %t, %d: %v disagrees with %v", seed, addr, udp, port, longest, d)
 				}
 			})
@@ -122,7 +132,8 @@ func TestTargets(t *testing.T) {
   allow: [API.Example.com., "*.example.org", bücher.example, "localhost:5432", "udp://[2001:db8::1]:123", "*:8080"]
   deny: [uploads.example.org]`), nowhere)
 	for target, want := range map[string]bool{
-		"api.example.com": true, "api.example.com:80": true, "api.example.com:22": false, "udp://api.example.com:443": false,
+		"api.example.com": true, "api.example.com:80": true, "api.example.com:22": false,
+		"udp://api.example.com:443": false,
 		"api.example.com.evil.test": false, "evilapi.example.com": false, "x.api.example.com": false,
 		"a.b.example.org": true, "example.org": false, "uploads.example.org": false, "uploads.example.org:8080": false,
 		"xn--bcher-kva.example": true, "BÜCHER.example": true, "bucher.example": false,
@@ -134,7 +145,8 @@ func TestTargets(t *testing.T) {
 			t.Errorf("%s: got %t, %v, want %t", target, d.Allowed, err, want)
 		}
 	}
-	for _, target := range []string{"*.example.org", "10.0.0.0/8", "a.example:1-2", "https://a.example", "", "a.example:53"} {
+	for _, target := range []string{"*.example.org", "10.0.0.0/8", "a.example:1-2", "https://a.example", "",
+		"a.example:53"} {
 		if _, err := p.Target(target); err == nil {
 			t.Errorf("%q was taken for one destination", target)
 		}
@@ -152,7 +164,8 @@ func TestPrivateLiftsOnlyPrivate(t *testing.T) {
 
 func TestPeers(t *testing.T) {
 	for listen, want := range map[string]string{
-		"[]": "[127.0.0.0/8 ::1/128]", `["*"]`: "[0.0.0.0/0 ::/0]", "[LocalHost, 10.0.0.0/8]": "[127.0.0.0/8 ::1/128 10.0.0.0/8]",
+		"[]": "[127.0.0.0/8 ::1/128]", `["*"]`: "[0.0.0.0/0 ::/0]",
+		"[LocalHost, 10.0.0.0/8]": "[127.0.0.0/8 ::1/128 10.0.0.0/8]",
 	} {
 		if got := fmt.Sprint(mustLoad(t, request(bare+"network: {listen: "+listen+"}"), nowhere).Peers()); got != want {
 			t.Errorf("%s: got %s, want %s", listen, got, want)

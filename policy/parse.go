@@ -16,12 +16,14 @@ const (
 	maxFileSize = 1 << 20
 	maxRules    = 10_000
 	maxDepth    = 16
-	// maxSpelled caps the bytes of all rules, which braces and aliases can multiply.
-	maxSpelled = 2 << 20
+	// maxExpanded caps the bytes of all rules, which braces and aliases can multiply.
+	maxExpanded = 2 << 20
 )
 
-var errSpelled = fmt.Errorf("the rules spell more than %d paths or %d MiB; use fewer braces, or cover whole folders with one rule each",
-	maxBound, maxSpelled>>20)
+const useFewerRules = "cover whole folders or domains with one rule each"
+
+var errTooLong = fmt.Errorf("the rules spell more than %d paths or %d MiB; "+
+	"use fewer braces, or cover whole folders with one rule each", maxBound, maxExpanded>>20)
 
 // document is one file, checked but not yet merged. A nil setting was not given.
 type document struct {
@@ -29,7 +31,7 @@ type document struct {
 	extends []*yaml.Node
 	rules   []Rule
 	tools   map[string]Tool
-	spelled int // the size of the rules
+	size    int // of the rules, expanded
 	private *bool
 	noTools bool
 	audited []Op
@@ -39,31 +41,36 @@ type document struct {
 	credentials []Credential
 }
 
-// entryKind says, for the kinds that share a prefix, the key of an entry's long form and how to
-// check an entry.
-func entryKind(kind Kind) (key string, check func(string) error) {
-	switch section, _, _ := strings.Cut(string(kind), "."); section {
-	case "files":
-		return "path", checkPath
-	case "sockets":
-		return "path", checkSocket
-	case "commands":
-		return "name", checkPath
-	case "syscalls":
-		return "name", checkSyscall
-	case "env":
-		return "name", checkVariable
+// grow counts bytes toward maxExpanded.
+func (d *document) grow(bytes int) error {
+	d.size += bytes
+	if d.size > maxExpanded {
+		return errTooLong
 	}
-	if kind == NetworkListen {
-		return "host", func(s string) error { _, err := parseListen(s); return err }
-	}
-	return "host", func(s string) error {
-		h, err := parseHost(s)
-		if err != nil || kind == NetworkDeny {
+	return nil
+}
+
+// counted returns set, with each value counted toward maxExpanded.
+func (d *document) counted(set setter) setter {
+	return func(s string) error {
+		if err := d.grow(len(s) + 1); err != nil {
 			return err
 		}
-		return h.checkReachable(s)
+		return set(s)
 	}
+}
+
+// entryForms has, for each section, the key that an entry has in its long form, and what checks the entry.
+var entryForms = map[string]struct {
+	key   string
+	check func(string) error
+}{
+	"files":    {"path", checkPath},
+	"sockets":  {"path", checkSocket},
+	"commands": {"name", checkPath},
+	"syscalls": {"name", checkSyscall},
+	"env":      {"name", checkVariable},
+	"network":  {"host", checkHost},
 }
 
 func parseDocument(name, text string) (*document, error) {
@@ -73,9 +80,11 @@ func parseDocument(name, text string) (*document, error) {
 		return nil, err
 	}
 	versioned := false
+	private := d.value("network.private", d.setPrivate)
 	err = d.mapping(root, "the policy", fields{
 		"version": d.value("version", func(s string) error {
-			if versioned = s == "1"; !versioned {
+			versioned = true
+			if s != "1" {
 				return fmt.Errorf("this agentd reads version 1, not %q; upgrade it or write version: 1", s)
 			}
 			return nil
@@ -83,7 +92,7 @@ func parseDocument(name, text string) (*document, error) {
 		"extends":     d.readExtends,
 		"grants":      d.readGrants,
 		"files":       d.section("files", fields{}, "read", "write", "protect", "no_delete", "deny", "ask", "except"),
-		"network":     d.section("network", fields{"private": d.value("network.private", d.setPrivate)}, "allow", "deny", "ask", "listen"),
+		"network":     d.section("network", fields{"private": private}, "allow", "deny", "ask", "listen"),
 		"sockets":     d.section("sockets", fields{}, "allow", "deny"),
 		"commands":    d.section("commands", fields{}, "allow", "deny", "ask"),
 		"syscalls":    d.section("syscalls", fields{}, "allow", "deny"),
@@ -100,7 +109,7 @@ func parseDocument(name, text string) (*document, error) {
 }
 
 // section returns the reader of a mapping that holds the given settings and lists of rules.
-func (d *document) section(name string, settings fields, lists ...string) func(*yaml.Node) error {
+func (d *document) section(name string, settings fields, lists ...string) reader {
 	for _, list := range lists {
 		kind := Kind(name + "." + list)
 		settings[list] = func(n *yaml.Node) error {
@@ -112,18 +121,15 @@ func (d *document) section(name string, settings fields, lists ...string) func(*
 
 func (d *document) readEntry(kind Kind, n *yaml.Node) error {
 	if len(d.rules) == maxRules {
-		return d.errorAt(n, "more than %d rules; cover whole folders or domains with one rule each", maxRules)
+		return d.errorAt(n, "more than %d rules; "+useFewerRules, maxRules)
 	}
 	rule := Rule{Kind: kind, Line: n.Line}
-	key, _ := entryKind(kind)
-	target := d.value(string(kind), func(s string) error { rule.Pattern = s; return checkEntry(kind, s) })
+	key := entryForms[kind.section()].key
+	target := d.value(string(kind), checked(&rule.Pattern, func(s string) error { return checkEntry(kind, s) }))
 	if n.Kind == yaml.MappingNode {
-		known := fields{
-			key:      target,
-			"reason": d.value("reason", func(s string) error { rule.Reason = strings.TrimSpace(s); return nil }),
-			"quiet":  d.value("quiet", func(s string) (err error) { rule.Quiet, err = parseBool(s); return err }),
-		}
-		if key == "name" && strings.HasPrefix(string(kind), "commands.") {
+		known := d.values("", map[string]setter{"reason": trimmed(&rule.Reason), "quiet": boolean(&rule.Quiet)})
+		known[key] = target
+		if kind.section() == commandsSection {
 			known["path"] = target
 		}
 		if err := d.mapping(n, "an entry of "+string(kind), known); err != nil {
@@ -135,8 +141,8 @@ func (d *document) readEntry(kind Kind, n *yaml.Node) error {
 	} else if err := target(n); err != nil {
 		return err
 	}
-	if d.spelled += spelledSize(rule.Pattern) + len(rule.Reason); d.spelled > maxSpelled {
-		return d.errorAt(n, "%v", errSpelled)
+	if err := d.grow(expandedSize(rule.Pattern) + len(rule.Reason)); err != nil {
+		return d.errorAt(n, "%v", err)
 	}
 	d.rules = append(d.rules, rule)
 	return nil
@@ -152,8 +158,16 @@ func checkEntry(kind Kind, s string) error {
 	if strings.IndexAny(s, "“”„‘’") == 0 {
 		return fmt.Errorf("%s starts with a curly quote, which YAML takes for part of the name; use straight quotes", s)
 	}
-	_, check := entryKind(kind)
-	return check(s)
+	var err error
+	switch kind {
+	case NetworkListen:
+		_, err = parseListen(s)
+	case NetworkDeny:
+		_, err = parseHost(s)
+	default:
+		err = entryForms[kind.section()].check(s)
+	}
+	return err
 }
 
 func (d *document) readExtends(n *yaml.Node) error {
@@ -173,15 +187,14 @@ func (d *document) readExtends(n *yaml.Node) error {
 }
 
 func (d *document) setPrivate(s string) error {
-	private, err := parseBool(s)
-	d.private = &private
-	return err
+	d.private = new(bool)
+	return boolean(d.private)(s)
 }
 
 func (d *document) readSetEnv(n *yaml.Node) error {
 	d.setEnv = map[string]string{}
 	return d.pairs(n, "env.set", func(key, value *yaml.Node) (err error) {
-		if key.Value == "" || strings.ContainsAny(key.Value, "=\x00") {
+		if !isVariable(key.Value) {
 			return d.errorAt(key, "%q cannot name a variable; write env.set as {NAME: value}", key.Value)
 		}
 		d.setEnv[key.Value], err = d.scalar(value, "the value of "+key.Value)
@@ -214,6 +227,11 @@ func (d *document) readGrants(n *yaml.Node) error {
 	})(n)
 }
 
+func checkHost(entry string) error {
+	_, err := parseReachable(entry)
+	return err
+}
+
 func checkSyscall(name string) error {
 	if !sysnames.Known(name) {
 		return fmt.Errorf("unknown system call %q; %s", name, suggest(name, sysnames.All()))
@@ -230,6 +248,8 @@ func checkVariable(pattern string) error {
 	}
 	return nil
 }
+
+func isVariable(name string) bool { return name != "" && !strings.ContainsAny(name, "=\x00") }
 
 func checkSocket(s string) error {
 	if strings.HasPrefix(s, "@") {

@@ -95,7 +95,8 @@ func TestMistakes(t *testing.T) {
 		_, err := Parse(request("version: 1\n"+c.text), nil)
 		wantError(t, err, fmt.Sprintf("%s:%d: ", policyFile, c.line), c.words)
 	}
-	for text, words := range map[string]string{"": "empty", "# a\n": "empty", "files: {}": "no version", "version: 2": "version 1", "- a": "mapping"} {
+	for text, words := range map[string]string{"": "empty", "# a\n": "empty", "files: {}": "no version",
+		"version: 2": "version 1", "- a": "mapping"} {
 		_, err := Parse(request(text), nil)
 		wantError(t, err, policyFile+":1: ", words)
 	}
@@ -130,7 +131,8 @@ func TestSizeLimits(t *testing.T) {
 		return request("version: 1\nextends: [a.yaml]\n"+rules(n-5000), "a.yaml", "version: 1\n"+rules(5000))
 	}
 	aliases := func(n int) *Request {
-		return request(bare + "files:\n  read: [&a '" + strings.Repeat("a", 1000) + strings.Repeat("{a,b}", 8) + "'" + strings.Repeat(", *a", n) + "]")
+		return request(bare + "files:\n  read: [&a '" + strings.Repeat("a", 1000) + strings.Repeat("{a,b}", 8) + "'" +
+			strings.Repeat(", *a", n) + "]")
 	}
 	for _, c := range []struct {
 		within, beyond *Request
@@ -150,7 +152,8 @@ func TestSizeLimits(t *testing.T) {
 }
 
 func TestFormsOfOneFile(t *testing.T) {
-	const clean = "version: 1\nextends: []\nfiles:\n  write: [.]\n  deny:\n    - ./zoë\nnetwork:\n  allow: [api.example.com]\n"
+	const clean = "version: 1\nextends: []\nfiles:\n  write: [.]\n  deny:\n    - ./zoë\nnetwork:\n" +
+		"  allow: [api.example.com]\n"
 	wide := func(order binary.AppendByteOrder) string {
 		var b []byte
 		for _, unit := range utf16.Encode([]rune("\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n"))) {
@@ -160,17 +163,19 @@ func TestFormsOfOneFile(t *testing.T) {
 	}
 	file := filepath.Join(t.TempDir(), "policy.yaml")
 	for name, text := range map[string]string{
-		"clean":          clean,
-		"BOM":            "\ufeff" + clean,
-		"CRLF":           strings.ReplaceAll(clean, "\n", "\r\n"),
-		"UTF-16LE":       wide(binary.LittleEndian),
-		"UTF-16BE":       wide(binary.BigEndian),
-		"markers":        "---\n" + clean + "---\n",
-		"empty sections": clean + "env:\nsockets: {}\ncommands:\n  allow: []\n  deny:\nlimits:\naudit:\ntools: {}\ncredentials: []\n",
-		"slashes":        strings.NewReplacer("[.]", "[./]", "./zoë", ".//a/../zoë/").Replace(clean),
-		"subtree":        strings.ReplaceAll(clean, "./zoë", "zoë/**"),
-		"host":           strings.ReplaceAll(clean, "api.example.com", "API.Example.COM."),
-		"JSON": "{\n\t\"version\": 1,\n\t\"extends\": [],\n\t" + `"files": {"write": ["."], "deny": [{"path": "./zo\u00eb"}]},` +
+		"clean":    clean,
+		"BOM":      "\ufeff" + clean,
+		"CRLF":     strings.ReplaceAll(clean, "\n", "\r\n"),
+		"UTF-16LE": wide(binary.LittleEndian),
+		"UTF-16BE": wide(binary.BigEndian),
+		"markers":  "---\n" + clean + "---\n",
+		"empty sections": clean +
+			"env:\nsockets: {}\ncommands:\n  allow: []\n  deny:\nlimits:\naudit:\ntools: {}\ncredentials: []\n",
+		"slashes": strings.NewReplacer("[.]", "[./]", "./zoë", ".//a/../zoë/").Replace(clean),
+		"subtree": strings.ReplaceAll(clean, "./zoë", "zoë/**"),
+		"host":    strings.ReplaceAll(clean, "api.example.com", "API.Example.COM."),
+		"JSON": "{\n\t\"version\": 1,\n\t\"extends\": [],\n\t" +
+			`"files": {"write": ["."], "deny": [{"path": "./zo\u00eb"}]},` +
 			"\n\t" + `"network": {"allow": ["api.example.com"]}` + "\n}",
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -178,13 +183,16 @@ func TestFormsOfOneFile(t *testing.T) {
 			r := &Request{Policy: file}
 			must(t, r.ReadFiles())
 			p := mustLoad(t, r, nowhere)
-			wantRights(t, p, "/nowhere", map[string]string{"ws": "rwd", "ws/zoë": "", "ws/zoë/a": "", "ws/zoëy": "rwd", "home": ""})
-			if !p.Lookup("api.example.com").Allowed || p.Lookup("example.com").Allowed || !p.File(Exec, "/nowhere/ws/a").Allowed {
+			wantRights(t, p, "/nowhere",
+				map[string]string{"ws": "rwd", "ws/zoë": "", "ws/zoë/a": "", "ws/zoëy": "rwd", "home": ""})
+			if !p.Lookup("api.example.com").Allowed || p.Lookup("example.com").Allowed ||
+				!p.File(Exec, "/nowhere/ws/a").Allowed {
 				t.Error("hosts or commands differ from the clean file's")
 			}
 		})
 	}
-	for text, words := range map[string]string{"version: 1 # \xe9": "save it as UTF-8", strings.Repeat("#", 1<<20+1): "larger than 1 MiB"} {
+	for text, words := range map[string]string{"version: 1 # \xe9": "save it as UTF-8",
+		strings.Repeat("#", 1<<20+1): "larger than 1 MiB"} {
 		write(t, file, text)
 		wantError(t, (&Request{Policy: file}).ReadFiles(), "--policy: ", words)
 	}
@@ -193,8 +201,11 @@ func TestFormsOfOneFile(t *testing.T) {
 
 func TestSettingsAreInherited(t *testing.T) {
 	files := []string{
-		"a.yaml", bare + "limits: {memory: 4GiB, cpu: 2, time: 1h 30m}\nnetwork: {private: true}\nenv: {set: {A: a}}\naudit: {allowed: [read]}",
-		"b.yaml", bare + "limits: {memory: 1.5 GB, cpu: 0.5, processes: 512}\nnetwork: {private: false}\nenv: {set: {A: b}}\naudit: {allowed: [exec]}",
+		"a.yaml", bare +
+			"limits: {memory: 4GiB, cpu: 2, time: 1h 30m}\nnetwork: {private: true}\nenv: {set: {A: a}}\n" +
+			"audit: {allowed: [read]}",
+		"b.yaml", bare + "limits: {memory: 1.5 GB, cpu: 0.5, processes: 512}\nnetwork: {private: false}\n" +
+			"env: {set: {A: b}}\naudit: {allowed: [exec]}",
 	}
 	for _, order := range []string{"a.yaml, b.yaml", "b.yaml, a.yaml"} {
 		text := "version: 1\nextends: [" + order + "]\nlimits: {cpu: 8}\n"
@@ -202,7 +213,8 @@ func TestSettingsAreInherited(t *testing.T) {
 		wantError(t, err, policyFile, "set A differently")
 		r, err := Parse(request(text+"env: {set: {A: own}}", files...), nil)
 		must(t, err)
-		if r.Limits != (Limits{1.5e9, 8, 512, 90 * time.Minute}) || r.Private || r.SetEnv["A"] != "own" || !r.Audits(Read) || !r.Audits(Exec) || r.Audits(Write) {
+		if r.Limits != (Limits{1.5e9, 8, 512, 90 * time.Minute}) || r.Private || r.SetEnv["A"] != "own" ||
+			!r.Audits(Read) || !r.Audits(Exec) || r.Audits(Write) {
 			t.Errorf("%s: got %+v, private %t, %v, %v", order, r.Limits, r.Private, r.SetEnv, r.Audited)
 		}
 	}
@@ -228,7 +240,8 @@ env: {drop: ["A*"], set: {B: $PRIVATE}}`)
 		if p.File(Write, policyFile).Allowed || p.Syscall("mount").Allowed {
 			t.Error("the policy lifted agentd's own guards")
 		}
-		for _, d := range []Decision{p.File(Exec, "/nowhere/ws/a"), p.AbstractSocket("@a/b"), p.Host("a.example", netip.IPv6Loopback(), false, 1)} {
+		for _, d := range []Decision{p.File(Exec, "/nowhere/ws/a"), p.AbstractSocket("@a/b"),
+			p.Host("a.example", netip.IPv6Loopback(), false, 1)} {
 			if d.Rule == nil {
 				t.Error("a decision names no rule")
 			}

@@ -22,6 +22,19 @@ const (
 	mayChange = mayWrite | mayDelete
 )
 
+// right returns what an operation on a file needs.
+func (op Op) right() rights {
+	switch op {
+	case Write:
+		return mayWrite
+	case Delete:
+		return mayDelete
+	case Connect:
+		return mayConnect
+	}
+	return mayRead
+}
+
 // pathKinds says what each kind of path rule gives or takes.
 var pathKinds = map[Kind]struct{ gives, takes rights }{
 	FilesRead:      {gives: mayRead},
@@ -99,7 +112,8 @@ func (p *Policy) pathRules() (list []pathRule, classes []pathClass) {
 			class.source = rule.Source
 		}
 		r := pathRule{int32(i), classOf(class), noClass, rule.Pattern}
-		if class.anchor = true; effect.takes&mayDelete != 0 {
+		if effect.takes&mayDelete != 0 {
+			class.anchor = true
 			r.anchor = classOf(class)
 		}
 		list = append(list, r)
@@ -107,6 +121,7 @@ func (p *Policy) pathRules() (list []pathRule, classes []pathClass) {
 	return list, classes
 }
 
+// compilePaths sets p.paths, unless p has the automaton for these very rules already.
 func (p *Policy) compilePaths() (err error) {
 	list, classes := p.pathRules()
 	shadows := p.shadowTable(classes)
@@ -117,12 +132,16 @@ func (p *Policy) compilePaths() (err error) {
 		}
 		inputs = append(inputs, r.pattern...)
 	}
-	p.pathsKey = sha256.Sum256(inputs)
-	if p.paths = recentPaths.get(p.pathsKey); p.paths != nil {
+	key := sha256.Sum256(inputs)
+	if p.paths == nil || p.pathsKey != key {
+		p.compiledPaths = compiledPaths{recentPaths.get(key), key}
+	}
+	if p.paths != nil {
 		return nil
 	}
-	if p.paths, err = p.buildPaths(list, classes, shadows); err == nil && p.paths.Len() <= maxKeptStates {
-		recentPaths.put(p.pathsKey, p.paths)
+	p.paths, err = p.buildPaths(list, classes, shadows)
+	if err == nil && p.paths.Len() <= maxKeptStates {
+		recentPaths.put(key, p.paths)
 	}
 	return err
 }
@@ -135,7 +154,9 @@ func (r *Rules) buildPaths(list []pathRule, classes []pathClass, shadows [][]boo
 		if err != nil {
 			return nil, r.errorAt(r.List[rule.id], "%v", err)
 		}
-		patterns = append(patterns, automaton.Pattern{Tokens: glob.Shortest(tokens), ID: rule.id, Class: rule.class, Sticky: !classes[rule.class].exact})
+		patterns = append(patterns, automaton.Pattern{
+			Tokens: glob.Shortest(tokens), ID: rule.id, Class: rule.class, Sticky: !classes[rule.class].exact,
+		})
 		if rule.anchor != noClass {
 			for _, n := range ancestors {
 				patterns = append(patterns, automaton.Pattern{Tokens: tokens[:n], ID: rule.id, Class: rule.anchor})
@@ -240,7 +261,8 @@ func (c pathClass) firmness() int {
 
 func labelWith(classes []pathClass, matched []int32, has approvals) pathLabel {
 	l := pathLabel{by: [4]int32{noClass, noClass, noClass, noClass}, anchor: noClass}
-	readable := slices.ContainsFunc(matched, func(c int32) bool { return pathKinds[classes[c].kind].gives&mayRead != 0 })
+	givesReading := func(c int32) bool { return pathKinds[classes[c].kind].gives&mayRead != 0 }
+	readable := slices.ContainsFunc(matched, givesReading)
 	var taken rights
 	for _, c := range matched {
 		class := classes[c]
@@ -249,8 +271,9 @@ func labelWith(classes []pathClass, matched []int32, has approvals) pathLabel {
 			continue
 		}
 		effect, lifted := pathKinds[class.kind], has.lifted(class)
+		effect.takes &^= lifted
 		// A user's ask needs no write rule beside it. The baseline's only restricts.
-		if effect.takes &^= lifted; class.kind == FilesAsk && class.needs == owner && readable {
+		if class.kind == FilesAsk && class.needs == owner && readable {
 			effect.gives = lifted
 		}
 		for bit := range l.by {
@@ -260,7 +283,8 @@ func labelWith(classes []pathClass, matched []int32, has approvals) pathLabel {
 				l.by[bit] = c
 			}
 		}
-		l.rights, taken = l.rights|effect.gives, taken|effect.takes
+		l.rights |= effect.gives
+		taken |= effect.takes
 	}
 	l.rights &^= taken
 	return l

@@ -47,15 +47,17 @@ func checkStart(pattern string) error {
 	case strings.HasPrefix(first, "~") && first != "~":
 		return fmt.Errorf("%q names another user's home; write its absolute path", pattern)
 	case strings.HasPrefix(first, "$") && !slices.Contains(placeNames, first):
-		return fmt.Errorf("%q is not a place that agentd knows, and the environment is not expanded; %s", first, suggest(first, placeNames))
+		return fmt.Errorf("%q is not a place that agentd knows, and the environment is not expanded; %s",
+			first, suggest(first, placeNames))
 	case first == "" && len(parts) > 1 && parts[0] == "proc" && (parts[1] == "self" || parts[1] == "thread-self"):
-		return fmt.Errorf("%q would never match, since the kernel resolves /proc/%s to a number; write /proc/* in its place", pattern, parts[1])
+		return fmt.Errorf("%q would never match, since the kernel resolves /proc/%s to a number; "+
+			"write /proc/* in its place", pattern, parts[1])
 	}
 	return nil
 }
 
-// spelledSize returns the length of a checked pattern once its braces are expanded.
-func spelledSize(pattern string) (size int) {
+// expandedSize returns the length of a checked pattern once its braces are expanded.
+func expandedSize(pattern string) (size int) {
 	spellings, _ := glob.Expand(pattern)
 	for _, spelling := range spellings {
 		size += len(spelling)

@@ -24,7 +24,8 @@ var placeNames = []string{placeCAFiles, placeGitStore, placeGitDirs, placeGitCon
 
 var caVariables = []string{
 	"SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO",
-	"AWS_CA_BUNDLE", "PIP_CERT", "CARGO_HTTP_CAINFO", "NPM_CONFIG_CAFILE", "npm_config_cafile", "NIX_SSL_CERT_FILE", "DENO_CERT",
+	"AWS_CA_BUNDLE", "PIP_CERT", "CARGO_HTTP_CAINFO", "NPM_CONFIG_CAFILE", "npm_config_cafile", "NIX_SSL_CERT_FILE",
+	"DENO_CERT",
 }
 
 // SiteVariables returns the part of an environment that a [Site] needs. It holds no secrets.
@@ -61,9 +62,9 @@ func (b *binder) place(name string) ([]string, error) {
 		return []string{"/"}, nil
 	}
 	if b.git == nil {
-		b.git = findGit(b.site.Workspace, b.site.Home, b.site.UID)
+		b.git = findGit(b.site)
 	}
-	return map[string][]string{placeGitStore: b.git.store, placeGitDirs: b.git.dirs, placeGitControls: b.git.controls}[name], b.git.err
+	return b.git.places[name], b.git.err
 }
 
 func (b *binder) caFiles() (files []string) {

@@ -11,15 +11,22 @@ func TestProfiles(t *testing.T) {
 	for profile, want := range map[string]map[string]string{
 		"base":    {"/nowhere/ws/a": "rwd", "/tmp/a": "", "/nowhere/private/a": ""},
 		"default": {"/nowhere/ws/a": "rwd", "/tmp/a": "rwd", "/nowhere/home/.cache/go-build/a": "rwd"},
-		"strict":  {"/nowhere/ws/a": "rwd", "/tmp/a": "", "/nowhere/home/.cache/go-build/a": "", "/nowhere/private/a": "rwd"},
-		"review":  {"/nowhere/ws/a": "r", "/tmp/a": "rwd"},
+		"strict": {"/nowhere/ws/a": "rwd", "/tmp/a": "", "/nowhere/home/.cache/go-build/a": "",
+			"/nowhere/private/a": "rwd"},
+		"review": {"/nowhere/ws/a": "r", "/tmp/a": "rwd"},
 	} {
 		t.Run(profile, func(t *testing.T) {
 			p := mustLoad(t, &Request{Profile: profile}, nowhere)
 			wantRights(t, p, "/", want)
 			wantRights(t, p, "/", map[string]string{
-				"/usr/bin/a": "r", "/dev/null": "rwd", "/run/docker.sock": "", "/nowhere/ws/.vscode/a": "r", "/nowhere/home/a": "",
-				"/nowhere/home/.ssh/a": "", "/nowhere/home/.cargo/bin/a": "r", "/nowhere/home/.cargo/credentials.toml": "",
+				"/usr/bin/a":                            "r",
+				"/dev/null":                             "rwd",
+				"/run/docker.sock":                      "",
+				"/nowhere/ws/.vscode/a":                 "r",
+				"/nowhere/home/a":                       "",
+				"/nowhere/home/.ssh/a":                  "",
+				"/nowhere/home/.cargo/bin/a":            "r",
+				"/nowhere/home/.cargo/credentials.toml": "",
 			})
 			if p.Lookup("example.com").Allowed || p.Syscall("unshare").Allowed || !p.Syscall("read").Allowed {
 				t.Error("wrong verdict on hosts or system calls")
@@ -54,12 +61,16 @@ func TestProfilesHideNothingInsideReadableTrees(t *testing.T) {
 }
 
 func TestNamedProfileAndFlags(t *testing.T) {
-	r := request("version: 1\nsyscalls: {allow: [keyctl, uname], deny: [uname]}", "profiles/team.yml", "version: 1\nfiles: {protect: [a]}")
+	r := request("version: 1\nsyscalls: {allow: [keyctl, uname], deny: [uname]}", "profiles/team.yml",
+		"version: 1\nfiles: {protect: [a]}")
 	r.Profile, r.ProfileDirs = "team", []string{"/nowhere/none", "/nowhere/profiles"}
-	r.AllowRead, r.AllowWrite, r.AllowHost = []string{"~/data", "~/.ssh"}, []string{"~/out"}, []string{"a.example"}
+	r.AllowRead, r.AllowWrite = []string{"~/data", "~/.ssh"}, []string{"~/out"}
+	r.AllowHost = []string{"a.example"}
 	p := mustLoad(t, r, nowhere)
-	wantRights(t, p, "/nowhere", map[string]string{"ws/a": "r", "ws/b": "rwd", "home/data": "r", "home/out": "rwd", "home/.ssh": ""})
-	if denied := p.DeniedSyscalls(); !p.Lookup("a.example").Allowed || slices.Contains(denied, "keyctl") || !slices.Contains(denied, "uname") {
+	wantRights(t, p, "/nowhere",
+		map[string]string{"ws/a": "r", "ws/b": "rwd", "home/data": "r", "home/out": "rwd", "home/.ssh": ""})
+	if denied := p.DeniedSyscalls(); !p.Lookup("a.example").Allowed || slices.Contains(denied, "keyctl") ||
+		!slices.Contains(denied, "uname") {
 		t.Errorf("a.example is %t and %v are denied", p.Lookup("a.example").Allowed, denied)
 	}
 }

@@ -14,10 +14,12 @@ func fileEntry(m *model) (Kind, string) {
 	if m.IntN(6) == 0 {
 		return FilesWrite, pick(m, ".", ".", "~")
 	}
-	return pick(m, FilesRead, FilesWrite, FilesProtect, FilesNoDelete, FilesDeny, FilesExcept, FilesExcept, SocketsAllow, SocketsDeny), m.pathPattern()
+	return pick(m, FilesRead, FilesWrite, FilesProtect, FilesNoDelete, FilesDeny, FilesExcept, FilesExcept,
+		SocketsAllow, SocketsDeny), m.pathPattern()
 }
 
 func TestPathsAgreeWithModel(t *testing.T) {
+	t.Parallel()
 	for seed := range uint64(400) {
 		m := newModel(seed, fileEntry)
 		p, reordered := m.compile(t), m.compile(t)
@@ -34,6 +36,7 @@ func TestPathsAgreeWithModel(t *testing.T) {
 }
 
 func TestThroughoutAgreesWithModel(t *testing.T) {
+	t.Parallel()
 	held := 0
 	for seed := range uint64(200) {
 		m := newModel(seed, fileEntry)
@@ -59,6 +62,7 @@ func TestThroughoutAgreesWithModel(t *testing.T) {
 }
 
 func TestMovesGainNothing(t *testing.T) {
+	t.Parallel()
 	moves := 0
 	for seed := range uint64(400) {
 		m := newModel(seed, askEntry)
@@ -71,12 +75,15 @@ func TestMovesGainNothing(t *testing.T) {
 				changed := false
 				for _, op := range ops {
 					was, is := m.allows(op, from+beneath), m.allows(op, to+beneath)
-					if changed = changed || was != is; is && !was {
+					changed = changed || was != is
+					if is && !was {
 						t.Fatalf("seed %d: %s %s to %s gains %s on %q: %v", seed, what, from, to, op, beneath, m.rules)
 					}
 				}
-				if (beneath == "" || changed) && (!m.allows(Write, to+beneath) || renamed && !m.allows(Delete, from+beneath)) {
-					t.Fatalf("seed %d: %s %s to %s plants or carries off %q: %v", seed, what, from, to, beneath, m.rules)
+				if (beneath == "" || changed) &&
+					(!m.allows(Write, to+beneath) || renamed && !m.allows(Delete, from+beneath)) {
+					t.Fatalf("seed %d: %s %s to %s plants or carries off %q: %v", seed, what, from, to, beneath,
+						m.rules)
 				}
 			}
 			if p.Link(from, to, 0).Allowed {
@@ -99,10 +106,12 @@ func TestMovesGainNothing(t *testing.T) {
 }
 
 func TestCommandsAgreeWithModel(t *testing.T) {
+	t.Parallel()
 	for seed := range uint64(200) {
 		m := newModel(seed, func(m *model) (Kind, string) {
 			// The prefix keeps bare names from matching the host's own programs.
-			return pick(m, CommandsAllow, CommandsAllow, CommandsDeny, CommandsAsk), pick(m, "./"+m.join(modelGlobs, 3), "§"+pick(m, "a", "ab", "a*", "*b", "?", "[ab]"))
+			kind := pick(m, CommandsAllow, CommandsAllow, CommandsDeny, CommandsAsk)
+			return kind, pick(m, "./"+m.join(modelGlobs, 3), "§"+pick(m, "a", "ab", "a*", "*b", "?", "[ab]"))
 		})
 		readable := modelRule{0, FilesRead, "/nowhere"}
 		m.rules = append(m.rules, readable)
@@ -119,15 +128,18 @@ func TestCommandsAgreeWithModel(t *testing.T) {
 			if len(m.matching(func(modelRule) bool { return true }, CommandsAllow)) == 0 {
 				allow = []modelRule{readable}
 			}
-			m.check(t, fmt.Sprintf("seed %d: %s", seed, name), p.File(Exec, name), allow, m.matching(covers, CommandsDeny, CommandsAsk))
+			m.check(t, fmt.Sprintf("seed %d: %s", seed, name), p.File(Exec, name), allow,
+				m.matching(covers, CommandsDeny, CommandsAsk))
 		}
 	}
 }
 
 func TestAbstractSocketsAgreeWithModel(t *testing.T) {
+	t.Parallel()
 	for seed := range uint64(200) {
 		m := newModel(seed, func(m *model) (Kind, string) {
-			return pick(m, SocketsAllow, SocketsAllow, SocketsDeny), pick(m, "@a", "@a*", "@*", "@?", "@/"+m.join(modelGlobs, 2), "@*/"+m.join(modelGlobs, 2))
+			kind := pick(m, SocketsAllow, SocketsAllow, SocketsDeny)
+			return kind, pick(m, "@a", "@a*", "@*", "@?", "@/"+m.join(modelGlobs, 2), "@*/"+m.join(modelGlobs, 2))
 		})
 		p := m.compile(t)
 		for range 60 {
@@ -135,7 +147,8 @@ func TestAbstractSocketsAgreeWithModel(t *testing.T) {
 			covers := func(r modelRule) bool {
 				return globMatches(strings.Split(r.pattern, "/"), strings.Split(name, "/"), false)
 			}
-			m.check(t, fmt.Sprintf("seed %d: %s", seed, name), p.AbstractSocket(name), m.matching(covers, SocketsAllow), m.matching(covers, SocketsDeny))
+			m.check(t, fmt.Sprintf("seed %d: %s", seed, name), p.AbstractSocket(name),
+				m.matching(covers, SocketsAllow), m.matching(covers, SocketsDeny))
 		}
 	}
 }

@@ -23,7 +23,8 @@ func TestReloadKeepsGitPlacesThatWereHidden(t *testing.T) {
 	must(t, err)
 	p, err = Compile(rules)
 	must(t, err)
-	wantRights(t, p, root+"/ws/.git/modules", map[string]string{"a/config": "r", "a/hooks/x": "r", "a/index": "rwd", "b/config": "rwd"})
+	wantRights(t, p, root+"/ws/.git/modules",
+		map[string]string{"a/config": "r", "a/hooks/x": "r", "a/index": "rwd", "b/config": "rwd"})
 }
 
 func TestReloadKeepsWhatALinkLedTo(t *testing.T) {
@@ -32,7 +33,8 @@ func TestReloadKeepsWhatALinkLedTo(t *testing.T) {
 	first := request(start + "files: {protect: [./conf/a, ./conf/b]}\n")
 	p := mustLoad(t, first, site)
 	must(t, os.RemoveAll(root+"/ws/conf"))
-	next, err := Parse(&Request{Policy: "/nowhere/next.yaml", Files: map[string]string{"/nowhere/next.yaml": start + "files: {protect: [./conf/a]}\n"}}, nil)
+	next, err := Parse(&Request{Policy: "/nowhere/next.yaml",
+		Files: map[string]string{"/nowhere/next.yaml": start + "files: {protect: [./conf/a]}\n"}}, nil)
 	must(t, err)
 	rules, _, err := p.Reload(next, digestsOf(t, first), site)
 	must(t, err)

@@ -15,6 +15,11 @@ const maxKept, maxKeptStates = 16, 10_000
 // pathsKey is a digest of all that an automaton for paths is built from.
 type pathsKey = [sha256.Size]byte
 
+type compiledPaths struct {
+	paths    *automaton.DFA[pathLabel]
+	pathsKey pathsKey
+}
+
 type pathsCache struct {
 	mu   sync.Mutex
 	kept map[pathsKey]*automaton.DFA[pathLabel]
@@ -38,12 +43,10 @@ func (c *pathsCache) put(key pathsKey, paths *automaton.DFA[pathLabel]) {
 }
 
 var pathCodec = automaton.Codec[pathLabel]{
-	Put: func(l pathLabel, put func(int32)) {
-		for _, n := range [...]int32{int32(l.rights), int32(l.asked), int32(l.askedOfRoot), l.by[0], l.by[1], l.by[2], l.by[3], l.anchor} {
-			put(n)
-		}
+	Put: func(l pathLabel, put func(...int32)) {
+		put(int32(l.rights), int32(l.asked), int32(l.askedOfRoot), l.by[0], l.by[1], l.by[2], l.by[3], l.anchor)
 	},
-	Get: func(get func() int32) pathLabel {
+	Get: func(get func() int32) pathLabel { // Go makes the calls from left to right
 		return pathLabel{rights(get()), rights(get()), rights(get()), [...]int32{get(), get(), get(), get()}, get()}
 	},
 }
@@ -52,13 +55,11 @@ var pathCodec = automaton.Codec[pathLabel]{
 // build. It is no format to store.
 func (p *Policy) Compiled() []byte { return p.paths.Append(bytes.Clone(p.pathsKey[:]), pathCodec) }
 
-// Recompile is [Compile], and quicker if compiled came from the same rules. It trusts compiled as much
-// as the rules.
-func Recompile(r *Rules, compiled []byte) (*Policy, error) {
-	if len(compiled) > sha256.Size {
-		if paths, err := automaton.Decode(compiled[sha256.Size:], pathCodec); err == nil {
-			recentPaths.put(pathsKey(compiled), paths)
-		}
+// decodePaths reads what Compiled wrote. It returns no automaton if that is missing or damaged.
+func decodePaths(compiled []byte) compiledPaths {
+	if len(compiled) < sha256.Size {
+		return compiledPaths{}
 	}
-	return Compile(r)
+	paths, _ := automaton.Decode(compiled[sha256.Size:], pathCodec)
+	return compiledPaths{paths, pathsKey(compiled)}
 }

@@ -10,10 +10,14 @@ func TestRecompileAgreesWithCompile(t *testing.T) {
 	for seed := range uint64(100) {
 		p := newModel(seed, askEntry).compile(t)
 		own := p.Compiled()
-		for name, compiled := range map[string][]byte{"its own": own, "another's": previous, "a part": own[:len(own)/2]} {
+		for name, compiled := range map[string][]byte{"its own": own, "another's": previous,
+			"a part": own[:len(own)/2]} {
 			recentPaths.kept = nil
 			again, err := Recompile(p.Rules, compiled)
 			must(t, err)
+			if name == "its own" && recentPaths.kept != nil {
+				t.Fatalf("seed %d: the automaton was built again", seed)
+			}
 			if !reflect.DeepEqual(again.paths, p.paths) {
 				t.Fatalf("seed %d: with %s, the automaton differs", seed, name)
 			}
@@ -24,7 +28,8 @@ func TestRecompileAgreesWithCompile(t *testing.T) {
 
 func TestOnlyTheSameRulesShareAnAutomaton(t *testing.T) {
 	load := func(text string) *Policy {
-		return mustLoad(t, request("version: 1\nextends: [inner.yaml]\n"+text, "inner.yaml", bare+"files: {write: [.], protect: [./a]}"), nowhere)
+		return mustLoad(t, request("version: 1\nextends: [inner.yaml]\n"+text, "inner.yaml",
+			bare+"files: {write: [.], protect: [./a]}"), nowhere)
 	}
 	recentPaths.kept = nil
 	first := load("files: {protect: [./b]}")

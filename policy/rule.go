@@ -122,12 +122,23 @@ func (r *Rules) Audits(op Op) bool { return slices.Contains(r.Audited, op) }
 // governs reports whether an exemption written in source a reaches the rules of source b.
 func (r *Rules) governs(a, b int) bool { return a == b || slices.Contains(r.Sources[a].Extends, b) }
 
+// fixed reports whether a rule is one that no other source can lift.
+func (r *Rules) fixed(rule Rule) bool { return r.Sources[rule.Source].Fixed }
+
+func (r *Rules) lists(kind Kind, pattern string) bool {
+	return slices.ContainsFunc(r.List, func(rule Rule) bool { return rule.Kind == kind && rule.Pattern == pattern })
+}
+
 func (r *Rules) has(kinds ...Kind) bool {
 	return slices.ContainsFunc(r.List, func(rule Rule) bool { return slices.Contains(kinds, rule.Kind) })
 }
 
 func (r *Rules) errorAt(rule Rule, format string, args ...any) *Error {
-	return &Error{File: r.Sources[rule.Source].Name, Line: rule.Line, Message: fmt.Sprintf(format, args...)}
+	return errorf(r.Sources[rule.Source].Name, rule.Line, format, args...)
+}
+
+func errorf(file string, line int, format string, args ...any) *Error {
+	return &Error{File: file, Line: line, Message: fmt.Sprintf(format, args...)}
 }
 
 // Error is a mistake in a policy. Its message gives the cause and the likely fix.
@@ -169,6 +180,7 @@ type Decision struct {
 // Unlisted reports whether the operation was refused only because nothing allows it.
 func (d Decision) Unlisted() bool { return (!d.Allowed || d.Waived) && d.Rule.Source < 0 }
 
+// implicit returns the rule that stands for a list in which no entry applies.
 func implicit(kind Kind, reason string) *Rule {
 	return &Rule{Kind: kind, Name: string(kind), Reason: reason, Source: -1}
 }

@@ -36,12 +36,14 @@ var recursiveForms = []string{"**/%s", "**/*.%s", "**/%s*", "**/*%s*", "**/%s/co
 var withMiddles = append(slices.Repeat(recursiveForms, 7), "**/%s*.json")
 
 var larges = []large{
-	{"10000 paths", "files", 10_000, []string{"read", "write", "deny", "protect", "no_delete"}, []string{"~/src/%s/internal/main.go", "./%s"}},
+	{"10000 paths", "files", 10_000, []string{"read", "write", "deny", "protect", "no_delete"},
+		[]string{"~/src/%s/internal/main.go", "./%s"}},
 	{"10000 hosts", "network", 10_000, []string{"allow", "allow", "deny"}, []string{"*.%s.example.com", "*.%s.org:22"}},
 	{"15 recursive", "files", 15, []string{"deny", "protect", "no_delete"}, withMiddles[42:]},
 	{"15 infixes", "files", 15, []string{"deny", "protect", "no_delete"}, []string{"**/*%s*"}},
 	{"500 recursive", "files", 500, []string{"deny", "protect", "no_delete"}, withMiddles},
-	{"500 recursive with exceptions", "files", 500, []string{"deny", "protect", "no_delete", "except", "write"}, recursiveForms},
+	{"500 recursive with exceptions", "files", 500, []string{"deny", "protect", "no_delete", "except", "write"},
+		recursiveForms},
 	{"1000 commands", "commands", 1000, []string{"allow", "deny"}, []string{"%s", "/nowhere/%s/**", "%s-*"}},
 }
 
@@ -58,19 +60,23 @@ func (l large) request() *Request {
 }
 
 func TestLargePolicies(t *testing.T) {
+	t.Parallel()
 	for _, l := range larges {
 		t.Run(l.name, func(t *testing.T) {
+			t.Parallel()
 			p := mustLoad(t, l.request(), nowhere)
 			for i, word := range words(l.n) {
 				if l.lists[i%len(l.lists)] != "deny" {
 					continue
 				}
-				name := strings.NewReplacer("/**/", "/_/", "**", "_", "*", "_", "~", "../home", ":22", "").Replace(fmt.Sprintf(l.forms[i%len(l.forms)], word))
+				matching := strings.NewReplacer("/**/", "/_/", "**", "_", "*", "_", "~", "../home", ":22", "")
+				name := matching.Replace(fmt.Sprintf(l.forms[i%len(l.forms)], word))
 				d := p.File(Exec, glob.Resolve(join(nowhere.Workspace, name)))
 				if l.section == "network" {
 					d = p.Lookup(name)
 				}
-				if d.Allowed || !d.Unlisted() && !strings.Contains(d.Rule.Name, word) || d.Unlisted() && l.section != "commands" {
+				if d.Allowed || !d.Unlisted() && !strings.Contains(d.Rule.Name, word) ||
+					d.Unlisted() && l.section != "commands" {
 					t.Fatalf("%s: got %t by %s", name, d.Allowed, d.Rule.Name)
 				}
 			}
@@ -81,7 +87,8 @@ func TestLargePolicies(t *testing.T) {
 var exponential = "version: 1\nfiles:\n  deny:\n    - '**/*.pem'\n    - '**/*a" + strings.Repeat("?", 30) + "'"
 
 func TestExponentialPatternsAreRefused(t *testing.T) {
-	for _, text := range []string{exponential, "version: 1\nfiles:\n  protect:\n    - b\n    - '**/a" + strings.Repeat("/*", 30) + "/b'"} {
+	for _, text := range []string{exponential,
+		"version: 1\nfiles:\n  protect:\n    - b\n    - '**/a" + strings.Repeat("/*", 30) + "/b'"} {
 		_, _, err := load(request(text), nil, nowhere)
 		wantError(t, err, policyFile+":5: ", "too complex")
 	}
@@ -89,30 +96,39 @@ func TestExponentialPatternsAreRefused(t *testing.T) {
 
 func TestDeepPaths(t *testing.T) {
 	p := mustLoad(t, request("version: 1\nfiles: {deny: ['**/.env']}"), nowhere)
-	wantRights(t, p, nowhere.Workspace+strings.Repeat("/folder", 1000), map[string]string{".env": "", "a": "rwd", "\xff\n/.env": ""})
+	wantRights(t, p, nowhere.Workspace+strings.Repeat("/folder", 1000),
+		map[string]string{".env": "", "a": "rwd", "\xff\n/.env": ""})
 }
+
+func second[T any](_ T, err error) error { return err }
 
 func BenchmarkDefault(b *testing.B) {
 	rules, err := Parse(&Request{}, nil)
 	must(b, err)
 	p := mustLoad(b, &Request{}, nowhere)
-	for _, step := range []struct {
-		name string
-		run  func() error
-	}{
-		{"Parse", func() error { parsedBuiltins.Clear(); _, err := Parse(&Request{}, nil); return err }},
-		{"ParseAgain", func() error { _, err := Parse(&Request{}, nil); return err }},
-		{"Bind", func() error { _, _, err := rules.Bind(nowhere); return err }},
-		{"Compile", func() error { recentPaths.kept = nil; _, err := Compile(p.Rules); return err }},
-		{"CompileAgain", func() error { _, err := Compile(p.Rules); return err }},
-		{"Recompile", func() error { _, err := Recompile(p.Rules, p.Compiled()); return err }},
-	} {
-		b.Run(step.name, func(b *testing.B) {
+	run := func(name string, step func() error) {
+		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
-				must(b, step.run())
+				must(b, step())
 			}
 		})
 	}
+	parse := func() error { return second(Parse(&Request{}, nil)) }
+	run("Parse", func() error {
+		parsedBuiltins.Clear()
+		return parse()
+	})
+	run("ParseAgain", parse)
+	run("Bind", func() error {
+		_, _, err := rules.Bind(nowhere)
+		return err
+	})
+	run("Compile", func() error {
+		recentPaths.kept = nil
+		return second(Compile(p.Rules))
+	})
+	run("CompileAgain", func() error { return second(Compile(p.Rules)) })
+	run("Recompile", func() error { return second(Recompile(p.Rules, p.Compiled())) })
 	b.Run("File", func(b *testing.B) {
 		for b.Loop() {
 			p.File(Write, "/nowhere/ws/internal/automaton/compile.go")

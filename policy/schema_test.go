@@ -73,7 +73,8 @@ func TestSchemaAgreesWithTheParser(t *testing.T) {
 		check(whole(example.Text), true)
 	}
 	for _, text := range []string{
-		"", "extends: strict", "extends: []", "extends:", "grants: none", "tools: none", "files:", "files: {read: }", "network: {private: true}",
+		"", "extends: strict", "extends: []", "extends:", "grants: none", "tools: none", "files:", "files: {read: }",
+		"network: {private: true}",
 		`files: {deny: ["~", {path: a, reason: b, quiet: true}]}`, "network: {listen: [{host: localhost}]}",
 		"commands: {deny: [{name: a}, {path: /b}]}", "env: {set: {A: 1, B: true, C: , D: d}}", "audit: {allowed: []}",
 		"limits: {memory: 1.5 GB, cpu: 0.5, processes: '64', time: 1h 30m}", "limits: {memory: 1048576, time: 7d}",
@@ -81,10 +82,14 @@ func TestSchemaAgreesWithTheParser(t *testing.T) {
 		check("version: 1\n"+text, true)
 	}
 	for _, text := range []string{
-		"file: {}", "files: []", "files: {reed: []}", "files: {read: a}", `files: {read: [""]}`, `files: {read: [" a"]}`, "files: {read: [[a]]}",
-		"files: {read: [{reason: a}]}", "files: {read: [{host: a}]}", "files: {read: [{path: a, quiet: maybe}]}", "commands: {deny: [{quiet: true}]}",
-		"extends: {a: b}", "grants: some", "tools: all", "network: {private: 1}", "env: {set: [A]}", "env: {set: {A=B: c}}", "env: {set: {A: [b]}}",
-		"audit: {allowed: [delete]}", "limits: {memory: 512}", "limits: {memory: lots}", "limits: {cpu: 0}", "limits: {processes: 1.5}", "limits: {time: 30}",
+		"file: {}", "files: []", "files: {reed: []}", "files: {read: a}", `files: {read: [""]}`,
+		`files: {read: [" a"]}`, "files: {read: [[a]]}",
+		"files: {read: [{reason: a}]}", "files: {read: [{host: a}]}", "files: {read: [{path: a, quiet: maybe}]}",
+		"commands: {deny: [{quiet: true}]}",
+		"extends: {a: b}", "grants: some", "tools: all", "network: {private: 1}", "env: {set: [A]}",
+		"env: {set: {A=B: c}}", "env: {set: {A: [b]}}",
+		"audit: {allowed: [delete]}", "limits: {memory: 512}", "limits: {memory: lots}", "limits: {cpu: 0}",
+		"limits: {processes: 1.5}", "limits: {time: 30}",
 	} {
 		check("version: 1\n"+text, false)
 	}
@@ -139,13 +144,15 @@ func TestSchemaHasTheParsersKeys(t *testing.T) {
 			said := fmt.Sprint(err)
 			known := !strings.Contains(said, fmt.Sprintf("unknown key %q", word))
 			if described := s.Properties[word] != nil; known != described {
-				t.Errorf("%s: the parser has this key: %v; schema.json: %v", fmt.Sprintf(frame, "{"+word+"}"), known, described)
+				t.Errorf("%s: the parser has this key: %v; schema.json: %v", fmt.Sprintf(frame, "{"+word+"}"), known,
+					described)
 			} else if described {
 				visit(s.Properties[word], fmt.Sprintf(frame, "{"+word+": %s}"))
 			}
 		}
 	}
-	if visit(loadSchema(t), "%s"); mappings < 20 {
+	visit(loadSchema(t), "%s")
+	if mappings < 20 {
 		t.Errorf("looked at only %d mappings", mappings)
 	}
 }

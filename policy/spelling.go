@@ -47,7 +47,7 @@ func (p *Policy) CheckSpellings(folders Folders) error {
 		case takes == mayChange:
 			op = Write
 		}
-		if takes == 0 || !path.IsAbs(rule.Pattern) || p.AuditOnly && !p.Sources[rule.Source].Fixed {
+		if takes == 0 || !path.IsAbs(rule.Pattern) || p.AuditOnly && !p.fixed(rule) {
 			continue
 		}
 		if name, literal := glob.Literal(rule.Pattern); literal && p.File(op, name).Allowed {
@@ -87,7 +87,7 @@ func (c spellingCheck) follow(dir string, components []string) error {
 	if spelling == Foldable && (c.at(dir).rights|c.at(path.Join(dir, name)).rights)&mayWrite == 0 {
 		spelling = Exact
 	}
-	if spelling != Exact && spelled(components) && c.givenBeneath(dir) {
+	if spelling != Exact && constrainsName(components) && c.givenBeneath(dir) {
 		return c.refuse(dir, spelling)
 	}
 	if len(rest) == 0 {
@@ -107,7 +107,7 @@ func (c spellingCheck) follow(dir string, components []string) error {
 
 // followAnywhere checks what comes after a **, which can be looked up in any folder beneath dir.
 func (c spellingCheck) followAnywhere(dir string, components []string) error {
-	if !spelled(components) {
+	if !constrainsName(components) {
 		return nil
 	}
 	for _, top := range append([]string{dir}, c.folders.Mounts(dir)...) {
@@ -122,8 +122,10 @@ func (c spellingCheck) followAnywhere(dir string, components []string) error {
 	return nil
 }
 
-// spelled reports whether components ask for anything of a name.
-func spelled(components []string) bool { return strings.Trim(strings.Join(components, ""), "*") != "" }
+// constrainsName reports whether components ask for anything of a name.
+func constrainsName(components []string) bool {
+	return strings.Trim(strings.Join(components, ""), "*") != ""
+}
 
 // givenBeneath reports whether any name beneath dir has a right that the restriction takes away.
 func (c spellingCheck) givenBeneath(dir string) bool {
@@ -138,7 +140,7 @@ func (c spellingCheck) givenBeneath(dir string) bool {
 
 func (c spellingCheck) refuse(dir string, spelling Spelling) error {
 	fix := "work on another file system"
-	if !c.Sources[c.rule.Source].Fixed && c.rule.Kind.section() == "files" {
+	if !c.fixed(c.rule) && c.rule.Kind.section() == "files" {
 		fix += ", or give the rule up with files.except"
 	}
 	var why string

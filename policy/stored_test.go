@@ -27,12 +27,30 @@ func TestVersionOneKeepsItsMeaning(t *testing.T) {
 
 	p := mustLoad(t, r, nowhere)
 	wantRights(t, p, "/nowhere", map[string]string{
-		"home/datasets/a": "r", "home/.cache/other/a": "rwd", "home/token": "", "ws/a": "rwd", "ws/migrations/a": "r", "ws/data/a": "rw",
-		"ws/a/.env": "", "ws/keys/id_rsa": "", "ws/keys/id_r5": "rwd", "ws/customers/a": "", "ws/deploy/a": "r", "ws/.editor/a": "rwd",
+		"home/datasets/a":     "r",
+		"home/.cache/other/a": "rwd",
+		"home/token":          "",
+		"ws/a":                "rwd",
+		"ws/migrations/a":     "r",
+		"ws/data/a":           "rw",
+		"ws/a/.env":           "",
+		"ws/keys/id_rsa":      "",
+		"ws/keys/id_r5":       "rwd",
+		"ws/customers/a":      "",
+		"ws/deploy/a":         "r",
+		"ws/.editor/a":        "rwd",
 	})
 	for target, want := range map[string]bool{
-		"api.example.com": true, "a.example.org": true, "git.example.com:22": true, "10.20.1.1:5432": true, "localhost:8099": true, "udp://[2001:db8::1]:9": true,
-		"example.org": false, "uploads.example.org": false, "git.example.com": false, "localhost:8100": false,
+		"api.example.com":       true,
+		"a.example.org":         true,
+		"git.example.com:22":    true,
+		"10.20.1.1:5432":        true,
+		"localhost:8099":        true,
+		"udp://[2001:db8::1]:9": true,
+		"example.org":           false,
+		"uploads.example.org":   false,
+		"git.example.com":       false,
+		"localhost:8100":        false,
 	} {
 		if d, err := p.Target(target); err != nil || d.Allowed != want {
 			t.Errorf("%s: got %+v, %v", target, d, err)
@@ -45,10 +63,12 @@ func TestVersionOneKeepsItsMeaning(t *testing.T) {
 		"network.ask":     asksForHost,
 		"network.listen":  slices.Contains(p.Peers(), netip.MustParsePrefix("192.0.2.0/24")),
 		"network.private": p.Host("a.example.org", netip.MustParseAddr("10.0.0.1"), false, 443).Allowed,
-		"sockets":         p.File(Connect, "/run/db/main").Allowed && !p.File(Connect, "/run/db/admin").Allowed && p.AbstractSocket("@bus").Allowed,
-		"commands":        p.File(Exec, "/nowhere/ws/cat").Allowed && !p.File(Exec, "/nowhere/ws/terraform").Allowed && asksForCommand,
-		"syscalls":        p.Syscall("sysinfo").Allowed && !p.Syscall("acct").Allowed,
-		"env":             slices.Equal(kept, []string{"TEAM_NAME=a", "CI=true"}),
+		"sockets": p.File(Connect, "/run/db/main").Allowed && !p.File(Connect, "/run/db/admin").Allowed &&
+			p.AbstractSocket("@bus").Allowed,
+		"commands": p.File(Exec, "/nowhere/ws/cat").Allowed && !p.File(Exec, "/nowhere/ws/terraform").Allowed &&
+			asksForCommand,
+		"syscalls": p.Syscall("sysinfo").Allowed && !p.Syscall("acct").Allowed,
+		"env":      slices.Equal(kept, []string{"TEAM_NAME=a", "CI=true"}),
 	} {
 		if !holds {
 			t.Errorf("%s means something else now", what)

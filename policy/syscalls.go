@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -13,14 +14,16 @@ var notDenied = implicit(SyscallsDeny, "No rule denies this system call.")
 func (r *Rules) checkSyscalls() error {
 	denied := r.deniedSyscalls()
 	for _, rule := range r.List {
-		denies := func(other Rule) bool { return other.Kind == SyscallsDeny && other.Pattern == rule.Pattern }
 		switch by := denied[rule.Pattern]; {
-		case rule.Kind == SyscallsAllow && by != nil && r.Sources[by.Source].Fixed:
-			return r.errorAt(rule, "%s cannot be allowed, because of %s. %s Remove it from syscalls.allow", rule.Pattern, by.Name, by.Reason)
-		case rule.Kind == SyscallsAllow && sysnames.Absent(rule.Pattern) && !slices.ContainsFunc(r.List, denies):
-			return r.errorAt(rule, "%s cannot be allowed, because no filter can see its flags; it fails with ENOSYS, and programs fall back. Remove it from syscalls.allow", rule.Pattern)
+		case rule.Kind == SyscallsAllow && by != nil && r.fixed(*by):
+			return r.errorAt(rule, "%s cannot be allowed, because of %s. %s Remove it from syscalls.allow",
+				rule.Pattern, by.Name, by.Reason)
+		case rule.Kind == SyscallsAllow && sysnames.Absent(rule.Pattern) && !r.lists(SyscallsDeny, rule.Pattern):
+			return r.errorAt(rule, "%s cannot be allowed, because no filter can see its flags; "+
+				"it fails with ENOSYS, and programs fall back. Remove it from syscalls.allow", rule.Pattern)
 		case rule.Kind == SyscallsDeny && sysnames.Unfiltered(rule.Pattern):
-			return r.errorAt(rule, "%s cannot be denied, because the kernel lets it past every filter; remove it from syscalls.deny", rule.Pattern)
+			return r.errorAt(rule, "%s cannot be denied, because the kernel lets it past every filter; "+
+				"remove it from syscalls.deny", rule.Pattern)
 		}
 	}
 	return nil
@@ -46,10 +49,9 @@ func (r *Rules) deniedSyscalls() map[string]*Rule {
 
 // Syscall judges a system call by name.
 func (p *Policy) Syscall(name string) Decision {
-	if rule := p.syscalls[name]; rule != nil {
-		return Decision{Allowed: false, Rule: rule}
-	}
-	return p.waive(Decision{Allowed: true, Rule: notDenied}, func(wanted *Policy) Decision { return wanted.Syscall(name) })
+	return p.judge(func(p *Policy) Decision {
+		return Decision{Allowed: p.syscalls[name] == nil, Rule: cmp.Or(p.syscalls[name], notDenied)}
+	})
 }
 
 // DeniedSyscalls returns the names that Syscall refuses, sorted.

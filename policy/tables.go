@@ -24,8 +24,10 @@ func (p *Policy) Automata() (paths, commands, abstract *automaton.DFA[automaton.
 	paths = automaton.Relabel(p.paths, func(l pathLabel) automaton.Verdict {
 		has := func(r rights) bool { return l.rights&r != 0 }
 		return automaton.Verdict{
-			Read: has(mayRead), Write: has(mayWrite), Delete: has(mayDelete), Connect: has(mayConnect), Anchor: l.anchored(),
-			ReadRestricted: !has(mayRead) && l.by[0] != noClass, WriteRestricted: !has(mayWrite) && l.by[1] != noClass,
+			Read: has(mayRead), Write: has(mayWrite), Delete: has(mayDelete), Connect: has(mayConnect),
+			Anchor:          l.anchored(),
+			ReadRestricted:  !has(mayRead) && l.by[0] != noClass,
+			WriteRestricted: !has(mayWrite) && l.by[1] != noClass,
 		}
 	})
 	return paths, automaton.Relabel(p.commands, list(!p.onlyListed)), automaton.Relabel(p.abstract, list(false))
@@ -71,7 +73,8 @@ func (p *Policy) Names() (names []string) {
 		if rule.Kind != NetworkAllow {
 			continue
 		}
-		if h, _ := parseHost(rule.Pattern); h.name != "" && !h.wildcard && h.prefixes == nil && p.Lookup(h.name).Allowed {
+		h, _ := parseHost(rule.Pattern) // checked when compiled
+		if h.name != "" && !h.wildcard && h.prefixes == nil && p.Lookup(h.name).Allowed {
 			names = append(names, h.name)
 		}
 	}
@@ -92,17 +95,17 @@ func (p *Policy) NameRules() (table []NameRule) {
 	for _, r := range p.hosts.byID {
 		table = append(table, NameRule{Name: r.name, Wildcard: r.wildcard})
 	}
-	order := func(a, b NameRule) int { return strings.Compare(a.witness(), b.witness()) }
+	order := func(a, b NameRule) int { return strings.Compare(a.sample(), b.sample()) }
 	slices.SortFunc(table, order)
 	table = slices.CompactFunc(table, func(a, b NameRule) bool { return order(a, b) == 0 })
 	for i, r := range table {
-		table[i].Allow, table[i].Deny = p.hosts.matching(r.witness()).ports()
+		table[i].Allow, table[i].Deny = p.hosts.matching(r.sample()).ports()
 	}
 	return table
 }
 
-// witness is a name that r covers and no longer rule does, since no rule spells out a "*".
-func (r NameRule) witness() string {
+// sample is a name that r covers and no longer rule does, since no rule spells out a "*".
+func (r NameRule) sample() string {
 	if r.Wildcard {
 		return strings.TrimSuffix("*."+r.Name, ".")
 	}

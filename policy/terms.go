@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"maps"
 	"reflect"
 	"slices"
@@ -33,7 +34,7 @@ func KnownTerms() Terms {
 	for _, kind := range kinds {
 		known[kind.term()] = true
 	}
-	noteFields(known, "", reflect.TypeFor[Rules]())
+	noteFields(known, "", reflect.ValueOf(Rules{}), true)
 	return slices.Sorted(maps.Keys(known))
 }
 
@@ -52,7 +53,7 @@ func (t Terms) Lacking(r *Rules) Terms {
 	for _, rule := range r.List {
 		used[rule.Kind.term()] = true
 	}
-	noteUsedFields(used, "", reflect.ValueOf(r.ForHelper()))
+	noteFields(used, "", reflect.ValueOf(*r.ForHelper()), false)
 	for _, term := range t {
 		delete(used, term)
 	}
@@ -61,47 +62,25 @@ func (t Terms) Lacking(r *Rules) Terms {
 
 func (k Kind) term() string { return "kind=" + string(k) }
 
-// jsonName returns a field's name in JSON, if it has one, and whether it is left out when it is empty.
-func jsonName(f *reflect.StructField) (name string, optional bool) {
-	name, options, _ := strings.Cut(f.Tag.Get("json"), ",")
-	if !f.IsExported() || name == "-" {
-		return "", false
-	} else if name == "" {
-		name = f.Name
-	}
-	return name, strings.Contains(options, "omit")
-}
-
-// noteFields notes every field that a value of the type can have.
-func noteFields(terms map[string]bool, prefix string, t reflect.Type) {
-	switch t.Kind() {
-	case reflect.Slice, reflect.Map, reflect.Pointer:
-		noteFields(terms, prefix, t.Elem())
-	case reflect.Struct:
-		for field := range t.Fields() {
-			if name, _ := jsonName(&field); name != "" {
-				terms[prefix+name] = true
-				noteFields(terms, prefix+name+".", field.Type)
-			}
-		}
-	}
-}
-
-// noteUsedFields notes the fields that a value has in JSON.
-func noteUsedFields(terms map[string]bool, prefix string, v reflect.Value) {
-	switch v.Kind() {
-	case reflect.Pointer:
-		noteUsedFields(terms, prefix, v.Elem())
-	case reflect.Slice, reflect.Map:
+// noteFields notes the fields that a value has in JSON or, with all, every field that its type can have.
+func noteFields(terms map[string]bool, prefix string, v reflect.Value, all bool) {
+	switch kind := v.Kind(); {
+	case all && (kind == reflect.Slice || kind == reflect.Map || kind == reflect.Pointer):
+		noteFields(terms, prefix, reflect.Zero(v.Type().Elem()), all)
+	case kind == reflect.Pointer:
+		noteFields(terms, prefix, v.Elem(), all)
+	case kind == reflect.Slice || kind == reflect.Map:
 		for _, element := range v.Seq2() {
-			noteUsedFields(terms, prefix, element)
+			noteFields(terms, prefix, element, all)
 		}
-	case reflect.Struct:
+	case kind == reflect.Struct:
 		for field, value := range v.Fields() {
-			name, optional := jsonName(&field)
-			if name != "" && (!optional || !value.IsZero()) {
-				terms[prefix+name] = true
-				noteUsedFields(terms, prefix+name+".", value)
+			name, options, _ := strings.Cut(field.Tag.Get("json"), ",")
+			omitted := !all && strings.Contains(options, "omit") && value.IsZero()
+			if field.IsExported() && name != "-" && !omitted {
+				term := prefix + cmp.Or(name, field.Name)
+				terms[term] = true
+				noteFields(terms, term+".", value, all)
 			}
 		}
 	}

@@ -10,7 +10,8 @@ import (
 
 func TestUnknownKindDoesNotCompile(t *testing.T) {
 	for _, auditOnly := range []bool{false, true} {
-		r := &Rules{Sources: []Source{{Name: "p.yaml"}}, List: []Rule{{Kind: "files.seal", Pattern: "/a"}}, AuditOnly: auditOnly}
+		r := &Rules{Sources: []Source{{Name: "p.yaml"}}, List: []Rule{{Kind: "files.seal", Pattern: "/a"}},
+			AuditOnly: auditOnly}
 		if _, err := Compile(r); err == nil || !strings.Contains(err.Error(), `"files.seal"`) {
 			t.Errorf("got %v", err)
 		}
@@ -33,7 +34,8 @@ func TestLackingTerms(t *testing.T) {
 	if got := KnownTerms().Lacking(r); len(got) > 0 {
 		t.Errorf("this version lacks %q", got)
 	}
-	if got := Terms(nil).Lacking(&Rules{List: []Rule{{Kind: "files.seal"}}}); !slices.Equal(got, Terms{"kind=files.seal"}) {
+	got := Terms(nil).Lacking(&Rules{List: []Rule{{Kind: "files.seal"}}})
+	if !slices.Equal(got, Terms{"kind=files.seal"}) {
 		t.Errorf("the first version lacks %q", got)
 	}
 }

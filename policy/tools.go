@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"path"
+	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -46,16 +46,33 @@ type Tool struct {
 	Line int    `json:"line"`
 }
 
+// sortedTools yields the tools in the order of their names.
+func (r *Rules) sortedTools(yield func(string, Tool) bool) {
+	for _, name := range slices.Sorted(maps.Keys(r.Tools)) {
+		if !yield(name, r.Tools[name]) {
+			return
+		}
+	}
+}
+
+// errorf returns an [*Error] at the tool of this name.
+func (t Tool) errorf(name, format string, args ...any) *Error {
+	return errorf(t.File, t.Line, "tools.%s: %s", name, fmt.Sprintf(format, args...))
+}
+
 func (d *document) readTools(n *yaml.Node) error {
-	if d.noTools = n.Kind == yaml.ScalarNode && n.Value == "none"; d.noTools {
+	d.noTools = n.Kind == yaml.ScalarNode && n.Value == "none"
+	if d.noTools {
 		return nil
 	}
 	d.tools = map[string]Tool{}
 	return d.pairs(n, "tools", func(key, value *yaml.Node) (err error) {
 		if len(d.tools) == maxTools {
 			return d.errorAt(key, "more than %d tools; let one take an argument that chooses", maxTools)
-		} else if !toolName().MatchString(key.Value) {
-			return d.errorAt(key, "%q cannot name a tool; use up to 63 letters, digits, dots, dashes and underscores", key.Value)
+		}
+		if !toolName().MatchString(key.Value) {
+			return d.errorAt(key, "%q cannot name a tool; "+
+				"use up to 63 letters, digits, dots, dashes and underscores", key.Value)
 		}
 		d.tools[key.Value], err = d.readTool(key, value)
 		return err
@@ -64,60 +81,46 @@ func (d *document) readTools(n *yaml.Node) error {
 
 func (d *document) readTool(key, n *yaml.Node) (Tool, error) {
 	t := Tool{Timeout: 30 * time.Second, MaxLines: 1000, MaxBytes: 64 << 10, File: d.file, Line: key.Line}
-	what, patterns := "tools."+key.Value, map[string]string{}
-	spell := func(s string) (string, error) {
-		if d.spelled += len(s) + 1; d.spelled > maxSpelled {
-			return "", errSpelled
-		}
-		return s, nil
-	}
-	texts := func(name string, into map[string]string) func(*yaml.Node) error {
-		return func(n *yaml.Node) error {
-			return d.pairs(n, name, func(key, value *yaml.Node) error {
-				if key.Value == "" || strings.ContainsAny(key.Value, "=\x00") {
-					return d.errorAt(key, "%q cannot be a key of %s", key.Value, name)
-				}
-				return d.value(name, func(s string) (err error) { into[key.Value], err = spell(s); return err })(value)
-			})
-		}
-	}
 	t.Env = map[string]string{}
-	err := d.mapping(n, what, fields{
-		"command": func(n *yaml.Node) error {
-			return d.list(n, what+".command", d.value(what+".command", func(s string) (err error) {
-				s, err = spell(s)
-				t.Command = append(t.Command, s)
-				return err
-			}))
-		},
-		"args": texts(what+".args", patterns), "env": texts(what+".env", t.Env),
-		"description": d.value(what+".description", func(s string) (err error) { t.Description, err = spell(strings.TrimSpace(s)); return err }),
-		"ask":         d.value(what+".ask", func(s string) (err error) { t.Ask, err = parseBool(s); return err }),
-		"timeout": d.value(what+".timeout", func(s string) error {
-			if t.Timeout, _ = units.Duration(s); t.Timeout <= 0 {
-				return fmt.Errorf("%q is not a time with its unit, such as 5s or 2m", s)
-			}
-			return nil
-		}),
-		"max_lines": d.value(what+".max_lines", func(s string) (err error) {
-			if t.MaxLines, err = strconv.ParseInt(s, 10, 64); err != nil || t.MaxLines < 1 {
-				return fmt.Errorf("%q is not a whole number from 1 up, such as 200", s)
-			}
-			return nil
-		}),
-		"max_bytes": d.value(what+".max_bytes", func(s string) error {
-			if t.MaxBytes, _ = units.Bytes(s); t.MaxBytes < 1 || t.MaxBytes > maxToolBytes {
-				return fmt.Errorf("%q is not a size of up to 16MiB, such as 64KiB", s)
-			}
-			return nil
-		}),
+	what, patterns := "tools."+key.Value, map[string]string{}
+	size := func(s string) (int64, bool) {
+		bytes, ok := units.Bytes(s)
+		return bytes, ok && bytes <= maxToolBytes
+	}
+	known := d.values(what+".", map[string]setter{
+		"description": d.counted(trimmed(&t.Description)),
+		"ask":         boolean(&t.Ask),
+		"timeout":     parsed(&t.Timeout, timeFrom(1), "a time with its unit, such as 5s or 2m"),
+		"max_lines":   parsed(&t.MaxLines, countUpTo(math.MaxInt64), "a whole number from 1 up, such as 200"),
+		"max_bytes":   parsed(&t.MaxBytes, size, "a size of up to 16MiB, such as 64KiB"),
 	})
-	if err != nil {
+	known["args"] = d.texts(what+".args", patterns)
+	known["env"] = d.texts(what+".env", t.Env)
+	known["command"] = func(n *yaml.Node) error {
+		return d.list(n, what+".command", d.value(what+".command", d.counted(appended(&t.Command, anyText))))
+	}
+	if err := d.mapping(n, what, known); err != nil {
 		return t, err
-	} else if err := t.check(patterns); err != nil {
-		return t, d.errorAt(key, "%s: %v", what, err)
+	}
+	if err := t.check(patterns); err != nil {
+		return t, t.errorf(key.Value, "%v", err)
 	}
 	return t, nil
+}
+
+// texts returns the reader of a mapping from names to single values.
+func (d *document) texts(what string, into map[string]string) reader {
+	return func(n *yaml.Node) error {
+		return d.pairs(n, what, func(key, value *yaml.Node) error {
+			if !isVariable(key.Value) {
+				return d.errorAt(key, "%q cannot be a key of %s", key.Value, what)
+			}
+			return d.value(what, func(s string) error {
+				into[key.Value] = s
+				return d.grow(len(s) + 1)
+			})(value)
+		})
+	}
 }
 
 // checkNoTools refuses whatever would run outside the sandbox, if a file has tools: none.
@@ -125,13 +128,13 @@ func (l *loader) checkNoTools() error {
 	if l.noTools == nil {
 		return nil
 	}
-	why, fix := l.noTools.Name+" has tools: none, so nothing may run outside the sandbox", "remove one of the two"
+	who, fix := l.noTools.Name, "remove one of the two"
 	if l.noTools.Fixed {
-		why, fix = "the administrator's baseline has tools: none, so nothing may run outside the sandbox", "remove it"
+		who, fix = "the administrator's baseline", "remove it"
 	}
-	for _, name := range slices.Sorted(maps.Keys(l.rules.Tools)) {
-		t := l.rules.Tools[name]
-		return &Error{File: t.File, Line: t.Line, Message: fmt.Sprintf("tools.%s: %s; %s", name, why, fix)}
+	why := who + " has tools: none, so nothing may run outside the sandbox"
+	for name, t := range l.rules.sortedTools {
+		return t.errorf(name, "%s; %s", why, fix)
 	}
 	for _, c := range l.rules.Credentials {
 		if c.Command != nil {
@@ -157,7 +160,7 @@ func (t *Tool) check(patterns map[string]string) error {
 	switch program := t.Command[0]; {
 	case placeholder().MatchString(program):
 		return errors.New("the sandbox must not choose the program; name it")
-	case strings.Contains(program, "/") && !path.IsAbs(program) && !strings.HasPrefix(program, "~/"):
+	case strings.Contains(program, "/") && isRelative(program):
 		return fmt.Errorf("%q is relative, and a tool does not run in the workspace; start it with / or ~/", program)
 	}
 	used := map[int]bool{}
@@ -165,17 +168,21 @@ func (t *Tool) check(patterns map[string]string) error {
 		if number := argumentIn(word); number > 0 {
 			used[number] = true
 		} else if placeholder().MatchString(word) {
-			return fmt.Errorf(`in %q, {N} must be a whole argument, counted from 1; write it as an entry of its own, such as "{1}"`, word)
+			return fmt.Errorf(`in %q, {N} must be a whole argument, counted from 1; `+
+				`write it as an entry of its own, such as "{1}"`, word)
 		}
 	}
 	for number := 1; number <= len(used); number++ {
 		pattern, given := patterns[strconv.Itoa(number)]
 		delete(patterns, strconv.Itoa(number))
-		if _, err := regexp.Compile(pattern); !used[number] {
+		_, err := regexp.Compile(pattern)
+		_, anchored := compileAnchored(pattern)
+		switch {
+		case !used[number]:
 			return fmt.Errorf("the command leaves out {%d}; number the arguments from 1, with no gap", number)
-		} else if given && pattern == "" {
+		case given && pattern == "":
 			return fmt.Errorf("the pattern for argument %d is empty; give one, or remove it", number)
-		} else if _, anchored := wholly(pattern); err != nil || anchored != nil {
+		case err != nil || anchored != nil:
 			return fmt.Errorf("the pattern for argument %d: %w", number, errors.Join(err, anchored))
 		}
 		t.Args = append(t.Args, pattern)
@@ -186,7 +193,7 @@ func (t *Tool) check(patterns map[string]string) error {
 	return nil
 }
 
-func wholly(pattern string) (*regexp.Regexp, error) {
+func compileAnchored(pattern string) (*regexp.Regexp, error) {
 	return regexp.Compile(`(?s)\A(?:` + pattern + `)\z`)
 }
 
@@ -199,7 +206,7 @@ func (t Tool) Expand(args []string) ([]string, error) {
 		if strings.HasPrefix(arg, "-") || strings.ContainsRune(arg, 0) {
 			return nil, fmt.Errorf("argument %d begins with - or holds a NUL, and could be taken for an option", i+1)
 		}
-		if pattern, err := wholly(t.Args[i]); t.Args[i] != "" && (err != nil || !pattern.MatchString(arg)) {
+		if pattern, err := compileAnchored(t.Args[i]); t.Args[i] != "" && (err != nil || !pattern.MatchString(arg)) {
 			return nil, fmt.Errorf("argument %d must match %s", i+1, t.Args[i])
 		}
 	}
@@ -216,5 +223,5 @@ func (t Tool) Expand(args []string) ([]string, error) {
 // still needs approval.
 func (r *Rules) ToolWaits(call string) bool {
 	name, _, _ := strings.Cut(call, " ")
-	return r.Tools[name].Ask && !slices.ContainsFunc(r.List, func(rule Rule) bool { return rule.Kind == ToolApproved && rule.Pattern == call })
+	return r.Tools[name].Ask && !r.lists(ToolApproved, call)
 }

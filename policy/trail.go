@@ -18,9 +18,10 @@ type trail struct {
 }
 
 func (t trail) appendRule(list []Rule, s glob.Step) []Rule {
-	if t.rule.Pattern = s.Pattern; s.Pattern == "" {
+	if s.Pattern == "" {
 		return list
 	}
+	t.rule.Pattern = s.Pattern
 	return append(list, t.rule)
 }
 
@@ -31,17 +32,17 @@ type binder struct {
 	links   glob.Links
 	git     *gitPlaces
 	folders map[string]syscall.Stat_t
-	// running says that a sandbox has these rules already, and keeps what they covered at its start.
-	running bool
+	// inForce is set for a sandbox that runs already, and so keeps what its rules covered at its start.
+	inForce *Policy
 
-	trails  []trail
-	spelled int // the size of the trails
+	trails []trail
+	size   int // of the trails, in bytes
 }
 
 func (b *binder) keep(rule Rule, steps ...glob.Step) {
 	b.trails = append(b.trails, trail{rule, steps})
 	for _, s := range steps {
-		b.spelled += len(s.Pattern)
+		b.size += len(s.Pattern)
 	}
 }
 
@@ -57,16 +58,19 @@ func (b *binder) add(rule Rule) error {
 		return err
 	}
 	for _, rule.Pattern = range spellings {
-		if isPath(rule) {
+		switch {
+		case isPath(rule):
 			err = b.addPath(rule)
-		} else if b.keep(rule, glob.Step{Pattern: rule.Pattern}); command {
-			b.addCommandLinks(rule)
+		case command:
+			b.addCommand(rule)
+		default:
+			b.keep(rule, glob.Step{Pattern: rule.Pattern})
 		}
 		if err != nil {
 			return err
 		}
-		if len(b.trails) > maxBound || b.spelled > maxSpelled {
-			return errSpelled
+		if len(b.trails) > maxBound || b.size > maxExpanded {
+			return errTooLong
 		}
 	}
 	return nil
@@ -77,14 +81,18 @@ func (b *binder) addPath(rule Rule) error {
 	for _, pattern := range patterns {
 		steps := b.links.Follow(pattern)
 		b.keep(rule, steps...)
-		// A restriction also covers what the links among its matches point to.
-		last := steps[len(steps)-1].Pattern
+		if widens(rule.Kind) {
+			continue
+		}
 		for _, s := range steps {
-			if dir := b.shutFolder(s.Pattern); dir != "" && !widens(rule.Kind) && !b.running {
-				return fmt.Errorf("%q cannot be searched for what %s covers, and a sandbox could open it again; open it with chmod u+rx", dir, rule.Name)
+			if dir := b.shutFolder(s.Pattern); dir != "" && b.inForce == nil {
+				return fmt.Errorf("%q cannot be searched for what %s covers, and a sandbox could open it again; "+
+					"open it with chmod u+rx", dir, rule.Name)
 			}
 		}
-		if _, plain := glob.Literal(last); !plain && !widens(rule.Kind) {
+		// A restriction also covers what the links among its matches point to.
+		last := steps[len(steps)-1].Pattern
+		if _, plain := glob.Literal(last); !plain {
 			for _, match := range glob.Matches(last) {
 				b.addIfLink(rule, match)
 			}
@@ -104,15 +112,21 @@ func (b *binder) shutFolder(pattern string) string {
 			_ = syscall.Lstat(dir, &stat) // what is missing is no folder
 			b.folders[dir] = stat
 		}
-		needs := map[bool]uint32{true: 0o100, false: 0o500}[plain]
-		if isFolder := stat.Mode&syscall.S_IFMT == syscall.S_IFDIR; isFolder && stat.Uid == b.site.UID && stat.Mode&needs != needs && part != "**" {
+		if part != "**" && isShut(&stat, b.site.UID, !plain) {
 			return dir
-		} else if !isFolder || !plain {
+		}
+		if stat.Mode&syscall.S_IFMT != syscall.S_IFDIR || !plain {
 			break
 		}
 		dir = path.Join(dir, name)
 	}
 	return ""
+}
+
+// isShut reports whether a file is the user's own folder and cannot be searched or, if that is needed, listed.
+func isShut(stat *syscall.Stat_t, uid uint32, listing bool) bool {
+	return stat.Mode&syscall.S_IFMT == syscall.S_IFDIR && stat.Uid == uid &&
+		(stat.Mode&syscall.S_IXUSR == 0 || listing && stat.Mode&syscall.S_IRUSR == 0)
 }
 
 func (b *binder) addIfLink(rule Rule, name string) {
@@ -121,10 +135,12 @@ func (b *binder) addIfLink(rule Rule, name string) {
 	}
 }
 
-// addCommandLinks covers the file behind a bare name that is a symlink, as python3 is.
-func (b *binder) addCommandLinks(rule Rule) {
+// addCommand adds a command's bare name, and the file behind it where it is a symlink, as python3 is.
+func (b *binder) addCommand(rule Rule) {
+	const systemPath = "/usr/local/bin:/usr/local/sbin:/usr/bin:/usr/sbin:/bin:/sbin"
+	b.keep(rule, glob.Step{Pattern: rule.Pattern})
 	var dirs []string
-	for dir := range strings.SplitSeq(b.site.Env["PATH"]+":/usr/local/bin:/usr/local/sbin:/usr/bin:/usr/sbin:/bin:/sbin", ":") {
+	for dir := range strings.SplitSeq(b.site.Env["PATH"]+":"+systemPath, ":") {
 		if path.IsAbs(dir) {
 			dirs = append(dirs, b.links.Resolve(dir))
 		}

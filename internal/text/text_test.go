@@ -52,12 +52,14 @@ func FuzzTextStaysText(f *testing.F) {
 			t.Errorf("Line gave %q", line)
 		}
 		valid := UTF8(s)
-		if clipped := Clip(valid, int(limit)); !utf8.ValidString(valid) || !utf8.ValidString(clipped) || len(clipped) > int(limit)+len("…") {
+		if clipped := Clip(valid, int(limit)); !utf8.ValidString(valid) || !utf8.ValidString(clipped) ||
+			len(clipped) > int(limit)+len("…") {
 			t.Errorf("UTF8 gave %q, and Clip %q", valid, clipped)
 		}
 		encoded, _ := json.Marshal(valid) // a string
 		var decoded string
-		if shown := JSON(string(encoded)); !harmless(shown) || json.Unmarshal([]byte(shown), &decoded) != nil || decoded != valid {
+		if shown := JSON(string(encoded)); !harmless(shown) || json.Unmarshal([]byte(shown), &decoded) != nil ||
+			decoded != valid {
 			t.Errorf("JSON gave %q", shown)
 		}
 	})

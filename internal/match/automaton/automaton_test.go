@@ -44,7 +44,8 @@ func randomDFA(t *testing.T, seed uint64) (*DFA[string], []Pattern, []*regexp.Re
 			choice := tokenChoices[rng.IntN(len(tokenChoices))]
 			p.Tokens, model = append(p.Tokens, choice.Token), model+choice.regexp
 		}
-		if p.Sticky = p.Class < 2; !p.Sticky {
+		p.Sticky = p.Class < 2
+		if !p.Sticky {
 			model += "$"
 		}
 		patterns, models = append(patterns, p), append(models, regexp.MustCompile(model))
@@ -74,7 +75,8 @@ func TestAgreesWithRegexp(t *testing.T) {
 			var want, wantIDs, ids []int32
 			for i, p := range patterns {
 				if models[i].MatchString(input) {
-					if want = append(want, p.Class); p.Class == 3 {
+					want = append(want, p.Class)
+					if p.Class == 3 {
 						wantIDs = append(wantIDs, p.ID)
 					}
 				}
@@ -91,10 +93,12 @@ func TestAgreesWithRegexp(t *testing.T) {
 				}
 			}
 			if d.Label(s) != fmt.Sprint(want) || !slices.Equal(ids, wantIDs) {
-				t.Fatalf("seed %d, %v on %q: classes %s and IDs %v, want %v and %v", seed, models, input, d.Label(s), ids, want, wantIDs)
+				t.Fatalf("seed %d, %v on %q: classes %s and IDs %v, want %v and %v", seed, models, input, d.Label(s),
+					ids, want, wantIDs)
 			}
 			for _, class := range want {
-				if id, ok := d.Find(class, input); !ok || patterns[id].Class != class || !models[id].MatchString(input) {
+				if id, ok := d.Find(class, input); !ok || patterns[id].Class != class ||
+					!models[id].MatchString(input) {
 					t.Fatalf("seed %d, %v on %q: Find(%d) = %d, %t", seed, models, input, class, id, ok)
 				}
 			}
@@ -119,7 +123,8 @@ func TestMinimal(t *testing.T) {
 				}
 				next[s] = numbers[key]
 			}
-			block, before, blocks = next, blocks, len(numbers)
+			block = next
+			before, blocks = blocks, len(numbers)
 		}
 		reached := 0
 		for range d.Beneath(0, 0) {
@@ -155,7 +160,8 @@ func TestEveryByte(t *testing.T) {
 			t.Fatal(err)
 		}
 		for b := range 256 {
-			if got := strings.Contains(d.Label(d.Walk(0, string([]byte{byte(b)}))), "3"); got != (int(r[0]) <= b && b <= int(r[1])) {
+			got := strings.Contains(d.Label(d.Walk(0, string([]byte{byte(b)}))), "3")
+			if got != (int(r[0]) <= b && b <= int(r[1])) {
 				t.Errorf("range %v on byte %d: %t", r, b, got)
 			}
 		}

@@ -61,7 +61,8 @@ func Compile[L comparable](patterns []Pattern, o Options[L]) (*DFA[L], error) {
 	}
 	c.nodes = make([]node, 0, min(size/4, maxStates)) // paths share most of their bytes
 	for _, p := range patterns {
-		if c.add(p); len(c.nodes) > maxStates {
+		c.add(p)
+		if len(c.nodes) > maxStates {
 			return nil, ErrTooLarge
 		}
 	}
@@ -110,7 +111,8 @@ func (c *compiler[L]) expand(from subset) {
 		}
 		c.steps -= len(c.next)
 		c.targets[b] = c.targets[b][:0]
-		c.dfa.edges = append(c.dfa.edges, edge{255, c.intern(from.stuck)})
+		to := c.intern(from.stuck)
+		c.dfa.edges = append(c.dfa.edges, edge{255, to})
 	}
 }
 
@@ -139,14 +141,15 @@ func (c *compiler[L]) collect(classes []int32, sticky bool) []int32 {
 		return classes
 	}
 	c.steps -= len(c.found)
-	slices.SortFunc(c.found, func(a, b match) int { return cmp.Or(cmp.Compare(a.id, b.id), cmp.Compare(a.class, b.class)) })
+	slices.SortFunc(c.found, func(a, b match) int { return int(cmp.Or(a.id-b.id, a.class-b.class)) })
 	classes = slices.Clone(classes)
 	for _, m := range c.found {
 		if c.shadowed(m.class, classes) {
 			continue
 		}
 		if !slices.Contains(classes, m.class) {
-			classes = append(slices.DeleteFunc(classes, func(old int32) bool { return c.Shadows(m.class, old) }), m.class)
+			classes = slices.DeleteFunc(classes, func(old int32) bool { return c.Shadows(m.class, old) })
+			classes = append(classes, m.class)
 		}
 		c.won = append(c.won, m)
 	}
@@ -170,7 +173,8 @@ func (c *compiler[L]) intern(stuck []int32) State {
 	c.index[string(c.key)] = s
 	c.subsets = append(c.subsets, subset{slices.Clone(c.next), stuck})
 	label := c.Label(c.collect(stuck, false))
-	c.dfa.outputs = append(c.dfa.outputs, output[L]{label, c.internWon()})
+	matches := c.internWon()
+	c.dfa.outputs = append(c.dfa.outputs, output[L]{label, matches})
 	return s
 }
 
@@ -180,7 +184,8 @@ func (c *compiler[L]) internWon() int32 {
 	list, ok := c.lists[string(c.key)]
 	if !ok {
 		list = int32(len(c.dfa.matches))
-		c.lists[string(c.key)], c.dfa.matches = list, append(c.dfa.matches, slices.Clone(c.won))
+		c.lists[string(c.key)] = list
+		c.dfa.matches = append(c.dfa.matches, slices.Clone(c.won))
 	}
 	return list
 }

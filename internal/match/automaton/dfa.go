@@ -29,6 +29,11 @@ type DFA[L comparable] struct {
 	matches [][]match
 }
 
+// newDFA returns an automaton without states, and with room for so many states and edges.
+func newDFA[L comparable](states, edges int, matches [][]match) *DFA[L] {
+	return &DFA[L]{make([]int32, 1, states+1), make([]edge, 0, edges), make([]output[L], 0, states), matches}
+}
+
 func (d *DFA[L]) out(s State) []edge { return d.edges[d.first[s]:d.first[s+1]] }
 
 // Len returns the number of states.
@@ -115,6 +120,17 @@ func (d *DFA[L]) Edges(s State) iter.Seq2[byte, State] {
 			}
 		}
 	}
+}
+
+// Next returns the state that each byte leads to from s.
+func (d *DFA[L]) Next(s State) (row [256]State) {
+	b := 0
+	for _, e := range d.out(s) {
+		for ; b <= int(e.last); b++ {
+			row[b] = e.to
+		}
+	}
+	return row
 }
 
 // Relabel returns the minimal automaton that gives f of d's labels, and names no patterns.

@@ -6,7 +6,7 @@ import (
 )
 
 var textCodec = Codec[string]{
-	Put: func(l string, put func(int32)) {
+	Put: func(l string, put func(...int32)) {
 		for _, r := range l + "\x00" {
 			put(r)
 		}

@@ -39,7 +39,8 @@ func minimise[L comparable](d *DFA[L], steps int) (*DFA[L], error) {
 				bySignature[string(key)] = g
 			}
 			groups[g] = append(groups[g], s)
-			if steps -= len(row); steps < 0 {
+			steps -= len(row)
+			if steps < 0 {
 				return nil, ErrTooLarge
 			}
 		}
@@ -111,7 +112,7 @@ func (d *DFA[L]) quotient(block []State, blocks int) *DFA[L] {
 		}
 		name[s] = number[b] - 1
 	}
-	q := &DFA[L]{first: make([]int32, 1, blocks+1), edges: make([]edge, 0, 3*blocks), outputs: make([]output[L], 0, blocks), matches: d.matches}
+	q := newDFA[L](blocks, 3*blocks, d.matches)
 	for _, s := range members {
 		q.edges = appendMapped(q.edges, d.out(s), name)
 		q.first = append(q.first, int32(len(q.edges)))

@@ -22,21 +22,23 @@ func parseClass(s string) (c class, err error) {
 		return c, errors.New(`a [ has no ]; write \[ for the character itself`)
 	}
 	body := s[1:end]
-	if c.negated = strings.HasPrefix(body, "!") || strings.HasPrefix(body, "^"); c.negated {
+	c.negated = strings.IndexAny(body, "!^") == 0
+	if c.negated {
 		body = body[1:]
 	}
 	if body == "" || strings.ContainsFunc(body, func(r rune) bool { return r > 127 || r == '[' || r == '\\' }) {
 		return c, errors.New("[] holds ASCII characters and ranges, as in [a-z0-9]; use {a,b} for others")
 	}
 	for len(body) > 0 {
-		lo, hi, n := body[0], body[0], 1
+		lo := body[0]
 		if len(body) >= 3 && body[1] == '-' {
-			hi, n = body[2], 3
+			body = body[2:]
 		}
+		hi := body[0]
 		if lo > hi {
 			return c, fmt.Errorf("the range %c-%c runs backwards", lo, hi)
 		}
-		c.ranges, body = append(c.ranges, [2]byte{lo, hi}), body[n:]
+		c.ranges, body = append(c.ranges, [2]byte{lo, hi}), body[1:]
 	}
 	c.size = end + 1
 	return c, nil
@@ -63,7 +65,8 @@ func goGlob(pattern string) string {
 			if err != nil {
 				return pattern
 			}
-			if i += c.size - 1; c.negated {
+			i += c.size - 1
+			if c.negated {
 				b.WriteByte('^')
 			}
 			for _, r := range c.ranges {

@@ -61,7 +61,8 @@ func Expand(pattern string) ([]string, error) {
 		case c == '/' && depth > 0:
 			return nil, errors.New("{a,b} stays within one component; write two rules")
 		case c == '{':
-			if depth++; depth == 1 {
+			depth++
+			if depth == 1 {
 				cuts = append(cuts, i)
 			}
 		case c == ',' && depth == 1:
@@ -69,7 +70,8 @@ func Expand(pattern string) ([]string, error) {
 		case c == '}' && depth == 0:
 			return nil, errors.New(`a } has no {; write \} for the character itself`)
 		case c == '}':
-			if depth--; depth == 0 {
+			depth--
+			if depth == 0 {
 				return expandGroup(pattern, append(cuts, i))
 			}
 		}
@@ -91,7 +93,8 @@ func expandGroup(pattern string, cuts []int) ([]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		if all = append(all, more...); len(all) > maxAlternatives {
+		all = append(all, more...)
+		if len(all) > maxAlternatives {
 			return nil, fmt.Errorf("its braces spell more than %d paths; use * instead", maxAlternatives)
 		}
 	}

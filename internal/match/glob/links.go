@@ -31,7 +31,8 @@ func (c Links) target(name string) string {
 // the middle of a chain cannot unhook a restriction. Dangling links and loops are no error.
 func (c Links) Follow(pattern string) []Step {
 	var steps []Step
-	dir, link, todo := "/", "", Components(pattern)
+	var link string // the last that was followed
+	dir, todo := "/", Components(pattern)
 	emit := func() {
 		rest := slices.DeleteFunc(slices.Clone(todo), func(c string) bool { return c == "." })
 		for len(rest) > 0 && rest[len(rest)-1] == "**" {
@@ -55,7 +56,8 @@ func (c Links) Follow(pattern string) []Step {
 			continue
 		}
 		emit()
-		if link = next; path.IsAbs(target) {
+		link = next
+		if path.IsAbs(target) {
 			dir = "/"
 		}
 		todo = append(Components(Escape(target)), todo[1:]...)

@@ -34,14 +34,17 @@ func componentTokens(tokens []automaton.Token, c string) ([]automaton.Token, err
 			if err != nil {
 				return nil, err
 			}
-			if i += class.size - 1; class.negated {
+			i += class.size - 1
+			if class.negated {
 				anyBut(class.set())
 			} else {
 				tokens = append(tokens, automaton.One(class.set().Less(automaton.Range('/', '/'))))
 			}
 		case '\\':
-			if i++; i == len(c) || strings.IndexByte(special+`,~$@ `, c[i]) < 0 {
-				return nil, errors.New(`\ escapes only one of * ? [ ] { } , ~ $ @ \ and the space; folders are separated by /`)
+			i++
+			if i == len(c) || strings.IndexByte(special+`,~$@ `, c[i]) < 0 {
+				return nil, errors.New(`\ escapes only one of * ? [ ] { } , ~ $ @ \ and the space; ` +
+					`folders are separated by /`)
 			}
 			fallthrough
 		default:
@@ -71,7 +74,9 @@ func Tokens(pattern string) (tokens []automaton.Token, ancestors []int, err erro
 // covers whatever starts with "ab". That settles the match at once; otherwise k patterns such as
 // *secret* would need 2^k states to remember which had matched until the end of the name.
 func Shortest(tokens []automaton.Token) []automaton.Token {
-	if n := len(tokens) - 2; n > 0 && tokens[n] == automaton.Many(nameBytes) && tokens[n-1] != automaton.Byte('/') && tokens[n-1] != automaton.Segments('/') {
+	n := len(tokens) - 2
+	if n > 0 && tokens[n] == automaton.Many(nameBytes) &&
+		tokens[n-1] != automaton.Byte('/') && tokens[n-1] != automaton.Segments('/') {
 		return tokens[:n]
 	}
 	return tokens

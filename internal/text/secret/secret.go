@@ -35,15 +35,18 @@ var values = []shape{
 	newShape(`(?i)(?:^|[;&?\s])(?:password|accountkey|sharedaccesskey|sig)=([^;&\s]+)`, "password=", "key=", "sig="),
 	newShape(`(?i)(?:^|[;&?\s])pwd=([^;&\s/][^;&\s]*)`, "pwd="), // not the shell's PWD, which is a path
 	newShape(`\b(eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)`, "eyj"),      // JSON Web Token
-	newShape(`\b((?:gh[pousr]_|github_pat_|glpat-|npm_|hf_|pypi-)[\w-]*[A-Za-z0-9]{20}[\w-]*)`, "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "_pat_", "glpat-", "npm_", "hf_", "pypi-"),
-	newShape(`(?:^|[^\w/-])(sk-(?:ant|proj|svcacct|admin|or)-[\w-]{12,}|sk-[\w-]*[A-Za-z0-9]{20}[\w-]*|[sr]k_(?:live|test)_\w{16,})`, "sk-", "k_live_", "k_test_"),
+	newShape(`\b((?:gh[pousr]_|github_pat_|glpat-|npm_|hf_|pypi-)[\w-]*[A-Za-z0-9]{20}[\w-]*)`,
+		"ghp_", "gho_", "ghu_", "ghs_", "ghr_", "_pat_", "glpat-", "npm_", "hf_", "pypi-"),
+	newShape(`(?:^|[^\w/-])(sk-(?:ant|proj|svcacct|admin|or)-[\w-]{12,}|sk-[\w-]*[A-Za-z0-9]{20}[\w-]*|`+
+		`[sr]k_(?:live|test)_\w{16,})`, "sk-", "k_live_", "k_test_"),
 	newShape(`\b((?:AKIA|ASIA)[A-Z0-9]{16}\b|AIza[\w-]{35}|ya29\.[\w-]{20,})`, "akia", "asia", "aiza", "ya29."),
 	newShape(`\b(xox[abeprs]-[\w-]{10,}|hvs\.[\w-]{20,}|AGE-SECRET-KEY-\w+)`, "xox", "hvs.", "age-secret"),
 	newShape(`hooks\.slack\.com/services/(\S+)`, "hooks.slack"),
 	newShape(`(?i)\bbearer\s+([\w.~+/=-]{16,})`, "bearer"),
 }
 
-const label = `(?i)[\w.-]*(?:token|secret|passw(?:or)?d|passphrase|api[_-]?key|access[_-]?key|private[_-]?key|credential)[\w.-]*`
+const label = `(?i)[\w.-]*(?:token|secret|passw(?:or)?d|passphrase|` +
+	`api[_-]?key|access[_-]?key|private[_-]?key|credential)[\w.-]*`
 
 var labelHints = []string{"token", "secret", "pass", "key", "credential"}
 

@@ -42,8 +42,10 @@ func TestOrdinaryValuesStay(t *testing.T) {
 		"", "/usr/local/bin:/usr/bin", "en_US.UTF-8", "dev@example.com", "git@example.com:team/repo.git",
 		"ssh://git@example.com:22/repo", "https://example.com:8443/@scope/pkg", "http://proxy.example.com:3128",
 		"/home/dev/go/pkg/mod/example.com/x@v1.2.3/token.go", "/src/task-runner-for-the-whole-company/main.go",
-		"/home/dev/sk-learn-experiments-of-last-year", "sk-learn-experiments-of-last-year", "npm_config_cache_folder_of_the_project",
-		"3f53ce4a9b1c2d3e4f5a6b7c8d9e0f1a2b3c4d5e", "123e4567-e89b-12d3-a456-426614174000", "Asia/Tokyo", "PWD=/home/dev",
+		"/home/dev/sk-learn-experiments-of-last-year", "sk-learn-experiments-of-last-year",
+		"npm_config_cache_folder_of_the_project",
+		"3f53ce4a9b1c2d3e4f5a6b7c8d9e0f1a2b3c4d5e", "123e4567-e89b-12d3-a456-426614174000", "Asia/Tokyo",
+		"PWD=/home/dev",
 		"unix:path=/run/user/1000/bus", "rs=0:di=01;34:*.tar=01;31", "-----BEGIN CERTIFICATE-----",
 	} {
 		if In(s) || Mask(s) != s {

@@ -16,16 +16,17 @@ func Describe(err error, text string) (line int, message string) {
 		message = m[2]
 	}
 	message = "not valid YAML: " + message
-	// The library's words for the commonest slips do not point at them.
-	for _, slip := range []struct{ pattern, fix string }{
+	lines := strings.Split(text, "\n")
+	// The library's words for the commonest mistakes do not point at them.
+	for _, mistake := range []struct{ pattern, fix string }{
 		{"^```", "remove the code fence"},
 		{`^[^#"']*\x{a0}`, "replace the no-break space with an ordinary one"},
 		{`\\u[dD][89abAB]`, `write the character itself, not a pair of \u escapes`},
 		{`^ *\t`, "indent with spaces, not tabs"},
 		{`^[^#"']*(- |[\[,] *)[*@]`, `put quotes around a value that starts with * or @`},
 	} {
-		if i := slices.IndexFunc(strings.Split(text, "\n"), regexp.MustCompile(slip.pattern).MatchString); i >= 0 {
-			return i + 1, message + "; " + slip.fix
+		if i := slices.IndexFunc(lines, regexp.MustCompile(mistake.pattern).MatchString); i >= 0 {
+			return i + 1, message + "; " + mistake.fix
 		}
 	}
 	return line, message
