@@ -99,7 +99,7 @@ func (l *Policy) enact(next *state.Change, old, p *policy.Policy) (done api.Relo
 	l.Record.Change = nil
 	var stale network.Stale
 	// The broker learns of a grant's end before any enforcer learns of the grant.
-	err = l.Broker.Expect(after)
+	err = l.Broker.TightenDeadline(after)
 	if err == nil && paths {
 		err = l.changePaths(p)
 	}
@@ -112,7 +112,7 @@ func (l *Policy) enact(next *state.Change, old, p *policy.Policy) (done api.Relo
 			undone = l.changePaths(old)
 		}
 		if undone == nil && !after.IsZero() {
-			undone = l.Broker.Settle(before)
+			undone = l.Broker.SetDeadline(before)
 		}
 		l.abortOn(undone, "a change of its rules could be neither made nor undone")
 		return done, errors.Join(err, l.Folder.Save(l.Record))
@@ -125,7 +125,7 @@ func (l *Policy) enact(next *state.Change, old, p *policy.Policy) (done api.Relo
 		l.Events.Add(events.Lifecycle(audit.OpLeftover, "", "After the change, "+warning+"."))
 	}
 	if !after.Equal(before) {
-		l.abortOn(l.Broker.Settle(after), "its broker could not be told that a grant has ended")
+		l.abortOn(l.Broker.SetDeadline(after), "its broker could not be told that a grant has ended")
 	}
 	l.Events.Flush()
 	l.Record.Rules, l.Record.Digests = next.Rules, next.Digests
@@ -181,5 +181,5 @@ func (l *Policy) Resume() error {
 	if err := l.EndGrants(); err != nil {
 		return err
 	}
-	return l.Broker.Settle(firstEnd(l.Record.Rules))
+	return l.Broker.SetDeadline(firstEnd(l.Record.Rules))
 }

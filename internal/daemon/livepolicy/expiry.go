@@ -43,7 +43,7 @@ func WarnBroker(p *policy.Policy, dial func() (*broker.Client, error)) error {
 		return err
 	}
 	defer client.Leave()
-	return client.Expect(end)
+	return client.TightenDeadline(end)
 }
 
 // watchExpiry sets the timer for the first grant to end.

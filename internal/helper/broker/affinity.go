@@ -14,20 +14,20 @@ import (
 // on the worker's CPU for that one step. The worker stays there until the watchdog's next look, or until
 // another thread traps.
 
-// affinityTruce is how long that stops for once a thread of the sandbox asks for another's CPUs, or sets
-// them. It could otherwise be told of the one CPU, or have its choice undone.
-const affinityTruce = time.Second
+// holdPause is how long no caller is held after a thread of the sandbox has asked for another's CPUs, or set them.
+// It could otherwise be told of the one CPU, or have its choice undone.
+const holdPause = time.Second
 
 type affinityGuard struct {
 	// own are the CPUs that the broker started with, and all are the most that it could have.
 	own, all unix.CPUSet
 
-	mu    sync.RWMutex
-	until time.Time
+	mu    sync.RWMutex // read-locked while a caller is held
+	until time.Time    // the end of the pause
 }
 
-// survey fails on a host with over 1,024 CPUs, where no caller can be held either.
-func (g *affinityGuard) survey() {
+// readCPUs fails on a host with over 1,024 CPUs, where no caller can be held either.
+func (g *affinityGuard) readCPUs() {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	if unix.SchedGetaffinity(0, &g.own) != nil {
@@ -40,22 +40,22 @@ func (g *affinityGuard) survey() {
 	_ = unix.SchedSetaffinity(0, &g.own)
 }
 
-// beginTruce returns when no caller is held. The call's first argument names a thread.
-func (c *call) beginTruce() {
+// pauseHolding returns when no caller is held. The call's first argument names a thread.
+func (c *call) pauseHolding() {
 	if c.int(0) != int(c.Thread) {
 		c.affinity.mu.Lock()
-		c.affinity.until = time.Now().Add(affinityTruce)
+		c.affinity.until = time.Now().Add(holdPause)
 		c.affinity.mu.Unlock()
 	}
 }
 
 func (c *call) getAffinity() (int, error) {
-	c.beginTruce()
+	c.pauseHolding()
 	return 0, errContinue
 }
 
 func (c *call) setAffinity() (int, error) {
-	c.beginTruce()
+	c.pauseHolding()
 	return otherProcess("schedule", 0)(c)
 }
 
@@ -70,8 +70,8 @@ func (c *call) onThisCPU(do func()) {
 	var own, here unix.CPUSet
 	cpu, tid := c.pin(), int(c.Thread)
 	here.Set(cpu)
-	inTruce := !guard.until.IsZero() && time.Now().Before(guard.until)
-	if inTruce || unix.SchedGetaffinity(tid, &own) != nil || !own.IsSet(cpu) || own == here {
+	paused := !guard.until.IsZero() && time.Now().Before(guard.until)
+	if paused || unix.SchedGetaffinity(tid, &own) != nil || !own.IsSet(cpu) || own == here {
 		do()
 		return
 	}

@@ -1,16 +1,27 @@
-// Package broker judges the system calls that Landlock cannot: one small process for each
-// sandbox, which has its user's rights and outlives the daemon.
+// Package broker judges the system calls that Landlock cannot. It is one small process for each sandbox, which has
+// its user's rights and outlives the daemon.
 //
-// It follows one rule. A trapped call may continue only where Landlock's own grant is no wider
-// than the policy, because the kernel reads the caller's memory and descriptors anew. Every other
-// call the broker performs itself, on its own copy of the arguments, through descriptors.
+// It follows one rule. A trapped call may continue only where Landlock allows no more than the policy, because the
+// kernel reads the caller's memory and descriptors anew. Every other call the broker performs itself, on its own copy
+// of the arguments, through descriptors.
 //
-// table.go lists the trapped calls, and resolve.go is the only code that turns a name into a file.
+// A refused open goes this way:
+//
+//  1. Trap. The sandbox's seccomp filter, built from table.go, stops the caller. A worker receives the trap
+//     (serve.go), and call.dispatch finds its handler in the same table (dispatch.go).
+//  2. Handler. call.open (open.go) copies the name from the caller (caller.go), and call.resolve finds the file.
+//     resolve.go is the only code that turns a name into a file.
+//  3. Verdict. call.judgeOpen asks the policy in force (rules.go). call.refuse (verdict.go) returns EACCES, with which
+//     the worker answers the trap.
+//  4. Event. Before that, call.refuse has package verdict describe the refusal, and call.record queues it.
+//  5. Relay. Package relay sends the queue to the daemon, whose handler, given to [Dial], writes it to the log.
+//
+// The daemon's side is client.go, and the messages between the two are in control.go.
 package broker
 
 import (
-	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"runtime/debug"
@@ -18,12 +29,15 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+	"kernel.org/pub/linux/libs/security/libcap/psx"
 
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/helper"
 	"github.com/agentd/agentd/internal/helper/relay"
 	"github.com/agentd/agentd/internal/helper/restart"
+	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/internal/linux/proc"
+	"github.com/agentd/agentd/landlock"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -50,132 +64,158 @@ const (
 	nameLocksFD = 7 // see namelocks.go
 )
 
-// A broker starts with room for the garbage that reading its rules leaves, since the first trap waits for that.
-// Once it has settled it gives that back, and keeps little.
 const (
-	startGCPercent, gcPercent = 400, 100
-	settleTime                = 200 * time.Millisecond
+	identityVariable = "AGENTD_BROKER_IDENTITY" // the fields of an identity.Broker
+	// startTime is when a broker gives back the memory that reading its rules took.
+	startTime = 200 * time.Millisecond
 )
 
 type broker struct {
-	// ready is closed once the rules are in force, and all up to domains is set.
-	ready chan struct{}
-	Config
-	live  liveRules
-	table map[int32]entry
-	uid   uint32
-	// readable and writable are what Landlock grants.
-	readable, writable grantSet
-	// ownFiles is /proc/self/fd, and memfdDevice the device of every memfd.
-	ownFiles    int
-	memfdDevice uint64
-	// domains is 1 while all of the sandbox is in one Landlock domain.
-	domains atomic.Int32
+	uid uint32 // the user's
+	// setTracing raises or lowers CAP_SYS_PTRACE on the calling thread.
+	setTracing func(on bool) error
 
+	// ready is closed once configure has set the fields of this group.
+	ready         chan struct{}
+	rules         atomic.Pointer[inForce]
+	table         map[int32]entry
+	cgroup, procs string // as in Config
+	domain        landlock.Domain
+	// readable and writable are Landlock's allowed roots.
+	readable, writable Roots
+	ownFiles           int    // /proc/self/fd
+	memfdDevice        uint64 // the device of every memfd
+
+	// domains is 1 while all of the sandbox is in one Landlock domain.
+	domains  atomic.Int32
 	tracer   *restart.Tracer
 	affinity affinityGuard
 	tasks    taskCache
 	sockets  ownSockets
 	events   *relay.Queue
 	watch    watchdog
-	overseer overseer
+	freezer  freezer
 }
 
 // Main runs a broker until it is killed or fails.
 func Main() error {
 	helper.ShowName()
 	slowMonitor()
-	liftLimits()
-	uid, err := takeIdentity()
-	if err = cmp.Or(err, letInterrupt()); err != nil {
+	raiseLimits()
+	var who identity.Broker
+	_, err := fmt.Sscan(os.Getenv(identityVariable), &who.Own, &who.UID, &who.Capabilities)
+	if err != nil || who.Own == 0 || who.Own == who.UID {
+		return errors.New("a broker is started by agentd, not by hand")
+	}
+	if err := who.Become(psx.Syscall6); err != nil {
+		return fmt.Errorf("become uid %d: %w", who.UID, err)
+	}
+	if err := enableInterrupts(); err != nil {
 		return err
 	}
-	b := &broker{uid: uid, events: relay.NewQueue(), ready: make(chan struct{})}
 	unix.Close(programFD)
-	b.tracer = b.newTracer()
-	b.affinity.survey()
+	b := newBroker(who.UID, who.SetTracing)
 	// The command need not wait for the rules to be read. Its first trap does.
 	failed := make(chan error)
-	go func() { failed <- b.events.Serve(os.NewFile(controlFD, "control"), b.handleRequest) }()
-	if err := b.configure(json.NewDecoder(os.Stdin)); err != nil {
+	go func() { failed <- b.events.Serve(os.NewFile(controlFD, "control"), b.serveDaemon) }()
+	var rules policy.Rules
+	var config Config
+	in := json.NewDecoder(os.Stdin)
+	for _, part := range []any{&rules, &config} {
+		if err := in.Decode(part); err != nil {
+			return fmt.Errorf("read the configuration: %w", err)
+		}
+	}
+	if err := b.configure(&rules, &config); err != nil {
 		return err
 	}
-	if !b.KillAt.IsZero() {
-		time.AfterFunc(time.Until(b.KillAt), b.expire)
-	}
-	if b.Tether != 0 {
-		go b.followTether()
-	}
-	b.watch.start()
-	close(b.ready)
-	time.AfterFunc(settleTime, func() {
-		debug.SetGCPercent(gcPercent)
-		debug.FreeOSMemory()
-	})
+	time.AfterFunc(startTime, debug.FreeOSMemory)
 	return <-failed
 }
 
-// configure reads the rules while the daemon compiles them, and then what it has made of them.
-func (b *broker) configure(in *json.Decoder) (err error) {
-	var rules policy.Rules
-	if err := cmp.Or(in.Decode(&rules), in.Decode(&b.Config)); err != nil {
-		return fmt.Errorf("read the configuration: %w", err)
+// slowMonitor lets the timers of Go's monitor thread be 5 ms late. It would otherwise wake between most traps to take
+// the worker's processor away. It is the first thread that the runtime starts, and only root may set another thread's
+// slack. A slack that all threads inherited would delay the watchdog too. Nothing but speed depends on this.
+func slowMonitor() {
+	if threads, _ := proc.Numbers("/proc/self/task"); len(threads) > 1 {
+		_ = os.WriteFile(proc.Path(threads[1], "timerslack_ns"), []byte("5000000"), 0)
 	}
-	if err := b.live.compile(Update{&rules, b.Plan.Hidden}, b.Compiled); err != nil {
+}
+
+func newBroker(uid uint32, setTracing func(bool) error) *broker {
+	b := &broker{uid: uid, setTracing: setTracing, events: relay.NewQueue(), ready: make(chan struct{})}
+	b.freezer = freezer{file: freezeFD, announce: b.announce}
+	b.tracer = b.newTracer()
+	b.affinity.readCPUs()
+	return b
+}
+
+func (b *broker) configure(rules *policy.Rules, c *Config) error {
+	p, err := policy.Recompile(rules, c.Compiled)
+	if err != nil {
 		return err
 	}
-	b.Compiled = nil
-	b.table = newTable(b.live.get().policy, &b.Plan)
-	b.readable, b.writable = b.Plan.grants()
-	if b.ownFiles, err = unix.Open("/proc/self/fd", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err != nil {
+	b.rules.Store(&inForce{p, c.Plan.Hidden})
+	b.table = newTable(p, &c.Plan)
+	b.cgroup, b.procs = c.Cgroup, c.Procs
+	b.domain = c.Plan.Domain
+	b.readable, b.writable = c.Plan.Roots()
+	if b.ownFiles, err = unix.Open("/proc/self/fd", pathOnly|unix.O_DIRECTORY, 0); err != nil {
 		return fmt.Errorf("open /proc/self/fd: %w", err)
 	}
 	if b.memfdDevice, err = memfdDevice(); err != nil {
 		return fmt.Errorf("memfd_create: %w", err)
 	}
+	if !c.KillAt.IsZero() {
+		time.AfterFunc(time.Until(c.KillAt), b.enforceTimeLimit)
+	}
+	if c.Tether != 0 {
+		go b.followTether(c.Tether, c.TetherStarted)
+	}
+	b.watch.start()
+	close(b.ready)
 	return nil
 }
 
-// expire happens only if no daemon has ended the sandbox by now.
-func (b *broker) expire() {
-	if left, _ := proc.List(b.Procs); len(left) > 0 {
-		limit := b.live.get().rules.Limits.Time.String()
+// enforceTimeLimit has work to do only if no daemon has ended the sandbox.
+func (b *broker) enforceTimeLimit() {
+	if b.populated() {
+		limit := b.rules.Load().policy.Limits.Time.String()
 		b.events.Add(audit.Facts{
-			Kind: audit.Limit, Op: "time", Verdict: audit.Deny, Target: limit, Rule: "limits.time", Layer: "broker",
-			Reason: "The time limit of " + limit + " was reached while agentd was not running, and every process was killed.",
+			Kind: audit.Limit, Op: "time", Verdict: audit.Deny, Target: limit, Rule: "limits.time", Layer: role,
+			Reason: "The time limit of " + limit +
+				" was reached while agentd was not running, and every process was killed.",
 		})
 	}
-	_, _ = unix.Write(killFD, []byte("1")) // it fails only once the cgroup is gone
+	killSandbox()
 }
 
 // followTether kills the sandbox when the unit that it came from has killed its tether.
-func (b *broker) followTether() {
-	if p, err := proc.PinStarted(b.Tether, b.TetherStarted); err == nil {
+func (b *broker) followTether(pid int, started uint64) {
+	if p, err := proc.PinStarted(pid, started); err == nil {
 		p.Wait()
 	}
 	// A tether may die while the attach is still under way, so one kill might come too soon.
-	for said := false; ; time.Sleep(time.Second) {
-		if left, _ := proc.List(b.Procs); len(left) == 0 {
+	for announced := false; ; time.Sleep(time.Second) {
+		if !b.populated() {
 			continue
 		}
-		if !said {
-			said = true
-			b.events.Add(audit.Facts{
-				Kind: audit.Lifecycle, Op: "kill", Verdict: audit.Info, Layer: "broker",
-				Reason: "Every process was killed, along with the tether in the unit that they came from.",
-			})
+		if !announced {
+			announced = true
+			b.announce(audit.OpKill, "Every process was killed, along with the tether in the unit that they came from.")
 		}
-		_, _ = unix.Write(killFD, []byte("1")) // it fails only once the cgroup is gone
+		killSandbox()
 	}
 }
 
-func memfdDevice() (uint64, error) {
-	fd, err := unix.MemfdCreate("", unix.MFD_CLOEXEC)
-	if err != nil {
-		return 0, err
-	}
-	defer unix.Close(fd)
-	var stat unix.Stat_t
-	err = unix.Fstat(fd, &stat)
-	return stat.Dev, err
+func (b *broker) populated() bool {
+	pids, _ := proc.List(b.procs)
+	return len(pids) > 0
 }
+
+// announce records what the broker has done to the whole sandbox.
+func (b *broker) announce(op, reason string) {
+	b.events.Add(audit.Facts{Kind: audit.Lifecycle, Op: op, Verdict: audit.Info, Layer: role, Reason: reason})
+}
+
+func killSandbox() { _, _ = unix.Write(killFD, []byte("1")) } // it fails only once the cgroup is gone

@@ -3,11 +3,11 @@ package broker
 import (
 	"bytes"
 	"cmp"
+	"fmt"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/seccomp"
 )
@@ -37,6 +37,7 @@ func (c *call) keep(fd int, err error) (int, error) {
 	return fd, err
 }
 
+// release gives up all that the call holds.
 func (c *call) release() {
 	for _, fd := range c.files {
 		unix.Close(fd)
@@ -49,7 +50,8 @@ func (c *call) release() {
 	if c.task != nil {
 		c.tasks.put(int(c.Thread), c.task)
 	}
-	c.files, c.task, c.identified = c.files[:0], nil, false
+	c.files = c.files[:0]
+	c.task, c.identified = nil, false
 }
 
 // fetcher reads the caller's memory and descriptors. After its first error it does nothing.
@@ -58,8 +60,8 @@ type fetcher struct {
 	err error
 }
 
-// fetch has CAP_SYS_PTRACE only while it runs, so that the capability does not help the broker into
-// /proc. It checks afterwards that the thread id still meant the caller.
+// fetch lets do read from the caller, and checks afterwards that the thread id still meant the caller. It has
+// CAP_SYS_PTRACE only while it runs, so that the capability does not help the broker into /proc.
 func (c *call) fetch(do func(*fetcher)) error {
 	defer c.allowTracing(false)
 	return c.fetchQuickly(do)
@@ -91,9 +93,26 @@ func (c *call) confirm() error {
 func (w *worker) allowTracing(on bool) {
 	if w.tracing != on {
 		w.tracing = on
-		setTracing(w.uid, on)
+		w.mustSetTracing(on)
 	}
 }
+
+func (b *broker) mustSetTracing(on bool) {
+	if err := b.setTracing(on); err != nil {
+		panic(fmt.Errorf("capset: %w", err)) // the sandbox ends with its broker
+	}
+}
+
+// errorOf returns the error of a raw system call.
+func errorOf(_, _ uintptr, errno unix.Errno) error {
+	if errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+// fail sets the error, unless there is one already.
+func (f *fetcher) fail(err error) { f.err = cmp.Or(f.err, err) }
 
 func (f *fetcher) transfer(number uintptr, address uint64, buf []byte) {
 	if f.err != nil || len(buf) == 0 {
@@ -101,7 +120,8 @@ func (f *fetcher) transfer(number uintptr, address uint64, buf []byte) {
 	}
 	local := unix.Iovec{Base: &buf[0], Len: uint64(len(buf))}
 	remote := unix.RemoteIovec{Base: uintptr(address), Len: len(buf)}
-	n, _, errno := unix.Syscall6(number, uintptr(f.Thread), uintptr(unsafe.Pointer(&local)), 1, uintptr(unsafe.Pointer(&remote)), 1, 0)
+	n, _, errno := unix.Syscall6(number, uintptr(f.Thread),
+		uintptr(unsafe.Pointer(&local)), 1, uintptr(unsafe.Pointer(&remote)), 1, 0)
 	if errno != 0 {
 		f.err = errno
 	} else if int(n) < len(buf) {
@@ -115,8 +135,8 @@ func (f *fetcher) read(address uint64, buf []byte) {
 
 // bytes copies size bytes, or fails with tooBig if that is more than limit.
 func (f *fetcher) bytes(address, size, limit uint64, tooBig unix.Errno) []byte {
-	if size > limit && f.err == nil {
-		f.err = tooBig
+	if size > limit {
+		f.fail(tooBig)
 	}
 	if f.err != nil {
 		return nil
@@ -176,11 +196,11 @@ func (c *call) cachedTask() *task {
 	return c.task
 }
 
-// openThrough opens something of the caller's through its task. That fails for a thread that has ended,
-// so a cached task is tried unchecked.
+// openThrough opens something of the caller's through its task. A cached task needs no check first: if it is an
+// earlier thread's, the open fails.
 func (f *fetcher) openThrough(open func(*task) (int, error)) (fd int) {
 	if f.err != nil {
-		return none
+		return noFD
 	}
 	if t := f.cachedTask(); t != nil && !f.identified {
 		if fd, err := f.keep(open(t)); err == nil {
@@ -226,8 +246,8 @@ func (f *fetcher) name(a at, flags int) name {
 	if f.Args[a.name] != 0 || !empty {
 		n.text = f.string(f.Args[a.name])
 	}
-	if n.text == "" && !empty && f.err == nil {
-		f.err = unix.ENOENT
+	if n.text == "" && !empty {
+		f.fail(unix.ENOENT)
 	}
 	if n.text == "" || n.text[0] != '/' {
 		n.start = f.folder(dir)
@@ -253,6 +273,16 @@ func (f *fetcher) nameFromHere(a at) name {
 	return n
 }
 
+// nameOf is name for a path that is no argument of its own: a socket's, or one that a program's file holds.
+func (c *call) nameOf(text string) (name, error) {
+	n := name{text, unix.AT_FDCWD}
+	if text[0] == '/' {
+		return n, nil
+	}
+	err := c.fetch(func(f *fetcher) { n.start = f.folder(unix.AT_FDCWD) })
+	return n, err
+}
+
 // identify returns the calling task, fetching it if need be.
 func (c *call) identify() (*task, error) {
 	if c.identified {
@@ -260,16 +290,4 @@ func (c *call) identify() (*task, error) {
 	}
 	err := c.fetch(func(f *fetcher) { f.caller() })
 	return c.task, err
-}
-
-// record queues an event about the caller.
-func (c *call) record(facts audit.Facts) {
-	facts.Layer, facts.Process = "broker", audit.Actor{PID: int(c.Thread), UID: c.uid}
-	if facts.Kind == audit.Syscall {
-		facts.Layer = "seccomp"
-	}
-	if t, err := c.identify(); err == nil {
-		facts.Process.PID, facts.Process.PPID, facts.Process.Exe = t.pid, t.ppid, t.exe
-	}
-	c.events.Add(facts)
 }

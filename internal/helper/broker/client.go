@@ -9,12 +9,14 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/helper"
 	"github.com/agentd/agentd/internal/helper/relay"
+	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -69,17 +71,17 @@ func Start(program *os.File, dir, locks string, who Identity, own, work string) 
 		return nil, err
 	}
 	defer stdin.Close()
-	_, _ = unix.FcntlInt(stdin.Fd(), unix.F_SETPIPE_SZ, 1<<18) // so that most rules fit before it reads
+	group := identity.User{GID: who.GID, Groups: who.Groups} // it starts as root, and changes its uid itself
 	files := []*os.File{controlFD: control, killFD: kill, programFD: program, freezeFD: freeze, nameLocksFD: names}
 	err = helper.Start(program, own, &exec.Cmd{
 		Args: []string{Name}, Stdin: stdin, Stderr: log, ExtraFiles: files[helper.FirstFD:],
 		Env: []string{
 			fmt.Sprintf("%s=%d %d %d", identityVariable, who.Own, who.UID, who.Capabilities),
-			"GODEBUG=asyncpreemptoff=1", fmt.Sprint("GOGC=", startGCPercent),
+			"GODEBUG=asyncpreemptoff=1",
 			// A worker that waits for a trap holds one of Go's processors, and must find one when it wakes.
 			fmt.Sprint("GOMAXPROCS=", spareWorkers+2),
 		},
-		SysProcAttr: &syscall.SysProcAttr{Credential: &syscall.Credential{Gid: who.GID, Groups: who.Groups}},
+		SysProcAttr: &syscall.SysProcAttr{Credential: group.Credential()},
 	})
 	if err != nil {
 		pipe.Close()
@@ -94,8 +96,8 @@ type Starting struct {
 	input *json.Encoder
 }
 
-// Prepare sends the rules. If that fails, so does Configure.
-func (s *Starting) Prepare(rules *policy.Rules) { _ = s.input.Encode(rules) }
+// Prepare sends the rules, for the broker to read while the daemon compiles them. If that fails, so does Configure.
+func (s *Starting) Prepare(rules *policy.Rules) { _ = s.input.Encode(rules.ForHelper()) }
 
 // Configure sends the rest.
 func (s *Starting) Configure(c Config) error { return s.input.Encode(c) }
@@ -113,7 +115,37 @@ func Dial(dir string, handle func(audit.Event)) (*Client, error) {
 }
 
 // Listen makes the broker serve a seccomp listener.
-func (c *Client) Listen(listener int) error { return c.Ask(requestListen, listener) }
+func (c *Client) Listen(listener int) error { return c.Ask(msgListen, listener) }
+
+// Update returns when the broker judges each new call by other rules.
+func (c *Client) Update(u Update) error {
+	return askWith(c, msgUpdate, Update{u.Rules.ForHelper(), u.Hidden})
+}
+
+// TightenDeadline has the broker freeze the sandbox no later than at, unless that is zero. An earlier deadline stays.
+// Call it before a grant that ends then takes effect.
+func (c *Client) TightenDeadline(at time.Time) error {
+	if at.IsZero() {
+		return nil
+	}
+	return askWith(c, msgDeadline, deadline{At: at, Sooner: true})
+}
+
+// SetDeadline replaces the deadline, or lifts it if at is zero, and the broker thaws a sandbox that it froze for the
+// old one. Call it after the grants that end before at have been taken back.
+func (c *Client) SetDeadline(at time.Time) error { return askWith(c, msgDeadline, deadline{At: at}) }
+
+// Trace has the broker trace processes that had a signal handler without SA_RESTART before they were confined.
+// Its plan must have TrapHandlers.
+func (c *Client) Trace(pids []int) error { return askWith(c, msgTrace, pids) }
+
+// CheckRevision fails unless the broker is of this daemon's revision.
+func (c *Client) CheckRevision() error {
+	if askWith(c, msgRevision, revision) != nil {
+		return errOtherRevision
+	}
+	return nil
+}
 
 // Notifier is a shared connection to a broker. It works even if the daemon dies meanwhile.
 type Notifier int
@@ -124,7 +156,8 @@ func (n Notifier) notify(notice byte, fd int) error {
 		if err != unix.EAGAIN && err != unix.EINTR {
 			return err
 		}
-		if ready, err := unix.Poll([]unix.PollFd{{Fd: int32(n), Events: unix.POLLOUT}}, int(relay.Timeout.Milliseconds())); ready == 0 && err == nil {
+		writable := []unix.PollFd{{Fd: int32(n), Events: unix.POLLOUT}}
+		if ready, err := unix.Poll(writable, int(relay.Timeout.Milliseconds())); ready == 0 && err == nil {
 			return unix.ETIMEDOUT
 		}
 	}

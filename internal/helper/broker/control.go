@@ -15,32 +15,25 @@ import (
 )
 
 // The daemon connects to the broker, and each packet is one message. A broker outlives upgrades
-// of the daemon, so requests and fields may be added but never changed.
+// of the daemon, so messages and fields may be added but never changed.
 
-// A request is one byte: [relay.Sync], or one of these.
+// A message is one byte: [relay.Sync], or one of these with a descriptor.
 const (
-	requestListen   = 'L' // with a seccomp listener to serve
-	requestUpdate   = 'U' // with a file that holds an Update; only if the plan is Live
-	requestDeadline = 'D' // with a file that holds a deadline
-	requestTrace    = 'T' // with a file that lists processes; only if the plan has TrapHandlers
-	requestRevision = 'R' // with a file that holds the daemon's revision
+	msgListen   = 'L' // a seccomp listener to serve
+	msgUpdate   = 'U' // a file that holds an Update
+	msgDeadline = 'D' // a file that holds a deadline
+	msgTrace    = 'T' // a file that lists processes; only if the plan has TrapHandlers
+	msgRevision = 'R' // a file that holds the daemon's revision
 	// These come from the process that attaches, over the daemon's connection, and get no answer.
-	noticeAttached = 'a' // with the listener of a process whose threads each have their own domain
-	noticeBound    = 'b' // with a socket, or its file, that was bound before its process was confined
+	noticeAttached = 'a' // the listener of a process whose threads each have their own domain
+	noticeBound    = 'b' // a socket, or its file, that was bound before its process was confined
 )
 
-// revision is raised whenever the daemon comes to rely on a trap or a request that earlier brokers lack.
-const revision = 2
+// revision is raised whenever a daemon and the broker that it starts come to rely on something new in each other.
+// The brokers that it adopts are not asked for theirs.
+const revision = 3
 
 var errOtherRevision = errors.New("it is of another version")
-
-// CheckRevision fails unless the broker knows all that this daemon would hand it.
-func (c *Client) CheckRevision() error {
-	if askWith(c, requestRevision, revision) != nil {
-		return errOtherRevision
-	}
-	return nil
-}
 
 func checkRevision(daemons int) error {
 	if daemons != revision {
@@ -49,73 +42,85 @@ func checkRevision(daemons int) error {
 	return nil
 }
 
-// handleRequest returns true once it has handled a request that needs an answer, and false if the
+// serveDaemon is handleMessage, and lets the freezer know whether a daemon is connected.
+func (b *broker) serveDaemon(conn *net.UnixConn) bool {
+	b.freezer.connected.Store(true)
+	if b.handleMessage(conn) {
+		return true
+	}
+	b.freezer.connected.Store(false)
+	b.freezer.checkOrKill()
+	return false
+}
+
+// handleMessage returns true once it has handled a message that needs an answer, and false if the
 // connection has ended or makes no sense.
-func (b *broker) handleRequest(conn *net.UnixConn) bool {
+func (b *broker) handleMessage(conn *net.UnixConn) bool {
 	for {
-		request, control := make([]byte, 1), make([]byte, unix.CmsgSpace(4))
-		n, size, _, _, err := conn.ReadMsgUnix(request, control)
+		kind, control := make([]byte, 1), make([]byte, unix.CmsgSpace(4))
+		n, size, _, _, err := conn.ReadMsgUnix(kind, control)
 		if err != nil || n == 0 {
 			return false
-		} else if request[0] == relay.Sync {
+		}
+		if kind[0] == relay.Sync {
 			return true
 		}
-		messages, err := unix.ParseSocketControlMessage(control[:size])
-		if err != nil || len(messages) != 1 {
+		rights, err := unix.ParseSocketControlMessage(control[:size])
+		if err != nil || len(rights) != 1 {
 			return false
 		}
-		fds, err := unix.ParseUnixRights(&messages[0])
+		fds, err := unix.ParseUnixRights(&rights[0])
 		if err != nil || len(fds) != 1 {
 			return false
 		}
-		switch request[0] {
-		case requestListen:
+		switch fd := fds[0]; kind[0] {
+		case msgListen:
 			b.domains.Add(1)
-			go b.serve(seccomp.Listener(fds[0]))
+			go b.serve(seccomp.Listener(fd))
 			return true
-		case requestUpdate:
+		case msgUpdate:
 			<-b.ready
-			return readInto(fds[0], b.live.set) == nil // if not, the daemon ends the sandbox
-		case requestDeadline:
-			return readInto(fds[0], b.setDeadline) == nil
-		case requestRevision:
-			return readInto(fds[0], checkRevision) == nil
-		case requestTrace:
-			return readInto(fds[0], b.traceAttached) == nil
+			return readInto(fd, b.update) == nil // if not, the daemon ends the sandbox
+		case msgDeadline:
+			return readInto(fd, b.freezer.setDeadline) == nil
+		case msgRevision:
+			return readInto(fd, checkRevision) == nil
+		case msgTrace:
+			return readInto(fd, b.traceAttached) == nil
 		case noticeAttached:
 			b.domains.Add(2)
-			go b.serve(seccomp.Listener(fds[0]))
+			go b.serve(seccomp.Listener(fd))
 		case noticeBound:
-			b.sockets.add(fds[0])
-			unix.Close(fds[0])
+			b.sockets.add(fd)
+			unix.Close(fd)
 		default:
-			unix.Close(fds[0])
+			unix.Close(fd)
 			return false
 		}
 	}
 }
 
-// askWith sends a request with a file that holds a message, which may not fit in a packet.
-func askWith[T any](c *Client, request byte, message T) error {
+// askWith sends a message with a file that holds its content, which may not fit in a packet.
+func askWith[T any](c *Client, kind byte, content T) error {
 	fd, err := unix.MemfdCreate("message", unix.MFD_CLOEXEC)
 	if err != nil {
 		return err
 	}
 	file := os.NewFile(uintptr(fd), "message")
 	defer file.Close()
-	if err := json.NewEncoder(file).Encode(message); err != nil {
+	if err := json.NewEncoder(file).Encode(content); err != nil {
 		return err
 	}
-	return c.Ask(request, fd)
+	return c.Ask(kind, fd)
 }
 
-// readInto passes the message in such a file to use, and closes the file.
+// readInto passes the content of such a file to use, and closes the file.
 func readInto[T any](fd int, use func(T) error) error {
 	file := os.NewFile(uintptr(fd), "message")
 	defer file.Close()
-	var message T
-	if err := json.NewDecoder(io.NewSectionReader(file, 0, math.MaxInt64)).Decode(&message); err != nil {
+	var content T
+	if err := json.NewDecoder(io.NewSectionReader(file, 0, math.MaxInt64)).Decode(&content); err != nil {
 		return err
 	}
-	return use(message)
+	return use(content)
 }

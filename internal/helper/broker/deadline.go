@@ -3,6 +3,7 @@ package broker
 import (
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -10,90 +11,89 @@ import (
 	"github.com/agentd/agentd/internal/audit"
 )
 
-// lateness is how long a daemon has to take a grant back, so that one that runs is not overtaken.
-const lateness = 500 * time.Millisecond
+// Only a daemon can take a timed grant back: neither the kernel nor the broker's rules keep a clock. So the daemon
+// tells the broker when the first one ends, and past that deadline the broker keeps the sandbox frozen.
 
-// deadline is when the first grant ends that the kernel holds. The kernel keeps no clock for those, and
-// only a daemon can take them out.
+// grace is how long a connected daemon has to take a grant back before the broker steps in.
+const grace = 500 * time.Millisecond
+
+// deadline is when the first timed grant ends.
 type deadline struct {
 	// At is zero if there is none.
 	At time.Time
-	// Sooner keeps the one in force, if that is earlier.
+	// Sooner keeps the deadline in force, if that is earlier.
 	Sooner bool
 }
 
-// Expect returns when the broker would freeze the sandbox after at, or sooner. It precedes each
-// grant's way into the kernel.
-func (c *Client) Expect(at time.Time) error {
-	if at.IsZero() {
-		return nil
-	}
-	return askWith(c, requestDeadline, deadline{At: at, Sooner: true})
-}
+// freezer keeps a sandbox frozen for as long as its deadline is past.
+type freezer struct {
+	file      int // the sandbox's cgroup.freeze
+	announce  func(op, reason string)
+	connected atomic.Bool // to a daemon
 
-// Settle says that the kernel holds no grant that ends before at, or none that ends if that is zero. The
-// broker thaws the sandbox if it has frozen it.
-func (c *Client) Settle(at time.Time) error { return askWith(c, requestDeadline, deadline{At: at}) }
-
-// overseer keeps a sandbox frozen for as long as its deadline is past.
-type overseer struct {
 	mu    sync.Mutex
 	at    time.Time
 	timer *time.Timer
 	froze bool // as opposed to a person, whose pause is not the broker's to end
 }
 
-func (b *broker) setDeadline(d deadline) error {
-	o := &b.overseer
-	o.mu.Lock()
-	if !d.Sooner || o.at.IsZero() || d.At.Before(o.at) {
-		o.at = d.At
+func (f *freezer) setDeadline(d deadline) error {
+	f.mu.Lock()
+	if !d.Sooner || f.at.IsZero() || d.At.Before(f.at) {
+		f.at = d.At
 	}
-	o.mu.Unlock()
-	return b.oversee()
+	f.mu.Unlock()
+	return f.check()
 }
 
-func (b *broker) oversee() error {
-	o := &b.overseer
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.timer != nil {
-		o.timer.Stop()
+// check freezes or thaws the sandbox as the deadline requires, and is called again for as long as there is one.
+func (f *freezer) check() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.timer != nil {
+		f.timer.Stop()
 	}
-	left := time.Until(o.at.Add(lateness))
-	overdue := !o.at.IsZero() && left <= 0
+	left := time.Until(f.at)
+	past := !f.at.IsZero() && left <= 0
+	if past && f.connected.Load() {
+		left += grace
+	}
+	overdue := past && left <= 0
 	if overdue {
-		left = lateness // whoever paused it may resume it
+		left = grace // a person may resume the sandbox, which must then be frozen again
 	}
-	if !o.at.IsZero() {
-		// Timers stand still while the host sleeps, and the clock does not.
-		o.timer = time.AfterFunc(min(left, lateness), func() {
-			if b.oversee() != nil {
-				_, _ = unix.Write(killFD, []byte("1")) // it fails only once the cgroup is gone
-			}
-		})
+	if !f.at.IsZero() {
+		// No timer is long, since timers stand still while the host sleeps, and the clock does not.
+		f.timer = time.AfterFunc(min(left, grace), f.checkOrKill)
 	}
 	switch {
-	case overdue && !frozen():
-		o.froze = true
-		return b.freeze("1", "pause", "The sandbox was paused from the end of a grant until agentd could take that back.")
-	case !overdue && o.froze:
-		o.froze = false
-		return b.freeze("0", "resume", "The grant has been taken back.")
+	case overdue && !f.frozen():
+		f.froze = true
+		return f.write("1", audit.OpPause,
+			"The sandbox was paused from the end of a grant until agentd could take that back.")
+	case !past && f.froze:
+		f.froze = false
+		return f.write("0", audit.OpResume, "The grant has been taken back.")
 	}
 	return nil
 }
 
-func frozen() bool {
+func (f *freezer) checkOrKill() {
+	if f.check() != nil {
+		killSandbox()
+	}
+}
+
+func (f *freezer) frozen() bool {
 	var state [1]byte
-	_, err := unix.Pread(freezeFD, state[:], 0)
+	_, err := unix.Pread(f.file, state[:], 0)
 	return err == nil && state[0] == '1'
 }
 
-func (b *broker) freeze(state, op, reason string) error {
-	if _, err := unix.Pwrite(freezeFD, []byte(state), 0); err != nil {
+func (f *freezer) write(state, op, reason string) error {
+	if _, err := unix.Pwrite(f.file, []byte(state), 0); err != nil {
 		return fmt.Errorf("%s the sandbox: %w", op, err)
 	}
-	b.events.Add(audit.Facts{Kind: audit.Lifecycle, Op: op, Verdict: audit.Info, Layer: "broker", Reason: reason})
+	f.announce(op, reason)
 	return nil
 }

@@ -8,7 +8,7 @@ import (
 
 // The kernel sets a descriptor aside before it opens anything, so an open that fails for lack of one
 // changes nothing. The broker can only install a file that is open already. So it first looks for
-// room, and since another thread may take that room, it truncates last and takes a new file back.
+// room, and since another thread may take that room, it truncates last, and removes a file made in vain.
 
 // opened is a file that is on its way to the caller.
 type opened struct {
@@ -45,9 +45,9 @@ func (c *call) deliver(file opened, o opening) (int, error) {
 	number, err := c.install(file.fd, o.has(unix.O_CLOEXEC))
 	switch {
 	case err != nil && file.created != nil:
-		c.takeBack(file)
+		c.removeCreated(file)
 	case err == nil && truncates:
-		err = empty(file.fd, o)
+		err = truncateHeld(file.fd, o)
 	}
 	return number, err
 }
@@ -83,8 +83,8 @@ func checkWritable(fd int) error {
 	return unix.Faccessat2(fd, "", unix.W_OK, unix.AT_EMPTY_PATH|unix.AT_EACCESS)
 }
 
-// empty truncates a file that the caller already holds, so it must not give up at a signal.
-func empty(fd int, o opening) (err error) {
+// truncateHeld truncates a file that the caller already holds, so it must not give up at a signal.
+func truncateHeld(fd int, o opening) (err error) {
 	for {
 		if o.opensForWriting() {
 			err = unix.Ftruncate(fd, 0)
@@ -97,8 +97,8 @@ func empty(fd int, o opening) (err error) {
 	}
 }
 
-// takeBack removes a file that was made for an open that then failed, unless it has found a user.
-func (c *call) takeBack(file opened) {
+// removeCreated removes a file that was made for an open that then failed, unless somebody uses it.
+func (c *call) removeCreated(file opened) {
 	p, err := c.resolve(*file.created, inFolder)
 	if err != nil || c.lockEntry(&p) != nil || c.look(&p) != nil || !p.exists() {
 		return

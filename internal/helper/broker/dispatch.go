@@ -12,11 +12,12 @@ import (
 	"github.com/agentd/agentd/policy"
 )
 
+// errContinue is the answer that leaves a call to the kernel, and so to Landlock's verdict.
 var errContinue = errors.New("let the kernel make the call")
 
 // judge returns what the trap is to be answered with.
 func (c *call) judge() (int, error) {
-	c.inForce = c.live.get()
+	c.inForce = c.rules.Load()
 	c.traced = c.tracer.Received(int(c.Thread))
 	value, err := c.dispatch()
 	if outsider, ok := errors.AsType[outsiderError](err); ok {
@@ -25,8 +26,10 @@ func (c *call) judge() (int, error) {
 	return value, err
 }
 
-var otherABI = policy.Guard("syscalls.deny[other ABIs]", "The rules know this architecture's own system calls only, so 32-bit programs cannot run.")
+var otherABI = policy.Guard("syscalls.deny[other ABIs]",
+	"The rules know this architecture's own system calls only, so 32-bit programs cannot run.")
 
+// dispatch refuses a call that is denied outright, or else runs its handler.
 func (c *call) dispatch() (int, error) {
 	if !c.Native() {
 		c.record(audit.Decided(audit.Syscall, "call", fmt.Sprintf("32-bit call %d", c.Number&0xffff), otherABI))
@@ -35,15 +38,16 @@ func (c *call) dispatch() (int, error) {
 	e := c.table[c.Number]
 	waived := false
 	for _, r := range e.refusals {
-		if r.Holds(&c.Args) {
-			facts := audit.Decided(audit.Syscall, "call", sysnames.Name(int(c.Number)), r.Decision)
-			facts.Detail = r.detail
-			c.record(facts)
-			if !r.Waived {
-				return 0, unix.EPERM
-			}
-			waived = true
+		if !r.Holds(&c.Args) {
+			continue
 		}
+		facts := audit.Decided(audit.Syscall, "call", sysnames.Name(int(c.Number)), r.Decision)
+		facts.Detail = r.detail
+		c.record(facts)
+		if !r.Waived {
+			return 0, unix.EPERM
+		}
+		waived = true
 	}
 	for _, t := range e.traps {
 		if t.Holds(&c.Args) {
@@ -71,7 +75,7 @@ func (c *call) markWaited() {
 	c.tracer.Waited(int(c.Thread), restart.Call{Number: c.Number, Args: c.Args})
 }
 
-// answer fails only if the caller has been killed.
+// answer lets the caller go on. That fails only if it has been killed.
 func (c *call) answer(value int, err error) {
 	switch errno, isErrno := errors.AsType[unix.Errno](err); {
 	case err == nil:

@@ -13,9 +13,9 @@ import (
 	"github.com/agentd/agentd/policy"
 )
 
-// exec is the one call that continues although Landlock's grant may be wider, since nobody can
+// exec is the one call that continues although Landlock may allow more than the policy, since nobody can
 // make it on another's behalf. The verdict here gives a refused program its error. Whoever changes
-// a name afterwards is killed by bpf/exec.c, which judges the files that the kernel has loaded.
+// a name afterwards is killed by bpf/c/trace/exec.c, which judges the files that the kernel has loaded.
 func (c *call) exec(a at, flags int) error {
 	const maxInterpreters = 5 // as in the kernel
 	var n name
@@ -24,18 +24,16 @@ func (c *call) exec(a at, flags int) error {
 	}
 	end := followUnless(flags&unix.AT_SYMLINK_NOFOLLOW != 0)
 	for range maxInterpreters + 1 {
-		p, err := c.resolve(n, end)
+		p, err := c.resolveExisting(n, end)
 		switch {
 		case err != nil:
 			return err
-		case !p.exists():
-			return unix.ENOENT
 		case p.is(unix.S_IFLNK):
 			return unix.ELOOP
 		case !p.is(unix.S_IFREG):
 			return unix.EACCES
 		}
-		if err := c.concludeExec(p.path, c.policy.File(policy.Exec, p.path)); err != nil {
+		if err := c.enforceExec(p.path, c.policy.File(policy.Exec, p.path)); err != nil {
 			return err
 		}
 		head := c.head(&p)
@@ -46,8 +44,7 @@ func (c *call) exec(a at, flags int) error {
 		if interpreter == "" {
 			return errContinue
 		}
-		n, err = c.nameInProgram(interpreter)
-		if err != nil {
+		if n, err = c.nameOf(interpreter); err != nil {
 			return err
 		}
 		end = follow
@@ -55,9 +52,9 @@ func (c *call) exec(a at, flags int) error {
 	return unix.ELOOP
 }
 
-// concludeExec records a decision about one of the files of an exec, and returns an error if it is a refusal.
-func (c *call) concludeExec(path string, d policy.Decision) error {
-	if d.Allowed && path != "" && !c.readable.covers(path) {
+// enforceExec records a decision about one of the files of an exec, and returns an error if it is a refusal.
+func (c *call) enforceExec(path string, d policy.Decision) error {
+	if d.Allowed && path != "" && !c.readable.Covers(path) {
 		d = verdict.Late
 	}
 	if !d.Allowed || d.Waived {
@@ -71,7 +68,7 @@ func (c *call) concludeExec(path string, d policy.Decision) error {
 
 // execLoader judges the loader that an ELF program names. commands.allow need not list it.
 func (c *call) execLoader(loader string) error {
-	n, err := c.nameInProgram(loader)
+	n, err := c.nameOf(loader)
 	if err != nil {
 		return err
 	}
@@ -83,20 +80,10 @@ func (c *call) execLoader(loader string) error {
 	if d.Unlisted() {
 		d = c.policy.File(policy.Read, p.path)
 	}
-	if err := c.concludeExec(p.path, d); err != nil {
+	if err := c.enforceExec(p.path, d); err != nil {
 		return err
 	}
 	return errContinue
-}
-
-// nameInProgram prepares a name that a program's file holds, which may be relative to the working folder.
-func (c *call) nameInProgram(text string) (name, error) {
-	n := name{text, unix.AT_FDCWD}
-	if text[0] == '/' {
-		return n, nil
-	}
-	err := c.fetch(func(f *fetcher) { n.start = f.folder(unix.AT_FDCWD) })
-	return n, err
 }
 
 // head returns the start of a file, or nothing if it cannot be read. It lasts until c.buf is next used.

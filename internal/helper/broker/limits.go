@@ -21,9 +21,9 @@ const (
 	openFileLimit = "Max open files"
 )
 
-// liftLimits must be called as root. A broker needs a thread and a few descriptors for each call that
+// raiseLimits must be called as root. A broker needs a thread and a few descriptors for each call that
 // is blocked, and all brokers count as one user.
-func liftLimits() {
+func raiseLimits() {
 	debug.SetMaxThreads(math.MaxInt32)
 	const mostFiles = 1 << 20 // the default of fs.nr_open
 	unlimited := unix.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY}
@@ -61,7 +61,7 @@ func (c *call) checkRoom() error {
 	// The highest number is the last to be taken. Comparing one with itself tells whether it is.
 	tid := uintptr(c.Thread)
 	for fd := uintptr(s.openFiles); fd > 0; fd-- {
-		if failure(unix.RawSyscall6(unix.SYS_KCMP, tid, tid, compareFiles, fd-1, fd-1, 0)) != nil {
+		if errorOf(unix.RawSyscall6(unix.SYS_KCMP, tid, tid, compareFiles, fd-1, fd-1, 0)) != nil {
 			return nil
 		}
 	}

@@ -17,13 +17,20 @@ type subject struct {
 	flags    int // the argument that holds AT_ flags, or 0 if there is none
 }
 
+// The usual subjects: a name or a descriptor in the first argument.
+var (
+	byName = subject{at: at{cwd, 0}}
+	byFD   = subject{at: at{0, itself}}
+)
+
 // find fetches and resolves the subject, and lets more fetch the call's other arguments.
 func (s subject) find(c *call, more func(*fetcher)) (place, error) {
 	flags := 0
 	if s.flags != 0 {
-		if flags = c.int(s.flags); flags&^(unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH) != 0 {
-			return place{}, unix.EINVAL
-		}
+		flags = c.int(s.flags)
+	}
+	if flags&^(unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH) != 0 {
+		return place{}, unix.EINVAL
 	}
 	var n name
 	err := c.fetchQuickly(func(f *fetcher) {
@@ -40,11 +47,7 @@ func (s subject) find(c *call, more func(*fetcher)) (place, error) {
 	if err != nil {
 		return place{}, err
 	}
-	p, err := c.resolve(n, followUnless(s.noFollow || flags&unix.AT_SYMLINK_NOFOLLOW != 0))
-	if err == nil && !p.exists() {
-		err = unix.ENOENT
-	}
-	return p, err
+	return c.resolveExisting(n, followUnless(s.noFollow || flags&unix.AT_SYMLINK_NOFOLLOW != 0))
 }
 
 // change judges and performs one change of metadata.
@@ -71,7 +74,7 @@ func (s subject) change(c *call, what audit.Action, more func(*fetcher), do func
 	if recorded && !d.Waived {
 		return 0, do(&p)
 	}
-	return 0, c.done(do(&p), policy.Write, p.path, what, d)
+	return 0, c.report(do(&p), policy.Write, p.path, what, d)
 }
 
 func (s subject) chmod(mode int) handler {
@@ -114,11 +117,12 @@ func (s subject) setTimes(arg int, unit timeUnit) handler {
 	return func(c *call) (int, error) {
 		s := s
 		if s.dir != cwd && c.Args[s.name] == 0 && c.int(s.dir) != unix.AT_FDCWD { // futimens
-			if s.name = itself; s.flags != 0 && c.int(s.flags) != 0 {
+			s.name = itself
+			if s.flags != 0 && c.int(s.flags) != 0 {
 				return 0, unix.EINVAL
 			}
 		}
-		var times []unix.Timespec // nil for now
+		var times []unix.Timespec // nil means the present time
 		return s.change(c, audit.Times, func(f *fetcher) {
 			if c.Args[arg] != 0 {
 				times = fetchTimes(f, c.Args[arg], unit)
@@ -135,12 +139,12 @@ func fetchTimes(f *fetcher, address uint64, unit timeUnit) []unix.Timespec {
 		return []unix.Timespec{{Sec: whole[0]}, {Sec: whole[1]}}
 	}
 	f.read(address, memory(&times))
-	for i := range times {
-		if fraction := &times[i].Nsec; unit == microseconds {
-			if (*fraction < 0 || *fraction >= 1e6) && f.err == nil {
-				f.err = unix.EINVAL
+	if unit == microseconds {
+		for i, t := range times {
+			if t.Nsec < 0 || t.Nsec >= 1e6 {
+				f.fail(unix.EINVAL)
 			}
-			*fraction *= int64(unit)
+			times[i].Nsec *= int64(unit)
 		}
 	}
 	return times[:]
@@ -157,10 +161,11 @@ func xattrInRegisters(f *fetcher) xattrArgs {
 }
 
 func xattrInMemory(f *fetcher) (args xattrArgs) {
-	if size := uint64(unsafe.Sizeof(args)); f.Args[5] < size && f.err == nil {
-		f.err = unix.EINVAL
+	const size = uint64(unsafe.Sizeof(args))
+	if f.Args[5] < size {
+		f.fail(unix.EINVAL)
 	}
-	copy(memory(&args), f.bytes(f.Args[4], f.Args[5], uint64(unsafe.Sizeof(args)), unix.E2BIG))
+	copy(memory(&args), f.bytes(f.Args[4], f.Args[5], size, unix.E2BIG))
 	return args
 }
 
@@ -185,20 +190,15 @@ func (s subject) removeXattr(name int) handler {
 	}
 }
 
-func failure(_, _ uintptr, errno unix.Errno) error {
-	if errno != 0 {
-		return errno
-	}
-	return nil
-}
-
 // setAttributes is file_setattr.
 func (s subject) setAttributes(c *call) (int, error) {
 	var attributes [4096]byte
 	size := c.Args[3]
-	return s.change(c, audit.Attributes, func(f *fetcher) { copy(attributes[:], f.bytes(c.Args[2], size, 4096, unix.E2BIG)) }, func(p *place) error {
+	fetch := func(f *fetcher) { copy(attributes[:], f.bytes(c.Args[2], size, 4096, unix.E2BIG)) }
+	return s.change(c, audit.Attributes, fetch, func(p *place) error {
 		link, dir := append([]byte(p.link()), 0), unix.AT_FDCWD
-		return failure(unix.Syscall6(unix.SYS_FILE_SETATTR, uintptr(dir), uintptr(unsafe.Pointer(&link[0])), uintptr(unsafe.Pointer(&attributes)), uintptr(size), 0, 0))
+		return errorOf(unix.Syscall6(unix.SYS_FILE_SETATTR, uintptr(dir), uintptr(unsafe.Pointer(&link[0])),
+			uintptr(unsafe.Pointer(&attributes)), uintptr(size), 0, 0))
 	})
 }
 
@@ -206,11 +206,13 @@ func (s subject) setAttributes(c *call) (int, error) {
 func (s subject) ioctl(size int) handler {
 	return func(c *call) (int, error) {
 		var arg [32]byte
-		return s.change(c, audit.Attributes, func(f *fetcher) { f.read(c.Args[2], arg[:size]) }, func(p *place) error {
+		fetch := func(f *fetcher) { f.read(c.Args[2], arg[:size]) }
+		return s.change(c, audit.Attributes, fetch, func(p *place) error {
 			if !p.is(unix.S_IFREG) && !p.is(unix.S_IFDIR) {
 				return unix.ENOTTY // a driver could take the number for one of its own
 			}
-			return failure(unix.Syscall(unix.SYS_IOCTL, uintptr(p.fd), uintptr(uint32(c.Args[1])), uintptr(unsafe.Pointer(&arg))))
+			request := uintptr(uint32(c.Args[1]))
+			return errorOf(unix.Syscall(unix.SYS_IOCTL, uintptr(p.fd), request, uintptr(unsafe.Pointer(&arg))))
 		})
 	}
 }

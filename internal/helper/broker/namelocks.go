@@ -5,6 +5,7 @@ import (
 	"errors"
 	"hash/fnv"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -52,7 +53,8 @@ type nameLocks struct {
 func (l *nameLocks) unlock() {
 	if l.held {
 		l.held = false
-		_ = unix.FcntlFlock(uintptr(l.fd), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK}) // all of them, which cannot fail
+		all := unix.Flock_t{Type: unix.F_UNLCK}
+		_ = unix.FcntlFlock(uintptr(l.fd), unix.F_OFD_SETLK, &all) // it cannot fail
 	}
 }
 
@@ -65,7 +67,8 @@ func (l *nameLocks) close() {
 // lockFor returns the lock of a name, and the mount that its folder is on.
 func lockFor(dir int, entry string) (lock nameLock, mount uint64, err error) {
 	var stat unix.Statx_t
-	if err := unix.Statx(dir, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_INO|unix.STATX_MNT_ID, &stat); err != nil {
+	err = unix.Statx(dir, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_INO|unix.STATX_MNT_ID, &stat)
+	if err != nil {
 		return lock, 0, err
 	}
 	folder := fileID{unix.Mkdev(stat.Dev_major, stat.Dev_minor), stat.Ino}
@@ -110,7 +113,8 @@ func (c *call) lock(locks ...nameLock) error {
 	return nil
 }
 
-// awaitLock lets the caller attend to its signals, but not fail for them: the wait is none of its own.
+// awaitLock has the call restarted if the caller is signalled. It must not fail with EINTR, since an unconfined
+// call would not have waited.
 func (c *call) awaitLock(region *unix.Flock_t) error {
 	for {
 		err := unix.FcntlFlock(uintptr(c.locks.fd), unix.F_OFD_SETLKW, region)
@@ -121,4 +125,48 @@ func (c *call) awaitLock(region *unix.Flock_t) error {
 			return restart.Always
 		}
 	}
+}
+
+// trail collects the locks of the names that a walk passes through.
+type trail struct {
+	locks []nameLock
+	// incomplete says that one of the names could not be found.
+	incomplete bool
+}
+
+// pass notes a step that resolve has made from the folder at path from.
+func (t *trail) pass(p *place, from string) {
+	dir, entry := p.dir, strings.TrimSuffix(p.entry, "/")
+	if entry == ".." { // it leads to the same folder for as long as the one below keeps its name there
+		dir, entry = p.fd, path.Base(from)
+		var below, named unix.Stat_t
+		found := unix.Fstat(p.dir, &below) == nil && unix.Fstatat(dir, entry, &named, unix.AT_SYMLINK_NOFOLLOW) == nil
+		t.incomplete = t.incomplete || !found || !sameFile(&below, &named)
+	}
+	lock, _, err := lockFor(dir, entry)
+	lock.shared = true
+	t.locks = append(t.locks, lock)
+	t.incomplete = t.incomplete || err != nil
+}
+
+// resolveAndHold resolves a name that the kernel is to walk again. If held is true, no sandbox can make it
+// lead to another place until the call is over. Otherwise only its last part is locked.
+func (c *call) resolveAndHold(n name) (p place, held bool, err error) {
+	var before, after trail
+	if _, err := c.walk(n, asEntry, &before); err != nil {
+		return p, false, err
+	}
+	if err := c.lock(slices.Clone(before.locks)...); err != nil {
+		return p, false, err
+	}
+	p, err = c.walk(n, asEntry, &after)
+	if err != nil || p.exists() {
+		return p, false, err
+	}
+	if !p.viaProc && !after.incomplete && slices.Equal(before.locks, after.locks) {
+		return p, true, nil
+	}
+	c.locks.unlock()
+	err = c.lockEntry(&p)
+	return p, false, err
 }

@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"cmp"
 	"errors"
 	"io/fs"
 	"strings"
@@ -21,22 +20,43 @@ func (c *call) fetchName(a at) (n name, err error) {
 	return n, err
 }
 
-// create makes a new name, if it is free and the policy allows.
-func (c *call) create(n name, kind fs.FileMode, detail audit.Action, make func(*place) error) error {
+// fetchNames is for a rename or a link. The flags are those of the old name.
+func (c *call) fetchNames(a, b at, flags int) (oldName, newName name, err error) {
+	err = c.fetch(func(f *fetcher) {
+		oldName, newName = f.name(a, flags), f.name(b, 0)
+		f.caller()
+	})
+	return oldName, newName, err
+}
+
+// create has do make a new name, if that is free and the policy allows it. Only a symlink has a target.
+func (c *call) create(n name, kind fs.FileMode, action audit.Action, target string, do func(*place) error) error {
 	p, err := c.resolve(n, asEntry)
 	if err != nil {
 		return err
-	} else if p.exists() {
+	}
+	if p.exists() {
 		return unix.EEXIST
 	}
 	d := c.policy.Create(p.path, kind)
+	describe := func() audit.Facts {
+		if action == audit.NewSymlink {
+			return verdict.Symlink(p.path, target, d)
+		}
+		return verdict.File(policy.Write, p.path, action, d)
+	}
 	if !d.Allowed {
-		return c.refuse(policy.Write, p.path, detail, d)
+		c.record(describe())
+		return unix.EACCES
 	}
 	if err := c.lockEntry(&p); err != nil {
 		return err
 	}
-	return c.done(make(&p), policy.Write, p.path, detail, d)
+	err = do(&p)
+	if err == nil && p.path != "" && c.audits(policy.Write, d) {
+		c.record(describe())
+	}
+	return err
 }
 
 func (c *call) mkdir(a at, mode uint32) error {
@@ -44,7 +64,7 @@ func (c *call) mkdir(a at, mode uint32) error {
 	if err != nil {
 		return err
 	}
-	return c.create(n, fs.ModeDir, audit.NewFolder, func(p *place) error {
+	return c.create(n, fs.ModeDir, audit.NewFolder, "", func(p *place) error {
 		if err := c.adoptUmask(); err != nil {
 			return err
 		}
@@ -58,8 +78,11 @@ func (c *call) mknod(a at, mode uint32, device int) error {
 	if err != nil {
 		return err
 	}
-	return c.create(n, 0, audit.NewSpecialFile, func(p *place) error {
-		if err := cmp.Or(c.adoptUmask(), c.checkMode(p.path, mode)); err != nil {
+	return c.create(n, 0, audit.NewSpecialFile, "", func(p *place) error {
+		if err := c.adoptUmask(); err != nil {
+			return err
+		}
+		if err := c.checkMode(p.path, mode); err != nil {
 			return err
 		}
 		return unix.Mknodat(p.dir, p.entry, mode, device)
@@ -71,17 +94,13 @@ func (c *call) symlink(a at) error {
 	var n name
 	if err := c.fetch(func(f *fetcher) { target, n = f.string(c.Args[0]), f.name(a, 0) }); err != nil {
 		return err
-	} else if target == "" {
+	}
+	if target == "" {
 		return unix.ENOENT
 	}
-	return c.create(n, fs.ModeSymlink, audit.Action("symlink to "+target), func(p *place) error { return unix.Symlinkat(target, p.dir, p.entry) })
-}
-
-// isDots reports whether a name ends in "." or "..", or is the root. The kernel removes and moves
-// none of those.
-func (p *place) isDots() bool {
-	entry := strings.TrimSuffix(p.entry, "/")
-	return entry == "." || entry == ".."
+	return c.create(n, fs.ModeSymlink, audit.NewSymlink, target, func(p *place) error {
+		return unix.Symlinkat(target, p.dir, p.entry)
+	})
 }
 
 func (c *call) unlink(a at, flags int) error {
@@ -92,20 +111,18 @@ func (c *call) unlink(a at, flags int) error {
 	if err != nil {
 		return err
 	}
-	p, err := c.resolve(n, asEntry)
-	switch {
-	case err != nil:
+	p, err := c.resolveExisting(n, asEntry)
+	if err != nil {
 		return err
-	case !p.exists():
-		return unix.ENOENT
-	case p.isDots():
+	}
+	if p.isDots() {
 		return unix.Unlinkat(p.dir, p.entry, flags) // for its error
 	}
 	d, err := c.judgeRemoval(&p)
 	if err != nil {
 		return err
 	}
-	return c.done(unix.Unlinkat(p.dir, p.entry, flags), policy.Delete, p.path, "", d)
+	return c.report(unix.Unlinkat(p.dir, p.entry, flags), policy.Delete, p.path, "", d)
 }
 
 func (c *call) judgeRemoval(p *place) (policy.Decision, error) {
@@ -121,7 +138,7 @@ func (c *call) checkStays(p *place) error {
 	if c.isSharedDevice(p) {
 		return c.refuse(policy.Delete, p.path, "", verdict.SharedDevice)
 	}
-	return c.checkGrant(p)
+	return c.checkAllowedRoot(p)
 }
 
 // isSharedDevice reports whether p is a device that root may write to, but that the whole host would miss.
@@ -130,12 +147,13 @@ func (c *call) isSharedDevice(p *place) bool {
 }
 
 func (c *call) rename(a, b at, flags int) error {
+	const known = unix.RENAME_EXCHANGE | unix.RENAME_NOREPLACE | unix.RENAME_WHITEOUT
 	exchange, noReplace := flags&unix.RENAME_EXCHANGE != 0, flags&unix.RENAME_NOREPLACE != 0
-	if flags&^(unix.RENAME_EXCHANGE|unix.RENAME_NOREPLACE|unix.RENAME_WHITEOUT) != 0 || exchange && flags != unix.RENAME_EXCHANGE {
+	if flags&^known != 0 || exchange && flags != unix.RENAME_EXCHANGE {
 		return unix.EINVAL
 	}
-	var oldName, newName name
-	if err := c.fetch(func(f *fetcher) { oldName, newName = f.name(a, 0), f.name(b, 0); f.caller() }); err != nil {
+	oldName, newName, err := c.fetchNames(a, b, 0)
+	if err != nil {
 		return err
 	}
 	from, to, err := c.lockBoth(oldName, newName)
@@ -155,7 +173,8 @@ func (c *call) rename(a, b at, flags int) error {
 		_, err = c.judgeRename(&to, &from)
 	} else if err == nil && to.exists() {
 		var removal policy.Decision
-		if removal, err = c.judgeRemoval(&to); removal.Waived && !d.Waived {
+		removal, err = c.judgeRemoval(&to)
+		if removal.Waived && !d.Waived {
 			d = removal
 		}
 	}
@@ -164,8 +183,11 @@ func (c *call) rename(a, b at, flags int) error {
 	}
 	if to.exists() || c.policy.File(policy.Delete, to.path).Allowed {
 		err = move(flags)
-	} else if err = move(flags | unix.RENAME_NOREPLACE); errors.Is(err, unix.EINVAL) { // a file could appear there meanwhile
-		err = move(flags) // NFS lacks the flag
+	} else {
+		err = move(flags | unix.RENAME_NOREPLACE) // a file could appear there meanwhile
+		if errors.Is(err, unix.EINVAL) {
+			err = move(flags) // NFS lacks the flag
+		}
 	}
 	if err != nil {
 		return err
@@ -184,7 +206,8 @@ func (c *call) lockBoth(oldName, newName name) (from, to place, err error) {
 	if from, err = c.resolve(oldName, inFolder); err != nil {
 		return from, to, err
 	}
-	if to, err = c.resolve(newName, inFolder); err != nil || from.isDots() || to.isDots() {
+	to, err = c.resolve(newName, inFolder)
+	if err != nil || from.isDots() || to.isDots() {
 		if errors.Is(c.look(&from), unix.EACCES) { // the kernel would not have come as far as the second name
 			err = unix.EACCES
 		}
@@ -218,7 +241,8 @@ func (c *call) judgeRename(from, to *place) (policy.Decision, error) {
 
 // refuseMove gives EXDEV where a copy may work, since that is what makes mv and its like copy.
 func (c *call) refuseMove(m policy.Move, action audit.Action, from, to *place) error {
-	if c.record(verdict.RefusedMove(m, action, from.path, to.path)); m.CopyInstead {
+	c.record(verdict.RefusedMove(m, action, from.path, to.path))
+	if m.CopyInstead {
 		return unix.EXDEV
 	}
 	return unix.EACCES
@@ -228,15 +252,13 @@ func (c *call) link(a, b at, flags int) error {
 	if flags&^(unix.AT_SYMLINK_FOLLOW|unix.AT_EMPTY_PATH) != 0 {
 		return unix.EINVAL
 	}
-	var oldName, newName name
-	if err := c.fetch(func(f *fetcher) { oldName, newName = f.name(a, flags), f.name(b, 0); f.caller() }); err != nil {
-		return err
-	}
-	from, err := c.resolve(oldName, followUnless(flags&unix.AT_SYMLINK_FOLLOW == 0))
+	oldName, newName, err := c.fetchNames(a, b, flags)
 	if err != nil {
 		return err
-	} else if !from.exists() {
-		return unix.ENOENT
+	}
+	from, err := c.resolveExisting(oldName, followUnless(flags&unix.AT_SYMLINK_FOLLOW == 0))
+	if err != nil {
+		return err
 	}
 	to, err := c.resolve(newName, asEntry)
 	switch {

@@ -18,8 +18,9 @@ import (
 const (
 	tmpfile = unix.O_TMPFILE &^ unix.O_DIRECTORY
 	// open ignores other flags, and openat2 would not.
-	openFlags = unix.O_ACCMODE | unix.O_CREAT | unix.O_EXCL | unix.O_NOCTTY | unix.O_TRUNC | unix.O_APPEND | unix.O_NONBLOCK |
-		unix.O_SYNC | unix.O_ASYNC | unix.O_DIRECT | unix.O_DIRECTORY | unix.O_NOFOLLOW | unix.O_NOATIME | unix.O_CLOEXEC | tmpfile
+	openFlags = unix.O_ACCMODE | unix.O_CREAT | unix.O_EXCL | unix.O_NOCTTY | unix.O_TRUNC | unix.O_APPEND |
+		unix.O_NONBLOCK | unix.O_SYNC | unix.O_ASYNC | unix.O_DIRECT | unix.O_DIRECTORY | unix.O_NOFOLLOW |
+		unix.O_NOATIME | unix.O_CLOEXEC | tmpfile
 )
 
 // opening is the arguments of an open.
@@ -46,7 +47,7 @@ func (o opening) reads() bool { return o.flags&unix.O_ACCMODE != unix.O_WRONLY }
 
 func (o opening) writes() bool { return o.has(unix.O_ACCMODE | unix.O_TRUNC) }
 
-func (o opening) last() last {
+func (o opening) lastLink() lastLink {
 	switch {
 	case !o.has(unix.O_CREAT):
 		return followUnless(o.has(unix.O_NOFOLLOW))
@@ -61,9 +62,10 @@ func (o opening) at(dir int, entry string) (int, error) {
 	if !o.has(unix.O_CREAT | tmpfile) {
 		o.mode = 0
 	}
-	return openPlain(dir, entry, o.flags|unix.O_CLOEXEC|unix.O_NOCTTY, o.mode)
+	return openNoLinks(dir, entry, o.flags|unix.O_CLOEXEC|unix.O_NOCTTY, o.mode)
 }
 
+// open handles open, openat and creat.
 func (c *call) open(a at, flags int, mode uint32) (int, error) {
 	if flags&unix.O_PATH != 0 {
 		return 0, errContinue // it opens nothing, and ignores the flags that would
@@ -101,8 +103,8 @@ func (c *call) open(a at, flags int, mode uint32) (int, error) {
 	return number, err
 }
 
-// openName judges an open and makes it. kernelMayRead says that it only reads, and that Landlock's
-// grant for reading is the policy's or less, as it is unless files are hidden.
+// openName judges an open and makes it. kernelMayRead says that it only reads, and that Landlock lets
+// no more be read than the policy does, which is so unless files are hidden.
 func (c *call) openName(n name, o opening, kernelMayRead bool) (int, error) {
 	if !kernelMayRead {
 		if number, err := c.openDirectly(n, o); !errors.Is(err, errIndirect) {
@@ -112,10 +114,11 @@ func (c *call) openName(n name, o opening, kernelMayRead bool) (int, error) {
 	if err := c.confirm(); err != nil {
 		return 0, err
 	}
-	p, err := c.resolve(n, o.last())
+	p, err := c.resolve(n, o.lastLink())
 	if _, outsider := errors.AsType[outsiderError](err); outsider && kernelMayRead {
 		return 0, errContinue
-	} else if err != nil {
+	}
+	if err != nil {
 		return 0, err
 	}
 	if err := o.check(&p); err != nil {
@@ -125,14 +128,14 @@ func (c *call) openName(n name, o opening, kernelMayRead bool) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	// Landlock grants writing to allowed devices only, and to pipes, which have no path.
-	if o.opensForWriting() && (c.writable.covers(p.path) || p.path == "" && p.is(unix.S_IFIFO)) {
+	// Landlock allows writing only to the allowed devices, and to pipes, which have no path.
+	if o.opensForWriting() && (c.writable.Covers(p.path) || p.path == "" && p.is(unix.S_IFIFO)) {
 		return 0, errContinue
 	}
-	// A single file that was granted may have been replaced since. For a FIFO see mayWaitInKernel.
+	// A single file that is an allowed root may have been replaced since. For a FIFO see mayWaitInKernel.
 	replaceable := c.readable[p.path] && p.is(unix.S_IFREG)
-	if kernelMayRead && c.readable.covers(p.path) && !replaceable && !p.is(unix.S_IFIFO) {
-		_ = c.done(nil, op, p.path, "", d)
+	if kernelMayRead && c.readable.Covers(p.path) && !replaceable && !p.is(unix.S_IFIFO) {
+		_ = c.report(nil, op, p.path, "", d)
 		return 0, errContinue
 	}
 	file, err := c.openPlace(&p, o)
@@ -140,7 +143,7 @@ func (c *call) openName(n name, o opening, kernelMayRead bool) (int, error) {
 		return 0, err
 	}
 	number, err := c.deliver(file, o)
-	return number, c.done(err, op, p.path, "", d)
+	return number, c.report(err, op, p.path, "", d)
 }
 
 var errIndirect = errors.New("the name must be resolved first")
@@ -148,7 +151,8 @@ var errIndirect = errors.New("the name must be resolved first")
 // openDirectly is the short way for most opens: a name without symlinks spells its own resolved
 // path, so if that has every right the flags could need, one call resolves and opens it.
 func (c *call) openDirectly(n name, o opening) (int, error) {
-	if hasDotDot(n.text) || o.has(tmpfile) || o.onlyTruncates() || c.uid == 0 && o.has(unix.O_CREAT) && o.mode&^0o777 != 0 {
+	needsModeCheck := c.uid == 0 && o.has(unix.O_CREAT) && o.mode&^0o777 != 0
+	if hasDotDot(n.text) || o.has(tmpfile) || o.onlyTruncates() || needsModeCheck {
 		return 0, errIndirect
 	}
 	target := n.text
@@ -170,11 +174,12 @@ func (c *call) openDirectly(n name, o opening) (int, error) {
 	file, err := c.openEntry(n, o)
 	if errors.Is(err, unix.ELOOP) || err == nil && c.guardProc(file.fd, target) != nil {
 		return 0, errIndirect
-	} else if err != nil {
+	}
+	if err != nil {
 		return 0, err
 	}
 	number, err := c.deliver(file, o)
-	return number, c.done(err, op, target, "", d)
+	return number, c.report(err, op, target, "", d)
 }
 
 // judgeDirectly leaves whatever is not plainly allowed to judgeOpen.
@@ -212,23 +217,27 @@ func (o opening) check(p *place) error {
 	return nil
 }
 
-// judgeOpen also takes the flags out of o that are harmless now, but would not be if the file came
-// or went before it is opened.
+// judgeOpen asks the policy, and records a refusal. It also takes the flags out of o that are harmless now, but would
+// not be if the file came or went before it is opened.
 func (c *call) judgeOpen(p *place, o *opening) (op policy.Op, d policy.Decision, err error) {
-	if op = policy.Read; o.writes() || !p.exists() {
+	op = policy.Read
+	if o.writes() || !p.exists() {
 		op = policy.Write
 	}
 	if o.has(tmpfile) {
 		p.path = join(p.path, "#") // the kernel calls it # and its inode's number
 	}
-	if d = c.policy.File(op, p.path); d.Unlisted() && o.heldAlready(p) {
+	d = c.policy.File(op, p.path)
+	if d.Unlisted() && o.heldAlready(p) {
 		o.flags &^= unix.O_CREAT
 		return op, verdict.Held, nil
-	} else if !d.Allowed {
+	}
+	if !d.Allowed {
 		return op, d, c.refuse(op, p.path, "", d)
 	}
 	if shorten := c.policy.File(policy.Delete, p.path); o.has(unix.O_TRUNC) && !shorten.Allowed {
-		if o.flags &^= unix.O_TRUNC; p.is(unix.S_IFREG) {
+		o.flags &^= unix.O_TRUNC
+		if p.is(unix.S_IFREG) {
 			return op, d, c.refuse(policy.Delete, p.path, audit.Truncate, shorten)
 		}
 	} else if o.has(unix.O_TRUNC) && shorten.Waived && !d.Waived && p.is(unix.S_IFREG) {
@@ -251,7 +260,8 @@ func (o opening) heldAlready(p *place) bool {
 	}
 	flags, err := unix.FcntlInt(uintptr(p.fd), unix.F_GETFL, 0)
 	access := flags & (unix.O_ACCMODE | unix.O_PATH)
-	canRead, canWrite := access == unix.O_RDONLY || access == unix.O_RDWR, access == unix.O_WRONLY || access == unix.O_RDWR
+	canRead := access == unix.O_RDONLY || access == unix.O_RDWR
+	canWrite := access == unix.O_WRONLY || access == unix.O_RDWR
 	return err == nil && (canRead || !o.reads()) && (canWrite || !o.writes())
 }
 
@@ -266,7 +276,7 @@ func (c *call) openPlace(p *place, o opening) (opened, error) {
 	case p.is(unix.S_IFCHR) && p.stat.Rdev == unix.Mkdev(5, 0):
 		fd, err := c.openTerminal(o)
 		return opened{fd: fd}, err
-	case p.dir == none:
+	case p.dir == noFD:
 		flags := o.flags&^(unix.O_NOFOLLOW|unix.O_TRUNC) | unix.O_CLOEXEC | unix.O_NOCTTY
 		fd, err := c.keep(unix.Openat(c.ownFiles, strconv.Itoa(p.fd), flags, o.mode))
 		return opened{fd: fd}, err

@@ -21,7 +21,7 @@ type abstractName struct {
 }
 
 func nameFor(socket int, name string) abstractName {
-	kind, _ := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_TYPE) // it fails for no socket
+	kind, _ := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_TYPE) // it fails only for what is no socket
 	return abstractName{name, kind}
 }
 
@@ -44,12 +44,15 @@ func (s *ownSockets) add(fd int) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.prune(); len(s.files)+len(s.names) >= maxOwnSockets {
+	s.prune()
+	if len(s.files)+len(s.names) >= maxOwnSockets {
 		return
 	}
 	var raw [unix.SizeofSockaddrUnix]byte
 	size := uint32(len(raw))
-	if failure(unix.Syscall(unix.SYS_GETSOCKNAME, uintptr(fd), uintptr(unsafe.Pointer(&raw)), uintptr(unsafe.Pointer(&size)))) == nil {
+	_, _, errno := unix.Syscall(unix.SYS_GETSOCKNAME, uintptr(fd),
+		uintptr(unsafe.Pointer(&raw)), uintptr(unsafe.Pointer(&size)))
+	if errno == 0 { // a socket, and not its file
 		id, err := sockdiag.UnixOf(fd)
 		if name, abstract := address(raw[:min(int(size), len(raw))]).unixName(); abstract && err == nil {
 			s.names[nameFor(fd, name)] = id

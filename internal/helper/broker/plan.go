@@ -66,9 +66,3 @@ func (r Roots) Covers(name string) bool {
 	}
 	return r["/"]
 }
-
-// Deprecated: use Roots.
-type grantSet = Roots
-
-func (r Roots) covers(name string) bool { return r.Covers(name) }
-func (p *Plan) grants() (Roots, Roots)  { return p.Roots() }

@@ -25,7 +25,8 @@ func (e outsiderError) Error() string { return e.path + " belongs to a process o
 func (c *call) refuseOutsider(e outsiderError) error {
 	facts := audit.Decided(audit.Process, "inspect", e.path, verdict.Outsider)
 	base := path.Base(e.path)
-	facts.Quiet = isNumber(base) || slices.Contains([]string{"stat", "statm", "status", "cmdline", "comm", "cgroup", "task"}, base)
+	listed := []string{"stat", "statm", "status", "cmdline", "comm", "cgroup", "task"}
+	facts.Quiet = isNumber(base) || slices.Contains(listed, base)
 	c.record(facts)
 	return unix.EACCES
 }
@@ -70,15 +71,12 @@ func (c *call) guardProc(fd int, path string) error {
 
 // inside reports whether a process or thread is one of the sandbox's.
 func (c *call) inside(pid int) bool {
-	if pid == int(c.Thread) || c.identified && pid == c.task.pid {
-		return true
-	}
-	return c.holds(pid)
+	return pid == int(c.Thread) || c.identified && pid == c.task.pid || c.inCgroup(pid)
 }
 
-func (b *broker) holds(pid int) bool {
+func (b *broker) inCgroup(pid int) bool {
 	groups, err := proc.Cgroups(pid)
-	return err == nil && groups[""] == b.Cgroup
+	return err == nil && groups[""] == b.cgroup
 }
 
 // isOwn reports whether a path lies in the folder of the caller's process. The kernel lets a process
@@ -105,11 +103,12 @@ func (c *call) ownDescriptor(folder, entry string) (number int, own bool) {
 
 // jumpToDescriptor moves p to a file that the caller has open.
 func (c *call) jumpToDescriptor(p *place, number int) error {
-	*p = place{dir: none, viaProc: true, held: true}
+	*p = place{dir: noFD, viaProc: true, held: true}
 	err := c.fetch(func(f *fetcher) { p.fd = f.file(number) })
 	if errors.Is(err, unix.EBADF) {
 		return unix.ENOENT
-	} else if err == nil {
+	}
+	if err == nil {
 		p.path, err = c.pathOf(p.fd)
 	}
 	return err
@@ -132,7 +131,8 @@ func (c *call) followProcLink(p *place, entry string) (target string, handled bo
 	default:
 		return "", true, c.jump(p, folder, entry)
 	}
-	p.fd, p.path, p.viaProc = p.dir, folder, true
+	p.fd, p.path = p.dir, folder
+	p.viaProc = true
 	return target, true, nil
 }
 
@@ -142,7 +142,7 @@ func (c *call) jump(p *place, folder, entry string) (err error) {
 		return err
 	}
 	dir := p.dir
-	*p = place{dir: none, viaProc: true}
+	*p = place{dir: noFD, viaProc: true}
 	c.allowTracing(c.isOwn(folder))
 	p.fd, err = c.keep(unix.Openat(dir, entry, pathOnly, 0))
 	c.allowTracing(false)

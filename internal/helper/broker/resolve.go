@@ -17,7 +17,7 @@ import (
 const (
 	maxLinks = 40 // as in the kernel
 	pathOnly = unix.O_PATH | unix.O_CLOEXEC
-	none     = -1
+	noFD     = -1
 )
 
 // place is where a name leads. Descriptors hold the file and its folder, so what is judged by
@@ -30,7 +30,7 @@ type place struct {
 	// if the file was reached through a descriptor.
 	dir   int
 	entry string
-	// fd is none if there is no such file.
+	// fd is noFD if there is no such file.
 	fd   int
 	stat unix.Stat_t
 	// held says that fd is a copy of one of the caller's own descriptors.
@@ -39,9 +39,15 @@ type place struct {
 	viaProc bool
 }
 
-func (p *place) exists() bool { return p.fd != none }
+func (p *place) exists() bool { return p.fd != noFD }
 
 func (p *place) is(format uint32) bool { return p.exists() && p.stat.Mode&unix.S_IFMT == format }
+
+// isDots reports whether the name ends in "." or "..", or is the root. The kernel removes and moves none of those.
+func (p *place) isDots() bool {
+	entry := strings.TrimSuffix(p.entry, "/")
+	return entry == "." || entry == ".."
+}
 
 // kind returns the type as far as the policy cares.
 func (p *place) kind() fs.FileMode {
@@ -61,22 +67,22 @@ func (p *place) link() string { return linkTo(p.fd) }
 // linkTo returns a name that leads the broker to exactly this file, even if it is a symlink.
 func linkTo(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
-// last says what becomes of a symlink at the end of a name.
-type last int
+// lastLink says what becomes of a symlink at the end of a name.
+type lastLink int
 
 const (
-	follow   last = iota
-	noFollow      // unless a slash comes after it
-	toCreate      // followed, unless a slash comes after it
-	asEntry       // never followed: the name itself is made, removed or moved
-	inFolder      // like asEntry, but not looked at yet, so that it can be locked first
+	follow   lastLink = iota
+	noFollow          // unless a slash comes after it
+	toCreate          // followed, unless a slash comes after it
+	asEntry           // never followed: the name itself is made, removed or moved
+	inFolder          // like asEntry, but not looked at yet, so that it can be locked first
 )
 
-func (l last) follows(slash bool) bool {
+func (l lastLink) follows(slash bool) bool {
 	return l == follow || l == noFollow && slash || l == toCreate && !slash
 }
 
-func followUnless(flag bool) last {
+func followUnless(flag bool) lastLink {
 	if flag {
 		return noFollow
 	}
@@ -89,17 +95,27 @@ func hasDotDot(text string) bool {
 	return strings.Contains(text, "..") && strings.Contains("/"+text+"/", "/../")
 }
 
-func openPlain(dir int, text string, flags int, mode uint32) (int, error) {
-	return unix.Openat2(dir, text, &unix.OpenHow{Flags: uint64(flags), Mode: uint64(mode), Resolve: unix.RESOLVE_NO_SYMLINKS})
+func openNoLinks(dir int, text string, flags int, mode uint32) (int, error) {
+	how := unix.OpenHow{Flags: uint64(flags), Mode: uint64(mode), Resolve: unix.RESOLVE_NO_SYMLINKS}
+	return unix.Openat2(dir, text, &how)
 }
 
-// resolve walks a name as the kernel would for the caller. The kernel itself is never let follow a
-// symlink, except a link of /proc that leads to an open file.
-func (c *call) resolve(n name, end last) (place, error) { return c.walk(n, end, nil) }
+// resolve walks a name as the kernel would for the caller. The broker follows each symlink itself, and
+// leaves to the kernel only a link of /proc that leads to an open file.
+func (c *call) resolve(n name, end lastLink) (place, error) { return c.walk(n, end, nil) }
+
+// resolveExisting is resolve for a call that needs a file to be there.
+func (c *call) resolveExisting(n name, end lastLink) (place, error) {
+	p, err := c.resolve(n, end)
+	if err == nil && !p.exists() {
+		err = unix.ENOENT
+	}
+	return p, err
+}
 
 // walk is resolve, and notes each step in passed unless that is nil.
-func (c *call) walk(n name, end last, passed *trail) (p place, err error) {
-	p = place{dir: none, fd: n.start, path: "/"}
+func (c *call) walk(n name, end lastLink, passed *trail) (p place, err error) {
+	p = place{dir: noFD, fd: n.start, path: "/"}
 	if !strings.HasPrefix(n.text, "/") {
 		if n.start == unix.AT_FDCWD {
 			if p.fd, err = c.keep(unix.Open(".", pathOnly, 0)); err != nil {
@@ -145,7 +161,8 @@ func (c *call) walk(n name, end last, passed *trail) (p place, err error) {
 		links++
 		if links > maxLinks {
 			return p, unix.ELOOP
-		} else if err != nil {
+		}
+		if err != nil {
 			return p, err
 		}
 		if slash && (target != "" || final) {
@@ -156,7 +173,7 @@ func (c *call) walk(n name, end last, passed *trail) (p place, err error) {
 	if !p.exists() {
 		return p, nil
 	}
-	if p.dir == none {
+	if p.dir == noFD {
 		if err := unix.Fstat(p.fd, &p.stat); err != nil {
 			return p, err
 		}
@@ -176,11 +193,12 @@ func (c *call) skipFolders(p *place, rest string, atOnce bool) (string, error) {
 		p.path = "/"
 	}
 	if folders := rest[:cut]; atOnce && cut > 0 && !hasDotDot(folders) {
-		fd, err := c.keep(openPlain(p.fd, folders, pathOnly|unix.O_DIRECTORY, 0))
+		fd, err := c.keep(openNoLinks(p.fd, folders, pathOnly|unix.O_DIRECTORY, 0))
 		if err == nil {
 			p.fd, p.path = fd, path.Join(p.path, folders)
 			return rest[cut:], nil
-		} else if !errors.Is(err, unix.ELOOP) {
+		}
+		if !errors.Is(err, unix.ELOOP) {
 			return "", err
 		}
 	}
@@ -194,7 +212,8 @@ func (c *call) skipFolders(p *place, rest string, atOnce bool) (string, error) {
 
 // enter moves p to an entry of the folder that it is at.
 func (p *place) enter(entry string, slash bool) {
-	p.dir, p.entry, p.fd, p.held = p.fd, entry, none, false
+	p.dir, p.entry = p.fd, entry
+	p.fd, p.held = noFD, false
 	if !p.isDots() {
 		p.path = join(p.path, entry)
 	}
@@ -209,7 +228,8 @@ func (c *call) look(p *place) error {
 	fd, err := c.keep(unix.Openat(p.dir, entry, pathOnly|unix.O_NOFOLLOW, 0))
 	if errors.Is(err, unix.ENOENT) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	p.fd = fd

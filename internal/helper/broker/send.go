@@ -7,6 +7,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/audit"
 )
 
 // A datagram socket can name a destination with each message, and the filter can see neither the
@@ -85,8 +87,9 @@ func (c *call) sendmmsg() (int, error) {
 
 func (m *outgoing) fetch(f *fetcher, at uint64) {
 	var h header
-	if f.read(at, memory(&h)); h.name != 0 {
-		m.to = f.address(h.name, min(uint64(uint32(h.nameSize)), unix.SizeofSockaddrAny+16))
+	f.read(at, memory(&h))
+	if h.name != 0 {
+		m.to = f.address(h.name, min(uint64(uint32(h.nameSize)), maxAddress))
 	}
 	const size = uint64(unsafe.Sizeof(span{}))
 	vectors := f.bytes(h.vectors, min(h.count, maxVectors+1)*size, maxVectors*size, unix.EMSGSIZE)
@@ -113,8 +116,8 @@ func (c *call) send(flags int, fetchArgs func(*fetcher, *outgoing)) (int, error)
 	switch {
 	case err != nil:
 	case family == unix.AF_UNIX && kind == unix.SOCK_DGRAM && len(m.to) > 0:
-		m.to, err = c.destination("send", m.socket, m.to)
-	case c.Plan.Domain.HoldsSockets() && (flags&unix.MSG_DONTWAIT != 0 || c.mayWaitInKernel(m.socket)):
+		m.to, err = c.destination(audit.OpSend, m.socket, m.to)
+	case c.domain.HoldsSockets() && (flags&unix.MSG_DONTWAIT != 0 || c.mayWaitInKernel(m.socket)):
 		err = errContinue
 	}
 	if err == nil && flags&unix.MSG_ZEROCOPY != 0 {
@@ -133,8 +136,8 @@ func (c *call) send(flags int, fetchArgs func(*fetcher, *outgoing)) (int, error)
 	return sent, err
 }
 
-// translate makes control messages the broker's: the caller's descriptors in place of their numbers,
-// and the broker's pid, the only one that it may claim. It must find every header that the kernel
+// translate rewrites control messages for the broker to send: copies of the caller's descriptors in place of their
+// numbers, and the broker's pid, the only one that it may claim. It must find every header that the kernel
 // will, or the caller could have the broker's own descriptors sent.
 func (c *call) translate(control []byte) error {
 	return c.fetch(func(f *fetcher) {
@@ -151,7 +154,8 @@ func (c *call) translate(control []byte) error {
 				if h.Type != unix.SCM_RIGHTS {
 					break
 				}
-				binary.NativeEndian.PutUint32(data, uint32(f.file(int(int32(binary.NativeEndian.Uint32(data))))))
+				number := int32(binary.NativeEndian.Uint32(data))
+				binary.NativeEndian.PutUint32(data, uint32(f.file(int(number))))
 			}
 			rest = rest[min(unix.CmsgSpace(int(h.Len)-unix.SizeofCmsghdr), len(rest)):]
 		}
@@ -171,7 +175,8 @@ func (c *call) transmit(m *outgoing, flags int, stream bool) (sent int, err erro
 				s := &m.data[0]
 				size := min(s.size, limit-uint64(len(buf)))
 				buf = append(buf, f.bytes(s.at, size, limit, 0)...)
-				if s.at, s.size = s.at+size, s.size-size; s.size == 0 {
+				s.at, s.size = s.at+size, s.size-size
+				if s.size == 0 {
 					m.data = m.data[1:]
 				}
 			}
@@ -183,12 +188,15 @@ func (c *call) transmit(m *outgoing, flags int, stream bool) (sent int, err erro
 		if err == nil {
 			n, err = m.write(buf, flags|unix.MSG_NOSIGNAL)
 		}
-		if sent += n; err != nil && sent == 0 {
+		sent += n
+		if err != nil && sent == 0 {
 			return 0, err
-		} else if err != nil || n < len(buf) || len(m.data) == 0 {
+		}
+		if err != nil || n < len(buf) || len(m.data) == 0 {
 			return sent, nil
 		}
-		m.to, m.control, flags = nil, nil, flags&^unix.MSG_FASTOPEN
+		m.to, m.control = nil, nil
+		flags &^= unix.MSG_FASTOPEN
 	}
 }
 

@@ -15,9 +15,9 @@ import (
 	"github.com/agentd/agentd/seccomp"
 )
 
-// Each trap wakes every thread that waits for one, so only one worker waits at a time: the one that has
-// the seat. It leaves the seat to make the call, and usually comes back before it is missed. Another is
-// called to the seat when several threads are trapping, or when the watchdog finds a call blocked.
+// Each trap wakes every thread that waits for one, so only one worker waits at a time: the receiver, which is said to
+// have the seat. It gives the seat up to make the call, and usually takes it again before another trap comes. Another
+// worker is woken to take it when several threads are trapping, or when the watchdog finds a call blocked.
 // There can be a worker for each of the sandbox's threads, so no number of blocked calls stalls the rest.
 
 // spareWorkers is how many may wait for the seat. Fewer, and a parallel build would start and end threads
@@ -82,10 +82,10 @@ const (
 
 // futex is half the cost of a channel, since Go needs a second thread to wake one that is locked.
 func (p *pool) futex(op, value uintptr) {
-	_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&p.seat)), op, value, 0, 0, 0) // its callers look again
+	_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&p.seat)), op, value, 0, 0, 0) // callers recheck
 }
 
-// fillSeat calls a worker to the seat, if that is vacant.
+// fillSeat wakes or starts a worker to take the seat, if that is vacant.
 func (p *pool) fillSeat() {
 	switch {
 	case p.seat.Load() == taken:
@@ -108,7 +108,7 @@ func (p *pool) awaitSeat() bool {
 		}
 		p.spare.Add(-1)
 		if !needed {
-			return p.trySeat() // it may have been counted on meanwhile
+			return p.trySeat() // fillSeat may have taken it for a spare meanwhile
 		}
 	}
 	return true
@@ -137,7 +137,8 @@ func (w *worker) run() {
 	defer w.locks.close()
 
 	c := &call{worker: w}
-	for seated := w.awaitSeat(); seated && w.receive(&c.Trap); {
+	seated := w.awaitSeat()
+	for seated && w.receive(&c.Trap) {
 		w.leaveSeat(c.Thread)
 		w.begin(&c.Trap)
 		value, err := c.judge()
@@ -147,7 +148,9 @@ func (w *worker) run() {
 		err = c.afterInterruption(err, w.end())
 		seated = w.trySeat()
 		c.answer(value, err)
-		seated = seated || w.awaitSeat()
+		if !seated {
+			seated = w.awaitSeat()
+		}
 	}
 }
 

@@ -1,8 +1,6 @@
 package broker
 
-import (
-	"golang.org/x/sys/unix"
-)
+import "golang.org/x/sys/unix"
 
 // settings are what each new file depends on. Reading them from /proc takes as long as making the file,
 // so they are kept, and the rare calls that change them are trapped. Only an outsider can change a limit
@@ -14,8 +12,8 @@ type settings struct {
 	epoch uint64
 }
 
-// expectChange is for those calls. The kernel makes the change some time after the answer, and only
-// the thread's next trap shows that it has. Until then its process's settings are not kept.
+// expectChange notes that the caller is about to change a setting. The kernel does that some time after the
+// answer, and only the thread's next trap shows that it has. Until then its process's settings are not kept.
 func (c *call) expectChange() {
 	c.tasks.epoch.Add(1)
 	if t, err := c.identify(); err == nil {

@@ -15,9 +15,9 @@ import (
 	"github.com/agentd/agentd/policy"
 )
 
-// kernelMaySignal reports whether Landlock's scope is exactly the sandbox. Otherwise the broker
+// kernelMaySignal reports whether the Landlock scope for signals is exactly the sandbox. Otherwise the broker
 // sends signals between processes, and they carry its pid.
-func (c *call) kernelMaySignal() bool { return c.Plan.Domain.HoldsSignals() && c.domains.Load() == 1 }
+func (c *call) kernelMaySignal() bool { return c.domain.HoldsSignals() && c.domains.Load() == 1 }
 
 // refuseProcess records a refusal to act on pid, which is a process group if it is negative.
 func (c *call) refuseProcess(op string, pid int, detail string, quiet bool) error {
@@ -37,7 +37,8 @@ func (c *call) refuseSignal(pid, signal int) error {
 
 func (c *call) fetchInfo(address uint64) (info *unix.Siginfo, err error) {
 	err = c.fetch(func(f *fetcher) {
-		if f.caller(); address != 0 {
+		f.caller()
+		if address != 0 {
 			info = new(unix.Siginfo)
 			f.read(address, memory(info))
 		}
@@ -101,23 +102,25 @@ func (c *call) signalGroup(group, signal int, mayContinue bool) error {
 	const rounds = 8 // to catch up with forks, for the signals that stop them
 	seen, sent := map[int]bool{}, false
 	for round, more := 0, true; more && round < rounds; round++ {
-		members, err := proc.List(c.Procs)
+		members, err := proc.List(c.procs)
 		if err != nil {
 			return err
 		}
 		more = false
 		for _, pid := range members {
-			if pgid, _ := unix.Getpgid(pid); seen[pid] || group != 0 && pgid != group || group == 0 && pid == c.task.pid {
+			pgid, _ := unix.Getpgid(pid)
+			if seen[pid] || group != 0 && pgid != group || group == 0 && pid == c.task.pid {
 				continue
-			} else if mayContinue && c.kernelMaySignal() {
+			}
+			if mayContinue && c.kernelMaySignal() {
 				return errContinue
 			}
 			seen[pid], more = true, signal == int(unix.SIGKILL) || signal == int(unix.SIGSTOP)
-			if err := c.sendSignal(pid, signal, nil); errors.Is(err, unix.EINVAL) {
+			err := c.sendSignal(pid, signal, nil)
+			if errors.Is(err, unix.EINVAL) {
 				return err
-			} else if err == nil {
-				sent = true
 			}
+			sent = sent || err == nil
 		}
 	}
 	switch {
@@ -148,13 +151,15 @@ func (c *call) signalThread(process, thread, signal int, infoAt uint64) error {
 	if err != nil || process != 0 && process != status.Int("Tgid") {
 		return unix.ESRCH
 	}
-	// musl signals its own threads with tkill, and checks that the signal came from within.
-	if process = status.Int("Tgid"); process == c.task.pid {
+	process = status.Int("Tgid")
+	switch {
+	case process == c.task.pid: // musl signals its own threads with tkill, and checks that the signal came from within
 		return errContinue
-	} else if info == nil {
+	case info == nil:
 		return unix.Tgkill(process, thread, unix.Signal(signal))
 	}
-	return failure(unix.Syscall6(unix.SYS_RT_TGSIGQUEUEINFO, uintptr(process), uintptr(thread), uintptr(signal), uintptr(unsafe.Pointer(info)), 0, 0))
+	return errorOf(unix.Syscall6(unix.SYS_RT_TGSIGQUEUEINFO, uintptr(process), uintptr(thread), uintptr(signal),
+		uintptr(unsafe.Pointer(info)), 0, 0))
 }
 
 func (c *call) signalPidfd() (int, error) {
@@ -178,7 +183,8 @@ func (c *call) signalPidfd() (int, error) {
 	}
 	switch {
 	case pid == 0:
-		return 0, cmp.Or(unix.PidfdSendSignal(pidfd, 0, nil, 0), error(unix.EPERM))
+		err := unix.PidfdSendSignal(pidfd, 0, nil, 0) // only for its error
+		return 0, cmp.Or[error](err, unix.EPERM)
 	case flags&toGroup != 0:
 		return 0, c.signalGroup(pid, signal, false)
 	case !c.inside(pid):
@@ -196,7 +202,8 @@ func (c *call) setOwner() (int, error) {
 	owner := struct{ kind, pid int32 }{process, int32(c.Args[2])}
 	var fd int
 	err := c.fetch(func(f *fetcher) {
-		switch fd = f.file(c.int(0)); c.int(1) {
+		fd = f.file(c.int(0))
+		switch c.int(1) {
 		case unix.F_SETOWN:
 		case unix.F_SETOWN_EX:
 			f.read(c.Args[2], memory(&owner))
@@ -209,10 +216,11 @@ func (c *call) setOwner() (int, error) {
 	}
 	if err != nil {
 		return 0, err
-	} else if owner.pid < 0 || owner.pid > 0 && !c.inside(int(owner.pid)) {
+	}
+	if owner.pid < 0 || owner.pid > 0 && !c.inside(int(owner.pid)) {
 		return 0, c.refuseProcess("signal", int(owner.pid), "as a descriptor's owner", false)
 	}
-	return 0, failure(unix.Syscall(unix.SYS_FCNTL, uintptr(fd), unix.F_SETOWN_EX, uintptr(unsafe.Pointer(&owner))))
+	return 0, errorOf(unix.Syscall(unix.SYS_FCNTL, uintptr(fd), unix.F_SETOWN_EX, uintptr(unsafe.Pointer(&owner))))
 }
 
 // setAsync handles the two ways to turn a descriptor's signals on. A terminal would choose their
@@ -221,7 +229,8 @@ func (c *call) setAsync() (int, error) {
 	var fd int
 	on := int32(1)
 	err := c.fetch(func(f *fetcher) {
-		if fd = f.file(c.int(0)); c.int(1) == setAsync {
+		fd = f.file(c.int(0))
+		if c.int(1) == setAsync {
 			f.read(c.Args[2], memory(&on))
 		}
 	})

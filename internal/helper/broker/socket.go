@@ -17,8 +17,10 @@ import (
 // address is a struct sockaddr of its exact length.
 type address []byte
 
+const maxAddress = unix.SizeofSockaddrAny + 16 // struct sockaddr_storage
+
 func (f *fetcher) address(at, size uint64) address {
-	return f.bytes(at, uint64(uint32(size)), unix.SizeofSockaddrAny+16, unix.EINVAL)
+	return f.bytes(at, uint64(uint32(size)), maxAddress, unix.EINVAL)
 }
 
 func unixAddress(path string) address {
@@ -27,7 +29,7 @@ func unixAddress(path string) address {
 
 // unixName returns what a Unix address names: a path, or "@" and an abstract name.
 func (a address) unixName() (name string, abstract bool) {
-	if len(a) <= 2 || len(a) > unix.SizeofSockaddrUnix || binary.NativeEndian.Uint16(a) != unix.AF_UNIX {
+	if len(a) <= 2 || len(a) > unix.SizeofSockaddrUnix || a.family() != unix.AF_UNIX {
 		return "", false
 	}
 	if a[2] == 0 {
@@ -39,12 +41,14 @@ func (a address) unixName() (name string, abstract bool) {
 
 // call makes bind or connect with the address.
 func (a address) call(number uintptr, socket int) error {
-	return failure(unix.Syscall(number, uintptr(socket), uintptr(unsafe.Pointer(unsafe.SliceData(a))), uintptr(len(a))))
+	return errorOf(unix.Syscall(number, uintptr(socket), uintptr(unsafe.Pointer(unsafe.SliceData(a))), uintptr(len(a))))
 }
 
-// isInternet reports whether it is an IPv4 or IPv6 address.
-func (a address) isInternet() bool {
-	return len(a) >= 2 && (binary.NativeEndian.Uint16(a) == unix.AF_INET || binary.NativeEndian.Uint16(a) == unix.AF_INET6)
+func (a address) family() uint16 {
+	if len(a) < 2 {
+		return unix.AF_UNSPEC
+	}
+	return binary.NativeEndian.Uint16(a)
 }
 
 // socketAndAddress fetches the arguments of bind and connect. If the kernel may be left to make the
@@ -52,8 +56,8 @@ func (a address) isInternet() bool {
 func (c *call) socketAndAddress(kernelMay bool) (socket int, isUnix bool, a address, err error) {
 	if err = c.fetch(func(f *fetcher) {
 		a = f.address(c.Args[1], c.Args[2])
-		if f.err == nil && kernelMay && a.isInternet() {
-			f.err = errContinue
+		if kernelMay && (a.family() == unix.AF_INET || a.family() == unix.AF_INET6) {
+			f.fail(errContinue)
 		}
 		socket = f.file(c.int(0))
 	}); err != nil {
@@ -63,19 +67,13 @@ func (c *call) socketAndAddress(kernelMay bool) (socket int, isUnix bool, a addr
 	return socket, family == unix.AF_UNIX, a, err
 }
 
-func (c *call) socketName(path string) (n name, err error) {
-	if n = (name{path, unix.AT_FDCWD}); path[0] != '/' {
-		err = c.fetch(func(f *fetcher) { n.start = f.folder(unix.AT_FDCWD) })
-	}
-	return n, err
-}
-
 func (c *call) bind() (int, error) {
 	// Landlock lets no socket file be made, and an abstract name is anybody's to take.
 	socket, isUnix, a, err := c.socketAndAddress(true)
 	if err != nil {
 		return 0, err
-	} else if !isUnix {
+	}
+	if !isUnix {
 		return 0, errContinue
 	}
 	path, abstract := a.unixName()
@@ -86,7 +84,7 @@ func (c *call) bind() (int, error) {
 		c.sockets.add(socket)
 		return 0, nil
 	}
-	n, err := c.socketName(path)
+	n, err := c.nameOf(path)
 	if err != nil {
 		return 0, err
 	}
@@ -99,7 +97,8 @@ func (c *call) bindFile(socket int, n name) error {
 	p, held, err := c.resolveAndHold(n)
 	if err != nil {
 		return err
-	} else if p.exists() {
+	}
+	if p.exists() {
 		return unix.EADDRINUSE
 	}
 	d := c.policy.Create(p.path, fs.ModeSocket)
@@ -124,21 +123,22 @@ func (c *call) bindFile(socket int, n name) error {
 	if file, err := c.keep(unix.Openat(p.dir, p.entry, pathOnly|unix.O_NOFOLLOW, 0)); err == nil {
 		c.sockets.add(file)
 	}
-	return c.done(nil, policy.Write, p.path, audit.NewSocket, d)
+	return c.report(nil, policy.Write, p.path, audit.NewSocket, d)
 }
 
 func (c *call) connect() (int, error) {
 	// Where Landlock does not hold Unix sockets, another thread could swap one in. The network
 	// programs go by the socket's cgroup, so they judge a connection whoever makes it.
-	kernelMay := c.Plan.Domain.HoldsSockets()
+	kernelMay := c.domain.HoldsSockets()
 	socket, isUnix, a, err := c.socketAndAddress(kernelMay && !c.traced)
 	if err != nil {
 		return 0, err
 	}
 	if !isUnix && kernelMay && c.mayWaitInKernel(socket) {
 		return 0, errContinue
-	} else if isUnix {
-		if a, err = c.destination("connect", socket, a); err != nil {
+	}
+	if isUnix {
+		if a, err = c.destination(audit.OpConnect, socket, a); err != nil {
 			return 0, err
 		}
 	}
@@ -156,24 +156,25 @@ func (c *call) destination(op string, socket int, a address) (address, error) {
 		if c.sockets.hasName(nameFor(socket, target)) {
 			return a, nil
 		}
-		if d = c.policy.AbstractSocket(target); (!d.Allowed || d.Waived) && !abstractExists(target) {
+		d = c.policy.AbstractSocket(target)
+		if (!d.Allowed || d.Waived) && !abstractExists(target) {
 			return nil, unix.ECONNREFUSED // whoever waits for their own server expects this
 		}
 	default:
-		n, err := c.socketName(target)
+		n, err := c.nameOf(target)
 		if err != nil {
 			return nil, err
 		}
-		p, err := c.resolve(n, follow)
-		switch {
-		case err != nil:
+		p, err := c.resolveExisting(n, follow)
+		if err != nil {
 			return nil, err
-		case !p.exists():
-			return nil, unix.ENOENT
-		case !p.is(unix.S_IFSOCK) || p.path == "":
+		}
+		if !p.is(unix.S_IFSOCK) || p.path == "" {
 			return nil, unix.ECONNREFUSED
 		}
-		if target, a, d = p.path, unixAddress(p.link()), c.policy.File(policy.Connect, p.path); c.sockets.hasFile(&p.stat) {
+		target, a = p.path, unixAddress(p.link())
+		d = c.policy.File(policy.Connect, target)
+		if c.sockets.hasFile(&p.stat) {
 			return a, nil
 		}
 	}

@@ -35,7 +35,7 @@ const (
 )
 
 // fileIoctls change a file even through a descriptor that is open only for reading, and Landlock does
-// not see them. Each comes with the size of its argument. bpf/lsm_metadata.h has the same list.
+// not see them. Each comes with the size of its argument. bpf/c/lsm/metadata.h has the same list.
 var fileIoctls = []struct {
 	request uint32
 	size    int
@@ -54,6 +54,7 @@ var fileIoctls = []struct {
 	{0x40088302, 8},           // ZFS_IOC_SETDOSFLAGS
 }
 
+// adder adds a trap on a call, or on those uses of it for which all the conditions hold.
 type adder func(call string, handle handler, when ...seccomp.Condition)
 
 // traps lists every call that is judged, in its legacy and its newest spellings.
@@ -120,7 +121,7 @@ func fileTraps(add adder, p *policy.Policy, plan *Plan) {
 		add("ftruncate", (*call).ftruncate)
 	}
 
-	byName, noFollow, byFD := subject{at: at{cwd, 0}}, subject{at: at{cwd, 0}, noFollow: true}, subject{at: at{0, itself}}
+	noFollow := subject{at: at{cwd, 0}, noFollow: true}
 	from := func(flags int) subject { return subject{at: at{0, 1}, flags: flags} }
 	add("chmod", byName.chmod(1))
 	add("fchmod", byFD.chmod(1))
@@ -168,8 +169,12 @@ func peerTraps(add adder, plan *Plan) {
 	}
 	add("kill", (*call).kill)
 	add("tkill", func(c *call) (int, error) { return 0, c.signalThread(0, c.int(0), c.int(1), 0) })
-	add("tgkill", func(c *call) (int, error) { return 0, c.signalThread(c.int(0), c.int(1), c.int(2), 0) }, notPreemption...)
-	add("rt_tgsigqueueinfo", func(c *call) (int, error) { return 0, c.signalThread(c.int(0), c.int(1), c.int(2), c.Args[3]) })
+	add("tgkill", func(c *call) (int, error) {
+		return 0, c.signalThread(c.int(0), c.int(1), c.int(2), 0)
+	}, notPreemption...)
+	add("rt_tgsigqueueinfo", func(c *call) (int, error) {
+		return 0, c.signalThread(c.int(0), c.int(1), c.int(2), c.Args[3])
+	})
 	add("rt_sigqueueinfo", func(c *call) (int, error) { return 0, c.signalProcess(c.int(0), c.int(1), c.Args[2]) })
 	add("pidfd_send_signal", (*call).signalPidfd)
 }
@@ -200,8 +205,8 @@ func handlerTraps(add adder) {
 
 // processTraps are the ways to act on another process that Landlock does not hold, or does not report.
 func processTraps(add adder) {
-	// The owner of a descriptor gets its SIGIO, or any signal of the caller's choice. Landlock's scope should
-	// hold that, but many kernels exempt the caller's own process group, and no erratum tells which.
+	// The owner of a descriptor gets its SIGIO, or any signal of the caller's choice. The Landlock scope
+	// should hold that, but many kernels exempt the caller's own process group, and no erratum tells which.
 	add("fcntl", (*call).setOwner, seccomp.Is(1, unix.F_SETOWN))
 	add("fcntl", (*call).setOwner, seccomp.Is(1, unix.F_SETOWN_EX))
 	add("ioctl", (*call).setOwner, seccomp.Is(1, setOwner))
@@ -236,11 +241,13 @@ func refusals(p *policy.Policy) (list []refusal) {
 		list = append(list, refusal{seccomp.On(name), "", p.Syscall(name)})
 	}
 	for _, d := range seccomp.Denials() {
-		decision := policy.Decision{Rule: &policy.Rule{Name: "agentd:syscalls.deny[" + d.Name + "]", Reason: d.Reason, Quiet: d.Quiet}}
+		decision := policy.Guard("syscalls.deny["+d.Name+"]", d.Reason).Because(d.Cause)
+		decision.Rule.Quiet = d.Quiet
 		if d.With != "" {
-			if decision = p.Syscall(d.With); decision.Allowed && !decision.Waived {
-				continue
-			}
+			decision = p.Syscall(d.With)
+		}
+		if decision.Allowed && !decision.Waived {
+			continue
 		}
 		for _, m := range d.Matches {
 			list = append(list, refusal{m, d.Name, decision})

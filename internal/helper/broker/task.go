@@ -87,7 +87,7 @@ func (c *taskCache) changing(pid int) bool {
 }
 
 func openTask(tid int, buf []byte) (*task, error) {
-	t := &task{dir: none, pidfd: none}
+	t := &task{dir: noFD, pidfd: noFD}
 	if err := t.open(tid, buf); err != nil {
 		t.close()
 		return nil, err
@@ -96,16 +96,18 @@ func openTask(tid int, buf []byte) (*task, error) {
 }
 
 func (t *task) open(tid int, buf []byte) (err error) {
-	if t.dir, err = unix.Open(proc.Path(tid, ""), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err != nil {
+	if t.dir, err = unix.Open(proc.Path(tid, ""), pathOnly|unix.O_DIRECTORY, 0); err != nil {
 		return err
 	}
 	status, err := t.readStatus(buf)
 	if err != nil {
 		return err
 	}
-	t.pid, t.ppid, t.nested = status.Int("Tgid"), status.Int("PPid"), len(status.IDs("NSpid")) > 1
+	t.pid, t.ppid = status.Int("Tgid"), status.Int("PPid")
+	t.nested = len(status.IDs("NSpid")) > 1
 	// Before Linux 6.9 only a process has a pidfd. Its threads nearly always share their descriptors.
-	if t.pidfd, err = unix.PidfdOpen(tid, unix.PIDFD_THREAD); errors.Is(err, unix.EINVAL) {
+	t.pidfd, err = unix.PidfdOpen(tid, unix.PIDFD_THREAD)
+	if errors.Is(err, unix.EINVAL) {
 		t.pidfdOfProcess = true
 		t.pidfd, err = unix.PidfdOpen(t.pid, 0)
 	}

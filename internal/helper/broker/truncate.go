@@ -10,10 +10,11 @@ import (
 )
 
 func (c *call) truncate() (int, error) {
-	p, err := subject{at: at{cwd, 0}}.find(c, nil)
+	p, err := byName.find(c, nil)
 	if err != nil {
 		return 0, err
-	} else if p.is(unix.S_IFDIR) {
+	}
+	if p.is(unix.S_IFDIR) {
 		return 0, unix.EISDIR
 	}
 	d := c.policy.File(policy.Delete, p.path)
@@ -26,7 +27,7 @@ func (c *call) truncate() (int, error) {
 			return 0, err
 		}
 	}
-	return 0, c.done(unix.Truncate(p.link(), size), policy.Write, p.path, audit.Truncate, d)
+	return 0, c.report(unix.Truncate(p.link(), size), policy.Write, p.path, audit.Truncate, d)
 }
 
 func (c *call) ftruncate() (int, error) {
@@ -69,12 +70,13 @@ var errShortens = errors.New("the file would get shorter")
 // shorten acts on a file that is open for writing, and so was allowed to be or came from outside.
 // Only files.no_delete has a say in that.
 func (c *call) shorten(do func(p *place, mayShorten bool) error) error {
-	p, err := subject{at: at{0, itself}}.find(c, nil)
+	p, err := byFD.find(c, nil)
 	if err != nil {
 		return err
 	}
 	d := c.policy.File(policy.Delete, p.path)
-	if err = do(&p, d.Allowed || !c.policy.File(policy.Write, p.path).Allowed); errors.Is(err, errShortens) {
+	err = do(&p, d.Allowed || !c.policy.File(policy.Write, p.path).Allowed)
+	if errors.Is(err, errShortens) {
 		return c.refuse(policy.Delete, p.path, audit.Truncate, d)
 	}
 	return err

@@ -14,9 +14,8 @@ func (c *call) refuse(op policy.Op, path string, action audit.Action, d policy.D
 	return unix.EACCES
 }
 
-// done records an allowed operation on a file, if it succeeded and the policy asks for that, and
-// returns err.
-func (c *call) done(err error, op policy.Op, path string, action audit.Action, d policy.Decision) error {
+// report records an allowed operation on a file, if it succeeded and the policy asks for that. It returns err.
+func (c *call) report(err error, op policy.Op, path string, action audit.Action, d policy.Decision) error {
 	if err == nil && path != "" && c.audits(op, d) {
 		c.record(verdict.File(op, path, action, d))
 	}
@@ -39,14 +38,28 @@ func (c *call) checkMode(path string, mode uint32) error {
 	return nil
 }
 
-var grantedRoot = policy.Guard("files", "This is the top of an allowed folder. The kernel's grant goes with it, so it stays; what is in it may go.")
+var allowedRoot = policy.Guard("files",
+	"This is the top of an allowed folder. The kernel's grant goes with it, so it stays; what is in it may go.")
 
-// checkGrant keeps in place what Landlock's rules are attached to, as a mount point is kept. A
-// successor of the same name could not be read.
-func (c *call) checkGrant(p *place) error {
+// checkAllowedRoot keeps in place what Landlock's rules are attached to, as a mount point is kept. A new file of
+// the same name could not be read.
+func (c *call) checkAllowedRoot(p *place) error {
 	if c.readable[p.path] && (p.is(unix.S_IFDIR) || c.writable[p.path]) {
-		_ = c.refuse(policy.Delete, p.path, "", grantedRoot)
+		_ = c.refuse(policy.Delete, p.path, "", allowedRoot)
 		return unix.EBUSY
 	}
 	return nil
+}
+
+// record queues an event about the caller.
+func (c *call) record(facts audit.Facts) {
+	facts.Layer = role
+	if facts.Kind == audit.Syscall {
+		facts.Layer = "seccomp"
+	}
+	facts.Process = audit.Actor{PID: int(c.Thread), UID: c.uid}
+	if t, err := c.identify(); err == nil {
+		facts.Process = audit.Actor{PID: t.pid, PPID: t.ppid, UID: c.uid, Exe: t.exe}
+	}
+	c.events.Add(facts)
 }

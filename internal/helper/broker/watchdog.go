@@ -6,9 +6,11 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/helper/restart"
 	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/seccomp"
 )
@@ -18,27 +20,43 @@ const (
 	blockedAfter = 5 * time.Millisecond
 	// Blocked callers are searched for signals this often, but for no more than a tenth of the time.
 	searchInterval, searchShare = 10 * time.Millisecond, 10
+
+	interruptSignal = unix.Signal(40) // a real-time signal that Go catches and ignores
 )
 
-// watchdog looks after the calls that block. It has another worker receive meanwhile. And since a caller
-// whose trap has been received sleeps through all but fatal signals, it interrupts the call on its behalf.
+// watchdog looks after the calls that block. It has another worker receive traps meanwhile. And since a caller whose
+// trap has been received sleeps through all but fatal signals, it interrupts the call when the caller is signalled.
 type watchdog struct {
-	parked atomic.Bool
+	parked atomic.Bool // it waits for wake, which the next call to begin sends
 	wake   chan struct{}
 
 	mu      sync.Mutex
-	workers map[*worker]*sighting
+	workers map[*worker]*lastSeen
 }
 
-// sighting is a worker at the watchdog's last look.
-type sighting struct {
+// lastSeen is a worker's state at the watchdog's last look.
+type lastSeen struct {
 	calls   uint64
 	blocked bool
 }
 
+// enableInterrupts makes interruptSignal end a blocking call with EINTR. Go would have the call restarted.
+func enableInterrupts() error {
+	sigaction := func(set, get *restart.Action) error {
+		return errorOf(unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(interruptSignal),
+			uintptr(unsafe.Pointer(set)), uintptr(unsafe.Pointer(get)), 8, 0, 0))
+	}
+	var action restart.Action
+	if err := sigaction(nil, &action); err != nil {
+		return err
+	}
+	action.Flags &^= restart.Flag
+	return sigaction(&action, nil)
+}
+
 func (d *watchdog) start() {
 	d.wake = make(chan struct{}, 1)
-	d.workers = map[*worker]*sighting{}
+	d.workers = map[*worker]*lastSeen{}
 	go d.run()
 }
 
@@ -71,7 +89,7 @@ func (d *watchdog) run() {
 func (d *watchdog) add(w *worker) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.workers[w] = &sighting{}
+	d.workers[w] = &lastSeen{}
 }
 
 func (d *watchdog) remove(w *worker) {
@@ -91,7 +109,7 @@ func (d *watchdog) look() (active bool, blocked []*worker) {
 		w.mu.Unlock()
 		if calls != last.calls {
 			active = true
-			*last = sighting{calls: calls}
+			*last = lastSeen{calls: calls}
 		} else if busy {
 			if !last.blocked {
 				last.blocked = true
@@ -130,7 +148,8 @@ func (w *worker) interruptIfSignalled() {
 	}
 }
 
-func (w *worker) interrupt() { _ = unix.Tgkill(os.Getpid(), w.tid, interruptSignal) } // a listed or busy worker exists
+// interrupt cannot fail, since a worker that is listed or busy exists.
+func (w *worker) interrupt() { _ = unix.Tgkill(os.Getpid(), w.tid, interruptSignal) }
 
 // begin marks the start of the stretch in which the worker may be interrupted.
 func (w *worker) begin(t *seccomp.Trap) {
@@ -152,7 +171,7 @@ func (w *worker) wasInterrupted() bool {
 	return w.interrupted
 }
 
-// end marks its end, and reports whether the worker was interrupted.
+// end marks the end of that stretch, and reports whether the worker was interrupted.
 func (w *worker) end() bool {
 	w.mu.Lock()
 	interrupted := w.interrupted

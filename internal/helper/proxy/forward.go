@@ -28,16 +28,20 @@ const (
 	maxLoggedPath  = 1024
 )
 
-// overrides are headers by which some servers let a request be another than it seems.
-var overrides = []string{
-	"x-http-method-override", "x-http-method", "x-method-override", "x-original-url", "x-rewrite-url", "x-original-uri",
-	"x-forwarded-host", "x-forwarded-uri", "x-forwarded-prefix", "x-host",
+// droppedHeaders are never sent on.
+var droppedHeaders = []string{
+	// Without Accept-Encoding the transport asks for gzip and undoes it, so that the answer can be masked.
+	"accept-encoding", "upgrade", "connection",
+	// By these some servers let a request be another than it seems.
+	"x-http-method-override", "x-http-method", "x-method-override", "x-original-url", "x-rewrite-url",
+	"x-original-uri", "x-forwarded-host", "x-forwarded-uri", "x-forwarded-prefix", "x-host",
 }
 
 // forwarder serves one credential.
 type forwarder struct {
 	source
-	authority string // the Host header
+	authority string      // the Host header
+	role      policy.Role // of the file or profile that names the credential
 	transport *http.Transport
 	record    func(audit.Facts)
 }
@@ -52,9 +56,11 @@ func newForwarder(route Route, roots *x509.CertPool, record func(audit.Facts)) (
 	if err != nil {
 		return nil, err
 	}
-	if d, err := rules.Target(route.Address()); err != nil {
+	d, err := rules.Target(route.Address())
+	if err != nil {
 		return nil, err
-	} else if !d.Allowed {
+	}
+	if !d.Allowed {
 		return nil, route.Errorf("%s refuses %s; only the administrator can change that", d.Rule.Name, route.Address())
 	}
 	dialer := &net.Dialer{Timeout: connectTimeout, Control: func(_, address string, _ syscall.RawConn) error {
@@ -65,15 +71,20 @@ func newForwarder(route Route, roots *x509.CertPool, record func(audit.Facts)) (
 		addr := to.Addr().Unmap().WithZone("")
 		if addr.IsUnspecified() { // the kernel would take it for this host, past a rule for that
 			return errors.New("the name resolves to the unspecified address")
-		} else if d := rules.Host(route.Host, addr, false, to.Port()); !d.Allowed {
+		}
+		if d := rules.Host(route.Host, addr, false, to.Port()); !d.Allowed {
 			return refusedAddress{d}
 		}
 		return nil
 	}}
 	f := &forwarder{
-		source: source{Credential: route.Credential, value: route.Value}, authority: strings.TrimSuffix(route.Address(), ":443"), record: record,
+		source:    source{Credential: route.Credential, value: route.Value},
+		authority: strings.TrimSuffix(route.Address(), ":443"),
+		role:      d.Rule.Role,
+		record:    record,
 		transport: &http.Transport{
-			DialContext: dialer.DialContext, TLSClientConfig: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}, TLSHandshakeTimeout: connectTimeout,
+			DialContext: dialer.DialContext, TLSHandshakeTimeout: connectTimeout,
+			TLSClientConfig:   &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12},
 			ForceAttemptHTTP2: true, HTTP2: &http.HTTP2Config{SendPingTimeout: connectTimeout},
 			MaxIdleConnsPerHost: 32, IdleConnTimeout: 90 * time.Second, MaxResponseHeaderBytes: 4 * maxHeader,
 		},
@@ -94,7 +105,8 @@ func (f *forwarder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	hide := mask{value}
 	facts := audit.Facts{
-		Kind: audit.Net, Op: audit.OpRequest, Verdict: audit.Allow, Target: f.Address(), Rule: f.Name(), Layer: Role,
+		Kind: audit.Net, Op: audit.OpRequest, Verdict: audit.Allow, Target: f.Address(),
+		Rule: f.Name(), Role: f.role, Layer: Role,
 		Detail: text.Clip(secret.Mask(r.Method+" "+target.EscapedPath()), maxLoggedPath),
 	}
 	stop := func(w http.ResponseWriter, status int, verdict audit.Verdict, reason string) {
@@ -105,8 +117,10 @@ func (f *forwarder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if refusal != "" {
 		stop(w, http.StatusForbidden, audit.Deny, refusal)
 		return
-	} else if missing != nil {
-		stop(w, http.StatusBadGateway, audit.Info, fmt.Sprintf("The credential %s could not be renewed: %v.", f.Env, missing))
+	}
+	if missing != nil {
+		stop(w, http.StatusBadGateway, audit.Info,
+			fmt.Sprintf("The credential %s could not be renewed: %v.", f.Env, missing))
 		return
 	}
 	// The event comes first, since the sandbox may end before the answer does.
@@ -118,13 +132,17 @@ func (f *forwarder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		Transport: f.transport, BufferPool: buffers{},
 		Rewrite: func(p *httputil.ProxyRequest) { f.rewrite(p.Out, target, value) },
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-			if refused, ok := errors.AsType[refusedAddress](err); ok {
-				facts.Rule = refused.Rule.Name
-				stop(w, http.StatusForbidden, audit.Deny, audit.Decided(audit.Net, "", "", refused.Decision).Reason)
-			} else if !errors.Is(err, context.Canceled) {
-				stop(w, http.StatusBadGateway, audit.Info, fmt.Sprintf("The request to %s failed: %v.", f.Address(), err))
-			} else {
+			switch refused, ok := errors.AsType[refusedAddress](err); {
+			case ok:
+				why := audit.Decided(audit.Net, audit.OpRequest, f.Address(), refused.Decision)
+				facts.Rule, facts.List = why.Rule, why.List
+				facts.Role, facts.Cause = why.Role, why.Cause
+				stop(w, http.StatusForbidden, audit.Deny, why.Reason)
+			case errors.Is(err, context.Canceled):
 				panic(http.ErrAbortHandler) // a client that has only stopped sending must not be told 200
+			default:
+				reason := fmt.Sprintf("The request to %s failed: %v.", f.Address(), err)
+				stop(w, http.StatusBadGateway, audit.Info, reason)
 			}
 		},
 	}).ServeHTTP(out, r)
@@ -133,7 +151,8 @@ func (f *forwarder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // judge returns where a request goes, and why it may not.
 func (f *forwarder) judge(r *http.Request) (target *url.URL, refusal string) {
-	target = &url.URL{Scheme: "https", Host: f.authority, Path: r.URL.Path, RawPath: r.URL.RawPath, RawQuery: r.URL.RawQuery}
+	target = &url.URL{Scheme: "https", Host: f.authority, RawQuery: r.URL.RawQuery}
+	target.Path, target.RawPath = r.URL.Path, r.URL.RawPath
 	switch upgrade := r.Header.Get("Upgrade"); {
 	case slices.Contains([]string{"TRACE", "TRACK", "CONNECT"}, strings.ToUpper(r.Method)):
 		return target, "TRACE and CONNECT are never sent with a credential."
@@ -146,9 +165,10 @@ func (f *forwarder) judge(r *http.Request) (target *url.URL, refusal string) {
 	case f.Paths == nil:
 		return target, ""
 	}
-	cleaned, covered := narrow(target.EscapedPath(), f.Paths)
+	cleaned, covered := matchPath(target.EscapedPath(), f.Paths)
 	if !covered {
-		return target, fmt.Sprintf("The credential %s may only be used with plain paths under %s.", f.Env, text.Clip(strings.Join(f.Paths, ", "), maxLoggedPath))
+		paths := text.Clip(strings.Join(f.Paths, ", "), maxLoggedPath)
+		return target, fmt.Sprintf("The credential %s may only be used with plain paths under %s.", f.Env, paths)
 	}
 	target.RawPath = cleaned
 	target.Path, _ = url.PathUnescape(cleaned) // each of its parts was decoded before
@@ -156,23 +176,23 @@ func (f *forwarder) judge(r *http.Request) (target *url.URL, refusal string) {
 }
 
 func (f *forwarder) rewrite(out *http.Request, target *url.URL, value string) {
-	out.URL, out.Host, out.Trailer = target, "", nil
+	out.URL, out.Host = target, ""
+	out.Trailer = nil
 	plain := func(name string) string { return strings.ToLower(strings.ReplaceAll(name, "_", "-")) }
 	for name := range out.Header {
-		// Without Accept-Encoding the transport asks for gzip and undoes it, so that the answer can be masked.
-		if is := plain(name); is == plain(f.Header) || is == "accept-encoding" || is == "upgrade" || is == "connection" || slices.Contains(overrides, is) {
+		if plain(name) == plain(f.Header) || slices.Contains(droppedHeaders, plain(name)) {
 			delete(out.Header, name)
 		}
 	}
 	out.Header.Set(f.Header, strings.Replace(f.Template, "{}", value, 1))
 }
 
-// turnedAway records a connection that was reset. A stranger's is no fault of the sandbox's, so it is quiet.
-func (f *forwarder) turnedAway(from netip.AddrPort, why string, stranger bool) {
-	f.record(audit.Facts{
-		Kind: audit.Net, Op: audit.OpRequest, Verdict: audit.Deny, Target: f.Address(), Detail: "from " + from.Addr().String(),
-		Rule: "agentd:credentials[" + f.Env + "]", Reason: why, Quiet: stranger, Layer: Role,
-	})
+// recordReset records a connection that was reset. A stranger's is no fault of the sandbox's, so it is quiet.
+func (f *forwarder) recordReset(from netip.AddrPort, why string, stranger bool) {
+	facts := audit.Decided(audit.Net, audit.OpRequest, f.Address(), policy.Guard("credentials["+f.Env+"]", why))
+	facts.Detail = "from " + from.Addr().String()
+	facts.Quiet, facts.Layer = stranger, Role
+	f.record(facts)
 }
 
 type buffers struct{}

@@ -16,8 +16,11 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+	"kernel.org/pub/linux/libs/security/libcap/psx"
 
+	"github.com/agentd/agentd/internal/helper"
 	"github.com/agentd/agentd/internal/helper/relay"
+	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -33,25 +36,27 @@ func Main() error {
 		return becomeCommand(os.Args[1:])
 	}
 	var c Config
-	if os.Getuid() != 0 || len(os.Args) != 1 || unix.Close(programFD) != nil || json.NewDecoder(os.Stdin).Decode(&c) != nil {
+	if os.Getuid() != 0 || len(os.Args) != 1 || unix.Close(programFD) != nil ||
+		json.NewDecoder(os.Stdin).Decode(&c) != nil {
 		return errors.New("a proxy is started by agentd, not by hand")
 	}
+	helper.ShowName()
 	unix.CloseOnExec(controlFD)
 	events, failed := relay.NewQueue(), make(chan error, 1)
 	ports, err := serve(c, events, failed)
-	g := answer{Ports: ports}
+	a := answer{Ports: ports}
 	if err != nil {
-		g.Failure = err.Error()
-		g.Mistake, _ = errors.AsType[*policy.Error](err)
+		a.Failure = err.Error()
+		a.Mistake, _ = errors.AsType[*policy.Error](err)
 	}
-	if err := cmp.Or(json.NewEncoder(os.Stdout).Encode(g), err); err != nil {
+	if err := cmp.Or(json.NewEncoder(os.Stdout).Encode(a), err); err != nil {
 		return err
 	}
 	go func() {
 		failed <- events.Serve(os.NewFile(controlFD, "control"), func(daemon *net.UnixConn) bool {
-			request := []byte{0}
-			n, _ := daemon.Read(request)
-			return n == 1 && request[0] == relay.Sync
+			message := []byte{0}
+			n, _ := daemon.Read(message)
+			return n == 1 && message[0] == relay.Sync
 		})
 	}()
 	return <-failed
@@ -60,7 +65,8 @@ func Main() error {
 // serve gets ready, in order, and leaves a server running for each route.
 func serve(c Config, events *relay.Queue, failed chan<- error) (ports []uint16, err error) {
 	// Privilege goes before any path that the user named is opened.
-	if err := dropPrivilege(c); err != nil {
+	user := identity.User{UID: c.UID, GID: c.GID, Groups: c.Groups}
+	if err := user.BecomeProxy(c.Own, psx.Syscall6); err != nil {
 		return nil, fmt.Errorf("drop its privilege: %w", err)
 	}
 	for _, entry := range c.Env {
@@ -87,12 +93,12 @@ func serve(c Config, events *relay.Queue, failed chan<- error) (ports []uint16, 
 	config.SetMultipathTCP(false) // the BPF programs know only TCP
 	open := new(atomic.Int32)
 	for _, f := range forwarders {
-		listener, err := config.Listen(context.Background(), "tcp4", "127.0.0.1:0")
+		tcp, err := config.Listen(context.Background(), "tcp4", "127.0.0.1:0")
 		if err != nil {
 			return nil, err
 		}
-		d := &door{TCPListener: listener.(*net.TCPListener), cgroup: c.Cgroup, open: open, turnedAway: f.turnedAway}
-		if err := d.try(); err != nil {
+		l := &listener{TCPListener: tcp.(*net.TCPListener), cgroup: c.Cgroup, open: open, record: f.recordReset}
+		if err := l.selfTest(); err != nil {
 			return nil, fmt.Errorf("ask the kernel whose a socket is (this needs CONFIG_INET_DIAG): %w", err)
 		}
 		server := &http.Server{
@@ -103,8 +109,8 @@ func serve(c Config, events *relay.Queue, failed chan<- error) (ports []uint16, 
 				}
 			},
 		}
-		go func() { failed <- server.Serve(d) }()
-		ports = append(ports, endpoint(listener.Addr()).Port())
+		go func() { failed <- server.Serve(l) }()
+		ports = append(ports, endpoint(l.Addr()).Port())
 	}
 	return ports, nil
 }

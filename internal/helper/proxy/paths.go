@@ -9,26 +9,27 @@ import (
 	"unicode/utf8"
 )
 
-// narrow cleans a request's escaped path, and says whether one of the patterns covers it. What was
+// matchPath cleans a request's escaped path, and says whether one of the patterns covers it. What was
 // judged is what must be sent.
-func narrow(escaped string, patterns []string) (cleaned string, ok bool) {
-	var spelt, meant []string
+func matchPath(escaped string, patterns []string) (cleaned string, ok bool) {
+	var raw, decoded []string
 	for part := range strings.SplitSeq(escaped, "/") {
 		switch name, err := url.PathUnescape(part); {
 		case name == "..":
-			spelt, meant = spelt[:max(len(spelt)-1, 0)], meant[:max(len(meant)-1, 0)]
+			raw, decoded = raw[:max(len(raw)-1, 0)], decoded[:max(len(decoded)-1, 0)]
 		case err != nil || ambiguous(name):
 			return "", false
 		case name != "" && name != ".":
-			spelt, meant = append(spelt, part), append(meant, name)
+			raw, decoded = append(raw, part), append(decoded, name)
 		}
 	}
-	if cleaned = "/" + strings.Join(spelt, "/"); len(spelt) > 0 && strings.HasSuffix(escaped, "/") {
+	cleaned = "/" + strings.Join(raw, "/")
+	if len(raw) > 0 && strings.HasSuffix(escaped, "/") {
 		cleaned += "/"
 	}
 	return cleaned, slices.ContainsFunc(patterns, func(pattern string) bool {
 		wanted := strings.FieldsFunc(pattern, func(r rune) bool { return r == '/' })
-		return len(meant) >= len(wanted) && slices.EqualFunc(wanted, meant[:len(wanted)], func(glob, name string) bool {
+		return slices.EqualFunc(wanted, decoded[:min(len(wanted), len(decoded))], func(glob, name string) bool {
 			matches, _ := path.Match(glob, name) // checked when parsed
 			return matches && !strings.Contains(name, "/")
 		})
@@ -38,8 +39,10 @@ func narrow(escaped string, patterns []string) (cleaned string, ok bool) {
 // ambiguous reports whether some server could take a decoded component for a way up, or for the path's end:
 // one that decodes twice, splits at %2f or a backslash, drops ;parameters, or trims or folds names.
 func ambiguous(name string) bool {
-	if !utf8.ValidString(name) || strings.ContainsAny(name, "%\\;?#․‥．／＼") || strings.ContainsFunc(name, unicode.IsControl) {
+	if !utf8.ValidString(name) || strings.ContainsAny(name, "%\\;?#․‥．／＼") ||
+		strings.ContainsFunc(name, unicode.IsControl) {
 		return true
 	}
-	return name != "" && name != "." && slices.ContainsFunc(strings.Split(name, "/"), func(piece string) bool { return piece != "" && strings.Trim(piece, ". ") == "" })
+	onlyDots := func(piece string) bool { return piece != "" && strings.Trim(piece, ". ") == "" }
+	return name != "." && slices.ContainsFunc(strings.Split(name, "/"), onlyDots)
 }

@@ -12,14 +12,18 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/policy"
 )
 
 const (
 	maxValue     = 16 << 10
+	maxRead      = 2 * maxValue // enough to tell that a value is too long
 	fetchTimeout = 30 * time.Second
 	// retryDelay keeps a sandbox from having a failing command run as fast as it can ask.
 	retryDelay = time.Second
+	// fetcherName is the argv[0] under which the proxy's program starts a credential's command.
+	fetcherName = "agentd-credential"
 )
 
 // source holds a credential's value. None of its errors holds any part of that.
@@ -46,7 +50,8 @@ func (s *source) get() (string, error) {
 	case s.Command != nil:
 		s.value, s.err = runCommand(s.Command)
 	}
-	if s.value, s.expires = strings.TrimSpace(s.value), now.Add(s.Lifetime); s.err == nil {
+	s.value, s.expires = strings.TrimSpace(s.value), now.Add(s.Lifetime)
+	if s.err == nil {
 		s.err = checkValue(s.value)
 	}
 	if s.err != nil {
@@ -67,12 +72,6 @@ func checkValue(value string) error {
 	return nil
 }
 
-// readAll reads enough to tell that a value is too long.
-func readAll(r io.Reader) (string, error) {
-	data, err := io.ReadAll(io.LimitReader(r, 2*maxValue))
-	return string(data), err
-}
-
 func readFile(name string) (string, error) {
 	f, err := os.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 	if err != nil {
@@ -80,14 +79,16 @@ func readFile(name string) (string, error) {
 	}
 	defer f.Close()
 	info, err := f.Stat()
-	if err != nil {
+	switch {
+	case err != nil:
 		return "", err
-	} else if !info.Mode().IsRegular() {
+	case !info.Mode().IsRegular():
 		return "", fmt.Errorf("%s is not a regular file; name one, or use command", name)
-	} else if info.Sys().(*syscall.Stat_t).Nlink > 1 {
+	case info.Sys().(*syscall.Stat_t).Nlink > 1:
 		return "", fmt.Errorf("%s has another hard link, by which the sandbox might read it; use a copy", name)
 	}
-	return readAll(f)
+	data, err := io.ReadAll(io.LimitReader(f, maxRead))
+	return string(data), err
 }
 
 // runCommand throws stderr away, since that may hold the value.
@@ -96,21 +97,36 @@ func runCommand(args []string) (string, error) {
 	defer cancel()
 	cmd := exec.CommandContext(ctx, "/proc/self/exe", args...)
 	var out capped
-	cmd.Args[0], cmd.Stdout, cmd.SysProcAttr, cmd.WaitDelay = fetcherName, &out, &syscall.SysProcAttr{Setpgid: true}, time.Second
+	cmd.Args[0], cmd.Stdout = fetcherName, &out
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.WaitDelay = time.Second
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	err := cmd.Run()
 	if ctx.Err() != nil {
 		return "", fmt.Errorf("%s took more than %v; it has no terminal, so sign in beforehand", args[0], fetchTimeout)
-	} else if err != nil && !errors.Is(err, exec.ErrWaitDelay) { // it may leave an agent of its own behind
-		return "", fmt.Errorf("%s failed (%w); run it yourself, with only HOME, USER and PATH set, to see why", args[0], err)
+	}
+	if err != nil && !errors.Is(err, exec.ErrWaitDelay) { // it may leave an agent of its own behind
+		return "", fmt.Errorf("%s failed (%w); run it yourself, with only HOME, USER and PATH set, to see why",
+			args[0], err)
 	}
 	return string(out), nil
 }
 
-// capped keeps as much as readAll would.
+// becomeCommand executes a credential's command, as the user alone.
+func becomeCommand(args []string) error {
+	if len(args) == 0 {
+		return syscall.EINVAL
+	}
+	if err := identity.DropOwnUID(); err != nil {
+		return err
+	}
+	return syscall.Exec(args[0], args, os.Environ())
+}
+
+// capped keeps the first maxRead bytes.
 type capped []byte
 
 func (c *capped) Write(p []byte) (int, error) {
-	*c = append(*c, p[:min(len(p), 2*maxValue-len(*c))]...)
+	*c = append(*c, p[:min(len(p), maxRead-len(*c))]...)
 	return len(p), nil
 }

@@ -52,14 +52,9 @@ type answer struct {
 	Failure string
 }
 
-// OpenProgram opens the proxy's file.
-//
-// Deprecated: use helper.OpenProgram.
-func OpenProgram() (*os.File, error) { return helper.OpenProgram(Name) }
-
 // Start starts a proxy in a cgroup folder, with its socket in dir. Once the proxy has every value, it returns the
 // routes' ports. After an error, the caller kills what is in the cgroup.
-func Start[Folder ~string](program *os.File, dir string, cgroup Folder, c Config) ([]uint16, error) {
+func Start(program *os.File, dir, cgroup string, c Config) ([]uint16, error) {
 	control, err := relay.Listen(dir, Role)
 	if err != nil {
 		return nil, err
@@ -76,7 +71,7 @@ func Start[Folder ~string](program *os.File, dir string, cgroup Folder, c Config
 	stdin, err := cmd.StdinPipe()
 	if err == nil {
 		defer stdin.Close()
-		err = helper.Start(program, string(cgroup), cmd)
+		err = helper.Start(program, cgroup, cmd)
 	}
 	stdout.Close()
 	if err != nil {

@@ -36,7 +36,7 @@ const (
 	retryDelay = time.Second
 	// releaseTimeout bounds the wait for a thread that cannot stop.
 	releaseTimeout = 5 * time.Second
-	maxLent        = 4096
+	maxLeftAlone   = 4096
 )
 
 // Call is a system call as the filter sees it.
@@ -65,8 +65,8 @@ type Tracer struct {
 
 	mu      sync.Mutex
 	threads map[int]*thread
-	// lent holds the threads that have, or are about to have, another tracer, and since when.
-	lent map[int]time.Time
+	// leftAlone holds the threads that have, or are about to have, another tracer, and since when.
+	leftAlone map[int]time.Time
 }
 
 // thread is one that is traced.
@@ -82,7 +82,7 @@ type thread struct {
 
 // New returns a tracer.
 func New(c Config) *Tracer {
-	return &Tracer{Config: c, requests: make(chan func()), threads: map[int]*thread{}, lent: map[int]time.Time{}}
+	return &Tracer{Config: c, requests: make(chan func()), threads: map[int]*thread{}, leftAlone: map[int]time.Time{}}
 }
 
 // Trace traces every thread of a process, and the threads and children that it makes. It stops none.
@@ -109,9 +109,9 @@ func (t *Tracer) Received(tid int) bool {
 	if th != nil {
 		th.waited = nil
 	}
-	since, lent := t.lent[tid]
+	since, leftAlone := t.leftAlone[tid]
 	t.mu.Unlock()
-	if !lent || time.Since(since) < retryDelay {
+	if !leftAlone || time.Since(since) < retryDelay {
 		return th != nil
 	}
 	seized := false
@@ -182,7 +182,7 @@ func (t *Tracer) run() {
 			do()
 		case <-t.changes.ready:
 			for _, c := range t.changes.take() {
-				t.attend(c)
+				t.resume(c)
 			}
 		}
 	}
@@ -195,7 +195,7 @@ func (t *Tracer) seize(tid int) bool {
 	}
 	if err := ptrace(unix.PTRACE_SEIZE, tid, options); err != nil {
 		if errors.Is(err, unix.EPERM) {
-			t.lend(tid)
+			t.leaveAlone(tid)
 		}
 		return false
 	}
@@ -221,7 +221,7 @@ func (t *Tracer) add(tid int) *thread {
 	defer t.mu.Unlock()
 	if t.threads[tid] == nil {
 		t.threads[tid] = &thread{tid: tid}
-		delete(t.lent, tid)
+		delete(t.leftAlone, tid)
 	}
 	return t.threads[tid]
 }
@@ -235,13 +235,13 @@ func (t *Tracer) forget(tid int) {
 	delete(t.threads, tid)
 }
 
-func (t *Tracer) lend(tid int) {
+func (t *Tracer) leaveAlone(tid int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if len(t.lent) >= maxLent { // nobody tells when these end, and most have
-		clear(t.lent)
+	if len(t.leftAlone) >= maxLeftAlone { // nobody tells when these end, and most have
+		clear(t.leftAlone)
 	}
-	t.lent[tid] = time.Now()
+	t.leftAlone[tid] = time.Now()
 }
 
 func ptrace(request, tid int, data uintptr) error {

@@ -38,9 +38,9 @@ func (s stop) asUntraced() resumption {
 	return resumption{request: unix.PTRACE_CONT}
 }
 
-// attend lets a thread go on. Here and in mend, a request fails only if the thread has been killed,
+// resume lets a thread go on. Here and in mend, a request fails only if the thread has been killed,
 // and then its end is the next change.
-func (t *Tracer) attend(c change) {
+func (t *Tracer) resume(c change) {
 	if !c.status.Stopped() {
 		t.forget(c.tid)
 		return
@@ -63,7 +63,7 @@ func (t *Tracer) attend(c change) {
 	next := th.mend(s, withdrawn, leaving)
 	if leaving && !th.mending.underWay() {
 		_ = ptrace(unix.PTRACE_DETACH, c.tid, uintptr(next.signal))
-		t.lend(c.tid)
+		t.leaveAlone(c.tid)
 		t.forget(c.tid)
 		return
 	}

@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/helper"
+	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/internal/linux/proc"
 )
 
@@ -54,42 +55,17 @@ func (c Config) Start(program *os.File) (int, error) {
 	events := os.NewFile(uintptr(fd), "cgroup.events")
 	defer events.Close()
 	populated(fd) // each change since the last read wakes a poll
+	user := identity.User{UID: c.UID, GID: c.GID}
 	files := []*os.File{eventsFD: events, programFD: program}
 	cmd := &exec.Cmd{
 		Args: []string{Name, c.Mount, strings.TrimPrefix(c.Work, c.Mount)}, Env: []string{"GOMAXPROCS=1"},
 		ExtraFiles:  files[helper.FirstFD:],
-		SysProcAttr: &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: c.UID, Gid: c.GID}},
+		SysProcAttr: &syscall.SysProcAttr{Credential: user.Credential()},
 	}
 	if err := helper.Start(program, c.Own, cmd); err != nil {
 		return 0, fmt.Errorf("start %s: %w", Name, err)
 	}
 	return cmd.Process.Pid, nil
-}
-
-// Start starts a tether.
-//
-// Deprecated: use Config.Start.
-func Start[G ~string](program *os.File, tree interface{ Mount() string }, own, work G, uid, gid uint32) (*proc.Process, error) {
-	pid, err := Config{tree.Mount(), string(work), string(own), uid, gid}.Start(program)
-	if err != nil {
-		return nil, err
-	}
-	return proc.Pin(pid)
-}
-
-// signalAll signals the processes of the cgroup with this name, as far as it can.
-func signalAll(mount, name string, s unix.Signal) {
-	pids, _ := proc.List(filepath.Join(mount, name, "cgroup.procs"))
-	for _, pid := range pids {
-		p, err := proc.Pin(pid)
-		if err != nil {
-			continue
-		}
-		if groups, _ := proc.Cgroups(pid); groups[""] == name { // or its number is a stranger's by now
-			_ = p.Signal(s)
-		}
-		p.Close()
-	}
 }
 
 func populated(events int) bool {
@@ -109,7 +85,7 @@ func Main() error {
 	helper.ShowName()
 	go func() {
 		for s := range signals {
-			signalAll(os.Args[1], os.Args[2], s.(unix.Signal))
+			proc.SignalCgroup(os.Args[1], os.Args[2], s.(unix.Signal))
 		}
 	}()
 	for {

@@ -13,15 +13,15 @@ import (
 
 // This file chooses the processes that package restart traces.
 
-// Python starts by handling SIGINT, and then turns that signal's EINTR into KeyboardInterrupt. Its
-// programs can tell no difference until they install a handler of their own.
+// isPython picks out a handler that needs no tracer. Python starts by handling SIGINT, and turns that signal's EINTR
+// into KeyboardInterrupt. Its programs can tell no difference until they install a handler of their own.
 func isPython(exe string) bool { return strings.HasPrefix(path.Base(exe), "python") }
 
 func (b *broker) newTracer() *restart.Tracer {
 	return restart.New(restart.Config{
-		Prepare: func() { setTracing(b.uid, true) },
+		Prepare: func() { b.mustSetTracing(true) },
 		Trapped: func(call *restart.Call) bool { return b.table[call.Number].matches(&call.Args) },
-		Inside:  b.holds,
+		Inside:  b.inCgroup,
 	})
 }
 
@@ -45,21 +45,18 @@ func (c *call) sigaction() (int, error) {
 	return 0, errContinue
 }
 
-// Trace has the broker trace processes that had such a handler before they were confined. Its plan
-// must have TrapHandlers.
-func (c *Client) Trace(pids []int) error { return askWith(c, requestTrace, pids) }
-
 func (b *broker) traceAttached(pids []int) error {
 	<-b.ready
 	for _, pid := range pids {
-		if b.holds(pid) {
+		if b.inCgroup(pid) {
 			b.tracer.Trace(pid)
 		}
 	}
 	return nil
 }
 
-// attachDebugger makes way for another tracer. The kernel refuses an outsider; the trap only explains it.
+// attachDebugger lets go of a thread that another tracer wants.
+// The kernel refuses an outsider; the trap only explains it.
 func (c *call) attachDebugger() (int, error) {
 	_, err := otherProcess("trace", 1)(c)
 	if errors.Is(err, errContinue) {
@@ -68,7 +65,7 @@ func (c *call) attachDebugger() (int, error) {
 	return 0, err
 }
 
-// traceMe makes way for the caller's parent.
+// traceMe lets go of a caller that wants its parent to trace it.
 func (c *call) traceMe() (int, error) {
 	if c.tracer.ReleaseCaller(int(c.Thread)) {
 		return 0, restart.Always
