@@ -27,7 +27,7 @@ func (k Kind) approves() bool {
 // Asks reports whether rules of this kind were written to wait for a person.
 func (k Kind) Asks() bool { return k == FilesAsk || k == NetworkAsk || k == CommandsAsk }
 
-// approverOf returns who can lift a rule, or for an approval whose it is.
+// approverOf returns who can lift a restriction, or who gave an approval.
 func (p *Policy) approverOf(rule Rule) approver {
 	switch fixed := p.fixed(rule); {
 	case rule.Kind == FilesNoDelete && !fixed && p.grants != GrantsNone:
@@ -40,7 +40,7 @@ func (p *Policy) approverOf(rule Rule) approver {
 	return owner
 }
 
-// Ask is something that is refused until a person approves it. Its target is never a pattern.
+// Ask is what a request for approval asks for. Its target is never a pattern.
 type Ask struct {
 	// Op is Write, Delete, Exec, Connect or Call.
 	Op Op `json:"op"`
@@ -53,7 +53,7 @@ type Ask struct {
 	Root bool `json:"root,omitempty"`
 }
 
-// AskFile returns the approval that op on a resolved path lacks, if that is all it lacks.
+// AskFile returns what to ask a person for, if only a missing approval refuses op on a resolved path.
 func (p *Policy) AskFile(op Op, name string) (Ask, bool) {
 	a := Ask{Op: op, Target: name}
 	if !path.IsAbs(name) || path.Clean(name) != name || len(name) > maxPatternSize || !utf8.ValidString(name) {
@@ -104,8 +104,8 @@ func (p *Policy) Waits(a Ask) bool {
 		return p.ToolWaits(a.Target)
 	}
 	if a.Op != Connect {
-		now, waits := p.AskFile(a.Op, a.Target)
-		return waits && now.Root == a.Root
+		current, waits := p.AskFile(a.Op, a.Target)
+		return waits && current.Root == a.Root
 	}
 	name := a.Target
 	addr, notAddress := netip.ParseAddr(name)
@@ -117,8 +117,8 @@ func (p *Policy) Waits(a Ask) bool {
 		if s := p.hosts.forAddr(addr).forPort(ports.UDP, ports.High); name == "" && s.askRoot != nil {
 			return a.Root
 		}
-		now, waits := p.AskHost(name, addr, ports.UDP, ports.High)
-		return waits && (a.Root || !now.Root)
+		current, waits := p.AskHost(name, addr, ports.UDP, ports.High)
+		return waits && (a.Root || !current.Root)
 	})
 }
 

@@ -38,9 +38,8 @@ type Site struct {
 	Started time.Time `json:"-"`
 }
 
-// Bind returns the rules with each path made absolute and its symlinks resolved, and warnings for
-// the user. It looks at the file system, so call it with the rights of the sandbox's user. Every
-// error is an [*Error].
+// Bind returns the rules with each path made absolute and its symlinks resolved, and warnings for the user. It looks at
+// the file system, so call it with the rights of the sandbox's user. Every error is an [*Error].
 func (r *Rules) Bind(site Site) (*Rules, []string, error) {
 	r, guards, err := r.withOutsideFiles(site)
 	if err != nil {

@@ -24,8 +24,7 @@ type Policy struct {
 	asWritten *Policy
 }
 
-// Compile builds the automata of bound rules, which must not change afterwards.
-// Every error is an [*Error].
+// Compile builds the automata of bound rules, which must not change afterwards. Every error is an [*Error].
 func Compile(r *Rules) (*Policy, error) { return Recompile(r, nil) }
 
 // Recompile is [Compile], and quicker if compiled is what [Policy.Compiled] returned for the same rules. It trusts
@@ -61,8 +60,7 @@ func compile(r *Rules, ready compiledPaths) (*Policy, error) {
 	return p, nil
 }
 
-// build compiles patterns whose IDs index r.List, and blames a blow-up on the rule with the most
-// wildcards.
+// build compiles patterns whose IDs index r.List, and blames a blow-up on the rule with the most wildcards.
 func build[L comparable](r *Rules, patterns []automaton.Pattern, o automaton.Options[L]) (*automaton.DFA[L], error) {
 	dfa, err := automaton.Compile(patterns, o)
 	if !errors.Is(err, automaton.ErrTooLarge) {

@@ -14,26 +14,27 @@ import (
 // on what was on disk. Digests are stored, so a later version must compute the same ones.
 type Digests map[string]string
 
-// gitLocks is how the review profile spares git a denial. It confines nothing, so it stands in no reload's way.
+// gitLocks is a variable by which the review profile spares git a denial. It confines nothing, so digests leave it
+// out: a reload from or to that profile would otherwise be refused.
 const gitLocks = "GIT_OPTIONAL_LOCKS"
 
 // Digests is for rules that are not bound yet. It leaves out the baseline's.
 func (r *Rules) Digests() Digests {
-	// An exemption reaches only some files, so a rule counts together with those that reach it.
+	// An exception lifts only the rules of some files, so each rule is summed up with the exceptions that can lift it.
 	type part struct {
 		source  int
 		section string
 	}
-	exemptions, reach := map[part][]string{}, map[part]string{}
+	exceptions, reach := map[part][]string{}, map[part]string{}
 	for _, rule := range r.List {
 		if rule.Kind == FilesExcept || rule.Kind == SyscallsAllow || rule.Kind == EnvKeep {
 			for _, source := range append([]int{rule.Source}, r.Sources[rule.Source].Extends...) {
 				at := part{source, rule.Kind.section()}
-				exemptions[at] = append(exemptions[at], rule.Pattern)
+				exceptions[at] = append(exceptions[at], rule.Pattern)
 			}
 		}
 	}
-	for at, patterns := range exemptions {
+	for at, patterns := range exceptions {
 		reach[at] = digest(patterns)
 	}
 	lines := map[string][]string{

@@ -44,8 +44,7 @@ func (r *Rules) Environ(env []string) (kept, dropped []string) {
 	return kept, dropped
 }
 
-// drops reports whether a variable is dropped. env.keep lifts the drops of its own file and of
-// those that it extends.
+// drops reports whether a variable is dropped. env.keep lifts the drops of its own file and of those that it extends.
 func (r *Rules) drops(name, value string, onlyFixed bool) bool {
 	name = strings.ToUpper(name)
 	matches := func(rule Rule) bool {

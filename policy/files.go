@@ -74,8 +74,7 @@ func (p *Policy) file(op Op, path string) Decision {
 // MayRead is File(Read, path).Allowed for a caller that needs no rule, and is quicker.
 func (p *Policy) MayRead(path string) bool { return p.at(path).rights&mayRead != 0 }
 
-// Throughout reports whether op, Read or Write, is allowed on path and on everything that could
-// ever lie beneath it.
+// Throughout reports whether op, Read or Write, is allowed on path and on everything that could ever lie beneath it.
 func (p *Policy) Throughout(op Op, path string) bool {
 	need, s := mayRead, p.at(path).state
 	if op == Write {

@@ -108,7 +108,7 @@ func (p *Policy) NetworkGain(old *Policy) string {
 	return ""
 }
 
-// extra returns an entry of one kind that other has neither so nor as a wider kind, or "".
+// extra returns a pattern that r lists under kind, and other neither under kind nor under a wider one, or "".
 func (r *Rules) extra(kind Kind, other *Rules, wider ...Kind) string {
 	known := map[string]bool{}
 	for _, rule := range other.List {

@@ -91,7 +91,7 @@ func (g *gitPlaces) addRepository(dir, tree string) {
 // gitOwn are the folders that git keeps in a git folder.
 var gitOwn = []string{"branches", "hooks", "info", "lfs", "logs", "modules", "objects", "refs", "rr-cache", "worktrees"}
 
-// addModules searches, since a submodule's name may hold slashes. An earlier sandbox may have taken a
+// addModules looks at every depth, since a submodule's name may hold slashes. An earlier sandbox may have taken a
 // submodule's HEAD away, though not its config, or dressed up the folder above it as a git folder.
 func (g *gitPlaces) addModules(parent string, inGitDir bool) {
 	for _, dir := range g.subfolders(parent) {

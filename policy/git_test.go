@@ -122,6 +122,7 @@ func TestForgedGitFileOpensNothing(t *testing.T) {
 }
 
 func TestDecoysCannotHideASubmodule(t *testing.T) {
+	t.Parallel()
 	root, site := tree(t, "ws/.git/modules/")
 	for i := range maxGitItems {
 		must(t, os.Mkdir(fmt.Sprint(root, "/ws/.git/modules/", i), 0o755))

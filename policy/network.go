@@ -19,7 +19,7 @@ var (
 type netRule struct {
 	hostRule
 	rule *Rule
-	// needs is whose approval an ask waits for, or for an approval whose it is.
+	// needs is who can approve an ask, or who gave an approval.
 	needs approver
 	// byAddress says that it was found by an address, and not by a name.
 	byAddress bool
@@ -172,8 +172,8 @@ func (rules netRules) forPort(udp bool, port uint16) (s portRules) {
 	return s
 }
 
-// waitsFor returns the ask that stands in the way, if nothing else does. The baseline's only
-// restricts, so it beats an allowance and is none itself.
+// waitsFor returns the ask that stands in the way, if nothing else does. The baseline's ask only
+// restricts: it holds back what another rule allows, and allows nothing once it is approved.
 func (s portRules) waitsFor() *netRule {
 	if s.allow != nil {
 		return s.askRoot

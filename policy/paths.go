@@ -53,10 +53,10 @@ var pathKinds = map[Kind]struct{ gives, takes rights }{
 // pathClass groups the path rules that behave alike.
 type pathClass struct {
 	kind   Kind
-	source int // which matters to exceptions, and so not to allowances
-	anchor bool
+	source int  // which matters to exceptions, and so not to allowances
+	anchor bool // it matches the folders above a restriction; see pathLabel
 	exact  bool
-	// needs is whose approval lifts a restriction, or for an approval whose it is.
+	// needs is who can lift a restriction, or who gave an approval.
 	needs approver
 }
 
@@ -75,8 +75,7 @@ type pathLabel struct {
 
 func (l pathLabel) anchored() bool { return l.anchor != noClass }
 
-// isPath reports whether a rule's pattern is a path, and not an abstract socket's or a command's
-// bare name.
+// isPath reports whether a rule's pattern is a path, and not an abstract socket's or a command's bare name.
 func isPath(rule Rule) bool {
 	switch rule.Kind {
 	case SocketsAllow, SocketsDeny:
@@ -272,7 +271,7 @@ func labelWith(classes []pathClass, matched []int32, has approvals) pathLabel {
 		}
 		effect, lifted := pathKinds[class.kind], has.lifted(class)
 		effect.takes &^= lifted
-		// A user's ask needs no write rule beside it. The baseline's only restricts.
+		// Once approved, a user's files.ask allows the change by itself. The baseline's never allows anything.
 		if class.kind == FilesAsk && class.needs == owner && readable {
 			effect.gives = lifted
 		}

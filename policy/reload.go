@@ -15,9 +15,9 @@ const (
 // pathSections are those that a file engine enforces, and that binding ties to the file system.
 var pathSections = []string{"files", "sockets", commandsSection}
 
-// Reload returns the rules that take the place of p's, whose digests are was, without what was granted
-// or approved. Those for paths are bound anew only if they were written differently, since the sandbox has
-// had its hands on the file system meanwhile. Call it as you would [Rules.Bind].
+// Reload returns the rules that replace p's, without what was granted or approved. was holds the digests of p's
+// rules. Those for paths are bound anew only if they were written differently, since the sandbox may have
+// changed the file system meanwhile. Call it as you would [Rules.Bind].
 func (p *Policy) Reload(next *Rules, was Digests, site Site) (*Rules, []string, error) {
 	var rebind bool
 	var fixed []string
@@ -71,8 +71,8 @@ func (p *Policy) Reload(next *Rules, was Digests, site Site) (*Rules, []string, 
 	})), warnings, nil
 }
 
-// hiddenRestrictions returns what restrictions cover in p, and no longer in bound, although next has the same
-// entries. A sandbox can hide a symlink or one of git's places from binding, if only by a chmod.
+// hiddenRestrictions returns the paths that an entry of next restricts in p, but for which binding it again gave no
+// rule. A sandbox can hide a symlink or one of git's places from binding, if only by a chmod.
 func (p *Policy) hiddenRestrictions(next, bound *Rules) (lost []Rule) {
 	type key struct {
 		kind  Kind

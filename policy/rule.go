@@ -4,6 +4,9 @@
 // A policy takes three steps. [Parse] reads a [Request] into [Rules] as they were written.
 // [Rules.Bind] ties their paths to one user, workspace and file system. [Compile] builds the
 // automata. Bound rules are plain data, and what the daemon stores.
+//
+// An allowance is a rule that gives a right, and a restriction one that takes it away. A restriction
+// wins, unless an exception or a person's approval lifts it. A guard is a restriction of agentd's own.
 package policy
 
 import (
@@ -40,7 +43,7 @@ const (
 	EnvDrop       Kind = "env.drop"
 	// The value of the grants key is a rule, so that it is known which file set it.
 	grantsKey Kind = "grants"
-	// No file can hold these. Each lifts the rules that wait for a person, and no others.
+	// These are approvals, which no file can hold. Each lifts the rules that wait for a person, and no others.
 	writeApproved   Kind = "files.approved"
 	deleteApproved  Kind = "files.approved_delete"
 	hostApproved    Kind = "network.approved"
@@ -119,7 +122,7 @@ type Rules struct {
 // Audits reports whether allowed operations of this kind are recorded.
 func (r *Rules) Audits(op Op) bool { return slices.Contains(r.Audited, op) }
 
-// governs reports whether an exemption written in source a reaches the rules of source b.
+// governs reports whether an exception in source a lifts rules of source b: b is a, or a extends it.
 func (r *Rules) governs(a, b int) bool { return a == b || slices.Contains(r.Sources[a].Extends, b) }
 
 // fixed reports whether a rule is one that no other source can lift.

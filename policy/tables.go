@@ -104,7 +104,7 @@ func (p *Policy) NameRules() (table []NameRule) {
 	return table
 }
 
-// sample is a name that r covers and no longer rule does, since no rule spells out a "*".
+// sample returns a name that r covers and no longer rule does, since no rule spells out a "*".
 func (r NameRule) sample() string {
 	if r.Wildcard {
 		return strings.TrimSuffix("*."+r.Name, ".")

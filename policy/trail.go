@@ -11,7 +11,7 @@ import (
 	"github.com/agentd/agentd/internal/match/glob"
 )
 
-// trail is one spelling of a rule and the spellings that its symlinks lead to, in turn.
+// trail is one absolute pattern of a rule, and then what it becomes as each symlink in it is followed.
 type trail struct {
 	rule  Rule
 	steps []glob.Step

@@ -127,7 +127,7 @@ func (d decoder) scalar(n *yaml.Node, what string) (string, error) {
 	return n.Value, nil
 }
 
-// value returns a reader that hands a scalar to set, and places set's error.
+// value returns a reader that hands a scalar to set, and gives set's error its file and line.
 func (d decoder) value(what string, set setter) reader {
 	return func(n *yaml.Node) error {
 		s, err := d.scalar(n, what)

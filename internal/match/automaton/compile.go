@@ -10,9 +10,8 @@ import (
 // ErrTooLarge means that the patterns together need an unreasonable number of states.
 var ErrTooLarge = errors.New("the automaton is too large")
 
-// Literal patterns need about one state for each of their bytes, and honest wildcards some more,
-// so the budget follows their size and an exponential pattern exhausts it quickly. Steps bound the
-// time where few states are large.
+// Literal patterns need about one state for each of their bytes, and honest wildcards some more, so the budget follows
+// their size and an exponential pattern exhausts it quickly. Steps bound the time where few states are large.
 const (
 	baseStates, statesPerNode = 20_000, 32
 	maxStates                 = 1_000_000

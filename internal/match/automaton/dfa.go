@@ -20,8 +20,7 @@ type output[L comparable] struct {
 	matches int32 // indexes DFA.matches: the patterns whose match ends here
 }
 
-// DFA is a minimal deterministic automaton whose states carry a label. It is safe for
-// concurrent use.
+// DFA is a minimal deterministic automaton whose states carry a label. It is safe for concurrent use.
 type DFA[L comparable] struct {
 	first   []int32 // state s has edges[first[s]:first[s+1]], the last of which ends at 255
 	edges   []edge
