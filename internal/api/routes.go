@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/internal/audit/store"
 )
 
 func at(sandbox, rest string) string { return "/sandboxes/" + url.PathEscape(sandbox) + rest }
@@ -84,12 +83,12 @@ func (c *Client) Summary(sandbox string) (Summary, error) {
 }
 
 // Verify checks the log's chain, and that it passes through the anchors.
-func (c *Client) Verify(anchors []store.Anchor) (store.Verification, error) {
+func (c *Client) Verify(anchors []audit.Anchor) (audit.Verification, error) {
 	query := url.Values{}
 	for _, a := range anchors {
 		query.Add("anchor", a.String())
 	}
-	return get[store.Verification](c, "/audit/verify?"+query.Encode())
+	return get[audit.Verification](c, "/audit/verify?"+query.Encode())
 }
 
 // Events returns the matching records of the log, one a line.

@@ -13,31 +13,11 @@ import (
 	"github.com/agentd/agentd/policy"
 )
 
-// List is the key of a list of rules.
-type List = policy.Kind
-
-// The lists.
-const (
-	Read     List = "files.read"
-	Write    List = "files.write"
-	Protect  List = "files.protect"
-	Deny     List = "files.deny"
-	Except   List = "files.except"
-	Hosts    List = "network.allow"
-	NoHosts  List = "network.deny"
-	Listen   List = "network.listen"
-	Sockets  List = "sockets.allow"
-	Commands List = "commands.allow"
-	Syscalls List = "syscalls.allow"
-	Keep     List = "env.keep"
-	Drop     List = "env.drop"
-)
-
 // order is that in which the lists are written. Those of env come last, since env.set follows them.
-var order = []List{
-	Read, Write, Protect, Deny, Except,
-	Hosts, NoHosts, Listen, Sockets,
-	Commands, Syscalls, Keep, Drop,
+var order = []policy.Kind{
+	policy.FilesRead, policy.FilesWrite, policy.FilesProtect, policy.FilesDeny, policy.FilesExcept,
+	policy.NetworkAllow, policy.NetworkDeny, policy.NetworkListen, policy.SocketsAllow,
+	policy.CommandsAllow, policy.SyscallsAllow, policy.EnvKeep, policy.EnvDrop,
 }
 
 // Entry is one rule.
@@ -46,7 +26,7 @@ type Entry struct {
 	Pattern string
 	// Comment stands above the entry, and is not repeated for those that follow with the same.
 	Comment string
-	// Reason is repeated in denials. Only an entry of NoHosts has one.
+	// Reason is repeated in denials. Only an entry of policy.NetworkDeny has one.
 	Reason string
 	// Off entries are commented out.
 	Off bool
@@ -58,12 +38,12 @@ type Policy struct {
 	SetEnv  map[string]string
 
 	notes []string
-	lists map[List][]Entry
+	lists map[policy.Kind][]Entry
 	seen  map[entryKey]bool
 }
 
 type entryKey struct {
-	list    List
+	list    policy.Kind
 	pattern string
 	off     bool
 }
@@ -74,7 +54,7 @@ func (p *Policy) Note(format string, args ...any) {
 }
 
 // Add adds an entry, unless the list has it. It returns the parser's objection, if any.
-func (p *Policy) Add(list List, e Entry) error {
+func (p *Policy) Add(list policy.Kind, e Entry) error {
 	key := entryKey{list, e.Pattern, e.Off}
 	if p.seen[key] {
 		return nil
@@ -83,7 +63,7 @@ func (p *Policy) Add(list List, e Entry) error {
 		return err
 	}
 	if p.seen == nil {
-		p.seen, p.lists = map[entryKey]bool{}, map[List][]Entry{}
+		p.seen, p.lists = map[entryKey]bool{}, map[policy.Kind][]Entry{}
 	}
 	p.seen[key] = true
 	p.lists[list] = append(p.lists[list], e)

@@ -14,7 +14,7 @@ import (
 const file = "/proc/draft.yaml"
 
 // Check returns the parser's objection to an entry, if it has one.
-func Check(list List, pattern string) error {
+func Check(list policy.Kind, pattern string) error {
 	if !utf8.ValidString(pattern) {
 		return errors.New("it is not UTF-8")
 	}
@@ -51,8 +51,8 @@ func withoutPosition(err error) error {
 
 // Opened returns a policy that extends others, with the whole file system on each of the lists.
 // What that still refuses tells which kind of rule stands in the way.
-func Opened(extends []string, lists ...List) *Policy {
-	p := &Policy{Extends: extends, lists: map[List][]Entry{}, seen: map[entryKey]bool{}}
+func Opened(extends []string, lists ...policy.Kind) *Policy {
+	p := &Policy{Extends: extends, lists: map[policy.Kind][]Entry{}, seen: map[entryKey]bool{}}
 	for _, list := range lists {
 		p.lists[list] = []Entry{{Pattern: "/"}}
 	}

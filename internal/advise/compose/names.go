@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/agentd/agentd/internal/match/glob"
+	"github.com/agentd/agentd/policy"
 )
 
 // Paths spells absolute paths so that a policy holds for another checkout or user too.
@@ -52,5 +53,5 @@ func Host(host string, port uint16, udp bool) (string, bool) {
 	if udp {
 		host = "udp://" + host
 	}
-	return host, Check(Hosts, host) == nil
+	return host, Check(policy.NetworkAllow, host) == nil
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/match/addrclass"
 	"github.com/agentd/agentd/internal/match/glob"
-	"github.com/agentd/agentd/internal/text/wording"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -42,7 +41,7 @@ const (
 // remedy is what would lift one denial.
 type remedy struct {
 	// entry is to be added to each of the lists.
-	lists []string
+	lists []policy.Kind
 	entry string
 	// flag, if set, does the same when given the entry.
 	flag string
@@ -52,67 +51,52 @@ type remedy struct {
 	withheld string
 }
 
-// rule is a rule's name, taken apart. One that stands for a missing entry has only its list.
-type rule struct{ source, list, entry string }
+// add returns the remedy of one more entry in each of the lists.
+func add(entry string, lists ...policy.Kind) remedy { return remedy{lists: lists, entry: entry} }
 
-func parseRule(name string) rule {
-	for i := range len(name) {
-		if name[i] != ':' {
-			continue
-		}
-		list, entry, _ := strings.Cut(name[i+1:], "[")
-		if section, _, _ := strings.Cut(list, "."); name[:i] == wording.Guard || slices.Contains([]string{"files", "network", "sockets", "commands", "syscalls"}, section) {
-			return rule{name[:i], list, strings.TrimSuffix(entry, "]")}
-		}
-	}
-	return rule{list: name}
-}
-
-func (r rule) builtin() bool { return slices.Contains(policy.Profiles(), r.source) }
-
-func (s Site) advise(c cause, t target) remedy {
-	r := parseRule(c.rule)
+func (s Site) advise(c denialKey, t target) remedy {
 	switch {
-	case strings.HasSuffix(r.list, ".ask"):
+	case c.list == policy.FilesAsk, c.list == policy.NetworkAsk, c.list == policy.CommandsAsk:
 		return remedy{withheld: byRequest}
 	case c.nested:
 		return remedy{withheld: turnOff}
-	case r.source == wording.Baseline:
+	case c.role == policy.RoleBaseline:
 		return remedy{withheld: byBaseline}
 	case c.op == audit.OpRequest:
 		return remedy{withheld: byProxy}
-	case r.source == wording.Guard && r.list == "landlock": // its reason has the remedy
+	case c.cause == policy.CauseLatePath: // its reason has the remedy
 		return remedy{}
-	case r.source == wording.Guard:
+	case c.role == policy.RoleGuard:
 		return remedy{withheld: byGuard}
 	}
-	if r.source != "" {
-		if by := s.fixedRule(c, t); by != nil {
-			return remedy{withheld: map[bool]string{true: byBaseline, false: byGuard}[parseRule(by.Name).source == wording.Baseline]}
-		}
+	switch s.fixedRole(c, t) {
+	case policy.RoleBaseline:
+		return remedy{withheld: byBaseline}
+	case policy.RoleGuard:
+		return remedy{withheld: byGuard}
 	}
 	switch c.kind {
 	case audit.File, audit.Exec:
-		return s.adviseFile(c, r, t.name)
+		return s.adviseFile(c, t.name)
 	case audit.Socket:
-		return adviseSocket(r, t.name)
+		return adviseSocket(c, t.name)
 	case audit.Net, audit.DNS:
-		return adviseHost(c, r, t)
+		return adviseHost(c, t)
 	case audit.Syscall:
-		if r.builtin() {
-			return remedy{lists: []string{"syscalls.allow"}, entry: r.entry}
+		if c.role == policy.RoleProfile {
+			return add(t.name, policy.SyscallsAllow)
 		}
 		return remedy{remove: true}
 	}
 	return remedy{}
 }
 
-// fixedRule returns a rule that nothing lifts, if one refuses the target too.
-func (s Site) fixedRule(c cause, t target) *policy.Rule {
-	p := s.Fixed()
-	if p == nil {
-		return nil
+// fixedRole returns the role of a rule that nothing lifts, if one refuses the target too.
+func (s Site) fixedRole(c denialKey, t target) policy.Role {
+	if c.role == "" || s.Fixed() == nil { // had any rule refused it, the event would name one
+		return ""
 	}
+	p := s.Fixed()
 	var d policy.Decision
 	switch {
 	case c.kind == audit.DNS:
@@ -129,102 +113,115 @@ func (s Site) fixedRule(c cause, t target) *policy.Rule {
 		d = p.File(policy.Op(c.op), t.name)
 	}
 	if d.Rule == nil || d.Allowed || d.Unlisted() {
-		return nil
+		return ""
 	}
-	return d.Rule
+	return d.Rule.Role
 }
 
-func (s Site) adviseFile(c cause, r rule, name string) remedy {
+// guardsBeneath are the causes that refuse a path for the sake of a name further down, or of a rule itself.
+var guardsBeneath = []policy.Cause{
+	policy.CauseRedirectsPath, policy.CauseRedirectsRule, policy.CauseLeadsToPath,
+	policy.CauseCarriesPath, policy.CausePlantsPath,
+}
+
+// aboutCredentials also counts whatever a built-in profile hides.
+func (c denialKey) aboutCredentials(name string) bool {
+	return sensitive.SuspectFile(name) || c.role == policy.RoleProfile && c.list == policy.FilesDeny
+}
+
+func (s Site) adviseFile(c denialKey, name string) remedy {
 	entry, ok := pathEntry(name)
-	allowance, flag := "files.write", "--allow-write"
+	allowance, flag := policy.FilesWrite, "--allow-write"
 	if c.op == string(policy.Read) || c.op == string(policy.Exec) {
-		allowance, flag = "files.read", "--allow-read"
+		allowance, flag = policy.FilesRead, "--allow-read"
 	}
 	switch {
-	case r.list == "commands.deny":
+	case c.list == policy.CommandsDeny:
 		return remedy{remove: true}
-	case sensitive.SuspectFile(name), r.builtin() && r.list == "files.deny":
+	case c.aboutCredentials(name):
 		return remedy{withheld: credentials}
 	case !ok:
 		return remedy{withheld: unspellable}
-	case wording.Anchored(c.reason):
+	case slices.Contains(guardsBeneath, c.cause):
 		return remedy{withheld: anchored}
 	case s.wide(name):
 		return remedy{withheld: tooWide}
 	}
-	switch r.list {
-	case "commands.allow":
-		return remedy{lists: []string{r.list}, entry: entry}
-	case "files.read", "files.write":
+	switch c.list {
+	case policy.CommandsAllow:
+		return add(entry, c.list)
+	case policy.FilesRead, policy.FilesWrite:
 		if entry != name { // a flag's value is a pattern or not, depending on whether the file exists
 			flag = ""
 		}
-		return remedy{lists: []string{allowance}, entry: entry, flag: flag}
-	case "files.deny", "files.protect", "files.no_delete": // an exception allows nothing by itself
-		return remedy{lists: []string{"files.except", allowance}, entry: entry}
+		return remedy{lists: []policy.Kind{allowance}, entry: entry, flag: flag}
+	case policy.FilesDeny, policy.FilesProtect, policy.FilesNoDelete: // an exception allows nothing by itself
+		return add(entry, policy.FilesExcept, allowance)
 	}
 	return remedy{}
 }
 
+var wideFolders = strings.Fields("/ /home /root /etc /usr /var /var/lib /run /dev /mnt /media")
+
 // wide reports whether a folder holds the things of many programs.
 func (s Site) wide(name string) bool {
-	if name != s.Workspace && holds(name, s.Workspace) {
-		return true
-	}
-	if s.Home != "" && (holds(name, s.Home+"/.local/share") || name == s.Home+"/.config" || name == s.Home+"/.cache") {
-		return true
-	}
-	return path.Dir(name) == "/home" || slices.Contains([]string{"/", "/home", "/root", "/etc", "/usr", "/var", "/var/lib", "/run", "/dev", "/mnt", "/media"}, name)
+	inHome := glob.Within(s.Home+"/.local/share", name) || name == s.Home+"/.config" || name == s.Home+"/.cache"
+	return name != s.Workspace && glob.Within(s.Workspace, name) || s.Home != "" && inHome ||
+		path.Dir(name) == "/home" || slices.Contains(wideFolders, name)
 }
 
-func adviseSocket(r rule, name string) remedy {
+func adviseSocket(c denialKey, name string) remedy {
 	entry, ok := pathEntry(name)
 	if abstract, is := strings.CutPrefix(name, "@"); is {
-		entry, ok = "@"+glob.Escape(abstract), exact(name) && strings.TrimSpace(name) == name && abstract != ""
+		entry = "@" + glob.Escape(abstract)
+		ok = exact(name) && strings.TrimSpace(name) == name && abstract != ""
 	}
 	switch {
 	case sensitive.Socket(name) != "":
 		return remedy{withheld: escapes}
-	case sensitive.SuspectFile(name), r.builtin() && r.list == "files.deny":
+	case c.aboutCredentials(name):
 		return remedy{withheld: credentials}
 	case !sensitive.DataSocket(name):
 		return remedy{withheld: mayEscape}
 	case !ok:
 		return remedy{withheld: unspellable}
-	case r.list == "files.deny":
-		return remedy{lists: []string{"files.except", "sockets.allow"}, entry: entry}
+	case c.list == policy.FilesDeny:
+		return add(entry, policy.FilesExcept, policy.SocketsAllow)
 	}
-	return remedy{lists: []string{"sockets.allow"}, entry: entry, remove: r.list == "sockets.deny"}
+	return remedy{lists: []policy.Kind{policy.SocketsAllow}, entry: entry, remove: c.list == policy.SocketsDeny}
 }
 
-func hostEntry(c cause, hostAndPort string) string {
-	if c.op == "send" {
+func hostEntry(c denialKey, hostAndPort string) string {
+	if c.op == audit.OpSend {
 		return "udp://" + hostAndPort
 	}
 	return hostAndPort
 }
 
-func adviseHost(c cause, r rule, t target) remedy {
-	if r.list == "network.listen" {
-		return remedy{lists: []string{r.list}, entry: t.name}
+func adviseHost(c denialKey, t target) remedy {
+	if c.list == policy.NetworkListen {
+		return add(t.name, c.list)
 	}
 	host, port := t.name, ""
 	if c.kind == audit.Net {
 		host, port, _ = net.SplitHostPort(t.name) // without a host, it is unspellable
 	}
-	addr, notAddress := netip.ParseAddr(host)
-	peer, noPeer := netip.ParseAddr(t.address)
+	addr, _ := netip.ParseAddr(host) // a name gives no address
 	switch {
-	case notAddress == nil && addrclass.Of(addr) == addrclass.Link, noPeer == nil && addrclass.Of(peer) == addrclass.Link, strings.Contains(c.reason, wording.OnlyByAddress),
+	case isLinkLocal(addr), isLinkLocal(t.address), c.cause == policy.CauseAddressOnly,
 		host == "metadata.google.internal":
 		return remedy{withheld: linkLocal}
-	case notAddress != nil && !isHostName(host), notAddress == nil && (port == "" || addr.Zone() != ""), port == "0":
+	case !addr.IsValid() && !isHostName(host), addr.IsValid() && (port == "" || addr.Zone() != ""), port == "0":
 		return remedy{withheld: unspellable}
-	case strings.Contains(c.reason, wording.RecentLookup) && noPeer == nil: // the name is allowed already
-		host = peer.String()
+	case c.cause == policy.CauseNotLookedUp && t.address.IsValid(): // the name is allowed already
+		host = t.address.String()
 	}
 	if port != "" {
 		host = hostEntry(c, net.JoinHostPort(host, port))
 	}
-	return remedy{lists: []string{"network.allow"}, entry: host, flag: "--allow-host", remove: r.list == "network.deny"}
+	r := add(host, policy.NetworkAllow)
+	r.flag, r.remove = "--allow-host", c.list == policy.NetworkDeny
+	return r
 }
+
+func isLinkLocal(addr netip.Addr) bool { return addr.IsValid() && addrclass.Of(addr) == addrclass.Link }

@@ -7,6 +7,7 @@ import (
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/internal/text/secret"
+	"github.com/agentd/agentd/policy"
 )
 
 // Explanation is what a sandbox was refused.
@@ -16,7 +17,8 @@ type Explanation = api.Explanation
 
 // Explain adds the advice.
 func (s Snapshot) Explain(sandbox string, site Site) api.Explanation {
-	x := api.Explanation{Sandbox: sandbox, Denials: s.total, Groups: []api.DenialGroup{}, Notes: append([]string{}, s.notes...)}
+	x := api.Explanation{Sandbox: sandbox, Denials: s.total, Groups: []api.DenialGroup{}}
+	x.Notes = append([]string{}, s.notes...) // in JSON, never null
 	for _, g := range slices.Backward(s.groups) {
 		x.Groups = append(x.Groups, site.split(g)...)
 	}
@@ -28,27 +30,33 @@ func clean(s string) string { return text.UTF8(secret.Mask(s)) }
 // split returns one group for the targets that have a remedy, and one for each reason to have none.
 func (s Site) split(g *group) (parts []api.DenialGroup) {
 	var remedies [][]remedy
+	common := api.DenialGroup{Kind: g.kind, Op: g.op, Rule: text.UTF8(g.rule), Reason: text.UTF8(g.why())}
 	others := g.count
 	for _, t := range g.targets {
 		r := remedy{withheld: g.outcome.advice}
 		if r.withheld == "" {
-			r = s.advise(g.cause, t)
+			r = s.advise(g.denialKey, t)
 		}
 		i := slices.IndexFunc(remedies, func(rs []remedy) bool { return rs[0].withheld == r.withheld })
 		if i < 0 {
-			i, remedies = len(parts), append(remedies, nil)
-			parts = append(parts, api.DenialGroup{Kind: g.kind, Op: g.op, Rule: text.UTF8(g.rule), Reason: text.UTF8(g.why())})
+			i = len(parts)
+			remedies = append(remedies, nil)
+			parts = append(parts, common)
 		}
 		p := &parts[i]
-		p.Targets, p.Count, p.Repeated = append(p.Targets, clean(t.name)), p.Count+t.count, p.Repeated || t.repeated
-		remedies[i], others = append(remedies[i], r), others-t.count
+		p.Targets = append(p.Targets, clean(t.name))
+		p.Count += t.count
+		p.Repeated = p.Repeated || t.repeated
+		remedies[i] = append(remedies[i], r)
+		others -= t.count
 	}
-	if first := &parts[0]; others > 0 {
-		if first.Count, first.Others = first.Count+others, others; len(g.folder) > 1 {
-			first.Folder = clean(g.folder)
-		}
+	parts[0].Count += others
+	parts[0].Others = others
+	if others > 0 && len(g.folder) > 1 {
+		parts[0].Folder = clean(g.folder)
 		// One allowance can stand for them all. An exception could not: it would lift other rules too.
-		if whole := s.advise(g.cause, target{name: g.folder}); len(parts) == 1 && g.outcome.advice == "" && first.Folder != "" && whole.flag != "" {
+		whole := s.advise(g.denialKey, target{name: g.folder})
+		if len(parts) == 1 && g.outcome.advice == "" && whole.flag != "" {
 			remedies[0] = []remedy{whole}
 		}
 	}
@@ -58,7 +66,7 @@ func (s Site) split(g *group) (parts []api.DenialGroup) {
 	return parts
 }
 
-// combine joins the remedies of one cause, which differ only in their entries.
+// combine joins the remedies of one group, which differ only in their entries.
 func combine(rule string, remedies []remedy) api.Fix {
 	first := remedies[0]
 	fix := api.Fix{Withheld: first.withheld}
@@ -66,14 +74,16 @@ func combine(rule string, remedies []remedy) api.Fix {
 		fix.Remove = rule
 	}
 	var entries, flags []string
-	if slices.Contains(first.lists, "network.listen") { // an entry there replaces the default
+	if slices.Contains(first.lists, policy.NetworkListen) { // an entry there replaces the default
 		entries = []string{quote("localhost")}
 	}
 	asFlags := true
 	for _, r := range remedies {
 		if entry := quote(r.entry); !slices.Contains(entries, entry) {
 			word, ok := shellWord(r.entry)
-			entries, flags, asFlags = append(entries, entry), append(flags, r.flag, word), asFlags && ok && r.flag != ""
+			entries = append(entries, entry)
+			flags = append(flags, r.flag, word)
+			asFlags = asFlags && ok && r.flag != ""
 		}
 	}
 	if asFlags {
@@ -81,14 +91,15 @@ func combine(rule string, remedies []remedy) api.Fix {
 	}
 	previous := ""
 	for _, list := range first.lists {
-		section, key, _ := strings.Cut(list, ".")
+		section, key, _ := strings.Cut(string(list), ".")
 		pair := key + ": [" + strings.Join(entries, ", ") + "]}"
 		if section == previous {
 			last := &fix.Policy[len(fix.Policy)-1]
 			*last = strings.TrimSuffix(*last, "}") + ", " + pair
 		} else {
-			fix.Policy, previous = append(fix.Policy, section+": {"+pair), section
+			fix.Policy = append(fix.Policy, section+": {"+pair)
 		}
+		previous = section
 	}
 	return fix
 }

@@ -4,8 +4,9 @@ import (
 	"path"
 	"strings"
 
+	"github.com/agentd/agentd/internal/advise/sensitive"
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/internal/text/wording"
+	"github.com/agentd/agentd/policy"
 )
 
 const (
@@ -13,16 +14,18 @@ const (
 	switches  = "A person can turn it off: in Claude Code with the setting sandbox.enabled: false, " +
 		"in Codex with --sandbox danger-full-access, in Gemini CLI with GEMINI_SANDBOX=false."
 
-	bubblewrap = "An inner sandbox (bubblewrap) could not start, since it needs namespaces and mounts." + redundant + switches
-	chromium   = "Chromium's own sandbox could not start, since it needs namespaces." + redundant +
+	bubblewrap = "An inner sandbox (bubblewrap) could not start, since it needs namespaces and mounts." +
+		redundant + switches
+	chromium = "Chromium's own sandbox could not start, since it needs namespaces." + redundant +
 		"Chromium runs without it when given --no-sandbox."
 	container = "A container or jail could not start, since it needs namespaces and mounts." + redundant +
 		"The command itself can run without one."
 	landlock = "An inner sandbox (Landlock) could not start." + redundant + switches
 	// Programs such as xz ask for Landlock and do without.
-	landlockProbe = "A program asked for Landlock, which is unavailable here. Most carry on; if one stopped, its inner sandbox could not start." +
-		redundant + switches
-	listener = "An inner sandbox (a seccomp listener) could not start." + redundant + "The command itself can run without it."
+	landlockProbe = "A program asked for Landlock, which is unavailable here. " +
+		"Most carry on; if one stopped, its inner sandbox could not start." + redundant + switches
+	listener = "An inner sandbox (a seccomp listener) could not start." + redundant +
+		"The command itself can run without it."
 )
 
 // innerSandbox returns a sentence if a denial kept another sandbox from starting.
@@ -30,28 +33,31 @@ func innerSandbox(e *audit.Event) (sentence string, certain bool) {
 	if e.Kind != audit.Syscall {
 		return "", false
 	}
-	program := path.Base(e.Process.Exe)
+	is := func(programs string) bool {
+		return sensitive.MatchesAny(strings.Fields(programs), path.Base(e.Process.Exe))
+	}
 	switch e.Target {
 	case "landlock_create_ruleset":
-		if strings.HasPrefix(program, "codex") || program == "landrun" || program == "nono" {
+		if is("codex* landrun nono") {
 			return landlock, true
-		} else if program == "xz" {
+		}
+		if is("xz") {
 			return "", false
 		}
 		return landlockProbe, false
 	case "landlock_restrict_self":
 		return landlock, true
 	case "seccomp":
-		if strings.HasSuffix(e.Rule, "["+wording.Listeners+"]") {
+		if e.Cause == policy.CauseSecondListener {
 			return listener, true
 		}
 	case "clone", "unshare", "setns", "mount", "pivot_root", "chroot":
 		switch {
-		case program == "bwrap", strings.HasPrefix(program, "codex"):
+		case is("bwrap codex*"):
 			return bubblewrap, true
-		case strings.HasPrefix(program, "chrom"), program == "headless_shell", program == "electron", program == "msedge":
+		case is("chrom* headless_shell electron msedge"):
 			return chromium, true
-		case program == "podman", program == "runc", program == "crun", program == "firejail", program == "nsjail", program == "rootlesskit":
+		case is("podman runc crun firejail nsjail rootlesskit"):
 			return container, true
 		}
 	}

@@ -4,13 +4,16 @@
 package explain
 
 import (
+	"net/netip"
 	"path"
 	"slices"
 	"strings"
 
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/internal/text/secret"
+	"github.com/agentd/agentd/policy"
 )
 
 const (
@@ -18,16 +21,18 @@ const (
 	maxTargets = 4
 	maxNotes   = 4
 	maxText    = 400
-	// futile is the length of a run of identical denials at which the wording changes.
-	futile = 3
+	// repeatedAfter is how many identical denials in a row count as repeated.
+	repeatedAfter = 3
 )
 
 // Told is the op of the sandbox's event that marks the denials before it as handed to a hook.
-const Told = "hook"
+//
+// Deprecated: use audit.OpHook.
+const Told = audit.OpHook
 
 // Ledger gathers the events of one sandbox, in bounded memory. Its zero value is empty.
 type Ledger struct {
-	all, fresh digest
+	all, fresh Snapshot
 	last       attempt
 	streak     uint64
 }
@@ -38,25 +43,29 @@ type attempt struct {
 	op, target string
 }
 
-// digest keeps the most recent groups, targets and notes, each oldest first.
-type digest struct {
+// Snapshot keeps the most recent groups, targets and notes, each oldest first.
+type Snapshot struct {
 	total  uint64
 	groups []*group
 	notes  []string
 }
 
-// cause is what the denials of a group share.
-type cause struct {
-	kind             audit.Kind
-	op, rule, reason string
+// denialKey is what the denials of a group share.
+type denialKey struct {
+	kind  audit.Kind
+	op    string
+	list  policy.Kind
+	role  policy.Role
+	cause policy.Cause
+	// rule and reason are only shown. The reason lacks its sentence about the request.
+	rule, reason string
+	request      audit.Request
 	// nested says that an inner sandbox was refused.
 	nested bool
-	// request is the id of the one that the reason names.
-	request string
 }
 
 type group struct {
-	cause
+	denialKey
 	count   uint64
 	targets []target
 	// folder holds every target, also those that were dropped. It is empty if they are no paths.
@@ -67,9 +76,10 @@ type group struct {
 }
 
 type target struct {
-	name, address string
-	count         uint64
-	repeated      bool
+	name     string
+	address  netip.Addr
+	count    uint64
+	repeated bool
 }
 
 // Add takes in an event, of any kind.
@@ -84,7 +94,8 @@ func (l *Ledger) Add(e *audit.Event) {
 		l.note(e.Reason, true)
 	default:
 		sentence, certain := innerSandbox(e)
-		if l.note(sentence, certain); !e.Quiet {
+		l.note(sentence, certain)
+		if !e.Quiet {
 			l.deny(e, sentence != "")
 		}
 	}
@@ -92,11 +103,11 @@ func (l *Ledger) Add(e *audit.Event) {
 
 func (l *Ledger) lifecycle(e *audit.Event) {
 	switch e.Op {
-	case "reject":
+	case audit.OpReject:
 		l.settle(e)
-	case Told:
-		l.fresh = digest{}
-	case "reload", "grant", "approve": // now a retry may well work
+	case audit.OpHook:
+		l.fresh = Snapshot{}
+	case audit.OpReload, audit.OpGrant, audit.OpApprove: // a retry may well work
 		l.settle(e)
 		l.streak = 0
 		for _, g := range slices.Concat(l.all.groups, l.fresh.groups) {
@@ -112,34 +123,34 @@ func (l *Ledger) note(sentence string, certain bool) {
 	if sentence == "" {
 		return
 	}
-	if l.all.note(sentence); certain {
+	l.all.note(sentence)
+	if certain {
 		l.fresh.note(sentence)
 	}
 }
 
 func (l *Ledger) deny(e *audit.Event, nested bool) {
-	t := target{name: e.Target, count: max(e.Count, 1)}
+	t := target{name: e.Target, address: e.Address(), count: max(e.Count, 1)}
 	if len(t.name) > maxText { // masked first, since half a secret would not be recognised
 		t.name = text.Clip(secret.Mask(t.name), maxText)
-	}
-	if e.Kind == audit.Net {
-		t.address = text.Clip(e.Detail, maxText)
 	}
 	if now := (attempt{e.Kind, e.Op, t.name}); now != l.last {
 		l.last, l.streak = now, 0
 	}
 	l.streak += t.count
-	t.repeated = l.streak >= futile
-	rest, request := cutRequest(e.Reason)
-	reason := text.Clip(rest, maxText) + strings.TrimPrefix(e.Reason, rest)
-	c := cause{e.Kind, e.Op, text.Clip(e.Rule, maxText), reason, nested, request}
+	t.repeated = l.streak >= repeatedAfter
+	c := denialKey{
+		kind: e.Kind, op: e.Op, list: e.List, role: e.Role, cause: e.Cause, request: e.Request, nested: nested,
+		rule:   text.Clip(e.Rule, maxText),
+		reason: text.Clip(strings.TrimSpace(strings.TrimSuffix(e.Reason, e.Request.Sentence())), maxText),
+	}
 	l.all.add(c, t)
 	l.fresh.add(c, t)
 }
 
-// renew moves the element that matches to the end of a list, or puts a zero one there in place of
-// the oldest, and returns it.
-func renew[T any](list *[]T, limit int, matches func(T) bool) *T {
+// moveToEnd moves the element that matches to the end of a list, and returns it. If none does it adds a zero one,
+// for which a full list drops its first.
+func moveToEnd[T any](list *[]T, limit int, matches func(T) bool) *T {
 	var element T
 	if i := slices.IndexFunc(*list, matches); i >= 0 {
 		element = (*list)[i]
@@ -151,19 +162,22 @@ func renew[T any](list *[]T, limit int, matches func(T) bool) *T {
 	return &(*list)[len(*list)-1]
 }
 
-func (d *digest) note(sentence string) {
-	*renew(&d.notes, maxNotes, func(s string) bool { return s == sentence }) = sentence
+func (s *Snapshot) note(sentence string) {
+	*moveToEnd(&s.notes, maxNotes, func(old string) bool { return old == sentence }) = sentence
 }
 
-func (d *digest) add(c cause, t target) {
-	slot := renew(&d.groups, maxGroups, func(g *group) bool { return g.cause == c })
+func (s *Snapshot) add(c denialKey, t target) {
+	slot := moveToEnd(&s.groups, maxGroups, func(g *group) bool { return g.denialKey == c })
 	if *slot == nil {
-		*slot = &group{cause: c, folder: t.name}
+		*slot = &group{denialKey: c, folder: t.name}
 	}
 	g := *slot
-	d.total, g.count, g.folder = d.total+t.count, g.count+t.count, commonFolder(g.folder, t.name)
-	kept := renew(&g.targets, maxTargets, func(old target) bool { return old.name == t.name })
-	t.count, t.repeated = t.count+kept.count, t.repeated || kept.repeated
+	s.total += t.count
+	g.count += t.count
+	g.folder = commonFolder(g.folder, t.name)
+	kept := moveToEnd(&g.targets, maxTargets, func(old target) bool { return old.name == t.name })
+	t.count += kept.count
+	t.repeated = t.repeated || kept.repeated
 	*kept = t
 }
 
@@ -171,36 +185,27 @@ func commonFolder(a, b string) string {
 	if !path.IsAbs(a) || !path.IsAbs(b) {
 		return ""
 	}
-	for !holds(a, b) {
+	for !glob.Within(b, a) {
 		a = path.Dir(a)
 	}
 	return a
 }
 
-// holds reports whether a path is the folder, or lies in it.
-func holds(folder, name string) bool {
-	rest, ok := strings.CutPrefix(name, folder)
-	return ok && (rest == "" || rest[0] == '/' || folder == "/")
-}
-
-// Snapshot is a ledger's state at one moment.
-type Snapshot struct{ digest }
-
-func (d digest) snapshot() Snapshot {
-	d.notes, d.groups = slices.Clone(d.notes), slices.Clone(d.groups)
-	for i, g := range d.groups {
+func (s Snapshot) clone() Snapshot {
+	s.notes, s.groups = slices.Clone(s.notes), slices.Clone(s.groups)
+	for i, g := range s.groups {
 		copied := *g
 		copied.targets = slices.Clone(g.targets)
-		d.groups[i] = &copied
+		s.groups[i] = &copied
 	}
-	return Snapshot{d}
+	return s
 }
 
 // All returns everything so far.
-func (l *Ledger) All() Snapshot { return l.all.snapshot() }
+func (l *Ledger) All() Snapshot { return l.all.clone() }
 
-// Fresh returns what came after the last [Told] event.
-func (l *Ledger) Fresh() Snapshot { return l.fresh.snapshot() }
+// Fresh returns what came after the last [audit.OpHook] event.
+func (l *Ledger) Fresh() Snapshot { return l.fresh.clone() }
 
 // Empty reports whether there is nothing to tell.
 func (s Snapshot) Empty() bool { return s.total == 0 && len(s.notes) == 0 }

@@ -6,22 +6,22 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/agentd/agentd/internal/advise/compose"
 	"github.com/agentd/agentd/internal/match/glob"
+	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/internal/text/secret"
 )
 
 // exact reports whether an event's target is the name itself: not cut, masked or escaped.
 func exact(name string) bool {
-	return utf8.ValidString(name) && !strings.ContainsAny(name, "…\x00\uFFFD") && !strings.Contains(name, `\x`) && secret.Mask(name) == name
+	return utf8.ValidString(name) && !strings.ContainsAny(name, "…\x00\uFFFD") &&
+		!strings.Contains(name, `\x`) && secret.Mask(name) == name
 }
 
 // pathEntry returns the entry that covers a path, and nothing beside it.
 func pathEntry(name string) (entry string, ok bool) {
-	if entry = glob.Escape(name); strings.TrimSpace(entry) != entry {
-		entry += "/" // an entry may not end in white space
-	}
-	// A process has another number at the next start.
-	return entry, path.IsAbs(name) && path.Clean(name) == name && exact(name) && !holds("/proc", name)
+	lasts := !glob.Within(name, "/proc") // a process has another number at the next start
+	return compose.Paths{}.Literal(name), path.IsAbs(name) && path.Clean(name) == name && exact(name) && lasts
 }
 
 // isHostName reports whether a rule would take name for that one host. A client can send any text
@@ -36,9 +36,7 @@ func isHostName(name string) bool {
 }
 
 func isPlain(s string) bool {
-	return s != "" && !strings.ContainsFunc(s, func(r rune) bool {
-		return !strings.ContainsRune("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_@%+=:./-", r)
-	})
+	return s != "" && strings.Trim(s, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_@%+=:./-") == ""
 }
 
 // quote writes valid UTF-8 as a string that YAML reads back, on one line. Angle brackets and
@@ -60,5 +58,5 @@ func shellWord(s string) (word string, ok bool) {
 	if isPlain(s) {
 		return s, true
 	}
-	return "'" + s + "'", quote(s) == `"`+s+`"` && !strings.Contains(s, "'")
+	return text.Quote(s), quote(s) == `"`+s+`"` && !strings.Contains(s, "'")
 }

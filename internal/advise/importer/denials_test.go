@@ -70,9 +70,10 @@ func TestDeniedRules(t *testing.T) {
 		"Read(k[[:digit:]]); Read(l[é])": {"k1": "", "lé": ""},
 		"Read([2024-06] a); Read(b[)":    {"[2024-06] a": "", "b[": ""},
 
-		"Read(.env.*); Read(!.env.example)": {".env.example": "rw", "a/.env.example": "rw", ".env.local": "", "!.env.example": "rw"},
-		"Read(*.key); Read(!test*.key)":     {"a/test1.key": "rw", "a/real.key": ""},
-		"Edit(*.lock); Edit(!a.lock)":       {"a.lock": "rw", "b.lock": "r"},
+		"Read(.env.*); Read(!.env.example)": {".env.example": "rw", "a/.env.example": "rw", ".env.local": "",
+			"!.env.example": "rw"},
+		"Read(*.key); Read(!test*.key)": {"a/test1.key": "rw", "a/real.key": ""},
+		"Edit(*.lock); Edit(!a.lock)":   {"a.lock": "rw", "b.lock": "r"},
 		// What a negation does not reach.
 		"Read(!k); Read(k)":                      {"k": ""},
 		"Read(k*); Read(!k); Read(?)":            {"k": ""},
@@ -81,7 +82,8 @@ func TestDeniedRules(t *testing.T) {
 		"Read(secrets/**); Read(*.k); Read(!*k)": {"secrets/a.k": "", "a.k": "rw"},
 		"Edit(k); Read(k*); Read(!k)":            {"k": ""},
 		"Read(k); Edit(!k)":                      {"k": ""},
-		"Edit(*.json); Edit(!*.json)":            {"a.json": "rw", ".mcp.json": "r", ".claude/scheduled_tasks.json": "r"},
+		"Edit(*.json); Edit(!*.json)": {"a.json": "rw", ".mcp.json": "r",
+			".claude/scheduled_tasks.json": "r"},
 	} {
 		t.Run(rules, func(t *testing.T) {
 			p := newProject(t)
@@ -144,7 +146,8 @@ func TestADeniedLinkHidesItsTarget(t *testing.T) {
 
 func TestDenyingEveryHostDeniesAddresses(t *testing.T) {
 	p := newProject(t)
-	file := p.write("srt.json", `{"network": {"allowedDomains": ["192.0.2.1", "[2001:db8::1]"], "deniedDomains": ["*:22"]}}`)
+	file := p.write("srt.json", `{"network": {"allowedDomains": ["192.0.2.1", "[2001:db8::1]"],
+		"deniedDomains": ["*:22"]}}`)
 	compiled := p.want(file, nil)
 	for target, want := range map[string]bool{"192.0.2.1:22": false, "[2001:db8::1]:22": false, "192.0.2.1:80": true} {
 		if d, err := compiled.Target(target); err != nil || d.Allowed != want {

@@ -20,7 +20,7 @@ const maxSpellings = 64
 // pathRule is a path of the settings.
 type pathRule struct {
 	what    string
-	list    compose.List
+	list    policy.Kind
 	syntax  syntax
 	pattern string
 	// folder is the absolute path that the pattern names before its first wildcard.
@@ -33,18 +33,20 @@ type pathRule struct {
 	position  int
 }
 
-func (r pathRule) restricts() bool { return r.list == compose.Deny || r.list == compose.Protect }
+func (r pathRule) restricts() bool {
+	return r.list == policy.FilesDeny || r.list == policy.FilesProtect
+}
 
 func (c *converter) filesystem(o *object) {
-	paths := func(key string, list compose.List) {
+	paths := func(key string, list policy.Kind) {
 		for _, name := range o.list(key) {
-			c.path(pathRule{what: item(o, key, name), list: list, reopenable: list == compose.Deny}, c.start, name)
+			c.path(pathRule{what: item(o, key, name), list: list, reopenable: list == policy.FilesDeny}, c.start, name)
 		}
 	}
-	paths("allowRead", compose.Read)
-	paths("allowWrite", compose.Write)
-	paths("denyWrite", compose.Protect)
-	paths("denyRead", compose.Deny)
+	paths("allowRead", policy.FilesRead)
+	paths("allowWrite", policy.FilesWrite)
+	paths("denyWrite", policy.FilesProtect)
+	paths("denyRead", policy.FilesDeny)
 }
 
 // path notes a path of the settings. If it is relative, it begins at start.
@@ -128,7 +130,7 @@ func (r pathRule) child(component string) pathRule {
 // reopens reports whether r is a narrower allowRead inside deny, which the other tools let win.
 func (r pathRule) reopens(deny pathRule) bool {
 	inside := glob.Within(r.folder, deny.folder) && (r.wild || r.folder != deny.folder)
-	return r.list == compose.Read && deny.reopenable && !deny.wild && inside
+	return r.list == policy.FilesRead && deny.reopenable && !deny.wild && inside
 }
 
 // closesHome reports whether deny shuts the home folder so that parts of it can be reopened. A
@@ -145,7 +147,7 @@ func (c *converter) addPaths() error {
 	}
 	for _, r := range c.paths {
 		switch {
-		case r.list == compose.Write && r.wild:
+		case r.list == policy.FilesWrite && r.wild:
 			c.offer(r.what, r.list, r.pattern, "on Linux a write pattern has had no effect")
 		case c.closesHome(r):
 			c.closeHome(r.what, defaults)
@@ -158,30 +160,31 @@ func (c *converter) addPaths() error {
 	}
 	atAnyDepth := func(r pathRule) bool { return r.restricts() && strings.Contains(r.pattern, "**") }
 	if slices.ContainsFunc(c.paths, atAnyDepth) {
-		c.remark(wider, "symlinks", "where a denial with ** matches a link below the top, the link's target is not denied")
+		c.remark(wider, "symlinks",
+			"where a denial with ** matches a link below the top, the link's target is not denied")
 	}
 	return c.addNegations()
 }
 
 func (c *converter) addPath(r pathRule, defaults *policy.Policy) {
-	added := c.add(r.what, r.list, compose.Entry{Pattern: r.pattern})
+	added := c.add(r.what, r.list, r.pattern, "")
 	switch {
 	case !added:
-	case r.list == compose.Protect && r.wild && r.syntax == sandboxGlob:
+	case r.list == policy.FilesProtect && r.wild && r.syntax == sandboxGlob:
 		c.remark(narrower, r.what, "on Linux a write pattern has had no effect, and now holds")
-	case r.list == compose.Read && !defaults.File(policy.Read, r.folder).Allowed,
-		r.list == compose.Write && !defaults.File(policy.Write, r.folder).Allowed:
+	case r.list == policy.FilesRead && !defaults.File(policy.Read, r.folder).Allowed,
+		r.list == policy.FilesWrite && !defaults.File(policy.Write, r.folder).Allowed:
 		c.remark(narrower, r.what, "a default rule restricts it; files.except can lift that")
-	case r.list == compose.Read:
+	case r.list == policy.FilesRead:
 		c.reopen(r, defaults)
 	}
 }
 
 // opened returns a policy that allows all but what the result restricts by default.
 func (c *converter) opened() *compose.Policy {
-	p := compose.Opened(c.policy.Extends, compose.Write)
+	p := compose.Opened(c.policy.Extends, policy.FilesWrite)
 	for _, pattern := range c.protected {
-		_ = p.Add(compose.Protect, compose.Entry{Pattern: pattern}) // they are agentd's own
+		_ = p.Add(policy.FilesProtect, compose.Entry{Pattern: pattern}) // they are agentd's own
 	}
 	return p
 }
@@ -199,10 +202,11 @@ func (c *converter) closeHome(what string, defaults *policy.Policy) {
 		overlaps := func(folder string) bool { return overlap(folder, name) }
 		if rule.Kind == policy.FilesRead && glob.Within(name, c.site.Home) && !slices.ContainsFunc(opened, overlaps) {
 			pattern := compose.Paths{Home: c.site.Home}.Literal(name)
-			c.add(what, compose.Deny, compose.Entry{Pattern: pattern, Comment: "The settings close the home folder."})
+			c.add(what, policy.FilesDeny, pattern, "The settings close the home folder.")
 		}
 	}
-	c.remark(wider, what, "the system, the workspace, files.write and a toolchain that holds an allowed path stay readable")
+	c.remark(wider, what,
+		"the system, the workspace, files.write and a toolchain that holds an allowed path stay readable")
 }
 
 func overlap(a, b string) bool { return glob.Within(a, b) || glob.Within(b, a) }
@@ -213,14 +217,14 @@ func (c *converter) reopen(r pathRule, defaults *policy.Policy) {
 		return
 	}
 	alsoLifted := func(other pathRule) bool {
-		restricts := other.list == compose.Protect || other.list == compose.Deny && !r.reopens(other)
+		restricts := other.list == policy.FilesProtect || other.list == policy.FilesDeny && !r.reopens(other)
 		return restricts && overlap(other.folder, r.folder)
 	}
 	if r.wild || !defaults.Throughout(policy.Write, r.folder) || slices.ContainsFunc(c.paths, alsoLifted) {
-		c.offer(r.what, compose.Except, r.pattern,
+		c.offer(r.what, policy.FilesExcept, r.pattern,
 			"an exception would lift the other restrictions there too, so the path stays denied")
 	} else {
-		c.add(r.what, compose.Except, compose.Entry{Pattern: r.pattern, Comment: "Reopened by allowRead."})
+		c.add(r.what, policy.FilesExcept, r.pattern, "Reopened by allowRead.")
 	}
 }
 
@@ -229,7 +233,7 @@ func (c *converter) limitWorkspace() {
 	const what = "filesystem.allowWrite"
 	listed := func(test func(folder string) bool) bool {
 		return slices.ContainsFunc(c.paths, func(r pathRule) bool {
-			return r.list == compose.Write && !r.wild && test(r.folder)
+			return r.list == policy.FilesWrite && !r.wild && test(r.folder)
 		})
 	}
 	switch {
@@ -238,6 +242,6 @@ func (c *converter) limitWorkspace() {
 		c.remark(wider, what,
 			"the whole workspace is writable, not only the parts listed; add the others to files.protect")
 	default:
-		c.add(what, compose.Protect, compose.Entry{Pattern: ".", Comment: "allowWrite does not list the workspace."})
+		c.add(what, policy.FilesProtect, ".", "allowWrite does not list the workspace.")
 	}
 }

@@ -158,12 +158,16 @@ func item(o *object, key, value string) string {
 	return fmt.Sprintf("%s%s %q", o.prefix, key, secret.MaskArgs([]string{value})[0])
 }
 
-// add adds an entry for what the settings hold, and reports whether the policy language has one.
-func (c *converter) add(what string, list compose.List, e compose.Entry) bool {
+func (c *converter) add(what string, list policy.Kind, pattern, comment string) bool {
+	return c.addEntry(what, list, compose.Entry{Pattern: pattern, Comment: comment})
+}
+
+// addEntry adds an entry for what the settings hold, and reports whether the policy language has one.
+func (c *converter) addEntry(what string, list policy.Kind, e compose.Entry) bool {
 	err := c.policy.Add(list, e)
 	switch {
 	case err == nil:
-	case list == compose.Deny || list == compose.Protect || list == compose.NoHosts || list == compose.Drop:
+	case list == policy.FilesDeny, list == policy.FilesProtect, list == policy.NetworkDeny, list == policy.EnvDrop:
 		c.remark(wider, what, "this restriction is lost ("+secret.Mask(err.Error())+")")
 	default:
 		c.remark(dropped, what, secret.Mask(err.Error()))
@@ -172,8 +176,8 @@ func (c *converter) add(what string, list compose.List, e compose.Entry) bool {
 }
 
 // offer adds an entry commented out, since it would allow more than the settings did.
-func (c *converter) offer(what string, list compose.List, pattern, why string) {
-	if c.add(what, list, compose.Entry{Pattern: pattern, Off: true, Comment: "Would widen: " + why + "."}) {
+func (c *converter) offer(what string, list policy.Kind, pattern, why string) {
+	if c.addEntry(what, list, compose.Entry{Pattern: pattern, Off: true, Comment: "Would widen: " + why + "."}) {
 		c.remark(leftOut, what, why)
 	}
 }
@@ -184,7 +188,7 @@ func (c *converter) defaults() {
 	c.policy.Extends = []string{"base"}
 	c.policy.SetEnv = map[string]string{"TMPDIR": "$PRIVATE"}
 	for _, pattern := range []string{"$PRIVATE", "/dev/shm/{sem.,psm_}*"} {
-		c.add(what, compose.Write, compose.Entry{Pattern: pattern, Comment: "Temporary files and semaphores."})
+		c.add(what, policy.FilesWrite, pattern, "Temporary files and semaphores.")
 	}
 	c.protected = []string{"./.{gitconfig,gitmodules,bashrc,bash_profile,zshrc,zprofile,profile,ripgreprc}"}
 	if c.claude {
@@ -196,7 +200,7 @@ func (c *converter) defaults() {
 			"to confine it too, add its own hosts and state, and unprotect ~/.claude")
 	}
 	for _, pattern := range c.protected {
-		c.add(what, compose.Protect, compose.Entry{Pattern: pattern, Comment: "Protected there by default."})
+		c.add(what, policy.FilesProtect, pattern, "Protected there by default.")
 	}
 	c.remark(wider, "protected names",
 		"git's, editors' and shells' settings are protected at the top of the workspace, not in other folders")
@@ -214,12 +218,12 @@ func (c *converter) credentials(o *object) {
 	}
 	for _, file := range o.objects("files") {
 		name := file.text("path")
-		c.path(pathRule{what: item(file, "path", name), list: compose.Deny}, c.start, name)
+		c.path(pathRule{what: item(file, "path", name), list: policy.FilesDeny}, c.start, name)
 		mode(file, item(file, "path", name))
 	}
 	for _, variable := range o.objects("envVars") {
 		name := variable.text("name")
-		c.add(item(variable, "name", name), compose.Drop, compose.Entry{Pattern: glob.Escape(name)})
+		c.add(item(variable, "name", name), policy.EnvDrop, glob.Escape(name), "")
 		mode(variable, item(variable, "name", name))
 	}
 }

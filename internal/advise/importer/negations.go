@@ -50,10 +50,10 @@ func (c *converter) negate(r pathRule, name string) {
 		name = "**/" + name
 	}
 	// It is spelled as an allowance, which never covers more than was written.
-	spelled := c.spell(pathRule{list: compose.Read, syntax: gitignore}, ".", name)[0]
+	spelled := c.spell(pathRule{list: policy.FilesRead, syntax: gitignore}, ".", name)[0]
 	r.pattern = spelled.pattern
 	var allowed compose.Policy
-	if err := allowed.Add(compose.Read, compose.Entry{Pattern: r.pattern}); err != nil {
+	if err := allowed.Add(policy.FilesRead, compose.Entry{Pattern: r.pattern}); err != nil {
 		c.remark(narrower, r.what, "it is not a pattern, so all stays denied")
 		return
 	}
@@ -77,7 +77,7 @@ func (c *converter) negationsOf(name string) (upTo negatedUpTo) {
 	for _, n := range c.negations {
 		switch {
 		case !n.matches(name):
-		case n.list == compose.Deny:
+		case n.list == policy.FilesDeny:
 			upTo.read = n.position
 		default:
 			upTo.edit = n.position
@@ -117,7 +117,7 @@ func (c *converter) restrictions(upTo negatedUpTo) (*policy.Policy, error) {
 	p := c.opened()
 	for _, r := range c.paths {
 		before := upTo.edit
-		if r.list == compose.Deny {
+		if r.list == policy.FilesDeny {
 			before = upTo.read
 		}
 		if negated := r.negatable && r.position < before; r.restricts() && !negated {
@@ -152,7 +152,7 @@ func (c *converter) addNegations() error {
 		}
 		if unrestricted(remaining[upTo], name) {
 			pattern := compose.Paths{Workspace: workspace}.Literal(name)
-			c.add("a negated file", compose.Except, compose.Entry{Pattern: pattern, Comment: "Negated with ! in the settings."})
+			c.add("a negated file", policy.FilesExcept, pattern, "Negated with ! in the settings.")
 		}
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 
 	"github.com/agentd/agentd/internal/advise/compose"
 	"github.com/agentd/agentd/internal/match/glob"
+	"github.com/agentd/agentd/policy"
 )
 
 func (c *converter) network(o *object) {
@@ -26,7 +27,7 @@ func (c *converter) network(o *object) {
 	}
 	for _, socket := range o.list("allowUnixSockets") {
 		what := item(o, "allowUnixSockets", socket)
-		c.offer(what, compose.Sockets, glob.Escape(socket), "on Linux this entry has had no effect")
+		c.offer(what, policy.SocketsAllow, glob.Escape(socket), "on Linux this entry has had no effect")
 	}
 }
 
@@ -37,30 +38,30 @@ func (c *converter) denyDomain(what, domain, reason string) {
 		patterns = append(patterns, "0.0.0.0/0"+port, "[::/0]"+port)
 	}
 	for _, pattern := range patterns {
-		c.add(what, compose.NoHosts, compose.Entry{Pattern: pattern, Reason: reason})
+		c.addEntry(what, policy.NetworkDeny, compose.Entry{Pattern: pattern, Reason: reason})
 	}
 }
 
 func (c *converter) allowDomain(what, domain string) {
-	if compose.Check(compose.Hosts, domain) != nil {
+	if compose.Check(policy.NetworkAllow, domain) != nil {
 		c.remark(dropped, what, "it is not a host name, with or without a port")
 		return
 	}
-	e := compose.Entry{Pattern: domain}
+	pattern, comment := domain, ""
 	host, port, err := net.SplitHostPort(domain)
 	if err != nil {
 		host = domain
 		if strings.Contains(host, ":") && !strings.ContainsAny(host, "[/") {
 			host = "[" + host + "]"
 		}
-		e.Pattern = host + ":*"
-		e.Comment = "Without a port these meant every port. Take off :* to allow only 80 and 443."
+		pattern = host + ":*"
+		comment = "Without a port these meant every port. Take off :* to allow only 80 and 443."
 	}
 	rest, wild := strings.CutPrefix(host, "*")
 	wholeTopLevel := wild && strings.Count(strings.TrimSuffix(rest, "."), ".") < 2
 	if wholeTopLevel || strings.Contains(domain, "/") || strings.Trim(port, "0123456789") != "" {
-		c.offer(what, compose.Hosts, domain, "the settings do not accept so wide a form")
+		c.offer(what, policy.NetworkAllow, domain, "the settings do not accept so wide a form")
 		return
 	}
-	c.add(what, compose.Hosts, e)
+	c.add(what, policy.NetworkAllow, pattern, comment)
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/agentd/agentd/internal/advise/compose"
 	"github.com/agentd/agentd/internal/match/glob"
+	"github.com/agentd/agentd/policy"
 )
 
 // syntax is a way in which the settings write patterns. Neither has braces.
@@ -64,7 +65,7 @@ func spellPiece(piece string) (pattern string, same bool) {
 		return glob.Escape(piece[1:]), true
 	case piece[0] != '[':
 		return piece, true
-	case strings.ContainsAny(piece[1:len(piece)-1], `[]\{}`) || compose.Check(compose.Deny, "/"+piece) != nil:
+	case strings.ContainsAny(piece[1:len(piece)-1], `[]\{}`) || compose.Check(policy.FilesDeny, "/"+piece) != nil:
 		return "?", false
 	}
 	return piece, true

@@ -4,13 +4,13 @@ import (
 	"path"
 	"strings"
 
-	"github.com/agentd/agentd/internal/advise/compose"
+	"github.com/agentd/agentd/policy"
 )
 
 // permissions converts those of Claude Code's rules that feed its sandbox.
 func (c *converter) permissions(o *object) {
 	for _, dir := range o.list("additionalDirectories") {
-		c.path(pathRule{what: item(o, "additionalDirectories", dir), list: compose.Write}, ".", dir)
+		c.path(pathRule{what: item(o, "additionalDirectories", dir), list: policy.FilesWrite}, ".", dir)
 	}
 	for _, key := range []string{"allow", "deny", "ask"} {
 		for position, rule := range o.list(key) {
@@ -33,11 +33,11 @@ func (c *converter) permission(r pathRule, key, tool, argument string) {
 	case kind == "deny WebFetch" && isDomain:
 		c.denyDomain(r.what, domain, "")
 	case kind == "allow Edit":
-		c.rulePath(r, compose.Write, argument)
+		c.rulePath(r, policy.FilesWrite, argument)
 	case kind == "deny Edit", kind == "deny Write":
-		c.rulePath(r, compose.Protect, argument)
+		c.rulePath(r, policy.FilesProtect, argument)
 	case kind == "deny Read":
-		c.rulePath(r, compose.Deny, argument)
+		c.rulePath(r, policy.FilesDeny, argument)
 	case key == "allow":
 		c.remark(dropped, r.what, "it is about the agent's own prompts")
 	default:
@@ -47,7 +47,7 @@ func (c *converter) permission(r pathRule, key, tool, argument string) {
 
 // rulePath converts the path of a Read or Edit rule, which is written as in .gitignore. There //
 // is the root, and / the project or the settings' folder.
-func (c *converter) rulePath(r pathRule, list compose.List, name string) {
+func (c *converter) rulePath(r pathRule, list policy.Kind, name string) {
 	r.list = list
 	if trimmed := strings.TrimRight(name, " "); !strings.HasSuffix(trimmed, `\`) {
 		name = trimmed

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agentd/agentd/internal/advise/compose"
 	"github.com/agentd/agentd/internal/advise/sensitive"
 	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/policy"
@@ -25,32 +24,33 @@ func (l *learner) file(n need, op policy.Op) {
 	if !path.IsAbs(name) || path.Clean(name) != name {
 		l.leave(n, unspellable)
 		return
-	} else if l.base.File(op, name).Allowed {
-		if strings.Contains(n.rule, "[") { // the rule objected to a move or a link, not to the path
+	}
+	if l.base.File(op, name).Allowed {
+		if n.role != "" { // the rule objected to a move or a link, not to the path
 			l.leave(n, n.rule+" refused it. "+n.reason)
 		}
 		return
 	}
 	if d := l.open.File(op, name); op == policy.Exec && d.Unlisted() {
-		l.addPath(n, compose.Commands, name, true, "")
+		l.addPath(n, policy.CommandsAllow, name, true, "")
 	} else if !d.Allowed {
 		l.blocked(n, d)
 		return
 	}
-	list := compose.Write
+	list := policy.FilesWrite
 	switch op {
 	case policy.Exec, policy.Read:
-		op, list = policy.Read, compose.Read
+		op, list = policy.Read, policy.FilesRead
 	case policy.Connect:
-		list = compose.Sockets
+		list = policy.SocketsAllow
 	}
-	unlisted, restriction := !l.lifted.File(op, name).Allowed, l.granted.File(op, name)
+	unlisted, restriction := !l.allExcepted.File(op, name).Allowed, l.allAllowed.File(op, name)
 	if warning := l.danger(n, op); warning != "" {
 		if unlisted {
 			l.withhold(n, list, l.pattern(name, false), warning)
 		}
 		if !restriction.Allowed {
-			l.withhold(n, compose.Except, l.pattern(name, false), warning)
+			l.withhold(n, policy.FilesExcept, l.pattern(name, false), warning)
 		}
 		return
 	}
@@ -59,14 +59,16 @@ func (l *learner) file(n need, op policy.Op) {
 	}
 	switch {
 	case !unlisted:
-	case list == compose.Sockets:
+	case list == policy.SocketsAllow:
 		l.addPath(n, list, name, true, "")
-	case list == compose.Read:
-		l.reads.add(n)
+	case list == policy.FilesRead:
+		l.reads = append(l.reads, n)
 	default:
 		l.writes.add(n)
 	}
 }
+
+var memoryDevices = []string{"/dev/mem", "/dev/kmem", "/dev/port"}
 
 // danger says why a rule for a path itself must be a person's decision, if it must.
 func (l *learner) danger(n need, op policy.Op) string {
@@ -76,13 +78,13 @@ func (l *learner) danger(n need, op policy.Op) string {
 	switch {
 	case op == policy.Connect && !sensitive.DataSocket(n.target):
 		return socketDanger(n.target)
-	case l.credentials.Is(n.target) || strings.HasPrefix(n.rule, "base:files.deny["):
+	case l.credentials.Is(n.target) || n.role == policy.RoleProfile && n.list == policy.FilesDeny:
 		return "the run touched these credentials. Allowing them hands them over."
 	case folder && l.tooWide(n.target):
 		return "a rule for these would open all that is in them. If the run only made them, make them beforehand."
 	case folder && l.mayHoldCredentials(n.target):
 		return "these folders hold credentials, or were too large to search."
-	case err == nil && (info.Mode().Type() == fs.ModeDevice || slices.Contains([]string{"/dev/mem", "/dev/kmem", "/dev/port"}, n.target)):
+	case err == nil && (info.Mode().Type() == fs.ModeDevice || slices.Contains(memoryDevices, n.target)):
 		return "these devices give a whole disk or the memory, past every file rule."
 	}
 	return ""
@@ -98,23 +100,27 @@ func (l *learner) mayHoldCredentials(dir string) bool {
 }
 
 func (l *learner) addFiles() {
-	written := map[string]bool{}
+	var written, reads tree
 	for _, c := range l.cover(&l.writes, "/", true) {
-		written[c.name] = true
-		l.addPath(c.need, compose.Write, c.name, true, "")
+		written.add(need{target: c.name})
+		l.addPath(c.need, policy.FilesWrite, c.name, true, "")
 	}
-	l.reads.prune("/", written)
-	for _, c := range l.cover(&l.reads, "/", false) {
-		l.addPath(c.need, compose.Read, c.name, false, "")
+	for _, n := range l.reads {
+		if !written.covers(n.target) {
+			reads.add(n)
+		}
+	}
+	for _, c := range l.cover(&reads, "/", false) {
+		l.addPath(c.need, policy.FilesRead, c.name, false, "")
 	}
 	l.addExceptions()
 }
 
-func (l *learner) addPath(n need, list compose.List, name string, temporary bool, comment string) {
+func (l *learner) addPath(n need, list policy.Kind, name string, temporary bool, comment string) {
 	if inexact(name) {
 		l.leave(n, unspellable)
 	} else {
-		l.add(n, list, compose.Entry{Pattern: l.pattern(name, temporary), Comment: comment})
+		l.add(n, list, l.pattern(name, temporary), comment)
 	}
 }
 
@@ -137,22 +143,24 @@ func (l *learner) addExceptions() {
 		switch {
 		case lifted.covers(name):
 		case l.hidesOthers(e.by, name):
-			l.withhold(e.need, compose.Except, l.pattern(name, false), "an exception here would also lift other restrictions beneath it.")
+			l.withhold(e.need, policy.FilesExcept, l.pattern(name, false),
+				"an exception here would also lift other restrictions beneath it.")
 		default:
-			l.addPath(e.need, compose.Except, name, e.op != string(policy.Read), lifts(e.by))
+			l.addPath(e.need, policy.FilesExcept, name, e.op != string(policy.Read), lifts(e.by))
 			lifted.add(need{target: name})
 		}
 	}
 }
 
 // restrictions lists the kinds of rule that an exception lifts.
-var restrictions = []policy.Kind{"files.deny", "files.protect", "files.no_delete", "files.ask"}
+var restrictions = []policy.Kind{policy.FilesDeny, policy.FilesProtect, policy.FilesNoDelete, policy.FilesAsk}
 
 // hidesOthers reports whether a rule other than this one names something beneath a path.
 func (l *learner) hidesOthers(rule *policy.Rule, name string) bool {
 	beneath := glob.Escape(name) + "/"
 	return slices.ContainsFunc(l.base.List, func(other policy.Rule) bool {
-		return strings.HasPrefix(other.Pattern, beneath) && other.Name != rule.Name && slices.Contains(restrictions, other.Kind)
+		return strings.HasPrefix(other.Pattern, beneath) && other.Name != rule.Name &&
+			slices.Contains(restrictions, other.Kind)
 	})
 }
 
@@ -162,5 +170,6 @@ func (l *learner) onlyRestriction(rule *policy.Rule, dir string) bool {
 		start, _, wild := strings.Cut(other.Pattern, "*")
 		return wild && strings.HasPrefix(glob.Escape(dir)+"/", start) && slices.Contains(restrictions, other.Kind)
 	})
-	return l.granted.File(policy.Delete, dir).Rule.Name == rule.Name && !wild && !l.hidesOthers(rule, dir) && l.mayOpen(dir, true)
+	return l.allAllowed.File(policy.Delete, dir).Rule.Name == rule.Name &&
+		!wild && !l.hidesOthers(rule, dir) && l.mayOpen(dir, true)
 }

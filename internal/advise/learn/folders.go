@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/agentd/agentd/internal/advise/compose"
+	"github.com/agentd/agentd/internal/advise/sensitive"
 	"github.com/agentd/agentd/internal/match/glob"
 )
 
@@ -15,23 +16,16 @@ import (
 const manyFiles, manyRules = 2, 4
 
 // shared folders hold the things of many programs, or a person's papers.
-var shared = []string{
-	"~/.config", "~/.cache", "~/.local", "~/.local/share", "~/.local/state", "~/.var", "~/.var/app", "~/snap", "~/Desktop", "~/Documents", "~/Downloads",
-	"/home/*", "/var/home", "/var/home/*", "/media/*", "/mnt/?", "/run/user", "/run/user/*", "/run/media", "/run/media/*",
-	"/var/backups", "/var/cache", "/var/lib", "/var/log", "/var/mail", "/var/spool", "/var/tmp", "/dev/shm", "/usr/lib", "/usr/local", "/usr/share",
-}
+var shared = strings.Fields(`
+	~/.config ~/.cache ~/.local ~/.local/share ~/.local/state ~/.var ~/.var/app ~/snap ~/Desktop ~/Documents ~/Downloads
+	/home/* /var/home /var/home/* /media/* /mnt/? /run/user /run/user/* /run/media /run/media/* /dev/shm
+	/var/backups /var/cache /var/lib /var/log /var/mail /var/spool /var/tmp /usr/lib /usr/local /usr/share`)
 
 // tooWide reports whether a rule for a folder would open the home folder, a top-level folder, the
 // workspace's neighbours, or the like.
 func (l *learner) tooWide(dir string) bool {
-	if strings.Count(dir, "/") < 2 || glob.Within(l.paths.Home, dir) || glob.Within(l.paths.Workspace, dir) {
-		return true
-	}
-	spelt := compose.Paths{Home: l.paths.Home}.Literal(dir)
-	return slices.ContainsFunc(shared, func(pattern string) bool {
-		ok, _ := path.Match(pattern, spelt) // the patterns are sound
-		return ok
-	})
+	return strings.Count(dir, "/") < 2 || glob.Within(l.paths.Home, dir) || glob.Within(l.paths.Workspace, dir) ||
+		sensitive.MatchesAny(shared, compose.Paths{Home: l.paths.Home}.Literal(dir))
 }
 
 // mayOpen reports whether a rule may name a whole folder for the sake of some of its files.
@@ -64,20 +58,12 @@ func (t *tree) add(n need) {
 // covers reports whether the tree holds a path, or a folder above it.
 func (t *tree) covers(name string) bool {
 	for part := range strings.SplitSeq(name[1:], "/") {
-		if t = t.children[part]; t == nil || t.need != nil {
+		t = t.children[part]
+		if t == nil || t.need != nil {
 			break
 		}
 	}
 	return t != nil && t.need != nil
-}
-
-// prune removes some paths from the tree at dir, with all beneath them.
-func (t *tree) prune(dir string, gone map[string]bool) {
-	for name, child := range t.children {
-		if child.prune(path.Join(dir, name), gone); gone[path.Join(dir, name)] || child.need == nil && len(child.children) == 0 {
-			delete(t.children, name)
-		}
-	}
 }
 
 // cover is the path of a rule, and one of the needs that it meets.
@@ -94,14 +80,18 @@ func (l *learner) cover(t *tree, dir string, write bool) (covers []cover) {
 	files, unstable := 0, false
 	for _, name := range slices.Sorted(maps.Keys(t.children)) {
 		child := t.children[name]
-		if covers = append(covers, l.cover(child, path.Join(dir, name), write)...); child.need != nil {
+		covers = append(covers, l.cover(child, path.Join(dir, name), write)...)
+		if child.need != nil {
 			files++
 		}
 		// A new name that is a number, such as a process's or the time, will differ next time too.
-		unstable = unstable || inexact(name) || write && child.need != nil && (strings.Trim(name, digits) == "" || isTemporary(path.Join(dir, name)))
+		isNew := write && child.need != nil
+		unstable = unstable || inexact(name) ||
+			isNew && (strings.Trim(name, digits) == "" || isTemporary(path.Join(dir, name)))
 	}
 	cache := path.Dir(dir) == l.paths.Home+"/.cache"
-	if len(covers) > 0 && (files >= manyFiles || len(covers) >= manyRules || unstable || cache) && l.mayOpen(dir, write) {
+	many := files >= manyFiles || len(covers) >= manyRules
+	if len(covers) > 0 && (many || unstable || cache) && l.mayOpen(dir, write) {
 		return []cover{{dir, covers[0].need}}
 	}
 	return covers

@@ -38,7 +38,8 @@ func (l *learner) pattern(name string, temporary bool) string {
 			start += "/task/*"
 		}
 		return start + m[2] + glob.Escape(name[len(m[0]):])
-	} else if !temporary {
+	}
+	if !temporary {
 		return l.paths.Literal(name)
 	}
 	parts, spelt := strings.Split(name, "/"), strings.Split(glob.Escape(name), "/")

@@ -10,18 +10,15 @@ import (
 	"github.com/agentd/agentd/internal/advise/sensitive"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/match/glob"
-	"github.com/agentd/agentd/internal/text/wording"
 	"github.com/agentd/agentd/policy"
 )
 
-const (
-	// anyHost stands for any name, to ask which addresses no name may reach.
-	anyHost  = "host.invalid"
-	leadsOut = "these sockets lead out of the sandbox. "
-)
+// anyHost stands for any name, to ask which addresses no name may reach.
+const anyHost = "host.invalid"
 
 func (l *learner) host(n need) {
-	name, port, udp := n.target, uint64(0), n.op == "send"
+	name, port := n.target, uint64(0)
+	udp := n.op == audit.OpSend
 	if host, number, err := net.SplitHostPort(n.target); err == nil && n.kind == audit.Net {
 		name = host
 		port, _ = strconv.ParseUint(number, 10, 16) // 0 is refused below
@@ -34,17 +31,18 @@ func (l *learner) host(n need) {
 	switch entry, ok := compose.Host(name, uint16(port), udp); {
 	case !ok || n.kind == audit.Net && port == 0 || n.kind == audit.DNS && addr.IsValid():
 		l.leave(n, unspellable)
-	case d.Allowed && n.rule == "":
-	case d.Allowed && strings.Contains(n.reason, wording.PrivateAddress):
-		l.add(n, compose.Hosts, compose.Entry{Pattern: entry, Comment: "These have private addresses, which a wildcard does not reach."})
+	case d.Allowed && n.refusal == refusal{}:
+	case d.Allowed && n.cause == policy.CausePrivateAddress:
+		l.add(n, policy.NetworkAllow, entry, "These have private addresses, which a wildcard does not reach.")
 	case d.Allowed:
 		l.leave(n, "The rules allow the host, but: "+n.reason)
-	case d.Rule.Kind == policy.Kind(compose.NoHosts):
+	case d.Rule.Kind == policy.NetworkDeny:
 		l.blocked(n, d)
 	case addr.IsValid() && !l.anyName.Host(anyHost, addr, false, 443).Allowed:
-		l.withhold(n, compose.Hosts, entry, "link-local, multicast or metadata addresses; clouds hand out credentials at such.")
+		l.withhold(n, policy.NetworkAllow, entry,
+			"link-local, multicast or metadata addresses; clouds hand out credentials at such.")
 	default:
-		l.add(n, compose.Hosts, compose.Entry{Pattern: entry, Comment: comment})
+		l.add(n, policy.NetworkAllow, entry, comment)
 	}
 }
 
@@ -57,18 +55,19 @@ func (l *learner) peer(n need) {
 	// The first entry replaces the default.
 	for _, prefix := range l.base.Peers() {
 		if prefix.Addr().IsLoopback() && !prefix.IsSingleIP() {
-			l.add(n, compose.Listen, compose.Entry{Pattern: "localhost"})
+			l.add(n, policy.NetworkListen, "localhost", "")
 		}
 	}
-	l.add(n, compose.Listen, compose.Entry{Pattern: addr.Unmap().String(), Comment: "These connected to a server inside."})
+	l.add(n, policy.NetworkListen, addr.Unmap().String(), "These connected to a server inside.")
 }
 
 // socketDanger says why a rule for a socket must be a person's decision.
 func socketDanger(name string) string {
 	if power := sensitive.Socket(name); power != "" {
-		return leadsOut + power
+		return "these sockets lead out of the sandbox. " + power
 	}
-	return "the servers of these sockets are outside the sandbox. Allow only those that run no commands for their clients."
+	return "the servers of these sockets are outside the sandbox. " +
+		"Allow only those that run no commands for their clients."
 }
 
 func (l *learner) socket(n need) {
@@ -83,8 +82,8 @@ func (l *learner) socket(n need) {
 	case inexact(n.target):
 		l.leave(n, unspellable)
 	case !sensitive.DataSocket(n.target):
-		l.withhold(n, compose.Sockets, glob.Escape(n.target), socketDanger(n.target))
+		l.withhold(n, policy.SocketsAllow, glob.Escape(n.target), socketDanger(n.target))
 	default:
-		l.add(n, compose.Sockets, compose.Entry{Pattern: glob.Escape(n.target)})
+		l.add(n, policy.SocketsAllow, glob.Escape(n.target), "")
 	}
 }

@@ -5,15 +5,14 @@
 package learn
 
 import (
+	"cmp"
 	"os"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/agentd/agentd/internal/advise/compose"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/match/glob"
-	"github.com/agentd/agentd/internal/text/wording"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -22,10 +21,19 @@ const maxNeeds = 200_000
 
 // need is something that the run did or tried, and that its profile did not allow.
 type need struct {
-	kind         audit.Kind
-	op, target   string
+	kind       audit.Kind
+	op, target string
+	quiet      bool
+	// refusal is zero for what something besides the profile allowed, and for the other end of a move.
+	refusal
+}
+
+type refusal struct {
+	list  policy.Kind
+	role  policy.Role
+	cause policy.Cause
+	// rule and reason are only shown.
 	rule, reason string
-	quiet        bool
 }
 
 // Record gathers the events of one sandbox.
@@ -35,33 +43,44 @@ type Record struct {
 	sources, profiles []string
 	needs             map[need]bool
 
+	// otherProfiles says that a profile may be in force which is not among those.
+	otherProfiles bool
+
 	refused, flagged, overflowed bool
 }
 
 // Add takes the next event.
 func (r *Record) Add(e *audit.Event) {
-	if !r.Follow(e, func() { *r = Record{needs: map[need]bool{}} }) {
+	if !r.Follow(e, func() { *r = Record{needs: map[need]bool{}, otherProfiles: true} }) {
 		return
 	}
-	switch source, _, named := strings.Cut(e.Rule, ":"); {
+	switch {
 	case e.Starts():
-		r.sources = sourcesOf(e.Reason)
-		r.profiles = slices.DeleteFunc(slices.Clone(r.sources), path.IsAbs)
-	case e.Kind == audit.Lifecycle, e.Op == "cut":
+		r.sources, r.profiles = chosenSources(e)
+		r.otherProfiles = false
+	case e.Kind == audit.Lifecycle:
+		_, profiles := chosenSources(e) // of a reload
+		isOther := func(name string) bool { return !slices.Contains(r.profiles, name) }
+		r.otherProfiles = r.otherProfiles || slices.ContainsFunc(profiles, isOther)
+	case e.Op == audit.OpCut:
 	case e.Verdict.Refuses():
 		r.refused = r.refused || e.Verdict == audit.Deny && !e.Quiet
 		r.need(e)
-	case e.Verdict == audit.Allow && named && source != wording.Guard && !slices.Contains(r.profiles, source):
-		// A flag or a grant allowed it, or a file that may be gone.
-		r.flagged = r.flagged || source == wording.Flags
+	case e.Verdict == audit.Allow && r.mayNotLast(e):
+		r.flagged = r.flagged || e.Role == policy.RoleFlag
 		r.need(e)
 	}
 }
 
-// otherEnds says, by the start of a move's detail, what it needs at the name that follows.
-var otherEnds = map[string]policy.Op{
-	wording.Rename + wording.To: policy.Write, wording.Rename + wording.From: policy.Delete,
-	wording.Link + wording.To: policy.Write, wording.Link + wording.From: policy.Write,
+// mayNotLast reports whether the rule that allowed an event may be missing from what the policy will extend.
+func (r *Record) mayNotLast(e *audit.Event) bool {
+	switch e.Role {
+	case policy.RoleFlag, policy.RoleFile, policy.RoleBaseline:
+		return true
+	case policy.RoleGrant:
+		return e.Kind == audit.Net || e.Kind == audit.DNS
+	}
+	return e.Role == policy.RoleProfile && r.otherProfiles
 }
 
 func (r *Record) need(e *audit.Event) {
@@ -69,34 +88,32 @@ func (r *Record) need(e *audit.Event) {
 		r.overflowed = true
 		return
 	}
-	n := need{e.Kind, e.Op, e.Target, e.Rule, e.Reason, e.Quiet}
-	if e.Verdict == audit.Allow {
-		n.rule = ""
-	}
-	r.needs[n] = true
-	// A refused move names one end, and the other may never have been judged.
-	for prefix, op := range otherEnds {
-		if other, ok := strings.CutPrefix(e.Detail, prefix); ok && e.Kind == audit.File && e.Verdict.Refuses() && path.IsAbs(other) {
+	n := need{kind: e.Kind, op: e.Op, target: e.Target, quiet: e.Quiet}
+	if e.Verdict.Refuses() {
+		n.refusal = refusal{e.List, e.Role, e.Cause, e.Rule, e.Reason}
+		// A refused move names one end, and the other may never have been judged.
+		op := policy.Write
+		if e.Action == audit.Rename && e.From != "" {
+			op = policy.Delete
+		}
+		if other := cmp.Or(e.From, e.To); path.IsAbs(other) {
 			r.needs[need{kind: audit.File, op: string(op), target: other, quiet: e.Quiet}] = true
 		}
 	}
+	r.needs[n] = true
 }
 
-// sourcesOf reads the start event's "The policy comes from base, default, /a.yaml, flags, agentd."
-func sourcesOf(reason string) (sources []string) {
-	_, list, _ := strings.Cut(reason, wording.ComesFrom)
-	list, _, ok := strings.Cut(list, ", "+wording.Flags+", ")
-	if !ok {
-		return nil
-	}
-	for name := range strings.SplitSeq(list, ", ") {
-		if last := len(sources) - 1; last >= 0 && !path.IsAbs(name) && !slices.Contains(policy.Profiles(), name) {
-			sources[last] += ", " + name
-		} else {
-			sources = append(sources, name)
+// chosenSources names the sources that the user chose, and the built-in profiles among them.
+func chosenSources(e *audit.Event) (all, profiles []string) {
+	for _, source := range e.Sources {
+		if source.Role == policy.RoleProfile {
+			profiles = append(profiles, source.Name)
+		}
+		if source.Role == policy.RoleProfile || source.Role == policy.RoleFile {
+			all = append(all, source.Name)
 		}
 	}
-	return sources
+	return all, profiles
 }
 
 // base finds what to extend: the run's own policy if that still loads, else its profiles.
@@ -107,13 +124,15 @@ func (r *Record) base(profileDirs []string, p *compose.Policy) policy.Request {
 		return policy.Request{}
 	}
 	top := r.sources[len(r.sources)-1]
-	if p.Extends = []string{top}; !path.IsAbs(top) {
+	p.Extends = []string{top}
+	if !path.IsAbs(top) {
 		p.Note("It extends the profile %s, as the run did.", top)
 		return policy.Request{}
 	}
 	// A file that does not say what it extends took that from --profile.
 	for _, profile := range append([]string{""}, r.profiles...) {
-		if request := (policy.Request{Policy: top, Profile: profile, ProfileDirs: profileDirs}); r.loadsAlike(&request) {
+		request := policy.Request{Policy: top, Profile: profile, ProfileDirs: profileDirs}
+		if r.loadsAlike(&request) {
 			p.Note("It extends the run's policy, so keep that file.")
 			if profile != "" {
 				p.Note("WARNING: use it with --profile %s, as the run did.", profile)
@@ -140,6 +159,7 @@ func (r *Record) loadsAlike(request *policy.Request) bool {
 		return false
 	}
 	rules, err := policy.Parse(request, nil)
+	named := func(s policy.Source, name string) bool { return s.Name == name }
 	return err == nil && len(rules.Sources) > len(r.sources) &&
-		slices.EqualFunc(rules.Sources[:len(r.sources)], r.sources, func(s policy.Source, name string) bool { return s.Name == name })
+		slices.EqualFunc(rules.Sources[:len(r.sources)], r.sources, named)
 }

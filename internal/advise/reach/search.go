@@ -11,7 +11,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/agentd/agentd/internal/advise/compose"
 	"github.com/agentd/agentd/internal/advise/sensitive"
 	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/policy"
@@ -28,7 +27,8 @@ var (
 	pointers = strings.Fields(`KUBECONFIG GOOGLE_APPLICATION_CREDENTIALS NETRC PGPASSFILE
 		AWS_SHARED_CREDENTIALS_FILE AWS_WEB_IDENTITY_TOKEN_FILE`)
 	// foreign folders hold other people's code, whose keys are for its tests.
-	foreign = []string{"node_modules", "site-packages", "testdata", ".git"}
+	foreign      = []string{"node_modules", "site-packages", "testdata", ".git"}
+	aboutWriting = []policy.Kind{policy.FilesWrite, policy.FilesProtect, policy.FilesExcept}
 )
 
 func (s *survey) walk(dir string, depth int, visit func(string, fs.DirEntry) bool) {
@@ -148,8 +148,7 @@ func (s *survey) writable() {
 	usual := []string{s.Home, s.Workspace, "/var/tmp", "/dev/shm", s.getenv("XDG_RUNTIME_DIR")}
 	names := slices.Concat(usual, glob.Matches("/*"), search)
 	for _, rule := range s.policy.List {
-		aboutWriting := slices.Contains([]compose.List{compose.Write, compose.Protect, compose.Except}, rule.Kind)
-		if aboutWriting && !glob.Within(rule.Pattern, "/proc") {
+		if slices.Contains(aboutWriting, rule.Kind) && !glob.Within(rule.Pattern, "/proc") {
 			names = append(names, glob.Matches(rule.Pattern)...)
 		}
 	}

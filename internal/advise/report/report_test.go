@@ -10,7 +10,8 @@ import (
 )
 
 func add(r *Report, id string, kind audit.Kind, op string, verdict audit.Verdict, target string) {
-	r.Add(&audit.Event{Count: 1, Facts: audit.Facts{Sandbox: audit.Sandbox{ID: id}, Kind: kind, Op: op, Verdict: verdict, Target: target, Reason: target}})
+	r.Add(&audit.Event{Count: 1, Facts: audit.Facts{Sandbox: audit.Sandbox{ID: id}, Kind: kind, Op: op,
+		Verdict: verdict, Target: target, Reason: target}})
 }
 
 func TestLargeRunFitsAPage(t *testing.T) {
@@ -26,7 +27,9 @@ func TestLargeRunFitsAPage(t *testing.T) {
 	add(&r, "new", audit.File, "write", audit.Allow, "/w/main.go")
 	add(&r, "new", audit.File, "delete", audit.Allow, "/w/main.go")
 	page := r.Render(Formats["text"])
-	for _, want := range []string{"changed ./node_modules/ (5000 files)", "deleted ./main.go", "Refused: 5000.", "and 4985 more", "still running"} {
+	for _, want := range []string{
+		"changed ./node_modules/ (5000 files)", "deleted ./main.go", "Refused: 5000.", "and 4985 more", "still running",
+	} {
 		if !strings.Contains(page, want) {
 			t.Errorf("no %q", want)
 		}
@@ -39,7 +42,8 @@ func TestLargeRunFitsAPage(t *testing.T) {
 func TestHostileTextStaysText(t *testing.T) {
 	var r Report
 	add(&r, "a", audit.File, "read", audit.Deny, "``<img>[x](www.y)\n::stop\x1b")
-	const want = "- read ``` ``<img>[x](www.y)\\x0a::stop\\x1b ```: \\`\\`\\<img\\>\\[x\\]\\(www\\.y\\)\\\\x0a\\:\\:stop\\\\x1b Rule:"
+	const want = "- read ``` ``<img>[x](www.y)\\x0a::stop\\x1b ```: " +
+		"\\`\\`\\<img\\>\\[x\\]\\(www\\.y\\)\\\\x0a\\:\\:stop\\\\x1b Rule:"
 	if page := r.Render(Formats["markdown"]); !strings.Contains(page, want) {
 		t.Error(page)
 	}
@@ -51,9 +55,11 @@ func TestHostileTextStaysText(t *testing.T) {
 func TestLossIsCountedWhenTheLogWasBehind(t *testing.T) {
 	var r Report
 	end := time.Now()
-	r.Add(&audit.Event{Seq: 5, Time: end, Facts: audit.Facts{Sandbox: audit.Sandbox{ID: "a"}, Kind: audit.Lifecycle, Op: "end"}})
+	r.Add(&audit.Event{Seq: 5, Time: end,
+		Facts: audit.Facts{Sandbox: audit.Sandbox{ID: "a"}, Kind: audit.Lifecycle, Op: "end"}})
 	for _, seq := range []uint64{4, 9} {
-		r.AddLoss(&audit.Event{Seq: seq, Count: seq, Time: end.Add(time.Second), Facts: audit.Facts{Kind: audit.Daemon, Op: "lost"}})
+		r.AddLoss(&audit.Event{Seq: seq, Count: seq, Time: end.Add(time.Second),
+			Facts: audit.Facts{Kind: audit.Daemon, Op: "lost"}})
 	}
 	if page := r.Render(Formats["text"]); !strings.Contains(page, "lost 4 events") {
 		t.Error(page)

@@ -39,9 +39,9 @@ type Credentials struct{ known *policy.Policy }
 
 // For returns the credentials of the user with this home folder.
 func For(home string) (*Credentials, error) {
-	p := compose.Opened([]string{"base"}, compose.Read)
+	p := compose.Opened([]string{"base"}, policy.FilesRead)
 	for _, place := range places {
-		if err := p.Add(compose.Deny, compose.Entry{Pattern: place}); err != nil {
+		if err := p.Add(policy.FilesDeny, compose.Entry{Pattern: place}); err != nil {
 			return nil, err
 		}
 	}
@@ -84,7 +84,7 @@ func Named(entry fs.DirEntry) bool {
 // Known returns the well-known credentials that exist.
 func (c *Credentials) Known() (names []string) {
 	for _, rule := range c.known.List {
-		if rule.Kind == policy.Kind(compose.Deny) {
+		if rule.Kind == policy.FilesDeny {
 			names = append(names, glob.Matches(rule.Pattern)...)
 		}
 	}

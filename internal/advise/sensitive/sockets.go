@@ -2,7 +2,6 @@ package sensitive
 
 import (
 	"path"
-	"slices"
 	"strings"
 )
 
@@ -27,8 +26,10 @@ var sockets = []struct{ parts, power string }{
 func Socket(name string) string {
 	name = strings.ToLower(name) + "\x00"
 	for _, s := range sockets {
-		if slices.ContainsFunc(strings.Fields(s.parts), func(part string) bool { return strings.Contains(name, part) }) {
-			return s.power
+		for part := range strings.FieldsSeq(s.parts) {
+			if strings.Contains(name, part) {
+				return s.power
+			}
 		}
 	}
 	return ""

@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/agentd/agentd/internal/advise/compose"
+	"github.com/agentd/agentd/policy"
 )
 
 // finding is what one tool's settings say.
@@ -42,14 +43,14 @@ func Policy(dir, home string, environ []string) (string, error) {
 	p.Note("A registry may serve its files from a second host; agentctl learn finds what a run lacked.")
 	p.Note("")
 	var errs []error
-	add := func(list compose.List, e compose.Entry) { errs = append(errs, p.Add(list, e)) }
+	add := func(list policy.Kind, e compose.Entry) { errs = append(errs, p.Add(list, e)) }
 	for _, tool := range tools {
 		if tool.err != nil {
 			p.Note("%s: %v. If you use it, add its registry to network.allow.", tool.name, tool.err)
 		}
 		for _, raw := range tool.urls {
 			if host, ok := hostOf(raw); ok {
-				add(compose.Hosts, compose.Entry{Pattern: host, Comment: "From " + tool.name + "'s settings."})
+				add(policy.NetworkAllow, compose.Entry{Pattern: host, Comment: "From " + tool.name + "'s settings."})
 			} else if !strings.HasPrefix(raw, "file:") && !strings.HasPrefix(raw, "/") {
 				p.Note("%s: one of its addresses is not a plain URL; add that host to network.allow.", tool.name)
 			}
@@ -58,15 +59,15 @@ func Policy(dir, home string, environ []string) (string, error) {
 			p.Note("%s: %s", tool.name, note)
 		}
 	}
-	example := func(list compose.List, pattern, comment string) {
+	example := func(list policy.Kind, pattern, comment string) {
 		add(list, compose.Entry{Pattern: pattern, Comment: comment, Off: true})
 	}
-	example(compose.Read, "~/datasets", "More to read, list and execute.")
-	example(compose.Write, "~/.cache/tool", "More to create, change and delete.")
-	example(compose.Protect, "./migrations", "Readable, but never changed.")
-	example(compose.Deny, "**/.env", "Not even readable.")
-	example(compose.Hosts, "api.example.com", "Other hosts, such as the model's. Without a port, 80 and 443.")
-	example(compose.Keep, "EXAMPLE_API_KEY", "Secrets are dropped from the environment, but for these.")
+	example(policy.FilesRead, "~/datasets", "More to read, list and execute.")
+	example(policy.FilesWrite, "~/.cache/tool", "More to create, change and delete.")
+	example(policy.FilesProtect, "./migrations", "Readable, but never changed.")
+	example(policy.FilesDeny, "**/.env", "Not even readable.")
+	example(policy.NetworkAllow, "api.example.com", "Other hosts, such as the model's. Without a port, 80 and 443.")
+	example(policy.EnvKeep, "EXAMPLE_API_KEY", "Secrets are dropped from the environment, but for these.")
 	return p.String(), errors.Join(errs...)
 }
 

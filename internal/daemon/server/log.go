@@ -11,7 +11,6 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/internal/audit/store"
 )
 
 var errParameter = errors.New("there is no such parameter")
@@ -63,10 +62,10 @@ func (s *Server) events(c *call) (err error) {
 
 // verify is for any user: its answer holds seqs and a hash, which their own events show too.
 func (s *Server) verify(c *call) error {
-	var anchors []store.Anchor
+	var anchors []audit.Anchor
 	for key, values := range c.URL.Query() {
 		for _, value := range values {
-			a, err := store.ParseAnchor(value)
+			a, err := audit.ParseAnchor(value)
 			if key != "anchor" {
 				err = errParameter
 			}
