@@ -25,11 +25,6 @@ const (
 	repeatedAfter = 3
 )
 
-// Told is the op of the sandbox's event that marks the denials before it as handed to a hook.
-//
-// Deprecated: use audit.OpHook.
-const Told = audit.OpHook
-
 // Ledger gathers the events of one sandbox, in bounded memory. Its zero value is empty.
 type Ledger struct {
 	all, fresh Snapshot

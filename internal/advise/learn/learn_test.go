@@ -54,7 +54,8 @@ func learned(t *testing.T, sources string, lost uint64, events ...string) (text 
 func entries(text string) string {
 	var list []string
 	for line := range strings.Lines(text) {
-		if line = strings.TrimSpace(line); strings.HasPrefix(line, "- ") || strings.HasPrefix(line, "# - ") {
+		line = strings.TrimSpace(line)
+		if strings.HasPrefix(line, "- ") || strings.HasPrefix(line, "# - ") {
 			list = append(list, strings.Replace(line, "- ", "", 1))
 		}
 	}

@@ -16,7 +16,6 @@ import (
 type call struct {
 	*http.Request
 	w       http.ResponseWriter
-	uid     uint32
 	caller  api.Caller
 	sandbox *sandbox.Sandbox
 }
@@ -75,7 +74,7 @@ func decode[In any](c *call, limit int64) (in In, err error) {
 // withBody reads and handles a message, within the caller's quota of work.
 func withBody[In any](q *quotas, handle func(*call, In) error) handler {
 	return func(c *call) error {
-		done, err := q.startWork(c.Context(), c.uid)
+		done, err := q.startWork(c.Context(), c.caller.UID())
 		if err != nil {
 			return err
 		}

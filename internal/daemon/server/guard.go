@@ -54,7 +54,6 @@ func (g guard) serve(r route, c *call) error {
 	if err := g.quotas.admit(caller); err != nil {
 		return err
 	}
-	c.uid = caller.UID()
 	c.caller = caller
 	switch r.who {
 	case rootOnly:

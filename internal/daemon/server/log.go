@@ -17,8 +17,8 @@ var errParameter = errors.New("there is no such parameter")
 
 func (s *Server) events(c *call) (err error) {
 	query := c.URL.Query()
-	f := audit.Filter{Sandbox: query.Get("sandbox"), Grep: query.Get("grep"), Viewer: audit.ViewUser(c.uid)}
-	if c.uid == 0 {
+	f := audit.Filter{Sandbox: query.Get("sandbox"), Grep: query.Get("grep"), Viewer: audit.ViewUser(c.caller.UID())}
+	if c.caller.IsRoot() {
 		f.Viewer = audit.ViewAll()
 	}
 	var follow bool
