@@ -46,7 +46,7 @@ func TestAFloodMakesAFewLines(t *testing.T) {
 	}
 	x := explained(varied...)
 	text = Text(x, "")
-	if len(x.Groups) != maxGroups || len(text) > 6300 || !strings.Contains(text, "9999") ||
+	if len(x.Groups) != maxGroups || len(text) > maxSize+300 || !strings.Contains(text, "9999") ||
 		!strings.Contains(text, "and 9996 more") {
 		t.Errorf("%d groups, %d bytes:\n%s", len(x.Groups), len(text), text)
 	}

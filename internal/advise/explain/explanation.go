@@ -10,11 +10,6 @@ import (
 	"github.com/agentd/agentd/policy"
 )
 
-// Explanation is what a sandbox was refused.
-//
-// Deprecated: use api.Explanation.
-type Explanation = api.Explanation
-
 // Explain adds the advice.
 func (s Snapshot) Explain(sandbox string, site Site) api.Explanation {
 	x := api.Explanation{Sandbox: sandbox, Denials: s.total, Groups: []api.DenialGroup{}}

@@ -1,6 +1,121 @@
 package explain
 
-import "github.com/agentd/agentd/internal/api"
+import (
+	"fmt"
+	"strings"
 
-// Text returns the explanation in plain words. The period, such as "since the last report", may be empty.
-func Text(x api.Explanation, period string) string { return x.Text(period) }
+	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/text"
+)
+
+// maxSize keeps the text well within what agents take from a hook; Claude Code's cap is 10,000 characters.
+const maxSize = 6000
+
+// Text returns the explanation in plain words. It states facts and gives no orders, which a model
+// would rightly distrust. The period, such as "since the last report", may be empty.
+func Text(x api.Explanation, period string) string {
+	var notes, groups strings.Builder
+	for _, note := range x.Notes {
+		notes.WriteString("Note: " + text.Line(note) + "\n")
+	}
+	if x.Lost > 0 {
+		fmt.Fprintf(&notes, "Note: %s lost on this host, so there may have been more.\n",
+			counted(x.Lost, "event was", "events were"))
+	}
+	rest := x.Denials
+	for _, g := range x.Groups {
+		room := maxSize - notes.Len() - groups.Len()
+		lines := groupText(g)
+		if len(lines) > room && groups.Len() == 0 {
+			lines = groupText(brief(g))
+		}
+		if len(lines) <= room {
+			groups.WriteString(lines)
+			rest -= g.Count
+		}
+	}
+	if rest > 0 {
+		fmt.Fprintf(&groups, "- and %d more; outside the sandbox, agentctl events --sandbox %s --denied lists them all.\n",
+			rest, x.Sandbox)
+	}
+	head := "The agentd sandbox " + x.Sandbox + " refused "
+	if period != "" {
+		period = " " + period
+	}
+	switch {
+	case x.Denials > 0:
+		return head + counted(x.Denials, "operation", "operations") + period +
+			". Its rules can only be changed from outside, by a person.\n" + groups.String() + notes.String()
+	case notes.Len() > 0:
+		return "From the agentd sandbox " + x.Sandbox + ":\n" + notes.String()
+	}
+	return head + "nothing" + period + ".\n"
+}
+
+// brief returns a group cut down to one target, for names too long to show whole.
+func brief(g api.DenialGroup) api.DenialGroup {
+	const size = 100
+	g.Targets = []string{text.Clip(g.Targets[len(g.Targets)-1], size)}
+	g.Rule = text.Clip(g.Rule, size)
+	g.Others, g.Folder = 0, ""
+	if g.Fix.Withheld == "" {
+		g.Fix = api.Fix{Withheld: "agentctl explain --json has the rest, which is too long to show."}
+	}
+	return g
+}
+
+func groupText(g api.DenialGroup) string {
+	targets := make([]string, len(g.Targets))
+	for i, t := range g.Targets {
+		targets[i] = shown(t)
+	}
+	head := "- " + g.Op + " " + strings.Join(targets, ", ")
+	if g.Others > 0 {
+		head += " and others"
+		if g.Folder != "" {
+			head += " in " + shown(g.Folder)
+		}
+	}
+	if g.Count > uint64(len(targets)) {
+		head += fmt.Sprintf(" (%d times)", g.Count)
+	}
+	lines := []string{head, "  Why: " + strings.TrimSpace(g.Reason+" ["+g.Rule+"]")}
+	if g.Repeated {
+		lines = append(lines, "  This was refused at least three times in a row. "+
+			"Repeating it will not help: the answer stays the same until a person acts.")
+	}
+	if advice := adviceText(g); advice != "" {
+		lines = append(lines, "  "+advice)
+	}
+	for i, line := range lines {
+		lines[i] = text.Line(line) + "\n"
+	}
+	return strings.Join(lines, "")
+}
+
+func adviceText(g api.DenialGroup) string {
+	var steps []string
+	if g.Fix.Remove != "" {
+		steps = append(steps, "removing that rule")
+	}
+	switch {
+	case g.Fix.Flags != "" && g.Kind == audit.DNS:
+		steps = append(steps, "adding, for ports 80 and 443 (others need :PORT), the flag: "+g.Fix.Flags)
+	case g.Fix.Flags != "":
+		steps = append(steps, "adding the flag: "+g.Fix.Flags)
+	case len(g.Fix.Policy) > 0:
+		steps = append(steps, "adding to the policy: "+strings.Join(g.Fix.Policy, " and "))
+	}
+	if len(steps) == 0 {
+		return g.Fix.Withheld
+	}
+	return "A person could allow it by " + strings.Join(steps, " and ")
+}
+
+func counted(n uint64, one, many string) string {
+	if n == 1 {
+		return "1 " + one
+	}
+	return fmt.Sprint(n, " ", many)
+}
