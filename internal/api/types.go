@@ -128,8 +128,8 @@ var verbs = map[policy.Op]string{
 	policy.Connect: "connect to", policy.Call: "call the tool",
 }
 
-// Scope says in words what an approval covers. The target is quoted, so that it cannot pose as more words.
-func (r Request) Scope() string {
+// Covers says in words what an approval covers. The target is quoted, so that it cannot pose as more words.
+func (r Request) Covers() string {
 	switch action := verbs[r.Op] + " " + strconv.Quote(r.Target); {
 	case r.Subtree:
 		return action + " and all that is in it"

@@ -80,7 +80,7 @@ func printRequests(asJSON bool, header string, list ...api.Request) error {
 		if r.NeedsRoot {
 			approver = "root"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", r.ID, sandboxOf(r), age(r.Time), approver, text.Line(r.Scope()))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", r.ID, sandboxOf(r), age(r.Time), approver, text.Line(r.Covers()))
 	}
 	return table.Flush()
 }
@@ -119,7 +119,7 @@ func decisionCommand(verb, short, result string, decide func(*api.Client, string
 			}
 			r, err := decide(client, args[0])
 			if err == nil {
-				say("%s %s %s", sandboxOf(r), result, r.Scope())
+				say("%s %s %s", sandboxOf(r), result, r.Covers())
 			}
 			return err
 		},

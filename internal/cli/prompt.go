@@ -50,7 +50,7 @@ func prompt(client *api.Client, t api.Term) error {
 	return watchRequests(client, func(r api.Request) error {
 		program := text.Line(strconv.Quote(r.Process.Exe))
 		key, err := readKey(fmt.Sprintf(question,
-			sandboxOf(r), text.Line(r.Scope()), r.ID, program, text.Line(r.Rule), text.Line(r.Reason)))
+			sandboxOf(r), text.Line(r.Covers()), r.ID, program, text.Line(r.Rule), text.Line(r.Reason)))
 		result := "skipped"
 		switch key {
 		case 'y':

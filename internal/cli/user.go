@@ -68,17 +68,17 @@ func accountHome(uid uint32) string {
 }
 
 // accountGroups returns a user's groups, the main one first. For a user without an account, that is the uid.
-func accountGroups(uid uint32) (groups []int) {
+func accountGroups(uid uint32) (groups []uint32) {
 	if account, err := user.LookupId(fmt.Sprint(uid)); err == nil {
 		others, _ := account.GroupIds() // without /etc/group there is only the main one
 		for _, id := range append([]string{account.Gid}, others...) {
-			if gid, err := strconv.Atoi(id); err == nil {
-				groups = append(groups, gid)
+			if gid, err := strconv.ParseUint(id, 10, 32); err == nil {
+				groups = append(groups, uint32(gid))
 			}
 		}
 	}
 	if groups == nil {
-		return []int{int(uid)}
+		return []uint32{uid}
 	}
 	return groups
 }

@@ -47,7 +47,7 @@ type Host struct {
 	Workspace, Home string
 	UID             uint32
 	// Groups, the main one first, matter only if UID is not the caller's.
-	Groups  []int
+	Groups  []uint32
 	Environ []string
 	// Credentials is what [policy.Request.CredentialValues] takes from Environ.
 	Credentials map[string]string
@@ -110,10 +110,7 @@ func compare(a, b Finding) int {
 // ends with it.
 func (s *survey) search() error {
 	if int(s.UID) != os.Getuid() {
-		user := identity.User{UID: s.UID, GID: uint32(s.Groups[0])}
-		for _, group := range s.Groups {
-			user.Groups = append(user.Groups, uint32(group))
-		}
+		user := identity.User{UID: s.UID, GID: s.Groups[0], Groups: s.Groups}
 		if err := user.TakeFileRights(); err != nil {
 			return fmt.Errorf("cannot look at files as uid %d: %w", s.UID, err)
 		}

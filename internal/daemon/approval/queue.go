@@ -122,7 +122,7 @@ func (q *Queue) Describe(r Request) api.Request {
 // Words says for the log what a request covers, without its secrets.
 func (q *Queue) Words(r Request) string {
 	r.whole = ""
-	return q.Describe(r).Scope()
+	return q.Describe(r).Covers()
 }
 
 // Approvable returns a request if c may approve it. It may have been rejected, but must lift no other rejection.
