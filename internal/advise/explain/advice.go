@@ -83,12 +83,19 @@ func (s Site) advise(c denialKey, t target) remedy {
 	case audit.Net, audit.DNS:
 		return adviseHost(c, t)
 	case audit.Syscall:
-		if c.role == policy.RoleProfile {
-			return add(t.name, policy.SyscallsAllow)
-		}
-		return remedy{remove: true}
+		return adviseSyscall(c, t.name)
 	}
 	return remedy{}
+}
+
+func adviseSyscall(c denialKey, name string) remedy {
+	switch {
+	case c.role != policy.RoleProfile:
+		return remedy{remove: true}
+	case name == "clone": // a profile refuses it only for new namespaces, by its rule for unshare
+		name = "unshare"
+	}
+	return add(name, policy.SyscallsAllow)
 }
 
 // fixedRole returns the role of a rule that nothing lifts, if one refuses the target too.

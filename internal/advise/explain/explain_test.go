@@ -183,3 +183,12 @@ func TestTheCauseDecidesTheAdviceForAHost(t *testing.T) {
 		}
 	}
 }
+
+func TestAdviceNamesTheCallOfTheRule(t *testing.T) {
+	for call, entry := range map[string]string{"keyctl": "keyctl", "clone": "unshare"} {
+		fix := explained(denial(audit.Syscall, "call", call, "base:syscalls.deny["+entry+"]")).Groups[0].Fix
+		if want := `syscalls: {allow: ["` + entry + `"]}`; len(fix.Policy) != 1 || fix.Policy[0] != want {
+			t.Errorf("%s: got %+v, want %s", call, fix, want)
+		}
+	}
+}

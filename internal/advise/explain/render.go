@@ -36,8 +36,8 @@ func Text(x api.Explanation, period string) string {
 		}
 	}
 	if rest > 0 {
-		fmt.Fprintf(&groups, "- and %d more; outside the sandbox, agentctl events --sandbox %s --denied lists them all.\n",
-			rest, x.Sandbox)
+		fmt.Fprintf(&groups, "- and %d more; outside the sandbox, "+
+			"agentctl events --sandbox %s --denied lists them all.\n", rest, x.Sandbox)
 	}
 	head := "The agentd sandbox " + x.Sandbox + " refused "
 	if period != "" {

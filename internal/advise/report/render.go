@@ -131,7 +131,8 @@ func (r *Report) overview(p *page) {
 }
 
 func (p *page) denials(title string, list tally[denial]) {
-	section(p, title, list.ranked(func(d denial) string { return d.target + d.op + d.rule + d.reason }), func(d denial) {
+	ranked := list.ranked(func(d denial) string { return d.target + d.op + d.rule + d.reason })
+	section(p, title, ranked, func(d denial) {
 		reason := p.prose(text.Clip(d.reason, 2*maxName))
 		p.item("%s %s%s: %s Rule: %s",
 			p.prose(d.op), p.quote(d.target), times(list[d], "times"), reason, p.quote(d.rule))
