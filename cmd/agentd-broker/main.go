@@ -11,13 +11,12 @@ import (
 )
 
 func main() {
+	name, run := broker.Name, broker.Main
 	if os.Args[0] == tether.Name {
-		if err := tether.Main(); err != nil {
-			fmt.Fprintln(os.Stderr, tether.Name+":", err)
-			os.Exit(1)
-		}
-		return
+		name, run = tether.Name, tether.Main
 	}
-	fmt.Fprintln(os.Stderr, broker.Name+":", broker.Main())
-	os.Exit(1)
+	if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, name+":", err)
+		os.Exit(1)
+	}
 }

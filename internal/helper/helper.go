@@ -4,12 +4,14 @@ package helper
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"syscall"
 
+	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/internal/linux/proc"
 )
 
@@ -31,25 +33,27 @@ func OpenProgram(name string) (*os.File, error) {
 }
 
 // Start runs program, which must be one of cmd's ExtraFiles, in a session of its own and in the cgroup with this
-// folder. The process is reaped when it ends.
-func Start(program *os.File, cgroup string, cmd *exec.Cmd) error {
+// folder; as root, if as is nil. It returns the helper's standard input. The process is reaped when it ends.
+func Start(program *os.File, cgroup string, as *identity.User, cmd *exec.Cmd) (io.WriteCloser, error) {
 	folder, err := os.Open(cgroup)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer folder.Close()
+	stdin, err := cmd.StdinPipe()
+	if err != nil {
+		return nil, err
+	}
 	cmd.Path = fmt.Sprint("/proc/self/fd/", FirstFD+slices.Index(cmd.ExtraFiles, program))
 	cmd.Dir = "/"
-	if cmd.SysProcAttr == nil {
-		cmd.SysProcAttr = &syscall.SysProcAttr{}
+	cmd.SysProcAttr = &syscall.SysProcAttr{
+		Setsid: true, UseCgroupFD: true, CgroupFD: int(folder.Fd()), Credential: as.Credential(),
 	}
-	cmd.SysProcAttr.Setsid = true
-	cmd.SysProcAttr.UseCgroupFD, cmd.SysProcAttr.CgroupFD = true, int(folder.Fd())
 	if err := cmd.Start(); err != nil {
-		return err
+		return nil, err
 	}
 	go proc.Reap(cmd)
-	return nil
+	return stdin, nil
 }
 
 // ShowName has ps and top call each thread of this helper by its argv[0]. They would show the number of the

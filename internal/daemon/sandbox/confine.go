@@ -103,7 +103,7 @@ func (s *Sandbox) confine(first *candidate, r api.CreateRequest) (warnings []str
 	defer starting.Close()
 
 	// A rule that cannot hold here stops the start. Nothing falls back to a weaker policy.
-	if warnings, err = s.bind(rules, first.mode, starting); err != nil {
+	if warnings, err = s.bind(rules, first.mode); err != nil {
 		return nil, err
 	}
 	if record.Limiters, err = m.tree.Limiters(s.limits.wanted(), s.groups.work, first.PID); err != nil {
@@ -164,7 +164,7 @@ func (s *Sandbox) confine(first *candidate, r api.CreateRequest) (warnings []str
 
 // bind ties the rules to the file system, compiles them and makes the plan. Symlinks are resolved, and the
 // repository is looked at, with the user's rights alone.
-func (s *Sandbox) bind(rules *policy.Rules, mode api.Mode, starting *broker.Starting) ([]string, error) {
+func (s *Sandbox) bind(rules *policy.Rules, mode api.Mode) ([]string, error) {
 	type bound struct {
 		workspace string
 		policy    *policy.Policy
@@ -179,7 +179,6 @@ func (s *Sandbox) bind(rules *policy.Rules, mode api.Mode, starting *broker.Star
 		if rules, b.warnings, err = rules.Bind(site); err != nil {
 			return b, err
 		}
-		starting.Prepare(rules)
 		if b.policy, err = policy.Compile(rules); err != nil {
 			return b, err
 		}

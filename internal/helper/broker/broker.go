@@ -37,13 +37,15 @@ import (
 	"github.com/agentd/agentd/internal/helper/restart"
 	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/internal/linux/proc"
+	"github.com/agentd/agentd/internal/linux/sockdiag"
 	"github.com/agentd/agentd/landlock"
 	"github.com/agentd/agentd/policy"
 )
 
-// Config is what a broker needs to know besides the rules. It reads both on its standard input.
+// Config is what a broker needs to know. It reads it on its standard input.
 type Config struct {
-	Plan Plan
+	Rules *policy.Rules
+	Plan  Plan
 	// Compiled spares it compiling the rules anew.
 	Compiled []byte
 	// Cgroup is the sandbox's, as /proc/PID/cgroup spells it, and Procs the file that lists it.
@@ -115,18 +117,14 @@ func Main() error {
 	}
 	unix.Close(programFD)
 	b := newBroker(who.UID, who.SetTracing)
-	// The command need not wait for the rules to be read. Its first trap does.
+	// The daemon is served at once, so the command need not wait for the rules to be read. Its first trap does.
 	failed := make(chan error)
 	go func() { failed <- b.events.Serve(os.NewFile(controlFD, "control"), b.serveDaemon) }()
-	var rules policy.Rules
 	var config Config
-	in := json.NewDecoder(os.Stdin)
-	for _, part := range []any{&rules, &config} {
-		if err := in.Decode(part); err != nil {
-			return fmt.Errorf("read the configuration: %w", err)
-		}
+	if err := json.NewDecoder(os.Stdin).Decode(&config); err != nil {
+		return fmt.Errorf("read the configuration: %w", err)
 	}
-	if err := b.configure(&rules, &config); err != nil {
+	if err := b.configure(&config); err != nil {
 		return err
 	}
 	time.AfterFunc(startTime, debug.FreeOSMemory)
@@ -145,13 +143,16 @@ func slowMonitor() {
 func newBroker(uid uint32, setTracing func(bool) error) *broker {
 	b := &broker{uid: uid, setTracing: setTracing, events: relay.NewQueue(), ready: make(chan struct{})}
 	b.freezer = freezer{file: freezeFD, announce: b.announce}
+	b.watch = watchdog{wake: make(chan struct{}, 1), workers: map[*worker]*lastSeen{}}
+	b.tasks.tasks = map[int]*task{}
+	b.sockets = ownSockets{files: map[fileID]int{}, names: map[abstractName]sockdiag.UnixID{}}
 	b.tracer = b.newTracer()
 	b.affinity.readCPUs()
 	return b
 }
 
-func (b *broker) configure(rules *policy.Rules, c *Config) error {
-	p, err := policy.Recompile(rules, c.Compiled)
+func (b *broker) configure(c *Config) error {
+	p, err := policy.Recompile(c.Rules, c.Compiled)
 	if err != nil {
 		return err
 	}
@@ -172,7 +173,7 @@ func (b *broker) configure(rules *policy.Rules, c *Config) error {
 	if c.Tether != 0 {
 		go b.followTether(c.Tether, c.TetherStarted)
 	}
-	b.watch.start()
+	go b.watch.run()
 	close(b.ready)
 	return nil
 }

@@ -33,7 +33,7 @@ func testBroker(t *testing.T, plan Plan, list ...policy.Rule) *broker {
 	var err error
 	b.freezer.file, err = unix.MemfdCreate("cgroup.freeze", unix.MFD_CLOEXEC)
 	must(t, err)
-	must(t, b.configure(rulesOf(list...), &Config{Plan: plan, Cgroup: "/no such cgroup"}))
+	must(t, b.configure(&Config{Rules: rulesOf(list...), Plan: plan, Cgroup: "/no such cgroup"}))
 	return b
 }
 

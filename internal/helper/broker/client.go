@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -17,7 +16,6 @@ import (
 	"github.com/agentd/agentd/internal/helper"
 	"github.com/agentd/agentd/internal/helper/relay"
 	"github.com/agentd/agentd/internal/linux/identity"
-	"github.com/agentd/agentd/policy"
 )
 
 // Name is that of the broker's program, which lies beside agentd.
@@ -66,41 +64,31 @@ func Start(program *os.File, dir, locks string, who Identity, own, work string) 
 		return nil, err
 	}
 	defer control.Close()
-	stdin, pipe, err := os.Pipe()
-	if err != nil {
-		return nil, err
-	}
-	defer stdin.Close()
-	group := identity.User{GID: who.GID, Groups: who.Groups} // it starts as root, and changes its uid itself
+	root := &identity.User{GID: who.GID, Groups: who.Groups} // it changes its uid itself
 	files := []*os.File{controlFD: control, killFD: kill, programFD: program, freezeFD: freeze, nameLocksFD: names}
-	err = helper.Start(program, own, &exec.Cmd{
-		Args: []string{Name}, Stdin: stdin, Stderr: log, ExtraFiles: files[helper.FirstFD:],
+	stdin, err := helper.Start(program, own, root, &exec.Cmd{
+		Args: []string{Name}, Stderr: log, ExtraFiles: files[helper.FirstFD:],
 		Env: []string{
 			fmt.Sprintf("%s=%d %d %d", identityVariable, who.Own, who.UID, who.Capabilities),
 			"GODEBUG=asyncpreemptoff=1",
 			// A worker that waits for a trap holds one of Go's processors, and must find one when it wakes.
 			fmt.Sprint("GOMAXPROCS=", spareWorkers+2),
 		},
-		SysProcAttr: &syscall.SysProcAttr{Credential: group.Credential()},
 	})
 	if err != nil {
-		pipe.Close()
 		return nil, err
 	}
-	return &Starting{pipe, json.NewEncoder(pipe)}, nil
+	return &Starting{stdin}, nil
 }
 
-// Starting is a broker that waits for its rules, and then for its [Config]. If it is closed first, it exits.
-type Starting struct {
-	io.Closer
-	input *json.Encoder
+// Starting is the standard input of a broker that waits for its [Config]. If it is closed first, the broker exits.
+type Starting struct{ io.WriteCloser }
+
+// Configure sends the Config.
+func (s *Starting) Configure(c Config) error {
+	c.Rules = c.Rules.ForHelper()
+	return json.NewEncoder(s).Encode(c)
 }
-
-// Prepare sends the rules, for the broker to read while the daemon compiles them. If that fails, so does Configure.
-func (s *Starting) Prepare(rules *policy.Rules) { _ = s.input.Encode(rules.ForHelper()) }
-
-// Configure sends the rest.
-func (s *Starting) Configure(c Config) error { return s.input.Encode(c) }
 
 // Client is the daemon's connection to a broker.
 type Client struct{ *relay.Client }

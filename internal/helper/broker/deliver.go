@@ -37,8 +37,7 @@ func (c *call) deliver(file opened, o opening) (int, error) {
 	truncates := false
 	if o.has(unix.O_TRUNC) && !o.has(tmpfile) && file.created == nil {
 		var err error
-		truncates, err = checkTruncation(file.fd)
-		if err != nil {
+		if truncates, err = checkTruncation(file.fd); err != nil {
 			return 0, err
 		}
 	}

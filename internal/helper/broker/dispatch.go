@@ -9,7 +9,6 @@ import (
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/helper/restart"
 	"github.com/agentd/agentd/internal/linux/sysnames"
-	"github.com/agentd/agentd/policy"
 )
 
 // errContinue is the answer that leaves a call to the kernel, and so to Landlock's verdict.
@@ -26,7 +25,7 @@ func (c *call) judge() (int, error) {
 	return value, err
 }
 
-var otherABI = policy.Guard("syscalls.deny[other ABIs]",
+var otherABI = syscallGuard("other ABIs",
 	"The rules know this architecture's own system calls only, so 32-bit programs cannot run.")
 
 // dispatch refuses a call that is denied outright, or else runs its handler.

@@ -46,8 +46,8 @@ type nameLock struct {
 
 // nameLocks are those of one worker. Locks belong to an open file, so each worker has its own.
 type nameLocks struct {
-	fd         int
-	open, held bool
+	fd   int // 0 until the first lock
+	held bool
 }
 
 func (l *nameLocks) unlock() {
@@ -59,7 +59,7 @@ func (l *nameLocks) unlock() {
 }
 
 func (l *nameLocks) close() {
-	if l.open {
+	if l.fd != 0 {
 		unix.Close(l.fd)
 	}
 }
@@ -90,12 +90,12 @@ func (c *call) lockEntry(p *place) error {
 // lock takes all the locks that a call needs, in the one order that every broker keeps.
 func (c *call) lock(locks ...nameLock) error {
 	l := &c.locks
-	if !l.open {
+	if l.fd == 0 {
 		fd, err := unix.Open(linkTo(nameLocksFD), unix.O_RDWR|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return err
 		}
-		l.fd, l.open = fd, true
+		l.fd = fd
 	}
 	l.held = true
 	slices.SortFunc(locks, func(a, b nameLock) int { return cmp.Compare(a.offset, b.offset) })

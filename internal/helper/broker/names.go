@@ -53,7 +53,7 @@ func (c *call) create(n name, kind fs.FileMode, action audit.Action, target stri
 		return err
 	}
 	err = do(&p)
-	if err == nil && p.path != "" && c.audits(policy.Write, d) {
+	if err == nil && c.audits(policy.Write, p.path, d) {
 		c.record(describe())
 	}
 	return err
@@ -192,10 +192,10 @@ func (c *call) rename(a, b at, flags int) error {
 	if err != nil {
 		return err
 	}
-	if removal := c.policy.File(policy.Delete, from.path); from.path != "" && c.audits(policy.Delete, removal) {
+	if removal := c.policy.File(policy.Delete, from.path); c.audits(policy.Delete, from.path, removal) {
 		c.record(verdict.MovedAway(audit.Rename, from.path, to.path, removal))
 	}
-	if to.path != "" && c.audits(policy.Write, d) {
+	if c.audits(policy.Write, to.path, d) {
 		c.record(verdict.MovedIn(audit.Rename, from.path, to.path, d))
 	}
 	return nil
@@ -281,7 +281,7 @@ func (c *call) link(a, b at, flags int) error {
 		return err
 	}
 	err = unix.Linkat(unix.AT_FDCWD, from.link(), to.dir, to.entry, unix.AT_SYMLINK_FOLLOW)
-	if err == nil && to.path != "" && c.audits(policy.Write, m.Decision) {
+	if err == nil && c.audits(policy.Write, to.path, m.Decision) {
 		c.record(verdict.MovedIn(audit.Link, from.path, to.path, m.Decision))
 	}
 	return err

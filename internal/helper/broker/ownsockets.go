@@ -66,9 +66,6 @@ func (s *ownSockets) add(fd int) {
 
 // prune forgets the sockets that are gone, each time the table has doubled.
 func (s *ownSockets) prune() {
-	if s.files == nil {
-		s.files, s.names = map[fileID]int{}, map[abstractName]sockdiag.UnixID{}
-	}
 	if len(s.files)+len(s.names) < s.pruneAt {
 		return
 	}

@@ -7,7 +7,7 @@ import (
 	"github.com/agentd/agentd/policy"
 )
 
-// inForce is the rules of one moment. It is replaced whole, and only at the daemon's word: see deadline.go.
+// inForce is the rules of one moment. It is replaced whole, and only by an [Update].
 type inForce struct {
 	policy *policy.Policy
 	// hidden says that Landlock lets something be read that the policy does not, so that no open may continue.

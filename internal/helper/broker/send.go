@@ -21,13 +21,11 @@ const (
 	maxVectors = 1024 // UIO_MAXIOV
 )
 
-// span is a struct iovec in the caller's memory, and header a struct msghdr.
-type (
-	span   struct{ at, size uint64 }
-	header struct {
-		name, nameSize, vectors, count, control, controlSize, _ uint64
-	}
-)
+// span is a struct iovec in the caller's memory.
+type span struct{ at, size uint64 }
+
+// header is a struct msghdr there.
+type header struct{ name, nameSize, vectors, count, control, controlSize, _ uint64 }
 
 // outgoing is a message whose data is still in the caller's memory.
 type outgoing struct {

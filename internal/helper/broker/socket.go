@@ -78,11 +78,11 @@ func (c *call) bind() (int, error) {
 	}
 	path, abstract := a.unixName()
 	if path == "" || abstract {
-		if err := a.call(unix.SYS_BIND, socket); err != nil {
-			return 0, err
+		err := a.call(unix.SYS_BIND, socket)
+		if err == nil {
+			c.sockets.add(socket)
 		}
-		c.sockets.add(socket)
-		return 0, nil
+		return 0, err
 	}
 	n, err := c.nameOf(path)
 	if err != nil {

@@ -236,13 +236,20 @@ type refusal struct {
 	policy.Decision
 }
 
+// syscallGuard returns a refusal of agentd's own, which events show as an entry of syscalls.deny.
+func syscallGuard(entry, reason string) policy.Decision {
+	d := policy.Guard("syscalls.deny["+entry+"]", reason)
+	d.Rule.Kind = policy.SyscallsDeny
+	return d
+}
+
 func refusals(p *policy.Policy) (list []refusal) {
 	for _, name := range append(p.DeniedSyscalls(), p.WaivedSyscalls()...) {
 		list = append(list, refusal{seccomp.On(name), "", p.Syscall(name)})
 	}
 	for _, d := range seccomp.Denials() {
-		decision := policy.Guard("syscalls.deny["+d.Name+"]", d.Reason).Because(d.Cause)
-		decision.Rule.Quiet = d.Quiet
+		decision := syscallGuard(d.Name, d.Reason)
+		decision.Rule.Cause, decision.Rule.Quiet = d.Cause, d.Quiet
 		if d.With != "" {
 			decision = p.Syscall(d.With)
 		}

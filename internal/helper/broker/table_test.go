@@ -86,7 +86,8 @@ func TestThePlanDecidesWhatIsTrapped(t *testing.T) {
 func TestBuiltInRefusalsAreGuards(t *testing.T) {
 	var secondListener []string
 	for _, r := range refusals(compile(t)) {
-		if r.Allowed || r.Rule.Role != policy.RoleGuard || r.Rule.Name != "agentd:syscalls.deny["+r.detail+"]" {
+		named := r.Rule.Name == "agentd:syscalls.deny["+r.detail+"]"
+		if r.Allowed || r.Rule.Role != policy.RoleGuard || r.Rule.Kind != policy.SyscallsDeny || !named {
 			t.Errorf("%s: got %+v", r.Call, r.Rule)
 		}
 		if r.Cause() == policy.CauseSecondListener {

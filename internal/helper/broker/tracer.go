@@ -13,9 +13,12 @@ import (
 
 // This file chooses the processes that package restart traces.
 
-// isPython picks out a handler that needs no tracer. Python starts by handling SIGINT, and turns that signal's EINTR
-// into KeyboardInterrupt. Its programs can tell no difference until they install a handler of their own.
-func isPython(exe string) bool { return strings.HasPrefix(path.Base(exe), "python") }
+// isPythonStarting picks out a handler that needs no tracer. Python starts by handling SIGINT, and turns that signal's
+// EINTR into KeyboardInterrupt. Its programs can tell no difference until they install a handler of their own.
+func isPythonStarting(t *task, signal unix.Signal) bool {
+	return signal == unix.SIGINT && strings.HasPrefix(path.Base(t.exe), "python") &&
+		!slices.Contains(restart.CaughtSignals(t.pid), signal)
+}
 
 func (b *broker) newTracer() *restart.Tracer {
 	return restart.New(restart.Config{
@@ -35,11 +38,7 @@ func (c *call) sigaction() (int, error) {
 	if err != nil || !action.Interrupts() {
 		return 0, errContinue
 	}
-	t, err := c.identify()
-	if err != nil {
-		return 0, errContinue
-	}
-	if c.int(0) != int(unix.SIGINT) || !isPython(t.exe) || slices.Contains(restart.CaughtSignals(t.pid), unix.SIGINT) {
+	if t, err := c.identify(); err == nil && !isPythonStarting(t, unix.Signal(c.int(0))) {
 		c.tracer.Trace(t.pid)
 	}
 	return 0, errContinue

@@ -16,18 +16,18 @@ func (c *call) refuse(op policy.Op, path string, action audit.Action, d policy.D
 
 // report records an allowed operation on a file, if it succeeded and the policy asks for that. It returns err.
 func (c *call) report(err error, op policy.Op, path string, action audit.Action, d policy.Decision) error {
-	if err == nil && path != "" && c.audits(op, d) {
+	if err == nil && c.audits(op, path, d) {
 		c.record(verdict.File(op, path, action, d))
 	}
 	return err
 }
 
-// audits reports whether an allowed operation is recorded.
-func (c *call) audits(op policy.Op, d policy.Decision) bool {
+// audits reports whether an allowed operation is recorded. None is on a file without a path.
+func (c *call) audits(op policy.Op, path string, d policy.Decision) bool {
 	if op != policy.Read {
 		op = policy.Write
 	}
-	return d.Waived || c.policy.Audits(op)
+	return path != "" && (d.Waived || c.policy.Audits(op))
 }
 
 // checkMode refuses a mode that a file of a root agent must not have.

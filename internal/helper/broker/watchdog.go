@@ -54,12 +54,6 @@ func enableInterrupts() error {
 	return sigaction(&action, nil)
 }
 
-func (d *watchdog) start() {
-	d.wake = make(chan struct{}, 1)
-	d.workers = map[*worker]*lastSeen{}
-	go d.run()
-}
-
 func (d *watchdog) run() {
 	var nextSearch time.Time
 	for {

@@ -51,12 +51,8 @@ func (w *maskedWriter) Write(p []byte) (int, error) {
 		return w.ResponseWriter.Write(p)
 	}
 	w.held = append(w.held, p...)
-	for rest, value := w.held, []byte(w.value); ; {
-		at := bytes.Index(rest, value)
-		if at < 0 {
-			break
-		}
-		rest = rest[at+copy(rest[at:], bytes.Repeat([]byte("*"), len(value))):]
+	if bytes.Contains(w.held, []byte(w.value)) {
+		copy(w.held, w.text(string(w.held)))
 	}
 	safe := len(w.held)
 	for safe > 0 && len(w.held)-safe < len(w.value)-1 && printable(rune(w.held[safe-1])) {

@@ -68,15 +68,12 @@ func Start(program *os.File, dir, cgroup string, c Config) ([]uint16, error) {
 	files := []*os.File{controlFD: control, programFD: program}
 	// It has no stderr: what a library or a crash prints must not carry a secret to the disk.
 	cmd := &exec.Cmd{Args: []string{Name}, Env: []string{}, Stdout: stdout, ExtraFiles: files[helper.FirstFD:]}
-	stdin, err := cmd.StdinPipe()
-	if err == nil {
-		defer stdin.Close()
-		err = helper.Start(program, cgroup, cmd)
-	}
+	stdin, err := helper.Start(program, cgroup, nil, cmd)
 	stdout.Close()
 	if err != nil {
 		return nil, err
 	}
+	defer stdin.Close()
 	var a answer
 	err = json.NewEncoder(stdin).Encode(c)
 	if err == nil {

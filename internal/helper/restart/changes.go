@@ -31,8 +31,6 @@ func (c *changes) start() {
 	go c.collect()
 }
 
-func (c *changes) expect() { nudge(c.expected) }
-
 func (c *changes) collect() {
 	for {
 		var status unix.WaitStatus

@@ -9,7 +9,6 @@
 package restart
 
 import (
-	"errors"
 	"runtime"
 	"sync"
 	"time"
@@ -69,7 +68,7 @@ type Tracer struct {
 	leftAlone map[int]time.Time
 }
 
-// thread is one that is traced.
+// thread is a traced thread.
 type thread struct {
 	tid     int
 	mending mending // for the tracing thread alone
@@ -193,13 +192,13 @@ func (t *Tracer) seize(tid int) bool {
 	if t.find(tid) != nil {
 		return false
 	}
-	if err := ptrace(unix.PTRACE_SEIZE, tid, options); err != nil {
-		if errors.Is(err, unix.EPERM) {
+	if errno := ptrace(unix.PTRACE_SEIZE, tid, options); errno != 0 {
+		if errno == unix.EPERM {
 			t.leaveAlone(tid)
 		}
 		return false
 	}
-	t.changes.expect()
+	nudge(t.changes.expected)
 	th := t.add(tid)
 	if !t.Inside(tid) { // it ended, and its number went to a stranger
 		t.mu.Lock()
@@ -235,6 +234,7 @@ func (t *Tracer) forget(tid int) {
 	delete(t.threads, tid)
 }
 
+// leaveAlone notes that a thread has another tracer, so that it is not asked for again until retryDelay has passed.
 func (t *Tracer) leaveAlone(tid int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -244,9 +244,7 @@ func (t *Tracer) leaveAlone(tid int) {
 	t.leftAlone[tid] = time.Now()
 }
 
-func ptrace(request, tid int, data uintptr) error {
-	if _, _, errno := unix.Syscall6(unix.SYS_PTRACE, uintptr(request), uintptr(tid), 0, data, 0, 0); errno != 0 {
-		return errno
-	}
-	return nil
+func ptrace(request, tid int, data uintptr) unix.Errno {
+	_, _, errno := unix.Syscall6(unix.SYS_PTRACE, uintptr(request), uintptr(tid), 0, data, 0, 0)
+	return errno
 }

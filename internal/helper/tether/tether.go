@@ -15,7 +15,6 @@ import (
 	"os/signal"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -55,16 +54,16 @@ func (c Config) Start(program *os.File) (int, error) {
 	events := os.NewFile(uintptr(fd), "cgroup.events")
 	defer events.Close()
 	populated(fd) // each change since the last read wakes a poll
-	user := identity.User{UID: c.UID, GID: c.GID}
 	files := []*os.File{eventsFD: events, programFD: program}
 	cmd := &exec.Cmd{
 		Args: []string{Name, c.Mount, strings.TrimPrefix(c.Work, c.Mount)}, Env: []string{"GOMAXPROCS=1"},
-		ExtraFiles:  files[helper.FirstFD:],
-		SysProcAttr: &syscall.SysProcAttr{Credential: user.Credential()},
+		ExtraFiles: files[helper.FirstFD:],
 	}
-	if err := helper.Start(program, c.Own, cmd); err != nil {
+	stdin, err := helper.Start(program, c.Own, &identity.User{UID: c.UID, GID: c.GID}, cmd)
+	if err != nil {
 		return 0, fmt.Errorf("start %s: %w", Name, err)
 	}
+	stdin.Close()
 	return cmd.Process.Pid, nil
 }
 
