@@ -6,9 +6,6 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"unsafe"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/daemon"
 	"github.com/agentd/agentd/internal/daemon/hosttool"
@@ -27,9 +24,7 @@ func main() {
 		run = hosttool.Main
 	case attach.Name:
 		run = attach.Main
-		name := append([]byte(os.Args[0]), 0)
-		_ = unix.Prctl(unix.PR_SET_NAME, uintptr(unsafe.Pointer(&name[0])), 0, 0, 0) // for top, which would show "exe"
-		runtime.KeepAlive(name)
+		_ = os.WriteFile("/proc/self/comm", []byte(attach.Name), 0) // for top, which would show "exe"
 	}
 	if err := run(); err != nil {
 		fmt.Fprintln(os.Stderr, "agentd:", err)

@@ -15,7 +15,7 @@ func TestExitStatuses(t *testing.T) {
 	t.Chdir(t.TempDir())
 	t.Setenv(api.SocketVariable, "none.sock")
 	t.Setenv("SUDO_UID", "")
-	if err := os.WriteFile("bad.yaml", []byte("version: 1\nfiels: {}\n"), 0o600); err != nil {
+	if err := os.WriteFile("bad.yaml", []byte("version: 1\nnothing: {}\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	defer func(args []string) { os.Args = args }(os.Args)

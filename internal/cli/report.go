@@ -88,5 +88,6 @@ func readRun(sandbox string, run *audit.Run, add func(*audit.Event)) (*api.Clien
 	if !run.Found() {
 		return nil, api.NotInLog(sandbox)
 	}
-	return client, client.EachEvent(run.Losses(), run.AddLoss)
+	err = client.EachEvent(run.Losses(), run.AddLoss)
+	return client, err
 }

@@ -117,8 +117,8 @@ func gaps(host api.Host) (findings []Finding) {
 		}
 	}
 	brokered := host.Engine == "landlock"
-	why, remedy, _ := strings.Cut(host.NoLSM, "; ")
-	warnIf(host.NoLSM != "", "speed", "changes to files pass through a broker, because "+why, remedy)
+	why := strings.TrimSuffix(host.NoLSM, "; "+host.NoLSMRemedy)
+	warnIf(host.NoLSM != "", "speed", "changes to files pass through a broker, because "+why, host.NoLSMRemedy)
 	warnIf(host.LandlockABI == 0, "layers", "there is no Landlock to repeat the allowlist under grants: none",
 		"add landlock to the list in the lsm= boot parameter")
 	warnIf(brokered && host.LandlockABI < 9, "speed",
