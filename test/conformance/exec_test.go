@@ -255,8 +255,8 @@ func TestExecRacesWhileRulesChange(t *testing.T) {
 		work := s.Cgroup(d, s.sandbox().ID, "work")
 		s.ctl(0, "", "grant", s.Sandbox, "--allow-read", "../brief", "--for", term.String())
 		ends := time.Now().Add(term)
-		d.Stop(syscall.SIGKILL)
 		p.works("../brief/echo")
+		d.Stop(syscall.SIGKILL)
 		s.AwaitFreeze(work, ends)
 		s.Must(p.orders.Encode(order{Script: "../brief/echo"})) // it is carried out at the thaw
 		s.Must(d.Start("--engine", "landlock"))

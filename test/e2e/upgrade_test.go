@@ -101,7 +101,7 @@ func startUnderRelease(t *testing.T, release, folder string) *upgraded {
 	u.Write("../before.txt", "")
 	u.Write("../after.txt", "")
 	u.Plain(readKey + "; cat ~/before.txt ~/after.txt; uname; touch first; rm first; curl -fsS http://no.test")
-	u.credentials = credentialsPolicy(u.Case, "far.ok.test", "")
+	u.credentials = credentialsPolicy(u.Case, "upgrade.ok.test", "")
 	u.shell = u.StartShell(old(u.Confined(u.credentials+fmt.Sprintf(upgradePolicy, "first", "ok.test"), "exec sh")))
 	u.id = controlRow(u.Case).ID
 	u.OK(old(u.Ctl("grant", u.Sandbox, "--allow-write", "long", "--for", "1h")))

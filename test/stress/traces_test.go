@@ -17,8 +17,8 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/google/nftables"
 
+	"github.com/agentd/agentd/internal/linux/cgroup"
 	"github.com/agentd/agentd/internal/linux/proc"
-	"github.com/agentd/agentd/policy"
 )
 
 // traces counts what a daemon holds.
@@ -72,7 +72,7 @@ func (tr *trial) traces() (traces, error) {
 		"private folders": state + "/private/*", "descriptors": proc.Path(pid, "fd/*"),
 		"threads": proc.Path(pid, "task/*"),
 	}
-	limiters, err := tr.tree.PlanLimits(policy.Limits{Memory: 1, Processes: 1},
+	limiters, err := tr.tree.Limiters(cgroup.Limits{Memory: 1, Processes: 1},
 		tr.tree.Sandbox("*").Child("work"), os.Getpid())
 	for _, l := range limiters {
 		patterns[l.Controller+" cgroups"] = string(l.Group)
