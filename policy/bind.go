@@ -52,7 +52,11 @@ func (r *Rules) Bind(site Site) (*Rules, []string, error) {
 	if err := bound.checkPrograms(); err != nil {
 		return nil, nil, err
 	}
-	return bound, sentences(append(warnings, bound.toolWarnings()...)), bound.checkCredentialFiles()
+	if err := bound.checkCredentialFiles(); err != nil {
+		return nil, nil, err
+	}
+	warnings = append(warnings, bound.toolWarnings()...)
+	return bound, sentences(warnings), nil
 }
 
 func sentences(warnings []*Error) (list []string) {
