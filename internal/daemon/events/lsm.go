@@ -2,7 +2,6 @@ package events
 
 import (
 	"io/fs"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -28,7 +27,7 @@ var (
 // reconcile returns the policy's decision, or another explanation where the kernel's differs.
 func reconcile(e bpf.Event, d policy.Decision) policy.Decision {
 	switch {
-	case strings.HasPrefix(e.Path, "…") && e.Guard == 0:
+	case e.PathCut && e.Guard == 0:
 		return policy.Decision{Allowed: e.Allowed, Rule: ruleOfCutPath}
 	case e.Allowed && !d.Allowed:
 		return verdict.Held
