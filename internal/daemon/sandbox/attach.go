@@ -41,6 +41,9 @@ func (s *Sandbox) attach(n *candidate, how api.Confinement) ([]string, error) {
 	if result.Error != "" {
 		return nil, api.Conflict.Errorf("%s. Nothing was changed", result.Error)
 	}
+	if err := s.life.killed(); err != nil {
+		return nil, err
+	}
 	if err := client.Sync(); err != nil {
 		return nil, err
 	}

@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"strconv"
@@ -131,8 +130,5 @@ func (s *Sandbox) takeIn(l *launcher, listener int) error {
 	if err := s.limits.share(&s.helpers); err != nil {
 		return err
 	}
-	if s.life.is(ending, lingering) { // the kill may have come just before the move
-		return context.Cause(s.life.alive)
-	}
-	return nil
+	return s.life.killed()
 }

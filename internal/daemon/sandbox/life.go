@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/agentd/agentd/internal/api"
 )
 
 // The order of the daemon's locks. Whoever holds one may take only those further down.
@@ -104,6 +106,14 @@ func (l *life) do(work func() error) error {
 		return err
 	}
 	return work()
+}
+
+// killed is for a turn that has let a process in, which a kill may have just missed. The removal will kill it.
+func (l *life) killed() error {
+	if l.is(ending, lingering) {
+		return api.NotFound.Errorf("the sandbox was ended meanwhile")
+	}
+	return nil
 }
 
 // inTurn is do for work that has a result.
