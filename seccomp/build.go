@@ -61,7 +61,8 @@ func add(f *libseccomp.ScmpFilter, m Match, action libseccomp.ScmpAction) error 
 		cond := libseccomp.ScmpCondition{Argument: c.arg, Op: libseccomp.CompareNotEqual, Operand1: c.value}
 		switch c.comparison {
 		case maskedEqual:
-			cond.Op, cond.Operand1, cond.Operand2 = libseccomp.CompareMaskedEqual, c.mask, c.value
+			cond.Op = libseccomp.CompareMaskedEqual
+			cond.Operand1, cond.Operand2 = c.mask, c.value
 		case above:
 			cond.Op = libseccomp.CompareGreater
 		}

@@ -19,7 +19,8 @@ func TestWhoIsAdmitted(t *testing.T) {
 	if err := child.Start(); err != nil {
 		t.Fatal(err)
 	}
-	pid, uid, gid := child.Process.Pid, uint32(os.Getuid()), uint32(os.Getgid())
+	pid := child.Process.Pid
+	uid, gid := uint32(os.Getuid()), uint32(os.Getgid())
 	owner := Owner{UID: uid, GID: gid, ByRoot: true}
 	if err := owner.Admit(pid); err != nil {
 		t.Errorf("the owner's process: %v", err)

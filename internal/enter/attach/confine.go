@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 	"slices"
 	"time"
 
@@ -38,7 +37,6 @@ type target struct {
 	// interruptible says that it has a signal handler that would fail trapped calls.
 	interruptible bool
 	ended         bool
-	admission     chan error
 }
 
 // confine is attach, in order. Until the marked point a failure leaves the tree as it was.
@@ -59,7 +57,6 @@ func confine(job *Job, root *proc.Process, notify broker.Notifier) (result Resul
 	// Every process is checked before any is touched; and again now, since it could have run a
 	// set-user-ID program between the first look and its stop.
 	go job.Own.ExpectMoves()
-	admitAll(targets)
 	if err := each(targets, (*target).check); err != nil {
 		return result, err
 	}
@@ -137,25 +134,8 @@ func each(targets []*target, do func(*target) error) error {
 	return nil
 }
 
-// admitAll runs [Owner.Admit] for the targets in the background, on every processor. check waits for each answer.
-func admitAll(targets []*target) {
-	todo := make(chan *target, len(targets))
-	for _, t := range targets {
-		t.admission = make(chan error, 1)
-		todo <- t
-	}
-	close(todo)
-	for range runtime.NumCPU() {
-		go func() {
-			for t := range todo {
-				t.admission <- t.job.Owner.Admit(t.PID)
-			}
-		}()
-	}
-}
-
 func (t *target) check() (err error) {
-	if err := <-t.admission; err != nil {
+	if err := t.job.Owner.Admit(t.PID); err != nil {
 		return err
 	}
 	if t.handle, err = proc.Pin(t.PID); err != nil {

@@ -29,11 +29,6 @@ import (
 // Name is the argv[0] under which agentctl runs as the launcher.
 const Name = "agentd-launch"
 
-// RootCapabilities are those that a sandbox of root's keeps. None reaches past the policy.
-//
-// Deprecated: use identity.RootCapabilities.
-const RootCapabilities = identity.RootCapabilities
-
 // Needs lists the calls that the launcher makes between installing the filter and handing over its
 // listener, when nobody could answer a trap.
 var Needs = []string{"read", "write", "rt_sigreturn"}
@@ -44,11 +39,6 @@ const (
 	statusNotExecutable = 126
 	statusNotFound      = 127
 )
-
-// Confinement is what a process must do to itself.
-//
-// Deprecated: use api.Confinement.
-type Confinement = api.Confinement
 
 // instructions are what the launcher is sent. Arguments need not be UTF-8, so they travel as bytes.
 type instructions struct {

@@ -39,7 +39,8 @@ func (c Calls) New() (Group, error) {
 // End kills every call, and removes its group.
 func (c Calls) End() (err error) {
 	for _, name := range c.Parent.Children() {
-		if g := c.Parent.Child(name); strings.HasPrefix(name, c.prefix) {
+		if strings.HasPrefix(name, c.prefix) {
+			g := c.Parent.Child(name)
 			err = errors.Join(err, g.Kill(), g.Remove())
 		}
 	}

@@ -56,7 +56,8 @@ func TestOnlyTheLimitsThatWouldBeLostAreFound(t *testing.T) {
 
 func TestSubsetsOfProcessors(t *testing.T) {
 	for lists, want := range map[[2]string]bool{
-		{"0", "0"}: true, {"1-2,8", "0-3,8-9"}: true, {"0-1", "0"}: false, {"0-3", "0-1,3"}: false, {"10", "0-1"}: false,
+		{"0", "0"}: true, {"1-2,8", "0-3,8-9"}: true, {"0-1", "0"}: false, {"0-3", "0-1,3"}: false,
+		{"10", "0-1"}: false,
 	} {
 		if got := subset(lists[0], lists[1]); got != want {
 			t.Errorf("%q within %q: got %t", lists[0], lists[1], got)

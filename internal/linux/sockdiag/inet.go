@@ -37,15 +37,6 @@ func About(protocol uint8, local, remote netip.AddrPort, device uint32, cookie u
 	return r
 }
 
-// Len is for the netlink library.
-func (r InetRequest) Len() int { return binary.Size(r) }
-
-// Serialize is for the netlink library.
-func (r InetRequest) Serialize() []byte {
-	data, _ := binary.Append(nil, binary.NativeEndian, r) // its size is fixed
-	return data
-}
-
 // Inet is what the kernel says of a TCP or UDP socket.
 type Inet struct {
 	Local, Remote netip.AddrPort
