@@ -11,6 +11,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/text"
 )
 
 const readTree = unix.LANDLOCK_ACCESS_FS_EXECUTE | unix.LANDLOCK_ACCESS_FS_READ_FILE | unix.LANDLOCK_ACCESS_FS_READ_DIR
@@ -37,11 +39,11 @@ func ABI() (int, error) {
 	case 0:
 		return int(abi), nil
 	case unix.EOPNOTSUPP:
-		return 0, errors.New("this kernel has Landlock but it is off; " +
+		return 0, text.WithRemedy(errors.New("this kernel has Landlock but it is off"),
 			"add landlock to the list in the lsm= boot parameter")
 	}
-	return 0, fmt.Errorf("this kernel has no Landlock (%w); it needs CONFIG_SECURITY_LANDLOCK, "+
-		"and a container's seccomp profile must let its calls through", errno)
+	return 0, text.WithRemedy(fmt.Errorf("this kernel has no Landlock (%w)", errno),
+		"it needs CONFIG_SECURITY_LANDLOCK, and a container's seccomp profile must let its calls through")
 }
 
 // Grant lets a file, or a folder with all beneath it, be read and executed.

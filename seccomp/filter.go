@@ -6,6 +6,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/text"
 )
 
 // Filter is a classic BPF program.
@@ -27,12 +29,12 @@ func tryFlags(flags uintptr) unix.Errno {
 // Probe says why the kernel would refuse every [Filter], if it would.
 func Probe() error {
 	if errno := tryFlags(unix.SECCOMP_FILTER_FLAG_NEW_LISTENER); errno != unix.EFAULT {
-		return fmt.Errorf("the kernel takes no seccomp filter with a listener (%w); "+
-			"use Linux 6.1 or later with CONFIG_SECCOMP_FILTER", errno)
+		return text.WithRemedy(fmt.Errorf("the kernel takes no seccomp filter with a listener (%w)", errno),
+			"use Linux 6.1 or later with CONFIG_SECCOMP_FILTER")
 	}
 	if tryFlags(requiredFlags) != unix.EFAULT {
-		return errors.New("the kernel's seccomp lacks WAIT_KILLABLE_RECV, as RHEL 9's does, " +
-			"so a signal could make a call happen twice; use Linux 6.1 or later")
+		return text.WithRemedy(errors.New("the kernel's seccomp lacks WAIT_KILLABLE_RECV, as RHEL 9's does, "+
+			"so a signal could make a call happen twice"), "use Linux 6.1 or later")
 	}
 	return nil
 }

@@ -34,7 +34,7 @@ func startLauncher(client *api.Client, args []string, user api.User, changeUser 
 		l.setenv("USER", user.Name)
 		l.setenv("LOGNAME", user.Name)
 	}
-	l.Child, err = launch.StartAs(as)
+	l.Child, err = launch.Start(as)
 	return l, err
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/internal/linux/proc"
+	"github.com/agentd/agentd/internal/text"
 )
 
 // Child is a launcher, and later the command, as agentctl sees it.
@@ -21,19 +22,9 @@ type Child struct {
 	channel *os.File
 }
 
-// Start starts a launcher.
-//
-// Deprecated: use StartAs.
-func Start(c *syscall.Credential) (*Child, error) {
-	if c == nil {
-		return StartAs(nil)
-	}
-	return StartAs(&identity.User{UID: c.Uid, GID: c.Gid, Groups: c.Groups})
-}
-
-// StartAs starts a launcher, as another user if one is given. It must be called on the main thread,
+// Start starts a launcher, as another user if one is given. It must be called on the main thread,
 // locked, since the child is killed when that thread ends.
-func StartAs(user *identity.User) (*Child, error) {
+func Start(user *identity.User) (*Child, error) {
 	if err := refuseInheritedSockets(); err != nil {
 		return nil, err
 	}
@@ -69,8 +60,8 @@ func refuseInheritedSockets() error {
 		flags, _ := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
 		family, notSocket := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN)
 		if flags&unix.FD_CLOEXEC == 0 && notSocket == nil && family != unix.AF_UNIX && family != unix.AF_NETLINK {
-			return fmt.Errorf("descriptor %d is a network socket from outside, which the network rules cannot hold; "+
-				"close it with %[1]d<&-, or pass its data through a pipe", fd)
+			err := fmt.Errorf("descriptor %d is a network socket from outside, which the network rules cannot hold", fd)
+			return text.WithRemedy(err, fmt.Sprintf("close it with %d<&-, or pass its data through a pipe", fd))
 		}
 	}
 	return err

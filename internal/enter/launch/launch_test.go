@@ -43,7 +43,7 @@ func TestMain(m *testing.M) {
 	default:
 		os.Exit(m.Run())
 	}
-	child, err := StartAs(nil)
+	child, err := Start(nil)
 	if err == nil {
 		_, err = child.Confine(how, os.Args[2:], os.Environ(), os.Args[1])
 	}

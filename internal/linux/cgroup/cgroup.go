@@ -23,6 +23,7 @@ import (
 
 	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/internal/linux/systemd"
+	"github.com/agentd/agentd/internal/text"
 )
 
 // Group is the folder of a cgroup.
@@ -59,7 +60,7 @@ func find(key string) (Tree, error) {
 	}
 	mounts := parseMounts(string(info))
 	if mounts[""] == "" {
-		return Tree{}, errors.New("no cgroup2 file system is mounted; " +
+		return Tree{}, text.WithRemedy(errors.New("no cgroup2 file system is mounted"),
 			"mount one, or boot with systemd.unified_cgroup_hierarchy=1")
 	}
 	sum := sha256.Sum256([]byte(key))

@@ -1,17 +1,13 @@
 package cgroup
 
-import (
-	"os"
-
-	"github.com/agentd/agentd/internal/linux/proc"
-)
+import "os"
 
 // ExpectMoves moves the calling process to the group that it is in, which changes nothing. The first
 // move on a host waits out an RCU grace period, some 10 ms, and those soon after it do not; so this can
 // take the wait while other work goes on. No cgroup can be made or cloned into meanwhile.
 func (t Tree) ExpectMoves() {
-	if own, err := proc.Cgroups(os.Getpid()); err == nil {
-		Group(t.Mount()).Child(own[""]).ExpectMoves()
+	if own, err := t.Own(); err == nil {
+		own.ExpectMoves()
 	}
 }
 
