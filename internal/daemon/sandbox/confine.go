@@ -200,7 +200,7 @@ func (s *Sandbox) bind(rules *policy.Rules, mode api.Mode) ([]string, error) {
 		return nil, err
 	}
 	s.record.Workspace = b.workspace
-	s.record.Rules = b.policy.Rules
+	s.record.Rules = rules // as they were written, which an audit-only policy's are not
 	s.record.Plan = b.plan
 	s.current.Store(b.policy)
 	return b.warnings, nil

@@ -50,7 +50,7 @@ func (h *helpers) startBroker(capabilities uint32) (*broker.Starting, error) {
 
 func (h *helpers) configureBroker(starting *broker.Starting, p *policy.Policy) error {
 	config := broker.Config{
-		Rules: p.Rules, Plan: h.record.Plan, Compiled: p.Compiled(),
+		Rules: h.record.Rules, Plan: h.record.Plan, Compiled: p.Compiled(),
 		Cgroup: h.m.tree.Name(h.groups.work), Procs: h.groups.work.File("cgroup.procs"),
 	}
 	if p.Limits.Time > 0 {

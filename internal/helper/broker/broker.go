@@ -44,6 +44,7 @@ import (
 
 // Config is what a broker needs to know. It reads it on its standard input.
 type Config struct {
+	// Rules are those that were compiled. The Rules of the result will not do: an audit-only policy's lack its denials.
 	Rules *policy.Rules
 	Plan  Plan
 	// Compiled spares it compiling the rules anew.
