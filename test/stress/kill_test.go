@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/internal/linux/cgroup"
+	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/test/internal/harness"
 	"github.com/agentd/agentd/test/internal/rig"
 )
@@ -137,7 +137,7 @@ func TestKilledHelpers(t *testing.T) {
 			}
 			group := tr.tree.Sandbox(ids[random.IntN(len(ids))]).Child([]string{"broker", "proxy"}[random.IntN(2)])
 			found := group.Populated()
-			cgroup.Signal(tr.tree.Mount(), tr.tree.Name(group), syscall.SIGKILL)
+			proc.SignalCgroup(tr.tree.Mount(), tr.tree.Name(group), syscall.SIGKILL)
 			return found
 		})
 	})
