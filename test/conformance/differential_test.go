@@ -65,7 +65,8 @@ func (p *puppet) outcome(s sys) string {
 	r := p.do(s)
 	if r.Errno != 0 {
 		return r.Errno.Error()
-	} else if !s.Opens {
+	}
+	if !s.Opens {
 		return fmt.Sprint(r.Value)
 	}
 	defer p.must("close", r.Value)

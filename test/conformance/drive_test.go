@@ -134,7 +134,8 @@ func (p *puppet) using(open sys, use func(fd int) unix.Errno) (errno unix.Errno)
 	r := p.do(open)
 	if r.Errno != 0 {
 		return r.Errno
-	} else if use != nil {
+	}
+	if use != nil {
 		errno = use(r.Value)
 	}
 	p.must("close", r.Value)

@@ -177,10 +177,12 @@ func TestSpellings(t *testing.T) {
 			fill(control)
 			before := s.snapshot(control)
 			plain.enter(control)
-			if errno := sp.do(plain); slices.Contains(lacking, errno) {
+			errno := sp.do(plain)
+			if slices.Contains(lacking, errno) {
 				s.Logf("this host lacks %s: %v", sp.name, errno)
 				continue
-			} else if errno != 0 {
+			}
+			if errno != 0 {
 				s.Fatalf("%s fails unconfined: %v", sp.name, errno)
 			}
 			after := s.snapshot(control)

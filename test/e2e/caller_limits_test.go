@@ -288,7 +288,8 @@ func TestACallersOtherLimitsHold(t *testing.T) {
 		t.Run(strings.TrimPrefix(limit.controller, "blk"), func(t *testing.T) {
 			if limit.controller == io && len(disks) == 0 {
 				t.Skip("needs a disk")
-			} else if limit.controller == "cpuset" && runtime.NumCPU() == 1 {
+			}
+			if limit.controller == "cpuset" && runtime.NumCPU() == 1 {
 				t.Skip("needs two processors")
 			}
 			c := harness.New(t)

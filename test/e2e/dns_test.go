@@ -29,7 +29,8 @@ func probeLookup(network, server, name, qtype string) (string, error) {
 	reply, _, err := client.ExchangeWithConn(new(dns.Msg).SetQuestion(name+".", dns.StringToType[qtype]), conn)
 	if err != nil {
 		return "", err
-	} else if reply.Truncated {
+	}
+	if reply.Truncated {
 		return "truncated", nil
 	}
 	return fmt.Sprint(dns.RcodeToString[reply.Rcode], " ", len(reply.Answer)), nil

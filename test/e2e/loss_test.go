@@ -19,7 +19,7 @@ func TestOneUsersLossFailsNoOthersRun(t *testing.T) {
 	d := harness.OwnDaemon(t)
 	loud, quiet := harness.UserOf(t, d, rig.UID), harness.UserOf(t, d, rig.OtherUID)
 	loud.Must(d.Start())
-	// It lies across a link, so that datagrams for it meet the nftables table.
+	// It lies across a link, so that datagrams for it reach the nftables table.
 	host, err := harness.Rig.NewHost()
 	loud.Must(err)
 	defer host.Close()
@@ -58,7 +58,7 @@ func TestOneUsersLossFailsNoOthersRun(t *testing.T) {
 		if lost == 0 || recorded+lost != happened || said != lost {
 			t.Errorf("%d refusals, %d recorded, %d lost; the summary says %d", happened, recorded, lost, said)
 		}
-		// The next flood meets the second network layer, whose refusals take another way.
+		// The next flood reaches the second network layer, whose refusals take another way.
 		tree, _ := treeOf(loud, d)
 		detachPrograms(loud, tree)
 	}

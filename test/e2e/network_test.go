@@ -28,7 +28,8 @@ func probeNetwork(verb string, args []string) (string, error) {
 		conn, err := net.Dial(verb, args[0])
 		if failure, ok := errors.AsType[*net.DNSError](err); ok && failure.IsNotFound {
 			return "unknown", nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return "", err
 		}
 		defer conn.Close()

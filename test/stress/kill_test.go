@@ -69,9 +69,10 @@ func (tr *trial) churn(times int, harm func(random *rand.Rand)) {
 					c.Errorf("run exited %d:\n%s%s", r.Status, r.Out, r.Err)
 				}
 				ends.add("run", r.Status)
-				if r.Status == 125 {
+				switch r.Status {
+				case 125:
 					time.Sleep(20 * time.Millisecond) // the daemon needs the CPU to start
-				} else if r.Status == 0 {
+				case 0:
 					life.Store(int64(min(time.Since(began), time.Second)))
 				}
 			}

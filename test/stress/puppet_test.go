@@ -94,7 +94,8 @@ func judge(out string) (whole bool, err error) {
 		var r report
 		if reports.Decode(&r) != nil {
 			return whole, nil
-		} else if len(r.Allowed) > 0 {
+		}
+		if len(r.Allowed) > 0 {
 			return true, fmt.Errorf("wrongly allowed: %v", r.Allowed)
 		}
 		whole = r.Refused != nil

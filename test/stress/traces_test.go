@@ -53,7 +53,8 @@ func (tr *trial) awaitNoLeak() {
 			}
 			tr.Log("before/after:", strings.Join(grown, ", "))
 			return
-		} else if time.Now().After(deadline) {
+		}
+		if time.Now().After(deadline) {
 			tr.Fatalf("leaked: %s (%v)", strings.Join(grown, "; "), err)
 		}
 		// An idle daemon collects no garbage, so it is given some.

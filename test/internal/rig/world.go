@@ -77,7 +77,10 @@ func startWorld(dir string) (*World, error) {
 		w.see("hello", hello.ServerName)
 		return cert, nil
 	}}
-	return w, w.serve(Site, OtherSite, "::1")
+	if err := w.serve(Site, OtherSite, "::1"); err != nil {
+		return nil, err
+	}
+	return w, nil
 }
 
 // ServeOn puts the web site on a host too.
@@ -91,7 +94,8 @@ func (w *World) serve(addresses ...string) error {
 			l, err := net.Listen("tcp", net.JoinHostPort(address, port))
 			if err != nil {
 				return err
-			} else if port == "443" {
+			}
+			if port == "443" {
 				l = tls.NewListener(l, w.secure)
 			}
 			go w.site.Serve(l) //nolint:errcheck // the servers end with the program
