@@ -24,6 +24,7 @@ func TestSettingsAreReadAsGitReadsThem(t *testing.T) {
 	for _, text := range []string{
 		"[core] hooksPath = a # on one line\n",
 		"\ufeff[CORE]\r\n\tHOOKSPATH=a\r\n\thooksPath = b;c\r\n",
+		"[a][core]hooksPath = \"\" \\\n a\n",
 		"[core]\nbare\nhooksPath =\nhooksPath = a",
 		"[core]\nhooksPath = \"a #\"b\" \"\n",
 		"[core]\nhooksPath = a\\\"b\\\\c\\td\n",
@@ -44,6 +45,7 @@ func TestSettingsAreReadAsGitReadsThem(t *testing.T) {
 func TestSettingsThatCannotBeReadStopTheStart(t *testing.T) {
 	root, site := tree(t)
 	for text, why := range map[string]string{
+		"[core \"a\x00\"]\nb = c\n":            "syntax",
 		"[core\nhooksPath = a\n":               "syntax",
 		"[core]\nhooksPath = \"a\n":            "syntax",
 		"[core]\nhooksPath = caf\xe9\n":        "not UTF-8",
