@@ -165,7 +165,7 @@ func (d Domain) Enforce() error {
 	case 0:
 		return nil
 	case unix.E2BIG:
-		return errors.New("the process is in 16 Landlock domains already, and can enter no more; " +
+		return text.WithRemedy(errors.New("the process is in 16 Landlock domains already, and can enter no more"),
 			"leave the sandboxes that added them")
 	default:
 		return fmt.Errorf("enter the Landlock domain: %w", errno)

@@ -73,10 +73,10 @@ func (f Filter) Install() (listener int, err error) {
 func InstallError(errno unix.Errno) error {
 	switch errno {
 	case unix.EBUSY:
-		return errors.New("the process already has a seccomp listener, and can have only one; " +
+		return text.WithRemedy(errors.New("the process already has a seccomp listener, and can have only one"),
 			"leave the sandbox or container that added it (on WSL2, turn off mirrored networking)")
 	case unix.EINVAL, unix.ENOSYS:
-		return errors.New("the kernel refused the seccomp filter; " +
+		return text.WithRemedy(errors.New("the kernel refused the seccomp filter"),
 			"agentd needs Linux 6.1 or later with CONFIG_SECCOMP_FILTER")
 	}
 	return fmt.Errorf("install the seccomp filter: %w", errno)

@@ -77,6 +77,9 @@ func (c *Child) Confine(how api.Confinement, args, env []string, dir string) (li
 	if receive(c.channel, &r) != nil {
 		return 0, errors.New("the launcher died before it could start the command")
 	}
+	if r.Remedy != "" {
+		return 0, text.WithRemedy(errors.New(r.Error), r.Remedy)
+	}
 	if r.Error != "" {
 		return 0, errors.New(r.Error)
 	}

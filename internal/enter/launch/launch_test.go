@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/landlock"
 	"github.com/agentd/agentd/seccomp"
 )
@@ -21,7 +22,7 @@ import (
 const (
 	asRunner        = "runner"
 	asReadingRunner = "runner-with-landlock" // its command may read only the system's folders
-	asBrokenRunner  = "runner-without-filter"
+	asBrokenRunner  = "runner-with-bad-filter"
 )
 
 // allowAll is one instruction: return SECCOMP_RET_ALLOW.
@@ -36,7 +37,7 @@ func TestMain(m *testing.M) {
 		os.Exit(Main())
 	case asRunner:
 	case asBrokenRunner:
-		how.Seccomp = nil
+		how.Seccomp = make(seccomp.Filter, len(allowAll)) // it never returns
 	case asReadingRunner:
 		how.Landlock = landlock.NewReadDomain()
 		how.Landlock.Grants = []landlock.Grant{{Path: "/usr"}, {Path: "/bin"}, {Path: "/lib"}, {Path: "/lib64"}}
@@ -48,7 +49,8 @@ func TestMain(m *testing.M) {
 		_, err = child.Confine(how, os.Args[2:], os.Environ(), os.Args[1])
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
+		problem, remedy := text.SplitRemedy(err)
+		fmt.Fprintln(os.Stderr, problem, "| fix:", remedy)
 		os.Exit(StatusNotConfined)
 	}
 	os.Exit(child.Run())
@@ -120,7 +122,7 @@ func TestTheCommandIsConfined(t *testing.T) {
 
 func TestACommandThatCannotBeConfinedIsNotStarted(t *testing.T) {
 	marker := filepath.Join(t.TempDir(), "started")
-	expect(t, command(asBrokenRunner, "/", "touch", marker), StatusNotConfined, "filter is empty")
+	expect(t, command(asBrokenRunner, "/", "touch", marker), StatusNotConfined, "seccomp filter | fix: agentd needs")
 	expect(t, command(asRunner, "/missing", "touch", marker), StatusNotConfined, "no such file")
 
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)

@@ -49,8 +49,8 @@ type instructions struct {
 
 // reply is what it answers, in one line.
 type reply struct {
-	Listener int
-	Error    string
+	Listener      int
+	Error, Remedy string
 }
 
 // Main is the launcher. It must run on the main thread, locked, and returns only on failure.
@@ -74,9 +74,9 @@ func Main() int {
 	args, env := convert[string](in.Args), convert[string](in.Env)
 	var r reply
 	if r.Listener, err = confine(&in); err != nil {
-		r.Error = err.Error()
+		r.Error, r.Remedy = text.SplitRemedy(err)
 	}
-	answer, _ := json.Marshal(r) // a number and a string
+	answer, _ := json.Marshal(r) // a number and strings
 	if raw(unix.SYS_WRITE, channel, append(answer, '\n')) <= 0 || err != nil {
 		return StatusNotConfined
 	}
