@@ -13,8 +13,6 @@ type Filter struct {
 	Since   time.Time
 	// Grep is text that the target, detail, rule, reason or program must hold.
 	Grep string
-	// Deprecated: use Viewer.
-	UID uint32
 }
 
 // Viewer says whose events a reader may see. The zero Viewer sees nothing.

@@ -2,7 +2,6 @@ package audit
 
 import (
 	"bytes"
-	"encoding/json"
 	"fmt"
 	"os"
 	"reflect"
@@ -10,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/agentd/agentd/policy"
+	"github.com/agentd/agentd/test/golden"
 )
 
 // typedFields spells those of an event's typed fields that are set.
@@ -83,16 +83,7 @@ func TestAnOlderLogIsUpgraded(t *testing.T) {
 			t.Errorf("record %d has %q, want %q", e.Seq, typedFields(e), fields)
 		}
 		delete(want, e.Seq)
-
-		var stored Event
-		if err := json.Unmarshal(line, &stored); err != nil {
-			t.Fatal(err)
-		}
-		e.Role, e.List, e.Cause, e.Action, e.From, e.To = "", "", "", "", "", ""
-		e.Request, e.Sources, e.Settles = Request{}, nil, nil
-		if !reflect.DeepEqual(*e, stored) {
-			t.Errorf("%s became %+v", line, e)
-		}
+		golden.WholeText(t, fmt.Sprint("record ", e.Seq), line, e)
 	}
 	if len(want) > 0 {
 		t.Errorf("the log lacks %v", want)
@@ -118,7 +109,8 @@ func TestUpgradeOfRareAndHostileEvents(t *testing.T) {
 		{denied(File, "files", "A rule refuses this path, which is too long to say which."), "cause=rule"},
 		{denied(Limit, "limits.time", ""), ""},
 		{
-			denied(DNS, "flags:network.allow[a.test]", "The name resolves to fe80::1, which only an address rule can allow."),
+			denied(DNS, "flags:network.allow[a.test]",
+				"The name resolves to fe80::1, which only an address rule can allow."),
 			"role=flag list=network.allow cause=address_only",
 		},
 		{
@@ -131,7 +123,8 @@ func TestUpgradeOfRareAndHostileEvents(t *testing.T) {
 			"role=baseline list=commands.ask cause=rule request={a2 waiting_for_root}",
 		},
 		{
-			denied(File, "p:files.ask[x]", "A person must approve it, but 64 requests are waiting already, so none was raised."),
+			denied(File, "p:files.ask[x]",
+				"A person must approve it, but 64 requests are waiting already, so none was raised."),
 			"role=file list=files.ask cause=rule request={ not_raised}",
 		},
 		{allowed(Net, "p.yaml:credentials[KEY]", ""), "role=file"},
@@ -152,7 +145,8 @@ func TestUpgradeOfRareAndHostileEvents(t *testing.T) {
 		{Facts{Kind: File, Verdict: Deny, Target: "/" + moves, Detail: waits}, "cause=rule"},
 		{Facts{Kind: Lifecycle, Op: OpExec, Detail: "sh -c true", Reason: "It comes from flags, agentd."}, ""},
 		{
-			Facts{Kind: Lifecycle, Op: OpStart, Detail: "sh", Reason: "The policy comes from /a, agentd.yaml, flags, agentd. " +
+			Facts{Kind: Lifecycle, Op: OpStart, Detail: "sh", Reason: "" +
+				"The policy comes from /a, agentd.yaml, flags, agentd. " +
 				"Reads pass through the broker, because the policy hides files inside /comes from /b, flags, agentd."},
 			"sources=[{/a, agentd.yaml file} {flags flag} {agentd guard}]",
 		},

@@ -31,7 +31,8 @@ func (r Request) Sentence() string {
 	case Rejected:
 		return "A person has rejected request " + r.ID + " for it."
 	case NotRaised:
-		return fmt.Sprintf("A person must approve it, but %d requests are waiting already, so none was raised.", MaxWaiting)
+		return fmt.Sprintf("A person must approve it, but %d requests are waiting already, so none was raised.",
+			MaxWaiting)
 	}
 	return ""
 }

@@ -31,12 +31,13 @@ func (r *Run) Follow(e *Event, restart func()) bool {
 		restart()
 		*r = Run{Sandbox: e.Sandbox, First: e.Time, firstSeq: e.Seq}
 	}
-	if r.Ended && e.IsLoss() { // the disk had room again only later
+	if r.Ended && e.IsLoss() { // reported once the disk had room again, which does not prolong the run
 		return true
 	}
 	r.Last, r.lastSeq = e.Time, e.Seq
 	if e.Starts() {
-		r.Started, r.Command, r.Workspace = true, e.Detail, e.Target
+		r.Started = true
+		r.Command, r.Workspace = e.Detail, e.Target
 	}
 	r.Ended = r.Ended || e.Ends()
 	return true
@@ -47,9 +48,9 @@ func (r *Run) Losses() Filter {
 	return Filter{Viewer: ViewUser(r.Sandbox.UID), Kind: Daemon, Since: r.First}
 }
 
-// AddLoss is called after the last Follow. A log that is behind reports a loss ahead of the events that
-// still wait, but with a later time than theirs.
+// AddLoss takes each of the events that [Run.Losses] selects, after the last Follow.
 func (r *Run) AddLoss(e *Event) {
+	// A log that is behind reports a loss ahead of the events that still wait, but with a later time than theirs.
 	meanwhile := !r.Ended || e.Seq < r.lastSeq || !e.Time.After(r.Last)
 	if e.IsLoss() && (e.Sandbox.ID == r.Sandbox.ID || e.Sandbox.ID == "" && meanwhile) {
 		r.Lost += e.Count

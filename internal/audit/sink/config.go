@@ -54,17 +54,23 @@ func Prepare(configs []Config, dir string) (*Plan, error) {
 	return p, nil
 }
 
+var (
+	formats = map[string]format{"": asLogged, "json": asLogged, "ocsf": asOCSF}
+	types   = map[string]func(c *Config, dir string, f format) (open func() transport, err error){
+		"journald": prepareJournald, "syslog": prepareSyslog, "otlp": prepareOTLP,
+	}
+)
+
 func (c *Config) prepare(dir string) (func() transport, error) {
 	if c.Name != "" && !regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]{0,63}$`).MatchString(c.Name) {
-		return nil, errors.New(`the name is not fit for a file; use up to 64 letters, digits, "_", "." and "-", starting with a letter or digit`)
+		return nil, errors.New(`the name is not fit for a file; ` +
+			`use up to 64 letters, digits, "_", "." and "-", starting with a letter or digit`)
 	}
-	f := map[string]format{"": asLogged, "json": asLogged, "ocsf": asOCSF}[c.Format]
+	f := formats[c.Format]
 	if f == nil {
 		return nil, fmt.Errorf("unknown format %q; use json or ocsf", c.Format)
 	}
-	prepare := map[string]func(*Config, string, format) (func() transport, error){
-		"journald": prepareJournald, "syslog": prepareSyslog, "otlp": prepareOTLP,
-	}[c.Type]
+	prepare := types[c.Type]
 	switch {
 	case prepare == nil:
 		return nil, fmt.Errorf("unknown type %q; use journald, syslog or otlp", c.Type)
@@ -85,14 +91,16 @@ const minSize = 2048
 func (c *Config) address(plain, secure, example string) (*url.URL, error) {
 	u, err := url.Parse(c.Address)
 	if err != nil || u.Scheme != plain && u.Scheme != secure || u.Hostname() == "" || u.Fragment != "" {
-		return nil, fmt.Errorf("the address must be a URL that starts with %s:// or %s://, such as %s", secure, plain, example)
+		return nil, fmt.Errorf("the address must be a URL that starts with %s:// or %s://, such as %s",
+			secure, plain, example)
 	}
 	port, _ := strconv.Atoi(cmp.Or(u.Port(), "1"))
 	switch {
 	case port < 1 || port > math.MaxUint16:
 		return nil, errors.New("the address's port must be from 1 to 65535")
 	case u.User != nil:
-		return nil, errors.New("the address holds a user or a password; use a client certificate, or for otlp headers_file")
+		return nil, errors.New(
+			"the address holds a user or a password; use a client certificate, or for otlp headers_file")
 	case u.Scheme == plain && c.TLS != TLS{}:
 		return nil, fmt.Errorf("tls is set, but %s:// is not encrypted; use %s://", plain, secure)
 	}

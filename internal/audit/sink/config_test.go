@@ -10,14 +10,17 @@ import (
 
 func TestMistakes(t *testing.T) {
 	dir := t.TempDir()
-	for name, text := range map[string]string{"good": "A: hunter2", "bare": "# one\nhunter2", "empty": "\n", "public": "A: hunter2"} {
+	for name, text := range map[string]string{
+		"good": "A: hunter2", "bare": "# one\nhunter2", "empty": "\n", "public": "A: hunter2",
+	} {
 		must(t, os.WriteFile(dir+"/"+name, []byte(text), 0o600))
 	}
 	must(t, os.Chmod(dir+"/public", 0o644))
+	const repeated = `sink 2 ("journald"): an earlier sink has that name`
 	const otlp, syslog = "type: otlp, address: 'https://a.test', ", "type: syslog, address: 'tls://a.test', "
 	for entry, want := range map[string]string{
 		"":                                                         `unknown type ""`,
-		"type: journald":                                           `sink 2 ("journald"): an earlier sink has that name`,
+		"type: journald":                                           repeated,
 		"type: journald, name: ../a":                               "not fit for a file",
 		"type: journald, format: cef":                              "use json or ocsf",
 		"type: journald, address: here":                            "full path",
@@ -47,7 +50,8 @@ func TestMistakes(t *testing.T) {
 	} {
 		var configs []Config
 		must(t, yaml.Unmarshal([]byte("[{type: journald}, {"+entry+"}]"), &configs))
-		if _, err := Prepare(configs, dir); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+		_, err := Prepare(configs, dir)
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("{%s}: got %v, want %q", entry, err, want)
 		}
 	}

@@ -24,13 +24,15 @@ func loadCursor(file string) (cursor, error) {
 	data, err := os.ReadFile(file)
 	if errors.Is(err, fs.ErrNotExist) {
 		return cursor{}, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return cursor{}, err
 	}
 	var c cursor
 	if err := json.Unmarshal(data, &c); err != nil {
 		return cursor{}, err
-	} else if c.Format != cursorFormat {
+	}
+	if c.Format != cursorFormat {
 		return cursor{}, fmt.Errorf("its format is %d, and this agentd reads %d", c.Format, cursorFormat)
 	}
 	return c, nil

@@ -22,40 +22,9 @@ const (
 	maxBatchBytes   = 512 << 10
 	// roundTime is how often a busy sink has its records confirmed, and saves its cursor.
 	roundTime = 2 * time.Second
-	// patience bounds each wait for a receiver.
-	patience = 30 * time.Second
-	minPause = 250 * time.Millisecond
-	maxPause = 30 * time.Second
+	minPause  = 250 * time.Millisecond
+	maxPause  = 30 * time.Second
 )
-
-// transport speaks one protocol. It connects when it first has to.
-type transport interface {
-	// send passes on records, in order, and says what became of them, also if it then failed.
-	send(ctx context.Context, batch []record) (receipt, error)
-	// confirm returns nil if all that send has taken since the last confirm is delivered.
-	confirm(ctx context.Context) error
-	// close drops the connection, if there is one.
-	close()
-}
-
-// receipt accounts for the start of a batch.
-type receipt struct {
-	// done records need never be sent again. The others wait for confirm.
-	done int
-	// refused of those were turned down for good.
-	refused int
-	// answer is the receiver's own words about that, or a warning.
-	answer string
-}
-
-// holdOff is a receiver's answer that it takes no records for now.
-type holdOff struct {
-	error
-	// pause is the least wait before the next attempt.
-	pause time.Duration
-	// answer is its own words. They may quote a record, and so stay out of events, which all users see.
-	answer string
-}
 
 // history is what outlasts a reload.
 type history struct {
@@ -97,7 +66,8 @@ type follower struct {
 }
 
 func (f *follower) event(op, reason string) {
-	f.note(audit.Event{Facts: audit.Facts{Kind: audit.Daemon, Op: op, Verdict: audit.Info, Target: f.name, Reason: reason}})
+	facts := audit.Facts{Kind: audit.Daemon, Op: op, Verdict: audit.Info, Target: f.name, Reason: reason}
+	f.note(audit.Event{Facts: facts})
 }
 
 func (f *follower) resume() {
@@ -144,11 +114,13 @@ var errRewound = errors.New("the cursor was moved back")
 
 // round waits for a record, sends what comes within roundTime, and has that confirmed.
 func (f *follower) round(ctx, stop context.Context) error {
-	f.batch, f.batchBytes, f.unconfirmed, f.next = nil, 0, 0, f.done.Seq+1
+	f.batch, f.batchBytes = nil, 0
+	f.next, f.unconfirmed = f.done.Seq+1, 0
 	if err := f.read(ctx, stop, true); err != nil {
 		return err
 	}
-	if f.drained = stop.Err() != nil; f.drained {
+	f.drained = stop.Err() != nil
+	if f.drained {
 		// Half of the time is kept for confirm, or a long backlog would be sent for nothing.
 		until, cancel := context.WithTimeout(ctx, drainTime/2)
 		defer cancel()
@@ -179,7 +151,8 @@ func (f *follower) read(ctx, until context.Context, follow bool) error {
 			return failure
 		}
 	}
-	err := f.log.EachEvent(until, f.log.After(f.next-1), audit.Filter{Viewer: audit.ViewAll()}, func(e *audit.Event, line []byte) error {
+	all := audit.Filter{Viewer: audit.ViewAll()}
+	err := f.log.EachEvent(until, f.log.After(f.next-1), all, func(e *audit.Event, line []byte) error {
 		if e.Seq >= f.next {
 			start()
 			failure = f.take(ctx, e, line)
@@ -197,7 +170,9 @@ func (f *follower) take(ctx context.Context, e *audit.Event, line []byte) error 
 		return err
 	}
 	f.batch = append(f.batch, record{Event: *e, line: bytes.Clone(line)})
-	if f.next, f.batchBytes = e.Seq+1, f.batchBytes+len(line); len(f.batch) < maxBatchRecords && f.batchBytes < maxBatchBytes {
+	f.batchBytes += len(line)
+	f.next = e.Seq + 1
+	if len(f.batch) < maxBatchRecords && f.batchBytes < maxBatchBytes {
 		return nil
 	}
 	return f.flush(ctx)
@@ -215,7 +190,10 @@ func (f *follower) check(e *audit.Event) error {
 		f.done = cursor{cursorFormat, e.Seq - 1, e.Prev}
 		f.position.Store(f.done.Seq)
 		f.gap = f.log.WholeFrom()
-	} else if from := max(f.next, f.gap); e.Seq > from && e.Prev != f.lastRead() { // seqs given up after a crash leave the chain whole
+		return nil
+	}
+	// Seqs that were given up after a crash leave the chain whole, and are no gap.
+	if from := max(f.next, f.gap); e.Seq > from && e.Prev != f.lastRead() {
 		f.gap = e.Seq
 		f.dropped.Add(e.Seq - from)
 		f.missed = gaps{cmp.Or(f.missed.first, from), e.Seq - 1, f.missed.count + e.Seq - from}
@@ -239,7 +217,8 @@ func (f *follower) noteGaps() {
 func (f *follower) lastRead() string {
 	if n := len(f.batch); n > 0 {
 		return f.batch[n-1].digest()
-	} else if f.unconfirmed > 0 {
+	}
+	if f.unconfirmed > 0 {
 		return f.last.Digest
 	}
 	return f.done.Digest
@@ -248,7 +227,8 @@ func (f *follower) lastRead() string {
 func (f *follower) flush(ctx context.Context) error {
 	f.noteGaps()
 	batch := f.batch
-	if f.batch, f.batchBytes = nil, 0; len(batch) == 0 {
+	f.batch, f.batchBytes = nil, 0
+	if len(batch) == 0 {
 		return nil
 	}
 	f.news = f.news || slices.ContainsFunc(batch, record.isNews)
@@ -259,13 +239,15 @@ func (f *follower) flush(ctx context.Context) error {
 			f.answer = r.answer
 			slog.Warn("a sink's receiver complains", "sink", f.name, "refused", r.refused, "answer", r.answer)
 		}
-		// To note that such a note was refused would never end.
+		// A refusal of nothing but the sinks' own events is not noted: that note could be refused too, for ever.
 		if r.refused > 0 && slices.ContainsFunc(done, record.isNews) {
-			f.event(opRefused, fmt.Sprintf("The receiver refused %d of records %d to %d for good.", r.refused, done[0].Seq, done[r.done-1].Seq))
+			f.event(opRefused, fmt.Sprintf("The receiver refused %d of records %d to %d for good.",
+				r.refused, done[0].Seq, done[r.done-1].Seq))
 		}
 		f.delivered(done[r.done-1].cursor(), r.done-r.refused)
 	}
-	f.last, f.unconfirmed = batch[len(batch)-1].cursor(), f.unconfirmed+len(batch)-r.done
+	f.last = batch[len(batch)-1].cursor()
+	f.unconfirmed += len(batch) - r.done
 	return err
 }
 
@@ -288,7 +270,8 @@ func (f *follower) failed(err error) time.Duration {
 	held, _ := errors.AsType[holdOff](err)
 	if !f.outage && f.news {
 		f.outage = true
-		slog.Warn("a sink is down; its records wait in the log", "sink", f.name, "error", err, "answer", held.answer)
+		slog.Warn("a sink is down; its records wait in the log",
+			"sink", f.name, "error", err, "answer", held.answer)
 		f.event(opDown, fmt.Sprintf("Records from %d on wait in the log: %v.", f.done.Seq+1, err))
 	}
 	f.pause = min(max(2*f.pause, minPause), maxPause)

@@ -20,7 +20,9 @@ type headers struct {
 }
 
 func (c *Config) readHeaders(dir string) (headers, error) {
-	h := headers{Header: http.Header{"Content-Type": {"application/json"}, "User-Agent": {"agentd/" + version.Version}}}
+	h := headers{Header: http.Header{
+		"Content-Type": {"application/json"}, "User-Agent": {"agentd/" + version.Version},
+	}}
 	for name, value := range c.Headers {
 		if problem := h.add(name, value); problem != "" {
 			return h, fmt.Errorf("an entry of headers %s", problem)
@@ -33,7 +35,8 @@ func (c *Config) readHeaders(dir string) (headers, error) {
 		}
 		found := false
 		for i, line := range strings.Split(string(data), "\n") {
-			if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+			line = strings.TrimSpace(line)
+			if line == "" || line[0] == '#' {
 				continue
 			}
 			found = true
@@ -50,11 +53,15 @@ func (c *Config) readHeaders(dir string) (headers, error) {
 	return h, nil
 }
 
+var ownHeaders = []string{
+	"Host", "Content-Type", "Content-Encoding", "Content-Length", "Transfer-Encoding", "Accept-Encoding",
+}
+
 func (h *headers) add(name, value string) (problem string) {
 	switch {
-	case !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) || strings.TrimSpace(value) == "":
+	case !httpguts.ValidHeaderFieldName(name), !httpguts.ValidHeaderFieldValue(value), strings.TrimSpace(value) == "":
 		return `is not a header; write it as "Name: value"`
-	case slices.Contains([]string{"Host", "Content-Type", "Content-Encoding", "Content-Length", "Transfer-Encoding", "Accept-Encoding"}, http.CanonicalHeaderKey(name)):
+	case slices.Contains(ownHeaders, http.CanonicalHeaderKey(name)):
 		return fmt.Sprintf("sets %s, which agentd does itself; remove it", name)
 	}
 	h.Set(name, value)

@@ -46,13 +46,14 @@ func (j *journald) send(ctx context.Context, batch []record) (r receipt, err err
 	}
 	conn := j.conn
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	if err := conn.SetWriteDeadline(time.Now().Add(patience)); err != nil {
+	if err := conn.SetWriteDeadline(time.Now().Add(timeout)); err != nil {
 		return r, err
 	}
 	var entry []byte
 	for ; r.done < len(batch); r.done++ {
 		entry = j.appendEntry(entry[:0], &batch[r.done])
-		if _, err = conn.Write(entry); errors.Is(err, unix.EMSGSIZE) || errors.Is(err, unix.ENOBUFS) {
+		_, err = conn.Write(entry)
+		if errors.Is(err, unix.EMSGSIZE) || errors.Is(err, unix.ENOBUFS) {
 			err = j.sendAsFile(entry)
 		}
 		if err != nil {
@@ -66,7 +67,7 @@ func (j *journald) send(ctx context.Context, batch []record) (r receipt, err err
 func (j *journald) appendEntry(entry []byte, r *record) []byte {
 	field := func(name, value string) {
 		if value != "" {
-			entry = append(append(append(append(entry, name...), '='), text.Line(value)...), '\n')
+			entry = append(entry, name+"="+text.Line(value)+"\n"...)
 		}
 	}
 	field("MESSAGE", r.summary())
@@ -95,7 +96,7 @@ func (j *journald) appendEntry(entry []byte, r *record) []byte {
 		field("AGENTD_UID", fmt.Sprint(r.Process.UID))
 		field("AGENTD_EXE", r.Process.Exe)
 	}
-	return append(append(append(entry, "AGENTD_RECORD="...), j.format(r)...), '\n')
+	return fmt.Appendf(entry, "AGENTD_RECORD=%s\n", j.format(r))
 }
 
 // sendAsFile passes an entry that is too long for a datagram in a sealed file.
@@ -109,7 +110,8 @@ func (j *journald) sendAsFile(entry []byte) error {
 	if _, err := file.Write(entry); err != nil {
 		return err
 	}
-	if _, err := unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SEAL|unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_WRITE); err != nil {
+	const seals = unix.F_SEAL_SEAL | unix.F_SEAL_SHRINK | unix.F_SEAL_GROW | unix.F_SEAL_WRITE
+	if _, err := unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, seals); err != nil {
 		return err
 	}
 	// WriteMsgUnix refuses a connected datagram socket.

@@ -27,6 +27,13 @@ const (
 	appLifecycle    ocsfClass = 6002
 )
 
+// The activities of the classes that have several, by op. Those of the network are Open, Reset and Traffic.
+var (
+	appActivities     = map[string]int{audit.OpStart: 3, audit.OpStop: 4}
+	fileActivities    = map[string]int{"read": 2, "write": 3, "delete": 4}
+	networkActivities = map[string]int{audit.OpConnect: 1, audit.OpAccept: 1, audit.OpCut: 3, audit.OpSend: 6}
+)
+
 // Every enumeration of the schema has these.
 const (
 	unknownID = 0
@@ -124,7 +131,10 @@ func asOCSF(r *record) []byte {
 	product := ocsfProduct{"agentd", "agentd", version.Version}
 	e := ocsfEvent{
 		Time: r.Time.UnixMilli(), Count: r.Count, Message: r.Reason, Policy: ocsfNamed{Name: r.Rule},
-		Metadata: ocsfMetadata{ocsfVersion, product, [...]string{"host", "security_control"}, r.Seq, r.digest(), string(r.Kind) + "." + r.Op},
+		Metadata: ocsfMetadata{
+			Version: ocsfVersion, Product: product, Profiles: [...]string{"host", "security_control"},
+			Sequence: r.Seq, UID: r.digest(), Code: string(r.Kind) + "." + r.Op,
+		},
 		Device:   ocsfDevice{unknownID, r.Host},
 		Actor:    ocsfActor{App: "agentd"},
 		Unmapped: ocsfUnmapped{r.Sandbox, r.Verdict, r.Target, r.Detail, r.Layer, r.Quiet, r.whole != "", r.Prev},
@@ -133,7 +143,8 @@ func asOCSF(r *record) []byte {
 		e.Actor = ocsfActor{User: ocsfNamed{UID: fmt.Sprint(r.Sandbox.UID)}, Session: ocsfNamed{UID: r.Sandbox.ID}}
 	}
 	if p := r.Process; p.PID != 0 {
-		e.Actor.App, e.Actor.Process = "", ocsfProcess{PID: p.PID, File: fileAt(p.Exe), User: ocsfNamed{UID: fmt.Sprint(p.UID)}}
+		e.Actor.App = ""
+		e.Actor.Process = ocsfProcess{PID: p.PID, File: fileAt(p.Exe), User: ocsfNamed{UID: fmt.Sprint(p.UID)}}
 		if p.PPID != 0 {
 			e.Actor.Process.Parent = &ocsfProcess{PID: p.PPID}
 		}
@@ -154,7 +165,8 @@ func asOCSF(r *record) []byte {
 	default:
 		e.Action, e.Disposition = 3, 17 // Observed, Logged
 	}
-	if e.classify(r); e.Activity == 0 {
+	e.classify(r)
+	if e.Activity == 0 {
 		e.Activity, e.ActivityName = otherID, r.Op
 	}
 	e.Category, e.Type = int(e.Class)/1000, int(e.Class)*100+e.Activity
@@ -165,24 +177,30 @@ func asOCSF(r *record) []byte {
 // for the op. A record that lacks what a class requires stays a base event.
 func (e *ocsfEvent) classify(r *record) {
 	switch {
-	case r.Kind == audit.Daemon && (r.Op == "start" || r.Op == "stop"):
-		e.Class, e.Activity, e.App = appLifecycle, map[string]int{"start": 3, "stop": 4}[r.Op], e.Metadata.Product
+	case r.Kind == audit.Daemon && (r.Op == audit.OpStart || r.Op == audit.OpStop):
+		e.Class, e.Activity = appLifecycle, appActivities[r.Op]
+		e.App = e.Metadata.Product
 	case r.Target == "":
 		e.Class = baseEvent
 	case r.Kind == audit.File:
-		e.Class, e.Activity, e.File = fileActivity, map[string]int{"read": 2, "write": 3, "delete": 4}[r.Op], fileAt(r.Target)
+		e.Class, e.Activity = fileActivity, fileActivities[r.Op]
+		e.File = fileAt(r.Target)
 	case r.Kind == audit.Exec && r.Process.PID != 0:
 		e.Class, e.Activity = processActivity, 1 // Launch
-		e.Process, e.Unmapped.Detail = ocsfProcess{PID: r.Process.PID, Command: r.Detail, File: fileAt(r.Target)}, ""
+		e.Process = ocsfProcess{PID: r.Process.PID, Command: r.Detail, File: fileAt(r.Target)}
+		e.Unmapped.Detail = ""
 	case r.Kind == audit.Syscall:
-		e.Class, e.Activity, e.Kernel = kernelActivity, 4, ocsfFile{Type: 2, Name: r.Target} // Invoke, System Call
+		e.Class, e.Activity = kernelActivity, 4      // Invoke
+		e.Kernel = ocsfFile{Type: 2, Name: r.Target} // System Call
 	case r.Kind == audit.DNS:
-		e.Class, e.Activity, e.Query, e.Source = dnsActivity, 1, ocsfEndpoint{Hostname: r.Target}, ocsfEndpoint{Hostname: r.Host} // Query
+		e.Class, e.Activity = dnsActivity, 1 // Query
+		e.Source, e.Query = ocsfEndpoint{Hostname: r.Host}, ocsfEndpoint{Hostname: r.Target}
 	case r.Kind == audit.Net, r.Kind == audit.Socket:
-		e.Class, e.Activity = networkActivity, map[string]int{"connect": 1, "accept": 1, "cut": 3, "send": 6}[r.Op] // Open, Reset, Traffic
-		if e.Source, e.Destination = (ocsfEndpoint{Hostname: r.Host}), endpointAt(r.Target); r.Kind == audit.Socket {
+		e.Class, e.Activity = networkActivity, networkActivities[r.Op]
+		e.Source, e.Destination = ocsfEndpoint{Hostname: r.Host}, endpointAt(r.Target)
+		if r.Kind == audit.Socket {
 			e.Destination = ocsfEndpoint{Name: r.Target}
-		} else if r.Op == "accept" {
+		} else if r.Op == audit.OpAccept {
 			e.Source, e.Destination = e.Destination, e.Source
 		}
 	}

@@ -49,7 +49,8 @@ func prepareOTLP(c *Config, dir string, f format) (func() transport, error) {
 	ip, _ := netip.ParseAddr(u.Hostname())
 	if c.HeadersFile != "" && u.Scheme == "http" && !ip.IsLoopback() && u.Hostname() != "localhost" {
 		return nil, errors.New("the secrets of headers_file would cross the network unencrypted; use https://")
-	} else if c.Compression != "" && c.Compression != "gzip" && c.Compression != "none" {
+	}
+	if c.Compression != "" && c.Compression != "gzip" && c.Compression != "none" {
 		return nil, fmt.Errorf("unknown compression %q; use gzip or none", c.Compression)
 	}
 	o := otlp{url: u.String(), gzip: c.Compression != "none", format: f, size: cmp.Or(c.MaxSize, math.MaxInt)}
@@ -61,8 +62,10 @@ func prepareOTLP(c *Config, dir string, f format) (func() transport, error) {
 		return nil, err
 	}
 	o.client = &http.Client{
-		Timeout:   patience,
-		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: secure, IdleConnTimeout: time.Minute},
+		Timeout: timeout,
+		Transport: &http.Transport{
+			Proxy: http.ProxyFromEnvironment, TLSClientConfig: secure, IdleConnTimeout: time.Minute,
+		},
 		// A redirect would take the headers elsewhere, or turn the POST into a GET that succeeds.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
@@ -151,7 +154,8 @@ func (o *otlp) post(ctx context.Context, batch []record) (receipt, error) {
 	if wrapped, ok := errors.AsType[*url.Error](err); ok {
 		// The URL's query may hold a secret, and a garbled response is quoted.
 		return receipt{}, errors.New(o.headers.redact(wrapped.Err.Error()))
-	} else if err != nil {
+	}
+	if err != nil {
 		return receipt{}, err
 	}
 	defer response.Body.Close()
@@ -166,9 +170,13 @@ func (o *otlp) post(ctx context.Context, batch []record) (receipt, error) {
 		}
 		// A partial success does not say which records it rejects, and must not be sent again.
 		rejected, _ := answer.PartialSuccess.Rejected.Int64()
-		return receipt{len(batch), int(min(max(rejected, 0), int64(len(batch)))), o.headers.redact(answer.PartialSuccess.Message)}, nil
+		refused := int(min(max(rejected, 0), int64(len(batch))))
+		return receipt{len(batch), refused, o.headers.redact(answer.PartialSuccess.Message)}, nil
 	}
-	held := holdOff{fmt.Errorf("the receiver answered %d %s", status, http.StatusText(status)), refusalPause, o.headers.redact(cmp.Or(answer.Message, string(body)))}
+	held := holdOff{
+		error: fmt.Errorf("the receiver answered %d %s", status, http.StatusText(status)),
+		pause: refusalPause, answer: o.headers.redact(cmp.Or(answer.Message, string(body))),
+	}
 	switch status {
 	case http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
 		held.pause = retryAfter(response.Header.Get("Retry-After"))
@@ -176,7 +184,8 @@ func (o *otlp) post(ctx context.Context, batch []record) (receipt, error) {
 		return receipt{}, badRequest{held, status}
 	default:
 		// The protocol would have these records dropped, but an expired token must not empty the log.
-		held.error = fmt.Errorf("%w, and takes no logs; check the address and the headers, then reload agentd", held.error)
+		held.error = fmt.Errorf("%w, and takes no logs; check the address and the headers, then reload agentd",
+			held.error)
 	}
 	return receipt{}, held
 }
@@ -185,7 +194,8 @@ func (o *otlp) post(ctx context.Context, batch []record) (receipt, error) {
 func retryAfter(value string) time.Duration {
 	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil || errors.Is(err, strconv.ErrRange) {
 		return min(time.Duration(seconds)*time.Second, maxRetryAfter)
-	} else if date, err := http.ParseTime(value); err == nil {
+	}
+	if date, err := http.ParseTime(value); err == nil {
 		return min(time.Until(date), maxRetryAfter)
 	}
 	return 0

@@ -77,7 +77,8 @@ func (o *otlp) export(batch []record) (e otlpExport) {
 			logs.ScopeLogs[0].Scope.Name = "agentd"
 			e.ResourceLogs = append(e.ResourceLogs, logs)
 		}
-		out := otlpRecord{Time: r.Time.UnixNano(), Observed: now, Body: otlpValue{String: string(o.format.fit(r, o.size))}}
+		out := otlpRecord{Time: r.Time.UnixNano(), Observed: now}
+		out.Body.String = string(o.format.fit(r, o.size))
 		switch r.severity() {
 		case info:
 			out.Severity, out.Level = 9, "INFO"

@@ -3,9 +3,6 @@ package sink
 import (
 	"bytes"
 	"cmp"
-	"crypto/sha256"
-	"encoding/hex"
-	"encoding/json"
 	"fmt"
 	"strings"
 
@@ -36,8 +33,7 @@ func (r *record) digest() string {
 	if r.whole != "" {
 		return r.whole
 	}
-	sum := sha256.Sum256(r.line)
-	return hex.EncodeToString(sum[:])
+	return audit.Digest(r.line)
 }
 
 func (r *record) cursor() cursor { return cursor{cursorFormat, r.Seq, r.digest()} }
@@ -59,7 +55,7 @@ const facility = 10
 
 func (r *record) severity() severity {
 	switch {
-	case r.Kind == audit.Daemon && (r.Op == audit.OpLost || r.Op == "recover"), !r.isNews() && r.Op != opUp:
+	case r.Kind == audit.Daemon && (r.Op == audit.OpLost || r.Op == audit.OpRecover), !r.isNews() && r.Op != opUp:
 		return warning
 	case r.Verdict == audit.Allow, r.Verdict == audit.Info:
 		return info
@@ -93,7 +89,9 @@ func (f format) fit(r *record, size int) []byte {
 	whole := r.digest()
 	for limit := size; len(out) > size && limit > 0; limit = limit * 3 / 4 {
 		short := record{Event: r.Event, whole: whole}
-		for _, s := range []*string{&short.Target, &short.Detail, &short.Rule, &short.Reason, &short.Process.Exe} {
+		short.Sources, short.Settles = nil, nil // which Reason and Detail repeat
+		short.Rule = text.Clip(short.Rule, limit)
+		for _, s := range short.Texts() {
 			*s = text.Clip(*s, limit)
 		}
 		out = f(&short)
@@ -104,9 +102,7 @@ func (f format) fit(r *record, size int) []byte {
 // marshal is for this package's own structs, which always encode.
 func marshal[T any](v T) []byte {
 	var b bytes.Buffer
-	out := json.NewEncoder(&b)
-	out.SetEscapeHTML(false)
-	if err := out.Encode(v); err != nil {
+	if err := audit.NewEncoder(&b).Encode(v); err != nil {
 		panic(err)
 	}
 	return bytes.TrimSuffix(b.Bytes(), []byte("\n"))

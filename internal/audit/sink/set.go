@@ -45,7 +45,8 @@ type Set struct {
 
 // New returns a set with no sinks. Their outages and losses are passed to note.
 func New(log *store.Log, stateDir string, note func(audit.Event)) *Set {
-	s := &Set{log: log, dir: filepath.Join(stateDir, "sinks"), note: note, halt: func() {}, history: map[string]*history{}}
+	s := &Set{log: log, dir: filepath.Join(stateDir, "sinks"), note: note, halt: func() {}}
+	s.history = map[string]*history{}
 	s.followers.Store(new([]*follower))
 	return s
 }
@@ -67,7 +68,8 @@ func (s *Set) Apply(p *Plan) {
 		if s.history[spec.name] == nil {
 			s.history[spec.name] = new(history)
 		}
-		f := &follower{spec: spec, history: s.history[spec.name], log: s.log, note: s.note, file: filepath.Join(s.dir, spec.name+".json")}
+		file := filepath.Join(s.dir, spec.name+".json")
+		f := &follower{spec: spec, history: s.history[spec.name], log: s.log, note: s.note, file: file}
 		f.resume()
 		followers = append(followers, f)
 		running.Go(func() { f.run(ctx, stop) })

@@ -24,8 +24,8 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// bench is a real log with one sink, which it also is. Its tests run on synctest's clock.
-type bench struct {
+// fixture is a real log with one sink, and is itself the sink's transport. Its tests run on synctest's clock.
+type fixture struct {
 	*testing.T
 	dir string
 	log *store.Log
@@ -38,16 +38,16 @@ type bench struct {
 	notes    []string
 }
 
-func onBench(t *testing.T, test func(*bench)) {
+func withFixture(t *testing.T, test func(*fixture)) {
 	synctest.Test(t, func(t *testing.T) {
-		b := &bench{T: t, dir: t.TempDir()}
+		b := &fixture{T: t, dir: t.TempDir()}
 		b.open()
 		defer b.shut()
 		test(b)
 	})
 }
 
-func (b *bench) open() {
+func (b *fixture) open() {
 	var err error
 	b.log, err = store.Open(b.dir + "/audit")
 	must(b.T, err)
@@ -59,21 +59,22 @@ func (b *bench) open() {
 	})
 }
 
-func (b *bench) shut() {
+func (b *fixture) shut() {
 	b.set.Close()
 	must(b.T, b.log.Close())
 }
 
-func (b *bench) apply() { b.set.Apply(&Plan{[]spec{{"it", func() transport { return b }}}}) }
+func (b *fixture) apply() { b.set.Apply(&Plan{[]spec{{"it", func() transport { return b }}}}) }
 
-func (b *bench) add(name string, n int) {
+func (b *fixture) add(name string, n int) {
 	for i := range n {
-		b.log.Add(audit.Event{Facts: audit.Facts{Kind: audit.File, Op: "read", Verdict: audit.Deny, Target: fmt.Sprint(name, i)}})
+		facts := audit.Facts{Kind: audit.File, Op: "read", Verdict: audit.Deny, Target: fmt.Sprint(name, i)}
+		b.log.Add(audit.Event{Facts: facts})
 	}
 	b.log.Flush()
 }
 
-func (b *bench) failWith(f func(context.Context) error) {
+func (b *fixture) failWith(f func(context.Context) error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.fail = f
@@ -81,10 +82,11 @@ func (b *bench) failWith(f func(context.Context) error) {
 
 func down(context.Context) error { return errors.New("down") }
 
-func (b *bench) send(ctx context.Context, batch []record) (receipt, error) {
+func (b *fixture) send(ctx context.Context, batch []record) (receipt, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.attempts = append(b.attempts, time.Now()); b.fail != nil {
+	b.attempts = append(b.attempts, time.Now())
+	if b.fail != nil {
 		if err := b.fail(ctx); err != nil {
 			return receipt{}, err
 		}
@@ -95,11 +97,11 @@ func (b *bench) send(ctx context.Context, batch []record) (receipt, error) {
 	return receipt{done: len(batch)}, nil
 }
 
-func (*bench) confirm(context.Context) error { return nil }
-func (*bench) close()                        {}
+func (*fixture) confirm(context.Context) error { return nil }
+func (*fixture) close()                        {}
 
 // want lets an hour pass, and checks what has been sent and noted since it was last called.
-func (b *bench) want(from, to uint64, notes ...string) {
+func (b *fixture) want(from, to uint64, notes ...string) {
 	b.Helper()
 	time.Sleep(time.Hour)
 	b.mu.Lock()
@@ -115,7 +117,7 @@ func (b *bench) want(from, to uint64, notes ...string) {
 }
 
 func TestGoesOnFromItsCursor(t *testing.T) {
-	onBench(t, func(b *bench) {
+	withFixture(t, func(b *fixture) {
 		b.add("a", 2000)
 		b.apply()
 		b.want(1, 2000)
@@ -131,7 +133,7 @@ func TestGoesOnFromItsCursor(t *testing.T) {
 }
 
 func TestOutage(t *testing.T) {
-	onBench(t, func(b *bench) {
+	withFixture(t, func(b *fixture) {
 		b.failWith(down)
 		b.apply()
 		b.add("a", 3)
@@ -144,14 +146,16 @@ func TestOutage(t *testing.T) {
 		if s := b.set.Status()[0]; !s.Up || s.Lag != 0 || s.Sent != 5 {
 			t.Errorf("after the outage: %+v", s)
 		}
-		if first, tenth, next := b.attempts[1].Sub(b.attempts[0]), b.attempts[10].Sub(b.attempts[9]), b.attempts[11].Sub(b.attempts[10]); first > minPause || tenth < maxPause/2 || tenth == next {
+		first := b.attempts[1].Sub(b.attempts[0])
+		tenth, next := b.attempts[10].Sub(b.attempts[9]), b.attempts[11].Sub(b.attempts[10])
+		if first > minPause || tenth < maxPause/2 || tenth == next {
 			t.Errorf("the pauses were %v, and later %v and %v", first, tenth, next)
 		}
 	})
 }
 
 func TestWaitsAsLongAsItIsAsked(t *testing.T) {
-	onBench(t, func(b *bench) {
+	withFixture(t, func(b *fixture) {
 		b.failWith(func(ctx context.Context) error { return holdOff{error: down(ctx), pause: 40 * time.Minute} })
 		b.apply()
 		b.add("a", 1)
@@ -163,7 +167,7 @@ func TestWaitsAsLongAsItIsAsked(t *testing.T) {
 }
 
 func TestFlappingComesToRest(t *testing.T) {
-	onBench(t, func(b *bench) {
+	withFixture(t, func(b *fixture) {
 		b.failWith(func(ctx context.Context) error {
 			if len(b.attempts)%2 == 1 {
 				return down(ctx)
@@ -177,7 +181,7 @@ func TestFlappingComesToRest(t *testing.T) {
 }
 
 func TestCloseLeavesAStalledSendUnsent(t *testing.T) {
-	onBench(t, func(b *bench) {
+	withFixture(t, func(b *fixture) {
 		b.failWith(func(ctx context.Context) error {
 			<-ctx.Done()
 			return ctx.Err()
@@ -186,7 +190,8 @@ func TestCloseLeavesAStalledSendUnsent(t *testing.T) {
 		b.add("a", 600)
 		synctest.Wait()
 		start := time.Now()
-		if b.shut(); time.Since(start) > drainTime {
+		b.shut()
+		if time.Since(start) > drainTime {
 			t.Errorf("closing took %v", time.Since(start))
 		}
 		b.failWith(nil)
@@ -197,7 +202,7 @@ func TestCloseLeavesAStalledSendUnsent(t *testing.T) {
 }
 
 // expire does what retention does, and leaves the records after seq.
-func (b *bench) expire(seq int) {
+func (b *fixture) expire(seq int) {
 	b.shut()
 	files, err := filepath.Glob(b.dir + "/audit/*.jsonl")
 	must(b.T, err)
@@ -213,7 +218,7 @@ func (b *bench) expire(seq int) {
 }
 
 func TestGapsBetweenKeptDenialsAreNotedTogether(t *testing.T) {
-	flood := func(b *bench) {
+	flood := func(b *fixture) {
 		b.log.Retain(store.Retention{Size: 1 << 20})
 		for i := range 10_000 {
 			e := audit.Event{Facts: audit.Facts{Kind: audit.File, Verdict: audit.Allow, Target: fmt.Sprint(i)}}
@@ -224,7 +229,7 @@ func TestGapsBetweenKeptDenialsAreNotedTogether(t *testing.T) {
 		}
 		b.log.Flush()
 	}
-	onBench(t, func(b *bench) {
+	withFixture(t, func(b *fixture) {
 		b.apply()
 		b.add("a", 1)
 		b.want(1, 1)
@@ -236,12 +241,12 @@ func TestGapsBetweenKeptDenialsAreNotedTogether(t *testing.T) {
 		s := b.set.Status()[0]
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		if len(b.notes) != 1 || !strings.HasPrefix(b.notes[0], "sink_gap: Of records 3 to") || !slices.Contains(b.got, 102) ||
-			s.Dropped == 0 || 1+s.Sent+s.Dropped != b.log.Seq() {
+		if len(b.notes) != 1 || !strings.HasPrefix(b.notes[0], "sink_gap: Of records 3 to") ||
+			!slices.Contains(b.got, 102) || s.Dropped == 0 || 1+s.Sent+s.Dropped != b.log.Seq() {
 			b.Errorf("noted %q, with %+v", b.notes, s)
 		}
 	})
-	onBench(t, func(b *bench) { // a new sink has missed nothing
+	withFixture(t, func(b *fixture) { // a new sink has missed nothing
 		flood(b)
 		b.apply()
 		time.Sleep(time.Hour)
@@ -252,7 +257,7 @@ func TestGapsBetweenKeptDenialsAreNotedTogether(t *testing.T) {
 }
 
 func TestGap(t *testing.T) {
-	onBench(t, func(b *bench) {
+	withFixture(t, func(b *fixture) {
 		b.failWith(down)
 		b.apply()
 		b.add("a", 9)
@@ -266,7 +271,7 @@ func TestGap(t *testing.T) {
 			t.Errorf("%+v", s)
 		}
 	})
-	onBench(t, func(b *bench) { // a new sink has missed nothing
+	withFixture(t, func(b *fixture) { // a new sink has missed nothing
 		b.add("a", 9)
 		b.expire(6)
 		b.apply()
@@ -275,9 +280,13 @@ func TestGap(t *testing.T) {
 }
 
 func TestSendsAgainWhenTheCursorDoesNotFit(t *testing.T) {
-	for _, cursor := range []string{``, `{"format":2,"seq":3}`, `{"format":1,"seq":30}`, `{"format":1,"seq":3,"digest":"another"}`, `{"format":1,"seq":5,"digest":"another"}`} {
-		onBench(t, func(b *bench) {
-			must(t, errors.Join(os.Mkdir(b.dir+"/sinks", 0o700), os.WriteFile(b.dir+"/sinks/it.json", []byte(cursor), 0o600)))
+	for _, cursor := range []string{
+		``, `{"format":2,"seq":3}`, `{"format":1,"seq":30}`,
+		`{"format":1,"seq":3,"digest":"another"}`, `{"format":1,"seq":5,"digest":"another"}`,
+	} {
+		withFixture(t, func(b *fixture) {
+			must(t, os.Mkdir(b.dir+"/sinks", 0o700))
+			must(t, os.WriteFile(b.dir+"/sinks/it.json", []byte(cursor), 0o600))
 			b.add("a", 5)
 			b.apply()
 			b.add("b", 1)
@@ -287,7 +296,7 @@ func TestSendsAgainWhenTheCursorDoesNotFit(t *testing.T) {
 }
 
 func TestSendsOnWhenTheCursorCannotBeSaved(t *testing.T) {
-	onBench(t, func(b *bench) {
+	withFixture(t, func(b *fixture) {
 		must(t, os.MkdirAll(b.dir+"/sinks/it.json.new", 0o700))
 		b.apply()
 		b.add("a", 5)
@@ -299,7 +308,7 @@ func TestSendsOnWhenTheCursorCannotBeSaved(t *testing.T) {
 
 func TestSeqsGivenUpAtAPowerCutAreNoGap(t *testing.T) {
 	for _, sent := range []bool{true, false} {
-		onBench(t, func(b *bench) {
+		withFixture(t, func(b *fixture) {
 			b.add("a", 2)
 			b.apply()
 			b.want(1, 2)
@@ -312,7 +321,8 @@ func TestSeqsGivenUpAtAPowerCutAreNoGap(t *testing.T) {
 			b.open()
 			b.apply()
 			time.Sleep(time.Hour)
-			if s := b.set.Status()[0]; s.Dropped != 0 || s.Lag != 0 || len(b.notes) > 0 || !slices.Equal(b.got, []uint64{3, 101}) {
+			s := b.set.Status()[0]
+			if s.Dropped != 0 || s.Lag != 0 || len(b.notes) > 0 || !slices.Equal(b.got, []uint64{3, 101}) {
 				t.Errorf("%+v; sent %v and noted %q", s, b.got, b.notes)
 			}
 		})

@@ -41,7 +41,8 @@ func prepareSyslog(c *Config, dir string, f format) (func() transport, error) {
 	u, err := c.address("tcp", "tls", "tls://logs.example.com:6514")
 	if err != nil {
 		return nil, err
-	} else if u.Path != "" && u.Path != "/" || u.RawQuery != "" {
+	}
+	if u.Path != "" && u.Path != "/" || u.RawQuery != "" {
 		return nil, errors.New("a syslog address has only a host and a port; remove the rest")
 	}
 	s, port := syslog{format: f, size: cmp.Or(c.MaxSize, syslogSize)}, "514"
@@ -56,7 +57,7 @@ func prepareSyslog(c *Config, dir string, f format) (func() transport, error) {
 }
 
 func (s *syslog) connect(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", s.address)
 	if err != nil {
@@ -75,13 +76,15 @@ func (s *syslog) connect(ctx context.Context) error {
 	go func() {
 		n, err := conn.Read(make([]byte, 1))
 		if n > 0 {
-			err = errors.New("the receiver answered, which no syslog server does; check the port, and whether it expects TLS")
+			err = errors.New("the receiver answered, which no syslog server does; " +
+				"check the port, and whether it expects TLS")
 		} else if errors.Is(err, io.EOF) {
 			err = nil
 		}
 		ended <- err
 	}()
-	s.tcp, s.conn, s.ended = tcp, conn, ended
+	s.tcp, s.conn = tcp, conn
+	s.ended = ended
 	return nil
 }
 
@@ -97,7 +100,7 @@ func (s *syslog) send(ctx context.Context, batch []record) (receipt, error) {
 	for i := range batch {
 		frames = s.appendFrame(frames, &batch[i])
 	}
-	if err := s.conn.SetWriteDeadline(time.Now().Add(patience)); err != nil {
+	if err := s.conn.SetWriteDeadline(time.Now().Add(timeout)); err != nil {
 		return receipt{}, err
 	}
 	_, err := s.conn.Write(frames)
@@ -109,7 +112,8 @@ func (s *syslog) send(ctx context.Context, batch []record) (receipt, error) {
 }
 
 func (s *syslog) appendFrame(frames []byte, r *record) []byte {
-	header := fmt.Sprintf("<%d>1 %s %s agentd - %s - ", facility*8+r.severity(), r.Time.Format(timeLayout), word(r.Host), word(string(r.Kind)))
+	header := fmt.Sprintf("<%d>1 %s %s agentd - %s - ",
+		facility*8+r.severity(), r.Time.Format(timeLayout), word(r.Host), word(string(r.Kind)))
 	body := s.format.fit(r, s.size-len(header))
 	return append(fmt.Appendf(frames, "%d %s", len(header)+len(body), header), body...)
 }
@@ -148,8 +152,8 @@ func (s *syslog) confirm(ctx context.Context) error {
 	select {
 	case err := <-s.ended:
 		return err
-	case <-time.After(patience):
-		return fmt.Errorf("the receiver did not read to the end of the connection within %v", patience)
+	case <-time.After(timeout):
+		return fmt.Errorf("the receiver did not read to the end of the connection within %v", timeout)
 	}
 }
 

@@ -25,13 +25,15 @@ func (t TLS) load(dir, host string) (*tls.Config, error) {
 		if err != nil {
 			return nil, err
 		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(pem) {
 			return nil, fmt.Errorf("tls.ca %s holds no certificate; name a file in PEM form", t.CA)
 		}
 	}
 	if t.Cert == "" && t.Key == "" {
 		return config, nil
-	} else if t.Cert == "" || t.Key == "" {
+	}
+	if t.Cert == "" || t.Key == "" {
 		return nil, errors.New("a client certificate needs both tls.cert and tls.key; add the other")
 	}
 	cert, err := readFile(dir, t.Cert, "tls.cert", false)
@@ -44,7 +46,8 @@ func (t TLS) load(dir, host string) (*tls.Config, error) {
 	}
 	pair, err := tls.X509KeyPair(cert, key)
 	if err != nil {
-		return nil, fmt.Errorf("tls.cert and tls.key are not a pair (%w); name a certificate and its unencrypted key, in PEM form", err)
+		return nil, fmt.Errorf("tls.cert and tls.key are not a pair (%w); "+
+			"name a certificate and its unencrypted key, in PEM form", err)
 	}
 	config.Certificates = []tls.Certificate{pair}
 	return config, nil

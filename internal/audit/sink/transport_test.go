@@ -22,13 +22,17 @@ import (
 
 func records(targets ...string) (batch []record) {
 	for i, target := range targets {
-		batch = append(batch, recordOf(audit.Facts{Kind: audit.File, Op: "read", Verdict: audit.Deny, Target: target}, i+1))
+		facts := audit.Facts{Kind: audit.File, Op: "read", Verdict: audit.Deny, Target: target}
+		batch = append(batch, recordOf(facts, i+1))
 	}
 	return batch
 }
 
 func recordOf(facts audit.Facts, seq int) record {
-	e := audit.Event{V: 1, Seq: uint64(seq), Time: time.UnixMilli(1800000000123).UTC(), Host: "ci-7", Facts: facts, Count: 1, Prev: "00"}
+	e := audit.Event{
+		V: 1, Seq: uint64(seq), Time: time.UnixMilli(1800000000123).UTC(), Host: "ci-7",
+		Facts: facts, Count: 1, Prev: "00",
+	}
 	return record{Event: e, line: marshal(e)}
 }
 
@@ -42,7 +46,8 @@ func open(t *testing.T, c Config) transport {
 
 func TestJournaldEntries(t *testing.T) {
 	socket := t.TempDir() + "/socket"
-	out, batch := open(t, Config{Type: "journald", Address: socket}), records("a\nPRIORITY=0\x1b", strings.Repeat("long", 1<<17))
+	out := open(t, Config{Type: "journald", Address: socket})
+	batch := records("a\nPRIORITY=0\x1b", strings.Repeat("long", 1<<17))
 	if r, err := out.send(t.Context(), batch); err == nil || r.done != 0 {
 		t.Fatalf("with no journal: %+v, %v", r, err)
 	}
@@ -55,7 +60,8 @@ func TestJournaldEntries(t *testing.T) {
 	for i, target := range []string{`a\x0aPRIORITY=0\x1b`, batch[1].Target} {
 		entry, control := make([]byte, 8<<20), make([]byte, unix.CmsgSpace(4))
 		n, _, _, _, err := journal.ReadMsgUnix(entry, control)
-		if must(t, err); n == 0 {
+		must(t, err)
+		if n == 0 {
 			messages, err := unix.ParseSocketControlMessage(control)
 			must(t, err)
 			fds, err := unix.ParseUnixRights(&messages[0])
@@ -64,7 +70,9 @@ func TestJournaldEntries(t *testing.T) {
 			must(t, errors.Join(err, unix.Close(fds[0])))
 		}
 		fields := strings.Split(string(entry[:n]), "\n")
-		for _, want := range []string{"PRIORITY=4", "AGENTD_TARGET=" + target, "AGENTD_RECORD=" + string(batch[i].line)} {
+		for _, want := range []string{
+			"PRIORITY=4", "AGENTD_TARGET=" + target, "AGENTD_RECORD=" + string(batch[i].line),
+		} {
 			if !slices.Contains(fields, want) || slices.Contains(fields, "PRIORITY=0\x1b") {
 				t.Errorf("no %.40q in %.80q", want, fields)
 			}
@@ -85,7 +93,10 @@ func TestSyslogConfirmsOnlyAnOrderlyEnd(t *testing.T) {
 		"dies after reading": func(c net.Conn) { _, _ = io.ReadFull(c, make([]byte, len(frame))) },
 		"dies late, unread":  func(net.Conn) { time.Sleep(settleTime * 5 / 4) },
 		"hangs":              func(net.Conn) { time.Sleep(10 * settleTime) },
-		"is no syslog":       func(c net.Conn) { fmt.Fprint(c, "hello"); _, _ = io.ReadAll(c) },
+		"is no syslog": func(c net.Conn) {
+			fmt.Fprint(c, "hello")
+			_, _ = io.ReadAll(c)
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -117,6 +128,7 @@ func TestSyslogConfirmsOnlyAnOrderlyEnd(t *testing.T) {
 
 func TestOTLPAnswers(t *testing.T) {
 	headers := t.TempDir() + "/headers"
+	long := strings.Repeat("long ", 1<<15)
 	must(t, os.WriteFile(headers, []byte("Authorization: Bearer hunter2\n"), 0o600))
 	for _, c := range []struct {
 		// The answer is given to requests that hold the text "to".
@@ -131,7 +143,7 @@ func TestOTLPAnswers(t *testing.T) {
 		{200, "", "", `{"partialSuccess":{"rejectedLogRecords":"3","errorMessage":"hunter2"}}`, 4, 3, 1, -1},
 		{200, "", "", `{"partialSuccess":{"rejectedLogRecords":9}}`, 4, 4, 1, -1},
 		{200, "", "", `{"partialSuccess":{"errorMessage":"a warning"}}`, 4, 0, 1, -1},
-		{200, "", "", `{"partialSuccess":{"rejectedLogRecords":"2","errorMessage":"` + strings.Repeat("long ", 1<<15) + `"}}`, 4, 2, 1, -1},
+		{200, "", "", `{"partialSuccess":{"rejectedLogRecords":"2","errorMessage":"` + long + `"}}`, 4, 2, 1, -1},
 		{200, "", "", `<html>Sign in</html>`, 0, 0, 1, refusalPause},
 		{429, "", "Retry-After: 7", ``, 0, 0, 1, 7 * time.Second},
 		{503, "", "Retry-After: 99999999999999999999", ``, 0, 0, 1, maxRetryAfter},
@@ -155,7 +167,8 @@ func TestOTLPAnswers(t *testing.T) {
 				return
 			}
 			body, _ := io.ReadAll(unpacked)
-			if bodies = append(bodies, string(body)); strings.Contains(string(body), c.to) {
+			bodies = append(bodies, string(body))
+			if strings.Contains(string(body), c.to) {
 				if name, value, ok := strings.Cut(c.header, ": "); ok {
 					w.Header().Set(name, value)
 				}
@@ -171,7 +184,8 @@ func TestOTLPAnswers(t *testing.T) {
 			held.pause = -1
 		}
 		said := fmt.Sprint(err, r.answer, held.answer)
-		if r.done != c.done || r.refused != c.refused || len(bodies) != c.requests || held.pause != c.pause || strings.Contains(said, "hunter2") || strings.Contains(said, "\x1b") {
+		if r.done != c.done || r.refused != c.refused || len(bodies) != c.requests || held.pause != c.pause ||
+			strings.Contains(said, "hunter2") || strings.Contains(said, "\x1b") {
 			t.Errorf("%+v: got %+v after %d requests, a pause of %v, and %q", c, r, len(bodies), held.pause, said)
 		}
 	}
@@ -193,7 +207,9 @@ func TestOTLPReceiverThatRefusesEmptyRequests(t *testing.T) {
 		var taken []string
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			body, _ := io.ReadAll(r.Body)
-			held := slices.DeleteFunc(slices.Clone(c.batch), func(s string) bool { return !strings.Contains(string(body), s) })
+			held := slices.DeleteFunc(slices.Clone(c.batch), func(s string) bool {
+				return !strings.Contains(string(body), s)
+			})
 			switch {
 			case len(held) == 0:
 				w.WriteHeader(c.empty)
@@ -207,14 +223,15 @@ func TestOTLPReceiverThatRefusesEmptyRequests(t *testing.T) {
 		r, err := out.send(t.Context(), records(c.batch...))
 		server.Close()
 		want := slices.DeleteFunc(slices.Clone(c.batch[:c.done]), func(s string) bool { return s == "spoilt" })
-		if r.done != c.done || r.refused != c.refused || (err == nil) != (c.done == len(c.batch)) || !slices.Equal(taken, want) {
+		if r.done != c.done || r.refused != c.refused || (err == nil) != (c.done == len(c.batch)) ||
+			!slices.Equal(taken, want) {
 			t.Errorf("%+v: got %+v, %v, and the receiver has %q", c, r, err, taken)
 		}
 	}
 }
 
 func TestRefusalsComeToRest(t *testing.T) {
-	onBench(t, func(b *bench) {
+	withFixture(t, func(b *fixture) {
 		b.set.Apply(&Plan{[]spec{{"it", func() transport { return refuser{b} }}}})
 		b.add("a", 3)
 		b.want(1, 0, "sink_refused: The receiver refused 3 of records 1 to 3")

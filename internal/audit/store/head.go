@@ -58,11 +58,12 @@ func (h head) cutOff() bool { return h.Reserved != 0 && h.Boot != bootID() }
 
 func (s *store) saveHead() (err error) {
 	if s.head == nil {
-		if s.head, err = os.OpenFile(filepath.Join(s.dir, headName), os.O_WRONLY|os.O_CREATE, 0o600); err != nil {
+		s.head, err = os.OpenFile(filepath.Join(s.dir, headName), os.O_WRONLY|os.O_CREATE, 0o600)
+		if err != nil {
 			return err
 		}
 	}
-	h := head{Anchor: s.last, Reserved: s.reserved, Boot: bootID(), Unsaved: s.unsaved.total()}
+	h := head{Anchor: s.last, Reserved: s.reserved, Boot: bootID(), Unsaved: s.unreported.total()}
 	if s.used != s.last.Seq {
 		h.Anchor = audit.Anchor{Seq: s.used}
 	}
@@ -80,7 +81,8 @@ func (s *store) reserve(n uint64) (err error) {
 	}
 	before := s.reserved
 	s.reserved = ((s.used+n)/reservation + 1) * reservation
-	if err = s.saveHead(); err == nil {
+	err = s.saveHead()
+	if err == nil {
 		err = s.head.Sync()
 	}
 	if err == nil {

@@ -9,7 +9,12 @@ import (
 	"io/fs"
 	"os"
 	"strconv"
+
+	"github.com/agentd/agentd/internal/audit"
 )
+
+// format is the v of every record.
+const format = 1
 
 // maxRecord bounds a line: six clipped texts and the sources, each byte of which JSON may spell with six.
 const maxRecord = 1 << 20
@@ -18,17 +23,6 @@ const readSize = 64 << 10
 
 // errEnough ends eachLine early, and without an error.
 var errEnough = errors.New("enough lines were read")
-
-// eachLine calls each with the lines in a part of a file, without their newlines, and with the bytes
-// that they take up. A line that is too long to be a record is given as nil.
-func eachLine(name string, start, stop int64, each func(line []byte, size int64) error) error {
-	f, err := os.Open(name)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	return eachLineOf(f, start, stop, each)
-}
 
 // reopened is a file that is open only during each read. A reader that stalls for ever cannot keep it on the
 // disk once retention has removed it.
@@ -40,54 +34,69 @@ func (name reopened) ReadAt(p []byte, offset int64) (int, error) {
 	f, err := os.Open(string(name))
 	if errors.Is(err, fs.ErrNotExist) {
 		return 0, errRemoved
-	} else if err != nil {
+	}
+	if err != nil {
 		return 0, err
 	}
 	defer f.Close()
 	return f.ReadAt(p, offset)
 }
 
-func eachLineOf(f io.ReaderAt, start, stop int64, each func(line []byte, size int64) error) error {
-	return eachLineFrom(io.NewSectionReader(f, start, stop-start), int(min(stop-start, readSize)), each)
-}
-
-func eachLineFrom(r io.Reader, buffer int, each func(line []byte, size int64) error) error {
+// eachLine calls each with the lines of r, without their newlines, and with the bytes that they take up.
+// A line that is too long to be a record is given as nil.
+func eachLine(r io.Reader, buffer int, each func(line []byte, size int64) error) error {
 	in := bufio.NewReaderSize(r, buffer)
-	var long []byte
 	for {
-		line, err := in.ReadSlice('\n')
-		size := int64(len(line))
-		if errors.Is(err, bufio.ErrBufferFull) {
-			for long = append(long[:0], line...); errors.Is(err, bufio.ErrBufferFull); {
-				line, err = in.ReadSlice('\n')
-				if size += int64(len(line)); size <= maxRecord {
-					long = append(long, line...)
-				}
-			}
-			if line = long; size > maxRecord {
-				line = nil
-			}
-		}
+		line, size, err := readLine(in)
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
-		} else if size == 0 {
+		}
+		if size == 0 {
 			return nil
 		}
-		if err := each(bytes.TrimSuffix(line, []byte("\n")), size); errors.Is(err, errEnough) {
+		err = each(bytes.TrimSuffix(line, []byte("\n")), size)
+		if errors.Is(err, errEnough) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 	}
 }
 
-// A record's fields can be found without decoding it: they come in a fixed order, and since a quote
-// within a text is escaped, no text can pass for a key.
+// readLine copies only a line that is longer than the buffer.
+func readLine(in *bufio.Reader) (line []byte, size int64, err error) {
+	line, err = in.ReadSlice('\n')
+	size = int64(len(line))
+	if errors.Is(err, bufio.ErrBufferFull) {
+		line = bytes.Clone(line)
+	}
+	for errors.Is(err, bufio.ErrBufferFull) {
+		var more []byte
+		more, err = in.ReadSlice('\n')
+		size += int64(len(more))
+		line = append(line, more...)
+		if size > maxRecord {
+			line = nil
+		}
+	}
+	return line, size, err
+}
+
+// A record's fields can be found without decoding it. Since a quote within a text is escaped, no text can pass for
+// a key. The only keys that occur twice (id, name and uid) are looked for within the sandbox's object alone.
 
 // field returns what lies between the first key and the next end.
 func field(line []byte, key string, end byte) []byte {
 	_, rest, _ := bytes.Cut(line, []byte(key))
 	return rest[:max(bytes.IndexByte(rest, end), 0)]
+}
+
+// escaped returns a text as it stands in a line, without its quotes.
+func escaped(s string) []byte {
+	var quoted bytes.Buffer
+	_ = audit.NewEncoder(&quoted).Encode(s) // every string can be encoded
+	return quoted.Bytes()[1 : quoted.Len()-len("\"\n")]
 }
 
 func number(digits []byte) uint64 {

@@ -2,12 +2,9 @@
 package store
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
-	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -71,14 +68,15 @@ func Open(dir string) (*Log, error) {
 	if err := s.resume(); err != nil {
 		return nil, fmt.Errorf("continue the audit log: %w", err)
 	}
-	l.window = time.AfterFunc(foldWindow, l.nudge)
+	l.window = time.AfterFunc(foldWindow, l.wakeWriter)
 	go l.write(s)
 	return l, nil
 }
 
 // Add records an event, and never waits for the disk. Its time defaults to now and its count to 1.
 func (l *Log) Add(e audit.Event) {
-	if e.Count = max(e.Count, 1); e.Time.IsZero() {
+	e.Count = max(e.Count, 1)
+	if e.Time.IsZero() {
 		e.Time = time.Now()
 	}
 	key := hashOf(&e.Facts)
@@ -92,11 +90,11 @@ func (l *Log) Add(e audit.Event) {
 		l.countDropped(&e)
 	}
 	if len(l.queue.batches) > 1 {
-		l.nudge()
+		l.wakeWriter()
 	}
 }
 
-func (l *Log) nudge() {
+func (l *Log) wakeWriter() {
 	select {
 	case l.wake <- struct{}{}:
 	default:
@@ -110,23 +108,26 @@ func (l *Log) Flush() {
 	l.asked++
 	turn := l.asked
 	l.mu.Unlock()
-	for l.nudge(); ; {
+	l.wakeWriter()
+	for {
 		l.mu.Lock()
-		done, progress, patience := l.served >= turn, l.progress, l.patience()
+		done := l.served >= turn
+		progress, timeLeft := l.progress, l.untilStalled()
 		l.mu.Unlock()
-		if done || patience <= 0 {
+		if done || timeLeft <= 0 {
 			return
 		}
 		select {
 		case <-progress:
-		case <-time.After(patience):
+		case <-time.After(timeLeft):
 		case <-l.closed:
 			return
 		}
 	}
 }
 
-func (l *Log) patience() time.Duration {
+// untilStalled returns how much longer the write under way may take. l.mu is held.
+func (l *Log) untilStalled() time.Duration {
 	if l.busySince.IsZero() {
 		return stallTime
 	}
@@ -139,7 +140,7 @@ func (l *Log) Close() error {
 	l.mu.Lock()
 	l.closing = true
 	l.mu.Unlock()
-	l.nudge()
+	l.wakeWriter()
 	select {
 	case <-l.closed:
 		return l.failed
@@ -154,110 +155,4 @@ func (l *Log) publish(segments []segment, last audit.Anchor) {
 	l.segments, l.last = slices.Clone(segments), last
 	close(l.grown)
 	l.grown = make(chan struct{})
-}
-
-// write is the writer. With nothing to write it sleeps until the oldest file is due to expire.
-func (l *Log) write(s *store) {
-	defer close(l.closed)
-	var due, rest, quiet <-chan time.Time
-	for {
-		select {
-		case <-l.wake:
-		case <-due:
-		case <-quiet:
-			quiet, rest = l.packOne(s), time.After(restTime)
-			continue
-		case <-rest:
-			l.mu.Lock()
-			l.queue.spare = nil
-			l.mu.Unlock()
-			s.text, rest = bytes.Buffer{}, nil
-			debug.FreeOSMemory() // an idle program collects no garbage, and would keep it for minutes
-			continue
-		}
-		burst, closing := l.drain(s)
-		if closing {
-			l.failed = s.close()
-			return
-		}
-		if burst || rest != nil {
-			rest = time.After(restTime)
-		}
-		if burst || quiet == nil && s.nextToPack() >= 0 {
-			quiet = time.After(restTime)
-		}
-		if due = nil; s.failing {
-			due = time.After(retryDelay)
-		} else if at, ok := s.nextExpiry(); ok {
-			due = time.After(max(time.Until(at), foldWindow))
-		}
-	}
-}
-
-// packOne packs the oldest file that waits for it, and returns when to go on, if ever.
-func (l *Log) packOne(s *store) <-chan time.Time {
-	i := s.nextToPack()
-	if i < 0 {
-		return nil
-	}
-	l.setBusy(time.Now())
-	defer l.setBusy(time.Time{})
-	if err := s.pack(i, allowed); err != nil {
-		slog.Warn("cannot compress a file of the audit log", "file", s.segments[i].name, "error", err)
-		return time.After(packRetry)
-	}
-	return time.After(packPause)
-}
-
-func (l *Log) setBusy(since time.Time) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.busySince = since
-}
-
-// drain writes what is queued now.
-func (l *Log) drain(s *store) (burst, closing bool) {
-	l.mu.Lock()
-	turn, closing, batches := l.asked, l.closing, l.queue.take()
-	s.retention = l.retention
-	for sandbox, count := range l.queue.dropped {
-		s.unsaved.add(sandbox, count)
-	}
-	l.queue.dropped = nil
-	l.busySince = time.Now()
-	l.mu.Unlock()
-
-	err := s.tidy()
-	for i, b := range batches {
-		events, written := b.inOrder(), 0
-		if err == nil {
-			written, err = s.append(events)
-		}
-		if err == nil {
-			err = s.tidy()
-		}
-		burst = burst || len(events) > batchLength/2
-		l.mu.Lock()
-		for _, e := range events[written:] {
-			s.unsaved.add(e.Sandbox, e.Count)
-			l.countDropped(e)
-		}
-		l.queue.release(b)
-		batches[i], l.busySince = nil, time.Now()
-		l.mu.Unlock()
-	}
-	if err != nil {
-		if !s.failing {
-			slog.Error("cannot write the audit log; events are counted as lost", "error", err)
-		}
-		_ = s.saveHead() // in place, so that the count outlasts this daemon even on a full disk
-	}
-	s.failing = err != nil
-
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.served, l.busySince = turn, time.Time{}
-	close(l.progress)
-	l.progress = make(chan struct{})
-	return burst, closing
 }

@@ -31,6 +31,8 @@ func open(t *testing.T, dir string) *Log {
 	return l
 }
 
+var everything = audit.Filter{Viewer: audit.ViewAll()}
+
 func denial(target string) audit.Event {
 	return audit.Event{Facts: audit.Facts{Kind: audit.File, Verdict: audit.Deny, Target: target}}
 }
@@ -45,7 +47,8 @@ func record(l *Log, targets ...string) {
 func intact(t *testing.T, dir string) audit.Verification {
 	t.Helper()
 	v, err := Verify(t.Context(), dir, nil)
-	if must(t, err); v.Fault != nil {
+	must(t, err)
+	if v.Fault != nil {
 		t.Fatal(v.Fault)
 	}
 	return v
@@ -56,7 +59,7 @@ func expect(t *testing.T, l *Log, want ...string) {
 	t.Helper()
 	var got []string
 	l.Flush()
-	must(t, l.EachEvent(t.Context(), Position{}, audit.Filter{Viewer: audit.ViewAll()}, func(e *audit.Event, _ []byte) error {
+	must(t, l.EachEvent(t.Context(), Position{}, everything, func(e *audit.Event, _ []byte) error {
 		name := e.Target
 		if e.Kind == audit.Daemon {
 			name = e.Op
@@ -108,7 +111,9 @@ func TestTheZeroFilterSeesNothing(t *testing.T) {
 	l.Add(audit.Event{Facts: audit.Facts{Kind: audit.File, Sandbox: audit.Sandbox{ID: "roots", UID: 0}}})
 	l.Flush()
 	for _, f := range []audit.Filter{{}, {Sandbox: "roots"}} {
-		must(t, l.EachLine(t.Context(), f, func(line []byte) error { return fmt.Errorf("%+v saw %s", f, line) }, nil))
+		must(t, l.EachLine(t.Context(), f, func(line []byte) error {
+			return fmt.Errorf("%+v saw %s", f, line)
+		}, nil))
 	}
 }
 
@@ -137,7 +142,7 @@ func TestFollowerSeesEachEventOnce(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	got, next := "", []string{"a", "b", "c"}
-	err := l.EachEvent(ctx, Position{}, audit.Filter{Viewer: audit.ViewAll()}, func(e *audit.Event, _ []byte) error {
+	err := l.EachEvent(ctx, Position{}, everything, func(e *audit.Event, _ []byte) error {
 		got += e.Target
 		return nil
 	}, func() error {
@@ -168,14 +173,14 @@ func TestStalledDiskHoldsUpNobody(t *testing.T) {
 		l.Add(e)
 	}
 	l.Flush()
-	if lost := l.Lost(); lost == 0 || lost == total || l.Seq() != 0 {
+	if lost := l.Totals().Lost; lost == 0 || lost == total || l.Seq() != 0 {
 		t.Errorf("%d events are lost and %d written", lost, l.Seq())
 	}
 	must(t, os.Rename(fifo, fifo+".old"))
 	reader, err := os.OpenFile(fifo+".old", os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	must(t, err)
 	defer reader.Close()
-	for deadline := time.Now().Add(time.Minute); l.Lost() != total; time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(time.Minute); l.Totals().Lost != total; time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("the totals are %v", l.Totals())
 		}
@@ -187,11 +192,12 @@ func TestFilters(t *testing.T) {
 	l := open(t, dir)
 	l.Retain(small)
 	const decoy = `"sandbox":{"id":"b1","uid":2},"kind":"net","verdict":"deny"`
+	a1, b1 := audit.Sandbox{ID: "a1", Name: "build", UID: 1}, audit.Sandbox{ID: "b1", UID: 2}
 	for i, f := range []audit.Facts{
 		{Op: "0", Kind: audit.Daemon, Verdict: audit.Info, Target: decoy + `,"op":"start"`},
-		{Op: "1", Sandbox: audit.Sandbox{ID: "a1", Name: "build", UID: 1}, Kind: audit.File, Verdict: audit.Allow, Target: decoy},
-		{Op: "2", Sandbox: audit.Sandbox{ID: "a1", Name: "build", UID: 1}, Kind: audit.File, Verdict: audit.Deny, Target: "a\tb" + strings.Repeat("x", 2000)},
-		{Op: "3", Sandbox: audit.Sandbox{ID: "b1", Name: "", UID: 2}, Kind: audit.Net, Verdict: audit.Deny, Target: "build"},
+		{Op: "1", Sandbox: a1, Kind: audit.File, Verdict: audit.Allow, Target: decoy},
+		{Op: "2", Sandbox: a1, Kind: audit.File, Verdict: audit.Deny, Target: "a\tb" + strings.Repeat("x", 2000)},
+		{Op: "3", Sandbox: b1, Kind: audit.Net, Verdict: audit.Deny, Target: "build"},
 		{Op: "stop", Kind: audit.Daemon, Verdict: audit.Info},
 	} {
 		l.Add(audit.Event{Facts: f, Time: start.Add(time.Duration(i-4) * time.Second)})
@@ -199,9 +205,12 @@ func TestFilters(t *testing.T) {
 	must(t, l.Close())
 	for _, l := range []*Log{l, open(t, dir)} {
 		for f, want := range map[audit.Filter]string{
-			{}: "0123stop", {Sandbox: "build"}: "12", {Sandbox: "a1"}: "12", {Sandbox: "b1"}: "3", {Sandbox: "a"}: "",
-			{Viewer: audit.ViewUser(2)}: "3stop", {Viewer: audit.ViewUser(3)}: "stop", {Viewer: audit.ViewUser(0)}: "stop",
-			{Denied: true}: "23", {Kind: audit.Net}: "3", {Grep: "a\tb"}: "2", {Grep: "build"}: "3", {Grep: `"kind"`}: "01",
+			{}: "0123stop", {Sandbox: "build"}: "12", {Sandbox: "a1"}: "12",
+			{Sandbox: "b1"}: "3", {Sandbox: "a"}: "",
+			{Viewer: audit.ViewUser(2)}: "3stop",
+			{Viewer: audit.ViewUser(3)}: "stop", {Viewer: audit.ViewUser(0)}: "stop",
+			{Denied: true}: "23", {Kind: audit.Net}: "3", {Grep: "a\tb"}: "2",
+			{Grep: "build"}: "3", {Grep: `"kind"`}: "01",
 			{Since: start.Add(-2 * time.Second)}: "23stop", {Since: start.Add(time.Hour)}: "",
 		} {
 			got := ""
@@ -220,17 +229,29 @@ func TestFilters(t *testing.T) {
 func TestAnIDWinsOverAName(t *testing.T) {
 	dir := t.TempDir()
 	l := open(t, dir)
-	for _, s := range []audit.Sandbox{{ID: "b", Name: "a", UID: 2}, {ID: "a", Name: "build", UID: 1}, {ID: "c", Name: "build", UID: 1}, {ID: "d", Name: "a", UID: 2}} {
-		l.Add(audit.Event{Facts: audit.Facts{Sandbox: s, Kind: audit.File, Verdict: map[bool]audit.Verdict{true: audit.Allow, false: audit.Deny}[s.ID == "a"]}})
+	for _, s := range []audit.Sandbox{
+		{ID: "b", Name: "a", UID: 2}, {ID: "a", Name: "build", UID: 1},
+		{ID: "c", Name: "build", UID: 1}, {ID: "d", Name: "a", UID: 2},
+	} {
+		e := by(s, denial(""))
+		if s.ID == "a" {
+			e.Verdict = audit.Allow
+		}
+		l.Add(e)
 	}
 	for range 2 { // as it was written, and after a restart
 		l.Flush()
 		for f, want := range map[audit.Filter]string{
-			{Sandbox: "a"}: "a", {Sandbox: "a", Denied: true}: "", {Sandbox: "a", Viewer: audit.ViewUser(2)}: "bd", {Sandbox: "build"}: "ac", {Sandbox: "d"}: "d",
+			{Sandbox: "a"}: "a", {Sandbox: "a", Denied: true}: "",
+			{Sandbox: "a", Viewer: audit.ViewUser(2)}: "bd",
+			{Sandbox: "build"}:                        "ac", {Sandbox: "d"}: "d",
 		} {
 			var got string
 			f.Viewer = cmp.Or(f.Viewer, audit.ViewAll())
-			must(t, l.EachEvent(t.Context(), Position{}, f, func(e *audit.Event, _ []byte) error { got += e.Sandbox.ID; return nil }, nil))
+			must(t, l.EachEvent(t.Context(), Position{}, f, func(e *audit.Event, _ []byte) error {
+				got += e.Sandbox.ID
+				return nil
+			}, nil))
 			if got != want {
 				t.Errorf("%+v: got %q, want %q", f, got, want)
 			}
@@ -246,7 +267,8 @@ func TestFloodsLeaveRoomForOthers(t *testing.T) {
 	serial, long := 0, strings.Repeat("x", 1000)
 	add := func(owner audit.Sandbox, verdict audit.Verdict) bool {
 		serial++
-		e := audit.Event{Count: 1, Facts: audit.Facts{Sandbox: owner, Verdict: verdict, Target: long, Process: audit.Actor{PID: serial}}}
+		e := audit.Event{Count: 1, Facts: audit.Facts{Sandbox: owner, Verdict: verdict, Target: long}}
+		e.Process.PID = serial
 		return q.add(&e, hashOf(&e.Facts))
 	}
 	flood := func(owner audit.Sandbox) (kept int) {
@@ -284,17 +306,20 @@ func TestStalledReaderHoldsNoFile(t *testing.T) {
 	record(l, numbered(2000)...)
 	first := l.End().File
 	var last uint64
-	must(t, l.EachLine(t.Context(), audit.Filter{Viewer: audit.ViewAll()}, func(line []byte) error {
-		if last++; seqOf(line) != last {
+	must(t, l.EachLine(t.Context(), everything, func(line []byte) error {
+		last++
+		if seqOf(line) != last {
 			t.Fatalf("record %d is %s", last, line)
-		} else if last > 1 {
+		}
+		if last > 1 {
 			return nil
 		}
 		must(t, l.Close())
 		must(t, os.Remove(first))
 		descriptors, _ := filepath.Glob("/proc/self/fd/*")
 		for _, fd := range descriptors {
-			if name, _ := os.Readlink(fd); strings.Contains(name, filepath.Base(first)) && strings.Contains(name, t.Name()) {
+			name, _ := os.Readlink(fd)
+			if strings.Contains(name, filepath.Base(first)) && strings.Contains(name, t.Name()) {
 				t.Errorf("%s is still open", name)
 			}
 		}

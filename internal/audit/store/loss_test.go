@@ -19,9 +19,12 @@ func by(owner audit.Sandbox, e audit.Event) audit.Event {
 func TestLossIsCountedForEachSandbox(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "audit")
 	l := open(t, dir)
-	a, b, unharmed := audit.Sandbox{ID: "a", Name: "build", UID: 1}, audit.Sandbox{ID: "b", Name: "", UID: 2}, audit.Sandbox{ID: "c", Name: "", UID: 2}
+	a, b := audit.Sandbox{ID: "a", Name: "build", UID: 1}, audit.Sandbox{ID: "b", UID: 2}
+	unharmed := audit.Sandbox{ID: "c", UID: 2}
 	must(t, os.RemoveAll(dir))
-	for _, e := range []audit.Event{by(a, denial("x")), by(a, denial("y")), by(a, audit.Lost(5, "")), by(b, denial("x"))} {
+	for _, e := range []audit.Event{
+		by(a, denial("x")), by(a, denial("y")), by(a, audit.Lost(5, "")), by(b, denial("x")),
+	} {
 		l.Add(e)
 	}
 	l.Flush()
@@ -31,7 +34,8 @@ func TestLossIsCountedForEachSandbox(t *testing.T) {
 
 	want, reported := map[audit.Sandbox]uint64{a: 7, b: 1}, map[audit.Sandbox]uint64{}
 	run := audit.Run{Sandbox: b}
-	must(t, l.EachEvent(t.Context(), Position{}, audit.Filter{Viewer: audit.ViewAll(), Kind: audit.Daemon}, func(e *audit.Event, _ []byte) error {
+	daemons := audit.Filter{Viewer: audit.ViewAll(), Kind: audit.Daemon}
+	must(t, l.EachEvent(t.Context(), Position{}, daemons, func(e *audit.Event, _ []byte) error {
 		reported[e.Sandbox] += e.Count
 		run.AddLoss(e)
 		return nil
@@ -45,8 +49,8 @@ func TestLossIsCountedForEachSandbox(t *testing.T) {
 		}
 	}
 	l.Forget(a.ID)
-	if l.LostOf(a.ID) != 0 || l.Lost() != 8 {
-		t.Errorf("%d are still counted for %v, and %d in all", l.LostOf(a.ID), a, l.Lost())
+	if l.LostOf(a.ID) != 0 || l.Totals().Lost != 8 {
+		t.Errorf("%d are still counted for %v, and %d in all", l.LostOf(a.ID), a, l.Totals().Lost)
 	}
 }
 
@@ -56,7 +60,8 @@ func TestOneUsersFloodCostsAnotherNothing(t *testing.T) {
 	serial := 0
 	add := func(owner audit.Sandbox, v audit.Verdict) bool {
 		serial++
-		e := audit.Event{Count: 1, Facts: audit.Facts{Sandbox: owner, Verdict: v, Target: long, Process: audit.Actor{PID: serial}}}
+		e := audit.Event{Count: 1, Facts: audit.Facts{Sandbox: owner, Verdict: v, Target: long}}
+		e.Process.PID = serial
 		return q.add(&e, hashOf(&e.Facts))
 	}
 	for _, v := range verdicts {

@@ -11,9 +11,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/agentd/agentd/internal/audit"
-
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/agentd/agentd/internal/audit"
 )
 
 const (
@@ -21,14 +21,14 @@ const (
 	packWindow = 256 << 10
 	// maxPackWindow leaves room for a file that was compressed again with the zstd command.
 	maxPackWindow = 8 << 20
-	// draftName is a packed file until it is whole and on the disk.
-	draftName = "packing"
+	// packingName is the name of a packed file until it is whole and on the disk.
+	packingName = "packing"
 )
 
 // errCorrupt is for a packed file that cannot be decompressed to its end.
 var errCorrupt = errors.New("the file cannot be decompressed")
 
-// eachPackedLine is [eachLineOf] for a whole packed file.
+// eachPackedLine is [eachLine] for a whole packed file.
 func eachPackedLine(f io.ReaderAt, size int64, each func(line []byte, size int64) error) error {
 	in, err := zstd.NewReader(io.NewSectionReader(f, 0, size),
 		zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxPackWindow))
@@ -36,7 +36,7 @@ func eachPackedLine(f io.ReaderAt, size int64, each func(line []byte, size int64
 		return err
 	}
 	defer in.Close()
-	return eachLineFrom(unpacker{in}, readSize, each)
+	return eachLine(unpacker{in}, readSize, each)
 }
 
 // unpacker tells the faults of a file's content from those of reading it.
@@ -69,7 +69,8 @@ func extractFrom(g *segment, last uint64, keep audit.Tier) (extract, error) {
 	f, err := os.Open(g.name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return extract{first: g.first}, nil // so that no record explains its absence
-	} else if err != nil {
+	}
+	if err != nil {
 		return x, err
 	}
 	defer f.Close()
@@ -94,7 +95,8 @@ func extractFrom(g *segment, last uint64, keep audit.Tier) (extract, error) {
 	})
 	if err != nil && keep == allowed {
 		return x, err
-	} else if err != nil { // the room is needed, and one bad file must not stop the log for good
+	}
+	if err != nil { // the room is needed, and one bad file must not stop the log for good
 		slog.Error("a part of the audit log cannot be read, and is dropped", "file", g.name, "error", err)
 	}
 	if x.first > last {
@@ -145,13 +147,13 @@ func (s *store) pack(i int, keep audit.Tier) error {
 		}
 	}
 	packed.name, packed.size = filepath.Join(s.dir, packed.packedName()), int64(len(x.packed))
-	draft := filepath.Join(s.dir, draftName)
-	defer removeOld(draft)
-	if err := writeSynced(draft, x.packed, g.changed); err != nil {
+	unfinished := filepath.Join(s.dir, packingName)
+	defer removeOld(unfinished)
+	if err := writeSynced(unfinished, x.packed, g.changed); err != nil {
 		return err
 	}
 	s.announce(i, keep, x)
-	if err := os.Rename(draft, packed.name); err != nil {
+	if err := os.Rename(unfinished, packed.name); err != nil {
 		return err
 	}
 	s.replace(from, i+1, packed)

@@ -41,7 +41,7 @@ type batch struct {
 
 var seed = maphash.MakeSeed()
 
-// hash covers the facts that tell most events apart.
+// hashOf covers the facts that tell most events apart.
 func hashOf(f *audit.Facts) uint64 {
 	h := uint64(f.Process.PID)
 	for _, s := range [...]string{f.Sandbox.ID, f.Op, f.Target, f.Detail, f.Rule} {
@@ -80,21 +80,26 @@ func (q *queue) add(e *audit.Event, hash uint64) bool {
 		return false
 	}
 	if b == nil || len(b.events) == batchLength {
-		if n := len(q.spare); n > 0 {
-			b = q.spare[n-1]
-			q.spare = slices.Delete(q.spare, n-1, n)
-		} else if b == nil {
-			b = &batch{index: map[uint64]int{}, held: map[holder]int{}}
-		} else {
-			b = &batch{index: make(map[uint64]int, batchLength), held: map[holder]int{}, events: make([]audit.Event, 0, batchLength)}
-		}
+		b = q.newBatch()
 		q.batches = append(q.batches, b)
 	}
 	size := int(unsafe.Sizeof(*e)) + e.TextSize()
-	b.index[hash], b.events = len(b.events), append(b.events, *e)
+	b.index[hash] = len(b.events)
+	b.events = append(b.events, *e)
 	b.held[sandbox] += size
 	q.charge(sandbox, size)
 	return true
+}
+
+// newBatch returns an empty batch. It has its full size at once only in a flood, when another is full already.
+func (q *queue) newBatch() *batch {
+	if n := len(q.spare); n > 0 {
+		b := q.spare[n-1]
+		q.spare = slices.Delete(q.spare, n-1, n)
+		return b
+	}
+	size := min(len(q.batches), 1) * batchLength
+	return &batch{index: make(map[uint64]int, size), held: map[holder]int{}, events: make([]audit.Event, 0, size)}
 }
 
 func (q *queue) admits(sandbox holder, v audit.Verdict) bool {
@@ -111,13 +116,16 @@ func (q *queue) admits(sandbox holder, v audit.Verdict) bool {
 
 // charge adds to what a sandbox holds, or takes from it. The daemon's own events are nobody's.
 func (q *queue) charge(sandbox holder, size int) {
-	if q.size += size; sandbox.id == "" {
+	q.size += size
+	if sandbox.id == "" {
 		return
-	} else if q.held == nil {
+	}
+	if q.held == nil {
 		q.held = map[holder]int{}
 	}
 	for _, h := range [...]holder{sandbox, {uid: sandbox.uid}} {
-		if q.held[h] += size; size < 0 && q.held[h] == 0 {
+		q.held[h] += size
+		if size < 0 && q.held[h] == 0 {
 			delete(q.held, h)
 		}
 	}

@@ -1,13 +1,10 @@
 package store
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"log/slog"
 	"slices"
-	"strings"
-	"time"
 
 	"github.com/agentd/agentd/internal/audit"
 )
@@ -28,7 +25,8 @@ func (p Position) locate(segments []segment) (i int, offset int64, seq uint64) {
 	for i, g := range slices.Backward(segments) {
 		if g.name == p.File && !g.packed {
 			return i, p.Offset, 0
-		} else if g.first <= seq {
+		}
+		if g.first <= seq {
 			return i, 0, seq
 		}
 	}
@@ -38,51 +36,6 @@ func (p Position) locate(segments []segment) (i int, offset int64, seq uint64) {
 // Before reports whether p comes before q.
 func (p Position) Before(q Position) bool {
 	return p.File < q.File || p.File == q.File && p.Offset < q.Offset
-}
-
-// search is a filter made ready for lines that have not been decoded.
-type search struct {
-	audit.Filter
-	grep []byte
-	byID bool // Sandbox matches no name
-}
-
-// skips reports whether a whole segment can be passed over.
-func (s *search) skips(g *segment) bool {
-	const slack = time.Second // a file's time is coarser than an event's
-	return g.changed.Add(slack).Before(s.Since) || s.Sandbox != "" && g.owners.lacks(s.Sandbox, asID) && (s.byID || g.owners.lacks(s.Sandbox, asName))
-}
-
-func (s *search) matches(line []byte) bool {
-	if (s.Sandbox != "" || s.Viewer != audit.ViewAll()) && !s.matchesOwner(line) {
-		return false
-	}
-	if s.Denied && !audit.Verdict(field(line, `verdict":"`, '"')).Refuses() ||
-		s.Kind != "" && string(field(line, `kind":"`, '"')) != string(s.Kind) || !bytes.Contains(line, s.grep) {
-		return false
-	}
-	if !s.Since.IsZero() {
-		var at time.Time
-		if at.UnmarshalText(field(line, `time":"`, '"')) != nil || at.Before(s.Since) {
-			return false
-		}
-	}
-	if s.Grep == "" {
-		return true
-	}
-	e, err := audit.Unmarshal(line)
-	return err == nil && slices.ContainsFunc([]string{e.Target, e.Detail, e.Rule, e.Reason, e.Process.Exe},
-		func(text string) bool { return strings.Contains(text, s.Grep) })
-}
-
-// matchesOwner reports whether the viewer may see a record, and whether it is of the sandbox that was asked for.
-func (s *search) matchesOwner(line []byte) bool {
-	id, name, uid := ownerOf(line)
-	if len(id) == 0 {
-		return s.Sandbox == "" && s.Viewer.SeesDaemon(string(field(line, `,"op":"`, '"')))
-	}
-	wanted := s.Sandbox == "" || s.Sandbox == string(id) || !s.byID && s.Sandbox == string(name)
-	return wanted && s.Viewer.SeesSandboxOf(uint32(number(uid)))
 }
 
 // view returns what has been written, and a channel that is closed when there is more.
@@ -135,7 +88,9 @@ func (l *Log) After(seq uint64) Position {
 // EachEvent calls each with the events after from that pass f, and their lines. If idle is not nil it
 // goes on with new ones until ctx ends, and calls idle whenever it has caught up. Readers follow
 // the files, so a slow one holds up nobody.
-func (l *Log) EachEvent(ctx context.Context, from Position, f audit.Filter, each func(*audit.Event, []byte) error, idle func() error) error {
+func (l *Log) EachEvent(
+	ctx context.Context, from Position, f audit.Filter, each func(*audit.Event, []byte) error, idle func() error,
+) error {
 	return l.follow(ctx, from, f, func(line []byte) error {
 		if e, err := audit.Unmarshal(line); err == nil {
 			return each(e, line)
@@ -154,7 +109,9 @@ func (l *Log) EachLine(ctx context.Context, f audit.Filter, each func([]byte) er
 	}, idle)
 }
 
-func (l *Log) follow(ctx context.Context, from Position, f audit.Filter, each func([]byte) error, idle func() error) error {
+func (l *Log) follow(
+	ctx context.Context, from Position, f audit.Filter, each func([]byte) error, idle func() error,
+) error {
 	byID, err := l.hasID(ctx, f)
 	if err != nil {
 		return err
@@ -178,7 +135,9 @@ func (l *Log) follow(ctx context.Context, from Position, f audit.Filter, each fu
 
 // catchUp searches what has been written after at, which it moves along. It returns a channel that is closed
 // when there is more.
-func (l *Log) catchUp(ctx context.Context, s *search, at *Position, each func([]byte) error) (<-chan struct{}, error) {
+func (l *Log) catchUp(
+	ctx context.Context, s *search, at *Position, each func([]byte) error,
+) (<-chan struct{}, error) {
 	segments, last, grown := l.view()
 	for i, offset, seq := at.locate(segments); i < len(segments); {
 		g := &segments[i]
@@ -191,12 +150,14 @@ func (l *Log) catchUp(ctx context.Context, s *search, at *Position, each func([]
 			segments, last, grown = l.view()
 			i, offset, seq = at.locate(segments)
 			continue
-		} else if errors.Is(err, errCorrupt) {
+		}
+		if errors.Is(err, errCorrupt) {
 			slog.Warn("a part of the audit log cannot be read; see agentctl audit verify", "file", g.name, "error", err)
 		} else if err != nil && !errors.Is(err, errRemoved) {
 			return nil, err
 		}
-		i, offset, seq = i+1, 0, 0
+		i++
+		offset, seq = 0, 0
 	}
 	if len(segments) > 0 {
 		*at = endOf(segments, last)
@@ -213,7 +174,7 @@ func (l *Log) has(name string) bool {
 var errFound = errors.New("found")
 
 // hasID reports whether f.Sandbox is the id of a sandbox that f's user may see. Anyone can take
-// another's id for a name, and must not get their events into its story by that.
+// another's id for a name, and must not get their events shown as that sandbox's by it.
 func (l *Log) hasID(ctx context.Context, f audit.Filter) (bool, error) {
 	if f.Sandbox == "" {
 		return false, nil
@@ -224,30 +185,4 @@ func (l *Log) hasID(ctx context.Context, f audit.Filter) (bool, error) {
 		return true, nil
 	}
 	return false, err
-}
-
-// scan searches a segment from an offset and from a seq, and keeps at after the last record that it has given to each.
-func (s *search) scan(
-	ctx context.Context, g *segment, offset int64, seq uint64, at *Position, each func([]byte) error,
-) error {
-	learning := s.Sandbox != "" && offset == 0 && !g.owners.complete.Load()
-	var known []byte
-	err := g.eachLine(reopened(g.name), offset, func(line []byte, _ int64) error {
-		if learning {
-			if owner := field(line, `sandbox":{`, '}'); !bytes.Equal(owner, known) {
-				id, name, _ := ownerOf(line)
-				g.owners.add(string(id), string(name))
-				known = append(known[:0], owner...)
-			}
-		}
-		if err := ctx.Err(); err != nil || seq > 0 && seqOf(line) < seq || !s.matches(line) {
-			return err
-		}
-		at.next = seqOf(line) + 1
-		return each(line)
-	})
-	if learning && err == nil {
-		g.owners.complete.Store(true)
-	}
-	return err
 }

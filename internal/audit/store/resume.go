@@ -30,12 +30,13 @@ func (s *store) resume() (err error) {
 			return err
 		}
 	}
-	for _, name := range append(superseded, filepath.Join(s.dir, draftName)) {
+	for _, name := range append(superseded, filepath.Join(s.dir, packingName)) {
 		removeOld(name)
 	}
 	h := readHead(s.dir)
+	// The file before the last may not have been synced. If it has lost records, the last no longer follows from it.
 	if n := len(s.segments); h.cutOff() && n > 1 && !s.segments[n-2].packed {
-		last, err := s.mend(&s.segments[n-2], true)
+		last, err := s.repair(&s.segments[n-2], true)
 		if err != nil {
 			return err
 		}
@@ -53,7 +54,7 @@ func (s *store) resume() (err error) {
 			}
 			break
 		}
-		if s.last, err = s.mend(tail, h.cutOff()); err != nil {
+		if s.last, err = s.repair(tail, h.cutOff()); err != nil {
 			return err
 		}
 		if tail.size == 0 {
@@ -82,39 +83,43 @@ func (s *store) resume() (err error) {
 
 // reconcile compares the files with the head, and decides the next seq and what it chains to.
 func (s *store) reconcile(h head) {
-	torn := len(s.owed) > 0
-	if s.used = max(s.last.Seq, h.Seq); h.Seq >= s.last.Seq { // or else a later record has reported them
-		s.unsaved.add(audit.Sandbox{}, h.Unsaved)
+	torn := len(s.notices) > 0
+	s.used = max(s.last.Seq, h.Seq)
+	if h.Seq >= s.last.Seq { // or else a later record has reported them
+		s.unreported.add(audit.Sandbox{}, h.Unsaved)
 	}
 	switch {
 	case h.cutOff():
 		s.used = max(s.used, h.Reserved)
-		s.owe(audit.OpRecover, span(s.last.Seq+1, s.used),
-			"The host went down while the log was open. Its last records may be missing here although they were shipped, so these seqs are not used again.")
+		s.addNotice(audit.OpRecover, span(s.last.Seq+1, s.used), "The host went down while the log was open. "+
+			"Its last records may be missing here although they were shipped, so these seqs are not used again.")
 	case h.Seq > s.last.Seq && (torn || h.Hash == ""):
-		s.owe(audit.OpRecover, span(s.last.Seq+1, s.used), "These records are gone, and their seqs are not used again.")
+		s.addNotice(audit.OpRecover, span(s.last.Seq+1, s.used),
+			"These records are gone, and their seqs are not used again.")
 	case h.Seq >= s.last.Seq && h.Hash != "" && h.Anchor != s.last:
 		// No crash does this. The chain goes on from the record that was written, and so stays broken.
 		s.last, s.chain = h.Anchor, chain{}
-		s.owe(audit.OpRecover, "", fmt.Sprintf("The log ended in record %d, which was changed or removed while agentd was not running.", h.Seq))
+		s.addNotice(audit.OpRecover, "", fmt.Sprintf(
+			"The log ended in record %d, which was changed or removed while agentd was not running.", h.Seq))
 	}
 }
 
 func span(first, last uint64) string { return fmt.Sprintf("%d-%d", first, last) }
 
-// mend cuts off what follows a segment's last record, which it returns. With holes it also cuts at
+// repair cuts off what follows a segment's last record, which it returns. With holes it also cuts at
 // the first zero byte: blocks reach the disk in any order, and those that did not read as zeros.
-func (s *store) mend(g *segment, holes bool) (last audit.Anchor, err error) {
+func (s *store) repair(g *segment, holes bool) (last audit.Anchor, err error) {
 	var end int64
 	scan := func(from int64) error {
 		at := from
-		return eachLine(g.name, from, g.size, func(line []byte, size int64) error {
+		return g.eachLine(reopened(g.name), from, func(line []byte, size int64) error {
 			if holes && (line == nil || bytes.IndexByte(line, 0) >= 0) {
 				return errEnough
 			}
 			partial := at == from && from > 0
-			if at += size; !partial && int64(len(line)) < size && isRecord(line) {
-				last, end = audit.Anchor{Seq: seqOf(line), Hash: digest(line)}, at
+			at += size
+			if !partial && int64(len(line)) < size && isRecord(line) {
+				last, end = audit.Anchor{Seq: seqOf(line), Hash: audit.Digest(line)}, at
 			}
 			return nil
 		})
@@ -135,19 +140,20 @@ func (s *store) cut(g *segment, size int64) error {
 	if size == g.size {
 		return nil
 	}
-	reason := fmt.Sprintf("A crash left %d bytes at the end of this file that do not continue the log. They were cut off", g.size-size)
+	reason := fmt.Sprintf("A crash left %d bytes at the end of this file that do not continue the log. "+
+		"They were cut off", g.size-size)
 	if kept, err := keepDamaged(g, size); err != nil {
 		slog.Warn("cannot keep the damaged end of the audit log", "error", err)
 	} else if kept {
 		reason += ", and kept in " + filepath.Base(g.name) + damaged
 	}
-	s.owe(audit.OpRecover, g.name, reason+".")
+	s.addNotice(audit.OpRecover, g.name, reason+".")
 	g.size = size
 	return errors.Join(os.Truncate(g.name, size), os.Chtimes(g.name, time.Time{}, g.changed))
 }
 
 func keepDamaged(g *segment, from int64) (kept bool, err error) {
-	err = eachLine(g.name, from, g.size, func(_ []byte, size int64) error {
+	err = g.eachLine(reopened(g.name), from, func(_ []byte, size int64) error {
 		kept = from+size < g.size
 		return errEnough
 	})
@@ -170,7 +176,7 @@ func keepDamaged(g *segment, from int64) (kept bool, err error) {
 func (g *segment) lastRecord() (last audit.Anchor, err error) {
 	err = g.eachLine(reopened(g.name), 0, func(line []byte, _ int64) error {
 		if isRecord(line) {
-			last = audit.Anchor{Seq: seqOf(line), Hash: digest(line)}
+			last = audit.Anchor{Seq: seqOf(line), Hash: audit.Digest(line)}
 		}
 		return nil
 	})

@@ -26,18 +26,22 @@ func TestKilledDaemonSkipsNoSeq(t *testing.T) {
 	must(t, os.WriteFile(filepath.Join(dir, "00000000000000000003.jsonl"), nil, 0o600))
 	l := open(t, dir)
 	record(l, "c")
-	if expect(t, l, "target-1 1", "target-2 1", "c 1"); l.Seq() != 3 {
+	expect(t, l, "target-1 1", "target-2 1", "c 1")
+	if l.Seq() != 3 {
 		t.Errorf("the last seq is %d", l.Seq())
 	}
 }
 
 func TestTornEnd(t *testing.T) {
-	for _, torn := range []string{`{"v":1,"seq":3,"ti`, strings.Repeat("\x00", 3*maxRecord), "\x00\x00junk\"}\n", `{"v":1,"seq":3}`} {
+	for _, torn := range []string{
+		`{"v":1,"seq":3,"ti`, strings.Repeat("\x00", 3*maxRecord), "\x00\x00junk\"}\n", `{"v":1,"seq":3}`,
+	} {
 		dir, files := written(t, 2)
 		rewrite(t, files[0], func(l []string) []string { return append(l, torn) })
 		l := open(t, dir)
 		record(l, "c")
-		if expect(t, l, "target-1 1", "target-2 1", "recover 1", "c 1"); l.Seq() != 4 {
+		expect(t, l, "target-1 1", "target-2 1", "recover 1", "c 1")
+		if l.Seq() != 4 {
 			t.Errorf("the last seq is %d", l.Seq())
 		}
 	}
@@ -47,13 +51,17 @@ func TestOnlyRecordIsTorn(t *testing.T) {
 	dir, files := written(t, 1)
 	must(t, os.Truncate(files[0], 9))
 	l := open(t, dir)
-	if expect(t, l, "recover 1", "recover 1"); l.Seq() != 3 {
+	expect(t, l, "recover 1", "recover 1")
+	if l.Seq() != 3 {
 		t.Errorf("the last seq is %d", l.Seq())
 	}
 }
 
 func TestPowerCutReusesNoSeq(t *testing.T) {
-	hole := func(l []string) []string { l[1] = strings.Repeat("\x00", len(l[1])); return l }
+	hole := func(l []string) []string {
+		l[1] = strings.Repeat("\x00", len(l[1]))
+		return l
+	}
 	short := func(l []string) []string { return l[:1] }
 	for _, change := range []func([]string) []string{hole, short} {
 		for file := range 2 {
@@ -67,14 +75,16 @@ func TestPowerCutReusesNoSeq(t *testing.T) {
 			l := open(t, dir)
 			l.Flush()
 			var next []*audit.Event
-			must(t, l.EachEvent(t.Context(), l.After(kept), audit.Filter{Viewer: audit.ViewAll()}, func(e *audit.Event, _ []byte) error {
+			must(t, l.EachEvent(t.Context(), l.After(kept), everything, func(e *audit.Event, _ []byte) error {
 				next = append(next, e)
 				return nil
 			}, nil))
-			if next[0].Seq != reservation+1 || !slices.ContainsFunc(next, func(e *audit.Event) bool { return e.Target == span(kept+1, reservation) }) {
+			givesUp := func(e *audit.Event) bool { return e.Target == span(kept+1, reservation) }
+			if next[0].Seq != reservation+1 || !slices.ContainsFunc(next, givesUp) {
 				t.Errorf("after record %d comes %+v", kept, next[0])
 			}
-			if aside, _ := filepath.Glob(dir + "/*" + damaged); file == 0 && len(aside) == 0 || len(intact(t, dir).Notes) != 1 {
+			aside, _ := filepath.Glob(dir + "/*" + damaged)
+			if file == 0 && len(aside) == 0 || len(intact(t, dir).Notes) != 1 {
 				t.Errorf("kept %q, and verify says %q", aside, intact(t, dir).Notes)
 			}
 		}
@@ -86,7 +96,8 @@ func TestForeignFileIsLeftAlone(t *testing.T) {
 	notes := filepath.Join(dir, "notes.jsonl")
 	must(t, os.WriteFile(notes, []byte("not a record\n"), 0o600))
 	l := open(t, dir)
-	if record(l, "b"); l.Seq() != 2 || len(linesOf(t, notes)) != 1 {
+	record(l, "b")
+	if l.Seq() != 2 || len(linesOf(t, notes)) != 1 {
 		t.Errorf("the last seq is %d", l.Seq())
 	}
 }

@@ -37,7 +37,7 @@ func (l *Log) Retain(r Retention) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.retention = r
-	l.nudge()
+	l.wakeWriter()
 }
 
 func (r Retention) fileSize() int64 {
@@ -57,8 +57,8 @@ func (s *store) nextExpiry() (at time.Time, ok bool) {
 	return s.segments[0].changed.Add(s.retention.Age), true
 }
 
-// tidy writes what is owed, and removes what is beyond the bounds.
-func (s *store) tidy() error {
+// maintain removes what is beyond the bounds, and writes the notices.
+func (s *store) maintain() error {
 	s.expireOld()
 	// A file is gone after three steps. The limit is for a log so small that the records of them fill it.
 	for range 3 * len(s.segments) {
@@ -70,7 +70,7 @@ func (s *store) tidy() error {
 			return fmt.Errorf("make room in the log: %w", err)
 		}
 	}
-	return s.settle()
+	return s.writeNotices()
 }
 
 // tierSizes has the bytes of the files by the highest tier that they keep.
@@ -127,7 +127,7 @@ func (s *store) expire(n int, why string) {
 
 // moveStart notes that no record up to through will be left.
 func (s *store) moveStart(through uint64, why string) {
-	s.owe(audit.OpExpire, span(s.segments[0].first, through), "These records were removed "+why+".")
+	s.addNotice(audit.OpExpire, span(s.segments[0].first, through), "These records were removed "+why+".")
 	s.ledger.renew(through)
 	s.removeDamaged(through)
 }
@@ -140,15 +140,17 @@ func (s *store) announce(i int, keep audit.Tier, x extract) {
 	}
 	first, all := s.segments[i].first, span(s.segments[0].first, s.lastOf(i))
 	if keep == lasting {
-		s.owe(audit.OpExpireSurplus, all, "Of these records, those beyond a sandbox's share were removed "+s.forSize()+".")
+		s.addNotice(audit.OpExpireSurplus, all,
+			"Of these records, those beyond a sandbox's share were removed "+s.forSize()+".")
 	} else {
-		s.owe(audit.OpExpireAllowed, all, "Of these records, the allowed operations were removed "+s.forSize()+".")
+		s.addNotice(audit.OpExpireAllowed, all,
+			"Of these records, the allowed operations were removed "+s.forSize()+".")
 	}
 	// The gap before the file grows, and the record that explains it must reach as far.
 	if x.first > first && i == 0 {
 		s.moveStart(x.first-1, s.forSize())
 	} else if x.first > first && s.segments[i-1].keeps < keep {
-		s.owe(audit.OpExpireSurplus, span(s.segments[0].first, x.first-1),
+		s.addNotice(audit.OpExpireSurplus, span(s.segments[0].first, x.first-1),
 			"None of these records that are left is beyond a sandbox's share.")
 	}
 	s.commitNotices()
@@ -157,7 +159,7 @@ func (s *store) announce(i int, keep audit.Tier, x extract) {
 // commitNotices puts the records of a removal on the disk, so that no crash leaves it unexplained. On a full
 // disk they have to wait for the room that it makes.
 func (s *store) commitNotices() {
-	if s.settle() != nil {
+	if s.writeNotices() != nil {
 		return
 	}
 	s.awaitSync()

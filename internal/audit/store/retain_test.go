@@ -23,7 +23,9 @@ func TestRetentionBySize(t *testing.T) {
 		t.Errorf("%d bytes are kept: %+v", total, v)
 	}
 	l = open(t, dir)
-	for after, want := range map[uint64]uint64{0: v.First, v.First - 1: v.First, v.First + 12: v.First + 13, l.Seq(): 0} {
+	for after, want := range map[uint64]uint64{
+		0: v.First, v.First - 1: v.First, v.First + 12: v.First + 13, l.Seq(): 0,
+	} {
 		if at := l.After(after); firstAt(t, l, at) != want {
 			t.Errorf("after %d comes %d, want %d", after, firstAt(t, l, at), want)
 		}
@@ -33,7 +35,7 @@ func TestRetentionBySize(t *testing.T) {
 }
 
 func firstAt(t *testing.T, l *Log, at Position) (seq uint64) {
-	must(t, l.EachEvent(t.Context(), at, audit.Filter{Viewer: audit.ViewAll()}, func(e *audit.Event, _ []byte) error {
+	must(t, l.EachEvent(t.Context(), at, everything, func(e *audit.Event, _ []byte) error {
 		if seq == 0 {
 			seq = e.Seq
 		}
@@ -52,7 +54,8 @@ func TestQuietLogAgesOut(t *testing.T) {
 			t.Fatal("nothing has expired")
 		}
 	}
-	if expect(t, l, "expire 1"); !strings.Contains(linesOf(t, l.End().File)[0], `"target":"1-3"`) {
+	expect(t, l, "expire 1")
+	if !strings.Contains(linesOf(t, l.End().File)[0], `"target":"1-3"`) {
 		t.Errorf("the log holds %q", linesOf(t, l.End().File))
 	}
 }

@@ -27,7 +27,7 @@ type segment struct {
 	first   uint64
 	last    uint64 // only if it is packed; that record may be gone
 	packed  bool
-	keeps   audit.Tier
+	keeps   audit.Tier // the highest tier that retention has left it
 	lowest  audit.Tier // no record in it has a lower tier
 	size    int64
 	changed time.Time // no record in it is later
@@ -52,7 +52,9 @@ func parseSegment(name string) (segment, bool) {
 	}
 	g.first = number(found[1])
 	if found[2] != nil {
-		g.packed, g.last, g.keeps = true, number(found[2]), audit.Tier(number(found[3]))
+		g.packed = true
+		g.last = number(found[2])
+		g.keeps = audit.Tier(number(found[3]))
 	}
 	return g, true
 }
@@ -99,17 +101,18 @@ func listSegments(dir string) (segments []segment, superseded []string, err erro
 		if err != nil {
 			return nil, nil, err
 		}
-		g.size, g.changed, g.owners = info.Size(), info.ModTime(), newOwners(false)
+		g.size, g.changed = info.Size(), info.ModTime()
+		g.owners = newOwners(false)
 	}
 	return segments, superseded, nil
 }
 
-// eachLine is [eachLineOf] for the segment's file f. A packed one can be read only from its start.
+// eachLine is [eachLine] for the segment's file f. A packed one can be read only from its start.
 func (g *segment) eachLine(f io.ReaderAt, start int64, each func(line []byte, size int64) error) error {
 	if g.packed {
 		return eachPackedLine(f, g.size, each)
 	}
-	return eachLineOf(f, start, g.size, each)
+	return eachLine(io.NewSectionReader(f, start, g.size-start), int(min(g.size-start, readSize)), each)
 }
 
 func (g *segment) firstRecord() (e audit.Event, err error) {

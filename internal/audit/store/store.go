@@ -36,32 +36,33 @@ type store struct {
 	head     *os.File
 	reserved uint64
 
-	// owed is what the log has to say about itself before any other record, and unsaved the events
-	// that it has yet to report as lost.
-	owed    []*audit.Event
-	unsaved losses
-	failing bool
+	// notices are the log's records about itself, which are written before any other.
+	notices []*audit.Event
+	// unreported are the lost events that no record reports yet.
+	unreported losses
+	failing    bool
 
 	text      bytes.Buffer
 	sanitizer sanitizer
 }
 
-func (s *store) owe(op, target, reason string) {
-	s.owed = append(s.owed, &audit.Event{Time: time.Now(), Count: 1, Facts: audit.Facts{Kind: audit.Daemon, Op: op, Verdict: audit.Info, Target: target, Reason: reason}})
+func (s *store) addNotice(op, target, reason string) {
+	facts := audit.Facts{Kind: audit.Daemon, Op: op, Verdict: audit.Info, Target: target, Reason: reason}
+	s.notices = append(s.notices, &audit.Event{Time: time.Now(), Count: 1, Facts: facts})
 }
 
-// settle writes what is owed.
-func (s *store) settle() error {
-	n, err := s.append(s.owed)
-	s.owed = s.owed[n:]
-	if err != nil || len(s.unsaved) == 0 {
+// writeNotices writes the notices that wait, and the reports of losses.
+func (s *store) writeNotices() error {
+	n, err := s.append(s.notices)
+	s.notices = s.notices[n:]
+	if err != nil || len(s.unreported) == 0 {
 		return err
 	}
-	reports := s.unsaved.events()
-	s.unsaved = nil
+	reports := s.unreported.events()
+	s.unreported = nil
 	n, err = s.append(reports)
 	for _, e := range reports[n:] {
-		s.unsaved.add(e.Sandbox, e.Count)
+		s.unreported.add(e.Sandbox, e.Count)
 	}
 	return err
 }
@@ -75,49 +76,60 @@ func (s *store) append(events []*audit.Event) (written int, err error) {
 		if err := s.prepareFile(); err != nil {
 			return written, err
 		}
-		into := &s.segments[len(s.segments)-1]
-		room := int(min(maxWrite, s.retention.fileSize()-into.size))
-		last, chain, now := audit.Anchor{Seq: s.used, Hash: s.last.Hash}, s.chain, time.Now()
-		var owner audit.Sandbox
-		s.text.Reset()
-		out := newEncoder(&s.text)
-		next := written
-		for ; next < len(events) && s.text.Len() < room; next++ {
-			e := events[next]
-			e.V, e.Seq, e.Host = format, last.Seq+1, s.host
-			s.sanitizer.sanitize(e)
-			e.Tier = lasting // the record that starts the chain starts it for every tier
-			if last.Hash != "" {
-				e.Tier = s.ledger.tierFor(e, s.retention.Size)
-			}
-			into.lowest = min(into.lowest, e.Tier)
-			chain.link(e, last.Hash)
-			start := s.text.Len()
-			if err := out.Encode(e); err != nil {
-				return written, err
-			}
-			line := s.text.Bytes()[start : s.text.Len()-1]
-			if e.Tier == lasting {
-				s.ledger.charge(e, len(line))
-			}
-			last = audit.Anchor{Seq: e.Seq, Hash: digest(line)}
-			if e.Sandbox != owner {
-				owner = e.Sandbox
-				into.owners.add(owner.ID, owner.Name)
-			}
+		n, err := s.appendSome(events[written:])
+		if err != nil {
+			return written, err
 		}
-		if _, err := s.file.WriteAt(s.text.Bytes(), into.size); err != nil {
-			return written, errors.Join(err, s.file.Truncate(into.size))
-		}
-		into.size += int64(s.text.Len())
-		if now.After(into.changed) {
-			into.changed = now.Round(0) // ages are by the wall clock, as they are after a restart
-		}
-		written, s.used, s.last, s.chain = next, last.Seq, last, chain
-		_ = s.saveHead() // an older one is still true, and reserve has made sure of what matters
-		s.publish(s.segments, s.last)
+		written += n
 	}
 	return written, nil
+}
+
+// appendSome makes records of the first events, as many as fit in the file and in one write, and returns how many.
+// The chain moves on only once they are written.
+func (s *store) appendSome(events []*audit.Event) (n int, err error) {
+	into := &s.segments[len(s.segments)-1]
+	room := int(min(maxWrite, s.retention.fileSize()-into.size))
+	last := audit.Anchor{Seq: s.used, Hash: s.last.Hash}
+	chain := s.chain
+	s.text.Reset()
+	out := audit.NewEncoder(&s.text)
+	for ; n < len(events) && s.text.Len() < room; n++ {
+		e := events[n]
+		e.V, e.Host = format, s.host
+		e.Seq = last.Seq + 1
+		s.sanitizer.sanitize(e)
+		e.Tier = lasting // the record that starts the chain starts it for every tier
+		if last.Hash != "" {
+			e.Tier = s.ledger.tierFor(e, s.retention.Size)
+		}
+		chain.link(e, last.Hash)
+		start := s.text.Len()
+		if err := out.Encode(e); err != nil {
+			return 0, err
+		}
+		line := s.text.Bytes()[start : s.text.Len()-1]
+		last = audit.Anchor{Seq: e.Seq, Hash: audit.Digest(line)}
+		if e.Tier == lasting {
+			s.ledger.charge(e, len(line))
+		}
+		into.lowest = min(into.lowest, e.Tier)
+		if n == 0 || e.Sandbox != events[n-1].Sandbox {
+			into.owners.add(e.Sandbox.ID, e.Sandbox.Name)
+		}
+	}
+	if _, err := s.file.WriteAt(s.text.Bytes(), into.size); err != nil {
+		return 0, errors.Join(err, s.file.Truncate(into.size))
+	}
+	into.size += int64(s.text.Len())
+	if now := time.Now(); now.After(into.changed) {
+		into.changed = now.Round(0) // ages are by the wall clock, as they are after a restart
+	}
+	s.used = last.Seq
+	s.last, s.chain = last, chain
+	_ = s.saveHead() // an older one is still true, and reserve has made sure of what matters
+	s.publish(s.segments, s.last)
+	return n, nil
 }
 
 // prepareFile makes sure that there is a file with room for a record.
@@ -139,7 +151,8 @@ func (s *store) prepareFile() error {
 	if n := len(s.segments); n > 0 && s.segments[n-1].name == name { // it was removed while empty
 		s.segments = s.segments[:n-1]
 	}
-	s.file, s.begun, s.chain = f, time.Now(), chain{links: s.chain.links}
+	s.file, s.begun = f, time.Now()
+	s.chain = chain{links: s.chain.links}
 	s.segments = append(s.segments, segment{
 		name: name, first: s.used + 1, keeps: allowed, lowest: allowed,
 		changed: s.begun.Round(0), owners: newOwners(true),
@@ -147,7 +160,7 @@ func (s *store) prepareFile() error {
 	return nil
 }
 
-// seal ends the file. It is synced meanwhile, so a power cut can harm only the last two files.
+// seal ends the file. It is synced while the next is written, so a power cut can harm only the last two files.
 func (s *store) seal() {
 	s.awaitSync()
 	f, synced := s.file, make(chan struct{})
@@ -167,13 +180,15 @@ func (s *store) awaitSync() {
 }
 
 func (s *store) close() (err error) {
-	if s.awaitSync(); s.file != nil {
+	s.awaitSync()
+	if s.file != nil {
 		err = errors.Join(s.file.Sync(), s.file.Close())
 	}
 	if s.head == nil {
 		return err
 	}
-	if err = errors.Join(err, syncFolder(s.dir)); err == nil {
+	err = errors.Join(err, syncFolder(s.dir))
+	if err == nil {
 		s.reserved = 0 // every record is on the disk
 	}
 	return errors.Join(err, s.saveHead(), s.head.Sync(), s.head.Close())

@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/agentd/agentd/internal/audit"
-
 	"github.com/agentd/agentd/test/golden"
 )
 
@@ -31,13 +30,15 @@ func TestVersionOneIsReadAndContinued(t *testing.T) {
 		}, nil))
 		return seqs
 	}
-	if all := find(audit.Filter{Viewer: audit.ViewAll()}); len(all) != 19 {
+	if all := find(everything); len(all) != 19 {
 		t.Errorf("read the records %d", all)
 	}
-	if denied := find(audit.Filter{Sandbox: "build", Viewer: audit.ViewUser(1500), Kind: audit.File, Denied: true}); !slices.Equal(denied, []uint64{4, 5, 10, 11}) {
+	denied := find(audit.Filter{Sandbox: "build", Viewer: audit.ViewUser(1500), Kind: audit.File, Denied: true})
+	if !slices.Equal(denied, []uint64{4, 5, 10, 11}) {
 		t.Errorf("found the denials %d", denied)
 	}
-	if v, err := l.Verify(t.Context(), []audit.Anchor{last}); err != nil || v.Fault != nil || v.Last.Seq != 19 {
+	v, err := l.Verify(t.Context(), []audit.Anchor{last})
+	if err != nil || v.Fault != nil || v.Last.Seq != 19 {
 		t.Errorf("got %+v, %v", v, err)
 	}
 }

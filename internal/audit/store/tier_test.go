@@ -11,9 +11,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/agentd/agentd/internal/audit"
-
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/agentd/agentd/internal/audit"
 )
 
 var (
@@ -81,7 +81,8 @@ func TestDenialsOutlastFloods(t *testing.T) {
 		t.Run(string(v), func(t *testing.T) {
 			t.Parallel()
 			l := flooded(t, v)
-			if got := targetsOf(t, l, Position{}, audit.Filter{Sandbox: victim.ID, Denied: true}); !slices.Equal(got, numbered(5)) {
+			got := targetsOf(t, l, Position{}, audit.Filter{Sandbox: victim.ID, Denied: true})
+			if !slices.Equal(got, numbered(5)) {
 				t.Errorf("the victim's denials are %q", got)
 			}
 			own := targetsOf(t, l, Position{}, audit.Filter{Sandbox: flooder.ID, Grep: "target-"})
@@ -102,7 +103,8 @@ func TestAllowedWorkRemovesNoSurplusDenial(t *testing.T) {
 	l.Retain(medium)
 	flood(l, victim, audit.Deny, 200) // far beyond its share
 	var run audit.Run
-	must(t, l.EachEvent(t.Context(), Position{}, audit.Filter{Viewer: audit.ViewAll(), Sandbox: victim.ID}, func(e *audit.Event, _ []byte) error {
+	victims := audit.Filter{Viewer: audit.ViewAll(), Sandbox: victim.ID}
+	must(t, l.EachEvent(t.Context(), Position{}, victims, func(e *audit.Event, _ []byte) error {
 		run.Follow(e, func() {})
 		return nil
 	}, nil))
@@ -158,7 +160,8 @@ func repack(t *testing.T, from, text string, change func(lines []string, i int) 
 			lines = append(lines, string(line)+"\n")
 			return nil
 		}))
-		if i := slices.IndexFunc(lines, func(line string) bool { return strings.Contains(line, text) }); i >= 0 && g.packed {
+		i := slices.IndexFunc(lines, func(line string) bool { return strings.Contains(line, text) })
+		if i >= 0 && g.packed {
 			must(t, os.WriteFile(g.name, zstd.EncodeTo(nil, []byte(strings.Join(change(lines, i), ""))), 0o600))
 			return dir
 		}
@@ -174,13 +177,19 @@ func TestTamperingWithKeptRecordsIsFound(t *testing.T) {
 	flood(l, flooder, audit.Allow, 300)
 	must(t, l.Close())
 	for name, change := range map[string]func([]string, int) []string{
-		"edited":   func(l []string, i int) []string { l[i] = strings.Replace(l[i], "deny", "info", 1); return l },
+		"edited": func(l []string, i int) []string {
+			l[i] = strings.Replace(l[i], "deny", "info", 1)
+			return l
+		},
 		"removed":  func(l []string, i int) []string { return slices.Delete(l, i, i+1) },
 		"repeated": func(l []string, i int) []string { return slices.Insert(l, i, l[i]) },
-		"garbled":  func(l []string, i int) []string { l[i] = "junk\n"; return l },
+		"garbled": func(l []string, i int) []string {
+			l[i] = "junk\n"
+			return l
+		},
 		"forged": func(l []string, i int) []string {
 			forged := fmt.Sprintf(`{"v":1,"seq":%d,"verdict":"deny","tier":2,"prev":"%s"}`+"\n",
-				seqOf([]byte(l[i]))+1, digest([]byte(strings.TrimSpace(l[i]))))
+				seqOf([]byte(l[i]))+1, audit.Digest([]byte(strings.TrimSpace(l[i]))))
 			return slices.Insert(l, i+1, forged)
 		},
 	} {
@@ -251,8 +260,10 @@ func TestReadersGoOnInPackedFiles(t *testing.T) {
 		flood(l, flooder, audit.Allow, 100)
 	}
 	var got []string
-	must(t, l.EachEvent(t.Context(), stored, audit.Filter{Viewer: audit.ViewAll(), Denied: true}, func(e *audit.Event, _ []byte) error {
-		if got = append(got, e.Target); len(got) == 1 { // the file is replaced under the reader
+	denials := audit.Filter{Viewer: audit.ViewAll(), Denied: true}
+	must(t, l.EachEvent(t.Context(), stored, denials, func(e *audit.Event, _ []byte) error {
+		got = append(got, e.Target)
+		if len(got) == 1 { // the file is replaced under the reader
 			flood(l, flooder, audit.Allow, 3000)
 		}
 		return nil
@@ -274,8 +285,9 @@ func TestClosedFilesArePackedWhenQuiet(t *testing.T) {
 		l.Retain(Retention{Size: 2 << 20})
 		for _, target := range numbered(4000) {
 			l.Add(audit.Event{Facts: audit.Facts{
-				Sandbox: flooder, Kind: audit.File, Op: "write", Verdict: audit.Allow, Target: "/home/dev/project/" + target,
-				Rule: "default:files.write[.]", Layer: "broker", Process: audit.Actor{PID: 4242, PPID: 4240, UID: 1000, Exe: "/usr/bin/node"},
+				Sandbox: flooder, Kind: audit.File, Op: "write", Verdict: audit.Allow,
+				Target: "/home/dev/project/" + target, Rule: "default:files.write[.]", Layer: "broker",
+				Process: audit.Actor{PID: 4242, PPID: 4240, UID: 1000, Exe: "/usr/bin/node"},
 			}})
 		}
 		l.Flush()
@@ -303,7 +315,8 @@ func TestVersionOneOutlastsAFlood(t *testing.T) {
 	if v, err := l.Verify(t.Context(), []audit.Anchor{last}); err != nil || v.Fault != nil || v.First != 1 {
 		t.Errorf("got %+v, %v", v, err)
 	}
-	if got := targetsOf(t, l, Position{}, audit.Filter{Sandbox: "build", Kind: audit.File, Denied: true}); len(got) != 4 {
+	got := targetsOf(t, l, Position{}, audit.Filter{Sandbox: "build", Kind: audit.File, Denied: true})
+	if len(got) != 4 {
 		t.Errorf("found the denials %q", got)
 	}
 }
@@ -312,15 +325,17 @@ func TestVersionOneOutlastsAFlood(t *testing.T) {
 // copy of the folder at each of these moments is what a crash would leave.
 func TestCrashAtAnyStepOfRetention(t *testing.T) {
 	t.Parallel()
-	dir, copies, random := t.TempDir(), t.TempDir(), rand.New(rand.NewPCG(1, 2))
+	dir, copies := t.TempDir(), t.TempDir()
+	random := rand.New(rand.NewPCG(1, 2))
 	var drafts, twins int
 	crash := func([]segment, audit.Anchor) {
 		_, superseded, err := listSegments(dir)
 		must(t, err)
-		_, noDraft := os.Stat(filepath.Join(dir, draftName))
+		_, noDraft := os.Stat(filepath.Join(dir, packingName))
 		if noDraft != nil && len(superseded) == 0 {
 			return
-		} else if noDraft == nil {
+		}
+		if noDraft == nil {
 			drafts++
 		}
 		twins += len(superseded)
@@ -336,7 +351,8 @@ func TestCrashAtAnyStepOfRetention(t *testing.T) {
 		must(t, err)
 		next.file.Close()
 		next.head.Close()
-		if after := intact(t, left); after.Records != before.Records+1 || linksOf(lastLine(t, left)) != wantLinks(t, left) {
+		after := intact(t, left)
+		if after.Records != before.Records+1 || linksOf(lastLine(t, left)) != wantLinks(t, left) {
 			t.Fatalf("%+v became %+v", before, after)
 		}
 		if _, superseded, _ := listSegments(left); len(superseded) > 0 {
@@ -360,7 +376,7 @@ func TestCrashAtAnyStepOfRetention(t *testing.T) {
 			_, err := s.append([]*audit.Event{&e})
 			must(t, err)
 		}
-		must(t, s.tidy())
+		must(t, s.maintain())
 		intact(t, dir)
 	}
 	if v := intact(t, dir); drafts == 0 || twins == 0 || len(v.Notes) != 3 {
@@ -381,7 +397,7 @@ func wantLinks(t *testing.T, dir string) (want links) {
 		must(t, g.eachLine(reopened(g.name), 0, func(line []byte, _ int64) error {
 			before = latest
 			for tier := tierOf(line); tier <= allowed; tier++ {
-				latest[tier] = digest(line)
+				latest[tier] = audit.Digest(line)
 			}
 			return nil
 		}))

@@ -14,7 +14,7 @@ type Class struct {
 
 // Totals counts what has happened since the log was opened.
 type Totals struct {
-	// Events sums the counts of the events that were added, written or not, but for those of [Lost].
+	// Events sums the counts of the events that were added, written or not, but for those of [audit.Lost].
 	Events map[Class]uint64
 	// Lost is the number of events that are not in the log, wherever they were dropped.
 	Lost uint64
@@ -42,7 +42,7 @@ func (l *Log) countLost(e *audit.Event) {
 }
 
 // LostOf returns how many of a sandbox's events were lost since the log was opened: those that the log could
-// not keep, and those of each [Lost] event that was added with that sandbox. The empty id gives the loss that
+// not keep, and those of each [audit.Lost] event that was added with that sandbox. The empty id gives the loss that
 // belongs to no known sandbox.
 func (l *Log) LostOf(sandboxID string) uint64 {
 	l.mu.Lock()
@@ -55,13 +55,6 @@ func (l *Log) Forget(sandboxID string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	delete(l.lostOf, sandboxID)
-}
-
-// Lost returns [Totals.Lost] alone.
-func (l *Log) Lost() uint64 {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.totals.Lost
 }
 
 // Totals returns the counts so far.

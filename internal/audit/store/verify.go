@@ -32,7 +32,9 @@ func Verify(ctx context.Context, dir string, anchors []audit.Anchor) (audit.Veri
 	return verify(ctx, dir, anchors, func() audit.Anchor { return readHead(dir).Anchor })
 }
 
-func verify(ctx context.Context, dir string, anchors []audit.Anchor, end func() audit.Anchor) (audit.Verification, error) {
+func verify(
+	ctx context.Context, dir string, anchors []audit.Anchor, end func() audit.Anchor,
+) (audit.Verification, error) {
 	c := checker{anchors: anchors, end: end()}
 	files, err := openSnapshot(dir)
 	if err != nil {
@@ -52,6 +54,10 @@ func verify(ctx context.Context, dir string, anchors []audit.Anchor, end func() 
 
 var errUnexplained = errors.New("records are missing that retention has not removed")
 
+// expireOps has, for each tier, the op that records its removal.
+var expireOps = []string{audit.OpExpire, audit.OpExpireSurplus, audit.OpExpireAllowed}
+
+// checker follows the chain, record by record.
 type checker struct {
 	audit.Verification
 	anchors []audit.Anchor
@@ -62,8 +68,8 @@ type checker struct {
 	expired, gaps [allowed + 1]uint64
 	knowsExpired  bool
 	thinned       bool // this file's name says that it has gaps
-	// useless is the seq of an anchor whose record lay in a gap.
-	useless        uint64
+	// removedAnchor is the seq of an anchor whose record lay in a gap.
+	removedAnchor  uint64
 	start, at, was place // of the first record, of this line and of the last record
 }
 
@@ -90,10 +96,12 @@ func (c *checker) check(ctx context.Context, s *snapshot) error {
 	for i, g := range s.segments {
 		c.at, c.thinned = place{file: g.name}, g.keeps < allowed
 		err := g.eachLine(s.files[i], 0, func(line []byte, size int64) error {
-			if c.at.line++; int64(len(line)) == size && i == len(s.segments)-1 && !isRecord(line) {
+			c.at.line++
+			if int64(len(line)) == size && i == len(s.segments)-1 && !isRecord(line) {
 				c.note("The last line is incomplete: it is being written, or a crash tore it.")
 				return errEnough
-			} else if err := ctx.Err(); err != nil {
+			}
+			if err := ctx.Err(); err != nil {
 				return err
 			}
 			return c.record(line)
@@ -101,7 +109,8 @@ func (c *checker) check(ctx context.Context, s *snapshot) error {
 		if errors.Is(err, errCorrupt) {
 			c.at.line++
 			return c.at.fault(c.Last.Seq+1, "is damaged: %v", err)
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -130,9 +139,11 @@ func (c *checker) gap(line []byte, seq uint64) error {
 	if !bridged && c.thinned {
 		return c.at.fault(c.Last.Seq,
 			"was changed, or a record after it was removed or moved: record %d does not link to it", seq)
-	} else if !bridged {
+	}
+	if !bridged {
 		return c.at.fault(next, "was removed or moved: record %d follows record %d", seq, c.Last.Seq)
-	} else if c.knowsExpired && c.expired[tier] < seq-1 {
+	}
+	if c.knowsExpired && c.expired[tier] < seq-1 {
 		return c.at.fault(next, "was removed, and not by retention: record %d follows record %d", seq, c.Last.Seq)
 	}
 	c.gaps[tier] = seq - 1
@@ -152,7 +163,8 @@ func (c *checker) record(line []byte) error {
 	chained := prev == c.Last.Hash
 	switch {
 	case c.Records == 0:
-		c.First, c.start, c.before = seq, c.at, audit.Anchor{Seq: seq - 1, Hash: prev}
+		c.First, c.start = seq, c.at
+		c.before = audit.Anchor{Seq: seq - 1, Hash: prev}
 		if seq > 1 && prev == "" && own.Op == audit.OpRecover {
 			c.expired[lasting] = max(c.expired[lasting], seq-1)
 			c.note("Seqs %s were given up after a crash.", span(1, seq-1))
@@ -170,27 +182,30 @@ func (c *checker) record(line []byte) error {
 	case !chained:
 		return c.was.fault(c.Last.Seq, "was changed, or else the prev of record %d was: they do not match", seq)
 	}
-	if tier := slices.Index([]string{audit.OpExpire, audit.OpExpireSurplus, audit.OpExpireAllowed}, own.Op); tier >= 0 {
+	if tier := slices.Index(expireOps, own.Op); tier >= 0 {
 		c.expired[tier] = max(c.expired[tier], own.ExpiredThrough())
 	}
-	hash := digest(line)
+	hash := audit.Digest(line)
 	if seq == c.end.Seq && c.end.Hash != "" && hash != c.end.Hash {
 		return c.at.fault(seq, "was changed: it is not the one that agentd wrote")
 	}
 	for _, a := range c.anchors {
 		if a.Seq == seq && a.Hash != hash {
 			return c.at.fault(seq, "does not match the anchor: the log was rewritten there or before")
-		} else if c.Records == 0 || a.Seq < next || a.Seq >= seq {
+		}
+		if c.Records == 0 || a.Seq < next || a.Seq >= seq {
 			continue
-		} else if chained {
+		}
+		if chained {
 			return c.at.fault(a.Seq, "of the anchor is not in the log: its seq was given up after a crash")
 		}
-		c.useless = a.Seq
+		c.removedAnchor = a.Seq
 	}
+	c.Records++
+	c.Last, c.was = audit.Anchor{Seq: seq, Hash: hash}, c.at
 	if tierOf(line) == lasting {
-		c.Lasting = audit.Anchor{Seq: seq, Hash: hash}
+		c.Lasting = c.Last
 	}
-	c.Records, c.Last, c.was = c.Records+1, audit.Anchor{Seq: seq, Hash: hash}, c.at
 	return nil
 }
 
@@ -201,7 +216,8 @@ func (c *checker) ends() error {
 		return c.start.fault(1, "was changed: the first record has no prev")
 	case c.First == 1, slices.Contains(c.anchors, c.before):
 	case c.expired[lasting] < c.before.Seq:
-		return c.start.fault(c.expired[lasting]+1, "was removed, and not by retention: the log starts at record %d", c.First)
+		return c.start.fault(c.expired[lasting]+1,
+			"was removed, and not by retention: the log starts at record %d", c.First)
 	case c.before.Hash != "":
 		c.note("Retention has removed the records before %d.", c.First)
 	}
@@ -221,15 +237,17 @@ func (c *checker) ends() error {
 		case a.Seq == c.before.Seq && a != c.before:
 			return c.start.fault(c.First, "does not chain to the anchor: the log was rewritten there or before")
 		case a.Seq < c.before.Seq:
-			return fmt.Errorf("the log starts at record %d, so the anchor at %d proves nothing; use a later one", c.First, a.Seq)
+			return fmt.Errorf("the log starts at record %d, so the anchor at %d proves nothing; use a later one",
+				c.First, a.Seq)
 		}
 	}
 	if c.end.Hash != "" && c.end.Seq > c.Last.Seq {
-		return c.was.fault(c.Last.Seq+1, "is missing: agentd wrote up to record %d. The end was removed, lost in a power cut, or written after it was copied", c.end.Seq)
+		return c.was.fault(c.Last.Seq+1, "is missing: agentd wrote up to record %d. "+
+			"The end was removed, lost in a power cut, or written after it was copied", c.end.Seq)
 	}
-	if c.useless != 0 {
+	if c.removedAnchor != 0 {
 		return fmt.Errorf("retention has removed record %d, so its anchor proves nothing; use one of tier 0",
-			c.useless)
+			c.removedAnchor)
 	}
 	return nil
 }

@@ -48,13 +48,16 @@ func rewrite(t *testing.T, file string, change func([]string) []string) {
 }
 
 func replacing(old, with string) func([]string) []string {
-	return func(lines []string) []string { return []string{strings.Replace(strings.Join(lines, ""), old, with, 1)} }
+	return func(lines []string) []string {
+		return []string{strings.Replace(strings.Join(lines, ""), old, with, 1)}
+	}
 }
 
-func faulty(t *testing.T, dir string, seq uint64, problem string, anchors ...Anchor) {
+func faulty(t *testing.T, dir string, seq uint64, problem string, anchors ...audit.Anchor) {
 	t.Helper()
 	v, err := Verify(t.Context(), dir, anchors)
-	if must(t, err); v.Fault == nil || v.Fault.Seq != seq || !strings.Contains(v.Fault.Problem, problem) {
+	must(t, err)
+	if v.Fault == nil || v.Fault.Seq != seq || !strings.Contains(v.Fault.Problem, problem) {
 		t.Errorf("got %v, want that record %d %s", v.Fault, seq, problem)
 	}
 }
@@ -72,7 +75,10 @@ func TestVerifyNamesTheFirstBadRecord(t *testing.T) {
 		"removed":    {func(l []string) []string { return slices.Delete(l, 2, 3) }, 3, "was removed"},
 		"beheaded":   {func(l []string) []string { return l[1:] }, 1, "not by retention"},
 		"repeated":   {func(l []string) []string { return slices.Insert(l, 2, l[2]) }, 3, "is repeated"},
-		"swapped":    {func(l []string) []string { l[2], l[3] = l[3], l[2]; return l }, 3, "moved"},
+		"swapped": {func(l []string) []string {
+			l[2], l[3] = l[3], l[2]
+			return l
+		}, 3, "moved"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -119,7 +125,8 @@ func TestAnchors(t *testing.T) {
 	faulty(t, shortened, 21, "anchor", shipped)
 
 	archived := linesOf(t, files[0])
-	joint := audit.Anchor{Seq: uint64(len(archived)), Hash: digest([]byte(strings.TrimSpace(archived[len(archived)-1])))}
+	last := strings.TrimSpace(archived[len(archived)-1])
+	joint := audit.Anchor{Seq: uint64(len(archived)), Hash: audit.Digest([]byte(last))}
 	must(t, os.Remove(files[0]))
 	if v, err := Verify(t.Context(), dir, []audit.Anchor{joint, shipped}); err != nil || v.Fault != nil {
 		t.Errorf("got %v, %v", v.Fault, err)
@@ -139,10 +146,11 @@ func FuzzDamage(f *testing.F) {
 	var last audit.Anchor
 	for _, target := range numbered(4) {
 		e := denial(target)
-		e.V, e.Seq, e.Count, e.Time = format, last.Seq+1, 1, time.Unix(18e8, 0)
+		e.V, e.Seq = format, last.Seq+1
+		e.Count, e.Time = 1, time.Unix(18e8, 0)
 		e.Prev = last.Hash
 		line, _ := json.Marshal(e)
-		lines, last = append(lines, string(line)), audit.Anchor{Seq: e.Seq, Hash: digest(line)}
+		lines, last = append(lines, string(line)), audit.Anchor{Seq: e.Seq, Hash: audit.Digest(line)}
 	}
 	whole := strings.Join(lines, "\n")
 	f.Fuzz(func(t *testing.T, at, length uint16, with string) {
@@ -150,7 +158,8 @@ func FuzzDamage(f *testing.F) {
 		text := whole[:start] + with + (whole + "\n")[min(start+int(length), len(whole)+1):]
 		must(t, os.WriteFile(filepath.Join(dir, fmt.Sprintf("%020d%s", 1, extension)), []byte(text), 0o600))
 		v, err := Verify(t.Context(), dir, []audit.Anchor{last})
-		if holds := err == nil && v.Fault == nil; holds && !strings.HasPrefix(text, whole) || !holds && text == whole+"\n" {
+		holds := err == nil && v.Fault == nil
+		if holds && !strings.HasPrefix(text, whole) || !holds && text == whole+"\n" {
 			t.Errorf("got %+v, %v for:\n%s", v, err, text)
 		}
 		l, next := open(t, dir), denial("next")
@@ -158,7 +167,11 @@ func FuzzDamage(f *testing.F) {
 		l.Add(next)
 		l.Flush()
 		found := false
-		must(t, l.EachEvent(t.Context(), Position{}, audit.Filter{Denied: true, Grep: "next", Viewer: audit.ViewUser(1)}, func(*audit.Event, []byte) error { found = true; return nil }, nil))
+		filter := audit.Filter{Denied: true, Grep: "next", Viewer: audit.ViewUser(1)}
+		must(t, l.EachEvent(t.Context(), Position{}, filter, func(*audit.Event, []byte) error {
+			found = true
+			return nil
+		}, nil))
 		if !found {
 			t.Errorf("the log was not continued after:\n%s", text)
 		}

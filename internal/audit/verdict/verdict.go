@@ -18,14 +18,18 @@ import (
 
 // The decisions that no policy makes.
 var (
-	Outsider     = policy.Guard("processes", "The process is outside the sandbox.")
-	SetuidRoot   = policy.Guard("files", "A set-user-ID or set-group-ID program of root's would give its rights to whoever runs it outside.")
+	Outsider   = policy.Guard("processes", "The process is outside the sandbox.")
+	SetuidRoot = policy.Guard("files",
+		"A set-user-ID or set-group-ID program of root's would give its rights to whoever runs it outside.")
 	SharedDevice = policy.Guard("files", "The whole host shares this device.")
 	// Late is Landlock's refusal of something that the policy allows.
-	Late = policy.Guard("landlock", "The policy allows this path, but it appeared or was replaced after the start, and the kernel's grant is fixed by then. "+
-		"Allow a folder that exists at the start.").Because(policy.CauseLatePath)
+	Late = policy.Guard("landlock", "The policy allows this path, but it appeared or was replaced after the start, "+
+		"and the kernel's grant is fixed by then. Allow a folder that exists at the start.").
+		Because(policy.CauseLatePath)
 	// Held lets a process open again a file that it has open.
-	Held = policy.Decision{Allowed: true, Rule: &policy.Rule{Name: "agentd:files[already open]", Role: policy.RoleGuard}}
+	Held = policy.Decision{
+		Allowed: true, Rule: &policy.Rule{Name: "agentd:files[already open]", Role: policy.RoleGuard},
+	}
 )
 
 // File describes a decision about a file.
@@ -47,7 +51,8 @@ func Symlink(path, target string, d policy.Decision) audit.Facts {
 // isProbe reports whether tools make a path whenever it is missing, and do without: Python's cache of
 // a module, and the folders above Go's usage counters. A quiet rule for these would reach too far.
 func isProbe(path string) bool {
-	return strings.Contains(path, "/__pycache__") || strings.HasSuffix(path, "/.config") || strings.HasSuffix(path, "/.config/go")
+	return strings.Contains(path, "/__pycache__") ||
+		strings.HasSuffix(path, "/.config") || strings.HasSuffix(path, "/.config/go")
 }
 
 // MovedAway describes a decision about the old name of a rename or a link.

@@ -55,21 +55,29 @@ func (s *Server) Listen(address string) error {
 	if err != nil {
 		return errors.Join(fmt.Errorf("serve metrics: %w; change metrics.listen", err), s.Listen(old))
 	}
-	registry, mux := prometheus.NewRegistry(), http.NewServeMux()
-	registry.MustRegister(prometheus.CollectorFunc(s.collect), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collectors.NewGoCollector())
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(prometheus.CollectorFunc(s.collect), collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 	server := &http.Server{Handler: mux, ReadTimeout: timeout, WriteTimeout: timeout, MaxHeaderBytes: 16 << 10}
-	s.address, s.stop = address, func() { server.Close(); listener.Close() } // the server may not have the listener yet
-	go server.Serve(netutil.LimitListener(listener, maxConnections))         //nolint:errcheck // it ends with Close
+	s.address = address
+	s.stop = func() {
+		server.Close()
+		listener.Close() // the server may not have it yet
+	}
+	go server.Serve(netutil.LimitListener(listener, maxConnections)) //nolint:errcheck // it ends with Close
 	return nil
 }
 
 func (s *Server) collect(out chan<- prometheus.Metric) {
 	const counter, gauge = prometheus.CounterValue, prometheus.GaugeValue
 	put := func(kind prometheus.ValueType, name, help string, value uint64, labels prometheus.Labels) {
-		out <- prometheus.MustNewConstMetric(prometheus.NewDesc("agentd_"+name, help, nil, labels), kind, float64(value))
+		desc := prometheus.NewDesc("agentd_"+name, help, nil, labels)
+		out <- prometheus.MustNewConstMetric(desc, kind, float64(value))
 	}
-	put(gauge, "build_info", "Always 1.", 1, prometheus.Labels{"version": version.Version, "engine": s.manager.Host().Engine})
+	put(gauge, "build_info", "Always 1.", 1,
+		prometheus.Labels{"version": version.Version, "engine": s.manager.Host().Engine})
 	put(gauge, "sandboxes", "Sandboxes that are running.", uint64(s.manager.Count()), nil)
 	totals := s.manager.Log.Totals()
 	put(counter, "events_lost_total", "Events that could not be kept.", totals.Lost, nil)
@@ -87,10 +95,15 @@ func (s *Server) collect(out chan<- prometheus.Metric) {
 	}
 	for _, status := range s.sinks.Status() {
 		labels := prometheus.Labels{"sink": status.Name}
-		put(gauge, "sink_up", "0 from a failed attempt until the next delivery.", map[bool]uint64{true: 1}[status.Up], labels)
+		var up uint64
+		if status.Up {
+			up = 1
+		}
+		put(gauge, "sink_up", "0 from a failed attempt until the next delivery.", up, labels)
 		put(gauge, "sink_lag_records", "Records that are not yet known to be delivered.", status.Lag, labels)
 		put(counter, "sink_sent_total", "Records delivered.", status.Sent, labels)
 		put(counter, "sink_failures_total", "Attempts that failed.", status.Failures, labels)
-		put(counter, "sink_dropped_total", "Records that the receiver refused, or that left the log unsent.", status.Dropped, labels)
+		put(counter, "sink_dropped_total", "Records that the receiver refused, or that left the log unsent.",
+			status.Dropped, labels)
 	}
 }

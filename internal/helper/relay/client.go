@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"strconv"
 	"sync"
 	"time"
 
@@ -20,7 +19,7 @@ const Timeout = 30 * time.Second
 
 // socketIn returns the address of a helper's socket in dir, however long dir's path is.
 func socketIn(dir *os.File, role string) *net.UnixAddr {
-	return &net.UnixAddr{Net: "unixpacket", Name: "/proc/self/fd/" + strconv.Itoa(int(dir.Fd())) + "/" + role + ".sock"}
+	return &net.UnixAddr{Net: "unixpacket", Name: fmt.Sprintf("/proc/self/fd/%d/%s.sock", dir.Fd(), role)}
 }
 
 // Listen makes the socket in dir for a helper that is about to start. Only root may enter dir.
@@ -43,7 +42,7 @@ func Listen(dir, role string) (*os.File, error) {
 type Client struct {
 	role    string
 	conn    *net.UnixConn
-	asking  sync.Mutex
+	asking  sync.Mutex // one Ask at a time
 	answers chan struct{}
 	gone    chan struct{}
 }
@@ -70,20 +69,9 @@ var packets = sync.Pool{New: func() any { return new([maxPacket]byte) }}
 func (c *Client) read(handle func(audit.Event)) {
 	defer close(c.gone)
 	defer c.conn.Close()
-	raw, err := c.conn.SyscallConn()
-	for err == nil {
-		var r report
-		var failed error
-		err = raw.Read(func(fd uintptr) bool {
-			buf := packets.Get().(*[maxPacket]byte)
-			defer packets.Put(buf)
-			var n int
-			if n, failed = unix.Read(int(fd), buf[:]); failed == nil {
-				failed = json.Unmarshal(buf[:n], &r) // which an empty read at the end fails too
-			}
-			return !errors.Is(failed, unix.EAGAIN)
-		})
-		if err = errors.Join(err, failed); err != nil {
+	for {
+		r, err := c.receive()
+		if err != nil {
 			return
 		}
 		for _, e := range r.Events {
@@ -102,6 +90,25 @@ func (c *Client) read(handle func(audit.Event)) {
 	}
 }
 
+// receive waits for a report, and takes a buffer only once there is one.
+func (c *Client) receive() (r report, err error) {
+	raw, err := c.conn.SyscallConn()
+	if err != nil {
+		return r, err
+	}
+	waited := raw.Read(func(fd uintptr) (done bool) {
+		buf := packets.Get().(*[maxPacket]byte)
+		defer packets.Put(buf)
+		var n int
+		n, err = unix.Read(int(fd), buf[:])
+		if err == nil {
+			err = json.Unmarshal(buf[:n], &r) // which also fails on the empty read at the connection's end
+		}
+		return !errors.Is(err, unix.EAGAIN)
+	})
+	return r, errors.Join(waited, err)
+}
+
 // Gone is closed when the connection has ended and every event that came over it was handled.
 func (c *Client) Gone() <-chan struct{} { return c.gone }
 
@@ -115,15 +122,15 @@ func (c *Client) Leave() {
 	}
 }
 
-// Ask sends a request, and waits for its answer.
-func (c *Client) Ask(request byte, fds ...int) error {
+// Ask sends a message, and waits for its answer.
+func (c *Client) Ask(message byte, fds ...int) error {
 	c.asking.Lock()
 	defer c.asking.Unlock()
 	var rights []byte
 	if len(fds) > 0 {
 		rights = unix.UnixRights(fds...)
 	}
-	if _, _, err := c.conn.WriteMsgUnix([]byte{request}, rights, nil); err != nil {
+	if _, _, err := c.conn.WriteMsgUnix([]byte{message}, rights, nil); err != nil {
 		return fmt.Errorf("the sandbox's %s has died: %w", c.role, err)
 	}
 	select {
@@ -132,7 +139,7 @@ func (c *Client) Ask(request byte, fds ...int) error {
 	case <-c.gone:
 		return fmt.Errorf("the sandbox's %s has died", c.role)
 	case <-time.After(Timeout):
-		c.conn.Close() // a late answer would be taken for the next request's
+		c.conn.Close() // a late answer would be taken for the next message's
 		return fmt.Errorf("the sandbox's %s does not answer", c.role)
 	}
 }

@@ -24,7 +24,8 @@ func BenchmarkEventsToLog(b *testing.B) {
 	var ends [2]net.Conn
 	for i, fd := range fds {
 		f := os.NewFile(uintptr(fd), "pair")
-		if ends[i], err = net.FileConn(f); errors.Join(err, f.Close()) != nil {
+		ends[i], err = net.FileConn(f)
+		if errors.Join(err, f.Close()) != nil {
 			b.Fatal(err)
 		}
 	}
@@ -32,12 +33,15 @@ func BenchmarkEventsToLog(b *testing.B) {
 	go client.read(log.Add)
 	q := NewQueue()
 	facts := audit.Facts{
-		Kind: audit.File, Op: "write", Verdict: audit.Deny, Rule: "policy.yaml:files.protect[./kept]", Layer: "broker",
-		Reason: "The policy protects this path from changes.", Process: audit.Actor{PID: 4242, PPID: 4240, UID: 1000, Exe: "/usr/bin/node"},
+		Kind: audit.File, Op: "write", Verdict: audit.Deny, Layer: "broker",
+		Rule: "policy.yaml:files.protect[./kept]", List: "files.protect", Role: "file", Cause: "rule",
+		Reason:  "The policy protects this path from changes.",
+		Process: audit.Actor{PID: 4242, PPID: 4240, UID: 1000, Exe: "/usr/bin/node"},
 	}
 	for i := range b.N {
 		facts.Target = "/home/dev/project/kept/" + strconv.Itoa(i)
-		if q.Add(facts); i%1000 == 999 || i == b.N-1 {
+		q.Add(facts)
+		if i%1000 == 999 || i == b.N-1 {
 			err = errors.Join(err, q.flush(ends[1]))
 		}
 	}
@@ -47,5 +51,5 @@ func BenchmarkEventsToLog(b *testing.B) {
 		b.Fatal(err)
 	}
 	b.ReportMetric(float64(log.Seq())/b.Elapsed().Seconds(), "records/s")
-	b.ReportMetric(float64(log.Lost()), "lost")
+	b.ReportMetric(float64(log.Totals().Lost), "lost")
 }

@@ -1,6 +1,6 @@
 // Package relay carries the events of a sandbox's helper, its broker or its proxy, to the daemon, and
 // keeps them while there is none. Each packet is one message. A helper outlives upgrades of the daemon,
-// so requests and fields may be added but never changed.
+// so messages and fields may be added but never changed.
 package relay
 
 import (
@@ -17,14 +17,14 @@ import (
 	"github.com/agentd/agentd/internal/audit"
 )
 
-// Sync is the request to send every event so far.
+// Sync is the message that asks for every event so far.
 const Sync = 'S'
 
 // report is what a helper sends.
 type report struct {
 	Events []audit.Event `json:"events,omitempty"`
 	Lost   uint64        `json:"lost,omitempty"`
-	// Done answers the oldest request.
+	// Done answers the oldest message.
 	Done bool `json:"done,omitempty"`
 }
 
@@ -50,6 +50,7 @@ type Queue struct {
 // NewQueue returns an empty queue.
 func NewQueue() *Queue { return &Queue{filled: make(chan struct{}, 1)} }
 
+// sizeOf estimates what an event takes up.
 func sizeOf(f *audit.Facts) int {
 	return 256 + len(f.Rule) + f.TextSize()
 }
@@ -70,13 +71,14 @@ func (q *Queue) Add(facts audit.Facts) {
 		q.lost++
 	default:
 		q.size += sizeOf(&facts)
-		if q.events = append(q.events, audit.Event{Time: time.Now(), Facts: facts, Count: 1}); n == 0 {
-			q.nudge()
+		q.events = append(q.events, audit.Event{Time: time.Now(), Facts: facts, Count: 1})
+		if n == 0 {
+			q.signalFilled()
 		}
 	}
 }
 
-func (q *Queue) nudge() {
+func (q *Queue) signalFilled() {
 	select {
 	case q.filled <- struct{}{}:
 	default:
@@ -104,12 +106,12 @@ func (q *Queue) flush(conn net.Conn) error {
 		}
 		q.size -= size
 		q.mu.Unlock()
-		if !tooLong {
-			lost = 0
-		} else {
+		if tooLong {
 			for _, e := range events[:n] {
 				lost += e.Count
 			}
+		} else {
+			lost = 0
 		}
 		events = events[n:]
 	}
@@ -125,20 +127,24 @@ func sendReport(conn net.Conn, r report) error {
 }
 
 // Serve serves one daemon after another on a socket from [Listen]. handle returns true once it has handled a
-// request that needs an answer, and false if the connection has ended or makes no sense.
+// message that needs an answer, and false if the connection has ended or makes no sense.
 func (q *Queue) Serve(socket *os.File, handle func(*net.UnixConn) bool) error {
 	listener, err := net.FileListener(socket)
 	socket.Close() // the listener has a copy, which no child inherits
 	for err == nil {
 		var conn net.Conn
-		if conn, err = listener.Accept(); err == nil {
-			q.attend(conn.(*net.UnixConn), handle)
+		conn, err = listener.Accept()
+		if err == nil {
+			q.serveDaemon(conn.(*net.UnixConn), handle)
 		}
 	}
 	return fmt.Errorf("wait for the daemon: %w", err)
 }
 
-func (q *Queue) attend(conn *net.UnixConn, handle func(*net.UnixConn) bool) {
+func (q *Queue) serveDaemon(conn *net.UnixConn, handle func(*net.UnixConn) bool) {
+	// The send buffer bounds a packet, and the usual one is too small for a move between two very long paths.
+	// The kernel doubles this size, or if that fails keeps the old: flush counts what does not fit.
+	_ = conn.SetWriteBuffer(maxPacket / 2)
 	handled := make(chan struct{})
 	go func() {
 		defer close(handled)
@@ -152,7 +158,8 @@ func (q *Queue) attend(conn *net.UnixConn, handle func(*net.UnixConn) bool) {
 		}
 	}()
 	var due <-chan time.Time
-	for q.nudge(); ; {
+	q.signalFilled()
+	for {
 		select {
 		case <-q.filled:
 			due = time.After(batchDelay)

@@ -18,11 +18,11 @@ func FuzzFieldsAreFoundInTheLine(f *testing.F) {
 	f.Add("}\\\"\n\x00\xff<\u2028")
 	f.Fuzz(func(t *testing.T, text string) {
 		e := withTexts(text)
-		e.V, e.Seq, e.Prev = format, 7, "abc"
+		e.Seq, e.Prev = 7, "abc"
 		e.Request = audit.Request{ID: text, State: audit.Waiting}
 		e.Settles = []string{text, "tier", text, "prev"}
 		var out bytes.Buffer
-		must(t, newEncoder(&out).Encode(e))
+		must(t, audit.NewEncoder(&out).Encode(e))
 		line := out.Bytes()
 		id, name, uid := ownerOf(line)
 		if !isRecord(line) || seqOf(line) != 7 || prevOf(line) != "abc" || tierOf(line) != lasting ||

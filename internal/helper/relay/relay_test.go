@@ -1,0 +1,89 @@
+package relay
+
+import (
+	"net"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/agentd/agentd/internal/audit"
+)
+
+// serve starts a helper's side of the relay, and returns the folder of its socket.
+func serve(t *testing.T, q *Queue) (dir string) {
+	dir = t.TempDir()
+	socket, err := Listen(dir, "broker")
+	if err != nil {
+		t.Fatal(err)
+	}
+	go func() {
+		_ = q.Serve(socket, func(conn *net.UnixConn) bool { // it ends with the process
+			_, err := conn.Read(make([]byte, 1))
+			return err == nil
+		})
+	}()
+	return dir
+}
+
+// collect connects as a daemon, takes the events so far, and leaves.
+func collect(t *testing.T, dir string) (events []audit.Event) {
+	t.Helper()
+	c, err := Dial(dir, "broker", func(e audit.Event) { events = append(events, e) })
+	if err == nil {
+		err = c.Sync()
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	c.Leave()
+	<-c.Gone()
+	return events
+}
+
+func TestEventsWaitForTheNextDaemon(t *testing.T) {
+	q := NewQueue()
+	dir := serve(t, q)
+	move := audit.Facts{Kind: audit.File, Verdict: audit.Deny, Cause: "rule", Action: audit.Rename, From: "/\xff"}
+	cleaned := move
+	cleaned.From = `/\xff`
+	for range 2 {
+		q.Add(move)
+		q.Add(move)
+		if got := collect(t, dir); len(got) != 1 || got[0].Facts != cleaned || got[0].Count != 2 {
+			t.Errorf("got %+v", got)
+		}
+	}
+}
+
+func TestAnOlderHelpersEventsAreUpgraded(t *testing.T) {
+	q := NewQueue()
+	q.Add(audit.Facts{Kind: audit.File, Verdict: audit.Deny, Rule: "base:files.deny[/a]", Detail: "rename to /b"})
+	got := collect(t, serve(t, q))
+	if len(got) != 1 || got[0].Role != "profile" || got[0].Action != audit.Rename || got[0].To != "/b" {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestTheLongestMoveArrives(t *testing.T) {
+	q, long := NewQueue(), strings.Repeat("\x01", 2*audit.MaxText)
+	q.Add(audit.Facts{Kind: audit.File, Target: long, Detail: long, To: long, Action: audit.Rename})
+	if got := collect(t, serve(t, q)); len(got) != 1 || got[0].To != audit.CleanText(long) {
+		t.Errorf("got %.200v", got)
+	}
+}
+
+func TestAFullQueueCountsItsLossAndKeepsRoomForDenials(t *testing.T) {
+	const allowed = 1000
+	q, long := NewQueue(), strings.Repeat("x", 4000)
+	for i := range allowed {
+		q.Add(audit.Facts{Verdict: audit.Allow, Target: long + strconv.Itoa(i)})
+	}
+	q.Add(audit.Facts{Verdict: audit.Deny})
+	counts := map[audit.Verdict]uint64{}
+	for _, e := range collect(t, serve(t, q)) {
+		counts[e.Verdict] += e.Count
+	}
+	if lost := counts[audit.Info]; lost == 0 || lost+counts[audit.Allow] != allowed || counts[audit.Deny] != 1 {
+		t.Errorf("got %v", counts)
+	}
+}
