@@ -103,8 +103,8 @@ func (e Event) Socket() uint64 {
 	return binary.NativeEndian.Uint64([]byte(cookie))
 }
 
-// Doomed returns the TCP socket of a Destroy event.
-func (e Event) Doomed() (local, remote netip.AddrPort, device uint32, cookie uint64) {
+// SocketToDestroy returns the TCP socket of a Destroy event.
+func (e Event) SocketToDestroy() (local, remote netip.AddrPort, device uint32, cookie uint64) {
 	var s obj.NetDoomedSocket
 	_, _ = binary.Decode([]byte(e.Data), binary.NativeEndian, &s) // the program sends it whole
 	return fromEndpoint(s.Local, s.LocalPort), fromEndpoint(s.Remote, s.RemotePort), s.Device, s.Cookie

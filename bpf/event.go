@@ -35,7 +35,7 @@ const (
 	Signal = obj.NetEventTypeEVENT_SIGNAL
 	// Name is the verdict on the name, in Data, that a stream to Peer gave. See [Event.Stream].
 	Name = obj.NetEventTypeEVENT_NAME
-	// Destroy asks for a refused connection to be reset. See [Event.Doomed].
+	// Destroy asks for a refused connection to be reset. See [Event.SocketToDestroy].
 	Destroy = obj.NetEventTypeEVENT_DESTROY
 )
 

@@ -32,7 +32,8 @@ func TestDecodeASocketToDestroy(t *testing.T) {
 		Local: toAddress(from.Addr()), LocalPort: from.Port(), Remote: toAddress(to.Addr()), RemotePort: to.Port(),
 		Device: 3, Cookie: 9,
 	})
-	local, remote, device, cookie := sample(t, obj.NetEvent{Type: Destroy}, "", "", string(data)).Doomed()
+	e := sample(t, obj.NetEvent{Type: Destroy}, "", "", string(data))
+	local, remote, device, cookie := e.SocketToDestroy()
 	if local != from || remote != to || device != 3 || cookie != 9 {
 		t.Errorf("got %v, %v, %d, %d", local, remote, device, cookie)
 	}

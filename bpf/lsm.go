@@ -18,13 +18,9 @@ import (
 
 	"github.com/agentd/agentd/bpf/obj"
 	"github.com/agentd/agentd/internal/linux/identity"
+	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/policy"
 )
-
-// LSMError says why the lsm engine cannot work on this kernel, and what would make it work.
-type LSMError struct{ Cause, Remedy string }
-
-func (e *LSMError) Error() string { return e.Cause + "; " + e.Remedy }
 
 // hookArgs has the arguments that each program expects of its hook. Hooks change, also in backports, and a
 // program that read the wrong argument would still load.
@@ -81,10 +77,8 @@ func selectHooks(spec *ebpf.CollectionSpec, kernel *btf.Spec) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(judged)) {
 		if !judged[name] {
-			return &LSMError{
-				Cause:  "the kernel has no LSM hook " + name + " of a form that agentd knows",
-				Remedy: "it needs CONFIG_BPF_LSM and CONFIG_SECURITY_PATH",
-			}
+			return text.WithRemedy(fmt.Errorf("the kernel has no LSM hook %s of a form that agentd knows", name),
+				"it needs CONFIG_BPF_LSM and CONFIG_SECURITY_PATH")
 		}
 	}
 	return nil
@@ -96,14 +90,14 @@ func (k *Kernel) lsmSet() programSet {
 
 // StartLSM attaches the lsm engine's programs, and shows that they work by having them refuse to
 // start a program in the empty cgroup probe. Where bpf is not among the kernel's active security
-// modules, they load and attach and are never called. The error is an [LSMError] if a remedy is known.
+// modules, they load and attach and are never called. [text.SplitRemedy] finds the remedy in its error.
 func (k *Kernel) StartLSM(probe string) error {
 	remedy := "add bpf to the list in the lsm= boot parameter"
 	if active, err := os.ReadFile("/sys/kernel/security/lsm"); err == nil {
 		list := strings.TrimSpace(string(active))
 		remedy = "boot with lsm=" + list + ",bpf"
 		if !slices.Contains(strings.Split(list, ","), "bpf") {
-			return &LSMError{"BPF is not among the kernel's active security modules", remedy}
+			return text.WithRemedy(errors.New("BPF is not among the kernel's active security modules"), remedy)
 		}
 	}
 	set := k.lsmSet()
@@ -116,7 +110,7 @@ func (k *Kernel) StartLSM(probe string) error {
 		return fmt.Errorf("try out the LSM programs: %w", err)
 	}
 	if !refused {
-		return &LSMError{"the kernel accepts LSM programs but does not call them", remedy}
+		return text.WithRemedy(errors.New("the kernel accepts LSM programs but does not call them"), remedy)
 	}
 	return k.detachSet(set, dir)
 }
@@ -135,10 +129,8 @@ func (k *Kernel) attachLSM(dir string) error {
 	}
 	objects, err := k.load(spec)
 	if _, verifier := errors.AsType[*ebpf.VerifierError](err); errors.Is(err, unix.EPERM) && !verifier {
-		return &LSMError{
-			Cause:  "the kernel does not permit LSM programs",
-			Remedy: "use one that does, booted with bpf in its lsm= list",
-		}
+		return text.WithRemedy(errors.New("the kernel does not permit LSM programs"),
+			"use one that does, booted with bpf in its lsm= list")
 	}
 	if err != nil {
 		return fmt.Errorf("load the LSM programs: %w", err)

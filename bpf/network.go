@@ -29,14 +29,14 @@ func (k *Kernel) loadNet(cgroup string) error {
 	for name, program := range spec.Programs {
 		k.network[program.AttachType] = objects.DetachProgram(name)
 	}
-	if err := k.Guard(cgroup); err != nil {
+	if err := k.AttachNetwork(cgroup); err != nil {
 		return err
 	}
 	return objects.Assign(&k.maps)
 }
 
-// Guard attaches the network programs to a cgroup.
-func (k *Kernel) Guard(cgroup string) error {
+// AttachNetwork attaches the network programs to a cgroup.
+func (k *Kernel) AttachNetwork(cgroup string) error {
 	dir, err := os.Open(cgroup)
 	if err != nil {
 		return err

@@ -100,7 +100,7 @@ func (h *Host) MakeGroups(groups ...cgroup.Group) error {
 	if err != nil || id == h.treeID {
 		return err
 	}
-	if err := h.kernel.Guard(string(h.tree.Group)); err != nil {
+	if err := h.kernel.AttachNetwork(string(h.tree.Group)); err != nil {
 		return fmt.Errorf("put the network programs on %s: %w", h.tree.Group, err)
 	}
 	h.Firewall.Move(id)

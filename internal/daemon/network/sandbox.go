@@ -93,7 +93,7 @@ func (s *Sandbox) Leave() { s.names.Close(true) }
 
 // Prime looks up the policy's names for a tree that is being attached. A running program has addresses cached,
 // and will not ask for them again.
-func (s *Sandbox) Prime() { s.host.resolver.Prime(s.names, s.config.Policy().Names()) }
+func (s *Sandbox) Prime() { s.names.Prime(s.config.Policy().Names()) }
 
 // KnownAs returns the names that are known to lead to an address.
 func (s *Sandbox) KnownAs(addr netip.Addr) []string { return s.names.KnownAs(addr) }

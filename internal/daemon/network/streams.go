@@ -107,7 +107,7 @@ func joinPort(host string, port uint16) string {
 // Destroy ends a connection whose segments the kernel drops, so that its client need not time out.
 func Destroy(e bpf.Event) {
 	var s netfilter.Socket
-	s.Local, s.Remote, s.Device, s.Cookie = e.Doomed()
+	s.Local, s.Remote, s.Device, s.Cookie = e.SocketToDestroy()
 	if err := netfilter.Destroy(s); err != nil {
 		slog.Warn("a refused connection stays blocked, but cannot be reset", "error", err)
 	}

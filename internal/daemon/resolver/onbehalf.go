@@ -45,7 +45,7 @@ func (c *Client) Preview(ctx context.Context, name string, p *policy.Policy) (ad
 
 // Prime looks up the names that a policy lists, for a process that has their addresses cached
 // already. It waits only briefly; later answers still count.
-func (r *Resolver) Prime(c *Client, names []string) {
+func (c *Client) Prime(names []string) {
 	const maxWait, atOnce, maxNames = time.Second, 16, 256
 	done := make(chan struct{})
 	go func() {

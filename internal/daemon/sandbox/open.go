@@ -22,6 +22,7 @@ import (
 	"github.com/agentd/agentd/internal/helper/broker"
 	"github.com/agentd/agentd/internal/helper/proxy"
 	"github.com/agentd/agentd/internal/linux/cgroup"
+	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/internal/version"
 	"github.com/agentd/agentd/netfilter"
 )
@@ -155,8 +156,8 @@ func (m *Manager) Host() api.Host {
 		NoLSM:       words(m.engines.NoLSM), NoNftables: words(m.network.Firewall.Err()),
 		NoDestroy: words(netfilter.TryDestroy()),
 	}
-	if known, ok := errors.AsType[*bpf.LSMError](m.engines.NoLSM); ok {
-		host.NoLSMRemedy = known.Remedy
+	if m.engines.NoLSM != nil {
+		_, host.NoLSMRemedy = text.SplitRemedy(m.engines.NoLSM)
 	}
 	return host
 }
