@@ -46,8 +46,8 @@ func ABI() (int, error) {
 		"it needs CONFIG_SECURITY_LANDLOCK, and a container's seccomp profile must let its calls through")
 }
 
-// Grant lets a file, or a folder with all beneath it, be read and executed.
-type Grant struct {
+// Root lets a file, or a folder with all beneath it, be read and executed.
+type Root struct {
 	// Path is resolved: a symlink in it allows nothing.
 	Path string `json:"path"`
 	// Write also lets it be opened for writing. It is meant for devices.
@@ -56,9 +56,9 @@ type Grant struct {
 
 // Domain is a ruleset as plain data, so that one process can plan it and another enforce it.
 type Domain struct {
-	Handled uint64  `json:"handled"`
-	Scoped  uint64  `json:"scoped,omitempty"`
-	Grants  []Grant `json:"grants"`
+	Handled uint64 `json:"handled"`
+	Scoped  uint64 `json:"scoped,omitempty"`
+	Roots   []Root `json:"grants"`
 	// Everywhere is allowed on the root folder.
 	Everywhere uint64 `json:"everywhere,omitempty"`
 }
@@ -104,7 +104,7 @@ func (d Domain) Attr() []byte {
 // Fill adds the rules to a ruleset made from Attr. A path that cannot be reached is left out,
 // which only takes rights away.
 func (d Domain) Fill(ruleset int) error {
-	for _, g := range d.Grants {
+	for _, g := range d.Roots {
 		access := uint64(readTree)
 		if g.Write {
 			access |= unix.LANDLOCK_ACCESS_FS_WRITE_FILE

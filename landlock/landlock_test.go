@@ -78,7 +78,7 @@ func expect(t *testing.T, what string, got, want error) {
 func TestADomainAllowsOnlyReadingAndDevices(t *testing.T) {
 	at := tree(t)
 	d := NewDomain(kernelABI(t), true)
-	d.Grants = []Grant{
+	d.Roots = []Root{
 		{Path: at("in")}, {Path: at("out/single")}, {Path: "/dev/null", Write: true},
 		{Path: at("link")}, {Path: at("missing")}, {Path: at("in/file/beneath")}, // these allow nothing
 	}
@@ -104,7 +104,7 @@ func TestAReadDomainLeavesChangesAlone(t *testing.T) {
 	}
 	at := tree(t)
 	d := NewReadDomain()
-	d.Grants = []Grant{{Path: at("in")}}
+	d.Roots = []Root{{Path: at("in")}}
 	inDomain(t, d, func() {
 		expect(t, "read elsewhere", open(at("out/file"), os.O_RDONLY), unix.EACCES)
 		expect(t, "write elsewhere", open(at("out/file"), os.O_WRONLY), nil)

@@ -23,7 +23,7 @@ func must(t *testing.T, err error) {
 // allowing returns a policy that allows these hosts, as --allow-host does.
 func allowing(t *testing.T, hosts ...string) *policy.Policy {
 	t.Helper()
-	rules, err := policy.Parse(&policy.Request{AllowHost: hosts}, nil)
+	rules, err := policy.Parse(&policy.Spec{AllowHost: hosts}, nil)
 	must(t, err)
 	rules, _, err = rules.Bind(policy.Site{Workspace: "/work", Home: "/home/dev"})
 	must(t, err)

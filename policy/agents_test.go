@@ -11,9 +11,9 @@ func TestAgentProfilesProtectWhatRunsOutside(t *testing.T) {
 		"gemini": {".gemini/tmp/a": "rwd", ".gemini/settings.json": "r", ".gemini/extensions/a": "r",
 			".gemini/tmp/bin/rg": "r", ".claude/a": ""},
 	} {
-		wantRights(t, mustLoad(t, &Request{Profile: profile}, nowhere), "/nowhere/home", want)
+		wantRights(t, mustLoad(t, &Spec{Profile: profile}, nowhere), "/nowhere/home", want)
 	}
-	dir := mustLoad(t, &Request{Profile: "claude"}, nowhere).SetEnv["CLAUDE_CONFIG_DIR"]
+	dir := mustLoad(t, &Spec{Profile: "claude"}, nowhere).SetEnv["CLAUDE_CONFIG_DIR"]
 	if dir != "/nowhere/home/.claude" {
 		t.Errorf("CLAUDE_CONFIG_DIR is %q", dir)
 	}

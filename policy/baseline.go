@@ -13,14 +13,14 @@ var baselineKinds = []Kind{
 }
 
 // ReadBaseline reads and checks an administrator's baseline, for [Parse].
-func ReadBaseline(path string) (*Request, error) {
-	r := &Request{Policy: path, Files: map[string]string{}}
+func ReadBaseline(path string) (*Spec, error) {
+	r := &Spec{Policy: path, Files: map[string]string{}}
 	return r, new(loader).baseline(r, r.recordFile)
 }
 
 // baseline adds the rules of a baseline. It starts from nothing and may only restrict: an
 // allowance there would widen every sandbox, and ignoring it would mislead.
-func (l *loader) baseline(r *Request, read func(string) (string, error)) error {
+func (l *loader) baseline(r *Spec, read func(string) (string, error)) error {
 	l.use(r, read)
 	l.fixed, l.implied = true, nil
 	first := len(l.rules.List)

@@ -68,7 +68,7 @@ func TestBaselineOnlyRestricts(t *testing.T) {
 		"network: {private: true}": "can only restrict",
 		"files: {deny: [./a]}":     "is relative",
 	} {
-		_, err := Parse(&Request{}, request("version: 1\n"+text))
+		_, err := Parse(&Spec{}, request("version: 1\n"+text))
 		wantError(t, err, "", words)
 	}
 }

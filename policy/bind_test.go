@@ -68,7 +68,7 @@ func TestWildcardsInTheSiteAreLiteral(t *testing.T) {
 }
 
 func TestWorkspaceMustBeAbsolute(t *testing.T) {
-	_, _, err := load(&Request{}, nil, Site{})
+	_, _, err := load(&Spec{}, nil, Site{})
 	wantError(t, err, "--workspace: ", "absolute")
 }
 
@@ -96,7 +96,7 @@ func TestGuardsCannotBeLifted(t *testing.T) {
 	const file = "/dev/shm/nowhere/policy.yaml"
 	site := nowhere
 	site.Internal = []string{"/nowhere/state"}
-	r := &Request{Policy: file, Files: map[string]string{file: "version: 1\nfiles: {write: [/], except: [/]}"}}
+	r := &Spec{Policy: file, Files: map[string]string{file: "version: 1\nfiles: {write: [/], except: [/]}"}}
 	wantRights(t, mustLoad(t, r, site), "/",
 		map[string]string{file: "r", "sys/fs": "r", "nowhere/state/a": "", "nowhere/home/.ssh": "rwd"})
 }

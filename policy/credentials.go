@@ -217,8 +217,8 @@ func (r *Rules) addCredentials(source int, list []Credential) error {
 }
 
 // CredentialValues returns what the credentials take from the caller's environment, and warnings for the user.
-// One that is left to the env rules is there with no value. It follows [Request.ReadFiles].
-func (r *Request) CredentialValues(getenv func(string) string) (values map[string]string, warnings []string) {
+// One that is left to the env rules is there with no value. It follows [Spec.ReadFiles].
+func (r *Spec) CredentialValues(getenv func(string) string) (values map[string]string, warnings []string) {
 	values = map[string]string{}
 	for _, c := range r.credentials {
 		if !c.FromCaller() || getenv(c.Env) == "" {

@@ -7,8 +7,8 @@ import (
 	"testing"
 )
 
-func credentialRequest(text string) *Request {
-	return &Request{Policy: "/p.yaml", Files: map[string]string{"/p.yaml": "version: 1\n" + text}}
+func credentialRequest(text string) *Spec {
+	return &Spec{Policy: "/p.yaml", Files: map[string]string{"/p.yaml": "version: 1\n" + text}}
 }
 
 func TestMistakesInCredentials(t *testing.T) {
@@ -41,7 +41,7 @@ func TestMistakesInCredentials(t *testing.T) {
 			t.Errorf("%s: %v; want %q", entry, err, want)
 		}
 	}
-	if _, err := Parse(&Request{}, credentialRequest("credentials: [{"+good+"}]")); !strings.Contains(fmt.Sprint(err),
+	if _, err := Parse(&Spec{}, credentialRequest("credentials: [{"+good+"}]")); !strings.Contains(fmt.Sprint(err),
 		"can only restrict") {
 		t.Errorf("in a baseline: %v", err)
 	}

@@ -30,7 +30,7 @@ func TestDocumentedExamplesLoad(t *testing.T) {
 		}
 	}
 	for _, e := range manual.Examples(t, manual.Baseline) {
-		if _, _, err := load(&Request{}, request(whole(e.Text)), nowhere); err != nil {
+		if _, _, err := load(&Spec{}, request(whole(e.Text)), nowhere); err != nil {
 			t.Errorf("%s: %v, in the baseline:\n%s", e.Page, err, e.Text)
 		}
 	}

@@ -22,7 +22,7 @@ func git(t *testing.T, root string, commands ...string) {
 }
 
 // base leaves out the shared temporary folders, in which the tests' files lie.
-var base = &Request{Profile: "base"}
+var base = &Spec{Profile: "base"}
 
 func TestNoRepository(t *testing.T) {
 	root, site := tree(t)
@@ -73,7 +73,7 @@ func TestLinkedWorktree(t *testing.T) {
 		"main/.git/worktrees/ws/gitdir":             "r",
 		"main/.git/worktrees/other/config.worktree": "r",
 	})
-	p := mustLoad(t, &Request{Profile: "review"}, site)
+	p := mustLoad(t, &Spec{Profile: "review"}, site)
 	wantRights(t, p, root, map[string]string{"ws/a": "r", "main/.git/objects/a": "r"})
 }
 

@@ -19,15 +19,15 @@ var nowhere = Site{Workspace: "/nowhere/ws", Home: "/nowhere/home", AccountHome:
 	Private: "/nowhere/private"}
 
 // request returns the request for a policy, and for further files given as name, text, name, text.
-func request(text string, more ...string) *Request {
-	r := &Request{Policy: policyFile, Files: map[string]string{policyFile: text}}
+func request(text string, more ...string) *Spec {
+	r := &Spec{Policy: policyFile, Files: map[string]string{policyFile: text}}
 	for i := 0; i < len(more); i += 2 {
 		r.Files[filepath.Join("/nowhere", more[i])] = more[i+1]
 	}
 	return r
 }
 
-func load(r, baseline *Request, site Site) (*Policy, []string, error) {
+func load(r, baseline *Spec, site Site) (*Policy, []string, error) {
 	rules, err := Parse(r, baseline)
 	if err != nil {
 		return nil, nil, err
@@ -40,7 +40,7 @@ func load(r, baseline *Request, site Site) (*Policy, []string, error) {
 	return p, warnings, err
 }
 
-func mustLoad(t testing.TB, r *Request, site Site) *Policy {
+func mustLoad(t testing.TB, r *Spec, site Site) *Policy {
 	t.Helper()
 	p, _, err := load(r, nil, site)
 	must(t, err)

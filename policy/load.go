@@ -24,10 +24,10 @@ var fileEndings = []string{".yaml", ".yml", ".json"}
 
 // Parse reads the policy that r asks for. The restrictions of baseline, if it is not nil, join
 // it. Every error is an [*Error].
-func Parse(r, baseline *Request) (*Rules, error) {
+func Parse(r, baseline *Spec) (*Rules, error) {
 	l := &loader{}
 	l.use(r, r.file)
-	top, err := l.request()
+	top, err := l.loadSpec()
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +54,7 @@ func Parse(r, baseline *Request) (*Rules, error) {
 
 // loader follows extends, and gathers the rules of every file once.
 type loader struct {
-	req     *Request
+	req     *Spec
 	read    func(path string) (string, error)
 	implied []string // what a file extends if it does not say
 	fixed   bool
@@ -67,13 +67,13 @@ type loader struct {
 	noTools   *Source // the last that has tools: none
 }
 
-func (l *loader) use(r *Request, read func(string) (string, error)) {
+func (l *loader) use(r *Spec, read func(string) (string, error)) {
 	l.req, l.read = r, read
 	l.loaded = map[string]int{}
 }
 
-// request loads the profile, the file and the flags, and returns their merged settings.
-func (l *loader) request() (*document, error) {
+// loadSpec loads the profile, the file and the flags, and returns their merged settings.
+func (l *loader) loadSpec() (*document, error) {
 	r := l.req
 	var bases []int
 	l.implied = []string{defaultProfile}

@@ -47,7 +47,7 @@ func pick[T any](m *model, choices ...T) T { return choices[m.IntN(len(choices))
 // compile writes the files with their entries in a new order each time.
 func (m *model) compile(t *testing.T) *Policy {
 	t.Helper()
-	r := &Request{Policy: "/nowhere/0.yaml", Files: map[string]string{}}
+	r := &Spec{Policy: "/nowhere/0.yaml", Files: map[string]string{}}
 	for file, bases := range m.extends {
 		var names []string
 		for _, i := range m.Perm(len(bases)) {

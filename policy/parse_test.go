@@ -100,9 +100,9 @@ func TestMistakes(t *testing.T) {
 		_, err := Parse(request(text), nil)
 		wantError(t, err, policyFile+":1: ", words)
 	}
-	_, err := Parse(&Request{AllowHost: []string{"a b"}}, nil)
+	_, err := Parse(&Spec{AllowHost: []string{"a b"}}, nil)
 	wantError(t, err, "--allow-host: ", "not a host name")
-	_, err = Parse(&Request{AllowHost: []string{"192.0.2.1:53"}}, nil)
+	_, err = Parse(&Spec{AllowHost: []string{"192.0.2.1:53"}}, nil)
 	wantError(t, err, "--allow-host: ", "agentd's resolver")
 	_, err = Parse(request("version: 1\nextends: [a.yaml]", "a.yaml", "version: 1\n\nextends: [policy.yaml]"), nil)
 	wantError(t, err, "/nowhere/a.yaml:3: ", "circle")
@@ -118,24 +118,24 @@ func entries(n int, format string) string {
 }
 
 func TestSizeLimits(t *testing.T) {
-	padded := func(size int) *Request { return request(bare + strings.Repeat("#", size-len(bare))) }
+	padded := func(size int) *Spec { return request(bare + strings.Repeat("#", size-len(bare))) }
 	rules := func(n int) string { return "env:\n  drop:" + entries(n, "V%d") }
-	chain := func(depth int) *Request {
+	chain := func(depth int) *Spec {
 		r := request("version: 1\nextends: [1.yaml]", fmt.Sprint(depth, ".yaml"), "version: 1")
 		for i := 1; i < depth; i++ {
 			r.Files[fmt.Sprintf("/nowhere/%d.yaml", i)] = fmt.Sprintf("version: 1\nextends: [%d.yaml]", i+1)
 		}
 		return r
 	}
-	split := func(n int) *Request {
+	split := func(n int) *Spec {
 		return request("version: 1\nextends: [a.yaml]\n"+rules(n-5000), "a.yaml", "version: 1\n"+rules(5000))
 	}
-	aliases := func(n int) *Request {
+	aliases := func(n int) *Spec {
 		return request(bare + "files:\n  read: [&a '" + strings.Repeat("a", 1000) + strings.Repeat("{a,b}", 8) + "'" +
 			strings.Repeat(", *a", n) + "]")
 	}
 	for _, c := range []struct {
-		within, beyond *Request
+		within, beyond *Spec
 		words          string
 	}{
 		{padded(1 << 20), padded(1<<20 + 1), "larger than 1 MiB"},
@@ -180,7 +180,7 @@ func TestFormsOfOneFile(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			write(t, file, text)
-			r := &Request{Policy: file}
+			r := &Spec{Policy: file}
 			must(t, r.ReadFiles())
 			p := mustLoad(t, r, nowhere)
 			wantRights(t, p, "/nowhere",
@@ -194,9 +194,9 @@ func TestFormsOfOneFile(t *testing.T) {
 	for text, words := range map[string]string{"version: 1 # \xe9": "save it as UTF-8",
 		strings.Repeat("#", 1<<20+1): "larger than 1 MiB"} {
 		write(t, file, text)
-		wantError(t, (&Request{Policy: file}).ReadFiles(), "--policy: ", words)
+		wantError(t, (&Spec{Policy: file}).ReadFiles(), "--policy: ", words)
 	}
-	wantError(t, (&Request{Policy: file + "x"}).ReadFiles(), "--policy: ", "check the path")
+	wantError(t, (&Spec{Policy: file + "x"}).ReadFiles(), "--policy: ", "check the path")
 }
 
 func TestSettingsAreInherited(t *testing.T) {

@@ -16,7 +16,7 @@ func TestProfiles(t *testing.T) {
 		"review": {"/nowhere/ws/a": "r", "/tmp/a": "rwd"},
 	} {
 		t.Run(profile, func(t *testing.T) {
-			p := mustLoad(t, &Request{Profile: profile}, nowhere)
+			p := mustLoad(t, &Spec{Profile: profile}, nowhere)
 			wantRights(t, p, "/", want)
 			wantRights(t, p, "/", map[string]string{
 				"/usr/bin/a":                            "r",
@@ -31,7 +31,7 @@ func TestProfiles(t *testing.T) {
 			if p.Lookup("example.com").Allowed || p.Syscall("unshare").Allowed || !p.Syscall("read").Allowed {
 				t.Error("wrong verdict on hosts or system calls")
 			}
-			rules, err := Parse(&Request{Profile: profile}, nil)
+			rules, err := Parse(&Spec{Profile: profile}, nil)
 			must(t, err)
 			if rules.NeedsPrivate() != (profile == "strict") {
 				t.Errorf("NeedsPrivate = %t", rules.NeedsPrivate())
@@ -43,7 +43,7 @@ func TestProfiles(t *testing.T) {
 // A file hidden inside a readable tree would make an enforcer trap every read.
 func TestProfilesHideNothingInsideReadableTrees(t *testing.T) {
 	for _, profile := range Profiles() {
-		p := mustLoad(t, &Request{Profile: profile}, nowhere)
+		p := mustLoad(t, &Spec{Profile: profile}, nowhere)
 		for _, rule := range p.List {
 			if rule.Kind != FilesRead && rule.Kind != FilesWrite {
 				continue
@@ -55,7 +55,7 @@ func TestProfilesHideNothingInsideReadableTrees(t *testing.T) {
 	}
 	root := nowhere
 	root.UID = 0
-	if p := mustLoad(t, &Request{}, root); p.Throughout(Read, "/etc") || p.File(Read, "/etc/shadow").Allowed {
+	if p := mustLoad(t, &Spec{}, root); p.Throughout(Read, "/etc") || p.File(Read, "/etc/shadow").Allowed {
 		t.Error("root can read all of /etc")
 	}
 }
@@ -76,7 +76,7 @@ func TestNamedProfileAndFlags(t *testing.T) {
 }
 
 func TestBoundRulesSurviveJSON(t *testing.T) {
-	p := mustLoad(t, &Request{Profile: "strict"}, nowhere)
+	p := mustLoad(t, &Spec{Profile: "strict"}, nowhere)
 	again, err := Compile(stored(t, p.Rules))
 	must(t, err)
 	if !reflect.DeepEqual(again.Rules, p.Rules) {

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-func digestsOf(t *testing.T, r *Request) Digests {
+func digestsOf(t *testing.T, r *Spec) Digests {
 	t.Helper()
 	rules, err := Parse(r, nil)
 	must(t, err)
@@ -33,7 +33,7 @@ func TestReloadKeepsWhatALinkLedTo(t *testing.T) {
 	first := request(start + "files: {protect: [./conf/a, ./conf/b]}\n")
 	p := mustLoad(t, first, site)
 	must(t, os.RemoveAll(root+"/ws/conf"))
-	next, err := Parse(&Request{Policy: "/nowhere/next.yaml",
+	next, err := Parse(&Spec{Policy: "/nowhere/next.yaml",
 		Files: map[string]string{"/nowhere/next.yaml": start + "files: {protect: [./conf/a]}\n"}}, nil)
 	must(t, err)
 	rules, _, err := p.Reload(next, digestsOf(t, first), site)

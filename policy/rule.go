@@ -1,7 +1,7 @@
 // Package policy is agentd's policy language. It knows no kernel: every enforcer, and
 // `agentctl check`, asks the same compiled [Policy], so that they cannot disagree.
 //
-// A policy takes three steps. [Parse] reads a [Request] into [Rules] as they were written.
+// A policy takes three steps. [Parse] reads a [Spec] into [Rules] as they were written.
 // [Rules.Bind] ties their paths to one user, workspace and file system. [Compile] builds the
 // automata. Bound rules are plain data, and what the daemon stores.
 //

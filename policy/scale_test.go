@@ -47,7 +47,7 @@ var larges = []large{
 	{"1000 commands", "commands", 1000, []string{"allow", "deny"}, []string{"%s", "/nowhere/%s/**", "%s-*"}},
 }
 
-func (l large) request() *Request {
+func (l large) request() *Spec {
 	lists := map[string]string{}
 	for i, word := range words(l.n) {
 		lists[l.lists[i%len(l.lists)]] += "    - '" + fmt.Sprintf(l.forms[i%len(l.forms)], word) + "'\n"
@@ -103,9 +103,9 @@ func TestDeepPaths(t *testing.T) {
 func second[T any](_ T, err error) error { return err }
 
 func BenchmarkDefault(b *testing.B) {
-	rules, err := Parse(&Request{}, nil)
+	rules, err := Parse(&Spec{}, nil)
 	must(b, err)
-	p := mustLoad(b, &Request{}, nowhere)
+	p := mustLoad(b, &Spec{}, nowhere)
 	run := func(name string, step func() error) {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
@@ -113,7 +113,7 @@ func BenchmarkDefault(b *testing.B) {
 			}
 		})
 	}
-	parse := func() error { return second(Parse(&Request{}, nil)) }
+	parse := func() error { return second(Parse(&Spec{}, nil)) }
 	run("Parse", func() error {
 		parsedBuiltins.Clear()
 		return parse()

@@ -20,7 +20,7 @@ const versionOne = "testdata/v1/policy.yaml"
 func TestVersionOneKeepsItsMeaning(t *testing.T) {
 	name, err := filepath.Abs(versionOne)
 	must(t, err)
-	r := &Request{Policy: name}
+	r := &Spec{Policy: name}
 	must(t, r.ReadFiles())
 	// The digests cover every value that was parsed, and running sandboxes' records hold them.
 	golden.Whole(t, "testdata/v1/digests.json", digestsOf(t, r))

@@ -44,7 +44,7 @@ func TestLackingTerms(t *testing.T) {
 func TestVersionOneNeedsNoNewTerm(t *testing.T) {
 	name, err := filepath.Abs(versionOne)
 	must(t, err)
-	r := &Request{Policy: name}
+	r := &Spec{Policy: name}
 	must(t, r.ReadFiles())
 	if got := Terms(nil).Lacking(mustLoad(t, r, nowhere).Rules); len(got) > 0 {
 		t.Errorf("it needs %q", got)

@@ -27,25 +27,25 @@ func (c *Client) Sandboxes() ([]Sandbox, error) { return get[[]Sandbox](c, "/san
 func (c *Client) Sandbox(sandbox string) (Sandbox, error) { return get[Sandbox](c, at(sandbox, "")) }
 
 // Create makes a sandbox.
-func (c *Client) Create(r CreateRequest) (Joined, error) { return post[Joined](c, "/sandboxes", r) }
+func (c *Client) Create(r CreateMessage) (Joined, error) { return post[Joined](c, "/sandboxes", r) }
 
 // Join adds a process to a sandbox.
-func (c *Client) Join(sandbox string, r JoinRequest) (Joined, error) {
+func (c *Client) Join(sandbox string, r JoinMessage) (Joined, error) {
 	return post[Joined](c, at(sandbox, "/processes"), r)
 }
 
 // Listener completes a launch.
-func (c *Client) Listener(sandbox string, r ListenerRequest) (Sandbox, error) {
+func (c *Client) Listener(sandbox string, r ListenerMessage) (Sandbox, error) {
 	return post[Sandbox](c, at(sandbox, "/listener"), r)
 }
 
 // Reload changes a sandbox's policy.
-func (c *Client) Reload(sandbox string, r ReloadRequest) (Reloaded, error) {
+func (c *Client) Reload(sandbox string, r ReloadMessage) (Reloaded, error) {
 	return post[Reloaded](c, at(sandbox, "/reload"), r)
 }
 
 // Grant widens it.
-func (c *Client) Grant(sandbox string, r GrantRequest) (Reloaded, error) {
+func (c *Client) Grant(sandbox string, r GrantMessage) (Reloaded, error) {
 	return post[Reloaded](c, at(sandbox, "/grant"), r)
 }
 
@@ -142,7 +142,7 @@ func (c *Client) ExplainNew() (Explanation, error) {
 func (c *Client) Tools() ([]Tool, error) { return get[[]Tool](c, "/tools") }
 
 // Call runs, on a sandbox's own socket, one of its tools.
-func (c *Client) Call(r CallRequest) (Called, error) { return post[Called](c, "/calls", r) }
+func (c *Client) Call(r CallMessage) (Called, error) { return post[Called](c, "/calls", r) }
 
 // NotInLog is the error for a sandbox of which the caller can see no event.
 func NotInLog(sandbox string) error {

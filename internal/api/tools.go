@@ -12,8 +12,8 @@ type Tool struct {
 	Ask      bool     `json:"ask"`
 }
 
-// CallRequest asks for a tool to be run. Arguments need not be UTF-8, so they travel as bytes.
-type CallRequest struct {
+// CallMessage asks for a tool to be run. Arguments need not be UTF-8, so they travel as bytes.
+type CallMessage struct {
 	Tool string   `json:"tool"`
 	Args [][]byte `json:"args"`
 }

@@ -28,19 +28,19 @@ const (
 	Launch Mode = "launch"
 )
 
-// JoinRequest puts a process in a sandbox.
-type JoinRequest struct {
+// JoinMessage puts a process in a sandbox.
+type JoinMessage struct {
 	PID  int  `json:"pid"`
 	Mode Mode `json:"mode,omitempty"`
 	// Command is recorded. It defaults to the process's own.
 	Command []string `json:"command,omitempty"`
 }
 
-// CreateRequest makes a sandbox around a process.
-type CreateRequest struct {
-	JoinRequest
-	Name   string         `json:"name,omitempty"`
-	Policy policy.Request `json:"policy"`
+// CreateMessage makes a sandbox around a process.
+type CreateMessage struct {
+	JoinMessage
+	Name   string      `json:"name,omitempty"`
+	Policy policy.Spec `json:"policy"`
 	// Workspace, Home and Env default to the process's own. Env is [policy.SiteVariables].
 	Workspace string            `json:"workspace,omitempty"`
 	Home      string            `json:"home,omitempty"`
@@ -53,7 +53,7 @@ type CreateRequest struct {
 	Credentials map[string]string `json:"credentials,omitempty"`
 }
 
-// Joined answers a [CreateRequest] or a [JoinRequest].
+// Joined answers a [CreateMessage] or a [JoinMessage].
 type Joined struct {
 	Sandbox Sandbox `json:"sandbox"`
 	// Warnings are for the user. After an attach they say what could not be taken back.
@@ -70,16 +70,16 @@ type Confinement struct {
 	Seccomp  seccomp.Filter  `json:"seccomp"`
 }
 
-// ListenerRequest completes a [Launch].
-type ListenerRequest struct {
+// ListenerMessage completes a [Launch].
+type ListenerMessage struct {
 	PID int `json:"pid"`
 	// FD is the number of the seccomp listener in that process.
 	FD int `json:"fd"`
 }
 
-// ReloadRequest gives a sandbox another policy, whole.
-type ReloadRequest struct {
-	Policy policy.Request `json:"policy"`
+// ReloadMessage gives a sandbox another policy, whole.
+type ReloadMessage struct {
+	Policy policy.Spec `json:"policy"`
 }
 
 // Reloaded answers a reload or a grant, once the policy is in force.
@@ -90,8 +90,8 @@ type Reloaded struct {
 	Warnings []string `json:"warnings,omitempty"`
 }
 
-// GrantRequest widens a sandbox.
-type GrantRequest struct {
+// GrantMessage widens a sandbox.
+type GrantMessage struct {
 	policy.Grant
 	Term
 }

@@ -147,7 +147,7 @@ lifts ask, and --allow-delete lifts no_delete; deny and protect stay.`,
 			if err != nil {
 				return err
 			}
-			done, err := client.Grant(sandbox.ID, api.GrantRequest{Grant: g, Term: term.Term})
+			done, err := client.Grant(sandbox.ID, api.GrantMessage{Grant: g, Term: term.Term})
 			sayEach(done.Warnings)
 			return err
 		},

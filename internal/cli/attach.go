@@ -36,8 +36,8 @@ taken back, is listed on stderr.`,
 			if err := f.load(user.Home); err != nil {
 				return err
 			}
-			joined, err := client.Create(api.CreateRequest{
-				JoinRequest: api.JoinRequest{PID: int(pid)},
+			joined, err := client.Create(api.CreateMessage{
+				JoinMessage: api.JoinMessage{PID: int(pid)},
 				Name:        name, Policy: f.input, Workspace: f.workspace, Client: ownPath(),
 			})
 			if err != nil {

@@ -33,7 +33,7 @@ program could not be started.`,
 			case asJSON:
 				return usagef("--json is for the list of tools; a tool's output is passed on as it is")
 			}
-			call := api.CallRequest{Tool: args[0]}
+			call := api.CallMessage{Tool: args[0]}
 			for _, arg := range args[1:] {
 				call.Args = append(call.Args, []byte(arg))
 			}

@@ -102,7 +102,7 @@ network. Earlier grants and approvals end.`,
 					return usagef("the sandbox's user is %s, and cannot change; leave out --user", sandbox.User.Name)
 				}
 			}
-			done, err := client.Reload(sandbox.ID, api.ReloadRequest{Policy: f.input})
+			done, err := client.Reload(sandbox.ID, api.ReloadMessage{Policy: f.input})
 			sayEach(done.Warnings)
 			if done.Cut > 0 {
 				say("connections cut: %d; see agentctl events --sandbox %s --denied", done.Cut, sandbox.ID)

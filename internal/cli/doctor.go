@@ -37,7 +37,7 @@ remedy. The exit status is 1 if something cannot be enforced.`,
 }
 
 func runTrials(workspace, policyFile string, args []string) (id string, err error) {
-	f := policyFlags{workspace: workspace, input: policy.Request{Policy: policyFile}}
+	f := policyFlags{workspace: workspace, input: policy.Spec{Policy: policyFile}}
 	if os.Getuid() == 0 {
 		f.user = "0" // the trial's files are root's, whoever called sudo
 	}

@@ -14,7 +14,7 @@ import (
 
 // policyFlags choose a policy, and what it is relative to.
 type policyFlags struct {
-	input           policy.Request
+	input           policy.Spec
 	workspace, user string
 }
 

@@ -38,8 +38,8 @@ func startLauncher(client *api.Client, args []string, user api.User, changeUser 
 	return l, err
 }
 
-func (l *launcher) joinCall() api.JoinRequest {
-	return api.JoinRequest{PID: l.PID, Mode: api.Launch, Command: secret.MaskArgs(l.args)}
+func (l *launcher) joinCall() api.JoinMessage {
+	return api.JoinMessage{PID: l.PID, Mode: api.Launch, Command: secret.MaskArgs(l.args)}
 }
 
 // confineAndRun takes the daemon's answer, and returns the command's status. After an error it is never started.
@@ -62,7 +62,7 @@ func (l *launcher) confine(joined api.Joined) error {
 	}
 	listener, err := l.Confine(*joined.Confinement, l.args, l.env, l.dir)
 	if err == nil {
-		_, err = l.client.Listener(joined.Sandbox.ID, api.ListenerRequest{PID: l.PID, FD: listener})
+		_, err = l.client.Listener(joined.Sandbox.ID, api.ListenerMessage{PID: l.PID, FD: listener})
 	}
 	return err
 }

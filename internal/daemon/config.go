@@ -47,7 +47,7 @@ type configFile struct {
 // config has been checked whole, with every file that it names.
 type config struct {
 	file     string // that it was read from, if any
-	baseline *policy.Request
+	baseline *policy.Spec
 	// The quotas hold for each user other than root. Requests are a second's.
 	sandboxes, requests int
 	retention           store.Retention

@@ -48,7 +48,7 @@ func randomRules(r *rand.Rand, hide bool) files {
 // compile makes what the last sandbox's policy means.
 func (s *scene) compile() *policy.Policy {
 	s.Helper()
-	request := &policy.Request{Policy: s.flags[slices.Index(s.flags, "--policy")+1]}
+	request := &policy.Spec{Policy: s.flags[slices.Index(s.flags, "--policy")+1]}
 	s.Must(request.ReadFiles())
 	rules, err := policy.Parse(request, nil)
 	s.Must(err)

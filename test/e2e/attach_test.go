@@ -300,7 +300,7 @@ func TestAttachIntoALaunchedSandbox(t *testing.T) {
 	c := harness.New(t)
 	s := c.Shell("")
 	p := attachReady(c, attachCommand(c, "busy"))
-	_, err := api.NewClient(harness.Rig.Daemon.Socket).Join(c.Sandbox, api.JoinRequest{PID: p.pid})
+	_, err := api.NewClient(harness.Rig.Daemon.Socket).Join(c.Sandbox, api.JoinMessage{PID: p.pid})
 	c.Must(err)
 	attachAllConfined(c, p.pid)
 	p.ask("", "refused")

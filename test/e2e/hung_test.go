@@ -154,7 +154,7 @@ func TestAToolOnAHungMountHoldsUpNobody(t *testing.T) {
 	// A request this large makes the daemon collect garbage, for which all of its threads must stop.
 	answer := make(chan error, 1)
 	go func() {
-		_, err := api.NewClient(d.Socket).Create(api.CreateRequest{Name: strings.Repeat("x", 8<<20)})
+		_, err := api.NewClient(d.Socket).Create(api.CreateMessage{Name: strings.Repeat("x", 8<<20)})
 		answer <- err
 	}()
 	c.Until("an answer", func() bool { return len(answer) > 0 })

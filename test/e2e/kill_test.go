@@ -80,7 +80,7 @@ func TestKillDoesNotWaitForAnAttach(t *testing.T) {
 	target.expect("waiting")
 	joined := make(chan error, 1)
 	go func() {
-		_, err := api.NewClient(d.Socket).Join(c.Sandbox, api.JoinRequest{PID: target.pid})
+		_, err := api.NewClient(d.Socket).Join(c.Sandbox, api.JoinMessage{PID: target.pid})
 		joined <- err
 	}()
 	isTraced := func() bool { return attachStatus(target.pid).Int("TracerPid") != 0 }

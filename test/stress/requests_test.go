@@ -101,9 +101,9 @@ func TestOversizedPolicies(t *testing.T) {
 			if r := c.Do(c.Confined(text, "echo started")); r.Status != 125 || r.Out != "" || len(r.Err) > 64<<10 {
 				t.Errorf("%s: run exited %d, with %d bytes: %s%.200s", name, r.Status, len(r.Err), r.Out, r.Err)
 			}
-			body, err := json.Marshal(api.CreateRequest{
-				JoinRequest: api.JoinRequest{PID: target.Process.Pid},
-				Policy: policy.Request{
+			body, err := json.Marshal(api.CreateMessage{
+				JoinMessage: api.JoinMessage{PID: target.Process.Pid},
+				Policy: policy.Spec{
 					Policy: "/p.yaml", Files: map[string]string{"/p.yaml": "version: 1\n" + text},
 				},
 			})

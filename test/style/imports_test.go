@@ -77,6 +77,7 @@ func TestImportsPointDown(t *testing.T) {
 // What is linked into a program runs its initialisers with that program's rights, and at each of its starts.
 func TestProgramsLinkOnlyWhatTheyNeed(t *testing.T) {
 	all := imports(t)
+	const manPages = "github.com/spf13/cobra/doc"
 	helpersDoWithout := []string{
 		"internal/daemon", "internal/cli", "internal/enter", "internal/advise", "internal/api", "internal/audit/store",
 		"internal/linux/cgroup", "bpf", "netfilter", "github.com/godbus", "github.com/cilium", "github.com/klauspost",
@@ -84,7 +85,8 @@ func TestProgramsLinkOnlyWhatTheyNeed(t *testing.T) {
 	for program, unwanted := range map[string][]string{
 		"cmd/agentd-broker": append([]string{"net/http", "crypto/tls"}, helpersDoWithout...),
 		"cmd/agentd-proxy":  append([]string{"internal/helper/broker", "seccomp"}, helpersDoWithout...),
-		"cmd/agentctl":      {"internal/daemon", "internal/helper/broker", "bpf", "netfilter"},
+		"cmd/agentctl":      {"internal/daemon", "internal/helper/broker", "bpf", "netfilter", manPages},
+		"cmd/agentd":        {"internal/cli", manPages},
 	} {
 		importers := map[string]string{program: ""}
 		for queue := []string{program}; len(queue) > 0; queue = queue[1:] {

@@ -36,7 +36,7 @@ func FuzzNamesStayText(f *testing.F) {
 			func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) || r == utf8.RuneError }) {
 			t.Errorf("unprintable text in %q", p.String())
 		}
-		compiled, err := p.Compile(policy.Request{}, site)
+		compiled, err := p.Compile(policy.Spec{}, site)
 		if err != nil {
 			t.Fatalf("%v in:\n%s", err, &p)
 		}

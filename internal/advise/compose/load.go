@@ -20,12 +20,12 @@ func Check(list policy.Kind, pattern string) error {
 	}
 	section, name, _ := strings.Cut(string(list), ".")
 	text := fmt.Sprintf("{version: 1, extends: [], %s: {%s: [%s]}}", section, name, scalar(pattern))
-	_, err := policy.Parse(&policy.Request{Policy: file, Files: map[string]string{file: text}}, nil)
+	_, err := policy.Parse(&policy.Spec{Policy: file, Files: map[string]string{file: text}}, nil)
 	return withoutPosition(err)
 }
 
 // Compile loads the policy as a sandbox would. base holds the files that it extends.
-func (p *Policy) Compile(base policy.Request, site policy.Site) (*policy.Policy, error) {
+func (p *Policy) Compile(base policy.Spec, site policy.Site) (*policy.Policy, error) {
 	files := map[string]string{file: p.String()}
 	maps.Copy(files, base.Files)
 	base.Policy, base.Files = file, files

@@ -150,7 +150,7 @@ func FuzzNamesStayText(f *testing.F) {
 		if fix.Withheld != "" {
 			return
 		}
-		rules, err := policy.Parse(&policy.Request{Policy: "/p",
+		rules, err := policy.Parse(&policy.Spec{Policy: "/p",
 			Files: map[string]string{"/p": "version: 1\nextends: []\n" + fix.Policy[0]}}, nil)
 		if err == nil {
 			rules, _, err = rules.Bind(policy.Site{Workspace: "/nowhere/work"})

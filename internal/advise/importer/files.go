@@ -141,7 +141,7 @@ func (c *converter) closesHome(deny pathRule) bool {
 }
 
 func (c *converter) addPaths() error {
-	defaults, err := c.opened().Compile(policy.Request{}, c.site)
+	defaults, err := c.opened().Compile(policy.Spec{}, c.site)
 	if err != nil {
 		return err
 	}

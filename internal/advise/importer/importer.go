@@ -103,7 +103,7 @@ func (c *converter) finish(tool string) (yaml string, remarks []string, err erro
 			remarks = append(remarks, kind+": "+remark)
 		}
 	}
-	if _, err := c.policy.Compile(policy.Request{}, c.site); err != nil {
+	if _, err := c.policy.Compile(policy.Spec{}, c.site); err != nil {
 		return "", nil, fmt.Errorf("the policy for it would not load: %w", err)
 	}
 	return c.policy.String(), remarks, nil

@@ -35,7 +35,7 @@ func load(t *testing.T, yaml string) *policy.Policy {
 
 func loadAt(t *testing.T, yaml string, site policy.Site) *policy.Policy {
 	t.Helper()
-	rules, err := policy.Parse(&policy.Request{Policy: "/p.yaml", Files: map[string]string{"/p.yaml": yaml}}, nil)
+	rules, err := policy.Parse(&policy.Spec{Policy: "/p.yaml", Files: map[string]string{"/p.yaml": yaml}}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

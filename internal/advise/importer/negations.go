@@ -57,7 +57,7 @@ func (c *converter) negate(r pathRule, name string) {
 		c.remark(narrower, r.what, "it is not a pattern, so all stays denied")
 		return
 	}
-	matcher, err := allowed.Compile(policy.Request{}, c.site)
+	matcher, err := allowed.Compile(policy.Spec{}, c.site)
 	if err != nil {
 		c.remark(narrower, r.what, "it is too complex, so all stays denied")
 		return
@@ -124,7 +124,7 @@ func (c *converter) restrictions(upTo negatedUpTo) (*policy.Policy, error) {
 			_ = p.Add(r.list, compose.Entry{Pattern: r.pattern}) // if it cannot be added, a remark has said so
 		}
 	}
-	return p.Compile(policy.Request{}, c.site)
+	return p.Compile(policy.Spec{}, c.site)
 }
 
 func (c *converter) addNegations() error {

@@ -94,7 +94,7 @@ func (r *Record) Policy(site policy.Site, profileDirs []string) (yaml string, co
 	return l.out.String(), complete, nil
 }
 
-func (l *learner) prepare(request policy.Request, site policy.Site) (err error) {
+func (l *learner) prepare(request policy.Spec, site policy.Site) (err error) {
 	extends, anyName := l.out.Extends, &compose.Policy{}
 	if err := anyName.Add(policy.NetworkAllow, compose.Entry{Pattern: anyHost}); err != nil {
 		return err

@@ -117,21 +117,21 @@ func chosenSources(e *audit.Event) (all, profiles []string) {
 }
 
 // base finds what to extend: the run's own policy if that still loads, else its profiles.
-func (r *Record) base(profileDirs []string, p *compose.Policy) policy.Request {
+func (r *Record) base(profileDirs []string, p *compose.Policy) policy.Spec {
 	if len(r.sources) == 0 {
 		p.Extends = []string{"default"}
 		p.Note("WARNING: the log no longer says what the run's policy was, so this extends default.")
-		return policy.Request{}
+		return policy.Spec{}
 	}
 	top := r.sources[len(r.sources)-1]
 	p.Extends = []string{top}
 	if !path.IsAbs(top) {
 		p.Note("It extends the profile %s, as the run did.", top)
-		return policy.Request{}
+		return policy.Spec{}
 	}
 	// A file that does not say what it extends took that from --profile.
 	for _, profile := range append([]string{""}, r.profiles...) {
-		request := policy.Request{Policy: top, Profile: profile, ProfileDirs: profileDirs}
+		request := policy.Spec{Policy: top, Profile: profile, ProfileDirs: profileDirs}
 		if r.loadsAlike(&request) {
 			p.Note("It extends the run's policy, so keep that file.")
 			if profile != "" {
@@ -143,11 +143,11 @@ func (r *Record) base(profileDirs []string, p *compose.Policy) policy.Request {
 	p.Extends = r.profiles
 	p.Note("WARNING: the run's policy, %s, is gone or has changed. This extends only its built-in profiles,", top)
 	p.Note("so it lacks that file's restrictions, and the reads that the file allowed.")
-	return policy.Request{}
+	return policy.Spec{}
 }
 
 // loadsAlike reports whether a request comes to the sources that the run had.
-func (r *Record) loadsAlike(request *policy.Request) bool {
+func (r *Record) loadsAlike(request *policy.Spec) bool {
 	for _, name := range r.sources {
 		info, err := os.Stat(name)
 		descriptor := name == "/dev/stdin" || glob.Within(name, "/dev/fd") || glob.Within(name, "/proc")

@@ -49,7 +49,7 @@ type Host struct {
 	// Groups, the main one first, matter only if UID is not the caller's.
 	Groups  []uint32
 	Environ []string
-	// Credentials is what [policy.Request.CredentialValues] takes from Environ.
+	// Credentials is what [policy.Spec.CredentialValues] takes from Environ.
 	Credentials map[string]string
 	// SocketTable is a file in the format of /proc/net/unix. SocketDirs are searched as well, for
 	// sockets that were made in another network namespace.
@@ -151,7 +151,7 @@ func (s *survey) judge(kind Kind, op policy.Op, name string, mode uint32) Findin
 
 // variables finds what the base profile takes for secrets.
 func (s *survey) variables() error {
-	base, err := policy.Parse(&policy.Request{Profile: "base"}, nil)
+	base, err := policy.Parse(&policy.Spec{Profile: "base"}, nil)
 	if err != nil {
 		return err
 	}

@@ -42,7 +42,7 @@ func TestSurvey(t *testing.T) {
 	} {
 		must(d.Add(list, compose.Entry{Pattern: pattern}))
 	}
-	p, err := d.Compile(policy.Request{}, policy.Site{Workspace: home + "/ws", Home: home, AccountHome: home})
+	p, err := d.Compile(policy.Spec{}, policy.Site{Workspace: home + "/ws", Home: home, AccountHome: home})
 	must(err)
 	host := Host{
 		Workspace: home + "/ws", Home: home, UID: uint32(os.Getuid()), SocketTable: home + "/table",

@@ -45,7 +45,7 @@ func For(home string) (*Credentials, error) {
 			return nil, err
 		}
 	}
-	known, err := p.Compile(policy.Request{}, policy.Site{Workspace: "/proc", Home: home, AccountHome: home})
+	known, err := p.Compile(policy.Spec{}, policy.Site{Workspace: "/proc", Home: home, AccountHome: home})
 	return &Credentials{known}, err
 }
 

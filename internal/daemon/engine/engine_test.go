@@ -26,7 +26,7 @@ func newSite(t *testing.T) (fixture.Site, Site) {
 
 // roots returns Landlock's, relative to the home folder.
 func roots(plan broker.Plan, home string) (names []string) {
-	for _, root := range plan.Domain.Grants {
+	for _, root := range plan.Domain.Roots {
 		names = append(names, strings.Replace(root.Path, home, "~", 1))
 	}
 	slices.Sort(names)
@@ -73,7 +73,7 @@ func TestRootsReadsAreTrapped(t *testing.T) {
 func TestLandlockAllowsWritingOnlyToDevices(t *testing.T) {
 	files, site := newSite(t)
 	plan := byLandlock.Plan(files.Policy("files: {write: [., ~/notes, /dev/null]}"), site)
-	writable := slices.DeleteFunc(plan.Domain.Grants, func(root landlock.Grant) bool { return !root.Write })
+	writable := slices.DeleteFunc(plan.Domain.Roots, func(root landlock.Root) bool { return !root.Write })
 	if len(writable) != 1 || writable[0].Path != "/dev/null" {
 		t.Errorf("got %+v", writable)
 	}

@@ -77,7 +77,7 @@ func (landlockEngine) CanChange(plan broker.Plan, old, next *policy.Policy) (c C
 	case next.Restricts(policy.Exec) && !plan.Commands && !trapsReads:
 		return c, errCommands
 	}
-	for _, root := range plan.Domain.Grants {
+	for _, root := range plan.Domain.Roots {
 		switch {
 		case root.Write && !next.Throughout(policy.Write, root.Path):
 			return c, fmt.Errorf("the kernel lets this sandbox write to %s, and cannot take that back; "+

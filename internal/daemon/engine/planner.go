@@ -37,7 +37,7 @@ func (b *planner) trapReads(because string) { b.TrapReads = cmp.Or(b.TrapReads, 
 
 func (b *planner) addRoot(name string, write bool) {
 	b.roots[name] = true
-	b.Domain.Grants = append(b.Domain.Grants, landlock.Grant{Path: name, Write: write})
+	b.Domain.Roots = append(b.Domain.Roots, landlock.Root{Path: name, Write: write})
 }
 
 func isAllowance(rule policy.Rule) bool {

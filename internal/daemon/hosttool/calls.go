@@ -60,7 +60,8 @@ func (t *Tools) Call(ctx context.Context, name string, args []string, started fu
 	tool, declared := p.Tools[name]
 	e := audit.Event{Facts: audit.Facts{
 		Kind: audit.Tool, Op: string(policy.Call), Verdict: audit.Deny, Layer: "daemon", Rule: "tools[" + name + "]",
-		Target: text.Clip(name, events.MaxTarget), Detail: text.Command(secret.MaskArgs(append([]string{name}, args...))[1:]),
+		Target: text.Clip(name, events.MaxTarget),
+		Detail: text.Command(secret.MaskArgs(append([]string{name}, args...))[1:]),
 	}}
 	call := name + " " + text.Command(args)
 	// Arguments may hold secrets, and approvals are stored.

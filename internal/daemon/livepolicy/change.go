@@ -50,13 +50,12 @@ type Policy struct {
 
 // change puts next, whose compiled form is p, in force. If it fails, the old rules hold.
 func (l *Policy) change(ctx context.Context, next state.Change, p *policy.Policy) (api.Reloaded, error) {
-	next.Rules = p.Rules
-	if lacking := l.Record.Terms.Lacking(p.Rules); len(lacking) > 0 {
+	if lacking := l.Record.Terms.Lacking(next.Rules); len(lacking) > 0 {
 		return api.Reloaded{}, api.BadPolicy.Errorf("the sandbox was started by an older agentd, whose broker does "+
 			"not know %s. Its rules stay as they are; leave that out, or start a new sandbox", strings.Join(lacking,
 			", "))
 	}
-	conditions, err := l.checkPaths(ctx, p)
+	conditions, err := l.checkPaths(ctx, next.Rules, p)
 	if err != nil {
 		return api.Reloaded{}, err
 	}
@@ -73,8 +72,10 @@ func (l *Policy) change(ctx context.Context, next state.Change, p *policy.Policy
 }
 
 // checkPaths refuses rules for paths that would not hold in this sandbox.
-func (l *Policy) checkPaths(ctx context.Context, next *policy.Policy) (engine.Conditions, error) {
-	if _, paths := next.Differs(l.Record.Rules); !paths {
+func (l *Policy) checkPaths(
+	ctx context.Context, rules *policy.Rules, next *policy.Policy,
+) (engine.Conditions, error) {
+	if _, paths := rules.Differs(l.Record.Rules); !paths {
 		return engine.Conditions{}, nil
 	}
 	plan, old := l.Record.Plan, l.Current.Load()
@@ -101,7 +102,7 @@ func (l *Policy) enact(next *state.Change, old, p *policy.Policy) (done api.Relo
 	// The broker learns of a grant's end before any enforcer learns of the grant.
 	err = l.Broker.TightenDeadline(after)
 	if err == nil && paths {
-		err = l.changePaths(p)
+		err = l.changePaths(next.Rules, p)
 	}
 	if err == nil && hosts {
 		stale, err = l.Network.Change(old, p, func() { l.Current.Store(p) })
@@ -109,7 +110,7 @@ func (l *Policy) enact(next *state.Change, old, p *policy.Policy) (done api.Relo
 	if err != nil {
 		var undone error
 		if paths {
-			undone = l.changePaths(old)
+			undone = l.changePaths(l.Record.Rules, old)
 		}
 		if undone == nil && !after.IsZero() {
 			undone = l.Broker.SetDeadline(before)
@@ -138,12 +139,14 @@ func (l *Policy) enact(next *state.Change, old, p *policy.Policy) (done api.Relo
 	return done, nil
 }
 
-// changePaths switches each enforcer of the rules for paths in one step.
-func (l *Policy) changePaths(p *policy.Policy) error {
+// changePaths switches each enforcer of the rules for paths in one step. p is rules, compiled; under --audit-only it
+// lacks those that are waived, which the broker must know to report them.
+func (l *Policy) changePaths(rules *policy.Rules, p *policy.Policy) error {
 	if err := l.Engine.Change(l.Maps, &l.Record.Plan, p); err != nil {
 		return err
 	}
-	return l.Broker.Update(broker.Update{Rules: p.Rules, Hidden: l.Record.Plan.Hidden})
+	inForce, _ := rules.At(time.Now())
+	return l.Broker.Update(broker.Update{Rules: inForce, Hidden: l.Record.Plan.Hidden})
 }
 
 func (l *Policy) announce(c *state.Change, old, p *policy.Policy) {
@@ -164,7 +167,7 @@ func (l *Policy) abortOn(err error, because string) {
 func (l *Policy) Resume() error {
 	// Stored tables may lack the timed grants, which a daemon of record format 1 took out when it stopped.
 	if !l.Record.Rules.Expiry().IsZero() {
-		if err := l.changePaths(l.Current.Load()); err != nil {
+		if err := l.changePaths(l.Record.Rules, l.Current.Load()); err != nil {
 			return err
 		}
 	}

@@ -62,13 +62,14 @@ func (l *Policy) Reload(ctx context.Context, c api.Caller, rules *policy.Rules) 
 	if ended := grantNames(old.Rules); ended != "" {
 		r.warnings = append(r.warnings, "the reload has ended "+text.Clip(ended, events.MaxTarget))
 	}
+	next.Rules = r.policy.Rules
 	done, err := l.change(ctx, next, r.policy)
 	done.Warnings = append(r.warnings, done.Warnings...)
 	return done, err
 }
 
 // Grant widens the sandbox.
-func (l *Policy) Grant(ctx context.Context, c api.Caller, r api.GrantRequest) (api.Reloaded, error) {
+func (l *Policy) Grant(ctx context.Context, c api.Caller, r api.GrantMessage) (api.Reloaded, error) {
 	old, site := l.Current.Load(), l.site()
 	until, term, err := endOf(r.Term)
 	switch {
@@ -91,7 +92,7 @@ func (l *Policy) Grant(ctx context.Context, c api.Caller, r api.GrantRequest) (a
 	flags := slices.Concat(asFlags("--allow-read", r.Read), asFlags("--allow-write", r.Write),
 		asFlags("--allow-delete", r.Delete), asFlags("--allow-host", r.Host))
 	done, err := l.change(ctx, state.Change{
-		Digests: l.Record.Digests, By: events.Actor(c), Op: audit.OpGrant, Target: text.Command(flags),
+		Rules: p.Rules, Digests: l.Record.Digests, By: events.Actor(c), Op: audit.OpGrant, Target: text.Command(flags),
 		Reason: fmt.Sprintf("User %d granted this %s.", c.UID(), term),
 	}, p)
 	done.Warnings = append(warnings, done.Warnings...)
@@ -115,7 +116,8 @@ func (l *Policy) Approve(ctx context.Context, c api.Caller, id string, t api.Ter
 	if err != nil {
 		return api.Request{}, err
 	}
-	p, err := policy.Compile(l.Record.Rules.Approve(r.Ask, id, until))
+	rules := l.Record.Rules.Approve(r.Ask, id, until)
+	p, err := policy.Compile(rules)
 	if err != nil {
 		return api.Request{}, api.BadPolicy.Errorf("%v", err)
 	}
@@ -123,7 +125,7 @@ func (l *Policy) Approve(ctx context.Context, c api.Caller, id string, t api.Ter
 		return api.Request{}, err
 	}
 	_, err = l.change(ctx, state.Change{
-		Digests: l.Record.Digests, By: events.Actor(c), Op: audit.OpApprove, Target: id,
+		Rules: rules, Digests: l.Record.Digests, By: events.Actor(c), Op: audit.OpApprove, Target: id,
 		Reason: fmt.Sprintf("User %d lets the sandbox %s, %s.", c.UID(), l.Requests.Words(r), term),
 	}, p)
 	if err != nil {

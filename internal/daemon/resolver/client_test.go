@@ -48,7 +48,7 @@ type fixture struct {
 
 func allowing(t *testing.T, hosts ...string) *policy.Policy {
 	t.Helper()
-	rules, err := policy.Parse(&policy.Request{AllowHost: hosts}, nil)
+	rules, err := policy.Parse(&policy.Spec{AllowHost: hosts}, nil)
 	if err == nil {
 		rules, _, err = rules.Bind(policy.Site{Workspace: "/work", Home: "/home/dev"})
 	}

@@ -29,7 +29,7 @@ type candidate struct {
 }
 
 // admit pins and checks the process that a call names. into is the user of the sandbox, or nil for a new one.
-func (m *Manager) admit(c api.Caller, r api.JoinRequest, into *api.User) (_ *candidate, err error) {
+func (m *Manager) admit(c api.Caller, r api.JoinMessage, into *api.User) (_ *candidate, err error) {
 	if r.Mode != "" && r.Mode != api.Attach && r.Mode != api.Launch {
 		return nil, api.BadRequest.Errorf("unknown mode %q; use attach or launch", r.Mode)
 	}

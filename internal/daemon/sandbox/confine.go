@@ -25,12 +25,12 @@ import (
 var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
 
 // Create makes a sandbox around a process. If it fails, nothing is left of the sandbox.
-func (m *Manager) Create(c api.Caller, r api.CreateRequest) (api.Joined, error) {
+func (m *Manager) Create(c api.Caller, r api.CreateMessage) (api.Joined, error) {
 	if r.Name != "" && !validName.MatchString(r.Name) {
 		return api.Joined{}, api.BadRequest.Errorf("%q cannot name a sandbox; "+
 			"use up to 63 letters, digits, dots, dashes and underscores", r.Name)
 	}
-	first, err := m.admit(c, r.JoinRequest, nil)
+	first, err := m.admit(c, r.JoinMessage, nil)
 	if err != nil {
 		return api.Joined{}, err
 	}
@@ -64,7 +64,7 @@ func (m *Manager) Create(c api.Caller, r api.CreateRequest) (api.Joined, error) 
 }
 
 // confine builds all that confines a sandbox, in order.
-func (s *Sandbox) confine(first *candidate, r api.CreateRequest) (warnings []string, err error) {
+func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []string, err error) {
 	m, record := s.m, &s.record
 	// The text of the policy came with the request. No path that a caller named is opened as root.
 	rules, err := m.parse(&r.Policy)
@@ -101,6 +101,9 @@ func (s *Sandbox) confine(first *candidate, r api.CreateRequest) (warnings []str
 		return nil, err
 	}
 	defer starting.Close()
+	if first.mode == api.Launch {
+		go m.tree.ExpectMoves()
+	}
 
 	// A rule that cannot hold here stops the start. Nothing falls back to a weaker policy.
 	if warnings, err = s.bind(rules, first.mode); err != nil {

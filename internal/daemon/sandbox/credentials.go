@@ -22,7 +22,7 @@ const (
 
 // chooseCredentials returns those that the proxy is to serve, and enters them in the record.
 func chooseCredentials(
-	record *state.Record, first *candidate, r api.CreateRequest,
+	record *state.Record, first *candidate, r api.CreateMessage,
 ) (chosen []proxy.Route, warnings []string, err error) {
 	for _, c := range record.Rules.Credentials {
 		value, given := r.Credentials[c.Env]

@@ -105,7 +105,7 @@ func (m *Manager) nextSite(run audit.Run) explain.Site {
 	u, _ := LookupUser(strconv.FormatUint(uint64(run.Sandbox.UID), 10)) // a uid is always a user
 	site := policy.Site{Workspace: "/", Home: u.Home, AccountHome: u.Home, UID: u.UID, Internal: m.folder.Internal()}
 	fixed := sync.OnceValue(func() *policy.Policy {
-		rules, err := m.parse(&policy.Request{})
+		rules, err := m.parse(&policy.Spec{})
 		if err != nil {
 			return nil // the event's own rule is all that is known
 		}

@@ -17,7 +17,7 @@ import (
 )
 
 // Join adds a process to the sandbox.
-func (s *Sandbox) Join(c api.Caller, r api.JoinRequest) (api.Joined, error) {
+func (s *Sandbox) Join(c api.Caller, r api.JoinMessage) (api.Joined, error) {
 	n, err := s.m.admit(c, r, &s.record.User)
 	if err != nil {
 		return api.Joined{}, err
@@ -90,7 +90,7 @@ func (s *Sandbox) destinations() []cgroup.Destination {
 }
 
 // Listen completes a launch: it gives the process's seccomp listener to the broker, and moves it in.
-func (s *Sandbox) Listen(r api.ListenerRequest) error {
+func (s *Sandbox) Listen(r api.ListenerMessage) error {
 	return s.life.do(func() error {
 		l := s.launchers.claim(r.PID)
 		if l == nil {

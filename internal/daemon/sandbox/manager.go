@@ -25,7 +25,7 @@ import (
 // Settings hold for the sandboxes that start from now on.
 type Settings struct {
 	// Baseline, if not nil, joins every policy.
-	Baseline *policy.Request
+	Baseline *policy.Spec
 	// MaxSandboxes is how many one user other than root may have at once.
 	MaxSandboxes int
 }
@@ -73,7 +73,7 @@ const maxEnded = 1024
 func (m *Manager) Configure(s Settings) { m.settings.Store(&s) }
 
 // parse reads a caller's policy, with the baseline.
-func (m *Manager) parse(input *policy.Request) (*policy.Rules, error) {
+func (m *Manager) parse(input *policy.Spec) (*policy.Rules, error) {
 	rules, err := policy.Parse(input, m.settings.Load().Baseline)
 	if err != nil {
 		return nil, api.BadPolicy.Errorf("%v", err)

@@ -141,7 +141,7 @@ func (s *Sandbox) Pause(paused bool) error {
 }
 
 // Reload puts the sandbox under another policy. If it fails, the old one holds.
-func (s *Sandbox) Reload(c api.Caller, r api.ReloadRequest) (api.Reloaded, error) {
+func (s *Sandbox) Reload(c api.Caller, r api.ReloadMessage) (api.Reloaded, error) {
 	rules, err := s.m.parse(&r.Policy)
 	if err != nil {
 		return api.Reloaded{}, err
@@ -152,7 +152,7 @@ func (s *Sandbox) Reload(c api.Caller, r api.ReloadRequest) (api.Reloaded, error
 }
 
 // Grant widens the sandbox.
-func (s *Sandbox) Grant(c api.Caller, r api.GrantRequest) (api.Reloaded, error) {
+func (s *Sandbox) Grant(c api.Caller, r api.GrantMessage) (api.Reloaded, error) {
 	done, err := inTurn(s.life, func() (api.Reloaded, error) { return s.rules.Grant(s.life.alive, c, r) })
 	done.Sandbox = s.Describe()
 	return done, err

@@ -20,7 +20,7 @@ import (
 
 // site gathers what the policy's paths are relative to. What the request leaves out is taken from
 // the process.
-func (s *Sandbox) site(first *candidate, r api.CreateRequest, private bool) (site policy.Site, err error) {
+func (s *Sandbox) site(first *candidate, r api.CreateMessage, private bool) (site policy.Site, err error) {
 	site = policy.Site{
 		Workspace: r.Workspace, Home: r.Home, AccountHome: first.user.Home, UID: first.user.UID,
 		Env: r.Env, Client: r.Client, Socket: api.OwnSocket(s.record.ID), Internal: s.m.folder.Internal(),

@@ -23,10 +23,10 @@ func TestRoutesAreDocumented(t *testing.T) {
 
 func TestFieldsAreDocumented(t *testing.T) {
 	manual.Mentions(t, manual.Keys("json",
-		reflect.TypeFor[api.CreateRequest](),
-		reflect.TypeFor[api.ListenerRequest](),
-		reflect.TypeFor[api.GrantRequest](),
-		reflect.TypeFor[api.CallRequest](),
+		reflect.TypeFor[api.CreateMessage](),
+		reflect.TypeFor[api.ListenerMessage](),
+		reflect.TypeFor[api.GrantMessage](),
+		reflect.TypeFor[api.CallMessage](),
 		reflect.TypeFor[api.Called](),
 		reflect.TypeFor[api.Tool](),
 		reflect.TypeFor[api.Reloaded](),

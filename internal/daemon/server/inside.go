@@ -38,7 +38,7 @@ func insideMux() *http.ServeMux {
 const maxToolCall = 1 << 20
 
 func runTool(c *call) error {
-	in, err := decode[api.CallRequest](c, maxToolCall)
+	in, err := decode[api.CallMessage](c, maxToolCall)
 	if err != nil {
 		return err
 	}

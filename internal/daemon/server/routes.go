@@ -25,7 +25,7 @@ func (s *Server) routes() []route {
 			return c.reply(m.Explain(c.Context(), c.caller, c.URL.Query().Get("sandbox")))
 		}},
 		{"GET /v1/sandboxes", anyUser, func(c *call) error { return c.reply(m.List(c.caller), nil) }},
-		{"POST /v1/sandboxes", anyUser, takesPID(withBody(q, func(c *call, in api.CreateRequest) error {
+		{"POST /v1/sandboxes", anyUser, takesPID(withBody(q, func(c *call, in api.CreateMessage) error {
 			return c.reply(m.Create(c.caller, in))
 		}))},
 		{"GET /v1/sandboxes/{sandbox}", owner, func(c *call) error { return c.describe(nil) }},
@@ -47,10 +47,10 @@ func (s *Server) routes() []route {
 	}
 }
 
-func join(c *call, in api.JoinRequest) error       { return c.reply(c.sandbox.Join(c.caller, in)) }
-func listen(c *call, in api.ListenerRequest) error { return c.describe(c.sandbox.Listen(in)) }
-func reload(c *call, in api.ReloadRequest) error   { return c.reply(c.sandbox.Reload(c.caller, in)) }
-func grant(c *call, in api.GrantRequest) error     { return c.reply(c.sandbox.Grant(c.caller, in)) }
+func join(c *call, in api.JoinMessage) error       { return c.reply(c.sandbox.Join(c.caller, in)) }
+func listen(c *call, in api.ListenerMessage) error { return c.describe(c.sandbox.Listen(in)) }
+func reload(c *call, in api.ReloadMessage) error   { return c.reply(c.sandbox.Reload(c.caller, in)) }
+func grant(c *call, in api.GrantMessage) error     { return c.reply(c.sandbox.Grant(c.caller, in)) }
 
 func pause(c *call) error   { return c.describe(c.sandbox.Pause(true)) }
 func resume(c *call) error  { return c.describe(c.sandbox.Pause(false)) }

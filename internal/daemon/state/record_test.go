@@ -102,7 +102,7 @@ func TestVersionOneKeepsItsMeaning(t *testing.T) {
 	const startedWith = "../../../policy/testdata/v1/"
 	text, unread := os.ReadFile(startedWith + "policy.yaml")
 	team, unreadToo := os.ReadFile(startedWith + "team.yaml")
-	next, err := policy.Parse(&policy.Request{Policy: "/nowhere/policy.yaml", Files: map[string]string{
+	next, err := policy.Parse(&policy.Spec{Policy: "/nowhere/policy.yaml", Files: map[string]string{
 		"/nowhere/policy.yaml": strings.Replace(string(text), "write: [., ", "write: [/, ", 1),
 		"/nowhere/team.yaml":   string(team),
 	}}, nil)

@@ -40,7 +40,7 @@ func TestMain(m *testing.M) {
 		how.Seccomp = make(seccomp.Filter, len(allowAll)) // it never returns
 	case asReadingRunner:
 		how.Landlock = landlock.NewReadDomain()
-		how.Landlock.Grants = []landlock.Grant{{Path: "/usr"}, {Path: "/bin"}, {Path: "/lib"}, {Path: "/lib64"}}
+		how.Landlock.Roots = []landlock.Root{{Path: "/usr"}, {Path: "/bin"}, {Path: "/lib"}, {Path: "/lib64"}}
 	default:
 		os.Exit(m.Run())
 	}

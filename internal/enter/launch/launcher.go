@@ -123,7 +123,7 @@ func confine(in *instructions) (listener int, err error) {
 		return 0, err
 	}
 	// Landlock comes before the filter, which refuses Landlock's own calls.
-	in.Landlock.Grants = append(in.Landlock.Grants, standardInput()...)
+	in.Landlock.Roots = append(in.Landlock.Roots, standardInput()...)
 	if err := in.Landlock.Enforce(); err != nil {
 		return 0, err
 	}
@@ -132,7 +132,7 @@ func confine(in *instructions) (listener int, err error) {
 }
 
 // standardInput lets /dev/stdin be opened when it is a file that the command can read anyway.
-func standardInput() []landlock.Grant {
+func standardInput() []landlock.Root {
 	var stat unix.Stat_t
 	flags, err := unix.FcntlInt(0, unix.F_GETFL, 0)
 	if err != nil || flags&(unix.O_WRONLY|unix.O_PATH) != 0 || unix.Fstat(0, &stat) != nil ||
@@ -143,7 +143,7 @@ func standardInput() []landlock.Grant {
 	if err != nil {
 		return nil
 	}
-	return []landlock.Grant{{Path: name}}
+	return []landlock.Root{{Path: name}}
 }
 
 var errNotFound = errors.New("command not found")

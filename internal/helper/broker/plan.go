@@ -42,7 +42,7 @@ func (p *Plan) trapsShortening(rules *policy.Policy) bool {
 // Roots returns where Landlock allows reading, and writing.
 func (p *Plan) Roots() (readable, writable Roots) {
 	readable, writable = Roots{}, Roots{}
-	for _, root := range p.Domain.Grants {
+	for _, root := range p.Domain.Roots {
 		readable[root.Path] = true
 		if root.Write {
 			writable[root.Path] = true

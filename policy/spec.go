@@ -18,8 +18,8 @@ import (
 //go:embed profiles/*.yaml
 var builtin embed.FS
 
-// Request says which policy a user wants. Its paths are absolute.
-type Request struct {
+// Spec says which policy a user wants. Its paths are absolute.
+type Spec struct {
 	// Policy is the path of a policy file, and Profile the name of a profile. With both, the
 	// file extends the profile; with neither, the profile is default.
 	Policy  string `json:"policy,omitempty"`
@@ -42,18 +42,18 @@ type Request struct {
 }
 
 // ReadFiles fills r.Files from the file system, and reports the first mistake in them.
-func (r *Request) ReadFiles() error {
+func (r *Spec) ReadFiles() error {
 	r.Files = map[string]string{}
 	l := &loader{}
 	l.use(r, r.recordFile)
-	top, err := l.request()
+	top, err := l.loadSpec()
 	if err == nil {
 		r.credentials, r.setEnv = l.rules.Credentials, top.setEnv
 	}
 	return err
 }
 
-func (r *Request) recordFile(path string) (string, error) {
+func (r *Spec) recordFile(path string) (string, error) {
 	if text, ok := r.Files[path]; ok {
 		return text, nil // a pipe can be read only once
 	}
@@ -64,7 +64,7 @@ func (r *Request) recordFile(path string) (string, error) {
 	return text, err
 }
 
-func (r *Request) file(path string) (string, error) {
+func (r *Spec) file(path string) (string, error) {
 	if text, ok := r.Files[path]; ok {
 		return text, nil
 	}
