@@ -9,8 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"strconv"
-
-	"github.com/agentd/agentd/internal/audit"
 )
 
 // format is the v of every record.
@@ -90,13 +88,6 @@ func readLine(in *bufio.Reader) (line []byte, size int64, err error) {
 func field(line []byte, key string, end byte) []byte {
 	_, rest, _ := bytes.Cut(line, []byte(key))
 	return rest[:max(bytes.IndexByte(rest, end), 0)]
-}
-
-// escaped returns a text as it stands in a line, without its quotes.
-func escaped(s string) []byte {
-	var quoted bytes.Buffer
-	_ = audit.NewEncoder(&quoted).Encode(s) // every string can be encoded
-	return quoted.Bytes()[1 : quoted.Len()-len("\"\n")]
 }
 
 func number(digits []byte) uint64 {

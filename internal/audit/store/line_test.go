@@ -26,7 +26,8 @@ func FuzzFieldsAreFoundInTheLine(f *testing.F) {
 		line := out.Bytes()
 		id, name, uid := ownerOf(line)
 		if !isRecord(line) || seqOf(line) != 7 || prevOf(line) != "abc" || tierOf(line) != lasting ||
-			linksOf(line) != (links{}) || len(id)+len(name)+len(uid) > 0 || !bytes.Contains(line, escaped(text)) {
+			linksOf(line) != (links{}) || len(id)+len(name)+len(uid) > 0 ||
+			!bytes.Contains(line, appendEscaped(nil, text)) {
 			t.Errorf("misread %s", line)
 		}
 	})

@@ -44,6 +44,7 @@ type store struct {
 
 	text      bytes.Buffer
 	sanitizer sanitizer
+	encoder   encoder
 }
 
 func (s *store) addNotice(op, target, reason string) {
@@ -93,7 +94,6 @@ func (s *store) appendSome(events []*audit.Event) (n int, err error) {
 	last := audit.Anchor{Seq: s.used, Hash: s.last.Hash}
 	chain := s.chain
 	s.text.Reset()
-	out := audit.NewEncoder(&s.text)
 	for ; n < len(events) && s.text.Len() < room; n++ {
 		e := events[n]
 		e.V, e.Host = format, s.host
@@ -105,7 +105,7 @@ func (s *store) appendSome(events []*audit.Event) (n int, err error) {
 		}
 		chain.link(e, last.Hash)
 		start := s.text.Len()
-		if err := out.Encode(e); err != nil {
+		if err := s.encoder.encode(&s.text, e); err != nil {
 			return 0, err
 		}
 		line := s.text.Bytes()[start : s.text.Len()-1]
