@@ -52,13 +52,15 @@ terminal each takes one key, and otherwise each is printed as it comes.`,
 			case prompting:
 				return prompt(client, term.Term)
 			case watch:
-				return watchRequests(client, func(r api.Request) error { return printRequests(asJSON, "", r) })
+				return watchRequests(client, func(r api.Request) error {
+					return printList([]api.Request{r}, asJSON, "", requestRow)
+				})
 			}
 			list, err := client.Pending()
 			if err != nil {
 				return err
 			}
-			return printRequests(asJSON, "ID\tSANDBOX\tAGE\tAPPROVER\tASKS TO\n", list...)
+			return printList(list, asJSON, "ID\tSANDBOX\tAGE\tAPPROVER\tASKS TO", requestRow)
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, jsonUsage)
@@ -69,20 +71,12 @@ terminal each takes one key, and otherwise each is printed as it comes.`,
 
 func sandboxOf(r api.Request) string { return cmp.Or(r.Sandbox.Name, r.Sandbox.ID) }
 
-func printRequests(asJSON bool, header string, list ...api.Request) error {
-	if asJSON {
-		return printJSON(list...)
+func requestRow(r api.Request) string {
+	approver := "owner"
+	if r.NeedsRoot {
+		approver = "root"
 	}
-	table := newTable()
-	fmt.Fprint(table, header)
-	for _, r := range list {
-		approver := "owner"
-		if r.NeedsRoot {
-			approver = "root"
-		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", r.ID, sandboxOf(r), age(r.Time), approver, text.Line(r.Covers()))
-	}
-	return table.Flush()
+	return fmt.Sprintf("%s\t%s\t%s\t%s\t%s", r.ID, sandboxOf(r), age(r.Time), approver, text.Line(r.Covers()))
 }
 
 func approveCommand() *cobra.Command {

@@ -24,19 +24,14 @@ func psCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if asJSON {
-				return printJSON(list...)
-			}
-			table := newTable()
-			fmt.Fprintln(table, "ID\tNAME\tSTATE\tENGINE\tUSER\tPROCESSES\tDENIALS\tAGE")
-			for _, s := range list {
+			const header = "ID\tNAME\tSTATE\tENGINE\tUSER\tPROCESSES\tDENIALS\tAGE"
+			return printList(list, asJSON, header, func(s api.Sandbox) string {
 				if s.Pending > 0 && s.State == api.Running {
 					s.State = "awaiting-approval"
 				}
-				fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%d\t%d\t%s\n", s.ID, cmp.Or(s.Name, "-"), s.State, s.Engine,
+				return fmt.Sprintf("%s\t%s\t%s\t%s\t%s\t%d\t%d\t%s", s.ID, cmp.Or(s.Name, "-"), s.State, s.Engine,
 					text.Line(s.User.Name), s.Processes, s.Denials, age(s.Created))
-			}
-			return table.Flush()
+			})
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, jsonUsage)

@@ -25,7 +25,7 @@ remedy. The exit status is 1 if something cannot be enforced.`,
 				return err
 			}
 			findings := doctor.Examine(connect, runTrials)
-			err := printDiagnosis(findings, asJSON)
+			err := printList(findings, asJSON, "", diagnosisRow)
 			if err == nil && slices.ContainsFunc(findings, doctor.Finding.Failed) {
 				return exitStatus(1)
 			}
@@ -45,16 +45,10 @@ func runTrials(workspace, policyFile string, args []string) (id string, err erro
 	return o.id, cmp.Or(err, o.summaryErr)
 }
 
-func printDiagnosis(findings []doctor.Finding, asJSON bool) error {
-	if asJSON {
-		return printJSON(findings...)
+func diagnosisRow(f doctor.Finding) string {
+	row := fmt.Sprintf("%s\t%s\t%s", f.Status, f.Check, text.Line(f.Detail))
+	if f.Remedy != "" {
+		row += "\n\t\tTo fix: " + f.Remedy
 	}
-	table := newTable()
-	for _, f := range findings {
-		fmt.Fprintf(table, "%s\t%s\t%s\n", f.Status, f.Check, text.Line(f.Detail))
-		if f.Remedy != "" {
-			fmt.Fprintf(table, "\t\tTo fix: %s\n", f.Remedy)
-		}
-	}
-	return table.Flush()
+	return row
 }

@@ -23,7 +23,20 @@ func sayEach(lines []string) {
 	}
 }
 
-func newTable() *tabwriter.Writer { return tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0) }
+// printList prints a list as JSON, or as a table. The header and the rows have tabs between their cells.
+func printList[T any](list []T, asJSON bool, header string, row func(T) string) error {
+	if asJSON {
+		return printJSON(list...)
+	}
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	if header != "" {
+		fmt.Fprintln(table, header)
+	}
+	for _, item := range list {
+		fmt.Fprintln(table, row(item))
+	}
+	return table.Flush()
+}
 
 func age(t time.Time) time.Duration { return time.Since(t).Round(time.Second) }
 

@@ -40,7 +40,10 @@ It needs no daemon, and so does not see the daemon's baseline.`,
 			for _, gap := range gaps {
 				say("the list may be incomplete: %s", gap)
 			}
-			return printReach(found, asJSON)
+			for i, f := range found {
+				found[i].Target, found[i].Note = text.UTF8(f.Target), text.UTF8(f.Note)
+			}
+			return printList(found, asJSON, "KIND\tREACHABLE\tTARGET\tRULE", reachRow)
 		},
 	}
 	f.register(cmd, "the current folder")
@@ -48,24 +51,13 @@ It needs no daemon, and so does not see the daemon's baseline.`,
 	return cmd
 }
 
-func printReach(found []reach.Finding, asJSON bool) error {
-	if asJSON {
-		for i, f := range found {
-			found[i].Target, found[i].Note = text.UTF8(f.Target), text.UTF8(f.Note)
+func reachRow(f reach.Finding) string {
+	answer, why := "no", cmp.Or(f.Rule, "-")
+	if f.Reachable {
+		answer = "YES"
+		if f.Note != "" {
+			why += " " + f.Note
 		}
-		return printJSON(found...)
 	}
-	table := newTable()
-	fmt.Fprintln(table, "KIND\tREACHABLE\tTARGET\tRULE")
-	for _, f := range found {
-		answer, why := "no", cmp.Or(f.Rule, "-")
-		if f.Reachable {
-			answer = "YES"
-			if f.Note != "" {
-				why += " " + f.Note
-			}
-		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", f.Kind, answer, text.Line(f.Target), text.Line(why))
-	}
-	return table.Flush()
+	return fmt.Sprintf("%s\t%s\t%s\t%s", f.Kind, answer, text.Line(f.Target), text.Line(why))
 }
