@@ -12,13 +12,15 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/agentd/agentd/internal/text"
 )
 
 const maxCredentials = 32
 
 var (
-	variableName = lazyRegexp(`^[A-Za-z_][A-Za-z0-9_]*$`)
-	headerLine   = lazyRegexp(`^([A-Za-z0-9_-]+): *([ -~]*\{\}[ -~]*)$`)
+	variableName = text.LazyRegexp(`^[A-Za-z_][A-Za-z0-9_]*$`)
+	headerLine   = text.LazyRegexp(`^([A-Za-z0-9_-]+): *([ -~]*\{\}[ -~]*)$`)
 	// reservedHeaders say where a request goes and where it ends.
 	reservedHeaders = strings.Fields("host connection content-length transfer-encoding te trailer upgrade keep-alive")
 	httpMethods     = []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}

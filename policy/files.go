@@ -55,20 +55,18 @@ func (s pathState) decide(right rights) Decision {
 // "..". Connect is to a Unix socket. Write covers creating and metadata; Delete covers truncating.
 // The empty path stands for a file that has none, such as a pipe or a memfd.
 func (p *Policy) File(op Op, path string) Decision {
-	return p.judge(func(p *Policy) Decision { return p.file(op, path) })
-}
-
-func (p *Policy) file(op Op, path string) Decision {
-	d := Decision{Allowed: true, Rule: pathless}
-	if path != "" {
-		d = p.at(path).decide(op.right())
-	} else if op == Connect {
-		d = Decision{Rule: unlistedSocket}
-	}
-	if op == Exec && d.Allowed {
-		return p.command(path, d)
-	}
-	return d
+	return p.judge(func(p *Policy) Decision {
+		d := Decision{Allowed: true, Rule: pathless}
+		if path != "" {
+			d = p.at(path).decide(op.right())
+		} else if op == Connect {
+			d = Decision{Rule: unlistedSocket}
+		}
+		if op == Exec && d.Allowed {
+			return p.command(path, d)
+		}
+		return d
+	})
 }
 
 // MayRead is File(Read, path).Allowed for a caller that needs no rule, and is quicker.

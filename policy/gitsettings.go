@@ -7,6 +7,8 @@ import (
 
 	"github.com/go-git/gcfg/v2/scanner"
 	"github.com/go-git/gcfg/v2/token"
+
+	"github.com/agentd/agentd/internal/text"
 )
 
 // gitSettings are the settings that name other files. Any that git might heed counts, whatever its condition.
@@ -18,7 +20,7 @@ type gitSettings struct {
 var (
 	errGitSyntax = errors.New("its syntax is wrong")
 	// gitPadding is what git skips at the start of a value.
-	gitPadding  = lazyRegexp(`^(""|\\\n|[ \t\r])*`)
+	gitPadding  = text.LazyRegexp(`^(""|\\\n|[ \t\r])*`)
 	gitUnquoter = strings.NewReplacer(`"`, "", "\\\n", "", `\\`, `\`, `\"`, `"`, `\n`, "\n", `\t`, "\t", `\b`, "\b")
 )
 

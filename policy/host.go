@@ -186,13 +186,14 @@ func asciiName(name string) (string, error) {
 	}
 	ascii, err := hostProfile.ToASCII(name)
 	ascii = strings.TrimSuffix(ascii, ".")
-	if err != nil || !validName(ascii) {
+	if err != nil || !ValidHostName(ascii) {
 		return "", errors.New("not a host name; use letters, digits and hyphens, with dots between labels")
 	}
 	return ascii, nil
 }
 
-func validName(name string) bool {
+// ValidHostName reports whether name has the form of a host's, in lower-case ASCII and without a final dot.
+func ValidHostName(name string) bool {
 	for label := range strings.SplitSeq(name, ".") {
 		if label == "" || len(label) > 63 || strings.Trim(label, "abcdefghijklmnopqrstuvwxyz0123456789-_") != "" {
 			return false

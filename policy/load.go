@@ -42,7 +42,7 @@ func Parse(r, baseline *Spec) (*Rules, error) {
 			return nil, err
 		}
 	}
-	l.fixed, l.implied = true, nil
+	l.fixed, l.implied = true, ""
 	if _, err := l.builtin(guardProfile); err != nil {
 		return nil, err
 	}
@@ -56,7 +56,7 @@ func Parse(r, baseline *Spec) (*Rules, error) {
 type loader struct {
 	req     *Spec
 	read    func(path string) (string, error)
-	implied []string // what a file extends if it does not say
+	implied string // the profile, if any, that a file extends if it does not say
 	fixed   bool
 
 	rules     Rules
@@ -76,13 +76,13 @@ func (l *loader) use(r *Spec, read func(string) (string, error)) {
 func (l *loader) loadSpec() (*document, error) {
 	r := l.req
 	var bases []int
-	l.implied = []string{defaultProfile}
+	l.implied = defaultProfile
 	if r.Profile != "" || r.Policy == "" {
 		base, err := l.profile(cmp.Or(r.Profile, defaultProfile))
 		if err != nil {
 			return nil, locate(err, "--profile", 0)
 		}
-		bases, l.implied = []int{base}, []string{cmp.Or(r.Profile, defaultProfile)}
+		bases, l.implied = []int{base}, cmp.Or(r.Profile, defaultProfile)
 	}
 	if r.Policy != "" {
 		file, err := l.file(r.Policy, bases)
@@ -134,7 +134,7 @@ func (l *loader) profile(name string) (int, error) {
 		for _, ending := range fileEndings {
 			// A profile extends default unless it says otherwise, even when a file extends it.
 			implied := l.implied
-			l.implied = []string{defaultProfile}
+			l.implied = defaultProfile
 			source, err := l.file(filepath.Join(dir, name+ending), nil)
 			l.implied = implied
 			if !errors.Is(err, fs.ErrNotExist) {
@@ -207,14 +207,12 @@ func (l *loader) source(s Source, bases []int, parse func() (*document, error)) 
 	}
 	l.stack = append(l.stack, s.Name)
 	defer func() { l.stack = l.stack[:len(l.stack)-1] }()
-	if d.extends == nil {
-		for _, name := range l.implied {
-			base, err := l.profile(name)
-			if err != nil {
-				return 0, locate(err, s.Name, 1)
-			}
-			bases = append(bases, base)
+	if d.extends == nil && l.implied != "" {
+		base, err := l.profile(l.implied)
+		if err != nil {
+			return 0, locate(err, s.Name, 1)
 		}
+		bases = append(bases, base)
 	}
 	for _, n := range d.extends {
 		base, err := l.extend(s.Name, n.Value)

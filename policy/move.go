@@ -40,36 +40,32 @@ func refuse(rule *Rule, cause Cause, reason string) Decision {
 
 // Create judges making a new name of the given type.
 func (p *Policy) Create(name string, typ fs.FileMode) Decision {
-	return p.judge(func(p *Policy) Decision { return p.create(name, typ) })
-}
-
-func (p *Policy) create(name string, typ fs.FileMode) Decision {
-	l := p.at(name)
-	d := l.decide(mayWrite)
-	switch {
-	case !d.Allowed || typ != fs.ModeSymlink:
+	return p.judge(func(p *Policy) Decision {
+		l := p.at(name)
+		d := l.decide(mayWrite)
+		switch {
+		case !d.Allowed || typ != fs.ModeSymlink:
+			return d
+		case l.anchored():
+			return refuseMove(l.rule(l.anchor), CauseRedirectsPath)
+		case p.at(path.Dir(name)).rights&mayWrite == 0:
+			// An allowance follows a link that lies outside the writable folders, at the next start.
+			return refuseMove(d.Rule, CauseRedirectsRule)
+		}
 		return d
-	case l.anchored():
-		return refuseMove(l.rule(l.anchor), CauseRedirectsPath)
-	case p.at(path.Dir(name)).rights&mayWrite == 0:
-		// An allowance follows a link that lies outside the writable folders, at the next start.
-		return refuseMove(d.Rule, CauseRedirectsRule)
-	}
-	return d
+	})
 }
 
 // Remove judges taking away a name of the given type, by deleting it or renaming over it.
 func (p *Policy) Remove(name string, typ fs.FileMode) Decision {
-	return p.judge(func(p *Policy) Decision { return p.remove(name, typ) })
-}
-
-func (p *Policy) remove(name string, typ fs.FileMode) Decision {
-	l := p.at(name)
-	d := l.decide(mayDelete)
-	if d.Allowed && typ == fs.ModeSymlink && l.anchored() {
-		return refuseMove(l.rule(l.anchor), CauseLeadsToPath)
-	}
-	return d
+	return p.judge(func(p *Policy) Decision {
+		l := p.at(name)
+		d := l.decide(mayDelete)
+		if d.Allowed && typ == fs.ModeSymlink && l.anchored() {
+			return refuseMove(l.rule(l.anchor), CauseLeadsToPath)
+		}
+		return d
+	})
 }
 
 // Rename judges moving a file of the given type to a name that is free, or whose removal was

@@ -86,7 +86,7 @@ func (h hostRule) tokens() (tokens []automaton.Token) {
 
 func (t hostTable) forName(name string) netRules {
 	name = strings.ToLower(strings.TrimSuffix(name, "."))
-	if !validName(name) {
+	if !ValidHostName(name) {
 		return nil
 	}
 	return t.matching(name)
@@ -246,20 +246,18 @@ func (rules netRules) ports() (allow, deny []Ports) {
 
 // Host judges a connection to a name, which is ASCII, at an address. Either may be missing.
 func (p *Policy) Host(name string, addr netip.Addr, udp bool, port uint16) Decision {
-	return p.judge(func(p *Policy) Decision { return p.host(name, addr, udp, port) })
-}
-
-func (p *Policy) host(name string, addr netip.Addr, udp bool, port uint16) Decision {
-	named := p.hosts.forName(name)
-	byName := named.decide(udp, port)
-	if !addr.IsValid() {
-		return byName
-	}
-	d := append(p.hosts.forAddr(addr), p.reaching(named, addr)...).decide(udp, port)
-	if d.Unlisted() && byName.Allowed {
-		return outOfReach(byName.Rule, addr)
-	}
-	return d
+	return p.judge(func(p *Policy) Decision {
+		named := p.hosts.forName(name)
+		byName := named.decide(udp, port)
+		if !addr.IsValid() {
+			return byName
+		}
+		d := append(p.hosts.forAddr(addr), p.reaching(named, addr)...).decide(udp, port)
+		if d.Unlisted() && byName.Allowed {
+			return outOfReach(byName.Rule, addr)
+		}
+		return d
+	})
 }
 
 // Target judges a destination written as in a rule, such as example.com:22 or udp://[::1]:123.
@@ -278,19 +276,17 @@ func (p *Policy) Target(target string) (Decision, error) {
 
 // Lookup judges resolving a name: it is allowed if the name may be reached on some port.
 func (p *Policy) Lookup(name string) Decision {
-	return p.judge(func(p *Policy) Decision { return p.lookup(name) })
-}
-
-func (p *Policy) lookup(name string) Decision {
-	rules := p.hosts.forName(name)
-	allow, deny := rules.ports()
-	if len(allow) == 0 {
-		allow, _ = rules.asked()
-	}
-	if decisive := append(allow, deny...); len(decisive) > 0 {
-		return rules.decide(decisive[0].UDP, decisive[0].Low)
-	}
-	return Decision{Rule: unlistedHost}
+	return p.judge(func(p *Policy) Decision {
+		rules := p.hosts.forName(name)
+		allow, deny := rules.ports()
+		if len(allow) == 0 {
+			allow, _ = rules.asked()
+		}
+		if decisive := append(allow, deny...); len(decisive) > 0 {
+			return rules.decide(decisive[0].UDP, decisive[0].Low)
+		}
+		return Decision{Rule: unlistedHost}
+	})
 }
 
 // Denies reports whether network.deny covers a name on any port.

@@ -13,6 +13,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/internal/text/units"
 )
 
@@ -25,8 +26,8 @@ const (
 )
 
 var (
-	toolName    = lazyRegexp(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
-	placeholder = lazyRegexp(`\{([0-9]+)\}`)
+	toolName    = text.LazyRegexp(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
+	placeholder = text.LazyRegexp(`\{([0-9]+)\}`)
 )
 
 // Tool is a command that a sandbox may have run outside.

@@ -5,11 +5,9 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"go.yaml.in/yaml/v3"
@@ -210,9 +208,4 @@ func timeFrom(least time.Duration) func(string) (time.Duration, bool) {
 		t, ok := units.Duration(s)
 		return t, ok && t >= least
 	}
-}
-
-// lazyRegexp spares each program's start what few policies need.
-func lazyRegexp(pattern string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
 }

@@ -30,14 +30,11 @@ func Socket() string { return cmp.Or(os.Getenv(SocketVariable), DefaultSocket) }
 // OwnSocket returns the abstract socket on which a sandbox, and nobody else, can ask about itself.
 func OwnSocket(id string) string { return "@agentd/" + id }
 
-// ErrOutside means that this process is in no sandbox.
-var ErrOutside = errors.New("this is not inside a sandbox")
-
-// Inside returns a client for the socket of the sandbox that this process is in.
+// Inside returns a client for the socket of the sandbox that this process is in. It fails only outside one.
 func Inside() (*Client, error) {
 	id := cgroup.OwnSandbox()
 	if id == "" {
-		return nil, ErrOutside
+		return nil, errors.New("this is not inside a sandbox")
 	}
 	return NewClient(OwnSocket(id)), nil
 }

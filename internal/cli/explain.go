@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
@@ -26,7 +25,7 @@ your last sandbox is meant.`,
 			}
 			sandbox := argumentOr(args, "")
 			client, err := api.Inside()
-			inside := !errors.Is(err, api.ErrOutside)
+			inside := err == nil
 			if !inside {
 				client, err = connect()
 			}

@@ -61,7 +61,7 @@ func (o outcome) report(failOnDenial bool) error {
 		o.printDenials()
 	}
 	if o.Lost > 0 {
-		say("%s lost, so there may have been more denials", plural(o.Lost, "event was", "events were"))
+		say("%s lost, so there may have been more denials", text.Count(o.Lost, "event was", "events were"))
 	}
 	sayEach(o.Notes)
 	maybeDenied := o.Denials > 0 || o.Lost > 0 || o.summaryErr != nil
@@ -75,7 +75,7 @@ func (o outcome) report(failOnDenial bool) error {
 }
 
 func (o outcome) printDenials() {
-	say("%s refused:", plural(o.Denials, "operation was", "operations were"))
+	say("%s refused:", text.Count(o.Denials, "operation was", "operations were"))
 	rest := o.Denials
 	for _, d := range o.First[:min(len(o.First), shownDenials)] {
 		rest -= d.Count
@@ -89,11 +89,4 @@ func (o outcome) printDenials() {
 		fmt.Fprintf(os.Stderr, "  and %d more\n", rest)
 	}
 	fmt.Fprintf(os.Stderr, "  See: agentctl explain %[1]s, or agentctl events --sandbox %[1]s --denied\n", o.id)
-}
-
-func plural(n uint64, one, many string) string {
-	if n == 1 {
-		return "1 " + one
-	}
-	return fmt.Sprint(n, " ", many)
 }

@@ -1,10 +1,12 @@
 // Package text makes hostile strings, such as the paths and arguments of a sandbox, safe to store
-// and to show.
+// and to show. It also has the small helpers for text that several packages share.
 package text
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
+	"sync"
 	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -78,4 +80,17 @@ func JSON(line string) string {
 		}
 	}
 	return b.String()
+}
+
+// Count returns a number with the words that fit it, as in "1 event was" and "2 events were".
+func Count(n uint64, one, many string) string {
+	if n == 1 {
+		return "1 " + one
+	}
+	return fmt.Sprint(n, " ", many)
+}
+
+// LazyRegexp compiles a pattern when it is first used, and not at the start of every program that links it.
+func LazyRegexp(pattern string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/internal/text/secret"
+	"github.com/agentd/agentd/policy"
 )
 
 // exact reports whether an event's target is the name itself: not cut, masked or escaped.
@@ -27,12 +28,7 @@ func pathEntry(name string) (entry string, ok bool) {
 // isHostName reports whether a rule would take name for that one host. A client can send any text
 // as a name, "*" and "10.0.0.0/8" included.
 func isHostName(name string) bool {
-	for label := range strings.SplitSeq(name, ".") {
-		if label == "" || len(label) > 63 || strings.Trim(label, "abcdefghijklmnopqrstuvwxyz0123456789-_") != "" {
-			return false
-		}
-	}
-	return len(name) <= 253 && name[0] != '-' && strings.Trim(name, "0123456789.") != "" && exact(name)
+	return policy.ValidHostName(name) && name[0] != '-' && strings.Trim(name, "0123456789.") != "" && exact(name)
 }
 
 func isPlain(s string) bool {

@@ -21,7 +21,7 @@ func Text(x api.Explanation, period string) string {
 	}
 	if x.Lost > 0 {
 		fmt.Fprintf(&notes, "Note: %s lost on this host, so there may have been more.\n",
-			counted(x.Lost, "event was", "events were"))
+			text.Count(x.Lost, "event was", "events were"))
 	}
 	rest := x.Denials
 	for _, g := range x.Groups {
@@ -45,7 +45,7 @@ func Text(x api.Explanation, period string) string {
 	}
 	switch {
 	case x.Denials > 0:
-		return head + counted(x.Denials, "operation", "operations") + period +
+		return head + text.Count(x.Denials, "operation", "operations") + period +
 			". Its rules can only be changed from outside, by a person.\n" + groups.String() + notes.String()
 	case notes.Len() > 0:
 		return "From the agentd sandbox " + x.Sandbox + ":\n" + notes.String()
@@ -111,11 +111,4 @@ func adviceText(g api.DenialGroup) string {
 		return g.Fix.Withheld
 	}
 	return "A person could allow it by " + strings.Join(steps, " and ")
-}
-
-func counted(n uint64, one, many string) string {
-	if n == 1 {
-		return "1 " + one
-	}
-	return fmt.Sprint(n, " ", many)
 }

@@ -3,28 +3,23 @@ package learn
 import (
 	"os"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/agentd/agentd/internal/match/glob"
+	"github.com/agentd/agentd/internal/text"
 )
 
 const digits = "0123456789"
 
 var (
-	processFolder = lazy(`^/proc/\d+(/task/\d+)?(/|$)`)
+	processFolder = text.LazyRegexp(`^/proc/\d+(/task/\d+)?(/|$)`)
 	// The log writes bytes that are not UTF-8 as \xNN.
-	loggedByte = lazy(`\\x[89a-f][0-9a-f]`)
+	loggedByte = text.LazyRegexp(`\\x[89a-f][0-9a-f]`)
 	// randomWord matches a word of a program's own, and then what mktemp and its like put after it.
-	randomWord = lazy(`^(?:(tmp|sed)(\w{6,})|(\D{3,})(\d{5,}))$`)
-	word       = lazy(`\w+`)
+	randomWord = text.LazyRegexp(`^(?:(tmp|sed)(\w{6,})|(\D{3,})(\d{5,}))$`)
+	word       = text.LazyRegexp(`\w+`)
 )
-
-func lazy(pattern string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
-}
 
 // inexact reports whether the log could not hold a name as it was.
 func inexact(name string) bool { return loggedByte().MatchString(name) }

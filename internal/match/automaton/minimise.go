@@ -45,7 +45,9 @@ func minimise[L comparable](d *DFA[L], steps int) (*DFA[L], error) {
 			}
 		}
 		dirty = dirty[:0]
-		for _, group := range largestLast(groups) {
+		// The last group of a block keeps its number, and so causes no further work: it had best be large.
+		slices.SortStableFunc(groups, func(a, b []State) int { return len(a) - len(b) })
+		for _, group := range groups {
 			old := block[group[0]]
 			if size[old] == len(group) {
 				continue // all that is left of the block, so it keeps the number
@@ -63,13 +65,6 @@ func minimise[L comparable](d *DFA[L], steps int) (*DFA[L], error) {
 		}
 	}
 	return d.quotient(block, len(size)), nil
-}
-
-// largestLast orders groups so that the one that gets to keep its block's number, and so causes
-// no further work, tends to be large.
-func largestLast(groups [][]State) [][]State {
-	slices.SortStableFunc(groups, func(a, b []State) int { return len(a) - len(b) })
-	return groups
 }
 
 func (d *DFA[L]) predecessors() [][]State {

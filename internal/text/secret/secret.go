@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/agentd/agentd/internal/text"
 )
 
 const mask = "***"
@@ -19,9 +21,7 @@ type shape struct {
 	pattern func() *regexp.Regexp
 }
 
-func newShape(pattern string, hints ...string) shape {
-	return shape{hints, sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })}
-}
+func newShape(pattern string, hints ...string) shape { return shape{hints, text.LazyRegexp(pattern)} }
 
 func (s shape) hinted(lower string) bool {
 	return slices.ContainsFunc(s.hints, func(hint string) bool { return strings.Contains(lower, hint) })
