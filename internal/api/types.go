@@ -253,3 +253,70 @@ func (c Code) Is(err error) bool {
 	e, ok := errors.AsType[*Error](err)
 	return ok && e.Code == c.name
 }
+
+// Tool describes a host tool to the sandbox. Its command is not shown, since that may hold secrets.
+type Tool struct {
+	Name        string `json:"name"`
+	Description string `json:"description"`
+	// Args has, for each argument, the regular expression that all of it must match, or "".
+	Args     []string `json:"args"`
+	Seconds  float64  `json:"timeout_seconds"`
+	MaxLines int64    `json:"max_lines"`
+	MaxBytes int64    `json:"max_bytes"`
+	Ask      bool     `json:"ask"`
+}
+
+// CallMessage asks for a tool to be run. Arguments need not be UTF-8, so they travel as bytes.
+type CallMessage struct {
+	Tool string   `json:"tool"`
+	Args [][]byte `json:"args"`
+}
+
+// Called is how a call ended.
+type Called struct {
+	Stdout []byte `json:"stdout"`
+	Stderr []byte `json:"stderr"`
+	Status int    `json:"status"`
+	// Notes are sentences on what was cut, or stopped.
+	Notes []string `json:"notes,omitempty"`
+}
+
+// Explanation is what a sandbox was refused. Quiet denials are left out.
+type Explanation struct {
+	Sandbox string `json:"sandbox"`
+	// Denials counts them all, also those of groups that are no longer listed.
+	Denials uint64 `json:"denials"`
+	// Groups has the most recent first.
+	Groups []DenialGroup `json:"groups"`
+	// Notes tell of limits that were reached, and of inner sandboxes and sudo.
+	Notes []string `json:"notes"`
+	// Lost counts the events, of any sandbox, that were lost while this one ran.
+	Lost uint64 `json:"lost"`
+}
+
+// DenialGroup is the denials of one operation by one rule.
+type DenialGroup struct {
+	Kind   audit.Kind `json:"kind"`
+	Op     string     `json:"op"`
+	Rule   string     `json:"rule"`
+	Reason string     `json:"reason"`
+	Count  uint64     `json:"count"`
+	// Targets are the most recent. Others counts the denials of earlier ones, and Folder holds them all.
+	Targets []string `json:"targets"`
+	Others  uint64   `json:"others,omitempty"`
+	Folder  string   `json:"folder,omitempty"`
+	// Repeated says that one of the targets was refused three times in a row.
+	Repeated bool `json:"repeated,omitempty"`
+	Fix      Fix  `json:"fix"`
+}
+
+// Fix is what a person could change to allow a group's targets.
+type Fix struct {
+	// Remove names a rule that has to go, besides whatever has to be added.
+	Remove string `json:"remove,omitempty"`
+	// Policy is lines of YAML. Flags, if set, is words for a shell that do the same.
+	Policy []string `json:"policy,omitempty"`
+	Flags  string   `json:"flags,omitempty"`
+	// Withheld says why no change is suggested.
+	Withheld string `json:"withheld,omitempty"`
+}
