@@ -191,6 +191,24 @@ func grantBriefly(c *harness.Case, flags ...string) (ends time.Time) {
 
 // With no daemon to take a grant back, the broker freezes the sandbox at the grant's end. Each sandbox here is told
 // to use its grant while it is frozen, and so tries at the first moment at which it runs again.
+// A timed grant makes the next daemon speak to the broker, and so hear of its denials, before all else.
+func TestADenialWithoutADaemonRaisesItsRequestLater(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	d := harness.OwnDaemon(t)
+	c := harness.UserOf(t, d, rig.UID)
+	c.Must(d.Start())
+	c.Plain("mkdir kept; touch kept/a kept/b; rm kept/b")
+	shell := c.Shell("files: {no_delete: [./kept], ask: [./asked]}")
+	c.OK(c.Ctl("grant", c.Sandbox, "--allow-write", "asked", "--for", "1h"))
+	d.Stop(syscall.SIGTERM)
+	if shell.Succeeds("rm kept/a") {
+		t.Fatal("the file was deleted")
+	}
+	c.Must(d.Start())
+	awaiting(c, c.Workspace+"/kept/a")
+}
+
 func TestAGrantEndsWithoutADaemon(t *testing.T) {
 	t.Parallel()
 	for name, signal := range map[string]syscall.Signal{"crash": syscall.SIGKILL, "stop": syscall.SIGTERM} {

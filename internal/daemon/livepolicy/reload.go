@@ -27,6 +27,14 @@ func (l *Policy) site() policy.Site {
 	return site
 }
 
+// notBound blames the policy, unless the sandbox or the daemon has started to stop meanwhile.
+func notBound(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return api.BadPolicy.Errorf("%v", err)
+}
+
 // Reload puts the sandbox under other rules, which ends all grants and approvals.
 func (l *Policy) Reload(ctx context.Context, c api.Caller, rules *policy.Rules) (api.Reloaded, error) {
 	old := l.Current.Load()
@@ -51,7 +59,7 @@ func (l *Policy) Reload(ctx context.Context, c api.Caller, rules *policy.Rules) 
 		return reloaded{p, warnings}, err
 	})
 	if err != nil {
-		return api.Reloaded{}, api.BadPolicy.Errorf("%v", err)
+		return api.Reloaded{}, notBound(ctx, err)
 	}
 	if old.Grants() == policy.GrantsNone {
 		if gain := r.policy.Gain(old); gain != "" {
@@ -83,7 +91,7 @@ func (l *Policy) Grant(ctx context.Context, c api.Caller, r api.GrantMessage) (a
 	}
 	p, err := userfs.Do(ctx, l.Files, func() (*policy.Policy, error) { return old.Grant(r.Grant, site, until) })
 	if err != nil {
-		return api.Reloaded{}, api.BadPolicy.Errorf("%v", err)
+		return api.Reloaded{}, notBound(ctx, err)
 	}
 	warnings, err := l.Network.CheckGrant(r.Host, p)
 	if err != nil {

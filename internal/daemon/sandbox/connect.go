@@ -5,7 +5,6 @@ import (
 
 	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/internal/daemon/events"
 	"github.com/agentd/agentd/internal/daemon/hosttool"
 	"github.com/agentd/agentd/internal/daemon/livepolicy"
 	"github.com/agentd/agentd/internal/daemon/network"
@@ -34,9 +33,8 @@ func (s *Sandbox) connect() error {
 	if err != nil {
 		return err
 	}
-	s.translator = &events.Translator{Recorder: s.events, Engine: s.engine, Plan: record.Plan, Files: s.files}
+	s.translator.Engine, s.translator.Plan = s.engine, record.Plan
 	s.requests.KnownAs = s.network.KnownAs
-	s.requests.IsFolder = s.translator.IsFolder
 	s.tools = &hosttool.Tools{
 		User: record.User, Policy: s.policy, Requests: s.requests, Record: s.events.Add, Cgroups: m.calls,
 		Alive: s.life.alive,

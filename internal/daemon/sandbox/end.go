@@ -103,8 +103,8 @@ func (s *Sandbox) cleanUp() {
 
 // flushKernelEvents returns when those that the sandbox has been handed are on their way to the log.
 func (s *Sandbox) flushKernelEvents() {
-	if s.translator != nil {
-		s.translator.Wait()
+	s.translator.Wait()
+	if s.network != nil {
 		s.network.Flush()
 	}
 }

@@ -4,6 +4,7 @@
 package sandbox
 
 import (
+	"net/netip"
 	"sync/atomic"
 
 	"golang.org/x/time/rate"
@@ -72,7 +73,12 @@ func (m *Manager) newSandbox(r state.Record) *Sandbox {
 		ownRate: rate.NewLimiter(maxOwnRate, maxOwnRate),
 	}
 	s.events = m.log.Recorder(r.Owner(), s.policy)
-	s.requests = &approval.Queue{Owner: r.Owner(), Dir: m.folder.Sandbox(r.ID), Policy: s.policy, Record: s.events.Add}
+	// An adopted sandbox's helpers hand over their denials before it is connected, so these must work from now on.
+	s.translator = &events.Translator{Recorder: s.events, Files: s.files}
+	s.requests = &approval.Queue{
+		Owner: r.Owner(), Dir: m.folder.Sandbox(r.ID), Policy: s.policy, Record: s.events.Add,
+		IsFolder: s.translator.IsFolder, KnownAs: func(netip.Addr) []string { return nil },
+	}
 	s.events.OnDenial = s.requests.Raise
 	s.helpers = helpers{m: m, record: &s.record, groups: s.groups, dir: m.folder.Sandbox(r.ID), events: s.events}
 	s.limits = limits{tree: m.tree, record: &s.record, policy: s.policy, events: s.events, hits: map[string]uint64{}}
