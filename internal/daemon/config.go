@@ -94,21 +94,23 @@ func (f *configFile) decode(path string) error {
 	if err := yaml.Unmarshal(text, &written); err != nil {
 		return configError(path, text, err)
 	}
-	if line := cmp.Or(emptyWithin(&written.Sinks), emptyWithin(&written.Quotas)); line != 0 {
+	if line := emptyWithin(&written.Sinks, &written.Quotas); line != 0 {
 		return fmt.Errorf("%s:%d: a value is empty; give one, or remove its key", path, line)
 	}
 	return nil
 }
 
-// emptyWithin returns the line of a value beneath n that is empty, or 0. An empty tls.ca would trust
+// emptyWithin returns the line of a value beneath the nodes that is empty, or 0. An empty tls.ca would trust
 // the system's authorities.
-func emptyWithin(n *yaml.Node) int {
-	for _, child := range n.Content {
-		if child.Kind == yaml.ScalarNode && (child.Value == "" || child.Tag == "!!null") {
-			return child.Line
-		}
-		if line := emptyWithin(child); line != 0 {
-			return line
+func emptyWithin(nodes ...*yaml.Node) int {
+	for _, n := range nodes {
+		for _, child := range n.Content {
+			if child.Kind == yaml.ScalarNode && (child.Value == "" || child.Tag == "!!null") {
+				return child.Line
+			}
+			if line := emptyWithin(child); line != 0 {
+				return line
+			}
 		}
 	}
 	return 0

@@ -119,7 +119,8 @@ func Run(o cmdline.Options) error {
 	d.metrics = metrics.New(d.manager, d.sinks)
 	// No sandbox can be asked for before the baseline is in place.
 	d.apply(c)
-	if err = d.server.Listen(o.Socket); err == nil {
+	err = d.server.Listen(o.Socket)
+	if err == nil {
 		slog.Info("agentd is ready", "version", version.Version, "engine", d.manager.Host().Engine, "socket", o.Socket,
 			"sandboxes", d.manager.Count())
 		notify(systemd.SdNotifyReady)
