@@ -34,7 +34,7 @@ type Plan struct{ sinks []spec }
 
 type spec struct {
 	name string
-	open func() transport
+	out  transport
 }
 
 // Prepare checks the entries and reads the files that they name, relative to dir. It starts nothing.
@@ -42,26 +42,26 @@ func Prepare(configs []Config, dir string) (*Plan, error) {
 	p := new(Plan)
 	for i, c := range configs {
 		name := cmp.Or(c.Name, c.Type)
-		open, err := c.prepare(dir)
+		out, err := c.prepare(dir)
 		if err == nil && slices.ContainsFunc(p.sinks, func(s spec) bool { return s.name == name }) {
 			err = errors.New("an earlier sink has that name; give each a name of its own")
 		}
 		if err != nil {
 			return nil, fmt.Errorf("sink %d (%q): %w", i+1, name, err)
 		}
-		p.sinks = append(p.sinks, spec{name, open})
+		p.sinks = append(p.sinks, spec{name, out})
 	}
 	return p, nil
 }
 
 var (
 	formats = map[string]format{"": asLogged, "json": asLogged, "ocsf": asOCSF}
-	types   = map[string]func(c *Config, dir string, f format) (open func() transport, err error){
+	types   = map[string]func(c *Config, dir string, f format) (transport, error){
 		"journald": prepareJournald, "syslog": prepareSyslog, "otlp": prepareOTLP,
 	}
 )
 
-func (c *Config) prepare(dir string) (func() transport, error) {
+func (c *Config) prepare(dir string) (transport, error) {
 	if c.Name != "" && !regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]{0,63}$`).MatchString(c.Name) {
 		return nil, errors.New(`the name is not fit for a file; ` +
 			`use up to 64 letters, digits, "_", "." and "-", starting with a letter or digit`)

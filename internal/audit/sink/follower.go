@@ -49,7 +49,6 @@ type follower struct {
 	note func(audit.Event)
 	file string
 
-	out         transport
 	done, saved cursor
 	unchecked   bool // done came from the file, and is yet to be compared with the log
 	unsaved     bool // saving has failed, and that was said
@@ -90,7 +89,6 @@ func (f *follower) rewind(why string) {
 
 // run sends until stop ends, and then what is left until ctx does.
 func (f *follower) run(ctx, stop context.Context) {
-	f.out = f.open()
 	defer f.out.close()
 	for ctx.Err() == nil {
 		err := f.round(ctx, stop)

@@ -30,12 +30,12 @@ type journald struct {
 	conn   *net.UnixConn
 }
 
-func prepareJournald(c *Config, _ string, f format) (func() transport, error) {
+func prepareJournald(c *Config, _ string, f format) (transport, error) {
 	socket := cmp.Or(c.Address, journalSocket)
 	if !filepath.IsAbs(socket) {
 		return nil, errors.New("the address is not a socket's full path; remove it for " + journalSocket)
 	}
-	return func() transport { return &journald{socket: socket, format: f} }, nil
+	return &journald{socket: socket, format: f}, nil
 }
 
 func (j *journald) send(ctx context.Context, batch []record) (r receipt, err error) {

@@ -38,7 +38,7 @@ type otlp struct {
 	client  *http.Client
 }
 
-func prepareOTLP(c *Config, dir string, f format) (func() transport, error) {
+func prepareOTLP(c *Config, dir string, f format) (transport, error) {
 	u, err := c.address("http", "https", "https://collector.example.com:4318")
 	if err != nil {
 		return nil, err
@@ -69,7 +69,7 @@ func prepareOTLP(c *Config, dir string, f format) (func() transport, error) {
 		// A redirect would take the headers elsewhere, or turn the POST into a GET that succeeds.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
-	return func() transport { return &o }, nil
+	return &o, nil
 }
 
 // badRequest is an answer that blames what was sent.

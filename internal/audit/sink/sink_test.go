@@ -64,7 +64,7 @@ func (b *fixture) shut() {
 	must(b.T, b.log.Close())
 }
 
-func (b *fixture) apply() { b.set.Apply(&Plan{[]spec{{"it", func() transport { return b }}}}) }
+func (b *fixture) apply() { b.set.Apply(&Plan{[]spec{{"it", b}}}) }
 
 func (b *fixture) add(name string, n int) {
 	for i := range n {

@@ -37,7 +37,7 @@ type syslog struct {
 	written time.Time
 }
 
-func prepareSyslog(c *Config, dir string, f format) (func() transport, error) {
+func prepareSyslog(c *Config, dir string, f format) (transport, error) {
 	u, err := c.address("tcp", "tls", "tls://logs.example.com:6514")
 	if err != nil {
 		return nil, err
@@ -53,7 +53,7 @@ func prepareSyslog(c *Config, dir string, f format) (func() transport, error) {
 		}
 	}
 	s.address = net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port))
-	return func() transport { return new(s) }, nil
+	return &s, nil
 }
 
 func (s *syslog) connect(ctx context.Context) error {

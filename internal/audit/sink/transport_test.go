@@ -39,7 +39,7 @@ func recordOf(facts audit.Facts, seq int) record {
 func open(t *testing.T, c Config) transport {
 	p, err := Prepare([]Config{c}, "")
 	must(t, err)
-	out := p.sinks[0].open()
+	out := p.sinks[0].out
 	t.Cleanup(out.close)
 	return out
 }
@@ -232,7 +232,7 @@ func TestOTLPReceiverThatRefusesEmptyRequests(t *testing.T) {
 
 func TestRefusalsComeToRest(t *testing.T) {
 	withFixture(t, func(b *fixture) {
-		b.set.Apply(&Plan{[]spec{{"it", func() transport { return refuser{b} }}}})
+		b.set.Apply(&Plan{[]spec{{"it", refuser{b}}}})
 		b.add("a", 3)
 		b.want(1, 0, "sink_refused: The receiver refused 3 of records 1 to 3")
 		if s := b.set.Status()[0]; s.Dropped != 4 || s.Sent != 0 || s.Lag != 0 {

@@ -82,7 +82,11 @@ func (l *Log) Add(e audit.Event) {
 	key := hashOf(&e.Facts)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.count(&e)
+	if e.IsLoss() {
+		l.countLost(&e)
+	} else {
+		l.totals.Events[Class{e.Kind, e.Verdict}] += e.Count
+	}
 	if len(l.queue.batches) == 0 {
 		l.window.Reset(foldWindow)
 	}

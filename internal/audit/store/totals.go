@@ -20,15 +20,6 @@ type Totals struct {
 	Lost uint64
 }
 
-// count counts an event that was added.
-func (l *Log) count(e *audit.Event) {
-	if e.IsLoss() {
-		l.countLost(e)
-	} else {
-		l.totals.Events[Class{e.Kind, e.Verdict}] += e.Count
-	}
-}
-
 // countDropped counts an event that will not be written. One that stands for lost events is counted already.
 func (l *Log) countDropped(e *audit.Event) {
 	if !e.IsLoss() {

@@ -20,22 +20,19 @@ func (l *Log) Verify(ctx context.Context, anchors []audit.Anchor) (audit.Verific
 	case <-ctx.Done():
 		return audit.Verification{}, ctx.Err()
 	}
-	return verify(ctx, l.dir, anchors, func() audit.Anchor {
-		_, last, _ := l.view()
-		return last
-	})
+	_, last, _ := l.view()
+	return verify(ctx, l.dir, anchors, last)
 }
 
 // Verify checks the chain of the *.jsonl files in dir, and of the packed ones, and that it passes through each
 // anchor. They may be in use. An error means that the check could not be made.
 func Verify(ctx context.Context, dir string, anchors []audit.Anchor) (audit.Verification, error) {
-	return verify(ctx, dir, anchors, func() audit.Anchor { return readHead(dir).Anchor })
+	return verify(ctx, dir, anchors, readHead(dir).Anchor)
 }
 
-func verify(
-	ctx context.Context, dir string, anchors []audit.Anchor, end func() audit.Anchor,
-) (audit.Verification, error) {
-	c := checker{anchors: anchors, end: end()}
+// verify takes an end that was read before the files are opened, so that they must reach it.
+func verify(ctx context.Context, dir string, anchors []audit.Anchor, end audit.Anchor) (audit.Verification, error) {
+	c := checker{anchors: anchors, end: end}
 	files, err := openSnapshot(dir)
 	if err != nil {
 		return audit.Verification{}, err
