@@ -9,20 +9,17 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/bpf/obj"
+	"github.com/agentd/agentd/internal/linux/rawfd"
 )
 
 // SteerDNS sends the sandboxes' DNS queries to conn, a TCP listener or a UDP socket bound to local
 // on loopback. The programs know the socket itself, so nobody gains by taking its port later.
 func (k *Kernel) SteerDNS(conn syscall.Conn, local netip.AddrPort, udp bool) error {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return err
-	}
-	var markErr error
-	err = raw.Control(func(fd uintptr) { markErr = k.maps.Sockets.Put(int32(fd), obj.NetSocketState{Resolver: true}) })
+	err := rawfd.Use(conn, func(fd int) error {
+		return k.maps.Sockets.Put(int32(fd), obj.NetSocketState{Resolver: true})
+	})
 	which := resolverIndex(local.Addr(), udp)
-	return errors.Join(err, markErr, k.maps.ResolverPorts.Put(which, local.Port()),
-		k.maps.Outages.Put(which, uint64(0)))
+	return errors.Join(err, k.maps.ResolverPorts.Put(which, local.Port()), k.maps.Outages.Put(which, uint64(0)))
 }
 
 func resolverIndex(addr netip.Addr, udp bool) (which uint32) {

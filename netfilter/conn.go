@@ -10,6 +10,8 @@ import (
 	"github.com/google/nftables"
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/linux/rawfd"
 )
 
 const (
@@ -73,7 +75,7 @@ func (c *conn) commit() error {
 	c.err = nil
 	if err != nil {
 		// The next transaction would take the remaining answers for its own.
-		drain(c.socket, make([]byte, 1), func([]byte) {})
+		drain(c.socket, make([]byte, 1), func(message) {})
 	}
 	return errnoOf(err)
 }
@@ -86,24 +88,28 @@ func errnoOf(err error) error {
 	return err
 }
 
-// drain reads the datagrams that are waiting, and says whether the kernel had to drop any.
-func drain(socket *netlink.Conn, buffer []byte, each func([]byte)) (overrun bool) {
-	raw, err := socket.SyscallConn()
-	if err != nil {
-		return false
-	}
-	_ = raw.Control(func(fd uintptr) { // a closed socket has nothing waiting
+// message is one of netfilter's.
+type message struct {
+	typ        uint16
+	family     byte
+	attributes map[uint16][]byte
+}
+
+// drain reads the messages that are waiting, and says whether the kernel had to drop any.
+func drain(socket *netlink.Conn, buffer []byte, each func(message)) (overrun bool) {
+	_ = rawfd.Use(socket, func(fd int) error { // after any error, nothing is waiting
 		for range maxWaiting {
-			switch n, err := unix.Read(int(fd), buffer); err {
+			switch n, err := unix.Read(fd, buffer); err {
 			case nil:
-				each(buffer[:n])
+				eachMessage(buffer[:n], each)
 			case unix.ENOBUFS:
 				overrun = true
 			case unix.EINTR:
 			default:
-				return
+				return err
 			}
 		}
+		return nil
 	})
 	return overrun
 }
@@ -119,7 +125,7 @@ func whenReadable(socket *netlink.Conn, do func()) {
 }
 
 // eachMessage calls do for the netfilter messages in a datagram.
-func eachMessage(datagram []byte, do func(typ uint16, family byte, attributes map[uint16][]byte)) {
+func eachMessage(datagram []byte, do func(message)) {
 	messages, _ := syscall.ParseNetlinkMessage(datagram) // the kernel's are well formed
 	for _, m := range messages {
 		const header = 4
@@ -131,6 +137,6 @@ func eachMessage(datagram []byte, do func(typ uint16, family byte, attributes ma
 		for _, a := range list {
 			attributes[a.Type] = a.Data
 		}
-		do(m.Header.Type, m.Data[0], attributes)
+		do(message{m.Header.Type, m.Data[0], attributes})
 	}
 }

@@ -10,6 +10,8 @@ import (
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/linux/rawfd"
 )
 
 // From linux/netfilter/nfnetlink_log.h.
@@ -73,17 +75,15 @@ func openRefusals(seed uint64) (*refusals, error) {
 
 // read passes on the packets that are waiting, and returns how many were lost.
 func (r *refusals) read(each func(mark uint32, _ Refusal)) (lost uint64) {
-	drain(r.socket, r.buffer, func(datagram []byte) {
-		eachMessage(datagram, func(typ uint16, _ byte, attributes map[uint16][]byte) {
-			if typ != logPacket {
-				return
-			}
-			if refusal, ok := parsePacket(attributes[packetPayload]); ok && len(attributes[packetMark]) == 4 {
-				each(binary.BigEndian.Uint32(attributes[packetMark]), refusal)
-			} else {
-				lost++
-			}
-		})
+	drain(r.socket, r.buffer, func(m message) {
+		if m.typ != logPacket {
+			return
+		}
+		if refusal, ok := parsePacket(m.attributes[packetPayload]); ok && len(m.attributes[packetMark]) == 4 {
+			each(binary.BigEndian.Uint32(m.attributes[packetMark]), refusal)
+		} else {
+			lost++
+		}
 	})
 	before := r.dropped
 	r.readDropped()
@@ -92,18 +92,15 @@ func (r *refusals) read(each func(mark uint32, _ Refusal)) (lost uint64) {
 
 // readDropped asks how many packets the socket has had no room for. If that fails, the count stays.
 func (r *refusals) readDropped() {
-	raw, err := r.socket.SyscallConn()
-	if err != nil {
-		return
-	}
-	_ = raw.Control(func(fd uintptr) { // the socket is never closed
+	_ = rawfd.Use(r.socket, func(fd int) error { // the socket is never closed
 		var info [unix.SK_MEMINFO_VARS]uint32
 		size := uint32(unsafe.Sizeof(info))
-		_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, fd, unix.SOL_SOCKET, unix.SO_MEMINFO,
+		_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_MEMINFO,
 			uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
 		if errno == 0 {
 			r.dropped = info[unix.SK_MEMINFO_DROPS]
 		}
+		return nil
 	})
 }
 

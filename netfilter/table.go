@@ -170,7 +170,7 @@ func (t *Table) Err() error {
 	return t.err
 }
 
-// Leave stops keeping the table, which removeErr in force for the next daemon.
+// Leave stops keeping the table, which stays in force for the next daemon.
 func (t *Table) Leave() {
 	t.Sync()
 	t.mu.Lock()
@@ -225,17 +225,15 @@ func (t *Table) watch() {
 	touching := false // in a transaction whose end has not been announced yet
 	whenReadable(t.changes, func() {
 		touched := false
-		overrun := drain(t.changes, buffer, func(datagram []byte) {
-			eachMessage(datagram, func(typ uint16, family byte, attributes map[uint16][]byte) {
-				// Every kind of object names its table in this attribute.
-				if family == unix.NFPROTO_INET && string(attributes[unix.NFTA_TABLE_NAME]) == t.table.Name+"\x00" {
-					touching = true
-				}
-				if typ == unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_NEWGEN {
-					touched = touched || touching
-					touching = false
-				}
-			})
+		overrun := drain(t.changes, buffer, func(m message) {
+			// Every kind of object names its table in this attribute.
+			if m.family == unix.NFPROTO_INET && string(m.attributes[unix.NFTA_TABLE_NAME]) == t.table.Name+"\x00" {
+				touching = true
+			}
+			if m.typ == unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_NEWGEN {
+				touched = touched || touching
+				touching = false
+			}
 		})
 		if !touched && !overrun {
 			return

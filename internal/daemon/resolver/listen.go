@@ -2,7 +2,6 @@ package resolver
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -18,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/bpf"
+	"github.com/agentd/agentd/internal/linux/rawfd"
 )
 
 const (
@@ -106,19 +106,13 @@ func makeRoomForBursts(udp *net.UDPConn) error {
 		{Code: unix.BPF_RET | unix.BPF_K, K: udpHeaderSize + maxQuery},
 		{Code: unix.BPF_RET | unix.BPF_K, K: 0},
 	}
-	raw, err := udp.SyscallConn()
-	if err != nil {
-		return err
-	}
 	program := &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	var setErr error
-	err = raw.Control(func(fd uintptr) {
-		setErr = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, receiveBuffer)
-		if setErr == nil {
-			setErr = unix.SetsockoptSockFprog(int(fd), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, program)
+	return rawfd.Use(udp, func(fd int) error {
+		if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, receiveBuffer); err != nil {
+			return err
 		}
+		return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, program)
 	})
-	return cmp.Or(err, setErr)
 }
 
 func (r *Resolver) identify(from netip.AddrPort, udp bool, id uint16) (asker, bool) {

@@ -78,16 +78,16 @@ func Run(job Job, target *proc.Process, b *broker.Client, lock *os.File) (Result
 	defer ours.Close()
 	// os/exec would make the shared connection blocking, for the daemon too.
 	var pid int
-	var startErr error
-	err = b.Share(func(connection uintptr) {
-		pid, startErr = syscall.ForkExec("/proc/self/exe", []string{Name}, &syscall.ProcAttr{
+	err = b.Share(func(connection int) (err error) {
+		pid, err = syscall.ForkExec("/proc/self/exe", []string{Name}, &syscall.ProcAttr{
 			Dir:   "/",
-			Files: []uintptr{theirs, theirs, 2, brokerFD: connection, targetFD: target.Fd(), lockFD: lock.Fd()},
+			Files: []uintptr{theirs, theirs, 2, brokerFD: uintptr(connection), targetFD: target.Fd(), lockFD: lock.Fd()},
 			Sys:   &syscall.SysProcAttr{Setsid: true, UseCgroupFD: true, CgroupFD: int(group.Fd())},
 		})
+		return err
 	})
 	syscall.Close(ends[1])
-	if err = errors.Join(err, startErr); err != nil {
+	if err != nil {
 		return Result{}, fmt.Errorf("start %s: %w", Name, err)
 	}
 	defer syscall.Wait4(pid, nil, 0, nil) //nolint:errcheck // its answer counts, not its status

@@ -22,6 +22,7 @@ import (
 	"github.com/agentd/agentd/internal/helper"
 	"github.com/agentd/agentd/internal/helper/relay"
 	"github.com/agentd/agentd/internal/linux/identity"
+	"github.com/agentd/agentd/internal/linux/rawfd"
 	"github.com/agentd/agentd/internal/linux/sockdiag"
 	"github.com/agentd/agentd/policy"
 )
@@ -162,11 +163,9 @@ func (l *listener) selfTest() error {
 }
 
 func connected(conn *net.TCPConn) bool {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return false
-	}
-	var peer unix.Sockaddr
-	_ = raw.Control(func(fd uintptr) { peer, _ = unix.Getpeername(int(fd)) }) // after a failure there is no peer
-	return peer != nil
+	err := rawfd.Use(conn, func(fd int) error {
+		_, err := unix.Getpeername(fd)
+		return err
+	})
+	return err == nil
 }

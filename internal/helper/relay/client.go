@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/linux/rawfd"
 )
 
 // Timeout is how long a helper has to answer.
@@ -148,10 +149,4 @@ func (c *Client) Ask(message byte, fds ...int) error {
 func (c *Client) Sync() error { return c.Ask(Sync) }
 
 // Share lends the connection, for use in another process.
-func (c *Client) Share(use func(fd uintptr)) error {
-	raw, err := c.conn.SyscallConn()
-	if err != nil {
-		return err
-	}
-	return raw.Control(use)
-}
+func (c *Client) Share(use func(fd int) error) error { return rawfd.Use(c.conn, use) }

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/linux/rawfd"
 	"github.com/agentd/agentd/internal/linux/sockdiag"
 )
 
@@ -105,19 +106,14 @@ func (p *Process) Close() error { return p.file.Close() }
 
 // Peer returns who made a connection to a Unix socket. The process is nil if it cannot be pinned.
 func Peer(conn syscall.Conn) (cred unix.Ucred, process *Process, err error) {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return cred, nil, err
-	}
-	var credErr error
-	err = raw.Control(func(fd uintptr) {
-		var peer *unix.Ucred
-		peer, credErr = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
-		if credErr == nil {
-			cred, process = *peer, pinPeer(int(peer.Pid), int(fd))
+	err = rawfd.Use(conn, func(fd int) error {
+		peer, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+		if err == nil {
+			cred, process = *peer, pinPeer(int(peer.Pid), fd)
 		}
+		return err
 	})
-	return cred, process, errors.Join(err, credErr)
+	return cred, process, err
 }
 
 func pinPeer(pid, conn int) *Process {
