@@ -219,6 +219,9 @@ type Claimer struct {
 	Cgroup uint64
 }
 
+// Claimer returns the one for a sandbox.
+func (k *Kernel) Claimer(cgroup uint64) *Claimer { return &Claimer{Pins: k.pins, Cgroup: cgroup} }
+
 // Claim marks one.
 func (c Claimer) Claim(socket int) error {
 	sockets, err := ebpf.LoadPinnedMap(filepath.Join(c.Pins, obj.NetMapSockets), nil)

@@ -139,7 +139,11 @@ func (e *Events) Sync() {
 }
 
 // Forget frees the counts of a sandbox that has been removed.
-func (e *Events) Forget(cgroup uint64) { e.losses.forget(cgroup) }
+func (e *Events) Forget(cgroup uint64) {
+	e.losses.mu.Lock()
+	defer e.losses.mu.Unlock()
+	e.losses.erase(cgroup)
+}
 
 // Close stops reading. Later events wait in the kernel for the next reader.
 func (e *Events) Close() error {
@@ -197,12 +201,6 @@ func (l *lossCounts) reportNew(cgroup, count uint64, notes *ebpf.Map, key any) {
 	if count > reported && notes.Put(key, count) == nil {
 		l.tell(cgroup, count-reported)
 	}
-}
-
-func (l *lossCounts) forget(cgroup uint64) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.erase(cgroup)
 }
 
 func (l *lossCounts) erase(cgroup uint64) {

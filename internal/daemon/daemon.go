@@ -41,13 +41,13 @@ func Main() error {
 		case len(args) > 0:
 			return UsageError(fmt.Sprintf("unexpected argument %q; see agentd --help", args[0]))
 		case f.Check:
-			return Check(f.Config)
+			return check(f.Config)
 		case os.Geteuid() != 0:
 			return errors.New("agentd must run as root; try sudo")
 		case f.Teardown:
 			return teardown(f.StateDir)
 		}
-		return Run(f.Options)
+		return run(f.Options)
 	}
 	return cmd.Execute()
 }
@@ -74,16 +74,16 @@ type daemon struct {
 	metrics *metrics.Server
 }
 
-// Check reads a config as the daemon would.
-func Check(config string) error {
+// check reads a config as the daemon would.
+func check(config string) error {
 	if _, err := readConfig(config); err != nil {
 		return UsageError(err.Error())
 	}
 	return nil
 }
 
-// Run is the daemon, until a signal stops it.
-func Run(o cmdline.Options) error {
+// run is the daemon, until a signal stops it.
+func run(o cmdline.Options) error {
 	if !slices.Contains(engine.Names, engine.Name(o.Engine)) {
 		return UsageError(fmt.Sprintf("there is no engine %q; use one of: auto, lsm, landlock", o.Engine))
 	}
@@ -115,7 +115,7 @@ func Run(o cmdline.Options) error {
 	if d.manager, err = sandbox.Open(o.StateDir, engine.Name(o.Engine)); err != nil {
 		return err
 	}
-	d.server, d.sinks = server.New(d.manager), sink.New(d.manager.Log, o.StateDir, d.manager.Log.Add)
+	d.server, d.sinks = server.New(d.manager), sink.New(d.manager.Log.Log, o.StateDir, d.manager.Log.Add)
 	d.metrics = metrics.New(d.manager, d.sinks)
 	// No sandbox can be asked for before the baseline is in place.
 	d.apply(c)
@@ -148,7 +148,7 @@ func (d *daemon) apply(c config) {
 
 func (d *daemon) serve(stop, reload <-chan os.Signal) {
 	watchdog, _ := systemd.SdWatchdogEnabled(false) // 0 if there is none, and then there are no ticks
-	alive, check := time.Tick(watchdog/3), time.Tick(d.ExitWhenIdle/4)
+	alive, idle := time.Tick(watchdog/3), time.Tick(d.ExitWhenIdle/4)
 	for {
 		select {
 		case <-stop:
@@ -158,7 +158,7 @@ func (d *daemon) serve(stop, reload <-chan os.Signal) {
 		case <-alive:
 			d.manager.Ping()
 			notify(systemd.SdNotifyWatchdog)
-		case <-check:
+		case <-idle:
 			if d.manager.Count() == 0 && d.server.Idle() >= d.ExitWhenIdle {
 				return
 			}
@@ -177,7 +177,7 @@ func (d *daemon) reload() {
 		status = text.Line(reason)
 		slog.Error("the old config stays in force", "error", err)
 	}
-	d.manager.Log.Add(audit.Event{Facts: audit.Facts{Kind: audit.Daemon, Op: op, Verdict: audit.Info, Reason: reason}})
+	d.manager.Log.Note(op, reason)
 	notify(systemd.SdNotifyReady + "\nSTATUS=" + status)
 }
 

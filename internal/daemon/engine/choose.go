@@ -21,15 +21,14 @@ type Host struct {
 	kernel *bpf.Kernel
 	// seesLandlock says that its refusals become events without a trap.
 	seesLandlock bool
-	pins         string
 }
 
 // Choose finds out which engines work, and settles the default. It loads the lsm engine's programs only if they
 // are wanted or in use, and tries them out in the cgroup trial.
-func Choose(wanted Name, inUse []Name, kernel *bpf.Kernel, pins string, trial cgroup.Group) (*Host, error) {
+func Choose(wanted Name, inUse []Name, kernel *bpf.Kernel, trial cgroup.Group) (*Host, error) {
 	keepLSM := slices.Contains(inUse, LSM)
 	abi, noLandlock := landlock.ABI()
-	h := &Host{LandlockABI: abi, kernel: kernel, seesLandlock: kernel.SeesLandlock(), pins: pins}
+	h := &Host{LandlockABI: abi, kernel: kernel, seesLandlock: kernel.SeesLandlock()}
 	if wanted != Landlock || keepLSM {
 		if err := trial.Create(); err != nil {
 			return nil, err

@@ -19,9 +19,7 @@ type lsmEngine struct{ host *Host }
 func (lsmEngine) Name() Name       { return LSM }
 func (lsmEngine) BrokerActs() bool { return false }
 
-func (e lsmEngine) Claimer(cgroup uint64) *bpf.Claimer {
-	return &bpf.Claimer{Pins: e.host.pins, Cgroup: cgroup}
-}
+func (e lsmEngine) Claimer(cgroup uint64) *bpf.Claimer { return e.host.kernel.Claimer(cgroup) }
 
 // Plan repeats the allowlist in a Landlock domain, as a second layer. A domain can never be widened, so that is
 // only for a policy that will not be either.

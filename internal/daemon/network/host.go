@@ -20,13 +20,12 @@ const refusalsLost = "The nftables table refused packets faster than they could 
 
 // Host is the part that all sandboxes share.
 type Host struct {
+	// Firewall is to be started once the sandboxes of the last daemon have been added.
 	Firewall *netfilter.Table
 
 	tree     cgroup.Tree
 	kernel   *bpf.Kernel
 	resolver *resolver.Resolver
-	// started is closed once the sandboxes of the last daemon have been added.
-	started chan struct{}
 
 	treeMu sync.Mutex
 	treeID uint64 // of the cgroup that has the programs
@@ -38,9 +37,7 @@ type Host struct {
 // Open takes over the resolver's sockets, so that lookups wait for [Host.Serve]. kernel has its programs on the
 // cgroup whose id is treeID.
 func Open(tree cgroup.Tree, treeID uint64, kernel *bpf.Kernel, log *events.Log) (h *Host, err error) {
-	h = &Host{
-		tree: tree, treeID: treeID, kernel: kernel, started: make(chan struct{}), names: map[uint64]*resolver.Client{},
-	}
+	h = &Host{tree: tree, treeID: treeID, kernel: kernel, names: map[uint64]*resolver.Client{}}
 	depth := func(g cgroup.Group) int { return strings.Count(tree.Name(g), "/") }
 	// If the daemon cannot find its own cgroup, the table's trial fails and says so.
 	own, _ := tree.Own()
@@ -58,20 +55,11 @@ func Open(tree cgroup.Tree, treeID uint64, kernel *bpf.Kernel, log *events.Log) 
 		Lost:   func(n uint64) { log.Add(audit.Lost(n, refusalsLost)) },
 		Strays: log.LoseStrays,
 	})
-	h.resolver, err = resolver.Listen(kernel, func(cgroup uint64) *resolver.Client {
-		<-h.started
-		return h.namesOf(cgroup)
-	})
+	h.resolver, err = resolver.Listen(kernel, h.namesOf)
 	return h, err
 }
 
-// Start follows the adoption of the last daemon's sandboxes, and replaces its table.
-func (h *Host) Start() {
-	h.Firewall.Start()
-	close(h.started)
-}
-
-// Serve answers lookups from now on.
+// Serve answers lookups from now on. The sandboxes of the last daemon must have been added.
 func (h *Host) Serve() { h.resolver.Serve() }
 
 func (h *Host) namesOf(cgroup uint64) *resolver.Client {

@@ -146,7 +146,7 @@ type remnant struct {
 }
 
 func (m *Manager) newRemnant(r state.Record, cause error) *remnant {
-	return &remnant{record: r, cause: cause, events: m.log.Recorder(r.Owner(), nil)}
+	return &remnant{record: r, cause: cause, events: m.Log.Recorder(r.Owner(), nil)}
 }
 
 // recall notes an event that an earlier daemon recorded.

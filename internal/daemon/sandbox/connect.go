@@ -77,7 +77,7 @@ func (m *Manager) onKernelEvent(e bpf.Event) {
 	case e.Type == bpf.Destroy:
 		network.Destroy(e)
 	case s == nil:
-		m.log.LoseStrays(1)
+		m.Log.LoseStrays(1)
 	case network.Concerns(e):
 		s.network.Report(e)
 	default:
@@ -93,6 +93,6 @@ func (m *Manager) onKernelLoss(cgroup, count uint64) {
 	case cgroup == bpf.NoCgroup:
 		m.Log.Add(lost)
 	default:
-		m.log.LoseStrays(count)
+		m.Log.LoseStrays(count)
 	}
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/internal/audit/store"
 	"github.com/agentd/agentd/internal/daemon/approval"
 	"github.com/agentd/agentd/internal/daemon/engine"
 	"github.com/agentd/agentd/internal/daemon/events"
@@ -34,9 +33,8 @@ type Settings struct {
 // Manager runs the sandboxes of one state folder.
 type Manager struct {
 	// Log is the audit log.
-	Log *store.Log
+	Log *events.Log
 
-	log     *events.Log
 	folder  *state.Folder
 	tree    cgroup.Tree
 	calls   cgroup.Calls

@@ -61,14 +61,14 @@ func Open(stateDir string, wanted engine.Name) (_ *Manager, err error) {
 	if m.watcher, err = cgroup.NewWatcher(); err != nil {
 		return nil, err
 	}
-	if m.Log, err = store.Open(m.folder.Audit()); err != nil {
+	m.Log = &events.Log{}
+	if m.Log.Log, err = store.Open(m.folder.Audit()); err != nil {
 		return nil, err
 	}
-	m.log = &events.Log{Log: m.Log}
-	if m.network, err = network.Open(m.tree, treeID, m.kernel, m.log); err != nil {
+	if m.network, err = network.Open(m.tree, treeID, m.kernel, m.Log); err != nil {
 		return nil, err
 	}
-	m.log.Note(audit.OpStart,
+	m.Log.Note(audit.OpStart,
 		fmt.Sprintf("agentd %s has started, with the %s engine.", version.Version, m.engines.Default.Name()))
 	own, err := m.tree.Own()
 	if err != nil {
@@ -79,7 +79,7 @@ func Open(stateDir string, wanted engine.Name) (_ *Manager, err error) {
 	}
 	m.calls = m.tree.Calls(own)
 	if crashed := m.folder.MarkRunning(own); crashed {
-		m.log.Note(audit.OpRecover, "The last agentd did not stop cleanly. "+
+		m.Log.Note(audit.OpRecover, "The last agentd did not stop cleanly. "+
 			"Events from its last 100 ms may be missing, and are not counted as lost.")
 	}
 	// The events that gathered meanwhile are read once their sandboxes are known, and before any ends.
@@ -87,7 +87,7 @@ func Open(stateDir string, wanted engine.Name) (_ *Manager, err error) {
 	if err != nil {
 		return nil, err
 	}
-	m.network.Start()
+	m.network.Firewall.Start()
 	if m.ring, err = m.kernel.Follow(m.onKernelEvent, m.onKernelLoss); err != nil {
 		return nil, err
 	}
@@ -135,7 +135,7 @@ func (m *Manager) loadKernel(wanted engine.Name) (err error) {
 			inUse = append(inUse, engine.Names...)
 		}
 	}
-	if m.engines, err = engine.Choose(wanted, inUse, m.kernel, m.folder.Pins(), m.tree.Child(trialName)); err != nil {
+	if m.engines, err = engine.Choose(wanted, inUse, m.kernel, m.tree.Child(trialName)); err != nil {
 		return unfit(err)
 	}
 	_, err = bpf.LoadInspector()
@@ -179,7 +179,7 @@ func (m *Manager) Close() error {
 	m.network.Firewall.Leave()
 	err := m.ring.Close()
 	together(patience, m.matching(func(s *Sandbox) bool { return !s.life.is(building) }), (*Sandbox).flushKernelEvents)
-	m.log.Note(audit.OpStop, "agentd has stopped.")
+	m.Log.Note(audit.OpStop, "agentd has stopped.")
 	stopped := m.calls.End()
 	if stopped == nil { // or the mark must go on saying where they are
 		stopped = m.folder.MarkStopped()

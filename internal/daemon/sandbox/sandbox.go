@@ -72,7 +72,7 @@ func (m *Manager) newSandbox(r state.Record) *Sandbox {
 		m: m, life: newLife(m.alive), record: r, groups: groupsOf(m.tree, r.ID), files: m.threads.Of(r.User),
 		ownRate: rate.NewLimiter(maxOwnRate, maxOwnRate),
 	}
-	s.events = m.log.Recorder(r.Owner(), s.policy)
+	s.events = m.Log.Recorder(r.Owner(), s.policy)
 	// An adopted sandbox's helpers hand over their denials before it is connected, so these must work from now on.
 	s.translator = &events.Translator{Recorder: s.events, Files: s.files}
 	s.requests = &approval.Queue{

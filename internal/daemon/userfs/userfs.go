@@ -27,35 +27,20 @@ var errHungMount = api.Conflict.Errorf("a file system does not answer; look for 
 
 // Threads counts the threads that were left behind. Its zero value is ready.
 type Threads struct {
-	mu    sync.Mutex
-	stuck map[uint32]int // by uid
-}
-
-// count changes the number of a user's threads, and returns it.
-func (t *Threads) count(uid uint32, change int) int {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.stuck == nil {
-		t.stuck = map[uint32]int{}
-	}
-	t.stuck[uid] += change
-	n := t.stuck[uid]
-	if n == 0 {
-		delete(t.stuck, uid)
-	}
-	return n
+	stuck sync.Map // an *atomic.Int32 for each uid
 }
 
 // Files is the file system as one user has it.
 type Files struct {
-	threads    *Threads
+	stuck      *atomic.Int32 // the user's threads
 	user       identity.User
 	stuckLooks atomic.Int32
 }
 
 // Of returns a user's files.
 func (t *Threads) Of(user api.User) *Files {
-	return &Files{threads: t, user: identity.User{UID: user.UID, GID: user.GID, Groups: user.Groups}}
+	stuck, _ := t.stuck.LoadOrStore(user.UID, new(atomic.Int32))
+	return &Files{stuck: stuck.(*atomic.Int32), user: identity.User{UID: user.UID, GID: user.GID, Groups: user.Groups}}
 }
 
 // Do runs work for a call of the API, and gives up when ctx ends or the file system takes too long. Work may then
@@ -82,22 +67,21 @@ func Look[T any](f *Files, work func() T) (seen T, ok bool) {
 func run[T any](ctx context.Context, f *Files, stuck *atomic.Int32, work func() (T, error)) (T, error) {
 	var none, result T
 	var failed error
-	user := f.user
-	if f.threads.count(user.UID, 0) >= maxStuck {
+	if f.stuck.Load() >= maxStuck {
 		return none, errHungMount
 	}
 	done := make(chan error, 1)
-	go func() { done <- user.Do(func() { result, failed = work() }) }()
+	go func() { done <- f.user.Do(func() { result, failed = work() }) }()
 	select {
 	case err := <-done:
 		return result, cmp.Or(err, failed)
 	case <-ctx.Done():
 	}
-	f.threads.count(user.UID, +1)
+	f.stuck.Add(+1)
 	stuck.Add(+1)
 	go func() {
 		<-done
-		f.threads.count(user.UID, -1)
+		f.stuck.Add(-1)
 		stuck.Add(-1)
 	}()
 	return none, context.Cause(ctx)
