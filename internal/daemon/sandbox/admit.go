@@ -92,7 +92,7 @@ func (m *Manager) admit(c api.Caller, r api.JoinMessage, into *api.User) (_ *can
 }
 
 func hasNoNewPrivs(pid int) bool {
-	threads, err := proc.Numbers(proc.Path(pid, "task"))
+	threads, err := proc.Threads(pid)
 	for _, tid := range threads {
 		if status, err := proc.ReadStatus(tid); err == nil && status.Int("NoNewPrivs") == 0 {
 			return false

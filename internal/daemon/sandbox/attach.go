@@ -75,7 +75,7 @@ func environmentWarnings(p *policy.Policy, top []string, pids []int, work string
 	secrets := map[string]bool{}
 	for _, pid := range pids {
 		environ, _ := proc.Strings(pid, "environ")
-		if membership, _ := proc.Cgroups(pid); membership[""] != work {
+		if proc.Cgroup(pid) != work {
 			continue // it has ended, and its number may be a stranger's
 		}
 		_, dropped := p.Environ(environ)

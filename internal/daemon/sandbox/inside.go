@@ -80,8 +80,7 @@ func (s *Sandbox) madeConnection(conn *net.UnixConn) bool {
 		return slices.Contains(brokers, int(cred.Pid))
 	}
 	defer peer.Close()
-	membership, err := proc.Cgroups(peer.PID)
-	inside := err == nil && strings.HasPrefix(membership[""], s.m.tree.Name(s.groups.all)+"/")
+	inside := strings.HasPrefix(proc.Cgroup(peer.PID), s.m.tree.Name(s.groups.all)+"/")
 	return inside && cred.Uid == s.record.User.UID && peer.Alive()
 }
 

@@ -80,7 +80,7 @@ func (o Owner) admit(pid int, status proc.Status, everyThread bool) error {
 	if !everyThread {
 		return o.admitThread(pid, pid)
 	}
-	threads, err := proc.Numbers(proc.Path(pid, "task"))
+	threads, err := proc.Threads(pid)
 	if err != nil {
 		return err
 	}
@@ -178,7 +178,7 @@ func exiting(tid int) bool {
 // ended reports whether that holds for every thread. A process that has ended is passed over, so
 // doubt counts as no.
 func ended(pid int) bool {
-	threads, err := proc.Numbers(proc.Path(pid, "task"))
+	threads, err := proc.Threads(pid)
 	if err != nil {
 		return vanished(err)
 	}
@@ -186,7 +186,7 @@ func ended(pid int) bool {
 	if slices.ContainsFunc(threads, func(tid int) bool { return !exiting(tid) }) || !exiting(pid) {
 		return false
 	}
-	now, err := proc.Numbers(proc.Path(pid, "task"))
+	now, err := proc.Threads(pid)
 	isNew := func(tid int) bool { return !slices.Contains(threads, tid) }
 	return (err == nil || vanished(err)) && !slices.ContainsFunc(now, isNew)
 }

@@ -119,7 +119,7 @@ func (t *Tree) stopProcess(pid int, admit func(int) error) error {
 	p := &Process{PID: pid}
 	for deadline := time.Now().Add(stopTimeout); ; {
 		t.collectAll() // a thread that has died counts until it is collected
-		tids, err := proc.Numbers(proc.Path(pid, "task"))
+		tids, err := proc.Threads(pid)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ESRCH) {
 			return err
 		}
@@ -238,7 +238,7 @@ func reapMeanwhile(pid int) (stop func()) {
 	var over atomic.Bool
 	timer := time.AfterFunc(time.Millisecond, func() {
 		for ; !over.Load(); time.Sleep(time.Millisecond) {
-			tids, _ := proc.Numbers(proc.Path(pid, "task"))
+			tids, _ := proc.Threads(pid)
 			for _, tid := range tids {
 				if status, err := proc.ReadStatus(tid); err == nil && status.Dead() && tid != pid {
 					_, _ = unix.Wait4(tid, nil, unix.WALL|unix.WNOHANG, nil) // it may not have been seized

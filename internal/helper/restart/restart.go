@@ -90,7 +90,7 @@ func (t *Tracer) Trace(pid int) {
 		tried := map[int]bool{}
 		for more := true; more; { // a thread that is not traced yet may start another
 			more = false
-			tids, _ := proc.Numbers(proc.Path(pid, "task")) // none, if it has ended
+			tids, _ := proc.Threads(pid) // none, if it has ended
 			for _, tid := range tids {
 				if !tried[tid] {
 					tried[tid] = true

@@ -130,6 +130,9 @@ func Numbers(dir string) ([]int, error) {
 	return parseAll(names), err
 }
 
+// Threads lists a process's threads.
+func Threads(pid int) ([]int, error) { return Numbers(Path(pid, "task")) }
+
 // List returns the numbers in a file, such as a cgroup's processes.
 func List(file string) ([]int, error) {
 	text, err := Read(file)
