@@ -32,15 +32,16 @@ type Threads struct {
 
 // Files is the file system as one user has it.
 type Files struct {
-	stuck      *atomic.Int32 // the user's threads
-	user       identity.User
-	stuckLooks atomic.Int32
+	stuckThreads *atomic.Int32 // shared by all of the user's
+	user         identity.User
+	stuckLooks   atomic.Int32
 }
 
 // Of returns a user's files.
 func (t *Threads) Of(user api.User) *Files {
 	stuck, _ := t.stuck.LoadOrStore(user.UID, new(atomic.Int32))
-	return &Files{stuck: stuck.(*atomic.Int32), user: identity.User{UID: user.UID, GID: user.GID, Groups: user.Groups}}
+	as := identity.User{UID: user.UID, GID: user.GID, Groups: user.Groups}
+	return &Files{stuckThreads: stuck.(*atomic.Int32), user: as}
 }
 
 // Do runs work for a call of the API, and gives up when ctx ends or the file system takes too long. Work may then
@@ -67,7 +68,7 @@ func Look[T any](f *Files, work func() T) (seen T, ok bool) {
 func run[T any](ctx context.Context, f *Files, stuck *atomic.Int32, work func() (T, error)) (T, error) {
 	var none, result T
 	var failed error
-	if f.stuck.Load() >= maxStuck {
+	if f.stuckThreads.Load() >= maxStuck {
 		return none, errHungMount
 	}
 	done := make(chan error, 1)
@@ -77,11 +78,11 @@ func run[T any](ctx context.Context, f *Files, stuck *atomic.Int32, work func() 
 		return result, cmp.Or(err, failed)
 	case <-ctx.Done():
 	}
-	f.stuck.Add(+1)
+	f.stuckThreads.Add(+1)
 	stuck.Add(+1)
 	go func() {
 		<-done
-		f.stuck.Add(-1)
+		f.stuckThreads.Add(-1)
 		stuck.Add(-1)
 	}()
 	return none, context.Cause(ctx)

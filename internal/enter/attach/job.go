@@ -78,10 +78,10 @@ func Run(job Job, target *proc.Process, b *broker.Client, lock *os.File) (Result
 	defer ours.Close()
 	// os/exec would make the shared connection blocking, for the daemon too.
 	var pid int
-	err = b.Share(func(connection int) (err error) {
+	err = b.Share(func(conn int) (err error) {
 		pid, err = syscall.ForkExec("/proc/self/exe", []string{Name}, &syscall.ProcAttr{
 			Dir:   "/",
-			Files: []uintptr{theirs, theirs, 2, brokerFD: uintptr(connection), targetFD: target.Fd(), lockFD: lock.Fd()},
+			Files: []uintptr{theirs, theirs, 2, brokerFD: uintptr(conn), targetFD: target.Fd(), lockFD: lock.Fd()},
 			Sys:   &syscall.SysProcAttr{Setsid: true, UseCgroupFD: true, CgroupFD: int(group.Fd())},
 		})
 		return err
