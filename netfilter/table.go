@@ -3,18 +3,12 @@
 package netfilter
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"net"
 	"sync"
-	"time"
 
 	"github.com/google/nftables"
-	"github.com/google/nftables/expr"
 	"github.com/mdlayher/netlink"
-	"golang.org/x/net/bpf"
-	"golang.org/x/sys/unix"
 )
 
 // Config describes one daemon's table.
@@ -190,104 +184,4 @@ func Remove(name string) error {
 		return fmt.Errorf("remove the nftables table %s: %w", name, err)
 	}
 	return nil
-}
-
-// pause keeps a program that removes the table on sight from making both spin.
-const pause = 100 * time.Millisecond
-
-// listen subscribes to changes of the ruleset, except those that own makes: they are many, and known.
-func listen(own *netlink.Conn) (*netlink.Conn, error) {
-	const senderAt = 12
-	sender := binary.BigEndian.Uint32(native(own.PID())) // as the filter loads it
-	filter, err := bpf.Assemble([]bpf.Instruction{
-		bpf.LoadAbsolute{Off: senderAt, Size: 4},
-		bpf.JumpIf{Cond: bpf.JumpEqual, Val: sender, SkipFalse: 1},
-		bpf.RetConstant{Val: 0},
-		bpf.RetConstant{Val: 1<<32 - 1},
-	})
-	if err != nil {
-		return nil, err
-	}
-	socket, err := netlink.Dial(unix.NETLINK_NETFILTER, nil)
-	if err != nil {
-		return nil, err
-	}
-	err = errors.Join(socket.SetBPF(filter), socket.SetReadBuffer(16<<20), socket.JoinGroup(unix.NFNLGRP_NFTABLES))
-	if err != nil {
-		return nil, errors.Join(err, socket.Close())
-	}
-	return socket, nil
-}
-
-// watch rebuilds the table whenever another program has touched it.
-func (t *Table) watch() {
-	buffer := make([]byte, 64<<10)
-	touching := false // in a transaction whose end has not been announced yet
-	whenReadable(t.changes, func() {
-		touched := false
-		overrun := drain(t.changes, buffer, func(m message) {
-			// Every kind of object names its table in this attribute.
-			if m.family == unix.NFPROTO_INET && string(m.attributes[unix.NFTA_TABLE_NAME]) == t.table.Name+"\x00" {
-				touching = true
-			}
-			if m.typ == unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_NEWGEN {
-				touched = touched || touching
-				touching = false
-			}
-		})
-		if !touched && !overrun {
-			return
-		}
-		why := "Another program changed or removed it."
-		if !touched && !touching {
-			why = "Another program made more changes to the firewall than could be followed."
-		}
-		touching = false
-		t.mu.Lock()
-		t.repair(why)
-		t.mu.Unlock()
-		time.Sleep(pause)
-	})
-}
-
-// Cgroup is a cgroup of version 2.
-type Cgroup struct {
-	ID uint64
-	// Depth is how far below the root of the caller's cgroup namespace it lies.
-	Depth int
-}
-
-// rootLevel finds the level at which rules see the root of this cgroup namespace: older kernels count
-// from the real root, which cannot be seen from inside. It sends itself datagrams until a rule for
-// its own cgroup stops one, which also proves that such rules hold.
-func (t *Table) rootLevel(own Cgroup) (level int, err error) {
-	socket, err := net.ListenUDP("udp4", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	if err != nil {
-		return 0, err
-	}
-	defer socket.Close()
-	self := socket.LocalAddr().(*net.UDPAddr)
-	const maxLevel = 64
-	for level := range maxLevel {
-		// An earlier daemon's rules stay in force meanwhile. The first rebuild removes this chain with them.
-		t.conn.AddTable(t.table)
-		t.addHook("trial", nftables.ChainHookOutput)
-		t.conn.FlushChain(t.chain("trial"))
-		t.addRule("trial", isUDP,
-			metaIs(expr.MetaKeyNFPROTO, unix.NFPROTO_IPV4),
-			exprs{load(expr.PayloadBaseNetworkHeader, 16, 4, word), equals(self.IP.To4()...)},
-			exprs{load(expr.PayloadBaseTransportHeader, 2, 2, word), equals(byte(self.Port>>8), byte(self.Port))},
-			exprs{ancestor(uint32(level + own.Depth)), equals(cgroupKey(own.ID)...), drop})
-		if err := t.conn.commit(); err != nil {
-			return 0, fmt.Errorf("add a rule with nft_socket: %w", err)
-		}
-		_, err := socket.WriteToUDP(nil, self)
-		if errors.Is(err, unix.EPERM) {
-			return level, nil
-		}
-		if err != nil {
-			return 0, err
-		}
-	}
-	return 0, errors.New("rules for a cgroup do not match its sockets")
 }

@@ -3,16 +3,11 @@
 package audit
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
-	"encoding/json"
-	"io"
 	"net/netip"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -123,51 +118,4 @@ func (f *Facts) ExpiredThrough() uint64 {
 	_, through, _ := strings.Cut(f.Target, "-")
 	seq, _ := strconv.ParseUint(through, 10, 64)
 	return seq
-}
-
-// MaxText bounds each text of an event, in bytes.
-const MaxText = 16 << 10
-
-// Texts returns the fields that a sandbox can fill with text of its choice.
-func (f *Facts) Texts() [6]*string {
-	return [...]*string{&f.Target, &f.Detail, &f.Reason, &f.Process.Exe, &f.From, &f.To}
-}
-
-// TextSize returns the length of all [Facts.Texts].
-func (f *Facts) TextSize() (size int) {
-	for _, s := range f.Texts() {
-		size += len(*s)
-	}
-	return size
-}
-
-// Clean makes the text that a sandbox chose fit for JSON.
-func (f *Facts) Clean() {
-	for _, s := range f.Texts() {
-		*s = CleanText(*s)
-	}
-}
-
-// CleanText clips a text to about [MaxText], and escapes the bytes that are not UTF-8.
-func CleanText(s string) string { return text.UTF8(text.Clip(s, MaxText)) }
-
-// NewEncoder returns an encoder that spells texts as the log does. The store's search relies on that spelling.
-func NewEncoder(to io.Writer) *json.Encoder {
-	out := json.NewEncoder(to)
-	out.SetEscapeHTML(false)
-	return out
-}
-
-// Unmarshal decodes a line of the log, whichever release wrote it.
-func Unmarshal(line []byte) (*Event, error) {
-	e := new(Event)
-	err := json.Unmarshal(line, e)
-	e.Upgrade()
-	return e, err
-}
-
-// Digest returns what the next record's Prev holds: the SHA-256 of a line, without its newline.
-func Digest(line []byte) string {
-	sum := sha256.Sum256(line)
-	return hex.EncodeToString(sum[:])
 }

@@ -12,7 +12,7 @@
 #define SYS_PTRACE 117
 #endif
 
-/* What was refused, as the port of an EVENT_INSPECT. event.go has the same numbers. */
+/* What was refused, as the port of an EVENT_INSPECT. detail.go has the same numbers. */
 enum access {
 	ACCESS_LOOK,
 	ACCESS_TRACE,

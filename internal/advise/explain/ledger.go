@@ -4,7 +4,6 @@
 package explain
 
 import (
-	"cmp"
 	"net/netip"
 	"path"
 	"slices"
@@ -205,38 +204,3 @@ func (l *Ledger) Fresh() Snapshot { return l.fresh.clone() }
 
 // Empty reports whether there is nothing to tell.
 func (s Snapshot) Empty() bool { return s.total == 0 && len(s.notes) == 0 }
-
-// outcome is what has become of a request since its denials.
-type outcome struct{ sentence, advice string }
-
-// outcomeOf takes the op of an event that settles requests.
-func outcomeOf(op, id string) outcome {
-	switch op {
-	case audit.OpApprove, audit.OpGrant:
-		return outcome{"A person has allowed it since, which settles request " + id + ".",
-			"A retry works, for as long as they have allowed it."}
-	case audit.OpReject:
-		return outcome{audit.Request{ID: id, State: audit.Rejected}.Sentence(),
-			"No change is suggested, since a person has decided against it."}
-	}
-	return outcome{"The rules have changed since, and request " + id + " no longer waits.",
-		"A retry is judged by the new rules."}
-}
-
-// settle notes the requests that an event has settled.
-func (l *Ledger) settle(e *audit.Event) {
-	for _, g := range slices.Concat(l.all.groups, l.fresh.groups) {
-		own := slices.Contains(e.Settles, g.request.ID)
-		if own && e.Op == audit.OpReject { // a rejection takes the place of the requests that it covers
-			g.rejection = e.Target
-		}
-		if own || slices.Contains(e.Settles, g.rejection) {
-			g.outcome = outcomeOf(e.Op, cmp.Or(g.rejection, g.request.ID))
-		}
-	}
-}
-
-// why returns a group's reason, with what is known of its request by now.
-func (g *group) why() string {
-	return strings.TrimSpace(g.reason + " " + cmp.Or(g.outcome.sentence, g.request.Sentence()))
-}

@@ -1,13 +1,10 @@
 package store
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"log/slog"
 	"slices"
-	"strings"
-	"time"
 
 	"github.com/agentd/agentd/internal/audit"
 )
@@ -188,81 +185,4 @@ func (l *Log) hasID(ctx context.Context, f audit.Filter) (bool, error) {
 		return true, nil
 	}
 	return false, err
-}
-
-// search is a filter made ready for lines that have not been decoded.
-type search struct {
-	audit.Filter
-	grep []byte
-	byID bool // Sandbox matches no name
-}
-
-// skips reports whether a whole segment can be passed over.
-func (s *search) skips(g *segment) bool {
-	const slack = time.Second // a file's time is coarser than an event's
-	return g.changed.Add(slack).Before(s.Since) ||
-		s.Sandbox != "" && g.owners.lacks(s.Sandbox, asID) && (s.byID || g.owners.lacks(s.Sandbox, asName))
-}
-
-func (s *search) matches(line []byte) bool {
-	if (s.Sandbox != "" || s.Viewer != audit.ViewAll()) && !s.matchesOwner(line) {
-		return false
-	}
-	if s.Denied && !audit.Verdict(field(line, `verdict":"`, '"')).Refuses() ||
-		s.Kind != "" && string(field(line, `kind":"`, '"')) != string(s.Kind) ||
-		!bytes.Contains(line, s.grep) {
-		return false
-	}
-	if !s.Since.IsZero() {
-		var at time.Time
-		if at.UnmarshalText(field(line, `time":"`, '"')) != nil || at.Before(s.Since) {
-			return false
-		}
-	}
-	if s.Grep == "" {
-		return true
-	}
-	e, err := audit.Unmarshal(line)
-	return err == nil && slices.ContainsFunc([]string{e.Target, e.Detail, e.Rule, e.Reason, e.Process.Exe},
-		func(text string) bool { return strings.Contains(text, s.Grep) })
-}
-
-// matchesOwner reports whether the viewer may see a record, and whether it is of the sandbox that was asked for.
-func (s *search) matchesOwner(line []byte) bool {
-	id, name, uid := ownerOf(line)
-	if len(id) == 0 {
-		return s.Sandbox == "" && s.Viewer.SeesDaemon(string(field(line, `,"op":"`, '"')))
-	}
-	wanted := s.Sandbox == "" || s.Sandbox == string(id) || !s.byID && s.Sandbox == string(name)
-	return wanted && s.Viewer.SeesSandboxOf(uint32(number(uid)))
-}
-
-// scan searches a segment from an offset and from a seq, and keeps at after the last record that it has given to each.
-func (s *search) scan(
-	ctx context.Context, g *segment, offset int64, seq uint64, at *Position, each func([]byte) error,
-) error {
-	// A search by sandbox fills in the owners of a file from before this start.
-	learning := s.Sandbox != "" && offset == 0 && !g.owners.complete.Load()
-	var known []byte
-	err := g.eachLine(reopened(g.name), offset, func(line []byte, _ int64) error {
-		if learning {
-			if owner := field(line, `sandbox":{`, '}'); !bytes.Equal(owner, known) {
-				id, name, _ := ownerOf(line)
-				g.owners.add(string(id), string(name))
-				known = append(known[:0], owner...)
-			}
-		}
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		if seq > 0 && seqOf(line) < seq || !s.matches(line) {
-			return nil
-		}
-		at.next = seqOf(line) + 1
-		return each(line)
-	})
-	if learning && err == nil {
-		g.owners.complete.Store(true)
-	}
-	return err
 }

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/api"
@@ -238,25 +237,4 @@ func (m *Manager) retire(owner audit.Sandbox, cgroup uint64, summary api.Summary
 	delete(m.live, owner.ID)
 	delete(m.byCgroup, cgroup)
 	m.ended = append(m.ended[max(0, len(m.ended)+1-maxEnded):], endedSandbox{owner, summary})
-}
-
-// patience is how long work that is done for many sandboxes waits for the slowest.
-const patience = 10 * time.Second
-
-// together calls do for all items at once. It returns when the calls have, or else after limit, and leaves
-// the rest running.
-func together[T any](limit time.Duration, items []T, do func(T)) {
-	var calls sync.WaitGroup
-	for _, item := range items {
-		calls.Go(func() { do(item) })
-	}
-	done := make(chan struct{})
-	go func() {
-		calls.Wait()
-		close(done)
-	}()
-	select {
-	case <-done:
-	case <-time.After(limit):
-	}
 }

@@ -11,8 +11,8 @@
 //     (serve.go), and call.dispatch finds its handler in the same table (dispatch.go).
 //  2. Handler. call.open (open.go) copies the name from the caller (caller.go), and call.resolve finds the file.
 //     resolve.go is the only code that turns a name into a file.
-//  3. Verdict. call.judgeOpen asks the policy in force. call.refuse (verdict.go) returns EACCES, with which the worker
-//     answers the trap.
+//  3. Verdict. call.judgeOpen asks the policy in force (rules.go). call.refuse (verdict.go) returns EACCES, with which
+//     the worker answers the trap.
 //  4. Event. Before that, call.refuse has package verdict describe the refusal, and call.record queues it.
 //  5. Relay. Package relay sends the queue to the daemon, whose handler, given to [Dial], writes it to the log.
 //

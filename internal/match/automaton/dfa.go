@@ -141,13 +141,3 @@ func Relabel[L, M comparable](d *DFA[L], f func(L) M) *DFA[M] {
 	r, _ = minimise(r, math.MaxInt) // d was small enough, and there is no budget to run out of
 	return r
 }
-
-// Verdict is the label that a policy gives an enforcer: what holds for a name, without the rules
-// behind it. For a command or an abstract socket, Read says that it is allowed.
-type Verdict struct {
-	Read, Write, Delete, Connect bool
-	// Anchor says that a restriction further down names this folder.
-	Anchor bool
-	// These say that a rule takes the right away, as opposed to none giving it.
-	ReadRestricted, WriteRestricted bool
-}

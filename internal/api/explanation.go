@@ -1,0 +1,43 @@
+package api
+
+import "github.com/agentd/agentd/internal/audit"
+
+// Explanation is what a sandbox was refused. Quiet denials are left out.
+type Explanation struct {
+	Sandbox string `json:"sandbox"`
+	// Denials counts them all, also those of groups that are no longer listed.
+	Denials uint64 `json:"denials"`
+	// Groups has the most recent first.
+	Groups []DenialGroup `json:"groups"`
+	// Notes tell of limits that were reached, and of inner sandboxes and sudo.
+	Notes []string `json:"notes"`
+	// Lost counts the events, of any sandbox, that were lost while this one ran.
+	Lost uint64 `json:"lost"`
+}
+
+// DenialGroup is the denials of one operation by one rule.
+type DenialGroup struct {
+	Kind   audit.Kind `json:"kind"`
+	Op     string     `json:"op"`
+	Rule   string     `json:"rule"`
+	Reason string     `json:"reason"`
+	Count  uint64     `json:"count"`
+	// Targets are the most recent. Others counts the denials of earlier ones, and Folder holds them all.
+	Targets []string `json:"targets"`
+	Others  uint64   `json:"others,omitempty"`
+	Folder  string   `json:"folder,omitempty"`
+	// Repeated says that one of the targets was refused three times in a row.
+	Repeated bool `json:"repeated,omitempty"`
+	Fix      Fix  `json:"fix"`
+}
+
+// Fix is what a person could change to allow a group's targets.
+type Fix struct {
+	// Remove names a rule that has to go, besides whatever has to be added.
+	Remove string `json:"remove,omitempty"`
+	// Policy is lines of YAML. Flags, if set, is words for a shell that do the same.
+	Policy []string `json:"policy,omitempty"`
+	Flags  string   `json:"flags,omitempty"`
+	// Withheld says why no change is suggested.
+	Withheld string `json:"withheld,omitempty"`
+}

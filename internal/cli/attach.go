@@ -1,0 +1,54 @@
+package cli
+
+import (
+	"fmt"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/linux/proc"
+)
+
+func attachCommand() *cobra.Command {
+	var f policyFlags
+	var name string
+	cmd := &cobra.Command{
+		Use: "attach PID [flags]", Short: "Confine a process that is already running", Args: oneArgument,
+		Long: `Confine a running process, its threads and all its descendants, present and future, and print the
+sandbox's id. Either all are confined or none is changed. What they hold already, and cannot be
+taken back, is listed on stderr.`,
+		Example: "  agentctl attach 4242 --allow-host api.example.com\n  agentctl attach $$ --profile review",
+		RunE: func(_ *cobra.Command, args []string) error {
+			pid, err := strconv.ParseInt(args[0], 10, 32)
+			if err != nil || pid <= 0 {
+				return usagef("%q is not a process id", args[0])
+			}
+			client, user, err := connectFor(&f)
+			if err != nil {
+				return err
+			}
+			// A process keeps its user, so --user can only say who that must be.
+			status, _ := proc.ReadStatus(int(pid))
+			if f.user != "" && len(status) > 0 && status.IDs("Uid")[0] != user.UID {
+				return fmt.Errorf("process %d does not belong to %s, and attach cannot change its user", pid, f.user)
+			}
+			if err := f.load(user.Home); err != nil {
+				return err
+			}
+			joined, err := client.Create(api.CreateMessage{
+				JoinMessage: api.JoinMessage{PID: int(pid)},
+				Name:        name, Policy: f.input, Workspace: f.workspace, Client: ownPath(),
+			})
+			if err != nil {
+				return err
+			}
+			sayEach(joined.Warnings)
+			fmt.Println(joined.Sandbox.ID)
+			return nil
+		},
+	}
+	f.register(cmd, "the process's current folder")
+	cmd.Flags().Var(nonEmpty{&name}, "name", "call the sandbox `NAME`")
+	return cmd
+}

@@ -1,0 +1,84 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"os/user"
+	"path/filepath"
+	"strconv"
+
+	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/policy"
+)
+
+func (f *policyFlags) checkUser() error {
+	if f.user != "" && os.Getuid() != 0 {
+		return usagef("only root may use --user")
+	}
+	return nil
+}
+
+// otherUser returns the name or uid of the user whom root acts for, or "" for the caller.
+func (f *policyFlags) otherUser() string {
+	if sudo := os.Getenv("SUDO_UID"); f.user == "" && os.Getuid() == 0 && sudo != "0" {
+		return sudo
+	}
+	return f.user
+}
+
+// offlineUser finds the user without the daemon, and so only in /etc/passwd.
+func (f *policyFlags) offlineUser() (api.User, error) {
+	other := f.otherUser()
+	if err := f.checkUser(); err != nil || other == "" {
+		return self(), err
+	}
+	if account, err := user.Lookup(other); err == nil {
+		other = account.Uid
+	}
+	uid, err := strconv.ParseUint(other, 10, 32)
+	if err != nil {
+		return api.User{}, usagef("there is no user %q in /etc/passwd; give the uid", other)
+	}
+	return api.User{UID: uint32(uid), Home: accountHome(uint32(uid))}, nil
+}
+
+// self describes the caller.
+func self() api.User {
+	u := api.User{UID: uint32(os.Getuid()), GID: uint32(os.Getgid()), Home: os.Getenv("HOME")}
+	if !filepath.IsAbs(u.Home) {
+		u.Home = accountHome(u.UID)
+	}
+	return u
+}
+
+// siteOf returns what a policy of the user's is bound to, where no daemon does the binding.
+func siteOf(u api.User, workspace string) policy.Site {
+	return policy.Site{
+		Workspace: workspace, Home: u.Home, AccountHome: cmp.Or(accountHome(u.UID), u.Home), UID: u.UID,
+		Env: policy.SiteVariables(os.Environ()), Client: ownPath(),
+	}
+}
+
+func accountHome(uid uint32) string {
+	if account, err := user.LookupId(fmt.Sprint(uid)); err == nil {
+		return account.HomeDir
+	}
+	return ""
+}
+
+// accountGroups returns a user's groups, the main one first. For a user without an account, that is the uid.
+func accountGroups(uid uint32) (groups []uint32) {
+	if account, err := user.LookupId(fmt.Sprint(uid)); err == nil {
+		others, _ := account.GroupIds() // without /etc/group there is only the main one
+		for _, id := range append([]string{account.Gid}, others...) {
+			if gid, err := strconv.ParseUint(id, 10, 32); err == nil {
+				groups = append(groups, uint32(gid))
+			}
+		}
+	}
+	if groups == nil {
+		return []uint32{uid}
+	}
+	return groups
+}

@@ -1,0 +1,11 @@
+package automaton
+
+// Verdict is the label that a policy gives an enforcer: what holds for a name, without the rules
+// behind it. For a command or an abstract socket, Read says that it is allowed.
+type Verdict struct {
+	Read, Write, Delete, Connect bool
+	// Anchor says that a restriction further down names this folder.
+	Anchor bool
+	// These say that a rule takes the right away, as opposed to none giving it.
+	ReadRestricted, WriteRestricted bool
+}

@@ -1,0 +1,85 @@
+package policy
+
+import (
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/agentd/agentd/internal/match/glob"
+)
+
+// Places are paths that differ from one sandbox to the next. A rule may start with one, and
+// then stands for one rule for each of its paths, of which there may be none.
+const (
+	placeCAFiles     = "$CA_FILES"     // the certificate files and folders that the environment names
+	placeGitStore    = "$GIT_STORE"    // the git folder of a linked worktree or a submodule, outside the workspace
+	placeGitDirs     = "$GIT_DIRS"     // each git folder of the workspace's repository
+	placeGitControls = "$GIT_CONTROLS" // what else chooses git's hooks and settings there
+	placeIfRoot      = "$IF_ROOT"      // "/" if the sandbox's user is root
+	placePrivate     = "$PRIVATE"      // a folder that is destroyed with the sandbox
+)
+
+var placeNames = []string{placeCAFiles, placeGitStore, placeGitDirs, placeGitControls, placeIfRoot, placePrivate}
+
+var caVariables = []string{
+	"SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO",
+	"AWS_CA_BUNDLE", "PIP_CERT", "CARGO_HTTP_CAINFO", "NPM_CONFIG_CAFILE", "npm_config_cafile", "NIX_SSL_CERT_FILE",
+	"DENO_CERT",
+}
+
+// SiteVariables returns the part of an environment that a [Site] needs. It holds no secrets.
+func SiteVariables(env []string) map[string]string {
+	vars := map[string]string{}
+	for _, entry := range env {
+		if name, value, _ := strings.Cut(entry, "="); name == "PATH" || slices.Contains(caVariables, name) {
+			vars[name] = value
+		}
+	}
+	return vars
+}
+
+// NeedsPrivate reports whether the rules, not yet bound, use a folder of the sandbox's own.
+func (r *Rules) NeedsPrivate() bool {
+	for _, value := range r.SetEnv {
+		if strings.Contains(value, placePrivate) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(r.List, func(rule Rule) bool { return strings.Contains(rule.Pattern, placePrivate) })
+}
+
+func (b *binder) place(name string) ([]string, error) {
+	switch name {
+	case placePrivate:
+		return []string{b.site.Private}, nil
+	case placeCAFiles:
+		return b.caFiles(), nil
+	case placeIfRoot:
+		if b.site.UID != 0 {
+			return nil, nil
+		}
+		return []string{"/"}, nil
+	}
+	if b.git == nil {
+		b.git = findGit(b.site)
+	}
+	return b.git.places[name], b.git.err
+}
+
+func (b *binder) caFiles() (files []string) {
+	for _, name := range caVariables {
+		for file := range strings.SplitSeq(b.site.Env[name], ":") {
+			if !path.IsAbs(file) || slices.Contains(files, file) {
+				continue
+			}
+			// A stray value must not open up the home folder or the root.
+			info, err := os.Stat(file)
+			holdsHome := glob.Within(b.links.Resolve(b.site.Home), b.links.Resolve(file))
+			if err == nil && (info.Mode().IsRegular() || info.IsDir() && name == "SSL_CERT_DIR" && !holdsHome) {
+				files = append(files, file)
+			}
+		}
+	}
+	return files
+}
