@@ -32,6 +32,8 @@ type hostTable struct {
 	names    *automaton.DFA[struct{}]
 	byID     map[int32]netRule
 	prefixes map[netip.Prefix]netRules
+	// lengths says which lengths those have. Few are in use, and each event of a flood looks an address up.
+	lengths [128 + 1]bool
 }
 
 func (p *Policy) compileHosts() error {
@@ -53,6 +55,7 @@ func (p *Policy) compileHosts() error {
 		r := netRule{h, &p.List[i], p.approverOf(rule), false}
 		for _, prefix := range h.prefixes {
 			p.hosts.prefixes[prefix] = append(p.hosts.prefixes[prefix], netRule{h, r.rule, r.needs, true})
+			p.hosts.lengths[prefix.Bits()] = true
 		}
 		if h.name != "" || h.wildcard {
 			p.hosts.byID[int32(i)] = r
@@ -84,7 +87,7 @@ func (h hostRule) tokens() (tokens []automaton.Token) {
 	return tokens
 }
 
-func (t hostTable) forName(name string) netRules {
+func (t *hostTable) forName(name string) netRules {
 	name = strings.ToLower(strings.TrimSuffix(name, "."))
 	if !ValidHostName(name) {
 		return nil
@@ -92,21 +95,23 @@ func (t hostTable) forName(name string) netRules {
 	return t.matching(name)
 }
 
-func (t hostTable) matching(name string) (rules netRules) {
+func (t *hostTable) matching(name string) (rules netRules) {
 	for _, id := range t.names.Matched(t.names.Walk(0, name+".")) {
 		rules = append(rules, t.byID[id])
 	}
 	return rules
 }
 
-func (t hostTable) forPrefix(p netip.Prefix) (rules netRules) {
+func (t *hostTable) forPrefix(p netip.Prefix) (rules netRules) {
 	for bits := p.Bits(); bits >= 0; bits-- {
-		rules = append(rules, t.prefixes[netip.PrefixFrom(p.Addr(), bits).Masked()]...)
+		if t.lengths[bits] {
+			rules = append(rules, t.prefixes[netip.PrefixFrom(p.Addr(), bits).Masked()]...)
+		}
 	}
 	return rules
 }
 
-func (t hostTable) forAddr(addr netip.Addr) netRules {
+func (t *hostTable) forAddr(addr netip.Addr) netRules {
 	addr = addr.Unmap()
 	return t.forPrefix(netip.PrefixFrom(addr, addr.BitLen()))
 }
