@@ -36,7 +36,11 @@ func TestWhoIsAdmitted(t *testing.T) {
 	}
 	_ = child.Process.Kill() // Wait would not return otherwise
 	if !awaitEnd(pid) {
-		t.Error("a process that waits to be reaped has not ended")
+		t.Error("a process that was killed has not ended")
+	}
+	// That holds as soon as it is sure to end. Only a zombie is sure to be refused.
+	if err := unix.Waitid(unix.P_PID, pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil); err != nil {
+		t.Fatal(err)
 	}
 	if err := owner.Admit(pid); !errors.Is(err, inject.ErrGone) {
 		t.Errorf("a process that has ended: %v", err)
