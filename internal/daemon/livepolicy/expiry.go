@@ -24,7 +24,8 @@ func CompileNow(rules *policy.Rules) (*policy.Policy, error) {
 // a tool's call does not count, since no tool runs without a daemon.
 func firstEnd(rules *policy.Rules) (first time.Time) {
 	for _, rule := range rules.List {
-		if rule.Kind != "tools.approved" && !rule.Until.IsZero() && (first.IsZero() || rule.Until.Before(first)) {
+		timed := rule.Kind != policy.ToolApproved && !rule.Until.IsZero()
+		if timed && (first.IsZero() || rule.Until.Before(first)) {
 			first = rule.Until
 		}
 	}
