@@ -1,0 +1,176 @@
+// Package layers keeps what sandboxes have written to their cache folders: the upper halves of their overlays.
+//
+//	UID/WORKSPACE/workspace      holds the workspace's path; the folder is named by a hash of that
+//	UID/WORKSPACE/LAYOUT/        a layer, named by a hash of its layout; its mtime is its last use
+//	UID/WORKSPACE/LAYOUT/upper   the user's files
+//	UID/WORKSPACE/LAYOUT/work    overlayfs's own
+//	UID/WORKSPACE/LAYOUT/dirty   a link whose text is the boot's id, until all of the layer is known to be on the disk
+//	UID/discarded-*              what waits to be removed
+//
+// Only root can enter the top folder.
+package layers
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/linux/filetree"
+	"github.com/agentd/agentd/internal/linux/identity"
+)
+
+const (
+	upperName       = "upper"
+	workName        = "work"
+	dirtyName       = "dirty"
+	workspaceName   = "workspace"
+	discardedPrefix = "discarded-"
+)
+
+// Store is the folder of all users' layers.
+type Store struct {
+	dir  string
+	boot string
+
+	mu    sync.Mutex
+	users map[string]int // of each layer that is in use, by its folder
+}
+
+// Open touches nothing: the folder is made with the first layer.
+func Open(dir string) *Store {
+	return &Store{dir: dir, boot: bootID(), users: map[string]int{}}
+}
+
+// bootID falls back on a text that no earlier daemon can have had, so that what they left dirty is thrown away.
+func bootID() string {
+	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil || len(id) == 0 {
+		return rand.Text()
+	}
+	return strings.TrimSpace(string(id))
+}
+
+// Layer is one use of a layer.
+type Layer struct {
+	store    *Store
+	dir      string
+	released bool // under the store's lock
+}
+
+// Upper is the overlay's upperdir. It belongs to the user.
+func (l *Layer) Upper() string { return filepath.Join(l.dir, upperName) }
+
+// Work is the overlay's workdir.
+func (l *Layer) Work() string { return filepath.Join(l.dir, workName) }
+
+func hash(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:16])
+}
+
+func (s *Store) userDir(uid uint32) string {
+	return filepath.Join(s.dir, strconv.FormatUint(uint64(uid), 10))
+}
+
+func (s *Store) layerDir(uid uint32, workspace, layout string) string {
+	return filepath.Join(s.userDir(uid), hash(workspace), hash(layout))
+}
+
+// Use finds or makes a layer, and keeps it from being removed until it is released. Layout is any text that tells the
+// workspace's layers apart. A layer that nobody uses is made ready for a volatile mount: if it is damaged, or the
+// machine went down before it was written out, an empty one takes its place. One that is in use is left as it is.
+func (s *Store) Use(user identity.User, workspace, layout string) (*Layer, error) {
+	dir := s.layerDir(user.UID, workspace, layout)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.users[dir] == 0 {
+		if err := s.prepare(dir, user, workspace); err != nil {
+			return nil, s.explain(err)
+		}
+	}
+	return s.hold(dir), nil
+}
+
+// Resume is Use for a layer that an adopted sandbox still has mounted. It clears nothing.
+func (s *Store) Resume(user identity.User, workspace, layout string) *Layer {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.hold(s.layerDir(user.UID, workspace, layout))
+}
+
+func (s *Store) hold(dir string) *Layer {
+	s.users[dir]++
+	setLastUse(dir, time.Now())
+	return &Layer{store: s, dir: dir}
+}
+
+// Release ends this use, once the sandbox's mounts are gone. A second call does nothing.
+func (l *Layer) Release() {
+	l.store.mu.Lock()
+	defer l.store.mu.Unlock()
+	l.release()
+}
+
+func (l *Layer) release() {
+	if l.released {
+		return
+	}
+	l.released = true
+	s := l.store
+	setLastUse(l.dir, time.Now())
+	s.users[l.dir]--
+	if s.users[l.dir] == 0 {
+		delete(s.users, l.dir)
+	}
+}
+
+// Discard releases a layer that could not be mounted, and throws it away: the next Use makes an empty one.
+// If another sandbox uses it, it stays, and that is the error.
+func (l *Layer) Discard() error {
+	s := l.store
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	l.release()
+	if s.users[l.dir] > 0 {
+		return errors.New("another sandbox uses the layer of its caches")
+	}
+	return s.discard(l.dir)
+}
+
+// setLastUse may fail: the layer is then only taken for older than it is.
+func setLastUse(dir string, when time.Time) {
+	at := unix.NsecToTimespec(when.UnixNano())
+	_ = unix.UtimesNanoAt(unix.AT_FDCWD, dir, []unix.Timespec{at, at}, unix.AT_SYMLINK_NOFOLLOW)
+}
+
+// discard takes a layer out of the way in one step, for removal later. A disk that is too full even for a new
+// name has it removed at once.
+func (s *Store) discard(dir string) error {
+	userDir := filepath.Dir(filepath.Dir(dir))
+	err := unix.Rename(dir, filepath.Join(userDir, discardedPrefix+rand.Text()))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		_, err = filetree.Remove(context.Background(), dir)
+		return err
+	}
+	return nil
+}
+
+func (s *Store) explain(err error) error {
+	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+		return fmt.Errorf("the disk of %s has no room for the caches' layer (%w); make room, as with "+
+			"`agentctl clean --all`", s.dir, err)
+	}
+	return fmt.Errorf("prepare the caches' layer: %w", err)
+}
