@@ -8,6 +8,10 @@ version: 1
 # The oldest files of the audit log are removed beyond either bound. Each may be "unlimited".
 #retention: {size: 1GiB, age: 90d}
 
+# What each user's sandboxes have written to their cache folders is removed beyond either bound, the
+# least recently used first. Each may be "unlimited".
+#caches: {size: 10GiB, age: 30d}
+
 # Where the log is shipped. A new sink gets all that the log still holds, and each goes on from
 # where it stopped. The format is json or ocsf; two sinks of one type need a name each.
 #sinks:

@@ -40,5 +40,8 @@ func teardown(stateDir string) error {
 		return err
 	}
 	defer folder.Lock.Close()
-	return folder.Teardown()
+	if err := folder.Teardown(); err != nil {
+		return err
+	}
+	return folder.RemoveLayers() // no daemon will bound them any more
 }

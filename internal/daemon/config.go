@@ -21,6 +21,7 @@ import (
 	"github.com/agentd/agentd/internal/audit/sink"
 	"github.com/agentd/agentd/internal/audit/store"
 	"github.com/agentd/agentd/internal/daemon/cmdline"
+	"github.com/agentd/agentd/internal/daemon/layers"
 	"github.com/agentd/agentd/internal/text/units"
 	"github.com/agentd/agentd/internal/text/yamlerr"
 	"github.com/agentd/agentd/policy"
@@ -38,6 +39,10 @@ type configFile struct {
 		Size yaml.Node `yaml:"size"`
 		Age  yaml.Node `yaml:"age"`
 	} `yaml:"retention"`
+	Caches struct {
+		Size yaml.Node `yaml:"size"`
+		Age  yaml.Node `yaml:"age"`
+	} `yaml:"caches"`
 	Metrics struct {
 		Listen yaml.Node `yaml:"listen"`
 	} `yaml:"metrics"`
@@ -51,6 +56,7 @@ type config struct {
 	// The quotas hold for each user other than root. Requests are a second's.
 	sandboxes, requests int
 	retention           store.Retention
+	caches              layers.Bounds
 	metrics             string // an address, or "" for none
 	sinks               *sink.Plan
 }
@@ -119,6 +125,7 @@ func emptyWithin(nodes ...*yaml.Node) int {
 func (f *configFile) check(path string) (c config, err error) {
 	c = config{sandboxes: f.Quotas.Sandboxes, requests: f.Quotas.Requests}
 	c.retention = store.Retention{Size: 1 << 30, Age: 90 * 24 * time.Hour}
+	c.caches = layers.Bounds{Size: 10 << 30, Age: 30 * 24 * time.Hour}
 	switch {
 	case f.Version != 1:
 		return c, fmt.Errorf("%s: this agentd reads version 1, not %d; upgrade it", path, f.Version)
@@ -135,14 +142,10 @@ func (f *configFile) check(path string) (c config, err error) {
 			baseline = s
 			return true
 		}},
-		{"retention.size", `a size of 1MiB or more, or "unlimited"`, &f.Retention.Size, func(s string) (ok bool) {
-			c.retention.Size, ok = units.Size(s)
-			return ok || s == "unlimited"
-		}},
-		{"retention.age", `a time such as 12h or 90d, or "unlimited"`, &f.Retention.Age, func(s string) (ok bool) {
-			c.retention.Age, ok = units.Duration(s)
-			return ok && c.retention.Age > 0 || s == "unlimited"
-		}},
+		{"retention.size", wantsSize, &f.Retention.Size, sizeInto(&c.retention.Size)},
+		{"retention.age", wantsAge, &f.Retention.Age, ageInto(&c.retention.Age)},
+		{"caches.size", wantsSize, &f.Caches.Size, sizeInto(&c.caches.Size)},
+		{"caches.age", wantsAge, &f.Caches.Age, ageInto(&c.caches.Age)},
 		{"metrics.listen", "an address and a port, such as 127.0.0.1:9464", &f.Metrics.Listen, func(s string) bool {
 			_, port, _ := net.SplitHostPort(s)
 			number, err := strconv.ParseUint(port, 10, 16)
@@ -173,6 +176,26 @@ func (f *configFile) check(path string) (c config, err error) {
 		return c, fmt.Errorf("%s: %w", path, err)
 	}
 	return c, nil
+}
+
+// What a bound takes. "unlimited" is read as 0.
+const (
+	wantsSize = `a size of 1MiB or more, or "unlimited"`
+	wantsAge  = `a time such as 12h or 90d, or "unlimited"`
+)
+
+func sizeInto(size *int64) func(string) bool {
+	return func(s string) (ok bool) {
+		*size, ok = units.Size(s)
+		return ok || s == "unlimited"
+	}
+}
+
+func ageInto(age *time.Duration) func(string) bool {
+	return func(s string) (ok bool) {
+		*age, ok = units.Duration(s)
+		return ok && *age > 0 || s == "unlimited"
+	}
 }
 
 var kindsOfValue = map[string]string{"int": "a whole number", "string": "a single value", "bool": "true or false"}

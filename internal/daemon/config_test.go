@@ -43,10 +43,11 @@ func TestPackagedConfigShowsTheDefaults(t *testing.T) {
 		t.Fatal(plain, err)
 	}
 	text, _ := os.ReadFile(packaged) // it has just been read
-	uncomment := strings.NewReplacer("#retention", "retention", "#quotas", "quotas", "#metrics", "metrics")
+	uncomment := strings.NewReplacer("#retention", "retention", "#quotas", "quotas", "#metrics", "metrics",
+		"#caches", "caches")
 	shown, err := readConfig(writeConfig(t, uncomment.Replace(string(text))))
 	if err != nil || shown.retention != plain.retention || shown.sandboxes != plain.sandboxes ||
-		shown.requests != plain.requests || shown.metrics == "" {
+		shown.requests != plain.requests || shown.caches != plain.caches || shown.metrics == "" {
 		t.Errorf("%+v, %v", shown, err)
 	}
 }
@@ -63,6 +64,8 @@ func TestConfigMistakes(t *testing.T) {
 		"sinks: journald\n":              ":1: a value of the wrong kind; give a list",
 		"retention: {size: 100}\n":       `:1: retention.size cannot be "100"`,
 		"retention: {age: 0}\n":          ":1: retention.age cannot be",
+		"caches: {size: 100}\n":          `:1: caches.size cannot be "100"`,
+		"caches: {age: }\n":              ":1: caches.age is empty",
 		"metrics: {listen: 9464}\n":      ":1: metrics.listen cannot be",
 		"version: 1\n---\nbaseline: a\n": "second document",
 		"\n":                             "is empty",

@@ -109,6 +109,7 @@ func (d *daemon) apply(c config) {
 	d.manager.Configure(sandbox.Settings{Baseline: c.baseline, MaxSandboxes: c.sandboxes})
 	d.server.SetRate(c.requests)
 	d.manager.Log.Retain(c.retention)
+	d.manager.Layers.Bound(c.caches)
 	d.sinks.Apply(c.sinks)
 }
 
@@ -153,6 +154,7 @@ func (d *daemon) close() error {
 	d.server.Stop()
 	err := errors.Join(d.metrics.Listen(""), d.manager.Close())
 	d.sinks.Close()
+	d.manager.Layers.Close()
 	if err != nil || d.ExitWhenIdle == 0 || d.manager.Count() > 0 {
 		return err
 	}

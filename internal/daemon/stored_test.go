@@ -16,6 +16,7 @@ import (
 
 	"github.com/agentd/agentd/internal/audit/sink"
 	"github.com/agentd/agentd/internal/audit/store"
+	"github.com/agentd/agentd/internal/daemon/layers"
 )
 
 // Users have configs like testdata/v1. It may gain a new key, and is never edited to fit the code.
@@ -31,6 +32,7 @@ func TestVersionOneKeepsLoading(t *testing.T) {
 	}
 	if c.baseline.Policy != dir+"/baseline.yaml" || c.sandboxes != 20 || c.requests != 100 ||
 		c.metrics != "127.0.0.1:9464" ||
+		c.caches != (layers.Bounds{Size: 3 << 30, Age: 7 * 24 * time.Hour}) ||
 		c.retention != (store.Retention{Size: 2 << 30, Age: 30 * 24 * time.Hour}) {
 		t.Errorf("got %+v", c)
 	}

@@ -47,6 +47,6 @@ It runs as root. Its sandboxes stay confined when it stops, and the next agentd 
 		"tear down and exit after `DURATION` with no sandbox and no client")
 	flags.BoolVar(&f.Check, "check", false, "look for mistakes in the config and the files that it names, and exit")
 	flags.BoolVar(&f.Teardown, "teardown", false,
-		"kill the state folder's sandboxes, remove all that agentd put in the kernel, and exit")
+		"kill the state folder's sandboxes, remove their caches and all that agentd put in the kernel, and exit")
 	return cmd
 }

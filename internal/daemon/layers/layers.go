@@ -11,13 +11,11 @@
 package layers
 
 import (
-	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -27,7 +25,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/agentd/agentd/internal/linux/filetree"
 	"github.com/agentd/agentd/internal/linux/identity"
 )
 
@@ -41,16 +38,24 @@ const (
 
 // Store is the folder of all users' layers.
 type Store struct {
-	dir  string
-	boot string
+	dir    string
+	boot   string
+	sync   func(dir string) error
+	work   chan struct{} // wakes the tender
+	tender *tender
 
-	mu    sync.Mutex
-	users map[string]int // of each layer that is in use, by its folder
+	mu       sync.Mutex
+	users    map[string]int  // of each layer that is in use, by its folder
+	settling map[string]bool // the layers that have not been used since a syncfs began
+	removals map[uint32]*sync.Mutex
 }
 
 // Open touches nothing: the folder is made with the first layer.
 func Open(dir string) *Store {
-	return &Store{dir: dir, boot: bootID(), users: map[string]int{}}
+	return &Store{
+		dir: dir, boot: bootID(), sync: syncFileSystem, work: make(chan struct{}, 1),
+		users: map[string]int{}, settling: map[string]bool{}, removals: map[uint32]*sync.Mutex{},
+	}
 }
 
 // bootID falls back on a text that no earlier daemon can have had, so that what they left dirty is thrown away.
@@ -112,59 +117,32 @@ func (s *Store) Resume(user identity.User, workspace, layout string) *Layer {
 
 func (s *Store) hold(dir string) *Layer {
 	s.users[dir]++
+	delete(s.settling, dir)
 	setLastUse(dir, time.Now())
 	return &Layer{store: s, dir: dir}
 }
 
 // Release ends this use, once the sandbox's mounts are gone. A second call does nothing.
 func (l *Layer) Release() {
-	l.store.mu.Lock()
-	defer l.store.mu.Unlock()
-	l.release()
-}
-
-func (l *Layer) release() {
+	s := l.store
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if l.released {
 		return
 	}
 	l.released = true
-	s := l.store
 	setLastUse(l.dir, time.Now())
 	s.users[l.dir]--
 	if s.users[l.dir] == 0 {
 		delete(s.users, l.dir)
+		s.wake()
 	}
-}
-
-// Discard releases a layer that could not be mounted, and throws it away: the next Use makes an empty one.
-// If another sandbox uses it, it stays, and that is the error.
-func (l *Layer) Discard() error {
-	s := l.store
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	l.release()
-	if s.users[l.dir] > 0 {
-		return errors.New("another sandbox uses the layer of its caches")
-	}
-	return s.discard(l.dir)
 }
 
 // setLastUse may fail: the layer is then only taken for older than it is.
 func setLastUse(dir string, when time.Time) {
 	at := unix.NsecToTimespec(when.UnixNano())
 	_ = unix.UtimesNanoAt(unix.AT_FDCWD, dir, []unix.Timespec{at, at}, unix.AT_SYMLINK_NOFOLLOW)
-}
-
-// discard takes a layer out of the way in one step, for removal later. A disk that is too full even for a new
-// name has it removed at once.
-func (s *Store) discard(dir string) error {
-	userDir := filepath.Dir(filepath.Dir(dir))
-	err := unix.Rename(dir, filepath.Join(userDir, discardedPrefix+rand.Text()))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		_, err = filetree.Remove(context.Background(), dir)
-		return err
-	}
-	return nil
 }
 
 func (s *Store) explain(err error) error {

@@ -19,7 +19,7 @@ func (s *Store) prepare(dir string, user identity.User, workspace string) error 
 		return err
 	}
 	if !s.sound(dir, user.UID) {
-		if err := s.discard(dir); err != nil {
+		if _, _, err := s.discard(dir); err != nil {
 			return err
 		}
 		return s.create(dir, user)

@@ -14,6 +14,7 @@ import (
 	"github.com/agentd/agentd/internal/daemon/approval"
 	"github.com/agentd/agentd/internal/daemon/engine"
 	"github.com/agentd/agentd/internal/daemon/events"
+	"github.com/agentd/agentd/internal/daemon/layers"
 	"github.com/agentd/agentd/internal/daemon/network"
 	"github.com/agentd/agentd/internal/daemon/state"
 	"github.com/agentd/agentd/internal/daemon/userfs"
@@ -33,6 +34,8 @@ type Settings struct {
 type Manager struct {
 	// Log is the audit log.
 	Log *events.Log
+	// Layers hold what sandboxes write to their cache folders.
+	Layers *layers.Store
 
 	folder  *state.Folder
 	tree    cgroup.Tree

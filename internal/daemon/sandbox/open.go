@@ -16,6 +16,7 @@ import (
 	"github.com/agentd/agentd/internal/audit/store"
 	"github.com/agentd/agentd/internal/daemon/engine"
 	"github.com/agentd/agentd/internal/daemon/events"
+	"github.com/agentd/agentd/internal/daemon/layers"
 	"github.com/agentd/agentd/internal/daemon/network"
 	"github.com/agentd/agentd/internal/daemon/state"
 	"github.com/agentd/agentd/internal/helper"
@@ -46,6 +47,7 @@ func Open(stateDir string, wanted engine.Name) (_ *Manager, err error) {
 	if m.folder, err = state.Open(stateDir); err != nil {
 		return nil, err
 	}
+	m.Layers = layers.Open(m.folder.Layers())
 	treeID, err := m.makeTree()
 	if err != nil {
 		return nil, err

@@ -27,6 +27,8 @@ func TestFieldsAreDocumented(t *testing.T) {
 		reflect.TypeFor[api.ListenerMessage](),
 		reflect.TypeFor[api.GrantMessage](),
 		reflect.TypeFor[api.CallMessage](),
+		reflect.TypeFor[api.CleanMessage](),
+		reflect.TypeFor[api.Cleaned](),
 		reflect.TypeFor[api.Called](),
 		reflect.TypeFor[api.Tool](),
 		reflect.TypeFor[api.Reloaded](),

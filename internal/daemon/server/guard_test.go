@@ -124,6 +124,7 @@ var authorities = map[string]answers{
 	"POST /v1/requests/asked/approve":    forOwner,
 	"POST /v1/requests/asked/reject":     forOwner,
 	"POST /v1/requests/unknown/approve":  forNone,
+	"POST /v1/caches/clean":              forAll,
 	"GET /v2/unknown":                    forAll,
 }
 

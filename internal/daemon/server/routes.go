@@ -40,6 +40,9 @@ func (s *Server) routes() []route {
 		{"GET /v1/requests", anyUser, func(c *call) error { return c.reply(m.Pending(c.caller), nil) }},
 		{"POST /v1/requests/{request}/approve", requestOwner, withBody(q, approve)},
 		{"POST /v1/requests/{request}/reject", requestOwner, reject},
+		{"POST /v1/caches/clean", anyUser, withBody(q, func(c *call, in api.CleanMessage) error {
+			return c.reply(m.Clean(c.Context(), c.caller, in))
+		})},
 		{"/", anyUser, func(c *call) error {
 			return api.NotFound.Errorf("there is no route %s %s; agentd may be older than this client",
 				c.Method, c.URL.Path)

@@ -2,6 +2,7 @@
 package state
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/linux/cgroup"
+	"github.com/agentd/agentd/internal/linux/filetree"
 	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/netfilter"
 )
@@ -26,6 +28,7 @@ import (
 //	bpf/            a BPF file system, for the pins
 //	locks/          where brokers lock the names that they judge
 //	sandboxes/ID/   a sandbox's record, its requests, the addresses that it has looked up, and its helpers' sockets
+//	layers/         what sandboxes have written to their cache folders
 //	private/ID/     a sandbox's own folder, if its policy has one
 type Folder struct {
 	Dir string
@@ -71,6 +74,9 @@ func (f *Folder) Audit() string { return filepath.Join(f.Dir, "audit") }
 // Locks is the folder that the brokers share.
 func (f *Folder) Locks() string { return filepath.Join(f.Dir, "locks") }
 
+// Layers is the folder of the caches' layers.
+func (f *Folder) Layers() string { return filepath.Join(f.Dir, "layers") }
+
 // Pins is the BPF file system.
 func (f *Folder) Pins() string { return filepath.Join(f.Dir, "bpf") }
 
@@ -85,7 +91,7 @@ func (f *Folder) running() string         { return filepath.Join(f.Dir, "running
 
 // Internal returns what no sandbox may touch.
 func (f *Folder) Internal() []string {
-	return []string{f.Audit(), f.Pins(), f.Locks(), f.Sandbox(""), f.Lock.Name(), f.running()}
+	return []string{f.Audit(), f.Pins(), f.Locks(), f.Layers(), f.Sandbox(""), f.Lock.Name(), f.running()}
 }
 
 // Tree returns the folder's cgroups. A tree that an earlier version named after the path stays in use until
@@ -153,10 +159,20 @@ func (f *Folder) Erase(tree cgroup.Tree, id string, limiters []cgroup.Limiter) e
 			return err
 		}
 	}
-	return errors.Join(os.RemoveAll(f.Private(id)), os.RemoveAll(f.Sandbox(id)))
+	return errors.Join(removeTree(f.Private(id)), removeTree(f.Sandbox(id)))
 }
 
-// Teardown kills the folder's sandboxes, and removes all that its daemon put in the kernel. The log stays.
+// RemoveLayers is for when no sandbox is left.
+func (f *Folder) RemoveLayers() error { return removeTree(f.Layers()) }
+
+// removeTree removes a folder in which sandboxes have written.
+func removeTree(dir string) error {
+	_, err := filetree.Remove(context.Background(), dir)
+	return err
+}
+
+// Teardown kills the folder's sandboxes, and removes all that its daemon put in the kernel. The log and
+// the layers stay.
 func (f *Folder) Teardown() error {
 	tree, err := f.Tree()
 	if err != nil {

@@ -1,5 +1,5 @@
-// Package filetree measures and removes folders that a sandbox has filled. They may be of any depth, hold any modes, and
-// change meanwhile. It follows no link, enters no mount, and opens nothing but folders.
+// Package filetree measures and removes folders that a sandbox has filled. They may be of any depth, hold any modes,
+// and change meanwhile. It follows no link, enters no mount, and opens nothing but folders.
 package filetree
 
 import (

@@ -1,4 +1,4 @@
-// Package units reads sizes and times as people write them.
+// Package units reads and writes sizes and times as people write them.
 package units
 
 import (
@@ -31,6 +31,20 @@ func Bytes(s string) (bytes int64, ok bool) {
 func Size(s string) (bytes int64, ok bool) {
 	bytes, _ = Bytes(s)
 	return bytes, bytes >= 1<<20
+}
+
+// FormatBytes writes a size for people, such as 1.5 GiB.
+func FormatBytes(bytes int64) string {
+	if bytes < 1<<10 {
+		return strconv.FormatInt(bytes, 10) + " B"
+	}
+	n := float64(bytes) / (1 << 10)
+	names := []string{"KiB", "MiB", "GiB", "TiB"}
+	for n >= 1<<10 && len(names) > 1 {
+		n /= 1 << 10
+		names = names[1:]
+	}
+	return strconv.FormatFloat(n, 'f', 1, 64) + " " + names[0]
 }
 
 // Duration reads a time such as 90s, 1h30m or 7d. It refuses a negative one.

@@ -3,6 +3,7 @@ version: 1
 baseline: baseline.yaml
 quotas: {sandboxes: 20, requests: 100}
 retention: {size: 2GiB, age: 30d}
+caches: {size: 3GiB, age: 7d}
 metrics: {listen: "127.0.0.1:9464"}
 sinks:
   - type: journald
