@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/agentd/agentd/internal/daemon/cmdline"
+	"github.com/agentd/agentd/internal/daemon/layers"
 	"github.com/agentd/agentd/internal/daemon/state"
 )
 
@@ -43,5 +44,5 @@ func teardown(stateDir string) error {
 	if err := folder.Teardown(); err != nil {
 		return err
 	}
-	return folder.RemoveLayers() // no daemon will bound them any more
+	return layers.RemoveAll(folder.Layers()) // no daemon will bound them any more
 }

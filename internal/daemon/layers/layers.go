@@ -16,6 +16,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -50,8 +51,11 @@ type Store struct {
 	removals map[uint32]*sync.Mutex
 }
 
-// Open touches nothing: the folder is made with the first layer.
+// Open never fails, so that a full disk keeps no sandbox from being adopted. The folder is made with the first layer.
 func Open(dir string) *Store {
+	if err := provideMedium(dir); err != nil {
+		slog.Error("sandboxes with cache folders will not start", "error", err)
+	}
 	return &Store{
 		dir: dir, boot: bootID(), sync: syncFileSystem, work: make(chan struct{}, 1),
 		users: map[string]int{}, settling: map[string]bool{}, removals: map[uint32]*sync.Mutex{},

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/bpf"
+	"github.com/agentd/agentd/internal/daemon/layers"
 	"github.com/agentd/agentd/internal/linux/cgroup"
 	"github.com/agentd/agentd/internal/linux/filetree"
 	"github.com/agentd/agentd/internal/match/glob"
@@ -162,9 +163,6 @@ func (f *Folder) Erase(tree cgroup.Tree, id string, limiters []cgroup.Limiter) e
 	return errors.Join(removeTree(f.Private(id)), removeTree(f.Sandbox(id)))
 }
 
-// RemoveLayers is for when no sandbox is left.
-func (f *Folder) RemoveLayers() error { return removeTree(f.Layers()) }
-
 // removeTree removes a folder in which sandboxes have written.
 func removeTree(dir string) error {
 	_, err := filetree.Remove(context.Background(), dir)
@@ -172,7 +170,7 @@ func removeTree(dir string) error {
 }
 
 // Teardown kills the folder's sandboxes, and removes all that its daemon put in the kernel. The log and
-// the layers stay.
+// the layers that are on the disk stay.
 func (f *Folder) Teardown() error {
 	tree, err := f.Tree()
 	if err != nil {
@@ -186,5 +184,5 @@ func (f *Folder) Teardown() error {
 	if err != nil {
 		return err // what could not be killed stays confined
 	}
-	return errors.Join(tree.Remove(), bpf.Unload(f.Pins()), netfilter.Remove(tree.Label()))
+	return errors.Join(tree.Remove(), bpf.Unload(f.Pins()), netfilter.Remove(tree.Label()), layers.Unmount(f.Layers()))
 }
