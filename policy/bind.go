@@ -83,6 +83,9 @@ func (r *Rules) bind(site Site, more []Rule, inForce *Policy) (_ *Rules, warning
 			return nil, nil, r.errorAt(rule, "%v", err)
 		}
 	}
+	if err := b.followSetUp(bound.SetEnv); err != nil {
+		return nil, nil, err
+	}
 	writable, err := b.writable()
 	if err != nil {
 		return nil, nil, err

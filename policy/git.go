@@ -42,6 +42,7 @@ func findGit(site Site) *gitPlaces {
 	// A relative hooks folder in the user's own settings lies in the workspace too.
 	for _, file := range []string{"/etc/gitconfig", "~/.gitconfig", "~/.config/git/config"} {
 		g.addSettings(g.fileNamed("", file), workspace)
+		g.addSettings(site.Locate(file), workspace)
 	}
 	if info.IsDir() {
 		g.addRepository(dot, workspace)

@@ -32,11 +32,16 @@ var caVariables = []string{
 func SiteVariables(env []string) map[string]string {
 	vars := map[string]string{}
 	for _, entry := range env {
-		if name, value, _ := strings.Cut(entry, "="); name == "PATH" || slices.Contains(caVariables, name) {
+		if name, value, _ := strings.Cut(entry, "="); isSiteVariable(name) {
 			vars[name] = value
 		}
 	}
 	return vars
+}
+
+func isSiteVariable(name string) bool {
+	return name == "PATH" || slices.Contains(caVariables, name) ||
+		slices.ContainsFunc(movers, func(m mover) bool { return m.name() == name })
 }
 
 // NeedsPrivate reports whether the rules, not yet bound, use a folder of the sandbox's own.

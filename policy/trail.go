@@ -32,6 +32,8 @@ type binder struct {
 	links   glob.Links
 	git     *gitPlaces
 	folders map[string]syscall.Stat_t
+	// landmarks are known once every rule has been added as it was written.
+	landmarks landmarks
 	// inForce is set for a sandbox that runs already, and so keeps what its rules covered at its start.
 	inForce *Policy
 

@@ -103,5 +103,6 @@ func expandGroup(pattern string, cuts []int) ([]string, error) {
 
 // Within reports whether the clean path name is dir or lies beneath it. Nothing is within "".
 func Within(name, dir string) bool {
-	return dir != "" && (name == dir || strings.HasPrefix(name, strings.TrimSuffix(dir, "/")+"/"))
+	rest, ok := strings.CutPrefix(name, strings.TrimSuffix(dir, "/"))
+	return dir != "" && (name == dir || ok && strings.HasPrefix(rest, "/"))
 }

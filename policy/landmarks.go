@@ -1,0 +1,65 @@
+package policy
+
+import (
+	"path"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/agentd/agentd/internal/match/glob"
+)
+
+// commonFolders hold the files of many programs, or of many people.
+var commonFolders = strings.Fields(`
+	/dev/shm /home /media /mnt /root /run/media /run/user /srv /tmp /var/cache /var/lib /var/log /var/tmp`)
+
+// personalFolders lie in the home folder, and hold anything.
+var personalFolders = []string{"Desktop", "Documents", "Downloads"}
+
+// landmarks tell whether a path is more than one tool's own. A rule that someone wrote says what it opens; one that
+// follows a variable, a symlink or the PATH must not open more than was meant. All paths here are resolved.
+type landmarks struct {
+	// broad are folders of which only a part may be allowed.
+	broad []string
+	// named are the paths that built-in rules allow. What holds one is a folder that its profile chose not to open.
+	named []string
+	// denied are never allowed, in part or whole.
+	denied []string
+}
+
+func (b *binder) findLandmarks() landmarks {
+	home := b.links.Resolve(b.site.Home)
+	l := landmarks{broad: slices.Clone(commonFolders)}
+	l.broad = append(l.broad, home, b.links.Resolve(b.site.AccountHome), b.site.Workspace)
+	for _, name := range personalFolders {
+		l.broad = append(l.broad, path.Join(home, name))
+	}
+	for _, m := range xdgMovers {
+		l.broad = append(l.broad, b.links.Resolve(b.site.expandHome(m.usual)), b.links.Resolve(b.site.Locate(m.usual)))
+	}
+	for _, t := range b.trails {
+		name, plain := glob.Literal(t.steps[len(t.steps)-1].Pattern)
+		switch {
+		case !plain || !path.IsAbs(name) || isDeviceName(name):
+		case t.rule.Kind == FilesDeny && b.rules.Sources[t.rule.Source].Builtin:
+			l.denied = append(l.denied, name)
+		case b.isUsual(t.rule) && widens(t.rule.Kind):
+			l.named = append(l.named, home+t.rule.Pattern[1:])
+		}
+	}
+	return l
+}
+
+// isBroad reports whether a folder is or holds one that many programs or people use.
+func (l landmarks) isBroad(dir string) bool {
+	return path.Dir(dir) == "/home" || path.Dir(dir) == "/run/user" ||
+		slices.ContainsFunc(l.broad, func(broad string) bool { return glob.Within(broad, dir) })
+}
+
+// uncoveredBy reports whether allowing a path would uncover a landmark, or could not be written down.
+func (l landmarks) uncoveredBy(name string) bool {
+	beneath := func(mark string) bool { return mark != name && glob.Within(mark, name) }
+	overlaps := func(mark string) bool { return glob.Within(mark, name) || glob.Within(name, mark) }
+	return !utf8.ValidString(name) || l.isBroad(name) ||
+		slices.ContainsFunc(l.named, beneath) || slices.ContainsFunc(l.denied, overlaps)
+}
