@@ -1,0 +1,199 @@
+//go:build e2e
+
+package tools
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/agentd/agentd/test/internal/harness"
+	"github.com/agentd/agentd/test/internal/rig"
+)
+
+// author is named only in a file that git's settings include.
+const author = "Dev Eloper"
+
+// desk is a developer's: an account, a home folder with settings, a repository as the workspace, and a registry.
+type desk struct {
+	*harness.Case
+	company  *certificates
+	registry *registry
+}
+
+var accounts atomic.Int32
+
+func newDesk(t *testing.T) *desk {
+	t.Helper()
+	t.Parallel()
+	company, err := machine()
+	if err != nil {
+		t.Fatal(err)
+	}
+	c := harness.NewAs(t, rig.OtherUID+int(accounts.Add(1)))
+	d := &desk{Case: c, company: company, registry: newRegistry(c, company.server)}
+	// Java takes the home folder from the account, not from HOME.
+	d.appendTo("/etc/passwd", fmt.Sprintf("dev%[1]d:x:%[1]d:%[1]d::%s:/bin/sh\n", d.UID, d.Home))
+	d.appendTo("/etc/group", fmt.Sprintf("dev%[1]d:x:%[1]d:\n", d.UID))
+	d.Env = []string{
+		"HOME=" + d.Home, "LANG=C.UTF-8", "AGENTD_SOCKET=" + harness.Rig.Daemon.Socket,
+		fmt.Sprintf("PATH=%[1]s/.npm-global/bin:%[2]s/node/bin:%[2]s/gradle/bin:%[3]s", d.Home, installed, systemPath),
+	}
+	d.writeAll(files{
+		"../.bashrc":           "export EDITOR=vi\n",
+		"../.gitconfig":        "[init]\n\tdefaultBranch = main\n[include]\n\tpath = ~/dotfiles/git-work\n",
+		"../dotfiles/git-work": "[user]\n\tname = " + author + "\n\temail = dev@" + domain + "\n",
+		"../certs/company.pem": company.authority,
+		".gitignore":           "node_modules\ntarget\nbuild\n.gradle\n.venv\n",
+	})
+	d.Plain("git init -q")
+	return d
+}
+
+const systemPath = "/usr/local/go/bin:/usr/local/bin:/usr/bin:/bin"
+
+func (d *desk) appendTo(path, line string) {
+	d.Helper()
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+	d.Must(err)
+	defer file.Close()
+	_, err = file.WriteString(line)
+	d.Must(err)
+}
+
+// writeAll makes files, relative to the workspace, with what fill puts into them.
+func (d *desk) writeAll(all files) {
+	d.Helper()
+	for name, text := range all {
+		d.Write(name, d.fill(text))
+	}
+}
+
+// fill replaces the words that differ from desk to desk.
+func (d *desk) fill(text string) string {
+	return strings.NewReplacer(
+		"@URL@", d.registry.url, "@HOST@", d.registry.host, "@ACCOUNT@", account, "@TOKEN@", d.registry.token,
+		"@HOME@", d.Home,
+	).Replace(text)
+}
+
+// outside runs a script unconfined. It must succeed.
+func (d *desk) outside(script string) string {
+	d.Helper()
+	defer d.logTime("outside", time.Now())
+	return d.Plain(script)
+}
+
+// inside runs a script under the default policy. It must succeed, and be refused nothing.
+func (d *desk) inside(script string, flags ...string) string {
+	d.Helper()
+	if *unconfined {
+		return d.outside(script)
+	}
+	defer d.logTime("inside", time.Now())
+	r := d.Do(d.Confined("", script, append(flags, "--fail-on-denial")...))
+	if r.Status != 0 {
+		d.Fatalf("%q exited %d:\n%s%s\nThe registry was asked: %v\n%s", script, r.Status, r.Out, r.Err,
+			d.registry.takeRequests(), d.Do(d.Ctl("events", "--sandbox", d.Sandbox)).Out)
+	}
+	return r.Out
+}
+
+// online is the flag that lets a sandbox reach the registry.
+func (d *desk) online() string { return "--allow-host=" + d.registry.host }
+
+func (d *desk) logTime(where string, start time.Time) {
+	d.Helper()
+	d.Logf("%.1f s %s", time.Since(start).Seconds(), where)
+}
+
+// home is what the real home folder holds, less the workspace, by path.
+type home map[string]entry
+
+type entry struct {
+	mode     fs.FileMode
+	modified int64
+	// content is the hash of a file, or of the target of a link.
+	content    [sha256.Size]byte
+	holdsToken bool
+}
+
+func (d *desk) readHome() home {
+	d.Helper()
+	found := home{}
+	d.Must(filepath.WalkDir(d.Home, func(path string, item fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		if path == d.Workspace {
+			return fs.SkipDir
+		}
+		info, err := item.Info()
+		if err != nil {
+			return err
+		}
+		text, err := contentOf(path, info.Mode())
+		found[path] = entry{
+			info.Mode(), info.ModTime().UnixNano(), sha256.Sum256([]byte(text)), d.registry.showsToken(text),
+		}
+		return err
+	}))
+	return found
+}
+
+func contentOf(path string, mode fs.FileMode) (string, error) {
+	switch mode.Type() {
+	case 0:
+		data, err := os.ReadFile(path)
+		return string(data), err
+	case fs.ModeSymlink:
+		return os.Readlink(path)
+	}
+	return "", nil
+}
+
+// checkHomeIs fails the test if anything in the real home folder was made, changed or removed.
+func (d *desk) checkHomeIs(before home) {
+	d.Helper()
+	if *unconfined {
+		return
+	}
+	after := d.readHome()
+	both := maps.Clone(before)
+	maps.Copy(both, after)
+	changed := slices.DeleteFunc(slices.Sorted(maps.Keys(both)), func(path string) bool {
+		return before[path] == after[path]
+	})
+	if len(changed) > 0 {
+		d.Errorf("%d entries of the real home folder changed, first:\n%s",
+			len(changed), strings.Join(changed[:min(len(changed), 20)], "\n"))
+	}
+}
+
+// checkTokenIsHidden has a sandbox print its environment, and every file of the home folder that holds the token.
+func (d *desk) checkTokenIsHidden(h home) {
+	d.Helper()
+	script := "env"
+	for path, file := range h {
+		if file.holdsToken {
+			script += fmt.Sprintf("; echo %[1]s:; cat %[1]s || true", harness.Quote(path))
+		}
+	}
+	if !d.registry.showsToken(d.Plain(script)) {
+		d.Fatal("the token does not show even unconfined")
+	}
+	if *unconfined {
+		return
+	}
+	if out := d.Allowed("", script, d.online()); d.registry.showsToken(out) {
+		d.Errorf("the sandbox saw the token:\n%s", out)
+	}
+}
