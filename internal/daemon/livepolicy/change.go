@@ -165,18 +165,19 @@ func (l *Policy) abortOn(err error, because string) {
 
 // Resume brings an adopted sandbox's enforcers to what its record says.
 func (l *Policy) Resume() error {
-	// Stored tables may lack the timed grants, which a daemon of record format 1 took out when it stopped.
-	if !l.Record.Rules.Expiry().IsZero() {
-		if err := l.changePaths(l.Record.Rules, l.Current.Load()); err != nil {
-			return err
-		}
-	}
+	// This comes first, since some enforcers may have the new rules already and must not go back.
 	if unfinished := l.Record.Change; unfinished != nil {
 		p, err := CompileNow(unfinished.Rules)
 		if err != nil {
 			return err
 		}
 		if _, err := l.enact(unfinished, l.Current.Load(), p); err != nil {
+			return err
+		}
+	}
+	// Stored tables may lack the timed grants, which a daemon of record format 1 took out when it stopped.
+	if !l.Record.Rules.Expiry().IsZero() {
+		if err := l.changePaths(l.Record.Rules, l.Current.Load()); err != nil {
 			return err
 		}
 	}

@@ -105,5 +105,13 @@ func (s *Sandbox) askToEnd() {
 	}
 	// Whatever fails here, SIGKILL follows.
 	proc.SignalCgroup(s.m.tree.Mount(), s.m.tree.Name(s.groups.work), unix.SIGTERM, unix.SIGCONT)
-	_ = s.groups.work.Freeze(false)
+	go func() { _ = s.life.do(s.thaw) }() // the turn may take longer to come than SIGKILL may wait
+}
+
+// thaw ends a pause. The broker may have frozen the sandbox for a grant that is overdue, so that is taken back first.
+func (s *Sandbox) thaw() error {
+	if err := s.rules.EndGrants(); err != nil {
+		return err
+	}
+	return s.groups.work.Freeze(false)
 }
