@@ -241,6 +241,8 @@ var (
 	Conflict   = Code{"conflict", http.StatusConflict}
 	OverQuota  = Code{"quota", http.StatusTooManyRequests}
 	Failed     = Code{"failed", http.StatusInternalServerError}
+	// NoWorkspace says that none was named, and that the process's folder will not do.
+	NoWorkspace = Code{"workspace", http.StatusBadRequest}
 )
 
 // Errorf returns an error of this kind. What it quotes of an oversized message is cut short.

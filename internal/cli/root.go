@@ -77,6 +77,8 @@ func Main() int {
 	switch {
 	case slices.Contains([]string{"run", "exec", "call"}, cmd.Name()): // any other status could be the command's
 		return launch.StatusNotConfined
+	case api.NoWorkspace.Is(err):
+		return launch.StatusNotConfined
 	case !parsed || badUsage || badPolicy || api.BadPolicy.Is(err):
 		return 2
 	}

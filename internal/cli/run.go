@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -74,7 +73,6 @@ func run(f *policyFlags, name string, args []string) (outcome, error) {
 
 // create asks the daemon for a new sandbox around the launcher.
 func (l *launcher) create(f *policyFlags, name, home string) (api.Joined, error) {
-	f.workspace = cmp.Or(f.workspace, ".")
 	if err := f.load(home); err != nil {
 		return api.Joined{}, err
 	}

@@ -49,6 +49,11 @@ func (s *Sandbox) site(first *candidate, r api.CreateMessage, private bool) (sit
 	if !first.Alive() {
 		return site, api.BadRequest.Errorf("process %d has ended", first.PID)
 	}
+	if r.Workspace == "" {
+		if err := s.checkUnnamedWorkspace(first, site); err != nil {
+			return site, err
+		}
+	}
 	if private {
 		site.Private = s.m.folder.Private(s.record.ID)
 		err = s.makePrivate(site.Private)
