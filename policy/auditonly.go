@@ -8,7 +8,8 @@ import (
 
 // keptWhenAuditing are the kinds of rule that refuse no operation. network.listen only says which peers to record.
 var keptWhenAuditing = []Kind{
-	FilesRead, FilesWrite, SocketsAllow, NetworkAllow, NetworkListen, EnvKeep, EnvDrop, ToolApproved,
+	FilesRead, FilesWrite, FilesScratch, FilesCache, FilesSetting,
+	SocketsAllow, NetworkAllow, NetworkListen, EnvKeep, EnvDrop, ToolApproved,
 }
 
 // opened returns the rules that an audit-only sandbox runs under: they refuse only what the fixed sources do.

@@ -45,6 +45,10 @@ func (l *loader) baseline(r *Spec, read func(string) (string, error)) error {
 		return errorf(r.Policy, 0, onlyRestricts+"it cannot hold env.set or network.private: true; "+
 			"move that to a profile")
 	}
+	if settings.view != "" {
+		return errorf(r.Policy, 0, "a baseline cannot choose the view, since attach never has one; "+
+			"move that to a profile")
+	}
 	l.rules.NeverPrivate = settings.private != nil
 	l.rules.Private = l.rules.Private && !l.rules.NeverPrivate
 	l.rules.Audited = slices.Concat(l.rules.Audited, settings.audited)

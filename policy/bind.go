@@ -26,6 +26,8 @@ type Site struct {
 	UID         uint32 `json:"uid"`
 	// Env holds the variables of [SiteVariables] that are set.
 	Env map[string]string `json:"env,omitempty"`
+	// View is [ViewOwn] only if the sandbox can have a view, and its policy does not do without.
+	View ViewMode `json:"view,omitempty"`
 	// Private is the sandbox's own folder, if [Rules.NeedsPrivate].
 	Private string `json:"private,omitempty"`
 	// Client is the agentctl program, which can always be executed.
@@ -41,6 +43,9 @@ type Site struct {
 // Bind returns the rules with each path made absolute and its symlinks resolved, and warnings for the user. It looks at
 // the file system, so call it with the rights of the sandbox's user. Every error is an [*Error].
 func (r *Rules) Bind(site Site) (*Rules, []string, error) {
+	if r.SharedView {
+		site.View = ViewShared
+	}
 	r, guards, err := r.withOutsideFiles(site)
 	if err != nil {
 		return nil, nil, err
@@ -109,7 +114,8 @@ func (r *Rules) bind(site Site, more []Rule, inForce *Policy) (_ *Rules, warning
 			bound.List = t.appendRule(bound.List, step)
 		}
 	}
-	return &bound, warnings, nil
+	bound.List, err = b.bindView(append(bound.List, b.linkedCaches(bound.List)...))
+	return &bound, warnings, err
 }
 
 // distrust says why rule must not follow a link, if it must not.
@@ -197,7 +203,8 @@ func (r *Rules) siteRules(site Site) (rules []Rule) {
 func (b *binder) writable() (func(dir string) bool, error) {
 	list := []Rule{{Kind: FilesWrite, Pattern: glob.Escape(b.site.Workspace), Source: len(b.rules.Sources) - 1}}
 	for _, t := range b.trails {
-		if t.rule.Kind == FilesWrite {
+		if t.rule.Kind == FilesWrite || t.rule.Kind == FilesScratch || b.isCached(t) {
+			t.rule.Kind = FilesWrite // as in a sandbox without a view
 			for _, step := range t.steps {
 				list = t.appendRule(list, step)
 			}

@@ -45,6 +45,9 @@ func (r *Rules) Digests() Digests {
 	if r.Grants() == GrantsAll {
 		lines["grants"] = []string{GrantsAll}
 	}
+	if r.SharedView {
+		lines["view"] = []string{string(ViewShared)}
+	}
 	for name, tool := range r.Tools {
 		tool.File, tool.Line = "", 0
 		lines["tools"] = append(lines["tools"], name+" "+asJSON(tool))

@@ -33,6 +33,7 @@ func Parse(r, baseline *Spec) (*Rules, error) {
 	}
 	l.rules.Private, l.rules.AuditOnly = top.private != nil && *top.private, r.AuditOnly
 	l.rules.SetEnv, l.rules.Limits = top.setEnv, top.limits
+	l.rules.SharedView = top.view == ViewShared
 	l.rules.Audited = top.audited
 	if top.audited == nil {
 		l.rules.Audited = []Op{Write, Exec, Connect}
@@ -260,6 +261,7 @@ func (l *loader) merge(s Source, d *document, bases []int) (int, error) {
 		}
 	}
 	m.private, m.limits = cmp.Or(d.private, m.private), d.limits.or(m.limits)
+	m.view = cmp.Or(d.view, m.view)
 	maps.Copy(m.setEnv, d.setEnv)
 	if d.audited != nil {
 		m.audited = d.audited
@@ -300,6 +302,9 @@ func (l *loader) merge(s Source, d *document, bases []int) (int, error) {
 func (d *document) inherit(base, own *document) error {
 	if d.private == nil || base.private != nil && !*base.private {
 		d.private = base.private
+	}
+	if d.view != ViewOwn {
+		d.view = cmp.Or(base.view, d.view)
 	}
 	if base.audited != nil {
 		d.audited = append(append([]Op{}, d.audited...), base.audited...)

@@ -33,6 +33,7 @@ type document struct {
 	tools   map[string]Tool
 	size    int // of the rules, expanded
 	private *bool
+	view    ViewMode
 	noTools bool
 	audited []Op
 	setEnv  map[string]string
@@ -73,6 +74,8 @@ var entryForms = map[string]struct {
 	"network":  {"host", checkHost},
 }
 
+var fileLists = []string{"read", "write", "scratch", "cache", "protect", "no_delete", "deny", "ask", "except"}
+
 func parseDocument(name, text string) (*document, error) {
 	d := &document{decoder: decoder{name}}
 	root, err := d.root(text)
@@ -91,7 +94,8 @@ func parseDocument(name, text string) (*document, error) {
 		}),
 		"extends":     d.readExtends,
 		"grants":      d.readGrants,
-		"files":       d.section("files", fields{}, "read", "write", "protect", "no_delete", "deny", "ask", "except"),
+		"view":        d.value("view", d.setView),
+		"files":       d.section("files", fields{}, fileLists...),
 		"network":     d.section("network", fields{"private": private}, "allow", "deny", "ask", "listen"),
 		"sockets":     d.section("sockets", fields{}, "allow", "deny"),
 		"commands":    d.section("commands", fields{}, "allow", "deny", "ask"),
@@ -162,6 +166,8 @@ func checkEntry(kind Kind, s string) error {
 	switch kind {
 	case NetworkListen:
 		_, err = parseListen(s)
+	case FilesScratch, FilesCache:
+		err = checkFolder(s)
 	case NetworkDeny:
 		_, err = parseHost(s)
 	default:
@@ -189,6 +195,15 @@ func (d *document) readExtends(n *yaml.Node) error {
 func (d *document) setPrivate(s string) error {
 	d.private = new(bool)
 	return boolean(d.private)(s)
+}
+
+func (d *document) setView(s string) error {
+	choices := []string{string(ViewOwn), string(ViewShared)}
+	if !slices.Contains(choices, s) {
+		return fmt.Errorf("unknown value %q for view; %s", s, suggest(s, choices))
+	}
+	d.view = ViewMode(s)
+	return nil
 }
 
 func (d *document) readSetEnv(n *yaml.Node) error {

@@ -39,6 +39,9 @@ func (op Op) right() rights {
 var pathKinds = map[Kind]struct{ gives, takes rights }{
 	FilesRead:      {gives: mayRead},
 	FilesWrite:     {gives: mayRead | mayChange},
+	FilesScratch:   {gives: mayRead | mayChange},
+	FilesCache:     {gives: mayRead | mayChange},
+	FilesSetting:   {gives: mayRead},
 	SocketsAllow:   {gives: mayConnect},
 	FilesNoDelete:  {takes: mayDelete},
 	FilesAsk:       {takes: mayChange},
@@ -58,6 +61,8 @@ type pathClass struct {
 	exact  bool
 	// needs is who can lift a restriction, or who gave an approval.
 	needs approver
+	// depth is set for covers and real paths; see [Rules.depth].
+	depth int
 }
 
 // pathLabel is what holds for one path. It names classes of rule, or noClass; the automaton finds
@@ -71,6 +76,8 @@ type pathLabel struct {
 	// anchor is a restriction further down whose pattern names this folder. Were the folder moved,
 	// or a symlink put in its place, the restricted name would come to mean another file.
 	anchor int32
+	// covered says that the rights hold only on the view's own mounts.
+	covered bool
 }
 
 func (l pathLabel) anchored() bool { return l.anchor != noClass }
@@ -101,12 +108,13 @@ func (p *Policy) pathRules() (list []pathRule, classes []pathClass) {
 		}
 		return int32(slices.Index(classes, c))
 	}
+	covers := folderCovers(p.List)
 	for i, rule := range p.List {
 		effect, ok := pathKinds[rule.Kind]
-		if !ok || !isPath(rule) {
+		if !ok || !isPath(rule) || p.isMoot(rule, covers) {
 			continue
 		}
-		class := pathClass{kind: rule.Kind, exact: rule.Exact, needs: p.approverOf(rule)}
+		class := pathClass{kind: rule.Kind, exact: rule.Exact, needs: p.approverOf(rule), depth: p.depth(rule)}
 		if effect.gives == 0 {
 			class.source = rule.Source
 		}
@@ -183,7 +191,7 @@ func (p *Policy) shadowTable(classes []pathClass) [][]bool {
 		a, b := classes[i], classes[j]
 		ka, kb := pathKinds[a.kind], pathKinds[b.kind]
 		switch {
-		case a.kind.approves() || b.kind.approves():
+		case a.kind.approves() || b.kind.approves() || b.depth > 0 || a.depth > 0:
 			return i == j
 		case a.kind == FilesExcept || b.kind == FilesExcept:
 			return i == j || liftedBy[j].Bit(i) == 1
@@ -209,6 +217,7 @@ func (p *Policy) shadowTable(classes []pathClass) [][]bool {
 type approvals struct{ write, remove approver }
 
 func labelPath(classes []pathClass, matched []int32) pathLabel {
+	matched, covered := innermostCover(classes, matched)
 	var has approvals
 	waits := false
 	for _, c := range matched {
@@ -222,6 +231,7 @@ func labelPath(classes []pathClass, matched []int32) pathLabel {
 		}
 	}
 	l := labelWith(classes, matched, has)
+	l.covered = covered
 	if waits {
 		with := func(who approver) rights {
 			return labelWith(classes, matched, approvals{max(has.write, who), max(has.remove, who)}).rights

@@ -40,6 +40,20 @@ func checkPath(pattern string) error {
 	return nil
 }
 
+// checkFolder is for the entries that become mounts.
+func checkFolder(pattern string) error {
+	if err := checkPath(pattern); err != nil {
+		return err
+	}
+	spellings, _ := glob.Expand(pattern)
+	for _, spelling := range spellings {
+		if _, plain := glob.Literal(spelling); !plain {
+			return fmt.Errorf("%q has a wildcard, and a scratch or cache entry is one folder; name each", pattern)
+		}
+	}
+	return nil
+}
+
 // checkStart refuses the starts of a path that would not mean what they seem to.
 func checkStart(pattern string) error {
 	first, rest, _ := strings.Cut(pattern, "/")

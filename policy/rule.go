@@ -28,6 +28,8 @@ const (
 	FilesAsk      Kind = "files.ask"
 	FilesDeny     Kind = "files.deny"
 	FilesExcept   Kind = "files.except"
+	FilesScratch  Kind = "files.scratch"
+	FilesCache    Kind = "files.cache"
 	NetworkAllow  Kind = "network.allow"
 	NetworkDeny   Kind = "network.deny"
 	NetworkAsk    Kind = "network.ask"
@@ -41,6 +43,8 @@ const (
 	SyscallsDeny  Kind = "syscalls.deny"
 	EnvKeep       Kind = "env.keep"
 	EnvDrop       Kind = "env.drop"
+	// FilesSetting is a file that is shown as a copy without its secrets. Only binding makes such rules.
+	FilesSetting Kind = "files.setting"
 	// The value of the grants key is a rule, so that it is known which file set it.
 	grantsKey Kind = "grants"
 	// These are approvals, which no file can hold. Each lifts the rules that wait for a person, and no others.
@@ -54,6 +58,7 @@ const (
 // kinds lists every kind. A rule of any other does not compile, since to skip it might be to allow something.
 var kinds = []Kind{
 	FilesRead, FilesWrite, FilesProtect, FilesNoDelete, FilesAsk, FilesDeny, FilesExcept,
+	FilesScratch, FilesCache, FilesSetting,
 	NetworkAllow, NetworkDeny, NetworkAsk, NetworkListen, SocketsAllow, SocketsDeny,
 	CommandsAllow, CommandsDeny, CommandsAsk, SyscallsAllow, SyscallsDeny, EnvKeep, EnvDrop, grantsKey,
 	writeApproved, deleteApproved, hostApproved, commandApproved, ToolApproved,
@@ -81,6 +86,8 @@ type Rule struct {
 	Line   int `json:"line,omitempty"`
 	// Exact keeps an approval from covering what lies beneath its path.
 	Exact bool `json:"exact,omitempty"`
+	// Real marks an allowance inside a [Cover] that is for the host's own files.
+	Real bool `json:"real,omitempty"`
 	// Until, if set, is when a grant or an approval ends.
 	Until time.Time `json:"until,omitzero"`
 }
@@ -107,6 +114,8 @@ type Rules struct {
 	List    []Rule   `json:"rules"`
 	// Private lets wildcard names resolve to private and loopback addresses.
 	Private bool `json:"private,omitempty"`
+	// SharedView says that the sandbox does without a view of its own.
+	SharedView bool `json:"shared_view,omitempty"`
 	// NeverPrivate says that the baseline forbids Private.
 	NeverPrivate bool `json:"never_private,omitempty"`
 	// AuditOnly says that only the fixed sources refuse anything. See [Decision.Waived].

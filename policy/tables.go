@@ -26,6 +26,7 @@ func (p *Policy) Automata() (paths, commands, abstract *automaton.DFA[automaton.
 		return automaton.Verdict{
 			Read: has(mayRead), Write: has(mayWrite), Delete: has(mayDelete), Connect: has(mayConnect),
 			Anchor:          l.anchored(),
+			Covered:         l.covered,
 			ReadRestricted:  !has(mayRead) && l.by[0] != noClass,
 			WriteRestricted: !has(mayWrite) && l.by[1] != noClass,
 		}

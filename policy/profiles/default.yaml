@@ -1,11 +1,16 @@
-# Everyday work: base, the shared temporary folders, and the usual build caches. No network.
+# Everyday work: base, temporary folders of the sandbox's own, and the usual caches. No network.
 version: 1
 extends: [base]
 files:
-  write:
+  scratch:
     - /tmp
     - /var/tmp
     - /dev/shm
+  cache:
+    - ~/.{cache,npm,cargo}
+    - ~/go/pkg
+  # What shows through the caches. A sandbox without a view can change these, so list no programs here.
+  read:
     - ~/.cache/{go-build,pip,uv,node-gyp,yarn,ccache}
     - ~/go/pkg
     - ~/.npm

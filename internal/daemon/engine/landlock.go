@@ -116,7 +116,7 @@ func beyondRoots(plan *broker.Plan, old, next *policy.Policy) (rules []policy.Ru
 		if !isAllowance(rule) || known[rule.Pattern] {
 			continue
 		}
-		prefix := literalPrefix(rule.Pattern)
+		prefix := glob.LiteralPrefix(rule.Pattern)
 		absent := next.Sources[rule.Source].Builtin && len(glob.Matches(rule.Pattern)) == 0 // as at a start
 		if !readable.Covers(prefix) && !throughLink(prefix) && !absent {
 			rules = append(rules, rule)

@@ -3,8 +3,6 @@ package engine
 import (
 	"errors"
 	"fmt"
-	"os"
-	"path"
 
 	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/helper/broker"
@@ -29,7 +27,7 @@ func (e lsmEngine) Plan(p *policy.Policy, site Site) broker.Plan {
 	b.addAllowances(site.Home, func(rule policy.Rule, builtin bool) {
 		// No broker will open these, so Landlock has to allow the folder that they can appear in.
 		if !builtin || rule.Kind == policy.FilesWrite {
-			b.addRoot(existingFolder(literalPrefix(rule.Pattern)), false)
+			b.addRoot(policy.NearestFolder(rule.Pattern), false)
 		}
 	})
 	plan.Domain = b.Domain
@@ -37,15 +35,6 @@ func (e lsmEngine) Plan(p *policy.Policy, site Site) broker.Plan {
 		plan.Domain = landlock.Domain{}
 	}
 	return plan
-}
-
-func existingFolder(name string) string {
-	for ; name != "/"; name = path.Dir(name) {
-		if info, err := os.Lstat(name); err == nil && info.IsDir() {
-			break
-		}
-	}
-	return name
 }
 
 func (e lsmEngine) Start(plan *broker.Plan, config bpf.Config) (*bpf.Sandbox, error) {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"io/fs"
 	"os"
-	"path"
 	"slices"
 	"strings"
 
@@ -57,7 +56,7 @@ func (b *planner) addAllowances(home string, unsteady func(rule policy.Rule, bui
 		if isCache && b.policy.File(policy.Write, name).Allowed {
 			makeCache(home, name)
 		}
-		covered := b.roots.Covers(literalPrefix(rule.Pattern))
+		covered := b.roots.Covers(glob.LiteralPrefix(rule.Pattern))
 		if covered && (!literal || !strings.HasPrefix(name, "/dev/")) {
 			continue
 		}
@@ -101,14 +100,6 @@ func makeCache(home, name string) {
 // throughLink reports whether a spelling leads through a symlink. No resolved path matches it, and
 // the rule's next spelling is the one that counts.
 func throughLink(name string) bool { return name != "" && glob.Resolve(name) != name }
-
-func literalPrefix(pattern string) string {
-	for ; ; pattern = path.Dir(pattern) {
-		if name, ok := glob.Literal(pattern); ok {
-			return name
-		}
-	}
-}
 
 // isDevice reports whether a path is a device or holds only terminals. What opening one means can
 // depend on who opens it, so that is left to the caller itself.

@@ -6,6 +6,8 @@ type Verdict struct {
 	Read, Write, Delete, Connect bool
 	// Anchor says that a restriction further down names this folder.
 	Anchor bool
+	// Covered says that the rights hold only on a mount of the sandbox's own view.
+	Covered bool
 	// These say that a rule takes the right away, as opposed to none giving it.
 	ReadRestricted, WriteRestricted bool
 }

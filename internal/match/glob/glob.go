@@ -5,6 +5,7 @@ package glob
 import (
 	"errors"
 	"fmt"
+	"path"
 	"strings"
 )
 
@@ -44,6 +45,15 @@ func Literal(pattern string) (string, bool) {
 		b.WriteByte(pattern[i])
 	}
 	return b.String(), true
+}
+
+// LiteralPrefix returns the path that a clean, absolute pattern starts with, before any component with a wildcard.
+func LiteralPrefix(pattern string) string {
+	for ; ; pattern = path.Dir(pattern) {
+		if name, ok := Literal(pattern); ok {
+			return name
+		}
+	}
 }
 
 // Components splits a path or a pattern at its slashes.

@@ -76,6 +76,12 @@ func (c Links) Resolve(name string) string {
 // Resolve returns the absolute path name with its symlinks followed, as far as it exists.
 func Resolve(name string) string { return Links{}.Resolve(name) }
 
+// MatchName reports whether one component of a checked pattern matches a name.
+func MatchName(component, name string) bool {
+	matched, _ := path.Match(goGlob(component), name)
+	return matched
+}
+
 // Matches returns the files that a bound pattern names now. A pattern with ** has none, since
 // finding them would take as long as the tree is large.
 func Matches(pattern string) []string {

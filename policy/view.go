@@ -1,0 +1,167 @@
+package policy
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/agentd/agentd/internal/match/glob"
+)
+
+// ViewMode says whether a sandbox has a view of its own. It is empty for one that was started before there were views.
+type ViewMode string
+
+// The values of the view key.
+const (
+	ViewOwn    ViewMode = "own"
+	ViewShared ViewMode = "shared"
+)
+
+// View is how the files of a sandbox differ from the host's.
+type View struct {
+	// Covers and Real are sorted, so a folder comes before what lies in it.
+	Covers []Cover
+	// Real has the patterns inside scratch and cache folders at which the host's own files are put.
+	Real []string
+}
+
+// Cover is a scratch folder, a cache or a copy of a setting, which takes the place of what the host has at Path. Its
+// rights hold for that copy alone, and never for the host's files.
+type Cover struct {
+	Kind Kind
+	Path string
+	// Shows has the patterns, Path itself or beneath it, at which what the real folder holds shows through.
+	Shows []string
+}
+
+// Covers reports whether a bound rule of this kind stands for a [Cover].
+func (k Kind) Covers() bool { return k.coversFolder() || k == FilesSetting }
+
+func (k Kind) coversFolder() bool { return k == FilesScratch || k == FilesCache }
+
+func folderCovers(list []Rule) (covers []Rule) {
+	for _, rule := range list {
+		if rule.Kind.coversFolder() {
+			covers = append(covers, rule)
+		}
+	}
+	return covers
+}
+
+// View is for bound rules. It is empty if the sandbox has no view.
+func (r *Rules) View() (v View) {
+	for _, rule := range r.List {
+		name, _ := glob.Literal(rule.Pattern)
+		switch {
+		case rule.Real:
+			v.Real = append(v.Real, rule.Pattern)
+		case rule.Kind.Covers():
+			v.Covers = append(v.Covers, Cover{Kind: rule.Kind, Path: name, Shows: shownIn(rule, r.List)})
+		}
+	}
+	slices.Sort(v.Real)
+	v.Real = slices.Compact(v.Real)
+	slices.SortStableFunc(v.Covers, func(a, b Cover) int { return strings.Compare(a.Path, b.Path) })
+	v.Covers = slices.CompactFunc(v.Covers, func(a, b Cover) bool { return a.Path == b.Path })
+	return v
+}
+
+// shownIn returns what of the real folder the allowances let show through a cover.
+func shownIn(cover Rule, list []Rule) (shown []string) {
+	if cover.Kind == FilesSetting {
+		return nil
+	}
+	for _, rule := range list {
+		switch {
+		case !rule.Kind.opens() || rule.Real && rule.Pattern != cover.Pattern && inside(rule, cover):
+		case inside(cover, rule):
+			return []string{cover.Pattern}
+		case inside(rule, cover):
+			shown = append(shown, rule.Pattern)
+		}
+	}
+	slices.Sort(shown)
+	return slices.Compact(shown)
+}
+
+// opens reports whether a rule of this kind lets the host's own files be read.
+func (k Kind) opens() bool { return k == FilesRead || k == FilesWrite }
+
+// inside reports whether a's pattern is b's, or goes on from it.
+func inside(a, b Rule) bool { return glob.Within(a.Pattern, b.Pattern) }
+
+// innermost returns the deepest of covers that a rule lies beneath.
+func innermost(covers []Rule, rule Rule) (found Rule, ok bool) {
+	for _, cover := range covers {
+		if inside(rule, cover) && rule.Pattern != cover.Pattern && len(cover.Pattern) > len(found.Pattern) {
+			found, ok = cover, true
+		}
+	}
+	return found, ok
+}
+
+// isMoot reports whether a profile's restriction concerns only files that one of covers keeps out of the view, such as
+// a store's credentials. Were it compiled, every read would have to pass through the broker.
+func (r *Rules) isMoot(rule Rule, covers []Rule) bool {
+	if source := r.Sources[rule.Source]; !source.Builtin || source.Fixed || pathKinds[rule.Kind].takes&mayChange == 0 {
+		return false
+	}
+	if _, covered := innermost(covers, rule); !covered {
+		return false
+	}
+	return !slices.ContainsFunc(r.List, func(other Rule) bool {
+		return (other.Kind.opens() || other.Real) && mayOverlap(rule.Pattern, other.Pattern)
+	})
+}
+
+// mayOverlap reports whether two patterns could name the same file, or one a folder above the other's.
+func mayOverlap(a, b string) bool {
+	as, bs := glob.Components(a), glob.Components(b)
+	for i := range min(len(as), len(bs)) {
+		aName, aPlain := glob.Literal(as[i])
+		bName, bPlain := glob.Literal(bs[i])
+		switch {
+		case as[i] == "**" || bs[i] == "**":
+			return true
+		case aPlain && !glob.MatchName(bs[i], aName), bPlain && !glob.MatchName(as[i], bName):
+			return false
+		}
+	}
+	return true
+}
+
+// depth counts the covers at or above a rule, where that tells which of a cover and a real path is the inner one.
+func (r *Rules) depth(rule Rule) (depth int) {
+	if !rule.Real && !rule.Kind.Covers() {
+		return 0
+	}
+	for _, cover := range r.List {
+		if cover.Kind.Covers() && inside(rule, cover) {
+			depth++
+		}
+	}
+	return depth
+}
+
+// innermostCover returns the matched classes without the covers that lie outside another or a real path, and whether
+// one is left.
+func innermostCover(classes []pathClass, matched []int32) (left []int32, covered bool) {
+	var cover, realPath int
+	for _, c := range matched {
+		if classes[c].kind.Covers() {
+			cover = max(cover, classes[c].depth)
+		} else {
+			realPath = max(realPath, classes[c].depth)
+		}
+	}
+	covered = cover > realPath
+	outer := func(c int32) bool { return classes[c].kind.Covers() && (!covered || classes[c].depth < cover) }
+	return slices.DeleteFunc(slices.Clone(matched), outer), covered
+}
+
+// Covered reports whether a resolved path lies in a [Cover], and not at a real path inside that.
+func (p *Policy) Covered(path string) bool { return p.at(path).covered }
+
+// WithoutCovers returns the rules as they concern the host's own files.
+func (r *Rules) WithoutCovers() *Rules {
+	return r.where(func(rule Rule) bool { return !rule.Kind.Covers() })
+}

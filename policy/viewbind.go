@@ -1,0 +1,239 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/match/glob"
+)
+
+// bindView decides what becomes of each scratch and cache rule among bound ones: a cover, an allowance for the real
+// folder, or nothing. It then marks the allowances that are real inside a cover.
+func (b *binder) bindView(bound []Rule) ([]Rule, error) {
+	var list []Rule
+	for _, rule := range bound {
+		if !rule.Kind.coversFolder() {
+			list = append(list, rule)
+			continue
+		}
+		rules, err := b.bindCover(rule, bound)
+		if err != nil {
+			return nil, b.rules.errorAt(rule, "%s: %v", rule.Name, err)
+		}
+		list = append(list, rules...)
+	}
+	list = b.withoutNeedlessCovers(list)
+	covers := folderCovers(list)
+	if len(covers) == 0 && b.inForce != nil { // a grant has none of its own
+		covers = folderCovers(b.inForce.List)
+	}
+	for i, rule := range list {
+		cover, covered := innermost(covers, rule)
+		list[i].Real = covered && b.isReal(rule, cover)
+	}
+	// What a profile lets be written inside a cache goes to the layer like all else there.
+	return slices.DeleteFunc(list, func(rule Rule) bool {
+		_, covered := innermost(covers, rule)
+		return covered && rule.Kind == FilesWrite && !rule.Real
+	}), nil
+}
+
+// isOwn reports whether the user chose a rule's path. That includes the workspace.
+func (b *binder) isOwn(rule Rule) bool {
+	return !b.rules.Sources[rule.Source].Builtin || rule.Entry == "." || rule.Entry == placeGitStore
+}
+
+// bindCover returns the rules that stand for one scratch or cache rule.
+func (b *binder) bindCover(rule Rule, bound []Rule) ([]Rule, error) {
+	folder, _ := glob.Literal(rule.Pattern)
+	takesOver := func(other Rule) bool {
+		if b.isOwn(rule) {
+			return other.Pattern == rule.Pattern && !b.rules.Sources[other.Source].Builtin
+		}
+		return b.isOwn(other) && inside(rule, other)
+	}
+	written := slices.ContainsFunc(bound, func(other Rule) bool { return other.Kind == FilesWrite && takesOver(other) })
+	switch {
+	case written || b.links.Resolve(folder) != folder: // the spelling after the link is the one that counts
+		return nil, nil
+	case b.site.View != ViewOwn:
+		return b.share(rule, folder, bound)
+	case b.inForce != nil && b.inForce.lists(rule.Kind, rule.Pattern):
+		return []Rule{rule}, nil
+	case b.inForce != nil && !b.isOwn(rule) && rule.Kind == FilesCache: // it was left out at the start
+		return nil, nil
+	case rule.Kind == FilesScratch && b.mustShare(rule, folder, bound):
+		return b.share(rule, folder, bound)
+	}
+	err := b.canCover(rule, folder)
+	switch {
+	case err == nil:
+		return []Rule{rule}, nil
+	case b.isOwn(rule):
+		return nil, err
+	}
+	return nil, nil
+}
+
+// canCover accepts a folder that the user could change or make anyway, so that a view gives nobody a say over the
+// system's files.
+func (b *binder) canCover(rule Rule, folder string) error {
+	nearest := folder
+	info, err := os.Lstat(nearest)
+	for errors.Is(err, fs.ErrNotExist) {
+		nearest = path.Dir(nearest)
+		info, err = os.Lstat(nearest)
+	}
+	home := b.links.Resolve(b.site.Home)
+	switch missing := nearest != folder; {
+	case err != nil:
+		return fmt.Errorf("%w; name another folder", err)
+	case !info.IsDir():
+		return fmt.Errorf("%s is not a folder; name one", nearest)
+	case folder == "/" || glob.Within(folder, "/proc") || glob.Within(folder, "/sys") || folder == "/dev":
+		return fmt.Errorf("no program could run without the real %s; name another folder", folder)
+	case missing && glob.Within(folder, b.site.Workspace):
+		return fmt.Errorf("%s does not exist, and agentd makes nothing in the workspace; make it first", folder)
+	case missing && !b.isOwn(rule) &&
+		(rule.Kind == FilesScratch || glob.Within(home, nearest) && home != nearest || !b.hasToolFor(folder)):
+		return fs.ErrNotExist
+	}
+	if err := unix.Faccessat2(unix.AT_FDCWD, nearest, unix.W_OK|unix.X_OK, unix.AT_EACCESS); err != nil {
+		return fmt.Errorf("the user cannot change %s (%w); name a folder that they can", nearest, err)
+	}
+	return nil
+}
+
+// mustShare reports whether one of the user's allowances needs the real scratch folder itself. A mount can stand
+// only for a folder that exists, if names are to be made or replaced there. And an overlay would look into a folder
+// that is not the user's with more than their rights.
+func (b *binder) mustShare(scratch Rule, folder string, bound []Rule) bool {
+	return slices.ContainsFunc(bound, func(rule Rule) bool {
+		if !rule.Kind.opens() || !b.isOwn(rule) || !inside(rule, scratch) {
+			return false
+		}
+		if rule.Pattern == scratch.Pattern {
+			return !b.owns(folder)
+		}
+		return rule.Kind == FilesWrite && NearestFolder(rule.Pattern) == folder
+	})
+}
+
+func (b *binder) owns(name string) bool {
+	var stat unix.Stat_t
+	return b.site.UID == 0 || unix.Lstat(name, &stat) == nil && stat.Uid == b.site.UID
+}
+
+// NearestFolder returns the deepest existing folder that holds all that a bound pattern can name.
+func NearestFolder(pattern string) string {
+	for ; pattern != "/"; pattern = path.Dir(pattern) {
+		if name, plain := glob.Literal(pattern); plain && isFolder(name) {
+			return name
+		}
+	}
+	return "/"
+}
+
+func isFolder(name string) bool {
+	info, err := os.Lstat(name)
+	return err == nil && info.IsDir()
+}
+
+// share returns what stands for a rule whose real folder is used. Of a cache that is only what the same file lets be
+// read there: the rest may be programs, or credentials.
+func (b *binder) share(rule Rule, folder string, bound []Rule) ([]Rule, error) {
+	if rule.Kind == FilesCache {
+		var parts []Rule
+		for _, read := range bound {
+			if read.Kind == FilesRead && read.Source == rule.Source && inside(read, rule) {
+				read.Kind = FilesWrite
+				parts = append(parts, read)
+			}
+		}
+		return parts, nil
+	}
+	var older []Rule
+	if b.site.View != "" {
+		var err error
+		if older, err = b.olderEntries(rule, folder, bound); err != nil {
+			return nil, err
+		}
+	}
+	rule.Kind = FilesWrite
+	return append(older, rule), nil
+}
+
+// withoutNeedlessCovers leaves out a cover that is there already, or lies directly in one of its own kind.
+func (b *binder) withoutNeedlessCovers(list []Rule) (left []Rule) {
+	bounds := slices.DeleteFunc(slices.Clone(list), func(rule Rule) bool {
+		return !rule.Kind.coversFolder() && (!rule.Kind.opens() || !b.isOwn(rule))
+	})
+	for i, rule := range list {
+		if rule.Kind.coversFolder() {
+			outer, _ := innermost(bounds, rule)
+			// A later file builds on an earlier one, so its word counts.
+			again := func(later Rule) bool { return later.Kind.coversFolder() && later.Pattern == rule.Pattern }
+			if outer.Kind == rule.Kind || slices.ContainsFunc(list[i+1:], again) {
+				continue
+			}
+		}
+		left = append(left, rule)
+	}
+	return left
+}
+
+// isReal reports whether an allowance inside a cover is for the host's own files. In a cache, a folder that may only be
+// read shows through instead, unless it is granted later.
+func (b *binder) isReal(rule, cover Rule) bool {
+	if !rule.Kind.opens() && rule.Kind != SocketsAllow {
+		return false
+	}
+	if cover.Kind == FilesScratch {
+		return b.isOwn(rule) || len(glob.Matches(rule.Pattern)) > 0
+	}
+	if !b.isOwn(rule) {
+		return false
+	}
+	if rule.Kind != FilesRead {
+		return true
+	}
+	if b.inForce != nil {
+		return !slices.ContainsFunc(b.inForce.List, func(old Rule) bool {
+			return old.Kind == FilesRead && old.Pattern == rule.Pattern && !old.Real
+		})
+	}
+	name, plain := glob.Literal(rule.Pattern)
+	return !plain || !isFolder(name)
+}
+
+// linkedCaches returns a cache rule for each folder that a symlink inside a cache leads to, if the same file lets that
+// link be read. People move large caches to other disks that way.
+func (b *binder) linkedCaches(bound []Rule) (more []Rule) {
+	for _, t := range b.trails {
+		if t.rule.Kind != FilesRead || len(t.steps) == 1 {
+			continue
+		}
+		target := t.rule
+		target.Pattern = t.steps[len(t.steps)-1].Pattern
+		name, plain := glob.Literal(target.Pattern)
+		if plain && slices.Contains(bound, target) && b.isCached(t) && isFolder(name) {
+			target.Kind = FilesCache
+			more = append(more, target)
+		}
+	}
+	return more
+}
+
+// isCached reports whether an allowance for reading lies in one of its own file's caches.
+func (b *binder) isCached(read trail) bool {
+	return read.rule.Kind == FilesRead && slices.ContainsFunc(b.trails, func(cache trail) bool {
+		return cache.rule.Kind == FilesCache && cache.rule.Source == read.rule.Source &&
+			glob.Within(read.steps[0].Pattern, cache.steps[0].Pattern)
+	})
+}
