@@ -8,7 +8,7 @@ import (
 
 // keptWhenAuditing are the kinds of rule that refuse no operation. network.listen only says which peers to record.
 var keptWhenAuditing = []Kind{
-	FilesRead, FilesWrite, FilesScratch, FilesCache, FilesSetting,
+	FilesRead, FilesWrite, FilesScratch, FilesCache, FilesSetting, filesReal,
 	SocketsAllow, NetworkAllow, NetworkListen, EnvKeep, EnvDrop, ToolApproved,
 }
 

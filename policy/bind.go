@@ -114,7 +114,7 @@ func (r *Rules) bind(site Site, more []Rule, inForce *Policy) (_ *Rules, warning
 			bound.List = t.appendRule(bound.List, step)
 		}
 	}
-	bound.List, err = b.bindView(append(bound.List, b.linkedCaches(bound.List)...))
+	bound.List, err = b.bindView(append(bound.List, b.movedCaches(bound.List)...))
 	return &bound, warnings, err
 }
 

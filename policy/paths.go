@@ -48,6 +48,7 @@ var pathKinds = map[Kind]struct{ gives, takes rights }{
 	FilesProtect:   {takes: mayChange},
 	FilesDeny:      {takes: mayRead | mayChange | mayConnect},
 	SocketsDeny:    {takes: mayConnect},
+	filesReal:      {},
 	FilesExcept:    {},
 	writeApproved:  {},
 	deleteApproved: {},

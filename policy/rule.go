@@ -45,6 +45,8 @@ const (
 	EnvDrop       Kind = "env.drop"
 	// FilesSetting is a file that is shown as a copy without its secrets. Only binding makes such rules.
 	FilesSetting Kind = "files.setting"
+	// filesReal gives no right. Binding makes it for the real folder around a writable name inside a [Cover].
+	filesReal Kind = "files.real"
 	// The value of the grants key is a rule, so that it is known which file set it.
 	grantsKey Kind = "grants"
 	// These are approvals, which no file can hold. Each lifts the rules that wait for a person, and no others.
@@ -58,7 +60,7 @@ const (
 // kinds lists every kind. A rule of any other does not compile, since to skip it might be to allow something.
 var kinds = []Kind{
 	FilesRead, FilesWrite, FilesProtect, FilesNoDelete, FilesAsk, FilesDeny, FilesExcept,
-	FilesScratch, FilesCache, FilesSetting,
+	FilesScratch, FilesCache, FilesSetting, filesReal,
 	NetworkAllow, NetworkDeny, NetworkAsk, NetworkListen, SocketsAllow, SocketsDeny,
 	CommandsAllow, CommandsDeny, CommandsAsk, SyscallsAllow, SyscallsDeny, EnvKeep, EnvDrop, grantsKey,
 	writeApproved, deleteApproved, hostApproved, commandApproved, ToolApproved,

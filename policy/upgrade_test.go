@@ -7,6 +7,7 @@ import (
 
 func TestUpgradeRestoresWhatOldRulesLack(t *testing.T) {
 	const text = `version: 1
+extends: [base]
 files: {deny: [{path: "./{a,b}[0-9]", reason: "The sandbox's policy came from this file."}]}
 tools: {greet: {command: [echo]}}
 credentials:

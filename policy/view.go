@@ -20,8 +20,14 @@ const (
 type View struct {
 	// Covers and Real are sorted, so a folder comes before what lies in it.
 	Covers []Cover
-	// Real has the patterns inside scratch and cache folders at which the host's own files are put.
-	Real []string
+	Real   []Real
+}
+
+// Real is a pattern inside a scratch or cache folder at which the host's own files are put.
+type Real struct {
+	Pattern string
+	// Writable says that an allowance lets it be changed.
+	Writable bool
 }
 
 // Cover is a scratch folder, a cache or a copy of a setting, which takes the place of what the host has at Path. Its
@@ -53,12 +59,12 @@ func (r *Rules) View() (v View) {
 		name, _ := glob.Literal(rule.Pattern)
 		switch {
 		case rule.Real:
-			v.Real = append(v.Real, rule.Pattern)
+			v.Real = append(v.Real, Real{rule.Pattern, r.lists(FilesWrite, rule.Pattern)})
 		case rule.Kind.Covers():
 			v.Covers = append(v.Covers, Cover{Kind: rule.Kind, Path: name, Shows: shownIn(rule, r.List)})
 		}
 	}
-	slices.Sort(v.Real)
+	slices.SortFunc(v.Real, func(a, b Real) int { return strings.Compare(a.Pattern, b.Pattern) })
 	v.Real = slices.Compact(v.Real)
 	slices.SortStableFunc(v.Covers, func(a, b Cover) int { return strings.Compare(a.Path, b.Path) })
 	v.Covers = slices.CompactFunc(v.Covers, func(a, b Cover) bool { return a.Path == b.Path })

@@ -33,15 +33,29 @@ func (b *binder) bindView(bound []Rule) ([]Rule, error) {
 	if len(covers) == 0 && b.inForce != nil { // a grant has none of its own
 		covers = folderCovers(b.inForce.List)
 	}
-	for i, rule := range list {
+	return b.markReal(list, covers), nil
+}
+
+// markReal finds the allowances that are for the host's own files although they lie in one of covers.
+func (b *binder) markReal(list, covers []Rule) (marked []Rule) {
+	for _, rule := range list {
 		cover, covered := innermost(covers, rule)
-		list[i].Real = covered && b.isReal(rule, cover)
+		rule.Real = covered && b.isReal(rule, cover)
+		if covered && rule.Kind == FilesWrite && !rule.Real {
+			continue // a profile's, whose changes go to the layer like all others there
+		}
+		marked = append(marked, rule)
+		if !rule.Real || rule.Kind != FilesWrite {
+			continue
+		}
+		// A name can be made or replaced only if the folder around it is real.
+		around := glob.Escape(NearestFolder(rule.Pattern))
+		if around != rule.Pattern && len(around) > len(cover.Pattern) {
+			rule.Kind, rule.Pattern = filesReal, around
+			marked = append(marked, rule)
+		}
 	}
-	// What a profile lets be written inside a cache goes to the layer like all else there.
-	return slices.DeleteFunc(list, func(rule Rule) bool {
-		_, covered := innermost(covers, rule)
-		return covered && rule.Kind == FilesWrite && !rule.Real
-	}), nil
+	return marked
 }
 
 // isOwn reports whether the user chose a rule's path. That includes the workspace.
@@ -158,15 +172,11 @@ func (b *binder) share(rule Rule, folder string, bound []Rule) ([]Rule, error) {
 		}
 		return parts, nil
 	}
-	var older []Rule
 	if b.site.View != "" {
-		var err error
-		if older, err = b.olderEntries(rule, folder, bound); err != nil {
-			return nil, err
-		}
+		return b.olderEntries(rule, folder, bound)
 	}
 	rule.Kind = FilesWrite
-	return append(older, rule), nil
+	return []Rule{rule}, nil
 }
 
 // withoutNeedlessCovers leaves out a cover that is there already, or lies directly in one of its own kind.
@@ -179,7 +189,7 @@ func (b *binder) withoutNeedlessCovers(list []Rule) (left []Rule) {
 			outer, _ := innermost(bounds, rule)
 			// A later file builds on an earlier one, so its word counts.
 			again := func(later Rule) bool { return later.Kind.coversFolder() && later.Pattern == rule.Pattern }
-			if outer.Kind == rule.Kind || slices.ContainsFunc(list[i+1:], again) {
+			if outer.Kind == rule.Kind && sameMount(outer, rule) || slices.ContainsFunc(list[i+1:], again) {
 				continue
 			}
 		}
@@ -212,17 +222,31 @@ func (b *binder) isReal(rule, cover Rule) bool {
 	return !plain || !isFolder(name)
 }
 
-// linkedCaches returns a cache rule for each folder that a symlink inside a cache leads to, if the same file lets that
-// link be read. People move large caches to other disks that way.
-func (b *binder) linkedCaches(bound []Rule) (more []Rule) {
+// sameMount reports whether two folders are not known to lie on different mounts.
+func sameMount(a, b Rule) bool {
+	var mounts [2]unix.Statx_t
+	for i, rule := range []Rule{a, b} {
+		name, _ := glob.Literal(rule.Pattern)
+		if unix.Statx(unix.AT_FDCWD, name, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_MNT_ID, &mounts[i]) != nil {
+			return true
+		}
+	}
+	return mounts[0].Mnt_id == mounts[1].Mnt_id
+}
+
+// movedCaches returns a cache rule for each folder that a file lets show through one of its caches, if a symlink or a
+// mount has moved it elsewhere. People put large caches on other disks that way, and an overlay would not follow.
+func (b *binder) movedCaches(bound []Rule) (more []Rule) {
 	for _, t := range b.trails {
-		if t.rule.Kind != FilesRead || len(t.steps) == 1 {
+		if !b.isCached(t) {
 			continue
 		}
 		target := t.rule
 		target.Pattern = t.steps[len(t.steps)-1].Pattern
 		name, plain := glob.Literal(target.Pattern)
-		if plain && slices.Contains(bound, target) && b.isCached(t) && isFolder(name) {
+		parent := Rule{Pattern: path.Dir(target.Pattern)}
+		moved := len(t.steps) > 1 || b.site.View == ViewOwn && !sameMount(parent, target)
+		if plain && moved && slices.Contains(bound, target) && isFolder(name) {
 			target.Kind = FilesCache
 			more = append(more, target)
 		}

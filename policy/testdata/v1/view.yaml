@@ -1,0 +1,5 @@
+version: 1
+view: own
+files:
+  scratch: [~/scratch]
+  cache: [~/.store]
