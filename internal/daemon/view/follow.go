@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/linux/rawfd"
 	"github.com/agentd/agentd/internal/text"
 )
 
@@ -81,7 +82,7 @@ func (f *Follower) open() (inotify *os.File, removals int, err error) {
 
 func addWatch(inotify *os.File, folder int, changes uint32) (int32, error) {
 	var number int
-	err := control(inotify, func(fd int) (err error) {
+	err := rawfd.Use(inotify, func(fd int) (err error) {
 		mask := changes | folderGone | unix.IN_MASK_ADD | unix.IN_ONLYDIR
 		number, err = unix.InotifyAddWatch(fd, "/proc/self/fd/"+strconv.Itoa(folder), mask)
 		return err
@@ -90,17 +91,6 @@ func addWatch(inotify *os.File, folder int, changes uint32) (int32, error) {
 		err = text.WithRemedy(errors.New("no more folders can be watched"), "raise fs.inotify.max_user_watches")
 	}
 	return int32(number), err
-}
-
-// control runs do with a file's descriptor, unless that is closed.
-func control(file *os.File, do func(fd int) error) error {
-	raw, err := file.SyscallConn()
-	if err != nil {
-		return err
-	}
-	var failed error
-	err = raw.Control(func(fd uintptr) { failed = do(int(fd)) })
-	return errors.Join(err, failed)
 }
 
 // register reports false if the kernel's watch, which all who watch one folder share, may have gone meanwhile.
@@ -123,7 +113,7 @@ func (f *Follower) unregister(number int32, w *watch) {
 	}
 	delete(f.watches, number)
 	f.removals++
-	_ = control(f.inotify, func(fd int) error { // it fails if the folder has gone, and the watch with it
+	_ = rawfd.Use(f.inotify, func(fd int) error { // it fails if the folder has gone, and the watch with it
 		_, err := unix.InotifyRmWatch(fd, uint32(number))
 		return err
 	})
