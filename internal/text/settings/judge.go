@@ -1,0 +1,204 @@
+package settings
+
+import (
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/agentd/agentd/internal/text"
+	"github.com/agentd/agentd/internal/text/secret"
+)
+
+// A name is a secret's if it holds one of secretParts, ends in one of secretEndings, or has one of secretWords as its
+// last word. One that has a harmless ending says where a secret is, or how it is used.
+var (
+	secretParts = []string{
+		"token", "secret", "passw", "passphrase", "apikey", "accesskey", "privatekey", "credential", "authorization",
+		"extraheader", "httpheader",
+	}
+	secretEndings   = []string{"pass", "pwd", "key", "keys", "auth", "authident", "login", "cookie"}
+	secretWords     = []string{"pw", "pat", "otp", "pin", "jwt"}
+	harmlessEndings = []string{
+		"file", "path", "dir", "url", "registry", "provider", "providers", "store", "askpass", "bypass",
+	}
+)
+
+var (
+	lastWord = text.LazyRegexp(`([A-Z]?[a-z]+|[A-Z]+)[^A-Za-z]*$`)
+	// reference is a value that only names a variable.
+	reference = text.LazyRegexp(`^\$\{(?:env\.)?(\w+)(?:\?|:?-)?\}$`)
+	address   = text.LazyRegexp(`([A-Za-z][A-Za-z0-9+.-]*://)((?:[^\s:]|:[^\s/]|:/[^\s/])+)`)
+	hostPort  = text.LazyRegexp(`^(\[[^\]]*\]|[^:]*)(:\d*|:\$.*)?["',;)]*$`)
+	parameter = text.LazyRegexp(`[?&]([\w.-]+)=([^&#\s"']+)`)
+	// assignment finds a name with a value in a command line, a header, a script or a comment.
+	assignment = text.LazyRegexp(`([\w.-]+)["']?(?:\s*[=:>]\s*["']?|[\s(,]+["'])([^\s"'=<]+)`)
+	longRun    = text.LazyRegexp(`[A-Za-z0-9+]{20,}|[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}`)
+)
+
+func secretName(name string) bool {
+	letters := strings.Map(func(r rune) rune {
+		if unicode.IsLetter(r) {
+			return unicode.ToLower(r)
+		}
+		return -1
+	}, name)
+	ends := func(ending string) bool { return strings.HasSuffix(letters, ending) }
+	holds := func(part string) bool { return strings.Contains(letters, part) }
+	switch {
+	case slices.ContainsFunc(harmlessEndings, ends):
+		return false
+	case slices.ContainsFunc(secretParts, holds), slices.ContainsFunc(secretEndings, ends):
+		return true
+	case !slices.ContainsFunc(secretWords, ends):
+		return false
+	}
+	word := lastWord().FindStringSubmatch(name)
+	return word != nil && slices.Contains(secretWords, strings.ToLower(word[1]))
+}
+
+// looksRandom reports whether text holds something that was generated rather than written.
+func looksRandom(text string) bool {
+	return len(text) >= 20 && slices.ContainsFunc(longRun().FindAllString(text, -1), func(run string) bool {
+		return strings.ContainsAny(run, "0123456789") && strings.ContainsFunc(run, unicode.IsLetter)
+	})
+}
+
+// isSwitch reports whether a value is too simple to be a secret, whatever its name.
+func isSwitch(value string) bool {
+	return slices.Contains([]string{"", "true", "false", "yes", "no", "on", "off", "0", "1", "null", "auto"},
+		strings.ToLower(value))
+}
+
+// labelsSecret reports whether text has a secret's name, and a value after it that is no variable.
+func labelsSecret(text string) bool {
+	for strings.ContainsAny(text, `=:>"'`) {
+		at := assignment().FindStringSubmatchIndex(text)
+		if at == nil {
+			break
+		}
+		name, value := text[at[2]:at[3]], text[at[4]:at[5]]
+		if secretName(name) && !isSwitch(value) && value[0] != '$' && value[0] != ':' {
+			return true
+		}
+		// The value may be a name in turn. A very long one is skipped, to keep this linear.
+		text = text[max(at[4], at[5]-256):]
+	}
+	return false
+}
+
+// holdsSecret reports whether free text, such as a command line, has a secret in it.
+func holdsSecret(text string) bool {
+	return secret.MaskArgs([]string{text})[0] != text || labelsSecret(text)
+}
+
+// cleanAddresses takes the logins and the secret parameters out of each URL in a value.
+func cleanAddresses(value string) string {
+	if !strings.Contains(value, "://") {
+		return value
+	}
+	return address().ReplaceAllStringFunc(value, func(url string) string {
+		scheme, rest, _ := strings.Cut(url, "://")
+		rest = withoutLogin(rest, strings.Contains(strings.ToLower(scheme), "ssh"))
+		rest = parameter().ReplaceAllStringFunc(rest, func(pair string) string {
+			name, _, _ := strings.Cut(pair, "=")
+			if secretName(name) || secret.In(pair) {
+				return name + "="
+			}
+			return pair
+		})
+		return scheme + "://" + rest
+	})
+}
+
+// withoutLogin takes what follows a URL's scheme. Over ssh the user's name is needed; elsewhere it may be a token.
+func withoutLogin(rest string, keepUser bool) string {
+	authority, _, _ := strings.Cut(rest, "/")
+	end := strings.LastIndexByte(authority, '@')
+	if !keepUser && !hostPort().MatchString(authority[end+1:]) {
+		// What stands for the port is the start of a password, with a slash in it or cut short by a comment.
+		end = strings.LastIndexByte(rest, '@')
+		if end < len(authority) {
+			return "invalid/"
+		}
+	}
+	if end < 0 {
+		return rest
+	}
+	if user, _, _ := strings.Cut(rest[:end], ":"); keepUser {
+		return user + rest[end:]
+	}
+	return rest[end+1:]
+}
+
+// setting notes a setting of the original, and returns its value for the copy, or false if it is to be left out.
+// name is the part of the key that says what the value is.
+func (s *stripper) setting(key []string, name, value string) (string, bool) {
+	if len(s.made.Entries) > maxEntries {
+		return "", false
+	}
+	s.made.Entries = append(s.made.Entries, Entry{slices.Clone(key), value})
+	switch {
+	case slices.ContainsFunc(key, secret.In):
+		s.made.HadSecret = true
+		return "", false
+	case isSwitch(value):
+		return value, true
+	case secretName(name):
+		return s.secretValue(value)
+	}
+	return s.ordinaryValue(name, value)
+}
+
+// secretValue is [stripper.setting] for a value that is known to be a secret.
+func (s *stripper) secretValue(value string) (string, bool) {
+	if variable := reference().FindStringSubmatch(value); variable != nil {
+		return value, s.HasVariable != nil && s.HasVariable(variable[1])
+	}
+	const shortestUnique = 8
+	if len(value) >= shortestUnique {
+		s.secrets[value] = true
+	}
+	s.made.HadSecret = true
+	return "", false
+}
+
+func (s *stripper) ordinaryValue(name, value string) (string, bool) {
+	clean := cleanAddresses(value)
+	if strings.HasSuffix(strings.ToLower(name), "proxy") && !strings.Contains(clean, "://") {
+		clean = clean[strings.LastIndexByte(clean, '@')+1:]
+	}
+	keep := true
+	if onlyAddresses(clean) {
+		// To leave a registry out would send the tool to the public one.
+		clean = secret.Mask(clean)
+	} else if s.secrets[clean] || holdsSecret(clean) {
+		clean, keep = "", false
+	}
+	if clean != value {
+		s.made.HadSecret = true
+	}
+	return clean, keep
+}
+
+func onlyAddresses(value string) bool {
+	return !slices.ContainsFunc(strings.Fields(value), func(word string) bool {
+		scheme, _, found := strings.Cut(word, "://")
+		return !found || strings.ContainsAny(scheme, `=:"'`)
+	})
+}
+
+// property is [stripper.setting] for a name that the user made up, and that may therefore tell nothing.
+func (s *stripper) property(key []string, name, value string) (string, bool) {
+	clean, keep := s.setting(key, name, value)
+	if keep && !onlyAddresses(clean) && !strings.HasPrefix(clean, "/") && looksRandom(clean) {
+		return s.secretValue(value)
+	}
+	return clean, keep
+}
+
+// comment notes text that the copy leaves out.
+func (s *stripper) comment(text string) {
+	if !s.made.HadSecret {
+		s.made.HadSecret = cleanAddresses(text) != text || holdsSecret(text) || looksRandom(text)
+	}
+}

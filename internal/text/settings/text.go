@@ -1,0 +1,70 @@
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/agentd/agentd/internal/text"
+	"github.com/agentd/agentd/internal/text/secret"
+)
+
+var (
+	errPrivateKey = errors.New("it holds a private key")
+	publicKey     = text.LazyRegexp(`^(.*\s)?(ssh|ecdsa|sk)-[\w@.-]+\s+AAAA[\w+/=]+`)
+)
+
+// plain keeps each line that has nothing shaped like a credential.
+func (s *stripper) plain(text string) error {
+	if strings.Contains(text, "PRIVATE KEY") && strings.Contains(text, "-----BEGIN") {
+		return errPrivateKey
+	}
+	for line := range strings.Lines(text) {
+		// A certificate's lines are random enough to take any shape.
+		if strings.ContainsAny(line, " :=_.-") && secret.In(line) {
+			s.made.HadSecret = true
+		} else {
+			s.out.WriteString(line)
+		}
+	}
+	return nil
+}
+
+// signers keeps public keys and nothing else, since the file is shown even where it lies among private ones.
+func (s *stripper) signers(text string) {
+	for _, line := range lines(text) {
+		line = strings.TrimSpace(line)
+		signer := publicKey().FindString(line)
+		if signer != "" && line[0] != '#' {
+			s.line(signer)
+		} else {
+			s.comment(line)
+		}
+	}
+}
+
+// script takes one of Gradle's init scripts. No program can be cleaned, so it is shown whole or not at all.
+func (s *stripper) script(text string) error {
+	for i, line := range lines(text) {
+		if secret.In(line) || cleanAddresses(line) != line || looksRandom(line) || secretLiteral(line) {
+			return fmt.Errorf("line %d seems to hold one, which belongs in gradle.properties", i+1)
+		}
+	}
+	s.out.WriteString(text)
+	return nil
+}
+
+var (
+	lookUp      = text.LazyRegexp(`(getenv|[pP]ropert(y|ies)|[vV]ariable|env)[(\[]["'][\w.]*["'][)\]]`)
+	lastLiteral = text.LazyRegexp(`^(.*)("[^"$]+"|'[^']+')`)
+	identifier  = text.LazyRegexp(`\w+`)
+)
+
+// secretLiteral reports whether a line of code has a secret's name, or a header's value, and then a string.
+func secretLiteral(line string) bool {
+	parts := lastLiteral().FindStringSubmatch(lookUp().ReplaceAllString(line, ""))
+	return parts != nil && slices.ContainsFunc(identifier().FindAllString(parts[1], -1), func(name string) bool {
+		return secretName(name) || name == "value"
+	})
+}
