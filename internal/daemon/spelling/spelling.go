@@ -7,8 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 	"unicode"
 
 	"golang.org/x/sys/unix"
@@ -59,7 +57,7 @@ type finding struct {
 
 type folders struct {
 	seen   map[string]finding
-	mounts []string
+	mounts []proc.Mount
 	err    error
 }
 
@@ -74,36 +72,14 @@ func (f *folders) Spelling(dir string) (policy.Spelling, bool) {
 
 func (f *folders) Mounts(dir string) (beneath []string) {
 	if f.mounts == nil {
-		f.mounts, f.err = mountPoints()
+		f.mounts, f.err = proc.Mounts("/proc/self/mountinfo")
 	}
-	for _, point := range f.mounts {
-		if glob.Within(point, dir) || dir == "/" {
-			beneath = append(beneath, point)
+	for _, mount := range f.mounts {
+		if glob.Within(mount.Point, dir) || dir == "/" {
+			beneath = append(beneath, mount.Point)
 		}
 	}
 	return beneath
-}
-
-func mountPoints() ([]string, error) {
-	info, err := proc.Read("/proc/self/mountinfo")
-	var points []string
-	for line := range strings.Lines(string(info)) {
-		if fields := strings.Split(line, " "); len(fields) > 4 {
-			points = append(points, unescape(fields[4]))
-		}
-	}
-	return points, err
-}
-
-// unescape undoes the kernel's \ooo.
-func unescape(field string) string {
-	parts := strings.Split(field, `\`)
-	for i, part := range parts[1:] {
-		if code, err := strconv.ParseUint(part[:min(3, len(part))], 8, 8); err == nil && len(part) >= 3 {
-			parts[i+1] = string([]byte{byte(code)}) + part[3:]
-		}
-	}
-	return strings.Join(parts, "")
 }
 
 func examine(dir string) (policy.Spelling, bool) {

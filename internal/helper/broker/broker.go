@@ -91,6 +91,7 @@ type broker struct {
 
 	// domains is 1 while all of the sandbox is in one Landlock domain.
 	domains  atomic.Int32
+	mirrors  atomic.Pointer[mirrors]
 	tracer   *restart.Tracer
 	affinity affinityGuard
 	tasks    taskCache

@@ -23,6 +23,9 @@ type call struct {
 	traced     bool // by the broker's own tracer
 	files      []int
 	moved      bool // the worker has left the root folder
+	// These are set once they are needed; see mirrors.go.
+	mirrorsNow mirrors
+	changes    []mirroredEntry
 }
 
 func (c *call) int(arg int) int { return int(int32(c.Args[arg])) }
@@ -52,6 +55,7 @@ func (c *call) release() {
 	}
 	c.files = c.files[:0]
 	c.task, c.identified = nil, false
+	c.mirrorsNow, c.changes = nil, nil
 }
 
 // fetcher reads the caller's memory and descriptors. After its first error it does nothing.

@@ -24,6 +24,7 @@ const (
 	msgDeadline = 'D' // a file that holds a deadline
 	msgTrace    = 'T' // a file that lists processes; only if the plan has TrapHandlers
 	msgRevision = 'R' // a file that holds the daemon's revision
+	msgMirror   = 'M' // a file that lists the mirrored folders; only if the plan has spares
 	// These come from the process that attaches, over the daemon's connection, and get no answer.
 	noticeAttached = 'a' // the listener of a process whose threads each have their own domain
 	noticeBound    = 'b' // a socket, or its file, that was bound before its process was confined
@@ -85,6 +86,8 @@ func (b *broker) handleMessage(conn *net.UnixConn) bool {
 			return readInto(fd, b.freezer.setDeadline) == nil
 		case msgRevision:
 			return readInto(fd, checkRevision) == nil
+		case msgMirror:
+			return readInto(fd, b.setMirrors) == nil
 		case msgTrace:
 			return readInto(fd, b.traceAttached) == nil
 		case noticeAttached:

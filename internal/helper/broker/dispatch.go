@@ -22,6 +22,9 @@ func (c *call) judge() (int, error) {
 	if outsider, ok := errors.AsType[outsiderError](err); ok {
 		err = c.refuseOutsider(outsider)
 	}
+	if err == nil && len(c.changes) > 0 {
+		c.awaitMirrors()
+	}
 	return value, err
 }
 

@@ -54,7 +54,7 @@ func (c *call) exec(a at, flags int) error {
 
 // enforceExec records a decision about one of the files of an exec, and returns an error if it is a refusal.
 func (c *call) enforceExec(path string, d policy.Decision) error {
-	if d.Allowed && path != "" && !c.readable.Covers(path) {
+	if d.Allowed && path != "" && !c.readable.Covers(path) && !c.isMirrored(path) {
 		d = verdict.Late
 	}
 	if !d.Allowed || d.Waived {

@@ -185,7 +185,7 @@ func (c *call) openDirectly(n name, o opening) (int, error) {
 // judgeDirectly leaves whatever is not plainly allowed to judgeOpen.
 func (c *call) judgeDirectly(op policy.Op, target string, o opening) (d policy.Decision, allowed bool) {
 	switch {
-	case strings.HasPrefix(target, "/dev/") || strings.HasPrefix(target, "/proc/"):
+	case strings.HasPrefix(target, "/dev/") || strings.HasPrefix(target, "/proc/") || c.isMirrored(target):
 		return d, false
 	case op == policy.Read && !c.policy.AuditOnly && !c.policy.Audits(op): // no event will name the rule
 		return d, c.policy.MayRead(target)

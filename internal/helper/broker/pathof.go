@@ -26,6 +26,9 @@ func (c *call) pathOf(fd int) (string, error) {
 
 // pathOfStart returns the path of the folder that a relative name starts from, or "" if it cannot quickly.
 func (c *call) pathOfStart(n name) string {
+	if n.start != unix.AT_FDCWD && c.hadMirrors() { // see moveToActual
+		return ""
+	}
 	if n.start != unix.AT_FDCWD {
 		path, _ := c.pathOf(n.start)
 		return path

@@ -109,7 +109,7 @@ func (c *call) jumpToDescriptor(p *place, number int) error {
 		return unix.ENOENT
 	}
 	if err == nil {
-		p.path, err = c.pathOf(p.fd)
+		err = c.locate(p)
 	}
 	return err
 }
@@ -147,7 +147,7 @@ func (c *call) jump(p *place, folder, entry string) (err error) {
 	p.fd, err = c.keep(unix.Openat(dir, entry, pathOnly, 0))
 	c.allowTracing(false)
 	if err == nil {
-		p.path, err = c.pathOf(p.fd)
+		err = c.locate(p)
 	}
 	return err
 }

@@ -102,7 +102,13 @@ func openNoLinks(dir int, text string, flags int, mode uint32) (int, error) {
 
 // resolve walks a name as the kernel would for the caller. The broker follows each symlink itself, and
 // leaves to the kernel only a link of /proc that leads to an open file.
-func (c *call) resolve(n name, end lastLink) (place, error) { return c.walk(n, end, nil) }
+func (c *call) resolve(n name, end lastLink) (place, error) {
+	p, err := c.walk(n, end, nil)
+	if err == nil && end != follow && end != noFollow {
+		c.noteEntry(&p)
+	}
+	return p, err
+}
 
 // resolveExisting is resolve for a call that needs a file to be there.
 func (c *call) resolveExisting(n name, end lastLink) (place, error) {
@@ -122,7 +128,7 @@ func (c *call) walk(n name, end lastLink, passed *trail) (p place, err error) {
 				return p, err
 			}
 		}
-		if p.path, err = c.pathOf(p.fd); err != nil {
+		if err := c.locate(&p); err != nil {
 			return p, err
 		}
 	}
@@ -193,7 +199,7 @@ func (c *call) skipFolders(p *place, rest string, atOnce bool) (string, error) {
 		p.path = "/"
 	}
 	if folders := rest[:cut]; atOnce && cut > 0 && !hasDotDot(folders) {
-		fd, err := c.keep(openNoLinks(p.fd, folders, pathOnly|unix.O_DIRECTORY, 0))
+		fd, err := c.openFolders(p, folders)
 		if err == nil {
 			p.fd, p.path = fd, path.Join(p.path, folders)
 			return rest[cut:], nil
@@ -235,11 +241,14 @@ func (c *call) look(p *place) error {
 	p.fd = fd
 	if entry == ".." {
 		// The folder may have been moved since its path was known, and its parent be another.
-		if p.path, err = c.pathOf(fd); err != nil {
-			return err
-		}
+		err = c.locate(p)
+	} else if c.mirrored()[p.path] != nil {
+		p.fd, err = c.openActual(p.path, pathOnly)
 	}
-	return unix.Fstat(fd, &p.stat)
+	if err != nil {
+		return err
+	}
+	return unix.Fstat(p.fd, &p.stat)
 }
 
 // followLink moves p from a symlink back to its folder and returns the link's text. For a link to

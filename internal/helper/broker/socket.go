@@ -105,7 +105,8 @@ func (c *call) bindFile(socket int, n name) error {
 	if !d.Allowed {
 		return c.refuse(policy.Write, p.path, audit.NewSocket, d)
 	}
-	if !held {
+	inSpare := c.noteEntry(&p)
+	if !held || inSpare {
 		n = name{p.entry, p.dir}
 	}
 	if err := c.adoptUmask(); err != nil {

@@ -1,0 +1,34 @@
+package proc
+
+import (
+	"strconv"
+	"strings"
+)
+
+// Mount is a line of a mountinfo file.
+type Mount struct {
+	// Root is the folder of its file system that shows at Point.
+	Root, Point string
+}
+
+// Mounts reads a mountinfo file.
+func Mounts(mountinfo string) (mounts []Mount, err error) {
+	info, err := Read(mountinfo)
+	for line := range strings.Lines(string(info)) {
+		if fields := strings.Split(line, " "); len(fields) > 4 {
+			mounts = append(mounts, Mount{Root: unescape(fields[3]), Point: unescape(fields[4])})
+		}
+	}
+	return mounts, err
+}
+
+// unescape undoes the kernel's \ooo.
+func unescape(field string) string {
+	parts := strings.Split(field, `\`)
+	for i, part := range parts[1:] {
+		if code, err := strconv.ParseUint(part[:min(3, len(part))], 8, 8); err == nil && len(part) >= 3 {
+			parts[i+1] = string([]byte{byte(code)}) + part[3:]
+		}
+	}
+	return strings.Join(parts, "")
+}
