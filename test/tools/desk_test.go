@@ -102,7 +102,7 @@ func (d *desk) inside(script string, flags ...string) string {
 	r := d.Do(d.Confined("", script, append(flags, "--fail-on-denial")...))
 	if r.Status != 0 {
 		d.Fatalf("%q exited %d:\n%s%s\nThe registry was asked: %v\n%s", script, r.Status, r.Out, r.Err,
-			d.registry.takeRequests(), d.Do(d.Ctl("events", "--sandbox", d.Sandbox)).Out)
+			d.registry.takeRequests(), d.Do(d.Ctl("events", "--sandbox", d.Sandbox, "--denied")).Out)
 	}
 	return r.Out
 }

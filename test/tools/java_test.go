@@ -14,6 +14,9 @@ import (
 	"testing"
 )
 
+// quickStart keeps a JVM that lives for seconds from optimising its code.
+const quickStart = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+
 const mavenSettings = `<settings>
   <mirrors>
     <mirror><id>company</id><mirrorOf>*</mirrorOf><url>@URL@/maven</url></mirror>
@@ -43,6 +46,7 @@ const mavenCoordinates = "<groupId>company</groupId><artifactId>NAME</artifactId
 func TestMaven(t *testing.T) {
 	d := newDesk(t)
 	d.writeAll(files{"../.m2/settings.xml": mavenSettings})
+	d.Env = append(d.Env, "MAVEN_OPTS="+quickStart)
 	// Maven's own plugins come through the mirror too.
 	d.registry.private.Handle("/maven/", http.StripPrefix("/maven", http.FileServer(http.Dir("/usr/share/maven-repo"))))
 	build := func(flags string) string {
@@ -76,9 +80,11 @@ dependencies {
 func TestGradle(t *testing.T) {
 	d := newDesk(t)
 	d.writeAll(files{
-		"../.gradle/gradle.properties": "companyUrl=@URL@/maven\ncompanyUsername=@ACCOUNT@\ncompanyPassword=@TOKEN@\n",
-		"settings.gradle":              "rootProject.name = 'app'\n",
+		"../.gradle/gradle.properties": "companyUrl=@URL@/maven\ncompanyUsername=@ACCOUNT@\ncompanyPassword=@TOKEN@\n" +
+			"org.gradle.jvmargs=" + quickStart + "\n",
+		"settings.gradle": "rootProject.name = 'app'\n",
 	})
+	d.Env = append(d.Env, "GRADLE_OPTS="+quickStart)
 	// A daemon that stayed would go on writing to the home folder.
 	build := func(flags string) string {
 		return "trap 'gradle --stop' EXIT; rm -rf build; gradle " + flags + " classes; " +

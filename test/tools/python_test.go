@@ -23,7 +23,7 @@ func TestPip(t *testing.T) {
 		publish: d.publishToPip,
 		add: func(names []string) string {
 			return "test -d .venv || { " + venv + "}; . .venv/bin/activate; pip install " + last(names) +
-				"; pip freeze >requirements.txt; python app.py"
+				"; pip list --format freeze --exclude pip --exclude setuptools >requirements.txt; python app.py"
 		},
 		// pip always asks an index, but takes a file from its cache.
 		offline: venv + ". .venv/bin/activate; pip install --no-index" +
