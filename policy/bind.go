@@ -95,6 +95,9 @@ func (r *Rules) bind(site Site, more []Rule, inForce *Policy) (_ *Rules, warning
 	if err != nil {
 		return nil, nil, err
 	}
+	if err := b.addPrograms(writable); err != nil {
+		return nil, nil, err
+	}
 	for _, t := range b.trails {
 		for i, step := range t.steps {
 			if why := b.distrust(t.rule, step.Link, writable); why != "" {

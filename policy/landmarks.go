@@ -10,8 +10,18 @@ import (
 )
 
 // commonFolders hold the files of many programs, or of many people.
-var commonFolders = strings.Fields(`
-	/dev/shm /home /media /mnt /root /run/media /run/user /srv /tmp /var/cache /var/lib /var/log /var/tmp`)
+var commonFolders = slices.Concat(temporaryFolders, strings.Fields(`
+	/home /media /mnt /root /run/media /run/user /srv /var/cache /var/lib /var/log`))
+
+var temporaryFolders = []string{"/dev/shm", "/tmp", "/var/tmp"}
+
+func isTemporary(dir string) bool { return slices.Contains(temporaryFolders, dir) }
+
+// inTemporaryFolder reports whether a resolved path lies in a temporary folder, and not in a home folder there.
+func (b *binder) inTemporaryFolder(name string) bool {
+	return !glob.Within(name, b.landmarks.home) &&
+		slices.ContainsFunc(temporaryFolders, func(dir string) bool { return glob.Within(name, dir) })
+}
 
 // personalFolders lie in the home folder, and hold anything.
 var personalFolders = []string{"Desktop", "Documents", "Downloads"}
@@ -19,6 +29,9 @@ var personalFolders = []string{"Desktop", "Documents", "Downloads"}
 // landmarks tell whether a path is more than one tool's own. A rule that someone wrote says what it opens; one that
 // follows a variable, a symlink or the PATH must not open more than was meant. All paths here are resolved.
 type landmarks struct {
+	home string
+	// xdg are the folders in which each tool has one of its own.
+	xdg []string
 	// broad are folders of which only a part may be allowed.
 	broad []string
 	// named are the paths that built-in rules allow. What holds one is a folder that its profile chose not to open.
@@ -29,14 +42,15 @@ type landmarks struct {
 
 func (b *binder) findLandmarks() landmarks {
 	home := b.links.Resolve(b.site.Home)
-	l := landmarks{broad: slices.Clone(commonFolders)}
+	l := landmarks{home: home, broad: slices.Clone(commonFolders)}
 	l.broad = append(l.broad, home, b.links.Resolve(b.site.AccountHome), b.site.Workspace)
 	for _, name := range personalFolders {
 		l.broad = append(l.broad, path.Join(home, name))
 	}
 	for _, m := range xdgMovers {
-		l.broad = append(l.broad, b.links.Resolve(b.site.expandHome(m.usual)), b.links.Resolve(b.site.Locate(m.usual)))
+		l.xdg = append(l.xdg, b.links.Resolve(b.site.expandHome(m.usual)), b.links.Resolve(b.site.Locate(m.usual)))
 	}
+	l.broad = append(l.broad, l.xdg...)
 	for _, t := range b.trails {
 		name, plain := glob.Literal(t.steps[len(t.steps)-1].Pattern)
 		switch {
@@ -54,6 +68,12 @@ func (b *binder) findLandmarks() landmarks {
 func (l landmarks) isBroad(dir string) bool {
 	return path.Dir(dir) == "/home" || path.Dir(dir) == "/run/user" ||
 		slices.ContainsFunc(l.broad, func(broad string) bool { return glob.Within(broad, dir) })
+}
+
+// isToolsOwn reports whether a path is like ~/.tool or ~/.config/tool, where a tool keeps its logins beside its programs.
+func (l landmarks) isToolsOwn(name string) bool {
+	dir := path.Dir(name)
+	return dir == l.home && isHidden(name) || slices.Contains(l.xdg, dir)
 }
 
 // uncoveredBy reports whether allowing a path would uncover a landmark, or could not be written down.

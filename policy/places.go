@@ -17,10 +17,13 @@ const (
 	placeGitDirs     = "$GIT_DIRS"     // each git folder of the workspace's repository
 	placeGitControls = "$GIT_CONTROLS" // what else chooses git's hooks and settings there
 	placeIfRoot      = "$IF_ROOT"      // "/" if the sandbox's user is root
+	placePrograms    = "$PROGRAMS"     // the folders on the PATH, and the packages of the programs there
 	placePrivate     = "$PRIVATE"      // a folder that is destroyed with the sandbox
 )
 
-var placeNames = []string{placeCAFiles, placeGitStore, placeGitDirs, placeGitControls, placeIfRoot, placePrivate}
+var placeNames = []string{
+	placeCAFiles, placeGitStore, placeGitDirs, placeGitControls, placeIfRoot, placePrivate, placePrograms,
+}
 
 var caVariables = []string{
 	"SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO",
@@ -40,7 +43,7 @@ func SiteVariables(env []string) map[string]string {
 }
 
 func isSiteVariable(name string) bool {
-	return name == "PATH" || slices.Contains(caVariables, name) ||
+	return name == "PATH" || slices.Contains(caVariables, name) || slices.Contains(toolchainVariables, name) ||
 		slices.ContainsFunc(movers, func(m mover) bool { return m.name() == name })
 }
 
@@ -58,6 +61,8 @@ func (b *binder) place(name string) ([]string, error) {
 	switch name {
 	case placePrivate:
 		return []string{b.site.Private}, nil
+	case placePrograms:
+		return b.programs, nil
 	case placeCAFiles:
 		return b.caFiles(), nil
 	case placeIfRoot:

@@ -90,7 +90,7 @@ func (b *binder) moveAllowance(usual Rule, moves []relocation, setEnv map[string
 
 // mayLead reports whether a built-in allowance may go where a variable or a symlink leads it.
 func (b *binder) mayLead(usual Rule, to string) bool {
-	return to == b.links.Resolve(b.site.Home)+usual.Pattern[1:] || !b.landmarks.uncoveredBy(to)
+	return to == b.landmarks.home+usual.Pattern[1:] || !b.landmarks.uncoveredBy(to)
 }
 
 // end returns the resolved path that a trail leads to. A wildcard in it stands as it is, like one more name.

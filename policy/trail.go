@@ -34,6 +34,9 @@ type binder struct {
 	folders map[string]syscall.Stat_t
 	// landmarks are known once every rule has been added as it was written.
 	landmarks landmarks
+	// forPrograms are the rules that start with $PROGRAMS, and programs its paths.
+	forPrograms []Rule
+	programs    []string
 	// inForce is set for a sandbox that runs already, and so keeps what its rules covered at its start.
 	inForce *Policy
 
@@ -61,6 +64,8 @@ func (b *binder) add(rule Rule) error {
 	}
 	for _, rule.Pattern = range spellings {
 		switch {
+		case isPath(rule) && strings.HasPrefix(rule.Pattern, placePrograms):
+			b.forPrograms = append(b.forPrograms, rule)
 		case isPath(rule):
 			err = b.addPath(rule)
 		case command:

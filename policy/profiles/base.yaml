@@ -15,7 +15,8 @@ files:
     - /run/systemd/{resolve,userdb}
     - /etc/resolv.conf
     - $CA_FILES
-    # Toolchains.
+    - $PROGRAMS
+    # Toolchains, whose programs on the PATH are often shims that start others.
     - ~/.{nvm,volta,pyenv,rbenv,rustup,asdf,sdkman,ghcup,opam,nix-profile,fonts,terminfo}
     - ~/.{cargo,local,bun,deno}/bin
     - ~/.local/lib
