@@ -95,6 +95,7 @@ func (r *Rules) bind(site Site, more []Rule, inForce *Policy) (_ *Rules, warning
 	if err != nil {
 		return nil, nil, err
 	}
+	b.addLinkedSettings(writable)
 	if err := b.addPrograms(writable); err != nil {
 		return nil, nil, err
 	}

@@ -19,8 +19,7 @@ func isTemporary(dir string) bool { return slices.Contains(temporaryFolders, dir
 
 // inTemporaryFolder reports whether a resolved path lies in a temporary folder, and not in a home folder there.
 func (b *binder) inTemporaryFolder(name string) bool {
-	return !glob.Within(name, b.landmarks.home) &&
-		slices.ContainsFunc(temporaryFolders, func(dir string) bool { return glob.Within(name, dir) })
+	return !glob.Within(name, b.landmarks.home) && liesInAny(name, temporaryFolders)
 }
 
 // personalFolders lie in the home folder, and hold anything.
@@ -32,7 +31,9 @@ type landmarks struct {
 	home string
 	// xdg are the folders in which each tool has one of its own.
 	xdg []string
-	// broad are folders of which only a part may be allowed.
+	// caches are those of xdg that stand for ~/.cache.
+	caches []string
+	// broad are the other folders of which only a part may be allowed.
 	broad []string
 	// named are the paths that built-in rules allow. What holds one is a folder that its profile chose not to open.
 	named []string
@@ -48,9 +49,14 @@ func (b *binder) findLandmarks() landmarks {
 		l.broad = append(l.broad, path.Join(home, name))
 	}
 	for _, m := range xdgMovers {
-		l.xdg = append(l.xdg, b.links.Resolve(b.site.expandHome(m.usual)), b.links.Resolve(b.site.Locate(m.usual)))
+		both := []string{b.links.Resolve(b.site.expandHome(m.usual)), b.links.Resolve(b.locate(m.usual))}
+		l.xdg = append(l.xdg, both...)
+		if m.usual == usualCache {
+			l.caches = both
+		} else {
+			l.broad = append(l.broad, both...)
+		}
 	}
-	l.broad = append(l.broad, l.xdg...)
 	for _, t := range b.trails {
 		name, plain := glob.Literal(t.steps[len(t.steps)-1].Pattern)
 		switch {
@@ -66,8 +72,23 @@ func (b *binder) findLandmarks() landmarks {
 
 // isBroad reports whether a folder is or holds one that many programs or people use.
 func (l landmarks) isBroad(dir string) bool {
-	return path.Dir(dir) == "/home" || path.Dir(dir) == "/run/user" ||
-		slices.ContainsFunc(l.broad, func(broad string) bool { return glob.Within(broad, dir) })
+	return isSomeones(dir) || holdsAny(dir, l.broad) || holdsAny(dir, l.caches)
+}
+
+// hiddenBy reports whether a cache at a path would take the place of a landmark. It uncovers nothing by itself.
+func (l landmarks) hiddenBy(dir string) bool {
+	return !utf8.ValidString(dir) || isSomeones(dir) || holdsAny(dir, l.broad) || liesInAny(dir, l.denied)
+}
+
+// isSomeones reports whether a folder holds all that a user has.
+func isSomeones(dir string) bool { return path.Dir(dir) == "/home" || path.Dir(dir) == "/run/user" }
+
+func holdsAny(dir string, names []string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return glob.Within(name, dir) })
+}
+
+func liesInAny(name string, dirs []string) bool {
+	return slices.ContainsFunc(dirs, func(dir string) bool { return glob.Within(name, dir) })
 }
 
 // isToolsOwn reports whether a path is like ~/.tool or ~/.config/tool, where a tool keeps its logins beside its programs.
@@ -79,7 +100,6 @@ func (l landmarks) isToolsOwn(name string) bool {
 // uncoveredBy reports whether allowing a path would uncover a landmark, or could not be written down.
 func (l landmarks) uncoveredBy(name string) bool {
 	beneath := func(mark string) bool { return mark != name && glob.Within(mark, name) }
-	overlaps := func(mark string) bool { return glob.Within(mark, name) || glob.Within(name, mark) }
 	return !utf8.ValidString(name) || l.isBroad(name) ||
-		slices.ContainsFunc(l.named, beneath) || slices.ContainsFunc(l.denied, overlaps)
+		slices.ContainsFunc(l.named, beneath) || holdsAny(name, l.denied) || liesInAny(name, l.denied)
 }

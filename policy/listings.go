@@ -30,9 +30,11 @@ var (
 // versioned matches the name of an unpacked release, such as apache-maven-3.9.6 or v20.11.0.
 var versioned = text.LazyRegexp(`(^|\D)\d{1,3}\.\d`)
 
-func isRepositoryMark(entry fs.DirEntry) bool  { return slices.Contains(repositoryMarks, entry.Name()) }
-func isProjectMark(entry fs.DirEntry) bool     { return slices.Contains(projectMarks, entry.Name()) }
-func isEnvironmentMark(entry fs.DirEntry) bool { return slices.Contains(environmentMarks, entry.Name()) }
+func isRepositoryMark(entry fs.DirEntry) bool { return slices.Contains(repositoryMarks, entry.Name()) }
+func isProjectMark(entry fs.DirEntry) bool    { return slices.Contains(projectMarks, entry.Name()) }
+func isEnvironmentMark(entry fs.DirEntry) bool {
+	return slices.Contains(environmentMarks, entry.Name())
+}
 
 func isPackageMark(entry fs.DirEntry) bool {
 	return isEnvironmentMark(entry) || !entry.IsDir() && slices.Contains(packageMarks, entry.Name())

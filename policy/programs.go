@@ -20,7 +20,7 @@ var toolchainVariables = []string{
 }
 
 // toolchainParts are what the programs in a bin folder look for beside it.
-var toolchainParts = []string{"include", "lib", "lib64", "libexec", "pyvenv.cfg", "share"}
+var toolchainParts = strings.Fields("include lib lib64 libexec share pyvenv.cfg gems extensions specifications")
 
 // windowsDrive matches the folders that WSL adds to the PATH. They are slow to list, and hold nothing for Linux.
 var windowsDrive = text.LazyRegexp(`^/mnt/[a-z]/(Windows|WINDOWS|Users|Program)`)
@@ -95,8 +95,7 @@ type programFinder struct {
 }
 
 func (f *programFinder) isReadable(name string) bool {
-	holds := func(dir string) bool { return glob.Within(name, dir) }
-	return slices.ContainsFunc(f.readable, holds) || slices.ContainsFunc(f.found, holds)
+	return liesInAny(name, f.readable) || liesInAny(name, f.found)
 }
 
 // allow adds a path, and reports whether it is now readable.

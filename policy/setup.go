@@ -18,11 +18,16 @@ func (b *binder) isUsual(rule Rule) bool {
 // followSetUp adds the places to which the user's variables have moved the usual ones, and takes back each built-in
 // allowance that a symlink leads too far. setEnv is changed to name the folders that are allowed.
 func (b *binder) followSetUp(setEnv map[string]string) error {
-	moves := b.site.relocations()
-	var restrictions, allowances []Rule
+	if b.inForce != nil && b.site.View == "" {
+		b.keepEarlierProfiles()
+	}
+	b.moves = b.site.relocations()
+	var restrictions, caches, allowances []Rule
 	for _, t := range b.trails {
 		switch {
 		case !b.isUsual(t.rule):
+		case t.rule.Kind == FilesCache:
+			caches = append(caches, t.rule)
 		case widens(t.rule.Kind):
 			allowances = append(allowances, t.rule)
 		default:
@@ -30,7 +35,7 @@ func (b *binder) followSetUp(setEnv map[string]string) error {
 		}
 	}
 	for _, rule := range slices.Compact(restrictions) {
-		if err := b.moveRestriction(rule, moves); err != nil {
+		if err := b.moveRestriction(rule); err != nil {
 			return b.rules.errorAt(rule, "%v", err)
 		}
 	}
@@ -38,15 +43,15 @@ func (b *binder) followSetUp(setEnv map[string]string) error {
 	b.trails = slices.DeleteFunc(b.trails, func(t trail) bool {
 		return len(t.steps) > 1 && b.isUsual(t.rule) && widens(t.rule.Kind) && !b.mayLead(t.rule, t.end())
 	})
-	for _, rule := range slices.Compact(allowances) {
-		b.moveAllowance(rule, moves, setEnv)
+	for _, rule := range slices.Compact(slices.Concat(caches, allowances)) {
+		b.moveAllowance(rule, setEnv)
 	}
 	return nil
 }
 
 // moveRestriction has a restriction cover each place that a variable gives, besides the usual one.
-func (b *binder) moveRestriction(usual Rule, moves []relocation) error {
-	for _, move := range moves {
+func (b *binder) moveRestriction(usual Rule) error {
+	for _, move := range b.moves {
 		pattern, applies := move.apply(usual.Pattern)
 		if !applies {
 			continue
@@ -67,15 +72,16 @@ func (b *binder) moveRestriction(usual Rule, moves []relocation) error {
 
 // moveAllowance has an allowance cover each place that a variable gives. The usual one stays, since some programs heed
 // no variable. But a folder that is really written, which is an agent's state, may hold another account's login.
-func (b *binder) moveAllowance(usual Rule, moves []relocation, setEnv map[string]string) {
-	for _, move := range moves {
+func (b *binder) moveAllowance(usual Rule, setEnv map[string]string) {
+	for _, move := range b.moves {
 		pattern, applies := move.apply(usual.Pattern)
 		if !applies || move.guessed {
 			continue
 		}
 		moved := trail{usual, b.links.Follow(pattern)}
-		moved.rule.Pattern = pattern
-		if !b.mayLead(usual, moved.end()) {
+		// A part of a cache is of no use where the cache itself may not go.
+		stranded := !b.isCached(moved) && b.isCached(trail{usual, b.links.Follow(b.usualPattern(usual))})
+		if stranded || !b.mayLead(usual, moved.end()) {
 			continue
 		}
 		if usual.Kind == FilesWrite && usual.Pattern == move.usual {
@@ -90,7 +96,41 @@ func (b *binder) moveAllowance(usual Rule, moves []relocation, setEnv map[string
 
 // mayLead reports whether a built-in allowance may go where a variable or a symlink leads it.
 func (b *binder) mayLead(usual Rule, to string) bool {
-	return to == b.landmarks.home+usual.Pattern[1:] || !b.landmarks.uncoveredBy(to)
+	switch {
+	case to == b.landmarks.home+usual.Pattern[1:]:
+		return true
+	case usual.Kind == FilesCache:
+		return !b.landmarks.hiddenBy(to)
+	}
+	return !b.landmarks.uncoveredBy(to)
+}
+
+func (b *binder) usualPattern(usual Rule) string { return glob.Escape(b.site.Home) + usual.Pattern[1:] }
+
+func (b *binder) locate(usual string) string { return b.site.locate(usual, b.moves) }
+
+// keepEarlierProfiles has a sandbox that an earlier release started keep what its profiles then opened and closed in the
+// home folder. The kernel has fixed what it may read, so today's rules would have each reload refused.
+func (b *binder) keepEarlierProfiles() {
+	settlesReading := func(rule Rule) bool {
+		effect := pathKinds[rule.Kind]
+		return strings.HasPrefix(rule.Entry, "~/") && (effect.gives|effect.takes)&mayRead != 0
+	}
+	for index, source := range b.rules.Sources {
+		same := func(old Source) bool { return old.Builtin && old.Name == source.Name }
+		if !source.Builtin || !slices.ContainsFunc(b.inForce.Sources, same) {
+			continue
+		}
+		b.trails = slices.DeleteFunc(b.trails, func(t trail) bool {
+			return t.rule.Source == index && settlesReading(t.rule)
+		})
+		for _, rule := range b.inForce.List {
+			if same(b.inForce.Sources[rule.Source]) && settlesReading(rule) {
+				rule.Source = index
+				b.keep(rule, glob.Step{Pattern: rule.Pattern})
+			}
+		}
+	}
 }
 
 // end returns the resolved path that a trail leads to. A wildcard in it stands as it is, like one more name.

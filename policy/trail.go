@@ -37,6 +37,8 @@ type binder struct {
 	// forPrograms are the rules that start with $PROGRAMS, and programs its paths.
 	forPrograms []Rule
 	programs    []string
+	moves       []relocation
+	toolFolders []string
 	// inForce is set for a sandbox that runs already, and so keeps what its rules covered at its start.
 	inForce *Policy
 

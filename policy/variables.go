@@ -15,9 +15,11 @@ type mover struct {
 	usual    string
 }
 
+const usualCache = "~/.cache"
+
 // xdgMovers move the folders that many programs share.
 var xdgMovers = []mover{
-	{"XDG_CACHE_HOME", "~/.cache"},
+	{"XDG_CACHE_HOME", usualCache},
 	{"XDG_CONFIG_HOME", "~/.config"},
 	{"XDG_DATA_HOME", "~/.local/share"},
 	{"XDG_STATE_HOME", "~/.local/state"},
@@ -146,9 +148,11 @@ func (r relocation) apply(pattern string) (moved string, applies bool) {
 }
 
 // Locate returns where the site's tools look for what is usually at a path such as ~/.config/git/config.
-func (s Site) Locate(usual string) string {
+func (s Site) Locate(usual string) string { return s.locate(usual, s.relocations()) }
+
+func (s Site) locate(usual string, moves []relocation) string {
 	found := s.expandHome(usual)
-	for _, r := range s.relocations() {
+	for _, r := range moves {
 		if !r.guessed && glob.Within(usual, r.usual) {
 			found = path.Join(r.to, usual[len(r.usual):])
 		}

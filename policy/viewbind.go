@@ -170,6 +170,9 @@ func (b *binder) share(rule Rule, folder string, bound []Rule) ([]Rule, error) {
 				parts = append(parts, read)
 			}
 		}
+		if b.site.View == ViewShared { // the planner makes those that are missing
+			parts = slices.DeleteFunc(parts, b.isUnused)
+		}
 		return parts, nil
 	}
 	if b.site.View != "" {

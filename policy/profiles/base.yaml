@@ -20,10 +20,21 @@ files:
     - ~/.{nvm,volta,pyenv,rbenv,rustup,asdf,sdkman,ghcup,opam,nix-profile,fonts,terminfo}
     - ~/.{cargo,local,bun,deno}/bin
     - ~/.local/lib
-    - ~/.local/share/{mise,fnm,pipx,virtualenvs}
+    - ~/.local/share/{mise,fnm,pipx,pnpm,virtualenvs}
     - ~/.local/share/uv/{python,tools}
     - ~/{bin,sdk,miniconda3,miniforge3,anaconda3}
     - ~/go/bin
+    # Programs and browsers that tools download into their stores.
+    - ~/.npm/_npx
+    - ~/.gem/ruby
+    - ~/.local/share/gem/ruby
+    - ~/.m2/wrapper
+    - ~/.gradle/{wrapper,jdks}
+    - ~/.cache/node/corepack
+    - ~/.cache/pypoetry/virtualenvs
+    - ~/.cache/{pre-commit,puppeteer,Cypress,electron,selenium}
+    # Playwright also keeps browsers' profiles here, with their cookies.
+    - ~/.cache/ms-playwright/{chromium,firefox,webkit,ffmpeg}*
     - ~/.config/go/env
     - ~/.cargo/{config,config.toml,env}
     # Settings that hold no secrets.
@@ -49,6 +60,7 @@ files:
       reason: &login This would later run outside the sandbox.
     - {path: "~/.config/{agentd,git,systemd,autostart,environment.d,fish}", reason: *login}
     - {path: ~/.config/go/telemetry, reason: Go keeps usage counters here and works without them., quiet: true}
+    - {path: ~/.npm/_update-notifier-last-checked, reason: npm works without looking for its updates., quiet: true}
     - {path: /proc/*/coredump_filter, reason: Java tunes its core dumps here and works without that., quiet: true}
   deny:
     - {path: ~/.ssh, reason: &credentials This holds credentials.}
@@ -58,6 +70,10 @@ files:
     - {path: "~/.config/{gcloud,gh,op,google-chrome,chromium}", reason: *credentials}
     - {path: ~/.config/git/credentials, reason: *credentials}
     - {path: "~/.cargo/{credentials,credentials.toml}", reason: *credentials}
+    - {path: ~/.gem/credentials, reason: *credentials}
+    - {path: ~/.local/share/gem/credentials, reason: *credentials}
+    - {path: ~/.m2/settings-security.xml, reason: *credentials}
+    - {path: ~/.npm/_logs, reason: npm's logs can hold tokens; it works without them., quiet: true}
     - {path: ~/.local/share/keyrings, reason: *credentials}
     - {path: ~/.terraform.d/credentials.tfrc.json, reason: *credentials}
     - {path: ~/.mozilla, reason: *credentials}
