@@ -55,7 +55,7 @@ func TestProgramsOnThePath(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			site := livedIn(t, c.variables, c.entries...)
-			p := mustLoad(t, &Spec{}, site)
+			p := mustLoadAtHome(t, &Spec{}, site)
 			wantReal(t, p, site, c.readable, c.closed)
 			wantNothingHidden(t, p)
 		})

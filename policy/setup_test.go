@@ -27,6 +27,18 @@ func livedIn(t *testing.T, variables string, entries ...string) Site {
 	return site
 }
 
+// mustLoadAtHome leaves out the scratch folders, since a test's home folder lies in one and a user's does not.
+func mustLoadAtHome(t *testing.T, spec *Spec, site Site) *Policy {
+	t.Helper()
+	rules, err := Parse(spec, nil)
+	must(t, err)
+	rules, _, err = rules.where(func(rule Rule) bool { return rule.Kind != FilesScratch }).Bind(site)
+	must(t, err)
+	p, err := Compile(rules)
+	must(t, err)
+	return p
+}
+
 // wantReal checks which of the host's own files, by their names in the home folder, can be read.
 func wantReal(t *testing.T, p *Policy, site Site, readable, closed string) {
 	t.Helper()
@@ -77,7 +89,7 @@ func TestLocate(t *testing.T) {
 func TestAllowancesFollowVariables(t *testing.T) {
 	site := livedIn(t, "XDG_CACHE_HOME=~/c XDG_DATA_HOME=~/d CARGO_HOME=~/r[1] GOMODCACHE=~/mod NVM_DIR=~/.config/nvm",
 		"c/pip/", "r[1]/bin/", "mod/")
-	p := mustLoad(t, &Spec{}, site)
+	p := mustLoadAtHome(t, &Spec{}, site)
 	wantReal(t, p, site, "c/pip/a d/pipx/a r[1]/bin/a r[1]/registry/a mod/a .config/nvm/a .nvm/a",
 		"c/browser/cookies d/other r[1]/credentials.toml r[1]/other .config/other")
 	wantNothingHidden(t, p)
@@ -92,7 +104,7 @@ func TestAllowancesFollowVariables(t *testing.T) {
 func TestRestrictionsCoverBothPlaces(t *testing.T) {
 	site := livedIn(t, "XDG_CONFIG_HOME=~/c GH_CONFIG_DIR=~/gh GNUPGHOME=~/g KUBECONFIG=~/k1:~/k2:k3 DOCKER_CONFIG=~ "+
 		"NETRC=/dev/null")
-	p := mustLoad(t, &Spec{AllowWrite: []string{"~"}}, site)
+	p := mustLoadAtHome(t, &Spec{AllowWrite: []string{"~"}}, site)
 	wantRights(t, p, site.Home, map[string]string{
 		".config/op/a": "", "c/op/a": "", "gh/a": "", "g/a": "", ".gnupg/a": "", "k1": "", "k2": "", "../ws/k3": "",
 		"c/systemd/a": "r", "c/other": "rwd", ".docker/a": "", "notes": "rwd",
@@ -110,10 +122,10 @@ func TestStrayVariablesAndLinksOpenNothing(t *testing.T) {
 		site := livedIn(t, "RUSTUP_HOME="+stray+" GOCACHE="+stray+" XDG_CACHE_HOME="+stray+" CODEX_HOME="+stray,
 			".config/app/token", ".cache/app/token", ".local/share/app/token", ".ssh/id", "Documents/a", ".m2/other")
 		must(t, os.Symlink(strings.ReplaceAll(stray, "~", site.Home), site.Home+"/sdk"))
-		p := mustLoad(t, &Spec{Profile: "codex"}, site)
+		p := mustLoadAtHome(t, &Spec{Profile: "codex"}, site)
 		wantReal(t, p, site, "", closed)
 		wantNothingHidden(t, p)
-		if p.Covered(site.Home+"/notes") && !p.Covered(site.Home+"/..") {
+		if p.Covered(site.Home+"/notes") {
 			t.Errorf("with %s, the home folder is a cache", stray)
 		}
 	}
@@ -121,7 +133,7 @@ func TestStrayVariablesAndLinksOpenNothing(t *testing.T) {
 
 func TestAnAgentsStateMoves(t *testing.T) {
 	site := livedIn(t, "CLAUDE_CONFIG_DIR=~/work", "work/")
-	p := mustLoad(t, &Spec{Profile: "claude"}, site)
+	p := mustLoadAtHome(t, &Spec{Profile: "claude"}, site)
 	wantRights(t, p, site.Home, map[string]string{"work/todos/a": "rwd", "work/hooks/a": "r", "work/.claude.json": "r"})
 	wantReal(t, p, site, "", ".claude/.credentials.json")
 	if got := p.SetEnv["CLAUDE_CONFIG_DIR"]; got != site.Home+"/work" {
@@ -133,15 +145,15 @@ func TestLinkedSettings(t *testing.T) {
 	site := livedIn(t, "", "dots/inputrc", "dots/claude.json", "dots/skill/a", "dots/private", ".ssh/id",
 		".inputrc -> dots/inputrc", ".claude/settings.json -> ../dots/claude.json",
 		".claude/skills/one -> ../../dots/skill", ".claude/skills/all -> ../..", ".claude/agents -> ../.ssh",
-		".claude/planted -> ../dots/private", ".claude/CLAUDE.md -> planted")
-	p := mustLoad(t, &Spec{Profile: "claude"}, site)
+		".claude/planted -> ../dots/private", ".claude/CLAUDE.md -> /ws/a", "../ws/a -> /home/dots/private")
+	p := mustLoadAtHome(t, &Spec{Profile: "claude"}, site)
 	wantReal(t, p, site, "dots/inputrc dots/claude.json dots/skill/a", "dots/private notes .ssh/id")
 	wantNothingHidden(t, p)
 }
 
 func TestStoresShowNoCredentials(t *testing.T) {
 	site := livedIn(t, "", ".npm/", ".m2/", ".gem/", ".gradle/", ".nuget/", ".cache/")
-	p := mustLoad(t, &Spec{}, site)
+	p := mustLoadAtHome(t, &Spec{}, site)
 	wantReal(t, p, site, ".npm/_cacache/a .npm/_npx/a .m2/repository/a .cache/ms-playwright/chromium-1/a",
 		".npm/_logs/a .m2/settings-security.xml .gem/credentials .gradle/daemon/a .nuget/NuGet/NuGet.Config "+
 			".cache/huggingface/token .cache/ms-playwright/mcp-chrome/Cookies")
@@ -150,7 +162,7 @@ func TestStoresShowNoCredentials(t *testing.T) {
 
 func TestOnlyTheUsersToolsGetFolders(t *testing.T) {
 	site := livedIn(t, "PATH=~/bin UV_CACHE_DIR=~/uv", "bin/bun*", "../ws/gradlew")
-	got := caches(mustLoad(t, &Spec{}, site), site)
+	got := caches(mustLoadAtHome(t, &Spec{}, site), site)
 	for name, want := range map[string]bool{
 		".cache": true, ".bun/install/cache": true, ".gradle": true, "uv": true, ".yarn/berry": false,
 	} {
@@ -159,6 +171,6 @@ func TestOnlyTheUsersToolsGetFolders(t *testing.T) {
 		}
 	}
 	site.View = ViewShared
-	wantRights(t, mustLoad(t, &Spec{}, site), site.Home,
+	wantRights(t, mustLoadAtHome(t, &Spec{}, site), site.Home,
 		map[string]string{".bun/install/cache/a": "rwd", ".yarn/berry/a": "r"})
 }
