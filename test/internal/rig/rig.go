@@ -139,7 +139,7 @@ func (r *Rig) build() error {
 	return r.Daemon.Start()
 }
 
-// Install copies a program into Bin, which is on the users' PATH but not readable in a sandbox.
+// Install copies a program into Bin, which is on the users' PATH.
 func (r *Rig) Install(program, name string) (path string, err error) {
 	data, err := os.ReadFile(program)
 	if err != nil {
