@@ -37,7 +37,8 @@ func File(op policy.Op, path string, action audit.Action, d policy.Decision) aud
 	facts := audit.Decided(audit.File, string(op), path, d)
 	facts.Action = action
 	facts.Detail = strings.ReplaceAll(string(action), "_", " ")
-	facts.Quiet = facts.Quiet || d.Unlisted() && op != policy.Read && isProbe(path)
+	facts.Quiet = facts.Quiet || d.Unlisted() && op != policy.Read && isProbe(path) ||
+		!d.Allowed && op == policy.Read && isTidying(path)
 	return facts
 }
 
@@ -46,13 +47,6 @@ func Symlink(path, target string, d policy.Decision) audit.Facts {
 	facts := File(policy.Write, path, audit.NewSymlink, d)
 	facts.Detail = "symlink to " + target
 	return facts
-}
-
-// isProbe reports whether tools make a path whenever it is missing, and do without: Python's cache of
-// a module, and the folders above Go's usage counters. A quiet rule for these would reach too far.
-func isProbe(path string) bool {
-	return strings.Contains(path, "/__pycache__") ||
-		strings.HasSuffix(path, "/.config") || strings.HasSuffix(path, "/.config/go")
 }
 
 // MovedAway describes a decision about the old name of a rename or a link.
