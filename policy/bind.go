@@ -119,6 +119,7 @@ func (r *Rules) bind(site Site, more []Rule, inForce *Policy) (_ *Rules, warning
 		}
 	}
 	bound.List, err = b.bindView(append(bound.List, b.movedCaches(bound.List)...))
+	b.steerTools(&bound)
 	return &bound, warnings, err
 }
 
