@@ -8,7 +8,7 @@ FUZZTIME ?= 1m
 # Packages must be installed before anything builds, and Go is parallel by itself.
 .NOTPARALLEL:
 .PHONY: build manual install uninstall package generate lint suites stress exact fuzz demo bench clean
-.PHONY: test test-unit test-host test-race test-guests test-service
+.PHONY: test test-unit test-host test-race test-guests test-service test-tools
 
 build: | bin
 	CGO_ENABLED=1 $(GO) build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/agentd
@@ -53,6 +53,10 @@ test-race: deps-test suites
 
 test-service: deps-test package
 	@scripts/test service
+
+test-tools: deps-tools build
+	CGO_ENABLED=0 $(GO) test -c -vet=off -tags e2e -o bin/tools.test ./test/tools
+	@scripts/test tools
 
 suites: build
 	CGO_ENABLED=0 $(GO) test -c -vet=off -tags e2e -o bin/e2e.test ./test/e2e

@@ -11,11 +11,11 @@ import (
 	"testing"
 )
 
-// browse returns the script that has Chromium run the company's page, with a new profile as a test runner makes one.
+// browse returns the script that has Chromium run the company's page.
 func (d *desk) browse(flags string) string {
 	key := sha256.Sum256(d.company.server.Leaf.RawSubjectPublicKeyInfo)
 	return "chromium --headless --disable-gpu --disable-quic --no-first-run --disable-background-networking " +
-		"--disable-component-update --disable-sync --user-data-dir=$(mktemp -d) " +
+		"--disable-component-update --disable-sync " +
 		// Despite those flags it looks up its makers' hosts, which a sandbox rightly counts as refusals.
 		"--host-resolver-rules='MAP * ~NOTFOUND, EXCLUDE " + d.registry.host + "' " +
 		"--ignore-certificate-errors-spki-list=" + base64.StdEncoding.EncodeToString(key[:]) + " " +
@@ -31,15 +31,27 @@ func TestChromium(t *testing.T) {
 	d.checkWords(d.outside(d.browse("--dump-dom")), "script")
 	before := d.readHome()
 
-	r := d.Do(d.Confined("", d.browse("--dump-dom"), d.online()))
-	d.Log(r)
-	d.Log(d.OK(d.Ctl("explain", d.Sandbox)))
-
 	d.checkWords(d.inside(d.browse("--no-sandbox --dump-dom"), d.online()), "script")
-	picture := d.inside(d.browse("--no-sandbox --screenshot=page.png")+"; cat page.png", d.online())
+	picture := d.inside(d.browse("--no-sandbox --user-data-dir=$(mktemp -d) --screenshot=page.png")+"; cat page.png", d.online())
 	if !strings.Contains(picture, "\x89PNG") {
 		d.Error("Chromium made no picture")
 	}
+	d.checkOwnSandboxIsExplained()
 	d.checkTokenIsHidden(before)
 	d.checkHomeIs(before)
+}
+
+// Chromium's own sandbox needs namespaces, which no sandbox may make.
+func (d *desk) checkOwnSandboxIsExplained() {
+	d.Helper()
+	if *unconfined {
+		return
+	}
+	r := d.Do(d.Confined("", d.browse("--dump-dom"), d.online()))
+	if r.Status == 0 || !strings.Contains(r.Err, "If an inner sandbox asked for one, turn that off") {
+		d.Errorf("with its own sandbox, Chromium exited %d:\n%s", r.Status, r.Err)
+	}
+	if advice := d.OK(d.Ctl("explain", d.Sandbox)); !strings.Contains(advice, "--no-sandbox") {
+		d.Errorf("explain does not name the way out:\n%s", advice)
+	}
 }
