@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"os"
-	"os/user"
 	"path/filepath"
 	"strconv"
 
 	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/linux/account"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -27,20 +27,20 @@ func (f *policyFlags) otherUser() string {
 	return f.user
 }
 
-// offlineUser finds the user without the daemon, and so only in /etc/passwd.
+// offlineUser finds the user without the daemon.
 func (f *policyFlags) offlineUser() (api.User, error) {
 	other := f.otherUser()
 	if err := f.checkUser(); err != nil || other == "" {
 		return self(), err
 	}
-	if account, err := user.Lookup(other); err == nil {
-		other = account.Uid
+	if found, ok := account.Find(other); ok {
+		return api.User{UID: found.UID, Home: found.Home}, nil
 	}
 	uid, err := strconv.ParseUint(other, 10, 32)
 	if err != nil {
-		return api.User{}, usagef("there is no user %q in /etc/passwd; give the uid", other)
+		return api.User{}, usagef("there is no user %q; check the name, or give the uid", other)
 	}
-	return api.User{UID: uint32(uid), Home: accountHome(uint32(uid))}, nil
+	return api.User{UID: uint32(uid)}, nil
 }
 
 // self describes the caller.
@@ -61,24 +61,14 @@ func siteOf(u api.User, workspace string) policy.Site {
 }
 
 func accountHome(uid uint32) string {
-	if account, err := user.LookupId(fmt.Sprint(uid)); err == nil {
-		return account.HomeDir
-	}
-	return ""
+	found, _ := account.Find(fmt.Sprint(uid)) // without an account there is no home
+	return found.Home
 }
 
 // accountGroups returns a user's groups, the main one first. For a user without an account, that is the uid.
-func accountGroups(uid uint32) (groups []uint32) {
-	if account, err := user.LookupId(fmt.Sprint(uid)); err == nil {
-		others, _ := account.GroupIds() // without /etc/group there is only the main one
-		for _, id := range append([]string{account.Gid}, others...) {
-			if gid, err := strconv.ParseUint(id, 10, 32); err == nil {
-				groups = append(groups, uint32(gid))
-			}
-		}
+func accountGroups(uid uint32) []uint32 {
+	if found, ok := account.Find(fmt.Sprint(uid)); ok {
+		return found.Groups()
 	}
-	if groups == nil {
-		return []uint32{uid}
-	}
-	return groups
+	return []uint32{uid}
 }
