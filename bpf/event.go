@@ -69,6 +69,7 @@ const (
 	GuardUnreachable = obj.NetGuardGUARD_UNREACHABLE
 	GuardSetuid      = obj.NetGuardGUARD_SETUID
 	GuardDevice      = obj.NetGuardGUARD_DEVICE
+	GuardNotPublic   = obj.NetGuardGUARD_NOT_PUBLIC
 	GuardOutsider    = obj.NetGuardGUARD_OUTSIDER
 )
 

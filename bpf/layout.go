@@ -124,6 +124,7 @@ func labelOf(v automaton.Verdict, final bool) (label obj.LSMLabel) {
 	set(obj.LSMLabelIS_ANCHOR, v.Anchor)
 	set(obj.LSMLabelREAD_RESTRICTED, v.ReadRestricted)
 	set(obj.LSMLabelWRITE_RESTRICTED, v.WriteRestricted)
+	set(obj.LSMLabelONLY_PUBLIC, v.OnlyPublic)
 	set(obj.LSMLabelIS_FINAL, final)
 	return label
 }

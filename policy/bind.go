@@ -36,6 +36,10 @@ type Site struct {
 	Socket string `json:"socket,omitempty"`
 	// Internal lists the folders of agentd itself, which no sandbox may touch.
 	Internal []string `json:"internal,omitempty"`
+	// Since is when the oldest of its first processes started. It is zero if no daemon has started it, or an earlier
+	// version did. Held lists the files that those have open, and is known only at the start.
+	Since time.Time  `json:"since,omitzero"`
+	Held  []HeldFile `json:"-"`
 	// Started is when the sandbox started, if it runs already.
 	Started time.Time `json:"-"`
 }
@@ -120,6 +124,7 @@ func (r *Rules) bind(site Site, more []Rule, inForce *Policy) (_ *Rules, warning
 	}
 	bound.List, err = b.bindView(append(bound.List, b.movedCaches(bound.List)...))
 	b.steerTools(&bound)
+	bound.List = b.limitRoot(bound.List)
 	return &bound, warnings, err
 }
 

@@ -37,6 +37,9 @@ const (
 	CauseAddressOnly    Cause = "address_only"
 	CauseNotLookedUp    Cause = "not_looked_up"
 
+	// CauseNotPublic is a file of the system that not every user may read, in a sandbox of root's.
+	CauseNotPublic Cause = "not_public"
+
 	// CauseLatePath is an allowed path that appeared after Landlock's grants were fixed.
 	CauseLatePath Cause = "late_path"
 	// CauseSecondListener is a seccomp listener beside the broker's.

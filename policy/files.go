@@ -79,7 +79,7 @@ func (p *Policy) Throughout(op Op, path string) bool {
 		need |= mayChange
 	}
 	for below := range p.paths.Beneath(s, s) {
-		if p.paths.Label(below).rights&need != need {
+		if l := p.paths.Label(below); l.rights&need != need || l.onlyPublic {
 			return false
 		}
 	}

@@ -16,6 +16,7 @@ func (p *Policy) Gain(old *Policy) string {
 	if name, found := firstGain(old.paths, p.paths, func(was, is pathLabel) bool {
 		return is.rights&^was.rights != 0 || was.covered && !is.covered && is.rights != 0 ||
 			is.asked&^(was.rights|was.asked) != 0 ||
+			was.onlyPublic && !is.onlyPublic && is.rights&mayRead != 0 ||
 			was.anchored() && !is.anchored() && (is.rights|is.asked)&mayChange != 0
 	}); found {
 		return fmt.Sprintf("allows more at %q", "/"+name)

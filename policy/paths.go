@@ -50,6 +50,7 @@ var pathKinds = map[Kind]struct{ gives, takes rights }{
 	SocketsDeny:    {takes: mayConnect},
 	filesReal:      {},
 	FilesExcept:    {},
+	FilesOlder:     {},
 	writeApproved:  {},
 	deleteApproved: {},
 }
@@ -60,6 +61,8 @@ type pathClass struct {
 	source int  // which matters to exceptions, and so not to allowances
 	anchor bool // it matches the folders above a restriction; see pathLabel
 	exact  bool
+	// These are as in [Rule].
+	public, shared bool
 	// needs is who can lift a restriction, or who gave an approval.
 	needs approver
 	// depth is set for covers and real paths; see [Rules.depth].
@@ -79,6 +82,8 @@ type pathLabel struct {
 	anchor int32
 	// covered says that the rights hold only on the view's own mounts.
 	covered bool
+	// onlyPublic says that only public allowances give the right to read.
+	onlyPublic bool
 }
 
 func (l pathLabel) anchored() bool { return l.anchor != noClass }
@@ -116,10 +121,11 @@ func (p *Policy) pathRules() (list []pathRule, classes []pathClass) {
 			continue
 		}
 		class := pathClass{kind: rule.Kind, exact: rule.Exact, needs: p.approverOf(rule), depth: p.depth(rule)}
+		class.public, class.shared = rule.Public, rule.Shared
 		if effect.gives == 0 {
 			class.source = rule.Source
 		}
-		r := pathRule{int32(i), classOf(class), noClass, rule.Pattern}
+		r := pathRule{int32(i), classOf(class), noClass, rule.pathPattern()}
 		if effect.takes&mayDelete != 0 {
 			class.anchor = true
 			r.anchor = classOf(class)
@@ -192,8 +198,14 @@ func (p *Policy) shadowTable(classes []pathClass) [][]bool {
 		a, b := classes[i], classes[j]
 		ka, kb := pathKinds[a.kind], pathKinds[b.kind]
 		switch {
+		case a.kind == FilesOlder:
+			return b.kind == FilesOlder || b.shared
+		case b.kind == FilesOlder:
+			return a.kind == FilesWrite && !a.shared
 		case a.kind.approves() || b.kind.approves() || b.depth > 0 || a.depth > 0:
 			return i == j
+		case a.shared && !b.shared, a.public && !b.public: // such an allowance may not hold
+			return false
 		case a.kind == FilesExcept || b.kind == FilesExcept:
 			return i == j || liftedBy[j].Bit(i) == 1
 		case a.anchor && !b.anchor:
@@ -297,5 +309,19 @@ func labelWith(classes []pathClass, matched []int32, has approvals) pathLabel {
 		taken |= effect.takes
 	}
 	l.rights &^= taken
+	readsAny := func(c int32) bool { return givesReading(c) && !classes[c].public }
+	l.onlyPublic = l.rights&mayRead != 0 && !slices.ContainsFunc(matched, readsAny)
+	if i := slices.IndexFunc(matched, func(c int32) bool { return classes[c].kind == FilesOlder }); i >= 0 {
+		l.blame(matched[i])
+	}
 	return l
+}
+
+// blame has a class explain the refusals to read and to change that nothing else does.
+func (l *pathLabel) blame(class int32) {
+	for bit, by := range l.by {
+		if by == noClass && rights(1)<<bit != mayConnect {
+			l.by[bit] = class
+		}
+	}
 }

@@ -45,15 +45,18 @@ func (c *pathsCache) put(key pathsKey, paths *automaton.DFA[pathLabel]) {
 var pathCodec = automaton.Codec[pathLabel]{
 	Put: func(l pathLabel, put func(...int32)) {
 		put(int32(l.rights), int32(l.asked), int32(l.askedOfRoot), l.by[0], l.by[1], l.by[2], l.by[3], l.anchor)
-		if l.covered {
-			put(1)
-		} else {
-			put(0)
+		for _, flag := range []bool{l.covered, l.onlyPublic} {
+			if flag {
+				put(1)
+			} else {
+				put(0)
+			}
 		}
 	},
 	Get: func(get func() int32) pathLabel { // Go makes the calls from left to right
 		return pathLabel{
-			rights(get()), rights(get()), rights(get()), [...]int32{get(), get(), get(), get()}, get(), get() == 1,
+			rights(get()), rights(get()), rights(get()), [...]int32{get(), get(), get(), get()}, get(),
+			get() == 1, get() == 1,
 		}
 	},
 }

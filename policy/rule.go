@@ -47,6 +47,8 @@ const (
 	FilesSetting Kind = "files.setting"
 	// filesReal gives no right. Binding makes it for the real folder around a writable name inside a [Cover].
 	filesReal Kind = "files.real"
+	// FilesOlder is an entry of a shared scratch folder, in which that folder's rights do not hold. Binding makes it.
+	FilesOlder Kind = "files.older"
 	// The value of the grants key is a rule, so that it is known which file set it.
 	grantsKey Kind = "grants"
 	// These are approvals, which no file can hold. Each lifts the rules that wait for a person, and no others.
@@ -63,7 +65,7 @@ var kinds = []Kind{
 	FilesScratch, FilesCache, FilesSetting, filesReal,
 	NetworkAllow, NetworkDeny, NetworkAsk, NetworkListen, SocketsAllow, SocketsDeny,
 	CommandsAllow, CommandsDeny, CommandsAsk, SyscallsAllow, SyscallsDeny, EnvKeep, EnvDrop, grantsKey,
-	writeApproved, deleteApproved, hostApproved, commandApproved, ToolApproved,
+	writeApproved, deleteApproved, hostApproved, commandApproved, ToolApproved, FilesOlder,
 }
 
 // Rule is one entry of a policy. Binding may turn an entry into several rules with one name.
@@ -90,6 +92,10 @@ type Rule struct {
 	Exact bool `json:"exact,omitempty"`
 	// Real marks an allowance inside a [Cover] that is for the host's own files.
 	Real bool `json:"real,omitempty"`
+	// Public keeps an allowance to what every user may read.
+	Public bool `json:"public,omitempty"`
+	// Shared marks the allowance that stands for a scratch folder without a cover. See [FilesOlder].
+	Shared bool `json:"shared,omitempty"`
 	// Until, if set, is when a grant or an approval ends.
 	Until time.Time `json:"until,omitzero"`
 }

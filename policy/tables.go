@@ -25,6 +25,7 @@ func (p *Policy) Automata() (paths, commands, abstract *automaton.DFA[automaton.
 		has := func(r rights) bool { return l.rights&r != 0 }
 		return automaton.Verdict{
 			Read: has(mayRead), Write: has(mayWrite), Delete: has(mayDelete), Connect: has(mayConnect),
+			OnlyPublic:      l.onlyPublic,
 			Anchor:          l.anchored(),
 			Covered:         l.covered,
 			ReadRestricted:  !has(mayRead) && l.by[0] != noClass,

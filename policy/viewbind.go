@@ -76,7 +76,7 @@ func (b *binder) bindCover(rule Rule, bound []Rule) ([]Rule, error) {
 	switch {
 	case written || b.links.Resolve(folder) != folder: // the spelling after the link is the one that counts
 		return nil, nil
-	case b.site.View != ViewOwn:
+	case b.site.View != ViewOwn || b.sharesAlready(folder):
 		return b.share(rule, folder, bound)
 	case b.inForce != nil && b.inForce.lists(rule.Kind, rule.Pattern):
 		return []Rule{rule}, nil

@@ -33,6 +33,7 @@ const (
 	LSMLabelWRITE_RESTRICTED LSMLabel = 64
 	LSMLabelIS_FINAL         LSMLabel = 128
 	LSMLabelIS_ANONYMOUS     LSMLabel = 256
+	LSMLabelONLY_PUBLIC      LSMLabel = 512
 )
 
 type LSMTableLayout uint32

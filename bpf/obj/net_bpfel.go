@@ -102,6 +102,7 @@ const (
 	NetGuardGUARD_SETUID      NetGuard = 2
 	NetGuardGUARD_DEVICE      NetGuard = 3
 	NetGuardGUARD_OUTSIDER    NetGuard = 4
+	NetGuardGUARD_NOT_PUBLIC  NetGuard = 5
 )
 
 type NetHostKey struct {

@@ -132,7 +132,7 @@ func judge(p *policy.Policy, op, target string) (_ string, d policy.Decision, er
 	} else {
 		target = glob.Resolve(target)
 	}
-	return target, p.File(policy.Op(op), target), nil
+	return target, p.FileNow(policy.Op(op), target), nil
 }
 
 // printVerdict returns the exit status for the verdict.

@@ -86,7 +86,7 @@ files:
     - path: ~/.{bash,zsh,python,node_repl}_history
       reason: Command histories often hold secrets.
       quiet: true
-    # File modes keep other users from these.
+    # Root reads of the system only what every user may. These stay closed even where a policy allows all of /etc.
     - {path: "$IF_ROOT/etc/{shadow,shadow-,gshadow,gshadow-,krb5.keytab,wireguard}", reason: *credentials}
     - {path: $IF_ROOT/etc/ssh/ssh_host_*_key, reason: *credentials}
     - {path: $IF_ROOT/etc/ssl/private, reason: *credentials}

@@ -96,6 +96,7 @@ enum __attribute__((packed)) guard {
 	GUARD_SETUID,
 	GUARD_DEVICE,
 	GUARD_OUTSIDER,
+	GUARD_NOT_PUBLIC, /* under --audit-only, also of what was allowed */
 };
 
 /* Followed by exe, path and data. A path is its components, last first, each ended by a NUL. */

@@ -43,6 +43,7 @@ enum label {
 	WRITE_RESTRICTED = 64,
 	IS_FINAL = 128, /* nothing beneath differs */
 	IS_ANONYMOUS = 256, /* never in a table: the file has no path */
+	ONLY_PUBLIC = 512, /* MAY_READ holds only for what every user may read */
 };
 
 struct page {

@@ -2,7 +2,7 @@
 /* Opening and executing files. */
 #pragma once
 
-#include "judge.h"
+#include "modes.h"
 
 #define O_ACCMODE 3
 #define O_WRONLY 1
@@ -92,6 +92,13 @@ int on_open(__u64 *args)
 		label = label_in(&o, m, AUTOMATON_COMMANDS, file->f_path.mnt, file->f_path.dentry);
 		return hook_result(&o, m,
 				   o.cursor.phase == PHASE_DONE && !(label & READ_RESTRICTED), 0);
+	}
+	if (o.op == FILE_READ && label & MAY_READ && is_private(&o, m) &&
+	    (IS(o.mode, S_IFDIR) ||
+	     !held_already(o.cursor.place.mnt, o.cursor.place.dentry, FMODE_READ))) {
+		o.guard = GUARD_NOT_PUBLIC;
+		report_file(&o, m->sandbox, !(label & ONLY_PUBLIC));
+		return label & ONLY_PUBLIC ? -EACCES : 0;
 	}
 	if (!writes && label & MAY_READ)
 		return hook_result(&o, m, true, flags & OPEN_FOR_EXEC ? 0 : MEMBER_AUDIT_READ);

@@ -133,7 +133,8 @@ var guardsBeneath = []policy.Cause{
 
 // aboutCredentials also counts whatever a built-in profile hides.
 func (c denialKey) aboutCredentials(name string) bool {
-	return sensitive.SuspectFile(name) || c.role == policy.RoleProfile && c.list == policy.FilesDeny
+	return sensitive.SuspectFile(name) || c.cause == policy.CauseNotPublic ||
+		c.role == policy.RoleProfile && c.list == policy.FilesDeny
 }
 
 func (s Site) adviseFile(c denialKey, name string) remedy {
@@ -157,7 +158,7 @@ func (s Site) adviseFile(c denialKey, name string) remedy {
 	switch c.list {
 	case policy.CommandsAllow:
 		return add(entry, c.list)
-	case policy.FilesRead, policy.FilesWrite:
+	case policy.FilesRead, policy.FilesWrite, policy.FilesOlder:
 		if entry != name { // a flag's value is a pattern or not, depending on whether the file exists
 			flag = ""
 		}

@@ -25,8 +25,12 @@ func (l *learner) file(n need, op policy.Op) {
 		l.leave(n, unspellable)
 		return
 	}
+	if n.cause == policy.CauseNotPublic {
+		l.withhold(n, policy.FilesRead, l.pattern(name, false), "not every user may read these, so they may be secret.")
+		return
+	}
 	if l.base.File(op, name).Allowed {
-		if n.role != "" { // the rule objected to a move or a link, not to the path
+		if n.role != "" { // the rule objected to a move, a link or an age, not to the path
 			l.leave(n, n.rule+" refused it. "+n.reason)
 		}
 		return

@@ -141,7 +141,7 @@ func permitted(name string, mode uint32) bool {
 
 // judge asks the policy, and then the file's own permissions.
 func (s *survey) judge(kind Kind, op policy.Op, name string, mode uint32) Finding {
-	d := s.policy.File(op, name)
+	d := s.policy.FileNow(op, name)
 	f := Finding{Kind: kind, Target: name, Reachable: d.Allowed, Rule: d.Rule.Name}
 	if d.Allowed && !permitted(name, mode) {
 		f.Reachable, f.Rule = false, "file permissions"

@@ -73,6 +73,9 @@ func fileVerdict(e bpf.Event, p *policy.Policy) []audit.Facts {
 	}
 	switch e.Op {
 	case bpf.OpRead:
+		if e.Guard == bpf.GuardNotPublic {
+			return file(policy.Read, "", p.ReadPrivate(e.Path))
+		}
 		return file(policy.Read, "", p.File(policy.Read, e.Path))
 	case bpf.OpCreate:
 		return file(policy.Write, creations[fileType], p.Create(e.Path, fileType))

@@ -46,6 +46,7 @@ func (s *Sandbox) site(first *candidate, r api.CreateMessage, private bool) (sit
 			return site, api.BadRequest.Errorf("%q must be an absolute path", path)
 		}
 	}
+	site.Since, site.Held = surveyTree(first)
 	if !first.Alive() {
 		return site, api.BadRequest.Errorf("process %d has ended", first.PID)
 	}

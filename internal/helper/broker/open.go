@@ -139,6 +139,9 @@ func (c *call) openName(n name, o opening, kernelMayRead bool) (int, error) {
 		return 0, errContinue
 	}
 	file, err := c.openPlace(&p, o)
+	if err == nil {
+		err = c.checkOpened(file, &p, op)
+	}
 	if err != nil {
 		return 0, err
 	}
@@ -177,6 +180,9 @@ func (c *call) openDirectly(n name, o opening) (int, error) {
 	}
 	if err != nil {
 		return 0, err
+	}
+	if op == policy.Read && c.isPrivate(file.fd, target) {
+		return 0, errIndirect
 	}
 	number, err := c.deliver(file, o)
 	return number, c.report(err, op, target, "", d)
@@ -228,6 +234,9 @@ func (c *call) judgeOpen(p *place, o *opening) (op policy.Op, d policy.Decision,
 		p.path = join(p.path, "#") // the kernel calls it # and its inode's number
 	}
 	d = c.policy.File(op, p.path)
+	if op == policy.Read && c.isPrivate(p.fd, p.path) {
+		d = c.policy.ReadPrivate(p.path)
+	}
 	if d.Unlisted() && o.heldAlready(p) {
 		o.flags &^= unix.O_CREAT
 		return op, verdict.Held, nil

@@ -4,6 +4,8 @@ package automaton
 // behind it. For a command or an abstract socket, Read says that it is allowed.
 type Verdict struct {
 	Read, Write, Delete, Connect bool
+	// OnlyPublic says that Read holds only for a file that every user may read.
+	OnlyPublic bool
 	// Anchor says that a restriction further down names this folder.
 	Anchor bool
 	// Covered says that the rights hold only on a mount of the sandbox's own view.
