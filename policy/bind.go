@@ -16,6 +16,9 @@ import (
 // maxBound caps the rules after braces, places and symlinks have multiplied them.
 const maxBound = 5 * maxRules
 
+// bracesAdd is about how many more paths the built-in profiles have than entries.
+const bracesAdd = 200
+
 // Site is what a policy's paths are relative to.
 type Site struct {
 	Workspace string `json:"workspace"`
@@ -81,9 +84,10 @@ func (r *Rules) bind(site Site, more []Rule, inForce *Policy) (_ *Rules, warning
 		return nil, nil, errorf("--workspace", 0, "%q is not an absolute path", site.Workspace)
 	}
 	b := binder{rules: r, site: site, inForce: inForce, links: glob.Links{}, folders: map[string]syscall.Stat_t{}}
+	b.trails, b.caches = make([]trail, 0, len(r.List)+bracesAdd), map[int][]string{}
 	b.site.Workspace = b.links.Resolve(site.Workspace)
 	bound := *r
-	bound.List, bound.SetEnv = nil, maps.Clone(r.SetEnv)
+	bound.SetEnv = maps.Clone(r.SetEnv)
 	for name, value := range bound.SetEnv {
 		bound.SetEnv[name] = site.expandHome(strings.ReplaceAll(value, placePrivate, site.Private))
 	}
@@ -103,6 +107,7 @@ func (r *Rules) bind(site Site, more []Rule, inForce *Policy) (_ *Rules, warning
 	if err := b.addPrograms(writable); err != nil {
 		return nil, nil, err
 	}
+	bound.List = make([]Rule, 0, len(b.trails))
 	for _, t := range b.trails {
 		for i, step := range t.steps {
 			if why := b.distrust(t.rule, step.Link, writable); why != "" {

@@ -25,7 +25,7 @@ func (b *binder) followSetUp(setEnv map[string]string) error {
 	var restrictions, caches, allowances []Rule
 	for _, t := range b.trails {
 		switch {
-		case !b.isUsual(t.rule):
+		case !b.isUsual(t.rule) || !b.isMoved(t.rule):
 		case t.rule.Kind == FilesCache:
 			caches = append(caches, t.rule)
 		case widens(t.rule.Kind):
@@ -47,6 +47,13 @@ func (b *binder) followSetUp(setEnv map[string]string) error {
 		b.moveAllowance(rule, setEnv)
 	}
 	return nil
+}
+
+func (b *binder) isMoved(usual Rule) bool {
+	return slices.ContainsFunc(b.moves, func(move relocation) bool {
+		_, applies := move.apply(usual.Pattern)
+		return applies
+	})
 }
 
 // moveRestriction has a restriction cover each place that a variable gives, besides the usual one.

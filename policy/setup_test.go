@@ -125,7 +125,7 @@ func TestStrayVariablesAndLinksOpenNothing(t *testing.T) {
 		p := mustLoadAtHome(t, &Spec{Profile: "codex"}, site)
 		wantReal(t, p, site, "", closed)
 		wantNothingHidden(t, p)
-		if p.Covered(site.Home+"/notes") {
+		if p.Covered(site.Home + "/notes") {
 			t.Errorf("with %s, the home folder is a cache", stray)
 		}
 	}

@@ -44,9 +44,11 @@ func (b *binder) hasToolFor(folder string) bool {
 			return true
 		}
 	}
-	for _, t := range b.trails {
+	pattern := glob.Escape(folder)
+	for i := range b.trails {
+		t := &b.trails[i]
 		usual := t.rule.Pattern
-		if b.isUsual(t.rule) && t.end() == folder && b.links.Resolve(b.locate(usual)) == folder {
+		if t.steps[len(t.steps)-1].Pattern == pattern && b.isUsual(t.rule) && b.links.Resolve(b.locate(usual)) == folder {
 			return usual == usualCache || slices.ContainsFunc(toolsOf(usual), b.hasProgram)
 		}
 	}

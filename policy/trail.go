@@ -44,10 +44,15 @@ type binder struct {
 
 	trails []trail
 	size   int // of the trails, in bytes
+	// caches has the cache folders of each source, as they were written.
+	caches map[int][]string
 }
 
 func (b *binder) keep(rule Rule, steps ...glob.Step) {
 	b.trails = append(b.trails, trail{rule, steps})
+	if rule.Kind == FilesCache {
+		b.caches[rule.Source] = append(b.caches[rule.Source], steps[0].Pattern)
+	}
 	for _, s := range steps {
 		b.size += len(s.Pattern)
 	}

@@ -121,6 +121,11 @@ func (r *Rules) isMoot(rule Rule, covers []Rule) bool {
 
 // mayOverlap reports whether two patterns could name the same file, or one a folder above the other's.
 func mayOverlap(a, b string) bool {
+	if aName, plain := glob.Literal(a); plain { // as most are
+		if bName, plain := glob.Literal(b); plain {
+			return glob.Within(aName, bName) || glob.Within(bName, aName)
+		}
+	}
 	as, bs := glob.Components(a), glob.Components(b)
 	for i := range min(len(as), len(bs)) {
 		aName, aPlain := glob.Literal(as[i])

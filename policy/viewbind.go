@@ -16,7 +16,7 @@ import (
 // bindView decides what becomes of each scratch and cache rule among bound ones: a cover, an allowance for the real
 // folder, or nothing. It then marks the allowances that are real inside a cover.
 func (b *binder) bindView(bound []Rule) ([]Rule, error) {
-	var list []Rule
+	list := make([]Rule, 0, len(bound))
 	for _, rule := range bound {
 		if !rule.Kind.coversFolder() {
 			list = append(list, rule)
@@ -37,7 +37,8 @@ func (b *binder) bindView(bound []Rule) ([]Rule, error) {
 }
 
 // markReal finds the allowances that are for the host's own files although they lie in one of covers.
-func (b *binder) markReal(list, covers []Rule) (marked []Rule) {
+func (b *binder) markReal(list, covers []Rule) []Rule {
+	marked := make([]Rule, 0, len(list))
 	for _, rule := range list {
 		cover, covered := innermost(covers, rule)
 		rule.Real = covered && b.isReal(rule, cover)
@@ -183,7 +184,8 @@ func (b *binder) share(rule Rule, folder string, bound []Rule) ([]Rule, error) {
 }
 
 // withoutNeedlessCovers leaves out a cover that is there already, or lies directly in one of its own kind.
-func (b *binder) withoutNeedlessCovers(list []Rule) (left []Rule) {
+func (b *binder) withoutNeedlessCovers(list []Rule) []Rule {
+	left := make([]Rule, 0, len(list))
 	bounds := slices.DeleteFunc(slices.Clone(list), func(rule Rule) bool {
 		return !rule.Kind.coversFolder() && (!rule.Kind.opens() || !b.isOwn(rule))
 	})
@@ -259,8 +261,7 @@ func (b *binder) movedCaches(bound []Rule) (more []Rule) {
 
 // isCached reports whether an allowance for reading lies in one of its own file's caches.
 func (b *binder) isCached(read trail) bool {
-	return read.rule.Kind == FilesRead && slices.ContainsFunc(b.trails, func(cache trail) bool {
-		return cache.rule.Kind == FilesCache && cache.rule.Source == read.rule.Source &&
-			glob.Within(read.steps[0].Pattern, cache.steps[0].Pattern)
+	return read.rule.Kind == FilesRead && slices.ContainsFunc(b.caches[read.rule.Source], func(cache string) bool {
+		return glob.Within(read.steps[0].Pattern, cache)
 	})
 }

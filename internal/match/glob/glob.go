@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 )
 
@@ -14,9 +15,20 @@ const (
 	special         = `*?[]{}\`
 )
 
+// hasSpecial is asked of each name in each rule, and is several times as quick as [strings.ContainsAny].
+func hasSpecial(s string) bool {
+	for i := range len(s) {
+		switch s[i] {
+		case '*', '?', '[', ']', '{', '}', '\\':
+			return true
+		}
+	}
+	return false
+}
+
 // Escape returns the pattern that matches path and no other.
 func Escape(path string) string {
-	if !strings.ContainsAny(path, special) {
+	if !hasSpecial(path) {
 		return path
 	}
 	var b strings.Builder
@@ -31,7 +43,7 @@ func Escape(path string) string {
 
 // Literal returns the one name that pattern matches, if it has no wildcard.
 func Literal(pattern string) (string, bool) {
-	if !strings.ContainsAny(pattern, `*?[\`) {
+	if !hasSpecial(pattern) {
 		return pattern, true
 	}
 	var b strings.Builder
@@ -58,7 +70,7 @@ func LiteralPrefix(pattern string) string {
 
 // Components splits a path or a pattern at its slashes.
 func Components(path string) []string {
-	return strings.FieldsFunc(path, func(r rune) bool { return r == '/' })
+	return slices.DeleteFunc(strings.Split(path, "/"), func(name string) bool { return name == "" })
 }
 
 // Expand returns pattern once for each choice among its {a,b} groups.

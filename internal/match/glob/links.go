@@ -1,11 +1,13 @@
 package glob
 
 import (
+	"errors"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 )
 
 const maxLinks = 40 // as in the kernel
@@ -13,17 +15,37 @@ const maxLinks = 40 // as in the kernel
 // Step is one spelling of a pattern, or none, and the symlink that was followed to get it.
 type Step struct{ Pattern, Link string }
 
-// Links remembers symlinks' targets, and "" for other names.
-type Links map[string]string
+// Links remembers what names are.
+type Links map[string]seen
 
+type seen struct {
+	target  string // if it is a symlink
+	missing bool
+}
+
+// target returns where a name leads, or "" if it is no symlink.
 func (c Links) target(name string) string {
-	target, ok := c[name]
+	s, known := c[name]
 	// What the links of /proc mean depends on who asks.
-	if !ok && !strings.HasPrefix(name, "/proc/") {
-		target, _ = os.Readlink(name)
-		c[name] = target
+	if known || strings.HasPrefix(name, "/proc/") {
+		return s.target
 	}
-	return target
+	s.missing = c[path.Dir(name)].missing
+	if !s.missing {
+		var err error
+		s.target, err = os.Readlink(name)
+		s.missing = errors.Is(err, syscall.ENOENT)
+	}
+	c[name] = s
+	return s.target
+}
+
+// child is [path.Join] for a clean folder and one name.
+func child(dir, name string) string {
+	if dir == "/" || strings.HasSuffix(name, ".") {
+		return path.Join(dir, name)
+	}
+	return dir + "/" + name
 }
 
 // Follow returns an absolute pattern, cleaned, and then what it becomes as each symlink before
@@ -34,6 +56,10 @@ func (c Links) Follow(pattern string) []Step {
 	var link string // the last that was followed
 	dir, todo := "/", Components(pattern)
 	emit := func() {
+		if len(todo) == 0 {
+			steps = append(steps, Step{Escape(dir), link})
+			return
+		}
 		rest := slices.DeleteFunc(slices.Clone(todo), func(c string) bool { return c == "." })
 		for len(rest) > 0 && rest[len(rest)-1] == "**" {
 			rest = rest[:len(rest)-1] // a path covers its subtree anyway
@@ -49,7 +75,7 @@ func (c Links) Follow(pattern string) []Step {
 		if !plain {
 			break
 		}
-		next := path.Join(dir, name)
+		next := child(dir, name)
 		target := c.target(next)
 		if target == "" || len(steps) == maxLinks {
 			dir, todo = next, todo[1:]
@@ -78,6 +104,9 @@ func Resolve(name string) string { return Links{}.Resolve(name) }
 
 // MatchName reports whether one component of a checked pattern matches a name.
 func MatchName(component, name string) bool {
+	if !hasSpecial(component) {
+		return component == name
+	}
 	matched, _ := path.Match(goGlob(component), name)
 	return matched
 }
