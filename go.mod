@@ -26,11 +26,13 @@ require (
 	golang.org/x/text v0.45.0
 	golang.org/x/time v0.16.0
 	kernel.org/pub/linux/libs/security/libcap/psx v1.2.78
+	software.sslmate.com/src/go-pkcs12 v0.8.0
 )
 
 require (
 	github.com/cpuguy83/go-md2man/v2 v2.0.6 // indirect
 	github.com/russross/blackfriday/v2 v2.1.0 // indirect
+	golang.org/x/crypto v0.60.0 // indirect
 )
 
 require (

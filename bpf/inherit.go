@@ -42,6 +42,7 @@ func (k *Kernel) inherit() error {
 			s := owner(id)
 			s.rules, s.spare = s.spare, s.rules
 		}),
+		each(k.maps.Diversions, func(key obj.NetDiversionKey, to uint16) { owner(key.Sandbox).diversions[key] = to }),
 		each(k.maps.Ranges, func(key obj.NetRangeKey, group obj.NetGroup) { set(key.Rules).ranges[key] = group }),
 		each(k.maps.Hosts, func(key obj.NetHostKey, group obj.NetGroup) { set(key.Rules).hosts[key] = group }),
 		each(k.maps.Ports, func(key obj.NetPortKey, verdict uint8) {

@@ -3,6 +3,8 @@ package bpf
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 
 	"github.com/cilium/ebpf"
@@ -42,6 +44,7 @@ type Sandbox struct {
 	table, execTable uint64
 	// The network rules that are in force, and room for the next.
 	rules, spare *ruleSet
+	diversions   map[obj.NetDiversionKey]uint16
 }
 
 // claim returns the inherited sandbox with an id, or a new one.
@@ -49,7 +52,10 @@ func (k *Kernel) claim(id uint64) *Sandbox {
 	if s := k.inherited[id]; s != nil {
 		return s
 	}
-	return &Sandbox{k: k, id: id, rules: newRuleSet(id), spare: newRuleSet(id | secondSet)}
+	return &Sandbox{
+		k: k, id: id, rules: newRuleSet(id), spare: newRuleSet(id | secondSet),
+		diversions: map[obj.NetDiversionKey]uint16{},
+	}
 }
 
 // Add puts a sandbox in the maps. Until it has succeeded, the cgroup can make no IP socket. Even
@@ -133,7 +139,7 @@ func (s *Sandbox) Remove() error {
 	s.removed = true
 	m := &s.k.maps
 	err := errors.Join(deleteAll(m.Members, s.cgroups), s.rules.erase(m), s.spare.erase(m),
-		deleteAll(m.Flipped, []uint64{s.id}))
+		deleteAll(m.Flipped, []uint64{s.id}), deleteAll(m.Diversions, slices.Collect(maps.Keys(s.diversions))))
 	s.k.dropTable(s.table)
 	s.k.dropTable(s.execTable)
 	if s.usesSysExit {

@@ -33,6 +33,8 @@ type Site struct {
 	View ViewMode `json:"view,omitempty"`
 	// Private is the sandbox's own folder, if [Rules.NeedsPrivate].
 	Private string `json:"private,omitempty"`
+	// Trust is the folder of the certificates that the sandbox needs for its private registries, if it has any.
+	Trust string `json:"trust,omitempty"`
 	// Client is the agentctl program, which can always be executed.
 	Client string `json:"client,omitempty"`
 	// Socket is the abstract socket on which it asks about its own sandbox.
@@ -200,6 +202,9 @@ func (r *Rules) siteRules(site Site) (rules []Rule) {
 	}
 	for _, dir := range site.Internal {
 		add(FilesDeny, dir, "This belongs to agentd itself.")
+	}
+	if site.Trust != "" {
+		add(FilesRead, site.Trust, "")
 	}
 	if site.Socket != "" {
 		add(SocketsAllow, site.Socket, "")

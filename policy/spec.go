@@ -39,6 +39,8 @@ type Spec struct {
 	// ReadFiles leaves these for CredentialValues.
 	credentials []Credential
 	setEnv      map[string]string
+	// ReadFiles leaves this for AllowsHosts.
+	allowsHosts bool
 }
 
 // ReadFiles fills r.Files from the file system, and reports the first mistake in them.
@@ -49,6 +51,7 @@ func (r *Spec) ReadFiles() error {
 	top, err := l.loadSpec()
 	if err == nil {
 		r.credentials, r.setEnv = l.rules.Credentials, top.setEnv
+		r.allowsHosts = l.rules.has(NetworkAllow)
 	}
 	return err
 }

@@ -18,6 +18,13 @@ type NetAddress struct {
 	Byte [16]uint8
 }
 
+type NetDiversionKey struct {
+	_          structs.HostLayout
+	Sandbox    uint64
+	Remote     NetAddress
+	RemotePort uint64
+}
+
 type NetDoomedSocket struct {
 	_          structs.HostLayout
 	Cookie     uint64
@@ -231,6 +238,7 @@ const (
 const (
 	NetMapBacklogs           = "backlogs"
 	NetMapBuffers            = "buffers"
+	NetMapDiversions         = "diversions"
 	NetMapEvents             = "events"
 	NetMapExchanges          = "exchanges"
 	NetMapFlipped            = "flipped"
@@ -325,6 +333,7 @@ type NetProgramSpecs struct {
 type NetMapSpecs struct {
 	Backlogs       *ebpf.MapSpec `ebpf:"backlogs"`
 	Buffers        *ebpf.MapSpec `ebpf:"buffers"`
+	Diversions     *ebpf.MapSpec `ebpf:"diversions"`
 	Events         *ebpf.MapSpec `ebpf:"events"`
 	Exchanges      *ebpf.MapSpec `ebpf:"exchanges"`
 	Flipped        *ebpf.MapSpec `ebpf:"flipped"`
@@ -375,6 +384,7 @@ func (o *NetObjects) Close() error {
 type NetMaps struct {
 	Backlogs       *ebpf.Map `ebpf:"backlogs"`
 	Buffers        *ebpf.Map `ebpf:"buffers"`
+	Diversions     *ebpf.Map `ebpf:"diversions"`
 	Events         *ebpf.Map `ebpf:"events"`
 	Exchanges      *ebpf.Map `ebpf:"exchanges"`
 	Flipped        *ebpf.Map `ebpf:"flipped"`
@@ -398,6 +408,7 @@ func (m *NetMaps) Close() error {
 	return _NetClose(
 		m.Backlogs,
 		m.Buffers,
+		m.Diversions,
 		m.Events,
 		m.Exchanges,
 		m.Flipped,

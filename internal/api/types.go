@@ -12,6 +12,7 @@ import (
 
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/text"
+	"github.com/agentd/agentd/internal/text/logins"
 	"github.com/agentd/agentd/landlock"
 	"github.com/agentd/agentd/policy"
 	"github.com/agentd/agentd/seccomp"
@@ -51,6 +52,9 @@ type CreateMessage struct {
 	// hands them to the sandbox's proxy, and keeps none. An empty one leaves an optional credential to
 	// the env rules.
 	Credentials map[string]string `json:"credentials,omitempty"`
+	// Registries holds the logins that the user's tools have for package registries. The daemon hands those whose
+	// host the policy allows to the proxy, and keeps none.
+	Registries logins.Found `json:"registries,omitzero"`
 }
 
 // Joined answers a [CreateMessage] or a [JoinMessage].
@@ -62,6 +66,8 @@ type Joined struct {
 	// environment itself, so that the daemon sees no secret but the credentials.
 	Confinement *Confinement  `json:"confinement,omitempty"`
 	Environment *policy.Rules `json:"environment,omitempty"`
+	// JavaStore is the file of certificates that the caller is to add to the options of Maven and Gradle, if any.
+	JavaStore string `json:"java_store,omitempty"`
 }
 
 // Confinement is what a process must do to itself.

@@ -20,21 +20,21 @@ type launcher struct {
 	*launch.Child
 	client    *api.Client
 	args, env []string
-	dir       string // empty for the current folder
+	as        *identity.User // nil for the caller
+	dir       string         // empty for the current folder
 }
 
 func startLauncher(client *api.Client, args []string, user api.User, changeUser bool) (l *launcher, err error) {
 	l = &launcher{client: client, args: args, env: os.Environ()}
-	var as *identity.User
 	if changeUser {
-		as = &identity.User{UID: user.UID, GID: user.GID, Groups: user.Groups}
+		l.as = &identity.User{UID: user.UID, GID: user.GID, Groups: user.Groups}
 		l.env = slices.DeleteFunc(l.env, func(entry string) bool { return strings.HasPrefix(entry, "SUDO_") })
 		l.unsetenv("MAIL")
 		l.setenv("HOME", user.Home)
 		l.setenv("USER", user.Name)
 		l.setenv("LOGNAME", user.Name)
 	}
-	l.Child, err = launch.Start(as)
+	l.Child, err = launch.Start(l.as)
 	return l, err
 }
 
@@ -60,6 +60,9 @@ func (l *launcher) confine(joined api.Joined) error {
 	if len(joined.Sandbox.Credentials) > 0 {
 		l.bypassProxies()
 	}
+	if joined.JavaStore != "" {
+		l.trustInJava(joined.JavaStore)
+	}
 	listener, err := l.Confine(*joined.Confinement, l.args, l.env, l.dir)
 	if err == nil {
 		_, err = l.client.Listener(joined.Sandbox.ID, api.ListenerMessage{PID: l.PID, FD: listener})
@@ -84,11 +87,7 @@ func (l *launcher) withhold(values map[string]string) error {
 // bypassProxies keeps clients from sending a credential's local URL to an HTTP proxy.
 func (l *launcher) bypassProxies() {
 	const local = "127.0.0.1"
-	values := map[string]string{}
-	for _, entry := range l.env {
-		name, value, _ := strings.Cut(entry, "=")
-		values[name] = value
-	}
+	values := l.variables()
 	if cmp.Or(values["http_proxy"], values["HTTP_PROXY"], values["all_proxy"], values["ALL_PROXY"]) == "" {
 		return
 	}

@@ -81,9 +81,13 @@ func (l *launcher) create(f *policyFlags, name, home string) (api.Joined, error)
 	if err := l.withhold(values); err != nil {
 		return api.Joined{}, err
 	}
+	registries, err := l.findLogins(&f.input, home)
+	if err != nil {
+		return api.Joined{}, err
+	}
 	return l.client.Create(api.CreateMessage{
 		JoinMessage: l.joinCall(), Name: name, Policy: f.input, Workspace: f.workspace, Home: home,
-		Env: policy.SiteVariables(l.env), Client: ownPath(), Credentials: values,
+		Env: policy.SiteVariables(l.env), Client: ownPath(), Credentials: values, Registries: registries,
 	})
 }
 

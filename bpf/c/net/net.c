@@ -8,6 +8,7 @@
  * sent is what was judged. A UDP socket's connect() is not judged, because programs call it just
  * to learn a route.
  */
+#include "divert.h"
 #include "dns.h"
 
 #define ECONNREFUSED 111
@@ -51,13 +52,14 @@ static __always_inline int judge_address(struct bpf_sock_addr *ctx, bool ipv6, b
 	enum admission admitted;
 	enum receiver who;
 	bool allowed, is_local;
+	__be16 *proxy_port;
 
 	if (!state)
 		return REFUSE;
-	if (state->proxy)
-		return ALLOW;
 	f.udp = ctx->protocol == IPPROTO_UDP;
 	f.local = loopback_like(&f.remote);
+	if (state->proxy)
+		return proxy_may_reach(ctx, state->sandbox, &f, is_loopback(&f.remote));
 	if (f.remote_port == DNS_PORT)
 		return steer_query(ctx, ipv6, state, &f);
 	if (f.udp && !sending)
@@ -79,6 +81,11 @@ static __always_inline int judge_address(struct bpf_sock_addr *ctx, bool ipv6, b
 	/* No rule counts for these. So the sandbox's own server never gets a name check. */
 	if (who == RECEIVER_OWN || who == RECEIVER_FOREIGN_PROXY)
 		admitted = NOT_ADMITTED;
+	proxy_port = diversion_of(state->sandbox, &f);
+	if (proxy_port && !*proxy_port) {
+		admitted = NOT_ADMITTED;
+		who = RECEIVER_OTHER;
+	}
 	state->by_receiver = !admitted;
 	state->dns_port = 0; /* a socket can be connected again */
 	allowed = (admitted || who == RECEIVER_OWN) && begin_stream(ctx->sk, &f, admitted);
@@ -88,6 +95,8 @@ static __always_inline int judge_address(struct bpf_sock_addr *ctx, bool ipv6, b
 	/* Whoever waits for their own server to come up expects the usual error until it has. */
 	if (!allowed && who == RECEIVER_NONE)
 		bpf_set_retval(-ECONNREFUSED);
+	if (allowed && admitted && proxy_port)
+		divert(ctx, ipv6, state, *proxy_port);
 	return allowed;
 }
 
@@ -131,7 +140,8 @@ int on_egress(struct __sk_buff *skb)
 	if (!state)
 		return REFUSE;
 	if (state->proxy)
-		return ALLOW;
+		return proxy_may_reach(skb, state->sandbox, &p.flow,
+				       skb->ifindex == LOOPBACK_DEVICE);
 	/* connect() saw the address before any NAT, which is the one that rules name. */
 	if (!p.flow.udp && !state->by_receiver)
 		return ALLOW;

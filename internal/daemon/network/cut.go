@@ -65,6 +65,8 @@ func (s *Sandbox) findStale(old, p *policy.Policy) Stale {
 		// The kernel does not say who began a connection.
 		accepted := wasPeer && !k.UDP && listening[local.Port()]
 		switch {
+		case narrowed && s.isDiverted(remote):
+			r.why = narrowedPastProxy
 		case !r.why.Allowed:
 		case wasPeer && !isPeer && (accepted || !allowedBefore && !addr.IsLoopback()):
 			r.why = notAPeer

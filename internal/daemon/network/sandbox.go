@@ -1,6 +1,7 @@
 package network
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"strconv"
@@ -31,11 +32,12 @@ type Config struct {
 
 // Sandbox is one sandbox's network.
 type Sandbox struct {
-	config  Config
-	host    *Host
-	gate    gate
-	names   *resolver.Client
-	unnamed unnamed
+	config     Config
+	host       *Host
+	gate       gate
+	names      *resolver.Client
+	unnamed    unnamed
+	diversions []Diversion
 }
 
 // gate is the two layers.
@@ -101,6 +103,9 @@ func (s *Sandbox) KnownAs(addr netip.Addr) []string { return s.names.KnownAs(add
 // Change switches each layer from old to next in one step. In between, only what both allow gets through. It calls
 // switched as soon as next holds, and returns the connections that are still to be cut.
 func (s *Sandbox) Change(old, next *policy.Policy, switched func()) (stale Stale, err error) {
+	if err := s.divertUnder(next); err != nil {
+		return stale, errors.Join(err, s.divertUnder(old))
+	}
 	err = s.names.Change(next, func(open map[netip.Addr][]policy.Ports) error {
 		if err := s.gate.first.Change(next, open); err != nil {
 			return fmt.Errorf("change the network rules: %w", err)
@@ -111,7 +116,10 @@ func (s *Sandbox) Change(old, next *policy.Policy, switched func()) (stale Stale
 		stale = s.findStale(old, next)
 		return nil
 	})
-	return stale, err
+	if err != nil {
+		return stale, errors.Join(err, s.divertUnder(old))
+	}
+	return stale, nil
 }
 
 // Concerns reports whether an event of the kernel is one for [Sandbox.Report].

@@ -53,11 +53,12 @@ type Client struct {
 	store store
 
 	// writing is held while the gate and the book change.
-	writing sync.Mutex
-	closed  bool
-	hosts   atomic.Pointer[hosts] // as the book has it
-	sweeper *time.Timer
-	sweepAt time.Time // zero while nothing is due to close
+	writing  sync.Mutex
+	closed   bool
+	hosts    atomic.Pointer[hosts] // as the book has it
+	sweeper  *time.Timer
+	sweepAt  time.Time // zero while nothing is due to close
+	observer Observer
 
 	// mu is held as well while the book changes, so that its readers never wait for the gate.
 	mu   sync.Mutex
@@ -150,6 +151,9 @@ func (c *Client) admitLocked(e entry) (d policy.Decision, err error) {
 	if !e.Pinned {
 		c.sweepBy(e.Closes)
 	}
+	if err := c.tell(&e); err != nil {
+		return d, err
+	}
 	return d, c.gate.Open(e.Addr, e.ports)
 }
 
@@ -167,6 +171,9 @@ func (c *Client) Change(p *policy.Policy, apply func(open map[netip.Addr][]polic
 		entries = append(entries, &e)
 	}
 	b := allowedBook(entries, p)
+	if err := c.tellAll(b); err != nil {
+		return err
+	}
 	if err := apply(b.open()); err != nil {
 		return err
 	}

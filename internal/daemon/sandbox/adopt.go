@@ -79,7 +79,7 @@ func (m *Manager) adopt() ([]*Sandbox, error) {
 
 // restore readies a sandbox whose record was found, or says why its rules would not hold.
 func (s *Sandbox) restore() (err error) {
-	if _, err := s.groups.ids(len(s.record.Routes) > 0); err != nil {
+	if _, err := s.groups.ids(s.record.HasProxy()); err != nil {
 		return fmt.Errorf("one of its cgroups is missing: %w", err)
 	}
 	if s.engine, err = s.m.engines.Adopt(s.record.Engine); err != nil {
@@ -106,7 +106,7 @@ func (s *Sandbox) resume() {
 	case s.helpers.broker == nil:
 		s.End(s.helpers.whyGone("its broker died", ""))
 		return
-	case len(s.record.Routes) > 0 && s.helpers.proxy == nil:
+	case s.record.HasProxy() && s.helpers.proxy == nil:
 		s.End("The sandbox was ended because " + proxyDied + ".")
 		return
 	}
@@ -114,6 +114,9 @@ func (s *Sandbox) resume() {
 	err := s.life.do(func() error {
 		if err := s.listenInside(); err != nil {
 			s.events.Add(events.Lifecycle(audit.OpLeftover, "", fmt.Sprintf("agentctl will not work inside: %v.", err)))
+		}
+		if err := s.network.Divert(s.record.Registries.Diversions); err != nil {
+			return fmt.Errorf("its registries could not be led to its proxy: %w", err)
 		}
 		if err := s.rules.Resume(); err != nil {
 			return fmt.Errorf("a change of its rules could not be completed: %w", err)

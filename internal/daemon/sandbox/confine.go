@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -105,6 +106,10 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 		go m.tree.ExpectMoves()
 	}
 
+	reachable, err := s.reachableLogins(first, r.Registries.Logins, rules)
+	if err != nil {
+		return nil, err
+	}
 	// A rule that cannot hold here stops the start. Nothing falls back to a weaker policy.
 	if warnings, err = s.bind(rules, first.mode); err != nil {
 		return nil, err
@@ -115,6 +120,10 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 	routes, unserved, err := chooseCredentials(record, first, r)
 	if err != nil {
 		return nil, api.BadPolicy.Errorf("%v", err)
+	}
+	registries, unused, err := s.chooseRegistries(reachable, r.Registries.Trust)
+	if err != nil {
+		return nil, err
 	}
 	description := fmt.Sprintf("Sandbox %s of uid %d", cmp.Or(record.Name, record.ID), record.User.UID)
 	if err := m.tree.Register(s.groups.broker, description, m.folder.Pins(), record.Limiters, inherited); err != nil {
@@ -141,7 +150,7 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 	if err := s.limits.each(m.tree.Prepare); err != nil {
 		return nil, err
 	}
-	if len(routes) > 0 {
+	if record.HasProxy() {
 		if err := s.groups.proxy.Create(); err != nil {
 			return nil, err
 		}
@@ -157,12 +166,15 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 		return nil, err
 	}
 	// The values of credentials go to the proxy and nowhere else. It reads files and runs commands as the user.
-	if len(routes) > 0 {
-		if err := s.helpers.startProxy(routes, s.groups.workID); err != nil {
+	if record.HasProxy() {
+		if err := s.helpers.startProxy(routes, registries, s.groups.workID); err != nil {
+			return nil, err
+		}
+		if err := s.network.Divert(record.Registries.Diversions); err != nil {
 			return nil, err
 		}
 	}
-	return append(warnings, unserved...), s.helpers.enlist(inherited)
+	return slices.Concat(warnings, unserved, unused), s.helpers.enlist(inherited)
 }
 
 // bind ties the rules to the file system, compiles them and makes the plan. Symlinks are resolved, and the

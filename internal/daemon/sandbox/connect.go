@@ -15,7 +15,7 @@ import (
 // listen for its events. An adopted sandbox passes through here too.
 func (s *Sandbox) connect() error {
 	m, record := s.m, &s.record
-	ids, err := s.groups.ids(len(record.Routes) > 0)
+	ids, err := s.groups.ids(record.HasProxy())
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,14 +12,11 @@ import (
 	"github.com/agentd/agentd/internal/daemon/state"
 	"github.com/agentd/agentd/internal/helper/proxy"
 	"github.com/agentd/agentd/internal/helper/relay"
+	"github.com/agentd/agentd/internal/text/settings"
 	"github.com/agentd/agentd/policy"
 )
 
-const (
-	// placeholder is the same in every sandbox, since some agents ask about each key that is new to them.
-	placeholder = "agentd-placeholder-not-a-secret"
-	proxyDied   = "its credentials' proxy died"
-)
+const proxyDied = "its credentials' proxy died"
 
 // chooseCredentials returns those that the proxy is to serve, and enters them in the record.
 func chooseCredentials(
@@ -52,32 +50,36 @@ func chooseCredentials(
 
 // startProxy returns once the proxy has every value, and listens for the cgroup whose id is work. The network layers
 // know the proxy's own by now.
-func (h *helpers) startProxy(routes []proxy.Route, work uint64) error {
+func (h *helpers) startProxy(routes []proxy.Route, registries proxy.Registries, work uint64) error {
 	user := h.record.User
 	config := proxy.Config{
 		UID: user.UID, GID: user.GID, Groups: user.Groups, Own: h.m.brokerUID, Cgroup: work, Routes: routes,
-		Env: []string{"HOME=" + user.Home, "USER=" + user.Name, "PATH=" + policy.ToolPath},
+		Registries: registries,
+		Env:        []string{"HOME=" + user.Home, "USER=" + user.Name, "PATH=" + policy.ToolPath},
 	}
 	for _, name := range []string{"SSL_CERT_FILE", "SSL_CERT_DIR"} {
 		if value := h.record.Site.Env[name]; value != "" {
 			config.Env = append(config.Env, name+"="+value)
 		}
 	}
-	ports, err := proxy.Start(h.m.proxy, h.dir, string(h.groups.proxy), config)
+	ready, err := proxy.Start(h.m.proxy, h.dir, string(h.groups.proxy), config)
 	if _, mistake := errors.AsType[*policy.Error](err); mistake {
 		return api.BadPolicy.Errorf("%v", err)
 	}
 	if err != nil {
 		return fmt.Errorf("start the credentials' proxy: %w", err)
 	}
-	for i, port := range ports {
+	for i, port := range ready.Ports {
 		h.record.Routes[i].Port = port
+	}
+	if err := h.takeRegistries(ready); err != nil {
+		return err
 	}
 	return errors.Join(h.m.folder.Save(h.record), h.dialProxy())
 }
 
 func (h *helpers) dialProxy() (err error) {
-	if len(h.record.Routes) > 0 {
+	if h.record.HasProxy() {
 		h.proxy, err = relay.Dial(h.dir, proxy.Role, h.events.Add)
 	}
 	return err
@@ -92,10 +94,11 @@ func (h *helpers) proxyGone() <-chan struct{} {
 }
 
 // proxyVariables returns what leads a launched command to the proxy.
-func proxyVariables(routes []state.Route) map[string]string {
+func proxyVariables(record *state.Record) map[string]string {
 	set := map[string]string{}
-	for _, r := range routes {
-		set[r.Env] = placeholder
+	maps.Copy(set, record.Registries.Variables)
+	for _, r := range record.Routes {
+		set[r.Env] = settings.Placeholder
 		set[r.URLEnv] = "http://127.0.0.1:" + strconv.Itoa(int(r.Port))
 	}
 	return set

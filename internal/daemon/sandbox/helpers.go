@@ -101,7 +101,7 @@ func (h *helpers) startTether(first *candidate) error {
 }
 
 func (h *helpers) cgroups() []cgroup.Group {
-	if len(h.record.Routes) > 0 {
+	if h.record.HasProxy() {
 		return []cgroup.Group{h.groups.broker, h.groups.proxy}
 	}
 	return []cgroup.Group{h.groups.broker}
@@ -149,7 +149,7 @@ func (h *helpers) leave() {
 
 func (h *helpers) kill() (err error) {
 	_ = h.groups.broker.StartKill() // it takes a while to go; erasing the sandbox kills it again, and waits
-	if len(h.record.Routes) > 0 {
+	if h.record.HasProxy() {
 		err = h.groups.proxy.Kill()
 	}
 	// The tether would wait a long time if nothing was attached after all.

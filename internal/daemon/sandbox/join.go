@@ -49,7 +49,8 @@ func (s *Sandbox) join(n *candidate) (joined api.Joined, err error) {
 	if n.mode == api.Launch {
 		op = audit.OpExec
 		joined.Confinement = &how
-		joined.Environment = s.policy().EnvRules(proxyVariables(s.record.Routes))
+		joined.Environment = s.policy().EnvRules(proxyVariables(&s.record))
+		joined.JavaStore = s.record.Registries.JavaStore
 		err = s.launchers.expect(n.Process)
 	} else {
 		joined.Warnings, err = s.attach(n, how)

@@ -31,6 +31,7 @@ import (
 //	sandboxes/ID/   a sandbox's record, its requests, the addresses that it has looked up, and its helpers' sockets
 //	layers/         what sandboxes have written to their cache folders
 //	private/ID/     a sandbox's own folder, if its policy has one
+//	trust/ID/       the certificates that a sandbox's tools trust, if its proxy serves registries
 type Folder struct {
 	Dir string
 	// Lock keeps other daemons out for as long as it is open, in this process or a child.
@@ -49,7 +50,7 @@ func Open(dir string) (*Folder, error) {
 	f := &Folder{Dir: glob.Resolve(dir)}
 	// Users pass through to their sandboxes' private folders.
 	err = errors.Join(os.MkdirAll(f.Dir, 0o755), os.MkdirAll(f.Private(""), 0o711), os.MkdirAll(f.Sandbox(""), 0o700))
-	if err != nil {
+	if err := errors.Join(err, os.MkdirAll(f.Trust(""), 0o711)); err != nil {
 		return nil, fmt.Errorf("make the state folder: %w", err)
 	}
 	var stat unix.Stat_t
@@ -86,6 +87,9 @@ func (f *Folder) Sandbox(id string) string { return filepath.Join(f.Dir, "sandbo
 
 // Private is what a sandbox's policy calls $PRIVATE.
 func (f *Folder) Private(id string) string { return filepath.Join(f.Dir, "private", id) }
+
+// Trust holds the certificates for a sandbox's registries.
+func (f *Folder) Trust(id string) string { return filepath.Join(f.Dir, "trust", id) }
 
 func (f *Folder) record(id string) string { return filepath.Join(f.Sandbox(id), "record.json") }
 func (f *Folder) running() string         { return filepath.Join(f.Dir, "running") }
@@ -159,6 +163,9 @@ func (f *Folder) Erase(tree cgroup.Tree, id string, limiters []cgroup.Limiter) e
 		if err := limiter.Group.Remove(); err != nil {
 			return err
 		}
+	}
+	if err := os.RemoveAll(f.Trust(id)); err != nil {
+		return err
 	}
 	return errors.Join(removeTree(f.Private(id)), removeTree(f.Sandbox(id)))
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/audit/store"
 	"github.com/agentd/agentd/internal/daemon/engine"
+	"github.com/agentd/agentd/internal/daemon/network"
 	"github.com/agentd/agentd/internal/helper/broker"
 	"github.com/agentd/agentd/internal/linux/cgroup"
 	"github.com/agentd/agentd/policy"
@@ -43,6 +44,8 @@ type Record struct {
 	Site policy.Site `json:"site"`
 	// Routes are the credentials that its proxy serves. Their values are only in that process.
 	Routes []Route `json:"routes,omitempty"`
+	// Registries are the private ones that its proxy serves.
+	Registries Registries `json:"registries,omitzero"`
 	// Withheld are the variables of the optional credentials that it started without.
 	Withheld []string `json:"withheld,omitempty"`
 
@@ -73,6 +76,18 @@ type Route struct {
 	URLEnv string `json:"url_env"`
 	Port   uint16 `json:"port"`
 }
+
+// Registries is what leads a sandbox's tools to its proxy.
+type Registries struct {
+	Diversions []network.Diversion `json:"diversions"`
+	// Variables are set for each command.
+	Variables map[string]string `json:"variables,omitempty"`
+	// JavaStore is the file of certificates for Java, unless no registry has TLS.
+	JavaStore string `json:"java_store,omitempty"`
+}
+
+// HasProxy reports whether the sandbox has credentials or private registries.
+func (r *Record) HasProxy() bool { return len(r.Routes) > 0 || len(r.Registries.Diversions) > 0 }
 
 // Change is a new policy on its way into force. It stays in the record until it has arrived, so that
 // the next daemon can finish what a crash cut short.

@@ -2,18 +2,15 @@ package proxy
 
 import (
 	"cmp"
-	"context"
 	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
-	"net/http"
 	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sys/unix"
 	"kernel.org/pub/linux/libs/security/libcap/psx"
@@ -27,6 +24,7 @@ import (
 // The proxy lies outside its sandbox's limits, so it has its own.
 const (
 	maxConnections = 512
+	maxStreams     = 32 // of one connection
 	maxHeader      = 64 << 10
 )
 
@@ -43,8 +41,8 @@ func Main() error {
 	helper.ShowName()
 	unix.CloseOnExec(controlFD)
 	events, failed := relay.NewQueue(), make(chan error, 1)
-	ports, err := serve(c, events, failed)
-	a := answer{Ports: ports}
+	ready, err := serve(c, events, failed)
+	a := answer{Ready: ready}
 	if err != nil {
 		a.Failure = err.Error()
 		a.Mistake, _ = errors.AsType[*policy.Error](err)
@@ -62,55 +60,52 @@ func Main() error {
 	return <-failed
 }
 
-// serve gets ready, in order, and leaves a server running for each route.
-func serve(c Config, events *relay.Queue, failed chan<- error) (ports []uint16, err error) {
+// serve gets ready, in order, and leaves a server running for each route and each registry.
+func serve(c Config, events *relay.Queue, failed chan<- error) (ready Ready, err error) {
 	// Privilege goes before any path that the user named is opened.
 	user := identity.User{UID: c.UID, GID: c.GID, Groups: c.Groups}
 	if err := user.BecomeProxy(c.Own, psx.Syscall6); err != nil {
-		return nil, fmt.Errorf("drop its privilege: %w", err)
+		return ready, fmt.Errorf("drop its privilege: %w", err)
 	}
 	for _, entry := range c.Env {
 		name, value, _ := strings.Cut(entry, "=")
 		if err := os.Setenv(name, value); err != nil {
-			return nil, err
+			return ready, err
 		}
 	}
+	sandbox := client{cgroup: c.Cgroup, open: new(atomic.Int32), record: events.Add}
 	// The certificates are read before the sandbox has a process that could change them.
+	if ready.Ports, err = serveCredentials(c.Routes, sandbox, failed); err != nil {
+		return ready, err
+	}
+	ready.RegistryPorts, ready.Trust, err = serveRegistries(c.Registries, sandbox, failed)
+	return ready, err
+}
+
+func serveCredentials(routes []Route, sandbox client, failed chan<- error) (ports []uint16, err error) {
+	if len(routes) == 0 {
+		return nil, nil
+	}
 	roots, err := x509.SystemCertPool()
 	if err != nil {
 		return nil, fmt.Errorf("read the trusted certificates: %w; check SSL_CERT_FILE and SSL_CERT_DIR", err)
 	}
-	forwarders, mistakes := make([]*forwarder, len(c.Routes)), make([]error, len(c.Routes))
+	forwarders, mistakes := make([]*forwarder, len(routes)), make([]error, len(routes))
 	var fetching sync.WaitGroup
-	for i, route := range c.Routes {
-		fetching.Go(func() { forwarders[i], mistakes[i] = newForwarder(route, roots, events.Add) })
+	for i, route := range routes {
+		fetching.Go(func() { forwarders[i], mistakes[i] = newForwarder(route, roots, sandbox.record) })
 	}
 	fetching.Wait()
 	if err := cmp.Or(mistakes...); err != nil {
 		return nil, err
 	}
-	var config net.ListenConfig
-	config.SetMultipathTCP(false) // the BPF programs know only TCP
-	open := new(atomic.Int32)
 	for _, f := range forwarders {
-		tcp, err := config.Listen(context.Background(), "tcp4", "127.0.0.1:0")
+		l, err := sandbox.listen(f.Address(), "credentials["+f.Env+"]")
 		if err != nil {
 			return nil, err
 		}
-		l := &listener{TCPListener: tcp.(*net.TCPListener), cgroup: c.Cgroup, open: open, record: f.recordReset}
-		if err := l.selfTest(); err != nil {
-			return nil, fmt.Errorf("ask the kernel whose a socket is (this needs CONFIG_INET_DIAG): %w", err)
-		}
-		server := &http.Server{
-			Handler: f, MaxHeaderBytes: maxHeader, ReadHeaderTimeout: time.Minute, DisableGeneralOptionsHandler: true,
-			ConnState: func(_ net.Conn, state http.ConnState) {
-				if state == http.StateClosed || state == http.StateHijacked {
-					open.Add(-1)
-				}
-			},
-		}
-		go func() { failed <- server.Serve(l) }()
-		ports = append(ports, endpoint(l.Addr()).Port())
+		go func() { failed <- l.server(f).Serve(l) }()
+		ports = append(ports, l.port())
 	}
 	return ports, nil
 }

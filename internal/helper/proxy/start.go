@@ -1,5 +1,6 @@
 // Package proxy lets a sandbox use credentials that it never holds. Each has a port on loopback, whose
-// requests go on to one host over TLS with a header set. forward.go is the place to start reading.
+// requests go on to one host over TLS with a header set. forward.go is the place to start reading, and registry.go for
+// the private registries, whose connections the kernel leads to such a port.
 package proxy
 
 import (
@@ -32,8 +33,9 @@ type Config struct {
 	// Cgroup is the id of the cgroup whose sockets are served.
 	Cgroup uint64
 	// Env is the environment of the proxy, and of its commands.
-	Env    []string
-	Routes []Route
+	Env        []string
+	Routes     []Route
+	Registries Registries
 }
 
 // Route is one credential.
@@ -45,16 +47,23 @@ type Route struct {
 	Rules *policy.Rules
 }
 
-// answer is what a proxy says to its Config: a port for each route, or why it cannot serve.
+// Ready describes a proxy that serves.
+type Ready struct {
+	// Ports has one for each route, and RegistryPorts one for each registry's server.
+	Ports, RegistryPorts []uint16
+	Trust                Trust
+}
+
+// answer is what a proxy says to its Config.
 type answer struct {
-	Ports   []uint16
+	Ready
 	Mistake *policy.Error
 	Failure string
 }
 
-// Start starts a proxy in a cgroup folder, with its socket in dir. Once the proxy has every value, it returns the
-// routes' ports. After an error, the caller kills what is in the cgroup.
-func Start(program *os.File, dir, cgroup string, c Config) ([]uint16, error) {
+// Start starts a proxy in a cgroup folder, with its socket in dir. Once the proxy has every value, it returns.
+// After an error, the caller kills what is in the cgroup.
+func Start(program *os.File, dir, cgroup string, c Config) (*Ready, error) {
 	control, err := relay.Listen(dir, Role)
 	if err != nil {
 		return nil, err
@@ -85,8 +94,8 @@ func Start(program *os.File, dir, cgroup string, c Config) ([]uint16, error) {
 		return nil, fmt.Errorf("it gave no answer: %w", err)
 	case a.Mistake != nil:
 		return nil, a.Mistake
-	case len(a.Ports) != len(c.Routes):
+	case len(a.Ports) != len(c.Routes) || len(a.RegistryPorts) != len(c.Registries.Servers):
 		return nil, errors.New(a.Failure)
 	}
-	return a.Ports, nil
+	return &a.Ready, nil
 }

@@ -1,0 +1,57 @@
+package cli
+
+import (
+	"strings"
+
+	"github.com/agentd/agentd/internal/match/glob"
+	"github.com/agentd/agentd/internal/text/logins"
+	"github.com/agentd/agentd/policy"
+)
+
+// findLogins reads the logins for package registries in the settings of the sandbox's user, with no more rights than
+// both that user and the caller have.
+func (l *launcher) findLogins(spec *policy.Spec, home string) (found logins.Found, err error) {
+	if !spec.AllowsHosts() {
+		return found, nil
+	}
+	find := func() {
+		found = logins.User{Home: home, Env: l.variables()}.Find()
+		for i, login := range found.Logins { // rules judge where a link leads
+			found.Logins[i].NamedIn, found.Logins[i].KeptIn = resolved(login.NamedIn), resolved(login.KeptIn)
+		}
+	}
+	if l.as == nil {
+		find()
+	} else if err := l.as.Do(find); err != nil {
+		return found, err
+	}
+	if len(found.Logins) == 0 {
+		return logins.Found{}, nil
+	}
+	return found, nil
+}
+
+func resolved(file string) string {
+	if file == "" {
+		return ""
+	}
+	return glob.Resolve(file)
+}
+
+// trustInJava has Maven and Gradle trust a store of certificates. JAVA_TOOL_OPTIONS would reach every Java
+// program, but each would then say so on stderr.
+func (l *launcher) trustInJava(store string) {
+	values := l.variables()
+	for _, name := range []string{"MAVEN_OPTS", "GRADLE_OPTS"} {
+		l.setenv(name, strings.TrimSpace(values[name]+" -D"+logins.TrustStore+"="+store))
+	}
+}
+
+func (l *launcher) variables() map[string]string {
+	values := map[string]string{}
+	for _, entry := range l.env {
+		name, value, _ := strings.Cut(entry, "=")
+		values[name] = value
+	}
+	return values
+}

@@ -1,0 +1,80 @@
+package network
+
+import (
+	"errors"
+	"net/netip"
+	"slices"
+
+	"github.com/agentd/agentd/policy"
+)
+
+var (
+	loopback4 = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
+	narrowedPastProxy = policy.Unmatched(policy.NetworkAllow,
+		"The rules were narrowed, and a connection through the credential proxy is judged only when it is made.")
+)
+
+// Diversion says at which port of a sandbox's proxy its connections to a registry arrive.
+type Diversion struct {
+	policy.Origin
+	ProxyPort uint16 `json:"proxy_port"`
+}
+
+// Divert puts a sandbox's diversions in force. It is called once, before the sandbox's rules can change.
+func (s *Sandbox) Divert(list []Diversion) error {
+	s.diversions = list
+	for _, d := range list {
+		if err := s.config.Maps.Reserve(d.ProxyPort, d.Port); err != nil {
+			return err
+		}
+	}
+	return s.divertUnder(s.config.Policy())
+}
+
+// divertUnder keeps the diversions only while p allows all of the registries: they may share addresses, so each port
+// of the proxy serves them all.
+func (s *Sandbox) divertUnder(p *policy.Policy) error {
+	if len(s.diversions) == 0 {
+		return nil
+	}
+	if slices.ContainsFunc(s.diversions, func(d Diversion) bool { return !p.Reaches(d.Origin) }) {
+		return errors.Join(s.names.Observe(nil), s.config.Maps.Undivert())
+	}
+	for _, d := range s.diversions {
+		for _, addr := range fixedAddresses(d.Host) {
+			if err := s.divertAddress(d.Host, addr); err != nil {
+				return err
+			}
+		}
+	}
+	return s.names.Observe(s.divertAddress)
+}
+
+func (s *Sandbox) divertAddress(host string, addr netip.Addr) error {
+	for _, d := range s.diversions {
+		if d.Host != host {
+			continue
+		}
+		if err := s.config.Maps.Divert(netip.AddrPortFrom(addr, d.Port), d.ProxyPort); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// fixedAddresses returns those of a host that is never looked up.
+func fixedAddresses(host string) []netip.Addr {
+	if host == "localhost" {
+		return []netip.Addr{loopback4, netip.IPv6Loopback()}
+	}
+	if addr, err := netip.ParseAddr(host); err == nil {
+		return []netip.Addr{addr}
+	}
+	return nil
+}
+
+func (s *Sandbox) isDiverted(remote netip.AddrPort) bool {
+	return remote.Addr() == loopback4 &&
+		slices.ContainsFunc(s.diversions, func(d Diversion) bool { return d.ProxyPort == remote.Port() })
+}

@@ -1,0 +1,128 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/daemon/network"
+	"github.com/agentd/agentd/internal/daemon/state"
+	"github.com/agentd/agentd/internal/helper/proxy"
+	"github.com/agentd/agentd/internal/text/logins"
+	"github.com/agentd/agentd/internal/text/settings"
+	"github.com/agentd/agentd/policy"
+)
+
+const (
+	// maxLogins bounds the ports of a proxy.
+	maxLogins = 64
+	// These are in the sandbox's folder of certificates.
+	trustPEM, trustJava = "certificates.pem", "certificates.p12"
+)
+
+// reachableLogins returns those of the caller's logins whose registry the rules allow. If there are any, it gives the
+// site a folder for certificates, so it precedes binding.
+func (s *Sandbox) reachableLogins(first *candidate, offered []logins.Login, rules *policy.Rules) ([]logins.Login, error) {
+	if len(offered) == 0 || first.mode != api.Launch {
+		return nil, nil
+	}
+	hosts, err := policy.Compile(rules.NetworkRules())
+	if err != nil {
+		return nil, api.BadPolicy.Errorf("%v", err)
+	}
+	reachable := slices.DeleteFunc(slices.Clone(offered), func(login logins.Login) bool {
+		origin, ok := originOf(login)
+		return !ok || !hosts.Reaches(origin)
+	})
+	switch {
+	case len(reachable) == 0:
+		return nil, nil
+	case len(reachable) > maxLogins:
+		return nil, api.BadPolicy.Errorf("the policy allows more than %d registries that have a token; "+
+			"allow only the hosts that the task needs", maxLogins)
+	}
+	dir := s.m.folder.Trust(s.record.ID)
+	s.record.Site.Trust = dir
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return nil, err
+	}
+	return reachable, errors.Join(os.Chown(dir, 0, int(s.record.User.GID)), os.Chmod(dir, 0o750))
+}
+
+func originOf(login logins.Login) (policy.Origin, bool) {
+	u, err := url.Parse(login.URL)
+	if err != nil {
+		return policy.Origin{}, false
+	}
+	return policy.OriginOf(u)
+}
+
+// chooseRegistries returns what the proxy is to serve of the reachable logins, and enters that in the record.
+func (s *Sandbox) chooseRegistries(
+	reachable []logins.Login, trust logins.Trust,
+) (chosen proxy.Registries, warnings []string, err error) {
+	if len(reachable) == 0 {
+		return chosen, nil, nil
+	}
+	lender, err := s.record.Rules.Lender()
+	if err != nil {
+		return chosen, nil, err
+	}
+	served := state.Registries{Variables: map[string]string{}}
+	for _, login := range reachable {
+		origin, _ := originOf(login) // it is reachable
+		if file := lender.Changeable(login.Files()); file != "" {
+			warnings = append(warnings, fmt.Sprintf("the token for %s is not used, since the sandbox could change %s "+
+				"and so have another secret sent; protect that file", origin.Host, file))
+			continue
+		}
+		if !lender.Lends(login.NamedIn, login.Files()) {
+			continue
+		}
+		i := slices.IndexFunc(chosen.Servers, func(s proxy.Server) bool { return s.Address() == origin.Address() })
+		if i < 0 {
+			i = len(chosen.Servers)
+			chosen.Servers = append(chosen.Servers, proxy.Server{Origin: origin})
+			served.Diversions = append(served.Diversions, network.Diversion{Origin: origin})
+		}
+		if chosen.Servers[i].Origin == origin { // a port speaks TLS or does not
+			chosen.Servers[i].Logins = append(chosen.Servers[i].Logins, login)
+		}
+		if login.CargoVariable != "" {
+			served.Variables[login.CargoVariable] = settings.Placeholder
+		}
+	}
+	site := s.record.Site
+	if slices.ContainsFunc(chosen.Servers, func(s proxy.Server) bool { return s.TLS }) {
+		served.JavaStore = filepath.Join(site.Trust, trustJava)
+		for _, name := range policy.TrustVariables(trust.Yarn) {
+			served.Variables[name] = filepath.Join(site.Trust, trustPEM)
+		}
+		trust.Files = slices.Concat(trust.Files, policy.NamedCertificates(site.Env),
+			policy.NamedCertificates(s.record.Rules.SetEnv))
+	}
+	s.record.Registries = served
+	chosen.Rules, chosen.Trust = s.record.Rules.NetworkRules(), trust
+	return chosen, slices.Compact(warnings), nil
+}
+
+// takeRegistries notes where a proxy serves the registries, and leaves its certificates for the sandbox.
+func (h *helpers) takeRegistries(ready *proxy.Ready) error {
+	for i, port := range ready.RegistryPorts {
+		h.record.Registries.Diversions[i].ProxyPort = port
+	}
+	if h.record.Registries.JavaStore == "" {
+		return nil
+	}
+	for name, content := range map[string][]byte{trustPEM: ready.Trust.PEM, trustJava: ready.Trust.Java} {
+		name = filepath.Join(h.record.Site.Trust, name)
+		if err := errors.Join(os.WriteFile(name, content, 0o600), os.Chmod(name, 0o644)); err != nil {
+			return fmt.Errorf("save the certificates for the sandbox's registries: %w", err)
+		}
+	}
+	return nil
+}
