@@ -15,8 +15,6 @@ var commonFolders = slices.Concat(temporaryFolders, strings.Fields(`
 
 var temporaryFolders = []string{"/dev/shm", "/tmp", "/var/tmp"}
 
-func isTemporary(dir string) bool { return slices.Contains(temporaryFolders, dir) }
-
 // inTemporaryFolder reports whether a resolved path lies in a temporary folder, and not in a home folder there.
 func (b *binder) inTemporaryFolder(name string) bool {
 	return !glob.Within(name, b.landmarks.home) && liesInAny(name, temporaryFolders)
@@ -91,7 +89,7 @@ func liesInAny(name string, dirs []string) bool {
 	return slices.ContainsFunc(dirs, func(dir string) bool { return glob.Within(name, dir) })
 }
 
-// isToolsOwn reports whether a path is like ~/.tool or ~/.config/tool, where a tool keeps its logins beside its programs.
+// isToolsOwn reports whether a path is like ~/.tool or ~/.config/tool, where a tool keeps its logins too.
 func (l landmarks) isToolsOwn(name string) bool {
 	dir := path.Dir(name)
 	return dir == l.home && isHidden(name) || slices.Contains(l.xdg, dir)

@@ -59,7 +59,8 @@ func (b *binder) protectedLinks(folder trail, folders listings) (links []string)
 // protects reports whether a source has a rule that protects this very name.
 func (b *binder) protects(source int, name string) bool {
 	names := func(s glob.Step) bool {
-		return path.Dir(s.Pattern) == glob.Escape(path.Dir(name)) && glob.MatchName(path.Base(s.Pattern), path.Base(name))
+		return path.Dir(s.Pattern) == glob.Escape(path.Dir(name)) &&
+			glob.MatchName(path.Base(s.Pattern), path.Base(name))
 	}
 	return slices.ContainsFunc(b.trails, func(t trail) bool {
 		return t.rule.Kind == FilesProtect && t.rule.Source == source && slices.ContainsFunc(t.steps, names)

@@ -61,7 +61,7 @@ func (b *binder) findPrograms(writable func(dir string) bool) []string {
 	}
 	f := programFinder{binder: b, writable: writable, listings: listings{}, searched: map[string]bool{}}
 	for _, t := range b.trails {
-		if t.rule.Kind == FilesRead || t.rule.Kind == FilesWrite && !isTemporary(t.end()) {
+		if t.rule.Kind.opens() {
 			f.readable = append(f.readable, t.end())
 		}
 	}

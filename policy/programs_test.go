@@ -16,11 +16,12 @@ func TestProgramsOnThePath(t *testing.T) {
 			".npm-global/etc/npmrc",
 		}, ".npm-global/bin/new .npm-global/lib/node_modules/y/a", ".npm-global/etc/npmrc"},
 		"yarn's packages": {"PATH=~/.yarn/bin", []string{
-			".yarn/bin/x -> ../../.config/yarn/global/node_modules/x/cli.js", ".config/yarn/global/node_modules/x/cli.js*",
+			".yarn/bin/x -> ../../.config/yarn/global/node_modules/x/cli.js",
+			".config/yarn/global/node_modules/x/cli.js*",
 		}, ".config/yarn/global/node_modules/y/a", ".config/yarn/global/.npmrc"},
 		"a linked environment and its Python": {"PATH=~/bin", []string{
-			"bin/x -> ../envs/x/bin/x", "envs/x/bin/x*", "envs/x/pyvenv.cfg", "envs/x/bin/python -> /home/py/bin/python",
-			"py/bin/python*", "py/lib/",
+			"bin/x -> ../envs/x/bin/x", "envs/x/bin/x*", "envs/x/pyvenv.cfg",
+			"envs/x/bin/python -> /home/py/bin/python", "py/bin/python*", "py/lib/",
 		}, "envs/x/lib/a envs/x/pyvenv.cfg py/bin/python py/lib/a", "envs/y/a py/other"},
 		"an environment with a password": {"PATH=~/env/bin", []string{
 			"env/bin/x*", "env/pyvenv.cfg", "env/lib/", "env/pip.conf",
@@ -39,7 +40,8 @@ func TestProgramsOnThePath(t *testing.T) {
 		}, "bin/x", "lib/a .local/share/app/token"},
 		"links to loose files": {"PATH=~/bin", []string{
 			"bin/a -> ../a.sh", "a.sh*", "bin/b -> ../Documents/b.sh", "Documents/b.sh*", "bin/c -> ../notes", "notes",
-			"bin/d -> ../diary", "diary/a", "bin/e -> ../.ssh/e", ".ssh/e*", "bin/f -> f", "bin/g -> ../mail/g", "mail/g*",
+			"bin/d -> ../diary", "diary/a", "bin/e -> ../.ssh/e", ".ssh/e*", "bin/f -> f",
+			"bin/g -> ../mail/g", "mail/g*",
 		}, "a.sh Documents/b.sh mail/g", "notes Documents/other diary/a .ssh/e mail/other"},
 		"tools' own folders": {"PATH=~/.tool:~/.config/tool:~/.docker/bin:~/.cargo", []string{
 			".tool/x*", ".config/tool/x*", ".docker/bin/x*", ".cargo/x*",
@@ -47,7 +49,8 @@ func TestProgramsOnThePath(t *testing.T) {
 		"other projects": {"PATH=~/bin:~/a/bin:~/a/.venv/bin:~/a/node_modules/.bin:~/b:~/src", []string{
 			"a/.git/", "a/bin/x*", "a/lib/code", "a/.venv/pyvenv.cfg", "a/.venv/bin/", "a/node_modules/.bin/",
 			"b/.git/", "b/x*", "src/x*", "src/c/go.mod", "bin/y -> ../d-1.0/bin/y", "d-1.0/bin/y*", "d-1.0/.git/",
-		}, "a/bin/x a/.venv/lib/a a/node_modules/x/a b/x src/x d-1.0/bin/y", "a/lib/code b/code src/c/go.mod d-1.0/code"},
+		}, "a/bin/x a/.venv/lib/a a/node_modules/x/a b/x src/x d-1.0/bin/y",
+			"a/lib/code b/code src/c/go.mod d-1.0/code"},
 		"planted links": {"PATH=~/../ws/bin:~/../ws/tools:~/a/bin:~/a/tools:~/bin", []string{
 			"../ws/bin/x -> /home/private/x", "../ws/tools -> /home/private", "private/x*", "bin/y -> /ws/bin/x",
 			"a/.git/", "a/bin/x -> /home/private/x", "a/tools -> /home/private",

@@ -116,8 +116,8 @@ func (b *binder) usualPattern(usual Rule) string { return glob.Escape(b.site.Hom
 
 func (b *binder) locate(usual string) string { return b.site.locate(usual, b.moves) }
 
-// keepEarlierProfiles has a sandbox that an earlier release started keep what its profiles then opened and closed in the
-// home folder. The kernel has fixed what it may read, so today's rules would have each reload refused.
+// keepEarlierProfiles has a sandbox that an earlier release started keep what its profiles then opened and closed in
+// the home folder. The kernel has fixed what it may read, so today's rules would have each reload refused.
 func (b *binder) keepEarlierProfiles() {
 	settlesReading := func(rule Rule) bool {
 		effect := pathKinds[rule.Kind]

@@ -48,7 +48,8 @@ func (b *binder) hasToolFor(folder string) bool {
 	for i := range b.trails {
 		t := &b.trails[i]
 		usual := t.rule.Pattern
-		if t.steps[len(t.steps)-1].Pattern == pattern && b.isUsual(t.rule) && b.links.Resolve(b.locate(usual)) == folder {
+		leadsHere := t.steps[len(t.steps)-1].Pattern == pattern
+		if leadsHere && b.isUsual(t.rule) && b.links.Resolve(b.locate(usual)) == folder {
 			return usual == usualCache || slices.ContainsFunc(toolsOf(usual), b.hasProgram)
 		}
 	}
@@ -77,7 +78,8 @@ func (b *binder) hasProgram(name string) bool {
 	if b.toolFolders == nil {
 		b.toolFolders = b.findToolFolders()
 	}
-	return slices.ContainsFunc(b.toolFolders, func(dir string) bool { return unix.Access(dir+"/"+name, unix.F_OK) == nil })
+	holds := func(dir string) bool { return unix.Access(dir+"/"+name, unix.F_OK) == nil }
+	return slices.ContainsFunc(b.toolFolders, holds)
 }
 
 // findToolFolders returns each folder on the PATH once, but for those that hold an administrator's programs.
