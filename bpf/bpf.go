@@ -24,9 +24,10 @@ import (
 type Kernel struct {
 	pins string
 	maps obj.NetMaps
-	// network holds the network programs by their hook.
-	network map[ebpf.AttachType]*ebpf.Program
-	sysExit sysExitTracer
+	// onCgroup holds the programs for the network and for terminals, by their hook.
+	onCgroup       map[ebpf.AttachType]*ebpf.Program
+	namedTerminals *ebpf.Map
+	sysExit        sysExitTracer
 	// tables holds the automata of all sandboxes, each a map made from tableSpec.
 	tables    *ebpf.Map
 	tableSpec *ebpf.MapSpec
@@ -51,9 +52,12 @@ func Load(pins, cgroup string) (*Kernel, error) {
 	if err := mount(pins); err != nil {
 		return nil, err
 	}
-	k := &Kernel{pins: pins, types: btf.NewCache()}
+	k := &Kernel{pins: pins, types: btf.NewCache(), onCgroup: map[ebpf.AttachType]*ebpf.Program{}}
 	if err := k.findPidNamespace(); err != nil {
 		return nil, fmt.Errorf("run a BPF program (that needs Linux 6.1 with BTF and CONFIG_BPF_EVENTS): %w", err)
+	}
+	if err := k.loadDevice(); err != nil {
+		return nil, fmt.Errorf("load the program for terminals (it needs Linux 6.1 with BTF and cgroup BPF): %w", err)
 	}
 	if err := k.loadNet(cgroup); err != nil {
 		return nil, fmt.Errorf("load the network programs (they need Linux 6.1 with BTF and cgroup BPF): %w", err)

@@ -37,6 +37,8 @@ const (
 	Name = obj.NetEventTypeEVENT_NAME
 	// Destroy asks for a refused connection to be reset. See [Event.SocketToDestroy].
 	Destroy = obj.NetEventTypeEVENT_DESTROY
+	// Terminal is the verdict on Op for [Event.Terminal], which is not the sandbox's own.
+	Terminal = obj.NetEventTypeEVENT_TERMINAL
 )
 
 // FileOp is what was done to a file. It is 0 in events that are not the lsm engine's.
@@ -71,6 +73,7 @@ const (
 	GuardDevice      = obj.NetGuardGUARD_DEVICE
 	GuardNotPublic   = obj.NetGuardGUARD_NOT_PUBLIC
 	GuardOutsider    = obj.NetGuardGUARD_OUTSIDER
+	GuardTerminal    = obj.NetGuardGUARD_TERMINAL
 )
 
 // Event is something that the kernel did for a sandbox.

@@ -38,6 +38,10 @@ func (k *Kernel) inherit() error {
 				k.dropTable(id)
 			}
 		}),
+		each(k.namedTerminals, func(key obj.DeviceTerminalKey, _ bool) {
+			s := owner(key.Sandbox)
+			s.terminals = append(s.terminals, key)
+		}),
 		each(k.maps.Flipped, func(id uint64, _ bool) {
 			s := owner(id)
 			s.rules, s.spare = s.spare, s.rules

@@ -25,9 +25,8 @@ func (k *Kernel) loadNet(cgroup string) error {
 		return err
 	}
 	defer objects.Close()
-	k.network = map[ebpf.AttachType]*ebpf.Program{}
 	for name, program := range spec.Programs {
-		k.network[program.AttachType] = objects.DetachProgram(name)
+		k.onCgroup[program.AttachType] = objects.DetachProgram(name)
 	}
 	if err := k.AttachNetwork(cgroup); err != nil {
 		return err
@@ -35,14 +34,14 @@ func (k *Kernel) loadNet(cgroup string) error {
 	return objects.Assign(&k.maps)
 }
 
-// AttachNetwork attaches the network programs to a cgroup.
+// AttachNetwork attaches the network programs, and the one for terminals, to a cgroup.
 func (k *Kernel) AttachNetwork(cgroup string) error {
 	dir, err := os.Open(cgroup)
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
-	for hook, program := range k.network {
+	for hook, program := range k.onCgroup {
 		if err := attach(int(dir.Fd()), program, hook); err != nil {
 			return fmt.Errorf("attach to %s: %w", hook, err)
 		}

@@ -45,6 +45,8 @@ type Sandbox struct {
 	// The network rules that are in force, and room for the next.
 	rules, spare *ruleSet
 	diversions   map[obj.NetDiversionKey]uint16
+	// terminals are its entries among the named ones.
+	terminals []obj.DeviceTerminalKey
 }
 
 // claim returns the inherited sandbox with an id, or a new one.
@@ -92,7 +94,11 @@ func (c Config) flags() (flags obj.NetMemberFlags) {
 }
 
 func (s *Sandbox) fill(c Config) (err error) {
+	const ownTerminals = obj.NetMemberFlagsMEMBER_OWN_TERMINALS
 	if err := s.install(c.Policy); err != nil {
+		return err
+	}
+	if err := s.NameTerminals(c.Policy); err != nil {
 		return err
 	}
 	// The table is whole before the member puts it in force. An adopted sandbox keeps its own.
@@ -101,7 +107,7 @@ func (s *Sandbox) fill(c Config) (err error) {
 			return err
 		}
 	}
-	work := obj.NetMember{Sandbox: s.id, Table: s.table, Flags: c.flags()}
+	work := obj.NetMember{Sandbox: s.id, Table: s.table, Flags: c.flags() | ownTerminals}
 	if c.WatchOpens && !s.k.SeesLandlock() {
 		if err := s.k.sysExit.acquire(); err != nil {
 			return err
@@ -110,7 +116,7 @@ func (s *Sandbox) fill(c Config) (err error) {
 		work.Flags |= obj.NetMemberFlagsMEMBER_WATCH_OPENS
 	}
 	s.cgroups = []uint64{c.Cgroup, c.BrokerCgroup}
-	broker := obj.NetMember{Sandbox: s.id, Flags: obj.NetMemberFlagsMEMBER_BROKER}
+	broker := obj.NetMember{Sandbox: s.id, Flags: obj.NetMemberFlagsMEMBER_BROKER | ownTerminals}
 	if c.ProxyCgroup != 0 {
 		s.cgroups = append(s.cgroups, c.ProxyCgroup)
 		proxy := broker
@@ -139,7 +145,8 @@ func (s *Sandbox) Remove() error {
 	s.removed = true
 	m := &s.k.maps
 	err := errors.Join(deleteAll(m.Members, s.cgroups), s.rules.erase(m), s.spare.erase(m),
-		deleteAll(m.Flipped, []uint64{s.id}), deleteAll(m.Diversions, slices.Collect(maps.Keys(s.diversions))))
+		deleteAll(m.Flipped, []uint64{s.id}), deleteAll(m.Diversions, slices.Collect(maps.Keys(s.diversions))),
+		deleteAll(s.k.namedTerminals, s.terminals))
 	s.k.dropTable(s.table)
 	s.k.dropTable(s.execTable)
 	if s.usesSysExit {

@@ -22,7 +22,7 @@ var unnamedByMaps = []string{
 func TestPinnedMapsKeepTheLayoutOfVersionOne(t *testing.T) {
 	var l layout
 	found := map[string]bool{}
-	for _, load := range []func() (*ebpf.CollectionSpec, error){obj.LoadNet, obj.LoadTrace, obj.LoadLSM} {
+	for _, load := range []func() (*ebpf.CollectionSpec, error){obj.LoadNet, obj.LoadTrace, obj.LoadLSM, obj.LoadDevice} {
 		spec, err := load()
 		if err != nil {
 			t.Fatal(err)

@@ -23,7 +23,7 @@ func (r *Rules) opened() *Rules {
 			open.List = append(open.List, Rule{Kind: kind, Pattern: pattern, Name: "--audit-only", Role: RoleFlag})
 		}
 	}
-	add(FilesWrite, "/")
+	add(FilesWrite, "/", TerminalFolder)
 	add(SocketsAllow, "/", "@*", "@*/**")
 	for _, host := range []string{"*", "0.0.0.0/0", "[::/0]"} {
 		add(NetworkAllow, host+":*", "udp://"+host+":*")

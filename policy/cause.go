@@ -42,6 +42,8 @@ const (
 
 	// CauseLatePath is an allowed path that appeared after Landlock's grants were fixed.
 	CauseLatePath Cause = "late_path"
+	// CauseOthersTerminal is a terminal that the sandbox was neither given nor has made.
+	CauseOthersTerminal Cause = "others_terminal"
 	// CauseSecondListener is a seccomp listener beside the broker's.
 	CauseSecondListener Cause = "second_listener"
 )

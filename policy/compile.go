@@ -20,6 +20,8 @@ type Policy struct {
 	// onlyListed is set when commands.allow is in use.
 	onlyListed bool
 	grants     string
+	// terminals is the allowances that name terminals, or nil if there are none.
+	terminals *Policy
 	// asWritten is set in an audit-only policy: the one that would refuse.
 	asWritten *Policy
 }
@@ -52,7 +54,8 @@ func Recompile(r *Rules, compiled []byte) (*Policy, error) {
 func compile(r *Rules, ready compiledPaths) (*Policy, error) {
 	p := &Policy{Rules: r, syscalls: r.deniedSyscalls(), onlyListed: r.has(CommandsAllow), grants: r.Grants()}
 	p.compiledPaths = ready
-	for _, step := range []func() error{p.compilePaths, p.compileAbstract, p.compileCommands, p.compileHosts} {
+	steps := []func() error{p.compilePaths, p.compileTerminals, p.compileAbstract, p.compileCommands, p.compileHosts}
+	for _, step := range steps {
 		if err := step(); err != nil {
 			return nil, err
 		}

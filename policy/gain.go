@@ -21,6 +21,9 @@ func (p *Policy) Gain(old *Policy) string {
 	}); found {
 		return fmt.Sprintf("allows more at %q", "/"+name)
 	}
+	if name := p.terminalGain(old); name != "" {
+		return fmt.Sprintf("allows more at %q", name)
+	}
 	if name, found := firstGain(old.commands, p.commands, func(was, is listClass) bool {
 		return freedom(is, !p.onlyListed) > freedom(was, !old.onlyListed)
 	}); found {

@@ -49,11 +49,13 @@ const (
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	LSMMapBuffers           = "buffers"
+	LSMMapDevpts            = "devpts"
 	LSMMapEvents            = "events"
 	LSMMapLosses            = "losses"
 	LSMMapLossesReported    = "losses_reported"
 	LSMMapLost              = "lost"
 	LSMMapMembers           = "members"
+	LSMMapNamedTerminals    = "named_terminals"
 	LSMMapSignalFiles       = "signal_files"
 	LSMMapSockets           = "sockets"
 	LSMMapTables            = "tables"
@@ -177,11 +179,13 @@ type LSMProgramSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type LSMMapSpecs struct {
 	Buffers        *ebpf.MapSpec `ebpf:"buffers"`
+	Devpts         *ebpf.MapSpec `ebpf:"devpts"`
 	Events         *ebpf.MapSpec `ebpf:"events"`
 	Losses         *ebpf.MapSpec `ebpf:"losses"`
 	LossesReported *ebpf.MapSpec `ebpf:"losses_reported"`
 	Lost           *ebpf.MapSpec `ebpf:"lost"`
 	Members        *ebpf.MapSpec `ebpf:"members"`
+	NamedTerminals *ebpf.MapSpec `ebpf:"named_terminals"`
 	SignalFiles    *ebpf.MapSpec `ebpf:"signal_files"`
 	Sockets        *ebpf.MapSpec `ebpf:"sockets"`
 	Tables         *ebpf.MapSpec `ebpf:"tables"`
@@ -219,11 +223,13 @@ func (o *LSMObjects) Close() error {
 // It can be passed to LoadLSMObjects or ebpf.CollectionSpec.LoadAndAssign.
 type LSMMaps struct {
 	Buffers        *ebpf.Map `ebpf:"buffers"`
+	Devpts         *ebpf.Map `ebpf:"devpts"`
 	Events         *ebpf.Map `ebpf:"events"`
 	Losses         *ebpf.Map `ebpf:"losses"`
 	LossesReported *ebpf.Map `ebpf:"losses_reported"`
 	Lost           *ebpf.Map `ebpf:"lost"`
 	Members        *ebpf.Map `ebpf:"members"`
+	NamedTerminals *ebpf.Map `ebpf:"named_terminals"`
 	SignalFiles    *ebpf.Map `ebpf:"signal_files"`
 	Sockets        *ebpf.Map `ebpf:"sockets"`
 	Tables         *ebpf.Map `ebpf:"tables"`
@@ -232,11 +238,13 @@ type LSMMaps struct {
 func (m *LSMMaps) Close() error {
 	return _LSMClose(
 		m.Buffers,
+		m.Devpts,
 		m.Events,
 		m.Losses,
 		m.LossesReported,
 		m.Lost,
 		m.Members,
+		m.NamedTerminals,
 		m.SignalFiles,
 		m.Sockets,
 		m.Tables,

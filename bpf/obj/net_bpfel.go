@@ -73,6 +73,7 @@ const (
 	NetEventTypeEVENT_SIGNAL   NetEventType = 9
 	NetEventTypeEVENT_NAME     NetEventType = 10
 	NetEventTypeEVENT_DESTROY  NetEventType = 11
+	NetEventTypeEVENT_TERMINAL NetEventType = 12
 )
 
 type NetFileOp uint8
@@ -110,6 +111,7 @@ const (
 	NetGuardGUARD_DEVICE      NetGuard = 3
 	NetGuardGUARD_OUTSIDER    NetGuard = 4
 	NetGuardGUARD_NOT_PUBLIC  NetGuard = 5
+	NetGuardGUARD_TERMINAL    NetGuard = 6
 )
 
 type NetHostKey struct {
@@ -155,6 +157,7 @@ const (
 	NetMemberFlagsMEMBER_ONLY_LISTED   NetMemberFlags = 256
 	NetMemberFlagsMEMBER_AUDIT_ONLY    NetMemberFlags = 512
 	NetMemberFlagsMEMBER_PROXY         NetMemberFlags = 1024
+	NetMemberFlagsMEMBER_OWN_TERMINALS NetMemberFlags = 4096
 )
 
 type NetNameVerdict uint32

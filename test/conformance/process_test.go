@@ -163,10 +163,9 @@ func TestOtherProcesses(t *testing.T) {
 func TestATerminalSignalsNoOutsider(t *testing.T) {
 	each(t, mixed, func(s *scene) {
 		const setAsync = 0x5452 // FIOASYNC
-		plain, p := s.unconfined(), s.confined(nil, "")
-		master := plain.must("openat", cwd, "/dev/ptmx", unix.O_RDWR|unix.O_NOCTTY)
-		plain.must("ioctl", master, unix.TIOCSPTLCK, ints(0))
-		name := fmt.Sprint("/dev/pts/", intAt(plain.do(call("ioctl", master, unix.TIOCGPTN, ints(0))).Args[2].Data, 0))
+		plain := s.unconfined()
+		master, name := plain.newTerminal()
+		p := s.confined(files{"write": {name}}, "")
 		terminal, err := os.OpenFile(name, os.O_RDWR|unix.O_NOCTTY, 0)
 		s.Must(err)
 		defer terminal.Close()

@@ -19,6 +19,7 @@ enum member_flags {
 	MEMBER_ONLY_LISTED = 256, /* among them commands.allow */
 	MEMBER_AUDIT_ONLY = 512, /* the daemon judges what is reported, by a stricter policy */
 	MEMBER_PROXY = 1024, /* with MEMBER_BROKER: the proxy for its credentials */
+	MEMBER_OWN_TERMINALS = 4096, /* it is kept from others'; an earlier release's is not */
 };
 
 struct member {
@@ -61,6 +62,7 @@ enum event_type {
 	/* address and port; the name as data; in detail, a name_verdict, a source and the name's port */
 	EVENT_NAME,
 	EVENT_DESTROY, /* for the daemon to act on, not for the log: a doomed_socket as data */
+	EVENT_TERMINAL, /* op; the number of another's terminal as detail */
 };
 
 enum name_verdict {
@@ -97,6 +99,7 @@ enum __attribute__((packed)) guard {
 	GUARD_DEVICE,
 	GUARD_OUTSIDER,
 	GUARD_NOT_PUBLIC, /* under --audit-only, also of what was allowed */
+	GUARD_TERMINAL,
 };
 
 /* Followed by exe, path and data. A path is its components, last first, each ended by a NUL. */

@@ -135,12 +135,14 @@ struct hlist_head {
 
 struct super_block {
 	unsigned long s_flags, s_magic;
+	__u32 s_dev;
 	struct list_head s_mounts;
 };
 
 struct inode {
 	unsigned short i_mode;
 	unsigned int i_nlink;
+	__u32 i_rdev;
 	long long i_size;
 	struct super_block *i_sb;
 };
@@ -192,11 +194,13 @@ struct file {
 	struct path f_path;
 	struct inode *f_inode;
 	unsigned int f_flags, f_mode;
+	void *private_data;
 };
 
 struct fdtable {
 	unsigned int max_fds;
 	struct file **fd;
+	unsigned long *open_fds;
 };
 
 struct files_struct {
@@ -265,6 +269,8 @@ struct task_struct {
 	struct mm_struct *mm;
 	struct fs_struct *fs;
 	struct files_struct *files;
+	struct signal_struct *signal;
+	struct list_head tasks;
 };
 
 struct sock_cgroup_data {

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "../common/terminal.h"
 #include "judge.h"
 
 #define S_ISUID_OR_GID 06000
@@ -77,15 +78,26 @@ int on_symlink(__u64 *args)
 	return judge_create((void *)args[0], (void *)args[1], S_IFLNK);
 }
 
-/* Root may write to /dev/null, but the whole host would miss it. */
+/* Root may write to /dev/null, but the whole host would miss it. A terminal may be another's. */
 static __always_inline void guard_device(struct operation *o, struct member *m,
 					 struct dentry *dentry)
 {
-	const unsigned long devpts = 0x1cd1;
+	const unsigned long devpts_magic = 0x1cd1;
+	__u32 device, number;
 
-	if (m->flags & MEMBER_ROOT && is_device(mode_of(dentry)) &&
-	    BPF_CORE_READ(dentry, d_sb, s_magic) != devpts)
-		o->guard = GUARD_DEVICE;
+	if (!is_device(mode_of(dentry)))
+		return;
+	if (BPF_CORE_READ(dentry, d_sb, s_magic) != devpts_magic) {
+		if (m->flags & MEMBER_ROOT)
+			o->guard = GUARD_DEVICE;
+		return;
+	}
+	device = BPF_CORE_READ(dentry, d_inode, i_rdev);
+	number = device % (1 << MINOR_BITS);
+	if (m->flags & MEMBER_OWN_TERMINALS && device >> MINOR_BITS == PTY_SLAVE_MAJOR &&
+	    !owns_terminal(m->sandbox, number, TERMINAL_WRITE) &&
+	    !names_terminal(m->sandbox, number, TERMINAL_WRITE))
+		o->guard = GUARD_TERMINAL;
 }
 
 static __always_inline int judge_remove(const struct path *dir, struct dentry *dentry)

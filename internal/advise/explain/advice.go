@@ -64,7 +64,7 @@ func (s Site) advise(c denialKey, t target) remedy {
 		return remedy{withheld: byBaseline}
 	case c.op == audit.OpRequest:
 		return remedy{withheld: byProxy}
-	case c.cause == policy.CauseLatePath: // its reason has the remedy
+	case c.cause == policy.CauseLatePath, c.cause == policy.CauseOthersTerminal: // its reason has the remedy
 		return remedy{}
 	case c.role == policy.RoleGuard:
 		return remedy{withheld: byGuard}

@@ -122,6 +122,8 @@ func (l *learner) learn(n need) {
 		l.leave(n, "This is agentd's own refusal. "+n.reason)
 	case n.quiet && (n.kind != audit.File || !l.credentials.Is(n.target)):
 		// Programs do without these, so only a credential among them is worth a word.
+	case n.cause == policy.CauseOthersTerminal: // its number will be another's by the next run
+		l.leave(n, n.reason)
 	case n.kind == audit.File:
 		l.file(n, policy.Op(n.op))
 	case n.kind == audit.Exec:

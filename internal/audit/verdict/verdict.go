@@ -22,6 +22,9 @@ var (
 	SetuidRoot = policy.Guard("files",
 		"A set-user-ID or set-group-ID program of root's would give its rights to whoever runs it outside.")
 	SharedDevice = policy.Guard("files", "The whole host shares this device.")
+	// OthersIPC is for a sandbox that has no IPC namespace of its own.
+	OthersIPC = policy.Guard("ipc", "The sandbox did not make this object, and can use only those that it has. "+
+		"Start the program that makes it inside the sandbox too.")
 	// Late is Landlock's refusal of something that the policy allows.
 	Late = policy.Guard("landlock", "The policy allows this path, but it appeared or was replaced after the start, "+
 		"and the kernel's grant is fixed by then. Allow a folder that exists at the start.").

@@ -26,7 +26,7 @@ type planner struct {
 func newPlanner(p *policy.Policy, domain landlock.Domain) *planner {
 	all := p.Grants() == policy.GrantsAll
 	return &planner{policy: p, roots: broker.Roots{}, Plan: broker.Plan{
-		Domain: domain, TrapState: true,
+		Domain: domain, TrapState: true, TrapIPC: true,
 		Commands: all || p.Restricts(policy.Exec), Shortening: all || p.Restricts(policy.Delete),
 	}}
 }

@@ -18,6 +18,7 @@ var (
 		bpf.GuardSetuid:   verdict.SetuidRoot,
 		bpf.GuardDevice:   verdict.SharedDevice,
 		bpf.GuardOutsider: verdict.Outsider,
+		bpf.GuardTerminal: policy.OthersTerminal,
 	}
 	// A path that is too long for an event is cut, and its rule cannot be found again.
 	ruleOfCutPath  = &policy.Rule{Name: "files", Reason: "A rule refuses this path, which is too long to say which."}

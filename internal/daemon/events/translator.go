@@ -85,6 +85,10 @@ func (t *Translator) translate(e bpf.Event) {
 		for _, facts := range fileVerdict(e, p) {
 			record(facts, engine.LSM)
 		}
+	case bpf.Terminal:
+		if facts, refused := othersTerminal(e, p); refused {
+			record(facts, "cgroup")
+		}
 	case bpf.Signal:
 		facts, _ := verdict.Process("signal", e.Other(), verdict.SignalName(int(e.Peer.Port())))
 		facts.Quiet = e.Quiet

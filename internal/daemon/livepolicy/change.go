@@ -145,6 +145,9 @@ func (l *Policy) changePaths(rules *policy.Rules, p *policy.Policy) error {
 	if err := l.Engine.Change(l.Maps, &l.Record.Plan, p); err != nil {
 		return err
 	}
+	if err := l.Maps.NameTerminals(p); err != nil {
+		return err
+	}
 	inForce, _ := rules.At(time.Now())
 	return l.Broker.Update(broker.Update{Rules: inForce, Hidden: l.Record.Plan.Hidden})
 }

@@ -32,7 +32,8 @@ func (s *Sandbox) attach(n *candidate, how api.Confinement) ([]string, error) {
 	result, err := attach.Run(attach.Job{
 		PID: n.PID, Caller: n.caller.PID(), Rules: p.Rules, Owner: n.owner, Groups: s.record.User.Groups,
 		Cgroups: terms.Destinations, Own: s.groups.broker, Confinement: how, Terms: terms,
-		FindHandlers: s.record.Plan.TrapHandlers, Claimer: s.engine.Claimer(s.groups.workID),
+		FindHandlers: s.record.Plan.TrapHandlers, FindIPC: s.record.Plan.TrapIPC,
+		Claimer: s.engine.Claimer(s.groups.workID),
 	}, n.Process, client, s.m.folder.Lock)
 	if err != nil {
 		s.kill("An attach failed half way, so the sandbox was ended rather than left partly confined.")

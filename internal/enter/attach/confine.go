@@ -85,6 +85,9 @@ func confine(job *Job, root *proc.Process, notify broker.Notifier) (result Resul
 
 	// There is no way back from here. A process that cannot be confined after all must not run on.
 	result.Leftovers = survey(targets, notify)
+	if job.FindIPC {
+		_ = notify.Made(madeIPC(job, targets)) // if the broker is gone, the next step fails too
+	}
 	for _, t := range targets {
 		if t.ended {
 			continue

@@ -47,6 +47,8 @@ type Job struct {
 	api.Confinement
 	// FindHandlers asks for Result.Interruptible.
 	FindHandlers bool
+	// FindIPC has the broker told which IPC objects the tree has made.
+	FindIPC bool
 	// Terms keep a process out that would be less confined than it is.
 	Terms inherit.Terms
 	// Claimer is set under the lsm engine.

@@ -38,6 +38,7 @@ import (
 	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/internal/linux/sockdiag"
+	"github.com/agentd/agentd/internal/linux/sysv"
 	"github.com/agentd/agentd/landlock"
 	"github.com/agentd/agentd/policy"
 )
@@ -96,6 +97,7 @@ type broker struct {
 	affinity affinityGuard
 	tasks    taskCache
 	sockets  ownSockets
+	ipc      ownIPC
 	events   *relay.Queue
 	watch    watchdog
 	freezer  freezer
@@ -149,6 +151,7 @@ func newBroker(uid uint32, setTracing func(bool) error) *broker {
 	b.watch = watchdog{wake: make(chan struct{}, 1), workers: map[*worker]*lastSeen{}}
 	b.tasks.tasks = map[int]*task{}
 	b.sockets = ownSockets{files: map[fileID]int{}, names: map[abstractName]sockdiag.UnixID{}}
+	b.ipc = ownIPC{objects: map[sysv.Object]bool{}, queues: map[string]uint64{}}
 	b.tracer = b.newTracer()
 	b.affinity.readCPUs()
 	return b

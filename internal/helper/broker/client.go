@@ -157,6 +157,11 @@ func (n Notifier) Attached(listener int) error { return n.notify(noticeAttached,
 // Bound tells the broker that this abstract socket, or the socket with this file, is the sandbox's.
 func (n Notifier) Bound(fd int) error { return n.notify(noticeBound, fd) }
 
+// Made tells the broker that these objects are the sandbox's. Its plan must have TrapIPC.
+func (n Notifier) Made(objects IPC) error {
+	return inFile(objects, func(fd int) error { return n.notify(noticeIPC, fd) })
+}
+
 // LastWords returns what the broker that was started in dir printed, if it failed.
 func LastWords(dir string) string {
 	text, _ := os.ReadFile(filepath.Join(dir, logName))

@@ -28,11 +28,12 @@ const (
 	// These come from the process that attaches, over the daemon's connection, and get no answer.
 	noticeAttached = 'a' // the listener of a process whose threads each have their own domain
 	noticeBound    = 'b' // a socket, or its file, that was bound before its process was confined
+	noticeIPC      = 'i' // a file that holds the IPC which a tree had made; only if the plan has TrapIPC
 )
 
 // revision is raised whenever a daemon and the broker that it starts come to rely on something new in each other.
 // The brokers that it adopts are not asked for theirs.
-const revision = 3
+const revision = 4
 
 var errOtherRevision = errors.New("it is of another version")
 
@@ -96,6 +97,8 @@ func (b *broker) handleMessage(conn *net.UnixConn) bool {
 		case noticeBound:
 			b.sockets.add(fd)
 			unix.Close(fd)
+		case noticeIPC:
+			_ = readInto(fd, b.ipc.adopt) // what is not noted is refused
 		default:
 			unix.Close(fd)
 			return false
@@ -105,6 +108,11 @@ func (b *broker) handleMessage(conn *net.UnixConn) bool {
 
 // askWith sends a message with a file that holds its content, which may not fit in a packet.
 func askWith[T any](c *Client, kind byte, content T) error {
+	return inFile(content, func(fd int) error { return c.Ask(kind, fd) })
+}
+
+// inFile calls send with a file that holds content.
+func inFile[T any](content T, send func(fd int) error) error {
 	fd, err := unix.MemfdCreate("message", unix.MFD_CLOEXEC)
 	if err != nil {
 		return err
@@ -114,7 +122,7 @@ func askWith[T any](c *Client, kind byte, content T) error {
 	if err := json.NewEncoder(file).Encode(content); err != nil {
 		return err
 	}
-	return c.Ask(kind, fd)
+	return send(fd)
 }
 
 // readInto passes the content of such a file to use, and closes the file.

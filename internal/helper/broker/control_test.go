@@ -66,8 +66,8 @@ func TestUpdateThatIsNotUnderstoodIsRefused(t *testing.T) {
 
 // The brokers of earlier versions, which a daemon adopts, understand exactly these.
 func TestMessagesKeepTheirSpelling(t *testing.T) {
-	kinds := []byte{msgListen, msgUpdate, msgDeadline, msgTrace, msgRevision, noticeAttached, noticeBound}
-	if string(kinds) != "LUDTRab" {
+	kinds := []byte{msgListen, msgUpdate, msgDeadline, msgTrace, msgRevision, noticeAttached, noticeBound, noticeIPC}
+	if string(kinds) != "LUDTRabi" {
 		t.Errorf("the kinds are %s", kinds)
 	}
 	text, err := json.Marshal([]any{Update{}, deadline{}})

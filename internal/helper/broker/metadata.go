@@ -68,6 +68,9 @@ func (s subject) change(c *call, what audit.Action, more func(*fetcher), do func
 	if d.Allowed && what != audit.Times && c.isSharedDevice(&p) {
 		d = verdict.SharedDevice
 	}
+	if d.Allowed && what != audit.Times {
+		d = c.judgeTerminal(policy.Write, &p, d)
+	}
 	if !d.Allowed {
 		return 0, c.refuse(policy.Write, p.path, what, d)
 	}

@@ -138,6 +138,9 @@ func (c *call) openName(n name, o opening, kernelMayRead bool) (int, error) {
 		_ = c.report(nil, op, p.path, "", d)
 		return 0, errContinue
 	}
+	if err := c.checkTerminal(op, &p, o); err != nil {
+		return 0, err
+	}
 	file, err := c.openPlace(&p, o)
 	if err == nil {
 		err = c.checkOpened(file, &p, op)
@@ -297,7 +300,6 @@ func (c *call) openPlace(p *place, o opening) (opened, error) {
 
 // openTerminal opens what /dev/tty means to the caller.
 func (c *call) openTerminal(o opening) (int, error) {
-	const ptsMajor = 136
 	device, err := proc.Stat(int(c.Thread), proc.StatTerminal)
 	if err != nil || device == 0 {
 		return 0, unix.ENXIO

@@ -25,6 +25,8 @@ type Plan struct {
 	TrapHandlers bool `json:"trap_handlers,omitempty"`
 	// TrapState says that the broker knows the calls of stateTraps. An adopted sandbox's may not.
 	TrapState bool `json:"trap_state,omitempty"`
+	// TrapIPC says that the broker judges System V IPC and message queues, since the sandbox shares the host's.
+	TrapIPC bool `json:"trap_ipc,omitempty"`
 	// Commands and Shortening say that executing and shortening a file are judged, whatever the rules are by now.
 	Commands   bool `json:"commands,omitempty"`
 	Shortening bool `json:"shortening,omitempty"`

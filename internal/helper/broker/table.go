@@ -72,6 +72,9 @@ func traps(p *policy.Policy, plan *Plan) (list []trap) {
 	if plan.TrapState {
 		stateTraps(add, plan)
 	}
+	if plan.TrapIPC {
+		ipcTraps(add)
+	}
 	if plan.TrapHandlers {
 		handlerTraps(add)
 	}

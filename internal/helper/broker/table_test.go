@@ -40,6 +40,7 @@ func TestThePlanDecidesWhatIsTrapped(t *testing.T) {
 		"handle":   {"rt_sigaction", seccomp.Args{uint64(unix.SIGCHLD), 1}},
 		"umask":    {call: "umask"},
 		"deep cwd": {"getcwd", seccomp.Args{1: 2 * unix.PathMax}},
+		"attach":   {call: "shmat"},
 		"uname":    {call: "uname"},
 	}
 	withFiles := func(more ...string) []string { return append(more, "write", "empty", "mkdir", "connect", "kill") }
@@ -52,6 +53,7 @@ func TestThePlanDecidesWhatIsTrapped(t *testing.T) {
 		"no files": {
 			plan: Plan{TrapState: true, Commands: true, Shortening: true}, want: []string{"collapse", "deep cwd"},
 		},
+		"IPC":              {plan: Plan{TrapIPC: true}, want: []string{"attach"}},
 		"files":            {plan: Plan{TrapFiles: true}, want: withFiles()},
 		"reads":            {plan: Plan{TrapFiles: true, TrapReads: "why"}, want: withFiles("read", "exec")},
 		"sends":            {plan: Plan{TrapFiles: true, TrapSends: true}, want: withFiles("send to")},
