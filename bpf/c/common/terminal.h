@@ -63,7 +63,7 @@ struct signal_struct {
 
 struct terminal_search {
 	__u64 sandbox;
-	struct task_struct *first, *task;
+	__u64 first, task;
 	__u32 number, devpts, fd;
 	__u32 lacking; /* the uses that nothing has yet been found for */
 };
@@ -88,7 +88,7 @@ static __always_inline __u32 uses_of_end(struct terminal_search *s, struct tty_s
 
 static __always_inline __u32 uses_of_descriptor(struct terminal_search *s, __u32 fd)
 {
-	struct task_struct *task = s->task;
+	struct task_struct *task = (void *)s->task;
 	struct tty_file_private *private;
 	struct file *file = NULL;
 	__u32 device, uses;
@@ -106,9 +106,9 @@ static __always_inline __u32 uses_of_descriptor(struct terminal_search *s, __u32
 
 static __always_inline long next_process(struct terminal_search *s)
 {
-	struct task_struct *task = s->task;
+	struct task_struct *task = (void *)s->task;
 
-	s->task = (void *)BPF_CORE_READ(task, group_leader, tasks.next) -
+	s->task = (__u64)BPF_CORE_READ(task, group_leader, tasks.next) -
 		  bpf_core_field_offset(struct task_struct, tasks);
 	s->fd = 0;
 	return s->task == s->first;
@@ -118,9 +118,9 @@ static __always_inline long next_process(struct terminal_search *s)
  * The list of processes may be read as it changes. What a process holds can be freed and reused
  * meanwhile, so each find counts only if a second look from the process agrees.
  */
-static long search_terminal(__u32 step, struct terminal_search *s)
+static __always_inline long look_at_next(struct terminal_search *s)
 {
-	struct task_struct *task = s->task;
+	struct task_struct *task = (void *)s->task;
 	struct fdtable *table;
 	__u32 fd = s->fd, uses;
 	__u64 open = 0;
@@ -145,14 +145,28 @@ static long search_terminal(__u32 step, struct terminal_search *s)
 	return !s->lacking;
 }
 
+/* It is a global function so that the verifier does not follow the search's numbers round the loop. */
+__noinline int advance_search(struct terminal_search *s)
+{
+	return !s || look_at_next(s);
+}
+
+static long search_terminal(__u32 step, struct terminal_search *s)
+{
+	__u64 done = advance_search(s);
+
+	barrier_var(done); /* or the compiler drops the mask, which the verifier needs */
+	return done & 1;
+}
+
 /* Reports whether the sandbox has a terminal for all of the uses. It starts with the caller. */
 __noinline int owns_terminal(__u64 sandbox, __u32 number, __u32 uses)
 {
 	struct task_struct *task = current_task();
 	struct terminal_search s = {
 		.sandbox = sandbox,
-		.first = BPF_CORE_READ(task, group_leader),
-		.task = task,
+		.first = (__u64)BPF_CORE_READ(task, group_leader),
+		.task = (__u64)task,
 		.number = number,
 		.lacking = uses,
 	};
