@@ -1,0 +1,260 @@
+package view
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/policy"
+)
+
+// Site has the resolved paths that a view depends on.
+type Site struct {
+	Workspace, Home string
+	// Scratch is where scratch folders on disk go. It is made if it is needed, in a folder that only root can enter.
+	Scratch string
+}
+
+// Furnished is what the building of a view has to tell.
+type Furnished struct {
+	// Overlays name the layers in use, for [Host.Adopt].
+	Overlays []string
+	Warnings []string
+}
+
+// piece is a mount that is in no namespace yet.
+type piece struct {
+	path   string
+	tree   int
+	folder bool
+}
+
+// builder furnishes one view, on a thread inside it.
+type builder struct {
+	*View
+	Furnished
+	site   Site
+	pieces []piece
+}
+
+// Furnish mounts the scratch folders and caches, and the real paths inside them.
+func (v *View) Furnish(layout policy.View, site Site) (Furnished, error) {
+	v.workspace = site.Workspace
+	b := &builder{View: v, site: site}
+	err := v.Do(func() error {
+		if err := b.build(layout); err != nil {
+			return &Error{err}
+		}
+		return nil
+	})
+	return b.Furnished, err
+}
+
+// build takes all that it needs from the host's files before it covers any of them.
+func (b *builder) build(layout policy.View) error {
+	s := &survey{uid: b.user.UID, state: b.host.Dir, opened: map[string]*file{}}
+	defer s.close()
+	defer func() {
+		for _, p := range b.pieces {
+			unix.Close(p.tree)
+		}
+	}()
+	if err := b.asUser(func() error { return s.take(layout, b.site) }); err != nil {
+		return err
+	}
+	if err := os.Mkdir(b.own(), 0o700); err != nil {
+		return err
+	}
+	var caches []*cover
+	for i, c := range s.covers {
+		if c.Kind == policy.FilesCache {
+			caches = append(caches, c)
+		} else if err := b.addScratch(c, strconv.Itoa(i)); err != nil {
+			return fmt.Errorf("make %s a scratch folder: %w", c.Path, err)
+		}
+	}
+	if err := b.addCaches(caches, layout.Real); err != nil {
+		return err
+	}
+	for _, f := range s.reals {
+		tree, err := cloneReal(f, 0)
+		if err != nil {
+			return err
+		}
+		b.pieces = append(b.pieces, piece{f.path, tree, f.is(unix.S_IFDIR)})
+	}
+	slices.SortStableFunc(b.pieces, func(x, y piece) int { return strings.Compare(x.path, y.path) })
+	for _, p := range b.pieces {
+		if err := b.attach(p); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (v *View) asUser(work func() error) error {
+	var failed error
+	err := v.user.Do(func() { failed = work() })
+	return errors.Join(err, failed)
+}
+
+// addScratch puts a scratch folder in memory if the real one is there, and otherwise on the state folder's disk.
+func (b *builder) addScratch(c *cover, name string) error {
+	dir := path.Join(b.site.Scratch, name)
+	if c.system.Type == unix.TMPFS_MAGIC {
+		dir = b.own("scratch", name)
+	}
+	if err := os.MkdirAll(path.Dir(dir), 0o700); err != nil {
+		return err
+	}
+	if c.showsAll() {
+		o := b.newOverlay("scratch-"+name, c.base, []*cover{c})
+		if err := o.mountThrowaway(dir); err != nil {
+			return err
+		}
+		return b.addCover(c, o.folderOf(c))
+	}
+	if err := lay(c, dir); err != nil {
+		return err
+	}
+	return b.addCover(c, dir)
+}
+
+// addCover makes a piece of a folder of the view's own. Programs run there only if they would in the real one.
+func (b *builder) addCover(c *cover, source string) error {
+	const flags = unix.OPEN_TREE_CLONE | unix.OPEN_TREE_CLOEXEC | unix.AT_SYMLINK_NOFOLLOW
+	tree, err := unix.OpenTree(unix.AT_FDCWD, source, flags)
+	if err != nil {
+		return fmt.Errorf("bind %s: %w", source, err)
+	}
+	b.pieces = append(b.pieces, piece{c.Path, tree, true})
+	attr := unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV, Propagation: unix.MS_PRIVATE}
+	if c.system.Flags&unix.ST_NOEXEC != 0 {
+		attr.Attr_set |= unix.MOUNT_ATTR_NOEXEC
+	} else {
+		attr.Attr_clr = unix.MOUNT_ATTR_NOEXEC
+	}
+	return unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &attr)
+}
+
+// cloneReal returns a copy of the mounts at and beneath a file. It follows the host's, and passes nothing back.
+func cloneReal(f *file, attributes uint64) (int, error) {
+	const whole = unix.AT_EMPTY_PATH | unix.AT_RECURSIVE
+	tree, err := unix.OpenTree(f.fd, "", whole|unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	if err != nil {
+		return -1, fmt.Errorf("bind %s: %w", f.path, err)
+	}
+	attr := unix.MountAttr{Attr_set: attributes, Propagation: unix.MS_SLAVE}
+	if err := unix.MountSetattr(tree, "", whole, &attr); err != nil {
+		unix.Close(tree)
+		return -1, fmt.Errorf("bind %s: %w", f.path, err)
+	}
+	return tree, nil
+}
+
+// attach mounts a piece at its path, which it finds or makes with the user's rights. Call it inside the view.
+func (v *View) attach(p piece) error {
+	var target *file
+	err := v.asUser(func() (err error) {
+		target, err = openOrMake(p.path, p.folder)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	defer unix.Close(target.fd)
+	var source unix.Statx_t
+	if err := unix.Statx(p.tree, "", unix.AT_EMPTY_PATH, unix.STATX_INO, &source); err != nil {
+		return err
+	}
+	there := &target.stat
+	if source.Ino == there.Ino && source.Dev_major == there.Dev_major && source.Dev_minor == there.Dev_minor {
+		return nil // it lies in another real folder
+	}
+	const flags = unix.MOVE_MOUNT_F_EMPTY_PATH | unix.MOVE_MOUNT_T_EMPTY_PATH
+	if err := unix.MoveMount(p.tree, "", target.fd, "", flags); err != nil {
+		return fmt.Errorf("mount on %s: %w", p.path, err)
+	}
+	return nil
+}
+
+// openOrMake follows no link, since a sandbox may have been at work in the cover.
+func openOrMake(name string, folder bool) (*file, error) {
+	f, err := openPath(name)
+	if !os.IsNotExist(err) {
+		return f, err
+	}
+	parent, err := openOrMake(path.Dir(name), true)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(parent.fd)
+	if folder {
+		err = unix.Mkdirat(parent.fd, path.Base(name), 0o755)
+	} else {
+		err = unix.Mknodat(parent.fd, path.Base(name), unix.S_IFREG|0o600, 0)
+	}
+	if err != nil && !os.IsExist(err) {
+		return nil, &os.PathError{Op: "make a mount point at", Path: name, Err: err}
+	}
+	return openPath(name)
+}
+
+// BindReal puts the host's file or folder at its own path, inside a scratch or cache folder of a furnished view. The
+// path is resolved. Call it as root, outside the view.
+func (v *View) BindReal(name string, readOnly bool) error {
+	var f *file
+	err := v.asUser(func() (err error) {
+		f, err = openPath(name)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	defer unix.Close(f.fd)
+	var attributes uint64
+	if readOnly {
+		attributes = unix.MOUNT_ATTR_RDONLY
+	}
+	tree, err := cloneReal(f, attributes)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(tree)
+	return v.Do(func() error { return v.attach(piece{name, tree, f.is(unix.S_IFDIR)}) })
+}
+
+// lay makes dir look as a cover does at its start. Nobody but root can reach dir yet.
+func lay(c *cover, dir string) error {
+	for _, e := range slices.Concat([]entry{{file: c.folder}}, c.entries) {
+		name := dir + strings.TrimPrefix(e.path, c.Path)
+		if err := e.make(name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e entry) make(name string) (err error) {
+	switch {
+	case e.is(unix.S_IFDIR):
+		err = os.Mkdir(name, 0o700)
+	case e.is(unix.S_IFLNK) && e.shown:
+		return os.Symlink(string(e.content), name)
+	default:
+		err = os.WriteFile(name, e.content, 0o600)
+	}
+	if err != nil {
+		return err
+	}
+	if err := os.Lchown(name, int(e.stat.Uid), int(e.stat.Gid)); err != nil {
+		return err
+	}
+	return unix.Chmod(name, uint32(e.stat.Mode&(unix.S_ISVTX|0o777)))
+}

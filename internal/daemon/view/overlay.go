@@ -1,0 +1,190 @@
+package view
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/match/glob"
+	"github.com/agentd/agentd/policy"
+)
+
+// overlay serves all the covers that lie in one base folder, since each mount of overlayfs takes about a millisecond.
+//
+// Its lower layers are a mask, and beneath that the base. The mask has an opaque folder for each cover, and only those
+// are ever put in the view. A folder in there that has a redirect, as overlayfs writes for a renamed one, is merged with
+// the base's folder of that path. So nothing else of the base can show, whatever appears in it later.
+type overlay struct {
+	*View
+	name   string
+	base   *file // or nil
+	covers []*cover
+}
+
+func (b *builder) newOverlay(name string, base *file, covers []*cover) *overlay {
+	return &overlay{View: b.View, name: name, base: base, covers: covers}
+}
+
+func (o *overlay) mountPoint() string { return o.own("overlays", o.name) }
+func (o *overlay) mask() string       { return o.own("masks", o.name) }
+
+// isWhole reports whether a cover is all of the base, which no redirect can name.
+func (o *overlay) isWhole(c *cover) bool { return c.base == c.folder && c.showsAll() }
+
+func (o *overlay) subfolder(c *cover) string {
+	if o.isWhole(c) {
+		return ""
+	}
+	return strconv.Itoa(slices.Index(o.covers, c))
+}
+
+func (o *overlay) folderOf(c *cover) string { return path.Join(o.mountPoint(), o.subfolder(c)) }
+
+// addCaches makes a piece of each cache.
+func (b *builder) addCaches(caches []*cover, reals []policy.Real) error {
+	for len(caches) > 0 {
+		base := caches[0].base
+		inBase := func(c *cover) bool { return c.base == base }
+		covers := slices.DeleteFunc(slices.Clone(caches), func(c *cover) bool { return !inBase(c) })
+		caches = slices.DeleteFunc(caches, inBase)
+		o := b.newOverlay(layoutName(base, covers, reals), base, covers)
+		if err := b.shareOrMount(o); err != nil {
+			return fmt.Errorf("make %s a cache: %w", covers[0].Path, err)
+		}
+		for _, c := range covers {
+			if err := b.addCover(c, o.folderOf(c)); err != nil {
+				return fmt.Errorf("make %s a cache: %w", c.Path, err)
+			}
+		}
+	}
+	return nil
+}
+
+// layoutName tells layers apart. One holds copies of what shows, and the folders that real paths are mounted on, so
+// only sandboxes that agree on those may share it.
+func layoutName(base *file, covers []*cover, reals []policy.Real) string {
+	sum := sha256.New()
+	if base != nil {
+		fmt.Fprintf(sum, "%q", base.path)
+	}
+	for _, c := range covers {
+		fmt.Fprintf(sum, "\n%q %q", c.Path, c.Shows)
+		for _, r := range reals {
+			if glob.Within(r.Pattern, glob.Escape(c.Path)) {
+				fmt.Fprintf(sum, " %q", r.Pattern)
+			}
+		}
+	}
+	return fmt.Sprintf("%x", sum.Sum(nil)[:16])
+}
+
+// prepare makes the mask and the mount point.
+func (o *overlay) prepare() error {
+	if err := errors.Join(os.MkdirAll(o.mask(), 0o700), os.MkdirAll(o.mountPoint(), 0o700)); err != nil {
+		return err
+	}
+	for _, c := range o.covers {
+		if err := o.layMask(c); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (o *overlay) layMask(c *cover) error {
+	if o.isWhole(c) {
+		return nil
+	}
+	dir := path.Join(o.mask(), o.subfolder(c))
+	if err := lay(c, dir); err != nil {
+		return err
+	}
+	redirect := func(name string) error {
+		from := dir + strings.TrimPrefix(name, c.Path)
+		to := strings.TrimPrefix(name, o.base.path)
+		return unix.Lsetxattr(from, "trusted.overlay.redirect", []byte(to), 0)
+	}
+	if c.showsAll() {
+		return redirect(c.Path)
+	}
+	for _, e := range c.entries {
+		if !e.shown || !e.is(unix.S_IFDIR) {
+			continue
+		}
+		if err := redirect(e.path); err != nil {
+			return err
+		}
+	}
+	return unix.Lsetxattr(dir, "trusted.overlay.opaque", []byte("y"), 0)
+}
+
+// mount mounts a prepared overlay. It is volatile, or each sandbox's end would write out all of upper's disk.
+func (o *overlay) mount(upper, work string) error {
+	if c := o.covers[0]; o.isWhole(c) {
+		if err := unix.Chmod(upper, uint32(c.folder.stat.Mode&(unix.S_ISVTX|0o777))); err != nil {
+			return err
+		}
+	}
+	// The options name descriptors, so that no path needs escaping, and none is looked up twice.
+	var links []string
+	for _, name := range []string{upper, work, o.mask()} {
+		f, err := openPath(name)
+		if err != nil {
+			return err
+		}
+		defer unix.Close(f.fd)
+		links = append(links, linkTo(f.fd))
+	}
+	if o.base != nil {
+		links = append(links, linkTo(o.base.fd))
+	}
+	options := fmt.Sprintf("upperdir=%s,workdir=%s,lowerdir=%s,redirect_dir=on,index=off,metacopy=off,xino=off,volatile",
+		links[0], links[1], strings.Join(links[2:], ":"))
+	err := o.Do(func() error {
+		if err := o.user.BecomeMounter(); err != nil {
+			return err
+		}
+		return unix.Mount("agentd", o.mountPoint(), "overlay", unix.MS_NOSUID|unix.MS_NODEV, options)
+	})
+	if err != nil {
+		return fmt.Errorf("mount an overlay: %w", err)
+	}
+	// overlayfs falls back on reading only if it cannot use the work folder.
+	var system unix.Statfs_t
+	if err := unix.Statfs(o.mountPoint(), &system); err != nil || system.Flags&unix.ST_RDONLY != 0 {
+		return errors.Join(errors.New("overlayfs cannot write to it"), unix.Unmount(o.mountPoint(), unix.MNT_DETACH))
+	}
+	return nil
+}
+
+// mountIn mounts a prepared overlay with a new layer in dir.
+func (o *overlay) mountIn(dir string) error {
+	upper, work := path.Join(dir, "upper"), path.Join(dir, "work")
+	if err := errors.Join(os.MkdirAll(upper, 0o700), os.Mkdir(work, 0o700)); err != nil {
+		return err
+	}
+	if err := os.Chown(upper, int(o.user.UID), int(o.user.GID)); err != nil {
+		return err
+	}
+	return o.mount(upper, work)
+}
+
+func (o *overlay) mountInMemory() error { return o.mountIn(o.own("layers", o.name)) }
+
+// mountThrowaway is for a layer that ends with the sandbox. It goes in dir, if that file system can hold one.
+func (o *overlay) mountThrowaway(dir string) error {
+	if err := o.prepare(); err != nil {
+		return err
+	}
+	if o.mountIn(dir) == nil {
+		return nil
+	}
+	return o.mountInMemory()
+}

@@ -1,0 +1,204 @@
+// Package view builds what a sandbox sees of the host: a mount and an IPC namespace, with a /proc, scratch folders and
+// caches of its own. The namespaces live as long as the sandbox's broker, so they outlast the daemon, and leave nothing
+// mounted behind.
+//
+// No rule rests on these mounts. They decide which file a name leads to, and the policy still judges the name.
+//
+// Each view has a tmpfs at one path of the state folder:
+//
+//	own/scratch/N    the scratch folders that are in memory
+//	own/masks/H      picks what shows through an overlay; see overlay.go
+//	own/overlays/H   where that overlay is mounted, for the workspace's next sandbox to share
+//
+// Only root can enter own.
+package view
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/daemon/layers"
+	"github.com/agentd/agentd/internal/linux/identity"
+	"github.com/agentd/agentd/internal/linux/proc"
+)
+
+// Host makes the views of one daemon.
+type Host struct {
+	// Dir is an empty folder of root's, on which each view mounts its tmpfs.
+	Dir    string
+	Layers *layers.Store
+
+	mu       sync.Mutex
+	overlays map[overlayKey]*sharedOverlay
+}
+
+// View is one sandbox's namespaces.
+type View struct {
+	host      *Host
+	user      identity.User
+	workspace string
+
+	// mu is held for reading by whoever uses the descriptors.
+	mu          sync.RWMutex
+	closed      bool
+	mounts, ipc int
+	uses        []overlayUse
+	// gone is closed once the daemon no longer keeps the mounts alive.
+	gone chan struct{}
+}
+
+func (h *Host) newView(user identity.User) *View {
+	return &View{host: h, user: user, mounts: -1, ipc: -1, gone: make(chan struct{})}
+}
+
+var errClosed = errors.New("the sandbox's view is gone")
+
+// onThread runs work on a thread that ends with it, so that what work does to the thread goes no further.
+func onThread(work func() error) error {
+	done := make(chan error, 1)
+	go func() {
+		runtime.LockOSThread()
+		done <- work()
+	}()
+	return <-done
+}
+
+// Create makes the namespaces, with the host's files and a /proc of their own. It then calls start on a thread that is
+// in both, to start the process that keeps them alive.
+func (h *Host) Create(user identity.User, start func() error) (*View, error) {
+	v := h.newView(user)
+	err := onThread(func() error {
+		if err := unix.Unshare(unix.CLONE_NEWNS | unix.CLONE_NEWIPC); err != nil {
+			return &Error{fmt.Errorf("make a mount and an IPC namespace: %w", err)}
+		}
+		if err := v.hold(unix.Gettid()); err != nil {
+			return err
+		}
+		// The host's later mounts arrive here, and none goes the other way.
+		if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
+			return &Error{fmt.Errorf("detach it from the host's mounts: %w", err)}
+		}
+		// It lists a process only to those who may trace it, and neither engine lets a sandbox trace an outsider.
+		const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+		options := "hidepid=invisible,gid=" + strconv.Itoa(identity.ProcGroup)
+		if err := unix.Mount("proc", "/proc", "proc", inert, options); err != nil {
+			return &Error{fmt.Errorf("mount /proc: %w", err)}
+		}
+		if err := unix.Mount("agentd", h.Dir, "tmpfs", inert&^unix.MS_NOEXEC, "mode=755"); err != nil {
+			return &Error{fmt.Errorf("mount a tmpfs on %s: %w", h.Dir, err)}
+		}
+		return start()
+	})
+	if err != nil {
+		v.Close()
+		return nil, err
+	}
+	return v, nil
+}
+
+// Adopt takes over the view that a process lives in. overlays are what [View.Furnish] returned for it.
+func (h *Host) Adopt(user identity.User, workspace string, pid int, overlays []string) (*View, error) {
+	v := h.newView(user)
+	v.workspace = workspace
+	if err := v.hold(pid); err != nil {
+		v.Close()
+		return nil, err
+	}
+	for _, name := range overlays {
+		v.resumeOverlay(name)
+	}
+	return v, nil
+}
+
+func (v *View) hold(pid int) (err error) {
+	if v.mounts, err = unix.Open(proc.Path(pid, "ns/mnt"), unix.O_RDONLY|unix.O_CLOEXEC, 0); err != nil {
+		return err
+	}
+	v.ipc, err = unix.Open(proc.Path(pid, "ns/ipc"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	return err
+}
+
+// Error means that a view cannot be built on this host, or for this caller.
+type Error struct{ Cause error }
+
+func (e *Error) Error() string { return "the sandbox's view cannot be built: " + e.Cause.Error() }
+func (e *Error) Unwrap() error { return e.Cause }
+
+// Namespaces lends the descriptors of the mount and the IPC namespace to use.
+func (v *View) Namespaces(use func(mounts, ipc int) error) error {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	if v.closed {
+		return errClosed
+	}
+	return use(v.mounts, v.ipc)
+}
+
+// Enter moves the calling thread into the mount namespace, and ties the goroutine to that thread for good.
+func (v *View) Enter() error {
+	runtime.LockOSThread()
+	return v.Namespaces(func(mounts, _ int) error {
+		if err := unix.Unshare(unix.CLONE_FS); err != nil {
+			return err
+		}
+		return unix.Setns(mounts, unix.CLONE_NEWNS)
+	})
+}
+
+// Do runs work as root, on a thread inside the view. Goroutines that work starts are outside.
+func (v *View) Do(work func() error) error {
+	return onThread(func() error {
+		if err := v.Enter(); err != nil {
+			return &Error{fmt.Errorf("enter it, which takes CAP_SYS_CHROOT: %w", err)}
+		}
+		return work()
+	})
+}
+
+// Holds reports whether a process is in both namespaces.
+func (v *View) Holds(pid int) (inside bool) {
+	isIn := func(namespace int, name string) bool {
+		var ours, theirs unix.Stat_t
+		err := errors.Join(unix.Fstat(namespace, &ours), unix.Stat(proc.Path(pid, name), &theirs))
+		return err == nil && ours.Ino == theirs.Ino
+	}
+	_ = v.Namespaces(func(mounts, ipc int) error { // a view that is gone holds nothing
+		inside = isIn(mounts, "ns/mnt") && isIn(ipc, "ns/ipc")
+		return nil
+	})
+	return inside
+}
+
+// own returns a path in the part of the view's tmpfs that only root can enter.
+func (v *View) own(parts ...string) string {
+	return filepath.Join(v.host.Dir, "own", filepath.Join(parts...))
+}
+
+// Close lets go of the view of a sandbox that has no processes left. The kernel then takes its mounts apart, which
+// nobody waits for but the next sandbox with the same layers.
+func (v *View) Close() {
+	v.mu.Lock()
+	uses, closed := v.uses, v.closed
+	v.uses, v.closed = nil, true
+	v.mu.Unlock()
+	if closed {
+		return
+	}
+	for _, use := range uses {
+		use.layer.Release()
+	}
+	go func() {
+		unix.Close(v.ipc)
+		unix.Close(v.mounts)
+		close(v.gone)
+		for _, use := range uses {
+			v.host.leave(use.shared, v)
+		}
+	}()
+}

@@ -1,0 +1,122 @@
+// Package door is the daemon's side of the way into a view.
+//
+// A command must be agentctl's child, yet joining a namespace takes privilege. So agentctl starts the door, one page of
+// C in c/door.c, which joins and then becomes the launcher. It is there only while a daemon runs.
+package door
+
+//go:generate ./generate.sh
+
+import (
+	"embed"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/linux/proc"
+)
+
+//go:embed obj
+var programs embed.FS
+
+const (
+	name = "agentd-launch"
+	// capabilities are those that setns needs.
+	capabilities = 1<<unix.CAP_SYS_ADMIN | 1<<unix.CAP_SYS_CHROOT
+)
+
+// Door is the installed program.
+type Door struct {
+	Path string
+	file os.FileInfo
+}
+
+// Install puts the program on a tmpfs at dir. The disk might ignore file capabilities, and would keep it past a reboot.
+func Install(dir string) (*Door, error) {
+	program, err := programs.ReadFile("obj/" + runtime.GOARCH)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(Remove(dir), os.Mkdir(dir, 0o755)); err != nil {
+		return nil, err
+	}
+	if err := unix.Mount("agentd", dir, "tmpfs", unix.MS_NODEV, "mode=755,size=64k"); err != nil {
+		return nil, errors.Join(fmt.Errorf("mount a tmpfs on %s: %w", dir, err), Remove(dir))
+	}
+	d := &Door{Path: filepath.Join(dir, name)}
+	if err := d.write(program); err != nil {
+		return nil, errors.Join(err, Remove(dir))
+	}
+	return d, nil
+}
+
+func (d *Door) write(program []byte) (err error) {
+	if err := os.WriteFile(d.Path, program, 0o600); err != nil {
+		return err
+	}
+	// They are permitted and not effective, so that a caller who cannot have them can still execute it.
+	const revision2 = 0x02000000
+	value, _ := binary.Append(nil, binary.LittleEndian, [5]uint32{revision2, capabilities}) // numbers always encode
+	if err := unix.Setxattr(d.Path, "security.capability", value, 0); err != nil {
+		return fmt.Errorf("give %s its file capabilities, which takes CAP_SETFCAP: %w", d.Path, err)
+	}
+	if err := os.Chmod(d.Path, 0o755); err != nil {
+		return err
+	}
+	d.file, err = os.Stat(d.Path)
+	return err
+}
+
+// Remove takes the program and its folder away, if they are there.
+func Remove(dir string) error {
+	// Views have copies of the mount, and a user may hold the file open, so it loses its capabilities first.
+	_ = unix.Removexattr(filepath.Join(dir, name), "security.capability")
+	_ = unix.Unmount(dir, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
+	return os.RemoveAll(dir)
+}
+
+// Runs reports whether a process is this program. A nil door has none.
+func (d *Door) Runs(pid int) bool {
+	if d == nil {
+		return false
+	}
+	program, err := os.Stat(proc.Path(pid, "exe"))
+	return err == nil && os.SameFile(program, d.file)
+}
+
+// Powerless says why a process that runs the door could not join a view, or returns nil.
+func Powerless(status proc.Status) error {
+	switch {
+	case status.Number("CapPrm", 16)&capabilities == capabilities:
+		return nil
+	case status.Number("CapBnd", 16)&capabilities != capabilities:
+		return errors.New("the caller's capability bounding set lacks CAP_SYS_ADMIN or CAP_SYS_CHROOT")
+	case status.Int("TracerPid") != 0:
+		return errors.New("the caller is being traced, and so gains no file capabilities")
+	}
+	return errors.New("the caller has no_new_privs, as under NoNewPrivileges=, and so gains no file capabilities")
+}
+
+// Open lets the door in process p go on, into the mount and IPC namespaces if they are given. end is the descriptor that
+// it has named to its parent.
+func Open(p *proc.Process, end int, namespaces ...int) error {
+	socket, err := p.File(end)
+	if err != nil {
+		return fmt.Errorf("descriptor %d of process %d: %w", end, p.PID, err)
+	}
+	defer unix.Close(socket)
+	// Any other socket of the process's came from its parent, which must not get the namespaces.
+	maker, err := unix.GetsockoptUcred(socket, unix.SOL_SOCKET, unix.SO_PEERCRED)
+	if err != nil || int(maker.Pid) != p.PID {
+		return fmt.Errorf("descriptor %d of process %d is not the door's socket", end, p.PID)
+	}
+	var rights []byte
+	if len(namespaces) > 0 {
+		rights = unix.UnixRights(namespaces...)
+	}
+	return unix.Sendmsg(socket, []byte{0}, rights, nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
+}
