@@ -125,6 +125,7 @@ func labelOf(v automaton.Verdict, final bool) (label obj.LSMLabel) {
 	set(obj.LSMLabelREAD_RESTRICTED, v.ReadRestricted)
 	set(obj.LSMLabelWRITE_RESTRICTED, v.WriteRestricted)
 	set(obj.LSMLabelONLY_PUBLIC, v.OnlyPublic)
+	set(obj.LSMLabelIS_COVERED, v.Covered)
 	set(obj.LSMLabelIS_FINAL, final)
 	return label
 }

@@ -28,6 +28,8 @@ type Config struct {
 	LSM, Root bool
 	// Commands has the rules for commands consulted even if there are none yet.
 	Commands bool
+	// View says that its /proc hides other processes.
+	View bool
 }
 
 // Sandbox is one sandbox's share of the maps.
@@ -82,6 +84,7 @@ func (c Config) flags() (flags obj.NetMemberFlags) {
 		obj.NetMemberFlagsMEMBER_AUDIT_WRITE:   p.Audits(policy.Write) || p.AuditOnly,
 		obj.NetMemberFlagsMEMBER_AUDIT_READ:    p.Audits(policy.Read) || p.AuditOnly,
 		obj.NetMemberFlagsMEMBER_AUDIT_ONLY:    p.AuditOnly,
+		obj.NetMemberFlagsMEMBER_VIEW:          c.View,
 		obj.NetMemberFlagsMEMBER_ROOT:          c.Root,
 		obj.NetMemberFlagsMEMBER_COMMANDS:      c.Commands || p.Restricts(policy.Exec),
 		obj.NetMemberFlagsMEMBER_ONLY_LISTED:   !p.File(policy.Exec, "").Allowed,

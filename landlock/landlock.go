@@ -1,8 +1,8 @@
 // Package landlock builds the Landlock domain that is a sandbox's boundary for files.
 //
-// The domain allows reading and executing, and writing to devices. It allows no other change at all: its rules follow
-// inodes and cannot take a right away again, so changes are made by the broker, which judges names. Under the lsm
-// engine there is no domain, or one that is a second layer.
+// The domain allows reading and executing, and writing to devices and to a view's own folders. It allows no other change
+// at all: its rules follow inodes and cannot take a right away again, so changes are made by the broker, which judges
+// names. Under the lsm engine there is no domain, or one that is a second layer.
 package landlock
 
 import (
@@ -50,8 +50,10 @@ func ABI() (int, error) {
 type Root struct {
 	// Path is resolved: a symlink in it allows nothing.
 	Path string `json:"path"`
-	// Write also lets it be opened for writing. It is meant for devices.
+	// Write also lets files be opened for writing, and made by an open. It is for devices and a view's own mounts.
 	Write bool `json:"write,omitempty"`
+	// Mount leaves it out unless something is mounted there.
+	Mount bool `json:"mount,omitempty"`
 }
 
 // Domain is a ruleset as plain data, so that one process can plan it and another enforce it.
@@ -109,19 +111,22 @@ func (d Domain) Fill(ruleset int) error {
 		if g.Write {
 			access |= unix.LANDLOCK_ACCESS_FS_WRITE_FILE
 		}
-		if err := allow(ruleset, g.Path, access&d.Handled); err != nil {
+		if g.Write && g.Mount {
+			access |= unix.LANDLOCK_ACCESS_FS_MAKE_REG
+		}
+		if err := g.allow(ruleset, access&d.Handled); err != nil {
 			return fmt.Errorf("grant %q in Landlock: %w", g.Path, err)
 		}
 	}
 	if d.Everywhere == 0 {
 		return nil
 	}
-	return allow(ruleset, "/", d.Everywhere)
+	return Root{Path: "/"}.allow(ruleset, d.Everywhere)
 }
 
-func allow(ruleset int, path string, access uint64) error {
+func (r Root) allow(ruleset int, access uint64) error {
 	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
-	fd, err := unix.Openat2(unix.AT_FDCWD, path, &how)
+	fd, err := unix.Openat2(unix.AT_FDCWD, r.Path, &how)
 	switch err {
 	case nil:
 		defer unix.Close(fd)
@@ -130,13 +135,20 @@ func allow(ruleset int, path string, access uint64) error {
 	default:
 		return err
 	}
-	var stat unix.Stat_t
-	if err := unix.Fstat(fd, &stat); err != nil {
+	var stat unix.Statx_t
+	if err := unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_TYPE, &stat); err != nil {
 		return err
+	}
+	if r.Mount && stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT == 0 {
+		return nil
 	}
 	if stat.Mode&unix.S_IFMT != unix.S_IFDIR {
 		access &^= unix.LANDLOCK_ACCESS_FS_READ_DIR
 	}
+	return addRule(ruleset, fd, access)
+}
+
+func addRule(ruleset, fd int, access uint64) error {
 	rule := unix.LandlockPathBeneathAttr{Allowed_access: access, Parent_fd: int32(fd)}
 	_, _, errno := unix.Syscall6(unix.SYS_LANDLOCK_ADD_RULE, uintptr(ruleset), unix.LANDLOCK_RULE_PATH_BENEATH,
 		uintptr(unsafe.Pointer(&rule)), 0, 0, 0)
@@ -146,8 +158,9 @@ func allow(ruleset int, path string, access uint64) error {
 	return nil
 }
 
-// Enforce puts the calling thread, which must be locked and have no_new_privs, in the domain.
-func (d Domain) Enforce() error {
+// Enforce puts the calling thread, which must be locked and have no_new_privs, in the domain. The regular files that
+// are open as held may be read too.
+func (d Domain) Enforce(held ...int) error {
 	if d.Absent() {
 		return nil
 	}
@@ -160,6 +173,10 @@ func (d Domain) Enforce() error {
 	defer unix.Close(int(ruleset))
 	if err := d.Fill(int(ruleset)); err != nil {
 		return err
+	}
+	for _, fd := range held {
+		// That fails for a file without a path, such as a memfd, which needs no rule.
+		_ = addRule(int(ruleset), fd, readTree&^unix.LANDLOCK_ACCESS_FS_READ_DIR&d.Handled)
 	}
 	switch _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0, 0); errno {
 	case 0:

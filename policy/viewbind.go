@@ -46,6 +46,10 @@ func (b *binder) markReal(list, covers []Rule) []Rule {
 			continue // a profile's, whose changes go to the layer like all others there
 		}
 		marked = append(marked, rule)
+		if rule.Real && rule.Kind == SocketsAllow { // or it would be hidden there, and every read be trapped
+			rule.Kind = FilesRead
+			marked = append(marked, rule)
+		}
 		if !rule.Real || rule.Kind != FilesWrite {
 			continue
 		}

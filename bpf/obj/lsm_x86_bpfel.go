@@ -34,6 +34,7 @@ const (
 	LSMLabelIS_FINAL         LSMLabel = 128
 	LSMLabelIS_ANONYMOUS     LSMLabel = 256
 	LSMLabelONLY_PUBLIC      LSMLabel = 512
+	LSMLabelIS_COVERED       LSMLabel = 1024
 )
 
 type LSMTableLayout uint32

@@ -157,6 +157,7 @@ const (
 	NetMemberFlagsMEMBER_ONLY_LISTED   NetMemberFlags = 256
 	NetMemberFlagsMEMBER_AUDIT_ONLY    NetMemberFlags = 512
 	NetMemberFlagsMEMBER_PROXY         NetMemberFlags = 1024
+	NetMemberFlagsMEMBER_VIEW          NetMemberFlags = 2048
 	NetMemberFlagsMEMBER_OWN_TERMINALS NetMemberFlags = 4096
 )
 

@@ -17,6 +17,9 @@ func at(sandbox, rest string) string { return "/sandboxes/" + url.PathEscape(san
 // Host describes the daemon and its kernel.
 func (c *Client) Host() (Host, error) { return get[Host](c, "/host") }
 
+// Door names the program that a launch starts with.
+func (c *Client) Door() (Door, error) { return get[Door](c, "/door") }
+
 // User looks up a user by name or uid, for root.
 func (c *Client) User(name string) (User, error) { return get[User](c, "/users/"+url.PathEscape(name)) }
 

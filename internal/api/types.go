@@ -35,6 +35,16 @@ type JoinMessage struct {
 	Mode Mode `json:"mode,omitempty"`
 	// Command is recorded. It defaults to the process's own.
 	Command []string `json:"command,omitempty"`
+	// Door is the descriptor that the process has named, if it runs [Door.Program]. NoDoor says why that could not be
+	// started. With neither, a launch does without a view.
+	Door   int    `json:"door,omitempty"`
+	NoDoor string `json:"no_door,omitempty"`
+}
+
+// Door has the path of the program that joins views, or why there is none.
+type Door struct {
+	Program string `json:"program,omitempty"`
+	Error   string `json:"error,omitempty"`
 }
 
 // CreateMessage makes a sandbox around a process.
@@ -173,6 +183,8 @@ type Sandbox struct {
 	Processes int       `json:"processes"`
 	Denials   uint64    `json:"denials"`
 	Created   time.Time `json:"created"`
+	// View is own or shared.
+	View policy.ViewMode `json:"view"`
 	// Pending counts the requests that await a person.
 	Pending int `json:"pending"`
 	// Credentials names the variables whose values its proxy holds.

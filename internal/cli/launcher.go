@@ -8,11 +8,13 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/enter/launch"
 	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/internal/text/secret"
+	"github.com/agentd/agentd/policy"
 )
 
 // launcher is a command on its way into a sandbox, for run and exec.
@@ -34,12 +36,21 @@ func startLauncher(client *api.Client, args []string, user api.User, changeUser 
 		l.setenv("USER", user.Name)
 		l.setenv("LOGNAME", user.Name)
 	}
-	l.Child, err = launch.Start(l.as)
+	door, err := client.Door()
+	if api.NotFound.Is(err) { // a daemon of an earlier release, which has no views
+		err = nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	l.Child, err = launch.Start(l.as, door)
 	return l, err
 }
 
 func (l *launcher) joinCall() api.JoinMessage {
-	return api.JoinMessage{PID: l.PID, Mode: api.Launch, Command: secret.MaskArgs(l.args)}
+	return api.JoinMessage{
+		PID: l.PID, Mode: api.Launch, Command: secret.MaskArgs(l.args), Door: l.Door, NoDoor: l.NoDoor,
+	}
 }
 
 // confineAndRun takes the daemon's answer, and returns the command's status. After an error it is never started.
@@ -63,11 +74,25 @@ func (l *launcher) confine(joined api.Joined) error {
 	if joined.JavaStore != "" {
 		l.trustInJava(joined.JavaStore)
 	}
-	listener, err := l.Confine(*joined.Confinement, l.args, l.env, l.dir)
+	command := launch.Command{Args: l.args, Env: l.env, Dirs: l.folders(joined.Sandbox)}
+	listener, err := l.Confine(*joined.Confinement, command)
 	if err == nil {
 		_, err = l.client.Listener(joined.Sandbox.ID, api.ListenerMessage{PID: l.PID, FD: listener})
 	}
 	return err
+}
+
+// folders returns where the command is to start, the best first. Joining a view takes a process out of its current
+// folder, which may be one that the view does not have.
+func (l *launcher) folders(sandbox api.Sandbox) []string {
+	if l.dir != "" {
+		return []string{l.dir}
+	}
+	if sandbox.View != policy.ViewOwn {
+		return nil
+	}
+	cwd, _ := syscall.Getwd() // one that is gone cannot be entered
+	return []string{cwd, sandbox.Workspace}
 }
 
 // withhold keeps the values of credentials, given by name, out of the sandbox. The policy replaces the variables

@@ -56,7 +56,7 @@ func self() api.User {
 func siteOf(u api.User, workspace string) policy.Site {
 	return policy.Site{
 		Workspace: workspace, Home: u.Home, AccountHome: cmp.Or(accountHome(u.UID), u.Home), UID: u.UID,
-		Env: policy.SiteVariables(os.Environ()), Client: ownPath(),
+		Env: policy.SiteVariables(os.Environ()), Client: ownPath(), View: policy.ViewOwn,
 	}
 }
 

@@ -19,6 +19,7 @@ enum member_flags {
 	MEMBER_ONLY_LISTED = 256, /* among them commands.allow */
 	MEMBER_AUDIT_ONLY = 512, /* the daemon judges what is reported, by a stricter policy */
 	MEMBER_PROXY = 1024, /* with MEMBER_BROKER: the proxy for its credentials */
+	MEMBER_VIEW = 2048, /* its /proc hides other processes */
 	MEMBER_OWN_TERMINALS = 4096, /* it is kept from others'; an earlier release's is not */
 };
 
@@ -329,4 +330,17 @@ static __always_inline void submit_event(struct event_buffer *d)
 	    bpf_ringbuf_output(&events, &d->event, sizeof(d->event) + size, 0))
 		count_lost(d->event.sandbox);
 	__sync_lock_test_and_set(&d->busy, 0);
+}
+
+/*
+ * A view's /proc finds out which processes to hide by asking whether they may be traced. That
+ * refusal is nobody's attempt, and makes no event.
+ */
+static __always_inline bool proc_is_asking(struct member *m)
+{
+	struct pt_regs *regs = (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
+	long call = SYSCALL(regs);
+
+	return m->flags & MEMBER_VIEW && call != SYS_PTRACE && call != SYS_PROCESS_VM_READV &&
+	       call != SYS_PROCESS_VM_WRITEV && call != SYS_PIDFD_GETFD;
 }

@@ -44,6 +44,7 @@ enum label {
 	IS_FINAL = 128, /* nothing beneath differs */
 	IS_ANONYMOUS = 256, /* never in a table: the file has no path */
 	ONLY_PUBLIC = 512, /* MAY_READ holds only for what every user may read */
+	IS_COVERED = 1024, /* the rights hold only on a mount of the view's own */
 };
 
 struct page {
@@ -72,6 +73,7 @@ struct {
 #define CHUNK 32
 #define MAX_STEPS (1 << 22) /* enough for a path 8,000 folders deep */
 #define SB_NOUSER (1UL << 31)
+#define IS_ERR(pointer) ((unsigned long)(pointer) > -4096UL)
 #define MNT_INTERNAL 0x4000
 
 enum phase {
@@ -100,6 +102,8 @@ struct cursor {
 
 	/* The answer. Both labels are 0 if the walk got lost. */
 	__u8 phase;
+	bool foreign; /* the file was reached in another mount namespace, as the command's output was */
+	bool stray; /* it is not on the mount of the last cover on its path */
 	__u16 label, parent_label;
 	__u32 state;
 
@@ -181,6 +185,7 @@ static __always_inline void start(struct walker *w, struct cursor *c)
 	read_label(w, c);
 	c->parent_label = c->label;
 	c->offset = 0;
+	c->foreign = c->stray = false;
 	if (c->place.mnt) {
 		c->top = (__u64)fs->root.dentry;
 		c->top_mnt = (__u64)fs->root.mnt;
@@ -209,11 +214,27 @@ static __always_inline void dead_end(struct cursor *c)
 	}
 }
 
+/* Reports whether a mount at the root folder is that of another namespace than the task's. */
+static __always_inline bool is_foreign_root(__u64 mnt, __u64 dentry)
+{
+	struct fs_struct *fs = bpf_get_current_task_btf()->fs;
+	struct mount *own = mount_of((__u64)fs->root.mnt), *other = mount_of(mnt);
+	struct mnt_namespace *namespace = BPF_CORE_READ(other, mnt_ns);
+
+	return dentry == (__u64)fs->root.dentry && namespace && !IS_ERR(namespace) &&
+	       namespace != BPF_CORE_READ(own, mnt_ns);
+}
+
 static __always_inline void climb(struct cursor *c)
 {
 	__u64 dentry = c->climber.dentry, parent;
 	__u32 slot = c->climbed % WINDOW;
 
+	if (dentry == c->top && (__u32)c->climber.mnt != c->top_mnt &&
+	    is_foreign_root(c->climber.mnt, dentry)) {
+		c->top_mnt = c->climber.mnt;
+		c->foreign = true;
+	}
 	if (dentry == c->top && (__u32)c->climber.mnt == c->top_mnt) {
 		c->next = c->climbed;
 		c->phase = PHASE_LOAD;
@@ -244,6 +265,11 @@ static __always_inline void climb(struct cursor *c)
 	c->climbed++;
 }
 
+static __always_inline void finish(struct cursor *c)
+{
+	c->phase = c->stray && c->label & IS_COVERED ? PHASE_LOST : PHASE_DONE;
+}
+
 /* Copies the next piece of a name. The slash after it counts as its last byte. */
 static __always_inline void load(struct cursor *c)
 {
@@ -256,12 +282,12 @@ static __always_inline void load(struct cursor *c)
 
 	if (!c->offset) {
 		if (!c->next) {
-			c->phase = PHASE_DONE;
+			finish(c);
 			return;
 		}
 		c->parent_label = c->label;
 		if (c->label & IS_FINAL) {
-			c->phase = PHASE_DONE;
+			finish(c);
 			return;
 		}
 		if (c->climbed - c->next == WINDOW) {
@@ -298,6 +324,16 @@ static __always_inline void load(struct cursor *c)
 	c->phase = PHASE_RUN;
 }
 
+/*
+ * If the name that has just been read is a cover's, the file must be on a mount above it. A folder
+ * that is removed outside takes the view's mount with it, and the name then leads to the host's files.
+ */
+static __always_inline void note_cover(struct cursor *c)
+{
+	if (!c->offset && c->label & ~c->parent_label & IS_COVERED)
+		c->stray = c->foreign || c->window_mnt[c->next % WINDOW] == (__u32)c->place.mnt;
+}
+
 /* Feeds the chunk to the automaton, as far as that stays in one page. */
 static __always_inline void run(struct walker *w, struct cursor *c)
 {
@@ -325,6 +361,7 @@ static __always_inline void run(struct walker *w, struct cursor *c)
 	c->at = at;
 	if (c->at >= c->size) {
 		read_label(w, c);
+		note_cover(c);
 		c->phase = PHASE_LOAD;
 	}
 }

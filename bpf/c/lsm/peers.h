@@ -6,12 +6,6 @@
 
 #define PTRACE_MODE_NOAUDIT 4
 
-#ifdef __TARGET_ARCH_x86
-#define SYS_PTRACE 101
-#else
-#define SYS_PTRACE 117
-#endif
-
 /* What was refused, as the port of an EVENT_INSPECT. detail.go has the same numbers. */
 enum access {
 	ACCESS_LOOK,
@@ -129,7 +123,7 @@ int on_trace(__u64 *args)
 	if (cgroup_of(other) == m->sandbox &&
 	    (!other->ptrace || cgroup_of(other->parent) == m->sandbox))
 		return 0;
-	if (args[1] & PTRACE_MODE_NOAUDIT)
+	if (args[1] & PTRACE_MODE_NOAUDIT || proc_is_asking(m))
 		return -EPERM;
 	regs = (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
 	report_process(EVENT_INSPECT, m, other,

@@ -62,8 +62,12 @@ SEC("raw_tp/landlock_deny_ptrace")
 int on_deny_ptrace(struct bpf_raw_tracepoint_args *ctx)
 {
 	struct task_struct *other = (void *)ctx->args[4];
-	struct event_buffer *d = begin_if(EVENT_INSPECT, 0);
+	struct member *m = current_member();
+	struct event_buffer *d;
 
+	if (!m || proc_is_asking(m))
+		return 0;
+	d = begin_if(EVENT_INSPECT, 0);
 	if (!d)
 		return 0;
 	d->event.detail = pid_of(other);

@@ -29,6 +29,9 @@ var (
 	Late = policy.Guard("landlock", "The policy allows this path, but it appeared or was replaced after the start, "+
 		"and the kernel's grant is fixed by then. Allow a folder that exists at the start.").
 		Because(policy.CauseLatePath)
+	// Stray refuses the host's file at a path where the sandbox should have its own.
+	Stray = policy.Guard("view", "The sandbox has its own copy of this path, but the name led to the real one, "+
+		"which was removed or replaced outside. Try again, or start a new sandbox.")
 	// Held lets a process open again a file that it has open.
 	Held = policy.Decision{
 		Allowed: true, Rule: &policy.Rule{Name: "agentd:files[already open]", Role: policy.RoleGuard},

@@ -46,6 +46,7 @@ func isAllowance(rule policy.Rule) bool {
 // addAllowances gives Landlock each allowance. Its rules follow inodes, so they cannot hold for a pattern, a missing
 // folder, or a file, which is replaced whenever it is saved. Those allowances also go to unsteady.
 func (b *planner) addAllowances(home string, unsteady func(rule policy.Rule, builtin bool)) {
+	b.addCovers()
 	allowances := slices.DeleteFunc(slices.Clone(b.policy.List), func(r policy.Rule) bool { return !isAllowance(r) })
 	// Shorter first, so that a folder comes before what lies in it.
 	slices.SortStableFunc(allowances, func(a, b policy.Rule) int { return len(a.Pattern) - len(b.Pattern) })
@@ -73,6 +74,29 @@ func (b *planner) addAllowances(home string, unsteady func(rule policy.Rule, bui
 	}
 }
 
+// addCovers gives Landlock the view's own mounts. A rule on one never reaches the real folder, should the mount be
+// lost. It may allow writing too, if nothing beneath is restricted or is going to be.
+func (b *planner) addCovers() {
+	p := b.policy
+	for _, cover := range p.View().Covers {
+		if cover.Kind == policy.FilesSetting {
+			continue
+		}
+		write := p.Grants() != policy.GrantsAll && !p.AuditOnly && p.Throughout(policy.Write, cover.Path)
+		b.roots[cover.Path] = true
+		b.Domain.Roots = append(b.Domain.Roots, landlock.Root{Path: cover.Path, Write: write, Mount: true})
+		b.noteHidden(cover.Path)
+	}
+}
+
+// noteHidden is for a folder that Landlock allows.
+func (b *planner) noteHidden(folder string) {
+	if !b.policy.Throughout(policy.Read, folder) {
+		b.Hidden = true
+		b.trapReads("the policy hides files inside " + folder)
+	}
+}
+
 func (b *planner) addMatch(name string, info fs.FileInfo) {
 	// A folder that is denied is added all the same, since an exception may lie beneath it.
 	if info.Mode()&fs.ModeSymlink != 0 || !info.IsDir() && !b.policy.File(policy.Read, name).Allowed {
@@ -83,9 +107,8 @@ func (b *planner) addMatch(name string, info fs.FileInfo) {
 		return
 	}
 	b.addRoot(name, write)
-	if info.IsDir() && !b.policy.Throughout(policy.Read, name) {
-		b.Hidden = true
-		b.trapReads("the policy hides files inside " + name)
+	if info.IsDir() {
+		b.noteHidden(name)
 	}
 }
 

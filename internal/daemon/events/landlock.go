@@ -30,7 +30,10 @@ func refusedByLandlock(p *policy.Policy, path string, access uint64) audit.Facts
 		op = policy.Read
 	}
 	d := p.File(op, path)
-	if d.Allowed {
+	switch {
+	case d.Allowed && p.Covered(path):
+		d = verdict.Stray
+	case d.Allowed:
 		d = verdict.Late
 	}
 	return audit.Decided(kind, string(op), path, d)

@@ -8,6 +8,7 @@ import (
 	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/enter/attach"
+	"github.com/agentd/agentd/internal/enter/door"
 	"github.com/agentd/agentd/internal/enter/inherit"
 	"github.com/agentd/agentd/internal/enter/inject"
 	"github.com/agentd/agentd/internal/linux/proc"
@@ -26,6 +27,10 @@ type candidate struct {
 	rights  inherit.Rights
 	command []string
 	environ []string
+	// door is the descriptor that the door waits on, or 0 if the process is another program.
+	door int
+	// noView is why it cannot enter a view although its client meant it to.
+	noView error
 }
 
 // admit pins and checks the process that a call names. into is the user of the sandbox, or nil for a new one.
@@ -55,6 +60,9 @@ func (m *Manager) admit(c api.Caller, r api.JoinMessage, into *api.User) (_ *can
 	n.owner = attach.Owner{
 		UID: c.UID(), GID: c.GID(), ByRoot: c.IsRoot(), Daemon: os.Getpid(),
 		Launching: r.Mode == api.Launch && status.Int("PPid") == c.PID(),
+	}
+	if err := m.admitDoor(n, r, status); err != nil {
+		return nil, err
 	}
 	switch {
 	case into != nil:
@@ -89,6 +97,22 @@ func (m *Manager) admit(c api.Caller, r api.JoinMessage, into *api.User) (_ *can
 			"before it is launched", r.PID)
 	}
 	return n, nil
+}
+
+// admitDoor notes whether a process waits in the door. No other program is ever sent a view's namespaces.
+func (m *Manager) admitDoor(n *candidate, r api.JoinMessage, status proc.Status) error {
+	switch {
+	case r.Door == 0 && r.NoDoor != "":
+		n.noView = errors.New(text.Clip(text.Line(r.NoDoor), 1024))
+	case r.Door == 0:
+	case !n.owner.Launching || !m.door.Runs(r.PID):
+		return api.BadRequest.Errorf("process %d is not the caller's child, waiting in this agentd's door; try again",
+			r.PID)
+	default:
+		n.door, n.noView = r.Door, door.Powerless(status)
+		n.owner.InDoor = true
+	}
+	return nil
 }
 
 func hasNoNewPrivs(pid int) bool {

@@ -89,6 +89,9 @@ func (s *Sandbox) restore() (err error) {
 	if err != nil {
 		return fmt.Errorf("its policy no longer compiles: %w", err)
 	}
+	if err := s.adoptView(); err != nil {
+		return err
+	}
 	s.current.Store(p)
 	s.requests.Load()
 	return s.life.move(running)

@@ -84,20 +84,21 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 		return nil, err
 	}
 	record.User.Home = record.Site.Home
+	record.Site.View = viewMode(first, rules)
 
 	// Its socket comes before anything shows its id, so that nobody else can take the name.
 	if err := s.listenInside(); err != nil {
 		return nil, err
 	}
 
-	// The cgroups are root's. The broker starts now only because that takes a while.
+	// The cgroups are root's. The broker and the launcher start now only because that takes a while.
 	if err := os.Mkdir(s.helpers.dir, 0o700); err != nil {
 		return nil, err
 	}
 	if err := m.network.MakeGroups(s.groups.all, s.groups.work, s.groups.broker); err != nil {
 		return nil, err
 	}
-	starting, err := s.helpers.startBroker(first.rights.Capabilities)
+	starting, err := s.startInView(first)
 	if err != nil {
 		return nil, err
 	}
@@ -112,6 +113,10 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 	}
 	// A rule that cannot hold here stops the start. Nothing falls back to a weaker policy.
 	if warnings, err = s.bind(rules, first.mode); err != nil {
+		return nil, err
+	}
+	unkept, err := s.furnish()
+	if err != nil {
 		return nil, err
 	}
 	if record.Limiters, err = m.tree.Limiters(s.limits.wanted(), s.groups.work, first.PID); err != nil {
@@ -174,7 +179,7 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 			return nil, err
 		}
 	}
-	return slices.Concat(warnings, unserved, unused), s.helpers.enlist(inherited)
+	return slices.Concat(warnings, unkept, unserved, unused), s.helpers.enlist(inherited)
 }
 
 // bind ties the rules to the file system, compiles them and makes the plan. Symlinks are resolved, and the

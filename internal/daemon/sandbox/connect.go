@@ -9,6 +9,7 @@ import (
 	"github.com/agentd/agentd/internal/daemon/livepolicy"
 	"github.com/agentd/agentd/internal/daemon/network"
 	"github.com/agentd/agentd/internal/linux/cgroup"
+	"github.com/agentd/agentd/policy"
 )
 
 // connect puts the sandbox in the BPF maps, the nftables table and the resolver, wires up its parts, and starts to
@@ -22,7 +23,7 @@ func (s *Sandbox) connect() error {
 	s.groups.workID = ids.Work
 	s.maps, err = s.engine.Start(&record.Plan, bpf.Config{
 		Cgroup: ids.Work, BrokerCgroup: ids.Broker, ProxyCgroup: ids.Proxy, Policy: s.policy(),
-		Root: record.User.UID == 0, Commands: record.Plan.Commands,
+		Root: record.User.UID == 0, Commands: record.Plan.Commands, View: record.Site.View == policy.ViewOwn,
 	})
 	if err != nil {
 		return err
@@ -34,6 +35,9 @@ func (s *Sandbox) connect() error {
 		return err
 	}
 	s.translator.Engine, s.translator.Plan = s.engine, record.Plan
+	if s.view != nil {
+		s.translator.Files = s.files.Inside(s.view.Enter)
+	}
 	s.requests.KnownAs = s.network.KnownAs
 	s.tools = &hosttool.Tools{
 		User: record.User, Policy: s.policy, Requests: s.requests, Record: s.events.Add, Cgroups: m.calls,

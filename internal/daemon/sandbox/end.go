@@ -81,6 +81,9 @@ func (s *Sandbox) remove(reason string) {
 		s.m.ring.Forget(s.groups.workID)
 	}
 	err = errors.Join(err, s.m.folder.Erase(s.m.tree, s.record.ID, s.record.Limiters))
+	if s.view != nil {
+		s.view.Close()
+	}
 	if err != nil {
 		slog.Error("cannot remove all of a sandbox; the next start will try again", "sandbox", s.record.ID, "error",
 			err)

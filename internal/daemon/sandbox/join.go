@@ -35,6 +35,9 @@ func (s *Sandbox) Join(c api.Caller, r api.JoinMessage) (api.Joined, error) {
 		if err := terms.Admit(n.PID, []int{n.PID}); err != nil {
 			return api.Joined{}, api.Forbidden.Errorf("%v", err)
 		}
+		if err := s.letIn(n); err != nil {
+			return api.Joined{}, err
+		}
 		return s.join(n)
 	})
 }
@@ -115,6 +118,9 @@ func (s *Sandbox) takeIn(l *launcher, listener int) error {
 	defer unix.Close(fd)
 	if name, _ := os.Readlink("/proc/self/fd/" + strconv.Itoa(fd)); name != "anon_inode:seccomp notify" {
 		return api.BadRequest.Errorf("descriptor %d of process %d is not a seccomp listener", listener, l.PID)
+	}
+	if s.view != nil && !s.view.Holds(l.PID) {
+		return api.BadRequest.Errorf("process %d is not in the sandbox's view", l.PID)
 	}
 	if err := s.helpers.broker.Listen(fd); err != nil {
 		return fmt.Errorf("%w: %s", err, broker.LastWords(s.helpers.dir))

@@ -18,6 +18,8 @@ import (
 	"github.com/agentd/agentd/internal/daemon/network"
 	"github.com/agentd/agentd/internal/daemon/state"
 	"github.com/agentd/agentd/internal/daemon/userfs"
+	"github.com/agentd/agentd/internal/daemon/view"
+	"github.com/agentd/agentd/internal/enter/door"
 	"github.com/agentd/agentd/internal/linux/cgroup"
 	"github.com/agentd/agentd/policy"
 )
@@ -47,6 +49,10 @@ type Manager struct {
 	engines *engine.Host
 	filters engine.Filters
 	threads userfs.Threads
+	views   *view.Host
+	// door is nil if it could not be installed, and noDoor then says why.
+	door   *door.Door
+	noDoor error
 	// broker and proxy are the helpers' programs, and brokerUID is their real uid.
 	broker, proxy *os.File
 	brokerUID     uint32

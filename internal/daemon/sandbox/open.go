@@ -19,6 +19,7 @@ import (
 	"github.com/agentd/agentd/internal/daemon/layers"
 	"github.com/agentd/agentd/internal/daemon/network"
 	"github.com/agentd/agentd/internal/daemon/state"
+	"github.com/agentd/agentd/internal/enter/door"
 	"github.com/agentd/agentd/internal/helper"
 	"github.com/agentd/agentd/internal/helper/broker"
 	"github.com/agentd/agentd/internal/helper/proxy"
@@ -48,6 +49,7 @@ func Open(stateDir string, wanted engine.Name) (_ *Manager, err error) {
 		return nil, err
 	}
 	m.Layers = layers.Open(m.folder.Layers())
+	m.openViews()
 	treeID, err := m.makeTree()
 	if err != nil {
 		return nil, err
@@ -184,7 +186,7 @@ func (m *Manager) Close() error {
 	if stopped == nil { // or the mark must go on saying where they are
 		stopped = m.folder.MarkStopped()
 	}
-	return errors.Join(err, m.Log.Close(), stopped)
+	return errors.Join(err, m.Log.Close(), door.Remove(m.folder.Door()), stopped)
 }
 
 // Teardown is for a daemon that has been closed, and will not be followed by another.

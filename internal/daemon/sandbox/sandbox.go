@@ -4,6 +4,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"net/netip"
 	"sync/atomic"
 
@@ -20,6 +21,7 @@ import (
 	"github.com/agentd/agentd/internal/daemon/network"
 	"github.com/agentd/agentd/internal/daemon/state"
 	"github.com/agentd/agentd/internal/daemon/userfs"
+	"github.com/agentd/agentd/internal/daemon/view"
 	"github.com/agentd/agentd/internal/helper/proxy"
 	"github.com/agentd/agentd/internal/linux/cgroup"
 	"github.com/agentd/agentd/policy"
@@ -38,6 +40,7 @@ type Sandbox struct {
 	groups     groups
 	engine     engine.Engine
 	files      *userfs.Files
+	view       *view.View // or nil
 	maps       *bpf.Sandbox
 	network    *network.Sandbox
 	helpers    helpers
@@ -99,7 +102,7 @@ func (s *Sandbox) Describe() api.Sandbox {
 	d := api.Sandbox{
 		ID: r.ID, Name: r.Name, State: api.Running, Engine: string(r.Engine), User: r.User, Workspace: r.Workspace,
 		Command: r.Command, Processes: len(processes), Denials: s.events.Summary().Denials, Created: r.Created.UTC(),
-		Pending: len(s.requests.Pending()), Withheld: r.Withheld,
+		Pending: len(s.requests.Pending()), Withheld: r.Withheld, View: cmp.Or(r.Site.View, policy.ViewShared),
 	}
 	for _, route := range r.Routes {
 		d.Credentials = append(d.Credentials, route.Env)

@@ -16,6 +16,7 @@ func (s *Server) routes() []route {
 	m, q := s.manager, s.quotas
 	return []route{
 		{"GET /v1/host", anyUser, func(c *call) error { return c.reply(m.Host(), nil) }},
+		{"GET /v1/door", anyUser, func(c *call) error { return c.reply(m.Door(), nil) }},
 		{"GET /v1/users/{name}", rootOnly, func(c *call) error {
 			return c.reply(sandbox.LookupUser(c.PathValue("name")))
 		}},

@@ -15,6 +15,7 @@ import (
 
 	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/daemon/layers"
+	"github.com/agentd/agentd/internal/enter/door"
 	"github.com/agentd/agentd/internal/linux/cgroup"
 	"github.com/agentd/agentd/internal/linux/filetree"
 	"github.com/agentd/agentd/internal/match/glob"
@@ -28,6 +29,8 @@ import (
 //	audit/          the log
 //	bpf/            a BPF file system, for the pins
 //	locks/          where brokers lock the names that they judge
+//	door/           a tmpfs with the program that joins views, while a daemon runs
+//	view/           empty; each view mounts a tmpfs there
 //	sandboxes/ID/   a sandbox's record, its requests, the addresses that it has looked up, and its helpers' sockets
 //	layers/         what sandboxes have written to their cache folders
 //	private/ID/     a sandbox's own folder, if its policy has one
@@ -79,6 +82,12 @@ func (f *Folder) Locks() string { return filepath.Join(f.Dir, "locks") }
 // Layers is the folder of the caches' layers.
 func (f *Folder) Layers() string { return filepath.Join(f.Dir, "layers") }
 
+// Door is the folder of the program that joins views.
+func (f *Folder) Door() string { return filepath.Join(f.Dir, "door") }
+
+// View is where each view has its tmpfs.
+func (f *Folder) View() string { return filepath.Join(f.Dir, "view") }
+
 // Pins is the BPF file system.
 func (f *Folder) Pins() string { return filepath.Join(f.Dir, "bpf") }
 
@@ -96,7 +105,10 @@ func (f *Folder) running() string         { return filepath.Join(f.Dir, "running
 
 // Internal returns what no sandbox may touch.
 func (f *Folder) Internal() []string {
-	return []string{f.Audit(), f.Pins(), f.Locks(), f.Layers(), f.Sandbox(""), f.Lock.Name(), f.running()}
+	return []string{
+		f.Audit(), f.Pins(), f.Locks(), f.Layers(), f.Door(), filepath.Join(f.View(), "own"), f.Sandbox(""),
+		f.Lock.Name(), f.running(),
+	}
 }
 
 // Tree returns the folder's cgroups. A tree that an earlier version named after the path stays in use until
@@ -191,5 +203,6 @@ func (f *Folder) Teardown() error {
 	if err != nil {
 		return err // what could not be killed stays confined
 	}
-	return errors.Join(tree.Remove(), bpf.Unload(f.Pins()), netfilter.Remove(tree.Label()), layers.Unmount(f.Layers()))
+	return errors.Join(tree.Remove(), bpf.Unload(f.Pins()), netfilter.Remove(tree.Label()), layers.Unmount(f.Layers()),
+		door.Remove(f.Door()))
 }

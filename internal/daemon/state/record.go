@@ -42,6 +42,8 @@ type Record struct {
 	Terms policy.Terms `json:"terms,omitempty"`
 	// Site is what the policy's paths are relative to.
 	Site policy.Site `json:"site"`
+	// Overlays name the layers that its view has mounted.
+	Overlays []string `json:"overlays,omitempty"`
 	// Routes are the credentials that its proxy serves. Their values are only in that process.
 	Routes []Route `json:"routes,omitempty"`
 	// Registries are the private ones that its proxy serves.

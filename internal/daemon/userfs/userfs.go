@@ -35,6 +35,8 @@ type Files struct {
 	stuckThreads *atomic.Int32 // shared by all of the user's
 	user         identity.User
 	stuckLooks   atomic.Int32
+	// enter, if set, moves the calling thread to where the files are, for good.
+	enter func() error
 }
 
 // Of returns a user's files.
@@ -42,6 +44,20 @@ func (t *Threads) Of(user api.User) *Files {
 	stuck, _ := t.stuck.LoadOrStore(user.UID, new(atomic.Int32))
 	as := identity.User{UID: user.UID, GID: user.GID, Groups: user.Groups}
 	return &Files{stuckThreads: stuck.(*atomic.Int32), user: as}
+}
+
+// Inside returns the user's files as they are on a thread that has called enter.
+func (f *Files) Inside(enter func() error) *Files {
+	return &Files{stuckThreads: f.stuckThreads, user: f.user, enter: enter}
+}
+
+func (f *Files) do(work func()) error {
+	if f.enter != nil {
+		if err := f.enter(); err != nil {
+			return err
+		}
+	}
+	return f.user.Do(work)
 }
 
 // Do runs work for a call of the API, and gives up when ctx ends or the file system takes too long. Work may then
@@ -72,7 +88,7 @@ func run[T any](ctx context.Context, f *Files, stuck *atomic.Int32, work func() 
 		return none, errHungMount
 	}
 	done := make(chan error, 1)
-	go func() { done <- f.user.Do(func() { result, failed = work() }) }()
+	go func() { done <- f.do(func() { result, failed = work() }) }()
 	select {
 	case err := <-done:
 		return result, cmp.Or(err, failed)

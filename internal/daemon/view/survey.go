@@ -63,14 +63,16 @@ type entry struct {
 	content []byte
 }
 
-func (c *cover) showsAll() bool { return c.base != nil && slices.Contains(c.Shows, glob.Escape(c.Path)) }
+func (c *cover) showsAll() bool {
+	return c.base != nil && slices.Contains(c.Shows, glob.Escape(c.Path))
+}
 
 // survey is what a view is built from.
 type survey struct {
 	uid    uint32
 	state  string // the view's own folder in the state folder
 	covers []*cover
-	reals []*file
+	reals  []*file
 	opened map[string]*file
 }
 

@@ -24,6 +24,8 @@ type Owner struct {
 	// Launching says that the process is the caller's child and will confine itself. It may be
 	// untraceable, since nobody is going to trace it.
 	Launching bool
+	// InDoor says that it runs agentd's door, which drops the capabilities that it has.
+	InDoor bool
 	// Daemon is agentd's pid.
 	Daemon int
 }
@@ -109,7 +111,7 @@ func (o Owner) admitThread(pid, tid int) error {
 			pid, uids[0], o.UID)
 	case gids[0] != o.GID:
 		return fmt.Errorf("process %d runs with gid %d, and the sandbox with gid %d", pid, gids[0], o.GID)
-	case o.ByRoot:
+	case o.ByRoot || o.InDoor:
 	case status.Number("CapPrm", 16) != 0:
 		return fmt.Errorf("process %d has capabilities, so only root may confine it", pid)
 	case o.Launching:

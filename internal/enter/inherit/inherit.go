@@ -153,7 +153,7 @@ func (t *Terms) fileConfinement(tid int) (string, error) {
 
 func (t *Terms) admitRights(own Rights) error {
 	for _, group := range t.Broker.Groups {
-		if group != t.GID && !slices.Contains(own.Groups, group) {
+		if group != t.GID && group != identity.ProcGroup && !slices.Contains(own.Groups, group) {
 			return fmt.Errorf("is not in group %d, and the sandbox's broker would make its file calls with it; %s",
 				group, startAnew)
 		}

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -18,38 +19,75 @@ import (
 
 // Child is a launcher, and later the command, as agentctl sees it.
 type Child struct {
-	PID     int
+	PID int
+	// Door and NoDoor are for [api.JoinMessage].
+	Door    int
+	NoDoor  string
 	channel *os.File
 }
 
-// Start starts a launcher, as another user if one is given. It must be called on the main thread,
-// locked, since the child is killed when that thread ends.
-func Start(user *identity.User) (*Child, error) {
+// Command is what a launcher becomes.
+type Command struct {
+	Args, Env []string
+	// Dirs are tried in order as its folder. With none it stays where it is.
+	Dirs []string
+}
+
+// Start starts a launcher, as another user if one is given, and through the door if there is one. It must be called on
+// the main thread, locked, since the child is killed when that thread ends.
+func Start(user *identity.User, door api.Door) (*Child, error) {
 	if err := refuseInheritedSockets(); err != nil {
 		return nil, err
 	}
-	// Every thread of the launcher inherits this, and the daemon moves no process that lacks it.
-	if err := identity.NoNewPrivileges(); err != nil {
-		return nil, err
-	}
-	// The child's end keeps its number, so that no descriptor of the caller's is displaced.
+	// The child's descriptors keep their numbers, so that none of the caller's is displaced.
 	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
 	if err != nil {
 		return nil, err
 	}
-	defer unix.Close(ends[1])
 	unix.CloseOnExec(ends[0])
-	c := &Child{channel: os.NewFile(uintptr(ends[0]), "channel")}
-	// It gets none of the environment: others in the sandbox could read that before the exec.
-	c.PID, err = syscall.ForkExec("/proc/self/exe", []string{Name, strconv.Itoa(ends[1])}, &syscall.ProcAttr{
-		Env:   []string{"GOMAXPROCS=1", "GODEBUG=asyncpreemptoff=1"}, // fewer threads to start
-		Files: []uintptr{0, 1, 2},
-		Sys:   &syscall.SysProcAttr{Credential: user.Credential(), Pdeathsig: syscall.SIGKILL},
-	})
+	c := &Child{channel: os.NewFile(uintptr(ends[0]), "channel"), NoDoor: door.Error}
+	err = c.start(user, door.Program, ends[1])
+	unix.Close(ends[1])
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("start the launcher: %w", err), c.channel.Close())
 	}
+	if door.Program == "" || c.NoDoor != "" {
+		return c, nil
+	}
+	var end int32
+	if err := binary.Read(c.channel, binary.NativeEndian, &end); err != nil {
+		c.Abandon()
+		return nil, fmt.Errorf("%s died at once; a seccomp filter of the caller's may refuse its calls", door.Program)
+	}
+	c.Door = int(end)
 	return c, nil
+}
+
+func (c *Child) start(user *identity.User, door string, channel int) error {
+	self, err := unix.Open("/proc/self/exe", unix.O_PATH, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(self)
+	args := []string{Name, strconv.Itoa(self), strconv.Itoa(channel)}
+	// It gets none of the environment: others in the sandbox could read that before the exec.
+	how := &syscall.ProcAttr{
+		Env:   []string{"GOMAXPROCS=1", "GODEBUG=asyncpreemptoff=1"}, // fewer threads to start
+		Files: []uintptr{0, 1, 2},
+		Sys:   &syscall.SysProcAttr{Credential: user.Credential(), Pdeathsig: syscall.SIGKILL},
+	}
+	if door != "" {
+		if c.PID, err = syscall.ForkExec(door, args, how); err == nil {
+			return nil
+		}
+		c.NoDoor = fmt.Sprintf("the user cannot execute %s: %v", door, err)
+	}
+	// The daemon moves no process that lacks this. The door sets it itself, once it has its capabilities.
+	if err := identity.NoNewPrivileges(); err != nil {
+		return err
+	}
+	c.PID, err = syscall.ForkExec("/proc/self/exe", args, how)
+	return err
 }
 
 // refuseInheritedSockets looks at what the command would inherit. A socket keeps the cgroup that it
@@ -68,8 +106,11 @@ func refuseInheritedSockets() error {
 }
 
 // Confine has the launcher confine itself, and returns the number of its seccomp listener.
-func (c *Child) Confine(how api.Confinement, args, env []string, dir string) (listener int, err error) {
-	in := instructions{how, convert[[]byte](args), convert[[]byte](env), []byte(dir)}
+func (c *Child) Confine(how api.Confinement, command Command) (listener int, err error) {
+	in := instructions{
+		Confinement: how, Args: convert[[]byte](command.Args), Env: convert[[]byte](command.Env),
+		Dirs: convert[[]byte](command.Dirs), Inherited: currentInherited(),
+	}
 	if err := json.NewEncoder(c.channel).Encode(in); err != nil {
 		return 0, fmt.Errorf("the launcher has died: %w", err)
 	}

@@ -44,9 +44,9 @@ func TestMain(m *testing.M) {
 	default:
 		os.Exit(m.Run())
 	}
-	child, err := Start(nil)
+	child, err := Start(nil, api.Door{})
 	if err == nil {
-		_, err = child.Confine(how, os.Args[2:], os.Environ(), os.Args[1])
+		_, err = child.Confine(how, Command{Args: os.Args[2:], Env: os.Environ(), Dirs: os.Args[1:2]})
 	}
 	if err != nil {
 		problem, remedy := text.SplitRemedy(err)

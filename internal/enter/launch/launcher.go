@@ -1,7 +1,8 @@
 // Package launch starts a command that is confined from its first instruction.
 //
 // The command must be the caller's own child, to share its terminal and job control, so the daemon
-// cannot start it. agentctl starts a copy of itself, the launcher. That confines itself, is moved
+// cannot start it. agentctl starts the door, which joins the sandbox's view and becomes a copy of agentctl, the
+// launcher. That confines itself, is moved
 // into the sandbox's cgroup by the daemon, and becomes the command.
 package launch
 
@@ -13,7 +14,6 @@ import (
 	"fmt"
 	"os"
 	"runtime/debug"
-	"strconv"
 	"strings"
 	"syscall"
 	"unsafe"
@@ -23,7 +23,6 @@ import (
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/internal/text"
-	"github.com/agentd/agentd/landlock"
 )
 
 // Name is the argv[0] under which agentctl runs as the launcher.
@@ -43,8 +42,8 @@ const (
 // instructions are what the launcher is sent. Arguments need not be UTF-8, so they travel as bytes.
 type instructions struct {
 	api.Confinement
-	Args, Env [][]byte
-	Dir       []byte
+	Args, Env, Dirs [][]byte
+	Inherited       inherited
 }
 
 // reply is what it answers, in one line.
@@ -56,10 +55,11 @@ type reply struct {
 // Main is the launcher. It must run on the main thread, locked, and returns only on failure.
 func Main() int {
 	debug.SetGCPercent(-1) // a collection would signal other threads, and that is trapped
-	channel, err := strconv.Atoi(os.Args[len(os.Args)-1])
-	if err != nil {
+	var program, channel int
+	if _, err := fmt.Sscan(strings.Join(os.Args[1:], " "), &program, &channel); err != nil {
 		return StatusNotConfined
 	}
+	unix.Close(program)
 	unix.CloseOnExec(channel)
 	file := os.NewFile(uintptr(channel), "channel")
 	defer file.Close()
@@ -73,6 +73,7 @@ func Main() int {
 	}
 	args, env := convert[string](in.Args), convert[string](in.Env)
 	var r reply
+	var err error
 	if r.Listener, err = confine(&in); err != nil {
 		r.Error, r.Remedy = text.SplitRemedy(err)
 	}
@@ -112,10 +113,11 @@ func raw(call uintptr, fd int, buf []byte) int {
 
 // confine restricts the calling thread, which exec will make the only one.
 func confine(in *instructions) (listener int, err error) {
-	if len(in.Dir) > 0 {
-		if err := os.Chdir(string(in.Dir)); err != nil {
-			return 0, err
-		}
+	if err := in.Inherited.restore(); err != nil {
+		return 0, err
+	}
+	if err := enterFirst(in.Dirs); err != nil {
+		return 0, err
 	}
 	// Landlock and seccomp insist on no_new_privs. Capabilities go before Landlock opens the allowed roots, so that it
 	// reaches only what the command can.
@@ -123,27 +125,31 @@ func confine(in *instructions) (listener int, err error) {
 		return 0, err
 	}
 	// Landlock comes before the filter, which refuses Landlock's own calls.
-	in.Landlock.Roots = append(in.Landlock.Roots, standardInput()...)
-	if err := in.Landlock.Enforce(); err != nil {
+	if err := in.Landlock.Enforce(standardInput()...); err != nil {
 		return 0, err
 	}
 	// The filter is last: from here on a trapped call waits until the broker has the listener.
 	return in.Seccomp.Install()
 }
 
+func enterFirst(dirs [][]byte) (err error) {
+	for _, dir := range dirs {
+		if err = os.Chdir(string(dir)); err == nil {
+			break
+		}
+	}
+	return err
+}
+
 // standardInput lets /dev/stdin be opened when it is a file that the command can read anyway.
-func standardInput() []landlock.Root {
+func standardInput() []int {
 	var stat unix.Stat_t
 	flags, err := unix.FcntlInt(0, unix.F_GETFL, 0)
 	if err != nil || flags&(unix.O_WRONLY|unix.O_PATH) != 0 || unix.Fstat(0, &stat) != nil ||
-		stat.Mode&unix.S_IFMT != unix.S_IFREG || stat.Nlink == 0 {
+		stat.Mode&unix.S_IFMT != unix.S_IFREG {
 		return nil
 	}
-	name, err := os.Readlink("/proc/self/fd/0")
-	if err != nil {
-		return nil
-	}
-	return []landlock.Root{{Path: name}}
+	return []int{0}
 }
 
 var errNotFound = errors.New("command not found")

@@ -90,6 +90,9 @@ type broker struct {
 	ownFiles           int    // /proc/self/fd
 	memfdDevice        uint64 // the device of every memfd
 
+	// coverMounts are those of the view's scratch folders and caches.
+	coverMounts map[uint64]bool
+
 	// domains is 1 while all of the sandbox is in one Landlock domain.
 	domains  atomic.Int32
 	mirrors  atomic.Pointer[mirrors]
@@ -167,6 +170,9 @@ func (b *broker) configure(c *Config) error {
 	b.cgroup, b.procs = c.Cgroup, c.Procs
 	b.domain = c.Plan.Domain
 	b.readable, b.writable = c.Plan.Roots()
+	if c.Plan.TrapFiles {
+		b.coverMounts = holdCovers(p.View())
+	}
 	if b.ownFiles, err = unix.Open("/proc/self/fd", pathOnly|unix.O_DIRECTORY, 0); err != nil {
 		return fmt.Errorf("open /proc/self/fd: %w", err)
 	}

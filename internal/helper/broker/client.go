@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -64,7 +65,8 @@ func Start(program *os.File, dir, locks string, who Identity, own, work string) 
 		return nil, err
 	}
 	defer control.Close()
-	root := &identity.User{GID: who.GID, Groups: who.Groups} // it changes its uid itself
+	// It changes its uid itself.
+	root := &identity.User{GID: who.GID, Groups: append(slices.Clone(who.Groups), identity.ProcGroup)}
 	files := []*os.File{controlFD: control, killFD: kill, programFD: program, freezeFD: freeze, nameLocksFD: names}
 	stdin, err := helper.Start(program, own, root, &exec.Cmd{
 		Args: []string{Name}, Stderr: log, ExtraFiles: files[helper.FirstFD:],

@@ -22,6 +22,9 @@ func (c *call) judge() (int, error) {
 	if outsider, ok := errors.AsType[outsiderError](err); ok {
 		err = c.refuseOutsider(outsider)
 	}
+	if stray, ok := errors.AsType[strayError](err); ok {
+		err = c.refuseStray(stray)
+	}
 	if err == nil && len(c.changes) > 0 {
 		c.awaitMirrors()
 	}

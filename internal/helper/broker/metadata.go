@@ -7,6 +7,7 @@ import (
 
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/audit/verdict"
+	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -102,6 +103,9 @@ func (s subject) chmod(mode int) handler {
 func (s subject) chown(owner int) handler {
 	return func(c *call) (int, error) {
 		return s.change(c, audit.Owner, nil, func(p *place) error {
+			if c.int(owner+1) == identity.ProcGroup { // which the broker is in, and its caller is not
+				return unix.EPERM
+			}
 			return unix.Fchownat(p.fd, "", c.int(owner), c.int(owner+1), unix.AT_EMPTY_PATH)
 		})
 	}

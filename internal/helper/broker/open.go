@@ -86,6 +86,11 @@ func (c *call) open(a at, flags int, mode uint32) (int, error) {
 	if !onlyReads {
 		err = cmp.Or(c.confirm(), err)
 	}
+	if err == nil && !onlyReads {
+		if err := c.leaveToKernel(n, o); err != nil {
+			return 0, err
+		}
+	}
 	if err == nil && !onlyReads || errors.Is(err, unix.EBADF) {
 		err = cmp.Or(c.checkRoom(), err)
 	}
@@ -118,6 +123,9 @@ func (c *call) openName(n name, o opening, kernelMayRead bool) (int, error) {
 	if _, outsider := errors.AsType[outsiderError](err); outsider && kernelMayRead {
 		return 0, errContinue
 	}
+	if p.stray && o.heldAlready(&p) {
+		err = nil
+	}
 	if err != nil {
 		return 0, err
 	}
@@ -128,13 +136,14 @@ func (c *call) openName(n name, o opening, kernelMayRead bool) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	// Landlock allows writing only to the allowed devices, and to pipes, which have no path.
-	if o.opensForWriting() && (c.writable.Covers(p.path) || p.path == "" && p.is(unix.S_IFIFO)) {
+	// Landlock allows writing to the allowed devices, and to pipes, which have no path.
+	isDevice := c.writable.Covers(p.path) && (p.is(unix.S_IFCHR) || p.is(unix.S_IFBLK))
+	if o.opensForWriting() && (isDevice || p.path == "" && p.is(unix.S_IFIFO)) {
 		return 0, errContinue
 	}
 	// A single file that is an allowed root may have been replaced since. For a FIFO see mayWaitInKernel.
 	replaceable := c.readable[p.path] && p.is(unix.S_IFREG)
-	if kernelMayRead && c.readable.Covers(p.path) && !replaceable && !p.is(unix.S_IFIFO) {
+	if kernelMayRead && c.readable.Covers(p.path) && !replaceable && !p.stray && !p.is(unix.S_IFIFO) {
 		_ = c.report(nil, op, p.path, "", d)
 		return 0, errContinue
 	}
@@ -158,18 +167,10 @@ var errIndirect = errors.New("the name must be resolved first")
 // path, so if that has every right the flags could need, one call resolves and opens it.
 func (c *call) openDirectly(n name, o opening) (int, error) {
 	needsModeCheck := c.uid == 0 && o.has(unix.O_CREAT) && o.mode&^0o777 != 0
-	if hasDotDot(n.text) || o.has(tmpfile) || o.onlyTruncates() || needsModeCheck {
+	target, op := c.plainPath(n), policy.Read
+	if target == "" || o.has(tmpfile) || o.onlyTruncates() || needsModeCheck {
 		return 0, errIndirect
 	}
-	target := n.text
-	if target[0] != '/' {
-		start := c.pathOfStart(n)
-		if start == "" {
-			return 0, errIndirect
-		}
-		target = join(start, target)
-	}
-	target, op := path.Clean(target), policy.Read
 	if o.writes() || o.has(unix.O_CREAT) {
 		op = policy.Write
 	}
@@ -191,10 +192,26 @@ func (c *call) openDirectly(n name, o opening) (int, error) {
 	return number, c.report(err, op, target, "", d)
 }
 
+// plainPath returns the path that a name has if there is no symlink in it, or "" if that cannot quickly be told.
+func (c *call) plainPath(n name) string {
+	switch {
+	case hasDotDot(n.text):
+		return ""
+	case n.text[0] == '/':
+		return path.Clean(n.text)
+	}
+	if start := c.pathOfStart(n); start != "" {
+		return path.Join(start, n.text)
+	}
+	return ""
+}
+
 // judgeDirectly leaves whatever is not plainly allowed to judgeOpen.
 func (c *call) judgeDirectly(op policy.Op, target string, o opening) (d policy.Decision, allowed bool) {
 	switch {
 	case strings.HasPrefix(target, "/dev/") || strings.HasPrefix(target, "/proc/") || c.isMirrored(target):
+		return d, false
+	case c.policy.Covered(target): // its mount has to be checked first
 		return d, false
 	case op == policy.Read && !c.policy.AuditOnly && !c.policy.Audits(op): // no event will name the rule
 		return d, c.policy.MayRead(target)

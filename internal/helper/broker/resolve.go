@@ -35,6 +35,8 @@ type place struct {
 	stat unix.Stat_t
 	// held says that fd is a copy of one of the caller's own descriptors.
 	held bool
+	// stray says that it is the host's file at a path that the view covers.
+	stray bool
 	// viaProc says that the name means something else to the broker than to the caller.
 	viaProc bool
 }
@@ -148,7 +150,8 @@ func (c *call) walk(n name, end lastLink, passed *trail) (p place, err error) {
 			from := p.path
 			p.enter(entry, final && slash)
 			if final && end == inFolder && !p.isDots() {
-				return p, nil
+				err = c.checkCover(&p)
+				return p, err
 			}
 			if err := c.look(&p); err != nil {
 				return p, err
@@ -177,7 +180,8 @@ func (c *call) walk(n name, end lastLink, passed *trail) (p place, err error) {
 		rest = target + rest
 	}
 	if !p.exists() {
-		return p, nil
+		err = c.checkCover(&p)
+		return p, err
 	}
 	if p.dir == noFD {
 		if err := unix.Fstat(p.fd, &p.stat); err != nil {
@@ -187,7 +191,11 @@ func (c *call) walk(n name, end lastLink, passed *trail) (p place, err error) {
 	if (end == follow || end == noFollow) && strings.HasSuffix(p.entry, "/") && !p.is(unix.S_IFDIR) {
 		return p, unix.ENOTDIR
 	}
-	return p, c.guardProc(p.fd, p.path)
+	if err := c.guardProc(p.fd, p.path); err != nil {
+		return p, err
+	}
+	err = c.checkCover(&p)
+	return p, err
 }
 
 // skipFolders moves p to the start of rest, and if it may, past all its folders at once if none is a

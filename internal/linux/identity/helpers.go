@@ -37,6 +37,10 @@ func (all AllThreads) restrict(c capabilities) error {
 	return HideMemory()
 }
 
+// ProcGroup is the group to which a view's /proc shows every process. Brokers are in it, since they must see callers
+// that are not dumpable. No system gives out such an id.
+const ProcGroup = 1<<31 - 2
+
 // Broker is who a broker runs as. It is started as root, with the user's groups.
 type Broker struct {
 	// Own is its real and saved uid, and UID the user's.

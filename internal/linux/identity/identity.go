@@ -3,6 +3,8 @@
 //	Who                  Runs as                          Capabilities               See
 //	agentd               root                             all
 //	  at a user's paths  the user, for files only         none in effect             [User.Do]
+//	  under an overlay   the user, for files only         four                       [User.BecomeMounter]
+//	the door             the user                         two, from its file         package door
 //	a sandbox's command  the user                         none; for root, a few      [Restrict]
 //	an attached process  the same                         the same                   [RestrictRemote]
 //	agentd-broker        the user, with its own real uid  the command's, and ptrace  [Broker]

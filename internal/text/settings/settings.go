@@ -54,7 +54,9 @@ var (
 // syntaxError is the number of a line that cannot be parsed. It never quotes the line, which may hold a secret.
 type syntaxError int
 
-func (line syntaxError) Error() string { return fmt.Sprintf("its syntax is wrong at line %d", int(line)) }
+func (line syntaxError) Error() string {
+	return fmt.Sprintf("its syntax is wrong at line %d", int(line))
+}
 
 // Entry is one setting of the original file, decoded. Its value may be a secret.
 type Entry struct {

@@ -1,0 +1,131 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/daemon/userfs"
+	"github.com/agentd/agentd/internal/daemon/view"
+	"github.com/agentd/agentd/internal/enter/door"
+	"github.com/agentd/agentd/internal/helper/broker"
+	"github.com/agentd/agentd/internal/linux/identity"
+	"github.com/agentd/agentd/internal/match/glob"
+	"github.com/agentd/agentd/policy"
+)
+
+// openViews leaves a daemon that cannot install the door able to adopt, to attach, and to run under view: shared.
+func (m *Manager) openViews() {
+	m.views = &view.Host{Dir: m.folder.View(), Layers: m.Layers}
+	m.noDoor = os.MkdirAll(m.views.Dir, 0o755)
+	if m.noDoor == nil {
+		m.door, m.noDoor = door.Install(m.folder.Door())
+	}
+}
+
+// Door says which program a launch starts with.
+func (m *Manager) Door() api.Door {
+	if m.door == nil {
+		return api.Door{Error: m.noDoor.Error()}
+	}
+	return api.Door{Program: m.door.Path}
+}
+
+// viewMode decides for a new sandbox. A process that does not come through the door cannot enter a view, and gets the
+// rules for an attached one.
+func viewMode(first *candidate, rules *policy.Rules) policy.ViewMode {
+	if rules.SharedView || first.mode != api.Launch || first.door == 0 && first.noView == nil {
+		return policy.ViewShared
+	}
+	return policy.ViewOwn
+}
+
+func noView(cause error) error {
+	return api.BadPolicy.Errorf("%v; mend that, or do without a view: put `view: shared` in the policy", cause)
+}
+
+// explainView gives the failure to build a view its remedy.
+func explainView(err error) error {
+	if unbuilt, ok := errors.AsType[*view.Error](err); ok {
+		return noView(unbuilt)
+	}
+	return err
+}
+
+func (s *Sandbox) identity() identity.User {
+	user := s.record.User
+	return identity.User{UID: user.UID, GID: user.GID, Groups: user.Groups}
+}
+
+// startInView starts the broker, in a new view if the sandbox is to have one, and lets the first process follow it.
+func (s *Sandbox) startInView(first *candidate) (starting *broker.Starting, err error) {
+	start := func() (err error) {
+		starting, err = s.helpers.startBroker(first.rights.Capabilities)
+		return err
+	}
+	switch {
+	case s.record.Site.View != policy.ViewOwn:
+		err = start()
+	case first.noView != nil:
+		err = &view.Error{Cause: first.noView}
+	default:
+		s.view, err = s.m.views.Create(s.identity(), start)
+	}
+	if err != nil {
+		return nil, explainView(err)
+	}
+	if err := s.letIn(first); err != nil {
+		return nil, errors.Join(err, starting.Close())
+	}
+	return starting, nil
+}
+
+// letIn opens the door that a process waits in. The process has been checked by now: joining a mount namespace would
+// take it out of a chroot.
+func (s *Sandbox) letIn(n *candidate) error {
+	switch {
+	case s.view == nil && n.door == 0:
+		return nil
+	case s.view == nil:
+		return door.Open(n.Process, n.door)
+	case n.noView != nil:
+		return api.Forbidden.Errorf("the command cannot enter the sandbox's view: %v; "+
+			"mend that, or start the sandbox with `view: shared` in its policy", n.noView)
+	case n.door == 0:
+		return api.Conflict.Errorf("sandbox %s has a view of its own, which a running process cannot enter; "+
+			"use agentctl exec, or start the sandbox with `view: shared` in its policy", s.record.ID)
+	}
+	return s.view.Namespaces(func(mounts, ipc int) error { return door.Open(n.Process, n.door, mounts, ipc) })
+}
+
+// furnish mounts what the bound policy asks for. That may wait for a file system of the user's.
+func (s *Sandbox) furnish() (warnings []string, err error) {
+	if s.view == nil {
+		return nil, nil
+	}
+	layout, site := s.policy().View(), s.record.Site
+	where := view.Site{Workspace: s.record.Workspace, Scratch: filepath.Join(s.helpers.dir, "scratch")}
+	done, err := userfs.Do(s.life.alive, s.files, func() (view.Furnished, error) {
+		where.Home = glob.Resolve(site.Home)
+		return s.view.Furnish(layout, where)
+	})
+	s.record.Overlays = done.Overlays
+	return done.Warnings, explainView(err)
+}
+
+// adoptView finds the view through the broker, which has kept it alive.
+func (s *Sandbox) adoptView() (err error) {
+	if s.record.Site.View != policy.ViewOwn {
+		return nil
+	}
+	pids, _ := s.groups.broker.Processes()
+	if len(pids) == 0 {
+		return nil // resume ends a sandbox that lacks its broker
+	}
+	if s.view, err = s.m.views.Adopt(s.identity(), s.record.Workspace, pids[0], s.record.Overlays); err != nil {
+		return fmt.Errorf("its view cannot be found: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,98 @@
+package broker
+
+import (
+	"path"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/audit/verdict"
+	"github.com/agentd/agentd/policy"
+)
+
+// The rights in a scratch folder or a cache are for the view's own files. Such a name can also lead to the host's: if
+// the folder is removed outside, its mount goes with it, and a descriptor can come from outside the view.
+
+// strayError refuses a file of the host's at a path that the view covers.
+type strayError struct{ path string }
+
+func (e strayError) Error() string { return e.path + " is not the sandbox's own" }
+
+func mountOf(dir int, name string) (id uint64, isRoot bool) {
+	var stat unix.Statx_t
+	const flags = unix.AT_EMPTY_PATH | unix.AT_SYMLINK_NOFOLLOW | unix.AT_STATX_DONT_SYNC
+	if unix.Statx(dir, name, flags, unix.STATX_MNT_ID, &stat) != nil {
+		return 0, false
+	}
+	return stat.Mnt_id, stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
+}
+
+// holdCovers returns the mounts of the scratch folders and caches. Each stays open, so that no other gets its number.
+func holdCovers(view policy.View) map[uint64]bool {
+	mounts := map[uint64]bool{}
+	for _, cover := range view.Covers {
+		fd, err := openNoLinks(unix.AT_FDCWD, cover.Path, pathOnly|unix.O_DIRECTORY, 0)
+		if err != nil {
+			continue
+		}
+		if id, isRoot := mountOf(fd, ""); isRoot {
+			mounts[id] = true
+		}
+	}
+	return mounts
+}
+
+// checkCover looks at the file that a name has led to, or at its folder if there is none.
+func (c *call) checkCover(p *place) error {
+	if p.path == "" || !c.policy.Covered(p.path) {
+		return nil
+	}
+	fd := p.fd
+	if !p.exists() {
+		fd = p.dir
+	}
+	id, _ := mountOf(fd, "")
+	if c.coverMounts[id] {
+		return nil
+	}
+	// The copy of a setting is mounted anew whenever the real one is saved.
+	for name := p.path; c.policy.Covered(name); name = path.Dir(name) {
+		if now, isRoot := mountOf(unix.AT_FDCWD, name); isRoot && now == id {
+			return nil
+		}
+	}
+	p.stray = true
+	// What the sandbox was given for writing, such as its output, it may go on changing.
+	if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0); err == nil && flags&unix.O_ACCMODE != unix.O_RDONLY {
+		return nil
+	}
+	return strayError{p.path}
+}
+
+func (c *call) refuseStray(e strayError) error {
+	return c.refuse(policy.Read, e.path, "", verdict.Stray)
+}
+
+// leaveToKernel records an open for writing, and returns errContinue, if it plainly leads into a cover where Landlock
+// allows all that the policy does. That is safe whatever the name becomes meanwhile, and it spares handing over a
+// descriptor, which is most of what an open costs. It returns nil for an open that the broker has to make.
+func (c *call) leaveToKernel(n name, o opening) error {
+	if len(c.coverMounts) == 0 || !o.opensForWriting() || o.has(tmpfile) {
+		return nil
+	}
+	target := c.plainPath(n)
+	if !c.writable.Covers(target) || !c.policy.Covered(target) {
+		return nil
+	}
+	// Only a symlink could lead elsewhere.
+	fd, err := openNoLinks(n.start, n.text, pathOnly, 0)
+	if err == nil {
+		unix.Close(fd)
+	}
+	opens := err == nil && !o.has(unix.O_EXCL)
+	makes := err == unix.ENOENT && o.has(unix.O_CREAT)
+	if !opens && !makes {
+		return nil
+	}
+	_ = c.report(nil, policy.Write, target, "", c.policy.File(policy.Write, target))
+	return errContinue
+}
