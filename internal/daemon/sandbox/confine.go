@@ -115,6 +115,7 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 	if warnings, err = s.bind(rules, first.mode); err != nil {
 		return nil, err
 	}
+	warnings = append(warnings, sharingWarnings(record.Site.View, rules, record.Rules)...)
 	unkept, err := s.furnish()
 	if err != nil {
 		return nil, err
