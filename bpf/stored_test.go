@@ -22,7 +22,8 @@ var unnamedByMaps = []string{
 func TestPinnedMapsKeepTheLayoutOfVersionOne(t *testing.T) {
 	var l layout
 	found := map[string]bool{}
-	for _, load := range []func() (*ebpf.CollectionSpec, error){obj.LoadNet, obj.LoadTrace, obj.LoadLSM, obj.LoadDevice} {
+	objects := []func() (*ebpf.CollectionSpec, error){obj.LoadNet, obj.LoadTrace, obj.LoadLSM, obj.LoadDevice}
+	for _, load := range objects {
 		spec, err := load()
 		if err != nil {
 			t.Fatal(err)

@@ -187,6 +187,7 @@ func TestAuditOnlyReportsOthersTerminals(t *testing.T) {
 	each(t, bothWays[:1], func(s *scene) {
 		name := s.usersTerminal(unix.O_RDWR).Name()
 		s.OK(s.Confined("", ": <"+name+" >"+name, "--audit-only"))
-		s.recorded(sought{audit.File, audit.WouldDeny, "read", name}, sought{audit.File, audit.WouldDeny, "write", name})
+		s.recorded(sought{audit.File, audit.WouldDeny, "read", name},
+			sought{audit.File, audit.WouldDeny, "write", name})
 	})
 }

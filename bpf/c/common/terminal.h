@@ -99,7 +99,7 @@ static __always_inline __u32 uses_of_descriptor(struct terminal_search *s, __u32
 	device = BPF_CORE_READ(file, f_inode, i_rdev);
 	if (device != DEV_TTY && device != DEV_PTMX && device >> MINOR_BITS != PTY_SLAVE_MAJOR)
 		return 0;
-	uses = BPF_CORE_READ(file, f_mode) & (TERMINAL_READ | TERMINAL_WRITE); /* none with O_PATH */
+	uses = BPF_CORE_READ(file, f_mode) & (TERMINAL_READ | TERMINAL_WRITE); /* 0 for O_PATH */
 	private = BPF_CORE_READ(file, private_data);
 	return uses ? uses_of_end(s, BPF_CORE_READ(private, tty), uses) : 0;
 }
