@@ -130,9 +130,13 @@ func (r *Rules) bind(site Site, more []Rule, inForce *Policy) (_ *Rules, warning
 		}
 	}
 	bound.List, err = b.bindView(append(bound.List, b.movedCaches(bound.List)...))
+	if err != nil {
+		return nil, nil, err
+	}
 	b.steerTools(&bound)
 	bound.List = b.limitRoot(bound.List)
-	return &bound, warnings, err
+	warnings = append(warnings, b.bindSettings(&bound, writable)...)
+	return &bound, warnings, nil
 }
 
 // distrust says why rule must not follow a link, if it must not.

@@ -188,7 +188,8 @@ func (p *Policy) shadowTable(classes []pathClass) [][]bool {
 	liftedBy := make([]big.Int, len(classes)) // for each class, the set of exceptions that lift it
 	for i, c := range classes {
 		for j, e := range classes {
-			if e.kind == FilesExcept && pathKinds[c.kind].takes&mayDelete != 0 && p.governs(e.source, c.source) {
+			if e.kind == FilesExcept && pathKinds[c.kind].takes&mayDelete != 0 && p.governs(e.source, c.source) ||
+				p.liftsForCopy(e, c) {
 				liftedBy[i].SetBit(&liftedBy[i], j, 1)
 			}
 		}
@@ -202,6 +203,8 @@ func (p *Policy) shadowTable(classes []pathClass) [][]bool {
 			return b.kind == FilesOlder || b.shared
 		case b.kind == FilesOlder:
 			return a.kind == FilesWrite && !a.shared
+		case a.kind == FilesSetting:
+			return i == j || liftedBy[j].Bit(i) == 1
 		case a.kind.approves() || b.kind.approves() || b.depth > 0 || a.depth > 0:
 			return i == j
 		case a.shared && !b.shared, a.public && !b.public: // such an allowance may not hold

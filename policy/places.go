@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/agentd/agentd/internal/match/glob"
+	"github.com/agentd/agentd/internal/text/settings"
 )
 
 // Places are paths that differ from one sandbox to the next. A rule may start with one, and
@@ -19,10 +20,12 @@ const (
 	placeIfRoot      = "$IF_ROOT"      // "/" if the sandbox's user is root
 	placePrograms    = "$PROGRAMS"     // the folders on the PATH, and the packages of the programs there
 	placePrivate     = "$PRIVATE"      // a folder that is destroyed with the sandbox
+	placeSettings    = "$SETTINGS"     // the settings of the user's tools; see settings.go
 )
 
 var placeNames = []string{
 	placeCAFiles, placeGitStore, placeGitDirs, placeGitControls, placeIfRoot, placePrivate, placePrograms,
+	placeSettings,
 }
 
 var caVariables = []string{
@@ -44,6 +47,7 @@ func SiteVariables(env []string) map[string]string {
 
 func isSiteVariable(name string) bool {
 	return name == "PATH" || slices.Contains(caVariables, name) || slices.Contains(toolchainVariables, name) ||
+		slices.Contains(settings.Variables, name) ||
 		slices.ContainsFunc(movers, func(m mover) bool { return m.name() == name })
 }
 
@@ -63,6 +67,8 @@ func (b *binder) place(name string) ([]string, error) {
 		return []string{b.site.Private}, nil
 	case placePrograms:
 		return b.programs, nil
+	case placeSettings:
+		return nil, nil // it is bound last
 	case placeCAFiles:
 		return b.caFiles(), nil
 	case placeIfRoot:

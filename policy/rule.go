@@ -130,6 +130,7 @@ type Rules struct {
 	AuditOnly   bool            `json:"audit_only,omitempty"`
 	Tools       map[string]Tool `json:"tools,omitempty"`
 	Credentials []Credential    `json:"credentials,omitempty"`
+	Settings    []Setting       `json:"settings,omitempty"`
 	// Audited lists the allowed operations to record.
 	Audited []Op              `json:"audited"`
 	SetEnv  map[string]string `json:"set_env,omitempty"`

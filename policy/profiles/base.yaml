@@ -36,10 +36,10 @@ files:
     # Playwright also keeps browsers' profiles here, with their cookies.
     - ~/.cache/ms-playwright/{chromium,firefox,webkit,ffmpeg}*
     - ~/.config/go/env
-    - ~/.cargo/{config,config.toml,env}
+    - ~/.cargo/env
+    - $SETTINGS
     # Settings that hold no secrets.
-    - ~/.{gitconfig,gitignore,gitignore_global,gitattributes,editorconfig,inputrc,tool-versions}
-    - ~/.config/git/{config,ignore,attributes}
+    - ~/.{gitignore,gitignore_global,gitattributes,editorconfig,inputrc,tool-versions}
   write:
     - .
     - $GIT_STORE

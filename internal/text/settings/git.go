@@ -88,7 +88,7 @@ func ParseGit(text string) (list []GitSetting, comments []string, _ error) {
 	return list, comments, nil
 }
 
-// Named is a file or a folder that git's settings name.
+// Named is a file or a folder that settings name.
 type Named struct {
 	// Name is as it was written.
 	Name   string
@@ -100,7 +100,7 @@ var gitNames = map[string]Format{
 	"include.path": Git, "includeif.path": Git,
 	"core.excludesfile": Plain, "core.attributesfile": Plain, "commit.template": Plain, "mailmap.file": Plain,
 	"diff.orderfile": Plain, "blame.ignorerevsfile": Plain, "format.signaturefile": Plain, "fsck.skiplist": Plain,
-	"http.sslcainfo": Plain, "gpg.allowedsignersfile": Signers, "gpg.revocationfile": Signers,
+	"http.sslcainfo": Certificates, "gpg.allowedsignersfile": Signers, "gpg.revocationfile": Signers,
 	"core.hookspath": "", "init.templatedir": "",
 }
 

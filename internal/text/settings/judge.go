@@ -23,6 +23,9 @@ var (
 	}
 )
 
+// authorityNames are the settings that name the certificates with which a private registry is checked.
+var authorityNames = []string{"cafile", "cert", "cainfo", "cafilepath", "httpscafilepath"}
+
 var (
 	lastWord = text.LazyRegexp(`([A-Z]?[a-z]+|[A-Z]+)[^A-Za-z]*$`)
 	// reference is a value that only names a variable.
@@ -145,6 +148,9 @@ func (s *stripper) setting(key []string, name, value string) (string, bool) {
 		return value, true
 	case secretName(name):
 		return s.secretValue(value)
+	}
+	if slices.Contains(authorityNames, strings.ToLower(name)) {
+		s.made.Named = append(s.made.Named, Named{value, Certificates})
 	}
 	return s.ordinaryValue(name, value)
 }

@@ -22,7 +22,9 @@ const (
 	Git          Format = "git"
 	Signers      Format = "signers" // ssh's allowed signers: public keys
 	Plain        Format = "plain"   // text whose comments matter, such as a commit's template
-	Npm          Format = "npm"     // also pnpm's
+	Certificates Format = "certificates"
+	Verbatim     Format = "verbatim" // a file that has no secrets
+	Npm          Format = "npm"      // also pnpm's
 	Yarn1        Format = "yarn1"
 	Yarn         Format = "yarn"
 	Pnpm         Format = "pnpm" // its config.yaml
@@ -81,7 +83,7 @@ type Copy struct {
 	// HadSecret says that the original is not fit to be shown.
 	HadSecret bool
 	Entries   []Entry
-	// Named lists the files and folders that git's settings name.
+	// Named lists the files and folders that the settings name.
 	Named []Named
 }
 
@@ -127,6 +129,10 @@ func (s *stripper) run(text string) (_ Copy, err error) {
 		err = s.git(text)
 	case Signers:
 		s.signers(text)
+	case Certificates:
+		s.certificates(text)
+	case Verbatim:
+		s.out.WriteString(text)
 	case Plain:
 		err = s.plain(text)
 	case Npm:

@@ -16,7 +16,9 @@ import (
 // Each secret in the samples has this in it.
 const marker = "HUSH"
 
-var formats = []Format{Git, Signers, Plain, Npm, Yarn1, Yarn, Pnpm, Pip, UV, Cargo, Maven, Gradle, GradleScript, GH}
+var formats = []Format{
+	Git, Signers, Plain, Certificates, Npm, Yarn1, Yarn, Pnpm, Pip, UV, Cargo, Maven, Gradle, GradleScript, GH,
+}
 
 func sample(t testing.TB, name string) []byte {
 	t.Helper()

@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"slices"
@@ -21,8 +22,7 @@ func (s *stripper) plain(text string) error {
 		return errPrivateKey
 	}
 	for line := range strings.Lines(text) {
-		// A certificate's lines are random enough to take any shape.
-		if strings.ContainsAny(line, " :=_.-") && secret.In(line) {
+		if secret.In(line) {
 			s.made.HadSecret = true
 		} else {
 			s.out.WriteString(line)
@@ -41,6 +41,19 @@ func (s *stripper) signers(text string) {
 		} else {
 			s.comment(line)
 		}
+	}
+}
+
+// certificates keeps those of a PEM file, which may hold a private key too.
+func (s *stripper) certificates(text string) {
+	s.made.HadSecret = strings.Contains(text, "PRIVATE KEY")
+	for block, rest := pem.Decode([]byte(text)); block != nil; block, rest = pem.Decode(rest) {
+		if strings.HasSuffix(block.Type, "CERTIFICATE") {
+			s.out.Write(pem.EncodeToMemory(&pem.Block{Type: block.Type, Bytes: block.Bytes}))
+		}
+	}
+	if s.out.Len() == 0 && text != "" { // it is something else
+		s.made.HadSecret = true
 	}
 }
 

@@ -1,0 +1,310 @@
+package policy
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"path"
+	"slices"
+	"unicode/utf8"
+
+	"github.com/agentd/agentd/internal/match/glob"
+	"github.com/agentd/agentd/internal/text/settings"
+)
+
+// MaxSettings bounds the files of settings of one sandbox, since they can name each other without end.
+const MaxSettings = 128
+
+// Setting is a file that the view shows as a copy without its secrets. It need not exist.
+type Setting struct {
+	// Name is where its tool looks for it.
+	Name string `json:"name"`
+	// Paths has each symlink that leads to the file, and then the file. Their folders are resolved.
+	Paths  []string        `json:"paths"`
+	Format settings.Format `json:"format"`
+	// Append is added to the copy.
+	Append string `json:"append,omitempty"`
+}
+
+// settingsBinder turns the entry $SETTINGS into rules, once all others are bound.
+type settingsBinder struct {
+	*binder
+	entry    Rule
+	bound    *Rules
+	others   []Rule
+	writable func(dir string) bool
+
+	seen     map[string]bool
+	warnings []*Error
+}
+
+func (b *binder) bindSettings(bound *Rules, writable func(dir string) bool) []*Error {
+	i := slices.IndexFunc(b.rules.List, func(r Rule) bool { return r.Kind == FilesRead && r.Pattern == placeSettings })
+	if i < 0 || !path.IsAbs(b.site.Home) {
+		return nil
+	}
+	s := settingsBinder{
+		binder: b, entry: b.rules.List[i], bound: bound, others: bound.List, writable: writable, seen: map[string]bool{},
+	}
+	if b.inForce != nil && b.site.View != "" {
+		s.carryOver()
+		return nil
+	}
+	for _, file := range settings.Files(b.site.Home, b.site.Env) {
+		if !file.Folder {
+			s.addFile(file, false)
+			continue
+		}
+		for _, name := range glob.Matches(glob.Escape(file.Path) + "/*.gradle*") {
+			s.addFile(settings.File{Path: name, Format: file.Format}, false)
+		}
+	}
+	return s.warnings
+}
+
+// carryOver keeps what was found at the start, since the sandbox may have changed the file system.
+func (s *settingsBinder) carryOver() {
+	for _, rule := range s.inForce.List {
+		if rule.Entry != placeSettings {
+			continue
+		}
+		if s.inForce.fixed(rule) {
+			rule.Source = len(s.rules.Sources) - 1
+		} else {
+			rule.Source = s.entry.Source
+		}
+		s.bound.List = append(s.bound.List, rule)
+	}
+}
+
+// follow returns the paths of a [Setting], or nil if the sandbox could steer one of its links.
+func (s *settingsBinder) follow(name string) (paths []string) {
+	for _, step := range s.links.Follow(glob.Escape(name)) {
+		spelling, _ := glob.Literal(step.Pattern)
+		if s.distrust(s.entry, step.Link, s.writable) != "" && !s.isProtected(step.Link) || !utf8.ValidString(spelling) {
+			return nil
+		}
+		if spelling != "" && s.links.Resolve(path.Dir(spelling)) == path.Dir(spelling) {
+			paths = append(paths, spelling)
+		}
+	}
+	return paths
+}
+
+// standing is what the other rules say of one file.
+type standing struct {
+	// denial is a profile's, and not lifted.
+	denial *Rule
+	// barred says that the user, the baseline or agentd itself denies it.
+	barred bool
+	// opened says that an allowance covers it, and chosen that this was meant for the real file.
+	opened, chosen bool
+	protected      bool
+}
+
+func (s *settingsBinder) standingOf(name string) (st standing) {
+	var matched []Rule
+	pattern := glob.Escape(name)
+	for _, rule := range s.others {
+		if _, ok := pathKinds[rule.Kind]; ok && isPath(rule) && glob.Covers(rule.Pattern, name) {
+			matched = append(matched, rule)
+		}
+	}
+	excepted := false
+	for i, rule := range matched {
+		source := s.rules.Sources[rule.Source]
+		lifted := slices.ContainsFunc(matched, func(other Rule) bool {
+			return other.Kind == FilesExcept && s.rules.governs(other.Source, rule.Source)
+		})
+		switch {
+		case rule.Kind == FilesExcept:
+			excepted = excepted || !source.Builtin
+		case rule.Kind.opens():
+			st.opened = true
+			// A profile's rule for the file alone would not outlast a save, and one for a folder was meant so.
+			st.chosen = st.chosen || rule.Kind == FilesWrite || s.isOwn(rule) == (rule.Pattern == pattern) ||
+				glob.Within(name, s.site.Workspace)
+		case lifted:
+		case rule.Kind == FilesProtect:
+			st.protected = true
+		case rule.Kind == FilesDeny && source.Builtin && !source.Fixed:
+			st.denial, st.protected = &matched[i], true
+		case rule.Kind == FilesDeny:
+			st.barred, st.protected = true, true
+		}
+	}
+	st.chosen = st.denial == nil && (st.chosen || st.opened && excepted)
+	return st
+}
+
+func (s *settingsBinder) isProtected(name string) bool { return s.standingOf(name).protected }
+
+// addFile adds a tool's own file, or one that is named in another.
+func (s *settingsBinder) addFile(file settings.File, named bool) {
+	paths := s.follow(file.Path)
+	if len(paths) == 0 || isDeviceName(paths[len(paths)-1]) || s.seen[paths[0]] {
+		return
+	}
+	target := paths[len(paths)-1]
+	s.seen[paths[0]] = true
+	if len(s.seen) > MaxSettings {
+		s.warn(file, "is not shown, since your settings name more than %d files; name fewer", MaxSettings)
+		return
+	}
+	st := s.standingOf(target)
+	if st.barred || st.denial != nil && !s.mayLift(*st.denial, file, paths, named) {
+		return
+	}
+	if s.site.View == "" {
+		s.addAsBefore(file, paths, named)
+		return
+	}
+	text, err := settings.Read(target)
+	if errors.Is(err, settings.ErrNotRegular) {
+		return
+	}
+	made, fault := settings.Strip(file.Format, text, settings.Options{})
+	// A copy in a project's folder would look like a change, and be committed.
+	inProject := glob.Within(target, s.site.Workspace) && !s.holdsHome(s.site.Workspace)
+	switch {
+	case st.chosen:
+	case s.site.View == ViewOwn && !inProject:
+		s.bound.Settings = append(s.bound.Settings, Setting{Name: file.Path, Paths: paths, Format: file.Format})
+		s.addRules(FilesSetting, paths...)
+	case errors.Is(err, fs.ErrNotExist):
+		s.addAsBefore(file, paths, named)
+	case err == nil:
+		s.addReal(file, paths, st, made.HadSecret, fault)
+	}
+	if !s.writable(target) || st.protected {
+		s.addNamed(file, made.Named)
+	}
+}
+
+// mayLift reports whether a profile's denial is about the secrets in this very file, and so need not hold for its copy.
+// It is not if a link or a setting leads to a key, or to a store of credentials.
+func (s *settingsBinder) mayLift(denial Rule, file settings.File, paths []string, named bool) bool {
+	if !named {
+		first := s.standingOf(paths[0]).denial
+		return first != nil && first.Name == denial.Name
+	}
+	strict := file.Format == settings.Git || file.Format == settings.Signers || file.Format == settings.Certificates
+	return strict && denial.Pattern != glob.Escape(paths[len(paths)-1])
+}
+
+func (s *settingsBinder) addNamed(from settings.File, list []settings.Named) {
+	for _, named := range list {
+		file, ok := named.File(s.site.Home, from.Path)
+		switch {
+		case !ok || len(s.seen) > MaxSettings:
+		case file.Folder:
+			s.addFolder(file)
+		default:
+			s.addFile(file, true)
+		}
+	}
+}
+
+// addFolder allows git's hooks or templates. Those are programs, so they are the real ones.
+func (s *settingsBinder) addFolder(folder settings.File) {
+	paths := s.follow(folder.Path)
+	if len(paths) == 0 {
+		return
+	}
+	target := paths[len(paths)-1]
+	switch st := s.standingOf(target); {
+	case !isFolder(target) || st.opened || st.barred:
+	case s.landmarks.uncoveredBy(target) || isDeviceName(target):
+		s.warn(folder, "is named by git's settings but not shown, since it holds more than git's own files; "+
+			"give those a folder of their own")
+	default:
+		s.addRules(FilesRead, target)
+	}
+}
+
+// addAsBefore allows the real files of git and cargo, unseen, as releases without views did.
+func (s *settingsBinder) addAsBefore(file settings.File, paths []string, named bool) {
+	if !named && (isGits(file.Format) || file.Format == settings.Cargo && s.site.View == "") {
+		s.addRules(FilesRead, paths...)
+	}
+}
+
+func isGits(format settings.Format) bool { return format == settings.Git || format == settings.Plain }
+
+// addReal is for a file that cannot have a copy. git stops at settings that it cannot read, so those are allowed
+// whatever they hold.
+func (s *settingsBinder) addReal(file settings.File, paths []string, st standing, hasSecret bool, fault error) {
+	why, fix := "the sandbox has no view of its own", "move the secret out, or use run with view: own"
+	if s.site.View == ViewOwn {
+		why, fix = "it lies in the workspace", "move the secret out, or name the file in files.except"
+	}
+	switch {
+	case !hasSecret:
+	case file.Format == settings.Git && st.denial == nil && fault == nil:
+		s.warn(file, "seems to hold a secret, and is readable as it is, since git needs it and %s; %s", why, fix)
+	default:
+		cause := cmp.Or(fault, errors.New("it seems to hold a secret"))
+		s.warn(file, "is not readable, so its tool does without it or stops: %v, and %s; %s", cause, why, fix)
+		if st.denial == nil {
+			s.addRules(FilesDeny, paths...)
+		}
+		return
+	}
+	s.addRules(FilesRead, paths...)
+	if st.denial == nil {
+		return
+	}
+	s.addRules(FilesExcept, paths...)
+	for _, name := range paths { // the exception has lifted that too
+		rule := s.rules.ownRule(FilesProtect, name, "These settings also apply outside the sandbox.")
+		rule.Entry = placeSettings
+		s.bound.List = append(s.bound.List, rule)
+	}
+}
+
+func (s *settingsBinder) addRules(kind Kind, names ...string) {
+	var rules []Rule
+	for _, name := range names {
+		rule := s.entry
+		rule.Kind, rule.Pattern = kind, glob.Escape(name)
+		if kind == FilesDeny {
+			rule.Name = rule.nameIn(s.rules.Sources[rule.Source].Name)
+			rule.Reason = "These settings seem to hold a secret, which only a view can leave out."
+		}
+		rules = append(rules, rule)
+	}
+	if kind == FilesRead {
+		rules = s.markReal(rules, folderCovers(s.others))
+	}
+	s.bound.List = append(s.bound.List, rules...)
+}
+
+func (s *settingsBinder) warn(file settings.File, format string, args ...any) {
+	s.warnings = append(s.warnings, errorf(file.Path, 0, "this "+format, args...))
+}
+
+// liftsForCopy reports whether e is a setting's copy, and c a profile's denial, which is for the real file alone.
+func (r *Rules) liftsForCopy(e, c pathClass) bool {
+	return e.kind == FilesSetting && c.kind == FilesDeny && !c.anchor &&
+		r.Sources[c.source].Builtin && !r.Sources[c.source].Fixed
+}
+
+// CopySource returns the file that a name leads to now, in a running sandbox. It reports false if a rule denies that
+// file, or if the sandbox could have made a link on the way. Call it with the user's rights, outside the view.
+func (p *Policy) CopySource(name string) (source string, ok bool) {
+	steps := glob.Links{}.Follow(glob.Escape(name))
+	for _, step := range steps {
+		if step.Link != "" && !p.Covered(step.Link) && p.File(Write, step.Link).Allowed {
+			return "", false
+		}
+	}
+	source, _ = glob.Literal(steps[len(steps)-1].Pattern)
+	d := p.File(Read, source)
+	return source, !isDeviceName(source) && (d.Allowed || d.Unlisted())
+}
+
+// KeepsVariable reports whether the rules let a variable of this name into the sandbox, or set it.
+func (r *Rules) KeepsVariable(name string) bool {
+	_, set := r.SetEnv[name]
+	return set || !r.drops(name, "", false)
+}
