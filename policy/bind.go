@@ -35,6 +35,8 @@ type Site struct {
 	Private string `json:"private,omitempty"`
 	// Trust is the folder of the certificates that the sandbox needs for its private registries, if it has any.
 	Trust string `json:"trust,omitempty"`
+	// Copies is the folder in which a view keeps the copies of settings.
+	Copies string `json:"copies,omitempty"`
 	// Client is the agentctl program, which can always be executed.
 	Client string `json:"client,omitempty"`
 	// Socket is the abstract socket on which it asks about its own sandbox.
@@ -69,6 +71,7 @@ func (r *Rules) Bind(site Site) (*Rules, []string, error) {
 	if err := bound.checkCredentialFiles(); err != nil {
 		return nil, nil, err
 	}
+	bound.numberSettings(site.Copies)
 	warnings = append(warnings, bound.toolWarnings()...)
 	return bound, sentences(warnings), nil
 }

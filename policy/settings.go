@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"path"
 	"slices"
+	"strconv"
 	"unicode/utf8"
 
 	"github.com/agentd/agentd/internal/match/glob"
@@ -22,6 +23,8 @@ type Setting struct {
 	// Paths has each symlink that leads to the file, and then the file. Their folders are resolved.
 	Paths  []string        `json:"paths"`
 	Format settings.Format `json:"format"`
+	// Copy is where the view keeps the file that it mounts at those paths.
+	Copy string `json:"copy"`
 	// Append is added to the copy.
 	Append string `json:"append,omitempty"`
 }
@@ -50,6 +53,9 @@ func (b *binder) bindSettings(bound *Rules, writable func(dir string) bool) []*E
 		s.carryOver()
 		return nil
 	}
+	if b.site.View == ViewOwn && b.site.Copies != "" {
+		s.addRules(FilesRead, b.site.Copies) // a file that is named only later is found there
+	}
 	for _, file := range settings.Files(b.site.Home, b.site.Env) {
 		if !file.Folder {
 			s.addFile(file, false)
@@ -60,6 +66,13 @@ func (b *binder) bindSettings(bound *Rules, writable func(dir string) bool) []*E
 		}
 	}
 	return s.warnings
+}
+
+// numberSettings gives each setting its copy in a folder.
+func (r *Rules) numberSettings(folder string) {
+	for i := range r.Settings {
+		r.Settings[i].Copy = path.Join(folder, strconv.Itoa(i))
+	}
 }
 
 // carryOver keeps what was found at the start, since the sandbox may have changed the file system.
@@ -222,14 +235,14 @@ func (s *settingsBinder) addFolder(folder settings.File) {
 	}
 }
 
-// addAsBefore allows the real files of git and cargo, unseen, as releases without views did.
+// addAsBefore allows the real files of git, cargo and Go, unseen, as releases without views did.
 func (s *settingsBinder) addAsBefore(file settings.File, paths []string, named bool) {
-	if !named && (isGits(file.Format) || file.Format == settings.Cargo && s.site.View == "") {
+	ofGit := file.Format == settings.Git || file.Format == settings.Plain
+	ofCompiler := file.Format == settings.Cargo || file.Format == settings.Go
+	if !named && (ofGit || ofCompiler && s.site.View == "") {
 		s.addRules(FilesRead, paths...)
 	}
 }
-
-func isGits(format settings.Format) bool { return format == settings.Git || format == settings.Plain }
 
 // addReal is for a file that cannot have a copy. git stops at settings that it cannot read, so those are allowed
 // whatever they hold.

@@ -165,6 +165,11 @@ func innermostCover(classes []pathClass, matched []int32) (left []int32, covered
 		}
 	}
 	covered = cover > realPath
+	// A setting leaves its cache writable throughout, which is quicker. Its own mount is read-only.
+	isSetting := func(c int32) bool { return classes[c].kind == FilesSetting }
+	if cover-1 > realPath && slices.ContainsFunc(matched, isSetting) {
+		cover--
+	}
 	outer := func(c int32) bool { return classes[c].kind.Covers() && (!covered || classes[c].depth < cover) }
 	return slices.DeleteFunc(slices.Clone(matched), outer), covered
 }

@@ -35,7 +35,6 @@ files:
     - ~/.cache/{pre-commit,puppeteer,Cypress,electron,selenium}
     # Playwright also keeps browsers' profiles here, with their cookies.
     - ~/.cache/ms-playwright/{chromium,firefox,webkit,ffmpeg}*
-    - ~/.config/go/env
     - ~/.cargo/env
     - $SETTINGS
     # Settings that hold no secrets.

@@ -20,7 +20,7 @@ type File struct {
 // Variables are those that move a file.
 var Variables = []string{
 	"XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "NPM_CONFIG_USERCONFIG", "npm_config_userconfig", "PIP_CONFIG_FILE",
-	"UV_CONFIG_FILE", "CARGO_HOME", "GRADLE_USER_HOME", "GH_CONFIG_DIR",
+	"UV_CONFIG_FILE", "CARGO_HOME", "GRADLE_USER_HOME", "GH_CONFIG_DIR", "GOENV",
 }
 
 // Files lists the files that the tools read for a user with this home folder and environment. They need not exist.
@@ -61,6 +61,7 @@ func Files(home string, env map[string]string) (files []File) {
 	add(Maven, home+"/.m2/settings.xml", home+"/.m2/toolchains.xml")
 	add(Gradle, gradle+"/gradle.properties")
 	add(GradleScript, gradle+"/init.gradle", gradle+"/init.gradle.kts")
+	add(Go, moved("GOENV", config+"/go/env"))
 	add(GH, gh+"/config.yml", gh+"/hosts.yml")
 	return append(files, File{Path: path.Clean(gradle + "/init.d"), Format: GradleScript, Folder: true})
 }

@@ -30,8 +30,7 @@ var (
 	lastWord = text.LazyRegexp(`([A-Z]?[a-z]+|[A-Z]+)[^A-Za-z]*$`)
 	// reference is a value that only names a variable.
 	reference = text.LazyRegexp(`^\$\{(?:env\.)?(\w+)(?:\?|:?-)?\}$`)
-	address   = text.LazyRegexp(`([A-Za-z][A-Za-z0-9+.-]*://)((?:[^\s:]|:[^\s/]|:/[^\s/])+)`)
-	hostPort  = text.LazyRegexp(`^(\[[^\]]*\]|[^:]*)(:\d*|:\$.*)?["',;)]*$`)
+	hostPort  = text.LazyRegexp(`^(\[[^\]]*\]|[^:]*)(:\d*|:\$.*)?(["',;|)].*)?$`)
 	parameter = text.LazyRegexp(`[?&]([\w.-]+)=([^&#\s"']+)`)
 	// assignment finds a name with a value in a command line, a header, a script or a comment.
 	assignment = text.LazyRegexp(`([\w.-]+)["']?(?:\s*[=:>]\s*["']?|[\s(,]+["'])([^\s"'=<]+)`)
@@ -99,17 +98,28 @@ func cleanAddresses(value string) string {
 	if !strings.Contains(value, "://") {
 		return value
 	}
-	return address().ReplaceAllStringFunc(value, func(url string) string {
-		scheme, rest, _ := strings.Cut(url, "://")
-		rest = withoutLogin(rest, strings.Contains(strings.ToLower(scheme), "ssh"))
-		rest = parameter().ReplaceAllStringFunc(rest, func(pair string) string {
-			name, _, _ := strings.Cut(pair, "=")
-			if secretName(name) || secret.In(pair) {
-				return name + "="
-			}
-			return pair
-		})
-		return scheme + "://" + rest
+	parts := strings.Split(value, "://")
+	for i := 1; i < len(parts); i++ {
+		end := strings.IndexFunc(parts[i], unicode.IsSpace)
+		if end < 0 && i+1 < len(parts) { // the next one's scheme follows at once
+			end = strings.LastIndexAny(parts[i], ",|;=")
+		}
+		if end < 0 {
+			end = len(parts[i])
+		}
+		overSSH := strings.HasSuffix(strings.ToLower(parts[i-1]), "ssh")
+		parts[i] = withoutParameters(withoutLogin(parts[i][:end], overSSH)) + parts[i][end:]
+	}
+	return strings.Join(parts, "://")
+}
+
+func withoutParameters(url string) string {
+	return parameter().ReplaceAllStringFunc(url, func(pair string) string {
+		name, _, _ := strings.Cut(pair, "=")
+		if secretName(name) || secret.In(pair) {
+			return name + "="
+		}
+		return pair
 	})
 }
 

@@ -34,6 +34,7 @@ const (
 	Maven        Format = "maven"
 	Gradle       Format = "gradle"
 	GradleScript Format = "gradle-script"
+	Go           Format = "go" // what go env -w writes
 	GH           Format = "gh"
 )
 
@@ -147,6 +148,8 @@ func (s *stripper) run(text string) (_ Copy, err error) {
 		err = s.toml(text)
 	case Maven:
 		err = s.maven(text)
+	case Go:
+		s.goEnv(text)
 	case Gradle:
 		s.properties(text)
 	case GradleScript:

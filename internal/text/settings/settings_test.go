@@ -17,7 +17,7 @@ import (
 const marker = "HUSH"
 
 var formats = []Format{
-	Git, Signers, Plain, Certificates, Npm, Yarn1, Yarn, Pnpm, Pip, UV, Cargo, Maven, Gradle, GradleScript, GH,
+	Git, Signers, Plain, Certificates, Npm, Yarn1, Yarn, Pnpm, Pip, UV, Cargo, Maven, Gradle, GradleScript, GH, Go,
 }
 
 func sample(t testing.TB, name string) []byte {

@@ -13,6 +13,7 @@ import (
 
 var (
 	errPrivateKey = errors.New("it holds a private key")
+	goVariable    = text.LazyRegexp(`^[A-Z][A-Z0-9_]*$`)
 	publicKey     = text.LazyRegexp(`^(.*\s)?(ssh|ecdsa|sk)-[\w@.-]+\s+AAAA[\w+/=]+`)
 )
 
@@ -54,6 +55,18 @@ func (s *stripper) certificates(text string) {
 	}
 	if s.out.Len() == 0 && text != "" { // it is something else
 		s.made.HadSecret = true
+	}
+}
+
+// goEnv keeps each NAME=value, as go does.
+func (s *stripper) goEnv(text string) {
+	for _, line := range lines(text) {
+		name, value, assigns := strings.Cut(line, "=")
+		if !assigns || !goVariable().MatchString(name) {
+			s.comment(line)
+		} else if clean, keep := s.setting([]string{name}, name, value); keep {
+			s.line(name, "=", clean)
+		}
 	}
 }
 

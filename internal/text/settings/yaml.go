@@ -71,8 +71,7 @@ func (w *yamlWalk) node(key []string, name string, node *yaml.Node) *yaml.Node {
 			w.comment(pair[0].Value)
 			name := w.npmAddress(cleanAddresses(pair[0].Value))
 			value := w.node(append(slices.Clip(key), name), name, pair[1])
-			// With npmAlwaysAuth, yarn would stop for want of a token.
-			if value != nil && pair[0].Kind == yaml.ScalarNode && name != "npmAlwaysAuth" {
+			if value != nil && pair[0].Kind == yaml.ScalarNode {
 				clean.Content = append(clean.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: name}, value)
 			}
 		}
@@ -87,7 +86,9 @@ func (w *yamlWalk) node(key []string, name string, node *yaml.Node) *yaml.Node {
 			name = ""
 		}
 		value, keep := w.setting(key, name, node.Value)
-		if !keep {
+		if !keep && strings.HasPrefix(name, "npmAuth") { // with npmAlwaysAuth, yarn stops without one
+			value = Placeholder
+		} else if !keep {
 			return nil
 		}
 		clean.Value = value

@@ -1,0 +1,194 @@
+package view
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/policy"
+)
+
+// pause comes after each round of a keeper, so that a busy folder cannot occupy the daemon.
+const pause = 5 * time.Millisecond
+
+// Upkeep is what it takes to keep a view in step with the host's files.
+type Upkeep struct {
+	Follower *Follower
+	// Policy returns the one in force.
+	Policy func() *policy.Policy
+	// Home is what ~ stands for in git's settings.
+	Home string
+	// Tell is given each fault that is found after the start, once.
+	Tell func(fault string)
+}
+
+// Keep shows the copies of the settings, and returns what is wrong with any. From then on, until ctx ends, it
+// follows them and the real files in scratch folders. It may wait for a file system of the user's.
+func (v *View) Keep(ctx context.Context, u Upkeep) (faults []string, _ error) {
+	settings, reals := v.newKeeper(u), v.newKeeper(u)
+	err := onThread(func() (err error) { // the caller's may have only the user's rights
+		faults, err = settings.round(settings.showSettings)
+		return err
+	})
+	go settings.run(ctx, settings.showSettings)
+	go reals.run(ctx, reals.rebindReals)
+	reals.again()
+	if err != nil {
+		return nil, &Error{err}
+	}
+	return faults, nil
+}
+
+// keeper does one job anew whenever a file that the job looked at has changed. Each round compares the view with the
+// host, so it needs to know nothing of earlier ones, or of an earlier daemon's.
+type keeper struct {
+	*View
+	Upkeep
+	wake  chan struct{}
+	stops []func()
+	// faults are this round's, and told the last one's.
+	faults, told []string
+}
+
+func (v *View) newKeeper(u Upkeep) *keeper {
+	return &keeper{View: v, Upkeep: u, wake: make(chan struct{}, 1)}
+}
+
+func (k *keeper) again() { (&watch{wake: k.wake}).signal() }
+
+func (k *keeper) run(ctx context.Context, job func() error) {
+	defer func() { stopAll(k.stops) }()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-k.wake:
+		}
+		faults, err := k.round(job)
+		if errors.Is(err, errClosed) || ctx.Err() != nil {
+			return
+		}
+		if err != nil {
+			faults = append(faults, "A file that was saved outside cannot be shown: "+err.Error()+".")
+		}
+		for _, fault := range faults {
+			k.Tell(fault)
+		}
+		time.Sleep(pause)
+	}
+}
+
+// round returns the faults that are new.
+func (k *keeper) round(job func() error) ([]string, error) {
+	defer stopAll(k.stops) // only once the new watches stand
+	k.stops, k.told, k.faults = nil, k.faults, nil
+	err := job()
+	isOld := func(fault string) bool { return slices.Contains(k.told, fault) }
+	return slices.DeleteFunc(slices.Clone(k.faults), isOld), err
+}
+
+func stopAll(stops []func()) {
+	for _, stop := range stops {
+		stop()
+	}
+}
+
+func (k *keeper) fault(sentence string) {
+	if !slices.Contains(k.faults, sentence) {
+		k.faults = append(k.faults, sentence)
+	}
+}
+
+// watchNames has the next round begin when one of some resolved paths changes. Where the folder of one is missing, it
+// waits for that. Call it with the user's rights, before looking at the files.
+func (k *keeper) watchNames(changes uint32, paths ...string) {
+	wanted := map[string][]string{}
+	want := func(name string) { wanted[path.Dir(name)] = append(wanted[path.Dir(name)], path.Base(name)) }
+	for _, name := range paths {
+		want(name)
+	}
+	missing := map[string]bool{}
+	for len(wanted) > 0 {
+		folder := slices.Max(slices.Collect(maps.Keys(wanted))) // which comes after those above it
+		if !k.watchFolder(folder, changes, wanted[folder]...) && folder != "/" {
+			missing[folder] = true
+			want(folder)
+		}
+		delete(wanted, folder)
+	}
+	for folder := range missing {
+		if missing[path.Dir(folder)] {
+			continue
+		}
+		if fd, err := openFolder(folder); err == nil { // it was made before its watch stood
+			unix.Close(fd)
+			k.again()
+		}
+	}
+}
+
+// watchFolder reports whether the folder is there.
+func (k *keeper) watchFolder(folder string, changes uint32, names ...string) bool {
+	fd, err := openFolder(folder)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	stop, err := k.Follower.Watch(fd, changes, k.wake, names...)
+	if err == nil {
+		k.stops = append(k.stops, stop)
+	} else if !errors.Is(err, os.ErrPermission) {
+		k.fault("Files that are saved outside will be refused until the next start: " + err.Error() + ".")
+	}
+	return true
+}
+
+func openFolder(name string) (int, error) {
+	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
+	return unix.Openat2(unix.AT_FDCWD, name, &how)
+}
+
+func (f *file) isMount() bool { return f.stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 }
+
+func (f *file) onDeviceOf(other *file) bool {
+	return f.stat.Dev_major == other.stat.Dev_major && f.stat.Dev_minor == other.stat.Dev_minor
+}
+
+// look opens a name with the user's rights, or returns nil.
+func (v *View) look(name string) (f *file) {
+	_ = v.asUser(func() error { // what is out of their reach is as good as missing
+		f, _ = openPath(name)
+		return nil
+	})
+	return f
+}
+
+func (f *file) unmount() error {
+	if err := unix.Unmount(linkTo(f.fd), unix.MNT_DETACH); err != nil {
+		return &os.PathError{Op: "unmount", Path: f.path, Err: err}
+	}
+	return nil
+}
+
+// removeMountPoint removes an empty file from a scratch folder or a cache. Call it inside the view.
+func (v *View) removeMountPoint(name string) {
+	_ = v.asUser(func() error { // one that stays gives no right
+		folder, err := openFolder(path.Dir(name))
+		if err != nil {
+			return err
+		}
+		defer unix.Close(folder)
+		var stat unix.Stat_t
+		err = unix.Fstatat(folder, path.Base(name), &stat, unix.AT_SYMLINK_NOFOLLOW)
+		if err != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG || stat.Size != 0 {
+			return err
+		}
+		return unix.Unlinkat(folder, path.Base(name), 0)
+	})
+}
