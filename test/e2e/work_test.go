@@ -57,16 +57,15 @@ if __name__ == "__main__":
 	}
 }
 
-// An included file may hold credentials, so it is not readable by itself. git stops, and the summary
-// names the file.
+// An included file may hold credentials, so git reads a copy without them.
 func TestWorkWithIncludedGitSettings(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
 	c := harness.New(t)
 	c.Write("../.gitconfig", "[include]\npath = ~/.gitconfig.local\n")
-	included := c.Write("../.gitconfig.local", "[user]\nname = dev\n")
-	wantText(c, c.Refused("", "git config user.name").Err, "read "+included)
-	if out := c.Allowed("", "git config user.name", "--allow-read", included); strings.TrimSpace(out) != "dev" {
+	c.Write("../.gitconfig.local", "[user]\nname = dev\n[github]\ntoken = abcdefgh\n")
+	c.Refused("", "git config github.token")
+	if out := c.Allowed("", "git config user.name", "--fail-on-denial"); strings.TrimSpace(out) != "dev" {
 		t.Errorf("git printed %q", out)
 	}
 }

@@ -198,7 +198,7 @@ func (s *stripper) ordinaryValue(name, value string) (string, bool) {
 
 func onlyAddresses(value string) bool {
 	return !slices.ContainsFunc(strings.Fields(value), func(word string) bool {
-		scheme, _, found := strings.Cut(word, "://")
+		scheme, _, found := strings.Cut(strings.Trim(word, `"'`), "://")
 		return !found || strings.ContainsAny(scheme, `=:"'`)
 	})
 }
