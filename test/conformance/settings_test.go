@@ -4,6 +4,7 @@ package conformance
 
 import (
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/agentd/agentd/internal/audit"
@@ -13,8 +14,9 @@ import (
 
 const (
 	npmSettings   = "registry=http://ok.test/\n//ok.test/:_authToken=HUSH-1234\n"
-	mavenSettings = "<settings><servers><server><id>ok.test</id><password>HUSH-1234</password></server></servers></settings>"
-	pipSettings   = "[global]\nindex-url = http://me:HUSH-1234@ok.test/\n"
+	mavenSettings = "<settings><servers><server><id>ok.test</id><password>HUSH-1234</password></server>" +
+		"</servers></settings>"
+	pipSettings = "[global]\nindex-url = http://me:HUSH-1234@ok.test/\n"
 )
 
 // showsCopy is a command that succeeds if a file has its settings, and not its secret.
@@ -106,7 +108,7 @@ func TestSettingsAreFollowedAfterAdoption(t *testing.T) {
 	c.Must(d.Start())
 	c.Write("../.npmrc", "fund=false\n")
 	s := c.Shell("")
-	c.Must(d.Stop())
+	d.Stop(syscall.SIGKILL)
 	c.Plain("printf %s " + harness.Quote(npmSettings) + " >~/new; mv ~/new ~/.npmrc")
 	if s.Succeeds("cat ~/.npmrc 2>/dev/null") {
 		t.Error("the real file is readable while no daemon runs")

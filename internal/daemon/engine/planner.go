@@ -47,6 +47,7 @@ func isAllowance(rule policy.Rule) bool {
 // folder, or a file, which is replaced whenever it is saved. Those allowances also go to unsteady.
 func (b *planner) addAllowances(home string, unsteady func(rule policy.Rule, builtin bool)) {
 	b.addCovers()
+	b.addCopies()
 	allowances := slices.DeleteFunc(slices.Clone(b.policy.List), func(r policy.Rule) bool { return !isAllowance(r) })
 	// Shorter first, so that a folder comes before what lies in it.
 	slices.SortStableFunc(allowances, func(a, b policy.Rule) int { return len(a.Pattern) - len(b.Pattern) })
@@ -109,6 +110,7 @@ func (b *planner) addMatch(name string, info fs.FileInfo) {
 	b.addRoot(name, write)
 	if info.IsDir() {
 		b.noteHidden(name)
+		b.noteSettings(name)
 	}
 }
 

@@ -114,6 +114,7 @@ func (s *Sandbox) resume() {
 		return
 	}
 	s.events.Add(events.Lifecycle(audit.OpAdopt, "", ""))
+	go s.resumeView()
 	err := s.life.do(func() error {
 		if err := s.listenInside(); err != nil {
 			s.events.Add(events.Lifecycle(audit.OpLeftover, "", fmt.Sprintf("agentctl will not work inside: %v.", err)))

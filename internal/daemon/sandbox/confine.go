@@ -120,6 +120,10 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 	if err != nil {
 		return nil, err
 	}
+	uncopied, err := s.keepView()
+	if err != nil {
+		return nil, err
+	}
 	if record.Limiters, err = m.tree.Limiters(s.limits.wanted(), s.groups.work, first.PID); err != nil {
 		return nil, api.BadPolicy.Errorf("%v", err)
 	}
@@ -180,7 +184,7 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 			return nil, err
 		}
 	}
-	return slices.Concat(warnings, unkept, unserved, unused), s.helpers.enlist(inherited)
+	return slices.Concat(warnings, unkept, uncopied, unserved, unused), s.helpers.enlist(inherited)
 }
 
 // bind ties the rules to the file system, compiles them and makes the plan. Symlinks are resolved, and the

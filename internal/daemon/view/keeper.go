@@ -19,7 +19,6 @@ const pause = 5 * time.Millisecond
 
 // Upkeep is what it takes to keep a view in step with the host's files.
 type Upkeep struct {
-	Follower *Follower
 	// Policy returns the one in force.
 	Policy func() *policy.Policy
 	// Home is what ~ stands for in git's settings.
@@ -140,7 +139,7 @@ func (k *keeper) watchFolder(folder string, changes uint32, names ...string) boo
 		return false
 	}
 	defer unix.Close(fd)
-	stop, err := k.Follower.Watch(fd, changes, k.wake, names...)
+	stop, err := k.host.Follower.Watch(fd, changes, k.wake, names...)
 	if err == nil {
 		k.stops = append(k.stops, stop)
 	} else if !errors.Is(err, os.ErrPermission) {

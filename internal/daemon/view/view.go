@@ -6,6 +6,7 @@
 //
 // Each view has a tmpfs at one path of the state folder:
 //
+//	settings/N       the copies of settings; see settings.go
 //	own/scratch/N    the scratch folders that are in memory
 //	own/masks/H      picks what shows through an overlay; see overlay.go
 //	own/overlays/H   where that overlay is mounted, for the workspace's next sandbox to share
@@ -31,8 +32,9 @@ import (
 // Host makes the views of one daemon.
 type Host struct {
 	// Dir is an empty folder of root's, on which each view mounts its tmpfs.
-	Dir    string
-	Layers *layers.Store
+	Dir      string
+	Layers   *layers.Store
+	Follower Follower
 
 	mu       sync.Mutex
 	overlays map[overlayKey]*sharedOverlay
