@@ -61,12 +61,14 @@ func TestPrivateDaemon(t *testing.T) {
 		t.Fatalf("no sandbox ran: %s", c.Plain("cat said"))
 	}
 	must("test ! -s two; agentctl events --denied | grep notes.txt")
+	must(`cd "$PWD"; mkdir ~/.npm; agentctl run touch ~/.npm/layered; agentctl run rm ~/.npm/layered; rmdir ~/.npm`)
 
 	c.Until("the idle daemon's exit", func() bool { return processEnded(fmt.Sprint(pid)) })
 	if hasCgroup() {
 		t.Error("its cgroup is left")
 	}
 	must("test ! -e " + api.DefaultSocket + "; test ! -e /var/lib/agentd/bpf; grep notes.txt /var/lib/agentd/audit/*")
+	must(`cd /var/lib/agentd/; test -z "$(ls sandboxes; getcap -r . /run/agentd; grep -F "$(pwd -P)/" /proc/mounts)"`)
 }
 
 func listenerPID(c *harness.Case, socket string) (pid int) {

@@ -49,7 +49,21 @@ func (o *outcomes) add(command string, status int) {
 // churn starts and ends sandboxes while harm is done, some number of times. Each may fail or be killed, but
 // none may hang or be allowed anything. The harm keeps step with the machine: it waits for a run to succeed,
 // and falls within as long again as that took.
-func (tr *trial) churn(times int, harm func(random *rand.Rand)) {
+func (tr *trial) churn(times int, harm func(random *rand.Rand)) { tr.churnWith(times, runProbe, harm) }
+
+// runProbe returns the status of a run.
+func runProbe(c *harness.Case, random *rand.Rand) int {
+	r := c.Do(anyProbe(c, random))
+	whole, err := judge(r.Out)
+	c.Must(err)
+	if r.Status == 0 && !whole || r.Status == 125 && r.Out != "" {
+		c.Errorf("run exited %d:\n%s%s", r.Status, r.Out, r.Err)
+	}
+	return r.Status
+}
+
+// churnWith is churn with other runs.
+func (tr *trial) churnWith(times int, run func(*harness.Case, *rand.Rand) int, harm func(random *rand.Rand)) {
 	var over atomic.Bool
 	var life atomic.Int64
 	var workers sync.WaitGroup
@@ -62,14 +76,9 @@ func (tr *trial) churn(times int, harm func(random *rand.Rand)) {
 					continue
 				}
 				began := time.Now()
-				r := c.Do(anyProbe(c, random))
-				whole, err := judge(r.Out)
-				c.Must(err)
-				if r.Status == 0 && !whole || r.Status == 125 && r.Out != "" {
-					c.Errorf("run exited %d:\n%s%s", r.Status, r.Out, r.Err)
-				}
-				ends.add("run", r.Status)
-				switch r.Status {
+				status := run(c, random)
+				ends.add("run", status)
+				switch status {
 				case 125:
 					time.Sleep(20 * time.Millisecond) // the daemon needs the CPU to start
 				case 0:

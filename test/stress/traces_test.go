@@ -96,6 +96,7 @@ func (tr *trial) traces() (traces, error) {
 			found["children, dead or alive"]++
 		}
 	}
+	found.addViews(state, pid)
 	metrics, unread := tr.scrape()
 	found["goroutines"], found["sandboxes"] = int(metrics["go_goroutines"]), int(metrics["agentd_sandboxes"])
 	found[heapGoal] = int(metrics["go_memstats_next_gc_bytes"]) >> 10
