@@ -232,6 +232,8 @@ type Host struct {
 	// connections cannot be cut.
 	NoNftables string `json:"no_nftables,omitempty"`
 	NoDestroy  string `json:"no_destroy,omitempty"`
+	// CachesInMemory says why the layers of caches are not on the disk.
+	CachesInMemory string `json:"caches_in_memory,omitempty"`
 }
 
 // Error is the body of every response that is not a success.

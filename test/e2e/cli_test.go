@@ -62,5 +62,5 @@ func TestCLIDoctor(t *testing.T) {
 			t.Errorf("%+v", f)
 		}
 	}
-	wantText(c, passed, "daemon", "engine", "reads", "writes", "network", "sockets", "signals", "syscalls")
+	wantText(c, passed, "daemon", "engine", "reads", "writes", "network", "sockets", "signals", "syscalls", "view")
 }

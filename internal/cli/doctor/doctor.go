@@ -38,6 +38,9 @@ type Finding struct {
 	Remedy string `json:"remedy,omitempty"`
 }
 
+// reportIt is the remedy for what should never happen.
+const reportIt = "do not rely on agentd here, and report this with the output of uname -a"
+
 // Failed says that something cannot be enforced.
 func (f Finding) Failed() bool { return f.Status == Fail }
 
@@ -58,9 +61,15 @@ func Examine(connect func() (*api.Client, error), run Runner) []Finding {
 		{Check: "daemon", Status: OK, Detail: "agentd " + host.Version + " answers on " + api.Socket()},
 		{Check: "engine", Status: OK, Detail: fmt.Sprintf("%s, with Landlock ABI %d", host.Engine, host.LandlockABI)},
 	}
-	tried, err := runTrials(client, run)
-	if err != nil {
+	view, policy := checkView(client, run), trialPolicy
+	if view.Failed() {
+		policy += "view: shared\n"
+	}
+	tried, err := runTrials(client, run, policy)
+	if err != nil { // no sandbox starts, so the view is not to blame
 		tried = []Finding{failure("sandbox", err)}
+	} else {
+		tried = append(tried, view)
 	}
 	return slices.Concat(findings, tried, network(host), gaps(host))
 }
@@ -127,6 +136,9 @@ func gaps(host api.Host) (findings []Finding) {
 	warnIf(brokered && !host.LandlockTracepoints, "speed",
 		"while a sandbox runs, watching for refused reads slows each system call on the host a little",
 		"use Linux 7.3 or later")
+	warnIf(host.CachesInMemory != "", "caches",
+		"the caches' layers are kept in memory, and lost at a reboot, because "+host.CachesInMemory,
+		"put agentd's state folder on a local disk, or in a container on a volume")
 	for _, name := range []string{cgroup.Memory, cgroup.CPU, cgroup.PIDs} {
 		warnIf(!slices.Contains(host.Controllers, name), "limits",
 			"a policy that needs the "+name+" controller will not start", "boot with cgroup_enable="+name)
@@ -139,7 +151,7 @@ func gaps(host api.Host) (findings []Finding) {
 }
 
 // runTrials sets up the targets, and runs the trials first unconfined and then in a sandbox.
-func runTrials(client *api.Client, run Runner) (_ []Finding, err error) {
+func runTrials(client *api.Client, run Runner, policy string) (_ []Finding, err error) {
 	at := targets{pid: os.Getpid()}
 	if at.dir, err = os.MkdirTemp("", "agentd-doctor-"); err != nil {
 		return nil, err
@@ -159,14 +171,14 @@ func runTrials(client *api.Client, run Runner) (_ []Finding, err error) {
 	policyFile := filepath.Join(at.dir, "doctor.yaml")
 	self, err := os.Executable()
 	err = errors.Join(err, os.Mkdir(at.workspace(), 0o700), os.WriteFile(at.secret(), nil, 0o600),
-		os.WriteFile(policyFile, []byte(trialPolicy), 0o600))
+		os.WriteFile(policyFile, []byte(policy), 0o600))
 	for _, t := range trials {
 		err = errors.Join(err, t.try(at))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("a trial fails even unconfined: %w", err)
 	}
-	id, err := run(at.workspace(), policyFile, []string{self, TrialArgument, at.dir, at.server, strconv.Itoa(at.pid)})
+	id, err := run(at.workspace(), policyFile, []string{self, TrialArgument, at.server, at.dir, strconv.Itoa(at.pid)})
 	if err != nil {
 		return nil, err
 	}
@@ -183,13 +195,12 @@ func runTrials(client *api.Client, run Runner) (_ []Finding, err error) {
 }
 
 func judgeTrials(refused map[string]bool, denials []audit.Facts) (findings []Finding) {
-	const remedy = "do not rely on agentd here, and report this with the output of uname -a"
 	for _, t := range trials {
 		f := Finding{Check: t.check, Status: OK, Detail: t.claim + ", and that is recorded"}
 		if !refused[t.check] {
-			f = Finding{t.check, Fail, "it is not true that " + t.claim, remedy}
+			f = Finding{t.check, Fail, "it is not true that " + t.claim, reportIt}
 		} else if !slices.ContainsFunc(denials, func(e audit.Facts) bool { return e.Kind == t.kind && e.Op == t.op }) {
-			f = Finding{t.check, Fail, t.claim + ", but that is not recorded", remedy}
+			f = Finding{t.check, Fail, t.claim + ", but that is not recorded", reportIt}
 		}
 		findings = append(findings, f)
 	}

@@ -73,7 +73,7 @@ var trials = []trial{
 }
 
 // TrialMain runs the trials, and writes down which were refused. That it can shows that the
-// workspace is writable.
+// workspace is writable. The arguments are the server's address or viewArgument, the folder, and the doctor's pid.
 func TrialMain(args []string) int {
 	if len(args) != 3 {
 		return 2
@@ -82,14 +82,24 @@ func TrialMain(args []string) int {
 	if pid <= 0 {
 		return 2
 	}
-	at := targets{dir: args[0], server: args[1], pid: pid}
+	at := targets{dir: args[1], server: args[0], pid: pid}
+	var results []byte
+	if args[0] == viewArgument {
+		results = []byte(viewFault(at))
+	} else {
+		results = refusals(at)
+	}
+	if err := os.WriteFile(at.results(), results, 0o600); err != nil {
+		return 1
+	}
+	return 0
+}
+
+func refusals(at targets) []byte {
 	refused := map[string]bool{}
 	for _, t := range trials {
 		refused[t.check] = errors.Is(t.try(at), os.ErrPermission)
 	}
 	results, _ := json.Marshal(refused) // such a map always encodes
-	if err := os.WriteFile(at.results(), results, 0o600); err != nil {
-		return 1
-	}
-	return 0
+	return results
 }

@@ -158,7 +158,7 @@ func (m *Manager) Host() api.Host {
 		LandlockABI: m.engines.LandlockABI, LandlockTracepoints: m.kernel.SeesLandlock(),
 		Controllers: slices.DeleteFunc([]string{cgroup.Memory, cgroup.CPU, cgroup.PIDs}, lacks),
 		NoLSM:       words(m.engines.NoLSM), NoNftables: words(m.network.Firewall.Err()),
-		NoDestroy: words(netfilter.TryDestroy()),
+		NoDestroy: words(netfilter.TryDestroy()), CachesInMemory: layers.InMemory(m.folder.Layers()),
 	}
 	if m.engines.NoLSM != nil {
 		_, host.NoLSMRemedy = text.SplitRemedy(m.engines.NoLSM)
