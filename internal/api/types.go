@@ -242,6 +242,8 @@ type Error struct {
 	// Code is one of: request, policy, forbidden, not_found, conflict, quota, failed.
 	Code    string `json:"code"`
 	Message string `json:"error"`
+	// Remedy, if it is given, repeats the end of Message, which says what to do.
+	Remedy string `json:"remedy,omitempty"`
 }
 
 func (e *Error) Error() string { return e.Message }

@@ -5,6 +5,7 @@ package e2e
 import (
 	"errors"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -204,7 +205,7 @@ func TestAStateFolderOnOverlayfs(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
 	root := harness.NewAs(t, 0)
-	root.Plain("mkdir lower disk state; mount -t tmpfs disk disk; mkdir disk/upper disk/work; " +
+	root.Plain("chmod 755 ..; mkdir lower disk state; mount -t tmpfs disk disk; mkdir disk/upper disk/work; " +
 		"mount -t overlay -o lowerdir=lower,upperdir=disk/upper,workdir=disk/work root state")
 	t.Cleanup(func() { root.Plain("umount --lazy state disk") })
 	d := harness.OwnDaemon(t)
@@ -218,4 +219,35 @@ func TestAStateFolderOnOverlayfs(t *testing.T) {
 	wantText(c, c.OK(c.Ctl("doctor")), "kept in memory", "is on overlayfs")
 	c.Must(d.Teardown())
 	root.Plain("! grep " + d.State + "/ /proc/self/mountinfo")
+}
+
+func TestDoctorSaysWhyThereIsNoView(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	d := harness.OwnDaemon(t)
+	c, root := harness.UserOf(t, d, rig.UID), harness.NewAs(t, 0)
+	wantNoView := func(cmd *exec.Cmd, cause string) {
+		t.Helper()
+		r := c.Do(cmd)
+		wantFailure(c, r, 1, "")
+		rows := strings.Join(strings.Fields(r.Out), " ")
+		wantText(c, rows, "fail view", cause, "To fix: mend that", "view: shared", "ok reads", "ok network")
+	}
+	c.Must(d.Start())
+	c.OK(c.Ctl("doctor"))
+	if left, _ := os.ReadDir(d.State + "/layers"); len(left) > 0 {
+		t.Errorf("doctor left %v", left)
+	}
+	wantNoView(c.Command("setpriv", "--no-new-privs", "agentctl", "doctor"), "no_new_privs")
+
+	// So it is under a copy of an earlier version's unit.
+	agentd := d.Program
+	d.Program = root.Workspace + "/agentd"
+	for capability, cause := range map[string]string{"setfcap": "CAP_SETFCAP", "sys_chroot": "CAP_SYS_CHROOT"} {
+		d.Stop(syscall.SIGTERM)
+		script := "#!/bin/sh\nexec setpriv --bounding-set=-" + capability + " " + agentd + ` "$@"`
+		root.Plain("echo " + harness.Quote(script) + " >agentd; chmod +x agentd")
+		c.Must(d.Start())
+		wantNoView(c.Ctl("doctor"), cause)
+	}
 }

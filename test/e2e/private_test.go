@@ -61,7 +61,7 @@ func TestPrivateDaemon(t *testing.T) {
 		t.Fatalf("no sandbox ran: %s", c.Plain("cat said"))
 	}
 	must("test ! -s two; agentctl events --denied | grep notes.txt")
-	must(`cd "$PWD"; mkdir ~/.npm; agentctl run touch ~/.npm/layered; agentctl run rm ~/.npm/layered; rmdir ~/.npm`)
+	must(`cd "$PWD"; mkdir -p ~/.npm; agentctl run touch ~/.npm/layered; agentctl run rm ~/.npm/layered; rmdir ~/.npm`)
 
 	c.Until("the idle daemon's exit", func() bool { return processEnded(fmt.Sprint(pid)) })
 	if hasCgroup() {

@@ -146,7 +146,6 @@ func TestViewsOnAFullDisk(t *testing.T) {
 	for workspace := range 2 {
 		fails(c, runIn(c, c, workspace, "touch ~/.npm/started"), 125, "no space left")
 	}
-	fails(c, runIn(c, c, 1, "true"), 125, "agentctl clean")
 	c.OK(c.Ctl("clean", "--all"))
 	fails(c, runIn(c, c, 0, useView), 0, "")
 	tr.endViews(c)

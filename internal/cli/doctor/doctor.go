@@ -92,6 +92,9 @@ func network(host api.Host) []Finding {
 
 func failure(check string, err error) Finding {
 	detail, remedy := text.SplitRemedy(err)
+	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Remedy != "" {
+		detail, remedy = strings.TrimSuffix(detail, "; "+refusal.Remedy), refusal.Remedy
+	}
 	return Finding{check, Fail, detail, remedy}
 }
 

@@ -43,7 +43,10 @@ func viewMode(first *candidate, rules *policy.Rules) policy.ViewMode {
 }
 
 func noView(cause error) error {
-	return api.BadPolicy.Errorf("%v; mend that, or do without a view: put `view: shared` in the policy", cause)
+	const remedy = "mend that, or do without a view: put `view: shared` in the policy"
+	failure := api.BadPolicy.Errorf("%v; %s", cause, remedy)
+	failure.Remedy = remedy
+	return failure
 }
 
 // explainView gives the failure to build a view its remedy.

@@ -153,6 +153,9 @@ func (o *overlay) mount(upper, work string) error {
 		}
 		return unix.Mount("agentd", o.mountPoint(), "overlay", unix.MS_NOSUID|unix.MS_NODEV, options)
 	})
+	if errors.Is(err, unix.ENODEV) {
+		return errors.New("the kernel has no overlayfs, which `modprobe overlay` on the host would load")
+	}
 	if err != nil {
 		return fmt.Errorf("mount an overlay: %w", err)
 	}

@@ -117,24 +117,27 @@ type layerError struct{ error }
 // useLayer may return a layer beside an error.
 func (b *builder) useLayer(o *overlay, shared *sharedOverlay) (*layers.Layer, error) {
 	for _, other := range shared.views {
+		// It is held first, or it could be cleaned away between the other sandbox's end and this one's use.
+		layer := b.host.Layers.Resume(b.user, b.workspace, o.name)
 		tree := -1
 		err := other.Do(func() (err error) {
 			tree, err = unix.OpenTree(unix.AT_FDCWD, o.mountPoint(), unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
 			return err
 		})
 		if errors.Is(err, errClosed) {
+			layer.Release()
 			<-other.gone
 			continue
 		}
 		if err != nil {
-			return nil, fmt.Errorf("share another sandbox's overlay: %w", err)
+			return layer, fmt.Errorf("share another sandbox's overlay: %w", err)
 		}
 		defer unix.Close(tree)
 		if err := os.MkdirAll(o.mountPoint(), 0o700); err != nil {
-			return nil, err
+			return layer, err
 		}
 		err = unix.MoveMount(tree, "", unix.AT_FDCWD, o.mountPoint(), unix.MOVE_MOUNT_F_EMPTY_PATH)
-		return b.host.Layers.Resume(b.user, b.workspace, o.name), err
+		return layer, err
 	}
 	if err := o.prepare(); err != nil {
 		return nil, err
