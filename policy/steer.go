@@ -16,12 +16,19 @@ func (b *binder) steerTools(bound *Rules) {
 	if bound.lists(FilesScratch, "/tmp") {
 		set("CHROME_CONFIG_HOME", "/tmp")
 	}
-	// pnpm cannot link to its store across mounts. For a project in a subfolder it would then start another store in
-	// the workspace, and refuse the node_modules that were made outside. Elsewhere npm's warning about this variable
-	// would be a nuisance.
+	// pnpm cannot link to its store across mounts. It would start another in the workspace, and then refuse the
+	// node_modules that were made outside.
 	store := b.site.Locate("~/.local/share/pnpm/store")
-	if bound.lists(FilesCache, glob.Escape(b.links.Resolve(store))) &&
-		len(glob.Matches(glob.Escape(b.site.Workspace)+"/*/pnpm-lock.yaml")) > 0 {
+	if !bound.lists(FilesCache, glob.Escape(b.links.Resolve(store))) {
+		return
+	}
+	set("pnpm_config_store_dir", store)
+	// Before version 11 it reads only npm's variables, and npm warns about this one.
+	if !b.workspaceHas("package-lock.json") || b.workspaceHas("pnpm-lock.yaml") || b.workspaceHas("*/pnpm-lock.yaml") {
 		set("npm_config_store_dir", store)
 	}
+}
+
+func (b *binder) workspaceHas(pattern string) bool {
+	return len(glob.Matches(glob.Escape(b.site.Workspace)+"/"+pattern)) > 0
 }

@@ -54,6 +54,7 @@ var movers = slices.Concat(xdgMovers, []mover{
 	{"PLAYWRIGHT_BROWSERS_PATH", "~/.cache/ms-playwright"},
 	{"PNPM_HOME", "~/.local/share/pnpm"},
 	{"npm_config_store_dir", "~/.local/share/pnpm/store"},
+	{"pnpm_config_store_dir", "~/.local/share/pnpm/store"},
 	{"POETRY_CACHE_DIR", "~/.cache/pypoetry"},
 	{"PRE_COMMIT_HOME", "~/.cache/pre-commit"},
 	{"PUB_CACHE", "~/.pub-cache"},

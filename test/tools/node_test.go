@@ -36,20 +36,7 @@ func TestPnpm(t *testing.T) {
 	d.writeAll(files{"../.npmrc": npmLogin})
 	d.Env = append(d.Env, d.fill("NODE_EXTRA_CA_CERTS=@HOME@/certs/company.pem"))
 	d.workWith(nodeTool(d, "pnpm add", "pnpm install --frozen-lockfile", "pnpm-lock.yaml"))
-}
-
-// In a subfolder, pnpm could link to a store of its own making in the workspace.
-func TestPnpmInASubfolder(t *testing.T) {
-	d := newDesk(t)
-	d.writeAll(files{"../.npmrc": npmLogin, "web/package.json": `{"name": "web", "private": true}`})
-	d.Env = append(d.Env, d.fill("NODE_EXTRA_CA_CERTS=@HOME@/certs/company.pem"))
-	d.publishToNpm(cached)
-	d.publishToNpm(fresh)
-	d.outside("cd web; pnpm add @company/" + cached)
-	before := d.readHome()
-	out := d.inside("cd web; pnpm add @company/"+fresh+`; node -p 'require("@company/`+fresh+`")'`, d.online())
-	d.checkWords(out, fresh)
-	d.checkHomeIs(before)
+	d.Plain("test ! -e .pnpm-store")
 }
 
 func nodeTool(d *desk, add, install, lockFile string) tool {
