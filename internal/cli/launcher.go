@@ -67,7 +67,7 @@ func (l *launcher) confine(joined api.Joined) error {
 		return errors.New("agentd's answer holds no confinement")
 	}
 	sayEach(joined.Warnings)
-	l.env, _ = joined.Environment.Environ(l.env)
+	l.applyEnvRules(joined.Environment)
 	if len(joined.Sandbox.Credentials) > 0 {
 		l.bypassProxies()
 	}

@@ -38,6 +38,23 @@ func resolved(file string) string {
 	return glob.Resolve(file)
 }
 
+// applyEnvRules keeps the addresses in a registry's variable that is dropped for the password in them.
+func (l *launcher) applyEnvRules(rules *policy.Rules) {
+	values := l.variables()
+	kept, dropped := rules.Environ(l.env)
+	addresses := false
+	for _, name := range dropped {
+		if bare, ok := logins.BareAddresses(name, values[name]); ok {
+			l.setenv(name, bare)
+			addresses = true
+		}
+	}
+	if addresses {
+		kept, _ = rules.Environ(l.env)
+	}
+	l.env = kept
+}
+
 // trustInJava has Maven and Gradle trust a store of certificates. JAVA_TOOL_OPTIONS would reach every Java
 // program, but each would then say so on stderr.
 func (l *launcher) trustInJava(store string) {

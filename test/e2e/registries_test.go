@@ -81,7 +81,7 @@ func TestRegistryTokenOnlyFetchesFromItsRegistry(t *testing.T) {
 			url + "mate/a":                                             "anonymous",
 			url + "/-/npm/v1/tokens":                                   "anonymous",
 			"-X PUT " + url + "/a":                                     "anonymous",
-			"-X PUT -u dev:" + settings.Placeholder + " " + url + "/b": "agentd: A registry's token is only for fetching",
+			"-X PUT -u dev:" + settings.Placeholder + " " + url + "/b": "only for fetching",
 			// This site has the registry's address.
 			scheme + "://files.ok.test/registry/team/a": "anonymous",
 		})
@@ -118,8 +118,8 @@ func TestRegistryObeysTheNetworkRules(t *testing.T) {
 	}
 	c.Denied(audit.Net, "no.test")
 
-	reload := func(policy string) string {
-		return c.OK(c.Ctl("reload", c.Sandbox, "--policy", c.Write("../next.yaml", "version: 1\n"+policy)))
+	reload := func(policy string) {
+		c.OK(c.Ctl("reload", c.Sandbox, "--policy", c.Write("../next.yaml", "version: 1\n"+policy)))
 	}
 	c.Start(controlExec(c, harness.Python(connect+"open('connected', 'w'); s.recv(1)")))
 	c.Until("a connection", func() bool { return shell.Succeeds("test -e connected") })
@@ -150,6 +150,16 @@ func TestRegistryTokenIsNotAlwaysLent(t *testing.T) {
 	c.Env = append(c.Env, "PIP_INDEX_URL=", "GOENV="+c.Workspace+"/settings/go")
 	r := c.Do(c.Confined(allowing, fetch))
 	wantText(c, r.Out+r.Err, "anonymous", "since the sandbox could change "+c.Workspace+"/settings/go")
+}
+
+func TestRegistryVariableLosesOnlyItsPassword(t *testing.T) {
+	t.Parallel()
+	registryPages()
+	c := harness.New(t)
+	c.Env = append(c.Env, "GOPROXY=https://dev:"+credentialsToken+"@packages.ok.test/registry/go")
+	wantText(c, c.Allowed("", "echo $GOPROXY; "+registryCurl+"$GOPROXY/a", "--allow-host", "packages.ok.test"),
+		"https://packages.ok.test/registry/go\nwelcome")
+	wantText(c, c.Allowed("env: {drop: [GOPROXY]}", `echo "<$GOPROXY>"`), "<>")
 }
 
 func TestRegistryOnThisHostCannotBeImpersonated(t *testing.T) {

@@ -26,7 +26,9 @@ const (
 
 // reachableLogins returns those of the caller's logins whose registry the rules allow. If there are any, it gives the
 // site a folder for certificates, so it precedes binding.
-func (s *Sandbox) reachableLogins(first *candidate, offered []logins.Login, rules *policy.Rules) ([]logins.Login, error) {
+func (s *Sandbox) reachableLogins(
+	first *candidate, offered []logins.Login, rules *policy.Rules,
+) ([]logins.Login, error) {
 	if len(offered) == 0 || first.mode != api.Launch {
 		return nil, nil
 	}

@@ -14,7 +14,11 @@ import (
 func (f *finder) npm() {
 	files := slices.Concat(f.files[settings.Npm], f.files[settings.Yarn1])
 	slices.Reverse(files) // a later one counts for more, as an earlier login does
-	registries := []string{f.Env["npm_config_registry"], f.Env["NPM_CONFIG_REGISTRY"]}
+	var registries []string
+	for _, variable := range npmVariables {
+		registries = append(registries, f.Env[variable])
+		f.add(Login{URL: f.Env[variable], Value: loginIn(f.Env[variable])})
+	}
 	for _, in := range files {
 		for _, e := range in.entries {
 			switch key, value := nameOf(e), f.expand(e.Value); {

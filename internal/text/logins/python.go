@@ -7,12 +7,7 @@ import (
 	"github.com/agentd/agentd/internal/text/settings"
 )
 
-var (
-	indexKeys      = []string{"index-url", "extra-index-url", "find-links"}
-	indexVariables = []string{
-		"PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX",
-	}
-)
+var indexKeys = []string{"index-url", "extra-index-url", "find-links"}
 
 // python is for pip and uv.
 func (f *finder) python() {
