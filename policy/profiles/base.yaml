@@ -10,6 +10,7 @@ files:
     - /nix/store
     - /home/linuxbrew
     - /var/lib/{dpkg,apt,rpm,ca-certificates}
+    - /var/lib/sss/mc
     - /var/cache/{fontconfig,man}
     - /run/{resolvconf,NetworkManager,current-system}
     - /run/systemd/{resolve,userdb}
@@ -28,6 +29,7 @@ files:
     - ~/.npm/_npx
     - ~/.gem/ruby
     - ~/.local/share/gem/ruby
+    - ~/.dotnet/{dotnet,host,shared,sdk,sdk-manifests,packs,templates}
     - ~/.m2/wrapper
     - ~/.gradle/{wrapper,jdks}
     - ~/.cache/node/corepack
@@ -91,7 +93,13 @@ files:
     - {path: $IF_ROOT/etc/ssl/private, reason: *credentials}
 sockets:
   deny:
-    - {path: /run/systemd/userdb, reason: Programs fall back to /etc/passwd., quiet: true}
+    # These yield to sockets.allow.
+    - path: /run/systemd/userdb
+      reason: &accounts A name service can do more than name users; programs fall back to /etc/passwd.
+      quiet: true
+    - {path: /var/lib/sss/pipes/nss, reason: *accounts, quiet: true}
+    - {path: /run/nslcd/socket, reason: *accounts, quiet: true}
+    - {path: /run/samba/winbindd/pipe, reason: *accounts, quiet: true}
 syscalls:
   deny:
     - name: unshare

@@ -7,7 +7,7 @@ files:
     - /var/tmp
     - /dev/shm
   cache:
-    - ~/.{cache,npm,cargo,m2,gradle,ivy2,gem,nuget,pub-cache}
+    - ~/.{cache,npm,cargo,m2,gradle,ivy2,gem,nuget,dotnet,pub-cache}
     - ~/go/pkg
     - ~/.yarn/berry
     - ~/.bun/install/cache
