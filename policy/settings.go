@@ -7,6 +7,7 @@ import (
 	"path"
 	"slices"
 	"strconv"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/agentd/agentd/internal/match/glob"
@@ -29,6 +30,11 @@ type Setting struct {
 	Append string `json:"append,omitempty"`
 }
 
+var settingReasons = map[Kind]string{
+	FilesDeny:    "These settings seem to hold a secret, which only a view can leave out.",
+	FilesProtect: "These settings also apply outside the sandbox.",
+}
+
 // settingsBinder turns the entry $SETTINGS into rules, once all others are bound.
 type settingsBinder struct {
 	*binder
@@ -37,6 +43,8 @@ type settingsBinder struct {
 	others   []Rule
 	writable func(dir string) bool
 
+	// starts has what each of others starts with before any wildcard, or "" if it is for no path.
+	starts   []string
 	seen     map[string]bool
 	warnings []*Error
 }
@@ -46,12 +54,17 @@ func (b *binder) bindSettings(bound *Rules, writable func(dir string) bool) []*E
 	if i < 0 || !path.IsAbs(b.site.Home) {
 		return nil
 	}
-	s := settingsBinder{
-		binder: b, entry: b.rules.List[i], bound: bound, others: bound.List, writable: writable, seen: map[string]bool{},
-	}
+	s := settingsBinder{binder: b, entry: b.rules.List[i], bound: bound, others: bound.List, writable: writable}
+	s.seen = map[string]bool{}
 	if b.inForce != nil && b.site.View != "" {
 		s.carryOver()
 		return nil
+	}
+	s.starts = make([]string, len(s.others))
+	for i, rule := range s.others {
+		if _, ok := pathKinds[rule.Kind]; ok && path.IsAbs(rule.Pattern) {
+			s.starts[i] = rule.Pattern[:strings.IndexAny(rule.Pattern+"*", `*?[\`)]
+		}
 	}
 	if b.site.View == ViewOwn && b.site.Copies != "" {
 		s.addRules(FilesRead, b.site.Copies) // a file that is named only later is found there
@@ -92,12 +105,14 @@ func (s *settingsBinder) carryOver() {
 
 // follow returns the paths of a [Setting], or nil if the sandbox could steer one of its links.
 func (s *settingsBinder) follow(name string) (paths []string) {
-	for _, step := range s.links.Follow(glob.Escape(name)) {
+	steps := s.links.Follow(glob.Escape(name))
+	for i, step := range steps {
 		spelling, _ := glob.Literal(step.Pattern)
-		if s.distrust(s.entry, step.Link, s.writable) != "" && !s.isProtected(step.Link) || !utf8.ValidString(spelling) {
+		steerable := s.distrust(s.entry, step.Link, s.writable) != "" && !s.standingOf(step.Link).protected
+		if steerable || !utf8.ValidString(spelling) {
 			return nil
 		}
-		if spelling != "" && s.links.Resolve(path.Dir(spelling)) == path.Dir(spelling) {
+		if i == len(steps)-1 || spelling != "" && s.links.Resolve(path.Dir(spelling)) == path.Dir(spelling) {
 			paths = append(paths, spelling)
 		}
 	}
@@ -118,9 +133,9 @@ type standing struct {
 func (s *settingsBinder) standingOf(name string) (st standing) {
 	var matched []Rule
 	pattern := glob.Escape(name)
-	for _, rule := range s.others {
-		if _, ok := pathKinds[rule.Kind]; ok && isPath(rule) && glob.Covers(rule.Pattern, name) {
-			matched = append(matched, rule)
+	for i, start := range s.starts {
+		if start != "" && strings.HasPrefix(name, start) && glob.Covers(s.others[i].Pattern, name) {
+			matched = append(matched, s.others[i])
 		}
 	}
 	excepted := false
@@ -150,8 +165,6 @@ func (s *settingsBinder) standingOf(name string) (st standing) {
 	return st
 }
 
-func (s *settingsBinder) isProtected(name string) bool { return s.standingOf(name).protected }
-
 // addFile adds a tool's own file, or one that is named in another.
 func (s *settingsBinder) addFile(file settings.File, named bool) {
 	paths := s.follow(file.Path)
@@ -176,7 +189,11 @@ func (s *settingsBinder) addFile(file settings.File, named bool) {
 	if errors.Is(err, settings.ErrNotRegular) {
 		return
 	}
-	made, fault := settings.Strip(file.Format, text, settings.Options{})
+	var made settings.Copy
+	var fault error
+	if err == nil {
+		made, fault = settings.Strip(file.Format, text, settings.Options{})
+	}
 	// A copy in a project's folder would look like a change, and be committed.
 	inProject := glob.Within(target, s.site.Workspace) && !s.holdsHome(s.site.Workspace)
 	switch {
@@ -184,12 +201,15 @@ func (s *settingsBinder) addFile(file settings.File, named bool) {
 	case s.site.View == ViewOwn && !inProject:
 		s.bound.Settings = append(s.bound.Settings, Setting{Name: file.Path, Paths: paths, Format: file.Format})
 		s.addRules(FilesSetting, paths...)
+		if st.denial != nil { // which the copy lifts, but only for reading
+			s.addRules(FilesProtect, paths...)
+		}
 	case errors.Is(err, fs.ErrNotExist):
 		s.addAsBefore(file, paths, named)
 	case err == nil:
 		s.addReal(file, paths, st, made.HadSecret, fault)
 	}
-	if !s.writable(target) || st.protected {
+	if len(made.Named) > 0 && (st.protected || !s.writable(target)) {
 		s.addNamed(file, made.Named)
 	}
 }
@@ -269,7 +289,7 @@ func (s *settingsBinder) addReal(file settings.File, paths []string, st standing
 	}
 	s.addRules(FilesExcept, paths...)
 	for _, name := range paths { // the exception has lifted that too
-		rule := s.rules.ownRule(FilesProtect, name, "These settings also apply outside the sandbox.")
+		rule := s.rules.ownRule(FilesProtect, name, settingReasons[FilesProtect])
 		rule.Entry = placeSettings
 		s.bound.List = append(s.bound.List, rule)
 	}
@@ -280,9 +300,8 @@ func (s *settingsBinder) addRules(kind Kind, names ...string) {
 	for _, name := range names {
 		rule := s.entry
 		rule.Kind, rule.Pattern = kind, glob.Escape(name)
-		if kind == FilesDeny {
-			rule.Name = rule.nameIn(s.rules.Sources[rule.Source].Name)
-			rule.Reason = "These settings seem to hold a secret, which only a view can leave out."
+		if reason := settingReasons[kind]; reason != "" {
+			rule.Name, rule.Reason = rule.nameIn(s.rules.Sources[rule.Source].Name), reason
 		}
 		rules = append(rules, rule)
 	}

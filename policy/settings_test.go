@@ -49,8 +49,8 @@ func TestOtherRulesDecideHowASettingIsShown(t *testing.T) {
 			wantShown(t, p, root+"/home", map[string]string{
 				".npmrc": want[0], ".config/pip/pip.conf": want[1], ".netrc": "refused", ".config/gh/other": "refused",
 			})
-			if real, err := Compile(p.WithoutCovers()); err != nil || real.MayRead(root+"/home/.npmrc") != (want[0] == "real") {
-				t.Errorf("the real ~/.npmrc is judged wrongly (%v)", err)
+			if p.File(Write, root+"/home/.npmrc").Allowed {
+				t.Error("~/.npmrc can be changed")
 			}
 		})
 	}

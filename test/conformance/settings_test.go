@@ -52,7 +52,7 @@ func TestSettingsApplyWithoutTheirSecrets(t *testing.T) {
 			c.Allowed("files: {read: ['~']}", all+"; ! grep -rs HUSH ~/.npmrc ~/dots ~/.config ~/.m2")
 			c.Allowed("files: {read: [~/.npmrc], except: [~/.npmrc]}", "grep HUSH ~/.npmrc")
 			c.Refused("files: {deny: [~/.npmrc]}", "cat ~/.npmrc")
-			c.Refused("", "echo >>~/.npmrc")
+			c.Refused("files: {write: ['~']}", "echo >>~/.npmrc || echo >~/.yarnrc || mv ~/dots ~/moved")
 		})
 	}
 }

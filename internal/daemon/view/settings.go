@@ -15,8 +15,8 @@ import (
 )
 
 // Each setting has one copy in the view's tmpfs, which is mounted read-only over the real name. Landlock allows the
-// copy's inode from the start, so the copy is made even for a file that is missing, and is only ever rewritten in place.
-// A rename over the real file takes the mount away without a word, and the name is refused until the next round.
+// copy's inode from the start, so the copy is made even for a file that is missing, and is only ever rewritten in
+// place. A rename over the real file silently takes the mount away, and the name is refused until the next round.
 
 func (k *keeper) showSettings() error {
 	c := copier{keeper: k, policy: k.Policy(), later: map[string]bool{}}
