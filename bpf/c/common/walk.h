@@ -218,7 +218,7 @@ static __always_inline void dead_end(struct cursor *c)
 static __always_inline bool is_foreign_root(__u64 mnt, __u64 dentry)
 {
 	struct fs_struct *fs = bpf_get_current_task_btf()->fs;
-	struct mount *own = mount_of((__u64)fs->root.mnt), *other = mount_of(mnt);
+	struct mount *own = mount_of((__u64)BPF_CORE_READ(fs, root.mnt)), *other = mount_of(mnt);
 	struct mnt_namespace *namespace = BPF_CORE_READ(other, mnt_ns);
 
 	return dentry == (__u64)fs->root.dentry && namespace && !IS_ERR(namespace) &&
