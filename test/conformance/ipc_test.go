@@ -121,3 +121,22 @@ func TestAnAttachedTreeKeepsItsIPC(t *testing.T) {
 		p.allows(o.removals()...)
 	})
 }
+
+func TestAViewHasItsOwnIPC(t *testing.T) {
+	each(t, bothWays[:1], func(s *scene) {
+		plain, p := s.unconfined(), s.confined(nil, "")
+		o := plain.makeIPC()
+		for _, remove := range o.removals() {
+			s.expect(remove.String(), p.do(remove).Errno, unix.EINVAL, unix.ENOENT)
+		}
+		plain.allows(o.removals()...)
+
+		// Nothing is trapped, so the caller is the maker.
+		const makerOffset = 80 // of shm_cpid
+		segment := p.must("shmget", unix.IPC_PRIVATE, 4096, 0o600)
+		status := p.do(call("shmctl", segment, unix.IPC_STAT, make([]byte, 256))).Args[2].Data
+		if maker := intAt(status, makerOffset); maker != p.pid {
+			s.Errorf("the segment was made by %d, not by %d", maker, p.pid)
+		}
+	})
+}

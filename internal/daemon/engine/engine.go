@@ -52,6 +52,8 @@ type Site struct {
 	Home string
 	// Attached says that the sandbox's threads will each be in a Landlock domain of their own.
 	Attached bool
+	// OwnIPC says that the sandbox has a view, and so an IPC namespace.
+	OwnIPC bool
 }
 
 // Conditions are those on which a sandbox can change its policy.

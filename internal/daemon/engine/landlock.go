@@ -22,7 +22,7 @@ func (landlockEngine) Claimer(uint64) *bpf.Claimer { return nil }
 
 func (e landlockEngine) Plan(p *policy.Policy, site Site) broker.Plan {
 	all := p.Grants() == policy.GrantsAll
-	b := newPlanner(p, landlock.NewDomain(e.host.LandlockABI, !site.Attached))
+	b := newPlanner(p, site, landlock.NewDomain(e.host.LandlockABI, !site.Attached))
 	b.TrapFiles = true
 	b.TrapHandlers = !seccomp.RestartsTraps()
 	kernelJudgesSends := b.Domain.HoldsSockets() && e.host.seesLandlock && !site.Attached

@@ -22,7 +22,7 @@ func (e lsmEngine) Claimer(cgroup uint64) *bpf.Claimer { return e.host.kernel.Cl
 // Plan repeats the allowlist in a Landlock domain, as a second layer. A domain can never be widened, so that is
 // only for a policy that will not be either.
 func (e lsmEngine) Plan(p *policy.Policy, site Site) broker.Plan {
-	b := newPlanner(p, landlock.NewReadDomain())
+	b := newPlanner(p, site, landlock.NewReadDomain())
 	plan := b.Plan
 	b.addAllowances(site.Home, func(rule policy.Rule, builtin bool) {
 		// No broker will open these, so Landlock has to allow the folder that they can appear in.

@@ -23,10 +23,10 @@ type planner struct {
 	roots  broker.Roots
 }
 
-func newPlanner(p *policy.Policy, domain landlock.Domain) *planner {
+func newPlanner(p *policy.Policy, site Site, domain landlock.Domain) *planner {
 	all := p.Grants() == policy.GrantsAll
 	return &planner{policy: p, roots: broker.Roots{}, Plan: broker.Plan{
-		Domain: domain, TrapState: true, TrapIPC: true,
+		Domain: domain, TrapState: true, TrapIPC: !site.OwnIPC,
 		Commands: all || p.Restricts(policy.Exec), Shortening: all || p.Restricts(policy.Delete),
 	}}
 }

@@ -211,6 +211,7 @@ func (s *Sandbox) bind(rules *policy.Rules, mode api.Mode) ([]string, error) {
 			return b, err
 		}
 		where := engine.Site{UID: site.UID, Home: glob.Resolve(site.Home), Attached: mode != api.Launch}
+		where.OwnIPC = site.View == policy.ViewOwn
 		b.plan = s.engine.Plan(b.policy, where)
 		return b, checkStartable(b.policy)
 	}
