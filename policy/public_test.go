@@ -7,7 +7,9 @@ import (
 
 func TestRootReadsOnlyWhatIsPublicOfTheSystem(t *testing.T) {
 	site := nowhere
-	site.UID, site.Workspace, site.Home = 0, "/usr/src/nowhere", "/opt/nowhere"
+	site.UID = 0
+	site.Workspace = "/usr/src/nowhere"
+	site.Home = "/opt/nowhere"
 	p := readBack(t, mustLoad(t, request("version: 1\nfiles: {read: [/etc/nowhere/named]}"), site))
 	for name, want := range map[string]bool{
 		"/etc/nowhere/key": true, "/usr/nowhere": true, "/proc/slabinfo": true, "/sys/nowhere": true,

@@ -16,7 +16,9 @@ const sharesTmp = bare + "files:\n  scratch: [../tmp]\n"
 func sharedTree(t *testing.T, entries ...string) (tmp string, site Site) {
 	t.Helper()
 	root, site := tree(t, append(entries, "tmp/")...)
-	site.View, site.Since, site.UID = ViewShared, time.Now(), uint32(os.Getuid())
+	site.View = ViewShared
+	site.Since = time.Now()
+	site.UID = uint32(os.Getuid())
 	time.Sleep(20 * time.Millisecond) // a file's clock may be a tick behind
 	return root + "/tmp", site
 }
