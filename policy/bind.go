@@ -10,6 +10,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/agentd/agentd/internal/linux/account"
 	"github.com/agentd/agentd/internal/match/glob"
 )
 
@@ -27,6 +28,8 @@ type Site struct {
 	Home        string `json:"home"`
 	AccountHome string `json:"account_home"`
 	UID         uint32 `json:"uid"`
+	// Account has the entries for the user that the files in /etc lack. It is known only at the start.
+	Account account.Lines `json:"-"`
 	// Env holds the variables of [SiteVariables] that are set.
 	Env map[string]string `json:"env,omitempty"`
 	// View is [ViewOwn] only if the sandbox can have a view, and its policy does not do without.
@@ -101,6 +104,7 @@ func (r *Rules) bind(site Site, more []Rule, inForce *Policy) (_ *Rules, warning
 			return nil, nil, r.errorAt(rule, "%v", err)
 		}
 	}
+	b.openNameServices()
 	if err := b.followSetUp(bound.SetEnv); err != nil {
 		return nil, nil, err
 	}
@@ -138,6 +142,7 @@ func (r *Rules) bind(site Site, more []Rule, inForce *Policy) (_ *Rules, warning
 	}
 	b.steerTools(&bound)
 	bound.List = b.limitRoot(bound.List)
+	warnings = append(warnings, b.bindAccount(&bound)...)
 	warnings = append(warnings, b.bindSettings(&bound, writable)...)
 	return &bound, warnings, nil
 }

@@ -174,3 +174,21 @@ func TestOnlyTheUsersToolsGetFolders(t *testing.T) {
 	wantRights(t, mustLoadAtHome(t, &Spec{}, site), site.Home,
 		map[string]string{".bun/install/cache/a": "rwd", ".yarn/berry/a": "r"})
 }
+
+// The kernel has fixed what such a sandbox may read, so a reload may neither add to that nor hide a part of it.
+func TestAnEarlierReleasesSandboxKeepsItsProfiles(t *testing.T) {
+	rules, err := Parse(&Spec{}, nil)
+	must(t, err)
+	earlier := rules.where(func(rule Rule) bool { return !strings.HasPrefix(rule.Entry, "~/") })
+	source := slices.IndexFunc(rules.Sources, func(s Source) bool { return s.Name == defaultProfile })
+	earlier.List = append(earlier.List, Rule{Kind: FilesWrite, Pattern: "~/.npm", Entry: "~/.npm", Source: source})
+	bound, _, err := earlier.Bind(nowhere)
+	must(t, err)
+	p, err := Compile(bound)
+	must(t, err)
+	bound, _, err = p.Reload(rules, earlier.Digests(), nowhere)
+	must(t, err)
+	p, err = Compile(bound)
+	must(t, err)
+	wantRights(t, p, nowhere.Home, map[string]string{".npm/_logs/a": "rwd", ".m2/repository/a": ""})
+}

@@ -39,6 +39,8 @@ type binder struct {
 	programs    []string
 	moves       []relocation
 	toolFolders []string
+	// opensNameService says that the user allows the socket of one.
+	opensNameService bool
 	// inForce is set for a sandbox that runs already, and so keeps what its rules covered at its start.
 	inForce *Policy
 

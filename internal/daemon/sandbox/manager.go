@@ -20,6 +20,7 @@ import (
 	"github.com/agentd/agentd/internal/daemon/userfs"
 	"github.com/agentd/agentd/internal/daemon/view"
 	"github.com/agentd/agentd/internal/enter/door"
+	"github.com/agentd/agentd/internal/linux/account"
 	"github.com/agentd/agentd/internal/linux/cgroup"
 	"github.com/agentd/agentd/policy"
 )
@@ -50,6 +51,8 @@ type Manager struct {
 	filters engine.Filters
 	threads userfs.Threads
 	views   *view.Host
+	// accounts knows the users that the files in /etc lack.
+	accounts account.Directory
 	// door is nil if it could not be installed, and noDoor then says why.
 	door   *door.Door
 	noDoor error

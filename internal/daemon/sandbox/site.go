@@ -47,6 +47,7 @@ func (s *Sandbox) site(first *candidate, r api.CreateMessage, private bool) (sit
 			return site, api.BadRequest.Errorf("%q must be an absolute path", path)
 		}
 	}
+	site.Account = s.m.accounts.Missing(site.UID, append([]uint32{first.user.GID}, first.user.Groups...))
 	site.Since, site.Held = surveyTree(first)
 	if !first.Alive() {
 		return site, api.BadRequest.Errorf("process %d has ended", first.PID)
