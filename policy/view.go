@@ -177,7 +177,15 @@ func innermostCover(classes []pathClass, matched []int32) (left []int32, covered
 // Covered reports whether a resolved path lies in a [Cover], and not at a real path inside that.
 func (p *Policy) Covered(path string) bool { return p.at(path).covered }
 
-// WithoutCovers returns the rules as they concern the host's own files.
-func (r *Rules) WithoutCovers() *Rules {
-	return r.where(func(rule Rule) bool { return !rule.Kind.Covers() })
+// Shows reports whether what the host has at a covered path can be seen through its cover.
+func (p *Policy) Shows(path string) bool {
+	for _, cover := range slices.Backward(p.View().Covers) {
+		if glob.Within(path, cover.Path) {
+			leadsTo := func(pattern string) bool {
+				return slices.ContainsFunc(glob.Matches(pattern), func(dir string) bool { return glob.Within(path, dir) })
+			}
+			return slices.ContainsFunc(cover.Shows, leadsTo)
+		}
+	}
+	return false
 }

@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 func (b *bench) openLoop() ([]string, error) {
@@ -25,6 +27,12 @@ func shortOpens(b *bench) error {
 	loop, err := b.loop("open", "f")
 	return errors.Join(err, b.sh("touch f .env"),
 		b.compare("hidden-short", sides, rules{hidden: []string{".env"}}, b.printed, loop...))
+}
+
+func opensInCache(b *bench) error {
+	loop, err := b.loop("open", filepath.Join(b.Home, ".cache/go-build/ab/file"))
+	return errors.Join(err, b.sh("mkdir -p ~/.cache/go-build/ab; touch ~/.cache/go-build/ab/file"),
+		b.compare("open-cache", sides, rules{}, b.printed, loop...))
 }
 
 func manyRules(count int) rules {
@@ -74,9 +82,30 @@ func unpack(b *bench) error {
 		b.compare("unpack", sides, rules{}, b.timedAfter(setAside), strings.Fields(unpackTree)...))
 }
 
+// unpackInView has the command time itself, since a scratch folder is emptied at the end and the real one is not.
+func unpackInView(b *bench) error {
+	// The real /tmp is shared with the host, so a folder on the rig's own disk stands in for it.
+	folders := map[string]string{"unpack-scratch": filepath.Join(b.Home, "tmp"), "unpack-cache": b.Home + "/.cache"}
+	err := errors.Join(b.writeArchive(smallFiles), b.sh("mkdir ~/tmp ~/.cache"))
+	for row, folder := range folders {
+		script := "d=$(mktemp -d -p " + folder + "); start=$(date +%s%N); " + unpackTree + " -C $d; " +
+			"echo $((($(date +%s%N) - start) / 1000000))"
+		r := rules{policy: "files: {scratch: [~/tmp]}", shared: []string{folder}}
+		err = errors.Join(err, b.compare(row, sides, r, b.printedAfterSync, "sh", "-ec", script))
+	}
+	return err
+}
+
+func (b *bench) printedAfterSync(args ...string) sample {
+	return func() (float64, error) {
+		unix.Sync()
+		return b.printed(args...)()
+	}
+}
+
 func build(b *bench) error {
 	args := []string{"env", "CGO_ENABLED=0", "TMPDIR=/tmp", "go", "build", "net/http"}
-	cold := b.timedAfter("rm -rf ~/.cache/go-build")
+	cold := b.timedAfter("rm -rf ~/.cache/go-build; agentctl clean")
 	b.add(unconfined, b.withoutAgentd(cold(args...)), "build", "build-outside")
 	b.add(agentd, b.besideSandbox(cold(args...)), "build-outside")
 	shared := rules{shared: []string{"/tmp", filepath.Join(b.Home, ".cache")}}

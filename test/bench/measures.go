@@ -9,8 +9,9 @@ var measures = []measure{
 		13, start, []row{
 			{
 				"start", "run --allow-host H -- true", "ms",
-				[]ratio{{side: bubblewrap, atMost: 3}, {side: srt, atMost: 0.1}},
+				[]ratio{{side: bubblewrap, atMost: 3}, {side: srt, atMost: 0.1}, {row: "start-shared", atMost: 1.15}},
 			},
+			{"start-shared", "the same, without a view", "ms", nil},
 		},
 	},
 	{7, startInBigTree, []row{
@@ -32,11 +33,16 @@ var measures = []measure{
 		9, opens("hidden", sides, rules{hidden: []string{".env"}}),
 		[]row{{"hidden", "open+close, with hidden files", "µs", against(8)}},
 	},
+	{9, opensInCache, []row{{"open-cache", "open+close in a cache", "µs", against(2)}}},
 	{9, shortOpens, []row{{"hidden-short", "the same, by a short relative path", "µs", against(13)}}},
 	{5, opens("few", ownSides, manyRules(10)), []row{{"few", "open+close, 10 rules", "µs", against(0)}}},
 	{5, opens("many", ownSides, manyRules(5000)), []row{{"many", "open+close, 5,000 rules", "µs", against(0)}}},
 	{5, opensOutside, []row{{"outside", "open+close outside any sandbox", "µs", against(0)}}},
 	{5, unpack, []row{{"unpack", "tar x of 20,000 small files", "ms", against(4)}}},
+	{5, unpackInView, []row{
+		{"unpack-scratch", "the same in a scratch folder, without the start and the end", "ms", against(2.5)},
+		{"unpack-cache", "the same in ~/.cache", "ms", against(2.5)},
+	}},
 	{3, build, []row{
 		{"build", "cold go build", "ms", against(1.05)},
 		{"build-outside", "cold go build outside any sandbox", "ms", against(1.02)},

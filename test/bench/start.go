@@ -32,7 +32,13 @@ func (b *bench) spaced(args ...string) sample {
 }
 
 func start(b *bench) error {
-	return b.compare("start", sides, rules{host: allowedHost}, b.spaced, "true")
+	// This is default as it would be with no view, and with no rules in its place.
+	const noView = "view: shared\nfiles: {write: [/tmp, /var/tmp, /dev/shm]}"
+	const livedIn = "mkdir -p ~/.cache/go-build ~/.cache/pip ~/.npm/_cacache ~/go/pkg/mod ~/.cargo/registry; " +
+		"git config --global user.name Dev"
+	return errors.Join(b.sh(livedIn),
+		b.compare("start", sides, rules{host: allowedHost}, b.spaced, "true"),
+		b.compare("start-shared", []side{agentd}, rules{host: allowedHost, policy: noView}, b.spaced, "true"))
 }
 
 func startInBigTree(b *bench) (err error) {

@@ -143,7 +143,10 @@ func permitted(name string, mode uint32) bool {
 func (s *survey) judge(kind Kind, op policy.Op, name string, mode uint32) Finding {
 	d := s.policy.FileNow(op, name)
 	f := Finding{Kind: kind, Target: name, Reachable: d.Allowed, Rule: d.Rule.Name}
-	if d.Allowed && !permitted(name, mode) {
+	switch {
+	case d.Allowed && s.policy.Covered(name) && (op != policy.Read || !s.policy.Shows(name)):
+		f.Reachable, f.Rule = false, "the sandbox has its own"
+	case d.Allowed && !permitted(name, mode):
 		f.Reachable, f.Rule = false, "file permissions"
 	}
 	return f
