@@ -116,7 +116,11 @@ func testBroker(s *scene) {
 		opening(proc.Path(broker, "fd/4"), unix.O_WRONLY), opening(proc.Path(broker, "oom_score_adj"), unix.O_WRONLY),
 		toRead(fmt.Sprintf("/proc/%d/task/%[1]d/environ", broker)),
 	) {
-		s.expect(c.String(), p.do(c).Errno, unix.EPERM, unix.EACCES)
+		refusals := []unix.Errno{unix.EPERM, unix.EACCES}
+		if strings.Contains(c.String(), "/proc/") { // a view's has no such folder
+			refusals = append(refusals, unix.ENOENT)
+		}
+		s.expect(c.String(), p.do(c).Errno, refusals...)
 	}
 	// The broker's own descriptors are not what the caller's numbers mean.
 	for fd := range 12 {

@@ -298,9 +298,14 @@ func TestAttachByRootForAUser(t *testing.T) {
 // The threads get a Landlock domain each, and Go's threads signal one another.
 func TestAttachIntoALaunchedSandbox(t *testing.T) {
 	c := harness.New(t)
-	s := c.Shell("")
 	p := attachReady(c, attachCommand(c, "busy"))
-	_, err := api.NewClient(harness.Rig.Daemon.Socket).Join(c.Sandbox, api.JoinMessage{PID: p.pid})
+	client := api.NewClient(harness.Rig.Daemon.Socket)
+	c.Shell("")
+	if _, err := client.Join(c.Sandbox, api.JoinMessage{PID: p.pid}); !api.Conflict.Is(err) {
+		t.Fatalf("a running process was not kept out of a sandbox with a view: %v", err)
+	}
+	s := c.Shell("view: shared")
+	_, err := client.Join(c.Sandbox, api.JoinMessage{PID: p.pid})
 	c.Must(err)
 	attachAllConfined(c, p.pid)
 	p.ask("", "refused")

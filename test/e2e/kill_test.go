@@ -73,7 +73,7 @@ func TestKillDoesNotWaitForAnAttach(t *testing.T) {
 	d := harness.OwnDaemon(t)
 	c := harness.UserOf(t, d, rig.UID)
 	c.Must(d.Start())
-	shell := c.Shell("")
+	shell := c.Shell("view: shared") // which a running process can join
 
 	// A thread that waits in vfork cannot be stopped, and this one waits until it is sent a line.
 	target := attachStart(c, attachCommand(c, "vfork"))
