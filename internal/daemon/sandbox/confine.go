@@ -116,6 +116,10 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 		return nil, err
 	}
 	warnings = append(warnings, sharingWarnings(record.Site.View, rules, record.Rules)...)
+	registries, unused, err := s.chooseRegistries(reachable, r.Registries.Trust)
+	if err != nil {
+		return nil, err
+	}
 	unkept, err := s.furnish()
 	if err != nil {
 		return nil, err
@@ -130,10 +134,6 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 	routes, unserved, err := chooseCredentials(record, first, r)
 	if err != nil {
 		return nil, api.BadPolicy.Errorf("%v", err)
-	}
-	registries, unused, err := s.chooseRegistries(reachable, r.Registries.Trust)
-	if err != nil {
-		return nil, err
 	}
 	description := fmt.Sprintf("Sandbox %s of uid %d", cmp.Or(record.Name, record.ID), record.User.UID)
 	if err := m.tree.Register(s.groups.broker, description, m.folder.Pins(), record.Limiters, inherited); err != nil {

@@ -99,7 +99,7 @@ func (s *Sandbox) chooseRegistries(
 		}
 	}
 	site := s.record.Site
-	if slices.ContainsFunc(chosen.Servers, func(s proxy.Server) bool { return s.TLS }) {
+	if served.HasTLS() {
 		served.JavaStore = filepath.Join(site.Trust, trustJava)
 		for _, name := range policy.TrustVariables(trust.Yarn) {
 			served.Variables[name] = filepath.Join(site.Trust, trustPEM)
@@ -112,12 +112,23 @@ func (s *Sandbox) chooseRegistries(
 	return chosen, slices.Compact(warnings), nil
 }
 
+// trustSettings returns what the copies of the settings need to trust the proxy. yarn 1 prefers its own file to npm's
+// variable, and later versions stop at the variable that would override that.
+func (s *Sandbox) trustSettings() map[settings.Format]string {
+	if !s.record.Registries.HasTLS() {
+		return nil
+	}
+	return map[settings.Format]string{
+		settings.Yarn1: fmt.Sprintf("cafile %q\n", filepath.Join(s.record.Site.Trust, trustPEM)),
+	}
+}
+
 // takeRegistries notes where a proxy serves the registries, and leaves its certificates for the sandbox.
 func (h *helpers) takeRegistries(ready *proxy.Ready) error {
 	for i, port := range ready.RegistryPorts {
 		h.record.Registries.Diversions[i].ProxyPort = port
 	}
-	if h.record.Registries.JavaStore == "" {
+	if !h.record.Registries.HasTLS() {
 		return nil
 	}
 	for name, content := range map[string][]byte{trustPEM: ready.Trust.PEM, trustJava: ready.Trust.Java} {

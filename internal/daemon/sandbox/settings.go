@@ -12,7 +12,7 @@ func (s *Sandbox) keepView() (faults []string, err error) {
 	if s.view == nil {
 		return nil, nil
 	}
-	upkeep := view.Upkeep{Policy: s.policy, Home: s.record.Site.Home, Tell: s.tellFault}
+	upkeep := view.Upkeep{Policy: s.policy, Home: s.record.Site.Home, Tell: s.tellFault, Append: s.trustSettings()}
 	faults, err = userfs.Do(s.life.alive, s.files, func() ([]string, error) {
 		return s.view.Keep(s.life.alive, upkeep)
 	})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/agentd/agentd/internal/api"
@@ -86,6 +87,11 @@ type Registries struct {
 	Variables map[string]string `json:"variables,omitempty"`
 	// JavaStore is the file of certificates for Java, unless no registry has TLS.
 	JavaStore string `json:"java_store,omitempty"`
+}
+
+// HasTLS reports whether the sandbox must trust its proxy's certificate.
+func (r Registries) HasTLS() bool {
+	return slices.ContainsFunc(r.Diversions, func(d network.Diversion) bool { return d.TLS })
 }
 
 // HasProxy reports whether the sandbox has credentials or private registries.

@@ -46,6 +46,7 @@ func (c *copier) copyAll() {
 	c.watchNames(settingChanges, paths...)
 	for _, setting := range c.policy.Settings {
 		made := copied{Setting: setting}
+		made.Append += c.Append[setting.Format]
 		for _, name := range setting.Paths {
 			if _, err := os.Lstat(name); err == nil && c.policy.MayRead(name) {
 				made.names = append(made.names, name)

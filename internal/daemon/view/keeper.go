@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/text/settings"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -23,6 +24,8 @@ type Upkeep struct {
 	Policy func() *policy.Policy
 	// Home is what ~ stands for in git's settings.
 	Home string
+	// Append is added to the copies of a format.
+	Append map[settings.Format]string
 	// Tell is given each fault that is found after the start, once.
 	Tell func(fault string)
 }
