@@ -21,9 +21,9 @@ import (
 const cached = "~/.npm/_npx/cli.js"
 
 // cacheUser returns a user whose real cache holds "theirs", and must still when the test ends.
-func cacheUser(t *testing.T, d *rig.Daemon, uid int) *harness.Case {
+func cacheUser(t *testing.T, d *rig.Daemon) *harness.Case {
 	t.Helper()
-	c := harness.UserOf(t, d, uid)
+	c := harness.UserOf(t, d, rig.UID)
 	c.Write("../.npm/_npx/cli.js", "theirs\n")
 	t.Cleanup(func() {
 		if got := c.Plain("cd ~/.npm; find . -type f -exec grep -H '' {} +"); got != "./_npx/cli.js:theirs\n" {
@@ -53,7 +53,7 @@ func storedLayers(d *rig.Daemon) (dirs []string) {
 func TestClean(t *testing.T) {
 	t.Parallel()
 	d := harness.OwnDaemon(t)
-	c, root := cacheUser(t, d, rig.UID), harness.UserOf(t, d, 0)
+	c, root := cacheUser(t, d), harness.UserOf(t, d, 0)
 	c.Must(d.Start())
 	c.Plain("mkdir ../second ../gone; ln -s second ../link")
 	for _, workspace := range []string{".", "../second", "../gone"} {
@@ -99,7 +99,7 @@ func TestCleanRefusals(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
 	d := harness.OwnDaemon(t)
-	c, other := cacheUser(t, d, rig.UID), harness.UserOf(t, d, rig.OtherUID)
+	c, other := cacheUser(t, d), harness.UserOf(t, d, rig.OtherUID)
 	c.Must(d.Start())
 	wantCached(c, "theirs")
 	other.OK(other.Ctl("clean", "--workspace", c.Workspace))
@@ -123,7 +123,7 @@ func TestLayersAreBounded(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
 	d := harness.OwnDaemon(t)
-	c, root := cacheUser(t, d, rig.UID), harness.UserOf(t, d, 0)
+	c, root := cacheUser(t, d), harness.UserOf(t, d, 0)
 	c.Must(d.Start("--config", root.Write("agentd.yaml", "version: 1\n")))
 	c.Plain("mkdir old less more")
 	wantCached(c, "theirs", "--workspace", "old")
@@ -144,7 +144,7 @@ func TestLayersAreBounded(t *testing.T) {
 func TestWhatLayersOutlast(t *testing.T) {
 	t.Parallel()
 	d := harness.OwnDaemon(t)
-	c := cacheUser(t, d, rig.UID)
+	c := cacheUser(t, d)
 	c.Must(d.Start())
 	wantCached(c, "theirs")
 	d.Stop(syscall.SIGKILL)
@@ -166,7 +166,7 @@ func TestWhatLayersOutlast(t *testing.T) {
 func TestADamagedLayerOpensNothing(t *testing.T) {
 	t.Parallel()
 	d := harness.OwnDaemon(t)
-	c := cacheUser(t, d, rig.UID)
+	c := cacheUser(t, d)
 	c.Must(d.Start())
 	wantCached(c, "theirs")
 	const listing = "cd; find .ssh .npm notes.txt -printf '%p %m %u %s %T@\n'"
@@ -210,7 +210,7 @@ func TestAStateFolderOnOverlayfs(t *testing.T) {
 	t.Cleanup(func() { root.Plain("umount --lazy state disk") })
 	d := harness.OwnDaemon(t)
 	d.State = root.Workspace + "/state"
-	c := cacheUser(t, d, rig.UID)
+	c := cacheUser(t, d)
 	c.Must(d.Start())
 	wantCached(c, "theirs")
 	d.Stop(syscall.SIGKILL)
@@ -243,6 +243,7 @@ func TestDoctorSaysWhyThereIsNoView(t *testing.T) {
 	// So it is under a copy of an earlier version's unit.
 	agentd := d.Program
 	d.Program = root.Workspace + "/agentd"
+	defer func() { d.Program = agentd }()
 	for capability, cause := range map[string]string{"setfcap": "CAP_SETFCAP", "sys_chroot": "CAP_SYS_CHROOT"} {
 		d.Stop(syscall.SIGTERM)
 		script := "#!/bin/sh\nexec setpriv --bounding-set=-" + capability + " " + agentd + ` "$@"`

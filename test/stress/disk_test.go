@@ -71,7 +71,7 @@ func TestFullStateFolder(t *testing.T) {
 	tr := newTrial(t)
 	const room = 16 << 20
 	state := tr.daemon.State
-	tr.smallDisk(state, fmt.Sprint("nr_inodes=64,size=", room))
+	tr.smallDisk(state, fmt.Sprint("nr_inodes=128,size=", room))
 	tr.smallDisk(state+"/audit", "size=64m")
 	c := tr.begin("").user(rig.UID)
 	starts := func() bool {

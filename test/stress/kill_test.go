@@ -69,7 +69,7 @@ func (tr *trial) churnWith(times int, run func(*harness.Case, *rand.Rand) int, h
 	var workers sync.WaitGroup
 	ends := outcomes{count: map[string]int{}}
 	workers.Go(func() {
-		tr.together(3, rig.UID, func(c *harness.Case, i int) {
+		tr.together(3, func(c *harness.Case, i int) {
 			for random := tr.random(1 + i); !over.Load(); {
 				if i == 0 {
 					ends.add("attach", attachOne(c))
@@ -157,7 +157,7 @@ func TestKilledHelpers(t *testing.T) {
 func TestKilledClients(t *testing.T) {
 	t.Parallel()
 	tr := newTrial(t).begin("")
-	tr.together(2, rig.UID, func(c *harness.Case, i int) {
+	tr.together(2, func(c *harness.Case, i int) {
 		random, began := tr.random(i), time.Now()
 		c.OK(anyProbe(c, random))
 		life := time.Since(began)
@@ -182,7 +182,7 @@ func TestManySandboxes(t *testing.T) {
 	tr := newTrial(t).begin("")
 	const lanes = 4
 	total := size(200, 10_000)
-	tr.together(lanes, rig.UID, func(c *harness.Case, lane int) {
+	tr.together(lanes, func(c *harness.Case, lane int) {
 		random := tr.random(lane)
 		c.Env = append(c.Env, "STRESS_TOKEN="+harness.Secret)
 		for i := range total / lanes {

@@ -139,12 +139,12 @@ func (tr *trial) stopped(do func()) {
 }
 
 // together runs n jobs, each in a subtest's goroutine so that it may fail, and waits for them.
-func (tr *trial) together(n, uid int, job func(c *harness.Case, i int)) {
+func (tr *trial) together(n int, job func(c *harness.Case, i int)) {
 	var jobs sync.WaitGroup
 	for i := range n {
 		jobs.Go(func() {
 			tr.t.Run(fmt.Sprint(i), func(t *testing.T) {
-				c := tr.user(uid)
+				c := tr.user(rig.UID)
 				c.TB = t
 				job(c, i)
 			})

@@ -86,7 +86,7 @@ func TestManyViews(t *testing.T) {
 	total := size(80, 1000)
 	tr.atOnce(4 * lanes)
 	c := tr.cacheUser()
-	tr.together(lanes, rig.UID, func(job *harness.Case, lane int) {
+	tr.together(lanes, func(job *harness.Case, lane int) {
 		random := tr.random(lane)
 		for i := range total / lanes {
 			if r := runIn(job, c, random.IntN(workspaces), useView, fmt.Sprint(lane, "-", i)); r.Status != 0 {
@@ -142,7 +142,9 @@ func TestViewsOnAFullDisk(t *testing.T) {
 			t.Errorf("with %s full, the cache holds %q", folder, r.Out)
 		}
 	}
-	// The scratch folder gave its room back, and the layer has not.
+	// The layer has kept its room. Only that of the last sandbox's record is free.
+	free := tr.fill(state, 1<<20)
+	defer free()
 	for workspace := range 2 {
 		fails(c, runIn(c, c, workspace, "touch ~/.npm/started"), 125, "no space left")
 	}

@@ -57,7 +57,8 @@ func tryView(client *api.Client, run Runner) (err error) {
 	}
 	// The daemon's bounds remove the trial's layer if this does not.
 	defer func() { _, _ = client.Clean(api.CleanMessage{Workspace: glob.Resolve(at.workspace())}) }()
-	id, err := run(at.workspace(), policyFile, []string{self, TrialArgument, viewArgument, at.dir, strconv.Itoa(at.pid)})
+	command := []string{self, TrialArgument, viewArgument, at.dir, strconv.Itoa(at.pid)}
+	id, err := run(at.workspace(), policyFile, command)
 	if err != nil {
 		return err
 	}

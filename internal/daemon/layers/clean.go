@@ -32,7 +32,7 @@ func (s *Store) clean(ctx context.Context, uid uint32, chosen func(workspaceDir 
 	unlock := s.lockRemovals(uid)
 	defer unlock()
 	defer s.prune(uid)
-	_, err := s.removeWaste(ctx, uid)
+	err := s.removeWaste(ctx, uid)
 	var all []Cleaned
 	workspaceDirs, _ := s.contents(uid)
 	for _, dir := range workspaceDirs {

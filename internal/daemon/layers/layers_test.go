@@ -72,7 +72,8 @@ func TestALayerIsKeptForItsUserWorkspaceAndLayout(t *testing.T) {
 	again := f.use(dev, "/a")
 	otherLayout, err := f.Use(dev, "/a", "other")
 	f.must(err)
-	if !holdsFile(again) || slices.ContainsFunc([]*Layer{otherLayout, f.use(dev, "/b"), f.use(other, "/a")}, holdsFile) {
+	others := []*Layer{otherLayout, f.use(dev, "/b"), f.use(other, "/a")}
+	if !holdsFile(again) || slices.ContainsFunc(others, holdsFile) {
 		t.Error("the file is not in its own layer alone")
 	}
 	if info, err := os.Stat(f.dir); err != nil || info.Mode().Perm() != 0o700 || !isFolderOf(again.Upper(), dev.UID) {
@@ -153,13 +154,14 @@ func TestDamageIsReplacedAndNotFollowed(t *testing.T) {
 				}
 				damage()
 				l := f.use(dev, "/a")
-				if real, err := filepath.EvalSymlinks(l.Upper()); err != nil || real != l.Upper() || !f.sound(l.dir, dev.UID) {
-					t.Errorf("the layer is still damaged: %s, %v", real, err)
+				resolved, err := filepath.EvalSymlinks(l.Upper())
+				if err != nil || resolved != l.Upper() || !f.sound(l.dir, dev.UID) {
+					t.Errorf("the layer is still damaged: %s, %v", resolved, err)
 				}
 				l.Release()
 				damage()
 				f.sweep(t.Context(), Bounds{Size: mib}, nil)
-				_, err := f.CleanAll(t.Context(), dev.UID)
+				_, err = f.CleanAll(t.Context(), dev.UID)
 				f.must(err, RemoveAll(f.dir))
 				if len(entries(outside)) != 1 || !exists(outside+"/work/kept") || len(entries(f.dir)) > 0 {
 					t.Error("the wrong things were removed")

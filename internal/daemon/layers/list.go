@@ -96,15 +96,14 @@ func (s *Store) lockRemovals(uid uint32) (unlock func()) {
 	return lock.Unlock
 }
 
-// removeWaste removes what has been discarded, and returns how much that freed.
-func (s *Store) removeWaste(ctx context.Context, uid uint32) (freed int64, err error) {
+// removeWaste removes what has been discarded.
+func (s *Store) removeWaste(ctx context.Context, uid uint32) (err error) {
 	_, waste := s.contents(uid)
 	for _, path := range waste {
-		bytes, failed := filetree.Remove(ctx, path)
-		freed += bytes
+		_, failed := filetree.Remove(ctx, path)
 		err = errors.Join(err, failed)
 	}
-	return freed, err
+	return err
 }
 
 // prune removes the folders of a user's workspaces that have no layer left, and then the user's if that is empty.

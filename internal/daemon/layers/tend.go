@@ -74,7 +74,7 @@ func (s *Store) tend(ctx context.Context, t *tender) {
 func (s *Store) tidy(ctx context.Context) {
 	for _, uid := range s.uids() {
 		unlock := s.lockRemovals(uid)
-		_, err := s.removeWaste(ctx, uid)
+		err := s.removeWaste(ctx, uid)
 		unlock()
 		if err != nil && ctx.Err() == nil {
 			slog.Error("cannot remove a layer of caches", "error", err)
