@@ -103,6 +103,9 @@ func TestFullStateFolder(t *testing.T) {
 	tr.start()
 	failures := 0
 	for ; !starts(); failures++ {
+		if failures == len(files) {
+			t.Fatal("no start works, although the room is back")
+		}
 		tr.Must(os.Remove(files[failures]))
 	}
 	t.Logf("the start failed %d times", failures)

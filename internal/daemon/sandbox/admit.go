@@ -105,7 +105,7 @@ func (m *Manager) admitDoor(n *candidate, r api.JoinMessage, status proc.Status)
 	case r.Door == 0 && r.NoDoor != "":
 		n.noView = errors.New(text.Clip(text.Line(r.NoDoor), 1024))
 	case r.Door == 0:
-	case !n.owner.Launching || !m.door.Runs(r.PID):
+	case !n.owner.Launching || !m.waitsInDoor(r.PID):
 		return api.BadRequest.Errorf("process %d is not the caller's child, waiting in this agentd's door; try again",
 			r.PID)
 	default:

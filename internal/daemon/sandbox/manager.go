@@ -54,6 +54,7 @@ type Manager struct {
 	// accounts knows the users that the files in /etc lack.
 	accounts account.Directory
 	// door is nil if it could not be installed, and noDoor then says why.
+	doorMu sync.Mutex
 	door   *door.Door
 	noDoor error
 	// broker and proxy are the helpers' programs, and brokerUID is their real uid.

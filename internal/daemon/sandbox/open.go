@@ -19,7 +19,6 @@ import (
 	"github.com/agentd/agentd/internal/daemon/layers"
 	"github.com/agentd/agentd/internal/daemon/network"
 	"github.com/agentd/agentd/internal/daemon/state"
-	"github.com/agentd/agentd/internal/enter/door"
 	"github.com/agentd/agentd/internal/helper"
 	"github.com/agentd/agentd/internal/helper/broker"
 	"github.com/agentd/agentd/internal/helper/proxy"
@@ -186,7 +185,7 @@ func (m *Manager) Close() error {
 	if stopped == nil { // or the mark must go on saying where they are
 		stopped = m.folder.MarkStopped()
 	}
-	return errors.Join(err, m.Log.Close(), door.Remove(m.folder.Door()), stopped)
+	return errors.Join(err, m.Log.Close(), m.removeDoor(), stopped)
 }
 
 // Teardown is for a daemon that has been closed, and will not be followed by another.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/daemon/userfs"
@@ -19,18 +20,45 @@ import (
 // openViews leaves a daemon that cannot install the door able to adopt, to attach, and to run under view: shared.
 func (m *Manager) openViews() {
 	m.views = &view.Host{Dir: m.folder.View(), Layers: m.Layers}
+	m.installDoor()
+}
+
+func (m *Manager) installDoor() {
 	m.noDoor = os.MkdirAll(m.views.Dir, 0o755)
 	if m.noDoor == nil {
 		m.door, m.noDoor = door.Install(m.folder.Door())
 	}
 }
 
+// findDoor returns nil if there is none, and why. A disk that was full when the daemon started may have room by now.
+func (m *Manager) findDoor() (*door.Door, error) {
+	m.doorMu.Lock()
+	defer m.doorMu.Unlock()
+	if errors.Is(m.noDoor, syscall.ENOSPC) && m.alive.Err() == nil {
+		m.installDoor()
+	}
+	return m.door, m.noDoor
+}
+
+func (m *Manager) removeDoor() error {
+	m.doorMu.Lock()
+	defer m.doorMu.Unlock()
+	return door.Remove(m.folder.Door())
+}
+
 // Door says which program a launch starts with.
 func (m *Manager) Door() api.Door {
-	if m.door == nil {
-		return api.Door{Error: m.noDoor.Error()}
+	found, err := m.findDoor()
+	if err != nil {
+		return api.Door{Error: err.Error()}
 	}
-	return api.Door{Program: m.door.Path}
+	return api.Door{Program: found.Path}
+}
+
+// waitsInDoor reports whether a process runs this daemon's door.
+func (m *Manager) waitsInDoor(pid int) bool {
+	found, err := m.findDoor()
+	return err == nil && found.Runs(pid)
 }
 
 // viewMode decides for a new sandbox. A process that does not come through the door cannot enter a view, and gets the
