@@ -36,7 +36,8 @@ func TestSettingsApplyWithoutTheirSecrets(t *testing.T) {
 			c.Write("../dots/maven", mavenSettings)
 			c.Write("../.config/pip/pip.conf", pipSettings)
 			c.Write("../.config/gh/hosts.yml", "ok.test:\n  oauth_token: HUSH-1234\n")
-			c.Write("../.gitconfig", "[include]\npath = dots/work\n[core]\nhooksPath = ~/hooks\nexcludesFile = ~/ignored\n")
+			c.Write("../.gitconfig", "[include]\npath = dots/work\n"+
+				"[core]\nhooksPath = ~/hooks\nexcludesFile = ~/ignored\n")
 			c.Write("../dots/work", "[user]\nname = dev\nemail = dev@ok.test\n[github]\ntoken = HUSH-1234\n")
 			c.Plain(`git init -q; cd; mkdir -p .m2 hooks; ln -s dots/npm .npmrc; ln -s ../dots/maven .m2/settings.xml
 				echo '*.swp' >ignored; printf '#!/bin/sh\necho hooked >&2\n' >hooks/pre-commit; chmod +x hooks/*`)
@@ -81,7 +82,8 @@ func TestSettingsAreFollowedWhenSavedOutside(t *testing.T) {
 	eventually(c, s, "test ! -e ~/.m2/settings.xml")
 
 	c.Write("../work", "[user]\nname = Later\n[github]\ntoken = HUSH-1234\n[include]\npath = more\n")
-	c.Plain("git init -q; git config --global 'includeIf.gitdir:/.path' work; git config --global include.path ~/.ssh/id")
+	c.Plain("git init -q; git config --global 'includeIf.gitdir:/.path' work")
+	c.Plain("git config --global include.path ~/.ssh/id")
 	eventually(c, s, `test "$(git config user.name)" = Later && ! git config github.token && ! cat ~/work`)
 	c.Write("../more", "[pull]\nrebase = true\n")
 	eventually(c, s, "git config pull.rebase")

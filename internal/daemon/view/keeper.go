@@ -54,8 +54,8 @@ type keeper struct {
 	Upkeep
 	wake  chan struct{}
 	stops []func()
-	// faults are this round's, and told the last one's.
-	faults, told []string
+	// faults are those of the latest round.
+	faults []string
 }
 
 func (v *View) newKeeper(u Upkeep) *keeper {
@@ -89,9 +89,10 @@ func (k *keeper) run(ctx context.Context, job func() error) {
 // round returns the faults that are new.
 func (k *keeper) round(job func() error) ([]string, error) {
 	defer stopAll(k.stops) // only once the new watches stand
-	k.stops, k.told, k.faults = nil, k.faults, nil
+	told := k.faults
+	k.stops, k.faults = nil, nil
 	err := job()
-	isOld := func(fault string) bool { return slices.Contains(k.told, fault) }
+	isOld := func(fault string) bool { return slices.Contains(told, fault) }
 	return slices.DeleteFunc(slices.Clone(k.faults), isOld), err
 }
 

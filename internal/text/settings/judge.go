@@ -137,7 +137,8 @@ func withoutLogin(rest string, keepUser bool) string {
 	if end < 0 {
 		return rest
 	}
-	if user, _, _ := strings.Cut(rest[:end], ":"); keepUser {
+	if keepUser {
+		user, _, _ := strings.Cut(rest[:end], ":")
 		return user + rest[end:]
 	}
 	return rest[end+1:]

@@ -196,7 +196,7 @@ func StandIn(format Format, cause error) []byte {
 		return []byte("<!-- " + strings.ReplaceAll(note, "--", "- -") + "-->\n<settings><mirrors><mirror>" +
 			"<id>agentd</id><mirrorOf>*</mirrorOf><url>" + nowhere + "</url></mirror></mirrors></settings>\n")
 	case GradleScript:
-		return []byte("// " + note + "logger.warn(\"agentd left out an init script of yours; read it for the cause\")\n")
+		return []byte("// " + note + `logger.warn("agentd left out an init script; read it for the cause")` + "\n")
 	}
 	return []byte(comment)
 }

@@ -172,7 +172,8 @@ func listedByGit(text []byte) (string, bool) {
 func FuzzGit(f *testing.F) {
 	for _, text := range []string{
 		"[core] a = b # c\n", "\ufeff[CORE]\r\n\tA=a\r\n\tb = b;c\r\n", "[a][b]c = \"\" \\\n a\n", "[a]\nbare\nb =\n",
-		"[a]\nb = a\\\"b\\\\c\\td  e\n", "early = 1\n[color.Diff]\nold = red\n[3d]\na\n[a \"\"]\nb\n[b \"C:\\Users]\"]\nc",
+		"[a]\nb = a\\\"b\\\\c\\td  e\n", "early = 1\n[color.Diff]\nold = red\n[3d]\na\n",
+		"[a \"\"]\nb\n[b \"C:\\Users]\"]\nc",
 		"[user]\nname = J\xf6rg é\n", "[a]\nb = c\\\n\nd = e\n",
 	} {
 		f.Add([]byte(text))

@@ -20,11 +20,10 @@ func (s *stripper) yaml(text string) error {
 	later := false
 	for i, line := range lines(text) {
 		later = later || i > 0 && strings.HasPrefix(line, "---")
-		if _, comment, _ := strings.Cut(line, "#"); later {
-			s.comment(line)
-		} else {
-			s.comment(comment)
+		if !later {
+			_, line, _ = strings.Cut(line, "#")
 		}
+		s.comment(line)
 	}
 	if len(document.Content) == 0 || document.Content[0].Tag == "!!null" {
 		return nil
