@@ -115,7 +115,8 @@ func (r *Rules) isMoot(rule Rule, covers []Rule) bool {
 		return false
 	}
 	return !slices.ContainsFunc(r.List, func(other Rule) bool {
-		return (other.Kind.opens() || other.Real) && mayOverlap(rule.Pattern, other.Pattern)
+		shows := other.Kind.opens() && !r.Sources[other.Source].Live // a grant above a cover does not reach into it
+		return (shows || other.Real) && mayOverlap(rule.Pattern, other.Pattern)
 	})
 }
 

@@ -38,6 +38,8 @@ type Fix struct {
 	// Policy is lines of YAML. Flags, if set, is words for a shell that do the same.
 	Policy []string `json:"policy,omitempty"`
 	Flags  string   `json:"flags,omitempty"`
+	// Grant, if set, is a command that allows it while the sandbox runs.
+	Grant string `json:"grant,omitempty"`
 	// Withheld says why no change is suggested.
 	Withheld string `json:"withheld,omitempty"`
 }

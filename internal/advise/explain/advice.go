@@ -20,6 +20,8 @@ type Site struct {
 	// Fixed returns the rules that nothing lifts, or nil if they are unknown. An event names one rule,
 	// and one of these may refuse the same thing.
 	Fixed func() *policy.Policy
+	// IsFolder is set if the sandbox runs, and folders can be granted to it.
+	IsFolder func(path string) bool
 }
 
 // Why no change is suggested.

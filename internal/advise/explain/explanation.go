@@ -15,7 +15,7 @@ func (s Snapshot) Explain(sandbox string, site Site) api.Explanation {
 	x := api.Explanation{Sandbox: sandbox, Denials: s.total, Groups: []api.DenialGroup{}}
 	x.Notes = append([]string{}, s.notes...) // in JSON, never null
 	for _, g := range slices.Backward(s.groups) {
-		x.Groups = append(x.Groups, site.split(g)...)
+		x.Groups = append(x.Groups, site.split(sandbox, g)...)
 	}
 	return x
 }
@@ -23,7 +23,7 @@ func (s Snapshot) Explain(sandbox string, site Site) api.Explanation {
 func clean(s string) string { return text.UTF8(secret.Mask(s)) }
 
 // split returns one group for the targets that have a remedy, and one for each reason to have none.
-func (s Site) split(g *group) (parts []api.DenialGroup) {
+func (s Site) split(sandbox string, g *group) (parts []api.DenialGroup) {
 	var remedies [][]remedy
 	common := api.DenialGroup{Kind: g.kind, Op: g.op, Rule: text.UTF8(g.rule), Reason: text.UTF8(g.why())}
 	others := g.count
@@ -57,6 +57,7 @@ func (s Site) split(g *group) (parts []api.DenialGroup) {
 	}
 	for i := range parts {
 		parts[i].Fix = combine(parts[i].Rule, remedies[i])
+		parts[i].Fix.Grant = s.grantFor(sandbox, remedies[i])
 	}
 	return parts
 }

@@ -88,6 +88,9 @@ func groupText(g api.DenialGroup) string {
 	if advice := adviceText(g); advice != "" {
 		lines = append(lines, "  "+advice)
 	}
+	if g.Fix.Grant != "" {
+		lines = append(lines, "  While the sandbox runs, a person could allow the folder with: "+g.Fix.Grant)
+	}
 	for i, line := range lines {
 		lines[i] = text.Line(line) + "\n"
 	}

@@ -29,6 +29,10 @@ var (
 	Late = policy.Guard("landlock", "The policy allows this path, but it appeared or was replaced after the start, "+
 		"and the kernel's grant is fixed by then. Allow a folder that exists at the start.").
 		Because(policy.CauseLatePath)
+	// Unmirrored is Landlock's refusal of something in a folder that was granted after the start.
+	Unmirrored = policy.Guard("landlock", "The policy allows this path, but the process was in its folder before that "+
+		"was granted. It works by its full path, or after changing into the folder again by that.").
+		Because(policy.CauseLatePath)
 	// Stray refuses the host's file at a path where the sandbox should have its own.
 	Stray = policy.Guard("view", "The sandbox has its own copy of this path, but the name led to the real one, "+
 		"which was removed or replaced outside. Try again, or start a new sandbox.")

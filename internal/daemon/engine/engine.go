@@ -54,6 +54,8 @@ type Site struct {
 	Attached bool
 	// OwnIPC says that the sandbox has a view, and so an IPC namespace.
 	OwnIPC bool
+	// View is the tmpfs of its view, if it has one.
+	View string
 }
 
 // Conditions are those on which a sandbox can change its policy.

@@ -37,6 +37,7 @@ func (e landlockEngine) Plan(p *policy.Policy, site Site) broker.Plan {
 		b.addRoot("/", false)
 		b.trapReads("the policy has grants: all")
 	}
+	b.addSpares(site.View)
 	switch {
 	case site.UID == 0:
 		b.trapReads("the sandbox runs as root")
@@ -77,9 +78,18 @@ func (landlockEngine) CanChange(plan broker.Plan, old, next *policy.Policy) (c C
 	case next.Restricts(policy.Exec) && !plan.Commands && !trapsReads:
 		return c, errCommands
 	}
+	// A real path in a cover is mounted read-only if it may only be read.
+	forWriting, err := policy.Compile(next.WithoutRealReads())
+	if err != nil {
+		return c, err
+	}
 	for _, root := range plan.Domain.Roots {
 		switch {
-		case root.Write && !next.Throughout(policy.Write, root.Path):
+		case isSpare(&plan, root):
+		case root.Write && root.Mount && !forWriting.Throughout(policy.Write, root.Path):
+			return c, fmt.Errorf("the kernel lets this sandbox write all of %s, and cannot take that back; "+
+				"name only whole folders there, with nothing restricted in them, or start a new sandbox", root.Path)
+		case root.Write && !root.Mount && !next.Throughout(policy.Write, root.Path):
 			return c, fmt.Errorf("the kernel lets this sandbox write to %s, and cannot take that back; "+
 				"keep it allowed, or start a new sandbox", root.Path)
 		case plan.Hidden || c.Hidden || next.Throughout(policy.Read, root.Path):
@@ -90,10 +100,13 @@ func (landlockEngine) CanChange(plan broker.Plan, old, next *policy.Policy) (c C
 			c.Hidden = true
 		}
 	}
+	mirrored := Mirrored(&plan, next)
 	for _, rule := range beyondRoots(&plan, old, next) {
+		if isMirrored(rule, mirrored) {
+			continue
+		}
 		if !trapsReads {
-			return c, fmt.Errorf("%s needs %s to be readable, and the kernel fixed what this sandbox may read "+
-				"at its start; %s", rule.Name, rule.Pattern, remedy)
+			return c, unreadable(&plan, rule)
 		}
 		c.Warnings = append(c.Warnings, "programs in "+rule.Pattern+" can be read but not executed, "+
 			"since the sandbox started without grants: all")

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -13,12 +14,14 @@ import (
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/audit/verdict"
 	"github.com/agentd/agentd/internal/daemon/engine"
+	"github.com/agentd/agentd/internal/daemon/view/mirror"
 	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/policy"
 )
 
 // refusedByLandlock describes a refusal of the rights in access.
-func refusedByLandlock(p *policy.Policy, path string, access uint64) audit.Facts {
+func (t *Translator) refusedByLandlock(p *policy.Policy, path string, access uint64) audit.Facts {
+	path = mirror.UsualPath(t.Plan.Spares, path)
 	const reading = unix.LANDLOCK_ACCESS_FS_READ_FILE | unix.LANDLOCK_ACCESS_FS_READ_DIR
 	kind, op := audit.File, policy.Write
 	switch {
@@ -30,9 +33,12 @@ func refusedByLandlock(p *policy.Policy, path string, access uint64) audit.Facts
 		op = policy.Read
 	}
 	d := p.File(op, path)
+	holds := func(folder string) bool { return glob.Within(path, folder) }
 	switch {
 	case d.Allowed && p.Covered(path):
 		d = verdict.Stray
+	case d.Allowed && slices.ContainsFunc(engine.Mirrored(&t.Plan, p), holds):
+		d = verdict.Unmirrored
 	case d.Allowed:
 		d = verdict.Late
 	}
@@ -71,7 +77,7 @@ func (t *Translator) failedOpen(e bpf.Event, p *policy.Policy) (facts audit.Fact
 	case allowed && !resolved:
 		t.Recorder.Add(audit.Lost(1, "An open was refused, and its file system was too slow to show why."))
 	default:
-		return refusedByLandlock(p, file.path, access), true
+		return t.refusedByLandlock(p, file.path, access), true
 	}
 	return facts, false
 }

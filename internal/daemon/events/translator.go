@@ -72,7 +72,7 @@ func (t *Translator) translate(e bpf.Event) {
 	case bpf.Exec:
 		record(execution(e, p), t.Engine.Name())
 	case bpf.Landlock:
-		record(refusedByLandlock(p, e.Path, e.Rights()), engine.Landlock)
+		record(t.refusedByLandlock(p, e.Path, e.Rights()), engine.Landlock)
 	case bpf.Open:
 		if facts, ours := t.failedOpen(e, p); ours {
 			record(facts, engine.Landlock)

@@ -21,6 +21,8 @@ import (
 	"github.com/agentd/agentd/internal/daemon/spelling"
 	"github.com/agentd/agentd/internal/daemon/state"
 	"github.com/agentd/agentd/internal/daemon/userfs"
+	"github.com/agentd/agentd/internal/daemon/view"
+	"github.com/agentd/agentd/internal/daemon/view/mirror"
 	"github.com/agentd/agentd/internal/helper/broker"
 	"github.com/agentd/agentd/policy"
 )
@@ -39,11 +41,16 @@ type Policy struct {
 	Broker   *broker.Client
 	Requests *approval.Queue
 	Events   *events.Recorder
+	// View is nil if the sandbox has none.
+	View    *view.View
+	Mirrors *mirror.Set
 
 	// Abort ends the sandbox, when it might otherwise be less confined than its policy says.
 	Abort func(because string, err error)
 	// OnExpiry is to call [Policy.EndGrants], in its turn.
 	OnExpiry func()
+	// Still runs a function while the sandbox's processes stand still.
+	Still func(func())
 
 	expiry *time.Timer
 }
@@ -66,7 +73,7 @@ func (l *Policy) change(ctx context.Context, next state.Change, p *policy.Policy
 		l.Record.Change = nil
 		return api.Reloaded{}, err
 	}
-	done, err := l.enact(&next, l.Current.Load(), p)
+	done, err := l.enact(&next, l.Current.Load(), p, true)
 	done.Warnings = append(conditions.Warnings, done.Warnings...)
 	return done, err
 }
@@ -80,10 +87,15 @@ func (l *Policy) checkPaths(
 	}
 	plan, old := l.Record.Plan, l.Current.Load()
 	return userfs.Do(ctx, l.Files, func() (engine.Conditions, error) {
+		warnings, err := old.CheckView(next)
+		if err != nil {
+			return engine.Conditions{}, api.BadPolicy.Errorf("%v", err)
+		}
 		conditions, err := l.Engine.CanChange(plan, old, next)
 		if err != nil {
 			return conditions, api.BadPolicy.Errorf("%v", err)
 		}
+		conditions.Warnings = append(warnings, conditions.Warnings...)
 		// If the rules in force have this fault already, as after a new mount, it must still be possible to take a
 		// grant back.
 		if err := spelling.Check(next); err != nil && spelling.Check(old) == nil {
@@ -93,8 +105,8 @@ func (l *Policy) checkPaths(
 	})
 }
 
-// enact carries out a change that leads from old to p, or else undoes it.
-func (l *Policy) enact(next *state.Change, old, p *policy.Policy) (done api.Reloaded, err error) {
+// enact carries out a change that leads from old to p, or else undoes it. asked says that a person waits for it.
+func (l *Policy) enact(next *state.Change, old, p *policy.Policy, asked bool) (done api.Reloaded, err error) {
 	hosts, paths := next.Rules.Differs(l.Record.Rules)
 	before, after := firstEnd(l.Record.Rules), firstEnd(next.Rules)
 	l.Record.Change = nil
@@ -102,7 +114,7 @@ func (l *Policy) enact(next *state.Change, old, p *policy.Policy) (done api.Relo
 	// The broker learns of a grant's end before any enforcer learns of the grant.
 	err = l.Broker.TightenDeadline(after)
 	if err == nil && paths {
-		err = l.changePaths(next.Rules, p)
+		done.Warnings, err = l.changeFiles(next.Rules, old, p, asked)
 	}
 	if err == nil && hosts {
 		stale, err = l.Network.Change(old, p, func() { l.Current.Store(p) })
@@ -110,7 +122,7 @@ func (l *Policy) enact(next *state.Change, old, p *policy.Policy) (done api.Relo
 	if err != nil {
 		var undone error
 		if paths {
-			undone = l.changePaths(l.Record.Rules, old)
+			_, undone = l.changeFiles(l.Record.Rules, p, old, false)
 		}
 		if undone == nil && !after.IsZero() {
 			undone = l.Broker.SetDeadline(before)
@@ -174,7 +186,10 @@ func (l *Policy) Resume() error {
 		if err != nil {
 			return err
 		}
-		if _, err := l.enact(unfinished, l.Current.Load(), p); err != nil {
+		if err := l.dropEnded(p); err != nil {
+			return err
+		}
+		if _, err := l.enact(unfinished, l.Current.Load(), p, false); err != nil {
 			return err
 		}
 	}
@@ -186,6 +201,9 @@ func (l *Policy) Resume() error {
 	}
 	l.Requests.Prune()
 	if err := l.EndGrants(); err != nil {
+		return err
+	}
+	if err := l.FollowFolders(); err != nil {
 		return err
 	}
 	return l.Broker.SetDeadline(firstEnd(l.Record.Rules))

@@ -79,7 +79,7 @@ func (l *Policy) EndGrants() error {
 	_, err = l.enact(&state.Change{
 		Rules: rules, Digests: l.Record.Digests,
 		Op: audit.OpExpire, Target: strings.Join(ended, ", "), Reason: "Its time is up.",
-	}, old, p)
+	}, old, p, false)
 	return err
 }
 

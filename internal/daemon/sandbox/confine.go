@@ -212,6 +212,9 @@ func (s *Sandbox) bind(rules *policy.Rules, mode api.Mode) ([]string, error) {
 		}
 		where := engine.Site{UID: site.UID, Home: glob.Resolve(site.Home), Attached: mode != api.Launch}
 		where.OwnIPC = site.View == policy.ViewOwn
+		if s.view != nil {
+			where.View = s.m.views.Dir
+		}
 		b.plan = s.engine.Plan(b.policy, where)
 		return b, checkStartable(b.policy)
 	}

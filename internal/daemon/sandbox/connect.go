@@ -51,7 +51,7 @@ func (s *Sandbox) connect() error {
 	s.rules = &livepolicy.Policy{
 		Current: &s.current, Record: record, Folder: m.folder, Files: s.files, Engine: s.engine, Maps: s.maps,
 		Network: s.network, Broker: s.helpers.broker, Requests: s.requests, Events: s.events,
-		Abort: s.abort, OnExpiry: s.endGrants,
+		Abort: s.abort, OnExpiry: s.endGrants, View: s.view, Mirrors: s.newMirrors(), Still: s.still,
 	}
 	return nil
 }

@@ -43,7 +43,11 @@ func (s *Sandbox) adviceSite() explain.Site {
 		p, _ := s.policy().Fixed() // a part of what has compiled before
 		return p
 	})
-	return explain.Site{Home: s.record.User.Home, Workspace: s.record.Workspace, Fixed: fixed}
+	site := explain.Site{Home: s.record.User.Home, Workspace: s.record.Workspace, Fixed: fixed}
+	if s.takesFolders() {
+		site.IsFolder = s.translator.IsFolder
+	}
+	return site
 }
 
 func (m *Manager) read(ctx context.Context, from store.Position, f audit.Filter, each func(*audit.Event)) error {

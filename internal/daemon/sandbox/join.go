@@ -52,7 +52,7 @@ func (s *Sandbox) join(n *candidate) (joined api.Joined, err error) {
 	if n.mode == api.Launch {
 		op = audit.OpExec
 		joined.Confinement = &how
-		joined.Environment = s.policy().EnvRules(proxyVariables(&s.record))
+		joined.Environment = s.policy().EnvRules(s.withMirrorVariables(proxyVariables(&s.record)))
 		joined.JavaStore = s.record.Registries.JavaStore
 		err = s.launchers.expect(n.Process)
 	} else {

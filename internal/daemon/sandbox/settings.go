@@ -13,6 +13,8 @@ func (s *Sandbox) keepView() (faults []string, err error) {
 		return nil, nil
 	}
 	upkeep := view.Upkeep{Policy: s.policy, Home: s.record.Site.Home, Tell: s.tellFault, Append: s.trustSettings()}
+	_, writable := s.record.Plan.Roots()
+	upkeep.KernelWrites = writable.Covers
 	faults, err = userfs.Do(s.life.alive, s.files, func() ([]string, error) {
 		return s.view.Keep(s.life.alive, upkeep)
 	})

@@ -10,6 +10,7 @@ import (
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/daemon/userfs"
 	"github.com/agentd/agentd/internal/daemon/view"
+	"github.com/agentd/agentd/internal/daemon/view/mirror"
 	"github.com/agentd/agentd/internal/enter/door"
 	"github.com/agentd/agentd/internal/helper/broker"
 	"github.com/agentd/agentd/internal/linux/identity"
@@ -143,6 +144,9 @@ func (s *Sandbox) furnish() (warnings []string, err error) {
 		return s.view.Furnish(layout, where)
 	})
 	s.record.Overlays = done.Overlays
+	if spares := s.record.Plan.Spares; err == nil && spares != "" {
+		err = s.view.Do(func() error { return mirror.MakeSpares(spares) })
+	}
 	return done.Warnings, explainView(err)
 }
 

@@ -107,7 +107,7 @@ func (f *Folder) running() string         { return filepath.Join(f.Dir, "running
 func (f *Folder) Internal() []string {
 	return []string{
 		f.Audit(), f.Pins(), f.Locks(), f.Layers(), f.Door(), filepath.Join(f.View(), "own"), f.Sandbox(""),
-		f.Lock.Name(), f.running(),
+		filepath.Join(f.View(), "mirrors"), f.Lock.Name(), f.running(),
 	}
 }
 

@@ -177,8 +177,7 @@ func (v *View) attach(p piece) error {
 	if source.Ino == there.Ino && source.Dev_major == there.Dev_major && source.Dev_minor == there.Dev_minor {
 		return nil // it lies in another real folder
 	}
-	const flags = unix.MOVE_MOUNT_F_EMPTY_PATH | unix.MOVE_MOUNT_T_EMPTY_PATH
-	if err := unix.MoveMount(p.tree, "", target.fd, "", flags); err != nil {
+	if err := moveOnto(p.tree, target); err != nil {
 		return fmt.Errorf("mount on %s: %w", p.path, err)
 	}
 	return nil

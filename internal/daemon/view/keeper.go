@@ -26,6 +26,8 @@ type Upkeep struct {
 	Home string
 	// Append is added to the copies of a format.
 	Append map[settings.Format]string
+	// KernelWrites reports whether Landlock allows writing at a path; see [Reals].
+	KernelWrites func(name string) bool
 	// Tell is given each fault that is found after the start, once.
 	Tell func(fault string)
 }
@@ -34,6 +36,7 @@ type Upkeep struct {
 // follows them and the real files in scratch folders. It may wait for a file system of the user's.
 func (v *View) Keep(ctx context.Context, u Upkeep) (faults []string, _ error) {
 	settings, reals := v.newKeeper(u), v.newKeeper(u)
+	v.changes.keepers.Store(&[]*keeper{settings, reals})
 	err := onThread(func() (err error) { // the caller's may have only the user's rights
 		faults, err = settings.round(settings.showSettings)
 		return err

@@ -18,7 +18,15 @@ const maxFollowed = 256
 // rebindReals follows the real files and sockets that may only be read or connected to. A mount holds on to the file
 // that was there, while a server that restarts makes a new socket, and an editor a new file.
 func (k *keeper) rebindReals() (err error) {
-	p := k.Policy()
+	k.changes.rebinding.Lock()
+	defer k.changes.rebinding.Unlock()
+	if k.changes.underWay.Load() {
+		return nil
+	}
+	p := k.changes.rules.Load()
+	if p == nil {
+		p = k.Policy()
+	}
 	for _, wanted := range p.View().Real {
 		if !wanted.Writable {
 			err = errors.Join(err, k.rebind(p, wanted.Pattern))
@@ -55,8 +63,9 @@ func (k *keeper) rebind(p *policy.Policy, pattern string) error {
 		if err != nil || f.is(unix.S_IFLNK) || p.Covered(name) || slices.Contains(bound, name) {
 			continue
 		}
+		readOnly := Reals{Policy: p, KernelWrites: k.KernelWrites(name)}.readOnly(name)
 		// If it has gone again, another round follows.
-		if err := k.BindReal(name, false); err != nil && !errors.Is(err, os.ErrNotExist) {
+		if err := k.BindReal(name, readOnly); err != nil && !errors.Is(err, os.ErrNotExist) {
 			k.fault(name + " cannot be shown: " + err.Error() + ".")
 		}
 	}

@@ -45,6 +45,7 @@ type View struct {
 	host      *Host
 	user      identity.User
 	workspace string
+	changes   changes
 
 	// mu is held for reading by whoever uses the descriptors.
 	mu          sync.RWMutex

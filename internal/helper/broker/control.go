@@ -33,7 +33,7 @@ const (
 
 // revision is raised whenever a daemon and the broker that it starts come to rely on something new in each other.
 // The brokers that it adopts are not asked for theirs.
-const revision = 4
+const revision = 5
 
 var errOtherRevision = errors.New("it is of another version")
 

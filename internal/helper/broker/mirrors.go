@@ -125,6 +125,21 @@ func (c *call) openFolders(from *place, folders string) (int, error) {
 	return c.keep(openNoLinks(from.fd, folders, pathOnly|unix.O_DIRECTORY, 0))
 }
 
+// passMirror is for a place that a walk has just entered. It takes the real folder for a spare. For a setting it takes
+// the copy in the spare, since the real folder lacks that once the setting has been saved anew.
+func (c *call) passMirror(p *place) (err error) {
+	switch {
+	case c.mirrored()[p.path] != nil:
+		p.fd, err = c.openActual(p.path, pathOnly)
+	case c.isMirrored(p.path) && c.policy.Covered(p.path) && !c.policy.Covered(path.Dir(p.path)):
+		shown, err := c.keep(openNoLinks(unix.AT_FDCWD, p.path, pathOnly, 0))
+		if stat, _ := statMount(shown); err == nil && stat.Mode&unix.S_IFMT == unix.S_IFREG {
+			p.dir, p.fd = noFD, shown
+		}
+	}
+	return err
+}
+
 // locate finds the path of a place that was reached through a descriptor.
 func (c *call) locate(p *place) (err error) {
 	const tries = 8 // the file may be renamed meanwhile

@@ -37,7 +37,11 @@ func (c *call) pathOfStart(n name) string {
 	if err != nil || c.buf[0] != '/' {
 		return ""
 	}
-	return string(c.buf[:size-1])
+	path := string(c.buf[:size-1])
+	if c.hadMirrors() && c.writable.Covers(path) && !c.policy.Covered(path) { // a writable mount may be on top by now
+		return ""
+	}
+	return path
 }
 
 // asPath turns the kernel's name for an open file into a path.

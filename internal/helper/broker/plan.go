@@ -27,6 +27,8 @@ type Plan struct {
 	TrapState bool `json:"trap_state,omitempty"`
 	// TrapIPC says that the broker judges System V IPC and message queues, since the sandbox shares the host's.
 	TrapIPC bool `json:"trap_ipc,omitempty"`
+	// Spares is the view's tmpfs, if Landlock allows spare folders there in which granted ones can be mirrored.
+	Spares string `json:"spares,omitempty"`
 	// Commands and Shortening say that executing and shortening a file are judged, whatever the rules are by now.
 	Commands   bool `json:"commands,omitempty"`
 	Shortening bool `json:"shortening,omitempty"`

@@ -250,8 +250,8 @@ func (c *call) look(p *place) error {
 	if entry == ".." {
 		// The folder may have been moved since its path was known, and its parent be another.
 		err = c.locate(p)
-	} else if c.mirrored()[p.path] != nil {
-		p.fd, err = c.openActual(p.path, pathOnly)
+	} else if c.hadMirrors() {
+		err = c.passMirror(p)
 	}
 	if err != nil {
 		return err

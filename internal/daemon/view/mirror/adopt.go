@@ -21,7 +21,8 @@ func (s *Set) start() error {
 		}
 		for n := range Spares {
 			m := &mirror{dir: s.Dir, spare: n}
-			if m.folder, err = os.Readlink(m.ownPath("folder")); err == nil {
+			m.folder, err = os.Readlink(m.ownPath("folder"))
+			if err == nil {
 				m.actual, _ = os.OpenFile(m.secondPath(), pathOnly, 0)
 				found = append(found, m)
 			}

@@ -18,6 +18,8 @@ import (
 func (s *Set) refresh(m *mirror) error {
 	look := &survey{Rules: s.rules, folder: m.folder, second: m.secondPath(), watch: s.watch}
 	actual, shown := m.actual, m.shown
+	look.root = s.root
+	look.tmpfs, _ = statOf(s.tmpfs, "") // without it, no copy of a setting shows
 	look.listed = map[string][]string{}
 	listLevels(shown, ".", look.listed)
 	_, err := userfs.Do(s.Alive, s.Files, func() (struct{}, error) {

@@ -45,7 +45,11 @@ func (m *mirror) secondPath() string { return m.ownPath("real") + m.folder }
 
 // stage makes the mounts of an empty mirror, given its folder. Call it inside the view.
 func (m *mirror) stage(folder *os.File) error {
-	err := errors.Join(makeFolder(m.stagePath()), os.Symlink(m.folder, m.ownPath("folder")), makeFolder(m.secondPath()))
+	err := errors.Join(
+		os.MkdirAll(m.stagePath(), searchable),
+		os.Symlink(m.folder, m.ownPath("folder")),
+		os.MkdirAll(m.secondPath(), searchable),
+	)
 	if err != nil {
 		return err
 	}
@@ -112,7 +116,7 @@ func (s *Set) erase(m *mirror) error {
 	if err := empty(s.tmpfs, spare); err != nil {
 		return err
 	}
-	if err := setAttributes(s.tmpfs, spare, &unix.Statx_t{Mode: 0o711}); err != nil {
+	if err := setAttributes(s.tmpfs, spare, &unix.Statx_t{Mode: searchable}); err != nil {
 		return err
 	}
 	err := inParent(s.tmpfs, m.ownName(""), remove)

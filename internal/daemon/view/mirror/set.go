@@ -9,8 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/agentd/agentd/internal/daemon/userfs"
 	"github.com/agentd/agentd/internal/daemon/view"
 	"github.com/agentd/agentd/policy"
@@ -61,10 +59,9 @@ type Rules struct {
 	UID     uint32
 	// Roots are the folders that Landlock allows anyway.
 	Roots []string
-	// Covers are the paths at which the view has, or may come to have, a mount of its own. IsCover tells that mount
-	// from the real file.
-	Covers  []string
-	IsCover func(name string, stat *unix.Statx_t) bool
+
+	// covers are the paths at which the view has, or may come to have, a mount of its own.
+	covers []string
 }
 
 // Show makes the mirrors those that rules ask for. It returns why each folder that cannot be mirrored cannot. A path
@@ -73,6 +70,9 @@ func (s *Set) Show(rules *Rules) (refused map[string]error, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.rules, s.missing = rules, nil
+	for _, cover := range rules.Policy.View().Covers {
+		rules.covers = append(rules.covers, cover.Path)
+	}
 	unwanted := func(g group) bool { return !slices.Contains(rules.Folders, g.folder()) || s.hasMoved(g) }
 	if err := s.dismantleIf(unwanted); err != nil {
 		return nil, err
@@ -91,6 +91,10 @@ func (s *Set) Show(rules *Rules) (refused map[string]error, err error) {
 			refused[folder] = err
 		}
 	}
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
 	return refused, nil
 }
 
@@ -101,13 +105,32 @@ func (s *Set) Withdraw(matches func(folder string) bool) error {
 	return s.dismantleIf(func(g group) bool { return matches(g.folder()) })
 }
 
-func (s *Set) dismantleIf(unwanted func(group) bool) error {
-	if s.root == nil {
-		if err := s.start(); err != nil {
-			return err
-		}
+// WarnBroker must precede the removal of any other mount of the view's, after which the broker cannot take the
+// kernel's word for where an open file is.
+func (s *Set) WarnBroker() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.startOnce(); err != nil {
+		return err
+	}
+	return s.announce()
+}
+
+func (s *Set) startOnce() error {
+	if s.root != nil {
+		return nil
+	}
+	err := s.start()
+	if s.root != nil {
 		s.wake = make(chan struct{}, 1)
 		go s.follow()
+	}
+	return err
+}
+
+func (s *Set) dismantleIf(unwanted func(group) bool) error {
+	if err := s.startOnce(); err != nil {
+		return err
 	}
 	for _, g := range slices.Clone(s.groups) {
 		if !unwanted(g) {
@@ -129,15 +152,13 @@ func (s *Set) watch(folder *os.File) (stop func(), err error) {
 
 // follow keeps the mirrors up to date for as long as this daemon has the sandbox.
 func (s *Set) follow() {
-	ticks := time.NewTicker(lookAgain)
-	defer ticks.Stop()
 	for {
 		select {
 		case <-s.Alive.Done():
 			s.close()
 			return
 		case <-s.wake:
-		case <-ticks.C:
+		case <-s.nextLook():
 		}
 		started := time.Now()
 		if moved := s.catchUp(); moved {
@@ -145,6 +166,16 @@ func (s *Set) follow() {
 		}
 		time.Sleep(min(time.Since(started), lookAgain)) // a busy folder gets half a processor at most
 	}
+}
+
+// nextLook is nil while there is nothing to look at.
+func (s *Set) nextLook() <-chan time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.groups) == 0 && len(s.missing) == 0 {
+		return nil
+	}
+	return time.After(lookAgain)
 }
 
 // catchUp refreshes the mirrors, and reports whether a granted folder has come or gone.
@@ -162,10 +193,10 @@ func (s *Set) isFolder(name string) bool {
 }
 
 func (s *Set) refreshAll() {
+	if s.rules == nil { // they were taken over just now
+		return
+	}
 	for _, m := range slices.Concat(s.groups...) {
-		if s.rules == nil {
-			return
-		}
 		err := s.refresh(m)
 		if err != nil && !m.warned && s.Alive.Err() == nil {
 			s.Warn(fmt.Sprintf("The sandbox may not see %s as it is now: %v. Start a new sandbox that allows it.",

@@ -23,6 +23,9 @@ import (
 // Spares is how many folders can be mirrored at once. Each costs every start a folder and a rule.
 const Spares = 12
 
+// searchable is the mode of the folders that are agentd's own.
+const searchable = 0o711
+
 // SparePaths lists the spares in a view's tmpfs.
 func SparePaths(dir string) (paths []string) {
 	for n := range Spares {
@@ -36,26 +39,11 @@ func sparePath(dir string, n int) string { return dir + "/spares/" + strconv.Ito
 // MakeSpares makes them. Call it inside the view.
 func MakeSpares(dir string) error {
 	for _, name := range append([]string{dir + "/spares"}, SparePaths(dir)...) {
-		if err := makeFolder(name); err != nil {
+		if err := os.Mkdir(name, searchable); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// makeFolder makes one that anybody may enter, whatever the umask.
-func makeFolder(name string) error {
-	err := os.Mkdir(name, 0o711)
-	if errors.Is(err, os.ErrNotExist) {
-		if err := makeFolder(path.Dir(name)); err != nil {
-			return err
-		}
-		err = os.Mkdir(name, 0o711)
-	}
-	if errors.Is(err, os.ErrExist) {
-		return nil
-	}
-	return err
 }
 
 var secondMount = regexp.MustCompile(`^/mirrors/\d+/real/`)

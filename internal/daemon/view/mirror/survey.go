@@ -85,6 +85,9 @@ type survey struct {
 	watch          func(folder *os.File) (stop func(), err error)
 	// listed has the entries of each of the spare's levels, some of which the user may not list.
 	listed map[string][]string
+	// root and tmpfs are the view's.
+	root  *os.File
+	tmpfs unix.Statx_t
 
 	steps []step
 	// stops end the watches of the levels.
@@ -94,27 +97,33 @@ type survey struct {
 	shortfall error
 }
 
+// isCover tells the view's own mount at a cover's path from the real file.
+func (s *survey) isCover(stat *unix.Statx_t) bool {
+	isCopy := stat.Dev_major == s.tmpfs.Dev_major && stat.Dev_minor == s.tmpfs.Dev_minor
+	return isMount(stat) && (isType(stat, unix.S_IFDIR) || isCopy)
+}
+
 // formOf decides how an entry is shown. Landlock lets all be read that is bound.
-func (r *Rules) formOf(name string, stat *unix.Statx_t) form {
+func (s *survey) formOf(name string, stat *unix.Statx_t) form {
 	holds := func(other string) bool { return glob.Within(other, name) }
 	switch {
 	case isType(stat, unix.S_IFLNK):
 		return linked
-	case slices.Contains(r.Covers, name) && r.IsCover(name, stat):
+	case slices.Contains(s.covers, name) && s.isCover(stat) && s.Policy.MayRead(name):
 		return bound
-	case slices.Contains(r.Covers, name):
+	case slices.Contains(s.covers, name):
 		return linked
-	case !isType(stat, unix.S_IFDIR) && r.Policy.MayRead(name):
+	case !isType(stat, unix.S_IFDIR) && s.Policy.MayRead(name):
 		return bound
 	case !isType(stat, unix.S_IFDIR):
 		return linked
-	case slices.Contains(r.Roots, name):
+	case slices.Contains(s.Roots, name):
 		return bound
-	case slices.ContainsFunc(r.Covers, holds): // a cover can be lost, and what it hides must not show then
+	case slices.ContainsFunc(s.covers, holds): // a cover can be lost, and what it hides must not show then
 		return level
-	case r.Policy.Throughout(policy.Read, name):
+	case s.Policy.Throughout(policy.Read, name):
 		return bound
-	case r.Policy.MayRead(name), slices.ContainsFunc(r.Roots, holds):
+	case s.Policy.MayRead(name), slices.ContainsFunc(s.Roots, holds):
 		return level
 	}
 	return linked
@@ -199,11 +208,11 @@ func (s *survey) compare(name string, actual, shown *os.File) {
 // attributes returns the step that makes a level look like its folder.
 func (s *survey) attributes(name string, actual *os.File) step {
 	stat, _ := statOf(actual, "") // without a mode, the level stays closed
-	const listable, searchable = 0o555, 0o111
+	const listable, onlySearchable = 0o555, 0o111
 	mayList := unix.Faccessat2(descriptor(actual), "", unix.R_OK|unix.X_OK, unix.AT_EMPTY_PATH|unix.AT_EACCESS) == nil
 	switch {
 	case !s.Policy.MayRead(path.Join(s.folder, name)):
-		stat.Mode &= unix.S_IFMT | searchable
+		stat.Mode &= unix.S_IFMT | onlySearchable
 	case mayList && stat.Uid != s.UID: // perhaps by an access control list, which the level lacks
 		stat.Mode |= listable
 	}
@@ -239,10 +248,10 @@ func (s *survey) followRenames(dir string, wanted, present map[string]unix.Statx
 func (s *survey) compareEntry(next step, actual, shown *os.File, present unix.Statx_t) {
 	entry, name := path.Base(next.name), path.Join(s.folder, next.name)
 	next.form = s.formOf(name, &next.stat)
-	// A setting that is saved anew loses its cover in the real folder, but its copy here is kept up to date.
-	keepsCopy := next.form == linked && isType(&present, unix.S_IFREG) && isMount(&present) && s.IsCover(name, &present)
+	if next.form == linked && isType(&next.stat, unix.S_IFREG) && s.bindCopy(next, &present) {
+		return
+	}
 	switch {
-	case keepsCopy:
 	case next.form == bound && idOf(&present) == idOf(&next.stat):
 	case next.form == linked:
 		next.link = path.Join(s.second, next.name)
@@ -258,6 +267,27 @@ func (s *survey) compareEntry(next step, actual, shown *os.File, present unix.St
 	default:
 		s.open(next, actual, shown)
 	}
+}
+
+// bindCopy reports whether an entry is a setting, and then shows its copy. In the real folder a setting that is saved
+// anew, or is new, lacks its cover until the mirror has gone.
+func (s *survey) bindCopy(next step, present *unix.Statx_t) bool {
+	name := path.Join(s.folder, next.name)
+	i := slices.IndexFunc(s.Policy.Settings, func(one policy.Setting) bool { return slices.Contains(one.Paths, name) })
+	if i < 0 || !slices.Contains(s.covers, name) || !s.Policy.MayRead(name) {
+		return false
+	}
+	file, err := openBeneath(s.root, "."+s.Policy.Settings[i].Copy, pathOnly, 0)
+	if err != nil {
+		return false
+	}
+	if stat, _ := statOf(file, ""); idOf(&stat) == idOf(present) {
+		file.Close()
+		return true
+	}
+	next.form, next.file = bound, file
+	s.steps = append(s.steps, next)
+	return true
 }
 
 // open takes the step for an entry that is to be bound, or a level. If the entry has changed meanwhile, another

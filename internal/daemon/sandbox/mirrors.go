@@ -1,0 +1,56 @@
+package sandbox
+
+import (
+	"fmt"
+	"maps"
+
+	"github.com/agentd/agentd/internal/daemon/view/mirror"
+	"github.com/agentd/agentd/policy"
+)
+
+// newMirrors returns the set in which the folders are shown that are granted while the sandbox runs.
+func (s *Sandbox) newMirrors() *mirror.Set {
+	return &mirror.Set{
+		Dir: s.m.views.Dir, Inside: s.view.Do, Workspace: s.record.Workspace, Files: s.files,
+		Follower: &s.m.views.Follower, Alive: s.life.alive, Announce: s.helpers.broker.Mirror,
+		Processes: s.groups.work.Processes, Still: s.still, OnMoved: s.followFolders,
+		Warn: s.tellFault,
+	}
+}
+
+func (s *Sandbox) followFolders() {
+	if err := s.life.do(s.rules.FollowFolders); err != nil {
+		s.abort("a granted folder was moved, and could not be taken back", err)
+	}
+}
+
+// still runs work while the sandbox is frozen. Call it in a turn. Should it not freeze, one of its calls may fail.
+func (s *Sandbox) still(work func()) {
+	if s.groups.work.Paused() {
+		work()
+		return
+	}
+	_ = s.groups.work.Freeze(true)
+	work()
+	if err := s.groups.work.Freeze(false); err != nil {
+		s.tellFault(fmt.Sprintf("The sandbox stays paused: %v.", err))
+	}
+}
+
+// withMirrorVariables adds to env what a command needs for granted folders. git looks for a repository only as far up
+// as the device stays the same, and the top of a mirror is on another.
+func (s *Sandbox) withMirrorVariables(env map[string]string) map[string]string {
+	if s.record.Plan.Spares == "" {
+		return env
+	}
+	more := map[string]string{"GIT_DISCOVERY_ACROSS_FILESYSTEM": "1"}
+	maps.Copy(more, env)
+	return more
+}
+
+// takesFolders reports whether any folder can be granted to the sandbox now.
+func (s *Sandbox) takesFolders() bool {
+	p, plan := s.policy(), &s.record.Plan
+	kernelAllows := plan.Domain.Absent() || plan.Spares != "" || plan.TrapReads != ""
+	return kernelAllows && p.Grants() != policy.GrantsNone && !p.AuditOnly && s.life.is(running)
+}
