@@ -42,7 +42,7 @@ func mustLoadAtHome(t *testing.T, spec *Spec, site Site) *Policy {
 // wantReal checks which of the host's own files, by their names in the home folder, can be read.
 func wantReal(t *testing.T, p *Policy, site Site, readable, closed string) {
 	t.Helper()
-	host, err := Compile(p.WithoutCovers())
+	host, err := Compile(p.where(func(rule Rule) bool { return !rule.Kind.Covers() }))
 	must(t, err)
 	for want, names := range map[bool]string{true: readable, false: closed} {
 		for name := range strings.FieldsSeq(names) {
