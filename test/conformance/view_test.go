@@ -102,7 +102,7 @@ func TestACacheShowsWhatMayBeReadAndKeepsChangesApart(t *testing.T) {
 	const tree = "cd ~/store; find . -type f | sort | xargs grep ''"
 	before := c.Plain(tree)
 	sh := c.Shell(ownCache)
-	first := c.Name
+	first := c.Sandbox
 	c.Plain("echo later >~/store/later")
 	if !sh.Succeeds("cd ~/store && test ! -e later && grep theirs warm/f && echo mine >warm/f && mv warm/sub new") {
 		t.Fatal("the cache is cold, not writable, or shows too much")
@@ -145,7 +145,7 @@ func TestACoverThatIsLostOpensNothing(t *testing.T) {
 			c := harness.New(t)
 			c.Plain("mkdir ~/s ~/c")
 			sh := c.Shell("files: {scratch: [~/s], cache: [~/c]" + more + "}")
-			sandbox := c.Name
+			sandbox := c.Sandbox
 			for _, dir := range []string{"~/s", "~/c"} {
 				if !sh.Succeeds("echo own >" + dir + "/f") {
 					t.Fatal("the cover does not work")
@@ -192,6 +192,6 @@ func TestExecJoinsTheView(t *testing.T) {
 		t.Fatal("the sandbox cannot work")
 	}
 	const look = "cat /tmp/f 2>/dev/null || true; ipcs -m | grep -c 12345 || true"
-	wantText(c, c.OK(c.Ctl("exec", c.Name, "--", "sh", "-c", look)), "first\n1\n")
+	wantText(c, c.OK(c.Ctl("exec", c.Sandbox, "--", "sh", "-c", look)), "first\n1\n")
 	wantText(c, c.Allowed("", look), "0\n")
 }

@@ -23,7 +23,7 @@ func TestAViewSurvivesTheDaemon(t *testing.T) {
 	c := harness.UserOf(t, d, rig.UID)
 	c.Must(d.Start())
 	sh := c.Shell("")
-	sandbox := c.Name
+	sandbox := c.Sandbox
 	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
 		d.Stop(signal)
 		word := strconv.Itoa(int(signal))
