@@ -30,8 +30,8 @@ const (
 )
 
 // slack is how much of something may stay. Go keeps the threads that it has once needed, and the daemon
-// its last summaries.
-var slack = traces{"threads": 64, heapGoal: 12 << 10}
+// its last summaries, and from the first view on one inotify instance with its reader.
+var slack = traces{"threads": 64, "descriptors": 1, "goroutines": 1, heapGoal: 12 << 10}
 
 // atOnce allows for a thread for each of so many things that the daemon is about to do.
 func (tr *trial) atOnce(n int) { tr.busy = n }
