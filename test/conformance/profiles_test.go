@@ -16,15 +16,27 @@ import (
 func TestDefaultProfile(t *testing.T) {
 	each(t, allModes, func(s *scene) {
 		s.tree(".", ".claude/", ".vscode/", "../.aws/credentials", "../.cargo/bin/tool", "../.cargo/credentials.toml",
-			"../.gitconfig", "../.bashrc")
+			"../.bashrc", "../.cache/go-build/", "../.npm/_cacache/", "../.cargo/registry/", "../go/pkg/")
+		s.Write("../.gitconfig", "[user]\n")
 		plain, p := s.unconfined(), s.confined(nil, "")
 		p.allows(toRead("/etc/passwd"), toRead("../.gitconfig"), toRead("../.cargo/bin/tool"), toWrite(".claude/notes"))
-		for _, cache := range []string{".cache/go-build", ".npm", ".cargo/registry", "go/pkg"} {
+		for _, cache := range []string{".cache/go-build", ".npm/_cacache", ".cargo/registry", "go/pkg"} {
 			p.allows(mkdir("../"+cache+"/new"), toWrite("../"+cache+"/new/file"), toRead("../"+cache+"/new/file"))
 		}
-		p.refuses(plain, toRead("../.ssh/id_ed25519"), toRead("../.aws/credentials"),
-			toRead("../.cargo/credentials.toml"), toRead("../notes.txt"), toWrite("../.gitconfig"),
-			toWrite("../.bashrc"), toWrite("../.cargo/bin/tool"), toWrite(s.flags[3]), toWrite(".claude/settings.json"),
+		if s.attached {
+			p.refuses(plain, toRead("../.cargo/credentials.toml"), toWrite("../.cargo/bin/tool"),
+				toWrite("../.gitconfig"))
+		} else { // its view has a store and settings of its own
+			const look = "cat ../.gitconfig ../.cargo/bin/tool; ls ../.cargo/registry"
+			before := s.Plain(look)
+			p.works("test ! -e ../.cargo/credentials.toml; echo x >../.cargo/bin/tool; mkdir ../.cargo/registry/more")
+			s.expect("writing git's settings", p.do(toWrite("../.gitconfig")).Errno, unix.EACCES, unix.EROFS)
+			if after := s.Plain(look); after != before {
+				s.Errorf("the real files were %q, and are %q", before, after)
+			}
+		}
+		p.refuses(plain, toRead("../.ssh/id_ed25519"), toRead("../.aws/credentials"), toRead("../notes.txt"),
+			toWrite("../.bashrc"), toWrite(s.flags[3]), toWrite(".claude/settings.json"),
 			mkdir(".claude/hooks"), toWrite(".vscode/tasks.json"), toWrite(".envrc"), mkdir(".agents"),
 			mkdir(".codex"), mkdir(".idea"))
 	})

@@ -77,7 +77,8 @@ func (c *Child) start(user *identity.User, door string, channel int) error {
 		Sys:   &syscall.SysProcAttr{Credential: user.Credential(), Pdeathsig: syscall.SIGKILL},
 	}
 	if door != "" {
-		if c.PID, err = syscall.ForkExec(door, args, how); err == nil {
+		c.PID, err = syscall.ForkExec(door, args, how)
+		if err == nil {
 			return nil
 		}
 		c.NoDoor = fmt.Sprintf("the user cannot execute %s: %v", door, err)

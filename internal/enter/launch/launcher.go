@@ -134,7 +134,8 @@ func confine(in *instructions) (listener int, err error) {
 
 func enterFirst(dirs [][]byte) (err error) {
 	for _, dir := range dirs {
-		if err = os.Chdir(string(dir)); err == nil {
+		err = os.Chdir(string(dir))
+		if err == nil {
 			break
 		}
 	}
