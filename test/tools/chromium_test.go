@@ -29,7 +29,7 @@ func TestChromium(t *testing.T) {
 	})
 	d.writeAll(files{"../.config/chromium/Default/Cookies": "session=@TOKEN@"})
 	d.checkWords(d.outside(d.browse("--dump-dom")), "script")
-	before := d.readHome()
+	before := d.settle()
 
 	d.checkWords(d.inside(d.browse("--no-sandbox --dump-dom"), d.online()), "script")
 	picture := d.inside(d.browse("--no-sandbox --user-data-dir=$(mktemp -d) --screenshot=page.png")+"; cat page.png", d.online())

@@ -51,7 +51,7 @@ func (d *desk) workWith(t tool) {
 
 	d.checkWords(d.outside(t.add(packages[:1])), cached)
 	fetched(cached)
-	before := d.readHome()
+	before := d.settle()
 
 	d.checkWords(d.inside(t.add(packages[:2])+"\ngit add -A; git commit -qm 'Add a package'", d.online()), cached, fresh)
 	fetched(fresh)

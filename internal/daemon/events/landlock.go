@@ -42,6 +42,9 @@ func (t *Translator) refusedByLandlock(p *policy.Policy, path string, access uin
 	case d.Allowed:
 		d = verdict.Late
 	}
+	if kind == audit.File {
+		return verdict.File(op, path, "", d)
+	}
 	return audit.Decided(kind, string(op), path, d)
 }
 
