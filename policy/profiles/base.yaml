@@ -60,7 +60,6 @@ files:
     - path: ~/.{gitconfig,pam_environment}
       reason: &login This would later run outside the sandbox.
     - {path: "~/.config/{agentd,git,systemd,autostart,environment.d,fish}", reason: *login}
-    - {path: ~/.config/go/telemetry, reason: Go keeps usage counters here and works without them., quiet: true}
     - {path: ~/.npm/_update-notifier-last-checked, reason: npm works without looking for its updates., quiet: true}
     - {path: /proc/*/coredump_filter, reason: Java tunes its core dumps here and works without that., quiet: true}
   deny:
@@ -81,6 +80,7 @@ files:
     - path: ~/.{netrc,npmrc,yarnrc,curlrc,wgetrc}
       reason: This often holds credentials; tools look for it and work without it.
       quiet: true
+    - {path: ~/.config/go/telemetry, reason: Go keeps usage counters here and works without them., quiet: true}
     - path: ~/.{bashrc,bash_profile,bash_login,bash_logout,profile,zshrc,zshenv,zprofile}
       reason: Shell start-up files often hold secrets, and run outside the sandbox.
       quiet: true

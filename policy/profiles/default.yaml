@@ -12,7 +12,7 @@ files:
     - ~/.yarn/berry
     - ~/.bun/install/cache
     - ~/.bundle/cache
-    - ~/.local/share/{gem,NuGet}
+    - ~/.local/share/{gem,NuGet,virtualenv}
     - ~/.local/share/pnpm/store
     - ~/.local/state/pnpm
   # What shows through the caches. A sandbox without a view can change these, so programs are listed in base.

@@ -3,6 +3,9 @@ package verdict
 import (
 	"path"
 	"strings"
+
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/policy"
 )
 
 // isProbe reports whether tools try to write a path, and do without. A quiet rule for these would reach too far: it
@@ -29,4 +32,10 @@ func isLinkTrial(base string) bool {
 // crash reports. It lies in a denied folder, whose rule would be named before a quiet one.
 func isTidying(name string) bool {
 	return strings.HasSuffix(name, "/.config/chromium/Crash Reports/pending")
+}
+
+// IsModuleSearch reports whether an event is Python's look for modules in /, where pre-commit starts it.
+func IsModuleSearch(e *audit.Event) bool {
+	return e.Kind == audit.File && e.Op == string(policy.Read) && e.Target == "/" && e.Verdict != audit.Allow &&
+		strings.HasPrefix(path.Base(e.Process.Exe), "python")
 }

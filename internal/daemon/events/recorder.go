@@ -9,6 +9,7 @@ import (
 	"github.com/agentd/agentd/internal/advise/explain"
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/audit/verdict"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/internal/text/secret"
 	"github.com/agentd/agentd/policy"
@@ -53,6 +54,7 @@ func (r *Recorder) Add(e audit.Event) {
 	if e.Verdict == audit.Allow && !r.wanted(&e) {
 		return
 	}
+	e.Quiet = e.Quiet || verdict.IsModuleSearch(&e)
 	if e.Verdict == audit.Deny && r.OnDenial != nil {
 		r.OnDenial(&e)
 	}
