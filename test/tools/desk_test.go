@@ -5,6 +5,8 @@ package tools
 import (
 	"fmt"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -84,7 +86,19 @@ func (d *desk) fill(text string) string {
 func (d *desk) outside(script string) string {
 	d.Helper()
 	defer d.logTime("outside", time.Now())
-	return d.Plain(script)
+	out := d.Plain(script)
+	// Gradle's daemon, for one, still writes to the home folder after it was told to stop.
+	d.Until("what the script started to end", d.isIdle)
+	return out
+}
+
+// isIdle says whether no process has this home folder.
+func (d *desk) isIdle() bool {
+	environments, _ := filepath.Glob("/proc/[0-9]*/environ") // the pattern is valid
+	return !slices.ContainsFunc(environments, func(name string) bool {
+		variables, _ := os.ReadFile(name) // it may have ended
+		return slices.Contains(strings.Split(string(variables), "\x00"), "HOME="+d.Home)
+	})
 }
 
 // inside runs a script under the default policy. It must succeed, and be refused nothing.

@@ -68,7 +68,7 @@ func TestPreCommit(t *testing.T) {
 		},
 		add: func(names []string) string {
 			d.writeAll(files{".pre-commit-config.yaml": "repos:\n" +
-				each(names, "  - {repo: '@URL@/git/NAME', rev: v1, hooks: [{id: NAME, verbose: true}]}\n")})
+				each(names, "  - {repo: '@URL@/git/NAME', rev: v1.0, hooks: [{id: NAME, verbose: true}]}\n")})
 			return "git add -A; " + runHooks
 		},
 		offline: runHooks,
@@ -81,7 +81,7 @@ func (d *desk) publishHook(repositories, name string) {
 	publish := exec.Command("sh", "-ec", named(name, `git init -q NAME; cd NAME
 		echo "- {id: NAME, name: NAME, language: python, entry: python -m NAME}" >.pre-commit-hooks.yaml
 		echo "import setuptools; setuptools.setup(name='NAME-hook', install_requires=['NAME'])" >setup.py
-		git add -A; git -c user.name=Publisher -c user.email=publisher@`+domain+` commit -qm Publish; git tag v1`))
+		git add -A; git -c user.name=Publisher -c user.email=publisher@`+domain+` commit -qm Publish; git tag v1.0`))
 	publish.Dir = repositories
 	publish.Env = []string{"PATH=" + systemPath}
 	d.Must(run(publish))
