@@ -32,7 +32,8 @@ func TestChromium(t *testing.T) {
 	before := d.settle()
 
 	d.checkWords(d.inside(d.browse("--no-sandbox --dump-dom"), d.online()), "script")
-	picture := d.inside(d.browse("--no-sandbox --user-data-dir=$(mktemp -d) --screenshot=page.png")+"; cat page.png", d.online())
+	photograph := d.browse("--no-sandbox --user-data-dir=$(mktemp -d) --screenshot=page.png")
+	picture := d.inside(photograph+"; cat page.png", d.online())
 	if !strings.Contains(picture, "\x89PNG") {
 		d.Error("Chromium made no picture")
 	}

@@ -53,7 +53,8 @@ func (d *desk) workWith(t tool) {
 	fetched(cached)
 	before := d.settle()
 
-	d.checkWords(d.inside(t.add(packages[:2])+"\ngit add -A; git commit -qm 'Add a package'", d.online()), cached, fresh)
+	const commit = "\ngit add -A; git commit -qm 'Add a package'"
+	d.checkWords(d.inside(t.add(packages[:2])+commit, d.online()), cached, fresh)
 	fetched(fresh)
 	d.checkWords(d.inside(t.offline), cached, fresh)
 	fetched()

@@ -22,7 +22,8 @@ func TestNpm(t *testing.T) {
 func TestYarn(t *testing.T) {
 	d := newDesk(t)
 	d.Plain("mkdir -p ~/.npm-global/bin ~/.npm-global/lib/node_modules; cd ~/.npm-global\n" +
-		"cp -r " + installed + "/node/lib/node_modules/yarn lib/node_modules; cp -P " + installed + "/node/bin/yarn bin")
+		"cp -r " + installed + "/node/lib/node_modules/yarn lib/node_modules\n" +
+		"cp -P " + installed + "/node/bin/yarn bin")
 	d.writeAll(files{
 		"../.npmrc":  "prefix=@HOME@/.npm-global\n@company:" + npmLogin,
 		"../.yarnrc": "cafile \"@HOME@/certs/company.pem\"\n",
