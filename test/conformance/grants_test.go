@@ -120,7 +120,8 @@ func TestAWorkspaceWorksBeneathAGrantedFolder(t *testing.T) {
 		s.tree("../mono", "top", "apps/lib/file", "apps/web/")
 		s.Workspace = filepath.Join(s.Home, "mono/apps/web")
 		p := s.confined(nil, "")
-		const work = `set -e; echo x >a; python3 -c 'import os; os.rename("a", os.getcwd() + "/b")'; cat b; rm b; pwd -P`
+		const work = `set -e; echo x >a; python3 -c 'import os; os.rename("a", os.getcwd() + "/b")'
+			cat b; rm b; pwd -P`
 		check := func() {
 			if got := p.works(work); got != "x\n"+s.Workspace+"\n" {
 				s.Errorf("got %q", got)

@@ -56,7 +56,8 @@ func Mirrored(plan *broker.Plan, p *policy.Policy) (paths []string) {
 // isMirrored reports whether all that an allowance names lies in a folder among mirrored.
 func isMirrored(rule policy.Rule, mirrored []string) bool {
 	return slices.ContainsFunc(mirrored, func(folder string) bool {
-		return glob.Within(glob.LiteralPrefix(rule.Pattern), folder) && policy.NearestFolder(glob.Escape(folder)) == folder
+		exists := policy.NearestFolder(glob.Escape(folder)) == folder
+		return exists && glob.Within(glob.LiteralPrefix(rule.Pattern), folder)
 	})
 }
 

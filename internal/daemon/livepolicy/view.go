@@ -37,8 +37,8 @@ func (l *Policy) changeFiles(rules *policy.Rules, old, p *policy.Policy, asked b
 	return warnings, err
 }
 
-// dropEnded narrows an adopted sandbox's view to p. The policy in force lacks the grants that have ended while no daemon
-// ran, but the view does not.
+// dropEnded narrows an adopted sandbox's view to p. The policy in force lacks the grants that have ended while no
+// daemon ran, but the view does not.
 func (l *Policy) dropEnded(p *policy.Policy) error {
 	saved, err := policy.Compile(l.Record.Rules)
 	if err != nil {
@@ -88,11 +88,13 @@ func (l *Policy) widenView(old, p *policy.Policy, asked bool) (warnings []string
 		const remedy = "name a folder inside it, end other grants with a reload, or start a new sandbox that allows it"
 		switch why := refused[folder]; {
 		case l.Record.Plan.TrapReads != "":
-			warnings = append(warnings, fmt.Sprintf("programs in %s can be read but not executed, since %v", folder, why))
+			warnings = append(warnings,
+				fmt.Sprintf("programs in %s can be read but not executed, since %v", folder, why))
 		case asked && !slices.Contains(had, folder):
 			return nil, api.BadPolicy.Errorf("%s cannot be made readable, since %v; %s", folder, why, remedy)
 		default:
-			warnings = append(warnings, fmt.Sprintf("%s is allowed but cannot be read, since %v; %s", folder, why, remedy))
+			warnings = append(warnings,
+				fmt.Sprintf("%s is allowed but cannot be read, since %v; %s", folder, why, remedy))
 		}
 	}
 	return warnings, err
@@ -120,7 +122,8 @@ func (l *Policy) changedReals(old, p *policy.Policy) (changed []view.Reals) {
 			})
 		}
 		if !slices.Equal(inside(before.Real), inside(after.Real)) {
-			changed = append(changed, view.Reals{Cover: cover.Path, Policy: p, KernelWrites: writable.Covers(cover.Path)})
+			reals := view.Reals{Cover: cover.Path, Policy: p, KernelWrites: writable.Covers(cover.Path)}
+			changed = append(changed, reals)
 		}
 	}
 	return changed

@@ -22,7 +22,7 @@ import (
 type Reals struct {
 	Cover  string
 	Policy *policy.Policy
-	// KernelWrites says that Landlock allows writing in all of the cover. A mount must then refuse what the policy does.
+	// KernelWrites says that Landlock allows writing in all of the cover. Only a mount can then refuse that.
 	KernelWrites bool
 }
 
