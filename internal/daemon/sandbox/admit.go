@@ -8,7 +8,6 @@ import (
 	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/enter/attach"
-	"github.com/agentd/agentd/internal/enter/door"
 	"github.com/agentd/agentd/internal/enter/inherit"
 	"github.com/agentd/agentd/internal/enter/inject"
 	"github.com/agentd/agentd/internal/linux/proc"
@@ -61,7 +60,7 @@ func (m *Manager) admit(c api.Caller, r api.JoinMessage, into *api.User) (_ *can
 		UID: c.UID(), GID: c.GID(), ByRoot: c.IsRoot(), Daemon: os.Getpid(),
 		Launching: r.Mode == api.Launch && status.Int("PPid") == c.PID(),
 	}
-	if err := m.admitDoor(n, r, status); err != nil {
+	if err := m.admitDoor(n, r); err != nil {
 		return nil, err
 	}
 	switch {
@@ -100,7 +99,7 @@ func (m *Manager) admit(c api.Caller, r api.JoinMessage, into *api.User) (_ *can
 }
 
 // admitDoor notes whether a process waits in the door. No other program is ever sent a view's namespaces.
-func (m *Manager) admitDoor(n *candidate, r api.JoinMessage, status proc.Status) error {
+func (m *Manager) admitDoor(n *candidate, r api.JoinMessage) error {
 	switch {
 	case r.Door == 0 && r.NoDoor != "":
 		n.noView = errors.New(text.Clip(text.Line(r.NoDoor), 1024))
@@ -109,8 +108,11 @@ func (m *Manager) admitDoor(n *candidate, r api.JoinMessage, status proc.Status)
 		return api.BadRequest.Errorf("process %d is not the caller's child, waiting in this agentd's door; try again",
 			r.PID)
 	default:
-		n.door, n.noView = r.Door, door.Powerless(status)
+		n.door = r.Door
 		n.owner.InDoor = true
+		if !inherit.SharesRoot(r.PID) {
+			n.noView = errors.New("the caller has another root folder than agentd, which it would leave in a view")
+		}
 	}
 	return nil
 }

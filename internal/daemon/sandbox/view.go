@@ -59,7 +59,18 @@ func (m *Manager) Door() api.Door {
 // waitsInDoor reports whether a process runs this daemon's door.
 func (m *Manager) waitsInDoor(pid int) bool {
 	found, err := m.findDoor()
-	return err == nil && found.Runs(pid)
+	return err == nil && found.Holds(pid)
+}
+
+func (m *Manager) openDoor(n *candidate, namespaces ...int) error {
+	found, err := m.findDoor()
+	if err == nil {
+		err = found.Open(n.Process, n.door, namespaces...)
+	}
+	if err != nil {
+		return api.BadRequest.Errorf("%v", err)
+	}
+	return nil
 }
 
 // viewMode decides for a new sandbox. A process that does not come through the door cannot enter a view, and gets the
@@ -121,7 +132,7 @@ func (s *Sandbox) letIn(n *candidate) error {
 	case s.view == nil && n.door == 0:
 		return nil
 	case s.view == nil:
-		return door.Open(n.Process, n.door)
+		return s.m.openDoor(n)
 	case n.noView != nil:
 		return api.Forbidden.Errorf("the command cannot enter the sandbox's view: %v; "+
 			"mend that, or start the sandbox with `view: shared` in its policy", n.noView)
@@ -129,7 +140,7 @@ func (s *Sandbox) letIn(n *candidate) error {
 		return api.Conflict.Errorf("sandbox %s has a view of its own, which a running process cannot enter; "+
 			"use agentctl exec, or start the sandbox with `view: shared` in its policy", s.record.ID)
 	}
-	return s.view.Namespaces(func(mounts, ipc int) error { return door.Open(n.Process, n.door, mounts, ipc) })
+	return s.view.Namespaces(func(mounts, ipc int) error { return s.m.openDoor(n, mounts, ipc) })
 }
 
 // furnish mounts what the bound policy asks for. That may wait for a file system of the user's.

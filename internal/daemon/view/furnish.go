@@ -104,15 +104,22 @@ func (v *View) asUser(work func() error) error {
 	return errors.Join(err, failed)
 }
 
-// addScratch puts a scratch folder in memory if the real one is there, and otherwise on the state folder's disk.
+// addScratch puts a scratch folder in memory if the real one is there, and as large, and otherwise on the state folder's disk.
 func (b *builder) addScratch(c *cover, name string) error {
 	dir := path.Join(b.site.Scratch, name)
 	if c.system.Type == unix.TMPFS_MAGIC {
 		dir = b.own("scratch", name)
 	}
-	if err := os.MkdirAll(path.Dir(dir), 0o700); err != nil {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
+	if c.system.Type == unix.TMPFS_MAGIC {
+		bounds := fmt.Sprintf("size=%d,nr_inodes=%d", c.system.Blocks*uint64(c.system.Bsize), c.system.Files)
+		if err := unix.Mount("agentd", dir, "tmpfs", 0, bounds); err != nil {
+			return err
+		}
+	}
+	dir = path.Join(dir, "files")
 	if c.showsAll() {
 		o := b.newOverlay("scratch-"+name, c.base, []*cover{c})
 		if err := o.mountThrowaway(dir); err != nil {
@@ -227,33 +234,4 @@ func (v *View) BindReal(name string, readOnly bool) error {
 	}
 	defer unix.Close(tree)
 	return v.Do(func() error { return v.attach(piece{name, tree, f.is(unix.S_IFDIR)}) })
-}
-
-// lay makes dir look as a cover does at its start. Nobody but root can reach dir yet.
-func lay(c *cover, dir string) error {
-	for _, e := range slices.Concat([]entry{{file: c.folder}}, c.entries) {
-		name := dir + strings.TrimPrefix(e.path, c.Path)
-		if err := e.make(name); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (e entry) make(name string) (err error) {
-	switch {
-	case e.is(unix.S_IFDIR):
-		err = os.Mkdir(name, 0o700)
-	case e.is(unix.S_IFLNK) && e.shown:
-		return os.Symlink(string(e.content), name)
-	default:
-		err = os.WriteFile(name, e.content, 0o600)
-	}
-	if err != nil {
-		return err
-	}
-	if err := os.Lchown(name, int(e.stat.Uid), int(e.stat.Gid)); err != nil {
-		return err
-	}
-	return unix.Chmod(name, uint32(e.stat.Mode&(unix.S_ISVTX|0o777)))
 }

@@ -16,8 +16,15 @@ import (
 // All that is in this file runs with the user's rights alone. It finds the files that a policy names and holds them
 // open, so that what root then mounts is what the user could reach.
 
-// maxCopied bounds a single file that shows through a cache. An overlay can pick folders only, so it is copied.
-const maxCopied = 256 << 10
+const (
+	// maxCopied bounds a single file that shows through a cache. An overlay can pick folders only, so it is copied.
+	maxCopied, maxCopiedInAll = 256 << 10, 4 << 20
+	// maxFiles bounds the descriptors that one survey holds, and so the mounts of a view.
+	maxFiles = 1000
+)
+
+var errTooManyFiles = fmt.Errorf("its rules name more than %d files and folders in scratch folders and caches; "+
+	"name whole folders instead", maxFiles)
 
 // file is one of the host's, opened without following any link.
 type file struct {
@@ -74,11 +81,15 @@ type survey struct {
 	covers []*cover
 	reals  []*file
 	opened map[string]*file
+	copied uint64 // bytes
 }
 
 func (s *survey) open(name string) (*file, error) {
 	if f := s.opened[name]; f != nil {
 		return f, nil
+	}
+	if len(s.opened) >= maxFiles {
+		return nil, errTooManyFiles
 	}
 	f, err := openPath(name)
 	if err == nil {
@@ -117,6 +128,9 @@ func (s *survey) take(layout policy.View, site Site) error {
 		if f, err := s.open(name); err == nil {
 			s.addEntry(entry{file: f})
 		}
+	}
+	if len(s.opened) >= maxFiles {
+		return errTooManyFiles
 	}
 	return nil
 }
@@ -187,8 +201,9 @@ func (s *survey) show(c *cover, name string) {
 		var target string
 		target, err = os.Readlink(name)
 		e.content = []byte(target)
-	case f.is(unix.S_IFREG) && f.stat.Size <= maxCopied:
+	case f.is(unix.S_IFREG) && f.stat.Size <= maxCopied && s.copied < maxCopiedInAll:
 		e.content, err = readSmall(f)
+		s.copied += uint64(len(e.content))
 	default:
 		return
 	}
@@ -246,7 +261,12 @@ func (s *survey) addEntry(e entry) {
 			return
 		}
 	}
-	if parent, err := s.open(path.Dir(e.path)); err == nil && parent != c.folder {
+	// The user may have put a symlink there since e was opened.
+	parent, err := s.open(path.Dir(e.path))
+	if err != nil || !parent.is(unix.S_IFDIR) {
+		return
+	}
+	if parent != c.folder {
 		s.addEntry(entry{file: parent})
 	}
 	c.entries = append(c.entries, e)

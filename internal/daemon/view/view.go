@@ -83,6 +83,9 @@ func (h *Host) Create(user identity.User, start func() error) (*View, error) {
 		if err := v.hold(unix.Gettid()); err != nil {
 			return err
 		}
+		if err := v.checkRoot(); err != nil {
+			return &Error{err}
+		}
 		// The host's later mounts arrive here, and none goes the other way.
 		if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
 			return &Error{fmt.Errorf("detach it from the host's mounts: %w", err)}
@@ -103,6 +106,25 @@ func (h *Host) Create(user identity.User, start func() error) (*View, error) {
 		return nil, err
 	}
 	return v, nil
+}
+
+// checkRoot joins the new namespace as the door will. That moves a process to the namespace's own root, and so would
+// let users out of a chroot that they share with the daemon.
+func (v *View) checkRoot() error {
+	var before, after unix.Statx_t
+	if err := unix.Statx(unix.AT_FDCWD, "/", 0, unix.STATX_MNT_ID|unix.STATX_INO, &before); err != nil {
+		return err
+	}
+	if err := unix.Setns(v.mounts, unix.CLONE_NEWNS); err != nil {
+		return fmt.Errorf("enter it, which takes CAP_SYS_CHROOT: %w", err)
+	}
+	if err := unix.Statx(unix.AT_FDCWD, "/", 0, unix.STATX_MNT_ID|unix.STATX_INO, &after); err != nil {
+		return err
+	}
+	if before.Mnt_id != after.Mnt_id || before.Ino != after.Ino {
+		return errors.New("agentd runs in a chroot, which a process would leave by entering a view")
+	}
+	return nil
 }
 
 // Adopt takes over the view that a process lives in. overlays are what [View.Furnish] returned for it.

@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -79,40 +80,36 @@ func Remove(dir string) error {
 	return os.RemoveAll(dir)
 }
 
-// Runs reports whether a process is this program. A nil door has none.
-func (d *Door) Runs(pid int) bool {
-	if d == nil {
+// Holds reports whether a process waits in this door. It then has the door's capabilities, so its user can neither
+// trace it nor change its descriptors. They are looked at last, since no program that follows the door has them.
+func (d *Door) Holds(pid int) bool {
+	program, err := os.Stat(proc.Path(pid, "exe"))
+	if err != nil || !os.SameFile(program, d.file) {
 		return false
 	}
-	program, err := os.Stat(proc.Path(pid, "exe"))
-	return err == nil && os.SameFile(program, d.file)
-}
-
-// Powerless says why a process that runs the door could not join a view, or returns nil.
-func Powerless(status proc.Status) error {
-	switch {
-	case status.Number("CapPrm", 16)&capabilities == capabilities:
-		return nil
-	case status.Number("CapBnd", 16)&capabilities != capabilities:
-		return errors.New("the caller's capability bounding set lacks CAP_SYS_ADMIN or CAP_SYS_CHROOT")
-	case status.Int("TracerPid") != 0:
-		return errors.New("the caller is being traced, and so gains no file capabilities")
-	}
-	return errors.New("the caller has no_new_privs, as under NoNewPrivileges=, and so gains no file capabilities")
+	status, err := proc.ReadStatus(pid)
+	return err == nil && status.Number("CapPrm", 16)&capabilities == capabilities
 }
 
 // Open lets the door in process p go on, into the mount and IPC namespaces if they are given. end is the descriptor that
 // it has named to its parent.
-func Open(p *proc.Process, end int, namespaces ...int) error {
+func (d *Door) Open(p *proc.Process, end int, namespaces ...int) error {
+	notTheDoors := fmt.Errorf("descriptor %d of process %d is not the socket of a door that waits", end, p.PID)
+	// Only what the door has made itself closes at an exec. Any other descriptor came from its user, who must not get
+	// the namespaces, and even to close a copy of one could hang.
+	waits := d.Holds(p.PID)
+	info, err := proc.Read(proc.Path(p.PID, "fdinfo/"+strconv.Itoa(end)))
+	if !waits || err != nil || proc.Status(info).Number("flags", 8)&unix.O_CLOEXEC == 0 {
+		return notTheDoors
+	}
 	socket, err := p.File(end)
 	if err != nil {
 		return fmt.Errorf("descriptor %d of process %d: %w", end, p.PID, err)
 	}
 	defer unix.Close(socket)
-	// Any other socket of the process's came from its parent, which must not get the namespaces.
-	maker, err := unix.GetsockoptUcred(socket, unix.SOL_SOCKET, unix.SO_PEERCRED)
-	if err != nil || int(maker.Pid) != p.PID {
-		return fmt.Errorf("descriptor %d of process %d is not the door's socket", end, p.PID)
+	// Another call may have let it go on meanwhile.
+	if !d.Holds(p.PID) {
+		return notTheDoors
 	}
 	var rights []byte
 	if len(namespaces) > 0 {

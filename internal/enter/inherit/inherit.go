@@ -136,7 +136,11 @@ func (t *Terms) admitThread(tid int) error {
 				"would take them first; start it outside the sandbox or tracer that installed the filter")
 		}
 	}
-	return admitRoot(tid)
+	if !SharesRoot(tid) {
+		return errors.New("has another root folder than agentd, and the broker would make its file calls " +
+			"outside that; run an agentd beside it")
+	}
+	return nil
 }
 
 // fileConfinement says what security module confines a thread and not agentd, or returns "".
@@ -165,18 +169,15 @@ func (t *Terms) admitRights(own Rights) error {
 	return nil
 }
 
-// admitRoot refuses a chroot to another mount of the root folder, such as a read-only one.
-func admitRoot(tid int) error {
+// SharesRoot reports whether a thread's root folder is on the very mount that agentd's is. A chroot to another mount of
+// the same folder, such as a read-only one, is not.
+func SharesRoot(tid int) bool {
 	var mounts [2]unix.Statx_t
 	for i, id := range []int{tid, os.Getpid()} {
 		const flags = unix.AT_STATX_DONT_SYNC
-		if err := unix.Statx(unix.AT_FDCWD, proc.Path(id, "root"), flags, unix.STATX_MNT_ID, &mounts[i]); err != nil {
-			return fmt.Errorf("cannot be examined: %w", err)
+		if unix.Statx(unix.AT_FDCWD, proc.Path(id, "root"), flags, unix.STATX_MNT_ID, &mounts[i]) != nil {
+			return false
 		}
 	}
-	if mounts[0].Mnt_id != mounts[1].Mnt_id {
-		return errors.New("has another root folder than agentd, and the broker would make its file calls " +
-			"outside that; run an agentd beside it")
-	}
-	return nil
+	return mounts[0].Mnt_id == mounts[1].Mnt_id
 }

@@ -59,8 +59,24 @@ func Start(user *identity.User, door api.Door) (*Child, error) {
 		c.Abandon()
 		return nil, fmt.Errorf("%s died at once; a seccomp filter of the caller's may refuse its calls", door.Program)
 	}
-	c.Door = int(end)
+	if end < 0 {
+		c.NoDoor = whyPowerless()
+	} else {
+		c.Door = int(end)
+	}
 	return c, nil
+}
+
+// whyPowerless says why the door has started without its capabilities.
+func whyPowerless() string {
+	status, _ := proc.ReadStatus(os.Getpid()) // without it, the last cause is a guess
+	switch {
+	case status.Int("NoNewPrivs") != 0:
+		return "the caller has no_new_privs, as under NoNewPrivileges=, and so gains no file capabilities"
+	case status.Int("TracerPid") != 0:
+		return "the caller is being traced, and so gains no file capabilities"
+	}
+	return "the caller's capability bounding set lacks CAP_SYS_ADMIN or CAP_SYS_CHROOT"
 }
 
 func (c *Child) start(user *identity.User, door string, channel int) error {

@@ -37,26 +37,41 @@ static int number(const char *digits)
 	return n;
 }
 
+static void tell(int channel, int end)
+{
+	require(call(SYS_WRITE, channel, &end, sizeof(end), 0, 0) == sizeof(end));
+}
+
+static void await_daemon(int channel, struct control *control)
+{
+	struct msghdr message = { .control = control, .control_size = sizeof(*control) };
+	int ends[2], on = 1;
+
+	require(call(SYS_SOCKETPAIR, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends, 0) == 0);
+	require(call(SYS_SETSOCKOPT, ends[0], SOL_SOCKET, SO_PASSCRED, &on, sizeof(on)) == 0);
+	tell(channel, ends[1]);
+	require(call(SYS_RECVMSG, ends[0], &message, MSG_CMSG_CLOEXEC, 0, 0) >= 0);
+	require(control->sender.type == SCM_CREDENTIALS && control->uid == 0);
+	require(!(message.flags & MSG_CTRUNC));
+}
+
 void enter(long argc, char **argv)
 {
 	struct cap_header header = { CAPABILITY_VERSION_3, 0 };
 	struct cap_data caps[2] = { 0 };
 	struct control control = { 0 };
-	struct msghdr message = { .control = &control, .control_size = sizeof(control) };
-	int ends[2], on = 1;
 
 	/* Users choose what a view mounts where, so nothing in one may ever gain a privilege. */
 	require(argc == 3 && call(SYS_PRCTL, PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
 	require(call(SYS_PRCTL, PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) == 0);
-
-	require(call(SYS_SOCKETPAIR, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends, 0) == 0);
-	require(call(SYS_SETSOCKOPT, ends[0], SOL_SOCKET, SO_PASSCRED, &on, sizeof(on)) == 0);
-	require(call(SYS_WRITE, number(argv[2]), &ends[1], sizeof(int), 0, 0) == sizeof(int));
-	require(call(SYS_RECVMSG, ends[0], &message, MSG_CMSG_CLOEXEC, 0, 0) >= 0);
-	require(control.sender.type == SCM_CREDENTIALS && control.uid == 0);
-	require(!(message.flags & MSG_CTRUNC));
-
 	require(call(SYS_CAPGET, &header, caps, 0, 0, 0) == 0);
+
+	/* Without its capabilities it could be traced, and the daemon would not trust it. */
+	if ((caps[0].permitted & NEEDED) == NEEDED)
+		await_daemon(number(argv[2]), &control);
+	else
+		tell(number(argv[2]), -1);
+
 	if (control.rights.type == SCM_RIGHTS) {
 		require(control.rights.size == sizeof(struct cmsghdr) + 2 * sizeof(int));
 		caps[0].effective |= NEEDED;
