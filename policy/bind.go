@@ -140,6 +140,7 @@ func (r *Rules) bind(site Site, more []Rule, inForce *Policy) (_ *Rules, warning
 	if err != nil {
 		return nil, nil, err
 	}
+	bound.List = append(bound.List, b.guardWorktrees(bound.List)...)
 	b.steerTools(&bound)
 	bound.List = b.limitRoot(bound.List)
 	warnings = append(warnings, b.bindAccount(&bound)...)
@@ -180,6 +181,7 @@ const (
 	toolGuard              guardedFile = "tool"
 	credentialFileGuard    guardedFile = "credential"
 	credentialProgramGuard guardedFile = "credential_program"
+	worktreeGuard          guardedFile = "worktree"
 )
 
 var guardReasons = map[guardedFile]string{
@@ -187,6 +189,7 @@ var guardReasons = map[guardedFile]string{
 	toolGuard:              "This program runs outside the sandbox, as one of its tools.",
 	credentialFileGuard:    "This holds a credential, which only the proxy may read.",
 	credentialProgramGuard: "This runs outside the sandbox, to fetch a credential.",
+	worktreeGuard:          "This stands in for a worktree that the sandbox cannot see, or git would prune that.",
 }
 
 // guard returns the rule that keeps the sandbox from a file which the policy relies on.

@@ -20,7 +20,7 @@ credentials:
 	if !slices.Equal(old.withRoles().List, p.List) {
 		t.Error("the upgraded rules differ from this version's")
 	}
-	for guard := range guardReasons {
+	for _, guard := range storedGuards {
 		if !slices.ContainsFunc(old.List, func(rule Rule) bool { return rule.Guards == guard }) {
 			t.Errorf("no rule guards the %s", guard)
 		}

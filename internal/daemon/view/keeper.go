@@ -33,17 +33,21 @@ type Upkeep struct {
 }
 
 // Keep shows the copies of the settings, and returns what is wrong with any. From then on, until ctx ends, it
-// follows them and the real files in scratch folders. It may wait for a file system of the user's.
+// follows them, the real files in scratch folders, and git's worktrees. It may wait for a file system of the user's.
 func (v *View) Keep(ctx context.Context, u Upkeep) (faults []string, _ error) {
-	settings, reals := v.newKeeper(u), v.newKeeper(u)
-	v.changes.keepers.Store(&[]*keeper{settings, reals})
+	settings, reals, worktrees := v.newKeeper(u), v.newKeeper(u), v.newKeeper(u)
+	v.changes.keepers.Store(&[]*keeper{settings, reals, worktrees})
 	err := onThread(func() (err error) { // the caller's may have only the user's rights
 		faults, err = settings.round(settings.showSettings)
+		err = errors.Join(err, worktrees.makeStandIns(worktrees.rules().HiddenWorktrees()))
+		faults = append(faults, worktrees.faults...)
 		return err
 	})
 	go settings.run(ctx, settings.showSettings)
 	go reals.run(ctx, reals.rebindReals)
+	go worktrees.run(ctx, worktrees.followWorktrees())
 	reals.again()
+	worktrees.again()
 	if err != nil {
 		return nil, &Error{err}
 	}
@@ -63,6 +67,14 @@ type keeper struct {
 
 func (v *View) newKeeper(u Upkeep) *keeper {
 	return &keeper{View: v, Upkeep: u, wake: make(chan struct{}, 1)}
+}
+
+// rules returns those that the view's mounts follow.
+func (k *keeper) rules() *policy.Policy {
+	if p := k.changes.rules.Load(); p != nil {
+		return p
+	}
+	return k.Policy()
 }
 
 func (k *keeper) again() { (&watch{wake: k.wake}).signal() }
