@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -95,7 +96,7 @@ func (l *Policy) checkPaths(
 		if err != nil {
 			return conditions, api.BadPolicy.Errorf("%v", err)
 		}
-		conditions.Warnings = append(warnings, conditions.Warnings...)
+		conditions.Warnings = slices.Concat(warnings, conditions.Warnings, l.warnOfHiding(old, next))
 		// If the rules in force have this fault already, as after a new mount, it must still be possible to take a
 		// grant back.
 		if err := spelling.Check(next); err != nil && spelling.Check(old) == nil {

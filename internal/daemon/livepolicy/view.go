@@ -15,6 +15,7 @@ import (
 	"github.com/agentd/agentd/internal/daemon/view"
 	"github.com/agentd/agentd/internal/daemon/view/mirror"
 	"github.com/agentd/agentd/internal/match/glob"
+	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -35,6 +36,19 @@ func (l *Policy) changeFiles(rules *policy.Rules, old, p *policy.Policy, asked b
 		l.noteLeftovers(warnings)
 	}
 	return warnings, err
+}
+
+// warnOfHiding names the places where a change would put real files over the sandbox's own.
+func (l *Policy) warnOfHiding(old, p *policy.Policy) (warnings []string) {
+	if len(l.changedReals(old, p)) == 0 {
+		return nil
+	}
+	names, _ := l.View.WouldHide(old, p) // the change itself reports a view that cannot be entered
+	for _, name := range names {
+		warnings = append(warnings, fmt.Sprintf("the real %s now hides what the sandbox had written there; "+
+			"that shows again when the allowance ends, as a grant does with a reload", text.Line(name)))
+	}
+	return warnings
 }
 
 // dropEnded narrows an adopted sandbox's view to p. The policy in force lacks the grants that have ended while no

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -203,7 +204,7 @@ func (v *View) Bind(ctx context.Context, r Reals) error {
 		err := v.asUser(func() error {
 			for _, wanted := range r.Policy.View().Real {
 				if glob.Within(wanted.Pattern, glob.Escape(r.Cover)) {
-					s.addReal(wanted)
+					s.addReal(policy.Real{Pattern: wanted.Pattern}) // what was removed outside is not made again
 				}
 			}
 			return nil
@@ -228,6 +229,9 @@ func (v *View) bind(ctx context.Context, r Reals, f *file) error {
 	}
 	defer unix.Close(tree)
 	return v.Do(func() error {
+		if err := v.dropStale(r, f); err != nil {
+			return err
+		}
 		target, err := v.openTarget(f)
 		if err != nil {
 			return err
@@ -241,18 +245,45 @@ func (v *View) bind(ctx context.Context, r Reals, f *file) error {
 		if err := errors.Join(err, ctx.Err()); err != nil {
 			return err
 		}
+		if f.is(unix.S_IFDIR) != target.is(unix.S_IFDIR) {
+			return fmt.Errorf("the sandbox has a file of its own at %s, which it must remove first", f.path)
+		}
 		if err := moveOnto(tree, target); err != nil {
-			return fmt.Errorf("mount on %s: %w; the sandbox may have a file of its own there, "+
-				"which it must remove first", f.path, err)
+			return fmt.Errorf("mount on %s: %w", f.path, err)
 		}
 		v.moveBack(v.outermostWanted(r, f.path, mounts))
 		return nil
 	})
 }
 
+// dropStale unmounts the files that the host had at f's path before f. Nothing can be mounted on one that is removed.
+func (v *View) dropStale(r Reals, f *file) error {
+	for !r.Policy.Covered(f.path) {
+		old := v.look(f.path)
+		if old == nil {
+			return nil
+		}
+		if !old.isMount() || old.isSameAs(f) {
+			unix.Close(old.fd)
+			return nil
+		}
+		err := old.unmount()
+		unix.Close(old.fd)
+		if err != nil {
+			return err
+		}
+		if f.is(unix.S_IFDIR) && !old.is(unix.S_IFDIR) && r.Policy.Covered(path.Dir(f.path)) {
+			v.removeMountPoint(f.path)
+		}
+	}
+	return nil
+}
+
+func (f *file) isSameAs(other *file) bool { return f.stat.Ino == other.stat.Ino && f.onDeviceOf(other) }
+
 // isThere reports whether target is the host's file already, and can be written if it is to be.
 func (v *View) isThere(f, target *file, writable bool) bool {
-	if f.stat.Ino != target.stat.Ino || !f.onDeviceOf(target) {
+	if !f.isSameAs(target) {
 		return false
 	}
 	var outside, inside unix.Statfs_t

@@ -211,27 +211,3 @@ func openOrMake(name string, folder bool) (*file, error) {
 	}
 	return openPath(name)
 }
-
-// BindReal puts the host's file or folder at its own path, inside a scratch or cache folder of a furnished view. The
-// path is resolved. Call it as root, outside the view.
-func (v *View) BindReal(name string, readOnly bool) error {
-	var f *file
-	err := v.asUser(func() (err error) {
-		f, err = openPath(name)
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	defer unix.Close(f.fd)
-	var attributes uint64
-	if readOnly {
-		attributes = unix.MOUNT_ATTR_RDONLY
-	}
-	tree, err := cloneReal(f, attributes)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(tree)
-	return v.Do(func() error { return v.attach(piece{name, tree, f.is(unix.S_IFDIR)}) })
-}

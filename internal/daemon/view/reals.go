@@ -1,6 +1,7 @@
 package view
 
 import (
+	"context"
 	"errors"
 	"os"
 	"path"
@@ -15,24 +16,29 @@ import (
 // maxFollowed bounds the folders that are watched for one pattern, and its matches.
 const maxFollowed = 256
 
-// rebindReals follows the real files and sockets that may only be read or connected to. A mount holds on to the file
-// that was there, while a server that restarts makes a new socket, and an editor a new file.
+// rebindReals follows the real paths. A mount holds on to the file that was there, while a server that restarts makes a
+// new socket, an editor a new file, and a build a new folder.
 func (k *keeper) rebindReals() (err error) {
 	k.changes.rebinding.Lock()
 	defer k.changes.rebinding.Unlock()
 	if k.changes.underWay.Load() {
 		return nil
 	}
-	p := k.changes.rules.Load()
-	if p == nil {
-		p = k.Policy()
-	}
+	p := k.rules()
 	for _, wanted := range p.View().Real {
-		if !wanted.Writable {
-			err = errors.Join(err, k.rebind(p, wanted.Pattern))
-		}
+		err = errors.Join(err, k.rebind(p, wanted.Pattern))
 	}
 	return err
+}
+
+func (k *keeper) realsAt(p *policy.Policy, name string) Reals {
+	return Reals{Policy: p, KernelWrites: k.KernelWrites(name)}
+}
+
+// needsMount is false for what shows as it should through a real folder around it, where the sandbox may replace it.
+func (k *keeper) needsMount(p *policy.Policy, name string) bool {
+	r, around := k.realsAt(p, name), path.Dir(name)
+	return !p.Covered(name) && (p.Covered(around) || r.readOnly(around) && !r.readOnly(name))
 }
 
 func (k *keeper) rebind(p *policy.Policy, pattern string) error {
@@ -45,7 +51,12 @@ func (k *keeper) rebind(p *policy.Policy, pattern string) error {
 	err := k.asUser(func() error {
 		k.watchPattern(pattern)
 		for _, name := range someMatches(pattern) {
-			if f, err := openPath(name); err == nil {
+			f, err := openPath(name)
+			switch {
+			case err != nil:
+			case f.is(unix.S_IFLNK):
+				unix.Close(f.fd)
+			default:
 				outside[name] = f
 			}
 		}
@@ -56,24 +67,23 @@ func (k *keeper) rebind(p *policy.Policy, pattern string) error {
 	}
 	var bound []string
 	err = k.Do(func() (err error) {
-		bound, err = k.dropStale(p, pattern, outside)
+		bound, err = k.dropGone(p, pattern, outside)
 		return err
 	})
 	for name, f := range outside {
-		if err != nil || f.is(unix.S_IFLNK) || p.Covered(name) || slices.Contains(bound, name) {
+		if err != nil || !k.needsMount(p, name) || slices.Contains(bound, name) {
 			continue
 		}
-		readOnly := Reals{Policy: p, KernelWrites: k.KernelWrites(name)}.readOnly(name)
 		// If it has gone again, another round follows.
-		if err := k.BindReal(name, readOnly); err != nil && !errors.Is(err, os.ErrNotExist) {
+		if err := k.bind(context.Background(), k.realsAt(p, name), f); err != nil && !errors.Is(err, os.ErrNotExist) {
 			k.fault(name + " cannot be shown: " + err.Error() + ".")
 		}
 	}
 	return err
 }
 
-// dropStale unmounts what the host no longer has at a pattern, and returns what needs no new mount.
-func (k *keeper) dropStale(p *policy.Policy, pattern string, outside map[string]*file) (bound []string, err error) {
+// dropGone deals with the mounts of what the host no longer has at a pattern, and returns what needs no new mount.
+func (k *keeper) dropGone(p *policy.Policy, pattern string, outside map[string]*file) (bound []string, err error) {
 	var inside []string
 	err = k.asUser(func() error {
 		inside = someMatches(pattern)
@@ -85,14 +95,15 @@ func (k *keeper) dropStale(p *policy.Policy, pattern string, outside map[string]
 			continue
 		}
 		switch current := outside[name]; {
-		case current != nil && current.onDeviceOf(f) && current.stat.Ino == f.stat.Ino:
+		case current != nil && k.isThere(current, f, !k.realsAt(p, name).readOnly(name)):
 			bound = append(bound, name)
-		case !f.isMount() || p.Covered(name):
-		case current == nil && !f.is(unix.S_IFDIR):
+		case current != nil || !f.isMount() || p.Covered(name) || !p.Covered(path.Dir(name)):
+		case p.File(policy.Write, name).Allowed:
+			// Without the mount, writes would seem to work, and stay in the cover.
+			_ = makeReadOnly(f) // it fails for a file that is open for writing, which stays usable anywhere
+		case !f.is(unix.S_IFDIR):
 			err = errors.Join(err, f.unmount())
 			k.removeMountPoint(name)
-		case current != nil:
-			err = errors.Join(err, f.unmount())
 		}
 		unix.Close(f.fd)
 	}
