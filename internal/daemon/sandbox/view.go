@@ -140,6 +140,7 @@ func (s *Sandbox) letIn(n *candidate) error {
 		return api.Conflict.Errorf("sandbox %s has a view of its own, which a running process cannot enter; "+
 			"use agentctl exec, or start the sandbox with `view: shared` in its policy", s.record.ID)
 	}
+	s.view.Refresh()
 	return s.view.Namespaces(func(mounts, ipc int) error { return s.m.openDoor(n, mounts, ipc) })
 }
 

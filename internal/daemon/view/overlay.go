@@ -109,7 +109,7 @@ func (o *overlay) layMask(c *cover) error {
 	redirect := func(name string) error {
 		from := dir + strings.TrimPrefix(name, c.Path)
 		to := strings.TrimPrefix(name, o.base.path)
-		return unix.Lsetxattr(from, "trusted.overlay.redirect", []byte(to), 0)
+		return unix.Lsetxattr(from, redirectMark, []byte(to), 0)
 	}
 	if c.showsAll() {
 		return redirect(c.Path)
@@ -122,10 +122,11 @@ func (o *overlay) layMask(c *cover) error {
 			return err
 		}
 	}
-	return unix.Lsetxattr(dir, "trusted.overlay.opaque", []byte("y"), 0)
+	return unix.Lsetxattr(dir, opaqueMark, []byte("y"), 0)
 }
 
 // mount mounts a prepared overlay. It is volatile, or each sandbox's end would write out all of upper's disk.
+// Without xino, each refresh would give its folders new inode numbers, which tools take for a swap.
 func (o *overlay) mount(upper, work string) error {
 	if c := o.covers[0]; o.isWhole(c) {
 		if err := unix.Chmod(upper, uint32(c.folder.stat.Mode&(unix.S_ISVTX|0o777))); err != nil {
@@ -145,7 +146,7 @@ func (o *overlay) mount(upper, work string) error {
 	if o.base != nil {
 		links = append(links, linkTo(o.base.fd))
 	}
-	options := fmt.Sprintf("upperdir=%s,workdir=%s,lowerdir=%s,redirect_dir=on,index=off,metacopy=off,xino=off,volatile",
+	options := fmt.Sprintf("upperdir=%s,workdir=%s,lowerdir=%s,redirect_dir=on,index=off,metacopy=off,xino=on,volatile",
 		links[0], links[1], strings.Join(links[2:], ":"))
 	err := o.Do(func() error {
 		if err := o.user.BecomeMounter(); err != nil {

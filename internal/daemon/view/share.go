@@ -25,6 +25,8 @@ type sharedOverlay struct {
 	// holders counts those views, and any that is about to be one. It is under the host's lock.
 	holders int
 
+	refresher refresher
+
 	mu    sync.Mutex
 	views []*View
 }
@@ -69,6 +71,7 @@ func (v *View) use(shared *sharedOverlay, layer *layers.Layer) bool {
 	if !v.closed {
 		v.uses = append(v.uses, overlayUse{shared, layer})
 		shared.views = append(shared.views, v)
+		shared.refresher.hold()
 	}
 	return !v.closed
 }
@@ -76,7 +79,12 @@ func (v *View) use(shared *sharedOverlay, layer *layers.Layer) bool {
 func (v *View) resumeOverlay(name string) {
 	shared := v.host.join(overlayKey{v.user.UID, v.workspace, name})
 	defer shared.mu.Unlock()
-	v.use(shared, v.host.Layers.Resume(v.user, v.workspace, name))
+	layer := v.host.Layers.Resume(v.user, v.workspace, name)
+	v.use(shared, layer)
+	_ = v.Do(func() error { // if it fails, the sandbox only misses later files
+		v.keepFresh(overlayUse{shared, layer})
+		return nil
+	})
 }
 
 // shareOrMount gives an overlay its layer. If the fault is the layer's, as on a full disk, the sandbox gets one in
@@ -84,9 +92,14 @@ func (v *View) resumeOverlay(name string) {
 func (b *builder) shareOrMount(o *overlay) error {
 	shared := b.host.join(overlayKey{b.user.UID, b.workspace, o.name})
 	layer, err := b.useLayer(o, shared)
+	if err == nil {
+		err = o.noteCovers()
+	}
 	used := err == nil && b.use(shared, layer)
 	shared.mu.Unlock()
 	if used {
+		shared.refresher.forgetNames() // if it runs already, others have used the mount
+		b.keepFresh(overlayUse{shared, layer})
 		b.Overlays = append(b.Overlays, o.name)
 		return nil
 	}
@@ -126,7 +139,7 @@ func (b *builder) useLayer(o *overlay, shared *sharedOverlay) (*layers.Layer, er
 		})
 		if errors.Is(err, errClosed) {
 			layer.Release()
-			<-other.gone
+			other.awaitGone()
 			continue
 		}
 		if err != nil {

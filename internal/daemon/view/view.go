@@ -10,6 +10,7 @@
 //	own/scratch/N    the scratch folders that are in memory
 //	own/masks/H      picks what shows through an overlay; see overlay.go
 //	own/overlays/H   where that overlay is mounted, for the workspace's next sandbox to share
+//	                 (H.covers beside it lists its covers; see refresh.go)
 //
 // Only root can enter own.
 package view
@@ -54,10 +55,12 @@ type View struct {
 	uses        []overlayUse
 	// gone is closed once the daemon no longer keeps the mounts alive.
 	gone chan struct{}
+	// hurry tells a closed view that a start is waiting for that.
+	hurry chan struct{}
 }
 
 func (h *Host) newView(user identity.User) *View {
-	return &View{host: h, user: user, mounts: -1, ipc: -1, gone: make(chan struct{})}
+	return &View{host: h, user: user, mounts: -1, ipc: -1, gone: make(chan struct{}), hurry: make(chan struct{})}
 }
 
 var errClosed = errors.New("the sandbox's view is gone")
@@ -219,8 +222,10 @@ func (v *View) Close() {
 		use.layer.Release()
 	}
 	go func() {
+		awaitWalks := v.stopRefreshing(uses)
 		unix.Close(v.ipc)
 		unix.Close(v.mounts)
+		awaitWalks()
 		close(v.gone)
 		for _, use := range uses {
 			v.host.leave(use.shared, v)
