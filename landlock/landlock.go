@@ -1,8 +1,8 @@
 // Package landlock builds the Landlock domain that is a sandbox's boundary for files.
 //
-// The domain allows reading and executing, and writing to devices and to a view's own folders. It allows no other change
-// at all: its rules follow inodes and cannot take a right away again, so changes are made by the broker, which judges
-// names. Under the lsm engine there is no domain, or one that is a second layer.
+// The domain allows reading and executing, and writing to devices and to a view's own folders. It allows no other
+// change at all: its rules follow inodes and cannot take a right away again, so changes are made by the broker, which
+// judges names. Under the lsm engine there is no domain, or one that is a second layer.
 package landlock
 
 import (

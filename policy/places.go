@@ -47,7 +47,7 @@ func SiteVariables(env []string) map[string]string {
 
 func isSiteVariable(name string) bool {
 	return name == "PATH" || slices.Contains(caVariables, name) || slices.Contains(toolchainVariables, name) ||
-		slices.Contains(settings.Variables, name) ||
+		slices.Contains(settings.Variables, name) || slices.Contains(tempVariables, name) ||
 		slices.ContainsFunc(movers, func(m mover) bool { return m.name() == name })
 }
 

@@ -180,11 +180,10 @@ func (p *Policy) Covered(path string) bool { return p.at(path).covered }
 
 // Shows reports whether what the host has at a covered path can be seen through its cover.
 func (p *Policy) Shows(path string) bool {
+	holds := func(dir string) bool { return glob.Within(path, dir) }
+	leadsTo := func(pattern string) bool { return slices.ContainsFunc(glob.Matches(pattern), holds) }
 	for _, cover := range slices.Backward(p.View().Covers) {
-		if glob.Within(path, cover.Path) {
-			leadsTo := func(pattern string) bool {
-				return slices.ContainsFunc(glob.Matches(pattern), func(dir string) bool { return glob.Within(path, dir) })
-			}
+		if holds(cover.Path) {
 			return slices.ContainsFunc(cover.Shows, leadsTo)
 		}
 	}

@@ -104,10 +104,22 @@ func TestACoverThatCannotBeIsRefused(t *testing.T) {
 		"view: none":                   "unknown value",
 		"files: {scratch: [~/a*]}":     "has a wildcard",
 		"files: {cache: [~/file]}":     "is not a folder",
+		"files: {cache: [.]}":          "would be lost",
 		"files: {scratch: [/]}":        "no program could run",
 		"files: {scratch: [./absent]}": "makes nothing in the workspace",
 	} {
 		_, _, err := load(request(bare+text), nil, site)
 		wantError(t, err, policyFile+":3", words)
+	}
+}
+
+func TestATemporaryFolderThatTheSandboxLacksBecomesItsOwn(t *testing.T) {
+	root, site := tree(t, "home/tmp/", "ws/tmp/")
+	site.View = ViewOwn
+	for dir, want := range map[string]string{root + "/home/tmp": "/tmp", "/tmp/user/1000": "/tmp", root + "/ws/tmp": ""} {
+		site.Env = SiteVariables([]string{"TMPDIR=" + dir})
+		if got := mustLoad(t, &Spec{}, site).SetEnv["TMPDIR"]; got != want {
+			t.Errorf("%s becomes %q, want %q", dir, got, want)
+		}
 	}
 }

@@ -117,6 +117,8 @@ func (b *binder) canCover(rule Rule, folder string) error {
 		return fmt.Errorf("%s is not a folder; name one", nearest)
 	case folder == "/" || glob.Within(folder, "/proc") || glob.Within(folder, "/sys") || folder == "/dev":
 		return fmt.Errorf("no program could run without the real %s; name another folder", folder)
+	case folder == b.site.Workspace:
+		return errors.New("this is the workspace, and the work in it would be lost; name a folder inside it")
 	case missing && glob.Within(folder, b.site.Workspace):
 		return fmt.Errorf("%s does not exist, and agentd makes nothing in the workspace; make it first", folder)
 	case missing && !b.isOwn(rule) &&

@@ -132,7 +132,27 @@ func judge(p *policy.Policy, op, target string) (_ string, d policy.Decision, er
 	} else {
 		target = glob.Resolve(target)
 	}
-	return target, p.FileNow(policy.Op(op), target), nil
+	return target, inView(p, policy.Op(op), target, p.FileNow(policy.Op(op), target)), nil
+}
+
+// inView tells the sandbox's own file at a path from the host's, which is the one that a person asks about.
+func inView(p *policy.Policy, op policy.Op, target string, d policy.Decision) policy.Decision {
+	if !d.Allowed || !p.Covered(target) || op == policy.Read && p.Shows(target) {
+		return d
+	}
+	rule := *d.Rule
+	rule.Reason = "This is the sandbox's own file, and not the real one."
+	_, err := os.Lstat(target)
+	reads := op == policy.Read || op == policy.Exec
+	switch {
+	case rule.Kind == policy.FilesSetting:
+		rule.Reason = "The sandbox gets a copy without the secrets."
+	case reads && err == nil && p.Covered(filepath.Dir(target)) && !p.Shows(target):
+		rule.Reason = "The real file does not show in the sandbox's own folder; name it with --allow-read."
+		d.Allowed = false
+	}
+	d.Rule = &rule
+	return d
 }
 
 // printVerdict returns the exit status for the verdict.

@@ -13,6 +13,8 @@ import (
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/enter/launch"
 	"github.com/agentd/agentd/internal/linux/identity"
+	"github.com/agentd/agentd/internal/match/glob"
+	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/internal/text/secret"
 	"github.com/agentd/agentd/policy"
 )
@@ -59,7 +61,21 @@ func (l *launcher) confineAndRun(joined api.Joined) (int, error) {
 		l.Abandon()
 		return 0, err
 	}
-	return l.Run(), nil
+	status := l.Run()
+	if status == launch.StatusNotFound && joined.Sandbox.View == policy.ViewOwn {
+		hintAtHidden(l.args[0], joined.Sandbox.Workspace)
+	}
+	return status, nil
+}
+
+// hintAtHidden is for a program that was not found inside, although it is there outside.
+func hintAtHidden(program, workspace string) {
+	inScratch := func(dir string) bool { return glob.Within(program, dir) }
+	_, err := os.Stat(program)
+	if err == nil && !glob.Within(program, workspace) && slices.ContainsFunc([]string{"/tmp", "/var/tmp"}, inScratch) {
+		say("the sandbox has temporary folders of its own; to run the real %s, add --allow-read for it",
+			text.Line(program))
+	}
 }
 
 func (l *launcher) confine(joined api.Joined) error {

@@ -59,7 +59,8 @@ func TestAllowancesNameTheRealFilesInAScratchFolder(t *testing.T) {
 	for command, want := range map[string]bool{
 		"grep r read/f": true, "echo x >write/f": true, "echo x >one/f": true, "echo x >own": true,
 		"echo x >read/f": false, "rm read/f": false, "cat unnamed": false, "cat one/secret": false,
-		"ln -s read/f link && echo x >link": false, harness.Python("import os; os.rename('" + dir + "', '/tmp/m')"): false,
+		"ln -s read/f link && echo x >link":                             false,
+		harness.Python("import os; os.rename('" + dir + "', '/tmp/m')"): false,
 	} {
 		if got := sh.Succeeds("cd " + dir + " && " + command); got != want {
 			t.Errorf("%s: succeeds is %t", command, got)

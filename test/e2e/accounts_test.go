@@ -77,7 +77,8 @@ func TestAUserFromADirectory(t *testing.T) {
 	c := harness.NewAs(t, directoryUID)
 	serveDirectory(t, c)
 	script := "whoami; id -gn; " + harness.Python("import os, pwd; print(pwd.getpwuid(os.getuid())[5:])")
-	for program, use := range map[string]string{"ssh": " -GF none host | grep '^user '", "node": " -p 'os.userInfo()'"} {
+	uses := map[string]string{"ssh": " -GF none host | grep '^user '", "node": " -p 'os.userInfo()'"}
+	for program, use := range uses {
 		if _, err := os.Stat("/usr/bin/" + program); err == nil {
 			script += "; " + program + use
 		}

@@ -85,7 +85,8 @@ func TestTheDoorLeavesTheCommandAsItsCallerWas(t *testing.T) {
 	c := harness.New(t)
 	const look = "sh -c 'ulimit -s; cat /proc/self/personality; pwd; ls /proc/self/fd; grep CapPrm /proc/self/status'"
 	const caller = "mkdir -p sub; cd sub; ulimit -s 65536; setarch -R "
-	if plain, confined := c.Plain(caller+look), c.Plain(caller+"agentctl run --workspace .. -- "+look); plain != confined {
+	plain := c.Plain(caller + look)
+	if confined := c.Plain(caller + "agentctl run --workspace .. -- " + look); plain != confined {
 		t.Errorf("got %q, want %q", confined, plain)
 	}
 }
@@ -121,5 +122,18 @@ door.kill()`))
 	_, stays := os.Stat(door.Program)
 	if _, err := unix.Fgetxattr(int(kept.Fd()), "security.capability", nil); stays == nil || err != unix.ENODATA {
 		t.Errorf("a privileged file outlasts the daemon: %v, %v", stays, err)
+	}
+}
+
+func TestCheckAndRunSayWhatTheViewHides(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	script := strings.TrimSpace(c.Plain("f=$(mktemp -p /tmp); echo true >$f; chmod +x $f; $f; echo $f"))
+	defer func() { c.Must(os.Remove(script)) }()
+	for _, args := range [][]string{{"check", "read", script}, {"run", "--", script}} {
+		if r := c.Do(c.Ctl(args...)); r.Status == 0 || !strings.Contains(r.Out+r.Err, "--allow-read") {
+			t.Errorf("%q: got %+v", args, r)
+		}
+		c.OK(c.Ctl(append([]string{args[0], "--allow-read", script}, args[1:]...)...))
 	}
 }

@@ -35,7 +35,7 @@ var (
 		Because(policy.CauseLatePath)
 	// Stray refuses the host's file at a path where the sandbox should have its own.
 	Stray = policy.Guard("view", "The sandbox has its own copy of this path, but the name led to the real one, "+
-		"which was removed or replaced outside. Try again, or start a new sandbox.")
+		"which was removed or replaced outside. A setting is back in a moment; for a folder, start a new sandbox.")
 	// Held lets a process open again a file that it has open.
 	Held = policy.Decision{
 		Allowed: true, Rule: &policy.Rule{Name: "agentd:files[already open]", Role: policy.RoleGuard},

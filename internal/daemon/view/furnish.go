@@ -104,7 +104,7 @@ func (v *View) asUser(work func() error) error {
 	return errors.Join(err, failed)
 }
 
-// addScratch puts a scratch folder in memory if the real one is there, and as large, and otherwise on the state folder's disk.
+// addScratch puts a scratch folder on the state folder's disk or, if the real one is in memory, on a tmpfs as large.
 func (b *builder) addScratch(c *cover, name string) error {
 	dir := path.Join(b.site.Scratch, name)
 	if c.system.Type == unix.TMPFS_MAGIC {

@@ -19,8 +19,8 @@ import (
 // overlay serves all the covers that lie in one base folder, since each mount of overlayfs takes about a millisecond.
 //
 // Its lower layers are a mask, and beneath that the base. The mask has an opaque folder for each cover, and only those
-// are ever put in the view. A folder in there that has a redirect, as overlayfs writes for a renamed one, is merged with
-// the base's folder of that path. So nothing else of the base can show, whatever appears in it later.
+// are ever put in the view. A folder in there that has a redirect, as overlayfs writes for a renamed one, is merged
+// with the base's folder of that path. So nothing else of the base can show, whatever appears in it later.
 type overlay struct {
 	*View
 	name   string
@@ -146,8 +146,8 @@ func (o *overlay) mount(upper, work string) error {
 	if o.base != nil {
 		links = append(links, linkTo(o.base.fd))
 	}
-	options := fmt.Sprintf("upperdir=%s,workdir=%s,lowerdir=%s,redirect_dir=on,index=off,metacopy=off,xino=on,volatile",
-		links[0], links[1], strings.Join(links[2:], ":"))
+	options := fmt.Sprintf("upperdir=%s,workdir=%s,lowerdir=%s,", links[0], links[1], strings.Join(links[2:], ":")) +
+		"redirect_dir=on,index=off,metacopy=off,xino=on,volatile"
 	err := o.Do(func() error {
 		if err := o.user.BecomeMounter(); err != nil {
 			return err

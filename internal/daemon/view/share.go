@@ -119,8 +119,8 @@ func (b *builder) shareOrMount(o *overlay) error {
 	if layer != nil {
 		_ = layer.Discard() // if it stays, so does the warning
 	}
-	b.Warnings = append(b.Warnings, fmt.Sprintf("what this sandbox writes to %s and the other caches will not be kept: %v",
-		o.covers[0].Path, err))
+	b.Warnings = append(b.Warnings, fmt.Sprintf(
+		"what this sandbox writes to %s and the other caches will not be kept: %v", o.covers[0].Path, err))
 	return nil
 }
 

@@ -91,8 +91,8 @@ func (d *Door) Holds(pid int) bool {
 	return err == nil && status.Number("CapPrm", 16)&capabilities == capabilities
 }
 
-// Open lets the door in process p go on, into the mount and IPC namespaces if they are given. end is the descriptor that
-// it has named to its parent.
+// Open lets the door in process p go on, into the mount and IPC namespaces if they are given. end is the descriptor
+// that it has named to its parent.
 func (d *Door) Open(p *proc.Process, end int, namespaces ...int) error {
 	notTheDoors := fmt.Errorf("descriptor %d of process %d is not the socket of a door that waits", end, p.PID)
 	// Only what the door has made itself closes at an exec. Any other descriptor came from its user, who must not get

@@ -36,7 +36,7 @@ var Needs = []string{"read", "write", "rt_sigreturn"}
 const (
 	StatusNotConfined   = 125
 	statusNotExecutable = 126
-	statusNotFound      = 127
+	StatusNotFound      = 127
 )
 
 // instructions are what the launcher is sent. Arguments need not be UTF-8, so they travel as bytes.
@@ -87,7 +87,7 @@ func Main() int {
 	err = execute(args, env)
 	fmt.Fprintf(os.Stderr, "agentctl: %s: %v\n", text.Line(args[0]), err)
 	if errors.Is(err, errNotFound) || errors.Is(err, unix.ENOENT) {
-		return statusNotFound
+		return StatusNotFound
 	}
 	return statusNotExecutable
 }

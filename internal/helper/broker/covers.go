@@ -13,7 +13,10 @@ import (
 // the folder is removed outside, its mount goes with it, and a descriptor can come from outside the view.
 
 // strayError refuses a file of the host's at a path that the view covers.
-type strayError struct{ path string }
+type strayError struct {
+	path string
+	op   policy.Op
+}
 
 func (e strayError) Error() string { return e.path + " is not the sandbox's own" }
 
@@ -65,11 +68,11 @@ func (c *call) checkCover(p *place) error {
 	if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0); err == nil && flags&unix.O_ACCMODE != unix.O_RDONLY {
 		return nil
 	}
-	return strayError{p.path}
+	return strayError{p.path, policy.Write}
 }
 
 func (c *call) refuseStray(e strayError) error {
-	return c.refuse(policy.Read, e.path, "", verdict.Stray)
+	return c.refuse(e.op, e.path, "", verdict.Stray)
 }
 
 // leaveToKernel records an open for writing, and returns errContinue, if it plainly leads into a cover where Landlock

@@ -126,6 +126,9 @@ func (c *call) openName(n name, o opening, kernelMayRead bool) (int, error) {
 	if p.stray && o.heldAlready(&p) {
 		err = nil
 	}
+	if p.stray && err != nil && !o.writes() {
+		return 0, strayError{p.path, policy.Read}
+	}
 	if err != nil {
 		return 0, err
 	}
