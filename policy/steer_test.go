@@ -9,10 +9,12 @@ func TestPnpmIsToldItsStore(t *testing.T) {
 		view    ViewMode
 		told    bool
 	}{
-		"a new project":        {[]string{store + "/"}, ViewOwn, true},
-		"npm's project":        {[]string{store + "/", "app/package-lock.json"}, ViewOwn, false},
-		"pnpm's beneath npm's": {[]string{store + "/", "app/package-lock.json", "app/web/pnpm-lock.yaml"}, ViewOwn, true},
-		"no view":              {[]string{store + "/"}, ViewShared, false},
+		"a new project": {[]string{store + "/"}, ViewOwn, true},
+		"npm's project": {[]string{store + "/", "app/package-lock.json"}, ViewOwn, false},
+		"pnpm's beneath npm's": {
+			[]string{store + "/", "app/package-lock.json", "app/web/pnpm-lock.yaml"}, ViewOwn, true,
+		},
+		"no view": {[]string{store + "/"}, ViewShared, false},
 	} {
 		site := livedIn(t, "", append(c.entries, "app/README")...)
 		site.Workspace = site.Home + "/app"

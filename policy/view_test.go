@@ -116,7 +116,9 @@ func TestACoverThatCannotBeIsRefused(t *testing.T) {
 func TestATemporaryFolderThatTheSandboxLacksBecomesItsOwn(t *testing.T) {
 	root, site := tree(t, "home/tmp/", "ws/tmp/")
 	site.View = ViewOwn
-	for dir, want := range map[string]string{root + "/home/tmp": "/tmp", "/tmp/user/1000": "/tmp", root + "/ws/tmp": ""} {
+	for dir, want := range map[string]string{
+		root + "/home/tmp": "/tmp", "/tmp/user/1000": "/tmp", root + "/ws/tmp": "",
+	} {
 		site.Env = SiteVariables([]string{"TMPDIR=" + dir})
 		if got := mustLoad(t, &Spec{}, site).SetEnv["TMPDIR"]; got != want {
 			t.Errorf("%s becomes %q, want %q", dir, got, want)

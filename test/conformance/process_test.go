@@ -128,14 +128,18 @@ func TestOtherProcesses(t *testing.T) {
 			s.expect(fmt.Sprint(c, " for a group outside"), p.do(c).Errno, unix.EPERM)
 			plain.allows(c)
 		}
+		refusals := []unix.Errno{unix.EACCES}
+		if !s.attached { // its /proc hides them
+			refusals = append(refusals, unix.ENOENT)
+		}
 		for _, entry := range []string{"environ", "maps", "cwd/.", "root/etc/passwd"} {
-			s.expect("an outsider's "+entry, p.open(proc.Path(outsider, entry), unix.O_RDONLY), unix.EACCES)
+			s.expect("an outsider's "+entry, p.open(proc.Path(outsider, entry), unix.O_RDONLY), refusals...)
 			s.expect(entry+" unconfined", plain.open(proc.Path(outsider, entry), unix.O_RDONLY), 0)
 		}
 		for entry, flags := range map[string]int{
 			"fd/1": unix.O_WRONLY, "oom_score_adj": unix.O_WRONLY, "cwd/new": unix.O_CREAT,
 		} {
-			s.expect("an outsider's "+entry, p.open(proc.Path(outsider, entry), flags), unix.EACCES)
+			s.expect("an outsider's "+entry, p.open(proc.Path(outsider, entry), flags), refusals...)
 			s.expect(entry+" unconfined", plain.open(proc.Path(outsider, entry), flags), 0)
 		}
 		for _, c := range []sys{

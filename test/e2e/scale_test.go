@@ -80,6 +80,7 @@ func scaleRuns(c *harness.Case, d *rig.Daemon) {
 	const atOnce, each = 20, 50
 	c.OK(c.Ctl("events")) // by now the log's file is open
 	before := daemonTraces(c, d)
+	before["descriptors"]++ // the first view opens the daemon's one inotify instance
 	var running sync.WaitGroup
 	for i := range atOnce {
 		running.Go(func() {

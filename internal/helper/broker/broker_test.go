@@ -101,6 +101,7 @@ func trapped(t *testing.T, b *broker, number uint32, do func() error) (*call, <-
 		t.Fatal("install a filter:", errno)
 	}
 	c := &call{worker: &worker{pool: &pool{broker: b, listener: seccomp.Listener(listener)}}}
+	c.inForce = &inForce{policy: emptyPolicy(t)}
 	t.Cleanup(func() {
 		c.release()
 		unix.Close(int(listener))
@@ -123,4 +124,13 @@ func openThrough(t *testing.T, b *broker, path string, flags int) error {
 	})
 	c.answer(c.judge())
 	return <-result
+}
+
+func emptyPolicy(t *testing.T) *policy.Policy {
+	t.Helper()
+	p, err := policy.Compile(&policy.Rules{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return p
 }

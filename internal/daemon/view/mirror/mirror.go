@@ -139,8 +139,11 @@ func (s *Set) leadsTo(name string, file *os.File) bool {
 	root := s.root
 	leads, err := userfs.Do(s.Alive, s.Files, func() (bool, error) {
 		found, err := openBeneath(root, "."+name, pathOnly, 0)
+		if err != nil {
+			return false, nil // a name that cannot be opened leads nowhere
+		}
 		defer found.Close()
-		return err == nil && sameFile(found, file), nil
+		return sameFile(found, file), nil
 	})
 	return leads || err != nil
 }

@@ -111,10 +111,11 @@ func (s *Set) release() {
 			}
 			return parent, nil
 		})
-		defer parent.Close()
 		if err != nil {
+			parent.Close() // which may be nil
 			return false
 		}
+		defer parent.Close()
 		name := "/proc/self/fd/" + strconv.Itoa(descriptor(parent)) + "/" + path.Base(p.name)
 		return s.Inside(func() error { return unix.Unmount(name, unix.UMOUNT_NOFOLLOW) }) == nil
 	})
