@@ -24,11 +24,9 @@ func (e lsmEngine) Claimer(cgroup uint64) *bpf.Claimer { return e.host.kernel.Cl
 func (e lsmEngine) Plan(p *policy.Policy, site Site) broker.Plan {
 	b := newPlanner(p, site, landlock.NewReadDomain())
 	plan := b.Plan
-	b.addAllowances(site.Home, func(rule policy.Rule, builtin bool) {
+	b.addAllowances(site.Home, func(rule policy.Rule, _ bool) {
 		// No broker will open these, so Landlock has to allow the folder that they can appear in.
-		if !builtin || rule.Kind == policy.FilesWrite {
-			b.addRoot(policy.NearestFolder(rule.Pattern), false)
-		}
+		b.addRoot(policy.NearestFolder(rule.Pattern), false)
 	})
 	plan.Domain = b.Domain
 	if p.Grants() != policy.GrantsNone || p.AuditOnly || e.host.LandlockABI < 2 {

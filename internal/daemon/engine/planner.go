@@ -44,7 +44,8 @@ func isAllowance(rule policy.Rule) bool {
 }
 
 // addAllowances gives Landlock each allowance. Its rules follow inodes, so they cannot hold for a pattern, a missing
-// folder, or a file, which is replaced whenever it is saved. Those allowances also go to unsteady.
+// folder, or a file, which is replaced whenever it is saved. Those allowances also go to unsteady,
+// unless they are a profile's for reading.
 func (b *planner) addAllowances(home string, unsteady func(rule policy.Rule, builtin bool)) {
 	b.addCovers()
 	b.addCopies()
@@ -69,7 +70,9 @@ func (b *planner) addAllowances(home string, unsteady func(rule policy.Rule, bui
 				b.addMatch(match, info)
 			}
 		}
-		if !steady && !throughLink(name) {
+		// Most of a profile's paths are missing, and neither engine does anything about those that are only read.
+		matters := !builtin || rule.Kind == policy.FilesWrite
+		if !steady && matters && !throughLink(name) {
 			unsteady(rule, builtin)
 		}
 	}
