@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"errors"
 	"path"
 
 	"golang.org/x/sys/unix"
@@ -92,7 +93,7 @@ func (c *call) leaveToKernel(n name, o opening) error {
 		unix.Close(fd)
 	}
 	opens := err == nil && !o.has(unix.O_EXCL)
-	makes := err == unix.ENOENT && o.has(unix.O_CREAT)
+	makes := errors.Is(err, unix.ENOENT) && o.has(unix.O_CREAT)
 	if !opens && !makes {
 		return nil
 	}
