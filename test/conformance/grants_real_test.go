@@ -29,6 +29,7 @@ func (s *scene) hostTemp(entries ...string) string {
 }
 
 func TestAGrantInACoverIsForTheRealFiles(t *testing.T) {
+	harness.Halved(t)
 	each(t, withViews, func(s *scene) {
 		s.tree("../.cache/tool", "file", "sub/file")
 		for _, dir := range []string{s.hostTemp("file", "sub/file"), s.Home + "/.cache/tool"} {
@@ -59,6 +60,7 @@ func TestAGrantInACoverIsForTheRealFiles(t *testing.T) {
 }
 
 func TestAGrantAroundAWorkspaceInACoverLeavesItWorking(t *testing.T) {
+	harness.Halved(t)
 	each(t, withViews[:1], func(s *scene) {
 		dir := s.hostTemp("file", "project/")
 		s.Workspace = dir + "/project"
@@ -74,6 +76,7 @@ func TestAGrantAroundAWorkspaceInACoverLeavesItWorking(t *testing.T) {
 }
 
 func TestAGrantInACoverEndsWhileNoDaemonRuns(t *testing.T) {
+	harness.Slow(t)
 	each(t, withViews[:1], func(s *scene) {
 		d := harness.OwnDaemon(s)
 		s.Use(d)
@@ -94,6 +97,7 @@ func TestAGrantInACoverEndsWhileNoDaemonRuns(t *testing.T) {
 }
 
 func TestCoversCannotChange(t *testing.T) {
+	harness.Halved(t)
 	each(t, withViews[:1], func(s *scene) {
 		s.tree("..", "own/shown/file", "other/")
 		const fixed = "are fixed at its start"

@@ -37,6 +37,7 @@ func (p *puppet) eventually(script string) {
 }
 
 func TestAGrantedFolderIsReadAndFollowed(t *testing.T) {
+	harness.Halved(t)
 	each(t, withViews, func(s *scene) {
 		s.tree("../lib", "file", "old", "sub/deep", "link -> sub/deep", "out -> ../notes.txt")
 		s.Plain("cp /bin/true ~/lib/program; mkfifo ~/lib/pipe; chmod 750 ~/lib")
@@ -60,6 +61,7 @@ func TestAGrantedFolderIsReadAndFollowed(t *testing.T) {
 }
 
 func TestAGrantedFolderIsWritten(t *testing.T) {
+	harness.Halved(t)
 	each(t, withViews, func(s *scene) {
 		s.tree("../lib", "file", "a/one", "b/")
 		s.tree("../model", "file", "a/one", "b/")
@@ -85,6 +87,7 @@ here = os.open(".", os.O_RDONLY); os.mkdir("at", dir_fd=here); os.fchmod(here, 0
 }
 
 func TestAGrantUncoversNothingDenied(t *testing.T) {
+	harness.Halved(t)
 	each(t, withViews, func(s *scene) {
 		s.tree("..", ".config/editor/settings", ".cache/private/file")
 		s.Write("../.config/gcloud/key", harness.Secret)
@@ -116,6 +119,7 @@ func TestAGrantUncoversNothingDenied(t *testing.T) {
 }
 
 func TestAWorkspaceWorksBeneathAGrantedFolder(t *testing.T) {
+	harness.Halved(t)
 	each(t, withViews, func(s *scene) {
 		s.tree("../mono", "top", "apps/lib/file", "apps/web/")
 		s.Workspace = filepath.Join(s.Home, "mono/apps/web")
@@ -142,6 +146,7 @@ func TestAWorkspaceWorksBeneathAGrantedFolder(t *testing.T) {
 }
 
 func TestATimedGrantOfAFolderEndsWhole(t *testing.T) {
+	harness.Halved(t)
 	each(t, withViews, func(s *scene) {
 		s.tree("../lib", "file", "sub/file", "gone/tmp/")
 		p := s.confined(nil, "")
@@ -177,6 +182,7 @@ func TestATimedGrantOfAFolderEndsWhole(t *testing.T) {
 }
 
 func TestAReloadAddsAndNarrowsAFolder(t *testing.T) {
+	harness.Halved(t)
 	each(t, withViews[:1], func(s *scene) {
 		s.tree("../lib", "file", "sub/key", "sub/other")
 		p := s.confined(nil, "")
@@ -193,6 +199,7 @@ func TestAReloadAddsAndNarrowsAFolder(t *testing.T) {
 }
 
 func TestAGrantedFolderOutlivesTheDaemon(t *testing.T) {
+	harness.Slow(t)
 	each(t, withViews[:1], func(s *scene) {
 		d := harness.OwnDaemon(s)
 		s.Use(d)
@@ -215,6 +222,7 @@ func TestAGrantedFolderOutlivesTheDaemon(t *testing.T) {
 }
 
 func TestGrantsPastTheLimitsAreRefused(t *testing.T) {
+	harness.Slow(t)
 	each(t, withViews[:1], func(s *scene) {
 		s.tree("..", "large/", "small/file")
 		for i := range 5000 {
@@ -245,6 +253,7 @@ func TestGrantsPastTheLimitsAreRefused(t *testing.T) {
 }
 
 func TestExplainAdvisesAGrantThatWorks(t *testing.T) {
+	harness.Halved(t)
 	each(t, withViews[:1], func(s *scene) {
 		s.tree("../lib", "file")
 		p := s.confined(nil, "")

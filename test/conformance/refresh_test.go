@@ -11,6 +11,7 @@ import (
 )
 
 func TestAFolderThatASandboxMadeShowsWhatIsFetchedLater(t *testing.T) {
+	harness.Halved(t)
 	t.Parallel()
 	c := harness.New(t)
 	c.Plain("mkdir -p ~/.cache/pip; cd ~/.cache/pip; mkdir deep replaced moved; touch replaced/old moved/old")
@@ -28,6 +29,7 @@ func TestAFolderThatASandboxMadeShowsWhatIsFetchedLater(t *testing.T) {
 }
 
 func TestARunningSandboxFindsWhatIsFetchedLater(t *testing.T) {
+	harness.Slow(t)
 	t.Parallel()
 	d := harness.OwnDaemon(t)
 	c := harness.UserOf(t, d, rig.UID)

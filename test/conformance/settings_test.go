@@ -29,6 +29,7 @@ func eventually(c *harness.Case, s *harness.Shell, command string) {
 }
 
 func TestSettingsApplyWithoutTheirSecrets(t *testing.T) {
+	harness.Halved(t)
 	for name, uid := range map[string]int{"user": rig.UID, "root": 0} {
 		t.Run(name, func(t *testing.T) {
 			c := harness.NewAs(t, uid)
@@ -59,6 +60,7 @@ func TestSettingsApplyWithoutTheirSecrets(t *testing.T) {
 }
 
 func TestSettingsAreFollowedWhenSavedOutside(t *testing.T) {
+	harness.Halved(t)
 	c := harness.New(t)
 	c.Write("../.npmrc", "fund=false\n")
 	c.Write("../.gitconfig", "")
@@ -91,6 +93,7 @@ func TestSettingsAreFollowedWhenSavedOutside(t *testing.T) {
 }
 
 func TestSettingsStaySecretWhileTheyAreSaved(t *testing.T) {
+	harness.Halved(t)
 	for _, policy := range []string{"", "files: {read: [~/.config/pip]}"} {
 		c := harness.New(t)
 		c.Write("../.config/pip/pip.conf", pipSettings)
@@ -105,6 +108,7 @@ func TestSettingsStaySecretWhileTheyAreSaved(t *testing.T) {
 }
 
 func TestSettingsAreFollowedAfterAdoption(t *testing.T) {
+	harness.Halved(t)
 	d := harness.OwnDaemon(t)
 	c := harness.UserOf(t, d, rig.UID)
 	c.Must(d.Start())
@@ -123,6 +127,7 @@ func TestSettingsAreFollowedAfterAdoption(t *testing.T) {
 }
 
 func TestSettingsThatCannotBeCopiedAreExplained(t *testing.T) {
+	harness.Halved(t)
 	c := harness.New(t)
 	c.Write("../.npmrc", npmSettings+strings.Repeat("#", 1<<20))
 	got := c.Do(c.Confined("", "cat ~/.npmrc"))
@@ -133,6 +138,7 @@ func TestSettingsThatCannotBeCopiedAreExplained(t *testing.T) {
 }
 
 func TestSettingsWithoutAView(t *testing.T) {
+	harness.Halved(t)
 	c := harness.New(t)
 	c.Write("../.npmrc", npmSettings)
 	c.Write("../.yarnrc", "registry \"http://ok.test/\"\n")
@@ -148,6 +154,7 @@ func TestSettingsWithoutAView(t *testing.T) {
 }
 
 func TestRealFilesInScratchAreFollowed(t *testing.T) {
+	harness.Halved(t)
 	c := harness.New(t)
 	dir := strings.TrimSpace(c.Plain("mktemp -d -p /tmp"))
 	t.Cleanup(func() { c.Plain("rm -r " + dir) })

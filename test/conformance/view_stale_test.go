@@ -5,6 +5,8 @@ package conformance
 import (
 	"strings"
 	"testing"
+
+	"github.com/agentd/agentd/test/internal/harness"
 )
 
 const commitOnce = "git init -q; git config user.name u; git config user.email u@example.com; " +
@@ -16,6 +18,7 @@ func (s *scene) addWorktree(dir string) {
 }
 
 func TestGitKeepsTheWorktreesThatTheViewHides(t *testing.T) {
+	harness.Slow(t)
 	each(t, withViews, func(s *scene) {
 		temp := s.hostTemp()
 		dirs := []string{temp + "/first", s.Home + "/.cache/trees/second", temp + "/later"}
@@ -48,6 +51,7 @@ func TestGitKeepsTheWorktreesThatTheViewHides(t *testing.T) {
 }
 
 func TestWritableRealPathsAreFollowed(t *testing.T) {
+	harness.Halved(t)
 	each(t, withViews, func(s *scene) {
 		out, other := s.hostTemp("old"), s.hostTemp("file", "sub/")
 		file := out + "-file"
@@ -76,6 +80,7 @@ func TestWritableRealPathsAreFollowed(t *testing.T) {
 }
 
 func TestAWritableRealFolderIsFollowedBesideOneToRead(t *testing.T) {
+	harness.Halved(t)
 	each(t, withViews, func(s *scene) {
 		out := s.hostTemp()
 		p := s.confined(files{"write": {out}, "read": {s.hostTemp()}}, "")
@@ -86,6 +91,7 @@ func TestAWritableRealFolderIsFollowedBesideOneToRead(t *testing.T) {
 }
 
 func TestAGrantWarnsOfWhatItHides(t *testing.T) {
+	harness.Halved(t)
 	each(t, withViews[:1], func(s *scene) {
 		used, unused := s.hostTemp(), s.hostTemp("file")
 		p := s.confined(nil, "")

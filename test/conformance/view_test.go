@@ -31,6 +31,7 @@ func wantText(c *harness.Case, got, want string) {
 }
 
 func TestScratchFoldersAreTheSandboxsOwn(t *testing.T) {
+	harness.Halved(t)
 	t.Parallel()
 	c := harness.New(t)
 	var script string
@@ -50,6 +51,7 @@ func TestScratchFoldersAreTheSandboxsOwn(t *testing.T) {
 }
 
 func TestAllowancesNameTheRealFilesInAScratchFolder(t *testing.T) {
+	harness.Halved(t)
 	t.Parallel()
 	c := harness.New(t)
 	dir := hostFolder(c, "/tmp")
@@ -70,6 +72,7 @@ func TestAllowancesNameTheRealFilesInAScratchFolder(t *testing.T) {
 }
 
 func TestAWorkspaceInAScratchFolderIsRealAndGuarded(t *testing.T) {
+	harness.Halved(t)
 	t.Parallel()
 	c := harness.New(t)
 	outer := hostFolder(c, "/tmp")
@@ -82,6 +85,7 @@ func TestAWorkspaceInAScratchFolderIsRealAndGuarded(t *testing.T) {
 }
 
 func TestTheCommandsStreamsMayBeFilesInTheRealTmp(t *testing.T) {
+	harness.Halved(t)
 	t.Parallel()
 	c := harness.New(t)
 	dir := hostFolder(c, "/tmp")
@@ -97,6 +101,7 @@ func TestTheCommandsStreamsMayBeFilesInTheRealTmp(t *testing.T) {
 const ownCache = "files: {cache: [~/store], read: [~/store/warm]}"
 
 func TestACacheShowsWhatMayBeReadAndKeepsChangesApart(t *testing.T) {
+	harness.Halved(t)
 	t.Parallel()
 	c := harness.New(t)
 	c.Plain("mkdir -p ~/store/warm/sub ~/other; cd ~/store; echo theirs | tee warm/f warm/sub/g token")
@@ -127,6 +132,7 @@ func TestACacheShowsWhatMayBeReadAndKeepsChangesApart(t *testing.T) {
 }
 
 func TestACacheMayLieElsewhere(t *testing.T) {
+	harness.Halved(t)
 	t.Parallel()
 	c := harness.New(t)
 	c.Plain("mkdir -p ~/.cache/go-build ~/disk/pip modules; ln -s ~/disk/pip ~/.cache/pip")
@@ -140,6 +146,7 @@ func TestACacheMayLieElsewhere(t *testing.T) {
 }
 
 func TestACoverThatIsLostOpensNothing(t *testing.T) {
+	harness.Halved(t)
 	t.Parallel()
 	for name, more := range map[string]string{"direct reads": "", "trapped reads": ", deny: ['**/.env']"} {
 		t.Run(name, func(t *testing.T) {
@@ -170,6 +177,7 @@ func TestACoverThatIsLostOpensNothing(t *testing.T) {
 }
 
 func TestProcListsOnlyTheSandbox(t *testing.T) {
+	harness.Halved(t)
 	t.Parallel()
 	c := harness.New(t)
 	c.Start(c.Command("sh", "-c", "sleep 600; :", harness.Secret))
@@ -186,6 +194,7 @@ func TestProcListsOnlyTheSandbox(t *testing.T) {
 }
 
 func TestExecJoinsTheView(t *testing.T) {
+	harness.Halved(t)
 	t.Parallel()
 	c := harness.New(t)
 	sh := c.Shell("")

@@ -51,6 +51,7 @@ func storedLayers(d *rig.Daemon) (dirs []string) {
 }
 
 func TestClean(t *testing.T) {
+	harness.Slow(t)
 	t.Parallel()
 	d := harness.OwnDaemon(t)
 	c, root := cacheUser(t, d), harness.UserOf(t, d, 0)
@@ -164,6 +165,7 @@ func TestWhatLayersOutlast(t *testing.T) {
 }
 
 func TestADamagedLayerOpensNothing(t *testing.T) {
+	harness.Slow(t)
 	t.Parallel()
 	d := harness.OwnDaemon(t)
 	c := cacheUser(t, d)

@@ -63,6 +63,7 @@ func wantAnswers(c *harness.Case, answers map[string]string) {
 }
 
 func TestRegistryTokenOnlyFetchesFromItsRegistry(t *testing.T) {
+	harness.Slow(t)
 	t.Parallel()
 	for _, scheme := range []string{"https", "http"} {
 		c := harness.New(t)

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -55,6 +56,22 @@ func HostOnly(t testing.TB) {
 	t.Helper()
 	if testing.Short() {
 		t.Skip("needs a real CPU: it runs on the host")
+	}
+}
+
+// Halved runs a test in only one of an engine's two guests, where they share out the tests as they do in CI.
+func Halved(t testing.TB) {
+	t.Helper()
+	if half, err := strconv.Atoi(os.Getenv("HALF")); err == nil && (half+len(t.Name()))%2 == 1 {
+		t.Skip("needs more time than CI has: it runs in the engine's other guest")
+	}
+}
+
+// Slow leaves a test out of the guests where they share out the tests. make test-guests runs it there too.
+func Slow(t testing.TB) {
+	t.Helper()
+	if os.Getenv("HALF") != "" {
+		t.Skip("needs more time than CI has for a guest: it runs on the host")
 	}
 }
 
