@@ -92,6 +92,9 @@ func TestTheCommandsStreamsMayBeFilesInTheRealTmp(t *testing.T) {
 	const run = "agentctl run --fail-on-denial -- sh -ec 'cat /dev/stdin; echo more >>/dev/stdout'"
 	wantText(c, c.Plain("d="+dir+"; echo in >$d/in; "+run+" <$d/in >$d/out; cat $d/out"), "in\nmore\n")
 
+	const anew = "agentctl run --fail-on-denial -- sh -ec 'echo anew >/dev/stderr'"
+	wantText(c, c.Plain("d="+dir+"; "+anew+" 2>$d/out; cat $d/out"), "anew\n")
+
 	// A folder's descriptor leads to the host's files, at names where the sandbox may change its own.
 	const reach = "cat /dev/fd/3/in || true; echo x >/dev/fd/3/in || true; rm /dev/fd/3/in || true"
 	got := c.Plain("agentctl run -- sh -c '" + reach + "' 3<" + dir + " 2>/dev/null; cat " + dir + "/in")
