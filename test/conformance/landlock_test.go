@@ -27,7 +27,10 @@ func TestWhereTheEnginesDiffer(t *testing.T) {
 		outsider := toRead(proc.Path(plain.pid, "status"))
 		if s.sandbox().Engine == "lsm" {
 			p.works("../late/true")
-			p.allows(removeTop, outsider)
+			p.allows(removeTop)
+			if s.attached { // a view's /proc has no such folder
+				p.allows(outsider)
+			}
 			return
 		}
 		p.refusals("../late/true")

@@ -128,10 +128,13 @@ func TestRootAgent(t *testing.T) {
 		for _, c := range []sys{
 			call("mknodat", cwd, "device", unix.S_IFCHR|0o600, int(unix.Mkdev(1, 3))),
 			call("fchmodat", cwd, "file", 0o4755), call("openat", cwd, "setuid", unix.O_CREAT, 0o4755),
-			call("kill", outsider, int(unix.SIGWINCH)), toRead(fmt.Sprintf("/proc/%d/environ", outsider)),
+			call("kill", outsider, int(unix.SIGWINCH)),
 		} {
 			s.expect(c.String(), p.do(c).Errno, unix.EPERM, unix.EACCES)
 			plain.allows(c)
 		}
+		environ := toRead(fmt.Sprintf("/proc/%d/environ", outsider))
+		s.expect(environ.String(), p.do(environ).Errno, unix.EPERM, unix.EACCES, unix.ENOENT) // the last in a view
+		plain.allows(environ)
 	})
 }
