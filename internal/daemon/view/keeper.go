@@ -35,7 +35,9 @@ type Upkeep struct {
 // Keep shows the copies of the settings, and returns what is wrong with any. From then on, until ctx ends, it
 // follows them, the real files in scratch folders, and git's worktrees. It may wait for a file system of the user's.
 func (v *View) Keep(ctx context.Context, u Upkeep) (faults []string, _ error) {
-	settings, reals, worktrees := v.newKeeper(u), v.newKeeper(u), v.newKeeper(u)
+	settings := v.newKeeper(u)
+	reals := v.newKeeper(u)
+	worktrees := v.newKeeper(u)
 	v.changes.keepers.Store(&[]*keeper{settings, reals, worktrees})
 	err := onThread(func() (err error) { // the caller's may have only the user's rights
 		faults, err = settings.round(settings.showSettings)
