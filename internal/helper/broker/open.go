@@ -308,7 +308,8 @@ func (c *call) openPlace(p *place, o opening) (opened, error) {
 	case p.is(unix.S_IFCHR) && p.stat.Rdev == unix.Mkdev(5, 0):
 		fd, err := c.openTerminal(o)
 		return opened{fd: fd}, err
-	case p.dir == noFD:
+	// A cover's mount can go at any moment, and its name would then lead to the real file.
+	case p.dir == noFD, p.exists() && !o.writes() && c.policy.Covered(p.path):
 		flags := o.flags&^(unix.O_NOFOLLOW|unix.O_TRUNC) | unix.O_CLOEXEC | unix.O_NOCTTY
 		fd, err := c.keep(unix.Openat(c.ownFiles, strconv.Itoa(p.fd), flags, o.mode))
 		return opened{fd: fd}, err
