@@ -3,6 +3,8 @@
 package conformance
 
 import (
+	"fmt"
+	"os"
 	"strings"
 	"testing"
 
@@ -76,6 +78,33 @@ func TestWritableRealPathsAreFollowed(t *testing.T) {
 		p.eventually("echo inside >" + other + "/sub/made")
 		s.Plain("cat " + file + "/made " + other + "/sub/made")
 		p.refusals("echo >>" + other + "/file")
+	})
+}
+
+// A folder that is replaced outside has no mount for a moment.
+func TestNoWriteToARealFolderStaysInTheCover(t *testing.T) {
+	harness.Halved(t)
+	each(t, withViews, func(s *scene) {
+		out, old := s.hostTemp(), s.hostTemp()
+		p := s.confined(files{"write": {out}}, "")
+		p.works(`(n=0; until [ -e stop ]; do n=$((n + 1)); echo >` + out + `/$n && echo $n; done >written; ` +
+			`touch stopped) >/dev/null 2>&1 &`)
+		for round := range 10 {
+			s.Plain(fmt.Sprintf("mv %s %s/%d; mkdir %[1]s", out, old, round))
+			s.Until("a write to the new folder", func() bool {
+				entries, _ := os.ReadDir(out)
+				return len(entries) > 0
+			})
+		}
+		s.Plain("touch stop")
+		p.eventually("test -e stopped")
+		lost := s.Plain("find " + out + " " + old + " -type f -printf '%f\\n' | sort >found; " +
+			"sort written | comm -23 - found")
+		if lost != "" {
+			s.Errorf("these writes succeeded, and are in no real folder:\n%s", lost)
+		}
+		s.reload(files{}, "", 0, "")
+		p.works("echo own >" + out + "/own")
 	})
 }
 

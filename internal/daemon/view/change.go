@@ -177,16 +177,16 @@ func (v *View) outermostWanted(r Reals, folder string, mounts []*file) (picked [
 // which only takes files away.
 func (v *View) moveBack(mounts []*file) {
 	for _, f := range mounts {
-		if target, err := v.openTarget(f); err == nil {
+		if target, err := v.openTarget(f, usual); err == nil {
 			_ = moveOnto(f.fd, target)
 			unix.Close(target.fd)
 		}
 	}
 }
 
-func (v *View) openTarget(f *file) (target *file, err error) {
+func (v *View) openTarget(f *file, permissions uint32) (target *file, err error) {
 	err = v.asUser(func() (err error) {
-		target, err = openOrMake(f.path, f.is(unix.S_IFDIR))
+		target, err = openOrMake(f.path, f.is(unix.S_IFDIR), permissions)
 		return err
 	})
 	return target, err
@@ -232,7 +232,7 @@ func (v *View) bind(ctx context.Context, r Reals, f *file) error {
 		if err := v.dropStale(r, f); err != nil {
 			return err
 		}
-		target, err := v.openTarget(f)
+		target, err := v.openTarget(f, shut)
 		if err != nil {
 			return err
 		}
@@ -252,12 +252,16 @@ func (v *View) bind(ctx context.Context, r Reals, f *file) error {
 			return fmt.Errorf("mount on %s: %w", f.path, err)
 		}
 		v.moveBack(v.outermostWanted(r, f.path, mounts))
-		return nil
+		if !r.Policy.Covered(path.Dir(f.path)) || target.isMount() {
+			return nil
+		}
+		return v.reopenMountPoint(target, f)
 	})
 }
 
 // dropStale unmounts the files that the host had at f's path before f. Nothing can be mounted on one that is removed.
 func (v *View) dropStale(r Reals, f *file) error {
+	inCover := r.Policy.Covered(path.Dir(f.path))
 	for !r.Policy.Covered(f.path) {
 		old := v.look(f.path)
 		if old == nil {
@@ -267,12 +271,18 @@ func (v *View) dropStale(r Reals, f *file) error {
 			unix.Close(old.fd)
 			return nil
 		}
-		err := old.unmount()
+		var err error
+		if inCover {
+			err = v.shutMountPoint(f.path)
+		}
+		if err == nil {
+			err = old.unmount()
+		}
 		unix.Close(old.fd)
 		if err != nil {
 			return err
 		}
-		if f.is(unix.S_IFDIR) && !old.is(unix.S_IFDIR) && r.Policy.Covered(path.Dir(f.path)) {
+		if inCover && f.is(unix.S_IFDIR) != old.is(unix.S_IFDIR) {
 			v.removeMountPoint(f.path)
 		}
 	}

@@ -169,7 +169,7 @@ func cloneReal(f *file, attributes uint64) (int, error) {
 func (v *View) attach(p piece) error {
 	var target *file
 	err := v.asUser(func() (err error) {
-		target, err = openOrMake(p.path, p.folder)
+		target, err = openOrMake(p.path, p.folder, usual)
 		return err
 	})
 	if err != nil {
@@ -188,26 +188,4 @@ func (v *View) attach(p piece) error {
 		return fmt.Errorf("mount on %s: %w", p.path, err)
 	}
 	return nil
-}
-
-// openOrMake follows no link, since a sandbox may have been at work in the cover.
-func openOrMake(name string, folder bool) (*file, error) {
-	f, err := openPath(name)
-	if !os.IsNotExist(err) {
-		return f, err
-	}
-	parent, err := openOrMake(path.Dir(name), true)
-	if err != nil {
-		return nil, err
-	}
-	defer unix.Close(parent.fd)
-	if folder {
-		err = unix.Mkdirat(parent.fd, path.Base(name), 0o755)
-	} else {
-		err = unix.Mknodat(parent.fd, path.Base(name), unix.S_IFREG|0o600, 0)
-	}
-	if err != nil && !os.IsExist(err) {
-		return nil, &os.PathError{Op: "make a mount point at", Path: name, Err: err}
-	}
-	return openPath(name)
 }

@@ -195,20 +195,3 @@ func (f *file) unmount() error {
 	}
 	return nil
 }
-
-// removeMountPoint removes an empty file from a scratch folder or a cache. Call it inside the view.
-func (v *View) removeMountPoint(name string) {
-	_ = v.asUser(func() error { // one that stays gives no right
-		folder, err := openFolder(path.Dir(name))
-		if err != nil {
-			return err
-		}
-		defer unix.Close(folder)
-		var stat unix.Stat_t
-		err = unix.Fstatat(folder, path.Base(name), &stat, unix.AT_SYMLINK_NOFOLLOW)
-		if err != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG || stat.Size != 0 {
-			return err
-		}
-		return unix.Unlinkat(folder, path.Base(name), 0)
-	})
-}

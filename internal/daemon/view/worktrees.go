@@ -58,7 +58,7 @@ func (k *keeper) makeStandIns(names []string) error {
 	return k.Do(func() error {
 		return k.asUser(func() error {
 			for _, name := range names {
-				f, err := openOrMake(name, false)
+				f, err := openOrMake(name, false, usual)
 				if err != nil {
 					k.fault("The worktree " + text.Line(path.Dir(name)) + " is hidden, and git may prune it: " +
 						text.Line(err.Error()) + "; keep it with `git worktree lock`.")
