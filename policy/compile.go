@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/agentd/agentd/internal/match/automaton"
 	"github.com/agentd/agentd/internal/match/glob"
@@ -22,6 +23,7 @@ type Policy struct {
 	grants     string
 	// terminals is the allowances that name terminals, or nil if there are none.
 	terminals *Policy
+	view      func() View
 	// asWritten is set in an audit-only policy: the one that would refuse.
 	asWritten *Policy
 }
@@ -54,6 +56,7 @@ func Recompile(r *Rules, compiled []byte) (*Policy, error) {
 func compile(r *Rules, ready compiledPaths) (*Policy, error) {
 	p := &Policy{Rules: r, syscalls: r.deniedSyscalls(), onlyListed: r.has(CommandsAllow), grants: r.Grants()}
 	p.compiledPaths = ready
+	p.view = sync.OnceValue(r.View)
 	steps := []func() error{p.compilePaths, p.compileTerminals, p.compileAbstract, p.compileCommands, p.compileHosts}
 	for _, step := range steps {
 		if err := step(); err != nil {

@@ -71,6 +71,9 @@ func (r *Rules) View() (v View) {
 	return v
 }
 
+// View is [Rules.View], worked out once. Its slices are shared.
+func (p *Policy) View() View { return p.view() }
+
 // shownIn returns what of the real folder the allowances let show through a cover.
 func shownIn(cover Rule, list []Rule) (shown []string) {
 	if cover.Kind == FilesSetting {

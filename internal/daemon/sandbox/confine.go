@@ -103,28 +103,30 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 		return nil, err
 	}
 	defer starting.Close()
-	if first.mode == api.Launch {
-		go m.tree.ExpectMoves()
+	expectMove := func() {
+		if first.mode == api.Launch {
+			go m.tree.ExpectMoves()
+		}
 	}
+	expectMove()
 
 	reachable, err := s.reachableLogins(first, r.Registries.Logins, rules)
 	if err != nil {
 		return nil, err
 	}
 	// A rule that cannot hold here stops the start. Nothing falls back to a weaker policy.
-	if warnings, err = s.bind(rules, first.mode); err != nil {
+	if warnings, err = s.bind(rules); err != nil {
 		return nil, err
 	}
+	// The view's mounts take as long as the next steps, which need none of them.
+	furnished := s.startFurnishing()
+	defer furnished() //nolint:errcheck // it only waits, where another step has failed
+	if err := s.plan(first.mode); err != nil {
+		return nil, err
+	}
+	expectMove()
 	warnings = append(warnings, sharingWarnings(record.Site.View, rules, record.Rules)...)
 	registries, unused, err := s.chooseRegistries(reachable, r.Registries.Trust)
-	if err != nil {
-		return nil, err
-	}
-	unkept, err := s.furnish()
-	if err != nil {
-		return nil, err
-	}
-	uncopied, err := s.keepView()
 	if err != nil {
 		return nil, err
 	}
@@ -145,6 +147,11 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 	if err := s.helpers.configureBroker(starting, s.policy()); err != nil {
 		return nil, err
 	}
+	unkept, err := s.completeView(furnished)
+	if err != nil {
+		return nil, err
+	}
+	expectMove()
 
 	// The record precedes all that lies outside the sandbox's own cgroup, so that whatever a crash
 	// leaves behind can be found.
@@ -184,20 +191,29 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 			return nil, err
 		}
 	}
-	return slices.Concat(warnings, unkept, uncopied, unserved, unused), s.helpers.enlist(inherited)
+	return slices.Concat(warnings, unkept, unserved, unused), s.helpers.enlist(inherited)
 }
 
-// bind ties the rules to the file system, compiles them and makes the plan. Symlinks are resolved, and the
-// repository is looked at, with the user's rights alone.
-func (s *Sandbox) bind(rules *policy.Rules, mode api.Mode) ([]string, error) {
+// judgePolicy does work on a policy's paths with the user's rights alone.
+func judgePolicy[T any](s *Sandbox, work func() (T, error)) (T, error) {
+	return userfs.Do(s.life.alive, s.files, func() (T, error) {
+		result, err := work()
+		if err != nil {
+			return result, api.BadPolicy.Errorf("%v", err)
+		}
+		return result, nil
+	})
+}
+
+// bind ties the rules to the file system and compiles them. That resolves symlinks, and looks at the repository.
+func (s *Sandbox) bind(rules *policy.Rules) ([]string, error) {
 	type bound struct {
 		workspace string
 		policy    *policy.Policy
-		plan      broker.Plan
 		warnings  []string
 	}
 	site := s.record.Site
-	work := func() (b bound, err error) {
+	b, err := judgePolicy(s, func() (b bound, err error) {
 		if b.workspace, err = checkWorkspace(site.Workspace); err != nil {
 			return b, err
 		}
@@ -207,32 +223,32 @@ func (s *Sandbox) bind(rules *policy.Rules, mode api.Mode) ([]string, error) {
 		if b.policy, err = policy.Compile(rules); err != nil {
 			return b, err
 		}
-		if err := spelling.Check(b.policy); err != nil {
-			return b, err
-		}
-		where := engine.Site{UID: site.UID, Home: glob.Resolve(site.Home), Attached: mode != api.Launch}
-		where.OwnIPC = site.View == policy.ViewOwn
-		if s.view != nil {
-			where.View = s.m.views.Dir
-		}
-		b.plan = s.engine.Plan(b.policy, where)
 		return b, checkStartable(b.policy)
-	}
-	b, err := userfs.Do(s.life.alive, s.files, func() (bound, error) {
-		b, err := work()
-		if err != nil {
-			return b, api.BadPolicy.Errorf("%v", err)
-		}
-		return b, nil
 	})
 	if err != nil {
 		return nil, err
 	}
 	s.record.Workspace = b.workspace
 	s.record.Rules = rules // as they were written, which an audit-only policy's are not
-	s.record.Plan = b.plan
 	s.current.Store(b.policy)
 	return b.warnings, nil
+}
+
+// plan divides the policy between the engine's mechanisms, if its names hold on these file systems.
+func (s *Sandbox) plan(mode api.Mode) (err error) {
+	p, site := s.policy(), s.record.Site
+	where := engine.Site{UID: site.UID, Attached: mode != api.Launch, OwnIPC: site.View == policy.ViewOwn}
+	if s.view != nil {
+		where.View = s.m.views.Dir
+	}
+	s.record.Plan, err = judgePolicy(s, func() (broker.Plan, error) {
+		if err := spelling.Check(p); err != nil {
+			return broker.Plan{}, err
+		}
+		where.Home = glob.Resolve(site.Home)
+		return s.engine.Plan(p, where), nil
+	})
+	return err
 }
 
 func checkStartable(p *policy.Policy) error {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
 
 	"github.com/agentd/agentd/internal/api"
@@ -144,22 +145,38 @@ func (s *Sandbox) letIn(n *candidate) error {
 	return s.view.Namespaces(func(mounts, ipc int) error { return s.m.openDoor(n, mounts, ipc) })
 }
 
-// furnish mounts what the bound policy asks for. That may wait for a file system of the user's.
-func (s *Sandbox) furnish() (warnings []string, err error) {
+// furnishing waits for a view's mounts. It may be called more than once.
+type furnishing func() (view.Furnished, error)
+
+// startFurnishing mounts what the bound policy asks for. That may wait for a file system of the user's.
+func (s *Sandbox) startFurnishing() furnishing {
 	if s.view == nil {
-		return nil, nil
+		return func() (view.Furnished, error) { return view.Furnished{}, nil }
 	}
-	layout, site := s.policy().View(), s.record.Site
+	p, home := s.policy(), s.record.Site.Home
 	where := view.Site{Workspace: s.record.Workspace, Scratch: filepath.Join(s.helpers.dir, "scratch")}
-	done, err := userfs.Do(s.life.alive, s.files, func() (view.Furnished, error) {
-		where.Home = glob.Resolve(site.Home)
-		return s.view.Furnish(layout, where)
+	furnish := sync.OnceValues(func() (view.Furnished, error) {
+		return userfs.Do(s.life.alive, s.files, func() (view.Furnished, error) {
+			where.Home = glob.Resolve(home)
+			return s.view.Furnish(p.View(), where)
+		})
 	})
+	go furnish() //nolint:errcheck // whoever waits gets the result
+	return furnish
+}
+
+// completeView adds to a furnished view what depends on the plan, and starts to keep it up to date.
+func (s *Sandbox) completeView(furnished furnishing) (warnings []string, err error) {
+	done, err := furnished()
 	s.record.Overlays = done.Overlays
 	if spares := s.record.Plan.Spares; err == nil && spares != "" {
 		err = s.view.Do(func() error { return mirror.MakeSpares(spares) })
 	}
-	return done.Warnings, explainView(err)
+	if err != nil {
+		return nil, explainView(err)
+	}
+	uncopied, err := s.keepView()
+	return append(done.Warnings, uncopied...), err
 }
 
 // adoptView finds the view through the broker, which has kept it alive.

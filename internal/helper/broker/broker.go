@@ -25,6 +25,7 @@ import (
 	"fmt"
 	"os"
 	"runtime/debug"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -90,8 +91,10 @@ type broker struct {
 	ownFiles           int    // /proc/self/fd
 	memfdDevice        uint64 // the device of every memfd
 
-	// coverMounts are those of the view's scratch folders and caches.
-	coverMounts map[uint64]bool
+	covers []policy.Cover
+	// coverMounts has the path of each scratch folder and cache, by its mount, from when the first listener comes.
+	coverMounts map[uint64]string
+	coversHeld  sync.Once
 
 	// domains is 1 while all of the sandbox is in one Landlock domain.
 	domains  atomic.Int32
@@ -171,7 +174,7 @@ func (b *broker) configure(c *Config) error {
 	b.domain = c.Plan.Domain
 	b.readable, b.writable = c.Plan.Roots()
 	if c.Plan.TrapFiles {
-		b.coverMounts = holdCovers(p.View())
+		b.covers = p.View().Covers
 	}
 	if b.ownFiles, err = unix.Open("/proc/self/fd", pathOnly|unix.O_DIRECTORY, 0); err != nil {
 		return fmt.Errorf("open /proc/self/fd: %w", err)

@@ -30,19 +30,21 @@ func mountOf(dir int, name string) (id uint64, isRoot bool) {
 	return stat.Mnt_id, stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
 }
 
-// holdCovers returns the mounts of the scratch folders and caches. Each stays open, so that no other gets its number.
-func holdCovers(view policy.View) map[uint64]bool {
-	mounts := map[uint64]bool{}
-	for _, cover := range view.Covers {
+// holdCovers notes the mounts of the scratch folders and caches. Each stays open, so that no other gets its number.
+func (b *broker) holdCovers() {
+	b.coverMounts = map[uint64]string{}
+	for _, cover := range b.covers {
+		if cover.Kind == policy.FilesSetting {
+			continue
+		}
 		fd, err := openNoLinks(unix.AT_FDCWD, cover.Path, pathOnly|unix.O_DIRECTORY, 0)
 		if err != nil {
 			continue
 		}
 		if id, isRoot := mountOf(fd, ""); isRoot {
-			mounts[id] = true
+			b.coverMounts[id] = cover.Path
 		}
 	}
-	return mounts
 }
 
 // checkCover looks at the file that a name has led to, or at its folder if there is none.
@@ -55,7 +57,7 @@ func (c *call) checkCover(p *place) error {
 		fd = p.dir
 	}
 	id, _ := mountOf(fd, "")
-	if c.coverMounts[id] {
+	if c.coverMounts[id] != "" {
 		return nil
 	}
 	// The copy of a setting is mounted anew whenever the real one is saved.
@@ -74,6 +76,16 @@ func (c *call) checkCover(p *place) error {
 
 func (c *call) refuseStray(e strayError) error {
 	return c.refuse(e.op, e.path, "", verdict.Stray)
+}
+
+// inOpenCover reports whether a file is in a cover where Landlock allows all writing. So does the policy then, and the
+// file's path, which is slow to find, decides nothing.
+func (c *call) inOpenCover(fd int) bool {
+	if len(c.coverMounts) == 0 {
+		return false
+	}
+	id, _ := mountOf(fd, "")
+	return c.writable[c.coverMounts[id]]
 }
 
 // leaveToKernel records an open for writing, and returns errContinue, if it plainly leads into a cover where Landlock

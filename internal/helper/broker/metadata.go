@@ -24,17 +24,16 @@ var (
 	byFD   = subject{at: at{0, itself}}
 )
 
-// find fetches and resolves the subject, and lets more fetch the call's other arguments.
-func (s subject) find(c *call, more func(*fetcher)) (place, error) {
+// fetch returns the subject's name, and lets more fetch the call's other arguments.
+func (s subject) fetch(c *call, more func(*fetcher)) (n name, end lastLink, err error) {
 	flags := 0
 	if s.flags != 0 {
 		flags = c.int(s.flags)
 	}
 	if flags&^(unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH) != 0 {
-		return place{}, unix.EINVAL
+		return n, end, unix.EINVAL
 	}
-	var n name
-	err := c.fetchQuickly(func(f *fetcher) {
+	err = c.fetchQuickly(func(f *fetcher) {
 		if s.name == itself {
 			n.start = f.file(c.int(s.dir))
 		} else {
@@ -45,25 +44,38 @@ func (s subject) find(c *call, more func(*fetcher)) (place, error) {
 			more(f)
 		}
 	})
+	return n, followUnless(s.noFollow || flags&unix.AT_SYMLINK_NOFOLLOW != 0), err
+}
+
+// find fetches and resolves the subject.
+func (s subject) find(c *call) (place, error) {
+	n, end, err := s.fetch(c, nil)
 	if err != nil {
 		return place{}, err
 	}
-	return c.resolveExisting(n, followUnless(s.noFollow || flags&unix.AT_SYMLINK_NOFOLLOW != 0))
+	return c.resolveExisting(n, end)
 }
 
 // change judges and performs one change of metadata.
 func (s subject) change(c *call, what audit.Action, more func(*fetcher), do func(*place) error) (int, error) {
-	p, err := s.find(c, more)
+	n, end, err := s.fetch(c, more)
 	if err != nil {
 		return 0, err
 	}
 	recorded := false
 	if s.name == itself {
-		flags, err := unix.FcntlInt(uintptr(p.fd), unix.F_GETFL, 0)
+		flags, err := unix.FcntlInt(uintptr(n.start), unix.F_GETFL, 0)
 		if err != nil || flags&unix.O_PATH != 0 {
 			return 0, unix.EBADF
 		}
 		recorded = flags&unix.O_ACCMODE != unix.O_RDONLY // as a write, when it was opened
+	}
+	if recorded && what == audit.Times && c.inOpenCover(n.start) { // as for each file that is unpacked
+		return 0, do(&place{fd: n.start})
+	}
+	p, err := c.resolveExisting(n, end)
+	if err != nil {
+		return 0, err
 	}
 	d := c.policy.File(policy.Write, p.path)
 	if d.Allowed && what != audit.Times && c.isSharedDevice(&p) {

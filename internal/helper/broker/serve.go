@@ -60,6 +60,7 @@ type worker struct {
 // serve answers a listener's traps until no process is left that could raise one.
 func (b *broker) serve(listener seccomp.Listener) {
 	<-b.ready
+	b.coversHeld.Do(b.holdCovers)
 	p := &pool{broker: b, listener: listener}
 	listener.PreferSameCPU()
 	p.fillSeat()

@@ -10,7 +10,7 @@ import (
 )
 
 func (c *call) truncate() (int, error) {
-	p, err := byName.find(c, nil)
+	p, err := byName.find(c)
 	if err != nil {
 		return 0, err
 	}
@@ -70,7 +70,7 @@ var errShortens = errors.New("the file would get shorter")
 // shorten acts on a file that is open for writing, and so was allowed to be or came from outside.
 // Only files.no_delete has a say in that.
 func (c *call) shorten(do func(p *place, mayShorten bool) error) error {
-	p, err := byFD.find(c, nil)
+	p, err := byFD.find(c)
 	if err != nil {
 		return err
 	}
