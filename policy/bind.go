@@ -38,7 +38,7 @@ type Site struct {
 	Private string `json:"private,omitempty"`
 	// Trust is the folder of the certificates that the sandbox needs for its private registries, if it has any.
 	Trust string `json:"trust,omitempty"`
-	// Copies is the folder in which a view keeps the copies of settings.
+	// Copies is the folder for the copies of settings. A tree that is attached has none.
 	Copies string `json:"copies,omitempty"`
 	// Client is the agentctl program, which can always be executed.
 	Client string `json:"client,omitempty"`

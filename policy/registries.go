@@ -75,7 +75,9 @@ func (r *Rules) Lender() (l Lender, err error) {
 // any of the files that the login comes from.
 func (l Lender) Lends(namedIn string, files []string) bool {
 	denied := func(file string) bool { return !l.written.File(Read, file).Allowed }
-	return (namedIn == "" || l.whole.File(Read, namedIn).Allowed) && !slices.ContainsFunc(files, denied)
+	standsIn := func(s Snapshot) bool { return slices.Contains(s.Of, namedIn) }
+	shown := namedIn == "" || l.whole.File(Read, namedIn).Allowed || slices.ContainsFunc(l.whole.Snapshots, standsIn)
+	return shown && !slices.ContainsFunc(files, denied)
 }
 
 // Changeable returns one of the files that the sandbox could change for those that start later, if there is one.

@@ -131,6 +131,8 @@ type Rules struct {
 	Tools       map[string]Tool `json:"tools,omitempty"`
 	Credentials []Credential    `json:"credentials,omitempty"`
 	Settings    []Setting       `json:"settings,omitempty"`
+	// Snapshots are known only at the start.
+	Snapshots []Snapshot `json:"-"`
 	// Audited lists the allowed operations to record.
 	Audited []Op              `json:"audited"`
 	SetEnv  map[string]string `json:"set_env,omitempty"`

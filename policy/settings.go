@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"cmp"
 	"errors"
 	"io/fs"
 	"path"
@@ -30,10 +29,7 @@ type Setting struct {
 	Append string `json:"append,omitempty"`
 }
 
-var settingReasons = map[Kind]string{
-	FilesDeny:    "These settings seem to hold a secret, which only a view can leave out.",
-	FilesProtect: "These settings also apply outside the sandbox.",
-}
+const settingReason = "These settings also apply outside the sandbox."
 
 // settingsBinder turns the entry $SETTINGS into rules, once all others are bound.
 type settingsBinder struct {
@@ -47,6 +43,8 @@ type settingsBinder struct {
 	starts   []string
 	seen     map[string]bool
 	warnings []*Error
+	// originals are the files that have been read, and that no rule of a person's denies.
+	originals []*original
 }
 
 func (b *binder) bindSettings(bound *Rules, writable func(dir string) bool) []*Error {
@@ -78,6 +76,8 @@ func (b *binder) bindSettings(bound *Rules, writable func(dir string) bool) []*E
 			s.addFile(settings.File{Path: name, Format: file.Format}, false)
 		}
 	}
+	s.takeSnapshots()
+	s.refuseSecrets()
 	return s.warnings
 }
 
@@ -90,6 +90,7 @@ func (r *Rules) numberSettings(folder string) {
 
 // carryOver keeps what was found at the start, since the sandbox may have changed the file system.
 func (s *settingsBinder) carryOver() {
+	var refusals []Rule
 	for _, rule := range s.inForce.List {
 		if rule.Entry != placeSettings {
 			continue
@@ -99,8 +100,13 @@ func (s *settingsBinder) carryOver() {
 		} else {
 			rule.Source = s.entry.Source
 		}
-		s.bound.List = append(s.bound.List, rule)
+		if rule.Kind == FilesDeny {
+			refusals = append(refusals, rule)
+		} else {
+			s.bound.List = append(s.bound.List, rule)
+		}
 	}
+	s.putFirst(refusals)
 }
 
 // follow returns the paths of a [Setting], or nil if the sandbox could steer one of its links.
@@ -189,10 +195,10 @@ func (s *settingsBinder) addFile(file settings.File, named bool) {
 	if errors.Is(err, settings.ErrNotRegular) {
 		return
 	}
-	var made settings.Copy
-	var fault error
+	o := &original{File: file, paths: paths, text: text}
 	if err == nil {
-		made, fault = settings.Strip(file.Format, text, settings.Options{})
+		o.made, o.fault = settings.Strip(file.Format, text, settings.Options{})
+		s.originals = append(s.originals, o)
 	}
 	// A copy in a project's folder would look like a change, and be committed.
 	inProject := glob.Within(target, s.site.Workspace) && !s.holdsHome(s.site.Workspace)
@@ -206,11 +212,13 @@ func (s *settingsBinder) addFile(file settings.File, named bool) {
 		}
 	case errors.Is(err, fs.ErrNotExist):
 		s.addAsBefore(file, paths, named)
+	case o.made.HadSecret:
+		o.refused = true
 	case err == nil:
-		s.addReal(file, paths, st, made.HadSecret, fault)
+		s.addReal(paths, st)
 	}
-	if len(made.Named) > 0 && (st.protected || !s.writable(target)) {
-		s.addNamed(file, made.Named)
+	if len(o.made.Named) > 0 && (st.protected || !s.writable(target)) {
+		s.addNamed(file, o.made.Named)
 	}
 }
 
@@ -264,32 +272,15 @@ func (s *settingsBinder) addAsBefore(file settings.File, paths []string, named b
 	}
 }
 
-// addReal is for a file that cannot have a copy. git stops at settings that it cannot read, so those are allowed
-// whatever they hold.
-func (s *settingsBinder) addReal(file settings.File, paths []string, st standing, hasSecret bool, fault error) {
-	why, fix := "the sandbox has no view of its own", "move the secret out, or use run with view: own"
-	if s.site.View == ViewOwn {
-		why, fix = "it lies in the workspace", "move the secret out, or name the file in files.except"
-	}
-	switch {
-	case !hasSecret:
-	case file.Format == settings.Git && st.denial == nil && fault == nil:
-		s.warn(file, "seems to hold a secret, and is readable as it is, since git needs it and %s; %s", why, fix)
-	default:
-		cause := cmp.Or(fault, errors.New("it seems to hold a secret"))
-		s.warn(file, "is not readable, so its tool does without it or stops: %v, and %s; %s", cause, why, fix)
-		if st.denial == nil {
-			s.addRules(FilesDeny, paths...)
-		}
-		return
-	}
+// addReal allows a file that holds no secret, where there can be no copy in its place.
+func (s *settingsBinder) addReal(paths []string, st standing) {
 	s.addRules(FilesRead, paths...)
 	if st.denial == nil {
 		return
 	}
 	s.addRules(FilesExcept, paths...)
 	for _, name := range paths { // the exception has lifted that too
-		rule := s.rules.ownRule(FilesProtect, name, settingReasons[FilesProtect])
+		rule := s.rules.ownRule(FilesProtect, name, settingReason)
 		rule.Entry = placeSettings
 		s.bound.List = append(s.bound.List, rule)
 	}
@@ -300,8 +291,8 @@ func (s *settingsBinder) addRules(kind Kind, names ...string) {
 	for _, name := range names {
 		rule := s.entry
 		rule.Kind, rule.Pattern = kind, glob.Escape(name)
-		if reason := settingReasons[kind]; reason != "" {
-			rule.Name, rule.Reason = rule.nameIn(s.rules.Sources[rule.Source].Name), reason
+		if kind == FilesProtect {
+			rule.Name, rule.Reason = rule.nameIn(s.rules.Sources[rule.Source].Name), settingReason
 		}
 		rules = append(rules, rule)
 	}

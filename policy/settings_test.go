@@ -86,16 +86,56 @@ func TestWithoutAViewOnlySettingsWithoutSecretsAreReadable(t *testing.T) {
 	for _, files := range []string{"", "read: ['~']"} {
 		p, warnings := loadSettings(t, site, ViewShared, files)
 		wantRights(t, p, root+"/home", map[string]string{
-			".gitconfig": "r", "work": "r", ".yarnrc": "r", ".npmrc": "", ".pip/pip.conf": "",
+			".gitconfig": "r", "work": "", ".yarnrc": "r", ".npmrc": "", ".pip/pip.conf": "",
 		})
-		for _, words := range []string{"/.npmrc: this is not readable", "/pip.conf: this is not", "/work: this seems"} {
-			if !strings.Contains(warnings, words) {
-				t.Errorf("no %q in %q", words, warnings)
+		for name, words := range map[string]string{
+			".npmrc": "its tool asks the public registry", ".pip/pip.conf": "its tool asks the public registry",
+			"work": "git stops: it seems to hold a secret in token",
+		} {
+			rule := p.File(Read, root+"/home/"+name).Rule
+			if !strings.Contains(warnings, name+": this is not readable, so "+words) ||
+				!strings.Contains(rule.Reason, words) || rule.Quiet {
+				t.Errorf("%s: the start says %q, and the refusal %+v", name, warnings, rule)
 			}
 		}
 	}
 	p, _ := loadSettings(t, site, ViewShared, "write: ['~']")
 	wantRights(t, p, root+"/home", map[string]string{".yarnrc": "r"})
+}
+
+func TestWithoutAViewVariablesLeadToSnapshots(t *testing.T) {
+	root, site := tree(t, "copies/")
+	site.Copies = root + "/copies"
+	write(t, root+"/home/.config/git/config", "[user]\nname = first\n")
+	write(t, root+"/home/.gitconfig", "[include]\npath = plain\n[includeIf \"gitdir:./a/\"]\npath = work\n")
+	write(t, root+"/home/plain", "[include]\npath = plain\n")
+	write(t, root+"/home/work", "[github]\nuser = me\ntoken = abcdefgh\n")
+	write(t, root+"/home/.npmrc", "registry=https://r.test/\n"+npmToken)
+	write(t, root+"/home/.config/go/env", "GOPROXY=https://r.test/\n")
+	p, warnings := loadSettings(t, site, ViewShared, "")
+	texts := map[string]string{}
+	for _, snapshot := range p.Snapshots {
+		texts[snapshot.Path] = strings.ReplaceAll(string(snapshot.Text), root, "")
+	}
+	for name, want := range map[string]string{
+		p.SetEnv["GIT_CONFIG_GLOBAL"]: "[user]\n\tname = first\n[include]\n\tpath = \"/home/plain\"\n" +
+			"[includeif \"gitdir:/home/a/\"]\n\tpath = \"/copies/0-git\"\n",
+		root + "/copies/0-git":            "[github]\n\tuser = me\n",
+		p.SetEnv["npm_config_userconfig"]: "registry=https://r.test/\n",
+	} {
+		if texts[name] != want || !p.MayRead(name) {
+			t.Errorf("%s is %q, want %q", name, texts[name], want)
+		}
+	}
+	if warnings != "" || p.SetEnv["GOENV"] != "" {
+		t.Errorf("got the warnings %q, and the variables %v", warnings, p.SetEnv)
+	}
+	wantRights(t, p, root+"/home", map[string]string{"plain": "r", "work": "", ".npmrc": ""})
+
+	p, _ = loadSettings(t, site, ViewShared, "deny: [~/work, ~/.npmrc]")
+	if len(p.Snapshots) > 0 {
+		t.Errorf("denied files have the snapshots %q", p.Snapshots)
+	}
 }
 
 func TestNoCopyLiesInAProject(t *testing.T) {

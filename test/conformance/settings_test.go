@@ -144,12 +144,28 @@ func TestSettingsWithoutAView(t *testing.T) {
 	c.Write("../.yarnrc", "registry \"http://ok.test/\"\n")
 	c.Write("../.gitconfig", "[include]\npath = work\n")
 	c.Write("../work", "[user]\nname = dev\n")
-	c.Allowed("view: shared", "git config user.name && cat ~/.yarnrc")
+	c.Allowed("view: shared", `test -z "$GIT_CONFIG_GLOBAL" && git config user.name && cat ~/.yarnrc && `+
+		showsCopy("$NPM_CONFIG_USERCONFIG"), "--fail-on-denial")
 	if told := c.Refused("view: shared", "cat ~/.npmrc").Err; !strings.Contains(told, "seems to hold a secret") {
-		t.Errorf("the start said %q", told)
+		t.Errorf("the summary said %q", told)
 	}
 	if !c.AttachedShell("").Succeeds("git config user.name >/dev/null && ! grep -qs . ~/.npmrc") {
 		t.Error("an attached tree has the wrong settings")
+	}
+	if why := c.Denied(audit.File, c.Home+"/.npmrc").Reason; !strings.Contains(why, "asks the public registry") {
+		t.Errorf("the refusal said %q", why)
+	}
+
+	c.Write("../work", "[user]\nname = dev\n[url \"https://me:HUSH-1234@ok.test/\"]\ninsteadOf = own:\n")
+	const leak = "{ git config --list; cat ~/work; } 2>&1 | grep -q HUSH"
+	c.Refused("view: shared", leak)
+	c.Allowed("view: shared", "git config user.name && git ls-remote --get-url own:a | grep ok.test/a",
+		"--fail-on-denial")
+	if c.AttachedShell("").Succeeds(leak) {
+		t.Error("an attached tree reads git's secret")
+	}
+	if why := c.Denied(audit.File, c.Home+"/work").Reason; !strings.Contains(why, "move the secret out") {
+		t.Errorf("the refusal said %q", why)
 	}
 }
 

@@ -18,6 +18,19 @@ func TestNpm(t *testing.T) {
 	d.workWith(nodeTool(d, "npm install", "npm ci", "package-lock.json"))
 }
 
+func TestNpmAndPnpmWithoutAView(t *testing.T) {
+	d := newDesk(t)
+	d.writeAll(files{"../.npmrc": npmLogin + "cafile=@HOME@/certs/company.pem\n"})
+	npm := nodeTool(d, "npm install", "npm ci", "package-lock.json")
+	npm.publish(fresh)
+	for _, script := range []string{npm.add([]string{fresh}), "pnpm view @company/fresh version"} {
+		d.Allowed("view: shared", script, d.online())
+		if len(d.registry.takeRequests()) == 0 {
+			t.Errorf("%q did not ask the private registry", script)
+		}
+	}
+}
+
 // This user has installed yarn in the home folder, and has a registry for the company's scope alone.
 func TestYarn(t *testing.T) {
 	d := newDesk(t)

@@ -114,6 +114,9 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 	if err != nil {
 		return nil, err
 	}
+	if err := s.placeCopies(first); err != nil {
+		return nil, err
+	}
 	// A rule that cannot hold here stops the start. Nothing falls back to a weaker policy.
 	if warnings, err = s.bind(rules); err != nil {
 		return nil, err
@@ -125,6 +128,9 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 		return nil, err
 	}
 	expectMove()
+	if err := s.writeSnapshots(); err != nil {
+		return nil, err
+	}
 	warnings = append(warnings, sharingWarnings(record.Site.View, rules, record.Rules)...)
 	registries, unused, err := s.chooseRegistries(reachable, r.Registries.Trust)
 	if err != nil {

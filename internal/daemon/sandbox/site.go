@@ -24,7 +24,6 @@ func (s *Sandbox) site(first *candidate, r api.CreateMessage, private bool) (sit
 	site = policy.Site{
 		Workspace: r.Workspace, Home: r.Home, AccountHome: first.user.Home, UID: first.user.UID,
 		Env: r.Env, Client: r.Client, Socket: api.OwnSocket(s.record.ID), Internal: s.m.folder.Internal(),
-		Copies: filepath.Join(s.m.folder.View(), "settings"),
 	}
 	if site.Workspace == "" {
 		if site.Workspace, err = os.Readlink(proc.Path(first.PID, "cwd")); err != nil {

@@ -82,6 +82,9 @@ func (c *copier) fill(made *copied) {
 		return
 	}
 	options := settings.Options{HasVariable: c.policy.KeepsVariable}
+	if len(made.Paths) == 0 {
+		options.Folder = path.Dir(source)
+	}
 	// What the sandbox can write must not choose further files for it to read.
 	if c.policy.Covered(source) && !made.moved || !c.policy.File(policy.Write, source).Allowed {
 		options.Rename = func(named settings.Named) string { return c.rename(named, made) }

@@ -66,6 +66,36 @@ func Files(home string, env map[string]string) (files []File) {
 	return append(files, File{Path: path.Clean(gradle + "/init.d"), Format: GradleScript, Folder: true})
 }
 
+// Redirect says how a tool is made to read one file in place of its usual ones.
+type Redirect struct {
+	Variables []string
+	Format    Format
+	// Files are those that it reads otherwise, in that order.
+	Files []string
+}
+
+// Redirects lists the tools that have such a variable. uv's would also turn the project's settings off.
+func Redirects(home string, env map[string]string) []Redirect {
+	config := home + "/.config"
+	if path.IsAbs(env["XDG_CONFIG_HOME"]) {
+		config = env["XDG_CONFIG_HOME"]
+	}
+	list := []Redirect{
+		{[]string{"GIT_CONFIG_GLOBAL"}, Git, []string{config + "/git/config", home + "/.gitconfig"}},
+		{[]string{"NPM_CONFIG_USERCONFIG", "npm_config_userconfig"}, Npm, []string{home + "/.npmrc"}},
+		{[]string{"PIP_CONFIG_FILE"}, Pip, []string{home + "/.pip/pip.conf", config + "/pip/pip.conf"}},
+		{[]string{"GOENV"}, Go, []string{config + "/go/env"}},
+	}
+	for i, redirect := range list {
+		for _, variable := range redirect.Variables {
+			if env[variable] != "" {
+				list[i].Files = []string{env[variable]}
+			}
+		}
+	}
+	return list
+}
+
 // ErrNotRegular is the error for a folder, a pipe or a device where a file of settings should be.
 var ErrNotRegular = errors.New("it is not a regular file")
 

@@ -8,6 +8,7 @@ import (
 	"github.com/go-git/gcfg/v2/token"
 	"golang.org/x/text/encoding/charmap"
 
+	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/internal/text"
 )
 
@@ -123,14 +124,21 @@ func (n Named) File(home, from string) (File, bool) {
 func (s *stripper) git(text string) error {
 	list, comments, err := ParseGit(text)
 	for _, comment := range comments {
-		s.comment(comment)
+		if !strings.Contains(strings.ToLower(comment), "signingkey") { // which only names a key
+			s.comment(comment)
+		}
 	}
 	lastHeader := ""
 	for _, setting := range list {
 		subsection := cleanAddresses(setting.Subsection)
 		if subsection != setting.Subsection {
-			s.made.HadSecret = true
 			subsection = strings.TrimSuffix(subsection, `"`) + `"`
+		}
+		if addressHoldsSecret(setting.Subsection) {
+			s.foundSecret("the address of a [" + setting.Section + "]")
+		}
+		if condition, rest, relative := strings.Cut(subsection, ":./"); relative && s.Folder != "" {
+			subsection = condition + ":" + gitQuoter.Replace(glob.Escape(s.Folder)) + "/" + rest
 		}
 		value, keep := s.gitValue(setting, strings.Trim(subsection, `"`))
 		if !keep {
@@ -156,9 +164,8 @@ func (s *stripper) gitValue(setting GitSetting, subsection string) (string, bool
 	switch {
 	case section == "alias", section == "pretty", full == "user.signingkey":
 		name = "" // the user chose the first two; the last only names a key
-	case full == "credential.helper" && strings.HasPrefix(setting.Value, "!") &&
-		strings.ContainsAny(setting.Value, `=;|<$`):
-		name = "password" // a script that prints one
+	case full == "credential.helper" && printsLiteral(setting.Value):
+		name = "credential helper"
 	}
 	value, keep := s.setting([]string{setting.Section, subsection, setting.Name}, name, setting.Value)
 	format, names := gitNames[full]
@@ -171,4 +178,14 @@ func (s *stripper) gitValue(setting GitSetting, subsection string) (string, bool
 		value = s.Rename(named)
 	}
 	return value, value != ""
+}
+
+// printsLiteral reports whether a credential helper is a script that may have the password in it.
+func printsLiteral(helper string) bool {
+	if !strings.HasPrefix(helper, "!") {
+		return false
+	}
+	rest := noLiteral().ReplaceAllString(helper, ";")
+	return strings.ContainsAny(strings.NewReplacer("username=", "", " = get", "").Replace(rest), "=|<") ||
+		strings.Contains(helper, "$(echo")
 }

@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"unicode"
@@ -20,6 +21,7 @@ var (
 	secretWords     = []string{"pw", "pat", "otp", "pin", "jwt"}
 	harmlessEndings = []string{
 		"file", "path", "dir", "url", "registry", "provider", "providers", "store", "askpass", "bypass",
+		"type", "sslkey", "smtpauth",
 	}
 )
 
@@ -35,6 +37,13 @@ var (
 	// assignment finds a name with a value in a command line, a header, a script or a comment.
 	assignment = text.LazyRegexp(`([\w.-]+)["']?(?:\s*[=:>]\s*["']?|[\s(,]+["'])([^\s"'=<]+)`)
 	longRun    = text.LazyRegexp(`[A-Za-z0-9+]{20,}|[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}`)
+	// noLiteral assigns a variable, a command's output or a switch.
+	noLiteral = text.LazyRegexp(
+		`[=:] *["']?((?i:bearer|token) +)?(\$\(|(\$[A-Z_]\w*|\$\{\w+\}|yes|no|true|false)(["'\s;]|$))`)
+	// plainUser is a URL's login that has no password, and reads like a name.
+	plainUser = text.LazyRegexp(`://[A-Z]?[a-z._-]{1,15}\d{0,4}@`)
+	// prose is a link, or a colon before a sentence.
+	prose = text.LazyRegexp(`https?://\S+|: +[A-Za-z][a-z]* +[a-z~/]+\b`)
 )
 
 func secretName(name string) bool {
@@ -90,7 +99,17 @@ func labelsSecret(text string) bool {
 
 // holdsSecret reports whether free text, such as a command line, has a secret in it.
 func holdsSecret(text string) bool {
-	return secret.MaskArgs([]string{text})[0] != text || labelsSecret(text)
+	labelled := func(text string) bool { return secret.MaskArgs([]string{text})[0] != text || labelsSecret(text) }
+	return labelled(text) && labelled(noLiteral().ReplaceAllString(text, ";"))
+}
+
+// addressHoldsSecret reports whether [cleanAddresses] would take more than a person's name out of a value.
+func addressHoldsSecret(value string) bool {
+	if cleanAddresses(value) == value {
+		return false
+	}
+	value = plainUser().ReplaceAllString(value, "://")
+	return cleanAddresses(value) != value
 }
 
 // cleanAddresses takes the logins and the secret parameters out of each URL in a value.
@@ -153,12 +172,12 @@ func (s *stripper) setting(key []string, name, value string) (string, bool) {
 	s.made.Entries = append(s.made.Entries, Entry{slices.Clone(key), value})
 	switch {
 	case slices.ContainsFunc(key, secret.In):
-		s.made.HadSecret = true
+		s.foundSecret("")
 		return "", false
 	case isSwitch(value):
 		return value, true
 	case secretName(name):
-		return s.secretValue(value)
+		return s.secretValue(name, value)
 	}
 	if slices.Contains(authorityNames, strings.ToLower(name)) {
 		s.made.Named = append(s.made.Named, Named{value, Certificates})
@@ -167,7 +186,7 @@ func (s *stripper) setting(key []string, name, value string) (string, bool) {
 }
 
 // secretValue is [stripper.setting] for a value that is known to be a secret.
-func (s *stripper) secretValue(value string) (string, bool) {
+func (s *stripper) secretValue(name, value string) (string, bool) {
 	if variable := reference().FindStringSubmatch(value); variable != nil {
 		return value, s.HasVariable != nil && s.HasVariable(variable[1])
 	}
@@ -175,12 +194,17 @@ func (s *stripper) secretValue(value string) (string, bool) {
 	if len(value) >= shortestUnique {
 		s.secrets[value] = true
 	}
-	s.made.HadSecret = true
+	s.foundSecret(name)
 	return "", false
 }
 
+func (s *stripper) foundSecret(in string) {
+	s.made.HadSecret, s.made.SecretIn = true, cmp.Or(s.made.SecretIn, in)
+}
+
 func (s *stripper) ordinaryValue(name, value string) (string, bool) {
-	clean := cleanAddresses(value)
+	addresses := cleanAddresses(value)
+	clean := addresses
 	if strings.HasSuffix(strings.ToLower(name), "proxy") && !strings.Contains(clean, "://") {
 		clean = clean[strings.LastIndexByte(clean, '@')+1:]
 	}
@@ -191,8 +215,8 @@ func (s *stripper) ordinaryValue(name, value string) (string, bool) {
 	} else if s.secrets[clean] || holdsSecret(clean) {
 		clean, keep = "", false
 	}
-	if clean != value {
-		s.made.HadSecret = true
+	if clean != addresses || addressHoldsSecret(value) {
+		s.foundSecret(name)
 	}
 	return clean, keep
 }
@@ -208,14 +232,17 @@ func onlyAddresses(value string) bool {
 func (s *stripper) property(key []string, name, value string) (string, bool) {
 	clean, keep := s.setting(key, name, value)
 	if keep && !onlyAddresses(clean) && !strings.HasPrefix(clean, "/") && looksRandom(clean) {
-		return s.secretValue(value)
+		return s.secretValue(name, value)
 	}
 	return clean, keep
 }
 
 // comment notes text that the copy leaves out.
 func (s *stripper) comment(text string) {
-	if !s.made.HadSecret {
-		s.made.HadSecret = cleanAddresses(text) != text || holdsSecret(text) || looksRandom(text)
+	suspect := func(text string) bool { return holdsSecret(text) || looksRandom(text) }
+	switch {
+	case s.made.HadSecret:
+	case addressHoldsSecret(text), secret.In(text), suspect(text) && suspect(prose().ReplaceAllString(text, ";")):
+		s.foundSecret("a comment")
 	}
 }

@@ -76,6 +76,8 @@ type Options struct {
 	// Rename returns the name that a file named by git's settings has in the copy, or "" to leave the setting out.
 	// It may be nil.
 	Rename func(Named) string
+	// Folder is where the original lies, if git reads the copy under another name. Conditions can be relative to it.
+	Folder string
 }
 
 // Copy is a file without its secrets.
@@ -83,7 +85,9 @@ type Copy struct {
 	Text []byte
 	// HadSecret says that the original is not fit to be shown.
 	HadSecret bool
-	Entries   []Entry
+	// SecretIn names the first setting that has a secret, or says that a comment has, if that is known.
+	SecretIn string
+	Entries  []Entry
 	// Named lists the files and folders that the settings name.
 	Named []Named
 }
