@@ -35,6 +35,9 @@ func TestGitKeepsTheWorktreesThatTheViewHides(t *testing.T) {
 		}
 		s.addWorktree(dirs[2])
 		p.eventually("test -e " + dirs[2] + "/.git")
+		p.works("rm " + dirs[2] + "/.git")
+		p.eventually("mv " + dirs[2] + " " + dirs[2] + "-moved")
+		p.eventually("test -e " + dirs[2] + "/.git")
 
 		const tidy = "git worktree prune -v 2>&1 && git -c gc.worktreePruneExpire=now gc -q --prune=now 2>&1"
 		if noise := p.works(tidy); noise != "" {

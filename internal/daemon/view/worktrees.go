@@ -50,7 +50,7 @@ func (k *keeper) watchWorktrees(list string) (names []string) {
 	return names
 }
 
-// makeStandIns makes an empty file at each name where the view has none.
+// makeStandIns makes an empty file at each name where the view has none, and has it made again if it goes.
 func (k *keeper) makeStandIns(names []string) error {
 	if len(names) == 0 {
 		return nil
@@ -58,6 +58,7 @@ func (k *keeper) makeStandIns(names []string) error {
 	return k.Do(func() error {
 		return k.asUser(func() error {
 			for _, name := range names {
+				k.watchNames(Entries, name)
 				f, err := openOrMake(name, false, usual)
 				if err != nil {
 					k.fault("The worktree " + text.Line(path.Dir(name)) + " is hidden, and git may prune it: " +
