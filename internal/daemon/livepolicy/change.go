@@ -4,7 +4,6 @@ package livepolicy
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -106,7 +105,8 @@ func (l *Policy) checkPaths(
 	})
 }
 
-// enact carries out a change that leads from old to p, or else undoes it. asked says that a person waits for it.
+// enact carries out a change that leads from old to p. asked says that a person waits for it: only then can it be
+// undone, since otherwise the old rules no longer hold.
 func (l *Policy) enact(next *state.Change, old, p *policy.Policy, asked bool) (done api.Reloaded, err error) {
 	hosts, paths := next.Rules.Differs(l.Record.Rules)
 	before, after := firstEnd(l.Record.Rules), firstEnd(next.Rules)
@@ -120,16 +120,13 @@ func (l *Policy) enact(next *state.Change, old, p *policy.Policy, asked bool) (d
 	if err == nil && hosts {
 		stale, err = l.Network.Change(old, p, func() { l.Current.Store(p) })
 	}
+	if err != nil && asked {
+		l.abortOn(l.undo(next, old, p), "a change of its rules could be neither made nor undone")
+	} else {
+		l.abortOn(err, "a change of its rules could not be completed")
+	}
 	if err != nil {
-		var undone error
-		if paths {
-			_, undone = l.changeFiles(l.Record.Rules, p, old, false)
-		}
-		if undone == nil && !after.IsZero() {
-			undone = l.Broker.SetDeadline(before)
-		}
-		l.abortOn(undone, "a change of its rules could be neither made nor undone")
-		return done, errors.Join(err, l.Folder.Save(l.Record))
+		return done, err
 	}
 	l.Current.Store(p)
 	l.announce(next, old, p)
@@ -152,6 +149,22 @@ func (l *Policy) enact(next *state.Change, old, p *policy.Policy, asked bool) (d
 	return done, nil
 }
 
+// undo takes back a change that has failed. Until that is done the stored record keeps the change, since enforcers may
+// have its rules: should this daemon stop first, the next one completes it.
+func (l *Policy) undo(failed *state.Change, old, p *policy.Policy) error {
+	if _, paths := failed.Rules.Differs(l.Record.Rules); paths {
+		if _, err := l.changeFiles(l.Record.Rules, p, old, false); err != nil {
+			return err
+		}
+	}
+	if !firstEnd(failed.Rules).IsZero() {
+		if err := l.Broker.SetDeadline(firstEnd(l.Record.Rules)); err != nil {
+			return err
+		}
+	}
+	return l.Folder.Save(l.Record)
+}
+
 // changePaths switches each enforcer of the rules for paths in one step. p is rules, compiled; under --audit-only it
 // lacks those that are waived, which the broker must know to report them.
 func (l *Policy) changePaths(rules *policy.Rules, p *policy.Policy) error {
@@ -161,7 +174,10 @@ func (l *Policy) changePaths(rules *policy.Rules, p *policy.Policy) error {
 	if err := l.Maps.NameTerminals(p); err != nil {
 		return err
 	}
-	inForce, _ := rules.At(time.Now())
+	inForce := p.Rules // a grant that has just ended stays until the view has lost its mounts
+	if p.AuditOnly {
+		inForce, _ = rules.At(time.Now())
+	}
 	return l.Broker.Update(broker.Update{Rules: inForce, Hidden: l.Record.Plan.Hidden})
 }
 
@@ -179,30 +195,38 @@ func (l *Policy) abortOn(err error, because string) {
 	}
 }
 
-// Resume brings an adopted sandbox's enforcers to what its record says.
+// Adopted compiles the policy with which a sandbox is to be adopted: that of a change that was cut short, since
+// enforcers may have it already and must not go back, and without the grants that have ended while no daemon ran.
+func Adopted(r *state.Record) (*policy.Policy, error) {
+	rules := r.Rules
+	if r.Change != nil {
+		rules = r.Change.Rules
+	}
+	left, _ := rules.At(time.Now())
+	return policy.Compile(left)
+}
+
+// Resume brings all of an adopted sandbox's enforcers to the policy that [Adopted] gave it.
 func (l *Policy) Resume() error {
-	// This comes first, since some enforcers may have the new rules already and must not go back.
 	if unfinished := l.Record.Change; unfinished != nil {
-		p, err := CompileNow(unfinished.Rules)
+		old, err := policy.Compile(l.Record.Rules)
 		if err != nil {
 			return err
 		}
-		if err := l.dropEnded(p); err != nil {
-			return err
-		}
-		if _, err := l.enact(unfinished, l.Current.Load(), p, false); err != nil {
-			return err
-		}
-	}
-	// Stored tables may lack the timed grants, which a daemon of record format 1 took out when it stopped.
-	if !l.Record.Rules.Expiry().IsZero() {
-		if err := l.changePaths(l.Record.Rules, l.Current.Load()); err != nil {
+		if _, err := l.enact(unfinished, old, l.Current.Load(), false); err != nil {
 			return err
 		}
 	}
 	l.Requests.Prune()
+	timed := !l.Record.Rules.Expiry().IsZero()
 	if err := l.EndGrants(); err != nil {
 		return err
+	}
+	// Stored tables may lack the timed grants, which a daemon of record format 1 took out when it stopped.
+	if timed {
+		if err := l.changePaths(l.Record.Rules, l.Current.Load()); err != nil {
+			return err
+		}
 	}
 	if err := l.FollowFolders(); err != nil {
 		return err

@@ -14,12 +14,6 @@ import (
 // No enforcer keeps a clock for a timed grant. The daemon takes it back, as one more change. Should none do so in
 // time, the broker freezes the sandbox until one has.
 
-// CompileNow compiles rules without the grants that have ended, as one may have while no daemon ran.
-func CompileNow(rules *policy.Rules) (*policy.Policy, error) {
-	left, _ := rules.At(time.Now())
-	return policy.Compile(left)
-}
-
 // firstEnd returns when the broker must freeze the sandbox unless the rules have changed, or zero. The approval of
 // a tool's call does not count, since no tool runs without a daemon.
 func firstEnd(rules *policy.Rules) (first time.Time) {

@@ -26,25 +26,28 @@ func (e *fullEngine) Change(_ *bpf.Sandbox, _ *broker.Plan, p *policy.Policy) er
 	return errFull
 }
 
-// The enforcers may have the new rules already, and must not go back to the old ones on the way.
+// The enforcers may have the new rules already, and must not go back to the old ones, even if the change fails.
 func TestResumeStartsWithAnUnfinishedChange(t *testing.T) {
 	sources := []policy.Source{{Name: "policy"}}
 	granted := policy.Rule{Kind: policy.FilesRead, Pattern: "/granted", Until: time.Now().Add(time.Hour)}
-	old, err := policy.Compile(&policy.Rules{Sources: sources, List: []policy.Rule{granted}})
+	old := &policy.Rules{Sources: sources, List: []policy.Rule{granted}}
+	enforcer, aborted := &fullEngine{}, false
+	l := Policy{
+		Current: new(atomic.Pointer[policy.Policy]), Engine: enforcer, Folder: &state.Folder{Dir: t.TempDir()},
+		Record: &state.Record{Rules: old, Change: &state.Change{Rules: &policy.Rules{Sources: sources}}},
+		Abort:  func(string, error) { aborted = true },
+	}
+	p, err := Adopted(l.Record)
 	if err != nil {
 		t.Fatal(err)
 	}
-	enforcer := &fullEngine{}
-	l := Policy{
-		Current: new(atomic.Pointer[policy.Policy]), Engine: enforcer, Folder: &state.Folder{Dir: t.TempDir()},
-		Record: &state.Record{Rules: old.Rules, Change: &state.Change{Rules: &policy.Rules{Sources: sources}}},
-		Abort:  func(string, error) {},
+	l.Current.Store(p)
+	if err := l.Resume(); !errors.Is(err, errFull) || !aborted {
+		t.Fatalf("got %v, and aborted is %t", err, aborted)
 	}
-	l.Current.Store(old)
-	if err := l.Resume(); !errors.Is(err, errFull) {
-		t.Fatalf("got %v", err)
-	}
-	if enforcer.given[0].MayRead("/granted") {
-		t.Error("the old rules were written first")
+	for i, given := range append(enforcer.given, p) {
+		if given.MayRead("/granted") {
+			t.Errorf("policy %d has the old rules", i)
+		}
 	}
 }

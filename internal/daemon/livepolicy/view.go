@@ -51,16 +51,6 @@ func (l *Policy) warnOfHiding(old, p *policy.Policy) (warnings []string) {
 	return warnings
 }
 
-// dropEnded narrows an adopted sandbox's view to p. The policy in force lacks the grants that have ended while no
-// daemon ran, but the view does not.
-func (l *Policy) dropEnded(p *policy.Policy) error {
-	saved, err := policy.Compile(l.Record.Rules)
-	if err != nil {
-		return err
-	}
-	return l.narrowView(saved, p)
-}
-
 // narrowView takes from the view what p lacks.
 func (l *Policy) narrowView(old, p *policy.Policy) error {
 	changed, wanted := l.changedReals(old, p), engine.Mirrored(&l.Record.Plan, p)

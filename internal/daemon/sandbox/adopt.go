@@ -85,7 +85,7 @@ func (s *Sandbox) restore() (err error) {
 	if s.engine, err = s.m.engines.Adopt(s.record.Engine); err != nil {
 		return err
 	}
-	p, err := livepolicy.CompileNow(s.record.Rules)
+	p, err := livepolicy.Adopted(&s.record)
 	if err != nil {
 		return fmt.Errorf("its policy no longer compiles: %w", err)
 	}
@@ -114,7 +114,6 @@ func (s *Sandbox) resume() {
 		return
 	}
 	s.events.Add(events.Lifecycle(audit.OpAdopt, "", ""))
-	go s.resumeView()
 	err := s.life.do(func() error {
 		if err := s.listenInside(); err != nil {
 			s.events.Add(events.Lifecycle(audit.OpLeftover, "", fmt.Sprintf("agentctl will not work inside: %v.", err)))
@@ -125,6 +124,8 @@ func (s *Sandbox) resume() {
 		if err := s.rules.Resume(); err != nil {
 			return fmt.Errorf("a change of its rules could not be completed: %w", err)
 		}
+		s.resumeStill()
+		go s.resumeView() // it binds real paths, which all enforcers must know by then
 		if err := s.supervise(); err != nil {
 			return fmt.Errorf("it could not be watched: %w", err)
 		}

@@ -3,6 +3,8 @@ package sandbox
 import (
 	"fmt"
 	"maps"
+	"os"
+	"path/filepath"
 
 	"github.com/agentd/agentd/internal/daemon/view/mirror"
 	"github.com/agentd/agentd/policy"
@@ -24,16 +26,32 @@ func (s *Sandbox) followFolders() {
 	}
 }
 
+// stillMark is there while the daemon, and no person, has the sandbox frozen.
+func (s *Sandbox) stillMark() string { return filepath.Join(s.helpers.dir, "still") }
+
 // still runs work while the sandbox is frozen. Call it in a turn. Should it not freeze, one of its calls may fail.
 func (s *Sandbox) still(work func()) {
 	if s.groups.work.Paused() {
 		work()
 		return
 	}
+	_ = os.WriteFile(s.stillMark(), nil, 0o600) // without it, a crash leaves the sandbox paused
 	_ = s.groups.work.Freeze(true)
 	work()
+	s.endStill()
+}
+
+func (s *Sandbox) endStill() {
 	if err := s.groups.work.Freeze(false); err != nil {
 		s.tellFault(fmt.Sprintf("The sandbox stays paused: %v.", err))
+	}
+	_ = os.Remove(s.stillMark()) // it may not have been made
+}
+
+// resumeStill thaws a sandbox that an earlier daemon had frozen for a moment.
+func (s *Sandbox) resumeStill() {
+	if _, err := os.Lstat(s.stillMark()); err == nil {
+		s.endStill()
 	}
 }
 
