@@ -36,6 +36,9 @@ var (
 	// Stray refuses the host's file at a path where the sandbox should have its own.
 	Stray = policy.Guard("view", "The sandbox has its own copy of this path, but the name led to the real one, "+
 		"which was removed or replaced outside. A setting is back in a moment; for a folder, start a new sandbox.")
+	// Unreachable refuses a file on a mount that has been taken away, and the like.
+	Unreachable = policy.Guard("files",
+		"The file has no path from the root, or lies too deep to find one, so no rule can allow it.")
 	// Held lets a process open again a file that it has open.
 	Held = policy.Decision{
 		Allowed: true, Rule: &policy.Rule{Name: "agentd:files[already open]", Role: policy.RoleGuard},

@@ -13,12 +13,11 @@ import (
 
 var (
 	guards = map[bpf.Guard]policy.Decision{
-		bpf.GuardUnreachable: policy.Guard("files",
-			"The file has no path from the root, or lies too deep to find one, so no rule can allow it."),
-		bpf.GuardSetuid:   verdict.SetuidRoot,
-		bpf.GuardDevice:   verdict.SharedDevice,
-		bpf.GuardOutsider: verdict.Outsider,
-		bpf.GuardTerminal: policy.OthersTerminal,
+		bpf.GuardUnreachable: verdict.Unreachable,
+		bpf.GuardSetuid:      verdict.SetuidRoot,
+		bpf.GuardDevice:      verdict.SharedDevice,
+		bpf.GuardOutsider:    verdict.Outsider,
+		bpf.GuardTerminal:    policy.OthersTerminal,
 	}
 	// A path that is too long for an event is cut, and its rule cannot be found again.
 	ruleOfCutPath  = &policy.Rule{Name: "files", Reason: "A rule refuses this path, which is too long to say which."}

@@ -95,6 +95,7 @@ type broker struct {
 	// coverMounts has the path of each scratch folder and cache, by its mount, from when the first listener comes.
 	coverMounts map[uint64]string
 	coversHeld  sync.Once
+	mounts      mountTable
 
 	// domains is 1 while all of the sandbox is in one Landlock domain.
 	domains  atomic.Int32
@@ -178,6 +179,9 @@ func (b *broker) configure(c *Config) error {
 	}
 	if b.ownFiles, err = unix.Open("/proc/self/fd", pathOnly|unix.O_DIRECTORY, 0); err != nil {
 		return fmt.Errorf("open /proc/self/fd: %w", err)
+	}
+	if err := b.mounts.open(); err != nil {
+		return fmt.Errorf("open %s: %w", mountList, err)
 	}
 	if b.memfdDevice, err = memfdDevice(); err != nil {
 		return fmt.Errorf("memfd_create: %w", err)

@@ -13,7 +13,7 @@ import (
 // The rights in a scratch folder or a cache are for the view's own files. Such a name can also lead to the host's: if
 // the folder is removed outside, its mount goes with it, and a descriptor can come from outside the view.
 
-// strayError refuses a file of the host's at a path that the view covers.
+// strayError refuses a file of the host's at a path that the view covers, or one that has no path.
 type strayError struct {
 	path string
 	op   policy.Op
@@ -49,6 +49,9 @@ func (b *broker) holdCovers() {
 
 // checkCover looks at the file that a name has led to, or at its folder if there is none.
 func (c *call) checkCover(p *place) error {
+	if isUnreachable(p.path) {
+		return p.markStray(p.fd)
+	}
 	if p.path == "" || !c.policy.Covered(p.path) {
 		return nil
 	}
@@ -66,6 +69,10 @@ func (c *call) checkCover(p *place) error {
 			return nil
 		}
 	}
+	return p.markStray(fd)
+}
+
+func (p *place) markStray(fd int) error {
 	p.stray = true
 	// What the sandbox was given for writing, such as its output, it may go on changing.
 	if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0); err == nil && flags&unix.O_ACCMODE != unix.O_RDONLY {
@@ -75,6 +82,9 @@ func (c *call) checkCover(p *place) error {
 }
 
 func (c *call) refuseStray(e strayError) error {
+	if isUnreachable(e.path) {
+		return c.refuse(e.op, e.path, "", verdict.Unreachable)
+	}
 	return c.refuse(e.op, e.path, "", verdict.Stray)
 }
 

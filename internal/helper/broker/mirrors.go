@@ -21,9 +21,6 @@ import (
 // mirrorTime is how long a change waits for the daemon to show it.
 const mirrorTime = 2 * time.Second
 
-// unreachable is put before the path of a file on a mount that has been taken away, so that no rule allows it.
-const unreachable = "/(unreachable)"
-
 // mirror holds a real folder and its spare. They are closed once no call refers to them.
 type mirror struct {
 	actual, spare *os.File
@@ -71,7 +68,7 @@ func openMirror(folder, spare string) *mirror {
 	return &mirror{actual: files[0], spare: files[1], spareDevice: stat.Dev}
 }
 
-// hadMirrors reports whether the daemon has ever told of mirrors, as it does before it takes any mount away.
+// hadMirrors reports whether the daemon has ever told of mirrors, as it does before it changes any real path.
 func (b *broker) hadMirrors() bool { return b.mirrors.Load() != nil }
 
 // mirrored returns the mirrors by where their folders are now, since a spare moves with its folder.
@@ -81,10 +78,8 @@ func (c *call) mirrored() mirrors {
 	}
 	c.mirrorsNow = mirrors{}
 	for _, m := range *c.mirrors.Load() {
-		var stat unix.Stat_t
-		fd := int(m.actual.Fd())
-		if folder, err := c.pathOf(fd); err == nil && unix.Fstat(fd, &stat) == nil && stat.Nlink > 0 {
-			c.mirrorsNow[folder] = m
+		if seen, _ := c.sight(int(m.actual.Fd())); seen.rooted && seen.stat.Nlink > 0 {
+			c.mirrorsNow[seen.path] = m
 		}
 	}
 	return c.mirrorsNow
@@ -140,39 +135,12 @@ func (c *call) passMirror(p *place) (err error) {
 	return err
 }
 
-// locate finds the path of a place that was reached through a descriptor.
-func (c *call) locate(p *place) (err error) {
-	const tries = 8 // the file may be renamed meanwhile
-	for range tries {
-		before := p.path
-		p.path, err = c.pathOf(p.fd)
-		if err != nil || p.path == "" || !c.hadMirrors() || c.moveToActual(p) {
-			return err
-		}
-		if p.path == before {
-			break
-		}
-	}
-	if stat, _ := statMount(p.fd); stat.Mode&unix.S_IFMT == unix.S_IFDIR {
-		return unix.ENOENT
-	}
-	p.path = unreachable + p.path
-	return nil
-}
-
-// moveToActual replaces a folder that is reached through a mirror with the real one. It reports false if the place is
-// not at its path: the kernel names a file on a mount that has been taken away from the top of that mount.
-func (c *call) moveToActual(p *place) bool {
-	held, err := statMount(p.fd)
-	if err != nil {
-		return false
-	}
-	isFolder := held.Mode&unix.S_IFMT == unix.S_IFDIR
+// moveToActual reports whether a place is at its path. It replaces a folder that is reached through a mirror, or through
+// any other mount than the path is, with the one at the path.
+func (c *call) moveToActual(p *place, seen *sighting) bool {
+	held, isFolder := &seen.stat, seen.isFolder()
 	m, _ := c.mirrorOf(p.path)
 	inSpare := isFolder && m != nil && m.spareDevice == unix.Mkdev(held.Dev_major, held.Dev_minor)
-	if held.Nlink == 0 {
-		return true
-	}
 	actual, err := c.openActual(p.path, pathOnly|unix.O_NOFOLLOW)
 	named, _ := statMount(actual)
 	same := named.Ino == held.Ino && named.Dev_major == held.Dev_major && named.Dev_minor == held.Dev_minor
@@ -195,12 +163,6 @@ func (c *call) isOnMount(folder string, mount uint64) bool {
 	fd, err := c.openActual(folder, pathOnly)
 	stat, _ := statMount(fd)
 	return err == nil && stat.Mnt_id == mount
-}
-
-func statMount(fd int) (stat unix.Statx_t, err error) {
-	const wanted = unix.STATX_TYPE | unix.STATX_INO | unix.STATX_NLINK | unix.STATX_MNT_ID
-	err = unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, wanted, &stat)
-	return stat, err
 }
 
 // mirroredEntry is a name that the daemon must show anew when it changes.

@@ -12,7 +12,7 @@ import (
 	"github.com/agentd/agentd/internal/linux/proc"
 )
 
-// pathOf asks the kernel where an open file is. A deleted file keeps the name that it had.
+// pathOf asks the kernel where an open file is. A deleted file keeps the name that it had. See reach.go.
 func (c *call) pathOf(fd int) (string, error) {
 	n, err := unix.Readlinkat(c.ownFiles, strconv.Itoa(fd), c.buf[:])
 	if err == unix.ENAMETOOLONG {
@@ -30,8 +30,10 @@ func (c *call) pathOfStart(n name) string {
 		return ""
 	}
 	if n.start != unix.AT_FDCWD {
-		path, _ := c.pathOf(n.start)
-		return path
+		if seen, _ := c.sight(n.start); seen.rooted {
+			return seen.path
+		}
+		return ""
 	}
 	size, err := unix.Getcwd(c.buf[:])
 	if err != nil || c.buf[0] != '/' {

@@ -35,7 +35,7 @@ type place struct {
 	stat unix.Stat_t
 	// held says that fd is a copy of one of the caller's own descriptors.
 	held bool
-	// stray says that it is the host's file at a path that the view covers.
+	// stray says that it is the host's file at a path that the view covers, or is unreachable.
 	stray bool
 	// viaProc says that the name means something else to the broker than to the caller.
 	viaProc bool

@@ -7,6 +7,7 @@ import (
 
 // Mount is a line of a mountinfo file.
 type Mount struct {
+	ID uint64
 	// Root is the folder of its file system that shows at Point.
 	Root, Point string
 }
@@ -16,7 +17,8 @@ func Mounts(mountinfo string) (mounts []Mount, err error) {
 	info, err := Read(mountinfo)
 	for line := range strings.Lines(string(info)) {
 		if fields := strings.Split(line, " "); len(fields) > 4 {
-			mounts = append(mounts, Mount{Root: unescape(fields[3]), Point: unescape(fields[4])})
+			id, _ := strconv.ParseUint(fields[0], 10, 64) // the kernel writes a number
+			mounts = append(mounts, Mount{ID: id, Root: unescape(fields[3]), Point: unescape(fields[4])})
 		}
 	}
 	return mounts, err

@@ -105,8 +105,8 @@ func (s *Set) Withdraw(matches func(folder string) bool) error {
 	return s.dismantleIf(func(g group) bool { return matches(g.folder()) })
 }
 
-// WarnBroker must precede the removal of any other mount of the view's, after which the broker cannot take the
-// kernel's word for where an open file is.
+// WarnBroker must precede a change of the view's real paths, after which a process may be in a folder that another
+// mount covers.
 func (s *Set) WarnBroker() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
