@@ -23,7 +23,7 @@ import (
 	"github.com/agentd/agentd/test/internal/rig"
 )
 
-// hungMount shows a folder through FUSE, and can leave chosen lookups unanswered until the test ends.
+// hungMount shows a folder through FUSE, and can leave chosen lookups and closes unanswered until the test ends.
 type hungMount struct {
 	fuse.RawFileSystem
 	dir     string
@@ -54,12 +54,21 @@ func mountHung(c *harness.Case) *hungMount {
 	return m
 }
 
-func (m *hungMount) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
-	if hangs := m.hangs.Load(); hangs != nil && (*hangs)(int(in.Pid), name) {
+func (m *hungMount) hang(thread uint32, name string) {
+	if hangs := m.hangs.Load(); hangs != nil && (*hangs)(int(thread), name) {
 		m.waiting.Add(1)
 		<-m.ended
 	}
+}
+
+func (m *hungMount) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
+	m.hang(in.Pid, name)
 	return m.RawFileSystem.Lookup(cancel, in, name, out)
+}
+
+func (m *hungMount) Flush(cancel <-chan struct{}, in *fuse.FlushIn) fuse.Status {
+	m.hang(in.Pid, "")
+	return m.RawFileSystem.Flush(cancel, in)
 }
 
 // hangFor makes the mount hang for one process. To a daemon that is a mount which has failed just after the
@@ -164,4 +173,32 @@ func TestAToolOnAHungMountHoldsUpNobody(t *testing.T) {
 	othersWork(t, d)
 	mount.release()
 	c.Until("the tool's answer", func() bool { return c.Plain("cat answer") == "called\n" })
+}
+
+func TestAFileThatIsNamedAsTheListenerIsNotTouched(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	d := harness.OwnDaemon(t)
+	c := harness.UserOf(t, d, rig.UID)
+	c.Write("../real/file", "")
+	mount := mountHung(c)
+	c.Must(d.Start())
+	launcher := c.StartShell(c.Command("setpriv", "--no-new-privs", "sh", "-c", "exec sh 7<~/mnt/file"))
+	pid, client := launcher.Process.Pid, api.NewClient(d.Socket)
+	joined, err := client.Create(api.CreateMessage{JoinMessage: api.JoinMessage{PID: pid, Mode: api.Launch}})
+	c.Must(err)
+	mount.hangFor(d.PID())
+	answer := make(chan error, 1)
+	go func() {
+		_, err := client.Listener(joined.Sandbox.ID, api.ListenerMessage{PID: pid, FD: 7})
+		answer <- err
+	}()
+	c.Until("an answer", func() bool { return len(answer) > 0 || mount.waiting.Load() > 0 })
+	if mount.waiting.Load() > 0 {
+		t.Fatal("the daemon waits for the file")
+	}
+	if err := <-answer; !api.BadRequest.Is(err) {
+		t.Errorf("got %v", err)
+	}
+	othersWork(t, d)
 }

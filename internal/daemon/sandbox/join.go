@@ -13,6 +13,7 @@ import (
 	"github.com/agentd/agentd/internal/daemon/livepolicy"
 	"github.com/agentd/agentd/internal/helper/broker"
 	"github.com/agentd/agentd/internal/linux/cgroup"
+	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/internal/text"
 )
 
@@ -26,6 +27,9 @@ func (s *Sandbox) Join(c api.Caller, r api.JoinMessage) (api.Joined, error) {
 	return inTurn(s.life, func() (api.Joined, error) {
 		if s.groups.work.Paused() {
 			return api.Joined{}, api.Conflict.Errorf("sandbox %s is paused; resume it first", s.record.ID)
+		}
+		if err := s.files.CheckStuck(); err != nil { // its descriptors could take another
+			return api.Joined{}, err
 		}
 		terms, err := s.terms()
 		if err != nil {
@@ -110,15 +114,34 @@ func (s *Sandbox) Listen(r api.ListenerMessage) error {
 	})
 }
 
-func (s *Sandbox) takeIn(l *launcher, listener int) error {
-	fd, err := l.File(listener)
+// copyListener looks at a descriptor before it takes a copy, since to close one of a file can hang, also in each child
+// that the daemon starts meanwhile. It looks again afterwards, since the process may have swapped it.
+func (s *Sandbox) copyListener(l *launcher, number int) (int, error) {
+	isListener := func(pid, fd int) bool {
+		name, _ := os.Readlink(proc.Path(pid, "fd/"+strconv.Itoa(fd)))
+		return name == "anon_inode:seccomp notify"
+	}
+	wrong := api.BadRequest.Errorf("descriptor %d of process %d is not a seccomp listener", number, l.PID)
+	if !isListener(l.PID, number) {
+		return -1, wrong
+	}
+	fd, err := l.File(number)
 	if err != nil {
-		return api.BadRequest.Errorf("descriptor %d of process %d: %v", listener, l.PID, err)
+		return -1, api.BadRequest.Errorf("descriptor %d of process %d: %v", number, l.PID, err)
+	}
+	if !isListener(os.Getpid(), fd) {
+		s.files.Discard(fd)
+		return -1, wrong
+	}
+	return fd, nil
+}
+
+func (s *Sandbox) takeIn(l *launcher, listener int) error {
+	fd, err := s.copyListener(l, listener)
+	if err != nil {
+		return err
 	}
 	defer unix.Close(fd)
-	if name, _ := os.Readlink("/proc/self/fd/" + strconv.Itoa(fd)); name != "anon_inode:seccomp notify" {
-		return api.BadRequest.Errorf("descriptor %d of process %d is not a seccomp listener", listener, l.PID)
-	}
 	if s.view != nil && !s.view.Holds(l.PID) {
 		return api.BadRequest.Errorf("process %d is not in the sandbox's view", l.PID)
 	}

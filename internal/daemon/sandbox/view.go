@@ -63,10 +63,10 @@ func (m *Manager) waitsInDoor(pid int) bool {
 	return err == nil && found.Holds(pid)
 }
 
-func (m *Manager) openDoor(n *candidate, namespaces ...int) error {
-	found, err := m.findDoor()
+func (s *Sandbox) openDoor(n *candidate, namespaces ...int) error {
+	found, err := s.m.findDoor()
 	if err == nil {
-		err = found.Open(n.Process, n.door, namespaces...)
+		err = found.Open(n.Process, n.door, s.files.Discard, namespaces...)
 	}
 	if err != nil {
 		return api.BadRequest.Errorf("%v", err)
@@ -133,7 +133,7 @@ func (s *Sandbox) letIn(n *candidate) error {
 	case s.view == nil && n.door == 0:
 		return nil
 	case s.view == nil:
-		return s.m.openDoor(n)
+		return s.openDoor(n)
 	case n.noView != nil:
 		return api.Forbidden.Errorf("the command cannot enter the sandbox's view: %v; "+
 			"mend that, or start the sandbox with `view: shared` in its policy", n.noView)
@@ -142,7 +142,7 @@ func (s *Sandbox) letIn(n *candidate) error {
 			"use agentctl exec, or start the sandbox with `view: shared` in its policy", s.record.ID)
 	}
 	s.view.Refresh()
-	return s.view.Namespaces(func(mounts, ipc int) error { return s.m.openDoor(n, mounts, ipc) })
+	return s.view.Namespaces(func(mounts, ipc int) error { return s.openDoor(n, mounts, ipc) })
 }
 
 // furnishing waits for a view's mounts. It may be called more than once.

@@ -8,6 +8,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/agentd/agentd/internal/api"
@@ -80,12 +81,29 @@ func Look[T any](f *Files, work func() T) (seen T, ok bool) {
 	return seen, err == nil
 }
 
+// Discard closes a copy of a descriptor of the user's, and does not wait: FUSE asks its server at every close.
+func (f *Files) Discard(fd int) {
+	f.stuckThreads.Add(+1)
+	go func() {
+		syscall.Close(fd)
+		f.stuckThreads.Add(-1)
+	}()
+}
+
+// CheckStuck fails if so many threads have been left behind for the user that no more are risked.
+func (f *Files) CheckStuck() error {
+	if f.stuckThreads.Load() >= maxStuck {
+		return errHungMount
+	}
+	return nil
+}
+
 // run counts work in stuck from when it gives up on it until it returns.
 func run[T any](ctx context.Context, f *Files, stuck *atomic.Int32, work func() (T, error)) (T, error) {
 	var none, result T
 	var failed error
-	if f.stuckThreads.Load() >= maxStuck {
-		return none, errHungMount
+	if err := f.CheckStuck(); err != nil {
+		return none, err
 	}
 	done := make(chan error, 1)
 	go func() { done <- f.do(func() { result, failed = work() }) }()

@@ -92,8 +92,8 @@ func (d *Door) Holds(pid int) bool {
 }
 
 // Open lets the door in process p go on, into the mount and IPC namespaces if they are given. end is the descriptor
-// that it has named to its parent.
-func (d *Door) Open(p *proc.Process, end int, namespaces ...int) error {
+// that it has named to its parent. discard closes a descriptor that may be the user's.
+func (d *Door) Open(p *proc.Process, end int, discard func(fd int), namespaces ...int) error {
 	notTheDoors := fmt.Errorf("descriptor %d of process %d is not the socket of a door that waits", end, p.PID)
 	// Only what the door has made itself closes at an exec. Any other descriptor came from its user, who must not get
 	// the namespaces, and even to close a copy of one could hang.
@@ -106,11 +106,12 @@ func (d *Door) Open(p *proc.Process, end int, namespaces ...int) error {
 	if err != nil {
 		return fmt.Errorf("descriptor %d of process %d: %w", end, p.PID, err)
 	}
-	defer unix.Close(socket)
 	// Another call may have let it go on meanwhile.
 	if !d.Holds(p.PID) {
+		discard(socket)
 		return notTheDoors
 	}
+	defer unix.Close(socket)
 	var rights []byte
 	if len(namespaces) > 0 {
 		rights = unix.UnixRights(namespaces...)
