@@ -10,14 +10,15 @@ import (
 )
 
 // commonFolders hold the files of many programs, or of many people.
-var commonFolders = slices.Concat(temporaryFolders, strings.Fields(`
+var commonFolders = slices.Concat(TemporaryFolders, strings.Fields(`
 	/home /media /mnt /root /run/media /run/user /srv /var/cache /var/lib /var/log`))
 
-var temporaryFolders = []string{"/dev/shm", "/tmp", "/var/tmp"}
+// TemporaryFolders are those that all programs share.
+var TemporaryFolders = []string{"/dev/shm", "/tmp", "/var/tmp"}
 
 // inTemporaryFolder reports whether a resolved path lies in a temporary folder, and not in a home folder there.
 func (b *binder) inTemporaryFolder(name string) bool {
-	return !glob.Within(name, b.landmarks.home) && liesInAny(name, temporaryFolders)
+	return !glob.Within(name, b.landmarks.home) && liesInAny(name, TemporaryFolders)
 }
 
 // personalFolders lie in the home folder, and hold anything.

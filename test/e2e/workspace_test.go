@@ -5,7 +5,9 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"os/user"
+	"strings"
 	"testing"
 
 	"github.com/agentd/agentd/test/internal/harness"
@@ -53,4 +55,24 @@ func TestAnotherHOMEDoesNotMakeTheAccountsAWorkspace(t *testing.T) {
 	cmd := c.Confined("", "true")
 	cmd.Dir = account.HomeDir
 	wantFailure(c, c.Do(cmd), 125, "is the home folder")
+}
+
+func TestASharedTemporaryFolderIsNoWorkspaceByAccident(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	c := harness.New(t)
+	in := func(dir string, cmd *exec.Cmd) *exec.Cmd {
+		cmd.Dir = dir
+		return cmd
+	}
+	wantFailure(c, c.Do(in("/dev", c.Confined("", "true"))), 125, "holds the shared temporary folder /dev/shm")
+	for _, folder := range []string{"/tmp", "/var/tmp", "/dev/shm"} {
+		own := strings.TrimSpace(c.Plain("mktemp -d -p " + folder))
+		t.Cleanup(func() { c.Must(os.RemoveAll(own)) })
+		wantFailure(c, c.Do(in(folder, c.Confined("", "rmdir "+own))), 125, "--workspace "+folder)
+		shell := c.StartShell(in(folder, c.Command("sh")))
+		wantFailure(c, c.Attach(shell.Process.Pid, ""), 125, "temporary")
+		c.OK(in(own, c.Confined("", "touch made")))
+		c.OK(in(folder, c.Confined("", "rm "+own+"/made", "--workspace", ".")))
+	}
 }

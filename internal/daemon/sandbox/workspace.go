@@ -12,36 +12,53 @@ import (
 )
 
 // checkUnnamedWorkspace keeps a process's current folder from becoming its workspace if that would take in the
-// home folder. Every terminal starts there, and every service at the root.
+// home folder, or a temporary folder that all programs share. Every terminal starts in the first, and every service at
+// the root.
 func (s *Sandbox) checkUnnamedWorkspace(first *candidate, site policy.Site) error {
-	home, err := userfs.Do(s.life.alive, s.files, func() (string, error) { return homeWithin(site), nil })
-	if err != nil || home == "" {
+	danger, err := userfs.Do(s.life.alive, s.files, func() (string, error) { return dangerOf(site), nil })
+	if err != nil || danger == "" {
 		return err
 	}
 	folder, remedy := "the current folder", "change to a project's folder"
 	if first.mode != api.Launch {
 		folder, remedy = fmt.Sprintf("the folder of process %d", first.PID), "name a project's folder with --workspace"
 	}
-	relation := "is the home folder"
-	if home != site.Workspace {
-		relation = "holds the home folder " + home
-	}
-	return api.NoWorkspace.Errorf("%s, %s, %s, so the sandbox could read and change all of your files; "+
-		"%s, or give %s if you mean that",
-		folder, site.Workspace, relation, remedy, text.Command([]string{"--workspace", site.Workspace}))
+	return api.NoWorkspace.Errorf("%s, %s, %s; %s, or give %s if you mean that",
+		folder, site.Workspace, danger, remedy, text.Command([]string{"--workspace", site.Workspace}))
 }
 
-// homeWithin returns a home folder that is the workspace or lies in it, or "". The workspace is a resolved path.
-func homeWithin(site policy.Site) string {
+// dangerOf says what a workspace would open that is no project's, or returns "".
+func dangerOf(site policy.Site) string {
+	for _, kind := range []struct {
+		folders      []string
+		name, opened string
+	}{
+		{[]string{site.Home, site.AccountHome}, "the home folder", "all of your files"},
+		{policy.TemporaryFolders, "the shared temporary folder", "other programs' temporary files"},
+	} {
+		const consequence = ", so the sandbox could read and change "
+		switch found := firstWithin(kind.folders, site.Workspace); found {
+		case "":
+		case site.Workspace:
+			return "is " + kind.name + consequence + kind.opened
+		default:
+			return "holds " + kind.name + " " + found + consequence + kind.opened
+		}
+	}
+	return ""
+}
+
+// firstWithin returns one of the folders that is the workspace or lies in it, or "". The workspace is a resolved path.
+func firstWithin(folders []string, workspace string) string {
 	links := glob.Links{}
-	for _, home := range []string{site.Home, site.AccountHome} {
-		if !filepath.IsAbs(home) {
+	for _, folder := range folders {
+		if !filepath.IsAbs(folder) {
 			continue
 		}
-		// The folder that holds a link to the home folder counts too, since the link could be replaced.
-		for _, step := range links.Follow(glob.Escape(home)) {
+		// The folder that holds a link to it counts too, since the link could be replaced.
+		for _, step := range links.Follow(glob.Escape(folder)) {
 			name, _ := glob.Literal(step.Pattern)
-			if glob.Within(name, site.Workspace) {
+			if glob.Within(name, workspace) {
 				return name
 			}
 		}
