@@ -213,14 +213,8 @@ func TestACallersReadOnlyChrootHolds(t *testing.T) {
 	harness.HostOnly(t)
 	c := harness.NewAs(t, 0)
 	c.Shell("")
-	jail, err := os.MkdirTemp(harness.Rig.Root, "jail-")
-	c.Must(err)
-	c.Must(unix.Mount("/", jail, "", unix.MS_BIND|unix.MS_REC, ""))
-	t.Cleanup(func() {
-		c.Must(unix.Unmount(jail, unix.MNT_DETACH))
-		c.Must(os.Remove(jail))
-	})
-	readOnly := unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY, Propagation: unix.MS_PRIVATE}
+	jail := secondRoot(c)
+	readOnly := unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}
 	c.Must(unix.MountSetattr(unix.AT_FDCWD, jail, unix.AT_RECURSIVE, &readOnly))
 	lsm := callerUnderLSM(c)
 	touch := c.Confined("", "touch "+c.Workspace+"/made", "--workspace", c.Workspace)
