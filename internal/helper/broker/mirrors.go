@@ -18,13 +18,20 @@ import (
 // the daemon binds the real one's entries. The sandbox reads there. The broker works in the real folder, through a
 // descriptor from before it was hidden, so that nothing is made in the spare and a rename crosses no mount.
 
-// mirrorTime is how long a change waits for the daemon to show it.
-const mirrorTime = 2 * time.Second
+// mirrorTime is how long a change waits for a daemon that does not refresh the mirror.
+const mirrorTime = 30 * time.Second
 
 // mirror holds a real folder and its spare. They are closed once no call refers to them.
 type mirror struct {
 	actual, spare *os.File
 	spareDevice   uint64
+	// notes is the daemon's folder for the mirror. Its mtime is when the last finished refresh began.
+	notes *os.File
+}
+
+func (m *mirror) refreshedSince(then time.Time) bool {
+	info, err := m.notes.Stat()
+	return err != nil || info.ModTime().After(then)
 }
 
 // mirrors are by the paths that the daemon knows them by.
@@ -53,9 +60,9 @@ func (b *broker) setMirrors(spares map[string]string) error {
 
 // openMirror returns nil if the folder has just gone. The daemon then cannot hide it either.
 func openMirror(folder, spare string) *mirror {
-	var files [2]*os.File
+	var files [3]*os.File
 	var stat unix.Stat_t
-	for i, name := range []string{folder, spare} {
+	for i, name := range []string{path.Dir(spare), folder, spare} {
 		fd, err := openNoLinks(unix.AT_FDCWD, name, pathOnly|unix.O_DIRECTORY, 0)
 		if err != nil {
 			return nil
@@ -65,7 +72,7 @@ func openMirror(folder, spare string) *mirror {
 			return nil
 		}
 	}
-	return &mirror{actual: files[0], spare: files[1], spareDevice: stat.Dev}
+	return &mirror{notes: files[0], actual: files[1], spare: files[2], spareDevice: stat.Dev}
 }
 
 // hadMirrors reports whether the daemon has ever told of mirrors, as it does before it changes any real path.
@@ -167,6 +174,7 @@ func (c *call) isOnMount(folder string, mount uint64) bool {
 
 // mirroredEntry is a name that the daemon must show anew when it changes.
 type mirroredEntry struct {
+	in *mirror
 	// actual and shown are its folder, and that of the spare.
 	actual, shown int
 	name          string
@@ -187,17 +195,21 @@ func (c *call) noteEntry(p *place) (inSpare bool) {
 		shown, err := c.keep(unix.Openat2(int(m.spare.Fd()), "."+dir[len(folder):], &how))
 		if err == nil {
 			inSpare = true
-			c.changes = append(c.changes, mirroredEntry{p.dir, shown, strings.TrimSuffix(p.entry, "/")})
+			c.changes = append(c.changes, mirroredEntry{m, p.dir, shown, strings.TrimSuffix(p.entry, "/")})
 		}
 	}
 	return inSpare
 }
 
-// awaitMirrors waits until the caller can find what the call has done. Without a daemon it cannot.
+// awaitMirrors waits until the caller can find what the call has done. Without a daemon it cannot, nor if a
+// refresh has left the name out.
 func (c *call) awaitMirrors() {
 	started := time.Now()
 	for _, entry := range c.changes {
-		for !entry.isShown() && c.freezer.connected.Load() && time.Since(started) < mirrorTime {
+		for !entry.isShown() && !entry.in.refreshedSince(started) {
+			if !c.freezer.connected.Load() || time.Since(started) > mirrorTime {
+				return
+			}
 			pause := unix.NsecToTimespec(int64(100*time.Microsecond + time.Since(started)/8))
 			_ = unix.Nanosleep(&pause, nil) // a shorter pause does no harm
 		}

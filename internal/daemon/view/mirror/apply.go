@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -16,6 +17,7 @@ import (
 
 // refresh brings a mirror up to date. It goes on past an entry that fails, which is then left out.
 func (s *Set) refresh(m *mirror) error {
+	began := unix.NsecToTimespec(time.Now().UnixNano())
 	look := &survey{Rules: s.rules, folder: m.folder, second: m.secondPath(), watch: s.watch}
 	actual, shown := m.actual, m.shown
 	look.root = s.root
@@ -31,7 +33,9 @@ func (s *Set) refresh(m *mirror) error {
 	}
 	m.stopWatching()
 	m.stops = look.stops
-	return errors.Join(look.shortfall, s.apply(shown, look.steps))
+	err = s.apply(shown, look.steps)
+	noted := unix.UtimesNanoAt(descriptor(s.tmpfs), m.ownName(""), []unix.Timespec{began, began}, 0)
+	return errors.Join(look.shortfall, err, noted)
 }
 
 // apply takes the steps of a survey. An entry is prepared under a name of its own and then renamed, so that nobody

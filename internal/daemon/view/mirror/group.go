@@ -58,6 +58,9 @@ func (s *Set) build(folder string) (err error) {
 		return fmt.Errorf("at most %d folders can be added to a running sandbox, counting those between one of them "+
 			"and the workspace", Spares)
 	}
+	if err := s.announce(); err != nil { // after a crash the broker may still know an earlier mirror by this name
+		return err
+	}
 	for i := range places {
 		g = append(g, &mirror{dir: s.Dir, spare: free[i], folder: names[i]})
 	}
@@ -74,7 +77,9 @@ func (s *Set) build(folder string) (err error) {
 	if err := s.announce(); err != nil {
 		return err
 	}
-	return s.lower(g, places)
+	// A call that the broker began before it knew of the mirror would make its file in the spare, and so lose it.
+	s.Still(func() { err = s.lower(g, places) })
+	return err
 }
 
 // freeSpares begins with those that have been free for longest, since a process may still be in one.

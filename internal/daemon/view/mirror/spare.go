@@ -14,6 +14,7 @@ import (
 // A view's own tmpfs holds, for each spare:
 //
 //	spares/N              the folder that Landlock allows
+//	mirrors/N             its mtime tells the broker when the last finished refresh began
 //	mirrors/N/folder      while it is in use, a symlink whose text is the path of the granted folder
 //	mirrors/N/stage       where it is mounted while it is filled or emptied
 //	mirrors/N/real/PATH   a second mount of the granted folder, which Landlock does not allow
