@@ -35,10 +35,10 @@ func (s *Set) build(folder string) (err error) {
 	var g group
 	var places []*os.File
 	defer func() {
-		closeAll(places)
 		if err != nil && len(g) > 0 {
-			err = errors.Join(err, s.dismantle(g))
+			err = s.giveUp(g, places[0], err)
 		}
+		closeAll(places)
 	}()
 	names := foldersFor(folder, s.Workspace)
 	for _, name := range names {
@@ -80,6 +80,15 @@ func (s *Set) build(folder string) (err error) {
 	// A call that the broker began before it knew of the mirror would make its file in the spare, and so lose it.
 	s.Still(func() { err = s.lower(g, places) })
 	return err
+}
+
+// giveUp dismantles a group that could not be built. If its folder was replaced meanwhile, the next one gets its turn.
+func (s *Set) giveUp(g group, folder *os.File, cause error) error {
+	err := s.dismantle(g)
+	if err == nil && !s.leadsTo(g.folder(), folder) {
+		return errNoFolder
+	}
+	return errors.Join(cause, err)
 }
 
 // freeSpares begins with those that have been free for longest, since a process may still be in one.
