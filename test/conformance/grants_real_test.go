@@ -5,9 +5,9 @@ package conformance
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"syscall"
 	"testing"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -84,14 +84,17 @@ func TestAGrantInACoverEndsWhileNoDaemonRuns(t *testing.T) {
 		dir := s.hostTemp("file")
 		s.tree("../lib", "file")
 		p := s.confined(nil, "")
-		work := s.Cgroup(d, s.sandbox().ID, "work")
-		term := harness.Scale(3*time.Second, 20*time.Second)
-		s.grant("--allow-read", dir, "--allow-read", "../lib", "--for", term.String())
-		ends := time.Now().Add(term)
+		record := filepath.Join(d.State, "sandboxes", s.sandbox().ID, "record.json")
+		s.grant("--allow-read", dir, "--allow-read", "../lib", "--for", "1h")
 		p.works("cat ~/lib/file " + dir + "/file")
 		d.Stop(syscall.SIGKILL)
-		s.AwaitFreeze(work, ends)
+		// The hour passes.
+		text, err := os.ReadFile(record)
+		s.Must(err)
+		text = regexp.MustCompile(`"until":"\d{4}-\d\d-\d\d`).ReplaceAll(text, []byte(`"until":"2001-01-01`))
+		s.Must(os.WriteFile(record, text, 0o600))
 		s.Must(d.Start())
+		s.recorded(sought{audit.Lifecycle, audit.Info, audit.OpExpire, "*"})
 		p.refusals("cat ~/lib/file", "cat "+dir+"/file")
 	})
 }

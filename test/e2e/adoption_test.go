@@ -80,3 +80,28 @@ func TestASandboxThatCannotBeAdoptedEndsWithItsCause(t *testing.T) {
 		wantText(row.c, strings.Join(summary.Notes, " "), row.cause)
 	}
 }
+
+// The daemon freezes a sandbox while it moves mounts. A person's pause stays.
+func TestACrashDuringAChangeLeavesNoSandboxPaused(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	d := harness.OwnDaemon(t)
+	c := harness.UserOf(t, d, rig.UID)
+	c.Must(d.Start())
+	shell := c.Shell("")
+	id := controlRow(c).ID
+	work := c.Cgroup(d, id, "work")
+	for _, byDaemon := range []bool{false, true} {
+		d.Stop(syscall.SIGKILL)
+		c.Must(work.Freeze(true))
+		if byDaemon {
+			c.Must(os.WriteFile(filepath.Join(d.State, "sandboxes", id, "still"), nil, 0o600))
+		}
+		c.Must(d.Start())
+		c.OK(c.Ctl("grant", id, "--allow-host", "ok.test")) // which comes after the adoption
+		if work.Paused() == byDaemon {
+			t.Fatalf("frozen by the daemon is %t, and so is paused", byDaemon)
+		}
+	}
+	engineHolds(c, shell, "after the crash")
+}

@@ -5,7 +5,6 @@ package e2e
 import (
 	"os"
 	"os/exec"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -18,7 +17,7 @@ import (
 // secondRoot mounts the root folder once more, until the test ends.
 func secondRoot(c *harness.Case) string {
 	c.Helper()
-	jail, err := os.MkdirTemp(harness.Rig.Root, "jail-")
+	jail, err := os.MkdirTemp("", "agentd-jail-") // not in the rig, which is removed with all that it holds
 	c.Must(err)
 	c.Must(unix.Mount("/", jail, "", unix.MS_BIND|unix.MS_REC, ""))
 	c.Cleanup(func() {
@@ -53,9 +52,11 @@ func TestADaemonInAChrootMakesNoView(t *testing.T) {
 	jail := secondRoot(root)
 	d := harness.OwnDaemon(t)
 	c := harness.UserOf(t, d, rig.UID)
-	script := strings.Join([]string{"#!/bin/sh\nexec chroot", jail, d.Program, `"$@"`}, " ")
+	script := "#!/bin/sh\nexec chroot " + jail + " " + d.Program + ` "$@"`
 	root.Plain("echo " + harness.Quote(script) + " >agentd; chmod +x agentd")
+	agentd := d.Program
 	d.Program = root.Workspace + "/agentd"
+	defer func() { d.Program = agentd }()
 	c.Must(d.Start())
 	defer d.Stop(syscall.SIGTERM)
 

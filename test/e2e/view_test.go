@@ -84,9 +84,10 @@ func TestTheDoorLeavesTheCommandAsItsCallerWas(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
 	const look = "sh -c 'ulimit -s; cat /proc/self/personality; pwd; ls /proc/self/fd; grep CapPrm /proc/self/status'"
-	const caller = "mkdir -p sub; cd sub; ulimit -s 65536; setarch -R "
-	plain := c.Plain(caller + look)
-	if confined := c.Plain(caller + "agentctl run --workspace .. -- " + look); plain != confined {
+	const caller = "mkdir sub; cd sub; ulimit -s 65536; "
+	// One shell starts both, since it may have inherited a descriptor that another test had open just then.
+	both := c.Plain(caller + "setarch -R " + look + "; echo --; setarch -R agentctl run --workspace .. -- " + look)
+	if plain, confined, _ := strings.Cut(both, "--\n"); plain != confined {
 		t.Errorf("got %q, want %q", confined, plain)
 	}
 }
