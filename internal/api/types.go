@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/internal/text/logins"
 	"github.com/agentd/agentd/landlock"
@@ -163,6 +164,11 @@ type User struct {
 	GID    uint32   `json:"gid"`
 	Groups []uint32 `json:"groups"`
 	Home   string   `json:"home"`
+}
+
+// Identity returns the user as the kernel knows them.
+func (u User) Identity() identity.User {
+	return identity.User{UID: u.UID, GID: u.GID, Groups: u.Groups}
 }
 
 // The states of a sandbox.

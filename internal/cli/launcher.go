@@ -31,7 +31,7 @@ type launcher struct {
 func startLauncher(client *api.Client, args []string, user api.User, changeUser bool) (l *launcher, err error) {
 	l = &launcher{client: client, args: args, env: os.Environ()}
 	if changeUser {
-		l.as = &identity.User{UID: user.UID, GID: user.GID, Groups: user.Groups}
+		l.as = new(user.Identity())
 		l.env = slices.DeleteFunc(l.env, func(entry string) bool { return strings.HasPrefix(entry, "SUDO_") })
 		l.unsetenv("MAIL")
 		l.setenv("HOME", user.Home)

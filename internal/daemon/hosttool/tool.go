@@ -69,8 +69,7 @@ func run(ctx context.Context, t policy.Tool, line []string, user api.User, group
 	if err := identity.LeaveKeyring(); err != nil {
 		return notStarted(err)
 	}
-	as := identity.User{UID: user.UID, GID: user.GID, Groups: user.Groups}
-	failure, err := start(cmd, line, setup{User: as, Env: environment(t, user), DaemonPID: os.Getpid()})
+	failure, err := start(cmd, line, setup{User: user.Identity(), Env: environment(t, user), DaemonPID: os.Getpid()})
 	if err != nil {
 		return notStarted(err)
 	}

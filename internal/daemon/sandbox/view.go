@@ -14,7 +14,6 @@ import (
 	"github.com/agentd/agentd/internal/daemon/view/mirror"
 	"github.com/agentd/agentd/internal/enter/door"
 	"github.com/agentd/agentd/internal/helper/broker"
-	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/policy"
 )
@@ -98,11 +97,6 @@ func explainView(err error) error {
 	return err
 }
 
-func (s *Sandbox) identity() identity.User {
-	user := s.record.User
-	return identity.User{UID: user.UID, GID: user.GID, Groups: user.Groups}
-}
-
 // startInView starts the broker, in a new view if the sandbox is to have one, and lets the first process follow it.
 func (s *Sandbox) startInView(first *candidate) (starting *broker.Starting, err error) {
 	start := func() (err error) {
@@ -115,7 +109,7 @@ func (s *Sandbox) startInView(first *candidate) (starting *broker.Starting, err 
 	case first.noView != nil:
 		err = &view.Error{Cause: first.noView}
 	default:
-		s.view, err = s.m.views.Create(s.identity(), start)
+		s.view, err = s.m.views.Create(s.record.User.Identity(), start)
 	}
 	if err != nil {
 		return nil, explainView(err)
@@ -188,7 +182,7 @@ func (s *Sandbox) adoptView() (err error) {
 	if len(pids) == 0 {
 		return nil // resume ends a sandbox that lacks its broker
 	}
-	if s.view, err = s.m.views.Adopt(s.identity(), s.record.Workspace, pids[0], s.record.Overlays); err != nil {
+	if s.view, err = s.m.views.Adopt(s.record.User.Identity(), s.record.Workspace, pids[0], s.record.Overlays); err != nil {
 		return fmt.Errorf("its view cannot be found: %w", err)
 	}
 	return nil

@@ -43,8 +43,7 @@ type Files struct {
 // Of returns a user's files.
 func (t *Threads) Of(user api.User) *Files {
 	stuck, _ := t.stuck.LoadOrStore(user.UID, new(atomic.Int32))
-	as := identity.User{UID: user.UID, GID: user.GID, Groups: user.Groups}
-	return &Files{stuckThreads: stuck.(*atomic.Int32), user: as}
+	return &Files{stuckThreads: stuck.(*atomic.Int32), user: user.Identity()}
 }
 
 // Inside returns the user's files as they are on a thread that has called enter.

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -84,7 +83,7 @@ func addWatch(inotify *os.File, folder int, changes uint32) (int32, error) {
 	var number int
 	err := rawfd.Use(inotify, func(fd int) (err error) {
 		mask := changes | folderGone | unix.IN_MASK_ADD | unix.IN_ONLYDIR
-		number, err = unix.InotifyAddWatch(fd, "/proc/self/fd/"+strconv.Itoa(folder), mask)
+		number, err = unix.InotifyAddWatch(fd, linkTo(folder), mask)
 		return err
 	})
 	if errors.Is(err, unix.ENOSPC) {

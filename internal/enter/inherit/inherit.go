@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -172,12 +171,7 @@ func (t *Terms) admitRights(own Rights) error {
 // SharesRoot reports whether a thread's root folder is on the very mount that agentd's is. A chroot to another mount of
 // the same folder, such as a read-only one, is not.
 func SharesRoot(tid int) bool {
-	var mounts [2]unix.Statx_t
-	for i, id := range []int{tid, os.Getpid()} {
-		const flags = unix.AT_STATX_DONT_SYNC
-		if unix.Statx(unix.AT_FDCWD, proc.Path(id, "root"), flags, unix.STATX_MNT_ID, &mounts[i]) != nil {
-			return false
-		}
-	}
-	return mounts[0].Mnt_id == mounts[1].Mnt_id
+	theirs, _ := proc.MountOf(unix.AT_FDCWD, proc.Path(tid, "root/"))
+	ours, _ := proc.MountOf(unix.AT_FDCWD, "/")
+	return theirs != 0 && theirs == ours
 }

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/audit/verdict"
+	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -21,15 +22,6 @@ type strayError struct {
 
 func (e strayError) Error() string { return e.path + " is not the sandbox's own" }
 
-func mountOf(dir int, name string) (id uint64, isRoot bool) {
-	var stat unix.Statx_t
-	const flags = unix.AT_EMPTY_PATH | unix.AT_SYMLINK_NOFOLLOW | unix.AT_STATX_DONT_SYNC
-	if unix.Statx(dir, name, flags, unix.STATX_MNT_ID, &stat) != nil {
-		return 0, false
-	}
-	return stat.Mnt_id, stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
-}
-
 // holdCovers notes the mounts of the scratch folders and caches. Each stays open, so that no other gets its number.
 func (b *broker) holdCovers() {
 	b.coverMounts = map[uint64]string{}
@@ -41,7 +33,7 @@ func (b *broker) holdCovers() {
 		if err != nil {
 			continue
 		}
-		if id, isRoot := mountOf(fd, ""); isRoot {
+		if id, isRoot := proc.MountOf(fd, ""); isRoot {
 			b.coverMounts[id] = cover.Path
 		}
 	}
@@ -59,13 +51,13 @@ func (c *call) checkCover(p *place) error {
 	if !p.exists() {
 		fd = p.dir
 	}
-	id, _ := mountOf(fd, "")
+	id, _ := proc.MountOf(fd, "")
 	if c.coverMounts[id] != "" {
 		return nil
 	}
 	// The copy of a setting is mounted anew whenever the real one is saved.
 	for name := p.path; c.policy.Covered(name); name = path.Dir(name) {
-		if now, isRoot := mountOf(unix.AT_FDCWD, name); isRoot && now == id {
+		if now, isRoot := proc.MountOf(unix.AT_FDCWD, name); isRoot && now == id {
 			return nil
 		}
 	}
@@ -94,7 +86,7 @@ func (c *call) inOpenCover(fd int) bool {
 	if len(c.coverMounts) == 0 {
 		return false
 	}
-	id, _ := mountOf(fd, "")
+	id, _ := proc.MountOf(fd, "")
 	return c.writable[c.coverMounts[id]]
 }
 

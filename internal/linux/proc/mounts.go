@@ -3,6 +3,8 @@ package proc
 import (
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // Mount is a line of a mountinfo file.
@@ -22,6 +24,17 @@ func Mounts(mountinfo string) (mounts []Mount, err error) {
 		}
 	}
 	return mounts, err
+}
+
+// MountOf returns the id of the mount that a file is on, or 0, and whether the file is its top. An empty name stands
+// for dir itself. A symlink at the end is followed only if a slash comes after it.
+func MountOf(dir int, name string) (id uint64, isRoot bool) {
+	var stat unix.Statx_t
+	const flags = unix.AT_EMPTY_PATH | unix.AT_SYMLINK_NOFOLLOW | unix.AT_STATX_DONT_SYNC
+	if unix.Statx(dir, name, flags, unix.STATX_MNT_ID, &stat) != nil {
+		return 0, false
+	}
+	return stat.Mnt_id, stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
 }
 
 // unescape undoes the kernel's \ooo.
