@@ -182,7 +182,8 @@ func (s *Sandbox) adoptView() (err error) {
 	if len(pids) == 0 {
 		return nil // resume ends a sandbox that lacks its broker
 	}
-	if s.view, err = s.m.views.Adopt(s.record.User.Identity(), s.record.Workspace, pids[0], s.record.Overlays); err != nil {
+	s.view, err = s.m.views.Adopt(s.record.User.Identity(), s.record.Workspace, pids[0], s.record.Overlays)
+	if err != nil {
 		return fmt.Errorf("its view cannot be found: %w", err)
 	}
 	return nil

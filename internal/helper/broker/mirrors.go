@@ -142,8 +142,8 @@ func (c *call) passMirror(p *place) (err error) {
 	return err
 }
 
-// moveToActual reports whether a place is at its path. It replaces a folder that is reached through a mirror, or through
-// any other mount than the path is, with the one at the path.
+// moveToActual reports whether a place is at its path. It replaces a folder that is reached through a mirror, or
+// through any other mount than the path is, with the one at the path.
 func (c *call) moveToActual(p *place, seen *sighting) bool {
 	held, isFolder := &seen.stat, seen.isFolder()
 	m, _ := c.mirrorOf(p.path)
