@@ -10,6 +10,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/agentd/agentd/internal/match/glob"
+	"github.com/agentd/agentd/internal/text"
+	"github.com/agentd/agentd/internal/text/secret"
 	"github.com/agentd/agentd/internal/text/settings"
 )
 
@@ -191,13 +193,13 @@ func (s *settingsBinder) addFile(file settings.File, named bool) {
 		s.addAsBefore(file, paths, named)
 		return
 	}
-	text, err := settings.Read(target)
+	content, err := settings.Read(target)
 	if errors.Is(err, settings.ErrNotRegular) {
 		return
 	}
-	o := &original{File: file, paths: paths, text: text}
+	o := &original{File: file, paths: paths, text: content}
 	if err == nil {
-		o.made, o.fault = settings.Strip(file.Format, text, settings.Options{})
+		o.made, o.fault = settings.Strip(file.Format, content, settings.Options{})
 		s.originals = append(s.originals, o)
 	}
 	// A copy in a project's folder would look like a change, and be committed.
@@ -207,6 +209,7 @@ func (s *settingsBinder) addFile(file settings.File, named bool) {
 	case s.site.View == ViewOwn && !inProject:
 		s.bound.Settings = append(s.bound.Settings, Setting{Name: file.Path, Paths: paths, Format: file.Format})
 		s.addRules(FilesSetting, paths...)
+		s.warnOfWithheld(o)
 		if st.denial != nil { // which the copy lifts, but only for reading
 			s.addRules(FilesProtect, paths...)
 		}
@@ -220,6 +223,26 @@ func (s *settingsBinder) addFile(file settings.File, named bool) {
 	if len(o.made.Named) > 0 && (st.protected || !s.writable(target)) {
 		s.addNamed(file, o.made.Named)
 	}
+}
+
+// projectFiles show that a workspace is built with the tool of a format.
+var projectFiles = map[settings.Format]string{
+	settings.Gradle: "*.gradle*", settings.Maven: "pom.xml", settings.Npm: "package.json", settings.Cargo: "Cargo.toml",
+}
+
+// warnOfWithheld names the settings that a build here may miss.
+func (s *settingsBinder) warnOfWithheld(o *original) {
+	const most = 8
+	names, project := o.made.Withheld, projectFiles[o.Format]
+	if len(names) == 0 || project == "" || !s.workspaceHas(project) {
+		return
+	}
+	if len(names) > most {
+		names = append(names[:most:most], "more")
+	}
+	s.warn(o.File, "is shown without the values of %s, which could be passwords; "+
+		"if the build needs one, set it in the project or on the command line",
+		text.Line(secret.Mask(strings.Join(names, ", "))))
 }
 
 // mayLift reports whether a profile's denial is about the secrets in this very file, and so need not hold for its copy.

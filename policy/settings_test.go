@@ -138,6 +138,18 @@ func TestWithoutAViewVariablesLeadToSnapshots(t *testing.T) {
 	}
 }
 
+func TestWithheldSettingsAreNamedWhereABuildMayMissThem(t *testing.T) {
+	root, site := tree(t)
+	write(t, root+"/home/.gradle/gradle.properties", "nexus=abc\n")
+	if _, warnings := loadSettings(t, site, ViewOwn, ""); warnings != "" {
+		t.Errorf("got the warnings %q", warnings)
+	}
+	write(t, root+"/ws/build.gradle.kts", "")
+	if _, warnings := loadSettings(t, site, ViewOwn, ""); !strings.Contains(warnings, "without the values of nexus,") {
+		t.Errorf("got the warnings %q", warnings)
+	}
+}
+
 func TestNoCopyLiesInAProject(t *testing.T) {
 	root, site := tree(t, "home/.gitconfig -> /ws/git", "ws/git", "home/.npmrc -> /ws/npm", "ws/npm")
 	write(t, root+"/ws/npm", npmToken)

@@ -107,6 +107,7 @@ func (s *settingsBinder) snapshot(format settings.Format, files ...*original) st
 	}
 	for _, o := range files {
 		o.replaced = true
+		s.warnOfWithheld(o)
 	}
 	made.Path = path.Join(s.site.Copies, strconv.Itoa(len(s.bound.Snapshots))+"-"+string(format))
 	s.bound.Snapshots = append(s.bound.Snapshots, made)

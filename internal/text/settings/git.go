@@ -2,6 +2,7 @@ package settings
 
 import (
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/go-git/gcfg/v2/scanner"
@@ -167,7 +168,11 @@ func (s *stripper) gitValue(setting GitSetting, subsection string) (string, bool
 	case full == "credential.helper" && printsLiteral(setting.Value):
 		name = "credential helper"
 	}
-	value, keep := s.setting([]string{setting.Section, subsection, setting.Name}, name, setting.Value)
+	judge := s.setting
+	if !slices.Contains(gitSections, section) {
+		judge = s.property
+	}
+	value, keep := judge([]string{setting.Section, subsection, setting.Name}, name, setting.Value)
 	format, names := gitNames[full]
 	if !keep || !names || value == "" {
 		return value, keep

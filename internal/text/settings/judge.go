@@ -25,6 +25,9 @@ var (
 	}
 )
 
+// javaDefaultPassword opens most of Java's stores of authorities. With another in its place, nothing is trusted.
+const javaDefaultPassword = "changeit"
+
 // authorityNames are the settings that name the certificates with which a private registry is checked.
 var authorityNames = []string{"cafile", "cert", "cainfo", "cafilepath", "httpscafilepath"}
 
@@ -56,15 +59,22 @@ func secretName(name string) bool {
 	ends := func(ending string) bool { return strings.HasSuffix(letters, ending) }
 	holds := func(part string) bool { return strings.Contains(letters, part) }
 	switch {
+	case holds("webhook"): // its address is the secret
+		return true
 	case slices.ContainsFunc(harmlessEndings, ends):
 		return false
 	case slices.ContainsFunc(secretParts, holds), slices.ContainsFunc(secretEndings, ends):
 		return true
-	case !slices.ContainsFunc(secretWords, ends):
-		return false
 	}
-	word := lastWord().FindStringSubmatch(name)
-	return word != nil && slices.Contains(secretWords, strings.ToLower(word[1]))
+	return slices.ContainsFunc(secretWords, ends) && slices.Contains(secretWords, lastWordOf(name))
+}
+
+// lastWordOf returns it in lower case.
+func lastWordOf(name string) string {
+	if word := lastWord().FindStringSubmatch(name); word != nil {
+		return strings.ToLower(word[1])
+	}
+	return ""
 }
 
 // looksRandom reports whether text holds something that was generated rather than written.
@@ -174,7 +184,7 @@ func (s *stripper) setting(key []string, name, value string) (string, bool) {
 	case slices.ContainsFunc(key, secret.In):
 		s.foundSecret("")
 		return "", false
-	case isSwitch(value):
+	case isSwitch(value), value == javaDefaultPassword && strings.HasSuffix(name, "trustStorePassword"):
 		return value, true
 	case secretName(name):
 		return s.secretValue(name, value)
@@ -226,15 +236,6 @@ func onlyAddresses(value string) bool {
 		scheme, _, found := strings.Cut(strings.Trim(word, `"'`), "://")
 		return !found || strings.ContainsAny(scheme, `=:"'`)
 	})
-}
-
-// property is [stripper.setting] for a name that the user made up, and that may therefore tell nothing.
-func (s *stripper) property(key []string, name, value string) (string, bool) {
-	clean, keep := s.setting(key, name, value)
-	if keep && !onlyAddresses(clean) && !strings.HasPrefix(clean, "/") && looksRandom(clean) {
-		return s.secretValue(name, value)
-	}
-	return clean, keep
 }
 
 // comment notes text that the copy leaves out.

@@ -11,6 +11,7 @@ import (
 var (
 	propertyLine   = text.LazyRegexp(`(?s)^((?:[^\\=: \t\f]|\\.)*)[ \t\f]*[=:]?[ \t\f]*(.*)$`)
 	propertyEscape = text.LazyRegexp(`\\u[0-9a-fA-F]{4}|\\.`)
+	javaArgument   = text.LazyRegexp(`("[^"]*("|$)|'[^']*('|$)|\S)+`)
 	propertyQuoter = strings.NewReplacer(`\`, `\\`, "\n", `\n`, "\r", `\r`, "\x00", `\u0000`)
 )
 
@@ -41,13 +42,13 @@ func (s *stripper) propertyLine(line string) {
 		s.comment(line)
 		return
 	}
-	judge, kept := s.property, value
+	judge := s.property
 	if strings.HasSuffix(key, ".jvmargs") {
-		judge, kept = s.setting, s.withoutSecretWords(value)
+		judge = s.javaArguments
 	}
-	clean, keep := judge([]string{key}, key, kept)
+	clean, keep := judge([]string{key}, key, value)
 	switch {
-	case !keep && kept != value:
+	case !keep && strings.HasSuffix(key, "trustStorePassword"): // most stores open with none, but not with a wrong one
 	case !keep:
 		s.line(parts[1], "=", Placeholder)
 	case clean == value:
@@ -57,13 +58,22 @@ func (s *stripper) propertyLine(line string) {
 	}
 }
 
-// withoutSecretWords keeps -Xmx4g where -Dhttp.proxyPassword=x follows it.
-func (s *stripper) withoutSecretWords(arguments string) string {
-	if !holdsSecret(arguments) || strings.ContainsAny(arguments, `"'`) {
-		return arguments
-	}
-	s.made.HadSecret = true
-	return strings.Join(slices.DeleteFunc(strings.Fields(arguments), holdsSecret), " ")
+// javaArguments judges each by itself, and so keeps -Xmx4g where -Dhttp.proxyPassword=x follows it.
+func (s *stripper) javaArguments(key []string, _, arguments string) (string, bool) {
+	entries := len(s.made.Entries)
+	kept := slices.DeleteFunc(javaArgument().FindAllString(arguments, -1), func(argument string) bool {
+		definition, defines := strings.CutPrefix(strings.Trim(argument, `"'`), "-D")
+		name, value, _ := strings.Cut(definition, "=")
+		judge := s.property
+		if !defines {
+			judge, name, value = s.setting, "", argument
+		}
+		value = strings.Trim(value, `"'`)
+		clean, keep := judge([]string{name}, name, value)
+		return !keep || clean != value
+	})
+	s.made.Entries = append(s.made.Entries[:entries], Entry{key, arguments})
+	return strings.Join(kept, " "), true
 }
 
 func unescapeProperty(written string) string {

@@ -87,6 +87,8 @@ type Copy struct {
 	HadSecret bool
 	// SecretIn names the first setting that has a secret, or says that a comment has, if that is known.
 	SecretIn string
+	// Withheld names the settings that were left out only because they are not known to be harmless.
+	Withheld []string
 	Entries  []Entry
 	// Named lists the files and folders that the settings name.
 	Named []Named

@@ -106,6 +106,33 @@ func TestWhatCountsAsASecret(t *testing.T) {
 	}
 }
 
+func TestFreeNamesKeepOnlyWhatIsKnownToBeHarmless(t *testing.T) {
+	inProfile := func(text string) string {
+		return "<settings><profiles><profile><properties>" + text + "</properties></profile></profiles></settings>"
+	}
+	// Each value has KEPT in it or in its name, or else is the marker.
+	for format, text := range map[Format]string{
+		Gradle: "nexus=HUSH\norg.gradle.project.db=HUSH\nsystemProp.db=HUSH\norg.gradle.console=KEPT\n" +
+			"org.gradle.jvmargs=-XX:+KEPT -Ddb=HUSH -Duser.language=KEPT -Dkeypass='a HUSH' -Djava.x=\"a KEPT\"\n" +
+			"kotlin.code.style=KEPT\nsystemProp.https.proxyHost=KEPT\nnexusUser=KEPT\nsdk=/opt/KEPT\nguava=1.2-KEPT\n" +
+			"db=jdbc:h2://h.test/KEPT\nKEPT=true\nchatWebhookUrl=https://h.test/HUSH\n" +
+			"systemProp.KEPT.trustStorePassword=changeit",
+		Maven: inProfile("<db>HUSH</db><maven.compiler.release>KEPT</maven.compiler.release><env>KEPT</env>" +
+			"<altDeploymentRepository>a::https://h.test/KEPT</altDeploymentRepository><a>${user.home}/KEPT</a>"),
+		Npm: "fontawesome=HUSH\nloglevel=KEPT\nnode-linker=KEPT\npublic-hoist-pattern[]=KEPT\n" +
+			"sass_binary_site=https://h.test/KEPT\nfetch-retry-maxtimeout=KEPT",
+		Cargo: "[env]\nDB = 'HUSH'\nRUST_LOG = 'KEPT'\nCC_wasm32 = 'KEPT'\n[build]\nrustc-wrapper = 'KEPT'",
+		Git:   "[jira]\ndev = HUSH\nuser = KEPT\n[merge]\nconflictStyle = KEPT\n[delta]\nfeatures = KEPT",
+	} {
+		made := mustStrip(t, format, []byte(text))
+		got := string(made.Text)
+		kept := strings.Count(got, "KEPT") - strings.Count(got, "KEPT=agentd") - strings.Count(got, "Password=agentd")
+		if strings.Contains(got, marker) || kept != strings.Count(text, "KEPT") || len(made.Withheld) == 0 {
+			t.Errorf("%s withholds %q, and became:\n%s", format, made.Withheld, got)
+		}
+	}
+}
+
 func TestASecretsVariableStaysOnlyIfTheSandboxHasIt(t *testing.T) {
 	options := Options{HasVariable: func(name string) bool { return name == "KEPT" }}
 	made, _ := Strip(Npm, []byte("//a.test/:_authToken=${KEPT}\n//b.test/:_authToken=${DROPPED}\n"), options)
@@ -192,7 +219,7 @@ func FuzzGit(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text []byte) {
 		want, ok := listedByGit(text)
 		made, err := Strip(Git, text, Options{})
-		if !ok || err != nil || made.HadSecret || bytes.Contains(text, []byte("${")) {
+		if !ok || err != nil || made.HadSecret || made.Withheld != nil || bytes.ContainsAny(text, "$@") {
 			return
 		}
 		if got, _ := listedByGit(made.Text); got != want {
