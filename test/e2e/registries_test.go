@@ -68,12 +68,14 @@ func TestRegistryTokenOnlyFetchesFromItsRegistry(t *testing.T) {
 	for _, scheme := range []string{"https", "http"} {
 		c := harness.New(t)
 		url := withRegistry(c, scheme+"://packages.ok.test")
+		c.Write("../.npmrc", "registry="+url+"/\n_auth="+registryLogin+"\n")
 		wantText(c, c.Plain(registryCurl+"-n -X PUT "+url+"/a"), "welcome")
 		c.Shell("", "--allow-host", "packages.ok.test", "--allow-host", "files.ok.test")
 		wantAnswers(c, map[string]string{
 			url + "/a":                "welcome",
 			"--http1.1 " + url + "/b": "welcome",
 			"-d {} " + url + "/-/npm/v1/security/advisories/bulk": "welcome",
+			url + "/projects/1/variables":                         "anonymous",
 			"-u dev:" + settings.Placeholder + " " + url + "/b":   "welcome",
 			"-H 'Authorization: Bearer mine' " + url + "/b":       "as Bearer mine",
 			url + "/echo": "Basic ****",
@@ -158,7 +160,7 @@ func TestRegistryVariableLosesOnlyItsPassword(t *testing.T) {
 	registryPages()
 	c := harness.New(t)
 	c.Env = append(c.Env, "GOPROXY=https://dev:"+credentialsToken+"@packages.ok.test/registry/go")
-	wantText(c, c.Allowed("", "echo $GOPROXY; "+registryCurl+"$GOPROXY/a", "--allow-host", "packages.ok.test"),
+	wantText(c, c.Allowed("", "echo $GOPROXY; "+registryCurl+"$GOPROXY/a/@v/list", "--allow-host", "packages.ok.test"),
 		"https://packages.ok.test/registry/go\nwelcome")
 	wantText(c, c.Allowed("env: {drop: [GOPROXY]}", `echo "<$GOPROXY>"`), "<>")
 }

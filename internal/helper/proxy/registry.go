@@ -18,8 +18,8 @@ import (
 const (
 	registriesRule = "registries"
 
-	onlyFetches = "A registry's token is only for fetching packages. To publish, or to manage the account, " +
-		"run the command outside the sandbox."
+	onlyFetches = "A registry's token is only for fetching packages, and this request does not look like that. " +
+		"To publish, to manage the account or to get another file, run the command outside the sandbox."
 	beyondLogin = "The server asks for a login, but the path lies outside the registry that has the token."
 )
 
@@ -128,22 +128,22 @@ func (g *registry) url(escapedPath, query string) *url.URL {
 
 // ServeHTTP adds the token to what fetches from a registry. The rest goes on as the sandbox could have sent it itself.
 func (g *registry) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	to, cleaned := g.named((&url.URL{Host: r.Host}).Hostname()), ""
-	var within *scope
+	to := g.named((&url.URL{Host: r.Host}).Hostname())
+	var way route
 	if to == nil {
 		to = g
 	} else if !hasOwnLogin(r) {
-		within, cleaned = to.scopeOf(r)
+		way = to.routeOf(r)
 	}
 	x := exchange{w: w, r: r, record: g.record}
 	x.facts = requestFacts(r.Method, r.URL, to.Address(), registriesRule, policy.RoleGuard)
 	switch unfit := unfitRequest(r); {
 	case unfit != "":
 		x.stop(http.StatusForbidden, audit.Deny, unfit)
-	case within == nil:
+	case !way.inRegistry:
 		to.pass(&x, audit.Info, beyondLogin)
-	case fetches(r.Method, cleaned):
-		to.fetch(&x, within, cleaned)
+	case way.lent != nil:
+		to.fetch(&x, way.lent, way.cleaned)
 	case r.Header.Get("Authorization") != "": // the tool believes that it has the token
 		x.stop(http.StatusForbidden, audit.Deny, onlyFetches)
 	default:

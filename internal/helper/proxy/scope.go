@@ -17,22 +17,6 @@ import (
 	"github.com/agentd/agentd/policy"
 )
 
-// Runs of a path's components, in lower case, that may stand anywhere in it.
-var (
-	// audits only read, although they are sent with POST. They end the path.
-	audits = []string{
-		"/-/npm/v1/security/advisories/bulk/", "/-/npm/v1/security/audits/", "/-/npm/v1/security/audits/quick/",
-	}
-	// accounts show or hand out tokens and passwords, even to a GET.
-	accounts = []string{
-		"/-/npm/v1/tokens/", "/-/npm/v1/user/", "/-/npm/v1/oidc/", "/-/user/", "/-/v1/login/", "/-/v1/done/",
-		"/api/v1/me/", "/api/npm/auth/", "/api/npm/*/auth/*/", "/api/security/", "/access/api/",
-		"/service/rest/", "/v2/token/", "/jwt/auth/", "/api/v4/personal_access_tokens/",
-	}
-	// gitServices are no part of a registry that shares their server, and have logins of their own.
-	gitServices = []string{"/info/refs/", "/info/lfs/", "/git-upload-pack/", "/git-receive-pack/"}
-)
-
 // scope is the paths that a login is for.
 type scope struct {
 	logins.Login
@@ -40,6 +24,8 @@ type scope struct {
 	// base is the registry's path, and path its components.
 	base string
 	path []string
+	// roots has path, and those of the registries beneath it.
+	roots [][]string
 
 	mu sync.Mutex
 	// downloads is where a cargo index says that its crates are, once indexRead, if that is on the same server.
@@ -49,38 +35,59 @@ type scope struct {
 
 // newScope reports false for a login whose own path is not plain.
 func newScope(login logins.Login) (*scope, bool) {
-	u, err := url.Parse(login.URL)
-	if err != nil {
-		return nil, false
-	}
 	s := &scope{Login: login, rule: registriesRule + "[" + cmp.Or(login.KeptIn, "environment") + "]"}
-	s.base, s.path = cleanPath(u.EscapedPath())
+	s.base, s.path = componentsOf(login.URL)
+	s.roots = [][]string{s.path}
+	for _, address := range login.Registries {
+		if _, root := componentsOf(address); startsWith(root, s.path) {
+			s.roots = append(s.roots, root)
+		}
+	}
 	return s, s.base != ""
 }
 
 // mask hides the header's value, less its scheme.
 func (s *scope) mask() mask { return mask{s.Value[strings.LastIndexByte(s.Value, ' ')+1:]} }
 
-// scopeOf returns the narrowest scope that holds a request's path, if any, and that path as it must be sent.
-func (g *registry) scopeOf(r *http.Request) (found *scope, cleaned string) {
+// route says what is done with a request.
+type route struct {
+	// inRegistry says that its path lies in a scope, and lent is the narrowest of those for which it is a fetch.
+	inRegistry bool
+	lent       *scope
+	// cleaned is the path as it must be sent with a token.
+	cleaned string
+}
+
+func (g *registry) routeOf(r *http.Request) (found route) {
 	cleaned, components := cleanPath(r.URL.EscapedPath())
-	if cleaned == "" || holdsAny(cleaned, gitServices) {
-		return nil, ""
+	if cleaned == "" || gitServices().MatchString(lenient(components)) {
+		return found
 	}
-	for _, s := range g.scopes {
-		if startsWith(components, s.path) && (found == nil || len(s.path) > len(found.path)) {
-			found = s
+	found.cleaned = cleaned
+	try := func(s *scope, root []string) {
+		if !startsWith(components, root) {
+			return
+		}
+		found.inRegistry = true
+		narrower := found.lent == nil || len(s.path) > len(found.lent.path)
+		if narrower && fetches(s.Protocol, r.Method, components, root) {
+			found.lent = s
 		}
 	}
-	if found != nil {
-		return found, cleaned
-	}
 	for _, s := range g.scopes {
-		if downloads := g.downloadsOf(r.Context(), s); downloads != nil && startsWith(components, downloads) {
-			return s, cleaned
+		for _, root := range s.roots {
+			try(s, root)
 		}
 	}
-	return nil, ""
+	if found.lent != nil {
+		return found
+	}
+	for _, s := range g.scopes {
+		if downloads := g.downloadsOf(r.Context(), s); downloads != nil {
+			try(s, downloads)
+		}
+	}
+	return found
 }
 
 func startsWith(components, prefix []string) bool {
@@ -127,34 +134,6 @@ func fixedPart(template string, origin policy.Origin) []string {
 		return nil
 	}
 	return append([]string{}, components...)
-}
-
-// fetches reports whether a request with a cleaned path only reads packages.
-func fetches(method, cleaned string) bool {
-	switch method {
-	case http.MethodGet, http.MethodHead:
-		return !holdsAny(cleaned, accounts)
-	case http.MethodPost:
-		ends := func(audit string) bool { return strings.HasSuffix(cleaned+"/", audit) }
-		return slices.ContainsFunc(audits, ends) && strings.Count(cleaned, "/-/") == 1 && !holdsAny(cleaned, accounts)
-	}
-	return false
-}
-
-// holdsAny reports whether one of the runs is in a path, as the most lenient server would read that.
-func holdsAny(cleaned string, runs []string) bool {
-	decoded, _ := url.PathUnescape(cleaned) // each of its parts was decoded before
-	components := strings.FieldsFunc(strings.ToLower(decoded), func(r rune) bool { return r == '/' })
-	same := func(wanted, name string) bool { return wanted == "*" || wanted == strings.TrimSuffix(name, ".json") }
-	return slices.ContainsFunc(runs, func(run string) bool {
-		wanted := strings.Split(strings.Trim(run, "/"), "/")
-		for at := 0; at+len(wanted) <= len(components); at++ {
-			if slices.EqualFunc(wanted, components[at:at+len(wanted)], same) {
-				return true
-			}
-		}
-		return false
-	})
 }
 
 // hasOwnLogin reports whether a request has a secret that the sandbox holds itself, which is left as it is. What a

@@ -17,15 +17,30 @@ const authorization = "Authorization"
 // reference is a variable as npm, yarn and Maven name one, perhaps with a default.
 var reference = text.LazyRegexp(`\$\{(?:env\.)?(\w+)(?:\?|:?-([^}]*))?\}`)
 
+// Protocol is what a registry speaks.
+type Protocol string
+
+// The protocols.
+const (
+	Npm    Protocol = "npm"
+	Python Protocol = "python"
+	Go     Protocol = "go"
+	Cargo  Protocol = "cargo"
+	Maven  Protocol = "maven"
+)
+
 // Login is a header that a tool sends to all beneath a URL.
 type Login struct {
-	URL    string `json:"url"`
-	Header string `json:"header"`
+	Protocol Protocol `json:"protocol"`
+	URL      string   `json:"url"`
+	Header   string   `json:"header"`
 	// Value is the secret.
 	Value string `json:"value"`
 	// NamedIn is the file that gives the address, and KeptIn that which gives the secret. Each is empty for a variable.
 	NamedIn string `json:"named_in,omitempty"`
 	KeptIn  string `json:"kept_in,omitempty"`
+	// Registries are the URLs at which the settings name one. A login of npm's may be for a folder far above.
+	Registries []string `json:"registries,omitempty"`
 	// CargoVariable is set for an index of crates. cargo asks nothing of that unless this has a value.
 	CargoVariable string `json:"cargo_variable,omitempty"`
 }
@@ -84,6 +99,8 @@ type finder struct {
 	User
 	Found
 	files map[settings.Format][]file
+	// protocol is that of the logins that are added now.
+	protocol Protocol
 }
 
 // Find reads the user's files, so call it with their rights. One that cannot be read or parsed has no logins.
@@ -98,16 +115,21 @@ func (u User) Find() Found {
 			f.files[source.Format] = append(f.files[source.Format], read(source.Path, source.Format))
 		}
 	}
-	f.npm()
-	f.yarn()
-	f.python()
-	f.goProxies()
-	f.cargo()
-	f.maven()
-	f.gradle()
+	f.collect(Npm, f.npm, f.yarn)
+	f.collect(Python, f.python)
+	f.collect(Go, f.goProxies)
+	f.collect(Cargo, f.cargo)
+	f.collect(Maven, f.maven, f.gradle)
 	f.javaStores()
 	f.git()
 	return f.Found
+}
+
+func (f *finder) collect(protocol Protocol, tools ...func()) {
+	f.protocol = protocol
+	for _, find := range tools {
+		find()
+	}
 }
 
 // git has no login here, but must go on trusting what it did.
@@ -145,6 +167,7 @@ func (f *finder) add(login Login) {
 		return
 	}
 	login.URL = (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path, RawPath: u.RawPath}).String()
+	login.Protocol = f.protocol
 	if login.Header == "" {
 		login.Header = authorization
 	}

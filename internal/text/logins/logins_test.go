@@ -9,6 +9,18 @@ import (
 	"testing"
 )
 
+func TestALoginKnowsTheRegistriesBeneathIt(t *testing.T) {
+	home := t.TempDir()
+	const text = "registry=https://a.test/x/y/\n@s:registry=https://b.test/\n//a.test/:_authToken=t\n"
+	if err := os.WriteFile(home+"/.npmrc", []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	got := User{Home: home}.Find().Logins
+	if len(got) != 1 || got[0].Protocol != Npm || !slices.Equal(got[0].Registries, []string{"https://a.test/x/y/"}) {
+		t.Errorf("got %+v", got)
+	}
+}
+
 func TestLoginsAreFound(t *testing.T) {
 	const netrc = "# old\nmacdef init\nmachine a.test login no password no\n\n" +
 		"machine other.test login no password no\nmachine a.test\n  login dev\n  password pw\n" +

@@ -44,9 +44,20 @@ func (f *finder) npm() {
 			if prefix == "" {
 				address = f.expand(in.get("registry"))
 			}
-			f.add(Login{URL: address, Value: f.npmLogin(in, prefix), NamedIn: in.path, KeptIn: in.path})
+			login := Login{URL: address, Value: f.npmLogin(in, prefix), NamedIn: in.path, KeptIn: in.path}
+			login.Registries = beneath(address, registries)
+			f.add(login)
 		}
 	}
+}
+
+func beneath(address string, registries []string) (found []string) {
+	for _, registry := range registries {
+		if strings.HasPrefix(registry, address) && registry != address {
+			found = append(found, registry)
+		}
+	}
+	return found
 }
 
 func (f *finder) npmLogin(in file, prefix string) string {
