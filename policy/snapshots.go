@@ -85,7 +85,7 @@ func (s *settingsBinder) snapshot(format settings.Format, files ...*original) st
 	var made Snapshot
 	needed := false
 	for _, o := range files {
-		options := settings.Options{HasVariable: s.bound.KeepsVariable, Folder: path.Dir(o.target())}
+		options := settings.Options{HasVariable: s.bound.KeepsVariable, Folder: glob.Escape(path.Dir(o.target()))}
 		options.Rename = func(named settings.Named) string {
 			file, ok := named.File(s.site.Home, o.Path)
 			if !ok {
@@ -157,7 +157,8 @@ func (s *settingsBinder) refuseSecrets() {
 		}
 		for _, name := range o.paths {
 			rule := s.entry
-			rule.Kind, rule.Pattern, rule.Reason = FilesDeny, glob.Escape(name), "This file "+why+"."
+			rule.Kind, rule.Pattern = FilesDeny, glob.Escape(name)
+			rule.Reason = "This file " + why + "."
 			rule.Name = rule.nameIn(s.rules.Sources[rule.Source].Name)
 			refusals = append(refusals, rule)
 		}

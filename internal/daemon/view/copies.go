@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/internal/text/settings"
 	"github.com/agentd/agentd/policy"
@@ -83,7 +84,7 @@ func (c *copier) fill(made *copied) {
 	}
 	options := settings.Options{HasVariable: c.policy.KeepsVariable}
 	if len(made.Paths) == 0 {
-		options.Folder = path.Dir(source)
+		options.Folder = glob.Escape(path.Dir(source))
 	}
 	// What the sandbox can write must not choose further files for it to read.
 	if c.policy.Covered(source) && !made.moved || !c.policy.File(policy.Write, source).Allowed {

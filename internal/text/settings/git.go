@@ -9,7 +9,6 @@ import (
 	"github.com/go-git/gcfg/v2/token"
 	"golang.org/x/text/encoding/charmap"
 
-	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/internal/text"
 )
 
@@ -139,7 +138,7 @@ func (s *stripper) git(text string) error {
 			s.foundSecret("the address of a [" + setting.Section + "]")
 		}
 		if condition, rest, relative := strings.Cut(subsection, ":./"); relative && s.Folder != "" {
-			subsection = condition + ":" + gitQuoter.Replace(glob.Escape(s.Folder)) + "/" + rest
+			subsection = condition + ":" + gitQuoter.Replace(s.Folder) + "/" + rest
 		}
 		value, keep := s.gitValue(setting, strings.Trim(subsection, `"`))
 		if !keep {

@@ -66,7 +66,8 @@ func (s *stripper) javaArguments(key []string, _, arguments string) (string, boo
 		name, value, _ := strings.Cut(definition, "=")
 		judge := s.property
 		if !defines {
-			judge, name, value = s.setting, "", argument
+			judge = s.setting
+			name, value = "", argument
 		}
 		value = strings.Trim(value, `"'`)
 		clean, keep := judge([]string{name}, name, value)

@@ -76,7 +76,7 @@ type Options struct {
 	// Rename returns the name that a file named by git's settings has in the copy, or "" to leave the setting out.
 	// It may be nil.
 	Rename func(Named) string
-	// Folder is where the original lies, if git reads the copy under another name. Conditions can be relative to it.
+	// Folder is the original's, as a pattern, if git reads the copy under another name. Conditions can start there.
 	Folder string
 }
 
