@@ -55,8 +55,9 @@ var (
 	// audits only read, although they are sent with POST.
 	audits = oneOf(`([^-][^/]*/)*-/npm/v1/security/(advisories/bulk|audits|audits/quick)`)
 	// accounts match a whole path. They show or hand out tokens, and can look like a package or ignore what follows.
-	accounts = oneOf(anyFolders + `(-/(user|npm/v1/(tokens|user|oidc)|v1/(login|done))|api/npm/(auth|[^/]+/auth/[^-].*)|` +
-		`api/security|access/api|service/rest|api/v1/me|v2/token|jwt/auth|api/v4/personal_access_tokens)(\.json)?(/.*)?`)
+	accounts = oneOf(anyFolders + `(-/(user|npm/v1/(tokens|user|oidc)|v1/(login|done))|` +
+		`api/npm/(auth|[^/]+/auth/[^-].*)|api/security|access/api|service/rest|` +
+		`api/v1/me|v2/token|jwt/auth|api/v4/personal_access_tokens)(\.json)?(/.*)?`)
 	// gitServices are no part of a registry that shares their server, and have logins of their own.
 	gitServices = oneOf(anyFolders + `(info/(refs|lfs)|git-(upload|receive)-pack)(/.*)?`)
 )

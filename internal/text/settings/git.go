@@ -137,7 +137,8 @@ func (s *stripper) git(text string) error {
 		if addressHoldsSecret(setting.Subsection) {
 			s.foundSecret("the address of a [" + setting.Section + "]")
 		}
-		if condition, rest, relative := strings.Cut(subsection, ":./"); relative && s.Folder != "" {
+		condition, rest, relative := strings.Cut(subsection, ":./")
+		if relative && s.Folder != "" && setting.Section == "includeif" {
 			subsection = condition + ":" + gitQuoter.Replace(s.Folder) + "/" + rest
 		}
 		value, keep := s.gitValue(setting, strings.Trim(subsection, `"`))
