@@ -84,6 +84,7 @@ func (c Config) flags() (flags obj.NetMemberFlags) {
 		obj.NetMemberFlagsMEMBER_AUDIT_WRITE:   p.Audits(policy.Write) || p.AuditOnly,
 		obj.NetMemberFlagsMEMBER_AUDIT_READ:    p.Audits(policy.Read) || p.AuditOnly,
 		obj.NetMemberFlagsMEMBER_AUDIT_ONLY:    p.AuditOnly,
+		obj.NetMemberFlagsMEMBER_OWN_LINKS:     !p.AuditOnly,
 		obj.NetMemberFlagsMEMBER_VIEW:          c.View,
 		obj.NetMemberFlagsMEMBER_ROOT:          c.Root,
 		obj.NetMemberFlagsMEMBER_COMMANDS:      c.Commands || p.Restricts(policy.Exec),

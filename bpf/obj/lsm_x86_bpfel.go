@@ -52,6 +52,7 @@ const (
 	LSMMapBuffers           = "buffers"
 	LSMMapDevpts            = "devpts"
 	LSMMapEvents            = "events"
+	LSMMapLinkHistories     = "link_histories"
 	LSMMapLosses            = "losses"
 	LSMMapLossesReported    = "losses_reported"
 	LSMMapLost              = "lost"
@@ -182,6 +183,7 @@ type LSMMapSpecs struct {
 	Buffers        *ebpf.MapSpec `ebpf:"buffers"`
 	Devpts         *ebpf.MapSpec `ebpf:"devpts"`
 	Events         *ebpf.MapSpec `ebpf:"events"`
+	LinkHistories  *ebpf.MapSpec `ebpf:"link_histories"`
 	Losses         *ebpf.MapSpec `ebpf:"losses"`
 	LossesReported *ebpf.MapSpec `ebpf:"losses_reported"`
 	Lost           *ebpf.MapSpec `ebpf:"lost"`
@@ -226,6 +228,7 @@ type LSMMaps struct {
 	Buffers        *ebpf.Map `ebpf:"buffers"`
 	Devpts         *ebpf.Map `ebpf:"devpts"`
 	Events         *ebpf.Map `ebpf:"events"`
+	LinkHistories  *ebpf.Map `ebpf:"link_histories"`
 	Losses         *ebpf.Map `ebpf:"losses"`
 	LossesReported *ebpf.Map `ebpf:"losses_reported"`
 	Lost           *ebpf.Map `ebpf:"lost"`
@@ -241,6 +244,7 @@ func (m *LSMMaps) Close() error {
 		m.Buffers,
 		m.Devpts,
 		m.Events,
+		m.LinkHistories,
 		m.Losses,
 		m.LossesReported,
 		m.Lost,

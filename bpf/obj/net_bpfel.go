@@ -112,6 +112,7 @@ const (
 	NetGuardGUARD_OUTSIDER    NetGuard = 4
 	NetGuardGUARD_NOT_PUBLIC  NetGuard = 5
 	NetGuardGUARD_TERMINAL    NetGuard = 6
+	NetGuardGUARD_OTHER_NAME  NetGuard = 7
 )
 
 type NetHostKey struct {
@@ -159,6 +160,7 @@ const (
 	NetMemberFlagsMEMBER_PROXY         NetMemberFlags = 1024
 	NetMemberFlagsMEMBER_VIEW          NetMemberFlags = 2048
 	NetMemberFlagsMEMBER_OWN_TERMINALS NetMemberFlags = 4096
+	NetMemberFlagsMEMBER_OWN_LINKS     NetMemberFlags = 8192
 )
 
 type NetNameVerdict uint32

@@ -72,6 +72,7 @@ const (
 	Truncate          Action = "truncate"
 	Rename            Action = "rename"
 	Link              Action = "link"
+	OwnCopy           Action = "own_copy"
 	NewFolder         Action = "new_folder"
 	NewSymlink        Action = "new_symlink"
 	NewSocket         Action = "new_socket"

@@ -21,6 +21,7 @@ enum member_flags {
 	MEMBER_PROXY = 1024, /* with MEMBER_BROKER: the proxy for its credentials */
 	MEMBER_VIEW = 2048, /* its /proc hides other processes */
 	MEMBER_OWN_TERMINALS = 4096, /* it is kept from others'; an earlier release's is not */
+	MEMBER_OWN_LINKS = 8192, /* it changes no file through a hard link of another's */
 };
 
 struct member {
@@ -101,6 +102,7 @@ enum __attribute__((packed)) guard {
 	GUARD_OUTSIDER,
 	GUARD_NOT_PUBLIC, /* under --audit-only, also of what was allowed */
 	GUARD_TERMINAL,
+	GUARD_OTHER_NAME,
 };
 
 /* Followed by exe, path and data. A path is its components, last first, each ended by a NUL. */

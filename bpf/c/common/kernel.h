@@ -44,6 +44,7 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 #define BPF_MAP_TYPE_HASH_OF_MAPS 13
 #define BPF_MAP_TYPE_SK_STORAGE 24
 #define BPF_MAP_TYPE_RINGBUF 27
+#define BPF_MAP_TYPE_INODE_STORAGE 28
 
 #define BPF_ANY 0
 #define BPF_NOEXIST 1
@@ -52,6 +53,7 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 #define BPF_F_INNER_MAP (1 << 12)
 #define BPF_F_CURRENT_NETNS (-1L)
 #define BPF_SK_STORAGE_GET_F_CREATE 1
+#define BPF_LOCAL_STORAGE_GET_F_CREATE 1
 #define BPF_RB_AVAIL_DATA 0
 #define BPF_RB_CONS_POS 2
 #define BPF_RB_PROD_POS 3
@@ -155,8 +157,13 @@ struct proc_inode {
 typedef struct seqcount_spinlock {
 } seqcount_spinlock_t;
 
+struct hlist_bl_node {
+	struct hlist_bl_node **pprev;
+};
+
 struct dentry {
 	seqcount_spinlock_t d_seq;
+	struct hlist_bl_node d_hash;
 	struct inode *d_inode;
 	struct super_block *d_sb;
 	struct dentry *d_parent;

@@ -2,6 +2,7 @@
 /* Opening and executing files. */
 #pragma once
 
+#include "links.h"
 #include "modes.h"
 
 #define O_ACCMODE 3
@@ -114,6 +115,11 @@ int on_open(__u64 *args)
 	    belongs_to_outsider(BPF_CORE_READ(file, f_inode), m->sandbox))
 		o.guard = GUARD_OUTSIDER;
 	modes = (reads ? FMODE_READ : 0) | (writes ? FMODE_WRITE : 0);
+	if (allowed && !(file->f_mode & FMODE_CREATED) && !o.guard) {
+		guard_content(&o, m, file->f_path.dentry);
+		if (o.guard && held_already(o.cursor.place.mnt, o.cursor.place.dentry, modes))
+			o.guard = GUARD_NONE;
+	}
 	restricted = (reads ? READ_RESTRICTED : 0) | (writes ? WRITE_RESTRICTED : 0);
 	if (!allowed && !(label & restricted) && !(flags & OPEN_FOR_EXEC) && !IS(o.mode, S_IFDIR))
 		allowed = held_already(o.cursor.place.mnt, o.cursor.place.dentry, modes);

@@ -5,6 +5,7 @@
 #include "../common/socket.h"
 #include "../common/walk.h"
 
+#define ENOMEM 12
 #define NO_NEW_PRIVS 1 /* in task_struct.atomic_flags */
 #define PF_DUMPCORE 0x200
 #define PROC_SUPER_MAGIC 0x9fa0

@@ -157,7 +157,11 @@ static __always_inline int judge_inode_change(struct dentry *dentry, enum file_o
 	o.cursor.place.dentry = (__u64)dentry;
 	if (op != FILE_TIMES)
 		guard_device(&o, m, dentry);
-	return hook_result(&o, m, search_mounts(&o), MEMBER_AUDIT_WRITE);
+	bool allowed = search_mounts(&o);
+
+	if (allowed && op == FILE_TRUNCATE)
+		guard_content(&o, m, dentry);
+	return hook_result(&o, m, allowed, MEMBER_AUDIT_WRITE);
 }
 
 static __always_inline int judge_setattr(struct dentry *dentry, struct iattr *attr)

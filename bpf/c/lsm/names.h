@@ -7,6 +7,7 @@
 
 #include "../common/terminal.h"
 #include "judge.h"
+#include "links.h"
 
 #define S_ISUID_OR_GID 06000
 #define RENAME_EXCHANGE 2
@@ -109,8 +110,10 @@ static __always_inline int judge_remove(const struct path *dir, struct dentry *d
 	struct operation o = { .op = FILE_DELETE, .mode = mode_of(dentry) };
 
 	guard_device(&o, m, dentry);
-	return hook_result(&o, m, may_remove(path_label(&o, m, dir->mnt, dentry), o.mode),
-			   MEMBER_AUDIT_WRITE);
+	int result = hook_result(&o, m, may_remove(path_label(&o, m, dir->mnt, dentry), o.mode),
+				 MEMBER_AUDIT_WRITE);
+
+	return result ?: note_removal(m, dentry);
 }
 
 SEC("lsm/path_unlink")
@@ -210,6 +213,8 @@ int on_rename(__u64 *args)
 		o.old.mnt = 0;
 		o.op = FILE_DELETE;
 		o.mode = other;
+	} else if (note_removal(m, new)) {
+		return -ENOMEM;
 	}
 	return move_result(&o, m, verdict);
 }
@@ -234,5 +239,6 @@ int on_link(__u64 *args)
 	if (m->flags & MEMBER_ROOT && o.mode & S_ISUID_OR_GID &&
 	    !BPF_CORE_READ(old, d_inode, i_nlink))
 		o.guard = GUARD_SETUID; /* made with O_TMPFILE, which no other hook sees */
+	note_link(m, old);
 	return move_result(&o, m, judge_link(from, to, o.mode));
 }

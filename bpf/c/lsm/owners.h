@@ -8,7 +8,6 @@
 
 #include "judge.h"
 
-#define ENOMEM 12
 #define SIGIO 29
 #define O_ASYNC 020000
 #define PIDTYPE_PGID 2

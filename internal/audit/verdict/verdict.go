@@ -22,6 +22,9 @@ var (
 	SetuidRoot = policy.Guard("files",
 		"A set-user-ID or set-group-ID program of root's would give its rights to whoever runs it outside.")
 	SharedDevice = policy.Guard("files", "The whole host shares this device.")
+	// OtherName refuses a change that would reach a hard link which the sandbox did not make.
+	OtherName = policy.Guard("files", "This file has a hard link that may lie outside, as in pnpm's or uv's store, "+
+		"and would change too. Give the name a copy first: cp -p FILE FILE.copy && mv FILE.copy FILE.")
 	// OthersIPC is for a sandbox that has no IPC namespace of its own.
 	OthersIPC = policy.Guard("ipc", "The sandbox did not make this object, and can use only those that it has. "+
 		"Start the program that makes it inside the sandbox too.")

@@ -17,6 +17,7 @@ var (
 		bpf.GuardSetuid:      verdict.SetuidRoot,
 		bpf.GuardDevice:      verdict.SharedDevice,
 		bpf.GuardOutsider:    verdict.Outsider,
+		bpf.GuardOtherName:   verdict.OtherName,
 		bpf.GuardTerminal:    policy.OthersTerminal,
 	}
 	// A path that is too long for an event is cut, and its rule cannot be found again.

@@ -105,6 +105,7 @@ type broker struct {
 	tasks    taskCache
 	sockets  ownSockets
 	ipc      ownIPC
+	links    ownLinks
 	events   *relay.Queue
 	watch    watchdog
 	freezer  freezer
@@ -159,6 +160,7 @@ func newBroker(uid uint32, setTracing func(bool) error) *broker {
 	b.tasks.tasks = map[int]*task{}
 	b.sockets = ownSockets{files: map[fileID]int{}, names: map[abstractName]sockdiag.UnixID{}}
 	b.ipc = ownIPC{objects: map[sysv.Object]bool{}, queues: map[string]uint64{}}
+	b.links.files = map[lifetimeID]bool{}
 	b.tracer = b.newTracer()
 	b.affinity.readCPUs()
 	return b

@@ -119,6 +119,9 @@ func (c *call) unlink(a at, flags int) error {
 		return unix.Unlinkat(p.dir, p.entry, flags) // for its error
 	}
 	d, err := c.judgeRemoval(&p)
+	if err == nil && flags == 0 {
+		err = c.lockEntry(&p) // see links.go
+	}
 	if err != nil {
 		return err
 	}
@@ -276,6 +279,9 @@ func (c *call) link(a, b at, flags int) error {
 	m := c.policy.Link(from.path, to.path, from.kind())
 	if !m.Allowed {
 		return c.refuseMove(m, audit.Link, &from, &to)
+	}
+	if from.is(unix.S_IFREG) && from.stat.Nlink == 1 && !c.policy.Covered(from.path) && c.isOwnContent(&from) {
+		c.links.add(&from)
 	}
 	if err := c.lockEntry(&to); err != nil {
 		return err

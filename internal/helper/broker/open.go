@@ -47,6 +47,11 @@ func (o opening) reads() bool { return o.flags&unix.O_ACCMODE != unix.O_WRONLY }
 
 func (o opening) writes() bool { return o.has(unix.O_ACCMODE | unix.O_TRUNC) }
 
+// changesContent reports whether a file that is there already could be changed.
+func (o opening) changesContent() bool {
+	return o.writes() && !o.has(tmpfile) && !(o.has(unix.O_CREAT) && o.has(unix.O_EXCL))
+}
+
 func (o opening) lastLink() lastLink {
 	switch {
 	case !o.has(unix.O_CREAT):
@@ -129,6 +134,9 @@ func (c *call) openName(n name, o opening, kernelMayRead bool) (int, error) {
 	if p.stray && err != nil && !o.writes() {
 		return 0, strayError{p.path, policy.Read}
 	}
+	if err == nil && o.changesContent() {
+		err = c.holdName(&p)
+	}
 	if err != nil {
 		return 0, err
 	}
@@ -153,7 +161,15 @@ func (c *call) openName(n name, o opening, kernelMayRead bool) (int, error) {
 	if err := c.checkTerminal(op, &p, o); err != nil {
 		return 0, err
 	}
+	if o.changesContent() && !o.heldAlready(&p) {
+		if err := c.ownContent(&p); err != nil {
+			return 0, err
+		}
+	}
 	file, err := c.openPlace(&p, o)
+	if err == nil && o.changesContent() {
+		err = c.checkHeld(file, &p)
+	}
 	if err == nil {
 		err = c.checkOpened(file, &p, op)
 	}
@@ -171,7 +187,8 @@ var errIndirect = errors.New("the name must be resolved first")
 func (c *call) openDirectly(n name, o opening) (int, error) {
 	needsModeCheck := c.uid == 0 && o.has(unix.O_CREAT) && o.mode&^0o777 != 0
 	target, op := c.plainPath(n), policy.Read
-	if target == "" || o.has(tmpfile) || o.onlyTruncates() || needsModeCheck {
+	changesOld := o.changesContent() && !o.has(unix.O_CREAT)
+	if target == "" || o.has(tmpfile) || o.onlyTruncates() || changesOld || needsModeCheck {
 		return 0, errIndirect
 	}
 	if o.writes() || o.has(unix.O_CREAT) {
@@ -181,7 +198,14 @@ func (c *call) openDirectly(n name, o opening) (int, error) {
 	if !allowed {
 		return 0, errIndirect
 	}
-	file, err := c.openEntry(n, o)
+	attempt := o
+	if o.changesContent() { // a file that is there may have other names
+		attempt = o.with(unix.O_EXCL)
+	}
+	file, err := c.openEntry(n, attempt)
+	if attempt != o && err != nil && !errors.Is(err, unix.EINTR) {
+		return 0, errIndirect
+	}
 	if errors.Is(err, unix.ELOOP) || err == nil && c.guardProc(file.fd, target) != nil {
 		return 0, errIndirect
 	}

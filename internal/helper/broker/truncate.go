@@ -11,10 +11,15 @@ import (
 
 func (c *call) truncate() (int, error) {
 	p, err := byName.find(c)
-	if err != nil {
-		return 0, err
+	if err == nil {
+		err = c.holdName(&p)
 	}
-	if p.is(unix.S_IFDIR) {
+	switch {
+	case err != nil:
+		return 0, err
+	case !p.exists():
+		return 0, unix.ENOENT
+	case p.is(unix.S_IFDIR):
 		return 0, unix.EISDIR
 	}
 	d := c.policy.File(policy.Delete, p.path)
@@ -26,6 +31,9 @@ func (c *call) truncate() (int, error) {
 		if err := c.checkSize(&p, size); err != nil {
 			return 0, err
 		}
+	}
+	if err := c.ownContent(&p); err != nil {
+		return 0, err
 	}
 	return 0, c.report(unix.Truncate(p.link(), size), policy.Write, p.path, audit.Truncate, d)
 }

@@ -1,0 +1,105 @@
+//go:build e2e
+
+package conformance
+
+import (
+	"fmt"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/audit/verdict"
+	"github.com/agentd/agentd/test/internal/harness"
+)
+
+// linkFromStore does what pnpm and uv do, outside.
+func (s *scene) linkFromStore(names ...string) {
+	s.Helper()
+	for _, name := range names {
+		s.Plain(fmt.Sprintf("mkdir -p ~/store; echo stored >~/store/%s; chmod 751 ~/store/%[1]s; ln ~/store/%[1]s .", name))
+	}
+}
+
+func (s *scene) expectStored(names ...string) {
+	s.Helper()
+	for _, name := range names {
+		if got := s.Plain("cat ~/store/" + name); got != "stored\n" {
+			s.Errorf("the store's %s holds %q", name, got)
+		}
+	}
+}
+
+func reopening(fd int) sys {
+	return opening(fmt.Sprint("/proc/self/fd/", fd), unix.O_WRONLY|unix.O_TRUNC)
+}
+
+func TestAChangeDoesNotPassThroughAHardLink(t *testing.T) {
+	each(t, mixed, func(s *scene) {
+		changes := map[string]func(p *puppet, name string) sys{
+			"emptied":   func(_ *puppet, name string) sys { return opening(name, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC) },
+			"read":      func(_ *puppet, name string) sys { return opening(name, unix.O_RDONLY|unix.O_TRUNC) },
+			"truncated": func(_ *puppet, name string) sys { return call("truncate", name, 1) },
+			"moved": func(p *puppet, name string) sys {
+				p.allows(rename(name, name+"-new"))
+				return call("truncate", name+"-new", 1)
+			},
+			"linked": func(p *puppet, name string) sys {
+				p.allows(link(name, name+"-new"), call("unlinkat", cwd, name, 0))
+				return call("truncate", name+"-new", 1)
+			},
+			"reopened": func(p *puppet, name string) sys { return reopening(p.must("openat", cwd, name, unix.O_RDONLY)) },
+			"removed": func(p *puppet, name string) sys {
+				fd := p.must("openat", cwd, name, unix.O_PATH)
+				p.allows(call("unlinkat", cwd, name, 0))
+				return reopening(fd)
+			},
+			"relinked": func(p *puppet, name string) sys {
+				fd := p.must("openat", cwd, name, unix.O_PATH)
+				p.allows(call("unlinkat", cwd, name, 0),
+					call("linkat", cwd, fmt.Sprint("/proc/self/fd/", fd), cwd, name, unix.AT_SYMLINK_FOLLOW))
+				return call("truncate", name, 1)
+			},
+		}
+		p, plain := s.confined(nil, ""), s.unconfined()
+		for name, change := range changes {
+			s.linkFromStore(name, name+"-plain")
+			plain.allows(change(plain, name+"-plain"))
+			s.Plain("! grep stored ~/store/" + name + "-plain")
+			s.expect(name, p.do(change(p, name)).Errno, 0, unix.EACCES)
+			s.expectStored(name)
+		}
+		refusal := s.last(sought{audit.File, audit.Deny, "write", s.path("reopened")})
+		wantText(s.Case, refusal.Reason, verdict.OtherName.Rule.Reason)
+	})
+}
+
+func TestALinkedFileGetsACopyOrCanBeGivenOne(t *testing.T) {
+	harness.Halved(t)
+	each(t, mixed, func(s *scene) {
+		s.linkFromStore("file", "busy", "kept", "named")
+		s.Plain("mkdir ~/other; mv named ~/other")
+		p := s.confined(files{"no_delete": {"kept"}, "write": {"~/other/named"}}, "")
+		if s.sandbox().Engine == "lsm" {
+			p.works("! echo more >>file && cp -p file file.copy && mv file.copy file")
+		}
+		got := p.works("echo more >>file; cat file; stat -c %a:%h file; ls -A | grep -v yaml")
+		wantText(s.Case, got, "stored\nmore\n751:1\nbusy\nfile\nkept\n")
+
+		s.unconfined().must("openat", cwd, "busy", unix.O_WRONLY)
+		p.works("! echo more >>busy && ! echo more >>kept")
+		s.expectStored("file", "busy", "kept")
+		p.works("echo more >>~/other/named")
+		s.Plain("grep more ~/store/named && echo more >>busy && echo more >>kept")
+	})
+}
+
+func TestTheSandboxsOwnHardLinksStayOneFile(t *testing.T) {
+	each(t, mixed, func(s *scene) {
+		s.tree(".", "old")
+		p := s.confined(nil, "")
+		got := p.works("echo 1 >a; ln a b; ln b c; echo 2 >>b; exec 3<c; rm c; echo 3 >>/proc/self/fd/3; cat a; " +
+			"ln old new; echo 4 >new; cat old; rm new; echo 5 >old; exec 3<old; echo 6 >>/proc/self/fd/3; cat old")
+		wantText(s.Case, got, "1\n2\n3\n4\n5\n6\n")
+	})
+}
