@@ -140,6 +140,7 @@ var situations = []situation{{
 			p.expect(c.String(), p.do(c).Errno, unix.EACCES, unix.EXDEV)
 			plain.allows(c)
 		}
+		plain.allows(call("unlinkat", cwd, "loose", 0))
 		log := p.must("openat", cwd, "log/file", unix.O_RDWR)
 		p.allows(call("write", log, "x", 1), call("ftruncate", log, 1<<16))
 		collapse := call("fallocate", log, unix.FALLOC_FL_COLLAPSE_RANGE, 0, 4096)

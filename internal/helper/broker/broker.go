@@ -104,6 +104,7 @@ type broker struct {
 	affinity affinityGuard
 	tasks    taskCache
 	sockets  ownSockets
+	lockFile int
 	ipc      ownIPC
 	links    ownLinks
 	events   *relay.Queue
@@ -160,6 +161,7 @@ func newBroker(uid uint32, setTracing func(bool) error) *broker {
 	b.tasks.tasks = map[int]*task{}
 	b.sockets = ownSockets{files: map[fileID]int{}, names: map[abstractName]sockdiag.UnixID{}}
 	b.ipc = ownIPC{objects: map[sysv.Object]bool{}, queues: map[string]uint64{}}
+	b.lockFile = nameLocksFD
 	b.links.files = map[lifetimeID]bool{}
 	b.tracer = b.newTracer()
 	b.affinity.readCPUs()

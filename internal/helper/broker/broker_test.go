@@ -33,6 +33,8 @@ func testBroker(t *testing.T, plan Plan, list ...policy.Rule) *broker {
 	var err error
 	b.freezer.file, err = unix.MemfdCreate("cgroup.freeze", unix.MFD_CLOEXEC)
 	must(t, err)
+	b.lockFile, err = unix.MemfdCreate("names", unix.MFD_CLOEXEC)
+	must(t, err)
 	must(t, b.configure(&Config{Rules: rulesOf(list...), Plan: plan, Cgroup: "/no such cgroup"}))
 	return b
 }

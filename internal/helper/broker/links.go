@@ -92,7 +92,7 @@ func (c *call) isOwnContent(p *place) bool {
 	named := *p
 	var err error
 	if p.dir == noFD {
-		named, err = c.walk(name{p.path, unix.AT_FDCWD}, inFolder, nil)
+		named, err = c.walk(name{p.path, unix.AT_FDCWD}, inFolder, &trail{}) // name by name, as it may be long
 	}
 	if err == nil {
 		err = c.lockAndLook(&named, true)

@@ -91,7 +91,7 @@ func (c *call) lockEntry(p *place) error {
 func (c *call) lock(locks ...nameLock) error {
 	l := &c.locks
 	if l.fd == 0 {
-		fd, err := unix.Open(linkTo(nameLocksFD), unix.O_RDWR|unix.O_CLOEXEC, 0)
+		fd, err := unix.Open(linkTo(c.lockFile), unix.O_RDWR|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return err
 		}
