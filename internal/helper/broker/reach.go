@@ -20,6 +20,9 @@ const mountList = "/proc/self/mountinfo"
 
 // mountTable knows the mounts of the broker's namespace. It reads them again only when they have changed.
 type mountTable struct {
+	// root is the mount that all paths start from, which needs no asking after.
+	root uint64
+
 	mu sync.Mutex
 	// changes is the list, kept open: a poll tells whether it has changed since the last.
 	changes int
@@ -28,12 +31,18 @@ type mountTable struct {
 }
 
 func (t *mountTable) open() (err error) {
+	if id, isRoot := proc.MountOf(unix.AT_FDCWD, "/"); isRoot {
+		t.root = id
+	}
 	t.changes, err = unix.Open(mountList, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	return err
 }
 
 // has reports whether a mount is attached now. In doubt it is not.
 func (t *mountTable) has(id uint64) bool {
+	if id == t.root {
+		return true
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	changed, err := unix.Poll([]unix.PollFd{{Fd: int32(t.changes), Events: unix.POLLPRI}}, 0)
