@@ -22,19 +22,19 @@ var ownNames = map[Format][]string{
 // npmNames has those of pnpm and yarn 1 too.
 var npmNames = strings.Fields(`access allow also audit before browser cache call catalog cidr color cpu depth diff
 	fetch git globalconfig heading hoist ignored include init install lastupdatecheck libc link local location lockfile
-	loglevel logs maxsockets message min minimum network node noproxy no.proxy omit only os package preid public
+	loglevel logs maxsockets message min minimum network node noproxy no.proxy omit only os package peers preid public
 	python replace reporter resolution save sbom script searchexclude searchlimit searchopts searchstaleness tag
 	trust umask use user.agent userconfig verify version viewer virtual which workspace yarn`)
 
 // gitSections are git's own, and those of the programs that it commonly runs.
 var gitSections = strings.Fields(`add advice alias am apply attr author bitmappseudomerge blame branch browser bundle
 	checkout clean clone color column commit commitgraph committer completion core credential delta diff
-	diff-so-fancy difftool extensions fastimport feature fetch filter format fsck fsmonitor gc gitcvs gitflow gitweb
-	gpg grep gui guitool help hook http i18n imap include includeif index init instaweb interactive lfs log lsrefs
-	mailinfo mailmap maintenance man merge mergetool notes pack pager pretty promisor protocol pull push rebase
-	receive reftable remote remotes repack rerere revert safe secrets sendemail sequence showbranch sparse splitindex
-	ssh stash status submodule svn tag tar trace2 trailer transfer uploadarchive uploadpack url user versionsort web
-	worktree`)
+	diff-so-fancy difftool extensions fastimport feature fetch filter format fsck fsmonitor gc git-town gitcvs gitflow
+	gitweb gpg grep gui guitool help hook http i18n imap include includeif index init instaweb interactive lfs log
+	lsrefs mailinfo mailmap maintenance man merge mergetool notes pack pager pretty promisor protocol pull push
+	rebase receive reftable remote remotes repack rerere revert safe secrets sendemail sequence showbranch sparse
+	splitindex ssh stash status submodule svn tag tar trace2 trailer transfer uploadarchive uploadpack url user
+	versionsort web worktree`)
 
 // harmlessWords end a name, and say that its value is no secret.
 var harmlessWords = strings.Fields(`abi age alias arch args branch cafile certfile channel charset count country dir
@@ -67,7 +67,7 @@ func (s *stripper) property(key []string, name, value string) (string, bool) {
 	}
 	random := !onlyAddresses(clean) && !strings.HasPrefix(clean, "/") && looksRandom(clean)
 	switch {
-	case random && lastWordOf(name) != "id":
+	case random && !strings.HasSuffix(strings.ToLower(name), "id"):
 		return s.secretValue(name, value)
 	case random, !s.harmless(name, clean):
 		s.made.Withheld = append(s.made.Withheld, name)

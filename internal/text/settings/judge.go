@@ -43,8 +43,12 @@ var (
 	// noLiteral assigns a variable, a command's output or a switch.
 	noLiteral = text.LazyRegexp(
 		`[=:] *["']?((?i:bearer|token) +)?(\$\(|(\$[A-Z_]\w*|\$\{\w+\}|yes|no|true|false)(["'\s;]|$))`)
+	// commandLine is a value that fetches a secret from a store.
+	commandLine = text.LazyRegexp(`^!(pass|gopass|op|bw|gh|glab|gpg2?|cat|secret-tool|keyring|vault) `)
 	// plainUser is a URL's login that has no password, and reads like a name.
 	plainUser = text.LazyRegexp(`://[A-Z]?[a-z._-]{1,15}\d{0,4}@`)
+	// example is what manuals put in place of a secret.
+	example = text.LazyRegexp(`(?i:\byour[_-][a-z_-]*(token|key|password|secret)([_-]here)?\b)|[\w/]+EXAMPLE(KEY)?\b`)
 	// prose is a link, or a colon before a sentence.
 	prose = text.LazyRegexp(`https?://\S+|: +[A-Za-z][a-z]* +[a-z~/]+\b`)
 )
@@ -84,11 +88,19 @@ func looksRandom(text string) bool {
 	})
 }
 
+var switches = []string{"", "true", "false", "yes", "no", "on", "off", "0", "1", "null", "auto", "enabled", "disabled"}
+
 // isSwitch reports whether a value is too simple to be a secret, whatever its name.
 func isSwitch(value string) bool {
-	return slices.Contains([]string{"", "true", "false", "yes", "no", "on", "off", "0", "1", "null", "auto"},
-		strings.ToLower(value))
+	return slices.Contains(switches, strings.ToLower(value))
 }
+
+// hasExample spares most text the pattern, which takes time to compile.
+func hasExample(text string) bool {
+	return strings.Contains(text, "EXAMPLE") || strings.Contains(strings.ToLower(text), "your")
+}
+
+func isExample(value string) bool { return hasExample(value) && example().FindString(value) == value }
 
 // labelsSecret reports whether text has a secret's name, and a value after it that is no variable.
 func labelsSecret(text string) bool {
@@ -186,6 +198,10 @@ func (s *stripper) setting(key []string, name, value string) (string, bool) {
 		return "", false
 	case isSwitch(value), value == javaDefaultPassword && strings.HasSuffix(name, "trustStorePassword"):
 		return value, true
+	case isExample(value):
+		return value, true
+	case secretName(name) && s.format == Git && commandLine().MatchString(value):
+		return s.ordinaryValue(name, value)
 	case secretName(name):
 		return s.secretValue(name, value)
 	}
@@ -241,6 +257,9 @@ func onlyAddresses(value string) bool {
 // comment notes text that the copy leaves out.
 func (s *stripper) comment(text string) {
 	suspect := func(text string) bool { return holdsSecret(text) || looksRandom(text) }
+	if hasExample(text) {
+		text = example().ReplaceAllString(text, "true")
+	}
 	switch {
 	case s.made.HadSecret:
 	case addressHoldsSecret(text), secret.In(text), suspect(text) && suspect(prose().ReplaceAllString(text, ";")):
