@@ -242,21 +242,32 @@ func (v *View) bind(ctx context.Context, r Reals, f *file) error {
 		}
 		mounts, err := v.mountsBeneath(r, f.path)
 		defer closeFiles(mounts)
-		if err := errors.Join(err, ctx.Err()); err != nil {
+		err = errors.Join(err, ctx.Err())
+		if err == nil {
+			err = mountReal(tree, f, target)
+		}
+		if err == nil {
+			v.moveBack(v.outermostWanted(r, f.path, mounts))
+		}
+		if !r.Policy.Covered(path.Dir(f.path)) || target.isMount() || !target.isShut() {
 			return err
 		}
-		if f.is(unix.S_IFDIR) != target.is(unix.S_IFDIR) {
-			return fmt.Errorf("the sandbox has a file of its own at %s, which it must remove first", f.path)
-		}
-		if err := moveOnto(tree, target); err != nil {
-			return fmt.Errorf("mount on %s: %w", f.path, err)
-		}
-		v.moveBack(v.outermostWanted(r, f.path, mounts))
-		if !r.Policy.Covered(path.Dir(f.path)) || target.isMount() {
-			return nil
+		if err != nil {
+			v.removeMountPoint(f.path)
+			return err
 		}
 		return v.reopenMountPoint(target, f)
 	})
+}
+
+func mountReal(tree int, f, target *file) error {
+	if f.is(unix.S_IFDIR) != target.is(unix.S_IFDIR) {
+		return fmt.Errorf("the sandbox has a file of its own at %s, which it must remove first", f.path)
+	}
+	if err := moveOnto(tree, target); err != nil {
+		return fmt.Errorf("mount on %s: %w", f.path, err)
+	}
+	return nil
 }
 
 // dropStale unmounts the files that the host had at f's path before f. Nothing can be mounted on one that is removed.

@@ -62,11 +62,10 @@ func (v *View) shutMountPoint(name string) error {
 	})
 }
 
+func (f *file) isShut() bool { return f.stat.Mode&0o777 == shut }
+
 // reopenMountPoint gives one that is shut, and has f on it by now, the permissions of f.
 func (v *View) reopenMountPoint(point, f *file) error {
-	if point.stat.Mode&0o777 != shut {
-		return nil
-	}
 	return v.asUser(func() error { return unix.Chmod(linkTo(point.fd), uint32(f.stat.Mode&0o777)) })
 }
 
