@@ -121,7 +121,7 @@ func (b *planner) addMatch(name string, info fs.FileInfo) {
 // it either.
 func makeCache(home, name string) {
 	if _, err := os.Stat(home); err == nil {
-		_ = os.MkdirAll(name, 0o755)
+		_ = os.MkdirAll(name, 0o700)
 	}
 }
 
