@@ -16,30 +16,40 @@ import (
 // linkFromStore does what pnpm and uv do, outside.
 func (s *scene) linkFromStore(names ...string) {
 	s.Helper()
+	const script = "mkdir -p ~/store; echo stored >~/store/%s; chmod 751 ~/store/%[1]s; ln ~/store/%[1]s ."
 	for _, name := range names {
-		s.Plain(fmt.Sprintf("mkdir -p ~/store; echo stored >~/store/%s; chmod 751 ~/store/%[1]s; ln ~/store/%[1]s .", name))
+		s.Plain(fmt.Sprintf(script, name))
 	}
+}
+
+func (s *scene) isStored(name string) bool {
+	s.Helper()
+	return s.Plain("cd ~/store; stat -c %a "+name+"; cat "+name) == "751\nstored\n"
 }
 
 func (s *scene) expectStored(names ...string) {
 	s.Helper()
 	for _, name := range names {
-		if got := s.Plain("cat ~/store/" + name); got != "stored\n" {
-			s.Errorf("the store's %s holds %q", name, got)
+		if !s.isStored(name) {
+			s.Errorf("the store's %s has changed", name)
 		}
 	}
 }
 
-func reopening(fd int) sys {
-	return opening(fmt.Sprint("/proc/self/fd/", fd), unix.O_WRONLY|unix.O_TRUNC)
-}
+func emptying(name string) sys { return opening(name, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC) }
+
+func reopening(fd int) sys { return emptying(fmt.Sprint("/proc/self/fd/", fd)) }
 
 func TestAChangeDoesNotPassThroughAHardLink(t *testing.T) {
 	each(t, mixed, func(s *scene) {
 		changes := map[string]func(p *puppet, name string) sys{
-			"emptied":   func(_ *puppet, name string) sys { return opening(name, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC) },
+			"emptied":   func(_ *puppet, name string) sys { return emptying(name) },
 			"read":      func(_ *puppet, name string) sys { return opening(name, unix.O_RDONLY|unix.O_TRUNC) },
 			"truncated": func(_ *puppet, name string) sys { return call("truncate", name, 1) },
+			"shut":      func(_ *puppet, name string) sys { return call("fchmodat", cwd, name, 0o400) },
+			"held": func(p *puppet, name string) sys {
+				return call("fchmod", p.must("openat", cwd, name, unix.O_RDONLY), 0o400)
+			},
 			"moved": func(p *puppet, name string) sys {
 				p.allows(rename(name, name+"-new"))
 				return call("truncate", name+"-new", 1)
@@ -48,7 +58,9 @@ func TestAChangeDoesNotPassThroughAHardLink(t *testing.T) {
 				p.allows(link(name, name+"-new"), call("unlinkat", cwd, name, 0))
 				return call("truncate", name+"-new", 1)
 			},
-			"reopened": func(p *puppet, name string) sys { return reopening(p.must("openat", cwd, name, unix.O_RDONLY)) },
+			"reopened": func(p *puppet, name string) sys {
+				return reopening(p.must("openat", cwd, name, unix.O_RDONLY))
+			},
 			"removed": func(p *puppet, name string) sys {
 				fd := p.must("openat", cwd, name, unix.O_PATH)
 				p.allows(call("unlinkat", cwd, name, 0))
@@ -65,7 +77,9 @@ func TestAChangeDoesNotPassThroughAHardLink(t *testing.T) {
 		for name, change := range changes {
 			s.linkFromStore(name, name+"-plain")
 			plain.allows(change(plain, name+"-plain"))
-			s.Plain("! grep stored ~/store/" + name + "-plain")
+			if s.isStored(name + "-plain") {
+				s.Errorf("%s changes nothing even unconfined", name)
+			}
 			s.expect(name, p.do(change(p, name)).Errno, 0, unix.EACCES)
 			s.expectStored(name)
 		}
@@ -79,14 +93,19 @@ func TestALinkedFileGetsACopyOrCanBeGivenOne(t *testing.T) {
 	each(t, mixed, func(s *scene) {
 		s.linkFromStore("file", "busy", "kept", "named")
 		s.Plain("mkdir ~/other; mv named ~/other")
+		s.Must(unix.Setxattr(s.path("file"), "user.note", []byte("kept"), 0))
 		p := s.confined(files{"no_delete": {"kept"}, "write": {"~/other/named"}}, "")
 		if s.sandbox().Engine == "lsm" {
-			p.works("! echo more >>file && cp -p file file.copy && mv file.copy file")
+			p.works("! echo more >>file && cp -a file file.copy && mv file.copy file")
 		}
 		got := p.works("echo more >>file; cat file; stat -c %a:%h file; ls -A | grep -v yaml")
 		wantText(s.Case, got, "stored\nmore\n751:1\nbusy\nfile\nkept\n")
 
-		s.unconfined().must("openat", cwd, "busy", unix.O_WRONLY)
+		_, err := unix.Getxattr(s.path("file"), "user.note", nil)
+		s.Must(err)
+
+		s.unconfined().must("openat", cwd, "busy", unix.O_RDONLY)
+		p.works("chmod 751 busy && chown $(id -u) busy && touch -h busy")
 		p.works("! echo more >>busy && ! echo more >>kept")
 		s.expectStored("file", "busy", "kept")
 		p.works("echo more >>~/other/named")
@@ -101,5 +120,20 @@ func TestTheSandboxsOwnHardLinksStayOneFile(t *testing.T) {
 		got := p.works("echo 1 >a; ln a b; ln b c; echo 2 >>b; exec 3<c; rm c; echo 3 >>/proc/self/fd/3; cat a; " +
 			"ln old new; echo 4 >new; cat old; rm new; echo 5 >old; exec 3<old; echo 6 >>/proc/self/fd/3; cat old")
 		wantText(s.Case, got, "1\n2\n3\n4\n5\n6\n")
+	})
+}
+
+func TestALaterLinkFromOutsideCountsBesideTheSandboxsOwn(t *testing.T) {
+	harness.Halved(t)
+	each(t, mixed, func(s *scene) {
+		p := s.confined(nil, "")
+		p.works("for f in a b c d; do echo stored >$f; chmod 751 $f; done; " +
+			"ln a a2; ln b b2; rm b2; ln c c2; touch new; mv new c2; ! ln d missing/d")
+		s.Plain("mkdir ~/store; ln a b c d ~/store")
+		p.works("for f in a b c d; do echo more >>$f || true; done")
+		s.expectStored("a", "b", "c", "d")
+
+		s.Plain("echo old >last; ln last second; ln last third")
+		p.works("rm second third && echo more >>last")
 	})
 }

@@ -141,8 +141,18 @@ struct super_block {
 	struct list_head s_mounts;
 };
 
+typedef struct {
+	__u32 val;
+} kuid_t;
+
+typedef struct {
+	__u32 val;
+} kgid_t;
+
 struct inode {
 	unsigned short i_mode;
+	kuid_t i_uid;
+	kgid_t i_gid;
 	unsigned int i_nlink;
 	__u32 i_rdev;
 	long long i_size;
@@ -222,10 +232,6 @@ struct mm_struct {
 	unsigned long arg_start, arg_end;
 	struct file *exe_file;
 };
-
-typedef struct {
-	__u32 val;
-} kuid_t;
 
 struct cred {
 	kuid_t euid;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
  * A file with a hard link that the sandbox did not make may have that other name anywhere, as in a
- * package manager's store. So its content cannot be changed; only its name can be given to another.
+ * package manager's store. So only its times can be changed, or its name be given to another file.
  */
 #pragma once
 
@@ -9,40 +9,42 @@
 
 struct link_history {
 	__u64 linker; /* the sandbox that gave it a second name while it had only one */
-	/* The names that sandboxes have begun to remove while it had others: the last, and how many. */
-	__u64 removed;
-	__u32 removals;
+	__u64 leaving; /* the last name that a sandbox has begun to remove while it had others */
+	__s32 names; /* how many it has, if none but that sandbox has added one */
+	bool overlapped; /* two such removals were under way at once */
 };
 
 /* An entry goes when its inode leaves memory. Own links then count as another's, which is safe. */
 PINNED_MAP(link_histories, INODE_STORAGE, BPF_F_NO_PREALLOC, 0, int, struct link_history);
 
-/* The loads here keep their order, since each is a call. */
+static __always_inline bool is_hashed(struct dentry *dentry)
+{
+	return BPF_CORE_READ(dentry, d_hash.pprev);
+}
+
+/* The loads here keep their order, since each is a call or volatile. */
 static __always_inline bool has_others_name(struct member *m, struct dentry *dentry)
 {
 	struct inode *inode = dentry->d_inode;
-	struct link_history *history;
-	__u32 names, removals;
-	__u64 removed;
+	volatile struct link_history *history;
+	__s32 names;
 
 	if (!inode || !IS(inode->i_mode, S_IFREG))
 		return false;
 	names = BPF_CORE_READ(inode, i_nlink);
 	history = bpf_inode_storage_get(&link_histories, inode, NULL, 0);
-	if (!names || (history && history->linker == m->sandbox))
+	if (!names || (history && history->linker == m->sandbox && names <= history->names))
 		return false;
 	/* An open file may have lost this name, and kept the other. */
-	if (names > 1 || !BPF_CORE_READ(dentry, d_hash.pprev))
+	if (names > 1)
 		return true;
-	if (!history)
-		return false;
 	/* The count drops a moment before the name goes. */
-	removed = *(volatile __u64 *)&history->removed;
-	removals = *(volatile __u32 *)&history->removals;
-	return removals > 1 || removed == (__u64)dentry;
+	if (history && (history->leaving == (__u64)dentry || history->overlapped))
+		return true;
+	return !is_hashed(dentry);
 }
 
-/* It is for a change of content that the policy allows, unless by naming this very file. */
+/* It is for a change that the policy allows, unless by naming this very file. */
 static __always_inline void guard_content(struct operation *o, struct member *m,
 					  struct dentry *dentry)
 {
@@ -55,21 +57,30 @@ static __always_inline void note_link(struct member *m, struct dentry *dentry)
 {
 	struct inode *inode = dentry->d_inode;
 	struct link_history *history;
+	bool only_name;
 
 	/* A file that gets its first name, after O_TMPFILE, needs no note. */
-	if (!inode || !IS(inode->i_mode, S_IFREG) || !inode->i_nlink || has_others_name(m, dentry))
+	if (!inode || !IS(inode->i_mode, S_IFREG) || !inode->i_nlink)
 		return;
-	history =
-		bpf_inode_storage_get(&link_histories, inode, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
-	if (history)
+	only_name = inode->i_nlink == 1 && !has_others_name(m, dentry);
+	history = bpf_inode_storage_get(&link_histories, inode, NULL,
+					only_name ? BPF_LOCAL_STORAGE_GET_F_CREATE : 0);
+	if (!history)
+		return;
+	if (only_name && (history->linker != m->sandbox || history->names < 1)) {
+		history->names = 1;
 		history->linker = m->sandbox;
+	}
+	if (history->linker == m->sandbox)
+		__sync_fetch_and_add(&history->names, 1);
 }
 
 /* Call it before a name is removed or replaced. If that cannot be noted, the call fails. */
-static __always_inline int note_removal(struct member *m, struct dentry *dentry)
+static __always_inline int note_removal(struct dentry *dentry)
 {
 	struct inode *inode = dentry->d_inode;
 	struct link_history *history;
+	struct dentry *last;
 
 	if (!inode || !IS(inode->i_mode, S_IFREG) || inode->i_nlink < 2)
 		return 0;
@@ -77,9 +88,9 @@ static __always_inline int note_removal(struct member *m, struct dentry *dentry)
 		bpf_inode_storage_get(&link_histories, inode, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
 	if (!history)
 		return -ENOMEM;
-	if (history->linker != m->sandbox) {
-		__sync_fetch_and_add(&history->removals, 1);
-		history->removed = (__u64)dentry;
-	}
+	__sync_fetch_and_add(&history->names, -1);
+	last = (void *)__sync_lock_test_and_set(&history->leaving, (__u64)dentry);
+	if (last && last != dentry && BPF_CORE_READ(last, d_inode) == inode && is_hashed(last))
+		history->overlapped = true;
 	return 0;
 }

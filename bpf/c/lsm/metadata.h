@@ -28,7 +28,8 @@ enum changing_ioctl {
 	ZFS_IOC_SETDOSFLAGS = 0x40088302,
 };
 
-static __always_inline int judge_change(const struct path *path, enum file_op op, __u16 new_mode)
+static __always_inline int judge_change(const struct path *path, enum file_op op, __u16 new_mode,
+					bool differs)
 {
 	struct member *m = file_member();
 
@@ -38,20 +39,38 @@ static __always_inline int judge_change(const struct path *path, enum file_op op
 
 	guard_device(&o, m, path->dentry);
 	guard_mode(&o, m, new_mode);
-	return hook_result(&o, m, path_label(&o, m, path->mnt, path->dentry) & MAY_WRITE,
-			   MEMBER_AUDIT_WRITE);
+	bool allowed = path_label(&o, m, path->mnt, path->dentry) & MAY_WRITE;
+
+	if (allowed && differs)
+		guard_content(&o, m, path->dentry);
+	return hook_result(&o, m, allowed, MEMBER_AUDIT_WRITE);
 }
 
 SEC("lsm/path_chmod")
 int on_chmod(__u64 *args)
 {
-	return judge_change((void *)args[0], FILE_MODE, args[1]);
+	const struct path *path = (void *)args[0];
+
+	return judge_change(path, FILE_MODE, args[1], (mode_of(path->dentry) ^ args[1]) & 07777);
+}
+
+/* An id is passed as a struct, which not every verifier lets a program load. */
+static __always_inline bool changes_id(__u64 *argument, __u32 id)
+{
+	__u32 wanted = (__u64)nullable(argument);
+
+	return wanted != id && wanted != (__u32)-1;
 }
 
 SEC("lsm/path_chown")
 int on_chown(__u64 *args)
 {
-	return judge_change((void *)args[0], FILE_OWNER, 0);
+	const struct path *path = (void *)args[0];
+	struct inode *inode = BPF_CORE_READ(path, dentry, d_inode);
+	bool differs = changes_id(&args[1], BPF_CORE_READ(inode, i_uid.val)) ||
+		       changes_id(&args[2], BPF_CORE_READ(inode, i_gid.val));
+
+	return judge_change(path, FILE_OWNER, 0, differs);
 }
 
 SEC("lsm/file_ioctl")
@@ -72,7 +91,7 @@ int on_ioctl(__u64 *args)
 	case F2FS_IOC_SET_PIN_FILE:
 	case CIFS_IOC_SET_INTEGRITY:
 	case ZFS_IOC_SETDOSFLAGS:
-		return judge_change(&file->f_path, FILE_ATTRIBUTES, 0);
+		return judge_change(&file->f_path, FILE_ATTRIBUTES, 0, true);
 	}
 	return 0;
 }
@@ -159,7 +178,7 @@ static __always_inline int judge_inode_change(struct dentry *dentry, enum file_o
 		guard_device(&o, m, dentry);
 	bool allowed = search_mounts(&o);
 
-	if (allowed && op == FILE_TRUNCATE)
+	if (allowed && op != FILE_TIMES)
 		guard_content(&o, m, dentry);
 	return hook_result(&o, m, allowed, MEMBER_AUDIT_WRITE);
 }

@@ -113,7 +113,7 @@ static __always_inline int judge_remove(const struct path *dir, struct dentry *d
 	int result = hook_result(&o, m, may_remove(path_label(&o, m, dir->mnt, dentry), o.mode),
 				 MEMBER_AUDIT_WRITE);
 
-	return result ?: note_removal(m, dentry);
+	return result ?: note_removal(dentry);
 }
 
 SEC("lsm/path_unlink")
@@ -213,7 +213,8 @@ int on_rename(__u64 *args)
 		o.old.mnt = 0;
 		o.op = FILE_DELETE;
 		o.mode = other;
-	} else if (note_removal(m, new)) {
+	} else if (BPF_CORE_READ(old, d_inode) != BPF_CORE_READ(new, d_inode) &&
+		   note_removal(new)) {
 		return -ENOMEM;
 	}
 	return move_result(&o, m, verdict);
@@ -239,6 +240,9 @@ int on_link(__u64 *args)
 	if (m->flags & MEMBER_ROOT && o.mode & S_ISUID_OR_GID &&
 	    !BPF_CORE_READ(old, d_inode, i_nlink))
 		o.guard = GUARD_SETUID; /* made with O_TMPFILE, which no other hook sees */
-	note_link(m, old);
-	return move_result(&o, m, judge_link(from, to, o.mode));
+	int result = move_result(&o, m, judge_link(from, to, o.mode));
+
+	if (!result)
+		note_link(m, old);
+	return result;
 }

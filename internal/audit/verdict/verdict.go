@@ -24,7 +24,8 @@ var (
 	SharedDevice = policy.Guard("files", "The whole host shares this device.")
 	// OtherName refuses a change that would reach a hard link which the sandbox did not make.
 	OtherName = policy.Guard("files", "This file has a hard link that may lie outside, as in pnpm's or uv's store, "+
-		"and would change too. Give the name a copy first: cp -p FILE FILE.copy && mv FILE.copy FILE.")
+		"and would change too. Once no process has it open, give the name a copy: "+
+		"cp -p FILE FILE.copy && mv FILE.copy FILE.")
 	// OthersIPC is for a sandbox that has no IPC namespace of its own.
 	OthersIPC = policy.Guard("ipc", "The sandbox did not make this object, and can use only those that it has. "+
 		"Start the program that makes it inside the sandbox too.")

@@ -3,11 +3,13 @@ package broker
 import (
 	"errors"
 	"path"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/audit/verdict"
 	"github.com/agentd/agentd/internal/linux/proc"
+	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -90,6 +92,14 @@ func (c *call) inOpenCover(fd int) bool {
 	return c.writable[c.coverMounts[id]]
 }
 
+// kernelWritesRealFiles reports whether an open that continues could be raced to a file of the host's, which may have
+// other names.
+func (c *call) kernelWritesRealFiles() bool {
+	return slices.ContainsFunc(c.policy.View().Real, func(r policy.Real) bool {
+		return r.Writable && c.writable.Covers(glob.LiteralPrefix(r.Pattern))
+	})
+}
+
 // leaveToKernel records an open for writing, and returns errContinue, if it plainly leads into a cover where Landlock
 // allows all that the policy does. That is safe whatever the name becomes meanwhile, and it spares handing over a
 // descriptor, which is most of what an open costs. It returns nil for an open that the broker has to make.
@@ -98,7 +108,7 @@ func (c *call) leaveToKernel(n name, o opening) error {
 		return nil
 	}
 	target := c.plainPath(n)
-	if !c.writable.Covers(target) || !c.policy.Covered(target) {
+	if !c.writable.Covers(target) || !c.policy.Covered(target) || c.kernelWritesRealFiles() {
 		return nil
 	}
 	// Only a symlink could lead elsewhere.

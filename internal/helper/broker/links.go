@@ -1,62 +1,24 @@
 package broker
 
 import (
-	"crypto/rand"
 	"errors"
-	"io"
-	"os"
+	"math"
 	"path"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/audit/verdict"
 	"github.com/agentd/agentd/policy"
 )
 
 // A file with a hard link that the sandbox did not make may have that other name anywhere, as in a package manager's
-// store. So its content is never changed: the name gets a copy first, as it would from an editor that saves it.
+// store. So only its times are ever changed. Otherwise the name gets a copy first, as from an editor that saves it.
 //
 // A count of one link shows that there is no other only while the file's own name is there. So the name is locked for
 // that verdict, and for its removal.
 
-// maxOwnLinks bounds the files that are remembered. Any more are taken for another's, which is safe.
-const maxOwnLinks = 1 << 16
-
-// lifetimeID includes the birth of a file, since its number is given out again.
-type lifetimeID struct {
-	fileID
-	born unix.StatxTimestamp
-}
-
-// ownLinks are the files to which the sandbox gave a second name while they had only one.
-type ownLinks struct {
-	mu    sync.Mutex
-	files map[lifetimeID]bool
-}
-
-func lifetimeOf(p *place) lifetimeID {
-	var stat unix.Statx_t
-	_ = unix.Statx(p.fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_BTIME, &stat) // not all keep one
-	return lifetimeID{fileID{p.stat.Dev, p.stat.Ino}, stat.Btime}
-}
-
-func (l *ownLinks) add(p *place) {
-	id := lifetimeOf(p)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if len(l.files) < maxOwnLinks {
-		l.files[id] = true
-	}
-}
-
-func (l *ownLinks) has(p *place) bool {
-	id := lifetimeOf(p)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.files[id]
-}
+// wholeFile is the size of a copy that keeps all of the content.
+const wholeFile = math.MaxInt64
 
 // guardsContent is false for the view's own files, and for one that the policy names by itself.
 func (c *call) guardsContent(p *place) bool {
@@ -80,12 +42,12 @@ func (c *call) lockAndLook(p *place, shared bool, more ...nameLock) error {
 
 // hasOthersName is for a place whose name is locked.
 func (c *call) hasOthersName(p *place) bool {
-	return p.is(unix.S_IFREG) && p.stat.Nlink > 1 && !c.links.has(p)
+	return p.is(unix.S_IFREG) && p.stat.Nlink > 1 && !c.links.accountFor(p)
 }
 
 // isOwnContent reports whether a regular file is known to have no name of another's. It leaves no lock held.
 func (c *call) isOwnContent(p *place) bool {
-	if p.stat.Nlink == 0 || c.links.has(p) {
+	if p.stat.Nlink == 0 || c.links.accountFor(p) {
 		return true
 	}
 	defer c.locks.unlock()
@@ -126,20 +88,15 @@ func (c *call) checkHeld(file opened, p *place) error {
 	return nil
 }
 
-// ownContent makes sure that a change of the file at p, which holdName has seen, reaches no name of another's.
-func (c *call) ownContent(p *place) error {
-	if !p.is(unix.S_IFREG) || p.dir != noFD && !c.hasOthersName(p) || !c.guardsContent(p) {
+// ownContent makes sure that a change of the file at p, which holdName has seen, reaches no name of another's. The
+// change keeps size bytes at most.
+func (c *call) ownContent(p *place, size int64) error {
+	if !c.isShared(p) {
 		return nil
-	}
-	if p.dir == noFD && c.isOwnContent(p) {
-		return nil
-	}
-	if err := checkWritable(p.fd); err != nil {
-		return err
 	}
 	err := errNoCopy
 	if p.dir != noFD && c.policy.Remove(p.path, 0).Allowed {
-		err = c.replaceByCopy(p)
+		err = c.replaceByCopy(p, size)
 	}
 	if errors.Is(err, errNoCopy) {
 		return c.refuse(policy.Write, p.path, "", verdict.OtherName)
@@ -147,55 +104,28 @@ func (c *call) ownContent(p *place) error {
 	return err
 }
 
-var errNoCopy = errors.New("a copy cannot take the file's place")
-
-// replaceByCopy leaves p at what its name refers to afterwards, and locked.
-func (c *call) replaceByCopy(p *place) error {
-	draft := ".agentd-" + rand.Text()
-	draftLock, _, err := lockFor(p.dir, draft)
-	if err != nil {
+// ownForWriting is ownContent, after the error that the file's mode would give.
+func (c *call) ownForWriting(p *place, size int64) error {
+	if !c.isShared(p) {
+		return nil
+	}
+	if err := checkWritable(p.fd); err != nil {
 		return err
 	}
-	c.locks.unlock()
-	if err := c.lockAndLook(p, false, draftLock); err != nil || !c.hasOthersName(p) {
-		return err
-	}
-	err = copyTo(p, draft)
-	if err == nil {
-		c.noteEntry(p)
-		err = unix.Renameat(p.dir, draft, p.dir, p.entry)
-	}
-	if err != nil {
-		_ = unix.Unlinkat(p.dir, draft, 0) // it may not have been made
-		if errors.Is(err, unix.ENOSPC) {
-			return unix.ENOSPC
-		}
-		return errNoCopy
-	}
-	_ = c.report(nil, policy.Write, p.path, audit.OwnCopy, c.policy.File(policy.Write, p.path))
-	return c.look(p)
+	return c.ownContent(p, size)
 }
 
-// copyTo copies the file at p to a new name beside it, with its owner, permissions and times.
-func copyTo(p *place, draft string) error {
-	original, err := os.Open(p.link())
-	if err != nil {
-		return err
+func (c *call) isShared(p *place) bool {
+	if p.dir != noFD {
+		return c.hasOthersName(p) && c.guardsContent(p)
 	}
-	defer original.Close()
-	// A lease is refused while anyone has the file open for writing, who would go on in the wrong one.
-	if _, err := unix.FcntlInt(original.Fd(), unix.F_SETLEASE, unix.F_RDLCK); errors.Is(err, unix.EAGAIN) {
-		return err
+	return p.is(unix.S_IFREG) && c.guardsContent(p) && !c.isOwnContent(p)
+}
+
+// lockForRemoval is for a name that is no folder's.
+func (c *call) lockForRemoval(p *place) error {
+	if c.links.isEmpty() {
+		return c.lockEntry(p)
 	}
-	fd, err := openNoLinks(p.dir, draft, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	copied := os.NewFile(uintptr(fd), draft)
-	_, err = io.Copy(copied, original)
-	return errors.Join(err,
-		unix.Fchown(fd, int(p.stat.Uid), int(p.stat.Gid)),
-		unix.Fchmod(fd, p.stat.Mode&0o777),
-		unix.UtimesNanoAt(fd, "", []unix.Timespec{p.stat.Atim, p.stat.Mtim}, unix.AT_EMPTY_PATH),
-		copied.Close())
+	return c.lockAndLook(p, false) // to count the right file's names
 }

@@ -16,6 +16,8 @@ type subject struct {
 	at
 	noFollow bool
 	flags    int // the argument that holds AT_ flags, or 0 if there is none
+	// isAlready, if set, reports whether a file is as the call would leave it.
+	isAlready func(*unix.Stat_t) bool
 }
 
 // The usual subjects: a name or a descriptor in the first argument.
@@ -87,14 +89,38 @@ func (s subject) change(c *call, what audit.Action, more func(*fetcher), do func
 	if !d.Allowed {
 		return 0, c.refuse(policy.Write, p.path, what, d)
 	}
+	if !recorded && what != audit.Times {
+		if err := s.own(c, &p); err != nil {
+			return 0, err
+		}
+	}
 	if recorded && !d.Waived {
 		return 0, do(&p)
 	}
 	return 0, c.report(do(&p), policy.Write, p.path, what, d)
 }
 
+// own keeps a change from reaching the file's other names; see links.go.
+func (s subject) own(c *call, p *place) error {
+	if !p.is(unix.S_IFREG) {
+		return nil
+	}
+	err := c.holdName(p)
+	switch {
+	case err != nil:
+		return err
+	case !p.exists():
+		return unix.ENOENT
+	case s.isAlready != nil && s.isAlready(&p.stat):
+		return nil
+	}
+	return c.ownContent(p, wholeFile)
+}
+
 func (s subject) chmod(mode int) handler {
 	return func(c *call) (int, error) {
+		s := s
+		s.isAlready = func(stat *unix.Stat_t) bool { return stat.Mode&0o7777 == c.mode(mode)&0o7777 }
 		return s.change(c, audit.Mode, nil, func(p *place) error {
 			if p.is(unix.S_IFLNK) {
 				return unix.EOPNOTSUPP
@@ -114,6 +140,9 @@ func (s subject) chmod(mode int) handler {
 
 func (s subject) chown(owner int) handler {
 	return func(c *call) (int, error) {
+		keeps := func(arg int, id uint32) bool { return c.int(arg) == -1 || uint32(c.int(arg)) == id }
+		s := s
+		s.isAlready = func(stat *unix.Stat_t) bool { return keeps(owner, stat.Uid) && keeps(owner+1, stat.Gid) }
 		return s.change(c, audit.Owner, nil, func(p *place) error {
 			if c.int(owner+1) == identity.ProcGroup { // which the broker is in, and its caller is not
 				return unix.EPERM

@@ -120,12 +120,13 @@ func (c *call) unlink(a at, flags int) error {
 	}
 	d, err := c.judgeRemoval(&p)
 	if err == nil && flags == 0 {
-		err = c.lockEntry(&p) // see links.go
+		err = c.lockForRemoval(&p)
 	}
 	if err != nil {
 		return err
 	}
-	return c.report(unix.Unlinkat(p.dir, p.entry, flags), policy.Delete, p.path, "", d)
+	err = c.links.removing(&p, func() error { return unix.Unlinkat(p.dir, p.entry, flags) })
+	return c.report(err, policy.Delete, p.path, "", d)
 }
 
 func (c *call) judgeRemoval(p *place) (policy.Decision, error) {
@@ -184,9 +185,12 @@ func (c *call) rename(a, b at, flags int) error {
 	if err != nil {
 		return err
 	}
-	if to.exists() || c.policy.File(policy.Delete, to.path).Allowed {
+	switch {
+	case to.exists() && !exchange && !sameFile(&from.stat, &to.stat):
+		err = c.links.removing(&to, func() error { return move(flags) })
+	case to.exists() || c.policy.File(policy.Delete, to.path).Allowed:
 		err = move(flags)
-	} else {
+	default:
 		err = move(flags | unix.RENAME_NOREPLACE) // a file could appear there meanwhile
 		if errors.Is(err, unix.EINVAL) {
 			err = move(flags) // NFS lacks the flag
@@ -281,12 +285,14 @@ func (c *call) link(a, b at, flags int) error {
 		return c.refuseMove(m, audit.Link, &from, &to)
 	}
 	if from.is(unix.S_IFREG) && from.stat.Nlink == 1 && !c.policy.Covered(from.path) && c.isOwnContent(&from) {
-		c.links.add(&from)
+		c.links.remember(&from)
 	}
 	if err := c.lockEntry(&to); err != nil {
 		return err
 	}
-	err = unix.Linkat(unix.AT_FDCWD, from.link(), to.dir, to.entry, unix.AT_SYMLINK_FOLLOW)
+	err = c.links.adding(&from, func() error {
+		return unix.Linkat(unix.AT_FDCWD, from.link(), to.dir, to.entry, unix.AT_SYMLINK_FOLLOW)
+	})
 	if err == nil && c.audits(policy.Write, to.path, m.Decision) {
 		c.record(verdict.MovedIn(audit.Link, from.path, to.path, m.Decision))
 	}

@@ -49,7 +49,15 @@ func (o opening) writes() bool { return o.has(unix.O_ACCMODE | unix.O_TRUNC) }
 
 // changesContent reports whether a file that is there already could be changed.
 func (o opening) changesContent() bool {
-	return o.writes() && !o.has(tmpfile) && !(o.has(unix.O_CREAT) && o.has(unix.O_EXCL))
+	onlyCreates := o.has(unix.O_CREAT) && o.has(unix.O_EXCL)
+	return o.writes() && !o.has(tmpfile) && !onlyCreates
+}
+
+func (o opening) keptSize() int64 {
+	if o.has(unix.O_TRUNC) {
+		return 0
+	}
+	return wholeFile
 }
 
 func (o opening) lastLink() lastLink {
@@ -162,7 +170,7 @@ func (c *call) openName(n name, o opening, kernelMayRead bool) (int, error) {
 		return 0, err
 	}
 	if o.changesContent() && !o.heldAlready(&p) {
-		if err := c.ownContent(&p); err != nil {
+		if err := c.ownForWriting(&p, o.keptSize()); err != nil {
 			return 0, err
 		}
 	}

@@ -32,7 +32,10 @@ func (c *call) truncate() (int, error) {
 			return 0, err
 		}
 	}
-	if err := c.ownContent(&p); err != nil {
+	if size < 0 {
+		return 0, unix.EINVAL
+	}
+	if err := c.ownForWriting(&p, size); err != nil {
 		return 0, err
 	}
 	return 0, c.report(unix.Truncate(p.link(), size), policy.Write, p.path, audit.Truncate, d)
