@@ -105,10 +105,12 @@ func (b *bench) printedAfterSync(args ...string) sample {
 
 func build(b *bench) error {
 	args := []string{"env", "CGO_ENABLED=0", "TMPDIR=/tmp", "go", "build", "net/http"}
-	cold := b.timedAfter("rm -rf ~/.cache/go-build; agentctl clean")
+	const emptyCache = "rm -rf ~/.cache/go-build"
+	cold := b.timedAfter(emptyCache)
+	coldLayer := b.timedAfter(emptyCache + "; agentctl clean") // which needs the daemon
 	b.add(unconfined, b.withoutAgentd(cold(args...)), "build", "build-outside")
 	b.add(agentd, b.besideSandbox(cold(args...)), "build-outside")
 	shared := rules{shared: []string{"/tmp", filepath.Join(b.Home, ".cache")}}
 	return errors.Join(b.sh("mkdir ~/.cache"),
-		b.compare("build", []side{agentd, bubblewrap, srt}, shared, cold, args...))
+		b.compare("build", []side{agentd, bubblewrap, srt}, shared, coldLayer, args...))
 }
