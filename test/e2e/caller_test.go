@@ -19,6 +19,8 @@ import (
 	"github.com/agentd/agentd/test/internal/harness"
 )
 
+const noView = "view: shared"
+
 // callerUnderLSM reports which engine the case's last sandbox has.
 func callerUnderLSM(c *harness.Case) bool { return controlRow(c).Engine == "lsm" }
 
@@ -33,18 +35,26 @@ func callerThrough(c *harness.Case, asRoot bool, cmd *exec.Cmd, wrapper ...strin
 }
 
 // callerKept shows that a caller that confine has kept from making a file cannot have one made: the lsm engine
-// runs the command as it is, and the landlock engine refuses it for the reason given.
-func callerKept(c *harness.Case, confine func(*exec.Cmd) *exec.Cmd, why string) {
+// runs the command as it is, and the landlock engine refuses it for the reason why. It gets no view, for whyNoView.
+func callerKept(c *harness.Case, confine func(*exec.Cmd) *exec.Cmd, why, whyNoView string) {
 	c.Helper()
 	const script = "echo started; touch made"
 	c.Plain(script + "; rm made")
 	c.Shell("")
 	lsm := callerUnderLSM(c)
+	for _, cmd := range []*exec.Cmd{controlExec(c, script), c.Confined("", script)} {
+		if lsm {
+			wantFailure(c, c.Do(confine(cmd)), 125, whyNoView)
+		} else {
+			wantFailure(c, c.Do(confine(cmd)), 125, why)
+		}
+	}
+	c.Shell(noView)
 	joins := controlExec(c, script)
 	if r := c.Do(confine(c.Command("sh", "-ec", script))); r.Status != 1 || r.Out != "started\n" {
 		c.Fatalf("the caller is not confined as expected: %+v", r)
 	}
-	for _, cmd := range []*exec.Cmd{joins, c.Confined("", script)} {
+	for _, cmd := range []*exec.Cmd{joins, c.Confined(noView, script)} {
 		r := c.Do(confine(cmd))
 		if !lsm {
 			wantFailure(c, r, 125, why)
@@ -61,7 +71,7 @@ func callerKept(c *harness.Case, confine func(*exec.Cmd) *exec.Cmd, why string) 
 	if s.Succeeds("touch made") {
 		c.Error("the attached shell made a file")
 	}
-	tools := c.Confined("tools: {make: {command: [touch, made]}}", "agentctl call make")
+	tools := c.Confined(noView+"\ntools: {make: {command: [touch, made]}}", "agentctl call make")
 	wantFailure(c, c.Do(confine(tools)), 125, why)
 	if _, err := os.Stat(filepath.Join(c.Workspace, "made")); err == nil {
 		c.Error("the file was made")
@@ -80,7 +90,7 @@ func TestACallersLandlockDomainHolds(t *testing.T) {
 	}
 	c := harness.New(t)
 	confine := func(cmd *exec.Cmd) *exec.Cmd { return callerThrough(c, false, cmd, "perl", "-e", callerLandlock) }
-	callerKept(c, confine, "is in a Landlock domain of its own")
+	callerKept(c, confine, "is in a Landlock domain of its own", "has no_new_privs")
 }
 
 func TestAttachLooksAtEachDescendantsDomain(t *testing.T) {
@@ -112,7 +122,7 @@ func TestACallersAppArmorProfileHolds(t *testing.T) {
 	c.OK(callerThrough(c, true, c.Command("apparmor_parser", "--add", "--skip-cache", profile), "env"))
 	t.Cleanup(func() { c.Must(os.WriteFile(files+"/apparmor/.remove", []byte(name), 0)) })
 	confine := func(cmd *exec.Cmd) *exec.Cmd { return callerThrough(c, false, cmd, "aa-exec", "-p", name, "--") }
-	callerKept(c, confine, `has the AppArmor label "`+name)
+	callerKept(c, confine, `has the AppArmor label "`+name, "such as AppArmor's")
 }
 
 // callerFilter gives the test's thread, and what it starts from now on, a filter with one verdict for mkdirat.
@@ -187,6 +197,20 @@ func TestACallersDroppedCapabilitiesStayDropped(t *testing.T) {
 	c.Must(os.Chown(c.Write("guarded", ""), 4321, 4321))
 	callerJoinsWithLess(c, []string{"env"}, []string{"setpriv", "--bounding-set", "-dac_override"},
 		"lacks capabilities")
+}
+
+// Docker leaves a container CAP_SYS_CHROOT, so there the door starts with one of its two capabilities.
+func TestACallerThatCannotEnterAViewWorksWithoutOne(t *testing.T) {
+	c := harness.New(t)
+	id := strconv.Itoa(c.UID)
+	bounded := func(cmd *exec.Cmd) *exec.Cmd {
+		return callerThrough(c, true, cmd, "setpriv", "--bounding-set=-sys_admin",
+			"--reuid", id, "--regid", id, "--clear-groups")
+	}
+	wantFailure(c, c.Do(bounded(c.Confined("", "true"))), 125, "bounding set lacks CAP_SYS_ADMIN")
+	for range 3 {
+		c.OK(bounded(c.Confined(noView, "grep -q '^CapPrm:.0*$' /proc/self/status")))
+	}
 }
 
 func TestACallersGroupsHold(t *testing.T) {

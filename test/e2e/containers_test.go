@@ -66,7 +66,8 @@ func TestEventsUseTheDaemonsPidNamespace(t *testing.T) {
 	// The outsider has no capabilities, or the kernel would shield it before any engine is asked.
 	box.must(`setpriv --bounding-set=-all sh -c 'echo $$ >outsider; exec sleep 600' &
 		until test -s outsider; do sleep 0.1; done`)
-	box.must("agentctl run " + strings.Join(box.Flags(""), " ") + " -- bash try $(cat outsider)")
+	// A view would hide it.
+	box.must("agentctl run " + strings.Join(box.Flags(noView), " ") + " -- bash try $(cat outsider)")
 	pid := box.number("pid")
 	ppid := box.number("ppid")
 	outsider := strconv.Itoa(box.number("outsider"))

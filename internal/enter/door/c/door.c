@@ -67,10 +67,10 @@ void enter(long argc, char **argv)
 	require(call(SYS_CAPGET, &header, caps, 0, 0, 0) == 0);
 
 	/* Without its capabilities it could be traced, and the daemon would not trust it. */
-	if ((caps[0].permitted & NEEDED) == NEEDED)
+	int trusted = (caps[0].permitted & NEEDED) == NEEDED;
+
+	if (trusted)
 		await_daemon(number(argv[2]), &control);
-	else
-		tell(number(argv[2]), -1);
 
 	if (control.rights.type == SCM_RIGHTS) {
 		require(control.rights.size == sizeof(struct cmsghdr) + 2 * sizeof(int));
@@ -85,6 +85,10 @@ void enter(long argc, char **argv)
 	caps[0].permitted &= ~NEEDED;
 	caps[0].inheritable &= ~NEEDED;
 	require(call(SYS_CAPSET, &header, caps, 0, 0, 0) == 0);
+
+	/* Not sooner: the daemon takes no user's process that has even one of them. */
+	if (!trusted)
+		tell(number(argv[2]), -1);
 
 	call(SYS_EXECVEAT, number(argv[1]), "", argv, argv + argc + 1, AT_EMPTY_PATH);
 	require(0);
