@@ -71,8 +71,8 @@ func TestReviewProfile(t *testing.T) {
 		s.tree(".", "file")
 		s.Plain(identity + "git init -q --template=; git add file")
 		plain, p := s.unconfined(), s.confined(nil, "extends: [review]")
-		p.works("git status")
-		p.allows(toRead("file"), opening("/tmp", unix.O_TMPFILE|unix.O_RDWR))
+		p.works("git status && rm $(mktemp -p /tmp)")
+		p.allows(toRead("file"))
 		p.refuses(plain, toWrite("file"), toWrite("new"), toWrite(".git/index"), call("fchmodat", cwd, "file", 0o600),
 			rename("file", "moved"))
 	})
