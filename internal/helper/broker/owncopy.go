@@ -40,8 +40,20 @@ func (c *call) replaceByCopy(p *place, size int64) error {
 	return c.look(p)
 }
 
-// swapInCopy uses the name draft between two calls, since a file without a name cannot replace another.
-func swapInCopy(p *place, draft string, size int64) error {
+// createDraft makes a file that has no name yet, so that a killed broker leaves nothing behind. NFS has no such files,
+// nor has overlayfs before Linux 6.10.
+func createDraft(dir int, draft string) (fd int, named bool, err error) {
+	const flags = unix.O_WRONLY | unix.O_CLOEXEC
+	fd, err = unix.Openat(dir, ".", flags|unix.O_TMPFILE, 0)
+	if !errors.Is(err, unix.EOPNOTSUPP) {
+		return fd, false, err
+	}
+	fd, err = unix.Openat(dir, draft, flags|unix.O_CREAT|unix.O_EXCL, 0)
+	return fd, err == nil, err
+}
+
+// swapInCopy goes by way of the name draft, since a file without a name cannot replace another.
+func swapInCopy(p *place, draft string, size int64) (err error) {
 	original, err := os.Open(p.link())
 	if err != nil {
 		return err
@@ -54,10 +66,15 @@ func swapInCopy(p *place, draft string, size int64) error {
 		return err
 	}
 	leased := err == nil
-	fd, err := unix.Openat(p.dir, ".", unix.O_TMPFILE|unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	fd, named, err := createDraft(p.dir, draft)
 	if err != nil {
 		return err
 	}
+	defer func() {
+		if err != nil && named {
+			err = errors.Join(err, unix.Unlinkat(p.dir, draft, 0))
+		}
+	}()
 	copied := os.NewFile(uintptr(fd), draft)
 	defer copied.Close()
 	if err := copyData(original, copied, size); err != nil {
@@ -69,13 +86,13 @@ func swapInCopy(p *place, draft string, size int64) error {
 	if left, _ := unix.FcntlInt(original.Fd(), unix.F_GETLEASE, 0); leased && left == unix.F_UNLCK {
 		return unix.EAGAIN // a writer is waiting
 	}
-	if err := unix.Linkat(unix.AT_FDCWD, linkTo(fd), p.dir, draft, unix.AT_SYMLINK_FOLLOW); err != nil {
-		return err
+	if !named {
+		if err := unix.Linkat(unix.AT_FDCWD, linkTo(fd), p.dir, draft, unix.AT_SYMLINK_FOLLOW); err != nil {
+			return err
+		}
+		named = true
 	}
-	if err := unix.Renameat(p.dir, draft, p.dir, p.entry); err != nil {
-		return errors.Join(err, unix.Unlinkat(p.dir, draft, 0))
-	}
-	return nil
+	return unix.Renameat(p.dir, draft, p.dir, p.entry)
 }
 
 // copyData keeps the holes.
