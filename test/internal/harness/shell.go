@@ -2,11 +2,14 @@ package harness
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -33,7 +36,9 @@ func (c *Case) StartShell(cmd *exec.Cmd) *Shell {
 // Shell starts a shell with agentctl run.
 func (c *Case) Shell(policy string, flags ...string) *Shell {
 	c.Helper()
-	return c.StartShell(c.Ctl(slices.Concat([]string{"run"}, c.Flags(policy), flags, []string{"--", "sh"})...))
+	cmd := c.Ctl(slices.Concat([]string{"run"}, c.Flags(policy), flags, []string{"--", "sh"})...)
+	cmd.Stderr = &strings.Builder{} // shown if it ends too soon
+	return c.StartShell(cmd)
 }
 
 // Attach confines a running process.
@@ -72,6 +77,9 @@ func (s *Shell) Succeeded() bool {
 	s.c.Helper()
 	s.c.Must(s.out.SetReadDeadline(time.Now().Add(patience)))
 	status, err := s.replies.ReadString('\n')
+	if errors.Is(err, io.EOF) {
+		s.c.Fatalf("the shell exited %d before it answered %q: %v", s.c.Wait(s.Cmd), s.sent, s.Stderr)
+	}
 	if err != nil {
 		s.c.Fatalf("the shell did not answer %q: %v", s.sent, err)
 	}
