@@ -217,6 +217,8 @@ func (s *settingsBinder) addFile(file settings.File, named bool) {
 		s.addAsBefore(file, paths, named)
 	case o.made.HadSecret:
 		o.refused = true
+	case s.site.View == ViewShared && file.TakesLogins(): // no engine can take back a file that is open already
+		o.refused = true
 	case err == nil:
 		s.addReal(paths, st)
 	}
@@ -227,14 +229,19 @@ func (s *settingsBinder) addFile(file settings.File, named bool) {
 
 // projectFiles show that a workspace is built with the tool of a format.
 var projectFiles = map[settings.Format]string{
-	settings.Gradle: "*.gradle*", settings.Maven: "pom.xml", settings.Npm: "package.json", settings.Cargo: "Cargo.toml",
+	settings.Gradle: "*.gradle*", settings.Maven: "pom.xml", settings.Cargo: "Cargo.toml",
+	settings.Npm: "package.json", settings.Yarn: "yarn.lock",
+}
+
+func (s *settingsBinder) buildsWith(format settings.Format) bool {
+	return projectFiles[format] != "" && s.workspaceHas(projectFiles[format])
 }
 
 // warnOfWithheld names the settings that a build here may miss.
 func (s *settingsBinder) warnOfWithheld(o *original) {
 	const most = 8
-	names, project := o.made.Withheld, projectFiles[o.Format]
-	if len(names) == 0 || project == "" || !s.workspaceHas(project) {
+	names := o.made.Withheld
+	if len(names) == 0 || !s.buildsWith(o.Format) {
 		return
 	}
 	if len(names) > most {

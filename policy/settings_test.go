@@ -103,6 +103,29 @@ func TestWithoutAViewOnlySettingsWithoutSecretsAreReadable(t *testing.T) {
 	wantRights(t, p, root+"/home", map[string]string{".yarnrc": "r"})
 }
 
+func TestWithoutAViewNoFileIsReadableThatALoginWrites(t *testing.T) {
+	written := []string{".npmrc", ".yarnrc.yml", ".config/pnpm/rc", ".config/pnpm/auth.ini", ".config/gh/hosts.yml"}
+	root, site := tree(t, "home/.config/gh/config.yml")
+	rights := map[string]string{".config/gh/config.yml": "r"}
+	for _, name := range written {
+		write(t, root+"/home/"+name, "")
+		rights[name] = ""
+	}
+	for _, files := range []string{"", "read: ['~']"} {
+		p, warnings := loadSettings(t, site, ViewShared, files)
+		wantRights(t, p, root+"/home", rights)
+		if warnings != "" {
+			t.Errorf("a workspace that needs none of them got the warnings %q", warnings)
+		}
+	}
+	write(t, root+"/ws/package.json", "{}")
+	p, warnings := loadSettings(t, site, ViewShared, "read: [~/.yarnrc.yml]")
+	wantRights(t, p, root+"/home", map[string]string{".npmrc": "", ".yarnrc.yml": "r"})
+	if !strings.Contains(warnings, "asks the public registry in place of any that it names: a login saves") {
+		t.Errorf("got the warnings %q", warnings)
+	}
+}
+
 func TestWithoutAViewVariablesLeadToSnapshots(t *testing.T) {
 	root, site := tree(t, "copies/")
 	site.Copies = root + "/copies"

@@ -5,14 +5,15 @@ import (
 	"path"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/internal/text/settings"
 )
 
-// Where no view puts a copy in its place, a file of settings that holds a secret is refused. If a variable can lead
-// its tool to another file, that is a snapshot without the secret.
+// Where no view puts a copy in its place, a file of settings is refused if it holds a secret, or would after a login.
+// If a variable can lead its tool to another file, that is a snapshot without the secret.
 
 // Snapshot is a file that the daemon must write before the sandbox starts.
 type Snapshot struct {
@@ -152,7 +153,8 @@ func (s *settingsBinder) refuseSecrets() {
 			continue
 		}
 		why := s.whyRefused(o)
-		if !o.replaced || o.fault != nil {
+		mayBeMissed := o.made.HadSecret || s.buildsWith(o.Format)
+		if mayBeMissed && !o.replaced || o.fault != nil {
 			s.warn(o.File, "%s", why)
 		}
 		for _, name := range o.paths {
@@ -167,10 +169,15 @@ func (s *settingsBinder) refuseSecrets() {
 }
 
 func (s *settingsBinder) whyRefused(o *original) string {
-	cause, fix := "it seems to hold a secret", "move the secret out"
-	if o.fault != nil {
-		cause, fix = o.fault.Error(), "mend the file"
-	} else if o.made.SecretIn != "" {
+	cause, fixes := "it seems to hold a secret", []string{"move the secret out"}
+	switch takesLogins := s.site.View == ViewShared && o.TakesLogins(); {
+	case o.fault != nil:
+		cause, fixes = o.fault.Error(), []string{"mend the file"}
+	case takesLogins && o.Format == settings.GH:
+		cause, fixes = "a login saves its token there", nil
+	case takesLogins:
+		cause, fixes = "a login saves its token there", []string{"name the registry in the project's own settings"}
+	case o.made.SecretIn != "":
 		cause += " in " + text.Line(o.made.SecretIn)
 	}
 	effect := withoutFile(o.Format)
@@ -181,7 +188,8 @@ func (s *settingsBinder) whyRefused(o *original) string {
 	if s.site.View == ViewOwn {
 		lack, other = "it lies in the workspace", "name the file in files.except"
 	}
-	return fmt.Sprintf("is not readable, so %s: %s, and %s; %s, or %s", effect, cause, lack, fix, other)
+	remedy := strings.Join(append(fixes, other), ", or ")
+	return fmt.Sprintf("is not readable, so %s: %s, and %s; %s", effect, cause, lack, remedy)
 }
 
 // putFirst lets rules explain a refusal in place of a profile's quiet rule for the same file.

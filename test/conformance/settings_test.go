@@ -146,7 +146,7 @@ func TestSettingsWithoutAView(t *testing.T) {
 	c.Write("../work", "[user]\nname = dev\n")
 	c.Allowed("view: shared", `test -z "$GIT_CONFIG_GLOBAL" && git config user.name && cat ~/.yarnrc && `+
 		showsCopy("$NPM_CONFIG_USERCONFIG"), "--fail-on-denial")
-	if told := c.Refused("view: shared", "cat ~/.npmrc").Err; !strings.Contains(told, "seems to hold a secret") {
+	if told := c.Refused("view: shared", "cat ~/.npmrc").Err; !strings.Contains(told, "a login saves its token there") {
 		t.Errorf("the summary said %q", told)
 	}
 	if !c.AttachedShell("").Succeeds("git config user.name >/dev/null && ! grep -qs . ~/.npmrc") {
@@ -166,6 +166,22 @@ func TestSettingsWithoutAView(t *testing.T) {
 	}
 	if why := c.Denied(audit.File, c.Home+"/work").Reason; !strings.Contains(why, "move the secret out") {
 		t.Errorf("the refusal said %q", why)
+	}
+}
+
+func TestALoginOutsideStaysSecretWithoutAView(t *testing.T) {
+	c := harness.New(t)
+	c.Write("../.npmrc", "registry=http://ok.test/\n")
+	started := c.Shell("view: shared")
+	attached := c.AttachedShell("")
+	c.Plain("echo //ok.test/:_authToken=HUSH-1234 >>~/.npmrc; grep -q HUSH ~/.npmrc")
+	for _, s := range []*harness.Shell{started, attached} {
+		if s.Succeeds("grep -qs HUSH ~/.npmrc") {
+			t.Errorf("%s reads the token", s.Cmd)
+		}
+	}
+	if !started.Succeeds(showsCopy("$NPM_CONFIG_USERCONFIG")) {
+		t.Error("npm has lost its registry")
 	}
 }
 

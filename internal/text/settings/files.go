@@ -17,6 +17,11 @@ type File struct {
 	Folder bool
 }
 
+// TakesLogins reports whether a command such as npm login saves a token in the file.
+func (f File) TakesLogins() bool {
+	return f.Format == Npm || f.Format == Yarn || f.Format == GH && path.Base(f.Path) == "hosts.yml"
+}
+
 // Variables are those that move a file.
 var Variables = []string{
 	"XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "NPM_CONFIG_USERCONFIG", "npm_config_userconfig", "PIP_CONFIG_FILE",
