@@ -171,6 +171,7 @@ func (s *stripper) gitValue(setting GitSetting, subsection string) (string, bool
 	judge := s.setting
 	if !slices.Contains(gitSections, section) {
 		judge = s.property
+		name, _, _ = strings.Cut(setting.written, " ") // its case parts its words
 	}
 	value, keep := judge([]string{setting.Section, subsection, setting.Name}, name, setting.Value)
 	format, names := gitNames[full]

@@ -67,7 +67,7 @@ func (s *stripper) property(key []string, name, value string) (string, bool) {
 	}
 	random := !onlyAddresses(clean) && !strings.HasPrefix(clean, "/") && looksRandom(clean)
 	switch {
-	case random && !strings.HasSuffix(strings.ToLower(name), "id"):
+	case random && lastWordOf(name) != "id":
 		return s.secretValue(name, value)
 	case random, !s.harmless(name, clean):
 		s.made.Withheld = append(s.made.Withheld, name)

@@ -43,12 +43,14 @@ var (
 	// noLiteral assigns a variable, a command's output or a switch.
 	noLiteral = text.LazyRegexp(
 		`[=:] *["']?((?i:bearer|token) +)?(\$\(|(\$[A-Z_]\w*|\$\{\w+\}|yes|no|true|false)(["'\s;]|$))`)
-	// commandLine is a value that fetches a secret from a store.
-	commandLine = text.LazyRegexp(`^!(pass|gopass|op|bw|gh|glab|gpg2?|cat|secret-tool|keyring|vault) `)
+	// commandLine is a value that fetches a secret from a store, and does nothing else.
+	commandLine = text.LazyRegexp(
+		`^!(pass|gopass|op|bw|gh|glab|gpg2?|cat|secret-tool|keyring|vault) [\w ./@:=~'"-]+(\| *head [-n 1]+)?$`)
 	// plainUser is a URL's login that has no password, and reads like a name.
 	plainUser = text.LazyRegexp(`://[A-Z]?[a-z._-]{1,15}\d{0,4}@`)
-	// example is what manuals put in place of a secret.
-	example = text.LazyRegexp(`(?i:\byour[_-][a-z_-]*(token|key|password|secret)([_-]here)?\b)|[\w/]+EXAMPLE(KEY)?\b`)
+	// example is what manuals put in place of a secret, with the sign that would make it a name.
+	example = text.LazyRegexp(
+		`((?i:\byour[_-][a-z_-]*(token|key|password|secret)([_-]here)?)|[\w/]+EXAMPLE(KEY)?)\b(["']?\s*[=:])?`)
 	// prose is a link, or a colon before a sentence.
 	prose = text.LazyRegexp(`https?://\S+|: +[A-Za-z][a-z]* +[a-z~/]+\b`)
 )
@@ -101,6 +103,19 @@ func hasExample(text string) bool {
 }
 
 func isExample(value string) bool { return hasExample(value) && example().FindString(value) == value }
+
+// withoutExamples puts a switch in the place of each example that is a value.
+func withoutExamples(text string) string {
+	if !hasExample(text) {
+		return text
+	}
+	return example().ReplaceAllStringFunc(text, func(found string) string {
+		if strings.ContainsAny(found, "=:") {
+			return found
+		}
+		return "true"
+	})
+}
 
 // labelsSecret reports whether text has a secret's name, and a value after it that is no variable.
 func labelsSecret(text string) bool {
@@ -257,9 +272,7 @@ func onlyAddresses(value string) bool {
 // comment notes text that the copy leaves out.
 func (s *stripper) comment(text string) {
 	suspect := func(text string) bool { return holdsSecret(text) || looksRandom(text) }
-	if hasExample(text) {
-		text = example().ReplaceAllString(text, "true")
-	}
+	text = withoutExamples(text)
 	switch {
 	case s.made.HadSecret:
 	case addressHoldsSecret(text), secret.In(text), suspect(text) && suspect(prose().ReplaceAllString(text, ";")):
