@@ -35,6 +35,7 @@ var hookArgs = map[string]pointees{
 	"on_rmdir":         {0: "path", 1: "dentry"},
 	"on_rename":        {0: "path", 1: "dentry", 2: "path", 3: "dentry", 4: ""},
 	"on_link":          {0: "dentry", 1: "path", 2: "dentry"},
+	"on_link_granted":  {0: "dentry"},
 	"on_chmod":         {0: "path"},
 	"on_chown":         {0: "path"},
 	"on_ioctl":         {0: "file"},

@@ -70,6 +70,7 @@ const (
 	LSMProgOnFileSignal     = "on_file_signal"
 	LSMProgOnIoctl          = "on_ioctl"
 	LSMProgOnLink           = "on_link"
+	LSMProgOnLinkGranted    = "on_link_granted"
 	LSMProgOnMap            = "on_map"
 	LSMProgOnMkdir          = "on_mkdir"
 	LSMProgOnMknod          = "on_mknod"
@@ -151,6 +152,7 @@ type LSMProgramSpecs struct {
 	OnFileSignal   *ebpf.ProgramSpec `ebpf:"on_file_signal"`
 	OnIoctl        *ebpf.ProgramSpec `ebpf:"on_ioctl"`
 	OnLink         *ebpf.ProgramSpec `ebpf:"on_link"`
+	OnLinkGranted  *ebpf.ProgramSpec `ebpf:"on_link_granted"`
 	OnMap          *ebpf.ProgramSpec `ebpf:"on_map"`
 	OnMkdir        *ebpf.ProgramSpec `ebpf:"on_mkdir"`
 	OnMknod        *ebpf.ProgramSpec `ebpf:"on_mknod"`
@@ -280,6 +282,7 @@ type LSMPrograms struct {
 	OnFileSignal   *ebpf.Program `ebpf:"on_file_signal"`
 	OnIoctl        *ebpf.Program `ebpf:"on_ioctl"`
 	OnLink         *ebpf.Program `ebpf:"on_link"`
+	OnLinkGranted  *ebpf.Program `ebpf:"on_link_granted"`
 	OnMap          *ebpf.Program `ebpf:"on_map"`
 	OnMkdir        *ebpf.Program `ebpf:"on_mkdir"`
 	OnMknod        *ebpf.Program `ebpf:"on_mknod"`
@@ -316,6 +319,7 @@ func (p *LSMPrograms) Close() error {
 		p.OnFileSignal,
 		p.OnIoctl,
 		p.OnLink,
+		p.OnLinkGranted,
 		p.OnMap,
 		p.OnMkdir,
 		p.OnMknod,

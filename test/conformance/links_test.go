@@ -4,6 +4,8 @@ package conformance
 
 import (
 	"fmt"
+	"os"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -127,13 +129,43 @@ func TestALaterLinkFromOutsideCountsBesideTheSandboxsOwn(t *testing.T) {
 	harness.Halved(t)
 	each(t, mixed, func(s *scene) {
 		p := s.confined(nil, "")
-		p.works("for f in a b c d; do echo stored >$f; chmod 751 $f; done; " +
-			"ln a a2; ln b b2; rm b2; ln c c2; touch new; mv new c2; ! ln d missing/d")
+		p.works("for f in a b c d; do echo stored >$f; chmod 751 $f; done; mkdir -m 555 shut; " +
+			"ln a a2; ln b b2; rm b2; ln c c2; touch new; mv new c2; ! ln d missing/d && ! ln d shut/d")
 		s.Plain("mkdir ~/store; ln a b c d ~/store")
-		p.works("for f in a b c d; do echo more >>$f || true; done")
+		p.works("! ln a shut/a && for f in a a2 b c d; do echo more >>$f || true; done")
 		s.expectStored("a", "b", "c", "d")
 
 		s.Plain("echo old >last; ln last second; ln last third")
 		p.works("rm second third && echo more >>last")
+	})
+}
+
+func TestAChownClearsNoBitThroughAHardLink(t *testing.T) {
+	each(t, mixed, func(s *scene) {
+		s.linkFromStore("file", "plain")
+		s.Plain("chmod u+s file plain; chown $(id -u) plain; test ! -u ~/store/plain")
+		s.confined(nil, "").works("chown $(id -u) file || true")
+		s.Plain("test -u ~/store/file")
+	})
+}
+
+// In a scratch folder an open may be left to the kernel, which knows nothing of a file's other names.
+func TestARacedNameOpensNoLinkedFileInAScratchFolder(t *testing.T) {
+	flooding(t, bothWays[:1], func(s *scene) {
+		folder := strings.TrimSpace(s.Plain("cd $(mktemp -dp /tmp); pwd; echo stored >file; ln file other"))
+		s.Cleanup(func() { s.Must(os.RemoveAll(folder)) })
+		var stat unix.Stat_t
+		s.Must(unix.Stat(folder+"/file", &stat))
+		plain := s.unconfined()
+		plain.must("openat", cwd, folder+"/file", unix.O_RDONLY) // so that it gets no copy
+		device := strings.Repeat("/", len(folder)-len("dev")) + "dev/null"
+		use := loop{Use: []sys{call("openat", cwd, flipping(device, folder+"/file"), unix.O_WRONLY)}}
+		opened := func(t []tally) bool { return t[0].Inodes[stat.Ino] > 0 }
+
+		race(s.confined(files{"write": {folder}}, ""), plain, "open, allowed at the start", use, opened)
+		p := s.confined(nil, "")
+		s.grant("--allow-write", folder)
+		race(p, plain, "open, granted later", use, opened)
+		wantText(s.Case, p.works("echo piped >/dev/stdout | cat"), "piped\n")
 	})
 }

@@ -71,7 +71,8 @@ static __always_inline void note_link(struct member *m, struct dentry *dentry)
 		history->names = 1;
 		history->linker = m->sandbox;
 	}
-	if (history->linker == m->sandbox)
+	/* A link that fails must not come to stand for a name that another has made. */
+	if (history->linker == m->sandbox && (__s32)inode->i_nlink <= history->names)
 		__sync_fetch_and_add(&history->names, 1);
 }
 

@@ -69,8 +69,9 @@ int on_chown(__u64 *args)
 	struct inode *inode = BPF_CORE_READ(path, dentry, d_inode);
 	bool differs = changes_id(&args[1], BPF_CORE_READ(inode, i_uid.val)) ||
 		       changes_id(&args[2], BPF_CORE_READ(inode, i_gid.val));
+	bool loses_bits = mode_of(path->dentry) & S_ISUID_OR_GID; /* at any chown */
 
-	return judge_change(path, FILE_OWNER, 0, differs);
+	return judge_change(path, FILE_OWNER, 0, differs || loses_bits);
 }
 
 SEC("lsm/file_ioctl")

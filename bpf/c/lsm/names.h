@@ -240,9 +240,16 @@ int on_link(__u64 *args)
 	if (m->flags & MEMBER_ROOT && o.mode & S_ISUID_OR_GID &&
 	    !BPF_CORE_READ(old, d_inode, i_nlink))
 		o.guard = GUARD_SETUID; /* made with O_TMPFILE, which no other hook sees */
-	int result = move_result(&o, m, judge_link(from, to, o.mode));
+	return move_result(&o, m, judge_link(from, to, o.mode));
+}
 
-	if (!result)
-		note_link(m, old);
-	return result;
+/* This hook follows the kernel's own checks, so only the file system can still fail the link. */
+SEC("lsm/inode_link")
+int on_link_granted(__u64 *args)
+{
+	struct member *m = file_member();
+
+	if (m)
+		note_link(m, (void *)args[0]);
+	return 0;
 }

@@ -79,14 +79,17 @@ func (b *planner) addAllowances(home string, unsteady func(rule policy.Rule, bui
 }
 
 // addCovers gives Landlock the view's own mounts. A rule on one never reaches the real folder, should the mount be
-// lost. It may allow writing too, if nothing beneath is restricted or is going to be.
+// lost. It may allow writing too, if nothing beneath is restricted or is going to be, and nothing real is written there.
 func (b *planner) addCovers() {
 	p := b.policy
 	for _, cover := range p.View().Covers {
 		if cover.Kind == policy.FilesSetting {
 			continue
 		}
-		write := p.Grants() != policy.GrantsAll && !p.AuditOnly && p.Throughout(policy.Write, cover.Path)
+		writesReal := slices.ContainsFunc(p.View().Real, func(r policy.Real) bool {
+			return r.Writable && glob.Within(r.Pattern, glob.Escape(cover.Path))
+		})
+		write := p.Grants() != policy.GrantsAll && !p.AuditOnly && p.Throughout(policy.Write, cover.Path) && !writesReal
 		b.roots[cover.Path] = true
 		b.Domain.Roots = append(b.Domain.Roots, landlock.Root{Path: cover.Path, Write: write, Mount: true})
 		b.noteHidden(cover.Path)

@@ -93,7 +93,7 @@ func (c *call) inOpenCover(fd int) bool {
 }
 
 // kernelWritesRealFiles reports whether an open that continues could be raced to a file of the host's, which may have
-// other names.
+// other names. That is so only after a change of the rules, since the start then lets Landlock allow no writing there.
 func (c *call) kernelWritesRealFiles() bool {
 	return slices.ContainsFunc(c.policy.View().Real, func(r policy.Real) bool {
 		return r.Writable && c.writable.Covers(glob.LiteralPrefix(r.Pattern))

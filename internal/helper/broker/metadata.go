@@ -142,7 +142,10 @@ func (s subject) chown(owner int) handler {
 	return func(c *call) (int, error) {
 		keeps := func(arg int, id uint32) bool { return c.int(arg) == -1 || uint32(c.int(arg)) == id }
 		s := s
-		s.isAlready = func(stat *unix.Stat_t) bool { return keeps(owner, stat.Uid) && keeps(owner+1, stat.Gid) }
+		s.isAlready = func(stat *unix.Stat_t) bool {
+			losesBits := stat.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 // at any chown
+			return keeps(owner, stat.Uid) && keeps(owner+1, stat.Gid) && !losesBits
+		}
 		return s.change(c, audit.Owner, nil, func(p *place) error {
 			if c.int(owner+1) == identity.ProcGroup { // which the broker is in, and its caller is not
 				return unix.EPERM

@@ -53,13 +53,6 @@ func (o opening) changesContent() bool {
 	return o.writes() && !o.has(tmpfile) && !onlyCreates
 }
 
-func (o opening) keptSize() int64 {
-	if o.has(unix.O_TRUNC) {
-		return 0
-	}
-	return wholeFile
-}
-
 func (o opening) lastLink() lastLink {
 	switch {
 	case !o.has(unix.O_CREAT):
@@ -157,7 +150,8 @@ func (c *call) openName(n name, o opening, kernelMayRead bool) (int, error) {
 	}
 	// Landlock allows writing to the allowed devices, and to pipes, which have no path.
 	isDevice := c.writable.Covers(p.path) && (p.is(unix.S_IFCHR) || p.is(unix.S_IFBLK))
-	if o.opensForWriting() && (isDevice || p.path == "" && p.is(unix.S_IFIFO)) {
+	isPipe := p.path == "" && p.is(unix.S_IFIFO)
+	if o.opensForWriting() && (isDevice || isPipe) && !c.kernelWritesRealFiles() {
 		return 0, errContinue
 	}
 	// A single file that is an allowed root may have been replaced since. For a FIFO see mayWaitInKernel.
@@ -170,7 +164,7 @@ func (c *call) openName(n name, o opening, kernelMayRead bool) (int, error) {
 		return 0, err
 	}
 	if o.changesContent() && !o.heldAlready(&p) {
-		if err := c.ownForWriting(&p, o.keptSize()); err != nil {
+		if err := c.ownForWriting(&p, wholeFile); err != nil { // also for O_TRUNC, since the open may yet fail
 			return 0, err
 		}
 	}

@@ -30,7 +30,8 @@ func (c *call) replaceByCopy(p *place, size int64) error {
 		return err
 	}
 	c.noteEntry(p)
-	switch err := swapInCopy(p, draft, min(size, p.stat.Size)); {
+	err = c.links.removing(p, func() error { return swapInCopy(p, draft, min(size, p.stat.Size)) })
+	switch {
 	case errors.Is(err, unix.ENOSPC):
 		return unix.ENOSPC
 	case err != nil:
@@ -60,12 +61,10 @@ func swapInCopy(p *place, draft string, size int64) (err error) {
 	}
 	defer original.Close()
 	// Whoever has the file open would go on in the wrong one, with its locks. A lease is refused while anyone does, and
-	// holds up whoever opens it next. Not every file can have one.
-	_, err = unix.FcntlInt(original.Fd(), unix.F_SETLEASE, unix.F_WRLCK)
-	if errors.Is(err, unix.EAGAIN) {
+	// holds up whoever opens it next. Only the file's owner gets one.
+	if _, err := unix.FcntlInt(original.Fd(), unix.F_SETLEASE, unix.F_WRLCK); err != nil {
 		return err
 	}
-	leased := err == nil
 	fd, named, err := createDraft(p.dir, draft)
 	if err != nil {
 		return err
@@ -83,7 +82,7 @@ func swapInCopy(p *place, draft string, size int64) (err error) {
 	if err := copyMetadata(p, fd); err != nil {
 		return err
 	}
-	if left, _ := unix.FcntlInt(original.Fd(), unix.F_GETLEASE, 0); leased && left == unix.F_UNLCK {
+	if left, _ := unix.FcntlInt(original.Fd(), unix.F_GETLEASE, 0); left == unix.F_UNLCK {
 		return unix.EAGAIN // a writer is waiting
 	}
 	if !named {
