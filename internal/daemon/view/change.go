@@ -25,6 +25,8 @@ type Reals struct {
 	Policy *policy.Policy
 	// KernelWrites says that Landlock allows writing in all of the cover. Only a mount can then refuse that.
 	KernelWrites bool
+	// following says that the rules have not changed, only the host's file.
+	following bool
 }
 
 func (r Reals) readOnly(name string) bool {
@@ -252,12 +254,20 @@ func (v *View) bind(ctx context.Context, r Reals, f *file) error {
 		if !r.Policy.Covered(path.Dir(f.path)) || target.isMount() || !target.isShut() {
 			return err
 		}
-		if err != nil {
-			v.removeMountPoint(f.path)
-			return err
+		if err == nil {
+			return v.reopenMountPoint(target, f)
 		}
-		return v.reopenMountPoint(target, f)
+		if !r.keepsShut(f, target) {
+			v.removeMountPoint(f.path)
+		}
+		return err
 	})
+}
+
+// keepsShut reports whether a mount point waits for the next attempt. Without it, writes would stay in the cover.
+func (r Reals) keepsShut(f, point *file) bool {
+	fits := f.is(unix.S_IFDIR) == point.is(unix.S_IFDIR)
+	return r.following && fits && r.Policy.File(policy.Write, f.path).Allowed
 }
 
 func mountReal(tree int, f, target *file) error {

@@ -32,7 +32,7 @@ func (k *keeper) rebindReals() (err error) {
 }
 
 func (k *keeper) realsAt(p *policy.Policy, name string) Reals {
-	return Reals{Policy: p, KernelWrites: k.KernelWrites(name)}
+	return Reals{Policy: p, KernelWrites: k.KernelWrites(name), following: true}
 }
 
 // needsMount is false for what shows as it should through a real folder around it, where the sandbox may replace it.

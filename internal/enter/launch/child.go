@@ -72,12 +72,12 @@ func whyPowerless() string {
 	const needed = 1<<unix.CAP_SYS_ADMIN | 1<<unix.CAP_SYS_CHROOT
 	status, _ := proc.ReadStatus(os.Getpid()) // without it, the last cause is a guess
 	switch {
+	case status.Number("CapBnd", 16)&needed != needed:
+		return "the caller's capability bounding set lacks CAP_SYS_ADMIN or CAP_SYS_CHROOT"
 	case status.Int("NoNewPrivs") != 0:
 		return "the caller has no_new_privs, as under NoNewPrivileges=, and so gains no file capabilities"
 	case status.Int("TracerPid") != 0:
 		return "the caller is being traced, and so gains no file capabilities"
-	case status.Number("CapBnd", 16)&needed != needed:
-		return "the caller's capability bounding set lacks CAP_SYS_ADMIN or CAP_SYS_CHROOT"
 	}
 	return "the caller's security profile, such as AppArmor's, withholds CAP_SYS_ADMIN or CAP_SYS_CHROOT"
 }

@@ -26,9 +26,11 @@ func (s *Set) refresh(m *mirror) error {
 	listLevels(shown, ".", look.listed)
 	_, err := userfs.Do(s.Alive, s.Files, func() (struct{}, error) {
 		look.compare(".", actual, shown)
+		look.letGo()
 		return struct{}{}, nil
 	})
 	if err != nil {
+		look.letGo()
 		return err
 	}
 	m.stopWatching()

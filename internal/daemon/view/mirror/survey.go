@@ -6,6 +6,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -95,6 +96,20 @@ type survey struct {
 	entries, levels int
 	// shortfall says why some entries are left out, or will not be followed.
 	shortfall error
+	halfGone  atomic.Bool
+}
+
+// letGo is called when the survey ends, and when it is given up on, which may come first. The second call undoes it.
+func (s *survey) letGo() {
+	if !s.halfGone.Swap(true) {
+		return
+	}
+	for _, stop := range s.stops {
+		stop()
+	}
+	for _, next := range s.steps {
+		next.file.Close()
+	}
 }
 
 // isCover tells the view's own mount at a cover's path from the real file.
