@@ -167,5 +167,7 @@ func TestARacedNameOpensNoLinkedFileInAScratchFolder(t *testing.T) {
 		s.grant("--allow-write", folder)
 		race(p, plain, "open, granted later", use, opened)
 		wantText(s.Case, p.works("echo piped >/dev/stdout | cat"), "piped\n")
+		_, terminal := p.newTerminal()
+		p.usesTerminal(terminal)
 	})
 }
