@@ -204,6 +204,9 @@ func (s *settingsBinder) addFile(file settings.File, named bool) {
 	}
 	// A copy in a project's folder would look like a change, and be committed.
 	inProject := glob.Within(target, s.site.Workspace) && !s.holdsHome(s.site.Workspace)
+	// No engine can take back a file that is open already.
+	awaitsLogin := s.site.View == ViewShared && file.TakesLogins()
+	missing := errors.Is(err, fs.ErrNotExist)
 	switch {
 	case st.chosen:
 	case s.site.View == ViewOwn && !inProject:
@@ -213,11 +216,11 @@ func (s *settingsBinder) addFile(file settings.File, named bool) {
 		if st.denial != nil { // which the copy lifts, but only for reading
 			s.addRules(FilesProtect, paths...)
 		}
-	case errors.Is(err, fs.ErrNotExist):
+	case missing && awaitsLogin && st.denial == nil:
+		s.putFirst(s.refusalsOf(o))
+	case missing:
 		s.addAsBefore(file, paths, named)
-	case o.made.HadSecret:
-		o.refused = true
-	case s.site.View == ViewShared && file.TakesLogins(): // no engine can take back a file that is open already
+	case o.made.HadSecret, awaitsLogin:
 		o.refused = true
 	case err == nil:
 		s.addReal(paths, st)

@@ -107,10 +107,12 @@ func TestWithoutAViewNoFileIsReadableThatALoginWrites(t *testing.T) {
 	written := []string{".npmrc", ".yarnrc.yml", ".config/pnpm/rc", ".config/pnpm/auth.ini", ".config/gh/hosts.yml"}
 	root, site := tree(t, "home/.config/gh/config.yml")
 	rights := map[string]string{".config/gh/config.yml": "r"}
+	beforeAnyLogin, _ := loadSettings(t, site, ViewShared, "read: ['~']")
 	for _, name := range written {
 		write(t, root+"/home/"+name, "")
 		rights[name] = ""
 	}
+	wantRights(t, beforeAnyLogin, root+"/home", rights)
 	for _, files := range []string{"", "read: ['~']"} {
 		p, warnings := loadSettings(t, site, ViewShared, files)
 		wantRights(t, p, root+"/home", rights)

@@ -152,20 +152,24 @@ func (s *settingsBinder) refuseSecrets() {
 		if !o.refused {
 			continue
 		}
-		why := s.whyRefused(o)
 		mayBeMissed := o.made.HadSecret || s.buildsWith(o.Format)
 		if mayBeMissed && !o.replaced || o.fault != nil {
-			s.warn(o.File, "%s", why)
+			s.warn(o.File, "%s", s.whyRefused(o))
 		}
-		for _, name := range o.paths {
-			rule := s.entry
-			rule.Kind, rule.Pattern = FilesDeny, glob.Escape(name)
-			rule.Reason = "This file " + why + "."
-			rule.Name = rule.nameIn(s.rules.Sources[rule.Source].Name)
-			refusals = append(refusals, rule)
-		}
+		refusals = append(refusals, s.refusalsOf(o)...)
 	}
 	s.putFirst(refusals)
+}
+
+func (s *settingsBinder) refusalsOf(o *original) (refusals []Rule) {
+	for _, name := range o.paths {
+		rule := s.entry
+		rule.Kind, rule.Pattern = FilesDeny, glob.Escape(name)
+		rule.Reason = "This file " + s.whyRefused(o) + "."
+		rule.Name = rule.nameIn(s.rules.Sources[rule.Source].Name)
+		refusals = append(refusals, rule)
+	}
+	return refusals
 }
 
 func (s *settingsBinder) whyRefused(o *original) string {
@@ -173,10 +177,12 @@ func (s *settingsBinder) whyRefused(o *original) string {
 	switch takesLogins := s.site.View == ViewShared && o.TakesLogins(); {
 	case o.fault != nil:
 		cause, fixes = o.fault.Error(), []string{"mend the file"}
-	case takesLogins && o.Format == settings.GH:
-		cause, fixes = "a login saves its token there", nil
 	case takesLogins:
-		cause, fixes = "a login saves its token there", []string{"name the registry in the project's own settings"}
+		cause = "a login saves its token there"
+		fixes = []string{"let it in, with any token, by naming it in files.read and files.except"}
+		if o.Format == settings.Npm {
+			fixes = slices.Insert(fixes, 0, "name the registry in the project's own settings")
+		}
 	case o.made.SecretIn != "":
 		cause += " in " + text.Line(o.made.SecretIn)
 	}
