@@ -44,6 +44,9 @@ var harmlessWords = strings.Fields(`abi age alias arch args branch cafile certfi
 	region registry release repo repository retries root runtime scope shell size source stage strategy style tag
 	target theme threads timeout timezone type user username variant vendor version versions workers`)
 
+// idWords end the name of a value that is random, and yet no secret.
+var idWords = strings.Fields("appid clientid deviceid guid id machineid userid uuid")
+
 var (
 	// harmlessValue is a small amount, a version, a path, an address or another property.
 	harmlessValue = text.LazyRegexp(`^(\d{1,3}[a-zA-Z]?$|v?\d+(\.\d+)+([-+.][\w.-]+)?$|` +
@@ -67,7 +70,7 @@ func (s *stripper) property(key []string, name, value string) (string, bool) {
 	}
 	random := !onlyAddresses(clean) && !strings.HasPrefix(clean, "/") && looksRandom(clean)
 	switch {
-	case random && lastWordOf(name) != "id":
+	case random && !slices.Contains(idWords, lastWordOf(name)):
 		return s.secretValue(name, value)
 	case random, !s.harmless(name, clean):
 		s.made.Withheld = append(s.made.Withheld, name)

@@ -44,8 +44,8 @@ var (
 	noLiteral = text.LazyRegexp(
 		`[=:] *["']?((?i:bearer|token) +)?(\$\(|(\$[A-Z_]\w*|\$\{\w+\}|yes|no|true|false)(["'\s;]|$))`)
 	// commandLine is a value that fetches a secret from a store, and does nothing else.
-	commandLine = text.LazyRegexp(
-		`^!(pass|gopass|op|bw|gh|glab|gpg2?|cat|secret-tool|keyring|vault) [\w ./@:=~'"-]+(\| *head [-n 1]+)?$`)
+	commandLine = text.LazyRegexp(`^!(pass|gopass|op|bw|gh|glab|gpg2?|cat|secret-tool|keyring|vault) ` +
+		`([\w ./@:=~'"-]|\$HOME\b|\$\{HOME\})+(2> */dev/null *)?(\| *head [-n 1]+)?$`)
 	// plainUser is a URL's login that has no password, and reads like a name.
 	plainUser = text.LazyRegexp(`://[A-Z]?[a-z._-]{1,15}\d{0,4}@`)
 	// example is what manuals put in place of a secret, with the sign that would make it a name.
