@@ -167,6 +167,9 @@ func TestARacedNameOpensNoLinkedFileInAScratchFolder(t *testing.T) {
 		s.grant("--allow-write", folder)
 		race(p, plain, "open, granted later", use, opened)
 		wantText(s.Case, p.works("echo piped >/dev/stdout | cat"), "piped\n")
+		if writes := s.Events(audit.File, audit.Allow, "/dev/null"); len(writes) > 0 {
+			s.Errorf("%d writes to /dev/null were recorded", len(writes))
+		}
 		_, terminal := p.newTerminal()
 		p.usesTerminal(terminal)
 	})

@@ -151,7 +151,8 @@ func (c *call) openName(n name, o opening, kernelMayRead bool) (int, error) {
 	// Landlock allows writing to the allowed devices, and to pipes, which have no path.
 	isDevice := c.writable.Covers(p.path) && (p.is(unix.S_IFCHR) || p.is(unix.S_IFBLK))
 	isPipe := p.path == "" && p.is(unix.S_IFIFO)
-	if o.opensForWriting() && (isDevice || isPipe) && !c.kernelWritesRealFiles() {
+	writesStream := o.opensForWriting() && (isDevice || isPipe)
+	if writesStream && !c.kernelWritesRealFiles() {
 		return 0, errContinue
 	}
 	// A single file that is an allowed root may have been replaced since. For a FIFO see mayWaitInKernel.
@@ -179,6 +180,9 @@ func (c *call) openName(n name, o opening, kernelMayRead bool) (int, error) {
 		return 0, err
 	}
 	number, err := c.deliver(file, o)
+	if writesStream { // which changes no file
+		return number, err
+	}
 	return number, c.report(err, op, p.path, "", d)
 }
 
