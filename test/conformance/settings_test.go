@@ -196,6 +196,10 @@ func TestRealFilesInScratchAreFollowed(t *testing.T) {
 	eventually(c, s, "grep new "+dir+"/file && cat "+dir+"/run-1/a.log && test ! -e "+dir+"/other")
 	c.Plain("rm " + dir + "/file")
 	eventually(c, s, "test ! -e "+dir+"/file")
+	c.Plain("cd " + dir + "; mkdir file; echo inner >file/inner")
+	eventually(c, s, "grep inner "+dir+"/file/inner")
+	c.Plain("cd " + dir + "; rm -r file; echo again >file")
+	eventually(c, s, "grep again "+dir+"/file")
 	for range 2 {
 		server := c.Command("python3", "-c", "import socket, sys\ns = socket.socket(socket.AF_UNIX)\n"+
 			"s.bind(sys.argv[1]); s.listen(); s.accept()", dir+"/socket")

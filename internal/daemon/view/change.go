@@ -234,6 +234,7 @@ func (v *View) bind(ctx context.Context, r Reals, f *file) error {
 		if err := v.dropStale(r, f); err != nil {
 			return err
 		}
+		v.dropMisfit(r, f)
 		target, err := v.openTarget(f, shut)
 		if err != nil {
 			return err
@@ -257,7 +258,7 @@ func (v *View) bind(ctx context.Context, r Reals, f *file) error {
 		if err == nil {
 			return v.reopenMountPoint(target, f)
 		}
-		if !r.keepsShut(f, target) {
+		if !r.keepsShut(f) {
 			v.removeMountPoint(f.path)
 		}
 		return err
@@ -265,9 +266,21 @@ func (v *View) bind(ctx context.Context, r Reals, f *file) error {
 }
 
 // keepsShut reports whether a mount point waits for the next attempt. Without it, writes would stay in the cover.
-func (r Reals) keepsShut(f, point *file) bool {
-	fits := f.is(unix.S_IFDIR) == point.is(unix.S_IFDIR)
-	return r.following && fits && r.Policy.File(policy.Write, f.path).Allowed
+func (r Reals) keepsShut(f *file) bool {
+	return r.following && r.Policy.File(policy.Write, f.path).Allowed
+}
+
+// dropMisfit removes a mount point that waited for a folder where f is a file, or for a file where f is a folder.
+func (v *View) dropMisfit(r Reals, f *file) {
+	point := v.look(f.path)
+	if point == nil {
+		return
+	}
+	defer unix.Close(point.fd)
+	waits := r.Policy.Covered(path.Dir(f.path)) && !point.isMount() && point.isShut()
+	if waits && f.is(unix.S_IFDIR) != point.is(unix.S_IFDIR) {
+		v.removeMountPoint(f.path)
+	}
 }
 
 func mountReal(tree int, f, target *file) error {
