@@ -79,7 +79,7 @@ func (b *planner) addAllowances(home string, unsteady func(rule policy.Rule, bui
 }
 
 // addCovers gives Landlock the view's own mounts. A rule on one never reaches the real folder, should the mount be
-// lost. It may allow writing too, if nothing beneath is restricted or is going to be, and nothing real is written there.
+// lost. It may allow writing too, if nothing beneath is restricted or is going to be, or is real and writable.
 func (b *planner) addCovers() {
 	p := b.policy
 	for _, cover := range p.View().Covers {
