@@ -162,14 +162,17 @@ func TestACoverThatIsLostOpensNothing(t *testing.T) {
 					t.Fatal("the cover does not work")
 				}
 				c.Plain("rmdir " + dir + "; mkdir " + dir + "; echo theirs >" + dir + "/f")
+				listSuccesses := ""
 				for _, command := range []string{
 					"cat f", "ls", "echo x >f", "echo x >new", "mkdir new", "rm f", "mv f g", "chmod 777 f", "ln f g",
 				} {
 					command = "cd " + dir + " && " + command
-					if sh.Succeeds(command) || c.Do(c.Ctl("exec", sandbox, "--", "sh", "-c", command)).Status == 0 {
+					if sh.Succeeds(command) {
 						t.Errorf("%s reaches the real folder", command)
 					}
+					listSuccesses += "if (" + command + "); then echo '" + command + "'; fi; "
 				}
+				wantText(c, c.OK(c.Ctl("exec", sandbox, "--", "sh", "-c", listSuccesses+"echo end")), "end\n")
 				wantText(c, c.Plain("cd "+dir+"; ls; cat f"), "f\ntheirs\n")
 			}
 			if e := c.Denied(audit.File, "/s/f"); e.Rule != "agentd:view" {
