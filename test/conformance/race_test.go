@@ -172,7 +172,7 @@ func TestContention(t *testing.T) {
 	const threads = 12
 	total := 300_000
 	if os.Getenv("CONTENTION") == "" {
-		total = harness.Scale(harness.Repeats(total), 1200)
+		total = harness.Scale(total, 1200)
 	}
 	flooding(t, hiding, func(s *scene) {
 		s.tree(".", "open/file", "open/.env", "kept/file")

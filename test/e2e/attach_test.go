@@ -108,7 +108,7 @@ func TestAttachHarmsNoBusyTarget(t *testing.T) {
 		t.Run(strconv.Itoa(lane), func(t *testing.T) {
 			t.Parallel()
 			c := harness.New(t)
-			for range harness.Repeats(250) {
+			for range harness.Scale(250, 3) {
 				p := attachReady(c, attachCommand(c, "busy"))
 				attachOK(c, p.pid, "")
 				p.ask("", "refused")

@@ -84,7 +84,7 @@ func scaleRuns(c *harness.Case, d *rig.Daemon) {
 	var running sync.WaitGroup
 	for i := range atOnce {
 		running.Go(func() {
-			for range harness.Repeats(each) {
+			for range each {
 				out, err := c.Ctl("run", "--profile", []string{"default", "strict"}[i%2], "--allow-host",
 					"localhost:7201", "echo", "started").CombinedOutput()
 				if err != nil || string(out) != "started\n" {

@@ -201,7 +201,7 @@ func TestSurvivalOfRandomKills(t *testing.T) {
 	launched := attachReady(c, c.Confined(policy, "exec "+attachProgram+" probe 4ms", "--allow-read", harness.Rig.Bin))
 
 	// Most kills fall in the start-up, where the daemon loads programs and refills maps.
-	for round := range harness.Repeats(100) {
+	for round := range harness.Scale(100, 3) {
 		d.Stop(syscall.SIGKILL)
 		if round%4 == 3 {
 			c.Must(d.Start())

@@ -83,14 +83,6 @@ func Scale[T any](host, guest T) T {
 	return host
 }
 
-// Repeats returns how often one of the longest loops goes round: a quarter of whole where time is short, as in CI.
-func Repeats(whole int) int {
-	if os.Getenv("BRIEF") != "" {
-		return whole / 4
-	}
-	return whole
-}
-
 // Case is one test's user, whose home holds .ssh/id_ed25519 and notes.txt.
 type Case struct {
 	testing.TB
