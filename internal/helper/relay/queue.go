@@ -145,6 +145,14 @@ func (q *Queue) serveDaemon(conn *net.UnixConn, handle func(*net.UnixConn) bool)
 	// The send buffer bounds a packet, and the usual one is too small for a move between two very long paths.
 	// The kernel doubles this size, or if that fails keeps the old: flush counts what does not fit.
 	_ = conn.SetWriteBuffer(maxPacket / 2)
+	peer := daemonOf(conn)
+	defer peer.release()
+	flush := func() error {
+		if peer.hasDied() {
+			return nil // the connection stays, for the messages of whoever holds it now
+		}
+		return q.flush(conn)
+	}
 	handled := make(chan struct{})
 	go func() {
 		defer close(handled)
@@ -164,11 +172,11 @@ func (q *Queue) serveDaemon(conn *net.UnixConn, handle func(*net.UnixConn) bool)
 		case <-q.filled:
 			due = time.After(batchDelay)
 		case <-due:
-			if q.flush(conn) != nil {
+			if flush() != nil {
 				return
 			}
 		case _, ok := <-handled:
-			if !ok || q.flush(conn) != nil || sendReport(conn, report{Done: true}) != nil {
+			if !ok || flush() != nil || sendReport(conn, report{Done: true}) != nil {
 				return
 			}
 		}

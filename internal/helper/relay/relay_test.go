@@ -1,10 +1,15 @@
 package relay
 
 import (
+	"errors"
 	"net"
+	"os"
+	"os/exec"
 	"strconv"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/audit"
 )
@@ -85,5 +90,36 @@ func TestAFullQueueCountsItsLossAndKeepsRoomForDenials(t *testing.T) {
 	}
 	if lost := counts[audit.Info]; lost == 0 || lost+counts[audit.Allow] != allowed || counts[audit.Deny] != 1 {
 		t.Errorf("got %v", counts)
+	}
+}
+
+// connectAndDie returns a connection to the helper in dir that was made by a process which has ended.
+func connectAndDie(t *testing.T, dir string) *os.File {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	conn := os.NewFile(uintptr(fd), "connection")
+	daemon := exec.Command("python3", "-c", "import socket; socket.socket(fileno=0).connect('broker.sock')")
+	daemon.Dir = dir
+	daemon.Stdin = conn
+	if out, err := daemon.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	return conn
+}
+
+func TestNoEventGoesToTheHeirOfADeadDaemonsConnection(t *testing.T) {
+	q := NewQueue()
+	dir := serve(t, q)
+	heir := connectAndDie(t, dir)
+	q.Add(audit.Facts{Kind: audit.File, Verdict: audit.Deny})
+	_, asked := heir.Write([]byte{Sync})
+	_, answered := heir.Read(make([]byte, maxPacket))
+	if err := errors.Join(asked, answered, heir.Close()); err != nil {
+		t.Fatal(err)
+	}
+	if got := collect(t, dir); len(got) != 1 {
+		t.Errorf("the next daemon got %+v", got)
 	}
 }
