@@ -122,6 +122,10 @@ func TestTheSandboxsOwnHardLinksStayOneFile(t *testing.T) {
 		got := p.works("echo 1 >a; ln a b; ln b c; echo 2 >>b; exec 3<c; rm c; echo 3 >>/proc/self/fd/3; cat a; " +
 			"ln old new; echo 4 >new; cat old; rm new; echo 5 >old; exec 3<old; echo 6 >>/proc/self/fd/3; cat old")
 		wantText(s.Case, got, "1\n2\n3\n4\n5\n6\n")
+
+		p.works("mkdir d e; ln a d/a; mv d/a d/b; mv d f; mv a e/a")
+		p.allows(call("renameat2", cwd, "e", cwd, "f", unix.RENAME_EXCHANGE))
+		wantText(s.Case, p.works("echo 7 >b; cat e/b f/a"), "7\n7\n")
 	})
 }
 
@@ -129,11 +133,12 @@ func TestALaterLinkFromOutsideCountsBesideTheSandboxsOwn(t *testing.T) {
 	harness.Halved(t)
 	each(t, mixed, func(s *scene) {
 		p := s.confined(nil, "")
-		p.works("for f in a b c d; do echo stored >$f; chmod 751 $f; done; mkdir -m 555 shut; " +
-			"ln a a2; ln b b2; rm b2; ln c c2; touch new; mv new c2; ! ln d missing/d && ! ln d shut/d")
-		s.Plain("mkdir ~/store; ln a b c d ~/store")
-		p.works("! ln a shut/a && for f in a a2 b c d; do echo more >>$f || true; done")
-		s.expectStored("a", "b", "c", "d")
+		p.works("for f in a b c d e f g; do echo stored >$f; chmod 751 $f; done; mkdir -m 555 shut; mkdir one two; " +
+			"ln a a2; ln b b2; rm b2; ln c c2; touch new; mv new c2; ! ln d missing/d && ! ln d shut/d; " +
+			"ln e e2; ln f f2; ln g one/g; ln g two/g")
+		s.Plain("mkdir ~/store; rm e2 two/g; ln a b c d e g ~/store; mv f2 ~/store/f")
+		p.works("rmdir two; ln -s one two; ! ln a shut/a && for f in a a2 b c d e f g; do echo more >>$f || true; done")
+		s.expectStored("a", "b", "c", "d", "e", "f", "g")
 
 		s.Plain("echo old >last; ln last second; ln last third")
 		p.works("rm second third && echo more >>last")

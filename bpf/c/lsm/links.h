@@ -8,9 +8,10 @@
 #include "judge.h"
 
 struct link_history {
-	__u64 linker; /* the sandbox that gave it a second name while it had only one */
+	/* The sandbox that gave it a second name while it had only one, until another names it. */
+	__u64 linker;
 	__u64 leaving; /* the last name that a sandbox has begun to remove while it had others */
-	__s32 names; /* how many it has, if none but that sandbox has added one */
+	__s32 names; /* no fewer than that sandbox has given it */
 	bool overlapped; /* two such removals were under way at once */
 };
 
@@ -51,6 +52,22 @@ static __always_inline void guard_content(struct operation *o, struct member *m,
 	if (m->flags & MEMBER_OWN_LINKS && !(o->cursor.label & (IS_COVERED | IS_ANONYMOUS)) &&
 	    o->cursor.parent_label & MAY_WRITE && has_others_name(m, dentry))
 		o->guard = GUARD_OTHER_NAME;
+}
+
+/*
+ * Call it before anyone, in a sandbox or not, links or moves a file. The count alone would take
+ * another's new name for one of the linker's that was removed outside, or that failed.
+ */
+static __always_inline void note_naming(struct member *m, struct dentry *dentry)
+{
+	struct inode *inode = dentry->d_inode;
+	struct link_history *history;
+
+	if (!inode)
+		return;
+	history = bpf_inode_storage_get(&link_histories, inode, NULL, 0);
+	if (history && (!m || history->linker != m->sandbox))
+		history->linker = 0;
 }
 
 static __always_inline void note_link(struct member *m, struct dentry *dentry)

@@ -186,6 +186,9 @@ int on_rename(__u64 *args)
 	enum move verdict;
 	__u16 other;
 
+	note_naming(m, old);
+	if (args[4] & RENAME_EXCHANGE)
+		note_naming(m, new);
 	if (!m)
 		return 0;
 	struct operation o = { .op = FILE_RENAME, .mode = mode_of(old) };
@@ -249,6 +252,7 @@ int on_link_granted(__u64 *args)
 {
 	struct member *m = file_member();
 
+	note_naming(m, (void *)args[0]);
 	if (m)
 		note_link(m, (void *)args[0]);
 	return 0;

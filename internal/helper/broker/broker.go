@@ -162,7 +162,7 @@ func newBroker(uid uint32, setTracing func(bool) error) *broker {
 	b.sockets = ownSockets{files: map[fileID]int{}, names: map[abstractName]sockdiag.UnixID{}}
 	b.ipc = ownIPC{objects: map[sysv.Object]bool{}, queues: map[string]uint64{}}
 	b.lockFile = nameLocksFD
-	b.links.files = map[lifetimeID]*nameCount{}
+	b.links.files = map[fileID]*linkedFile{}
 	b.tracer = b.newTracer()
 	b.affinity.readCPUs()
 	return b

@@ -127,5 +127,5 @@ func (c *call) lockForRemoval(p *place) error {
 	if c.links.isEmpty() {
 		return c.lockEntry(p)
 	}
-	return c.lockAndLook(p, false) // to count the right file's names
+	return c.lockAndLook(p, false) // to forget the right file's name
 }

@@ -161,12 +161,11 @@ func (c *call) rename(a, b at, flags int) error {
 		return err
 	}
 	from, to, err := c.lockBoth(oldName, newName)
-	move := func(flags int) error { return unix.Renameat2(from.dir, from.entry, to.dir, to.entry, uint(flags)) }
 	switch {
 	case err != nil:
 		return err
 	case from.isDots() || to.isDots():
-		return move(flags) // for its error
+		return renameAt(&from, &to, flags) // for its error
 	case !from.exists(), exchange && !to.exists():
 		return unix.ENOENT
 	case noReplace && to.exists():
@@ -185,18 +184,7 @@ func (c *call) rename(a, b at, flags int) error {
 	if err != nil {
 		return err
 	}
-	switch {
-	case to.exists() && !exchange && !sameFile(&from.stat, &to.stat):
-		err = c.links.removing(&to, func() error { return move(flags) })
-	case to.exists() || c.policy.File(policy.Delete, to.path).Allowed:
-		err = move(flags)
-	default:
-		err = move(flags | unix.RENAME_NOREPLACE) // a file could appear there meanwhile
-		if errors.Is(err, unix.EINVAL) {
-			err = move(flags) // NFS lacks the flag
-		}
-	}
-	if err != nil {
+	if err := c.links.moving(&from, &to, exchange, func() error { return c.move(&from, &to, flags) }); err != nil {
 		return err
 	}
 	if removal := c.policy.File(policy.Delete, from.path); c.audits(policy.Delete, from.path, removal) {
@@ -206,6 +194,25 @@ func (c *call) rename(a, b at, flags int) error {
 		c.record(verdict.MovedIn(audit.Rename, from.path, to.path, d))
 	}
 	return nil
+}
+
+func renameAt(from, to *place, flags int) error {
+	return unix.Renameat2(from.dir, from.entry, to.dir, to.entry, uint(flags))
+}
+
+// move makes a rename that has been allowed.
+func (c *call) move(from, to *place, flags int) error {
+	switch {
+	case to.exists() && flags&unix.RENAME_EXCHANGE == 0 && !sameFile(&from.stat, &to.stat):
+		return c.links.removing(to, func() error { return renameAt(from, to, flags) })
+	case to.exists() || c.policy.File(policy.Delete, to.path).Allowed:
+		return renameAt(from, to, flags)
+	}
+	err := renameAt(from, to, flags|unix.RENAME_NOREPLACE) // a file could appear there meanwhile
+	if errors.Is(err, unix.EINVAL) {
+		return renameAt(from, to, flags) // NFS lacks the flag
+	}
+	return err
 }
 
 // lockBoth resolves the names of a rename, and keeps them as they are until the call is over.
@@ -285,12 +292,12 @@ func (c *call) link(a, b at, flags int) error {
 		return c.refuseMove(m, audit.Link, &from, &to)
 	}
 	if from.is(unix.S_IFREG) && from.stat.Nlink == 1 && !c.policy.Covered(from.path) && c.isOwnContent(&from) {
-		c.links.remember(&from)
+		c.links.remember(&from, from.path)
 	}
 	if err := c.lockEntry(&to); err != nil {
 		return err
 	}
-	err = c.links.adding(&from, func() error {
+	err = c.links.adding(&from, &to, func() error {
 		return unix.Linkat(unix.AT_FDCWD, from.link(), to.dir, to.entry, unix.AT_SYMLINK_FOLLOW)
 	})
 	if err == nil && c.audits(policy.Write, to.path, m.Decision) {
