@@ -182,6 +182,7 @@ const (
 	credentialFileGuard    guardedFile = "credential"
 	credentialProgramGuard guardedFile = "credential_program"
 	worktreeGuard          guardedFile = "worktree"
+	lateSecretGuard        guardedFile = "late_secret"
 )
 
 var guardReasons = map[guardedFile]string{

@@ -131,6 +131,8 @@ type Rules struct {
 	Tools       map[string]Tool `json:"tools,omitempty"`
 	Credentials []Credential    `json:"credentials,omitempty"`
 	Settings    []Setting       `json:"settings,omitempty"`
+	// Watched are the files of settings that a sandbox without a view reads as they are. They have no Copy.
+	Watched []Setting `json:"watched,omitempty"`
 	// Snapshots are known only at the start.
 	Snapshots []Snapshot `json:"-"`
 	// Audited lists the allowed operations to record.

@@ -204,8 +204,7 @@ func (s *settingsBinder) addFile(file settings.File, named bool) {
 	}
 	// A copy in a project's folder would look like a change, and be committed.
 	inProject := glob.Within(target, s.site.Workspace) && !s.holdsHome(s.site.Workspace)
-	// No engine can take back a file that is open already.
-	awaitsLogin := s.site.View == ViewShared && file.TakesLogins()
+	awaitsLogin := s.awaitsLogin(o)
 	missing := errors.Is(err, fs.ErrNotExist)
 	switch {
 	case st.chosen:
@@ -220,14 +219,23 @@ func (s *settingsBinder) addFile(file settings.File, named bool) {
 		s.putFirst(s.refusalsOf(o))
 	case missing:
 		s.addAsBefore(file, paths, named)
+		s.watch(o)
 	case o.made.HadSecret, awaitsLogin:
 		o.refused = true
 	case err == nil:
 		s.addReal(paths, st)
+		s.watch(o)
+	default: // its mode may change
+		s.watch(o)
 	}
 	if len(o.made.Named) > 0 && (st.protected || !s.writable(target)) {
 		s.addNamed(file, o.made.Named)
 	}
+}
+
+// awaitsLogin reports whether a file is refused even with no secret: no engine can take it back once it is open.
+func (s *settingsBinder) awaitsLogin(o *original) bool {
+	return s.site.View == ViewShared && o.TakesLogins()
 }
 
 // projectFiles show that a workspace is built with the tool of a format.

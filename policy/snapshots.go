@@ -174,10 +174,10 @@ func (s *settingsBinder) refusalsOf(o *original) (refusals []Rule) {
 
 func (s *settingsBinder) whyRefused(o *original) string {
 	cause, fixes := "it seems to hold a secret", []string{"move the secret out"}
-	switch takesLogins := s.site.View == ViewShared && o.TakesLogins(); {
+	switch {
 	case o.fault != nil:
 		cause, fixes = o.fault.Error(), []string{"mend the file"}
-	case takesLogins:
+	case s.awaitsLogin(o):
 		cause = "a login saves its token there"
 		fixes = []string{"let it in, with any token, by naming it in files.read and files.except"}
 		if o.Format == settings.Npm {

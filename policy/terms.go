@@ -41,7 +41,9 @@ func KnownTerms() Terms {
 // ForHelper returns r without the fields that only binding and reloading need. A helper is not sent those, so
 // it need not know them.
 func (r *Rules) ForHelper() *Rules {
-	return r.mapRules(func(rule *Rule) { rule.Entry, rule.Guards = "", "" })
+	sent := r.mapRules(func(rule *Rule) { rule.Entry, rule.Guards = "", "" })
+	sent.Watched = nil
+	return sent
 }
 
 // Lacking returns the terms that r.ForHelper() uses and t does not have. No terms at all stand for the first version's.

@@ -3,10 +3,12 @@
 package conformance
 
 import (
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 
+	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/test/internal/harness"
 	"github.com/agentd/agentd/test/internal/rig"
@@ -183,6 +185,54 @@ func TestALoginOutsideStaysSecretWithoutAView(t *testing.T) {
 	if !started.Succeeds(showsCopy("$NPM_CONFIG_USERCONFIG")) {
 		t.Error("npm has lost its registry")
 	}
+}
+
+func TestASecretThatIsSavedLaterIsRefusedWithoutAView(t *testing.T) {
+	harness.Halved(t)
+	c := harness.New(t)
+	c.Write("../.gitconfig", "[user]\nname = dev\n")
+	c.Write("../.pip/pip.conf", "[global]\ntimeout = 5\n")
+	s := c.AttachedShell("")
+	eventually(c, s, "git config user.name && cat ~/.pip/pip.conf")
+	c.Plain("git config --global http.extraHeader HUSH-1234; printf %s " + harness.Quote(pipSettings) +
+		" >~/.pip/pip.conf; mkdir -p ~/.config/git; cp ~/.gitconfig ~/.config/git/config")
+	const leak = "grep -qs HUSH ~/.gitconfig ~/.pip/pip.conf ~/.config/git/config"
+	c.Plain(leak)
+	eventually(c, s, "! "+leak)
+	if why := c.Denied(audit.File, c.Home+"/.gitconfig").Reason; !strings.Contains(why, "git stops: it now seems") {
+		t.Errorf("the refusal said %q", why)
+	}
+	c.OK(c.Ctl("reload", c.Sandbox, "--policy", c.Write("next.yaml", "version: 1\nfiles: {read: ['~']}")))
+	if s.Succeeds(leak) {
+		t.Error("a reload has lifted the refusal")
+	}
+	c.Plain("rm ~/.config/git/config; git config --global --unset http.extraHeader")
+	eventually(c, s, "git config user.name && ! cat ~/.pip/pip.conf")
+}
+
+func TestASecretThatCannotBeRefusedPausesTheSandbox(t *testing.T) {
+	harness.HostOnly(t)
+	c := harness.New(t)
+	c.Write("../.gitconfig", "[user]\nname = dev\n")
+	s := c.Shell("view: shared\nfiles: {write: [/tmp, /var/tmp, /dev/shm]}")
+	eventually(c, s, "git config user.name")
+	c.Plain("echo 'token = HUSH-1234' >>~/.gitconfig")
+	row := func() api.Sandbox {
+		rows := harness.Rows[api.Sandbox](c, "ps")
+		return rows[slices.IndexFunc(rows, func(row api.Sandbox) bool { return row.Name == c.Sandbox })]
+	}
+	if row().Engine == "lsm" {
+		eventually(c, s, "! cat ~/.gitconfig")
+		return
+	}
+	isPause := func(e audit.Event) bool { return e.Op == audit.OpPause && strings.Contains(e.Reason, ".gitconfig") }
+	c.Until("the pause", func() bool { return slices.ContainsFunc(c.Events(audit.Lifecycle, audit.Info, ""), isPause) })
+	if state := row().State; state != api.Paused {
+		t.Errorf("the sandbox is %s", state)
+	}
+	c.Plain("echo '[user] name = again' >~/.gitconfig")
+	c.OK(c.Ctl("resume", c.Sandbox))
+	eventually(c, s, "git config user.name | grep again")
 }
 
 func TestRealFilesInScratchAreFollowed(t *testing.T) {

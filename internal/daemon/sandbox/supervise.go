@@ -29,6 +29,9 @@ func (s *Sandbox) supervise() error {
 		s.followMain(*main)
 	}
 	go s.watch(changed)
+	if watched := s.record.Rules.Watched; len(watched) > 0 {
+		go s.followSecrets(watched)
+	}
 	return nil
 }
 
@@ -108,10 +111,4 @@ func (s *Sandbox) askToEnd() {
 	go func() { _ = s.life.do(s.thaw) }() // the turn may take longer to come than SIGKILL may wait
 }
 
-// thaw ends a pause. The broker may have frozen the sandbox for a grant that is overdue, so that is taken back first.
-func (s *Sandbox) thaw() error {
-	if err := s.rules.EndGrants(); err != nil {
-		return err
-	}
-	return s.groups.work.Freeze(false)
-}
+func (s *Sandbox) thaw() error { return s.freeze(false) }

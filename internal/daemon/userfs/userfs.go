@@ -68,6 +68,9 @@ func Do[T any](ctx context.Context, f *Files, work func() (T, error)) (T, error)
 	return run(ctx, f, new(atomic.Int32), work)
 }
 
+// Await runs work for as long as it takes. It is for a goroutine that nothing else waits for.
+func (f *Files) Await(work func()) error { return f.do(work) }
+
 // Look runs work that only adds detail to an event. It reports false if the file system is too slow for that,
 // and at once for as long as an earlier look is stuck.
 func Look[T any](f *Files, work func() T) (seen T, ok bool) {

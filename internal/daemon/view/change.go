@@ -101,7 +101,7 @@ func (v *View) Changed(p *policy.Policy) {
 	v.changes.underWay.Store(false)
 	if keepers := v.changes.keepers.Load(); keepers != nil {
 		for _, k := range *keepers {
-			k.again()
+			k.job.Again()
 		}
 	}
 }

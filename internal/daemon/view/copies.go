@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/daemon/follow"
 	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/internal/text/settings"
@@ -17,7 +18,7 @@ import (
 
 // All that is in this file runs with the user's rights, outside the view.
 
-const settingChanges = Entries | Saves | Attributes
+const settingChanges = follow.Entries | follow.Saves | follow.Attributes
 
 // copied is a file of settings without its secrets.
 type copied struct {

@@ -3,20 +3,15 @@ package view
 import (
 	"context"
 	"errors"
-	"maps"
 	"os"
-	"path"
 	"slices"
-	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/daemon/follow"
 	"github.com/agentd/agentd/internal/text/settings"
 	"github.com/agentd/agentd/policy"
 )
-
-// pause comes after each round of a keeper, so that a busy folder cannot occupy the daemon.
-const pause = 5 * time.Millisecond
 
 // Upkeep is what it takes to keep a view in step with the host's files.
 type Upkeep struct {
@@ -48,8 +43,8 @@ func (v *View) Keep(ctx context.Context, u Upkeep) (faults []string, _ error) {
 	go settings.run(ctx, settings.showSettings)
 	go reals.run(ctx, reals.rebindReals)
 	go worktrees.run(ctx, worktrees.followWorktrees())
-	reals.again()
-	worktrees.again()
+	reals.job.Again()
+	worktrees.job.Again()
 	if err != nil {
 		return nil, &Error{err}
 	}
@@ -61,14 +56,13 @@ func (v *View) Keep(ctx context.Context, u Upkeep) (faults []string, _ error) {
 type keeper struct {
 	*View
 	Upkeep
-	wake  chan struct{}
-	stops []func()
+	job *follow.Job
 	// faults are those of the latest round.
 	faults []string
 }
 
 func (v *View) newKeeper(u Upkeep) *keeper {
-	return &keeper{View: v, Upkeep: u, wake: make(chan struct{}, 1)}
+	return &keeper{View: v, Upkeep: u, job: v.host.Follower.NewJob()}
 }
 
 // rules returns those that the view's mounts follow.
@@ -79,19 +73,11 @@ func (k *keeper) rules() *policy.Policy {
 	return k.Policy()
 }
 
-func (k *keeper) again() { (&watch{wake: k.wake}).signal() }
-
-func (k *keeper) run(ctx context.Context, job func() error) {
-	defer func() { stopAll(k.stops) }()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-k.wake:
-		}
-		faults, err := k.round(job)
+func (k *keeper) run(ctx context.Context, work func() error) {
+	k.job.Run(ctx, func() bool {
+		faults, err := k.round(work)
 		if errors.Is(err, errClosed) || ctx.Err() != nil {
-			return
+			return false
 		}
 		if err != nil {
 			faults = append(faults, "A file that was saved outside cannot be shown: "+err.Error()+".")
@@ -99,24 +85,17 @@ func (k *keeper) run(ctx context.Context, job func() error) {
 		for _, fault := range faults {
 			k.Tell(fault)
 		}
-		time.Sleep(pause)
-	}
+		return true
+	})
 }
 
 // round returns the faults that are new.
-func (k *keeper) round(job func() error) ([]string, error) {
-	defer stopAll(k.stops) // only once the new watches stand
+func (k *keeper) round(work func() error) ([]string, error) {
 	told := k.faults
-	k.stops, k.faults = nil, nil
-	err := job()
+	k.faults = nil
+	err := k.job.Renew(work)
 	isOld := func(fault string) bool { return slices.Contains(told, fault) }
 	return slices.DeleteFunc(slices.Clone(k.faults), isOld), err
-}
-
-func stopAll(stops []func()) {
-	for _, stop := range stops {
-		stop()
-	}
 }
 
 func (k *keeper) fault(sentence string) {
@@ -125,53 +104,19 @@ func (k *keeper) fault(sentence string) {
 	}
 }
 
-// watchNames has the next round begin when one of some resolved paths changes. Where the folder of one is missing, it
-// waits for that. Call it with the user's rights, before looking at the files.
 func (k *keeper) watchNames(changes uint32, paths ...string) {
-	wanted := map[string][]string{}
-	want := func(name string) { wanted[path.Dir(name)] = append(wanted[path.Dir(name)], path.Base(name)) }
-	for _, name := range paths {
-		want(name)
-	}
-	missing := map[string]bool{}
-	for len(wanted) > 0 {
-		folder := slices.Max(slices.Collect(maps.Keys(wanted))) // which comes after those above it
-		if !k.watchFolder(folder, changes, wanted[folder]...) && folder != "/" {
-			missing[folder] = true
-			want(folder)
-		}
-		delete(wanted, folder)
-	}
-	for folder := range missing {
-		if missing[path.Dir(folder)] {
-			continue
-		}
-		if fd, err := openFolder(folder); err == nil { // it was made before its watch stood
-			unix.Close(fd)
-			k.again()
-		}
-	}
+	k.noteUnwatched(k.job.WatchNames(changes, paths...))
 }
 
-// watchFolder reports whether the folder is there.
-func (k *keeper) watchFolder(folder string, changes uint32, names ...string) bool {
-	fd, err := openFolder(folder)
+func (k *keeper) watchFolder(folder string, changes uint32) {
+	_, err := k.job.WatchFolder(folder, changes)
+	k.noteUnwatched(err)
+}
+
+func (k *keeper) noteUnwatched(err error) {
 	if err != nil {
-		return false
-	}
-	defer unix.Close(fd)
-	stop, err := k.host.Follower.Watch(fd, changes, k.wake, names...)
-	if err == nil {
-		k.stops = append(k.stops, stop)
-	} else if !errors.Is(err, os.ErrPermission) {
 		k.fault("Files that are saved outside will be refused until the next start: " + err.Error() + ".")
 	}
-	return true
-}
-
-func openFolder(name string) (int, error) {
-	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
-	return unix.Openat2(unix.AT_FDCWD, name, &how)
 }
 
 func (f *file) isMount() bool { return f.stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 }

@@ -5,6 +5,8 @@ import (
 	"path"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/daemon/follow"
 )
 
 // Between the making of a mount point and its mount, or between two mounts, a real path leads into the cover. What a
@@ -72,7 +74,7 @@ func (v *View) reopenMountPoint(point, f *file) error {
 // removeMountPoint removes an empty file or folder from a scratch folder or a cache. Call it inside the view.
 func (v *View) removeMountPoint(name string) {
 	_ = v.asUser(func() error { // one that stays gives no right
-		folder, err := openFolder(path.Dir(name))
+		folder, err := follow.OpenFolder(path.Dir(name))
 		if err != nil {
 			return err
 		}

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/daemon/follow"
 	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/policy"
 )
@@ -118,11 +119,11 @@ func someMatches(pattern string) []string {
 // watchPattern watches each folder in which a match, or a folder on the way to one, can appear.
 func (k *keeper) watchPattern(pattern string) {
 	if name, plain := glob.Literal(pattern); plain {
-		k.watchNames(Entries, name)
+		k.watchNames(follow.Entries, name)
 		return
 	}
 	k.watchPattern(path.Dir(pattern))
 	for _, folder := range someMatches(path.Dir(pattern)) {
-		k.watchFolder(folder, Entries)
+		k.watchFolder(folder, follow.Entries)
 	}
 }

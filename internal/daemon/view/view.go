@@ -25,6 +25,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/daemon/follow"
 	"github.com/agentd/agentd/internal/daemon/layers"
 	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/internal/linux/proc"
@@ -35,7 +36,7 @@ type Host struct {
 	// Dir is an empty folder of root's, on which each view mounts its tmpfs.
 	Dir      string
 	Layers   *layers.Store
-	Follower Follower
+	Follower follow.Follower
 
 	mu       sync.Mutex
 	overlays map[overlayKey]*sharedOverlay

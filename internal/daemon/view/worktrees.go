@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/daemon/follow"
 	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/policy"
@@ -39,9 +40,9 @@ func (k *keeper) watchWorktrees(list string) (names []string) {
 	entries := path.Join(glob.Escape(list), "*")
 	k.watchPattern(entries)
 	for _, entry := range someMatches(entries) {
-		k.watchNames(Entries|Saves, path.Join(entry, "gitdir"))
+		k.watchNames(follow.Entries|follow.Saves, path.Join(entry, "gitdir"))
 		if name, _ := policy.WorktreeFile(entry); name != "" {
-			k.watchNames(Entries|Saves, name) // git writes this one last
+			k.watchNames(follow.Entries|follow.Saves, name) // git writes this one last
 		}
 		if name, alive := policy.WorktreeFile(entry); alive {
 			names = append(names, name)
@@ -58,7 +59,7 @@ func (k *keeper) makeStandIns(names []string) error {
 	return k.Do(func() error {
 		return k.asUser(func() error {
 			for _, name := range names {
-				k.watchNames(Entries, name)
+				k.watchNames(follow.Entries, name)
 				f, err := openOrMake(name, false, usual)
 				if err != nil {
 					k.fault("The worktree " + text.Line(path.Dir(name)) + " is hidden, and git may prune it: " +

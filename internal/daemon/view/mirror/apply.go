@@ -26,11 +26,11 @@ func (s *Set) refresh(m *mirror) error {
 	listLevels(shown, ".", look.listed)
 	_, err := userfs.Do(s.Alive, s.Files, func() (struct{}, error) {
 		look.compare(".", actual, shown)
-		look.letGo()
+		look.leave()
 		return struct{}{}, nil
 	})
 	if err != nil {
-		look.letGo()
+		look.leave()
 		return err
 	}
 	m.stopWatching()

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/agentd/agentd/internal/daemon/follow"
 	"github.com/agentd/agentd/internal/daemon/userfs"
-	"github.com/agentd/agentd/internal/daemon/view"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -26,7 +26,7 @@ type Set struct {
 
 	Workspace string
 	Files     *userfs.Files
-	Follower  *view.Follower
+	Follower  *follow.Follower
 	// Alive ends when the sandbox or the daemon starts to stop.
 	Alive context.Context
 
@@ -147,7 +147,7 @@ func (s *Set) dismantleIf(unwanted func(group) bool) error {
 func (s *Set) hasMoved(g group) bool { return !s.leadsTo(g.folder(), g[0].shown) }
 
 func (s *Set) watch(folder *os.File) (stop func(), err error) {
-	return s.Follower.Watch(descriptor(folder), view.Entries|view.Attributes, s.wake)
+	return s.Follower.Watch(descriptor(folder), follow.Entries|follow.Attributes, s.wake)
 }
 
 // follow keeps the mirrors up to date for as long as this daemon has the sandbox.

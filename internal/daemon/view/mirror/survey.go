@@ -96,12 +96,14 @@ type survey struct {
 	entries, levels int
 	// shortfall says why some entries are left out, or will not be followed.
 	shortfall error
-	halfGone  atomic.Bool
+	// oneHasLeft is set by the first call of leave.
+	oneHasLeft atomic.Bool
 }
 
-// letGo is called when the survey ends, and when it is given up on, which may come first. The second call undoes it.
-func (s *survey) letGo() {
-	if !s.halfGone.Swap(true) {
+// leave is called by the survey's own thread when it is done, and by its caller if that gives up waiting. Once both
+// have left, nobody will use its watches and files, so the later of the two closes them.
+func (s *survey) leave() {
+	if isFirst := !s.oneHasLeft.Swap(true); isFirst {
 		return
 	}
 	for _, stop := range s.stops {

@@ -1,4 +1,5 @@
-package view
+// Package follow tells the daemon when a user's files change.
+package follow
 
 import (
 	"bytes"
@@ -83,7 +84,7 @@ func addWatch(inotify *os.File, folder int, changes uint32) (int32, error) {
 	var number int
 	err := rawfd.Use(inotify, func(fd int) (err error) {
 		mask := changes | folderGone | unix.IN_MASK_ADD | unix.IN_ONLYDIR
-		number, err = unix.InotifyAddWatch(fd, linkTo(folder), mask)
+		number, err = unix.InotifyAddWatch(fd, fmt.Sprint("/proc/self/fd/", folder), mask)
 		return err
 	})
 	if errors.Is(err, unix.ENOSPC) {
