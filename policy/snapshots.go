@@ -173,10 +173,10 @@ func (s *settingsBinder) refusalsOf(o *original) (refusals []Rule) {
 }
 
 func (s *settingsBinder) whyRefused(o *original) string {
-	cause, fixes := "it seems to hold a secret", []string{"move the secret out"}
+	cause, fixes := "it seems to hold a secret", []string{"move the secret out and start again"}
 	switch {
 	case o.fault != nil:
-		cause, fixes = o.fault.Error(), []string{"mend the file"}
+		cause, fixes = o.fault.Error(), []string{"mend the file and start again"}
 	case s.awaitsLogin(o):
 		cause = "a login saves its token there"
 		fixes = []string{"let it in, with any token, by naming it in files.read and files.except"}

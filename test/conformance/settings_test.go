@@ -3,12 +3,11 @@
 package conformance
 
 import (
-	"slices"
+	"os"
 	"strings"
 	"syscall"
 	"testing"
 
-	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/test/internal/harness"
 	"github.com/agentd/agentd/test/internal/rig"
@@ -199,7 +198,7 @@ func TestASecretThatIsSavedLaterIsRefusedWithoutAView(t *testing.T) {
 	const leak = "grep -qs HUSH ~/.gitconfig ~/.pip/pip.conf ~/.config/git/config"
 	c.Plain(leak)
 	eventually(c, s, "! "+leak)
-	if why := c.Denied(audit.File, c.Home+"/.gitconfig").Reason; !strings.Contains(why, "git stops: it now seems") {
+	if why := c.Denied(audit.File, c.Home+"/.gitconfig").Reason; !strings.Contains(why, "now seems to hold a secret") {
 		t.Errorf("the refusal said %q", why)
 	}
 	c.OK(c.Ctl("reload", c.Sandbox, "--policy", c.Write("next.yaml", "version: 1\nfiles: {read: ['~']}")))
@@ -210,29 +209,20 @@ func TestASecretThatIsSavedLaterIsRefusedWithoutAView(t *testing.T) {
 	eventually(c, s, "git config user.name && ! cat ~/.pip/pip.conf")
 }
 
-func TestASecretThatCannotBeRefusedPausesTheSandbox(t *testing.T) {
-	harness.HostOnly(t)
+func TestASecretIsRefusedWhileItsFileIsStillOpen(t *testing.T) {
+	harness.Halved(t)
 	c := harness.New(t)
-	c.Write("../.gitconfig", "[user]\nname = dev\n")
-	s := c.Shell("view: shared\nfiles: {write: [/tmp, /var/tmp, /dev/shm]}")
+	name := c.Write("../.gitconfig", "[user]\nname = dev\n")
+	s := c.Shell("view: shared\nfiles: {write: [/tmp, /var/tmp, /dev/shm]}") // so nothing else is hidden
 	eventually(c, s, "git config user.name")
-	c.Plain("echo 'token = HUSH-1234' >>~/.gitconfig")
-	row := func() api.Sandbox {
-		rows := harness.Rows[api.Sandbox](c, "ps")
-		return rows[slices.IndexFunc(rows, func(row api.Sandbox) bool { return row.Name == c.Sandbox })]
-	}
-	if row().Engine == "lsm" {
-		eventually(c, s, "! cat ~/.gitconfig")
-		return
-	}
-	isPause := func(e audit.Event) bool { return e.Op == audit.OpPause && strings.Contains(e.Reason, ".gitconfig") }
-	c.Until("the pause", func() bool { return slices.ContainsFunc(c.Events(audit.Lifecycle, audit.Info, ""), isPause) })
-	if state := row().State; state != api.Paused {
-		t.Errorf("the sandbox is %s", state)
-	}
-	c.Plain("echo '[user] name = again' >~/.gitconfig")
-	c.OK(c.Ctl("resume", c.Sandbox))
-	eventually(c, s, "git config user.name | grep again")
+	file, err := os.OpenFile(name, os.O_WRONLY|os.O_APPEND, 0)
+	c.Must(err)
+	defer file.Close()
+	_, err = file.WriteString("token = HUSH-1234\n")
+	c.Must(err)
+	eventually(c, s, "! cat ~/.gitconfig")
+	c.Plain("git config --global --unset user.token")
+	eventually(c, s, "git config user.name")
 }
 
 func TestRealFilesInScratchAreFollowed(t *testing.T) {

@@ -38,6 +38,7 @@ func (e landlockEngine) Plan(p *policy.Policy, site Site) broker.Plan {
 		b.trapReads("the policy has grants: all")
 	}
 	b.addSpares(site.View)
+	b.noteWatched()
 	switch {
 	case site.UID == 0:
 		b.trapReads("the sandbox runs as root")

@@ -31,3 +31,12 @@ func (b *planner) noteSettings(folder string) {
 		}
 	}
 }
+
+// noteWatched is for the files of settings that Landlock allows as they are. Only the broker can take one back.
+func (b *planner) noteWatched() {
+	for _, setting := range b.policy.Watched {
+		if name := setting.Paths[len(setting.Paths)-1]; b.roots.Covers(name) {
+			b.trapReads("there is no view, and a secret could be saved in " + name)
+		}
+	}
+}

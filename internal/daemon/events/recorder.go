@@ -108,7 +108,7 @@ func (r *Recorder) count(e *audit.Event) {
 	case e.Kind == audit.Limit:
 		r.note(e.Reason)
 		r.sum.TimedOut = r.sum.TimedOut || e.Op == TimeLimit
-	case e.Kind == audit.Lifecycle && e.Op == audit.OpPause: // a person's has no reason
+	case e.Kind == audit.Lifecycle && e.Op == audit.OpPause: // only the broker's has a reason
 		r.note(e.Reason)
 	case e.Quiet:
 	case e.Verdict == audit.WouldDeny:

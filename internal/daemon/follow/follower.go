@@ -20,6 +20,8 @@ import (
 const (
 	// Entries are names that come, go or are replaced.
 	Entries = unix.IN_CREATE | unix.IN_DELETE | unix.IN_MOVE
+	// Writes change a file that may stay open.
+	Writes = unix.IN_MODIFY
 	// Saves are files that are closed after writing.
 	Saves = unix.IN_CLOSE_WRITE
 	// Attributes are modes, owners and times that are set.

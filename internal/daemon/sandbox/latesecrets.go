@@ -1,56 +1,85 @@
 package sandbox
 
 import (
-	"fmt"
+	"slices"
+	"time"
 
-	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/internal/daemon/events"
 	"github.com/agentd/agentd/internal/daemon/follow"
 	"github.com/agentd/agentd/policy"
 )
 
-// followSecrets refuses each of these files of settings while it holds a secret. Its first round catches up with what
+// saveTime is how long a file stays refused once its secret has gone. An editor may empty a file, or move it away,
+// before it writes the secret there again.
+const saveTime = time.Second
+
+// followSecrets refuses each watched file of settings while it holds a secret. Its first round catches up with what
 // was saved during the start, or while no daemon ran.
-func (s *Sandbox) followSecrets(watched []policy.Setting) {
+func (s *Sandbox) followSecrets() {
 	job := s.m.views.Follower.NewJob()
+	watch := func(paths ...string) error {
+		return job.WatchNames(follow.Entries|follow.Writes|follow.Saves|follow.Attributes, paths...)
+	}
+	var held heldSecrets
 	job.Again()
 	job.Run(s.life.alive, func() bool {
-		var secrets []policy.LateSecret
+		var found []policy.LateSecret
 		err := job.Renew(func() error {
-			return s.files.Await(func() { secrets = findSecrets(job, watched) })
+			return s.files.Await(func() { found = s.policy().FindSecrets(s.record.Site.Home, watch) })
 		})
-		if err != nil {
-			s.abort("its settings could not be checked for secrets", err)
-			return false
+		secrets := held.update(found, time.Now())
+		if len(secrets) > len(found) {
+			time.AfterFunc(saveTime, job.Again)
 		}
-		return s.life.do(func() error { return s.refuseSecrets(secrets) }) == nil
+		if err == nil {
+			err = s.life.do(func() error { return s.refuseSecrets(secrets) })
+		}
+		if err != nil {
+			s.abort("it could not be kept from the secrets in its settings", err)
+		}
+		return err == nil
 	})
 }
 
-// findSecrets counts a file that cannot be watched as one that has a secret.
-func findSecrets(job *follow.Job, watched []policy.Setting) (secrets []policy.LateSecret) {
-	for _, setting := range watched {
-		if err := job.WatchNames(follow.Entries|follow.Saves|follow.Attributes, setting.Paths...); err != nil {
-			secrets = append(secrets, setting.Unjudged(err))
-		} else if secret, found := setting.FindSecret(); found {
-			secrets = append(secrets, secret)
-		}
-	}
-	return secrets
-}
-
-// refuseSecrets pauses a sandbox from which a file cannot be taken back, and so leaves the choice to a person.
 func (s *Sandbox) refuseSecrets(secrets []policy.LateSecret) error {
-	refusal := s.rules.RefuseSecrets(s.life.alive, secrets)
-	if refusal == nil || len(secrets) == 0 || s.life.alive.Err() != nil {
+	err := s.rules.RefuseSecrets(s.life.alive, secrets)
+	if err != nil && len(secrets) == 0 { // which leaves it more confined, not less
+		s.tellFault("Settings that have lost their secret stay refused: " + err.Error() + ".")
 		return nil
 	}
-	if err := s.freeze(true); err != nil {
-		s.abort("a secret in its settings could not be kept from it", err)
-		return err
+	return err
+}
+
+// heldSecrets are those of the last round, and those that have gone within [saveTime].
+type heldSecrets []heldSecret
+
+type heldSecret struct {
+	policy.LateSecret
+	// gone is zero until a round has missed it.
+	gone time.Time
+}
+
+// update returns the secrets that were found, and then those that are still held.
+func (h *heldSecrets) update(found []policy.LateSecret, now time.Time) []policy.LateSecret {
+	var next heldSecrets
+	for _, secret := range found {
+		if !secret.Unchecked { // as a harmless file is, half way through a save
+			next = append(next, heldSecret{LateSecret: secret})
+		}
 	}
-	reason := fmt.Sprintf("The sandbox was paused because it could read a secret that was saved in %s. "+
-		"Move that out and run agentctl resume %s, or end the sandbox.", policy.NamesOf(secrets), s.record.ID)
-	s.events.Add(events.Lifecycle(audit.OpPause, "", reason))
-	return nil
+	all := slices.Clone(found)
+	for _, old := range *h {
+		if old.gone.IsZero() {
+			old.gone = now
+		}
+		i := slices.IndexFunc(found, func(secret policy.LateSecret) bool { return secret.Path == old.Path })
+		switch {
+		case i >= 0 && found[i].Unchecked:
+			next = append(next, heldSecret{LateSecret: old.LateSecret})
+		case i < 0 && now.Sub(old.gone) < saveTime:
+			next = append(next, old)
+			all = append(all, old.LateSecret)
+		}
+	}
+	*h = next
+	return all
 }

@@ -138,21 +138,15 @@ func (s *Sandbox) Pause(paused bool) error {
 		op = audit.OpPause
 	}
 	return s.life.do(func() error {
-		if err := s.freeze(paused); err != nil {
+		if err := s.rules.EndGrants(); err != nil { // or the broker might have frozen it, and would thaw it later
+			return err
+		}
+		if err := s.groups.work.Freeze(paused); err != nil {
 			return err
 		}
 		s.events.Add(events.Lifecycle(op, "", ""))
 		return nil
 	})
-}
-
-// freeze starts or ends a pause. The broker may have frozen the sandbox for a grant that is overdue, and would thaw it
-// later, so that is taken back first.
-func (s *Sandbox) freeze(paused bool) error {
-	if err := s.rules.EndGrants(); err != nil {
-		return err
-	}
-	return s.groups.work.Freeze(paused)
 }
 
 // Reload puts the sandbox under another policy. If it fails, the old one holds.

@@ -29,8 +29,8 @@ func (s *Sandbox) supervise() error {
 		s.followMain(*main)
 	}
 	go s.watch(changed)
-	if watched := s.record.Rules.Watched; len(watched) > 0 {
-		go s.followSecrets(watched)
+	if len(s.record.Rules.Watched) > 0 {
+		go s.followSecrets()
 	}
 	return nil
 }
@@ -111,4 +111,10 @@ func (s *Sandbox) askToEnd() {
 	go func() { _ = s.life.do(s.thaw) }() // the turn may take longer to come than SIGKILL may wait
 }
 
-func (s *Sandbox) thaw() error { return s.freeze(false) }
+// thaw ends a pause. The broker may have frozen the sandbox for a grant that is overdue, so that is taken back first.
+func (s *Sandbox) thaw() error {
+	if err := s.rules.EndGrants(); err != nil {
+		return err
+	}
+	return s.groups.work.Freeze(false)
+}
