@@ -4,6 +4,7 @@ package conformance
 
 import (
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -198,9 +199,10 @@ func TestASecretThatIsSavedLaterIsRefusedWithoutAView(t *testing.T) {
 	const leak = "grep -qs HUSH ~/.gitconfig ~/.pip/pip.conf ~/.config/git/config"
 	c.Plain(leak)
 	eventually(c, s, "! "+leak)
-	if why := c.Denied(audit.File, c.Home+"/.gitconfig").Reason; !strings.Contains(why, "now seems to hold a secret") {
-		t.Errorf("the refusal said %q", why)
-	}
+	explains := func(e audit.Event) bool { return strings.Contains(e.Reason, "now seems to hold a secret") }
+	c.Until("a refusal that says why", func() bool { // one in the midst of the change may lack its rule
+		return !s.Succeeds(leak) && slices.ContainsFunc(c.Events(audit.File, audit.Deny, "/.gitconfig"), explains)
+	})
 	c.OK(c.Ctl("reload", c.Sandbox, "--policy", c.Write("next.yaml", "version: 1\nfiles: {read: ['~']}")))
 	if s.Succeeds(leak) {
 		t.Error("a reload has lifted the refusal")
