@@ -8,7 +8,8 @@ FUZZTIME ?= 1m
 # Packages must be installed before anything builds, and Go is parallel by itself.
 .NOTPARALLEL:
 .PHONY: build manual install uninstall package generate lint suites stress exact fuzz demo bench clean
-.PHONY: test test-unit test-host test-race test-guests test-service test-tools
+.PHONY: test test-unit test-host test-race test-guests test-service test-tools test-race-and-tools
+.PHONY: race-daemon tool-suite
 
 build: | bin
 	CGO_ENABLED=1 $(GO) build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/agentd
@@ -46,17 +47,24 @@ test-host test-guests: test-%: deps-test suites
 test-guests: package
 
 # bin/race is bin with another daemon.
-test-race: deps-test suites
+race-daemon: suites
 	CGO_ENABLED=1 $(GO) build -race -ldflags '$(LDFLAGS)' -o bin/race/ ./cmd/agentd
 	ln -sf $(addprefix ../,agentctl agentd-broker agentd-proxy cgo collector sqlite-query) bin/race
+
+test-race: deps-test race-daemon
 	@scripts/test race
 
 test-service: deps-test package
 	@scripts/test service
 
-test-tools: deps-tools build
+tool-suite: build
 	CGO_ENABLED=0 $(GO) test -c -vet=off -tags e2e -o bin/tools.test ./test/tools
+
+test-tools: deps-tools tool-suite
 	@scripts/test tools
+
+test-race-and-tools: deps-test deps-tools race-daemon tool-suite
+	@scripts/test race_and_tools
 
 suites: build
 	CGO_ENABLED=0 $(GO) test -c -vet=off -tags e2e -o bin/e2e.test ./test/e2e
