@@ -32,14 +32,26 @@ func (s *settingsBinder) watch(o *original) {
 	}
 }
 
+// noteUnwatched lists the files that the start has allowed or refused whatever they hold.
+func (s *settingsBinder) noteUnwatched() {
+	if len(s.bound.Watched) > 0 {
+		s.bound.Unwatched = slices.DeleteFunc(s.targets, s.bound.watches)
+	}
+}
+
+// watches reports whether a watched setting led to this file at the start.
+func (r *Rules) watches(name string) bool {
+	return slices.ContainsFunc(r.Watched, func(setting Setting) bool { return setting.Target() == name })
+}
+
 // FindSecrets judges the watched files, where their names lead now, and the files that they name now. It gives watch
 // the resolved paths that a verdict rests on, before it reads them. Call it with the user's rights.
 func (p *Policy) FindSecrets(home string, watch func(paths ...string) error) (secrets []LateSecret) {
 	var files []settings.File
 	for _, setting := range p.Watched {
-		allowed := setting.Paths[len(setting.Paths)-1] // which stays so if the name is linked anew
 		files = append(files, settings.File{Path: setting.Name, Format: setting.Format})
-		files = append(files, settings.File{Path: allowed, Format: setting.Format})
+		// That stays allowed if the name is linked anew.
+		files = append(files, settings.File{Path: setting.Target(), Format: setting.Format})
 	}
 	most := len(files) + MaxSettings
 	judged := map[string]bool{}
@@ -50,9 +62,7 @@ func (p *Policy) FindSecrets(home string, watch func(paths ...string) error) (se
 		}
 		way, err := watchWayTo(file.Path, watch)
 		target := way[len(way)-1]
-		// What the sandbox can write or steer is its own, and must not make the daemon read other files for it.
-		steers := slices.ContainsFunc(way, func(name string) bool { return p.File(Write, name).Allowed })
-		if judged[target] || steers || p.decidesOn(target) {
+		if judged[target] || !p.watches(target) && p.leavesAlone(way) {
 			continue
 		}
 		judged[target] = true
@@ -94,12 +104,15 @@ func wayTo(name string) (way []string) {
 	return append(way, target)
 }
 
-// decidesOn reports whether the policy means a file to be read or refused whatever it holds.
-func (p *Policy) decidesOn(name string) bool {
-	if name == "" || isDeviceName(name) {
+// leavesAlone is for the way to a file that no watched setting led to at the start.
+func (p *Policy) leavesAlone(way []string) bool {
+	name := way[len(way)-1]
+	// What the sandbox can write or steer is its own, and must not make the daemon read other files for it.
+	steers := slices.ContainsFunc(way, func(step string) bool { return p.File(Write, step).Allowed })
+	if name == "" || isDeviceName(name) || steers || slices.Contains(p.Unwatched, name) {
 		return true
 	}
-	if read := p.File(Read, name); !read.Allowed {
+	if read := p.File(Read, name); !read.Allowed { // such as a key
 		return !read.Unlisted() && read.Rule.Guards != lateSecretGuard
 	}
 	return slices.ContainsFunc(p.List, func(rule Rule) bool {

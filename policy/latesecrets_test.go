@@ -49,3 +49,14 @@ func TestSecretsThatComeLaterAreFoundWhereverTheSettingsLead(t *testing.T) {
 	unwatchable = syscall.ENOSPC
 	round("cannot be checked for secrets", map[string]string{"dotfiles/git": ""})
 }
+
+func TestWhatTheStartAllowedWithItsSecretStaysAllowed(t *testing.T) {
+	root, site := tree(t)
+	write(t, root+"/home/.gitconfig", "[include]\npath = work\n")
+	write(t, root+"/home/work", "[github]\ntoken = abcdefgh\n")
+	p, _ := loadSettings(t, site, ViewShared, "read: ['~'], except: ['~/work']")
+	wantRights(t, p, root+"/home", map[string]string{"work": "r"})
+	if found := p.FindSecrets(root+"/home", func(...string) error { return nil }); len(found) > 0 {
+		t.Errorf("got %v", found)
+	}
+}

@@ -133,6 +133,8 @@ type Rules struct {
 	Settings    []Setting       `json:"settings,omitempty"`
 	// Watched are the files of settings that a sandbox without a view reads as they are. They have no Copy.
 	Watched []Setting `json:"watched,omitempty"`
+	// Unwatched are the other files of such a sandbox's settings, resolved.
+	Unwatched []string `json:"unwatched,omitempty"`
 	// Snapshots are known only at the start.
 	Snapshots []Snapshot `json:"-"`
 	// Audited lists the allowed operations to record.

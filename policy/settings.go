@@ -31,6 +31,9 @@ type Setting struct {
 	Append string `json:"append,omitempty"`
 }
 
+// Target returns the file itself.
+func (s Setting) Target() string { return s.Paths[len(s.Paths)-1] }
+
 const settingReason = "These settings also apply outside the sandbox."
 
 // settingsBinder turns the entry $SETTINGS into rules, once all others are bound.
@@ -45,6 +48,8 @@ type settingsBinder struct {
 	starts   []string
 	seen     map[string]bool
 	warnings []*Error
+	// targets are the files that the settings' names lead to.
+	targets []string
 	// originals are the files that have been read, and that no rule of a person's denies.
 	originals []*original
 }
@@ -80,6 +85,7 @@ func (b *binder) bindSettings(bound *Rules, writable func(dir string) bool) []*E
 	}
 	s.takeSnapshots()
 	s.refuseSecrets()
+	s.noteUnwatched()
 	return s.warnings
 }
 
@@ -185,6 +191,7 @@ func (s *settingsBinder) addFile(file settings.File, named bool) {
 		s.warn(file, "is not shown, since your settings name more than %d files; name fewer", MaxSettings)
 		return
 	}
+	s.targets = append(s.targets, target)
 	st := s.standingOf(target)
 	if st.barred || st.denial != nil && !s.mayLift(*st.denial, file, paths, named) {
 		return
@@ -219,7 +226,9 @@ func (s *settingsBinder) addFile(file settings.File, named bool) {
 		s.putFirst(s.refusalsOf(o))
 	case missing:
 		s.addAsBefore(file, paths, named)
-		s.watch(o)
+		if st.denial == nil {
+			s.watch(o)
+		}
 	case o.made.HadSecret, awaitsLogin:
 		o.refused = true
 	case err == nil:

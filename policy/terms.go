@@ -42,7 +42,7 @@ func KnownTerms() Terms {
 // it need not know them.
 func (r *Rules) ForHelper() *Rules {
 	sent := r.mapRules(func(rule *Rule) { rule.Entry, rule.Guards = "", "" })
-	sent.Watched = nil
+	sent.Watched, sent.Unwatched = nil, nil
 	return sent
 }
 

@@ -227,6 +227,28 @@ func TestASecretIsRefusedWhileItsFileIsStillOpen(t *testing.T) {
 	eventually(c, s, "git config user.name")
 }
 
+func TestALaterSecretIsFoundInAReplacedFolderAndAfterAChangeOfRules(t *testing.T) {
+	harness.HostOnly(t)
+	c := harness.New(t)
+	c.Write("../dotfiles/git/config", "[user]\nname = dev\n")
+	c.Plain("ln -sf dotfiles/git/config ~/.gitconfig")
+	s := c.AttachedShell("files: {read: ['~']}")
+	c.Plain("cp -r ~/dotfiles ~/new; mv ~/dotfiles ~/old; mv ~/new ~/dotfiles")
+	eventually(c, s, "git config user.name")
+	c.Plain("git config --global github.token HUSH-1234")
+	eventually(c, s, "! cat ~/.gitconfig")
+
+	reload := func(files string) {
+		c.OK(c.Ctl("reload", c.Sandbox, "--policy", c.Write("../next.yaml", "version: 1\nfiles: "+files)))
+	}
+	reload("{read: ['~'], deny: ['~/later']}")
+	c.Plain("git config --file ~/later github.token HUSH-1234; git config --global --unset github.token; " +
+		"git config --global --add include.path later")
+	eventually(c, s, "cat ~/.gitconfig")
+	reload("{read: ['~']}")
+	eventually(c, s, "! cat ~/later")
+}
+
 func TestRealFilesInScratchAreFollowed(t *testing.T) {
 	harness.Halved(t)
 	c := harness.New(t)

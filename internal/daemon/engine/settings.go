@@ -24,7 +24,7 @@ func (b *planner) addCopies() {
 // only the broker can then refuse the real file.
 func (b *planner) noteSettings(folder string) {
 	for _, setting := range b.policy.Settings {
-		name := setting.Paths[len(setting.Paths)-1]
+		name := setting.Target()
 		if glob.Within(name, folder) && b.policy.Covered(name) {
 			b.Hidden = true
 			b.trapReads("the policy hides the secrets of " + name)
@@ -35,7 +35,7 @@ func (b *planner) noteSettings(folder string) {
 // noteWatched is for the files of settings that Landlock allows as they are. Only the broker can take one back.
 func (b *planner) noteWatched() {
 	for _, setting := range b.policy.Watched {
-		if name := setting.Paths[len(setting.Paths)-1]; b.roots.Covers(name) {
+		if name := setting.Target(); b.roots.Covers(name) {
 			b.trapReads("there is no view, and a secret could be saved in " + name)
 		}
 	}

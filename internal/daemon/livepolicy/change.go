@@ -49,6 +49,8 @@ type Policy struct {
 	Abort func(because string, err error)
 	// OnExpiry is to call [Policy.EndGrants], in its turn.
 	OnExpiry func()
+	// OnPathsChanged is told when other rules for paths are in force. It must not wait.
+	OnPathsChanged func()
 	// Still runs a function while the sandbox's processes stand still.
 	Still func(func())
 
@@ -130,6 +132,9 @@ func (l *Policy) enact(next *state.Change, old, p *policy.Policy, asked bool) (d
 	}
 	l.Current.Store(p)
 	l.announce(next, old, p)
+	if paths {
+		l.OnPathsChanged()
+	}
 	if done.Cut, err = l.Network.Cut(stale); err != nil {
 		warning := fmt.Sprintf("connections that the new policy refuses may still be open: %v", err)
 		done.Warnings = append(done.Warnings, warning)

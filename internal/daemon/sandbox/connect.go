@@ -48,10 +48,12 @@ func (s *Sandbox) connect() error {
 	if s.helpers.broker, err = s.helpers.dialBroker(); err != nil {
 		return errors.Join(errBrokerDied, err)
 	}
+	s.secrets = m.views.Follower.NewJob()
 	s.rules = &livepolicy.Policy{
 		Current: &s.current, Record: record, Folder: m.folder, Files: s.files, Engine: s.engine, Maps: s.maps,
 		Network: s.network, Broker: s.helpers.broker, Requests: s.requests, Events: s.events,
 		Abort: s.abort, OnExpiry: s.endGrants, View: s.view, Mirrors: s.newMirrors(), Still: s.still,
+		OnPathsChanged: s.secrets.Again,
 	}
 	return nil
 }

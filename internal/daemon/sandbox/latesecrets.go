@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"path"
 	"slices"
 	"time"
 
@@ -12,19 +13,22 @@ import (
 // before it writes the secret there again.
 const saveTime = time.Second
 
+// readsRealSettings is false under Landlock alone: reads are trapped wherever it allows a watched file.
+func (s *Sandbox) readsRealSettings() bool {
+	landlockAlone := s.engine.BrokerActs() && s.record.Plan.TrapReads == ""
+	return len(s.record.Rules.Watched) > 0 && !landlockAlone
+}
+
 // followSecrets refuses each watched file of settings while it holds a secret. Its first round catches up with what
 // was saved during the start, or while no daemon ran.
 func (s *Sandbox) followSecrets() {
-	job := s.m.views.Follower.NewJob()
-	watch := func(paths ...string) error {
-		return job.WatchNames(follow.Entries|follow.Writes|follow.Saves|follow.Attributes, paths...)
-	}
+	job := s.secrets
 	var held heldSecrets
 	job.Again()
 	job.Run(s.life.alive, func() bool {
 		var found []policy.LateSecret
 		err := job.Renew(func() error {
-			return s.files.Await(func() { found = s.policy().FindSecrets(s.record.Site.Home, watch) })
+			return s.files.Await(func() { found = s.policy().FindSecrets(s.record.Site.Home, watchThrough(job)) })
 		})
 		secrets := held.update(found, time.Now())
 		if len(secrets) > len(found) {
@@ -40,13 +44,33 @@ func (s *Sandbox) followSecrets() {
 	})
 }
 
+// watchThrough returns a function that watches files for one round, and the folders above them, which can be replaced.
+func watchThrough(job *follow.Job) func(paths ...string) error {
+	watched := map[string]bool{"/": true, ".": true}
+	return func(paths ...string) error {
+		var folders []string
+		for _, name := range paths {
+			for folder := path.Dir(name); !watched[folder]; folder = path.Dir(folder) {
+				watched[folder] = true
+				folders = append(folders, folder)
+			}
+		}
+		if err := job.WatchNames(follow.Entries, folders...); err != nil {
+			return err
+		}
+		return job.WatchNames(follow.Entries|follow.Writes|follow.Saves|follow.Attributes, paths...)
+	}
+}
+
+// refuseSecrets fails only if one of them is left readable.
 func (s *Sandbox) refuseSecrets(secrets []policy.LateSecret) error {
 	err := s.rules.RefuseSecrets(s.life.alive, secrets)
-	if err != nil && len(secrets) == 0 { // which leaves it more confined, not less
-		s.tellFault("Settings that have lost their secret stay refused: " + err.Error() + ".")
-		return nil
+	isReadable := func(secret policy.LateSecret) bool { return s.policy().MayRead(secret.Path) }
+	if err == nil || slices.ContainsFunc(secrets, isReadable) {
+		return err
 	}
-	return err
+	s.tellFault("The files of settings that are refused stay as they were: " + err.Error() + ".")
+	return nil
 }
 
 // heldSecrets are those of the last round, and those that have gone within [saveTime].

@@ -16,6 +16,7 @@ import (
 	"github.com/agentd/agentd/internal/daemon/approval"
 	"github.com/agentd/agentd/internal/daemon/engine"
 	"github.com/agentd/agentd/internal/daemon/events"
+	"github.com/agentd/agentd/internal/daemon/follow"
 	"github.com/agentd/agentd/internal/daemon/hosttool"
 	"github.com/agentd/agentd/internal/daemon/livepolicy"
 	"github.com/agentd/agentd/internal/daemon/network"
@@ -50,6 +51,7 @@ type Sandbox struct {
 	requests   *approval.Queue
 	rules      *livepolicy.Policy
 	tools      *hosttool.Tools
+	secrets    *follow.Job
 
 	launchers launchers
 	ownRate   *rate.Limiter

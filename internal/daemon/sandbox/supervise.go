@@ -29,7 +29,7 @@ func (s *Sandbox) supervise() error {
 		s.followMain(*main)
 	}
 	go s.watch(changed)
-	if len(s.record.Rules.Watched) > 0 {
+	if s.readsRealSettings() {
 		go s.followSecrets()
 	}
 	return nil
