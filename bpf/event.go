@@ -73,6 +73,7 @@ const (
 	GuardDevice      = obj.NetGuardGUARD_DEVICE
 	GuardNotPublic   = obj.NetGuardGUARD_NOT_PUBLIC
 	GuardOutsider    = obj.NetGuardGUARD_OUTSIDER
+	GuardUnjudged    = obj.NetGuardGUARD_UNJUDGED
 	GuardOtherName   = obj.NetGuardGUARD_OTHER_NAME
 	GuardTerminal    = obj.NetGuardGUARD_TERMINAL
 )

@@ -85,7 +85,7 @@ func (t *table) add(dfa *automaton.DFA[automaton.Verdict]) uint32 {
 	}
 	for s, r := range rows {
 		t.words[at[s]] = at[r.usual]
-		final := len(r.bytes) == 0 && int(r.usual) == s
+		final := dfa.IsFinal(automaton.State(s))
 		t.words[at[s]+labelWord] = uint32(labelOf(dfa.Label(automaton.State(s)), final))
 		for i, b := range r.bytes {
 			t.words[at[s]+b] = b<<stateBits | at[r.to[i]]
@@ -126,6 +126,8 @@ func labelOf(v automaton.Verdict, final bool) (label obj.LSMLabel) {
 	set(obj.LSMLabelWRITE_RESTRICTED, v.WriteRestricted)
 	set(obj.LSMLabelONLY_PUBLIC, v.OnlyPublic)
 	set(obj.LSMLabelIS_COVERED, v.Covered)
+	set(obj.LSMLabelIS_GUARDED, v.Guarded)
+	set(obj.LSMLabelREADS_ALIKE, v.ReadsAlike)
 	set(obj.LSMLabelIS_FINAL, final)
 	return label
 }

@@ -93,6 +93,7 @@ func (r *Rules) bind(site Site, more []Rule, inForce *Policy) (_ *Rules, warning
 	}
 	b := binder{rules: r, site: site, inForce: inForce, links: glob.Links{}, folders: map[string]syscall.Stat_t{}}
 	b.trails, b.caches = make([]trail, 0, len(r.List)+bracesAdd), map[int][]string{}
+	b.states = r.stateFolders()
 	b.site.Workspace = b.links.Resolve(site.Workspace)
 	bound := *r
 	bound.SetEnv = maps.Clone(r.SetEnv)
@@ -106,6 +107,9 @@ func (r *Rules) bind(site Site, more []Rule, inForce *Policy) (_ *Rules, warning
 	}
 	b.openNameServices()
 	if err := b.followSetUp(bound.SetEnv); err != nil {
+		return nil, nil, err
+	}
+	if err := b.addGuards(&bound); err != nil {
 		return nil, nil, err
 	}
 	writable, err := b.writable()

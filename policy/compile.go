@@ -24,6 +24,9 @@ type Policy struct {
 	// terminals is the allowances that name terminals, or nil if there are none.
 	terminals *Policy
 	view      func() View
+	names     func() *nameIndex
+	// judged is set in the copy that [Policy.Judged] returns.
+	judged bool
 	// asWritten is set in an audit-only policy: the one that would refuse.
 	asWritten *Policy
 }

@@ -25,22 +25,34 @@ type pathState struct {
 	policy *Policy
 	input  string
 	state  automaton.State
+	// found is set only by toChange.
+	found finding
 }
 
 func (p *Policy) at(path string) pathState {
 	input := asInput(path)
 	state := p.paths.Walk(0, input)
-	return pathState{p.paths.Label(state), p, input, state}
+	return pathState{pathLabel: p.paths.Label(state), policy: p, input: input, state: state}
 }
 
 // rule returns the rule of a class that matched on the way here, or nil.
 func (s pathState) rule(class int32) *Rule {
 	if class != noClass {
 		if id, ok := s.policy.paths.Find(class, s.input); ok {
-			return &s.policy.List[id]
+			return s.policy.List[id].asWritten()
 		}
 	}
 	return nil
+}
+
+// asWritten returns a rule that only binding makes as the kind of entry that it acts like.
+func (r *Rule) asWritten() *Rule {
+	if !slices.Contains(guardKinds, r.Kind) && r.Kind != filesState {
+		return r
+	}
+	written := *r
+	written.Kind = FilesProtect
+	return &written
 }
 
 func (s pathState) decide(right rights) Decision {
@@ -57,9 +69,12 @@ func (s pathState) decide(right rights) Decision {
 func (p *Policy) File(op Op, path string) Decision {
 	return p.judge(func(p *Policy) Decision {
 		d := Decision{Allowed: true, Rule: pathless}
-		if path != "" {
+		switch {
+		case path != "" && op.right()&mayChange != 0:
+			d = p.toChange(path).decide(op.right())
+		case path != "":
 			d = p.at(path).decide(op.right())
-		} else if op == Connect {
+		case op == Connect:
 			d = Decision{Rule: unlistedSocket}
 		}
 		if op == Exec && d.Allowed {
@@ -73,6 +88,7 @@ func (p *Policy) File(op Op, path string) Decision {
 func (p *Policy) MayRead(path string) bool { return p.at(path).rights&mayRead != 0 }
 
 // Throughout reports whether op, Read or Write, is allowed on path and on everything that could ever lie beneath it.
+// The names that are guarded at any depth do not count.
 func (p *Policy) Throughout(op Op, path string) bool {
 	need, s := mayRead, p.at(path).state
 	if op == Write {

@@ -16,6 +16,7 @@ func (p *Policy) Gain(old *Policy) string {
 	if name, found := firstGain(old.paths, p.paths, func(was, is pathLabel) bool {
 		return is.rights&^was.rights != 0 || was.covered && !is.covered && is.rights != 0 ||
 			is.asked&^(was.rights|was.asked) != 0 ||
+			is.judged&^was.judged != 0 || was.inZone() && is.rights&mayWrite != 0 && is.hasFewerGuards(was.guarding) ||
 			was.onlyPublic && !is.onlyPublic && is.rights&mayRead != 0 ||
 			was.anchored() && !is.anchored() && (is.rights|is.asked)&mayChange != 0
 	}); found {

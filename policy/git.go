@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -12,11 +13,18 @@ import (
 	"github.com/agentd/agentd/internal/match/glob"
 )
 
-// gitPlaces describes the repository at the top of a workspace, as it is when a sandbox starts.
-// Repositories that the sandbox makes are its own, and `git init` must work, so none is a pattern.
+// gitPlaces describes a repository as it is when a sandbox starts.
 type gitPlaces struct {
 	places map[string][]string
 	err    error // the places are incomplete
+
+	// top is that of its files, and common the git folder that its worktrees share. Both are empty if there is none.
+	top, common string
+	// trees has its own and its submodules', and submodules the .git of each of those.
+	trees      []workTree
+	submodules []string
+	// included are the files that settings bring in, and templates the user's folders of those for new repositories.
+	included, templates []string
 
 	site Site
 	seen map[string]bool
@@ -29,29 +37,56 @@ const (
 
 func (g *gitPlaces) add(place, name string) { g.places[place] = append(g.places[place], name) }
 
+// findGit describes the repository that the workspace is or lies in.
 func findGit(site Site) *gitPlaces {
+	return findGitAt(site, newTopFinder(site, glob.Links{}).topOf(site.Workspace))
+}
+
+// findGitAt is for the top of a repository's files, or for a git folder that has none.
+func findGitAt(site Site, top string) *gitPlaces {
 	g := &gitPlaces{places: map[string][]string{}, site: site, seen: map[string]bool{}}
-	workspace := site.Workspace
-	dot := filepath.Join(workspace, ".git")
-	info, err := os.Stat(dot)
-	if err != nil {
-		return g
-	}
-	// With .git spoilt and a HEAD here, git would take the workspace itself for a git folder.
-	g.add(placeGitControls, filepath.Join(workspace, "HEAD"))
-	// A relative hooks folder in the user's own settings lies in the workspace too.
+	// A relative hooks folder in the user's own settings lies in the workspace, also once that becomes a repository.
 	for _, file := range []string{"/etc/gitconfig", "~/.gitconfig", "~/.config/git/config"} {
-		g.addSettings(g.fileNamed("", file), workspace)
-		g.addSettings(site.Locate(file), workspace)
+		g.addSettings(g.fileNamed("", file), workTree{top: cmp.Or(top, site.Workspace)})
+		g.addSettings(site.Locate(file), workTree{top: cmp.Or(top, site.Workspace)})
 	}
-	if info.IsDir() {
-		g.addRepository(dot, workspace)
-		return g
+	for _, tree := range g.trees {
+		g.templates = append(g.templates, g.filesNamed("", tree.templates)...)
+	}
+	dot := filepath.Join(top, ".git")
+	info, err := os.Stat(dot)
+	switch {
+	case top != "" && err == nil:
+		g.addTop(top, info.IsDir())
+	case top != "" && top != site.Workspace && isGitDir(top):
+		g.common = top
+		g.addRepository(top, top)
+	default:
+		g.places, g.err = nil, nil // the user's own settings are shown, or refused, for themselves
+	}
+	return g
+}
+
+func (g *gitPlaces) addTop(top string, hasFolder bool) {
+	dot := filepath.Join(top, ".git")
+	g.top = top
+	// With .git spoilt and a HEAD here, git would take the top itself for a git folder.
+	g.add(placeGitControls, filepath.Join(top, "HEAD"))
+	if top != g.site.Workspace {
+		g.add(placeGitTop, top)
+	}
+	if hasFolder {
+		if top != g.site.Workspace {
+			g.add(placeGitStore, dot)
+		}
+		g.common = glob.Resolve(dot)
+		g.addRepository(dot, top)
+		return
 	}
 	g.add(placeGitControls, dot)
 	dir := readPointer(dot, "gitdir: ")
 	if dir == "" {
-		return g
+		return
 	}
 	// An earlier sandbox may have written .git, so its word alone opens nothing: the folder that
 	// it names must be a git folder, and point back.
@@ -59,15 +94,32 @@ func findGit(site Site) *gitPlaces {
 	switch {
 	case filepath.Base(filepath.Dir(dir)) == "worktrees" && readPointer(filepath.Join(dir, "gitdir"), "") == dot &&
 		readPointer(filepath.Join(dir, "commondir"), "") == common && isGitDir(common):
+		g.common = common
 		g.add(placeGitStore, common)
-		g.addRepository(common, workspace)
-	case isGitDir(dir) && g.workTree(dir) == workspace:
+	case isGitDir(dir) && (g.workTree(dir) == top || isSubmoduleOf(dir, top)):
+		g.common = dir
 		g.add(placeGitStore, dir)
-		fallthrough
-	default:
-		g.addRepository(dir, workspace)
+	case glob.Within(dir, top):
+		g.common = dir
 	}
-	return g
+	g.addRepository(cmp.Or(g.common, dir), top)
+}
+
+// isSubmoduleOf reports whether dir is where a repository above keeps the submodule at top. One that a sandbox has
+// added has no core.worktree to say so.
+func isSubmoduleOf(dir, top string) bool {
+	above, name, found := strings.Cut(dir, "/.git/modules/")
+	return found && top == filepath.Join(above, name)
+}
+
+// ownFolders returns the git folders that lie in no other.
+func (g *gitPlaces) ownFolders() (folders []string) {
+	for _, dir := range g.places[placeGitDirs] {
+		if !slices.ContainsFunc(folders, func(outer string) bool { return glob.Within(dir, outer) }) {
+			folders = append(folders, dir)
+		}
+	}
+	return folders
 }
 
 // addRepository adds a git folder with its worktrees and submodules.
@@ -77,8 +129,8 @@ func (g *gitPlaces) addRepository(dir, tree string) {
 	}
 	g.checkOpen(dir)
 	g.add(placeGitDirs, dir)
-	g.addSettings(filepath.Join(dir, "config"), tree)
-	g.addSettings(filepath.Join(dir, "config.worktree"), tree)
+	g.addSettings(filepath.Join(dir, "config"), workTree{top: cmp.Or(tree, dir), gitDir: dir})
+	g.addSettings(filepath.Join(dir, "config.worktree"), workTree{top: cmp.Or(tree, dir)})
 	for _, worktree := range g.subfolders(filepath.Join(dir, "worktrees")) {
 		g.add(placeGitControls, filepath.Join(worktree, "gitdir"))
 		if dot := readPointer(filepath.Join(worktree, "gitdir"), ""); filepath.Base(dot) == ".git" {
@@ -109,6 +161,7 @@ func (g *gitPlaces) addModules(parent string, inGitDir bool) {
 		tree := g.workTree(dir)
 		if tree != "" {
 			g.add(placeGitControls, filepath.Join(tree, ".git"))
+			g.submodules = append(g.submodules, filepath.Join(tree, ".git"))
 		}
 		g.addRepository(dir, tree)
 		if g.err == nil {
@@ -118,28 +171,46 @@ func (g *gitPlaces) addModules(parent string, inGitDir bool) {
 }
 
 // addSettings adds the hooks folder and the further settings that a config file names.
-func (g *gitPlaces) addSettings(file, tree string) {
+func (g *gitPlaces) addSettings(file string, tree workTree) {
 	if !g.visit(file) {
 		return
 	}
-	settings := g.settings(file)
-	for _, hooks := range settings.hooksPaths {
-		hooks = g.fileNamed(tree, hooks)
-		if hooks != os.DevNull && hooks != tree {
+	tree.gitSettings = g.settings(file)
+	g.trees = append(g.trees, tree)
+	for _, hooks := range g.filesNamed(tree.top, tree.hooksPaths) {
+		if hooks != os.DevNull && hooks != tree.top {
 			g.add(placeGitControls, hooks)
 		}
 	}
-	for _, included := range settings.includes {
-		included = g.fileNamed(filepath.Dir(file), included)
+	for _, included := range g.filesNamed(filepath.Dir(file), tree.includes) {
 		g.add(placeGitControls, included)
-		g.addSettings(included, tree)
+		g.included = append(g.included, included)
+		g.addSettings(included, workTree{top: tree.top})
 	}
+	if info, err := os.Lstat(file); err == nil && !info.Mode().IsRegular() && tree.gitDir != "" {
+		g.included = append(g.included, file) // for the link's target
+	}
+}
+
+func (g *gitPlaces) filesNamed(base string, names []string) (files []string) {
+	for _, name := range names {
+		files = append(files, g.fileNamed(base, name))
+	}
+	return files
 }
 
 // fileNamed returns the file that a setting means by name, which may be relative to base or to ~.
 func (g *gitPlaces) fileNamed(base, name string) string {
-	if rest, ok := strings.CutPrefix(name, "~/"); ok {
+	name = strings.TrimPrefix(name, ":(optional)")
+	first, rest, _ := strings.Cut(name, "/")
+	login, inHome := strings.CutPrefix(first, "~")
+	switch {
+	case first == "~":
 		return filepath.Join(g.site.Home, rest)
+	case inHome && login == filepath.Base(g.site.AccountHome):
+		return filepath.Join(g.site.AccountHome, rest)
+	case first == "%(prefix)":
+		return join("/usr", rest)
 	}
 	return join(base, name)
 }

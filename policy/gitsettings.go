@@ -2,6 +2,7 @@ package policy
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -10,9 +11,15 @@ import (
 
 // gitSettings are the settings that name other files. Any that git might heed counts, whatever its condition.
 type gitSettings struct {
-	hooksPaths, includes []string
-	workTree             string
+	hooksPaths, includes, templates []string
+	// commands are those that git runs without being asked to.
+	commands []string
+	workTree string
 }
+
+// commandKeys end the names of the settings that hold a command.
+var commandKeys = strings.Fields(`askpass clean command defaultkeycommand difffilter driver editor external fsmonitor
+	helper pager process program smudge sshcommand textconv`)
 
 func parseGitSettings(text string) (s gitSettings, err error) {
 	list, _, err := settings.ParseGit(text)
@@ -37,5 +44,9 @@ func (s *gitSettings) set(section, key, value string) {
 		s.workTree = value
 	case (section == "include" || section == "includeif") && key == "path":
 		s.includes = append(s.includes, value)
+	case section == "init" && key == "templatedir":
+		s.templates = append(s.templates, value)
+	case section != "alias" && slices.Contains(commandKeys, key):
+		s.commands = append(s.commands, value)
 	}
 }

@@ -8,18 +8,22 @@ import (
 	"github.com/agentd/agentd/internal/match/glob"
 )
 
-// addLinkedSettings lets an agent read the settings that the user has linked into its folder from elsewhere. A sandbox
-// can write that folder, so its links are otherwise not followed; but it cannot make one under a protected name.
+// addLinkedSettings lets an agent read the settings that the user has linked into its folder from elsewhere. Earlier
+// releases let a sandbox write that folder, so its links are otherwise not followed; but none under these names.
 func (b *binder) addLinkedSettings(writable func(dir string) bool) {
 	folders := listings{}
 	for _, t := range slices.Clone(b.trails) {
-		if t.rule.Kind != FilesWrite || !b.isUsual(t.rule) || !b.isTrusted(t.rule, t.steps, writable) {
+		if t.rule.Kind != FilesCache || !b.isState(t.rule) || !b.isTrusted(t.rule, t.steps, writable) {
 			continue
 		}
-		read := t.rule
-		read.Kind = FilesRead
-		for _, link := range b.protectedLinks(t, folders) {
+		read, protect := t.rule, t.rule
+		read.Kind, protect.Kind = FilesRead, FilesProtect
+		protect.Reason = settingReason
+		for _, link := range b.namedLinks(t, folders) {
 			target := trail{read, b.links.Follow(glob.Escape(link))[1:]}
+			if len(target.steps) > 0 && writable(target.end()) && !b.landmarks.uncoveredBy(target.end()) {
+				b.keep(protect, target.steps...)
+			}
 			if len(target.steps) == 0 || b.site.madeSinceStart(link) || b.landmarks.uncoveredBy(target.end()) {
 				continue
 			}
@@ -34,12 +38,12 @@ func (b *binder) isTrusted(rule Rule, steps []glob.Step, writable func(dir strin
 	return !slices.ContainsFunc(steps, func(s glob.Step) bool { return b.distrust(rule, s.Link, writable) != "" })
 }
 
-// protectedLinks returns the links that a folder's own profile protects, in it and one level down.
-func (b *binder) protectedLinks(folder trail, folders listings) (links []string) {
+// namedLinks returns the links in a folder that its own profile names, and those one level down.
+func (b *binder) namedLinks(folder trail, folders listings) (links []string) {
 	entries, _ := folders.of(folder.end())
 	for _, entry := range entries {
 		name := path.Join(folder.end(), entry.Name())
-		if entry.Type().IsRegular() || !b.protects(folder.rule.Source, name) {
+		if entry.Type().IsRegular() || !b.names(folder.rule.Source, name) {
 			continue
 		}
 		if entry.Type() == fs.ModeSymlink {
@@ -56,13 +60,13 @@ func (b *binder) protectedLinks(folder trail, folders listings) (links []string)
 	return links
 }
 
-// protects reports whether a source has a rule that protects this very name.
-func (b *binder) protects(source int, name string) bool {
-	names := func(s glob.Step) bool {
+// names reports whether a source has a rule that allows reading this very name.
+func (b *binder) names(source int, name string) bool {
+	matches := func(s glob.Step) bool {
 		return path.Dir(s.Pattern) == glob.Escape(path.Dir(name)) &&
 			glob.MatchName(path.Base(s.Pattern), path.Base(name))
 	}
 	return slices.ContainsFunc(b.trails, func(t trail) bool {
-		return t.rule.Kind == FilesProtect && t.rule.Source == source && slices.ContainsFunc(t.steps, names)
+		return t.rule.Kind == FilesRead && t.rule.Source == source && slices.ContainsFunc(t.steps, matches)
 	})
 }

@@ -27,6 +27,8 @@ var moveReasons = map[Cause]string{
 	CausePlantsPath:    "Moving a folder here could plant a path that this rule restricts.",
 }
 
+const differs = "The rules differ between the two places, so the folder has to be copied, file by file."
+
 func refuseMove(rule *Rule, cause Cause) Decision { return refuse(rule, cause, moveReasons[cause]) }
 
 // refuse returns a refusal in the name of rule, if there is one, for another reason than the rule's own.
@@ -41,14 +43,14 @@ func refuse(rule *Rule, cause Cause, reason string) Decision {
 // Create judges making a new name of the given type.
 func (p *Policy) Create(name string, typ fs.FileMode) Decision {
 	return p.judge(func(p *Policy) Decision {
-		l := p.at(name)
+		l := p.toChange(name)
 		d := l.decide(mayWrite)
 		switch {
 		case !d.Allowed || typ != fs.ModeSymlink:
 			return d
 		case l.anchored():
 			return refuseMove(l.rule(l.anchor), CauseRedirectsPath)
-		case p.at(path.Dir(name)).rights&mayWrite == 0:
+		case p.at(path.Dir(name)).guarding.judged&mayWrite == 0:
 			// An allowance follows a link that lies outside the writable folders, at the next start.
 			return refuseMove(d.Rule, CauseRedirectsRule)
 		}
@@ -59,7 +61,7 @@ func (p *Policy) Create(name string, typ fs.FileMode) Decision {
 // Remove judges taking away a name of the given type, by deleting it or renaming over it.
 func (p *Policy) Remove(name string, typ fs.FileMode) Decision {
 	return p.judge(func(p *Policy) Decision {
-		l := p.at(name)
+		l := p.toChange(name)
 		d := l.decide(mayDelete)
 		if d.Allowed && typ == fs.ModeSymlink && l.anchored() {
 			return refuseMove(l.rule(l.anchor), CauseLeadsToPath)
@@ -81,21 +83,22 @@ func (p *Policy) Rename(from, to string, typ fs.FileMode) Move {
 	if !allowed.Allowed {
 		return Move{Decision: allowed}
 	}
-	a, b := p.at(from), p.at(to)
+	a, b := p.toChange(from), p.toChange(to)
 	switch {
 	case a.anchored():
 		return Move{Decision: refuseMove(a.rule(a.anchor), CauseCarriesPath), AtSource: true}
 	case b.anchored():
 		return Move{Decision: refuseMove(b.rule(b.anchor), CausePlantsPath)}
+	case a.found.exempt != b.found.exempt:
+		return Move{Decision: refuse(cmp.Or(a.rule(a.autoloaded), b.rule(b.autoloaded)), "", differs), CopyInstead: true}
 	case a.state == b.state:
 		return Move{Decision: allowed}
 	}
 	for x, y := range p.paths.Beneath(a.state, b.state) {
 		was, is := p.paths.Label(x), p.paths.Label(y)
-		if was.rights != is.rights || was.anchored() != is.anchored() {
-			const reason = "The rules differ between the two places, so the folder has to be copied, file by file."
+		if was.rights != is.rights || was.anchored() != is.anchored() || was.flags() != is.flags() {
 			atSource, atTarget := a.stricterRule(x, is), b.stricterRule(y, was)
-			return Move{Decision: refuse(cmp.Or(atSource, atTarget), "", reason), CopyInstead: true}
+			return Move{Decision: refuse(cmp.Or(atSource, atTarget), "", differs), CopyInstead: true}
 		}
 	}
 	return Move{Decision: allowed}
@@ -107,8 +110,8 @@ func (p *Policy) Link(from, to string, typ fs.FileMode) Move {
 	if !allowed.Allowed {
 		return Move{Decision: allowed}
 	}
-	was := p.at(from)
-	gained := p.at(to).rights &^ was.rights
+	was := p.toChange(from)
+	gained := p.toChange(to).rights &^ was.rights
 	if typ != fs.ModeSocket {
 		gained &^= mayConnect
 	}
@@ -128,7 +131,7 @@ func (s pathState) stricterRule(beneath automaton.State, other pathLabel) *Rule 
 	}
 	for c, id := range s.policy.paths.Matched(beneath) {
 		if c == class {
-			return &s.policy.List[id]
+			return s.policy.List[id].asWritten()
 		}
 	}
 	return s.rule(class)

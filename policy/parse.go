@@ -162,6 +162,9 @@ func checkEntry(kind Kind, s string) error {
 	if strings.IndexAny(s, "“”„‘’") == 0 {
 		return fmt.Errorf("%s starts with a curly quote, which YAML takes for part of the name; use straight quotes", s)
 	}
+	if first, _, _ := strings.Cut(s, "/"); isGuardPlace(first) && (kind != FilesProtect || s != first) {
+		return fmt.Errorf("%s can only stand alone, in files.protect; to lift it, name a path in files.except", first)
+	}
 	var err error
 	switch kind {
 	case NetworkListen:

@@ -7,6 +7,7 @@ import (
 	"math/big"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/agentd/agentd/internal/match/automaton"
 	"github.com/agentd/agentd/internal/match/glob"
@@ -51,6 +52,13 @@ var pathKinds = map[Kind]struct{ gives, takes rights }{
 	filesReal:      {},
 	FilesExcept:    {},
 	FilesOlder:     {},
+	filesGuarded:   {takes: mayChange},
+	filesState:     {takes: mayChange},
+	filesData:      {},
+	gitZone:        {},
+	autoloadedZone: {},
+	workspaceTop:   {},
+	gitFolder:      {},
 	writeApproved:  {},
 	deleteApproved: {},
 }
@@ -63,6 +71,8 @@ type pathClass struct {
 	exact  bool
 	// These are as in [Rule].
 	public, shared bool
+	// own says that the user makes the path writable by it, and that the policy guards files.
+	own bool
 	// needs is who can lift a restriction, or who gave an approval.
 	needs approver
 	// depth is set for covers and real paths; see [Rules.depth].
@@ -84,6 +94,7 @@ type pathLabel struct {
 	covered bool
 	// onlyPublic says that only public allowances give the right to read.
 	onlyPublic bool
+	guarding
 }
 
 func (l pathLabel) anchored() bool { return l.anchor != noClass }
@@ -114,7 +125,7 @@ func (p *Policy) pathRules() (list []pathRule, classes []pathClass) {
 		}
 		return int32(slices.Index(classes, c))
 	}
-	covers := folderCovers(p.List)
+	covers, guards := folderCovers(p.List), p.HasGuards()
 	for i, rule := range p.List {
 		effect, ok := pathKinds[rule.Kind]
 		if !ok || !isPath(rule) || p.isMoot(rule, covers) {
@@ -122,12 +133,14 @@ func (p *Policy) pathRules() (list []pathRule, classes []pathClass) {
 		}
 		class := pathClass{kind: rule.Kind, exact: rule.Exact, needs: p.approverOf(rule), depth: p.depth(rule)}
 		class.public, class.shared = rule.Public, rule.Shared
+		class.own = guards && p.makesWritable(rule)
 		if effect.gives == 0 {
 			class.source = rule.Source
 		}
 		r := pathRule{int32(i), classOf(class), noClass, rule.pathPattern()}
-		if effect.takes&mayDelete != 0 {
-			class.anchor = true
+		if effect.takes&mayDelete != 0 || rule.Kind == gitFolder {
+			class.anchor, class.own = true, false
+			class.exact = false
 			r.anchor = classOf(class)
 		}
 		list = append(list, r)
@@ -137,6 +150,7 @@ func (p *Policy) pathRules() (list []pathRule, classes []pathClass) {
 
 // compilePaths sets p.paths, unless p has the automaton for these very rules already.
 func (p *Policy) compilePaths() (err error) {
+	p.names = sync.OnceValue(p.indexNames)
 	list, classes := p.pathRules()
 	shadows := p.shadowTable(classes)
 	inputs := fmt.Append(nil, classes, shadows)
@@ -188,8 +202,8 @@ func (p *Policy) shadowTable(classes []pathClass) [][]bool {
 	liftedBy := make([]big.Int, len(classes)) // for each class, the set of exceptions that lift it
 	for i, c := range classes {
 		for j, e := range classes {
-			if e.kind == FilesExcept && pathKinds[c.kind].takes&mayDelete != 0 && p.governs(e.source, c.source) ||
-				p.liftsForCopy(e, c) {
+			excepted := e.kind == FilesExcept && c.isLiftable() && p.governs(e.source, c.source)
+			if excepted || e.kind == filesData && c.kind == filesState || p.liftsForCopy(e, c) {
 				liftedBy[i].SetBit(&liftedBy[i], j, 1)
 			}
 		}
@@ -199,6 +213,10 @@ func (p *Policy) shadowTable(classes []pathClass) [][]bool {
 		a, b := classes[i], classes[j]
 		ka, kb := pathKinds[a.kind], pathKinds[b.kind]
 		switch {
+		case a.kind.isMark() || b.kind.isMark() || a.kind == filesData || b.kind == filesData:
+			return i == j || liftedBy[j].Bit(i) == 1
+		case a.kind == filesGuarded && b.kind != filesGuarded, b.own && !a.own && kb.gives != 0:
+			return false
 		case a.kind == FilesOlder:
 			return b.kind == FilesOlder || b.shared
 		case b.kind == FilesOlder:
@@ -229,6 +247,11 @@ func (p *Policy) shadowTable(classes []pathClass) [][]bool {
 	return table
 }
 
+// isLiftable reports whether an exception can lift the class.
+func (c pathClass) isLiftable() bool {
+	return pathKinds[c.kind].takes&mayDelete != 0 || c.kind == gitZone || c.kind == autoloadedZone || c.anchor
+}
+
 // approvals says who has approved changing a path, and who deleting it.
 type approvals struct{ write, remove approver }
 
@@ -248,6 +271,7 @@ func labelPath(classes []pathClass, matched []int32) pathLabel {
 	}
 	l := labelWith(classes, matched, has)
 	l.covered = covered
+	l.guarding = labelGuards(classes, matched, has, l)
 	if waits {
 		with := func(who approver) rights {
 			return labelWith(classes, matched, approvals{max(has.write, who), max(has.remove, who)}).rights
@@ -274,6 +298,8 @@ func (has approvals) lifted(c pathClass) rights {
 // firmness orders the restrictions, so that a refusal names the one that is hardest to lift.
 func (c pathClass) firmness() int {
 	switch {
+	case c.kind == filesGuarded:
+		return -1
 	case c.needs == nobody:
 		return 3
 	case c.needs == root:

@@ -14,7 +14,10 @@ import (
 // then stands for one rule for each of its paths, of which there may be none.
 const (
 	placeCAFiles     = "$CA_FILES"     // the certificate files and folders that the environment names
-	placeGitStore    = "$GIT_STORE"    // the git folder of a linked worktree or a submodule, outside the workspace
+	placeAutoloaded  = "$AUTOLOADED"   // what editors, shells, agents and hooks load by themselves; see guarded.go
+	placeGitFiles    = "$GIT_FILES"    // git's settings, hooks and pointers, likewise
+	placeGitTop      = "$GIT_TOP"      // the top of the repository, if the workspace is a subfolder
+	placeGitStore    = "$GIT_STORE"    // the repository's git folder, if that is outside the workspace
 	placeGitDirs     = "$GIT_DIRS"     // each git folder of the workspace's repository
 	placeGitControls = "$GIT_CONTROLS" // what else chooses git's hooks and settings there
 	placeIfRoot      = "$IF_ROOT"      // "/" if the sandbox's user is root
@@ -25,7 +28,7 @@ const (
 
 var placeNames = []string{
 	placeCAFiles, placeGitStore, placeGitDirs, placeGitControls, placeIfRoot, placePrivate, placePrograms,
-	placeSettings,
+	placeSettings, placeAutoloaded, placeGitFiles, placeGitTop,
 }
 
 var caVariables = []string{
@@ -77,10 +80,8 @@ func (b *binder) place(name string) ([]string, error) {
 		}
 		return []string{"/"}, nil
 	}
-	if b.git == nil {
-		b.git = findGit(b.site)
-	}
-	return b.git.places[name], b.git.err
+	git := b.gitPlaces()
+	return git.places[name], git.err
 }
 
 func (b *binder) caFiles() (files []string) {

@@ -14,6 +14,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/agentd/agentd/internal/match/glob"
 )
 
 // Kind is the key under which a rule was written.
@@ -66,6 +68,7 @@ var kinds = []Kind{
 	NetworkAllow, NetworkDeny, NetworkAsk, NetworkListen, SocketsAllow, SocketsDeny,
 	CommandsAllow, CommandsDeny, CommandsAsk, SyscallsAllow, SyscallsDeny, EnvKeep, EnvDrop, grantsKey,
 	writeApproved, deleteApproved, hostApproved, commandApproved, ToolApproved, FilesOlder,
+	gitZone, autoloadedZone, filesGuarded, guardedName, workspaceTop, gitFolder, filesState, filesData,
 }
 
 // Rule is one entry of a policy. Binding may turn an entry into several rules with one name.
@@ -96,8 +99,16 @@ type Rule struct {
 	Public bool `json:"public,omitempty"`
 	// Shared marks the allowance that stands for a scratch folder without a cover. See [FilesOlder].
 	Shared bool `json:"shared,omitempty"`
+	// Own marks a profile's allowance for a folder that the user chose, and in which files are guarded.
+	Own bool `json:"own,omitempty"`
 	// Until, if set, is when a grant or an approval ends.
 	Until time.Time `json:"until,omitzero"`
+}
+
+// literal returns the path of a bound rule that has no wildcard.
+func (r Rule) literal() string {
+	name, _ := glob.Literal(r.Pattern)
+	return name
 }
 
 // nameIn returns the name that the rule has in a source.
@@ -135,6 +146,10 @@ type Rules struct {
 	Watched []Setting `json:"watched,omitempty"`
 	// Unwatched are the other files of such a sandbox's settings, resolved.
 	Unwatched []string `json:"unwatched,omitempty"`
+	// Repositories are the git folders that were found at the start, the workspace's first.
+	Repositories []string `json:"repositories,omitempty"`
+	// Templates are the user's folders of files for new repositories, whose hooks those may get.
+	Templates []string `json:"templates,omitempty"`
 	// Snapshots are known only at the start.
 	Snapshots []Snapshot `json:"-"`
 	// Audited lists the allowed operations to record.

@@ -18,7 +18,7 @@ func (b *binder) isUsual(rule Rule) bool {
 // followSetUp adds the places to which the user's variables have moved the usual ones, and takes back each built-in
 // allowance that a symlink leads too far. setEnv is changed to name the folders that are allowed.
 func (b *binder) followSetUp(setEnv map[string]string) error {
-	if b.inForce != nil && b.site.View == "" {
+	if b.startedByRelease() {
 		b.keepEarlierProfiles()
 	}
 	b.moves = b.site.relocations()
@@ -78,7 +78,7 @@ func (b *binder) moveRestriction(usual Rule) error {
 }
 
 // moveAllowance has an allowance cover each place that a variable gives. The usual one stays, since some programs heed
-// no variable. But a folder that is really written, which is an agent's state, may hold another account's login.
+// no variable. But an agent's usual state folder may hold another account's login.
 func (b *binder) moveAllowance(usual Rule, setEnv map[string]string) {
 	for _, move := range b.moves {
 		pattern, applies := move.apply(usual.Pattern)
@@ -91,7 +91,7 @@ func (b *binder) moveAllowance(usual Rule, setEnv map[string]string) {
 		if stranded || !b.mayLead(usual, moved.end()) {
 			continue
 		}
-		if usual.Kind == FilesWrite && glob.Within(usual.Pattern, move.usual) {
+		if b.isState(usual) && glob.Within(usual.Pattern, move.usual) {
 			b.trails = slices.DeleteFunc(b.trails, func(t trail) bool { return t.rule == usual })
 			if usual.Pattern == move.usual && setEnv[move.name()] == b.site.expandHome(move.usual) {
 				setEnv[move.name()] = move.to
@@ -117,11 +117,12 @@ func (b *binder) usualPattern(usual Rule) string { return glob.Escape(b.site.Hom
 func (b *binder) locate(usual string) string { return b.site.locate(usual, b.moves) }
 
 // keepEarlierProfiles has a sandbox that an earlier release started keep what its profiles then opened and closed in
-// the home folder. The kernel has fixed what it may read, so today's rules would have each reload refused.
+// the home folder, and what they protected. The kernel has fixed what it may read, and its broker guards no files.
 func (b *binder) keepEarlierProfiles() {
-	settlesReading := func(rule Rule) bool {
+	isSettled := func(rule Rule) bool {
 		effect := pathKinds[rule.Kind]
-		return strings.HasPrefix(rule.Entry, "~/") && (effect.gives|effect.takes)&mayRead != 0
+		return rule.Kind == FilesProtect && rule.Entry != placeSettings ||
+			strings.HasPrefix(rule.Entry, "~/") && (effect.gives|effect.takes)&mayRead != 0
 	}
 	for index, source := range b.rules.Sources {
 		same := func(old Source) bool { return old.Builtin && old.Name == source.Name }
@@ -129,10 +130,10 @@ func (b *binder) keepEarlierProfiles() {
 			continue
 		}
 		b.trails = slices.DeleteFunc(b.trails, func(t trail) bool {
-			return t.rule.Source == index && settlesReading(t.rule)
+			return t.rule.Source == index && isSettled(t.rule)
 		})
 		for _, rule := range b.inForce.List {
-			if same(b.inForce.Sources[rule.Source]) && settlesReading(rule) {
+			if same(b.inForce.Sources[rule.Source]) && isSettled(rule) {
 				rule.Source = index
 				b.keep(rule, glob.Step{Pattern: rule.Pattern})
 			}

@@ -38,6 +38,9 @@ func (p *Policy) CheckSpellings(folders Folders) error {
 	for _, rule := range p.List {
 		op, takes := Read, pathKinds[rule.Kind].takes
 		switch {
+		case rule.Kind == workspaceTop && p.at(rule.literal()).inZone(): // case is folded, but a short name would pass
+			op, takes = Write, mayChange
+			rule.Pattern = path.Join(rule.Pattern, ".vscode")
 		case rule.Kind == CommandsDeny || rule.Kind == CommandsAsk:
 			op, takes = Exec, mayRead
 		case takes == mayConnect:

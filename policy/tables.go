@@ -10,8 +10,8 @@ import (
 )
 
 // Automata returns the policy for package bpf, in types that are internal to this module. They read
-// "/usr/bin/x" as "usr/bin/x/". They are minimal, so Rename lets a folder that is no anchor move between
-// two writable places exactly if both lead to the same state.
+// "/usr/bin/x" as "usr/bin/x/". Rename lets a folder that is no anchor, and has no guarded name, move between two
+// writable places exactly if both lead to the same state.
 func (p *Policy) Automata() (paths, commands, abstract *automaton.DFA[automaton.Verdict]) {
 	list := func(unlisted bool) func(listClass) automaton.Verdict {
 		return func(class listClass) automaton.Verdict {
@@ -21,18 +21,26 @@ func (p *Policy) Automata() (paths, commands, abstract *automaton.DFA[automaton.
 			return automaton.Verdict{Read: listAllows(class), ReadRestricted: !listAllows(class)}
 		}
 	}
-	paths = automaton.Relabel(p.paths, func(l pathLabel) automaton.Verdict {
-		has := func(r rights) bool { return l.rights&r != 0 }
-		return automaton.Verdict{
-			Read: has(mayRead), Write: has(mayWrite), Delete: has(mayDelete), Connect: has(mayConnect),
-			OnlyPublic:      l.onlyPublic,
-			Anchor:          l.anchored(),
-			Covered:         l.covered,
-			ReadRestricted:  !has(mayRead) && l.by[0] != noClass,
-			WriteRestricted: !has(mayWrite) && l.by[1] != noClass,
-		}
-	})
+	if p.HasGuards() {
+		paths = p.withGuards(automaton.Relabel(p.paths, func(l pathLabel) kernelLabel {
+			return kernelLabel{l.verdict(), l.flags()}
+		}))
+	} else {
+		paths = automaton.Relabel(p.paths, pathLabel.verdict)
+	}
 	return paths, automaton.Relabel(p.commands, list(!p.onlyListed)), automaton.Relabel(p.abstract, list(false))
+}
+
+func (l pathLabel) verdict() automaton.Verdict {
+	has := func(r rights) bool { return l.rights&r != 0 }
+	return automaton.Verdict{
+		Read: has(mayRead), Write: has(mayWrite), Delete: has(mayDelete), Connect: has(mayConnect),
+		OnlyPublic:      l.onlyPublic,
+		Anchor:          l.anchored(),
+		Covered:         l.covered,
+		ReadRestricted:  !has(mayRead) && l.by[0] != noClass,
+		WriteRestricted: !has(mayWrite) && l.by[1] != noClass,
+	}
 }
 
 // AddressRule is what the rules say about a range of addresses, unless a longer one covers them.

@@ -37,6 +37,10 @@ type binder struct {
 	// forPrograms are the rules that start with $PROGRAMS, and programs its paths.
 	forPrograms []Rule
 	programs    []string
+	// forGuards are the rules that name $GIT_FILES or $AUTOLOADED.
+	forGuards []Rule
+	// states are the rules for agents' state folders.
+	states      []Rule
 	moves       []relocation
 	toolFolders []string
 	// opensNameService says that the user allows the socket of one.
@@ -75,6 +79,8 @@ func (b *binder) add(rule Rule) error {
 		switch {
 		case isPath(rule) && strings.HasPrefix(rule.Pattern, placePrograms):
 			b.forPrograms = append(b.forPrograms, rule)
+		case isGuardPlace(rule.Pattern):
+			b.forGuards = append(b.forGuards, rule)
 		case isPath(rule):
 			err = b.addPath(rule)
 		case command:
@@ -187,6 +193,8 @@ func (b *binder) absolute(rule Rule) (patterns []string, err error) {
 		bases = slices.Compact([]string{b.site.Home, b.site.AccountHome})
 	case strings.HasPrefix(first, "$"):
 		bases, err = b.place(first)
+	case first == "**" && (!widens(rule.Kind) || rule.Kind == FilesExcept):
+		bases, rest = []string{b.top()}, rule.Pattern
 	default:
 		bases, rest = []string{b.site.Workspace}, rule.Pattern
 	}

@@ -65,7 +65,8 @@ func (b *binder) markReal(list, covers []Rule) []Rule {
 
 // isOwn reports whether the user chose a rule's path. That includes the workspace.
 func (b *binder) isOwn(rule Rule) bool {
-	return !b.rules.Sources[rule.Source].Builtin || rule.Entry == "." || rule.Entry == placeGitStore
+	return !b.rules.Sources[rule.Source].Builtin ||
+		slices.Contains([]string{".", placeGitStore, placeGitTop}, rule.Entry)
 }
 
 // bindCover returns the rules that stand for one scratch or cache rule.
@@ -79,7 +80,11 @@ func (b *binder) bindCover(rule Rule, bound []Rule) ([]Rule, error) {
 	}
 	written := slices.ContainsFunc(bound, func(other Rule) bool { return other.Kind == FilesWrite && takesOver(other) })
 	switch {
-	case written || b.links.Resolve(folder) != folder: // the spelling after the link is the one that counts
+	case b.links.Resolve(folder) != folder: // the spelling after the link is the one that counts
+		return nil, nil
+	case b.isState(rule):
+		return b.bindState(rule, folder, bound), nil
+	case written:
 		return nil, nil
 	case b.site.View != ViewOwn || b.sharesAlready(folder):
 		return b.share(rule, folder, bound)
@@ -122,7 +127,8 @@ func (b *binder) canCover(rule Rule, folder string) error {
 	case missing && glob.Within(folder, b.site.Workspace):
 		return fmt.Errorf("%s does not exist, and agentd makes nothing in the workspace; make it first", folder)
 	case missing && !b.isOwn(rule) &&
-		(rule.Kind == FilesScratch || glob.Within(home, nearest) && home != nearest || !b.hasToolFor(folder)):
+		(rule.Kind == FilesScratch || glob.Within(home, nearest) && home != nearest ||
+			!b.isState(rule) && !b.hasToolFor(folder)):
 		return fs.ErrNotExist
 	}
 	if err := unix.Faccessat2(unix.AT_FDCWD, nearest, unix.W_OK|unix.X_OK, unix.AT_EACCESS); err != nil {
@@ -200,7 +206,9 @@ func (b *binder) withoutNeedlessCovers(list []Rule) []Rule {
 			outer, _ := innermost(bounds, rule)
 			// A later file builds on an earlier one, so its word counts.
 			again := func(later Rule) bool { return later.Kind.coversFolder() && later.Pattern == rule.Pattern }
-			if outer.Kind == rule.Kind && sameMount(outer, rule) || slices.ContainsFunc(list[i+1:], again) {
+			// A state folder's plain data is real, which it could not be in another's cache.
+			joins := outer.Kind == rule.Kind && sameMount(outer, rule) && !b.isState(rule)
+			if joins || slices.ContainsFunc(list[i+1:], again) {
 				continue
 			}
 		}
@@ -219,7 +227,7 @@ func (b *binder) isReal(rule, cover Rule) bool {
 		return b.isOwn(rule) || len(glob.Matches(rule.Pattern)) > 0
 	}
 	if !b.isOwn(rule) {
-		return false
+		return b.isPlainData(rule)
 	}
 	if rule.Kind != FilesRead {
 		return true
@@ -249,7 +257,7 @@ func sameMount(a, b Rule) bool {
 // mount has moved it elsewhere. People put large caches on other disks that way, and an overlay would not follow.
 func (b *binder) movedCaches(bound []Rule) (more []Rule) {
 	for _, t := range b.trails {
-		if !b.isCached(t) {
+		if !b.isCached(t) || b.isState(t.rule) {
 			continue
 		}
 		target := t.rule

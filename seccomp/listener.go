@@ -85,10 +85,22 @@ func (l Listener) Continue(t *Trap) error {
 
 // AddFile gives the caller a copy of fd, and returns its number there. The caller still waits.
 func (l Listener) AddFile(t *Trap, fd int, closeOnExec bool) (int, error) {
-	add := struct {
-		id                              uint64
-		flags, source, number, newFlags uint32
-	}{id: t.id, source: uint32(fd)}
+	return l.add(addition{id: t.id, source: uint32(fd)}, closeOnExec)
+}
+
+// SetFile is AddFile with a chosen number. Any file that has it is closed.
+func (l Listener) SetFile(t *Trap, fd, number int, closeOnExec bool) (int, error) {
+	add := addition{id: t.id, flags: unix.SECCOMP_ADDFD_FLAG_SETFD, source: uint32(fd), number: uint32(number)}
+	return l.add(add, closeOnExec)
+}
+
+// addition is struct seccomp_notif_addfd.
+type addition struct {
+	id                              uint64
+	flags, source, number, newFlags uint32
+}
+
+func (l Listener) add(add addition, closeOnExec bool) (int, error) {
 	if closeOnExec {
 		add.newFlags = unix.O_CLOEXEC
 	}

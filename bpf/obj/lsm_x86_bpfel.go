@@ -35,6 +35,8 @@ const (
 	LSMLabelIS_ANONYMOUS     LSMLabel = 256
 	LSMLabelONLY_PUBLIC      LSMLabel = 512
 	LSMLabelIS_COVERED       LSMLabel = 1024
+	LSMLabelIS_GUARDED       LSMLabel = 2048
+	LSMLabelREADS_ALIKE      LSMLabel = 4096
 )
 
 type LSMTableLayout uint32

@@ -113,6 +113,7 @@ const (
 	NetGuardGUARD_NOT_PUBLIC  NetGuard = 5
 	NetGuardGUARD_TERMINAL    NetGuard = 6
 	NetGuardGUARD_OTHER_NAME  NetGuard = 7
+	NetGuardGUARD_UNJUDGED    NetGuard = 8
 )
 
 type NetHostKey struct {

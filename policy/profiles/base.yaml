@@ -17,6 +17,7 @@ files:
     - /etc/resolv.conf
     - $CA_FILES
     - $PROGRAMS
+    - $GIT_TOP
     # Toolchains, whose programs on the PATH are often shims that start others.
     - ~/.{nvm,volta,pyenv,rbenv,rustup,asdf,sdkman,ghcup,opam,nix-profile,fonts,terminfo}
     - ~/.{cargo,local,bun,deno}/bin
@@ -48,15 +49,10 @@ files:
     - /proc/*/{comm,oom_score_adj}
     - /proc/*/task/*/comm
   protect:
-    - path: ./.{agents,codex,gemini,mcp.json}
-      reason: &agent An agent would later load this outside the sandbox.
-    - {path: "./.claude/{settings.json,settings.local.json,hooks,commands,agents,skills}", reason: *agent}
-    - path: ./.{vscode,idea,envrc}
-      reason: An editor or shell would later run this outside the sandbox.
-    - path: $GIT_DIRS/hooks
-      reason: &git This chooses the programs that git runs, also outside the sandbox.
-    - {path: "$GIT_DIRS/{config,config.worktree,commondir}", reason: *git}
-    - {path: $GIT_CONTROLS, reason: *git}
+    - path: $GIT_FILES
+      reason: This chooses the programs that git runs, also outside the sandbox.
+    - path: $AUTOLOADED
+      reason: An editor, a shell, an agent or a git hook would later load this outside the sandbox.
     - path: ~/.{gitconfig,pam_environment}
       reason: &login This would later run outside the sandbox.
     - {path: "~/.config/{agentd,git,systemd,autostart,environment.d,fish}", reason: *login}

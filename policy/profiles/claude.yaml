@@ -2,19 +2,23 @@
 version: 1
 extends: [default]
 files:
+  # Only transcripts and the sign-in reach sessions outside. All else that it changes there goes to a layer.
+  cache:
+    - ~/.claude
+  write:
+    - ~/.claude/projects/
+    - ~/.claude/{.credentials.json,history.jsonl}
+    - ~/.cache/claude-cli-nodejs
   read:
+    - ~/.claude
+    # These may be links to where the user keeps such files.
+    - ~/.claude/{settings.json,settings.local.json,keybindings.json,CLAUDE.md,hooks,commands,agents,skills,rules,workflows,output-styles,plugins}
+    - ~/.claude/*.{sh,py,js}
     - ~/.local/share/claude
     - ~/.claude.json
-  write:
-    - ~/.claude
-    - ~/.cache/claude-cli-nodejs
   protect:
-    - path: ~/.claude/{settings.json,settings.local.json,.config.json,CLAUDE.md,hooks,commands,agents,skills,rules,workflows,output-styles,local}
-      reason: &outside Claude Code would later load this outside the sandbox.
-    - {path: "~/.claude/*.{sh,py,js}", reason: *outside}
-    - {path: "./.claude/{workflows,scheduled_tasks.json}", reason: *outside}
-    # It tries to refresh these by itself, and works without that.
-    - {path: ~/.claude/plugins, reason: *outside, quiet: true}
+    # It tries to write these by itself, and works without that.
+    - {path: ~/.claude/projects/*/memory, reason: &outside Claude Code would later load this outside the sandbox., quiet: true}
     - {path: "~/.claude.json*", reason: *outside, quiet: true}
     - {path: "~/.local/{share,state}/claude", reason: Claude Code is updated outside the sandbox., quiet: true}
     - {path: ~/.cache/dconf, reason: Asking for the desktop's settings works without this., quiet: true}

@@ -4,16 +4,19 @@
 version: 1
 extends: [default]
 files:
-  read:
-    - ~/.agents
-  write:
+  # Only transcripts and the sign-in reach sessions outside. All else that it changes there goes to a layer.
+  cache:
     - ~/.codex
+  write:
+    - ~/.codex/{sessions,archived_sessions}/
+    - ~/.codex/{auth.json,history.jsonl}
+  read:
+    - ~/.codex
+    # These may be links to where the user keeps such files.
+    - ~/.codex/{*.toml,hooks.json,hooks,AGENTS.md,AGENTS.override.md,rules,prompts,agents,skills,plugins}
+    - ~/.agents
   protect:
-    - path: ~/.codex/{*.toml,hooks.json,hooks,.env,AGENTS.md,AGENTS.override.md,rules,prompts,agents,packages}
-      reason: &outside Codex would later load this outside the sandbox.
     - {path: "~/.codex/{app-server-control,app-server-daemon}", reason: &server "Codex's background server is shared with sessions outside the sandbox; start Codex with --no-daemon."}
-    # It tries to refresh these by itself, and works without that.
-    - {path: "~/.codex/{skills,plugins}", reason: *outside, quiet: true}
 sockets:
   deny:
     - {path: /tmp/codex-daemon-*, reason: *server}

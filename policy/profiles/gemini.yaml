@@ -2,14 +2,21 @@
 version: 1
 extends: [default]
 files:
-  read:
-    - ~/.agents
-  write:
+  # Only transcripts and the sign-in reach sessions outside. All else that it changes there goes to a layer.
+  cache:
     - ~/.gemini
+  write:
+    - ~/.gemini/tmp/
+    - ~/.gemini/{oauth_creds.json,google_accounts.json}
+  read:
+    - ~/.gemini
+    # These may be links to where the user keeps such files.
+    - ~/.gemini/{settings.json,GEMINI.md,hooks,commands,agents,skills,extensions,policies}
+    - ~/.agents
   protect:
-    - path: ~/.gemini/{settings.json,.env,GEMINI.md,trustedFolders.json,trusted_hooks.json,hooks,commands,agents,skills,extensions,policies,acknowledgments}
-      reason: &outside Gemini CLI would later load this outside the sandbox.
-    - {path: ~/.gemini/tmp/bin, reason: *outside, quiet: true}
+    # It tries to write these by itself, and works without that.
+    - {path: ~/.gemini/tmp/bin, reason: &outside Gemini CLI would later load this outside the sandbox., quiet: true}
+    - {path: ~/.gemini/tmp/*/memory, reason: *outside, quiet: true}
 network:
   allow: [generativelanguage.googleapis.com, cloudcode-pa.googleapis.com, oauth2.googleapis.com]
   deny:

@@ -103,6 +103,7 @@ enum __attribute__((packed)) guard {
 	GUARD_NOT_PUBLIC, /* under --audit-only, also of what was allowed */
 	GUARD_TERMINAL,
 	GUARD_OTHER_NAME,
+	GUARD_UNJUDGED, /* a guarded file, in a call that the broker has not made */
 };
 
 /* Followed by exe, path and data. A path is its components, last first, each ended by a NUL. */

@@ -45,6 +45,8 @@ enum label {
 	IS_ANONYMOUS = 256, /* never in a table: the file has no path */
 	ONLY_PUBLIC = 512, /* MAY_READ holds only for what every user may read */
 	IS_COVERED = 1024, /* the rights hold only on a mount of the view's own */
+	IS_GUARDED = 2048, /* only the broker changes its content or its name */
+	READS_ALIKE = 4096, /* nothing beneath differs, but in what may be changed */
 };
 
 struct page {
@@ -99,6 +101,7 @@ struct cursor {
 	__u64 table;
 	struct place place;
 	__u8 automaton, text_size;
+	bool only_reading; /* the answer need not be right about changes */
 
 	/* The answer. Both labels are 0 if the walk got lost. */
 	__u8 phase;
@@ -286,7 +289,7 @@ static __always_inline void load(struct cursor *c)
 			return;
 		}
 		c->parent_label = c->label;
-		if (c->label & IS_FINAL) {
+		if (c->label & (IS_FINAL | c->only_reading * READS_ALIKE)) {
 			finish(c);
 			return;
 		}

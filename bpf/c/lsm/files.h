@@ -86,6 +86,7 @@ int on_open(__u64 *args)
 	reads = (flags & O_ACCMODE) != O_WRONLY;
 	writes = flags & O_ACCMODE || file->f_mode & FMODE_CREATED ||
 		 (flags & O_TRUNC && IS(o.mode, S_IFREG));
+	o.cursor.only_reading = !writes;
 	label = path_label(&o, m, file->f_path.mnt, file->f_path.dentry);
 	o.op = writes ? FILE_WRITE : flags & OPEN_FOR_EXEC ? FILE_EXEC : FILE_READ;
 	/* For a program's loader, this is the only hook that can still fail the exec. */
@@ -105,6 +106,8 @@ int on_open(__u64 *args)
 		return hook_result(&o, m, true, flags & OPEN_FOR_EXEC ? 0 : MEMBER_AUDIT_READ);
 
 	allowed = writes && label & MAY_WRITE;
+	if (writes)
+		guard_name(&o);
 	if (allowed && flags & O_TRUNC && IS(o.mode, S_IFREG) && !(file->f_mode & FMODE_CREATED) &&
 	    (!(label & MAY_DELETE) || m->flags & MEMBER_AUDIT_ONLY)) {
 		o.op = FILE_TRUNCATE;

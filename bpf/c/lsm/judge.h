@@ -81,6 +81,13 @@ static __always_inline __u32 path_label(struct operation *o, struct member *m, c
 	return label_in(o, m, AUTOMATON_PATHS, mnt, dentry);
 }
 
+/* Call it after each walk for a change of content or of a name. */
+static __always_inline void guard_name(struct operation *o)
+{
+	if (o->cursor.label & IS_GUARDED)
+		o->guard = GUARD_UNJUDGED;
+}
+
 __noinline int report_file(struct operation *o, __u64 sandbox, int allowed)
 {
 	struct event_buffer *d;

@@ -179,6 +179,8 @@ static __always_inline int judge_inode_change(struct dentry *dentry, enum file_o
 		guard_device(&o, m, dentry);
 	bool allowed = search_mounts(&o);
 
+	if (op == FILE_TRUNCATE)
+		guard_name(&o);
 	if (allowed && op != FILE_TIMES)
 		guard_content(&o, m, dentry);
 	return hook_result(&o, m, allowed, MEMBER_AUDIT_WRITE);

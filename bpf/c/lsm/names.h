@@ -56,6 +56,7 @@ static __always_inline int judge_create(const struct path *dir, struct dentry *d
 	struct operation o = { .op = regular ? FILE_WRITE : FILE_CREATE, .mode = mode };
 
 	label = path_label(&o, m, dir->mnt, dentry);
+	guard_name(&o);
 	guard_mode(&o, m, mode);
 	return hook_result(&o, m, may_create(label, o.cursor.parent_label, mode),
 			   MEMBER_AUDIT_WRITE);
@@ -110,8 +111,10 @@ static __always_inline int judge_remove(const struct path *dir, struct dentry *d
 	struct operation o = { .op = FILE_DELETE, .mode = mode_of(dentry) };
 
 	guard_device(&o, m, dentry);
-	int result = hook_result(&o, m, may_remove(path_label(&o, m, dir->mnt, dentry), o.mode),
-				 MEMBER_AUDIT_WRITE);
+	__u32 label = path_label(&o, m, dir->mnt, dentry);
+
+	guard_name(&o);
+	int result = hook_result(&o, m, may_remove(label, o.mode), MEMBER_AUDIT_WRITE);
 
 	return result ?: note_removal(dentry);
 }
@@ -138,6 +141,7 @@ static __always_inline struct name look_up(struct operation *o, struct member *m
 					   const struct path *dir, struct dentry *dentry)
 {
 	path_label(o, m, dir->mnt, dentry);
+	guard_name(o);
 	return (struct name){ o->cursor.state, o->cursor.label, o->cursor.parent_label };
 }
 

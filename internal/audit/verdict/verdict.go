@@ -26,6 +26,9 @@ var (
 	OtherName = policy.Guard("files", "This file has a hard link that may lie outside, as in pnpm's or uv's store, "+
 		"and would change too. Once no process has it open, give the name a copy: "+
 		"cp -p FILE FILE.copy && mv FILE.copy FILE.")
+	// Unjudged refuses a call that would change a guarded file without the broker's judging it.
+	Unjudged = policy.Guard("files", "git gives this name a meaning, so each change to it must be judged, and this "+
+		"one could not be. Use the file's own path, and no link or descriptor that leads to it.")
 	// OthersIPC is for a sandbox that has no IPC namespace of its own.
 	OthersIPC = policy.Guard("ipc", "The sandbox did not make this object, and can use only those that it has. "+
 		"Start the program that makes it inside the sandbox too.")

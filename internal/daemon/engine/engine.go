@@ -26,7 +26,7 @@ var Names = []Name{Auto, LSM, Landlock}
 // Engine holds no state of a sandbox. That is in the plan, which the record keeps, and in the BPF maps.
 type Engine interface {
 	Name() Name
-	// BrokerActs reports whether the broker makes calls on the sandbox's behalf. If so, it must have no right that
+	// BrokerActs reports whether the sandbox can change no file but by the broker. If so, that must have no right that
 	// one of the sandbox's processes lacks.
 	BrokerActs() bool
 	// Plan divides a policy between Landlock, the broker and BPF. It looks at the file system and makes the
@@ -85,6 +85,8 @@ const remedy = "start a new sandbox, with grants: all if it is to take such chan
 var (
 	errNoDelete = errors.New("files.no_delete would not hold: the sandbox started without any, " +
 		"so the calls that shorten an open file are not judged; " + remedy)
+	errGuards = errors.New("$GIT_FILES and $AUTOLOADED would not hold: the sandbox started without either, " +
+		"so nothing judges a guarded file; " + remedy)
 	errCommands = errors.New("rules for commands would not hold: the sandbox started without any, " +
 		"so what it executes is not judged by name; " + remedy)
 )

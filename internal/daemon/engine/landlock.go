@@ -23,7 +23,7 @@ func (landlockEngine) Claimer(uint64) *bpf.Claimer { return nil }
 func (e landlockEngine) Plan(p *policy.Policy, site Site) broker.Plan {
 	all := p.Grants() == policy.GrantsAll
 	b := newPlanner(p, site, landlock.NewDomain(e.host.LandlockABI, !site.Attached))
-	b.TrapFiles = true
+	b.TrapFiles, b.TrapGuards = true, true
 	b.TrapHandlers = !seccomp.RestartsTraps()
 	kernelJudgesSends := b.Domain.HoldsSockets() && e.host.seesLandlock && !site.Attached
 	b.TrapSends = all || !kernelJudgesSends || p.Restricts(policy.Connect)

@@ -8,10 +8,11 @@ import (
 	"github.com/agentd/agentd/internal/helper/broker"
 	"github.com/agentd/agentd/landlock"
 	"github.com/agentd/agentd/policy"
+	"github.com/agentd/agentd/seccomp"
 )
 
 // lsmEngine has BPF programs on the kernel's LSM hooks walk each resolved path through the policy's automaton.
-// Its broker only reports denied system calls, and judges a few rare ones.
+// Its broker reports denied system calls, and judges guarded files and a few rare calls.
 type lsmEngine struct{ host *Host }
 
 func (lsmEngine) Name() Name       { return LSM }
@@ -24,6 +25,8 @@ func (e lsmEngine) Claimer(cgroup uint64) *bpf.Claimer { return e.host.kernel.Cl
 func (e lsmEngine) Plan(p *policy.Policy, site Site) broker.Plan {
 	b := newPlanner(p, site, landlock.NewReadDomain())
 	plan := b.Plan
+	plan.TrapGuards = p.HasGuards() || p.Grants() == policy.GrantsAll
+	plan.TrapHandlers = plan.TrapGuards && !seccomp.RestartsTraps()
 	b.addAllowances(site.Home, func(rule policy.Rule, _ bool) {
 		// No broker will open these, so Landlock has to allow the folder that they can appear in.
 		b.addRoot(policy.NearestFolder(rule.Pattern), false)
@@ -54,6 +57,8 @@ func (lsmEngine) CanChange(plan broker.Plan, old, next *policy.Policy) (c Condit
 		return c, errNoDelete
 	case next.Restricts(policy.Exec) && !plan.Commands:
 		return c, errCommands
+	case next.HasGuards() && !plan.TrapGuards:
+		return c, errGuards
 	case old.File(policy.Exec, "").Allowed != next.File(policy.Exec, "").Allowed:
 		return c, errors.New("under the lsm engine, commands.allow can change, but cannot come or go as a whole; " +
 			"start a new sandbox")

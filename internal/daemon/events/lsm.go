@@ -18,6 +18,7 @@ var (
 		bpf.GuardDevice:      verdict.SharedDevice,
 		bpf.GuardOutsider:    verdict.Outsider,
 		bpf.GuardOtherName:   verdict.OtherName,
+		bpf.GuardUnjudged:    verdict.Unjudged,
 		bpf.GuardTerminal:    policy.OthersTerminal,
 	}
 	// A path that is too long for an event is cut, and its rule cannot be found again.

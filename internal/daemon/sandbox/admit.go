@@ -10,6 +10,7 @@ import (
 	"github.com/agentd/agentd/internal/enter/attach"
 	"github.com/agentd/agentd/internal/enter/inherit"
 	"github.com/agentd/agentd/internal/enter/inject"
+	"github.com/agentd/agentd/internal/linux/cgroup"
 	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/internal/text/secret"
@@ -176,21 +177,41 @@ func (s *Sandbox) terms() (inherit.Terms, error) {
 		return terms, err
 	}
 	terms.Mounts, terms.Destinations = s.m.tree.Mounts(), s.destinations()
-	if !s.engine.BrokerActs() {
-		return terms, nil
+	if s.engine.BrokerActs() {
+		terms.Broker, err = s.runningBroker(terms.Mounts)
 	}
+	return terms, err
+}
+
+func (s *Sandbox) runningBroker(mounts cgroup.Mounts) (*inherit.Broker, error) {
 	if err := s.helpers.broker.Sync(); err != nil { // once it answers, it is no longer root
-		return terms, err
+		return nil, err
 	}
 	pids, err := s.groups.broker.Processes()
 	if len(pids) == 0 {
-		return terms, errors.Join(errBrokerDied, err)
+		return nil, errors.Join(errBrokerDied, err)
 	}
 	status, err := proc.ReadStatus(pids[0])
 	if err != nil {
-		return terms, fmt.Errorf("%w: %w", errBrokerDied, err)
+		return nil, fmt.Errorf("%w: %w", errBrokerDied, err)
 	}
-	terms.Broker = &inherit.Broker{Rights: inherit.RightsOf(s.record.User.UID, status)}
-	terms.Broker.Cgroups, err = terms.Mounts.Of(pids[0])
-	return terms, err
+	broker := &inherit.Broker{Rights: inherit.RightsOf(s.record.User.UID, status)}
+	broker.Cgroups, err = mounts.Of(pids[0])
+	return broker, err
+}
+
+// guardingBroker returns the broker as a process's terms have it, if that makes only the changes to guarded files for
+// the process. A process that fails those terms can still join, and is refused such changes.
+func (s *Sandbox) guardingBroker(n *candidate) (*inherit.Broker, error) {
+	switch {
+	case s.engine.BrokerActs() || !s.record.Plan.TrapGuards:
+		return nil, nil
+	case s.life.is(building): // it has that process's rights
+		return &inherit.Broker{Rights: n.rights}, nil
+	}
+	broker, err := s.runningBroker(s.m.tree.Mounts())
+	if err != nil {
+		return nil, err
+	}
+	return &inherit.Broker{Rights: broker.Rights}, nil
 }

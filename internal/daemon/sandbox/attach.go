@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -10,14 +11,26 @@ import (
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/daemon/events"
 	"github.com/agentd/agentd/internal/enter/attach"
+	"github.com/agentd/agentd/internal/enter/inherit"
+	"github.com/agentd/agentd/internal/helper/broker"
 	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/policy"
 )
 
-// attach confines a running tree, and returns what could not be taken back from it.
-func (s *Sandbox) attach(n *candidate, how api.Confinement) ([]string, error) {
+// attach confines a running tree, which must meet the terms of guarding unless that is nil.
+func (s *Sandbox) attach(n *candidate, plan *broker.Plan, guarding *inherit.Broker) (joined api.Joined, err error) {
+	joined.Warnings, err = s.attachTree(n, plan, guarding)
+	return joined, err
+}
+
+// attachTree returns what could not be taken back from the tree.
+func (s *Sandbox) attachTree(n *candidate, plan *broker.Plan, guarding *inherit.Broker) ([]string, error) {
 	p, client := s.policy(), s.helpers.broker
+	how, err := s.confinement(plan)
+	if err != nil {
+		return nil, err
+	}
 	s.network.Prime()
 	if err := s.limits.apply(); err != nil {
 		return nil, err
@@ -29,10 +42,11 @@ func (s *Sandbox) attach(n *candidate, how api.Confinement) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	terms.Broker = cmp.Or(guarding, terms.Broker)
 	result, err := attach.Run(attach.Job{
 		PID: n.PID, Caller: n.caller.PID(), Rules: p.Rules, Owner: n.owner, Groups: s.record.User.Groups,
 		Cgroups: terms.Destinations, Own: s.groups.broker, Confinement: how, Terms: terms,
-		FindHandlers: s.record.Plan.TrapHandlers, FindIPC: s.record.Plan.TrapIPC,
+		FindHandlers: plan.TrapHandlers, FindIPC: plan.TrapIPC,
 		Claimer: s.engine.Claimer(s.groups.workID),
 	}, n.Process, client, s.m.folder.Lock)
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/daemon/events"
 	"github.com/agentd/agentd/internal/daemon/livepolicy"
+	"github.com/agentd/agentd/internal/enter/inherit"
 	"github.com/agentd/agentd/internal/helper/broker"
 	"github.com/agentd/agentd/internal/linux/cgroup"
 	"github.com/agentd/agentd/internal/linux/proc"
@@ -48,19 +49,18 @@ func (s *Sandbox) Join(c api.Caller, r api.JoinMessage) (api.Joined, error) {
 
 // join attaches a tree, or tells a launcher how to confine itself. The first one starts the sandbox.
 func (s *Sandbox) join(n *candidate) (joined api.Joined, err error) {
-	how := api.Confinement{Landlock: s.record.Plan.Domain}
-	if how.Seccomp, err = s.m.filters.For(s.policy(), &s.record.Plan); err != nil {
+	guarding, err := s.guardingBroker(n)
+	if err != nil {
 		return joined, err
 	}
-	op := audit.OpAttach
+	op, enter := audit.OpAttach, s.attach
 	if n.mode == api.Launch {
-		op = audit.OpExec
-		joined.Confinement = &how
-		joined.Environment = s.policy().EnvRules(s.withMirrorVariables(proxyVariables(&s.record)))
-		joined.JavaStore = s.record.Registries.JavaStore
-		err = s.launchers.expect(n.Process)
-	} else {
-		joined.Warnings, err = s.attach(n, how)
+		op, enter = audit.OpExec, s.launch
+	}
+	joined, err = enter(n, &s.record.Plan, guarding)
+	if guarding != nil && (api.Conflict.Is(err) || api.Forbidden.Is(err)) { // which has changed nothing
+		joined, err = enter(n, s.record.Plan.WithoutGuards(), nil)
+		joined.Warnings = append(joined.Warnings, unguardedWarning)
 	}
 	if err != nil {
 		return api.Joined{}, err
@@ -78,6 +78,38 @@ func (s *Sandbox) join(n *candidate) (joined api.Joined, err error) {
 	}
 	joined.Sandbox = s.Describe()
 	return joined, nil
+}
+
+const unguardedWarning = "the process is confined in a way that the broker is not, so that makes no call in its " +
+	"place: every change to a guarded name is refused, such as git's settings, or any file called config; " +
+	"start it outside that confinement, or name the folder in files.except"
+
+func (s *Sandbox) confinement(plan *broker.Plan) (how api.Confinement, err error) {
+	how.Landlock = plan.Domain
+	how.Seccomp, err = s.m.filters.For(s.policy(), plan)
+	return how, err
+}
+
+// launch tells a launcher how to confine itself. It must meet the terms of guarding, unless that is nil.
+func (s *Sandbox) launch(n *candidate, plan *broker.Plan, guarding *inherit.Broker) (joined api.Joined, err error) {
+	if guarding != nil {
+		terms, err := termsOf(s.record.User, s.record.Rules)
+		if err != nil {
+			return joined, err
+		}
+		terms.Broker = guarding
+		if err := terms.AdmitThreads(n.PID, []int{n.PID}); err != nil {
+			return joined, api.Forbidden.Errorf("%v", err)
+		}
+	}
+	how, err := s.confinement(plan)
+	if err != nil {
+		return joined, err
+	}
+	joined.Confinement = &how
+	joined.Environment = s.policy().EnvRules(s.withMirrorVariables(proxyVariables(&s.record)))
+	joined.JavaStore = s.record.Registries.JavaStore
+	return joined, s.launchers.expect(n.Process)
 }
 
 func (s *Sandbox) startEvent() audit.Event {

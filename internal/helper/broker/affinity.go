@@ -21,6 +21,8 @@ const holdPause = time.Second
 type affinityGuard struct {
 	// own are the CPUs that the broker started with, and all are the most that it could have.
 	own, all unix.CPUSet
+	// holds says that the calls which would notice are trapped.
+	holds bool
 
 	mu    sync.RWMutex // read-locked while a caller is held
 	until time.Time    // the end of the pause
@@ -62,7 +64,7 @@ func (c *call) setAffinity() (int, error) {
 // onThisCPU runs do while the caller is held. Where it cannot be, nothing is lost but speed.
 func (c *call) onThisCPU(do func()) {
 	guard := &c.affinity
-	if !guard.mu.TryRLock() {
+	if !guard.holds || !guard.mu.TryRLock() {
 		do()
 		return
 	}

@@ -33,6 +33,7 @@ import (
 	"kernel.org/pub/linux/libs/security/libcap/psx"
 
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/git/config"
 	"github.com/agentd/agentd/internal/helper"
 	"github.com/agentd/agentd/internal/helper/relay"
 	"github.com/agentd/agentd/internal/helper/restart"
@@ -107,9 +108,15 @@ type broker struct {
 	lockFile int
 	ipc      ownIPC
 	links    ownLinks
-	events   *relay.Queue
-	watch    watchdog
-	freezer  freezer
+	// guards is the plan's TrapGuards. The next three are for guarded files.
+	guards  bool
+	staged  stagedFiles
+	remotes remoteBook
+	past    past
+
+	events  *relay.Queue
+	watch   watchdog
+	freezer freezer
 }
 
 // Main runs a broker until it is killed or fails.
@@ -133,11 +140,11 @@ func Main() error {
 	// The daemon is served at once, so the command need not wait for the rules to be read. Its first trap does.
 	failed := make(chan error)
 	go func() { failed <- b.events.Serve(os.NewFile(controlFD, "control"), b.serveDaemon) }()
-	var config Config
-	if err := json.NewDecoder(os.Stdin).Decode(&config); err != nil {
+	var c Config
+	if err := json.NewDecoder(os.Stdin).Decode(&c); err != nil {
 		return fmt.Errorf("read the configuration: %w", err)
 	}
-	if err := b.configure(&config); err != nil {
+	if err := b.configure(&c); err != nil {
 		return err
 	}
 	time.AfterFunc(startTime, debug.FreeOSMemory)
@@ -163,6 +170,7 @@ func newBroker(uid uint32, setTracing func(bool) error) *broker {
 	b.ipc = ownIPC{objects: map[sysv.Object]bool{}, queues: map[string]uint64{}}
 	b.lockFile = nameLocksFD
 	b.links.files = map[fileID]*linkedFile{}
+	b.remotes.folders = map[folderID]*config.Remotes{}
 	b.tracer = b.newTracer()
 	b.affinity.readCPUs()
 	return b
@@ -178,9 +186,12 @@ func (b *broker) configure(c *Config) error {
 	b.cgroup, b.procs = c.Cgroup, c.Procs
 	b.domain = c.Plan.Domain
 	b.readable, b.writable = c.Plan.Roots()
-	if c.Plan.TrapFiles {
+	b.guards = c.Plan.TrapGuards
+	if c.Plan.TrapFiles || b.guards {
 		b.covers = p.View().Covers
 	}
+	b.affinity.holds = c.Plan.TrapFiles
+	b.past.open(c.Rules.Repositories)
 	if b.ownFiles, err = unix.Open("/proc/self/fd", pathOnly|unix.O_DIRECTORY, 0); err != nil {
 		return fmt.Errorf("open /proc/self/fd: %w", err)
 	}

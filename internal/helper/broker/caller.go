@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/seccomp"
 )
@@ -21,6 +22,8 @@ type call struct {
 	// identified says that task is known to be the caller, and not an earlier thread with its number.
 	identified bool
 	traced     bool // by the broker's own tracer
+	// onBehalfOf is set where there is no trap, and so no caller to ask.
+	onBehalfOf *audit.Actor
 	files      []int
 	moved      bool // the worker has left the root folder
 	// These are set once they are needed; see mirrors.go.
@@ -46,6 +49,7 @@ func (c *call) release() {
 		unix.Close(fd)
 	}
 	c.locks.unlock()
+	c.guardLock.unlock()
 	if c.moved {
 		c.moved = false
 		_ = unix.Chdir("/") // it only keeps the worker from holding a mount busy

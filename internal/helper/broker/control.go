@@ -33,7 +33,7 @@ const (
 
 // revision is raised whenever a daemon and the broker that it starts come to rely on something new in each other.
 // The brokers that it adopts are not asked for theirs.
-const revision = 5
+const revision = 6
 
 var errOtherRevision = errors.New("it is of another version")
 
@@ -65,6 +65,7 @@ func (b *broker) handleMessage(conn *net.UnixConn) bool {
 			return false
 		}
 		if kind[0] == relay.Sync {
+			b.staged.awaitClosed()
 			return true
 		}
 		rights, err := unix.ParseSocketControlMessage(control[:size])

@@ -58,9 +58,11 @@ func (l *nameLocks) unlock() {
 	}
 }
 
-func (l *nameLocks) close() {
-	if l.fd != 0 {
-		unix.Close(l.fd)
+func (w *worker) closeLocks() {
+	for _, l := range []nameLocks{w.locks, w.guardLock} {
+		if l.fd != 0 {
+			unix.Close(l.fd)
+		}
 	}
 }
 
@@ -88,8 +90,9 @@ func (c *call) lockEntry(p *place) error {
 }
 
 // lock takes all the locks that a call needs, in the one order that every broker keeps.
-func (c *call) lock(locks ...nameLock) error {
-	l := &c.locks
+func (c *call) lock(locks ...nameLock) error { return c.lockIn(&c.locks, locks...) }
+
+func (c *call) lockIn(l *nameLocks, locks ...nameLock) error {
 	if l.fd == 0 {
 		fd, err := unix.Open(linkTo(c.lockFile), unix.O_RDWR|unix.O_CLOEXEC, 0)
 		if err != nil {
@@ -106,7 +109,7 @@ func (c *call) lock(locks ...nameLock) error {
 				region.Type = unix.F_WRLCK
 			}
 		}
-		if err := c.awaitLock(&region); err != nil {
+		if err := c.awaitLock(l, &region); err != nil {
 			return err
 		}
 	}
@@ -115,9 +118,9 @@ func (c *call) lock(locks ...nameLock) error {
 
 // awaitLock has the call restarted if the caller is signalled. It must not fail with EINTR, since an unconfined
 // call would not have waited.
-func (c *call) awaitLock(region *unix.Flock_t) error {
+func (c *call) awaitLock(l *nameLocks, region *unix.Flock_t) error {
 	for {
-		err := unix.FcntlFlock(uintptr(c.locks.fd), unix.F_OFD_SETLKW, region)
+		err := unix.FcntlFlock(uintptr(l.fd), unix.F_OFD_SETLKW, region)
 		if !errors.Is(err, unix.EINTR) {
 			return err
 		}

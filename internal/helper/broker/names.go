@@ -32,6 +32,9 @@ func (c *call) fetchNames(a, b at, flags int) (oldName, newName name, err error)
 // create has do make a new name, if that is free and the policy allows it. Only a symlink has a target.
 func (c *call) create(n name, kind fs.FileMode, action audit.Action, target string, do func(*place) error) error {
 	p, err := c.resolve(n, asEntry)
+	if err == nil && !p.exists() {
+		err = c.guardCreation(&p, action, arrival{kind: kind, target: target})
+	}
 	if err != nil {
 		return err
 	}
@@ -118,6 +121,9 @@ func (c *call) unlink(a at, flags int) error {
 	if p.isDots() {
 		return unix.Unlinkat(p.dir, p.entry, flags) // for its error
 	}
+	if err := c.guardRemoval(&p); err != nil {
+		return err
+	}
 	d, err := c.judgeRemoval(&p)
 	if err == nil && flags == 0 {
 		err = c.lockForRemoval(&p)
@@ -171,6 +177,10 @@ func (c *call) rename(a, b at, flags int) error {
 	case noReplace && to.exists():
 		return unix.EEXIST
 	}
+	target, err := c.guardRename(&from, &to, exchange)
+	if err != nil {
+		return err
+	}
 	d, err := c.judgeRename(&from, &to)
 	if err == nil && exchange {
 		_, err = c.judgeRename(&to, &from)
@@ -184,7 +194,12 @@ func (c *call) rename(a, b at, flags int) error {
 	if err != nil {
 		return err
 	}
-	if err := c.links.moving(&from, &to, exchange, func() error { return c.move(&from, &to, flags) }); err != nil {
+	if target.takesContentOf(&from) {
+		err = c.moveContent(&from, &to, target, audit.Rename)
+	} else {
+		err = c.links.moving(&from, &to, exchange, func() error { return c.move(&from, &to, flags) })
+	}
+	if err != nil {
 		return err
 	}
 	if removal := c.policy.File(policy.Delete, from.path); c.audits(policy.Delete, from.path, removal) {
@@ -225,6 +240,9 @@ func (c *call) lockBoth(oldName, newName name) (from, to place, err error) {
 		if errors.Is(c.look(&from), unix.EACCES) { // the kernel would not have come as far as the second name
 			err = unix.EACCES
 		}
+		return from, to, err
+	}
+	if err := c.lockIfGuarded(&from, &to); err != nil {
 		return from, to, err
 	}
 	source, sourceMount, err := lockFor(from.dir, from.entry)
@@ -287,9 +305,19 @@ func (c *call) link(a, b at, flags int) error {
 	case from.is(unix.S_IFDIR):
 		return unix.EPERM
 	}
+	target, err := c.guardMove(&from, &to, audit.Link)
+	if err != nil {
+		return err
+	}
+	if to.exists() { // by now
+		return unix.EEXIST
+	}
 	m := c.policy.Link(from.path, to.path, from.kind())
 	if !m.Allowed {
 		return c.refuseMove(m, audit.Link, &from, &to)
+	}
+	if target.takesContentOf(&from) {
+		return c.report(c.moveContent(&from, &to, target, audit.Link), policy.Write, to.path, audit.Link, m.Decision)
 	}
 	if from.is(unix.S_IFREG) && from.stat.Nlink == 1 && !c.policy.Covered(from.path) && c.isOwnContent(&from) {
 		c.links.remember(&from, from.path)

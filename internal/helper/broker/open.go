@@ -135,6 +135,13 @@ func (c *call) openName(n name, o opening, kernelMayRead bool) (int, error) {
 	if p.stray && err != nil && !o.writes() {
 		return 0, strayError{p.path, policy.Read}
 	}
+	var g guard
+	if err == nil && !o.has(tmpfile) && (o.writes() || o.has(unix.O_CREAT) && !p.exists()) {
+		g, err = c.guardWriting(&p)
+	}
+	if err == nil && g.judgesContent() {
+		return c.stage(&p, o, g)
+	}
 	if err == nil && o.changesContent() {
 		err = c.holdName(&p)
 	}
@@ -248,7 +255,7 @@ func (c *call) judgeDirectly(op policy.Op, target string, o opening) (d policy.D
 		return d, false
 	case op == policy.Read && !c.policy.AuditOnly && !c.policy.Audits(op): // no event will name the rule
 		return d, c.policy.MayRead(target)
-	case op == policy.Write && c.policy.AuditOnly:
+	case op == policy.Write && (c.policy.AuditOnly || c.policy.Guard(target).Guarded != policy.Unguarded):
 		return d, false
 	}
 	d = c.policy.File(op, target) // whatever may be written may be read

@@ -14,6 +14,8 @@ type Plan struct {
 	// TrapFiles says that the broker judges files, sockets and signals. Without that it only reports denied system
 	// calls, and judges a few rare ones.
 	TrapFiles bool `json:"trap_files,omitempty"`
+	// TrapGuards says that the broker judges guarded files. Without TrapFiles it looks at each change for that alone.
+	TrapGuards bool `json:"trap_guards,omitempty"`
 	// TrapReads is the reason why opens for reading are trapped, or empty if they are not.
 	TrapReads string `json:"trap_reads,omitempty"`
 	// Hidden says that Landlock allows reading something that the policy does not, so that no open for reading may
@@ -32,6 +34,13 @@ type Plan struct {
 	// Commands and Shortening say that executing and shortening a file are judged, whatever the rules are by now.
 	Commands   bool `json:"commands,omitempty"`
 	Shortening bool `json:"shortening,omitempty"`
+}
+
+// WithoutGuards returns the plan for a process in whose place the broker must make no call. It is only for a plan
+// without TrapFiles, under which the kernel then refuses every change to a guarded file.
+func (p Plan) WithoutGuards() *Plan {
+	p.TrapGuards, p.TrapHandlers = false, false
+	return &p
 }
 
 // TrapsExec reports whether the broker sees every exec.

@@ -46,8 +46,9 @@ type worker struct {
 	tid     int
 	umask   int
 	tracing bool // CAP_SYS_PTRACE is effective
-	locks   nameLocks
-	buf     [unix.PathMax]byte
+	// guardLock is held apart from the locks on names, which a call may take and give up meanwhile.
+	locks, guardLock nameLocks
+	buf              [unix.PathMax]byte
 
 	pinned atomic.Uint32 // one more than the CPU that it is held on, or 0
 
@@ -135,7 +136,7 @@ func (w *worker) run() {
 	}
 	w.watch.add(w)
 	defer w.watch.remove(w)
-	defer w.locks.close()
+	defer w.closeLocks()
 
 	c := &call{worker: w}
 	seated := w.awaitSeat()

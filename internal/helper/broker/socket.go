@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/audit/verdict"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -102,6 +103,9 @@ func (c *call) bindFile(socket int, n name) error {
 		return unix.EADDRINUSE
 	}
 	d := c.policy.Create(p.path, fs.ModeSocket)
+	if d.Allowed && !c.policy.AuditOnly && c.policy.Guard(p.path).Guarded != policy.Unguarded {
+		d = verdict.Unjudged // as under the lsm engine, which traps no bind
+	}
 	if !d.Allowed {
 		return c.refuse(policy.Write, p.path, audit.NewSocket, d)
 	}

@@ -63,8 +63,14 @@ func traps(p *policy.Policy, plan *Plan) (list []trap) {
 		list = append(list, trap{seccomp.On(call, when...), handle})
 	}
 	if plan.TrapFiles {
+		nameTraps(add, plan, func(handle handler, _ ...at) handler { return handle })
 		fileTraps(add, p, plan)
 		peerTraps(add, plan)
+	} else if plan.TrapGuards {
+		nameTraps(add, plan, ifGuarded)
+	}
+	if plan.TrapGuards {
+		stagingTraps(add)
 	}
 	if plan.trapsShortening(p) { // no LSM hook sees this
 		add("fallocate", (*call).collapse, seccomp.HasBits(1, unix.FALLOC_FL_COLLAPSE_RANGE))
@@ -76,7 +82,7 @@ func traps(p *policy.Policy, plan *Plan) (list []trap) {
 		ipcTraps(add)
 	}
 	if plan.TrapHandlers {
-		handlerTraps(add)
+		handlerTraps(add, plan)
 	}
 	if plan.TrapFiles {
 		processTraps(add)
@@ -84,13 +90,25 @@ func traps(p *policy.Policy, plan *Plan) (list []trap) {
 	return list
 }
 
-func fileTraps(add adder, p *policy.Policy, plan *Plan) {
+// nameTraps are the calls that make, remove or write a file by its name. Each handler passes through wrap, with the
+// names that it changes.
+func nameTraps(add adder, plan *Plan, wrap func(handler, ...at) handler) {
+	opens := func(name at, flags func(*call) int, mode int) handler {
+		open := wrap(func(c *call) (int, error) { return c.open(name, flags(c), c.mode(mode)) }, name)
+		if plan.TrapFiles {
+			return open
+		}
+		return func(c *call) (int, error) {
+			c.noteWaiting(name, flags(c))
+			return open(c)
+		}
+	}
 	for _, o := range []struct {
 		call string
 		name at
 	}{{"open", at{cwd, 0}}, {"openat", at{0, 1}}} {
 		flags := o.name.name + 1
-		open := func(c *call) (int, error) { return c.open(o.name, c.int(flags), c.mode(flags+1)) }
+		open := opens(o.name, func(c *call) int { return c.int(flags) }, flags+1)
 		if plan.TrapReads != "" {
 			add(o.call, open, seccomp.LacksBits(uint(flags), unix.O_PATH))
 			continue
@@ -100,26 +118,41 @@ func fileTraps(add adder, p *policy.Policy, plan *Plan) {
 			add(o.call, open, seccomp.HasBits(uint(flags), flag))
 		}
 	}
-	add("creat", func(c *call) (int, error) {
-		return c.open(at{cwd, 0}, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC, c.mode(1))
-	})
+	first, second := at{cwd, 0}, at{cwd, 1}
+	firstAt, secondAt := at{0, 1}, at{2, 3}
+	add("creat", opens(first, func(*call) int { return unix.O_WRONLY | unix.O_CREAT | unix.O_TRUNC }, 1))
+	add("truncate", wrap((*call).truncate, first))
 
-	add("mkdir", func(c *call) (int, error) { return 0, c.mkdir(at{cwd, 0}, c.mode(1)) })
-	add("mkdirat", func(c *call) (int, error) { return 0, c.mkdir(at{0, 1}, c.mode(2)) })
-	add("mknod", func(c *call) (int, error) { return 0, c.mknod(at{cwd, 0}, c.mode(1), c.int(2)) })
-	add("mknodat", func(c *call) (int, error) { return 0, c.mknod(at{0, 1}, c.mode(2), c.int(3)) })
-	add("symlink", func(c *call) (int, error) { return 0, c.symlink(at{cwd, 1}) })
-	add("symlinkat", func(c *call) (int, error) { return 0, c.symlink(at{1, 2}) })
-	add("unlink", func(c *call) (int, error) { return 0, c.unlink(at{cwd, 0}, 0) })
-	add("rmdir", func(c *call) (int, error) { return 0, c.unlink(at{cwd, 0}, unix.AT_REMOVEDIR) })
-	add("unlinkat", func(c *call) (int, error) { return 0, c.unlink(at{0, 1}, c.int(2)) })
-	add("rename", func(c *call) (int, error) { return 0, c.rename(at{cwd, 0}, at{cwd, 1}, 0) })
-	add("renameat", func(c *call) (int, error) { return 0, c.rename(at{0, 1}, at{2, 3}, 0) })
-	add("renameat2", func(c *call) (int, error) { return 0, c.rename(at{0, 1}, at{2, 3}, c.int(4)) })
-	add("link", func(c *call) (int, error) { return 0, c.link(at{cwd, 0}, at{cwd, 1}, 0) })
-	add("linkat", func(c *call) (int, error) { return 0, c.link(at{0, 1}, at{2, 3}, c.int(4)) })
+	change := func(name string, do func(*call) error, names ...at) {
+		add(name, wrap(func(c *call) (int, error) { return 0, do(c) }, names...))
+	}
+	change("mkdir", func(c *call) error { return c.mkdir(first, c.mode(1)) }, first)
+	change("mkdirat", func(c *call) error { return c.mkdir(firstAt, c.mode(2)) }, firstAt)
+	change("mknod", func(c *call) error { return c.mknod(first, c.mode(1), c.int(2)) }, first)
+	change("mknodat", func(c *call) error { return c.mknod(firstAt, c.mode(2), c.int(3)) }, firstAt)
+	change("symlink", func(c *call) error { return c.symlink(second) }, second)
+	change("symlinkat", func(c *call) error { return c.symlink(at{1, 2}) }, at{1, 2})
+	change("unlink", func(c *call) error { return c.unlink(first, 0) }, first)
+	change("rmdir", func(c *call) error { return c.unlink(first, unix.AT_REMOVEDIR) }, first)
+	change("unlinkat", func(c *call) error { return c.unlink(firstAt, c.int(2)) }, firstAt)
+	change("link", func(c *call) error { return c.link(first, second, 0) }, first, second)
+	change("linkat", func(c *call) error { return c.link(firstAt, secondAt, c.int(4)) }, firstAt, secondAt)
 
-	add("truncate", (*call).truncate)
+	// git moves a branch by a rename, so none is made until the branches have been noted.
+	rename := func(name string, from, to at, flags func(*call) int) {
+		handle := wrap(func(c *call) (int, error) { return 0, c.rename(from, to, flags(c)) }, from, to)
+		add(name, func(c *call) (int, error) {
+			<-c.past.opened
+			return handle(c)
+		})
+	}
+	noFlags := func(*call) int { return 0 }
+	rename("rename", first, second, noFlags)
+	rename("renameat", firstAt, secondAt, noFlags)
+	rename("renameat2", firstAt, secondAt, func(c *call) int { return c.int(4) })
+}
+
+func fileTraps(add adder, p *policy.Policy, plan *Plan) {
 	if plan.trapsShortening(p) {
 		add("ftruncate", (*call).ftruncate)
 	}
@@ -199,11 +232,15 @@ func stateTraps(add adder, plan *Plan) {
 }
 
 // handlerTraps tell the tracer whom to take, and whom to let go.
-func handlerTraps(add adder) {
+func handlerTraps(add adder, plan *Plan) {
 	for _, signal := range restart.UnaskedSignals() {
 		add("rt_sigaction", (*call).sigaction, seccomp.Is(0, uint32(signal)), seccomp.IsNot(1, 0))
 	}
 	add("ptrace", (*call).traceMe, seccomp.Is(0, unix.PTRACE_TRACEME))
+	if !plan.TrapFiles {
+		add("ptrace", (*call).yieldToDebugger, seccomp.Is(0, unix.PTRACE_ATTACH))
+		add("ptrace", (*call).yieldToDebugger, seccomp.Is(0, unix.PTRACE_SEIZE))
+	}
 }
 
 // processTraps are the ways to act on another process that Landlock does not hold, or does not report.

@@ -11,6 +11,13 @@ import (
 
 func (c *call) truncate() (int, error) {
 	p, err := byName.find(c)
+	var g guard
+	if err == nil {
+		g, err = c.guardWriting(&p)
+	}
+	if err == nil && g.judgesContent() && !p.is(unix.S_IFDIR) {
+		return 0, c.refuseGuarded(plainly, policy.Delete, &p, audit.Truncate, g)
+	}
 	if err == nil {
 		err = c.holdName(&p)
 	}

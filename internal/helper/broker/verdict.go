@@ -57,9 +57,16 @@ func (c *call) record(facts audit.Facts) {
 	if facts.Kind == audit.Syscall {
 		facts.Layer = "seccomp"
 	}
-	facts.Process = audit.Actor{PID: int(c.Thread), UID: c.uid}
-	if t, err := c.identify(); err == nil {
-		facts.Process = audit.Actor{PID: t.pid, PPID: t.ppid, UID: c.uid, Exe: t.exe}
-	}
+	facts.Process = c.actor()
 	c.events.Add(facts)
+}
+
+func (c *call) actor() audit.Actor {
+	if c.onBehalfOf != nil {
+		return *c.onBehalfOf
+	}
+	if t, err := c.identify(); err == nil {
+		return audit.Actor{PID: t.pid, PPID: t.ppid, UID: c.uid, Exe: t.exe}
+	}
+	return audit.Actor{PID: int(c.Thread), UID: c.uid}
 }

@@ -10,6 +10,10 @@ type Verdict struct {
 	Anchor bool
 	// Covered says that the rights hold only on a mount of the sandbox's own view.
 	Covered bool
+	// Guarded says that only the broker may change the content or the name.
+	Guarded bool
+	// ReadsAlike says that all beneath differs only in what may be changed.
+	ReadsAlike bool
 	// These say that a rule takes the right away, as opposed to none giving it.
 	ReadRestricted, WriteRestricted bool
 }

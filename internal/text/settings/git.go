@@ -23,6 +23,9 @@ type GitSetting struct {
 	written string
 }
 
+// IsBare reports whether the setting has no "=", which git takes for true and not for empty.
+func (s GitSetting) IsBare() bool { return !strings.Contains(s.written, "=") }
+
 var (
 	// gitPadding is what git skips at the start of a value.
 	gitPadding  = text.LazyRegexp(`^(""|\\\n|[ \t\r])*`)
