@@ -38,6 +38,8 @@ type Site struct {
 	Private string `json:"private,omitempty"`
 	// Trust is the folder of the certificates that the sandbox needs for its private registries, if it has any.
 	Trust string `json:"trust,omitempty"`
+	// Git is the folder of what leads git to agentctl, if the policy has git.allow.
+	Git string `json:"git,omitempty"`
 	// Copies is the folder for the copies of settings. A tree that is attached has none.
 	Copies string `json:"copies,omitempty"`
 	// Client is the agentctl program, which can always be executed.
@@ -148,6 +150,7 @@ func (r *Rules) bind(site Site, more []Rule, inForce *Policy) (_ *Rules, warning
 	b.steerTools(&bound)
 	bound.List = b.limitRoot(bound.List)
 	warnings = append(warnings, b.bindAccount(&bound)...)
+	warnings = append(warnings, b.bindGit(&bound)...)
 	warnings = append(warnings, b.bindSettings(&bound, writable)...)
 	return &bound, warnings, nil
 }
@@ -223,8 +226,10 @@ func (r *Rules) siteRules(site Site) (rules []Rule) {
 	for _, dir := range site.Internal {
 		add(FilesDeny, dir, "This belongs to agentd itself.")
 	}
-	if site.Trust != "" {
-		add(FilesRead, site.Trust, "")
+	for _, dir := range []string{site.Trust, site.Git} {
+		if dir != "" {
+			add(FilesRead, dir, "")
+		}
 	}
 	if site.Socket != "" {
 		add(SocketsAllow, site.Socket, "")

@@ -242,8 +242,7 @@ func (r *Spec) CredentialValues(getenv func(string) string) (values map[string]s
 
 // ProxyRules returns the rules by which the proxy may reach c's host: that alone, less what the baseline refuses.
 func (r *Rules) ProxyRules(c Credential) *Rules {
-	fixed := r.filter(func(rule Rule) bool { return r.fixed(rule) && rule.Kind.section() == networkSection })
-	return fixed.entries().with(&Rules{
+	return r.FixedNetwork().with(&Rules{
 		Sources: []Source{{Name: c.Source, Builtin: !path.IsAbs(c.Source)}},
 		List:    []Rule{{Kind: NetworkAllow, Pattern: c.Address(), Name: c.Name()}},
 	})

@@ -3,9 +3,11 @@ package policy
 import (
 	"errors"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
+	"github.com/agentd/agentd/internal/git/remote"
 	"github.com/agentd/agentd/internal/text/settings"
 )
 
@@ -15,6 +17,7 @@ type gitSettings struct {
 	// commands are those that git runs without being asked to.
 	commands []string
 	workTree string
+	remotes  map[string]GitRemote
 }
 
 // commandKeys end the names of the settings that hold a command.
@@ -28,11 +31,30 @@ func parseGitSettings(text string) (s gitSettings, err error) {
 	}
 	for _, setting := range list {
 		s.set(setting.Section, setting.Name, setting.Value)
+		s.addRemote(setting)
 	}
 	if !utf8.ValidString(strings.Join(s.hooksPaths, " ") + " " + strings.Join(s.includes, " ") + " " + s.workTree) {
 		return s, errors.New("a path in it is not UTF-8")
 	}
 	return s, nil
+}
+
+func (s *gitSettings) addRemote(setting settings.GitSetting) {
+	name, err := strconv.Unquote(setting.Subsection)
+	if setting.Section != "remote" || err != nil || setting.Name != "url" && setting.Name != "pushurl" {
+		return
+	}
+	if s.remotes == nil {
+		s.remotes = map[string]GitRemote{}
+	}
+	r := s.remotes[name]
+	r.Name = name
+	if setting.Name == "url" {
+		r.Fetch = append(r.Fetch, remote.WithoutLogin(setting.Value))
+	} else {
+		r.Push = append(r.Push, remote.WithoutLogin(setting.Value))
+	}
+	s.remotes[name] = r
 }
 
 func (s *gitSettings) set(section, key, value string) {

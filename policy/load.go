@@ -101,6 +101,7 @@ func (l *loader) loadSpec() (*document, error) {
 		{"--allow-read", FilesRead, r.AllowRead},
 		{"--allow-write", FilesWrite, r.AllowWrite},
 		{"--allow-host", NetworkAllow, r.AllowHost},
+		{"--allow-git", GitAllow, r.AllowGit},
 	} {
 		for _, entry := range flag.entries {
 			if err := checkEntry(flag.kind, entry); err != nil {

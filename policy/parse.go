@@ -72,6 +72,7 @@ var entryForms = map[string]struct {
 	"syscalls": {"name", checkSyscall},
 	"env":      {"name", checkVariable},
 	"network":  {"host", checkHost},
+	"git":      {"name", checkGitUse},
 }
 
 var fileLists = []string{"read", "write", "scratch", "cache", "protect", "no_delete", "deny", "ask", "except"}
@@ -101,6 +102,7 @@ func parseDocument(name, text string) (*document, error) {
 		"commands":    d.section("commands", fields{}, "allow", "deny", "ask"),
 		"syscalls":    d.section("syscalls", fields{}, "allow", "deny"),
 		"env":         d.section("env", fields{"set": d.readSetEnv}, "keep", "drop"),
+		"git":         d.section("git", fields{}, "allow"),
 		"audit":       d.section("audit", fields{"allowed": d.readAudited}),
 		"limits":      d.section("limits", d.limits.fields(d.decoder)),
 		"credentials": d.readCredentials,

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/agentd/agentd/internal/match/glob"
+	"github.com/agentd/agentd/internal/text/secret"
 	"github.com/agentd/agentd/internal/text/settings"
 )
 
@@ -41,7 +42,8 @@ var caVariables = []string{
 func SiteVariables(env []string) map[string]string {
 	vars := map[string]string{}
 	for _, entry := range env {
-		if name, value, _ := strings.Cut(entry, "="); isSiteVariable(name) {
+		name, value, _ := strings.Cut(entry, "=")
+		if isSiteVariable(name) || slices.Contains(gitVariables, name) && !secret.In(value) {
 			vars[name] = value
 		}
 	}

@@ -45,6 +45,7 @@ const (
 	SyscallsDeny  Kind = "syscalls.deny"
 	EnvKeep       Kind = "env.keep"
 	EnvDrop       Kind = "env.drop"
+	GitAllow      Kind = "git.allow"
 	// FilesSetting is a file that is shown as a copy without its secrets. Only binding makes such rules.
 	FilesSetting Kind = "files.setting"
 	// filesReal gives no right. Binding makes it for the real folder around a writable name inside a [Cover].
@@ -68,7 +69,7 @@ var kinds = []Kind{
 	NetworkAllow, NetworkDeny, NetworkAsk, NetworkListen, SocketsAllow, SocketsDeny,
 	CommandsAllow, CommandsDeny, CommandsAsk, SyscallsAllow, SyscallsDeny, EnvKeep, EnvDrop, grantsKey,
 	writeApproved, deleteApproved, hostApproved, commandApproved, ToolApproved, FilesOlder,
-	gitZone, autoloadedZone, filesGuarded, guardedName, workspaceTop, gitFolder, filesState, filesData,
+	gitZone, autoloadedZone, filesGuarded, guardedName, workspaceTop, gitFolder, filesState, filesData, GitAllow,
 }
 
 // Rule is one entry of a policy. Binding may turn an entry into several rules with one name.
@@ -145,7 +146,8 @@ type Rules struct {
 	// Watched are the files of settings that a sandbox without a view reads as they are. They have no Copy.
 	Watched []Setting `json:"watched,omitempty"`
 	// Unwatched are the other files of such a sandbox's settings, resolved.
-	Unwatched []string `json:"unwatched,omitempty"`
+	Unwatched []string  `json:"unwatched,omitempty"`
+	GitAccess GitAccess `json:"git_access,omitzero"`
 	// Repositories are the git folders that were found at the start, the workspace's first.
 	Repositories []string `json:"repositories,omitempty"`
 	// Templates are the user's folders of files for new repositories, whose hooks those may get.

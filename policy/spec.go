@@ -24,10 +24,11 @@ type Spec struct {
 	// file extends the profile; with neither, the profile is default.
 	Policy  string `json:"policy,omitempty"`
 	Profile string `json:"profile,omitempty"`
-	// These entries are added to files.read, files.write and network.allow.
+	// These entries are added to files.read, files.write, network.allow and git.allow.
 	AllowRead  []string `json:"allow_read,omitempty"`
 	AllowWrite []string `json:"allow_write,omitempty"`
 	AllowHost  []string `json:"allow_host,omitempty"`
+	AllowGit   []string `json:"allow_git,omitempty"`
 	// AuditOnly refuses only what the baseline does, and records what else would be refused.
 	AuditOnly bool `json:"audit_only,omitempty"`
 	// ProfileDirs are searched in order for a profile that is not built in.

@@ -137,6 +137,11 @@ func (l *loader) checkNoTools() error {
 	for name, t := range l.rules.sortedTools {
 		return t.errorf(name, "%s; %s", why, fix)
 	}
+	for _, rule := range l.rules.List {
+		if rule.Kind == GitAllow {
+			return l.rules.errorAt(rule, "%s, as %s would; %s", why, rule.Name, fix)
+		}
+	}
 	for _, c := range l.rules.Credentials {
 		if c.Command != nil {
 			return c.Errorf("%s; take the value from a variable or a file", why)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/agentd/agentd/internal/cli"
 	"github.com/agentd/agentd/internal/cli/doctor"
+	"github.com/agentd/agentd/internal/cli/gitlink"
 	"github.com/agentd/agentd/internal/cli/selfstart"
 	"github.com/agentd/agentd/internal/enter/launch"
 )
@@ -20,6 +21,8 @@ func main() {
 		os.Exit(launch.Main())
 	case os.Args[0] == selfstart.Name:
 		os.Exit(selfstart.Main())
+	case gitlink.Handles(os.Args[0]):
+		os.Exit(gitlink.Main())
 	case len(os.Args) > 1 && os.Args[1] == doctor.TrialArgument:
 		os.Exit(doctor.TrialMain(os.Args[2:]))
 	}

@@ -8,6 +8,7 @@ import (
 	"runtime"
 
 	"github.com/agentd/agentd/internal/daemon"
+	"github.com/agentd/agentd/internal/daemon/hostgit"
 	"github.com/agentd/agentd/internal/daemon/hosttool"
 	"github.com/agentd/agentd/internal/daemon/sandbox"
 	"github.com/agentd/agentd/internal/enter/attach"
@@ -18,6 +19,9 @@ import (
 func init() { runtime.LockOSThread() }
 
 func main() {
+	if len(os.Args) == 2 && os.Args[0] == "/proc/self/exe" && os.Args[1] == hostgit.Argument {
+		os.Exit(hostgit.Main())
+	}
 	run := daemon.Main
 	switch os.Args[0] {
 	case hosttool.Name:

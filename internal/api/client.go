@@ -116,7 +116,16 @@ func (e *Unreachable) Error() string {
 func (e *Unreachable) Unwrap() error { return e.Err }
 
 func (c *Client) send(method, path string, body []byte) (io.ReadCloser, error) {
-	request, err := http.NewRequest(method, "http://agentd/v1"+path, bytes.NewReader(body))
+	response, err := c.exchange(method, path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	return response.Body, nil
+}
+
+// exchange returns only an answer that is a success.
+func (c *Client) exchange(method, path string, body io.Reader) (*http.Response, error) {
+	request, err := http.NewRequest(method, "http://agentd/v1"+path, body)
 	if err != nil {
 		return nil, err
 	}
@@ -125,7 +134,7 @@ func (c *Client) send(method, path string, body []byte) (io.ReadCloser, error) {
 		return nil, c.unreachable(err)
 	}
 	if response.StatusCode < 300 {
-		return response.Body, nil
+		return response, nil
 	}
 	defer response.Body.Close()
 	failure := &Error{Status: response.StatusCode}

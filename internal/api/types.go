@@ -79,6 +79,8 @@ type Joined struct {
 	Environment *policy.Rules `json:"environment,omitempty"`
 	// JavaStore is the file of certificates that the caller is to add to the options of Maven and Gradle, if any.
 	JavaStore string `json:"java_store,omitempty"`
+	// GitSettings is the file that the caller is to have git include, if any.
+	GitSettings string `json:"git_settings,omitempty"`
 }
 
 // Confinement is what a process must do to itself.

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -74,7 +75,8 @@ network. Earlier grants and approvals end.`,
 		Args:    oneArgument, ValidArgsFunction: completeSandbox,
 		RunE: func(_ *cobra.Command, args []string) error {
 			in := f.input
-			if in.Policy == "" && in.Profile == "" && len(in.AllowHost)+len(in.AllowRead)+len(in.AllowWrite) == 0 {
+			allowances := slices.Concat(in.AllowHost, in.AllowRead, in.AllowWrite, in.AllowGit)
+			if in.Policy == "" && in.Profile == "" && len(allowances) == 0 {
 				return usagef("name the new policy with --policy FILE, or go back to a profile with --profile NAME")
 			}
 			client, sandbox, err := connectTo(args[0])

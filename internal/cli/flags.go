@@ -44,12 +44,15 @@ func (f *policyFlags) register(cmd *cobra.Command, workspaceDefault string) {
 	flags.StringArrayVar(&f.input.AllowRead, "allow-read", nil, "also allow reading `PATH`; repeatable")
 	flags.StringArrayVar(&f.input.AllowWrite, "allow-write", nil, "also allow changing `PATH`; repeatable")
 	flags.StringArrayVar(&f.input.AllowHost, "allow-host", nil, "also allow connecting to `HOST`; repeatable")
+	flags.StringArrayVar(&f.input.AllowGit, "allow-git", nil,
+		"let git do `ACTION` with your keys, which stay outside: fetch, push or sign; repeatable")
 	flags.BoolVar(&f.input.AuditOnly, "audit-only", false,
 		"refuse only what the baseline does, and record what else would be refused")
 	flags.Var(nonEmpty{&f.user}, "user", "as root, act for the user `NAME|UID` (default: whoever called sudo)")
 	_ = cmd.MarkFlagFilename("policy", "yaml", "yml", "json") // these fail only for a flag that does not exist
 	_ = cmd.MarkFlagDirname("workspace")
 	completeFlag(cmd, "profile", policy.Profiles()...)
+	completeFlag(cmd, "allow-git", policy.GitUses...)
 }
 
 func completeFlag(cmd *cobra.Command, flag string, choices ...string) {

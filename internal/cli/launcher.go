@@ -90,6 +90,9 @@ func (l *launcher) confine(joined api.Joined) error {
 	if joined.JavaStore != "" {
 		l.trustInJava(joined.JavaStore)
 	}
+	if joined.GitSettings != "" {
+		l.includeInGit(joined.GitSettings)
+	}
 	command := launch.Command{Args: l.args, Env: l.env, Dirs: l.folders(joined.Sandbox)}
 	listener, err := l.Confine(*joined.Confinement, command)
 	if err == nil {
@@ -140,6 +143,12 @@ func (l *launcher) bypassProxies() {
 		}
 		l.setenv(name, hosts)
 	}
+}
+
+// includeInGit sets the variable by which git hands -c on. Codex would drop GIT_CONFIG_KEY_0, for its name.
+func (l *launcher) includeInGit(file string) {
+	const name = "GIT_CONFIG_PARAMETERS"
+	l.setenv(name, strings.TrimSpace(l.variables()[name]+" "+text.Quote("include.path="+file)))
 }
 
 func (l *launcher) unsetenv(name string) {

@@ -64,6 +64,8 @@ func (s Site) advise(c denialKey, t target) remedy {
 		return remedy{withheld: turnOff}
 	case c.role == policy.RoleBaseline:
 		return remedy{withheld: byBaseline}
+	case c.list == policy.GitAllow && slices.Contains(policy.GitUses, c.op):
+		return remedy{lists: []policy.Kind{c.list}, entry: c.op, flag: "--allow-git"}
 	case c.op == audit.OpRequest:
 		return remedy{withheld: byProxy}
 	case c.cause == policy.CauseLatePath, c.cause == policy.CauseOthersTerminal: // its reason has the remedy

@@ -30,6 +30,7 @@ type Ledger struct {
 	all, fresh Snapshot
 	last       attempt
 	streak     uint64
+	git        gitTrail
 }
 
 // attempt is what makes two denials identical.
@@ -84,12 +85,14 @@ func (l *Ledger) Add(e *audit.Event) {
 		l.lifecycle(e)
 	case e.Verdict == audit.Allow:
 		l.note(elevation(e), true)
+		l.note(l.git.follow(e), false)
 	case e.Verdict != audit.Deny:
 	case e.Kind == audit.Limit:
 		l.note(e.Reason, true)
 	default:
 		sentence, certain := innerSandbox(e)
 		l.note(sentence, certain)
+		l.note(l.git.after(e), true)
 		if !e.Quiet {
 			l.deny(e, sentence != "")
 		}

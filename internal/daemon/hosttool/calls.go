@@ -95,7 +95,7 @@ func (t *Tools) Call(ctx context.Context, name string, args []string, started fu
 	unwatch := context.AfterFunc(t.Alive, cancel)
 	defer unwatch()
 	started()
-	done := Run(ctx, tool, line, t.User, t.Cgroups)
+	done := Run(ctx, Process{Tool: tool, Line: line, User: t.User}, t.Cgroups)
 	if done.Status != 0 || len(done.Notes) > 0 {
 		e.Op, e.Verdict = "exit", audit.Info
 		e.Reason = strings.Join(append([]string{fmt.Sprintf("Its status was %d.", done.Status)}, done.Notes...), " ")

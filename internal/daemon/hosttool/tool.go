@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"maps"
 	"os"
@@ -28,15 +29,25 @@ const (
 	statusNotExecutable = 126
 )
 
-// Run runs a command line as a user, with no shell, no input and nothing of the sandbox's. It has a
-// cgroup of its own, so that all that it starts ends with it.
-func Run(ctx context.Context, t policy.Tool, line []string, user api.User, calls cgroup.Calls) api.Called {
+// Process is a command line to run as a user, with no shell and nothing of the sandbox's.
+type Process struct {
+	// Tool has its limits and its variables.
+	policy.Tool
+	Line []string
+	User api.User
+	// Without Stdin it has no input. Without Stdout its output is returned, within the limits.
+	Stdin  io.Reader
+	Stdout io.Writer
+}
+
+// Run gives a process a cgroup of its own, so that all that it starts ends with it. It does not wait for Stdin to end.
+func Run(ctx context.Context, p Process, calls cgroup.Calls) api.Called {
 	group, err := calls.New()
 	if err != nil {
 		return notStarted(err)
 	}
 	done := make(chan api.Called)
-	go func() { done <- run(ctx, t, line, user, group) }()
+	go func() { done <- run(ctx, p, group) }()
 	r := <-done
 	if err := group.Remove(); err != nil {
 		slog.Error("cannot remove a host tool's cgroup", "error", err)
@@ -51,7 +62,8 @@ func notStarted(err error) api.Called {
 
 // run needs a goroutine of its own, whose thread ends with it: it changes that thread's keyring, and the tool is
 // killed when the thread that started it ends.
-func run(ctx context.Context, t policy.Tool, line []string, user api.User, group cgroup.Group) (r api.Called) {
+func run(ctx context.Context, p Process, group cgroup.Group) (r api.Called) {
+	t := p.Tool
 	folder, err := os.Open(string(group))
 	if err != nil {
 		return notStarted(err)
@@ -66,10 +78,11 @@ func run(ctx context.Context, t policy.Tool, line []string, user api.User, group
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true, UseCgroupFD: true, CgroupFD: int(folder.Fd())},
 		WaitDelay:   time.Second, // for output that something outside its cgroup still holds open
 	}
-	if err := identity.LeaveKeyring(); err != nil {
+	if err := errors.Join(p.connect(cmd), identity.LeaveKeyring()); err != nil {
 		return notStarted(err)
 	}
-	failure, err := start(cmd, line, setup{User: user.Identity(), Env: environment(t, user), DaemonPID: os.Getpid()})
+	become := setup{User: p.User.Identity(), Env: environment(t, p.User), DaemonPID: os.Getpid()}
+	failure, err := start(cmd, p.Line, become)
 	if err != nil {
 		return notStarted(err)
 	}
@@ -106,6 +119,26 @@ func run(ctx context.Context, t policy.Tool, line []string, user api.User, group
 	r.Stdout, r.Stderr = stdout.kept, stderr.kept
 	r.Notes = slices.Concat(r.Notes, stdout.notes("output"), stderr.notes("error output"))
 	return r
+}
+
+// connect gives cmd the streams that p has.
+func (p Process) connect(cmd *exec.Cmd) error {
+	if p.Stdout != nil {
+		cmd.Stdout = p.Stdout
+		cmd.WaitDelay = 0 // a slow reader must get it all
+	}
+	if p.Stdin == nil {
+		return nil
+	}
+	in, err := cmd.StdinPipe()
+	if err != nil {
+		return err
+	}
+	go func() {
+		defer in.Close()
+		_, _ = io.Copy(in, p.Stdin) // the process need not read it all
+	}()
+	return nil
 }
 
 func environment(t policy.Tool, user api.User) (env []string) {

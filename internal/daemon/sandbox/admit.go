@@ -146,6 +146,9 @@ func termsOf(user api.User, rules *policy.Rules) (terms inherit.Terms, err error
 			terms.Outside = "credentials from a file or a command"
 		}
 	}
+	if rules.UsesGit() {
+		terms.Outside = "git.allow"
+	}
 	if len(rules.Tools) > 0 {
 		terms.Outside = "tools"
 	}

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"cmp"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"os"
 	"regexp"
@@ -114,7 +115,7 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 	if err != nil {
 		return nil, err
 	}
-	if err := s.placeCopies(first); err != nil {
+	if err := errors.Join(s.placeCopies(first), s.placeGit(rules)); err != nil {
 		return nil, err
 	}
 	// A rule that cannot hold here stops the start. Nothing falls back to a weaker policy.
@@ -129,6 +130,10 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 	}
 	expectMove()
 	if err := s.writeSnapshots(); err != nil {
+		return nil, err
+	}
+	unlinked, err := s.linkGit(first.mode)
+	if err != nil {
 		return nil, err
 	}
 	warnings = append(warnings, sharingWarnings(record.Site.View, rules, record.Rules)...)
@@ -197,7 +202,7 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 			return nil, err
 		}
 	}
-	return slices.Concat(warnings, unkept, unserved, unused), s.helpers.enlist(inherited)
+	return slices.Concat(warnings, unkept, unserved, unused, unlinked), s.helpers.enlist(inherited)
 }
 
 // judgePolicy does work on a policy's paths with the user's rights alone.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/daemon/hostgit"
 	"github.com/agentd/agentd/internal/daemon/hosttool"
 	"github.com/agentd/agentd/internal/daemon/livepolicy"
 	"github.com/agentd/agentd/internal/daemon/network"
@@ -42,6 +43,10 @@ func (s *Sandbox) connect() error {
 	s.tools = &hosttool.Tools{
 		User: record.User, Policy: s.policy, Requests: s.requests, Record: s.events.Add, Cgroups: m.calls,
 		Alive: s.life.alive,
+	}
+	s.git = &hostgit.Calls{
+		User: record.User, Site: record.Site, Policy: s.policy, Files: s.files, Record: s.events.Add,
+		Cgroups: m.calls, Alive: s.life.alive,
 	}
 	m.publish(s)
 

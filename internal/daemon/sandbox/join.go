@@ -109,6 +109,7 @@ func (s *Sandbox) launch(n *candidate, plan *broker.Plan, guarding *inherit.Brok
 	joined.Confinement = &how
 	joined.Environment = s.policy().EnvRules(s.withMirrorVariables(proxyVariables(&s.record)))
 	joined.JavaStore = s.record.Registries.JavaStore
+	joined.GitSettings = s.gitSettings()
 	return joined, s.launchers.expect(n.Process)
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/agentd/agentd/internal/daemon/engine"
 	"github.com/agentd/agentd/internal/daemon/events"
 	"github.com/agentd/agentd/internal/daemon/follow"
+	"github.com/agentd/agentd/internal/daemon/hostgit"
 	"github.com/agentd/agentd/internal/daemon/hosttool"
 	"github.com/agentd/agentd/internal/daemon/livepolicy"
 	"github.com/agentd/agentd/internal/daemon/network"
@@ -51,6 +52,7 @@ type Sandbox struct {
 	requests   *approval.Queue
 	rules      *livepolicy.Policy
 	tools      *hosttool.Tools
+	git        *hostgit.Calls
 	secrets    *follow.Job
 
 	launchers launchers

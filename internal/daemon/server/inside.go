@@ -14,6 +14,7 @@ var insideRoutes = map[string]handler{
 	"POST /v1/explanation/new": func(c *call) error { return c.reply(c.sandbox.ExplainNew(), nil) },
 	"GET /v1/tools":            func(c *call) error { return c.reply(c.sandbox.Tools().List(), nil) },
 	"POST /v1/calls":           runTool,
+	"POST /v1/git":             callGit,
 	"/": func(c *call) error {
 		return api.NotFound.Errorf("there is no route %s %s inside a sandbox", c.Method, c.URL.Path)
 	},

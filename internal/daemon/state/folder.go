@@ -35,6 +35,7 @@ import (
 //	layers/         what sandboxes have written to their cache folders
 //	private/ID/     a sandbox's own folder, if its policy has one
 //	trust/ID/       the certificates that a sandbox's tools trust, if its proxy serves registries
+//	git/ID/         what leads a sandbox's git to agentctl, if its policy has git.allow
 //	settings/ID/    the settings without their secrets, for a command that is run without a view
 type Folder struct {
 	Dir string
@@ -54,7 +55,10 @@ func Open(dir string) (*Folder, error) {
 	f := &Folder{Dir: glob.Resolve(dir)}
 	// Users pass through to their sandboxes' private folders.
 	err = errors.Join(os.MkdirAll(f.Dir, 0o755), os.MkdirAll(f.Private(""), 0o711), os.MkdirAll(f.Sandbox(""), 0o700))
-	if err := errors.Join(err, os.MkdirAll(f.Trust(""), 0o711), os.MkdirAll(f.Settings(""), 0o711)); err != nil {
+	for _, dir := range []string{f.Trust(""), f.Settings(""), f.Git("")} {
+		err = errors.Join(err, os.MkdirAll(dir, 0o711))
+	}
+	if err != nil {
 		return nil, fmt.Errorf("make the state folder: %w", err)
 	}
 	var stat unix.Stat_t
@@ -103,6 +107,9 @@ func (f *Folder) Trust(id string) string { return filepath.Join(f.Dir, "trust", 
 
 // Settings holds a sandbox's snapshots of settings.
 func (f *Folder) Settings(id string) string { return filepath.Join(f.Dir, "settings", id) }
+
+// Git holds the settings and links for a sandbox's git.allow.
+func (f *Folder) Git(id string) string { return filepath.Join(f.Dir, "git", id) }
 
 func (f *Folder) record(id string) string { return filepath.Join(f.Sandbox(id), "record.json") }
 func (f *Folder) running() string         { return filepath.Join(f.Dir, "running") }
@@ -180,7 +187,7 @@ func (f *Folder) Erase(tree cgroup.Tree, id string, limiters []cgroup.Limiter) e
 			return err
 		}
 	}
-	if err := errors.Join(os.RemoveAll(f.Trust(id)), os.RemoveAll(f.Settings(id))); err != nil {
+	if err := errors.Join(os.RemoveAll(f.Trust(id)), os.RemoveAll(f.Settings(id)), os.RemoveAll(f.Git(id))); err != nil {
 		return err
 	}
 	return errors.Join(removeTree(f.Private(id)), removeTree(f.Sandbox(id)))

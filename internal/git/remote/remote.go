@@ -108,3 +108,8 @@ func fromHome(name string) string {
 
 // PortOrUsual returns the port that is given, or else the scheme's own.
 func (a Address) PortOrUsual() uint16 { return cmp.Or(a.Port, usualPorts[a.Scheme]) }
+
+// WithoutLogin returns an address for http or https without its user and password, and any other as it is.
+func WithoutLogin(s string) string { return webLogin().ReplaceAllString(s, "$1") }
+
+var webLogin = text.LazyRegexp(`^(https?://)[^/]*@`)

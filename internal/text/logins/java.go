@@ -43,7 +43,7 @@ func (f *finder) mavenLogin(in file, id settings.Entry) (header, value string) {
 	password := f.expand(in.beside(id, "password"))
 	encrypted := strings.HasPrefix(password, "{") && strings.HasSuffix(password, "}")
 	if password != "" && !encrypted {
-		return authorization, basic(f.expand(in.beside(id, "username")), password)
+		return authorization, Basic(f.expand(in.beside(id, "username")), password)
 	}
 	for _, e := range in.entries {
 		if nameOf(e) == "value" && slices.Contains(e.Key, "httpHeaders") && len(e.Key) > 3 && e.Key[2] == id.Key[2] {
@@ -66,7 +66,7 @@ func (f *finder) gradle() {
 				continue
 			}
 			stem = strings.TrimSuffix(stem, "context") // as Artifactory's plugin has it
-			value := basic(cmp.Or(values[stem+"username"], values[stem+"user"]),
+			value := Basic(cmp.Or(values[stem+"username"], values[stem+"user"]),
 				cmp.Or(values[stem+"password"], values[stem+"token"]))
 			f.add(Login{URL: e.Value, Value: value, NamedIn: in.path, KeptIn: in.path})
 		}

@@ -183,7 +183,7 @@ func (f *finder) addAddress(address, namedIn string) {
 	login := Login{URL: address, Value: loginIn(address), NamedIn: namedIn, KeptIn: namedIn}
 	if _, has := u.User.Password(); !has {
 		netrc := f.locate("NETRC", f.Home+"/.netrc")
-		if value := netrcLogin(readText(netrc), u); value != "" {
+		if value := InNetrc(readText(netrc), u); value != "" {
 			login.Value, login.KeptIn = value, netrc
 		}
 	}
@@ -237,7 +237,7 @@ func loginIn(address string) string {
 	return scheme("Basic", encode(u.User.Username()+":"+password))
 }
 
-func basic(name, password string) string {
+func Basic(name, password string) string {
 	if password == "" {
 		return ""
 	}

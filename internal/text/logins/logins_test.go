@@ -25,7 +25,7 @@ func TestLoginsAreFound(t *testing.T) {
 	const netrc = "# old\nmacdef init\nmachine a.test login no password no\n\n" +
 		"machine other.test login no password no\nmachine a.test\n  login dev\n  password pw\n" +
 		"default login no password no\n"
-	login := " Authorization: " + basic("dev", "pw")
+	login := " Authorization: " + Basic("dev", "pw")
 	env := map[string]string{"SET": "from-env", "UV_INDEX_MY_OWN_USERNAME": "dev", "UV_INDEX_MY_OWN_PASSWORD": "pw"}
 	for name, test := range map[string]struct {
 		files map[string]string

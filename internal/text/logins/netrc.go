@@ -5,8 +5,8 @@ import (
 	"strings"
 )
 
-// netrcLogin returns the header's value that a .netrc has for a URL's host. Its default entry is for no registry.
-func netrcLogin(text string, u *url.URL) string {
+// InNetrc returns the header's value that a .netrc has for a URL's host. Its default entry is for no registry.
+func InNetrc(text string, u *url.URL) string {
 	var machine, name, password string
 	words := netrcWords(text)
 	for i := 0; i+1 < len(words) && words[i] != "default"; i += 2 {
@@ -21,7 +21,7 @@ func netrcLogin(text string, u *url.URL) string {
 		}
 		matches := strings.EqualFold(machine, u.Host) || strings.EqualFold(machine, u.Hostname())
 		if matches && name != "" && password != "" {
-			return basic(name, password)
+			return Basic(name, password)
 		}
 	}
 	return ""

@@ -69,7 +69,7 @@ func (f *finder) npmLogin(in file, prefix string) string {
 		return scheme("Basic", encoded)
 	}
 	password, _ := base64.StdEncoding.DecodeString(get("_password")) // npm too takes what it can decode
-	return basic(get("username"), string(password))
+	return Basic(get("username"), string(password))
 }
 
 // withScheme completes an address such as //host/path. That is https, unless a registry on that host is not.

@@ -20,7 +20,7 @@ func (f *finder) python() {
 			switch {
 			case e.Key[0] == "index" && nameOf(e) == "url":
 				prefix := "UV_INDEX_" + variablePart(in.beside(e, "name"))
-				value := basic(f.Env[prefix+"_USERNAME"], f.Env[prefix+"_PASSWORD"])
+				value := Basic(f.Env[prefix+"_USERNAME"], f.Env[prefix+"_PASSWORD"])
 				f.add(Login{URL: aroundIndex(e.Value), Value: value, NamedIn: in.path})
 				f.addIndexes(e.Value, in.path)
 			case slices.ContainsFunc(strings.Fields(key), func(k string) bool { return slices.Contains(indexKeys, k) }):
