@@ -26,8 +26,8 @@ var base = &Spec{Profile: "base"}
 
 func TestNoRepository(t *testing.T) {
 	root, site := tree(t)
-	wantRights(t, mustLoad(t, base, site), root+"/ws",
-		map[string]string{".git/config": "rwd", ".git/hooks/a": "rwd", "HEAD": "rwd"})
+	wantGuards(t, mustLoad(t, base, site), root+"/ws",
+		map[string]string{".git/config": "judged", ".git/hooks/a": "hook", "a/.git": "judged", "HEAD": ""})
 }
 
 func TestPlainRepository(t *testing.T) {
@@ -38,11 +38,7 @@ func TestPlainRepository(t *testing.T) {
 	write(t, root+"/home/.gitconfig", "[core]\n\thooksPath = .githooks\n")
 	p := mustLoad(t, base, site)
 	wantRights(t, p, root+"/ws", map[string]string{
-		".git/config":           "r",
 		".git/hooks/pre-commit": "r",
-		".git/commondir":        "r",
-		".git/config.worktree":  "r",
-		"HEAD":                  "r",
 		"tools/hooks/a":         "r",
 		"shared.cfg":            "r",
 		"more hooks/a":          "r",
@@ -50,7 +46,11 @@ func TestPlainRepository(t *testing.T) {
 		".git/index":            "rwd",
 		".git/objects/a":        "rwd",
 		".git/HEAD":             "rwd",
-		"clone/.git/config":     "rwd",
+	})
+	wantGuards(t, p, root+"/ws", map[string]string{
+		".git/config": "judged", ".git/commondir": "judged", ".git/config.worktree": "judged",
+		"clone/.git/config": "judged", "clone/.GIT/Hooks/a": "hook", ".git/hooks/a.sample": "",
+		"shared.cfg": "autoloaded", "trees/one/tools/hooks/pre-commit": "autoloaded", ".git/index": "",
 	})
 	if p.Rename(root+"/ws/.git", root+"/ws/old", os.ModeDir).Allowed {
 		t.Error(".git can be moved aside")
@@ -61,19 +61,19 @@ func TestLinkedWorktree(t *testing.T) {
 	root, site := tree(t)
 	git(t, root, "init main", "-C main commit --allow-empty -m a", "-C main worktree add ../ws",
 		"-C main worktree add ../other")
-	wantRights(t, mustLoad(t, base, site), root, map[string]string{
-		"main/.git/objects/a":                       "rwd",
-		"main/.git/worktrees/ws/index":              "rwd",
-		"main/a":                                    "",
-		"other/a":                                   "",
-		"ws/.git":                                   "r",
-		"main/.git/config":                          "r",
-		"main/.git/hooks/a":                         "r",
-		"main/.git/worktrees/ws/commondir":          "r",
-		"main/.git/worktrees/ws/gitdir":             "r",
-		"main/.git/worktrees/other/config.worktree": "r",
+	p := mustLoad(t, base, site)
+	wantRights(t, p, root, map[string]string{
+		"main/.git/objects/a": "rwd", "main/.git/worktrees/ws/index": "rwd", "main/a": "", "other/a": "",
 	})
-	p := mustLoad(t, &Spec{Profile: "review"}, site)
+	wantGuards(t, p, root, map[string]string{
+		"ws/.git":                                   "judged",
+		"main/.git/config":                          "judged",
+		"main/.git/hooks/a":                         "hook",
+		"main/.git/worktrees/ws/commondir":          "judged",
+		"main/.git/worktrees/ws/gitdir":             "judged",
+		"main/.git/worktrees/other/config.worktree": "judged",
+	})
+	p = mustLoad(t, &Spec{Profile: "review"}, site)
 	wantRights(t, p, root, map[string]string{"ws/a": "r", "main/.git/objects/a": "r"})
 }
 
@@ -81,20 +81,22 @@ func TestSubmodule(t *testing.T) {
 	root, site := tree(t)
 	git(t, root, "init lib", "-C lib commit --allow-empty -m a", "init ws", "-C ws submodule add ../lib deps/lib")
 	want := map[string]string{
-		".git/modules/deps/lib/config": "r", ".git/modules/deps/lib/hooks/a": "r", "deps/lib/.git": "r",
-		".git/modules/deps/lib/index": "rwd", "deps/lib/a": "rwd",
+		".git/modules/deps/lib/config": "judged", ".git/modules/deps/lib/hooks/a": "hook", "deps/lib/.git": "judged",
 	}
-	wantRights(t, mustLoad(t, base, site), root+"/ws", want)
-	site.Workspace, want[".git/index"] = root+"/ws/deps/lib", ""
-	wantRights(t, mustLoad(t, base, site), root+"/ws", want)
+	wantGuards(t, mustLoad(t, base, site), root+"/ws", want)
+	site.Workspace = root + "/ws/deps/lib"
+	p := mustLoad(t, base, site)
+	wantGuards(t, p, root+"/ws", want)
+	wantRights(t, p, root+"/ws",
+		map[string]string{".git/modules/deps/lib/index": "rwd", "deps/lib/a": "rwd", ".git/index": ""})
 }
 
 func TestADisguiseCannotHideASubmodule(t *testing.T) {
 	root, site := tree(t, "ws/.git/modules/headless/config", "ws/.git/modules/deps/objects/",
 		"ws/.git/modules/deps/lib/config")
 	write(t, root+"/ws/.git/modules/deps/HEAD", "ref: refs/heads/main\n")
-	wantRights(t, mustLoad(t, base, site), root+"/ws/.git/modules",
-		map[string]string{"headless/hooks/a": "r", "deps/lib/config": "r", "deps/lib/index": "rwd"})
+	wantGuards(t, mustLoad(t, base, site), root+"/ws/.git/modules",
+		map[string]string{"headless/hooks/a": "hook", "deps/lib/config": "judged", "deps/lib/index": ""})
 }
 
 func TestAShutFolderCannotHideASubmodule(t *testing.T) {
@@ -117,7 +119,7 @@ func TestForgedGitFileOpensNothing(t *testing.T) {
 	for _, target := range targets {
 		write(t, root+"/ws/.git", "gitdir: "+target+"\n")
 		wantRights(t, mustLoad(t, base, site), root,
-			map[string]string{"victim/.git/objects": "", "home/a": "", "ws/.git": "r", "ws/a": "rwd"})
+			map[string]string{"victim/.git/objects": "", "home/a": "", "ws/a": "rwd"})
 	}
 }
 

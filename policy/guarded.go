@@ -155,7 +155,8 @@ func (g guarding) find(marks nameMarks) finding {
 // marksOf reads the names on a path, from the last place where they start.
 func (p *Policy) marksOf(input string) nameMarks {
 	var state automaton.State
-	above, rest, started := "", "", false
+	var above, rest string
+	started := false
 	for at := 0; ; {
 		if g := p.paths.Label(state).guarding; g.start != 0 || g.own && !started {
 			above, rest = g.start.input(), input[at:]
@@ -237,6 +238,11 @@ func (p *Policy) GuardsGit(path string) bool {
 func (p *Policy) HasGuardedName(path string) bool {
 	marks := p.names().marks(path)
 	return marks&^(markExempt|markInGit|markSample) != 0 && marks&markSample == 0
+}
+
+// HoldsGuardedNames reports whether a path is a .git, or a folder such as .claude that is there for guarded names.
+func (p *Policy) HoldsGuardedNames(name string) bool {
+	return p.HasGuards() && (p.names().marks(name)&markWay != 0 || strings.HasSuffix(name, "/.git"))
 }
 
 // Judged returns the policy for a change that the broker has accepted.

@@ -82,6 +82,17 @@ func rightsOf(p *Policy, path string) (letters string) {
 	return letters
 }
 
+// wantGuards takes "judged" for a name that the broker judges, "hook", "autoloaded", or "" for no guard.
+func wantGuards(t *testing.T, p *Policy, dir string, want map[string]string) {
+	t.Helper()
+	words := map[Guarded]string{GitName: "judged", GitHook: "hook", Autoloaded: "autoloaded"}
+	for name, word := range want {
+		if got := words[p.Guard(filepath.Join(dir, name)).Guarded]; got != word {
+			t.Errorf("%s: guard %q, want %q", name, got, word)
+		}
+	}
+}
+
 // tree makes a folder with the folders ws and home, and the given "folder/", "file" and
 // "link -> target". An absolute target starts at that folder.
 func tree(t *testing.T, entries ...string) (root string, site Site) {

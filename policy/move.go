@@ -90,7 +90,11 @@ func (p *Policy) Rename(from, to string, typ fs.FileMode) Move {
 	case b.anchored():
 		return Move{Decision: refuseMove(b.rule(b.anchor), CausePlantsPath)}
 	case a.found.exempt != b.found.exempt:
-		return Move{Decision: refuse(cmp.Or(a.rule(a.autoloaded), b.rule(b.autoloaded)), "", differs), CopyInstead: true}
+		by := a.rule(a.autoloaded)
+		if by == nil {
+			by = b.rule(b.autoloaded)
+		}
+		return Move{Decision: refuse(by, "", differs), CopyInstead: true}
 	case a.state == b.state:
 		return Move{Decision: allowed}
 	}

@@ -15,6 +15,7 @@ func digestsOf(t *testing.T, r *Spec) Digests {
 
 func TestReloadKeepsGitPlacesThatWereHidden(t *testing.T) {
 	root, site := tree(t, "ws/.git/modules/a/config", "ws/.git/modules/b/config")
+	site.View = ViewShared
 	p := mustLoad(t, base, site)
 	must(t, os.RemoveAll(root+"/ws/.git/modules"))
 	next, err := Parse(request("version: 1\nextends: [base]\nfiles: {except: [./.git/modules/b]}\n"), nil)
@@ -23,8 +24,8 @@ func TestReloadKeepsGitPlacesThatWereHidden(t *testing.T) {
 	must(t, err)
 	p, err = Compile(rules)
 	must(t, err)
-	wantRights(t, p, root+"/ws/.git/modules",
-		map[string]string{"a/config": "r", "a/hooks/x": "r", "a/index": "rwd", "b/config": "rwd"})
+	wantGuards(t, p, root+"/ws/.git/modules",
+		map[string]string{"a/config": "judged", "a/hooks/x": "hook", "a/index": "", "b/config": ""})
 }
 
 func TestReloadKeepsWhatALinkLedTo(t *testing.T) {

@@ -91,7 +91,7 @@ func (b *binder) moveAllowance(usual Rule, setEnv map[string]string) {
 		if stranded || !b.mayLead(usual, moved.end()) {
 			continue
 		}
-		if b.isState(usual) && glob.Within(usual.Pattern, move.usual) {
+		if (usual.Kind == FilesWrite || b.isState(usual)) && glob.Within(usual.Pattern, move.usual) {
 			b.trails = slices.DeleteFunc(b.trails, func(t trail) bool { return t.rule == usual })
 			if usual.Pattern == move.usual && setEnv[move.name()] == b.site.expandHome(move.usual) {
 				setEnv[move.name()] = move.to

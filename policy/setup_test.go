@@ -134,7 +134,11 @@ func TestStrayVariablesAndLinksOpenNothing(t *testing.T) {
 func TestAnAgentsStateMoves(t *testing.T) {
 	site := livedIn(t, "CLAUDE_CONFIG_DIR=~/work XDG_CACHE_HOME=~/c", "work/")
 	p := mustLoadAtHome(t, &Spec{Profile: "claude"}, site)
-	wantRights(t, p, site.Home, map[string]string{"work/todos/a": "rwd", "work/hooks/a": "r", "work/.claude.json": "r"})
+	for name, real := range map[string]bool{"work/projects/a": true, "work/hooks/a": false, "work/.claude.json": false} {
+		if p.Changes(site.Home+"/"+name) != real {
+			t.Errorf("that the real %s can be changed should be %t", name, real)
+		}
+	}
 	wantReal(t, p, site, "", ".claude/.credentials.json .cache/claude-cli-nodejs")
 	if got := p.SetEnv["CLAUDE_CONFIG_DIR"]; got != site.Home+"/work" {
 		t.Errorf("CLAUDE_CONFIG_DIR is %s", got)

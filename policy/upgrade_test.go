@@ -15,6 +15,8 @@ credentials:
   - {env: B, url_env: B_URL, host: example.com, header: "B: {}", command: [echo]}`
 	p, _, err := load(request(text), request("version: 1\nfiles: {deny: [/a]}"), nowhere)
 	must(t, err)
+	// The first release stored no guards.
+	p.Rules = p.where(func(rule Rule) bool { return !slices.Contains(guardKinds, rule.Kind) })
 	old := stored(t, p.ForHelper())
 	old.Upgrade()
 	if !slices.Equal(old.withRoles().List, p.List) {

@@ -132,8 +132,23 @@ func judge(p *policy.Policy, op, target string) (_ string, d policy.Decision, er
 	} else {
 		target = glob.Resolve(target)
 	}
-	return target, inView(p, policy.Op(op), target, p.FileNow(policy.Op(op), target)), nil
+	d = inView(p, policy.Op(op), target, p.FileNow(policy.Op(op), target))
+	return target, withGuard(p, policy.Op(op), target, d), nil
 }
+
+// withGuard says so if writing is allowed only with a content that passes.
+func withGuard(p *policy.Policy, op policy.Op, target string, d policy.Decision) policy.Decision {
+	g := p.Guard(target)
+	if op != policy.Write || !d.Allowed || !g.InGit || !slices.Contains(judgedInGit, filepath.Base(target)) {
+		return d
+	}
+	rule := *g.Rule
+	rule.Reason = "Its content is judged first, and what could run outside is refused."
+	d.Rule = &rule
+	return d
+}
+
+var judgedInGit = []string{"config", "config.worktree", "alternates", "commondir", "gitdir"}
 
 // inView tells the sandbox's own file at a path from the host's, which is the one that a person asks about.
 func inView(p *policy.Policy, op policy.Op, target string, d policy.Decision) policy.Decision {

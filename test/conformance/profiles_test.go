@@ -78,39 +78,6 @@ func TestReviewProfile(t *testing.T) {
 	})
 }
 
-// Git works, while all that selects its hooks and settings stays as it is.
-func TestGit(t *testing.T) {
-	each(t, allModes, func(s *scene) {
-		s.tree(".", "file", ".vscode/tasks.json")
-		s.Plain(identity + `git init -q --template= ../lib; git -C ../lib commit -q --allow-empty -m lib
-			git init -q --template=; mkdir .git/hooks; git submodule -q add ../lib sub
-			git add .; git commit -qm first; git worktree add -q ../linked`)
-		plain, p := s.unconfined(), s.confined(nil, "")
-		p.works(`test -z "$(git status --porcelain)"; echo more >>file; git commit -qam second
-			git -C sub commit -q --allow-empty -m inner
-			git clone -q --template= . copy; git -C copy config a.b c; git init -q --template= fresh`)
-		s.Write(".vscode/tasks.json", "changed")
-		if r := p.sh("git checkout .vscode"); r.Value == 0 {
-			s.Error("git replaced a protected file")
-		}
-		s.recorded(sought{audit.File, audit.Deny, "", s.path(".vscode/tasks.json")})
-		if e := s.Denied(audit.File, ".vscode/tasks.json"); !strings.Contains(e.Rule, "protect") {
-			s.Errorf("the denial does not name the rule: %+v", e)
-		}
-		p.refuses(plain, toWrite(".git/config"), toWrite(".git/hooks/pre-commit"), toWrite(".git/config.worktree"),
-			toWrite("sub/.git"), toWrite(".git/modules/sub/config"), toWrite(".git/worktrees/linked/commondir"),
-			exchange(".git/modules/sub", "fresh/.git"))
-
-		store := s.path(".git")
-		s.Workspace = s.path("../linked")
-		plain, p = s.unconfined(), s.confined(nil, "")
-		p.works("echo more >>file; git commit -qam linked")
-		p.refuses(plain, toWrite(".git"), toWrite(store+"/config"), toWrite(store+"/hooks/post-commit"),
-			toWrite(store+"/worktrees/linked/config.worktree"), toWrite(store+"/../file"), toWrite(store+"/commondir"),
-			rename(".git", "moved"), rename(store, store+"2"))
-	})
-}
-
 // File modes do not hold root back, so the rules must.
 func TestRootAgent(t *testing.T) {
 	// The rig has mounts of its own, so the host's file is never opened.

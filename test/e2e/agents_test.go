@@ -180,7 +180,11 @@ func TestAgentsHearOfTheirDenials(t *testing.T) {
 			if strings.Contains(start.Reason, "through the broker") {
 				t.Errorf("reads are slowed: %s", start.Reason)
 			}
-			c.Refused("", "echo >>~/"+script.hooks, "--profile", name)
+			before := c.Plain("cat ~/" + script.hooks)
+			c.Do(c.Confined("", "echo more >>~/"+script.hooks, "--profile", name))
+			if after := c.Plain("cat ~/" + script.hooks); after != before {
+				t.Errorf("the settings that count outside have become %s", after)
+			}
 		})
 	}
 }

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"bufio"
+	"cmp"
 	"fmt"
 	"io"
 	"net/http"
@@ -111,7 +112,11 @@ for url in sys.argv[1:]: print(urllib.request.urlopen(url).read().decode())`) + 
 				t.Errorf("for %q it printed %q", urls, out)
 			}
 			c.Refused("", fetch(fmt.Sprintf(client.urls[0], unlisted)), flags...)
-			c.Denied(audit.DNS, unlisted)
+			if strings.HasPrefix(name, "git") { // which stores the remote before it looks the name up
+				c.Denied(audit.Net, unlisted+cmp.Or(client.port, ":443"))
+			} else {
+				c.Denied(audit.DNS, unlisted)
+			}
 		})
 	}
 }

@@ -20,7 +20,7 @@ var layers = [][]string{
 	{"internal/api", "internal/audit"},
 	{"bpf", "netfilter", "seccomp", "landlock"},
 	{"policy"},
-	{"internal/match", "internal/linux", "internal/text", "internal/version"},
+	{"internal/git", "internal/match", "internal/linux", "internal/text", "internal/version"},
 }
 
 // apart lists the neighbours of which the first must not import the second all the same.

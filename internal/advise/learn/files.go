@@ -161,6 +161,9 @@ var restrictions = []policy.Kind{policy.FilesDeny, policy.FilesProtect, policy.F
 
 // hidesOthers reports whether a rule other than this one names something beneath a path.
 func (l *learner) hidesOthers(rule *policy.Rule, name string) bool {
+	if l.base.HoldsGuardedNames(name) {
+		return true
+	}
 	beneath := glob.Escape(name) + "/"
 	return slices.ContainsFunc(l.base.List, func(other policy.Rule) bool {
 		return strings.HasPrefix(other.Pattern, beneath) && other.Name != rule.Name &&

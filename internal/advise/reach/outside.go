@@ -44,4 +44,12 @@ func (s *survey) outside() {
 		rule := path.Base(t.File) + ":tools[" + name + "]"
 		s.add(Finding{Kind: Tool, Target: name, Reachable: true, Rule: rule, Note: note + "."})
 	}
+	for _, use := range policy.GitUses {
+		if d := s.policy.Git(policy.GitUse(use)); d.Allowed {
+			s.add(Finding{
+				Kind: Tool, Target: "git " + use, Reachable: true, Rule: d.Rule.Name,
+				Note: "It is done outside, with the user's keys and credentials, which cannot be read.",
+			})
+		}
+	}
 }

@@ -71,6 +71,16 @@ func (s settings) get(keys ...string) string {
 	return ""
 }
 
+// first returns the value of the first key that has one.
+func (s settings) first(keys ...string) string {
+	for _, key := range keys {
+		if value := s.get(key); value != "" {
+			return value
+		}
+	}
+	return ""
+}
+
 // path is get for the name of a file.
 func (s settings) path(keys ...string) string {
 	if rest, inHome := strings.CutPrefix(s.get(keys...), "~/"); inHome {

@@ -40,8 +40,8 @@ func (e *errand) sign() error {
 	case api.SignPrograms[e.Format] == "":
 		return refusal("git has no such format of signature.")
 	}
-	name := cmp.Or(e.settings.get("committer.name"), e.settings.get("user.name"))
-	mail := cmp.Or(e.settings.get("committer.email"), e.settings.get("user.email"))
+	name := e.settings.first("committer.name", "user.name")
+	mail := e.settings.first("committer.email", "user.email")
 	key := cmp.Or(e.settings.get("user.signingkey"), name+" <"+mail+">")
 	if key != e.Key {
 		return errOtherKey

@@ -53,7 +53,10 @@ func (e *errand) newWeb(address string) (*web, error) {
 	if err != nil {
 		return nil, err
 	}
-	proxy := cmp.Or(e.settings.get("remote."+e.Remote+".proxy"), s.get("http.proxy"))
+	proxy := e.settings.get("remote." + e.Remote + ".proxy")
+	if proxy == "" {
+		proxy = s.get("http.proxy")
+	}
 	w.client.Transport = &http.Transport{
 		Proxy:       func(r *http.Request) (*url.URL, error) { return e.chooseProxy(r, proxy) },
 		DialContext: e.dial, TLSClientConfig: secure, TLSHandshakeTimeout: connectTimeout, ForceAttemptHTTP2: true,

@@ -31,6 +31,8 @@ type candidate struct {
 	door int
 	// noView is why it cannot enter a view although its client meant it to.
 	noView error
+	// unguardable says of a launcher that the broker must make no call in its place; see guardingBroker.
+	unguardable bool
 }
 
 // admit pins and checks the process that a call names. into is the user of the sandbox, or nil for a new one.
@@ -169,7 +171,16 @@ func (s *Sandbox) checkFirst(first *candidate, rules *policy.Rules) error {
 	if err := terms.AdmitThreads(first.PID, []int{first.PID}); err != nil {
 		return api.Forbidden.Errorf("%v", err)
 	}
+	if !s.engine.BrokerActs() {
+		first.noteGuardable(terms, &inherit.Broker{Rights: first.rights})
+	}
 	return nil
+}
+
+// noteGuardable comes before a launcher enters the view, where it has another root folder.
+func (n *candidate) noteGuardable(terms inherit.Terms, guarding *inherit.Broker) {
+	terms.Broker = guarding
+	n.unguardable = guarding != nil && n.mode == api.Launch && terms.AdmitThreads(n.PID, []int{n.PID}) != nil
 }
 
 // terms returns what any other process must meet. It asks the kernel about the broker, which an earlier

@@ -40,6 +40,11 @@ func (s *Sandbox) Join(c api.Caller, r api.JoinMessage) (api.Joined, error) {
 		if err := terms.Admit(n.PID, []int{n.PID}); err != nil {
 			return api.Joined{}, api.Forbidden.Errorf("%v", err)
 		}
+		guarding, err := s.guardingBroker(n)
+		if err != nil {
+			return api.Joined{}, err
+		}
+		n.noteGuardable(terms, guarding)
 		if err := s.letIn(n); err != nil {
 			return api.Joined{}, err
 		}
@@ -90,17 +95,10 @@ func (s *Sandbox) confinement(plan *broker.Plan) (how api.Confinement, err error
 	return how, err
 }
 
-// launch tells a launcher how to confine itself. It must meet the terms of guarding, unless that is nil.
+// launch tells a launcher how to confine itself.
 func (s *Sandbox) launch(n *candidate, plan *broker.Plan, guarding *inherit.Broker) (joined api.Joined, err error) {
-	if guarding != nil {
-		terms, err := termsOf(s.record.User, s.record.Rules)
-		if err != nil {
-			return joined, err
-		}
-		terms.Broker = guarding
-		if err := terms.AdmitThreads(n.PID, []int{n.PID}); err != nil {
-			return joined, api.Forbidden.Errorf("%v", err)
-		}
+	if guarding != nil && n.unguardable {
+		return joined, api.Forbidden.Errorf("%s", unguardedWarning)
 	}
 	how, err := s.confinement(plan)
 	if err != nil {

@@ -83,12 +83,6 @@ func (j Judge) Change(old, wanted string) (string, error) {
 	return wanted, j.judgeAdded(before, after)
 }
 
-// CheckRemoval says why a file of settings cannot be removed, if it cannot.
-func (j Judge) CheckRemoval(old string) error {
-	_, err := j.Change(old, "")
-	return err
-}
-
 // compareFixed keeps the order too, since the last of two settings counts.
 func compareFixed(before, after []setting) error {
 	loose := func(s setting) bool { return !s.isFixed() }

@@ -37,7 +37,8 @@ func (p *past) open(gitDirs []string) {
 	go func() {
 		defer close(p.opened)
 		for i, dir := range gitDirs[:min(len(gitDirs), maxHistories/2)] {
-			if h := p.historyOf(dir); i == 0 {
+			h := p.historyOf(dir)
+			if i == 0 {
 				p.first = h
 			}
 		}

@@ -3,17 +3,18 @@ package broker
 import (
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"os"
 	"path"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/git/config"
 	"github.com/agentd/agentd/internal/git/history"
 	"github.com/agentd/agentd/internal/git/hooks"
@@ -166,10 +167,14 @@ func (c *call) judgeSettings(p *place, g guard, wanted string) (string, error) {
 	}
 	mayReach := func(a remote.Address) error { return c.mayReach(a, workTreeOf(path.Dir(p.path))) }
 	wanted, err = config.Judge{MayReach: mayReach, Remotes: remotes}.Change(old.text, wanted)
-	if err != nil {
-		return "", objectf("The settings stay as they were, since %v.", err)
+	if err == nil {
+		return wanted, nil
 	}
-	return wanted, nil
+	refusal := objectf("The settings stay as they were, since %v.", err)
+	if errors.Is(err, errHostRefused) {
+		return "", errors.Join(refusal, errHostRefused)
+	}
+	return "", refusal
 }
 
 func workTreeOf(gitDir string) string {
@@ -179,19 +184,26 @@ func workTreeOf(gitDir string) string {
 	return gitDir
 }
 
+// errHostRefused has been recorded as a refused connection, which is the denial that a person can act on.
+var errHostRefused = errors.New("no rule allows its host")
+
 // mayReach says why a repository cannot be given a remote.
 func (c *call) mayReach(a remote.Address, top string) error {
 	if a.Scheme == remote.Local {
 		return c.checkLocal(absolute(top, a.Path))
 	}
-	d, err := c.policy.Target(net.JoinHostPort(a.Host, strconv.Itoa(int(a.PortOrUsual()))))
-	if err == nil && d.Allowed && !d.Waived {
+	target := net.JoinHostPort(strings.ToLower(a.Host), strconv.Itoa(int(a.PortOrUsual())))
+	d, err := c.policy.Target(target)
+	if err != nil {
+		return errors.New("it has no plain name of a host")
+	}
+	if d.Allowed || c.policy.Lookup(strings.ToLower(a.Host)).Allowed { // on another port
 		return nil
 	}
-	if d := c.policy.Lookup(baseName(a.Host)); d.Allowed && !d.Waived { // on another port
-		return nil
-	}
-	return fmt.Errorf("no rule allows %s, as --allow-host would", a.Host)
+	facts := audit.Decided(audit.Net, audit.OpConnect, target, d)
+	facts.Detail = "as a new remote"
+	c.record(facts)
+	return errHostRefused
 }
 
 // remoteBook has what the sandbox has done to the remotes of each git folder. Those are used under the guards' lock.

@@ -30,7 +30,10 @@ func (c *call) refuseGuarded(err error, op policy.Op, p *place, action audit.Act
 	if !objects {
 		return err
 	}
-	return c.refuse(op, p.path, action, g.Refusal(string(why)))
+	facts := verdict.File(op, p.path, action, g.Refusal(string(why)))
+	facts.Quiet = facts.Quiet || errors.Is(err, errHostRefused)
+	c.record(facts)
+	return unix.EACCES
 }
 
 // arrival is what a call puts at a name, other than judged content.

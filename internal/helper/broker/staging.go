@@ -216,7 +216,8 @@ func (c *call) installStaged(fd int, closeOnExec bool) (int, error) {
 		if !c.isFreeSlot(slot) {
 			continue
 		}
-		if number, err := c.listener.SetFile(&c.Trap, fd, slot, closeOnExec); err == nil {
+		number, err := c.listener.SetFile(&c.Trap, fd, slot, closeOnExec)
+		if err == nil {
 			return number, nil
 		}
 		break // its limit is lower
@@ -249,7 +250,8 @@ func (c *call) stagedAt() (f *stagedFile, theirs int) {
 	if err != nil || unix.Fstat(theirs, &stat) != nil {
 		return nil, noFD
 	}
-	if f = c.staged.find(fileID{stat.Dev, stat.Ino}); f == nil || f.opener.PID != c.task.pid {
+	f = c.staged.find(fileID{stat.Dev, stat.Ino})
+	if f == nil || f.opener.PID != c.task.pid {
 		return nil, noFD
 	}
 	return f, theirs

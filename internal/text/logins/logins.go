@@ -237,6 +237,7 @@ func loginIn(address string) string {
 	return scheme("Basic", encode(u.User.Username()+":"+password))
 }
 
+// Basic returns the value of an Authorization header for a name and a password.
 func Basic(name, password string) string {
 	if password == "" {
 		return ""
