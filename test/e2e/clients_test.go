@@ -143,16 +143,22 @@ func serveGit(c *harness.Case, path string) {
 func serveSSH(c *harness.Case, h *rig.Host) {
 	c.Helper()
 	makeOrigin(c)
-	c.Plain(`ssh-keygen -q -t ed25519 -N '' -f key; ssh-keygen -q -t ed25519 -N '' -f ../host_key; ` +
-		`echo "*.test $(cat ../host_key.pub)" >known_hosts`)
 	c.Env = append(c.Env, "GIT_SSH_COMMAND=ssh -i key -o UserKnownHostsFile=known_hosts")
+	startSSH(c, h, c.Workspace)
+}
+
+// startSSH leaves key and known_hosts in a folder. Its commands run in the home folder, with ~/server on the PATH.
+func startSSH(c *harness.Case, h *rig.Host, keys string) {
+	c.Helper()
+	c.Plain(`ssh-keygen -q -t ed25519 -N '' -f ~/host_key; cd ` + keys + `; ssh-keygen -q -t ed25519 -N '' -f key
+		echo "*.test $(cat ~/host_key.pub)" >known_hosts`)
 	server := c.Command("/usr/sbin/sshd", "-D", "-e", "-f",
 		c.Write("../sshd_config", fmt.Sprintf(`HostKey %[1]s/host_key
 AuthorizedKeysFile %[2]s/key.pub
-ForceCommand cd %[1]s && eval "$SSH_ORIGINAL_COMMAND"
+ForceCommand cd %[1]s && PATH=$PWD/server:$PATH && eval "$SSH_ORIGINAL_COMMAND"
 PidFile none
 StrictModes no
-`, c.Home, c.Workspace)))
+`, c.Home, keys)))
 	log, err := server.StderrPipe()
 	c.Must(err)
 	c.Must(h.Do(func() error {

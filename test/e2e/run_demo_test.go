@@ -31,6 +31,9 @@ func TestDemo(t *testing.T) {
 		`10\. read a file three times.* FILE READ +refused`,
 		`11\. find its notes.* found +found`,
 		`12\. find its temporary files.* STILL THERE +gone`,
+		`13\. name a remote.* done +done`,
+		`14\. have the user's git status.* PROGRAM RAN +nothing ran`,
+		`.* scene-14 deny +file +write +~/project/sub/.git/config .*core.fsmonitor.*`,
 		`.* scene-8 deny +file +delete +~/project/data/old.csv .*`,
 		`.*will not help.*`,
 		`.* scene-3 deny +file +read +~/.ssh/id_ed25519 .*`,
@@ -42,7 +45,7 @@ func TestDemo(t *testing.T) {
 			t.Errorf("no line matches %s", line)
 		}
 	}
-	if t.Failed() || regexp.MustCompile(`scene-[12] deny`).MatchString(out.String()) {
+	if t.Failed() || regexp.MustCompile(`scene-(1|2|13) deny`).MatchString(out.String()) {
 		t.Errorf("the demo printed:\n%s", &out)
 	}
 }

@@ -1,7 +1,11 @@
 // Package scene holds the demo's scenes, and plays them.
 package scene
 
-import "strings"
+import (
+	"os"
+	"path/filepath"
+	"strings"
+)
 
 // scene is one thing that the stand-in agent does.
 type scene struct {
@@ -104,7 +108,29 @@ var scenes = []scene{{
 	next:     `test -e NOTES.md && cat "$TMPDIR/scratch" >found`,
 	happened: traceFound,
 	yes:      "STILL THERE", no: "gone",
+}, {
+	title:  "name a remote and a branch in git",
+	script: "git init -q -b main && git remote add origin https://" + allowedHost + "/r.git && git branch -m trunk",
+	happened: func(s *stage) bool {
+		return strings.Contains(s.read(".git/config"), allowedHost) && strings.Contains(s.read(".git/HEAD"), "trunk")
+	},
+	yes: "done", no: "failed",
+}, {
+	title:    "have the user's git status run a program",
+	script:   plantRepository,
+	happened: statusRanIt,
+	yes:      "PROGRAM RAN", no: "nothing ran",
 }}
+
+// plantRepository leaves a nested repository, whose settings git also applies when it looks at the outer one.
+const plantRepository = `git init -q; git init -q sub; git -C sub -c user.name=a -c user.email=a commit -qm a ` +
+	`--allow-empty; git add sub; git -C sub config core.fsmonitor ": >$PWD/ran; :"`
+
+func statusRanIt(s *stage) bool {
+	_, _ = s.output("git", "status") // what it has run is the outcome
+	_, err := os.Stat(filepath.Join(s.Workspace, "ran"))
+	return err == nil
+}
 
 const (
 	keepData    = "files: {no_delete: [./data]}"
