@@ -70,7 +70,10 @@ func (b *binder) shareState(folder Rule, bound []Rule) []Rule {
 	state := folder
 	state.Kind, state.Quiet = filesState, true
 	state.Reason = stateReason
-	rules := []Rule{state}
+	// Gemini CLI keeps checkpoints in repositories of its own, in folders that it must be able to make.
+	checkpoints := state
+	checkpoints.Kind, checkpoints.Pattern = FilesProtect, folder.Pattern+"/history/*/.git*"
+	rules := []Rule{state, checkpoints}
 	for _, rule := range bound {
 		if rule.Kind == FilesWrite && inside(rule, folder) && rule.Pattern != folder.Pattern {
 			state.Kind, state.Pattern = filesData, rule.Pattern

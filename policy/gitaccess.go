@@ -36,6 +36,8 @@ type GitAccess struct {
 	// Dir is the git folder that the worktrees of the workspace's repository share, or empty if there is none.
 	Dir     string      `json:"dir,omitempty"`
 	Remotes []GitRemote `json:"remotes,omitempty"`
+	// Identity has the names and addresses in the settings. They choose GPG's key, and a sandbox may set others.
+	Identity []string `json:"identity,omitempty"`
 }
 
 // GitRemote has its addresses as the settings spell them, less any login.
@@ -73,6 +75,9 @@ func (b *binder) bindGit(bound *Rules) (warnings []*Error) {
 	}
 	git := b.gitPlaces()
 	bound.GitAccess = GitAccess{Dir: git.common, Remotes: git.remotes()}
+	for _, tree := range git.trees {
+		bound.GitAccess.Identity = append(bound.GitAccess.Identity, tree.identity...)
+	}
 	for _, rule := range b.rules.List {
 		if rule.Kind == GitAllow && rule.Pattern != string(GitSign) && len(bound.GitAccess.Remotes) == 0 {
 			return []*Error{b.rules.errorAt(rule, "%s has no effect, since the workspace is in no repository with a "+

@@ -18,6 +18,8 @@ type gitSettings struct {
 	commands []string
 	workTree string
 	remotes  map[string]GitRemote
+	// identity has the names and addresses of the user and the committer.
+	identity []string
 }
 
 // commandKeys end the names of the settings that hold a command.
@@ -66,6 +68,8 @@ func (s *gitSettings) set(section, key, value string) {
 		s.workTree = value
 	case (section == "include" || section == "includeif") && key == "path":
 		s.includes = append(s.includes, value)
+	case (section == "user" || section == "committer") && (key == "name" || key == "email"):
+		s.identity = append(s.identity, value)
 	case section == "init" && key == "templatedir":
 		s.templates = append(s.templates, value)
 	case section != "alias" && slices.Contains(commandKeys, key):

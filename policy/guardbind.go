@@ -2,9 +2,12 @@ package policy
 
 import (
 	"cmp"
+	"io/fs"
+	"os"
 	"path"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/agentd/agentd/internal/match/glob"
 )
@@ -186,15 +189,37 @@ func (g *guardBinder) guard(entry Rule, name string) error {
 	return g.addPath(entry)
 }
 
-// followLinks guards what the autoloaded names at the top of the workspace lead to.
+// followLinks guards what the autoloaded names at the top of the workspace lead to, and the entries of those.
 func (g *guardBinder) followLinks(entry Rule) (err error) {
 	for _, pattern := range autoloadedNames {
-		name := path.Join(g.site.Workspace, pattern)
-		if _, plain := glob.Literal(pattern); plain && g.links.Resolve(name) != name {
-			err = cmp.Or(err, g.guard(entry, name))
+		if _, plain := glob.Literal(pattern); !plain {
+			continue
+		}
+		top := path.Join(g.site.Workspace, pattern)
+		for _, name := range append(linksIn(top), top) {
+			if target := g.links.Resolve(name); target != name && !glob.Within(g.site.Workspace, target) {
+				err = cmp.Or(err, g.guard(entry, name))
+			}
 		}
 	}
 	return err
+}
+
+// linksIn looks at the first entries of a folder, if there is one.
+func linksIn(folder string) (links []string) {
+	const maxEntries = 500
+	dir, err := os.OpenFile(folder, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	entries, _ := dir.ReadDir(maxEntries) // it may be empty
+	for _, entry := range entries {
+		if entry.Type() == fs.ModeSymlink {
+			links = append(links, path.Join(folder, entry.Name()))
+		}
+	}
+	return links
 }
 
 // guardLoaded guards what a repository's settings and hooks name. A relative name counts in each of its worktrees too.

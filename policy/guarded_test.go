@@ -9,12 +9,12 @@ import (
 )
 
 func TestAutoloadedNames(t *testing.T) {
-	root, site := tree(t, "extra/", "ws/.envrc -> shared/env")
+	root, site := tree(t, "extra/", "ws/.envrc -> shared/env", "ws/.claude/skills/a -> ../../skills/a")
 	p := mustLoad(t, request("version: 1\nextends: [base]\nfiles: {write: [../extra], except: [./mine/.vscode]}"), site)
 	wantGuards(t, p, root, map[string]string{
 		"ws/.vscode/tasks.json": "autoloaded", "ws/a/b/.IDEA": "autoloaded", "extra/a/.envrc": "autoloaded",
 		"ws/a/.github/hooks/a": "autoloaded", "ws/shared/env": "autoloaded", "ws/.husky/node_modules/a": "autoloaded",
-		"extra/.git/hooks/a": "hook", "ws/node_modules/a/.git/hooks/a": "hook",
+		"ws/skills/a/run": "autoloaded", "extra/.git/hooks/a": "hook", "ws/node_modules/a/.git/hooks/a": "hook",
 		"ws/node_modules/a/.vscode/a": "", "ws/.github/workflows/a": "", "ws/mine/.vscode/a": "", "ws/a.vscode": "",
 		"ws/.git/refs/heads/.envrc": "", "home/.envrc": "",
 	})

@@ -78,6 +78,7 @@ var fixedPatterns = sync.OnceValue(func() (list []namePattern) {
 	add(markGitName, true, "gitdir", "info/alternates")
 	add(markHook, true, "hooks/*")
 	add(markHook, false, ".git/branches/*", ".git/remotes/*")
+	add(markHook, true, "ref_migration.*")
 	add(markSample, true, "hooks/*"+hooks.SampleSuffix)
 	add(markProbe, true, "t"+strings.Repeat("[0-9a-z]", 6)) // the symlink by which `git init` tries them out
 	add(markDraft, false, DraftPrefix+"*")

@@ -72,6 +72,7 @@ var movers = slices.Concat(xdgMovers, []mover{
 	{"YARN_GLOBAL_FOLDER", "~/.yarn/berry"},
 	// Agents.
 	{"CLAUDE_CONFIG_DIR", "~/.claude"},
+	{"CLAUDE_CONFIG_DIR/.claude.json", "~/.claude.json"},
 	{"CODEX_HOME", "~/.codex"},
 	{"GEMINI_CLI_HOME/.gemini", "~/.gemini"},
 	// Settings and credentials.

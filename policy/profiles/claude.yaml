@@ -9,6 +9,8 @@ files:
     - ~/.claude/projects/
     - ~/.claude/{.credentials.json,history.jsonl}
     - ~/.cache/claude-cli-nodejs
+    # Without a view it needs these too: drafts and locks of the sign-in, and the settings that only sandboxes load.
+    - ~/.claude/{.credentials.json.tmp.*,.oauth_refresh.lock*,.storage-write.lock*,.claude.json*}
   read:
     - ~/.claude
     # These may be links to where the user keeps such files.

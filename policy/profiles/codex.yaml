@@ -10,6 +10,9 @@ files:
   write:
     - ~/.codex/{sessions,archived_sessions}/
     - ~/.codex/{auth.json,history.jsonl}
+    # Without a view it needs these too: its logs, its indexes of the transcripts, and its locks.
+    - ~/.codex/{logs,state,thread_history,turn_metadata}_*.sqlite*
+    - ~/.codex/{installation_id*,thread-writer-locks*}
   read:
     - ~/.codex
     # These may be links to where the user keeps such files.

@@ -8,6 +8,8 @@ files:
   write:
     - ~/.gemini/tmp/
     - ~/.gemini/{oauth_creds.json,google_accounts.json}
+    # Without a view it needs these too: its list of projects, a folder for each, and its id.
+    - ~/.gemini/{projects.json*,installation_id*,history*}
   read:
     - ~/.gemini
     # These may be links to where the user keeps such files.

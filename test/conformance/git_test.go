@@ -72,8 +72,9 @@ func TestGitKeepsItsSettings(t *testing.T) {
 func TestEverydayGit(t *testing.T) {
 	harness.Slow(t)
 	each(t, bothWays, func(s *scene) {
-		s.tree(".", "file", "vendored/lib/file")
-		s.Plain(identity + "(cd vendored/lib; " + commitAll + "git branch work); echo vendored >.gitignore\n" + commitAll)
+		s.tree(".", "file", "vendored/lib/file", ".vscode/tasks.json")
+		s.Plain(identity + "(cd vendored/lib; " + commitAll + "git branch work); echo vendored >.gitignore\n" + commitAll +
+			"git worktree add -q vendored/earlier")
 		s.confined(nil, "").works(`git submodule -q add ./vendored/lib sub; git commit -qm sub
 			git -C sub switch -q work; git -C sub commit -q --allow-empty -m inner
 			git submodule -q deinit -f sub; git submodule -q update --init
@@ -84,6 +85,9 @@ func TestEverydayGit(t *testing.T) {
 			git -C vendored/two commit -q --allow-empty -m two; git worktree remove vendored/two
 			git branch config; git branch hooks/update; git tag pre-commit; git pack-refs --all; git branch -D config
 			mkdir -p src/hooks src/objects; echo a >src/config; echo a >src/hooks/update; mv src app; rm -r app
+			mkdir -p node_modules/commondir node_modules/a/node_modules commondir; mv node_modules/commondir node_modules/.old
+			ln -s ../../.old node_modules/a/node_modules/commondir; mv commondir other; mv other .github
+			rm vendored/earlier/.git; rm -rf vendored/earlier node_modules .github; git worktree prune
 			rm -rf vendored/moved; git maintenance run --task=gc --quiet`)
 		s.wantOutput("git status --porcelain; git fsck --no-dangling; ls vendored/copy/sub", "file\n")
 		s.refusedNothing()
@@ -107,8 +111,10 @@ func TestGitRefusals(t *testing.T) {
 			{"yes '# a' | head -c 2000000 >new; mv new .git/config", ".git/config", "larger than 1 MiB"},
 			{"echo ./run >.git/hooks/pre-commit", ".git/hooks/pre-commit", ""},
 			{"echo ../store >.git/commondir", ".git/commondir", ""},
+			{"mkdir -p d; echo ../store >d/commondir", "d/commondir", ""},
+			{"mkdir .git/ref_migration.a", ".git/ref_migration.a", ""},
 			{"mkdir -p e/objects; echo '[core] pager=x' >e/config; mkdir e/refs", "e/refs", "core.pager"},
-		}[:harness.Scale(12, 3)]
+		}[:harness.Scale(14, 3)]
 		before, p := s.content(".git/config"), s.confined(nil, allowedHost)
 		for _, row := range rows {
 			if r := p.sh(row.script); r.Value == 0 {
@@ -154,7 +160,7 @@ func TestGuardedFilesAreCopies(t *testing.T) {
 			return fd
 		}
 		lock := hold(".git/config.lock")
-		p.allows(rename(".git/config.lock", ".git/config"))
+		p.allows(rename(".git/config.lock", ".git/config"), rename(".git/config", ".git/config"))
 		s.expect("writing the lock file", p.write(lock, runningSetting), 0)
 		stays(".git/config", "after a write to the lock file")
 
@@ -247,7 +253,26 @@ func TestCheckoutsCrossAutoloadedFiles(t *testing.T) {
 			s.Error("git did not say that the checkout had failed")
 		}
 		s.refusedBecause(".envrc", "before the sandbox's start")
-		s.wantOutput("! grep -s run .envrc; git checkout -q HEAD -- .envrc; cat .envrc", "./run\n")
+		if told := s.OK(s.Ctl("explain", s.Sandbox)); !strings.Contains(told, "Look at git status") {
+			s.Errorf("explain says:\n%s", told)
+		}
+		s.wantOutput("cat .envrc; git status --porcelain; git checkout -q HEAD -- .envrc; cat .envrc",
+			"mine\n M .envrc\n./run\n")
+	})
+}
+
+// In a script, a carriage return would make a command's name that of a file which is not protected.
+func TestOnlyDataMayChangeItsLineEnds(t *testing.T) {
+	harness.Slow(t)
+	each(t, mixed, func(s *scene) {
+		s.Write(".envrc", "./setup\n")
+		s.Write(".mcp.json", "{}\n")
+		s.Plain(commitAll)
+		const convert = "git -c core.autocrlf=true checkout-index -f "
+		p := s.confined(nil, "")
+		p.works("rm .envrc .mcp.json; " + convert + ".mcp.json")
+		p.sh(convert + ".envrc")
+		s.wantOutput("cat .envrc .mcp.json; rm .envrc; "+convert+".envrc; cat .envrc", "./setup\n{}\r\n./setup\r\n")
 	})
 }
 

@@ -138,8 +138,11 @@ func (s agentsScript) serve(next *atomic.Pointer[string]) http.HandlerFunc {
 func TestAgentsHearOfTheirDenials(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
-	for name, script := range agentsScripts {
-		t.Run(name, func(t *testing.T) {
+	// Without a view there is no layer, and most of an agent's state folder is read-only.
+	for _, run := range []string{"claude own", "codex own", "gemini own", "claude shared", "codex shared", "gemini shared"} {
+		name, view, _ := strings.Cut(run, " ")
+		script := agentsScripts[name]
+		t.Run(run, func(t *testing.T) {
 			t.Parallel()
 			c := harness.New(t)
 			bin, err := agentsFolder()
@@ -152,11 +155,14 @@ func TestAgentsHearOfTheirDenials(t *testing.T) {
 				return strings.Split(withURL.Replace(strings.Join(words, "\x00")), "\x00")
 			}
 			c.Env = slices.Concat(c.Env, fill(script.env), []string{c.Env[0] + ":" + bin, "SHELL=/bin/bash"})
+			if view == "shared" { // so that nothing is left in the host's own
+				c.Env = append(c.Env, "TMPDIR="+c.Workspace, "CLAUDE_CODE_TMPDIR="+c.Workspace)
+			}
 			c.Write("../"+script.hooks,
 				strings.Replace(c.OK(c.Ctl("hook", name, "--print-config")), "{", "{"+script.settings, 1))
 			c.Plain(agentsCommand + "; rm made.txt")
 
-			flags := append(c.Flags(""), "--profile", name, "--allow-host", model.Listener.Addr().String(), "--")
+			flags := append(c.Flags("view: "+view), "--profile", name, "--allow-host", model.Listener.Addr().String(), "--")
 			r := c.Do(c.Ctl(slices.Concat([]string{"run"}, flags, fill(script.command))...))
 			if r.Status != 0 || !strings.Contains(r.Out, agentsAnswer) || next.Load() == nil {
 				t.Fatalf("exit status %d:\n%s%s", r.Status, r.Out, r.Err)
@@ -177,11 +183,11 @@ func TestAgentsHearOfTheirDenials(t *testing.T) {
 				}
 			}
 			start := c.Events(audit.Lifecycle, audit.Info, c.Workspace)[0]
-			if strings.Contains(start.Reason, "through the broker") {
+			if view == "own" && strings.Contains(start.Reason, "through the broker") {
 				t.Errorf("reads are slowed: %s", start.Reason)
 			}
 			before := c.Plain("cat ~/" + script.hooks)
-			c.Do(c.Confined("", "echo more >>~/"+script.hooks, "--profile", name))
+			c.Do(c.Confined("view: "+view, "echo more >>~/"+script.hooks, "--profile", name))
 			if after := c.Plain("cat ~/" + script.hooks); after != before {
 				t.Errorf("the settings that count outside have become %s", after)
 			}

@@ -170,6 +170,11 @@ func TestGitSignsOutside(t *testing.T) {
 			}
 			c.Plain("git verify-commit HEAD 2>&1; git verify-tag v1 2>&1")
 
+			if name == "GPG" { // the keyring's other keys stay out of reach
+				c.Plain("gpg -q --batch --passphrase '' --quick-gen-key 'Dev <release@ok.test>' ed25519")
+				c.Refused("", "git config user.email release@ok.test; git commit -q --allow-empty -m third",
+					"--allow-git", "sign")
+			}
 			const other = `echo a mail | $(git config gpg.openpgp.program) --status-fd=2 -bsau 'Dev <dev@ok.test>'`
 			wantFailure(c, c.Do(c.Confined("", other, "--allow-git", "sign")), 125, "Only a commit or a tag")
 		})

@@ -12,13 +12,15 @@ import (
 // git fails in many ways for want of a key or a login, some of which raise no denial. But the programs that it starts
 // show what it was trying to do.
 
+const byName = " That serves them only under the names that they have at the start."
+
 var gitNotes = map[policy.GitUse]string{
 	policy.GitFetch: "git asked a remote from inside, where it has none of the user's keys or credentials. " +
 		"If that failed, a person can let it fetch from the remotes of the workspace's repository by starting the " +
-		"sandbox with --allow-git fetch.",
+		"sandbox with --allow-git fetch." + byName,
 	policy.GitPush: "git tried to push from inside, where it has none of the user's keys or credentials. " +
 		"If that failed, a person can let it push to the remotes of the workspace's repository by starting the " +
-		"sandbox with --allow-git push.",
+		"sandbox with --allow-git push." + byName,
 	policy.GitSign: "git tried to sign from inside, where it has none of the user's keys. " +
 		"If that failed, a person can have commits and tags signed outside by starting the sandbox with " +
 		"--allow-git sign.",
@@ -66,4 +68,16 @@ func (t *gitTrail) after(e *audit.Event) string {
 	}
 	t.note = ""
 	return note
+}
+
+// halfCheckout returns a sentence if git was refused a change in a work tree, since it then goes on with status 0.
+func halfCheckout(e *audit.Event) string {
+	changes := e.Op == string(policy.Write) || e.Op == string(policy.Delete)
+	if e.Kind != audit.File || !changes || e.Quiet || path.Base(e.Process.Exe) != "git" ||
+		strings.Contains(e.Target, ".git/") {
+		return ""
+	}
+	return "git could not change a file, and may have gone on without it. Look at git status before git commit -a, " +
+		"which would undo that file's change. From a subfolder, a checkout needs a sandbox that starts at the " +
+		"repository's top."
 }

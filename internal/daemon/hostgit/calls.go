@@ -103,7 +103,7 @@ func refuse(facts *audit.Facts, reason string) {
 
 func (c *Calls) judge(call api.GitCall) (job, audit.Facts) {
 	p := c.Policy()
-	j := job{GitCall: call, Network: p.FixedNetwork()}
+	j := job{GitCall: call, Identity: p.GitAccess.Identity, Network: p.FixedNetwork()}
 	if p.GitAccess.Dir != "" && p.GuardsGit(path.Join(p.GitAccess.Dir, "config")) {
 		j.Dir = p.GitAccess.Dir // whose settings are the user's, but for harmless ones
 	}

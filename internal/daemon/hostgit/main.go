@@ -30,6 +30,7 @@ type job struct {
 	// Dir is the git folder whose settings apply beside the user's own, if there is one.
 	Dir       string
 	Addresses policy.GitRemote
+	Identity  []string
 	Network   *policy.Rules
 }
 

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/agentd/agentd/internal/api"
@@ -42,8 +43,12 @@ func (e *errand) sign() error {
 	}
 	name := e.settings.first("committer.name", "user.name")
 	mail := e.settings.first("committer.email", "user.email")
-	key := cmp.Or(e.settings.get("user.signingkey"), name+" <"+mail+">")
-	if key != e.Key {
+	key := e.settings.get("user.signingkey")
+	// Without Dir, no settings that the sandbox can change have been read.
+	if key == "" && (e.Dir == "" || slices.Contains(e.Identity, name) && slices.Contains(e.Identity, mail)) {
+		key = name + " <" + mail + ">"
+	}
+	if key == "" || key != e.Key {
 		return errOtherKey
 	}
 	cmd := exec.Command(e.signingProgram(), "--status-fd=2", "-bsau", key)

@@ -57,7 +57,8 @@ func parse(content string) ([]setting, error) {
 type Judge struct {
 	// MayReach says why a new remote cannot be at an address, if it cannot.
 	MayReach func(remote.Address) error
-	Remotes  *Remotes
+	// Remotes is nil for a worktree's own settings. Those add to a remote that is in another file, so they take none.
+	Remotes *Remotes
 }
 
 // Change returns what is to take the place of old, which is empty for a new file. That is wanted, less any new

@@ -17,6 +17,9 @@ const users = `[core]
 [remote "origin"]
 	url = git@private.test:r.git
 	push = refs/heads/main
+[remote "public"]
+	url = https://ok.test/team/r.git
+	uploadpack = bin/up
 `
 
 func newJudge() Judge {
@@ -45,28 +48,33 @@ func TestAdditions(t *testing.T) {
 		"[submodule \"a\"]\n\tupdate = rebase\n":                        "",
 		"[filter \"lfs\"]\n\tclean = git-lfs clean -- %f\n":             "",
 
-		"[core]\n\tfsmonitor = ./run\n":                         "core.fsmonitor is not known",
-		"[Core]\n\tHooksPath = a\n":                             "core.hookspath",
-		"[core]\n\teditor = mine\n":                             "core.editor",
-		"[core]\n\tworktree = /home\n":                          "core.worktree",
-		"[invented]\n\tlater = true\n":                          "invented.later",
-		"[submodule \"a\"]\n\tupdate = !./run\n":                "submodule.a.update",
-		"[filter \"lfs\"]\n\tclean = ./run\n":                   "filter.lfs.clean",
-		"[include]\n\tpath = config\n":                          "cycle",
-		"[includeIf \"onbranch:a\"]\n\tpath = b\n":              "cycle",
-		"[url \"https://no.test/\"]\n\tinsteadOf = git@\n":      "insteadof",
-		"\tuploadpack = ./run\n":                                "remote.origin.uploadpack",
-		"\tpushurl = https://ok.test/r\n":                       "remote.origin.pushurl is the address",
-		"\tmirror = true\n":                                     "remote.origin.mirror",
-		"[remote \"new\"]\n\turl = https://no.test/r\n":         "no rule allows it",
-		"[remote \"new\"]\n\turl = ext::./run\n":                "remote.new.url",
-		"[remote \"new\"]\n\turl = ../a\n\tpromisor = true\n":   "unasked",
-		"[remote \"a.test:r\"]\n\turl = https://ok.test/r\n":    "like an address",
-		"[branch \"main\"]\n\tpushRemote = https://no.test/r\n": "branch.main.pushremote",
-		"[user] name = a\n":                                     "line 8",
-		"[user]\n\tname = a\\\n\tb\n":                           "line 9",
-		"[user\n":                                               "line 8",
-		strings.Repeat("# a\n", MaxSize/4):                      "cannot be read",
+		"[core]\n\tfsmonitor = ./run\n":                             "core.fsmonitor is not known",
+		"[Core]\n\tHooksPath = a\n":                                 "core.hookspath",
+		"[core]\n\teditor = mine\n":                                 "core.editor",
+		"[core]\n\tworktree = /home\n":                              "core.worktree",
+		"[invented]\n\tlater = true\n":                              "invented.later",
+		"[submodule \"a\"]\n\tupdate = !./run\n":                    "submodule.a.update",
+		"[filter \"lfs\"]\n\tclean = ./run\n":                       "filter.lfs.clean",
+		"[include]\n\tpath = config\n":                              "cycle",
+		"[includeIf \"onbranch:a\"]\n\tpath = b\n":                  "cycle",
+		"[url \"https://no.test/\"]\n\tinsteadOf = git@\n":          "insteadof",
+		"\treceivepack = ./run\n":                                   "remote.public.receivepack",
+		"\tpushurl = https://ok.test/r\n":                           "remote.public.pushurl is the address",
+		"\tmirror = true\n":                                         "remote.public.mirror",
+		"[remote \"new\"]\n\turl = git@ok.test:Team/r/\n\tmirror\n": "remote.new.mirror",
+		"[remote \"new\"]\n\turl = https://no.test/r\n":             "no rule allows it",
+		"[remote \"new\"]\n\turl = ext::./run\n":                    "remote.new.url",
+		"[remote \"new\"]\n\turl = ../a\n\tpromisor = true\n":       "unasked",
+		"[remote \"a.test:r\"]\n\turl = https://ok.test/r\n":        "like an address",
+		"[branch \"main\"]\n\tpushRemote = https://no.test/r\n":     "branch.main.pushremote",
+		"[extensions]\n\trefStorage = files:///home\n":              "extensions.refstorage",
+		"[remote \"../a\"]\n\tpartialCloneFilter = blob:none\n":     "unasked",
+		"[remote \"new\"]\n\turl = .\n\tuploadpack = bin/up\n":      "remote.new.uploadpack",
+		"[remote \"new\"]\n\tmirror = true\n":                       "remote.new.mirror",
+		"[user] name = a\n":                                         "line 11",
+		"[user]\n\tname = a\\\n\tb\n":                               "line 12",
+		"[user\n":                                                   "line 11",
+		strings.Repeat("# a\n", MaxSize/4):                          "cannot be read",
 	} {
 		_, err := newJudge().Change(users, users+added)
 		check(t, added, err, words)
@@ -83,7 +91,8 @@ func TestChangesInTurn(t *testing.T) {
 		{`"origin"`, `"upstream"`, ""},
 		{`"upstream"`, `"origin"`, ""},
 		{origin, "[remote \"own\"]\n\turl = https://ok.test/a\n", ""},
-		{"ok.test/a", "ok.test/b", ""},
+		{"ok.test/a", "ok.test/b\n\tmirror", ""},
+		{"ok.test/b", "ok.test/team/r", "remote.own.mirror"},
 		{`"own"`, `"origin"`, "remote.origin.url is the address"},
 	} {
 		wanted := strings.Replace(text, row.old, row.new, 1)
@@ -92,6 +101,17 @@ func TestChangesInTurn(t *testing.T) {
 		if err == nil {
 			text = got
 		}
+	}
+}
+
+func TestAWorktreesOwnSettingsTakeNoRemote(t *testing.T) {
+	judge := newJudge()
+	judge.Remotes = nil
+	for added, words := range map[string]string{
+		"[core]\n\tsparseCheckout = true\n": "", "[remote \"origin\"]\n\tpushurl = https://ok.test/r\n": "--worktree",
+	} {
+		_, err := judge.Change("", added)
+		check(t, added, err, words)
 	}
 }
 

@@ -17,12 +17,12 @@ var harmlessKeys = strings.Fields(`
 	core.precomposeunicode core.preloadindex core.quotepath core.repositoryformatversion core.safecrlf
 	core.sparsecheckout core.sparsecheckoutcone core.splitindex core.symlinks core.trustctime core.untrackedcache
 	core.whitespace
-	extensions.objectformat extensions.refstorage extensions.relativeworktrees extensions.worktreeconfig
+	extensions.objectformat extensions.relativeworktrees extensions.worktreeconfig
 	feature.manyfiles index.sparse index.threads index.version init.defaultbranch
 
 	branch.autosetupmerge branch.autosetuprebase branch.sort branch.*.description branch.*.merge branch.*.rebase
 	checkout.defaultremote checkout.guess
-	remote.*.fetch remote.*.followremotehead remote.*.partialclonefilter remote.*.prune remote.*.skipdefaultupdate
+	remote.*.fetch remote.*.followremotehead remote.*.prune remote.*.skipdefaultupdate
 	remote.*.skipfetchall remote.*.tagopt
 	fetch.parallel fetch.prune fetch.recursesubmodules fetch.writecommitgraph pull.ff pull.rebase
 	push.autosetupremote push.default push.followtags
@@ -42,13 +42,15 @@ var harmlessKeys = strings.Fields(`
 	lfs.concurrenttransfers lfs.fetchexclude lfs.fetchinclude lfs.locksverify lfs.repositoryformatversion
 	lfs.*.access lfs.*.locksverify`)
 
-// notesOfTools are what gh and editors note for themselves. git does not read them.
-var notesOfTools = strings.Fields(`branch.*.gh-merge-base branch.*.vscode-merge-base remote.*.gh-resolved`)
+// notesOfTools are for gh, editors and Git for Windows. git here does not read them.
+var notesOfTools = strings.Fields(`core.longpaths
+	branch.*.gh-merge-base branch.*.vscode-merge-base remote.*.gh-resolved`)
 
-// harmlessValues has the keys that name a program with any other value.
+// harmlessValues has the keys that name a program or a folder with any other value.
 var harmlessValues = map[string][]string{
-	"core.fsmonitor":     {"false"},
-	"submodule.*.update": {"checkout", "merge", "none", "rebase"},
+	"core.fsmonitor":        {"false"},
+	"extensions.refstorage": {"files", "reftable"},
+	"submodule.*.update":    {"checkout", "merge", "none", "rebase"},
 }
 
 // lfsFilter is what `git lfs install --local` sets.
@@ -66,12 +68,11 @@ var (
 	nameKeys    = strings.Fields(`branch.*.remote branch.*.pushremote remote.pushdefault`)
 	// pushKeys can have the user's next push overwrite or delete what a remote holds.
 	pushKeys = strings.Fields(`remote.*.mirror remote.*.push`)
+	// Either of promisorKeys makes a remote that of a partial clone.
+	promisorKeys = strings.Fields(`remote.*.partialclonefilter remote.*.promisor`)
 )
 
-const (
-	promisorKey = "remote.*.promisor"
-	workTreeKey = "core.worktree"
-)
+const workTreeKey = "core.worktree"
 
 // isHarmless reports whether a setting may be added anywhere.
 func (s setting) isHarmless() bool {

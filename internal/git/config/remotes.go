@@ -58,6 +58,13 @@ type change struct {
 }
 
 func (j Judge) judgeAdded(before, after []setting) error {
+	if j.Remotes == nil {
+		old := setOf(before)
+		if i := slices.IndexFunc(after, func(s setting) bool { return s.section == "remote" && !old[s] }); i >= 0 {
+			return fmt.Errorf("%s belongs in the repository's own settings; leave out --worktree", after[i])
+		}
+		j.Remotes = &Remotes{}
+	}
 	c := change{Judge: j, users: remotesIn(before), remotes: remotesIn(after), old: setOf(before)}
 	maps.DeleteFunc(c.users, func(name string, _ addresses) bool { return j.Remotes.made[name] })
 	maps.Copy(c.users, j.Remotes.removed)
@@ -69,7 +76,7 @@ func (j Judge) judgeAdded(before, after []setting) error {
 	for _, name := range slices.Sorted(maps.Keys(c.users)) {
 		maps.Copy(c.usersAddresses, setOf(c.users[name].all()))
 		if now, stays := c.remotes[name]; stays && !now.equal(c.users[name]) {
-			return fmt.Errorf("%s is the address of a remote that the user made; add another remote",
+			return fmt.Errorf("%s is the address of a remote that the user made; add one of another name",
 				c.changedAddress(name))
 		}
 	}
@@ -97,9 +104,9 @@ func (c *change) judge(s setting) error {
 	withoutOwner := s
 	withoutOwner.subsection = ""
 	switch {
-	case key == promisorKey && !(c.old[s] && isUsers):
+	case slices.Contains(promisorKeys, key) && !(c.old[s] && isUsers):
 		return c.judgePromisor(s)
-	case c.old[s]:
+	case c.old[s] && (isUsers || !slices.Contains(pushKeys, key)): // for those, the address may have changed
 		return nil
 	case s.section == "remote" && strings.Contains(s.subsection, ":"): // git would use it for that very address
 		return fmt.Errorf("%s names a remote like an address", s)
@@ -107,9 +114,9 @@ func (c *change) judge(s setting) error {
 		return nil
 	case slices.Contains(nameKeys, key), slices.Contains(addressKeys, key):
 		return c.judgeAddress(s)
-	case s.isHarmless(), slices.Contains(pushKeys, key) && c.isOwn(s.owner()):
+	case s.isHarmless(), slices.Contains(pushKeys, key) && !isUsers && !c.leadsToUsers(s.owner()):
 		return nil
-	case s.followsItsSection() && c.moved[withoutOwner] && !slices.Contains(pushKeys, key):
+	case s.section == "branch" && s.subsection != "" && c.moved[withoutOwner]:
 		return nil
 	case c.moved[withoutOwner] && c.isRenamed(s.owner()):
 		return nil
@@ -121,6 +128,16 @@ func (c *change) judge(s setting) error {
 func (c *change) isOwn(name string) bool {
 	isUsers := func(address string) bool { return c.usersAddresses[address] }
 	return !slices.ContainsFunc(c.remotes[name].all(), isUsers)
+}
+
+// leadsToUsers reports whether a remote is, or could later become, one of the user's in another spelling.
+func (c *change) leadsToUsers(name string) bool {
+	for users := range c.usersAddresses {
+		if slices.ContainsFunc(c.remotes[name].all(), func(own string) bool { return remote.Same(own, users) }) {
+			return true
+		}
+	}
+	return len(c.remotes[name].fetch) == 0
 }
 
 // isRenamed reports whether a remote is one of the user's that this change takes its old name from.

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"net/url"
+	"path"
 	"strconv"
 	"strings"
 
@@ -108,6 +109,15 @@ func fromHome(name string) string {
 
 // PortOrUsual returns the port that is given, or else the scheme's own.
 func (a Address) PortOrUsual() uint16 { return cmp.Or(a.Port, usualPorts[a.Scheme]) }
+
+// Same reports whether two addresses name one repository, as forges see it.
+func Same(one, other string) bool {
+	spell := func(s string) string {
+		a, _ := Parse(s) // two that are unusual count as the same
+		return strings.ToLower(strings.TrimSuffix(a.Host, ".") + strings.TrimSuffix(path.Clean("/"+a.Path), ".git"))
+	}
+	return spell(one) == spell(other)
+}
 
 // WithoutLogin returns an address for http or https without its user and password, and any other as it is.
 func WithoutLogin(s string) string { return webLogin().ReplaceAllString(s, "$1") }

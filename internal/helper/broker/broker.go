@@ -108,11 +108,12 @@ type broker struct {
 	lockFile int
 	ipc      ownIPC
 	links    ownLinks
-	// guards is the plan's TrapGuards. The next three are for guarded files.
+	// guards is the plan's TrapGuards. The next four are for guarded files.
 	guards  bool
 	staged  stagedFiles
 	remotes remoteBook
 	past    past
+	removed removals
 
 	events  *relay.Queue
 	watch   watchdog

@@ -88,13 +88,36 @@ func (p *past) remember(name string, versions []history.Version) {
 	}
 }
 
-// mayRestore also takes a text whose line ends a checkout has converted.
+// dataFormats mean the same with either line end. In a script, a carriage return would be part of a command's name.
+var dataFormats = strings.Fields(".code-workspace .iml .json .jsonc .md .mdc .xml .yaml .yml")
+
+// mayRestore also takes data whose line ends a checkout has converted.
 func (c *call) mayRestore(name string, mode history.Mode, text string) bool {
 	versions := history.VersionsOf(mode, []byte(text))
-	if converted := strings.ReplaceAll(text, "\r\n", "\n"); converted != text {
-		versions = append(versions, history.VersionsOf(mode, []byte(converted))...)
+	if slices.Contains(dataFormats, path.Ext(name)) && strings.Contains(text, "\r\n") {
+		versions = append(versions, history.VersionsOf(mode, []byte(strings.ReplaceAll(text, "\r\n", "\n")))...)
 	}
-	return c.past.has(name, func(v history.Version) bool { return slices.Contains(versions, v) })
+	if !c.past.has(name, func(v history.Version) bool { return slices.Contains(versions, v) }) {
+		return false
+	}
+	c.past.remember(name, versions) // so that it can go even after its repository has
+	return true
+}
+
+// isCopyOfTracked reports whether a file is what the workspace's repository has under the end of its path. It then lies
+// in a clone or a worktree that is being removed, whose .git may have gone first.
+func (c *call) isCopyOfTracked(p *place) bool {
+	old, err := c.readFile(p, guard{purpose: autoloaded})
+	if err != nil || c.past.first == nil {
+		return false
+	}
+	versions := history.VersionsOf(old.mode(), []byte(old.text))
+	for _, end, more := strings.Cut(p.path, "/"); more; _, end, more = strings.Cut(end, "/") {
+		if c.past.first.Has(end, func(v history.Version) bool { return slices.Contains(versions, v) }) {
+			return true
+		}
+	}
+	return false
 }
 
 // noteIfTracked reports whether a commit has a file at p's path. If so, what is there now may be put back later.
@@ -110,6 +133,7 @@ func (c *call) noteIfTracked(p *place) bool {
 	old, err := c.readFile(p, guard{purpose: autoloaded})
 	if err == nil {
 		c.past.remember(p.path, history.VersionsOf(old.mode(), []byte(old.text)))
+		c.removed.note(removal{path: p.path, content: old})
 	}
 	return err == nil
 }

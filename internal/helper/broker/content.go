@@ -84,7 +84,7 @@ func (c *call) replaceJudged(p *place, g guard, wanted content) error {
 		return err
 	}
 	if g.purpose == autoloaded && p.exists() && !c.noteIfTracked(p) {
-		return plainly
+		return errGuarded
 	}
 	return c.putCopy(p, wanted)
 }
@@ -95,10 +95,13 @@ func (c *call) judgeContent(p *place, g guard, wanted content) (_ content, err e
 	switch g.purpose {
 	case gitSettings:
 		text, err = c.judgeSettings(p, g, text)
+		if err != nil && !g.InGit {
+			err = prefixed("This folder has objects and refs, so git would take it for a repository.", err)
+		}
 	case hook:
 		err = c.judgeLoss(p, g)
 		if err == nil && !c.isKnownHook(g.hook, text) {
-			err = plainly
+			err = errGuarded
 		}
 	case dotGit, commonDir, backPointer, alternates:
 		text, err = c.judgePointer(p, g, text)
@@ -107,10 +110,10 @@ func (c *call) judgeContent(p *place, g guard, wanted content) (_ content, err e
 		if isLFS || c.mayRestore(p.path, wanted.mode(), text) {
 			return wanted, nil
 		}
-		return wanted, objectf("%s It may be given only what a commit from before the sandbox's start has here.",
-			g.Rule.Reason)
+		return wanted, objectf("%s It may be given only what this repository had there before the sandbox's start. "+
+			"Do this step outside, or clone into /tmp.", g.Rule.Reason)
 	default:
-		err = plainly
+		err = errGuarded
 	}
 	// A project may keep a repository among its files, for its tests.
 	if err != nil && !g.InGit && c.mayRestore(p.path, wanted.mode(), wanted.text) {
@@ -129,7 +132,7 @@ func (c *call) judgeLoss(p *place, g guard) error {
 		_, err = c.judgeSettings(p, g, "")
 		c.remotes.forgetIfIdle(p.dir)
 	case !c.isKnownHook(g.hook, old.text):
-		err = plainly
+		err = errGuarded
 	}
 	if err != nil && !g.InGit && c.noteIfTracked(p) {
 		return nil
@@ -161,12 +164,14 @@ func (c *call) judgeSettings(p *place, g guard, wanted string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	remotes, err := c.remotes.of(p.dir)
+	judge := config.Judge{MayReach: func(a remote.Address) error { return c.mayReach(a, workTreeOf(path.Dir(p.path))) }}
+	if baseName(p.path) == "config" {
+		judge.Remotes, err = c.remotes.of(p.dir)
+	}
 	if err != nil {
 		return "", err
 	}
-	mayReach := func(a remote.Address) error { return c.mayReach(a, workTreeOf(path.Dir(p.path))) }
-	wanted, err = config.Judge{MayReach: mayReach, Remotes: remotes}.Change(old.text, wanted)
+	wanted, err = judge.Change(old.text, wanted)
 	if err == nil {
 		return wanted, nil
 	}

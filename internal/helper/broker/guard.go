@@ -22,7 +22,7 @@ import (
 //
 //	guardcalls.go   what each call may do to a guarded name
 //	content.go      what a guarded file may hold; pointers.go for those that name a folder, committed.go for checkouts
-//	staging.go      writing in place
+//	staging.go      writing in place; putback.go for a checkout that is refused
 //	guardtraps.go   the traps, and those of the lsm engine
 
 // purpose is what a guarded name stands for where it is.
@@ -48,6 +48,8 @@ const (
 	backPointer
 	alternates
 	autoloaded
+	// strayCommonDir would make its folder a git folder with another's settings. A folder of that name is harmless.
+	strayCommonDir
 	// forbidden has no harmless content.
 	forbidden
 )
@@ -61,6 +63,14 @@ type guard struct {
 }
 
 func (g guard) judgesContent() bool { return g.purpose >= gitSettings }
+
+// takesOnlyNewFolders reports whether nothing else may arrive at the name unjudged.
+func (g guard) takesOnlyNewFolders() bool { return g.purpose == hooksFolder || g.judgesContent() }
+
+// keepsItsFolder reports whether a folder at the name holds guarded files, which a move would set free.
+func (g guard) keepsItsFolder() bool {
+	return g.purpose == hooksFolder || g.purpose == hook || g.purpose == dotGit || g.purpose == autoloaded
+}
 
 // guardOf finds out how a place is guarded. If that depends on its folder, it first takes the lock and looks again.
 func (c *call) guardOf(p *place) (guard, error) {
@@ -129,12 +139,15 @@ func (c *call) findPurpose(p *place, g *guard) (err error) {
 	if g.Guarded == policy.GitHook || slices.Contains(hooks.Names, name) {
 		g.hook, err = c.hookName(p, g.Guarded == policy.GitHook)
 	}
-	inWorktreeEntry := g.InGit && baseName(path.Dir(folder)) == "worktrees" && !strings.Contains(folder, "/refs/")
+	_, inGit, _ := strings.Cut(folder, "/.git/")
+	inWorktreeEntry := g.InGit && baseName(path.Dir(folder)) == "worktrees" && !strings.Contains("/"+inGit, "/refs/")
 	switch {
 	case g.hook != "":
 		g.purpose = hook
 	case g.Guarded == policy.GitHook && slices.Contains([]string{"branches", "remotes"}, baseName(folder)):
 		g.purpose = forbidden // remotes, as git first kept them
+	case g.Guarded == policy.GitHook && strings.HasPrefix(name, "ref_migration."):
+		g.purpose = forbidden // `git refs migrate` would remove the refs, and then fail to move their new folder in
 	case name == ".git":
 		g.purpose = dotGit
 	case name == "config.worktree", name == "config" && isGitFolder(p.dir, folder):
@@ -143,8 +156,10 @@ func (c *call) findPurpose(p *place, g *guard) (err error) {
 		g.purpose = hooksFolder
 	case name == "commondir" && inWorktreeEntry:
 		g.purpose = commonDir
-	case name == "commondir":
+	case name == "commondir" && (g.InGit || isGitFolder(p.dir, folder)):
 		g.purpose = forbidden
+	case name == "commondir" && baseName(folder) != "node_modules": // there it is a package, or pnpm's link to that
+		g.purpose = strayCommonDir
 	case name == "gitdir" && inWorktreeEntry:
 		g.purpose = backPointer
 	case name == "alternates" && baseName(path.Dir(folder)) == "objects":

@@ -20,9 +20,17 @@ type objection string
 
 func (o objection) Error() string { return string(o) }
 
-const plainly = objection("")
+const errGuarded = objection("")
 
 func objectf(format string, args ...any) error { return objection(fmt.Sprintf(format, args...)) }
+
+// prefixed puts a sentence before an objection, and leaves any other error as it is.
+func prefixed(sentence string, err error) error {
+	if why, objects := errors.AsType[objection](err); objects {
+		return errors.Join(objectf("%s %s", sentence, why), err)
+	}
+	return err
+}
 
 // refuseGuarded records err if it is an objection, and returns the error for the caller.
 func (c *call) refuseGuarded(err error, op policy.Op, p *place, action audit.Action, g guard) error {
@@ -46,24 +54,25 @@ type arrival struct {
 
 func (a arrival) isNewFolder() bool { return a.kind == fs.ModeDir && !a.moved }
 
-// admit lets something take a guarded name, or says why not.
+// admit passes the guards for something that takes a guarded name, or says why not. Where it does neither, the policy
+// refuses the call, with a reason that says more.
 func (c *call) admit(p *place, g guard, a arrival) (err error) {
-	isLink := a.kind == fs.ModeSymlink
+	isLink, isFolder := a.kind == fs.ModeSymlink, a.kind == fs.ModeDir
 	switch {
-	case g.purpose == unguarded && !(g.OnTheWay && isLink):
-		return nil
-	case g.purpose == unguarded, g.purpose == autoloaded && isLink:
-		if a.moved || !c.isGit() || !c.mayRestore(p.path, history.Symlink, a.target) {
-			return nil // the policy's own verdict says more
+	case isLink && (g.purpose == autoloaded || g.purpose == unguarded && g.OnTheWay):
+		if !a.moved && c.isGit() && c.mayRestore(p.path, history.Symlink, a.target) {
+			c.passGuards()
 		}
-	case g.purpose == autoloaded && !(a.isNewFolder() && c.isGit()):
+		return nil
+	case g.purpose == unguarded, g.purpose == autoloaded && !(a.isNewFolder() && c.isGit()):
 		return nil
 	case g.purpose == lastPart:
 		err = c.adoptFolder(p)
-	case g.purpose == linkProbe && (isLink && a.target != "testing" || a.kind == fs.ModeDir && a.moved):
+	case g.purpose == linkProbe && (isLink && a.target != "testing" || isFolder && a.moved):
 		err = objection("git would follow a symlink in its own folder to any file.")
-	case g.purpose == forbidden, g.purpose >= hooksFolder && g.purpose != linkProbe && !a.isNewFolder():
-		err = plainly
+	case g.purpose == strayCommonDir && isFolder:
+	case g.purpose == forbidden, g.takesOnlyNewFolders() && !a.isNewFolder():
+		err = errGuarded
 	}
 	if err == nil {
 		c.passGuards()
@@ -115,13 +124,13 @@ func (c *call) letGo(p *place, g guard) (err error) {
 		return nil
 	case p.is(unix.S_IFDIR): // which goes only if it is empty
 	case g.purpose == unguarded, g.purpose == autoloaded:
-		if !c.noteIfTracked(p) {
+		if !c.noteIfTracked(p) && !c.isCopyOfTracked(p) {
 			return nil // the policy's own verdict says more
 		}
 	case g.purpose == gitSettings, g.purpose == hook:
 		err = c.judgeLoss(p, g)
 	case g.purpose == hooksFolder, g.purpose == forbidden:
-		err = plainly
+		err = errGuarded
 	}
 	if err == nil {
 		c.passGuards()
@@ -169,8 +178,10 @@ func (c *call) guardMove(from, to *place, action audit.Action) (guard, error) {
 	case err != nil:
 	case target.takesContentOf(from):
 		c.passGuards()
+	case target.OnTheWay && from.is(unix.S_IFDIR) && !to.exists(): // each file of a copy is judged
+		return target, c.refuseMove(policy.Move{Decision: target.Refusal(""), CopyInstead: true}, action, from, to)
 	case target.purpose == autoloaded, target.OnTheWay && (from.kind()|to.kind())&(fs.ModeDir|fs.ModeSymlink) != 0:
-		err = plainly
+		err = errGuarded
 	default:
 		err = c.admit(to, target, arrival{kind: from.kind(), moved: true})
 	}
@@ -184,9 +195,9 @@ func (c *call) guardDeparture(from, to *place, g guard, action audit.Action) (er
 	case action == audit.Link && g.judgesContent():
 		return c.refuseMove(policy.Move{Decision: g.Refusal(""), AtSource: true, CopyInstead: true}, action, from, to)
 	case g.purpose == autoloaded, g.OnTheWay && (isFolder || from.is(unix.S_IFLNK)):
-		err = plainly
-	case isFolder && g.purpose >= hooksFolder && g.purpose != gitSettings:
-		err = plainly
+		err = errGuarded
+	case isFolder && g.keepsItsFolder():
+		err = errGuarded
 	default:
 		err = c.letGo(from, g)
 	}
@@ -210,10 +221,7 @@ func (c *call) adoptFolder(p *place) error {
 			err = c.adoptFile(folder, name, hook)
 		}
 	}
-	if why, objects := errors.AsType[objection](err); objects {
-		return objectf("With this, git would take the folder for a repository, so its files were judged. %s", why)
-	}
-	return err
+	return prefixed("With this, git would take the folder for a repository, so its files were judged.", err)
 }
 
 func (c *call) adoptFile(file place, entry string, purpose purpose) error {
@@ -232,7 +240,7 @@ func (c *call) adoptFile(file place, entry string, purpose purpose) error {
 	if g.Guarded != policy.Autoloaded { // or it has been judged already
 		wanted, err = c.judgeContent(&asNew, g, wanted)
 	}
-	if errors.Is(err, plainly) {
+	if errors.Is(err, errGuarded) {
 		return objectf("It has the hook %s.", entry)
 	}
 	if err != nil {
@@ -247,6 +255,9 @@ func (c *call) moveContent(from, to *place, g guard, action audit.Action) error 
 	target, _ := statMount(to.dir)
 	if source.Mnt_id != target.Mnt_id {
 		return unix.EXDEV
+	}
+	if to.exists() && sameFile(&from.stat, &to.stat) { // such a rename does nothing
+		return nil
 	}
 	wanted, err := c.readFile(from, g)
 	if err == nil && action == audit.Rename {

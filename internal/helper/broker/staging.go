@@ -115,7 +115,7 @@ func (c *call) mayStage(p *place, o opening, g guard) bool {
 	case autoloaded: // husky writes its own files anew at each `npm install`
 		return c.isGit() || p.exists() && o.has(unix.O_TRUNC) && strings.HasSuffix(path.Dir(p.path), "/.husky/_")
 	}
-	return g.purpose != forbidden
+	return g.purpose != forbidden && g.purpose != strayCommonDir
 }
 
 // stage makes an open for writing of a file whose guard judges content.
@@ -124,7 +124,7 @@ func (c *call) stage(p *place, o opening, g guard) (int, error) {
 		return 0, err
 	}
 	if !c.mayStage(p, o, g) {
-		return 0, c.refuseGuarded(plainly, policy.Write, p, "", g)
+		return 0, c.refuseGuarded(errGuarded, policy.Write, p, "", g)
 	}
 	old, err := c.readFile(p, g)
 	if err == nil {
@@ -290,11 +290,11 @@ func (b *broker) settleWhenClosed(f *stagedFile) {
 }
 
 // settle judges what the file holds, unless it has already. Nothing comes of one that has not been written yet, unless
-// it is complete. It makes a call of its own, which no signal to the sandbox cuts short.
+// it is complete.
 func (b *broker) settle(f *stagedFile, complete bool) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	c := &call{worker: &worker{pool: &pool{broker: b}}, inForce: b.rules.Load(), onBehalfOf: &f.opener}
+	c := b.ownCall(&f.opener)
 	defer c.closeLocks()
 	defer c.release()
 	p, err := c.resolve(name{f.entry, int(f.dir.Fd())}, asEntry)
@@ -319,11 +319,19 @@ func (b *broker) settle(f *stagedFile, complete bool) error {
 	case err == nil: // its guard has been lifted meanwhile, or its folder is no longer git's
 		err = c.replaceUnjudged(&p, g, wanted)
 	}
+	if _, objects := errors.AsType[objection](err); objects && f.checkedOut {
+		b.removed.owe(f.opener.PID, p.path)
+	}
 	if err != nil {
 		return c.refuseGuarded(err, policy.Write, &p, "", g)
 	}
 	c.awaitMirrors()
 	return c.report(nil, policy.Write, p.path, "", c.policy.Judged().File(policy.Write, p.path))
+}
+
+// ownCall returns a call that no signal to the sandbox cuts short. Release it, and close its locks.
+func (b *broker) ownCall(onBehalfOf *audit.Actor) *call {
+	return &call{worker: &worker{pool: &pool{broker: b}}, inForce: b.rules.Load(), onBehalfOf: onBehalfOf}
 }
 
 func (c *call) replaceUnjudged(p *place, g guard, wanted content) error {

@@ -16,7 +16,7 @@ func (c *call) truncate() (int, error) {
 		g, err = c.guardWriting(&p)
 	}
 	if err == nil && g.judgesContent() && !p.is(unix.S_IFDIR) {
-		return 0, c.refuseGuarded(plainly, policy.Delete, &p, audit.Truncate, g)
+		return 0, c.refuseGuarded(errGuarded, policy.Delete, &p, audit.Truncate, g)
 	}
 	if err == nil {
 		err = c.holdName(&p)
