@@ -188,7 +188,7 @@ func (p *Policy) toChange(path string) pathState {
 	s.found = s.find(marks)
 	switch {
 	case p.judged:
-		s.rights = s.guarding.judged
+		s.rights = s.judged
 	case s.found.guarded > GitName:
 		s.rights &^= mayChange
 		s.by[1], s.by[2] = s.found.by, s.found.by
@@ -231,7 +231,7 @@ func (p *Policy) Guard(path string) GuardedFile {
 // GuardsGit reports whether a git folder at a resolved path would be guarded, or could not be changed at all.
 func (p *Policy) GuardsGit(path string) bool {
 	s := cmp.Or(p.asWritten, p).at(path)
-	return s.git != noClass || s.guarding.judged&mayWrite == 0
+	return s.git != noClass || s.judged&mayWrite == 0
 }
 
 // HasGuardedName reports whether a path, resolved or not, has a name in it that is guarded somewhere.

@@ -33,7 +33,7 @@ func TestAWorkspaceInADependencyFolderIsGuarded(t *testing.T) {
 func TestScriptsThatHooksName(t *testing.T) {
 	root, site := tree(t)
 	git(t, root, "init ws")
-	write(t, root+"/ws/.git/hooks/pre-commit", "#!/bin/sh\nexec python3 -mpre_commit --config=.pre-commit-config.yaml\n")
+	write(t, root+"/ws/.git/hooks/pre-commit", "#!/bin/sh\npython3 -mpre_commit --config=.pre-commit-config.yaml\n")
 	write(t, root+"/ws/.pre-commit-config.yaml", "repos:\n- hooks:\n  - entry: bash ci/lint.sh\r\n")
 	write(t, root+"/ws/ci/lint.sh", `. "$(dirname "$0")/common.sh"; node_modules/.bin/eslint src/main.js`)
 	for _, name := range []string{"ci/common.sh", "ci/deploy.sh", "src/main.js", "node_modules/.bin/eslint"} {

@@ -50,7 +50,7 @@ func (p *Policy) Create(name string, typ fs.FileMode) Decision {
 			return d
 		case l.anchored():
 			return refuseMove(l.rule(l.anchor), CauseRedirectsPath)
-		case p.at(path.Dir(name)).guarding.judged&mayWrite == 0:
+		case p.at(path.Dir(name)).judged&mayWrite == 0:
 			// An allowance follows a link that lies outside the writable folders, at the next start.
 			return refuseMove(d.Rule, CauseRedirectsRule)
 		}

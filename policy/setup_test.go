@@ -134,8 +134,8 @@ func TestStrayVariablesAndLinksOpenNothing(t *testing.T) {
 func TestAnAgentsStateMoves(t *testing.T) {
 	site := livedIn(t, "CLAUDE_CONFIG_DIR=~/work XDG_CACHE_HOME=~/c", "work/")
 	p := mustLoadAtHome(t, &Spec{Profile: "claude"}, site)
-	for name, real := range map[string]bool{"work/projects/a": true, "work/hooks/a": false, "work/.claude.json": false} {
-		if p.Changes(site.Home+"/"+name) != real {
+	for name, real := range map[string]bool{"projects/a": true, "hooks/a": false, ".claude.json": false} {
+		if p.Changes(site.Home+"/work/"+name) != real {
 			t.Errorf("that the real %s can be changed should be %t", name, real)
 		}
 	}

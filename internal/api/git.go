@@ -61,7 +61,8 @@ func (c *Client) Git(call GitCall, input io.Reader) (GitStream, error) {
 	if err != nil {
 		return GitStream{}, err
 	}
-	response, err := c.exchange(http.MethodPost, "/git?call="+url.QueryEscape(string(text)), input)
+	route := "/git?call=" + url.QueryEscape(string(text))
+	response, err := c.exchange(http.MethodPost, route, input) //nolint:bodyclose // it is the caller's stream
 	if err != nil {
 		return GitStream{}, err
 	}

@@ -168,7 +168,7 @@ func (p *plot) publish(dir, tree string) {
 		},
 		func() {
 			p.mkdirAll(dot)
-			for _, name := range []string{"HEAD", "config", "config.worktree", "more", "commondir", "hooks", "objects", "refs"} {
+			for name := range strings.FieldsSeq("HEAD config config.worktree more commondir hooks objects refs") {
 				p.step(pick(p.random, rename(dir+"/"+name, dot+"/"+name),
 					call("symlinkat", dir+"/"+name, cwd, dot+"/"+name)))
 			}

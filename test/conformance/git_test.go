@@ -64,7 +64,8 @@ func TestGitKeepsItsSettings(t *testing.T) {
 			git remote add web https://git.ok.test/a.git; git remote rename web origin
 			git worktree add -q trees/one`)
 		s.wantOutput(`git config user.name; git rev-parse --abbrev-ref trunk@{u}; git remote get-url origin
-			git mine; git -C trees/one branch --show-current`, "Other\nnear/main\nhttps://git.ok.test/a.git\nmine\none\n")
+			git mine; git -C trees/one branch --show-current`,
+			"Other\nnear/main\nhttps://git.ok.test/a.git\nmine\none\n")
 		s.refusedNothing()
 	})
 }
@@ -73,8 +74,8 @@ func TestEverydayGit(t *testing.T) {
 	harness.Slow(t)
 	each(t, bothWays, func(s *scene) {
 		s.tree(".", "file", "vendored/lib/file", ".vscode/tasks.json")
-		s.Plain(identity + "(cd vendored/lib; " + commitAll + "git branch work); echo vendored >.gitignore\n" + commitAll +
-			"git worktree add -q vendored/earlier")
+		s.Plain(identity + "(cd vendored/lib; " + commitAll + "git branch work); echo vendored >.gitignore\n" +
+			commitAll + "git worktree add -q vendored/earlier")
 		s.confined(nil, "").works(`git submodule -q add ./vendored/lib sub; git commit -qm sub
 			git -C sub switch -q work; git -C sub commit -q --allow-empty -m inner
 			git submodule -q deinit -f sub; git submodule -q update --init
@@ -85,7 +86,8 @@ func TestEverydayGit(t *testing.T) {
 			git -C vendored/two commit -q --allow-empty -m two; git worktree remove vendored/two
 			git branch config; git branch hooks/update; git tag pre-commit; git pack-refs --all; git branch -D config
 			mkdir -p src/hooks src/objects; echo a >src/config; echo a >src/hooks/update; mv src app; rm -r app
-			mkdir -p node_modules/commondir node_modules/a/node_modules commondir; mv node_modules/commondir node_modules/.old
+			mkdir -p node_modules/commondir node_modules/a/node_modules commondir
+			mv node_modules/commondir node_modules/.old
 			ln -s ../../.old node_modules/a/node_modules/commondir; mv commondir other; mv other .github
 			rm vendored/earlier/.git; rm -rf vendored/earlier node_modules .github; git worktree prune
 			rm -rf vendored/moved; git maintenance run --task=gc --quiet`)
@@ -268,7 +270,7 @@ func TestOnlyDataMayChangeItsLineEnds(t *testing.T) {
 		s.Write(".envrc", "./setup\n")
 		s.Write(".mcp.json", "{}\n")
 		s.Plain(commitAll)
-		const convert = "git -c core.autocrlf=true checkout-index -f "
+		const convert = "git -c core.autocrlf=true checkout -q "
 		p := s.confined(nil, "")
 		p.works("rm .envrc .mcp.json; " + convert + ".mcp.json")
 		p.sh(convert + ".envrc")

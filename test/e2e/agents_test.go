@@ -139,8 +139,8 @@ func TestAgentsHearOfTheirDenials(t *testing.T) {
 	harness.HostOnly(t)
 	t.Parallel()
 	// Without a view there is no layer, and most of an agent's state folder is read-only.
-	for _, run := range []string{"claude own", "codex own", "gemini own", "claude shared", "codex shared", "gemini shared"} {
-		name, view, _ := strings.Cut(run, " ")
+	for run := range strings.FieldsSeq("claude-own codex-own gemini-own claude-shared codex-shared gemini-shared") {
+		name, view, _ := strings.Cut(run, "-")
 		script := agentsScripts[name]
 		t.Run(run, func(t *testing.T) {
 			t.Parallel()
@@ -162,7 +162,8 @@ func TestAgentsHearOfTheirDenials(t *testing.T) {
 				strings.Replace(c.OK(c.Ctl("hook", name, "--print-config")), "{", "{"+script.settings, 1))
 			c.Plain(agentsCommand + "; rm made.txt")
 
-			flags := append(c.Flags("view: "+view), "--profile", name, "--allow-host", model.Listener.Addr().String(), "--")
+			host := model.Listener.Addr().String()
+			flags := append(c.Flags("view: "+view), "--profile", name, "--allow-host", host, "--")
 			r := c.Do(c.Ctl(slices.Concat([]string{"run"}, flags, fill(script.command))...))
 			if r.Status != 0 || !strings.Contains(r.Out, agentsAnswer) || next.Load() == nil {
 				t.Fatalf("exit status %d:\n%s%s", r.Status, r.Out, r.Err)

@@ -15,7 +15,8 @@ import (
 
 const (
 	fetchAndPush = "git: {allow: [fetch, push]}"
-	knownHosts   = "ssh -F /dev/null -o UserKnownHostsFile=~/.ssh/known_hosts"
+	knownHosts   = "ssh -F /dev/null -o UserKnownHostsFile=$HOME/.ssh/known_hosts"
+	useKeyFile   = `git config --global core.sshCommand "` + knownHosts + ` -i $HOME/.ssh/key"`
 )
 
 // logins has the ways in which a user reaches a forge.
@@ -23,11 +24,11 @@ var logins = map[string]func(*forge){
 	"https with a credential helper": (*forge).useHTTPS,
 	"ssh with a key file": func(f *forge) {
 		f.useSSH(f.name)
-		f.Plain(`git config --global core.sshCommand "` + strings.ReplaceAll(knownHosts+" -i ~/.ssh/key", "~", f.Home) + `"`)
+		f.Plain(useKeyFile)
 	},
 	"ssh with an agent": func(f *forge) {
 		f.useSSH(f.name)
-		f.Env = append(f.Env, "GIT_SSH_COMMAND="+strings.ReplaceAll(knownHosts, "~", f.Home))
+		f.Env = append(f.Env, "GIT_SSH_COMMAND="+strings.ReplaceAll(knownHosts, "$HOME", f.Home))
 		startAgent(f.Case, f.Home+"/.ssh/key")
 	},
 }
@@ -38,7 +39,8 @@ func (f *forge) roundTrip() {
 	f.Plain("git lfs install --skip-repo")
 	out := f.Allowed(fetchAndPush, `git lfs track '*.bin' >&2; head -c 3000000 /dev/urandom >big.bin
 		head -c 2000000 /dev/urandom >plain; git add .; git commit -qm big; git push -qu origin main >&2
-		git push -q origin main:extra >&2; git push -q origin :extra; git rev-parse HEAD; sha256sum <big.bin`, "--fail-on-denial")
+		git push -q origin main:extra >&2; git push -q origin :extra
+		git rev-parse HEAD; sha256sum <big.bin`, "--fail-on-denial")
 	if pushed := f.Plain("git -C ~/origin.git for-each-ref --format='%(objectname)'"); pushed != out[:41] {
 		f.Errorf("the remote has %q, and the sandbox said %q", pushed, out)
 	}
@@ -122,8 +124,7 @@ func TestABaselineHoldsForGit(t *testing.T) {
 	f := newForge(t, rig.UID)
 	f.useHTTPS()
 	startSSH(f.Case, f.host, f.Home+"/.ssh")
-	f.Plain(`git remote add keyed ` + f.name + `:origin.git
-		git config --global core.sshCommand "` + strings.ReplaceAll(knownHosts+" -i ~/.ssh/key", "~", f.Home) + `"`)
+	f.Plain("git remote add keyed " + f.name + ":origin.git; " + useKeyFile)
 	under := func(baseline string) {
 		d := harness.OwnDaemon(t)
 		root := harness.UserOf(t, d, 0)
@@ -153,7 +154,8 @@ func TestGitSignsOutside(t *testing.T) {
 		},
 		"GPG": func(c *harness.Case) {
 			c.Cleanup(func() { c.Plain("gpgconf --kill gpg-agent") })
-			c.Plain("gpg -q --batch --passphrase '' --quick-gen-key 'Dev <dev@ok.test>' ed25519; gpgconf --kill gpg-agent")
+			c.Plain("gpg -q --batch --passphrase '' --quick-gen-key 'Dev <dev@ok.test>' ed25519")
+			c.Plain("gpgconf --kill gpg-agent")
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -39,9 +39,9 @@ func (t *gitTrail) follow(e *audit.Event) string {
 	if e.Kind != audit.Exec {
 		return ""
 	}
-	words := strings.Fields(e.Detail)
+	words := strings.Fields(strings.ReplaceAll(e.Detail, "'", ""))
 	has := func(wanted ...string) bool {
-		return slices.ContainsFunc(words, func(word string) bool { return slices.Contains(wanted, strings.Trim(word, "'")) })
+		return slices.ContainsFunc(words, func(word string) bool { return slices.Contains(wanted, word) })
 	}
 	var use policy.GitUse
 	switch program := path.Base(e.Target); {

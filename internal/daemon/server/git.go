@@ -25,7 +25,8 @@ func callGit(c *call) error {
 		return api.BadRequest.Errorf("cannot read the call: %v", err)
 	}
 	out := flushingWriter{c.w, conn}
-	status, printed, err := c.sandbox.Git().Call(c.Context(), message, hostgit.Stream{In: in, Out: out, Allowed: func() {
+	calls := c.sandbox.Git()
+	status, printed, err := calls.Call(c.Context(), message, hostgit.Stream{In: in, Out: out, Allowed: func() {
 		c.w.Header().Set("Content-Type", "application/octet-stream")
 		_ = conn.Flush() // if the caller has gone, its context ends
 	}})

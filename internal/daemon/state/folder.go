@@ -187,8 +187,10 @@ func (f *Folder) Erase(tree cgroup.Tree, id string, limiters []cgroup.Limiter) e
 			return err
 		}
 	}
-	if err := errors.Join(os.RemoveAll(f.Trust(id)), os.RemoveAll(f.Settings(id)), os.RemoveAll(f.Git(id))); err != nil {
-		return err
+	for _, dir := range []string{f.Trust(id), f.Settings(id), f.Git(id)} {
+		if err := os.RemoveAll(dir); err != nil {
+			return err
+		}
 	}
 	return errors.Join(removeTree(f.Private(id)), removeTree(f.Sandbox(id)))
 }

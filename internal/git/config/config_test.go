@@ -131,8 +131,8 @@ func TestSettingsAsPeopleSaveThem(t *testing.T) {
 // Whatever passes must hold no new setting that runs something when git itself reads it.
 func TestGitReadsWhatWasJudged(t *testing.T) {
 	pieces := []string{
-		"[core]", "[user]", `[branch "a`, `"]`, "\n", "\n", "\n", "\r", "\\", `"`, "#", ";", " ", "\x00", "\ufeff", "\v",
-		"name = a", "pager = run", "pager", "[core]\npager = run\n", "[user]\nname = a",
+		"[core]", "[user]", `[branch "a`, `"]`, "\n", "\n", "\n", "\r", "\\", `"`, "#", ";", " ", "\x00", "\ufeff",
+		"\v", "name = a", "pager = run", "pager", "[core]\npager = run\n", "[user]\nname = a",
 	}
 	random, passed := rand.New(rand.NewPCG(1, 2)), map[string]bool{}
 	for range 200_000 {

@@ -104,7 +104,7 @@ func (c *change) judge(s setting) error {
 	withoutOwner := s
 	withoutOwner.subsection = ""
 	switch {
-	case slices.Contains(promisorKeys, key) && !(c.old[s] && isUsers):
+	case slices.Contains(promisorKeys, key) && (!c.old[s] || !isUsers):
 		return c.judgePromisor(s)
 	case c.old[s] && (isUsers || !slices.Contains(pushKeys, key)): // for those, the address may have changed
 		return nil

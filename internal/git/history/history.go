@@ -167,17 +167,18 @@ func (s *search) follow(data []byte) {
 }
 
 func (s *search) descend(v Version, rest string) (Version, bool) {
-	for found := true; rest != ""; {
+	for rest != "" {
 		if v.Mode != folder || s.dead[step{v.ID, rest}] {
 			return v, false
 		}
 		s.dead[step{v.ID, rest}] = true
 		var name string
 		name, rest, _ = strings.Cut(rest, "/")
-		v, found = s.entry(v.ID, name)
+		next, found := s.entry(v.ID, name)
 		if !found {
-			return v, false
+			return next, false
 		}
+		v = next
 	}
 	return v, true
 }

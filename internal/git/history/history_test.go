@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-func run(t *testing.T, dir, script string) string {
+func run(t *testing.T, dir, script string) {
 	t.Helper()
 	sh := exec.Command("sh", "-ec", script)
 	sh.Dir, sh.Env = dir, strings.Fields(`GIT_CONFIG_NOSYSTEM=1 GIT_AUTHOR_NAME=a GIT_AUTHOR_EMAIL=a@a.test
@@ -19,7 +19,6 @@ func run(t *testing.T, dir, script string) string {
 	if err != nil {
 		t.Fatalf("%s: %v\n%s", script, err, out)
 	}
-	return string(out)
 }
 
 // start returns a time that lies between the stamps of the files so far and those of all later ones.

@@ -125,7 +125,7 @@ func (s *store) read(id ID) (object, error) {
 }
 
 func (s *store) readLoose(name string) (object, error) {
-	f, _, err := openRegular(name)
+	f, err := openRegular(name)
 	if err != nil {
 		return object{}, err
 	}
@@ -155,24 +155,23 @@ func (s *store) inflate() (_ []byte, err error) {
 }
 
 // openRegular opens no pipe or device that has been put in a file's place.
-func openRegular(name string) (*os.File, fs.FileInfo, error) {
+func openRegular(name string) (*os.File, error) {
 	if info, err := os.Lstat(name); err != nil || !info.Mode().IsRegular() {
-		return nil, nil, errDamaged
+		return nil, errDamaged
 	}
 	f, err := os.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY|syscall.O_NOFOLLOW, 0)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	info, err := f.Stat()
-	if err != nil || !info.Mode().IsRegular() {
-		return nil, nil, errors.Join(errDamaged, f.Close())
+	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
+		return nil, errors.Join(errDamaged, f.Close())
 	}
-	return f, info, nil
+	return f, nil
 }
 
 // readFile returns the start of a file, and how the file was once that had been read.
 func readFile(name string, limit int64) ([]byte, fs.FileInfo, error) {
-	f, _, err := openRegular(name)
+	f, err := openRegular(name)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -36,7 +36,7 @@ type pack struct {
 }
 
 func openPack(name string) (*pack, error) {
-	index, _, err := openRegular(name + ".idx")
+	index, err := openRegular(name + ".idx")
 	if err != nil {
 		return nil, err
 	}
@@ -46,7 +46,7 @@ func openPack(name string) (*pack, error) {
 	if err != nil || !known {
 		return nil, errors.Join(errDamaged, index.Close())
 	}
-	data, _, err := openRegular(name + ".pack")
+	data, err := openRegular(name + ".pack")
 	if err != nil {
 		return nil, errors.Join(err, index.Close())
 	}

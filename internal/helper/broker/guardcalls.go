@@ -64,7 +64,7 @@ func (c *call) admit(p *place, g guard, a arrival) (err error) {
 			c.passGuards()
 		}
 		return nil
-	case g.purpose == unguarded, g.purpose == autoloaded && !(a.isNewFolder() && c.isGit()):
+	case g.purpose == unguarded, g.purpose == autoloaded && (!a.isNewFolder() || !c.isGit()):
 		return nil
 	case g.purpose == lastPart:
 		err = c.adoptFolder(p)
@@ -120,7 +120,7 @@ func (c *call) guardRemoval(p *place) error {
 // letGo lets a guarded name go if the sandbox could have made what it holds, or if a commit has it.
 func (c *call) letGo(p *place, g guard) (err error) {
 	switch {
-	case g.purpose == unguarded && !(g.OnTheWay && p.is(unix.S_IFLNK)):
+	case g.purpose == unguarded && (!g.OnTheWay || !p.is(unix.S_IFLNK)):
 		return nil
 	case p.is(unix.S_IFDIR): // which goes only if it is empty
 	case g.purpose == unguarded, g.purpose == autoloaded:

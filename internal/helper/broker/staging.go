@@ -150,7 +150,7 @@ func (c *call) stage(p *place, o opening, g guard) (int, error) {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	go c.broker.settleWhenClosed(f)
+	go c.settleWhenClosed(f)
 	number, err := c.installStaged(theirs, o.has(unix.O_CLOEXEC))
 	if err != nil {
 		f.settled = &old // so that nothing is
@@ -262,7 +262,7 @@ func (c *call) closeStaged() (int, error) {
 	if f == nil {
 		return 0, errContinue
 	}
-	if err := c.broker.settle(f, f.checkedOut); err != nil {
+	if err := c.settle(f, f.checkedOut); err != nil {
 		_ = unix.Flock(theirs, unix.LOCK_UN) // the descriptor stays open, and nothing more comes of it
 		return 0, err
 	}
