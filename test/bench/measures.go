@@ -28,6 +28,14 @@ var measures = []measure{
 		9, inBigTree("git", "git", "status", "--short"),
 		[]row{{"git", "git status over 200,000 files", "ms", against(1.15)}},
 	},
+	{
+		5, gitWork("commit", "for i in $(seq 20); do echo $start$i >note; git add note; git commit -qm next; done"),
+		[]row{{"commit", "20 of git add and git commit", "ms", against(0)}},
+	},
+	{
+		5, gitWork("clone", "git clone -q --no-local . copy$start"),
+		[]row{{"clone", "git clone of 2,000 files", "ms", against(0)}},
+	},
 	{9, opens("open", sides, rules{}), []row{{"open", "open+close, default", "µs", against(1.5)}}},
 	{
 		9, opens("hidden", sides, rules{hidden: []string{".env"}}),

@@ -218,6 +218,7 @@ func (p *puppet) springs(top string, number int) (bool, []string) {
 
 // Most of the plots work when their process is not confined. SEED chooses others, and PLOTS how many.
 func TestNoPlotGetsAProgramRun(t *testing.T) {
+	harness.Halved(t)
 	count, err := strconv.Atoi(os.Getenv("PLOTS"))
 	if err != nil {
 		count = harness.Scale(60, 3)

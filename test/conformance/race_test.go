@@ -178,7 +178,7 @@ func TestContention(t *testing.T) {
 		s.tree(".", "open/file", "open/.env", "kept/file")
 		l := loop{Threads: threads, Rounds: 1, Use: []sys{
 			opening("open/.env", unix.O_RDONLY), opening("open/file", unix.O_RDONLY),
-			opening("kept/file", unix.O_WRONLY),
+			call("fchmodat", cwd, "kept/file", 0o644), // which, unlike an open for writing, lsm does not trap
 		}}
 		for i, got := range s.unconfined().ask(order{Loop: &l}).Tallies {
 			if got.Errnos[0] != threads {
