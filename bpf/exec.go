@@ -45,7 +45,7 @@ func (s *Sandbox) JudgesExecs() bool {
 
 // newExecTable lays out the table that c/trace/exec.c reads. Older daemons' tables begin with the same words.
 func newExecTable(p *policy.Policy) *table {
-	paths, commands, _ := p.Automata()
+	paths, commands := p.ExecAutomata()
 	t := newTable(0, paths, commands)
 	if p.File(policy.Exec, "").Allowed {
 		t.words[obj.ExecExecLayoutANONYMOUS_WORD] = 1

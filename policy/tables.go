@@ -13,14 +13,6 @@ import (
 // "/usr/bin/x" as "usr/bin/x/". Rename lets a folder that is no anchor, and has no guarded name, move between two
 // writable places exactly if both lead to the same state.
 func (p *Policy) Automata() (paths, commands, abstract *automaton.DFA[automaton.Verdict]) {
-	list := func(unlisted bool) func(listClass) automaton.Verdict {
-		return func(class listClass) automaton.Verdict {
-			if class == noClass {
-				return automaton.Verdict{Read: unlisted}
-			}
-			return automaton.Verdict{Read: listAllows(class), ReadRestricted: !listAllows(class)}
-		}
-	}
 	if p.HasGuards() {
 		paths = p.withGuards(automaton.Relabel(p.paths, func(l pathLabel) kernelLabel {
 			return kernelLabel{l.verdict(), l.flags()}
@@ -28,7 +20,22 @@ func (p *Policy) Automata() (paths, commands, abstract *automaton.DFA[automaton.
 	} else {
 		paths = automaton.Relabel(p.paths, pathLabel.verdict)
 	}
-	return paths, automaton.Relabel(p.commands, list(!p.onlyListed)), automaton.Relabel(p.abstract, list(false))
+	return paths, automaton.Relabel(p.commands, listVerdict(!p.onlyListed)),
+		automaton.Relabel(p.abstract, listVerdict(false))
+}
+
+// ExecAutomata is Automata for judging execs alone, which the guarded names would only slow.
+func (p *Policy) ExecAutomata() (paths, commands *automaton.DFA[automaton.Verdict]) {
+	return automaton.Relabel(p.paths, pathLabel.verdict), automaton.Relabel(p.commands, listVerdict(!p.onlyListed))
+}
+
+func listVerdict(unlisted bool) func(listClass) automaton.Verdict {
+	return func(class listClass) automaton.Verdict {
+		if class == noClass {
+			return automaton.Verdict{Read: unlisted}
+		}
+		return automaton.Verdict{Read: listAllows(class), ReadRestricted: !listAllows(class)}
+	}
 }
 
 func (l pathLabel) verdict() automaton.Verdict {
