@@ -173,6 +173,7 @@ func inView(p *policy.Policy, op policy.Op, target string, d policy.Decision) po
 // printVerdict returns the exit status for the verdict.
 func printVerdict(op, target string, d policy.Decision, asJSON bool) error {
 	f := audit.Decided("", op, target, d)
+	f.Reason = cmp.Or(f.Reason, d.Rule.Reason) // an event has none for what is allowed
 	status := exitStatus(0)
 	if f.Verdict == audit.Deny {
 		status = 1
