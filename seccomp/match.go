@@ -35,7 +35,9 @@ func LacksBits(arg uint, bits uint64) Condition { return masked(arg, bits, 0) }
 
 // Among holds if an argument of type int is one of count values from first on. The count is a power of two that
 // divides first.
-func Among(arg uint, first, count uint32) Condition { return masked(arg, uint64(^(count - 1)), uint64(first)) }
+func Among(arg uint, first, count uint32) Condition {
+	return masked(arg, uint64(^(count - 1)), uint64(first))
+}
 
 // IsNot holds unless all 64 bits equal value.
 func IsNot(arg uint, value uint64) Condition { return Condition{arg, notEqual, 0, value} }
