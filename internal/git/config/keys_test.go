@@ -2,6 +2,7 @@ package config
 
 import (
 	"maps"
+	"os"
 	"os/exec"
 	"regexp"
 	"slices"
@@ -23,6 +24,19 @@ func TestEveryKeyIsInGitsManual(t *testing.T) {
 	for _, key := range keys {
 		if !slices.Contains(documented, key) && !slices.Contains(newerKeys, key) && !strings.HasPrefix(key, "lfs.") {
 			t.Errorf("git's manual does not have %s", key)
+		}
+	}
+}
+
+func TestEveryKeyIsDocumented(t *testing.T) {
+	page, err := os.ReadFile("../../../docs/git.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, key := range harmlessKeys {
+		last := strings.LastIndexByte(key, '.') + 1
+		if !regexp.MustCompile(regexp.QuoteMeta(key[:last]) + `(\{[^}]*)?\b` + key[last:] + `\b`).Match(page) {
+			t.Errorf("docs/git.md lacks %s", key)
 		}
 	}
 }
