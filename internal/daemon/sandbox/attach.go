@@ -18,9 +18,17 @@ import (
 	"github.com/agentd/agentd/policy"
 )
 
-// attach confines a running tree, which must meet the terms of guarding unless that is nil.
-func (s *Sandbox) attach(n *candidate, plan *broker.Plan, guarding *inherit.Broker) (joined api.Joined, err error) {
-	joined.Warnings, err = s.attachTree(n, plan, guarding)
+// attach confines a running tree. If that fails the terms of a guarding broker, it does without that.
+func (s *Sandbox) attach(n *candidate) (joined api.Joined, err error) {
+	guarding, err := s.guardingBroker(n)
+	if err != nil {
+		return joined, err
+	}
+	joined.Warnings, err = s.attachTree(n, &s.record.Plan, guarding)
+	if guarding != nil && (api.Conflict.Is(err) || api.Forbidden.Is(err)) { // which has changed nothing
+		joined.Warnings, err = s.attachTree(n, s.record.Plan.WithoutGuards(), nil)
+		joined.Warnings = append(joined.Warnings, unguardedWarning)
+	}
 	return joined, err
 }
 

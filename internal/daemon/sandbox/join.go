@@ -11,7 +11,6 @@ import (
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/daemon/events"
 	"github.com/agentd/agentd/internal/daemon/livepolicy"
-	"github.com/agentd/agentd/internal/enter/inherit"
 	"github.com/agentd/agentd/internal/helper/broker"
 	"github.com/agentd/agentd/internal/linux/cgroup"
 	"github.com/agentd/agentd/internal/linux/proc"
@@ -40,11 +39,13 @@ func (s *Sandbox) Join(c api.Caller, r api.JoinMessage) (api.Joined, error) {
 		if err := terms.Admit(n.PID, []int{n.PID}); err != nil {
 			return api.Joined{}, api.Forbidden.Errorf("%v", err)
 		}
-		guarding, err := s.guardingBroker(n)
-		if err != nil {
-			return api.Joined{}, err
+		if n.mode == api.Launch {
+			guarding, err := s.guardingBroker(n)
+			if err != nil {
+				return api.Joined{}, err
+			}
+			n.noteGuardable(terms, guarding)
 		}
-		n.noteGuardable(terms, guarding)
 		if err := s.letIn(n); err != nil {
 			return api.Joined{}, err
 		}
@@ -54,19 +55,11 @@ func (s *Sandbox) Join(c api.Caller, r api.JoinMessage) (api.Joined, error) {
 
 // join attaches a tree, or tells a launcher how to confine itself. The first one starts the sandbox.
 func (s *Sandbox) join(n *candidate) (joined api.Joined, err error) {
-	guarding, err := s.guardingBroker(n)
-	if err != nil {
-		return joined, err
-	}
 	op, enter := audit.OpAttach, s.attach
 	if n.mode == api.Launch {
 		op, enter = audit.OpExec, s.launch
 	}
-	joined, err = enter(n, &s.record.Plan, guarding)
-	if guarding != nil && (api.Conflict.Is(err) || api.Forbidden.Is(err)) { // which has changed nothing
-		joined, err = enter(n, s.record.Plan.WithoutGuards(), nil)
-		joined.Warnings = append(joined.Warnings, unguardedWarning)
-	}
+	joined, err = enter(n)
 	if err != nil {
 		return api.Joined{}, err
 	}
@@ -96,9 +89,11 @@ func (s *Sandbox) confinement(plan *broker.Plan) (how api.Confinement, err error
 }
 
 // launch tells a launcher how to confine itself.
-func (s *Sandbox) launch(n *candidate, plan *broker.Plan, guarding *inherit.Broker) (joined api.Joined, err error) {
-	if guarding != nil && n.unguardable {
-		return joined, api.Forbidden.Errorf("%s", unguardedWarning)
+func (s *Sandbox) launch(n *candidate) (joined api.Joined, err error) {
+	plan := &s.record.Plan
+	if plan.TrapGuards && n.unguardable {
+		plan = plan.WithoutGuards()
+		joined.Warnings = []string{unguardedWarning}
 	}
 	how, err := s.confinement(plan)
 	if err != nil {
