@@ -3,11 +3,9 @@ package policy
 import (
 	"cmp"
 	"io/fs"
-	"os"
 	"path"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/agentd/agentd/internal/match/glob"
 )
@@ -205,16 +203,9 @@ func (g *guardBinder) followLinks(entry Rule) (err error) {
 	return err
 }
 
-// linksIn looks at the first entries of a folder, if there is one.
+// linksIn returns the symlinks in a folder, if there is one.
 func linksIn(folder string) (links []string) {
-	const maxEntries = 500
-	dir, err := os.OpenFile(folder, os.O_RDONLY|syscall.O_DIRECTORY, 0)
-	if err != nil {
-		return nil
-	}
-	defer dir.Close()
-	entries, _ := dir.ReadDir(maxEntries) // it may be empty
-	for _, entry := range entries {
+	for _, entry := range list(folder) {
 		if entry.Type() == fs.ModeSymlink {
 			links = append(links, path.Join(folder, entry.Name()))
 		}
