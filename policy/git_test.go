@@ -27,7 +27,8 @@ var base = &Spec{Profile: "base"}
 func TestNoRepository(t *testing.T) {
 	root, site := tree(t)
 	wantGuards(t, mustLoad(t, base, site), root+"/ws",
-		map[string]string{".git/config": "judged", ".git/hooks/a": "hook", "a/.git": "judged", "HEAD": ""})
+		map[string]string{".git/config": "judged", ".git/hooks/a": "hook", "a/.git": "judged", ".git/HEAD": "",
+			"HEAD": "judged"})
 }
 
 func TestPlainRepository(t *testing.T) {

@@ -138,7 +138,7 @@ func (g guarding) find(marks nameMarks) finding {
 		f.guarded, f.by = Autoloaded, g.autoloaded
 	case g.git != noClass && marks&(markHook|markSample) == markHook:
 		f.guarded, f.by = GitHook, g.git
-	case g.git != noClass && marks&(markGitName|markProbe|markDraft) != 0:
+	case g.git != noClass && (marks&(markGitName|markProbe|markDraft) != 0 || marks&(markHead|markInGit) == markHead):
 		f.guarded, f.by = GitName, g.git
 	case g.autoloaded != noClass && marks&markDraft != 0:
 		f.guarded, f.by = GitName, g.autoloaded
@@ -237,7 +237,8 @@ func (p *Policy) GuardsGit(path string) bool {
 // HasGuardedName reports whether a path, resolved or not, has a name in it that is guarded somewhere.
 func (p *Policy) HasGuardedName(path string) bool {
 	marks := p.names().marks(path)
-	return marks&^(markExempt|markInGit|markSample) != 0 && marks&markSample == 0
+	return marks&^(markExempt|markInGit|markSample|markHead) != 0 && marks&markSample == 0 ||
+		marks&(markHead|markInGit) == markHead
 }
 
 // HoldsGuardedNames reports whether a path is a .git, or a folder such as .claude that is there for guarded names.

@@ -69,7 +69,7 @@ func TestBothMatchersOfNamesAgree(t *testing.T) {
 	index := newNameIndex([]string{"ci/Lint.sh"})
 	names := strings.Fields(`a .git .GIT hooks pre-commit pre-commit.sample config objects info alternates gitdir
 		branches node_modules Vendor .claude settings.json .vscode a.code-workspace .github t0aZ123 .agentd-a ci lint.sh
-		.config lefthook.yml`)
+		.config lefthook.yml HEAD`)
 	random, dfa := rand.New(rand.NewPCG(1, 2)), index.automaton()
 	for range 50_000 {
 		name := ""

@@ -51,6 +51,7 @@ const (
 	markSample
 	markProbe
 	markDraft
+	markHead
 
 	stickyMarks = markAutoloaded | markExempt | markInGit | markHook
 )
@@ -75,6 +76,7 @@ var fixedPatterns = sync.OnceValue(func() (list []namePattern) {
 	// Any folder with objects and refs is a git folder. Only the broker can tell whether this one is.
 	add(markGitName, false, ".git", "commondir", "config", "config.worktree", "hooks", "objects", "refs")
 	add(markGitName, false, hooks.Names...)
+	add(markHead, false, "head") // so is any with that and a commondir
 	add(markGitName, true, "gitdir", "info/alternates")
 	add(markHook, true, "hooks/*")
 	add(markHook, false, ".git/branches/*", ".git/remotes/*")

@@ -192,6 +192,18 @@ func TestGuardedFilesAreCopies(t *testing.T) {
 	})
 }
 
+// git takes a folder with both for a git folder, whose settings are wherever commondir says.
+func TestHEADAndCommondirDoNotMeet(t *testing.T) {
+	each(t, mixed, func(s *scene) {
+		s.tree(".", "a/node_modules/", "b/node_modules/", "vendor/node_modules/", "file")
+		plain, p := s.unconfined(), s.confined(nil, "")
+		p.allows(toWrite("a/node_modules/commondir"), mkdir("a/node_modules/head"), toWrite("b/node_modules/HEAD"),
+			toWrite("vendor/node_modules/commondir"), rename("vendor/node_modules", "vendor/other"))
+		p.refuses(plain, toWrite("a/node_modules/HEAD"), toWrite("b/node_modules/commondir"),
+			rename("file", "vendor/other/HEAD"))
+	})
+}
+
 func TestWorktreesAndSubmodulesAreGuarded(t *testing.T) {
 	harness.Halved(t)
 	each(t, mixed, func(s *scene) {

@@ -156,7 +156,9 @@ func (c *call) findPurpose(p *place, g *guard) (err error) {
 		g.purpose = hooksFolder
 	case name == "commondir" && inWorktreeEntry:
 		g.purpose = commonDir
-	case name == "commondir" && (g.InGit || isGitFolder(p.dir, folder)):
+	case name == "commondir" && (g.InGit || isGitFolder(p.dir, folder) || hasEntry(p.dir, "HEAD")):
+		g.purpose = forbidden
+	case path.Base(p.path) == "HEAD" && !p.exists() && hasEntry(p.dir, "commondir"): // the two make a git folder
 		g.purpose = forbidden
 	case name == "commondir" && baseName(folder) != "node_modules": // there it is a package, or pnpm's link to that
 		g.purpose = strayCommonDir
