@@ -49,6 +49,9 @@ func (l *loader) baseline(r *Spec, read func(string) (string, error)) error {
 		return errorf(r.Policy, 0, "a baseline cannot choose the view, since attach never has one; "+
 			"move that to a profile")
 	}
+	if settings.checkpoint != nil {
+		return errorf(r.Policy, 0, onlyRestricts+"it cannot hold checkpoint; move that to a profile")
+	}
 	l.rules.NeverPrivate = settings.private != nil
 	l.rules.Private = l.rules.Private && !l.rules.NeverPrivate
 	l.rules.Audited = slices.Concat(l.rules.Audited, settings.audited)

@@ -34,6 +34,8 @@ type Site struct {
 	Env map[string]string `json:"env,omitempty"`
 	// View is [ViewOwn] only if the sandbox can have a view, and its policy does not do without.
 	View ViewMode `json:"view,omitempty"`
+	// Drafted are the resolved folders whose changes go to a draft.
+	Drafted []string `json:"drafted,omitempty"`
 	// Private is the sandbox's own folder, if [Rules.NeedsPrivate].
 	Private string `json:"private,omitempty"`
 	// Trust is the folder of the certificates that the sandbox needs for its private registries, if it has any.
@@ -225,6 +227,9 @@ func (r *Rules) siteRules(site Site) (rules []Rule) {
 	}
 	for _, dir := range site.Internal {
 		add(FilesDeny, dir, "This belongs to agentd itself.")
+	}
+	for _, dir := range site.Drafted {
+		add(filesDrafted, dir, "")
 	}
 	for _, dir := range []string{site.Trust, site.Git} {
 		if dir != "" {

@@ -43,7 +43,7 @@ var guardKinds = []Kind{gitZone, autoloadedZone, filesGuarded, guardedName, work
 
 // isMark reports whether rules of this kind only note something in the automaton for paths.
 func (k Kind) isMark() bool {
-	return k == gitZone || k == autoloadedZone || k == workspaceTop || k == gitFolder
+	return k == gitZone || k == autoloadedZone || k == workspaceTop || k == gitFolder || k == filesDrafted
 }
 
 // HasGuards reports whether any file is guarded.

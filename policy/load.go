@@ -34,6 +34,7 @@ func Parse(r, baseline *Spec) (*Rules, error) {
 	l.rules.Private, l.rules.AuditOnly = top.private != nil && *top.private, r.AuditOnly
 	l.rules.SetEnv, l.rules.Limits = top.setEnv, top.limits
 	l.rules.SharedView = top.view == ViewShared
+	l.rules.Checkpoint = top.checkpoint != nil && *top.checkpoint
 	l.rules.Audited = top.audited
 	if top.audited == nil {
 		l.rules.Audited = []Op{Write, Exec, Connect}
@@ -92,7 +93,7 @@ func (l *loader) loadSpec() (*document, error) {
 		}
 		bases = []int{file}
 	}
-	flags := &document{}
+	flags := &document{checkpoint: r.Checkpoint}
 	for _, flag := range []struct {
 		name    string
 		kind    Kind
@@ -263,6 +264,7 @@ func (l *loader) merge(s Source, d *document, bases []int) (int, error) {
 	}
 	m.private, m.limits = cmp.Or(d.private, m.private), d.limits.or(m.limits)
 	m.view = cmp.Or(d.view, m.view)
+	m.checkpoint = cmp.Or(d.checkpoint, m.checkpoint)
 	maps.Copy(m.setEnv, d.setEnv)
 	if d.audited != nil {
 		m.audited = d.audited
@@ -306,6 +308,9 @@ func (d *document) inherit(base, own *document) error {
 	}
 	if d.view != ViewOwn {
 		d.view = cmp.Or(base.view, d.view)
+	}
+	if d.checkpoint == nil || base.checkpoint != nil && *base.checkpoint {
+		d.checkpoint = base.checkpoint
 	}
 	if base.audited != nil {
 		d.audited = append(append([]Op{}, d.audited...), base.audited...)

@@ -28,16 +28,17 @@ var errTooLong = fmt.Errorf("the rules spell more than %d paths or %d MiB; "+
 // document is one file, checked but not yet merged. A nil setting was not given.
 type document struct {
 	decoder
-	extends []*yaml.Node
-	rules   []Rule
-	tools   map[string]Tool
-	size    int // of the rules, expanded
-	private *bool
-	view    ViewMode
-	noTools bool
-	audited []Op
-	setEnv  map[string]string
-	limits  Limits
+	extends    []*yaml.Node
+	rules      []Rule
+	tools      map[string]Tool
+	size       int // of the rules, expanded
+	private    *bool
+	view       ViewMode
+	checkpoint *bool
+	noTools    bool
+	audited    []Op
+	setEnv     map[string]string
+	limits     Limits
 
 	credentials []Credential
 }
@@ -96,6 +97,7 @@ func parseDocument(name, text string) (*document, error) {
 		"extends":     d.readExtends,
 		"grants":      d.readGrants,
 		"view":        d.value("view", d.setView),
+		"checkpoint":  d.value("checkpoint", d.setCheckpoint),
 		"files":       d.section("files", fields{}, fileLists...),
 		"network":     d.section("network", fields{"private": private}, "allow", "deny", "ask", "listen"),
 		"sockets":     d.section("sockets", fields{}, "allow", "deny"),
@@ -200,6 +202,11 @@ func (d *document) readExtends(n *yaml.Node) error {
 func (d *document) setPrivate(s string) error {
 	d.private = new(bool)
 	return boolean(d.private)(s)
+}
+
+func (d *document) setCheckpoint(s string) error {
+	d.checkpoint = new(bool)
+	return boolean(d.checkpoint)(s)
 }
 
 func (d *document) setView(s string) error {

@@ -59,6 +59,7 @@ var pathKinds = map[Kind]struct{ gives, takes rights }{
 	autoloadedZone: {},
 	workspaceTop:   {},
 	gitFolder:      {},
+	filesDrafted:   {},
 	writeApproved:  {},
 	deleteApproved: {},
 }
@@ -90,8 +91,8 @@ type pathLabel struct {
 	// anchor is a restriction further down whose pattern names this folder. Were the folder moved,
 	// or a symlink put in its place, the restricted name would come to mean another file.
 	anchor int32
-	// covered says that the rights hold only on the view's own mounts.
-	covered bool
+	// covered and drafted say that the rights hold only on the view's own mounts.
+	covered, drafted bool
 	// onlyPublic says that only public allowances give the right to read.
 	onlyPublic bool
 	guarding
@@ -271,6 +272,7 @@ func labelPath(classes []pathClass, matched []int32) pathLabel {
 	}
 	l := labelWith(classes, matched, has)
 	l.covered = covered
+	l.drafted = slices.ContainsFunc(matched, func(c int32) bool { return classes[c].kind == filesDrafted })
 	l.guarding = labelGuards(classes, matched, has, l)
 	if waits {
 		with := func(who approver) rights {

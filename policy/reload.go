@@ -54,6 +54,9 @@ func (p *Policy) Reload(next *Rules, was Digests, site Site) (*Rules, []string, 
 		warnings = append(warnings, gitLocks+" stays as it was, like all of the environment; "+
 			"if git status is refused a lock, it works without")
 	}
+	if next.Checkpoint && !p.Checkpoint && len(site.Drafted) == 0 {
+		warnings = append(warnings, "the sandbox started without a checkpoint, so what it does cannot be undone")
+	}
 	// The files that the policy has ever relied on stay guarded, and those of the new one join them.
 	guarded := map[string]bool{}
 	for _, rule := range p.List {

@@ -45,13 +45,13 @@ func (c *pathsCache) put(key pathsKey, paths *automaton.DFA[pathLabel]) {
 var pathCodec = automaton.Codec[pathLabel]{
 	Put: func(l pathLabel, put func(...int32)) {
 		put(int32(l.rights), int32(l.asked), int32(l.askedOfRoot), l.by[0], l.by[1], l.by[2], l.by[3], l.anchor)
-		put(asNumber(l.covered), asNumber(l.onlyPublic))
+		put(asNumber(l.covered), asNumber(l.drafted), asNumber(l.onlyPublic))
 		put(int32(l.judged), l.git, l.autoloaded, l.named, asNumber(l.own), int32(l.start))
 	},
 	Get: func(get func() int32) pathLabel { // Go makes the calls from left to right
 		return pathLabel{
 			rights(get()), rights(get()), rights(get()), [...]int32{get(), get(), get(), get()}, get(),
-			get() == 1, get() == 1,
+			get() == 1, get() == 1, get() == 1,
 			guarding{rights(get()), get(), get(), get(), get() == 1, nameStart(get())},
 		}
 	},

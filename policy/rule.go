@@ -70,6 +70,7 @@ var kinds = []Kind{
 	CommandsAllow, CommandsDeny, CommandsAsk, SyscallsAllow, SyscallsDeny, EnvKeep, EnvDrop, grantsKey,
 	writeApproved, deleteApproved, hostApproved, commandApproved, ToolApproved, FilesOlder,
 	gitZone, autoloadedZone, filesGuarded, guardedName, workspaceTop, gitFolder, filesState, filesData, GitAllow,
+	filesDrafted,
 }
 
 // Rule is one entry of a policy. Binding may turn an entry into several rules with one name.
@@ -136,6 +137,8 @@ type Rules struct {
 	Private bool `json:"private,omitempty"`
 	// SharedView says that the sandbox does without a view of its own.
 	SharedView bool `json:"shared_view,omitempty"`
+	// Checkpoint says that what the sandbox does to its workspace can be undone.
+	Checkpoint bool `json:"checkpoint,omitempty"`
 	// NeverPrivate says that the baseline forbids Private.
 	NeverPrivate bool `json:"never_private,omitempty"`
 	// AuditOnly says that only the fixed sources refuse anything. See [Decision.Waived].

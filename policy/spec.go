@@ -31,6 +31,8 @@ type Spec struct {
 	AllowGit   []string `json:"allow_git,omitempty"`
 	// AuditOnly refuses only what the baseline does, and records what else would be refused.
 	AuditOnly bool `json:"audit_only,omitempty"`
+	// Checkpoint, if it is given, takes the place of the policy's key.
+	Checkpoint *bool `json:"checkpoint,omitempty"`
 	// ProfileDirs are searched in order for a profile that is not built in.
 	ProfileDirs []string `json:"profile_dirs,omitempty"`
 	// Files holds the text of every file that the policy needs, by path. It lets the daemon

@@ -44,7 +44,7 @@ func (l pathLabel) verdict() automaton.Verdict {
 		Read: has(mayRead), Write: has(mayWrite), Delete: has(mayDelete), Connect: has(mayConnect),
 		OnlyPublic:      l.onlyPublic,
 		Anchor:          l.anchored(),
-		Covered:         l.covered,
+		Covered:         l.covered || l.drafted,
 		ReadRestricted:  !has(mayRead) && l.by[0] != noClass,
 		WriteRestricted: !has(mayWrite) && l.by[1] != noClass,
 	}

@@ -43,7 +43,7 @@ func KnownTerms() Terms {
 func (r *Rules) ForHelper() *Rules {
 	sent := r.mapRules(func(rule *Rule) { rule.Entry, rule.Guards = "", "" })
 	sent.Watched, sent.Unwatched = nil, nil
-	sent.GitAccess = GitAccess{}
+	sent.GitAccess, sent.Checkpoint = GitAccess{}, false
 	return sent
 }
 

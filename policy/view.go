@@ -21,6 +21,8 @@ type View struct {
 	// Covers and Real are sorted, so a folder comes before what lies in it.
 	Covers []Cover
 	Real   []Real
+	// Drafted are the folders that an overlay takes the place of.
+	Drafted []string
 }
 
 // Real is a pattern inside a scratch or cache folder at which the host's own files are put.
@@ -58,6 +60,8 @@ func (r *Rules) View() (v View) {
 	for _, rule := range r.List {
 		name, _ := glob.Literal(rule.Pattern)
 		switch {
+		case rule.Kind == filesDrafted:
+			v.Drafted = append(v.Drafted, name)
 		case rule.Real:
 			v.Real = append(v.Real, Real{rule.Pattern, r.lists(FilesWrite, rule.Pattern)})
 		case rule.Kind.Covers():

@@ -18,6 +18,7 @@ import (
 const (
 	TraceMapBuffers           = "buffers"
 	TraceMapEvents            = "events"
+	TraceMapExited            = "exited"
 	TraceMapLosses            = "losses"
 	TraceMapLossesReported    = "losses_reported"
 	TraceMapLost              = "lost"
@@ -28,6 +29,7 @@ const (
 	TraceProgOnDenyFs         = "on_deny_fs"
 	TraceProgOnDenyPtrace     = "on_deny_ptrace"
 	TraceProgOnExec           = "on_exec"
+	TraceProgOnExit           = "on_exit"
 	TraceProgOnSysExit        = "on_sys_exit"
 	TraceVarPidLevel          = "pid_level"
 	TraceVarPidNamespace      = "pid_namespace"
@@ -82,6 +84,7 @@ type TraceProgramSpecs struct {
 	OnDenyFs       *ebpf.ProgramSpec `ebpf:"on_deny_fs"`
 	OnDenyPtrace   *ebpf.ProgramSpec `ebpf:"on_deny_ptrace"`
 	OnExec         *ebpf.ProgramSpec `ebpf:"on_exec"`
+	OnExit         *ebpf.ProgramSpec `ebpf:"on_exit"`
 	OnSysExit      *ebpf.ProgramSpec `ebpf:"on_sys_exit"`
 }
 
@@ -91,6 +94,7 @@ type TraceProgramSpecs struct {
 type TraceMapSpecs struct {
 	Buffers        *ebpf.MapSpec `ebpf:"buffers"`
 	Events         *ebpf.MapSpec `ebpf:"events"`
+	Exited         *ebpf.MapSpec `ebpf:"exited"`
 	Losses         *ebpf.MapSpec `ebpf:"losses"`
 	LossesReported *ebpf.MapSpec `ebpf:"losses_reported"`
 	Lost           *ebpf.MapSpec `ebpf:"lost"`
@@ -132,6 +136,7 @@ func (o *TraceObjects) Close() error {
 type TraceMaps struct {
 	Buffers        *ebpf.Map `ebpf:"buffers"`
 	Events         *ebpf.Map `ebpf:"events"`
+	Exited         *ebpf.Map `ebpf:"exited"`
 	Losses         *ebpf.Map `ebpf:"losses"`
 	LossesReported *ebpf.Map `ebpf:"losses_reported"`
 	Lost           *ebpf.Map `ebpf:"lost"`
@@ -144,6 +149,7 @@ func (m *TraceMaps) Close() error {
 	return _TraceClose(
 		m.Buffers,
 		m.Events,
+		m.Exited,
 		m.Losses,
 		m.LossesReported,
 		m.Lost,
@@ -172,6 +178,7 @@ type TracePrograms struct {
 	OnDenyFs       *ebpf.Program `ebpf:"on_deny_fs"`
 	OnDenyPtrace   *ebpf.Program `ebpf:"on_deny_ptrace"`
 	OnExec         *ebpf.Program `ebpf:"on_exec"`
+	OnExit         *ebpf.Program `ebpf:"on_exit"`
 	OnSysExit      *ebpf.Program `ebpf:"on_sys_exit"`
 }
 
@@ -181,6 +188,7 @@ func (p *TracePrograms) Close() error {
 		p.OnDenyFs,
 		p.OnDenyPtrace,
 		p.OnExec,
+		p.OnExit,
 		p.OnSysExit,
 	)
 }

@@ -6,12 +6,16 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"syscall"
 
+	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/daemon"
 	"github.com/agentd/agentd/internal/daemon/hostgit"
 	"github.com/agentd/agentd/internal/daemon/hosttool"
 	"github.com/agentd/agentd/internal/daemon/sandbox"
 	"github.com/agentd/agentd/internal/enter/attach"
+	"github.com/agentd/agentd/internal/helper"
+	"github.com/agentd/agentd/internal/workspace/checkpoint"
 )
 
 // The main thread stands for the process in /proc, so no other goroutine may borrow it and change
@@ -26,6 +30,8 @@ func main() {
 	switch os.Args[0] {
 	case hosttool.Name:
 		run = hosttool.Main
+	case checkpoint.Name:
+		run = takeCheckpoint
 	case attach.Name:
 		run = attach.Main
 		_ = os.WriteFile("/proc/self/comm", []byte(attach.Name), 0) // for top, which would show "exe"
@@ -34,6 +40,16 @@ func main() {
 		fmt.Fprintln(os.Stderr, "agentd:", err)
 		os.Exit(exitStatus(err))
 	}
+}
+
+func takeCheckpoint() error {
+	helper.ShowName()
+	syscall.CloseOnExec(sandbox.ExitsFD)
+	exits, err := bpf.ExitsFrom(sandbox.ExitsFD)
+	if err != nil {
+		return err
+	}
+	return checkpoint.Main(exits.SandboxOf)
 }
 
 // The exit statuses. After statusUsage or statusUnfit, systemd does not start the daemon again.

@@ -49,7 +49,7 @@ type Client struct {
 // NewClient returns a client that connects when it is first used.
 func NewClient(socket string) *Client {
 	c := &Client{socket: socket, spare: make(chan net.Conn, 1)}
-	c.http.Transport = &http.Transport{ResponseHeaderTimeout: 2 * time.Minute, DialContext: c.nextConn}
+	c.http.Transport = &http.Transport{DialContext: c.nextConn}
 	return c
 }
 
@@ -125,7 +125,14 @@ func (c *Client) send(method, path string, body []byte) (io.ReadCloser, error) {
 
 // exchange returns only an answer that is a success.
 func (c *Client) exchange(method, path string, body io.Reader) (*http.Response, error) {
-	request, err := http.NewRequest(method, "http://agentd/v1"+path, body)
+	patience := 2 * time.Minute
+	if method == http.MethodPost && path == "/sandboxes" {
+		patience += MaxCheckpointTime
+	}
+	// Only the wait for the answer's start is bounded, since events can be followed for ever.
+	ctx, giveUp := context.WithCancelCause(context.Background())
+	defer time.AfterFunc(patience, func() { giveUp(os.ErrDeadlineExceeded) }).Stop()
+	request, err := http.NewRequestWithContext(ctx, method, "http://agentd/v1"+path, body)
 	if err != nil {
 		return nil, err
 	}

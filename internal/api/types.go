@@ -57,6 +57,9 @@ type CreateMessage struct {
 	Workspace string            `json:"workspace,omitempty"`
 	Home      string            `json:"home,omitempty"`
 	Env       map[string]string `json:"env,omitempty"`
+	// Draft has the changes to the workspace go to one. With Throwaway, that goes when the caller has ended.
+	Draft     bool `json:"draft,omitempty"`
+	Throwaway bool `json:"throwaway,omitempty"`
 	// Client is the path of agentctl.
 	Client string `json:"client,omitempty"`
 	// Credentials holds, by variable, the values that the policy's credentials take from the caller. The daemon
@@ -177,6 +180,8 @@ func (u User) Identity() identity.User {
 const (
 	Running = "running"
 	Paused  = "paused"
+	// Ended is only in `agentctl ps --all`.
+	Ended = "ended"
 )
 
 // Sandbox describes a live sandbox.
@@ -193,6 +198,8 @@ type Sandbox struct {
 	Created   time.Time `json:"created"`
 	// View is own or shared.
 	View policy.ViewMode `json:"view"`
+	// Keeps says whether it has a draft or a checkpoint.
+	Keeps Keeping `json:"keeps,omitempty"`
 	// Pending counts the requests that await a person.
 	Pending int `json:"pending"`
 	// Credentials names the variables whose values its proxy holds.

@@ -36,10 +36,12 @@ taken back, is listed on stderr.`,
 			if err := f.load(user.Home); err != nil {
 				return err
 			}
+			done := whileWaiting(starting)
 			joined, err := client.Create(api.CreateMessage{
 				JoinMessage: api.JoinMessage{PID: int(pid)},
 				Name:        name, Policy: f.input, Workspace: f.workspace, Client: ownPath(),
 			})
+			done()
 			if err != nil {
 				return err
 			}
@@ -49,6 +51,7 @@ taken back, is listed on stderr.`,
 		},
 	}
 	f.register(cmd, "the process's current folder")
+	f.registerCheckpoint(cmd)
 	cmd.Flags().Var(nonEmpty{&name}, "name", "call the sandbox `NAME`")
 	return cmd
 }

@@ -13,7 +13,7 @@ import (
 )
 
 func psCommand() *cobra.Command {
-	var asJSON bool
+	var all, asJSON bool
 	cmd := &cobra.Command{
 		Use: "ps", Short: "List your sandboxes, or as root all", Example: "  agentctl ps --json", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
@@ -22,21 +22,44 @@ func psCommand() *cobra.Command {
 				return err
 			}
 			list, err := client.Sandboxes()
+			header := "ID\tNAME\tSTATE\tENGINE\tUSER\tPROCESSES\tDENIALS\tAGE"
+			if err == nil && all {
+				header += "\tKEEPS\tWORKSPACE"
+				list, err = withEnded(client, list)
+			}
 			if err != nil {
 				return err
 			}
-			const header = "ID\tNAME\tSTATE\tENGINE\tUSER\tPROCESSES\tDENIALS\tAGE"
 			return printList(list, asJSON, header, func(s api.Sandbox) string {
 				if s.Pending > 0 && s.State == api.Running {
 					s.State = "awaiting-approval"
 				}
-				return fmt.Sprintf("%s\t%s\t%s\t%s\t%s\t%d\t%d\t%s", s.ID, cmp.Or(s.Name, "-"), s.State, s.Engine,
+				row := fmt.Sprintf("%s\t%s\t%s\t%s\t%s\t%d\t%d\t%s", s.ID, cmp.Or(s.Name, "-"), s.State, s.Engine,
 					text.Line(s.User.Name), s.Processes, s.Denials, age(s.Created))
+				if all {
+					row += "\t" + cmp.Or(string(s.Keeps), "-") + "\t" + text.Line(s.Workspace)
+				}
+				return row
 			})
 		},
 	}
+	cmd.Flags().BoolVar(&all, "all", false, "also list the ended ones that have a draft or a checkpoint")
 	cmd.Flags().BoolVar(&asJSON, "json", false, jsonUsage)
 	return cmd
+}
+
+// withEnded puts the sandboxes of which only a draft or a checkpoint is left before the running ones.
+func withEnded(client *api.Client, running []api.Sandbox) (list []api.Sandbox, _ error) {
+	all, err := client.AllChanges()
+	for _, c := range all {
+		if !c.Throwaway && !slices.ContainsFunc(running, func(s api.Sandbox) bool { return s.ID == c.ID }) {
+			list = append(list, api.Sandbox{
+				ID: c.ID, Name: c.Name, State: api.Ended, Engine: c.Engine, User: c.User, Workspace: c.Workspace,
+				Command: c.Command, Created: c.Created, Keeps: c.Kind,
+			})
+		}
+	}
+	return append(list, running...), err
 }
 
 func controlCommand[T any](verb, short string, act func(*api.Client, string) (T, error)) *cobra.Command {

@@ -41,7 +41,7 @@ func runTrials(workspace, policyFile string, args []string) (id string, err erro
 	if os.Getuid() == 0 {
 		f.user = "0" // the trial's files are root's, whoever called sudo
 	}
-	o, err := run(&f, "", args)
+	o, err := run(&f, runFlags{}, args)
 	return o.id, cmp.Or(err, o.summaryErr)
 }
 

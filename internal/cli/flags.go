@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 
 	"github.com/spf13/cobra"
 
@@ -53,6 +54,16 @@ func (f *policyFlags) register(cmd *cobra.Command, workspaceDefault string) {
 	_ = cmd.MarkFlagDirname("workspace")
 	completeFlag(cmd, "profile", policy.Profiles()...)
 	completeFlag(cmd, "allow-git", policy.GitUses...)
+}
+
+// registerCheckpoint is for the commands that start a sandbox. Without the flag, the policy decides.
+func (f *policyFlags) registerCheckpoint(cmd *cobra.Command) {
+	const usage = "keep what agentctl undo needs; the agents' profiles do, unless you give --checkpoint=false"
+	cmd.Flags().BoolFunc("checkpoint", usage, func(value string) error {
+		wanted, err := strconv.ParseBool(value)
+		f.input.Checkpoint = &wanted
+		return err
+	})
 }
 
 func completeFlag(cmd *cobra.Command, flag string, choices ...string) {

@@ -33,6 +33,7 @@ touch, which hosts it may reach, and which system calls it may make.`,
 		controlCommand("resume", "Let a paused sandbox go on", (*api.Client).Resume),
 		controlCommand("kill", "Kill all of a sandbox's processes", (*api.Client).Kill),
 		pendingCommand(), approveCommand(), rejectCommand(), grantCommand(), cleanCommand(),
+		diffCommand(), applyCommand(), discardCommand(), undoCommand(),
 		eventsCommand(), auditCommand(), reportCommand(), githubStepCommand(), explainCommand(), hookCommand(),
 		checkCommand(), initCommand(), importCommand(), learnCommand(), reachCommand(), callCommand(), doctorCommand(),
 	)

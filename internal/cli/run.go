@@ -15,9 +15,18 @@ import (
 
 const failOnDenialUsage = "exit 123 if the command succeeds but was refused something"
 
+// starting is what a start is doing when it takes long.
+const starting = "preparing the sandbox; a first checkpoint copies the workspace"
+
+// runFlags are those that only run has.
+type runFlags struct {
+	name           string
+	draft, discard bool
+}
+
 func runCommand() *cobra.Command {
 	var f policyFlags
-	var name string
+	var own runFlags
 	var failOnDenial bool
 	cmd := &cobra.Command{
 		Use: "run [flags] -- COMMAND [ARG...]", Short: "Run a command confined", Args: needsCommandAt(0),
@@ -27,18 +36,34 @@ The exit status is the command's, or 128+N for signal N; 123 with --fail-on-deni
 limit; 125 if it was not started; 126 if it cannot be executed; 127 if it was not found.`,
 		Example: `  agentctl run -- make test
   agentctl run --allow-host api.example.com --allow-read ~/data -- my-agent
+  agentctl run --draft -- my-agent
   agentctl run --profile review -- git log`,
 		RunE: func(_ *cobra.Command, args []string) error {
-			o, err := run(&f, name, args)
+			switch {
+			case own.discard && !own.draft:
+				return usagef("--discard throws a draft away; give --draft too")
+			case own.draft && f.input.Checkpoint != nil && *f.input.Checkpoint:
+				return usagef("a draft leaves the workspace as it is, so it needs no checkpoint; give one of the two")
+			}
+			o, err := run(&f, own, args)
 			if err != nil {
 				return err
 			}
-			return o.report(failOnDenial)
+			status := o.report(failOnDenial)
+			if o.keeps != "" && o.summaryErr == nil {
+				if err := sayChanges(o.client, o.id); err != nil {
+					say("%v", err)
+				}
+			}
+			return status
 		},
 	}
 	cmd.Flags().SetInterspersed(false)
 	f.register(cmd, "the current folder")
-	cmd.Flags().Var(nonEmpty{&name}, "name", "call the sandbox `NAME`")
+	f.registerCheckpoint(cmd)
+	cmd.Flags().Var(nonEmpty{&own.name}, "name", "call the sandbox `NAME`")
+	cmd.Flags().BoolVar(&own.draft, "draft", false, "keep the changes to the workspace aside, for agentctl apply")
+	cmd.Flags().BoolVar(&own.discard, "discard", false, "with --draft, sum the draft up and throw it away at the end")
 	cmd.Flags().BoolVar(&failOnDenial, "fail-on-denial", false, failOnDenialUsage)
 	return cmd
 }
@@ -53,7 +78,7 @@ func needsCommandAt(index int) cobra.PositionalArgs {
 }
 
 // run runs a command in a new sandbox, and then ends that, even if the command could not be started.
-func run(f *policyFlags, name string, args []string) (outcome, error) {
+func run(f *policyFlags, own runFlags, args []string) (outcome, error) {
 	client, user, err := connectFor(f)
 	if err != nil {
 		return outcome{}, err
@@ -62,17 +87,19 @@ func run(f *policyFlags, name string, args []string) (outcome, error) {
 	if err != nil {
 		return outcome{}, err
 	}
-	joined, err := l.create(f, name, user.Home)
+	joined, err := l.create(f, own, user.Home)
 	if err != nil {
 		l.Abandon()
 		return outcome{}, err
 	}
 	status, err := l.confineAndRun(joined)
-	return awaitOutcome(joined.Sandbox.ID, status, client.Kill), err
+	o := awaitOutcome(joined.Sandbox.ID, status, client.Kill)
+	o.client, o.keeps = client, joined.Sandbox.Keeps
+	return o, err
 }
 
 // create asks the daemon for a new sandbox around the launcher.
-func (l *launcher) create(f *policyFlags, name, home string) (api.Joined, error) {
+func (l *launcher) create(f *policyFlags, own runFlags, home string) (api.Joined, error) {
 	if err := f.load(home); err != nil {
 		return api.Joined{}, err
 	}
@@ -85,9 +112,11 @@ func (l *launcher) create(f *policyFlags, name, home string) (api.Joined, error)
 	if err != nil {
 		return api.Joined{}, err
 	}
+	defer whileWaiting(starting)()
 	return l.client.Create(api.CreateMessage{
-		JoinMessage: l.joinCall(), Name: name, Policy: f.input, Workspace: f.workspace, Home: home,
+		JoinMessage: l.joinCall(), Name: own.name, Policy: f.input, Workspace: f.workspace, Home: home,
 		Env: policy.SiteVariables(l.env), Client: ownPath(), Credentials: values, Registries: registries,
+		Draft: own.draft, Throwaway: own.discard,
 	})
 }
 

@@ -23,6 +23,9 @@ type outcome struct {
 	id         string
 	status     int
 	summaryErr error
+	// These are set by run.
+	client *api.Client
+	keeps  api.Keeping
 }
 
 // awaitOutcome asks for a sandbox's summary, and tries again for long enough that the daemon can restart.
@@ -31,7 +34,7 @@ func awaitOutcome(id string, status int, ask func(id string) (api.Summary, error
 	for {
 		summary, err := ask(id)
 		if !isUnreachable(err) || time.Now().After(deadline) {
-			return outcome{summary, id, status, err}
+			return outcome{Summary: summary, id: id, status: status, summaryErr: err}
 		}
 		time.Sleep(50 * time.Millisecond)
 	}

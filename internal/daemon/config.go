@@ -43,6 +43,10 @@ type configFile struct {
 		Size yaml.Node `yaml:"size"`
 		Age  yaml.Node `yaml:"age"`
 	} `yaml:"caches"`
+	Checkpoints struct {
+		Size yaml.Node `yaml:"size"`
+		Age  yaml.Node `yaml:"age"`
+	} `yaml:"checkpoints"`
 	Metrics struct {
 		Listen yaml.Node `yaml:"listen"`
 	} `yaml:"metrics"`
@@ -56,7 +60,7 @@ type config struct {
 	// The quotas hold for each user other than root. Requests are a second's.
 	sandboxes, requests int
 	retention           store.Retention
-	caches              layers.Bounds
+	caches, checkpoints layers.Bounds
 	metrics             string // an address, or "" for none
 	sinks               *sink.Plan
 }
@@ -126,6 +130,7 @@ func (f *configFile) check(path string) (c config, err error) {
 	c = config{sandboxes: f.Quotas.Sandboxes, requests: f.Quotas.Requests}
 	c.retention = store.Retention{Size: 1 << 30, Age: 90 * 24 * time.Hour}
 	c.caches = layers.Bounds{Size: 10 << 30, Age: 30 * 24 * time.Hour}
+	c.checkpoints = layers.Bounds{Size: 20 << 30, Age: 14 * 24 * time.Hour}
 	switch {
 	case f.Version != 1:
 		return c, fmt.Errorf("%s: this agentd reads version 1, not %d; upgrade it", path, f.Version)
@@ -146,6 +151,8 @@ func (f *configFile) check(path string) (c config, err error) {
 		{"retention.age", wantsAge, &f.Retention.Age, ageInto(&c.retention.Age)},
 		{"caches.size", wantsSize, &f.Caches.Size, sizeInto(&c.caches.Size)},
 		{"caches.age", wantsAge, &f.Caches.Age, ageInto(&c.caches.Age)},
+		{"checkpoints.size", wantsSize, &f.Checkpoints.Size, sizeInto(&c.checkpoints.Size)},
+		{"checkpoints.age", wantsAge, &f.Checkpoints.Age, ageInto(&c.checkpoints.Age)},
 		{"metrics.listen", "an address and a port, such as 127.0.0.1:9464", &f.Metrics.Listen, func(s string) bool {
 			_, port, _ := net.SplitHostPort(s)
 			number, err := strconv.ParseUint(port, 10, 16)

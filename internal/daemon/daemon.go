@@ -110,6 +110,7 @@ func (d *daemon) apply(c config) {
 	d.server.SetRate(c.requests)
 	d.manager.Log.Retain(c.retention)
 	d.manager.Layers.Bound(c.caches)
+	d.manager.Changes.Bound(c.checkpoints)
 	d.sinks.Apply(c.sinks)
 }
 
@@ -155,6 +156,7 @@ func (d *daemon) close() error {
 	err := errors.Join(d.metrics.Listen(""), d.manager.Close())
 	d.sinks.Close()
 	d.manager.Layers.Close()
+	d.manager.Changes.Close()
 	if err != nil || d.ExitWhenIdle == 0 || d.manager.Count() > 0 {
 		return err
 	}

@@ -3,6 +3,7 @@
 # server to run its commands; and with --disable plugins, or it will try to fetch them.
 version: 1
 extends: [default]
+checkpoint: true
 files:
   # Only transcripts and the sign-in reach sessions outside. All else that it changes there goes to a layer.
   cache:

@@ -1,6 +1,7 @@
 # Gemini CLI: default, its state, its key and its hosts.
 version: 1
 extends: [default]
+checkpoint: true
 files:
   # Only transcripts and the sign-in reach sessions outside. All else that it changes there goes to a layer.
   cache:

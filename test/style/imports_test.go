@@ -15,7 +15,7 @@ var layers = [][]string{
 	{"test", "packaging", "examples"},
 	{"cmd"},
 	{"internal/daemon", "internal/cli"},
-	{"internal/enter", "internal/advise"},
+	{"internal/enter", "internal/advise", "internal/workspace"},
 	{"internal/helper"},
 	{"internal/api", "internal/audit"},
 	{"bpf", "netfilter", "seccomp", "landlock"},
@@ -79,8 +79,8 @@ func TestProgramsLinkOnlyWhatTheyNeed(t *testing.T) {
 	all := imports(t)
 	const manPages = "github.com/spf13/cobra/doc"
 	helpersDoWithout := []string{
-		"internal/daemon", "internal/cli", "internal/enter", "internal/advise", "internal/api", "internal/audit/store",
-		"internal/linux/cgroup", "bpf", "netfilter", "github.com/godbus", "github.com/cilium", "github.com/klauspost",
+		"internal/daemon", "internal/cli", "internal/enter", "internal/advise", "internal/workspace", "internal/api",
+		"internal/audit/store", "internal/linux/cgroup", "bpf", "netfilter", "github.com/godbus", "github.com/cilium", "github.com/klauspost",
 	}
 	for program, unwanted := range map[string][]string{
 		"cmd/agentd-broker": append([]string{"net/http", "crypto/tls"}, helpersDoWithout...),

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 
 /*
- * Tracepoints that turn what the kernel decided into events. They enforce nothing, and return at
- * once for a process outside every sandbox.
+ * Tracepoints that turn what the kernel decided into events. They enforce nothing, and record
+ * nothing of a process outside every sandbox.
  */
 #include "exec.h"
 #include "../common/socket.h"
@@ -40,6 +40,22 @@ int on_exec(struct bpf_raw_tracepoint_args *ctx)
 
 	if (m && !has_exec_table(m))
 		report_start(m);
+	return 0;
+}
+
+/* By pid, the sandbox of each process that has lately exited. fanotify names only the pid. */
+PINNED_MAP(exited, LRU_HASH, 0, 1 << 15, __u32, __u64);
+
+SEC("raw_tp/sched_process_exit")
+int on_exit(struct bpf_raw_tracepoint_args *ctx)
+{
+	struct member *m = current_member();
+	__u32 pid = pid_of(current_task());
+
+	if (m)
+		bpf_map_update_elem(&exited, &pid, &m->sandbox, BPF_ANY);
+	else if (bpf_map_lookup_elem(&exited, &pid))
+		bpf_map_delete_elem(&exited, &pid); /* an outsider has had the number since */
 	return 0;
 }
 

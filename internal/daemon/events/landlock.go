@@ -35,7 +35,7 @@ func (t *Translator) refusedByLandlock(p *policy.Policy, path string, access uin
 	d := p.File(op, path)
 	holds := func(folder string) bool { return glob.Within(path, folder) }
 	switch {
-	case d.Allowed && p.Covered(path):
+	case d.Allowed && p.OnOwnMount(path):
 		d = verdict.Stray
 	case d.Allowed && slices.ContainsFunc(engine.Mirrored(&t.Plan, p), holds):
 		d = verdict.Unmirrored

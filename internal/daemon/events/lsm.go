@@ -71,7 +71,7 @@ var (
 func fileVerdict(e bpf.Event, p *policy.Policy) []audit.Facts {
 	fileType := fileTypes[e.Mode&unix.S_IFMT]
 	file := func(op policy.Op, action audit.Action, d policy.Decision) []audit.Facts {
-		if e.Guard == bpf.GuardUnreachable && !e.Allowed && d.Allowed && !e.PathCut && p.Covered(e.Path) {
+		if e.Guard == bpf.GuardUnreachable && !e.Allowed && d.Allowed && !e.PathCut && p.OnOwnMount(e.Path) {
 			return []audit.Facts{verdict.File(op, e.Path, action, verdict.Stray)}
 		}
 		return []audit.Facts{verdict.File(op, e.Path, action, reconcile(e, d))}

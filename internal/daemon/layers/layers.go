@@ -11,22 +11,20 @@
 package layers
 
 import (
-	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/linux/identity"
+	"github.com/agentd/agentd/internal/linux/proc"
 )
 
 const (
@@ -53,22 +51,13 @@ type Store struct {
 
 // Open never fails, so that a full disk keeps no sandbox from being adopted. The folder is made with the first layer.
 func Open(dir string) *Store {
-	if err := provideMedium(dir); err != nil {
+	if err := ProvideMedium(dir, 0o700); err != nil {
 		slog.Error("sandboxes with cache folders will not start", "error", err)
 	}
 	return &Store{
-		dir: dir, boot: bootID(), sync: syncFileSystem, work: make(chan struct{}, 1),
+		dir: dir, boot: proc.BootID(), sync: syncFileSystem, work: make(chan struct{}, 1),
 		users: map[string]int{}, settling: map[string]bool{}, removals: map[uint32]*sync.Mutex{},
 	}
-}
-
-// bootID falls back on a text that no earlier daemon can have had, so that what they left dirty is thrown away.
-func bootID() string {
-	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	if err != nil || len(id) == 0 {
-		return rand.Text()
-	}
-	return strings.TrimSpace(string(id))
 }
 
 // Layer is one use of a layer.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -30,18 +31,18 @@ func fileSystem(path string) int64 {
 	return stat.Type
 }
 
-// provideMedium mounts a tmpfs for the layers if the state folder cannot hold them. The next daemon finds it there.
-func provideMedium(dir string) error {
+// ProvideMedium mounts a tmpfs for layers if the state folder cannot hold them. The next daemon finds it there.
+func ProvideMedium(dir string, mode fs.FileMode) error {
 	if unfit[fileSystem(filepath.Dir(dir))] == "" {
 		return nil
 	}
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	if err := os.MkdirAll(dir, mode); err != nil {
 		return err
 	}
 	if unfit[fileSystem(dir)] == "" {
 		return nil
 	}
-	if err := unix.Mount("agentd", dir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=700"); err != nil {
+	if err := unix.Mount("agentd", dir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, fmt.Sprintf("mode=%o", mode)); err != nil {
 		return fmt.Errorf("mount a tmpfs at %s: %w", dir, err)
 	}
 	return nil

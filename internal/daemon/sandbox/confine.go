@@ -86,6 +86,10 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 	}
 	record.User.Home = record.Site.Home
 	record.Site.View = viewMode(first, rules)
+	kept, err := s.prepareKeeping(first, r, rules)
+	if err != nil {
+		return nil, err
+	}
 
 	// Its socket comes before anything shows its id, so that nobody else can take the name.
 	if err := s.listenInside(); err != nil {
@@ -123,7 +127,7 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 		return nil, err
 	}
 	// The view's mounts take as long as the next steps, which need none of them.
-	furnished := s.startFurnishing()
+	furnished := s.startFurnishing(s.drafts(kept))
 	defer furnished() //nolint:errcheck // it only waits, where another step has failed
 	if err := s.plan(first.mode); err != nil {
 		return nil, err
@@ -202,7 +206,11 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 			return nil, err
 		}
 	}
-	return slices.Concat(warnings, unkept, unserved, unused, unlinked), s.helpers.enlist(inherited)
+	if err := s.helpers.enlist(inherited); err != nil {
+		return nil, err
+	}
+	unsure, err := s.startKeeping(kept, first)
+	return slices.Concat(warnings, unkept, unserved, unused, unlinked, unsure), err
 }
 
 // judgePolicy does work on a policy's paths with the user's rights alone.

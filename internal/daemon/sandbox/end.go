@@ -63,6 +63,7 @@ func (s *Sandbox) remove(reason string) {
 	s.helpers.sync()
 	close(s.life.drained)
 	err = errors.Join(err, s.helpers.kill())
+	s.finishKeeping()
 
 	s.m.syncKernel()
 	s.flushKernelEvents()
@@ -94,6 +95,9 @@ func (s *Sandbox) remove(reason string) {
 	s.final.Store(&summary)
 	s.m.Log.Forget(s.record.ID)
 	s.m.retire(s.record.Owner(), s.groups.workID, summary)
+	if s.record.Keeps != "" {
+		s.m.Changes.Ended(s.record.ID)
+	}
 	_ = s.life.move(ended) // nothing else can follow
 	close(s.life.gone)
 }

@@ -112,6 +112,9 @@ func (s *Sandbox) startEvent() audit.Event {
 	if r.Plan.TrapReads != "" {
 		e.Reason += " Reads pass through the broker, because " + r.Plan.TrapReads + "."
 	}
+	if r.Keeps != "" {
+		e.Reason += " It has a " + string(r.Keeps) + "."
+	}
 	e.Time = r.Created
 	e.Detail = text.Command(r.Command)
 	e.Sources = audit.SourcesOf(r.Rules)

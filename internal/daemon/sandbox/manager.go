@@ -12,6 +12,7 @@ import (
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/daemon/approval"
+	"github.com/agentd/agentd/internal/daemon/changes"
 	"github.com/agentd/agentd/internal/daemon/engine"
 	"github.com/agentd/agentd/internal/daemon/events"
 	"github.com/agentd/agentd/internal/daemon/layers"
@@ -39,6 +40,8 @@ type Manager struct {
 	Log *events.Log
 	// Layers hold what sandboxes write to their cache folders.
 	Layers *layers.Store
+	// Changes are the drafts and checkpoints.
+	Changes *changes.Store
 
 	folder  *state.Folder
 	tree    cgroup.Tree

@@ -14,6 +14,7 @@ import (
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/audit/store"
+	"github.com/agentd/agentd/internal/daemon/changes"
 	"github.com/agentd/agentd/internal/daemon/engine"
 	"github.com/agentd/agentd/internal/daemon/events"
 	"github.com/agentd/agentd/internal/daemon/layers"
@@ -48,6 +49,7 @@ func Open(stateDir string, wanted engine.Name) (_ *Manager, err error) {
 		return nil, err
 	}
 	m.Layers = layers.Open(m.folder.Layers())
+	m.Changes = changes.Open(m.folder.Changes(), m.folder.Drafts(), m.isLive)
 	m.openViews()
 	treeID, err := m.makeTree()
 	if err != nil {

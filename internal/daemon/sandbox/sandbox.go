@@ -62,16 +62,19 @@ type Sandbox struct {
 	final    atomic.Pointer[api.Summary] // set once it has ended
 }
 
-// groups are a sandbox's cgroups. The first holds the others, and proxy exists only if there are credentials.
+// groups are a sandbox's cgroups. The first holds the others, and the last two exist only if they are needed.
 type groups struct {
-	all, work, broker, proxy cgroup.Group
+	all, work, broker, proxy, checkpoint cgroup.Group
 	// workID identifies the sandbox in the kernel's events.
 	workID uint64
 }
 
 func groupsOf(tree cgroup.Tree, id string) groups {
 	all := tree.Sandbox(id)
-	return groups{all: all, work: all.Child("work"), broker: all.Child("broker"), proxy: all.Child(proxy.Role)}
+	return groups{
+		all: all, work: all.Child("work"), broker: all.Child("broker"), proxy: all.Child(proxy.Role),
+		checkpoint: all.Child("checkpoint"),
+	}
 }
 
 func (m *Manager) newSandbox(r state.Record) *Sandbox {
@@ -107,6 +110,7 @@ func (s *Sandbox) Describe() api.Sandbox {
 		ID: r.ID, Name: r.Name, State: api.Running, Engine: string(r.Engine), User: r.User, Workspace: r.Workspace,
 		Command: r.Command, Processes: len(processes), Denials: s.events.Summary().Denials, Created: r.Created.UTC(),
 		Pending: len(s.requests.Pending()), Withheld: r.Withheld, View: cmp.Or(r.Site.View, policy.ViewShared),
+		Keeps: r.Keeps,
 	}
 	for _, route := range r.Routes {
 		d.Credentials = append(d.Credentials, route.Env)

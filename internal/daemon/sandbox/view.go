@@ -91,6 +91,11 @@ func noView(cause error) error {
 
 // explainView gives the failure to build a view its remedy.
 func explainView(err error) error {
+	if undrafted, ok := errors.AsType[*view.DraftError](err); ok {
+		failure := api.BadPolicy.Errorf("%v; %s", undrafted, insteadOfDraft)
+		failure.Remedy = insteadOfDraft
+		return failure
+	}
 	if unbuilt, ok := errors.AsType[*view.Error](err); ok {
 		return noView(unbuilt)
 	}
@@ -143,12 +148,12 @@ func (s *Sandbox) letIn(n *candidate) error {
 type furnishing func() (view.Furnished, error)
 
 // startFurnishing mounts what the bound policy asks for. That may wait for a file system of the user's.
-func (s *Sandbox) startFurnishing() furnishing {
+func (s *Sandbox) startFurnishing(drafts []view.Draft) furnishing {
 	if s.view == nil {
 		return func() (view.Furnished, error) { return view.Furnished{}, nil }
 	}
 	p, home := s.policy(), s.record.Site.Home
-	where := view.Site{Workspace: s.record.Workspace, Scratch: filepath.Join(s.helpers.dir, "scratch")}
+	where := view.Site{Workspace: s.record.Workspace, Scratch: filepath.Join(s.helpers.dir, "scratch"), Drafts: drafts}
 	furnish := sync.OnceValues(func() (view.Furnished, error) {
 		return userfs.Do(s.life.alive, s.files, func() (view.Furnished, error) {
 			where.Home = glob.Resolve(home)

@@ -18,6 +18,7 @@ type call struct {
 	w       http.ResponseWriter
 	caller  api.Caller
 	sandbox *sandbox.Sandbox
+	changes api.Changes
 }
 
 // connKey finds the connection in a call's context.

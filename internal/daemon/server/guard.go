@@ -20,12 +20,15 @@ const (
 	recentOwner
 	// requestOwner routes are for root and the user of the sandbox that raised the request in their path.
 	requestOwner
+	// changesOwner routes are for root and the user of the draft or the checkpoint in their path.
+	changesOwner
 )
 
 // finder looks among a caller's own sandboxes. Those of other users do not exist for it.
 type finder interface {
 	Find(c api.Caller, idOrName string) (*sandbox.Sandbox, error)
 	FindRequest(c api.Caller, id string) (*sandbox.Sandbox, error)
+	FindChanges(c api.Caller, id string) (api.Changes, error)
 	Ended(c api.Caller, id string) (api.Summary, bool)
 }
 
@@ -70,6 +73,8 @@ func (g guard) serve(r route, c *call) error {
 		}
 	case requestOwner:
 		c.sandbox, err = g.sandboxes.FindRequest(c.caller, c.PathValue("request"))
+	case changesOwner:
+		c.changes, err = g.sandboxes.FindChanges(c.caller, c.PathValue("sandbox"))
 	case anyUser:
 	}
 	if err != nil {

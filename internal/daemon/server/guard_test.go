@@ -37,6 +37,11 @@ func (o oneOwner) FindRequest(c api.Caller, id string) (*sandbox.Sandbox, error)
 	return o.find(c, id, "asked")
 }
 
+func (o oneOwner) FindChanges(c api.Caller, key string) (api.Changes, error) {
+	_, err := o.Find(c, key)
+	return api.Changes{}, err
+}
+
 func (o oneOwner) Ended(c api.Caller, id string) (api.Summary, bool) {
 	_, err := o.find(c, id, "ended")
 	return api.Summary{}, err == nil

@@ -41,6 +41,12 @@ func (s *Server) routes() []route {
 		{"GET /v1/requests", anyUser, func(c *call) error { return c.reply(m.Pending(c.caller), nil) }},
 		{"POST /v1/requests/{request}/approve", requestOwner, withBody(q, approve)},
 		{"POST /v1/requests/{request}/reject", requestOwner, reject},
+		{"GET /v1/changes", anyUser, func(c *call) error { return c.reply(m.Changes.List(c.caller), nil) }},
+		{"GET /v1/changes/{sandbox}", changesOwner, func(c *call) error { return c.reply(c.changes, nil) }},
+		{"GET /v1/changes/{sandbox}/marks", changesOwner, s.marks},
+		{"DELETE /v1/changes/{sandbox}", changesOwner, func(c *call) error {
+			return c.reply(c.changes, m.Discard(c.changes))
+		}},
 		{"POST /v1/caches/clean", anyUser, withBody(q, func(c *call, in api.CleanMessage) error {
 			return c.reply(m.Clean(c.Context(), c.caller, in))
 		})},
@@ -64,6 +70,16 @@ func reject(c *call) error  { return c.reply(c.sandbox.Reject(c.caller, c.PathVa
 
 func approve(c *call, in api.Term) error {
 	return c.reply(c.sandbox.Approve(c.caller, c.PathValue("request"), in))
+}
+
+// marks counts against the caller's quota of work, since a layer can have any number of folders.
+func (s *Server) marks(c *call) error {
+	done, err := s.quotas.startWork(c.Context(), c.caller.UID())
+	if err != nil {
+		return err
+	}
+	defer done()
+	return c.reply(s.manager.Marks(c.changes))
 }
 
 // describe replies with the sandbox as it is after a change, unless that failed.

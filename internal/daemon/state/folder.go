@@ -33,6 +33,8 @@ import (
 //	view/           empty; each view mounts a tmpfs there
 //	sandboxes/ID/   a sandbox's record, its requests, the addresses that it has looked up, and its helpers' sockets
 //	layers/         what sandboxes have written to their cache folders
+//	changes/ID/     a draft or a checkpoint, which outlasts its sandbox
+//	drafts/ID/      a draft's layers
 //	private/ID/     a sandbox's own folder, if its policy has one
 //	trust/ID/       the certificates that a sandbox's tools trust, if its proxy serves registries
 //	git/ID/         what leads a sandbox's git to agentctl, if its policy has git.allow
@@ -87,6 +89,12 @@ func (f *Folder) Locks() string { return filepath.Join(f.Dir, "locks") }
 // Layers is the folder of the caches' layers.
 func (f *Folder) Layers() string { return filepath.Join(f.Dir, "layers") }
 
+// Changes is the folder of the drafts and checkpoints.
+func (f *Folder) Changes() string { return filepath.Join(f.Dir, "changes") }
+
+// Drafts is the folder of the drafts' layers.
+func (f *Folder) Drafts() string { return filepath.Join(f.Dir, "drafts") }
+
 // Door is the folder of the program that joins views.
 func (f *Folder) Door() string { return filepath.Join(f.Dir, "door") }
 
@@ -118,7 +126,7 @@ func (f *Folder) running() string         { return filepath.Join(f.Dir, "running
 func (f *Folder) Internal() []string {
 	return []string{
 		f.Audit(), f.Pins(), f.Locks(), f.Layers(), f.Door(), filepath.Join(f.View(), "own"), f.Sandbox(""),
-		filepath.Join(f.View(), "mirrors"), f.Lock.Name(), f.running(),
+		filepath.Join(f.View(), "mirrors"), f.Lock.Name(), f.running(), f.Changes(), f.Drafts(),
 	}
 }
 
@@ -201,8 +209,8 @@ func removeTree(dir string) error {
 	return err
 }
 
-// Teardown kills the folder's sandboxes, and removes all that its daemon put in the kernel. The log and
-// the layers that are on the disk stay.
+// Teardown kills the folder's sandboxes, and removes all that its daemon put in the kernel. The log, the
+// drafts and checkpoints, and the layers that are on the disk stay.
 func (f *Folder) Teardown() error {
 	tree, err := f.Tree()
 	if err != nil {
@@ -217,5 +225,5 @@ func (f *Folder) Teardown() error {
 		return err // what could not be killed stays confined
 	}
 	return errors.Join(tree.Remove(), bpf.Unload(f.Pins()), netfilter.Remove(tree.Label()), layers.Unmount(f.Layers()),
-		door.Remove(f.Door()))
+		layers.Unmount(f.Drafts()), door.Remove(f.Door()))
 }

@@ -43,6 +43,8 @@ type Record struct {
 	Terms policy.Terms `json:"terms,omitempty"`
 	// Site is what the policy's paths are relative to.
 	Site policy.Site `json:"site"`
+	// Keeps says whether it has a draft or a checkpoint.
+	Keeps api.Keeping `json:"keeps,omitempty"`
 	// Overlays name the layers that its view has mounted.
 	Overlays []string `json:"overlays,omitempty"`
 	// Routes are the credentials that its proxy serves. Their values are only in that process.

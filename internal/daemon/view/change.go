@@ -36,7 +36,7 @@ func (r Reals) readOnly(name string) bool {
 // isOwnMount reports whether the view has a mount at a path whatever else is real.
 func (v *View) isOwnMount(r Reals, name string) bool {
 	isCover := slices.ContainsFunc(r.Policy.View().Covers, func(c policy.Cover) bool { return c.Path == name })
-	return isCover || name == v.workspace || name == v.host.Dir
+	return isCover || slices.Contains(r.Policy.View().Drafted, name) || name == v.workspace || name == v.host.Dir
 }
 
 // isWanted reports whether a mount at a path stays, although one above it comes or goes.
@@ -212,7 +212,7 @@ func (v *View) Bind(ctx context.Context, r Reals) error {
 			return nil
 		})
 		for _, f := range s.reals {
-			if err == nil {
+			if err == nil && !r.Policy.Drafted(f.path) {
 				err = v.bind(ctx, r, f)
 			}
 		}

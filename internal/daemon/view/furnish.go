@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -19,6 +20,7 @@ type Site struct {
 	Workspace, Home string
 	// Scratch is where scratch folders on disk go. It is made if it is needed, in a folder that only root can enter.
 	Scratch string
+	Drafts  []Draft
 }
 
 // Furnished is what the building of a view has to tell.
@@ -43,7 +45,7 @@ type builder struct {
 	pieces []piece
 }
 
-// Furnish mounts the scratch folders and caches, and the real paths inside them.
+// Furnish mounts the scratch folders and caches, the real paths inside them, and the drafts.
 func (v *View) Furnish(layout policy.View, site Site) (Furnished, error) {
 	v.workspace = site.Workspace
 	b := &builder{View: v, site: site}
@@ -82,7 +84,15 @@ func (b *builder) build(layout policy.View) error {
 	if err := b.addCaches(caches, layout.Real); err != nil {
 		return err
 	}
+	for i, d := range b.site.Drafts {
+		if err := b.addDraft(d, strconv.Itoa(i)); err != nil {
+			return err
+		}
+	}
 	for _, f := range s.reals {
+		if slices.ContainsFunc(layout.Drafted, func(root string) bool { return glob.Within(f.path, root) }) {
+			continue
+		}
 		tree, err := cloneReal(f, 0)
 		if err != nil {
 			return err
@@ -133,16 +143,20 @@ func (b *builder) addScratch(c *cover, name string) error {
 	return b.addCover(c, dir)
 }
 
-// addCover makes a piece of a folder of the view's own. Programs run there only if they would in the real one.
 func (b *builder) addCover(c *cover, source string) error {
+	return b.addPiece(c.Path, source, &c.system)
+}
+
+// addPiece makes a piece of a folder of the view's own. Programs run there only if they would in the real one.
+func (b *builder) addPiece(name, source string, system *unix.Statfs_t) error {
 	const flags = unix.OPEN_TREE_CLONE | unix.OPEN_TREE_CLOEXEC | unix.AT_SYMLINK_NOFOLLOW
 	tree, err := unix.OpenTree(unix.AT_FDCWD, source, flags)
 	if err != nil {
 		return fmt.Errorf("bind %s: %w", source, err)
 	}
-	b.pieces = append(b.pieces, piece{c.Path, tree, true})
+	b.pieces = append(b.pieces, piece{name, tree, true})
 	attr := unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV, Propagation: unix.MS_PRIVATE}
-	if c.system.Flags&unix.ST_NOEXEC != 0 {
+	if system.Flags&unix.ST_NOEXEC != 0 {
 		attr.Attr_set |= unix.MOUNT_ATTR_NOEXEC
 	} else {
 		attr.Attr_clr = unix.MOUNT_ATTR_NOEXEC

@@ -126,16 +126,29 @@ func (o *overlay) layMask(c *cover) error {
 }
 
 // mount mounts a prepared overlay. It is volatile, or each sandbox's end would write out all of upper's disk.
-// Without xino, each refresh would give its folders new inode numbers, which tools take for a swap.
 func (o *overlay) mount(upper, work string) error {
 	if c := o.covers[0]; o.isWhole(c) {
 		if err := unix.Chmod(upper, uint32(c.folder.stat.Mode&(unix.S_ISVTX|0o777))); err != nil {
 			return err
 		}
 	}
-	// The options name descriptors, so that no path needs escaping, and none is looked up twice.
+	mask, err := openPath(o.mask())
+	if err != nil {
+		return err
+	}
+	defer unix.Close(mask.fd)
+	lowers := []*file{mask}
+	if o.base != nil {
+		lowers = append(lowers, o.base)
+	}
+	return o.mountOverlay(o.mountPoint(), upper, work, lowers, true)
+}
+
+// mountOverlay names descriptors in its options, so that no path needs escaping, and none is looked up twice.
+// Without xino, each refresh would give its folders new inode numbers, which tools take for a swap.
+func (v *View) mountOverlay(mountPoint, upper, work string, lowers []*file, volatile bool) error {
 	var links []string
-	for _, name := range []string{upper, work, o.mask()} {
+	for _, name := range []string{upper, work} {
 		f, err := openPath(name)
 		if err != nil {
 			return err
@@ -143,16 +156,19 @@ func (o *overlay) mount(upper, work string) error {
 		defer unix.Close(f.fd)
 		links = append(links, linkTo(f.fd))
 	}
-	if o.base != nil {
-		links = append(links, linkTo(o.base.fd))
+	for _, lower := range lowers {
+		links = append(links, linkTo(lower.fd))
 	}
 	options := fmt.Sprintf("upperdir=%s,workdir=%s,lowerdir=%s,", links[0], links[1], strings.Join(links[2:], ":")) +
-		"redirect_dir=on,index=off,metacopy=off,xino=on,volatile"
-	err := o.Do(func() error {
-		if err := o.user.BecomeMounter(); err != nil {
+		"redirect_dir=on,index=off,metacopy=off,xino=on"
+	if volatile {
+		options += ",volatile"
+	}
+	err := v.Do(func() error {
+		if err := v.user.BecomeMounter(); err != nil {
 			return err
 		}
-		return unix.Mount("agentd", o.mountPoint(), "overlay", unix.MS_NOSUID|unix.MS_NODEV, options)
+		return unix.Mount("agentd", mountPoint, "overlay", unix.MS_NOSUID|unix.MS_NODEV, options)
 	})
 	if errors.Is(err, unix.ENODEV) {
 		return errors.New("the kernel has no overlayfs, which `modprobe overlay` on the host would load")
@@ -162,8 +178,8 @@ func (o *overlay) mount(upper, work string) error {
 	}
 	// overlayfs falls back on reading only if it cannot use the work folder.
 	var system unix.Statfs_t
-	if err := unix.Statfs(o.mountPoint(), &system); err != nil || system.Flags&unix.ST_RDONLY != 0 {
-		return errors.Join(errors.New("overlayfs cannot write to it"), unix.Unmount(o.mountPoint(), unix.MNT_DETACH))
+	if err := unix.Statfs(mountPoint, &system); err != nil || system.Flags&unix.ST_RDONLY != 0 {
+		return errors.Join(errors.New("overlayfs cannot write to it"), unix.Unmount(mountPoint, unix.MNT_DETACH))
 	}
 	return nil
 }

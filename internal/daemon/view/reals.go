@@ -39,7 +39,7 @@ func (k *keeper) realsAt(p *policy.Policy, name string) Reals {
 // needsMount is false for what shows as it should through a real folder around it, where the sandbox may replace it.
 func (k *keeper) needsMount(p *policy.Policy, name string) bool {
 	r, around := k.realsAt(p, name), path.Dir(name)
-	return !p.Covered(name) && (p.Covered(around) || r.readOnly(around) && !r.readOnly(name))
+	return !p.OnOwnMount(name) && (p.Covered(around) || r.readOnly(around) && !r.readOnly(name))
 }
 
 func (k *keeper) rebind(p *policy.Policy, pattern string) error {
@@ -96,6 +96,7 @@ func (k *keeper) dropGone(p *policy.Policy, pattern string, outside map[string]*
 			continue
 		}
 		switch current := outside[name]; {
+		case p.Drafted(name):
 		case current != nil && k.isThere(current, f, !k.realsAt(p, name).readOnly(name)):
 			bound = append(bound, name)
 		case current != nil || !f.isMount() || p.Covered(name) || !p.Covered(path.Dir(name)):

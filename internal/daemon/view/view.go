@@ -8,6 +8,7 @@
 //
 //	settings/N       the copies of settings; see settings.go
 //	own/scratch/N    the scratch folders that are in memory
+//	own/drafts/N     where the overlay of a drafted folder is mounted; see draft.go
 //	own/masks/H      picks what shows through an overlay; see overlay.go
 //	own/overlays/H   where that overlay is mounted, for the workspace's next sandbox to share
 //	                 (H.covers beside it lists its covers; see refresh.go)

@@ -9,6 +9,9 @@ import (
 	"bytes"
 	"crypto/sha1"
 	"crypto/sha256"
+	"iter"
+	"maps"
+	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -72,6 +75,32 @@ func Open(gitDir string, before time.Time) *History {
 		h.enqueue(tip)
 	}
 	return h
+}
+
+// FilesOf returns a test for the relative paths at which one commit has anything. It remembers the folders that it
+// has read, and is not safe for concurrent use.
+func FilesOf(gitDir, commit string) func(name string) bool {
+	folders := map[string]map[string]Version{}
+	var entriesOf func(folder string) map[string]Version
+	entriesOf = func(folder string) map[string]Version {
+		if entries, known := folders[folder]; known {
+			return entries
+		}
+		var tree ID
+		if folder != "." {
+			tree = entriesOf(path.Dir(folder))[path.Base(folder)].ID
+		}
+		objects := openStore(gitDir)
+		defer objects.close()
+		if id, valid := parseID([]byte(commit)); valid && folder == "." {
+			o, _ := objects.read(id) // without it, there are no files
+			first, _, _ := bytes.Cut(o.data, []byte("\n"))
+			tree, _ = parseID(bytes.TrimPrefix(first, []byte("tree ")))
+		}
+		folders[folder] = maps.Collect(objects.entries(tree))
+		return folders[folder]
+	}
+	return func(name string) bool { return entriesOf(path.Dir(name))[path.Base(name)].ID != "" }
 }
 
 func (h *History) enqueue(id ID) {
@@ -184,16 +213,28 @@ func (s *search) descend(v Version, rest string) (Version, bool) {
 }
 
 func (s *search) entry(tree ID, name string) (Version, bool) {
-	o, err := s.store.read(tree)
-	for rest := o.data; err == nil && o.kind == treeObject; {
-		header, after, _ := bytes.Cut(rest, []byte{0})
-		if len(after) < len(tree) {
-			break
+	for entry, v := range s.store.entries(tree) {
+		if entry == name {
+			return v, true
 		}
-		if mode, entry, _ := bytes.Cut(header, []byte(" ")); string(entry) == name {
-			return Version{Mode(mode), ID(after[:len(tree)])}, true
-		}
-		rest = after[len(tree):]
 	}
 	return Version{}, false
+}
+
+// entries has none for what is no tree.
+func (s *store) entries(tree ID) iter.Seq2[string, Version] {
+	return func(yield func(string, Version) bool) {
+		if len(tree) != sha1.Size && len(tree) != sha256.Size {
+			return
+		}
+		o, err := s.read(tree)
+		for rest := o.data; err == nil && o.kind == treeObject; {
+			header, after, _ := bytes.Cut(rest, []byte{0})
+			mode, name, _ := bytes.Cut(header, []byte(" "))
+			if len(after) < len(tree) || !yield(string(name), Version{Mode(mode), ID(after[:len(tree)])}) {
+				return
+			}
+			rest = after[len(tree):]
+		}
+	}
 }

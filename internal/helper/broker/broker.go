@@ -92,7 +92,7 @@ type broker struct {
 	ownFiles           int    // /proc/self/fd
 	memfdDevice        uint64 // the device of every memfd
 
-	covers []policy.Cover
+	ownMounts []string
 	// coverMounts has the path of each scratch folder and cache, by its mount, from when the first listener comes.
 	coverMounts map[uint64]string
 	coversHeld  sync.Once
@@ -189,7 +189,7 @@ func (b *broker) configure(c *Config) error {
 	b.readable, b.writable = c.Plan.Roots()
 	b.guards = c.Plan.TrapGuards
 	if c.Plan.TrapFiles || b.guards {
-		b.covers = p.View().Covers
+		b.ownMounts = ownMounts(p.View())
 	}
 	b.affinity.holds = c.Plan.TrapFiles
 	b.past.open(c.Rules.Repositories)

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/git/history"
+	"github.com/agentd/agentd/internal/helper/guards"
 )
 
 // maxHistories and maxFormer bound what is remembered. Without an entry, more is refused or it takes longer.
@@ -88,15 +89,8 @@ func (p *past) remember(name string, versions []history.Version) {
 	}
 }
 
-// dataFormats mean the same with either line end. In a script, a carriage return would be part of a command's name.
-var dataFormats = strings.Fields(".code-workspace .iml .json .jsonc .md .mdc .xml .yaml .yml")
-
-// mayRestore also takes data whose line ends a checkout has converted.
 func (c *call) mayRestore(name string, mode history.Mode, text string) bool {
-	versions := history.VersionsOf(mode, []byte(text))
-	if slices.Contains(dataFormats, path.Ext(name)) && strings.Contains(text, "\r\n") {
-		versions = append(versions, history.VersionsOf(mode, []byte(strings.ReplaceAll(text, "\r\n", "\n")))...)
-	}
+	versions := guards.VersionsOf(name, mode, text)
 	if !c.past.has(name, func(v history.Version) bool { return slices.Contains(versions, v) }) {
 		return false
 	}
@@ -107,7 +101,7 @@ func (c *call) mayRestore(name string, mode history.Mode, text string) bool {
 // isCopyOfTracked reports whether a file is what the workspace's repository has under the end of its path. It then lies
 // in a clone or a worktree that is being removed, whose .git may have gone first.
 func (c *call) isCopyOfTracked(p *place) bool {
-	old, err := c.readFile(p, guard{purpose: autoloaded})
+	old, err := c.readFile(p, guard{purpose: guards.Autoloaded})
 	if err != nil || c.past.first == nil {
 		return false
 	}
@@ -130,7 +124,7 @@ func (c *call) noteIfTracked(p *place) bool {
 		c.past.remember(p.path, history.VersionsOf(history.Symlink, c.buf[:max(size, 0)]))
 		return err == nil
 	}
-	old, err := c.readFile(p, guard{purpose: autoloaded})
+	old, err := c.readFile(p, guard{purpose: guards.Autoloaded})
 	if err == nil {
 		c.past.remember(p.path, history.VersionsOf(old.mode(), []byte(old.text)))
 		c.removed.note(removal{path: p.path, content: old})

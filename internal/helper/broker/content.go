@@ -4,12 +4,9 @@ import (
 	"crypto/rand"
 	"errors"
 	"io"
-	"net"
 	"os"
 	"path"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -19,11 +16,9 @@ import (
 	"github.com/agentd/agentd/internal/git/history"
 	"github.com/agentd/agentd/internal/git/hooks"
 	"github.com/agentd/agentd/internal/git/remote"
+	"github.com/agentd/agentd/internal/helper/guards"
 	"github.com/agentd/agentd/policy"
 )
-
-// maxAutoloaded is the size of the largest such file that a checkout can restore.
-const maxAutoloaded = 16 << 20
 
 // content is what a guarded file holds, or is to hold.
 type content struct {
@@ -31,16 +26,11 @@ type content struct {
 	permissions uint32
 }
 
-func (c content) mode() history.Mode {
-	if c.permissions&0o111 != 0 {
-		return history.Executable
-	}
-	return history.File
-}
+func (c content) mode() history.Mode { return guards.ModeOf(c.permissions) }
 
 func (g guard) maxSize() int64 {
-	if g.purpose == autoloaded {
-		return maxAutoloaded
+	if g.purpose == guards.Autoloaded {
+		return guards.MaxAutoloaded
 	}
 	return config.MaxSize
 }
@@ -83,7 +73,7 @@ func (c *call) replaceJudged(p *place, g guard, wanted content) error {
 	if wanted, err = c.judgeContent(p, g, wanted); err != nil {
 		return err
 	}
-	if g.purpose == autoloaded && p.exists() && !c.noteIfTracked(p) {
+	if g.purpose == guards.Autoloaded && p.exists() && !c.noteIfTracked(p) {
 		return errGuarded
 	}
 	return c.putCopy(p, wanted)
@@ -93,19 +83,19 @@ func (c *call) replaceJudged(p *place, g guard, wanted content) error {
 func (c *call) judgeContent(p *place, g guard, wanted content) (_ content, err error) {
 	text := wanted.text
 	switch g.purpose {
-	case gitSettings:
+	case guards.Settings:
 		text, err = c.judgeSettings(p, g, text)
 		if err != nil && !g.InGit {
 			err = prefixed("This folder has objects and refs, so git would take it for a repository.", err)
 		}
-	case hook:
+	case guards.Hook:
 		err = c.judgeLoss(p, g)
 		if err == nil && !c.isKnownHook(g.hook, text) {
 			err = errGuarded
 		}
-	case dotGit, commonDir, backPointer, alternates:
-		text, err = c.judgePointer(p, g, text)
-	case autoloaded:
+	case guards.DotGit, guards.CommonDir, guards.BackPointer, guards.Alternates:
+		text, err = guards.Judge{Policy: c.policy}.Pointer(p.path, g.purpose, text)
+	case guards.Autoloaded:
 		isLFS := !p.exists() && hooks.IsLFS(path.Base(p.path), text)
 		if isLFS || c.mayRestore(p.path, wanted.mode(), text) {
 			return wanted, nil
@@ -128,7 +118,7 @@ func (c *call) judgeLoss(p *place, g guard) error {
 	switch {
 	case err != nil || !p.exists():
 		return err
-	case g.purpose == gitSettings:
+	case g.purpose == guards.Settings:
 		_, err = c.judgeSettings(p, g, "")
 		c.remotes.forgetIfIdle(p.dir)
 	case !c.isKnownHook(g.hook, old.text):
@@ -164,8 +154,8 @@ func (c *call) judgeSettings(p *place, g guard, wanted string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	judge := config.Judge{MayReach: func(a remote.Address) error { return c.mayReach(a, workTreeOf(path.Dir(p.path))) }}
-	if baseName(p.path) == "config" {
+	judge := config.Judge{MayReach: func(a remote.Address) error { return c.mayReach(a, path.Dir(p.path)) }}
+	if guards.BaseName(p.path) == "config" {
 		judge.Remotes, err = c.remotes.of(p.dir)
 	}
 	if err != nil {
@@ -182,30 +172,17 @@ func (c *call) judgeSettings(p *place, g guard, wanted string) (string, error) {
 	return "", refusal
 }
 
-func workTreeOf(gitDir string) string {
-	if baseName(gitDir) == ".git" {
-		return path.Dir(gitDir)
-	}
-	return gitDir
-}
-
 // errHostRefused has been recorded as a refused connection, which is the denial that a person can act on.
-var errHostRefused = errors.New("no rule allows its host")
+var errHostRefused = errors.New(guards.HostError{}.Error())
 
-// mayReach says why a repository cannot be given a remote.
-func (c *call) mayReach(a remote.Address, top string) error {
-	if a.Scheme == remote.Local {
-		return c.checkLocal(absolute(top, a.Path))
+// mayReach says why the settings in a git folder cannot be given a remote.
+func (c *call) mayReach(a remote.Address, gitDir string) error {
+	err := guards.Judge{Policy: c.policy}.MayReach(a, gitDir)
+	refusal, byHost := errors.AsType[guards.HostError](err)
+	if !byHost {
+		return err
 	}
-	target := net.JoinHostPort(strings.ToLower(a.Host), strconv.Itoa(int(a.PortOrUsual())))
-	d, err := c.policy.Target(target)
-	if err != nil {
-		return errors.New("it has no plain name of a host")
-	}
-	if d.Allowed || c.policy.Lookup(strings.ToLower(a.Host)).Allowed { // on another port
-		return nil
-	}
-	facts := audit.Decided(audit.Net, audit.OpConnect, target, d)
+	facts := audit.Decided(audit.Net, audit.OpConnect, refusal.Target, refusal.Decision)
 	facts.Detail = "as a new remote"
 	c.record(facts)
 	return errHostRefused

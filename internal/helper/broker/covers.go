@@ -13,8 +13,8 @@ import (
 	"github.com/agentd/agentd/policy"
 )
 
-// The rights in a scratch folder or a cache are for the view's own files. Such a name can also lead to the host's: if
-// the folder is removed outside, its mount goes with it, and a descriptor can come from outside the view.
+// The rights in a scratch folder, a cache or a draft are for the view's own files. Such a name can also lead to the
+// host's: if the folder is removed outside, its mount goes with it, and a descriptor can come from outside the view.
 
 // strayError refuses a file of the host's at a path that the view covers, or one that has no path.
 type strayError struct {
@@ -24,19 +24,27 @@ type strayError struct {
 
 func (e strayError) Error() string { return e.path + " is not the sandbox's own" }
 
-// holdCovers notes the mounts of the scratch folders and caches. Each stays open, so that no other gets its number.
+// ownMounts returns the scratch folders, the caches and the drafted folders.
+func ownMounts(view policy.View) []string {
+	folders := slices.Clone(view.Drafted)
+	for _, cover := range view.Covers {
+		if cover.Kind != policy.FilesSetting {
+			folders = append(folders, cover.Path)
+		}
+	}
+	return folders
+}
+
+// holdCovers notes the view's own mounts. Each stays open, so that no other gets its number.
 func (b *broker) holdCovers() {
 	b.coverMounts = map[uint64]string{}
-	for _, cover := range b.covers {
-		if cover.Kind == policy.FilesSetting {
-			continue
-		}
-		fd, err := openNoLinks(unix.AT_FDCWD, cover.Path, pathOnly|unix.O_DIRECTORY, 0)
+	for _, folder := range b.ownMounts {
+		fd, err := openNoLinks(unix.AT_FDCWD, folder, pathOnly|unix.O_DIRECTORY, 0)
 		if err != nil {
 			continue
 		}
 		if id, isRoot := proc.MountOf(fd, ""); isRoot {
-			b.coverMounts[id] = cover.Path
+			b.coverMounts[id] = folder
 		}
 	}
 }
@@ -46,7 +54,7 @@ func (c *call) checkCover(p *place) error {
 	if isUnreachable(p.path) {
 		return p.markStray(p.fd)
 	}
-	if p.path == "" || !c.policy.Covered(p.path) {
+	if p.path == "" || !c.policy.OnOwnMount(p.path) {
 		return nil
 	}
 	fd := p.fd
@@ -58,7 +66,7 @@ func (c *call) checkCover(p *place) error {
 		return nil
 	}
 	// The copy of a setting is mounted anew whenever the real one is saved.
-	for name := p.path; c.policy.Covered(name); name = path.Dir(name) {
+	for name := p.path; c.policy.OnOwnMount(name); name = path.Dir(name) {
 		if now, isRoot := proc.MountOf(unix.AT_FDCWD, name); isRoot && now == id {
 			return nil
 		}

@@ -12,21 +12,17 @@ import (
 	"github.com/agentd/agentd/internal/audit/verdict"
 	"github.com/agentd/agentd/internal/git/history"
 	"github.com/agentd/agentd/internal/git/hooks"
+	"github.com/agentd/agentd/internal/helper/guards"
 	"github.com/agentd/agentd/policy"
 )
 
-// objection is why a guard refuses something. If it is empty, the guard's own reason says enough.
-type objection string
+const errGuarded = guards.Objection("")
 
-func (o objection) Error() string { return string(o) }
-
-const errGuarded = objection("")
-
-func objectf(format string, args ...any) error { return objection(fmt.Sprintf(format, args...)) }
+func objectf(format string, args ...any) error { return guards.Objection(fmt.Sprintf(format, args...)) }
 
 // prefixed puts a sentence before an objection, and leaves any other error as it is.
 func prefixed(sentence string, err error) error {
-	if why, objects := errors.AsType[objection](err); objects {
+	if why, objects := errors.AsType[guards.Objection](err); objects {
 		return errors.Join(objectf("%s %s", sentence, why), err)
 	}
 	return err
@@ -34,7 +30,7 @@ func prefixed(sentence string, err error) error {
 
 // refuseGuarded records err if it is an objection, and returns the error for the caller.
 func (c *call) refuseGuarded(err error, op policy.Op, p *place, action audit.Action, g guard) error {
-	why, objects := errors.AsType[objection](err)
+	why, objects := errors.AsType[guards.Objection](err)
 	if !objects {
 		return err
 	}
@@ -59,19 +55,19 @@ func (a arrival) isNewFolder() bool { return a.kind == fs.ModeDir && !a.moved }
 func (c *call) admit(p *place, g guard, a arrival) (err error) {
 	isLink, isFolder := a.kind == fs.ModeSymlink, a.kind == fs.ModeDir
 	switch {
-	case isLink && (g.purpose == autoloaded || g.purpose == unguarded && g.OnTheWay):
+	case isLink && (g.purpose == guards.Autoloaded || g.purpose == guards.Unguarded && g.OnTheWay):
 		if !a.moved && c.isGit() && c.mayRestore(p.path, history.Symlink, a.target) {
 			c.passGuards()
 		}
 		return nil
-	case g.purpose == unguarded, g.purpose == autoloaded && (!a.isNewFolder() || !c.isGit()):
+	case g.purpose == guards.Unguarded, g.purpose == guards.Autoloaded && (!a.isNewFolder() || !c.isGit()):
 		return nil
-	case g.purpose == lastPart:
+	case g.purpose == guards.LastPart:
 		err = c.adoptFolder(p)
-	case g.purpose == linkProbe && (isLink && a.target != "testing" || isFolder && a.moved):
-		err = objection("git would follow a symlink in its own folder to any file.")
-	case g.purpose == strayCommonDir && isFolder:
-	case g.purpose == forbidden, g.takesOnlyNewFolders() && !a.isNewFolder():
+	case g.purpose == guards.LinkProbe && (isLink && a.target != "testing" || isFolder && a.moved):
+		err = guards.Objection("git would follow a symlink in its own folder to any file.")
+	case g.purpose == guards.StrayCommonDir && isFolder:
+	case g.purpose == guards.Forbidden, g.takesOnlyNewFolders() && !a.isNewFolder():
 		err = errGuarded
 	}
 	if err == nil {
@@ -93,7 +89,7 @@ func (c *call) guardCreation(p *place, action audit.Action, a arrival) error {
 func (c *call) guardWriting(p *place) (guard, error) {
 	g, err := c.guardOf(p)
 	switch {
-	case err != nil || g.judgesContent() || g.purpose == unguarded:
+	case err != nil || g.judgesContent() || g.purpose == guards.Unguarded:
 	case !p.exists():
 		err = c.admit(p, g, arrival{})
 	default:
@@ -120,16 +116,16 @@ func (c *call) guardRemoval(p *place) error {
 // letGo lets a guarded name go if the sandbox could have made what it holds, or if a commit has it.
 func (c *call) letGo(p *place, g guard) (err error) {
 	switch {
-	case g.purpose == unguarded && (!g.OnTheWay || !p.is(unix.S_IFLNK)):
+	case g.purpose == guards.Unguarded && (!g.OnTheWay || !p.is(unix.S_IFLNK)):
 		return nil
 	case p.is(unix.S_IFDIR): // which goes only if it is empty
-	case g.purpose == unguarded, g.purpose == autoloaded:
+	case g.purpose == guards.Unguarded, g.purpose == guards.Autoloaded:
 		if !c.noteIfTracked(p) && !c.isCopyOfTracked(p) {
 			return nil // the policy's own verdict says more
 		}
-	case g.purpose == gitSettings, g.purpose == hook:
+	case g.purpose == guards.Settings, g.purpose == guards.Hook:
 		err = c.judgeLoss(p, g)
-	case g.purpose == hooksFolder, g.purpose == forbidden:
+	case g.purpose == guards.HooksFolder, g.purpose == guards.Forbidden:
 		err = errGuarded
 	}
 	if err == nil {
@@ -140,7 +136,7 @@ func (c *call) letGo(p *place, g guard) (err error) {
 
 // takesContentOf reports whether a rename or a link from a place is made by judging and copying the content.
 func (g guard) takesContentOf(from *place) bool {
-	return g.judgesContent() && g.purpose != forbidden && from.is(unix.S_IFREG)
+	return g.judgesContent() && g.purpose != guards.Forbidden && from.is(unix.S_IFREG)
 }
 
 // guardRename returns the new name's guard.
@@ -180,7 +176,8 @@ func (c *call) guardMove(from, to *place, action audit.Action) (guard, error) {
 		c.passGuards()
 	case target.OnTheWay && from.is(unix.S_IFDIR) && !to.exists(): // each file of a copy is judged
 		return target, c.refuseMove(policy.Move{Decision: target.Refusal(""), CopyInstead: true}, action, from, to)
-	case target.purpose == autoloaded, target.OnTheWay && (from.kind()|to.kind())&(fs.ModeDir|fs.ModeSymlink) != 0:
+	case target.purpose == guards.Autoloaded,
+		target.OnTheWay && (from.kind()|to.kind())&(fs.ModeDir|fs.ModeSymlink) != 0:
 		err = errGuarded
 	default:
 		err = c.admit(to, target, arrival{kind: from.kind(), moved: true})
@@ -194,7 +191,7 @@ func (c *call) guardDeparture(from, to *place, g guard, action audit.Action) (er
 	switch {
 	case action == audit.Link && g.judgesContent():
 		return c.refuseMove(policy.Move{Decision: g.Refusal(""), AtSource: true, CopyInstead: true}, action, from, to)
-	case g.purpose == autoloaded, g.OnTheWay && (isFolder || from.is(unix.S_IFLNK)):
+	case g.purpose == guards.Autoloaded, g.OnTheWay && (isFolder || from.is(unix.S_IFLNK)):
 		err = errGuarded
 	case isFolder && g.keepsItsFolder():
 		err = errGuarded
@@ -208,23 +205,23 @@ func (c *call) guardDeparture(from, to *place, g guard, action audit.Action) (er
 // by copies, since the sandbox may have them open, or have other names for them.
 func (c *call) adoptFolder(p *place) error {
 	folder := place{fd: p.dir, path: path.Dir(p.path)}
-	err := c.adoptFile(folder, "config", gitSettings)
+	err := c.adoptFile(folder, "config", guards.Settings)
 	folder.enter("hooks", false)
 	if err == nil {
 		err = c.look(&folder)
 	}
 	if err == nil && folder.is(unix.S_IFLNK) && c.policy.Guard(folder.path).Guarded != policy.Unguarded {
-		err = objection("Its hooks are a symlink.")
+		err = guards.Objection("Its hooks are a symlink.")
 	}
 	for _, name := range hooks.Names {
 		if err == nil && folder.is(unix.S_IFDIR) {
-			err = c.adoptFile(folder, name, hook)
+			err = c.adoptFile(folder, name, guards.Hook)
 		}
 	}
 	return prefixed("With this, git would take the folder for a repository, so its files were judged.", err)
 }
 
-func (c *call) adoptFile(file place, entry string, purpose purpose) error {
+func (c *call) adoptFile(file place, entry string, purpose guards.Purpose) error {
 	file.enter(entry, false)
 	g := guard{c.policy.Guard(file.path), purpose, entry}
 	err := c.look(&file)
@@ -275,14 +272,14 @@ func (c *call) moveContent(from, to *place, g guard, action audit.Action) error 
 // auditSettings records what an audit-only sandbox would have been refused, if a rename replaces git's settings.
 func (c *call) auditSettings(from, to *place) {
 	g, err := c.guardAsWritten(to)
-	if err != nil || g.purpose != gitSettings || !from.is(unix.S_IFREG) {
+	if err != nil || g.purpose != guards.Settings || !from.is(unix.S_IFREG) {
 		return
 	}
 	wanted, err := c.readFile(from, g)
 	if err == nil {
 		_, err = c.judgeContent(to, g, wanted)
 	}
-	if why, objects := errors.AsType[objection](err); objects {
+	if why, objects := errors.AsType[guards.Objection](err); objects {
 		d := g.Refusal(string(why))
 		d.Allowed, d.Waived = true, true
 		c.record(verdict.MovedIn(audit.Rename, from.path, to.path, d))

@@ -22,7 +22,7 @@ const wholeFile = math.MaxInt64
 
 // guardsContent is false for the view's own files, and for one that the policy names by itself.
 func (c *call) guardsContent(p *place) bool {
-	return p.path != "" && !c.policy.AuditOnly && !c.policy.Covered(p.path) &&
+	return p.path != "" && !c.policy.AuditOnly && !c.policy.OnOwnMount(p.path) &&
 		c.policy.File(policy.Write, path.Dir(p.path)).Allowed
 }
 

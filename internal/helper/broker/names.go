@@ -319,7 +319,7 @@ func (c *call) link(a, b at, flags int) error {
 	if target.takesContentOf(&from) {
 		return c.report(c.moveContent(&from, &to, target, audit.Link), policy.Write, to.path, audit.Link, m.Decision)
 	}
-	if from.is(unix.S_IFREG) && from.stat.Nlink == 1 && !c.policy.Covered(from.path) && c.isOwnContent(&from) {
+	if from.is(unix.S_IFREG) && from.stat.Nlink == 1 && !c.policy.OnOwnMount(from.path) && c.isOwnContent(&from) {
 		c.links.remember(&from, from.path)
 	}
 	if err := c.lockEntry(&to); err != nil {

@@ -251,7 +251,7 @@ func (c *call) judgeDirectly(op policy.Op, target string, o opening) (d policy.D
 	switch {
 	case strings.HasPrefix(target, "/dev/") || strings.HasPrefix(target, "/proc/") || c.isMirrored(target):
 		return d, false
-	case c.policy.Covered(target): // its mount has to be checked first
+	case c.policy.OnOwnMount(target): // its mount has to be checked first
 		return d, false
 	case op == policy.Read && !c.policy.AuditOnly && !c.policy.Audits(op): // no event will name the rule
 		return d, c.policy.MayRead(target)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/git/hooks"
+	"github.com/agentd/agentd/internal/helper/guards"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -109,13 +110,13 @@ func (f *stagedFile) isClosed(flags int) bool {
 // since many programs do not look at what close returns.
 func (c *call) mayStage(p *place, o opening, g guard) bool {
 	switch g.purpose {
-	case hook:
+	case guards.Hook:
 		known := hooks.MayBeLFS(g.hook) || !g.InGit || len(c.templatesOf(g.hook)) > 0
 		return known && (c.isGit() || o.has(unix.O_EXCL))
-	case autoloaded: // husky writes its own files anew at each `npm install`
+	case guards.Autoloaded: // husky writes its own files anew at each `npm install`
 		return c.isGit() || p.exists() && o.has(unix.O_TRUNC) && strings.HasSuffix(path.Dir(p.path), "/.husky/_")
 	}
-	return g.purpose != forbidden && g.purpose != strayCommonDir
+	return g.purpose != guards.Forbidden && g.purpose != guards.StrayCommonDir
 }
 
 // stage makes an open for writing of a file whose guard judges content.
@@ -319,7 +320,7 @@ func (b *broker) settle(f *stagedFile, complete bool) error {
 	case err == nil: // its guard has been lifted meanwhile, or its folder is no longer git's
 		err = c.replaceUnjudged(&p, g, wanted)
 	}
-	if _, objects := errors.AsType[objection](err); objects && f.checkedOut {
+	if _, objects := errors.AsType[guards.Objection](err); objects && f.checkedOut {
 		b.removed.owe(f.opener.PID, p.path)
 	}
 	if err != nil {
