@@ -88,8 +88,7 @@ func unpackInView(b *bench) error {
 	folders := map[string]string{"unpack-scratch": filepath.Join(b.Home, "tmp"), "unpack-cache": b.Home + "/.cache"}
 	err := errors.Join(b.writeArchive(smallFiles), b.sh("mkdir ~/tmp ~/.cache"))
 	for row, folder := range folders {
-		script := "d=$(mktemp -d -p " + folder + "); start=$(date +%s%N); " + unpackTree + " -C $d; " +
-			"echo $((($(date +%s%N) - start) / 1000000))"
+		script := "d=$(mktemp -d -p " + folder + "); " + selfTimed(unpackTree+" -C $d")
 		r := rules{policy: "files: {scratch: [~/tmp]}", shared: []string{folder}}
 		err = errors.Join(err, b.compare(row, sides, r, b.printedAfterSync, "sh", "-ec", script))
 	}

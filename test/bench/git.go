@@ -12,7 +12,7 @@ const (
 
 // gitWork has each script time itself.
 func gitWork(row, script string) func(*bench) error {
-	script = "start=$(date +%s%N); " + script + "; echo $((($(date +%s%N) - start) / 1000000))"
+	script = selfTimed(script)
 	return func(b *bench) error {
 		if err := b.writeArchive(gitFiles); err != nil {
 			return err

@@ -3,7 +3,7 @@ package main
 // against is the usual ratio: to the same work unconfined. A bar of 0 is none.
 func against(bar float64) []ratio { return []ratio{{side: unconfined, atMost: bar}} }
 
-// Each measure has as many rounds as let the whole run end in about twelve minutes on two cores.
+// Each measure has as many rounds as let the whole run end in about twenty minutes on two cores.
 var measures = []measure{
 	{
 		13, start, []row{
@@ -55,6 +55,18 @@ var measures = []measure{
 		{"build", "cold go build", "ms", against(1.05)},
 		{"build-outside", "cold go build outside any sandbox", "ms", against(1.02)},
 	}},
+	{7, startDraft, []row{
+		{"draft-empty", "run --draft -- true, empty repository", "ms", nil},
+		{"draft-big", "the same, 200,000 files", "ms", []ratio{{row: "draft-empty", atMost: 1.2}}},
+	}},
+	{5, unpackInDraft, []row{{"unpack-draft", "tar x of 20,000 small files in a draft", "ms", against(3.2)}}},
+	{3, buildInDraft, []row{{"build-draft", "cold go build in a draft", "ms", against(1.1)}}},
+	{7, repeatCheckpoint, []row{
+		{"checkpoint", "git status, and a repeated checkpoint of 200,000 files", "ms", against(2)},
+		{"checkpoint-run", "the same, with the comparison at the end", "ms", against(0)},
+		{"checkpoint-first", "a run with the first checkpoint", "ms", nil},
+	}},
+	{3, diffAndApply, diffAndApplyRows()},
 	{7, remote("download", networkSides, "download", "http://%s"+endlessPath), []row{
 		{"download", "one HTTP download", "Gbit/s", []ratio{{side: unconfined, atLeast: 0.9}}},
 	}},

@@ -40,6 +40,8 @@ type rules struct {
 	shared []string
 	// policy is for agentd alone, in place of hidden. It lacks its version.
 	policy string
+	// flags are agentctl's.
+	flags []string
 }
 
 // under returns the words that run a command on one side.
@@ -70,7 +72,7 @@ func (b *bench) compare(row string, on []side, r rules, method func(args ...stri
 }
 
 func (b *bench) agentctl(r rules) ([]string, error) {
-	words := []string{"agentctl", "run"}
+	words := append([]string{"agentctl", "run"}, r.flags...)
 	if r.host != "" {
 		words = append(words, "--allow-host", r.host)
 	}

@@ -90,7 +90,7 @@ func (b *builder) mountDraft(d Draft, lower *file, mountPoint string) error {
 	if err != nil {
 		return err
 	}
-	err = b.mountOverlay(mountPoint, d.Upper, d.Work, []*file{lower}, d.Throwaway)
+	err = b.mountOverlay(mountPoint, stack{d.Upper, d.Work, []*file{lower}, d.Throwaway, b.user.BecomeDraftMounter})
 	if errors.Is(err, unix.EINVAL) {
 		return fmt.Errorf("overlayfs does not take its file system, such as one that ignores case or that is "+
 			"stacked twice already (%w)", err)

@@ -141,14 +141,23 @@ func (o *overlay) mount(upper, work string) error {
 	if o.base != nil {
 		lowers = append(lowers, o.base)
 	}
-	return o.mountOverlay(o.mountPoint(), upper, work, lowers, true)
+	return o.mountOverlay(o.mountPoint(), stack{upper, work, lowers, true, o.user.BecomeMounter})
+}
+
+// stack is the layers of an overlay, and how it treats them.
+type stack struct {
+	upper, work string
+	lowers      []*file
+	volatile    bool
+	// become gives a thread the identity that the overlay is to keep.
+	become func() error
 }
 
 // mountOverlay names descriptors in its options, so that no path needs escaping, and none is looked up twice.
 // Without xino, each refresh would give its folders new inode numbers, which tools take for a swap.
-func (v *View) mountOverlay(mountPoint, upper, work string, lowers []*file, volatile bool) error {
+func (v *View) mountOverlay(mountPoint string, s stack) error {
 	var links []string
-	for _, name := range []string{upper, work} {
+	for _, name := range []string{s.upper, s.work} {
 		f, err := openPath(name)
 		if err != nil {
 			return err
@@ -156,16 +165,16 @@ func (v *View) mountOverlay(mountPoint, upper, work string, lowers []*file, vola
 		defer unix.Close(f.fd)
 		links = append(links, linkTo(f.fd))
 	}
-	for _, lower := range lowers {
+	for _, lower := range s.lowers {
 		links = append(links, linkTo(lower.fd))
 	}
 	options := fmt.Sprintf("upperdir=%s,workdir=%s,lowerdir=%s,", links[0], links[1], strings.Join(links[2:], ":")) +
 		"redirect_dir=on,index=off,metacopy=off,xino=on"
-	if volatile {
+	if s.volatile {
 		options += ",volatile"
 	}
 	err := v.Do(func() error {
-		if err := v.user.BecomeMounter(); err != nil {
+		if err := s.become(); err != nil {
 			return err
 		}
 		return unix.Mount("agentd", mountPoint, "overlay", unix.MS_NOSUID|unix.MS_NODEV, options)

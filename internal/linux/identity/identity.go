@@ -3,7 +3,7 @@
 //	Who                  Runs as                          Capabilities               See
 //	agentd               root                             all
 //	  at a user's paths  the user, for files only         none in effect             [User.Do]
-//	  under an overlay   the user, for files only         four                       [User.BecomeMounter]
+//	  under an overlay   the user, for files only         four; for a draft, five    [User.BecomeMounter]
 //	the door             the user                         two, from its file         package door
 //	a sandbox's command  the user                         none; for root, a few      [Restrict]
 //	an attached process  the same                         the same                   [RestrictRemote]

@@ -31,7 +31,7 @@ const (
 	binary     = "binary"
 	large      = "large"
 	unreadable = "its content was not kept"
-	unfit      = "no patch can name it"
+	unfit      = "no patch can hold it"
 	onlyMode   = "mode"
 	attributes = "extended attributes"
 )
@@ -122,7 +122,7 @@ func (c *comparer) add(f *File) string {
 		return onlyMode
 	case !isBlob(before) && !isBlob(after):
 		return f.Type
-	case !c.canName(f.step):
+	case !c.fits(f.step):
 		return unfit
 	case max(before.Size, after.Size) > limit || c.bytes > maxInAll:
 		return large
@@ -145,11 +145,12 @@ func (c *comparer) add(f *File) string {
 	return ""
 }
 
-// canName is false for what git keeps out of its trees.
-func (c *comparer) canName(s *change.Step) bool {
+// fits is false for what git keeps out of its trees.
+func (c *comparer) fits(s *change.Step) bool {
 	name := "/" + strings.ToLower(c.Shown(s.Path)) + "/"
 	isLink := s.Before.Kind == change.Symlink || s.After.Kind == change.Symlink
-	return !strings.Contains(name, "/.git/") && strings.Count(name, "/") < maxDepth &&
+	canEncode := c.use != ToApply || !hasControls(s.Before.Target+s.After.Target) // git prints a link's as it is
+	return canEncode && !strings.Contains(name, "/.git/") && strings.Count(name, "/") < maxDepth &&
 		(!isLink || !strings.Contains(name, "/.gitmodules/"))
 }
 

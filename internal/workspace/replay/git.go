@@ -11,6 +11,7 @@ import (
 	"github.com/agentd/agentd/internal/git/scratch"
 	"github.com/agentd/agentd/internal/text/settings"
 	"github.com/agentd/agentd/internal/workspace/change"
+	"github.com/agentd/agentd/internal/workspace/checkpoint"
 )
 
 // repository is a git folder that is there now. Both sides' git rewrite its files all the time, mostly without
@@ -99,7 +100,9 @@ func (r *repository) planFile(s *change.Step, name string) (handled bool) {
 		return false
 	case r.objection(s, now) == "":
 		r.planStep(s)
-		r.putLast(s, name == "index")
+		if m := r.moves[s.Path]; m != nil && name == "index" && r.lasts {
+			m.stage = refs
+		}
 	case name == "index":
 		r.planIndex(s, now)
 	case isLog && r.Kind == api.Draft && to.Kind == change.File:
@@ -113,12 +116,6 @@ func (r *repository) planFile(s *change.Step, name string) (handled bool) {
 	return true
 }
 
-func (r *repository) putLast(s *change.Step, wanted bool) {
-	if m := r.moves[s.Path]; m != nil && wanted {
-		m.stage = refs
-	}
-}
-
 func isObject(name string) bool {
 	inStore := strings.HasPrefix(name, "objects/") || strings.HasPrefix(name, "lfs/objects/")
 	return inStore && name != "objects/info/alternates"
@@ -130,12 +127,28 @@ func (r *repository) planObject(s *change.Step, now change.Entry) {
 	_, to := r.ends(s)
 	switch {
 	case !now.Exists() && to.Exists():
-		r.add(s, *to)
+		r.add(s, *to).stage = first
 	case r.Direction == change.Forward || s.OnlyTouches() || r.Same(now, *to) || r.objection(s, now) != "":
 	case to.Exists():
-		r.add(s, *to)
+		r.add(s, *to).stage = first
 	case !r.isUsed():
 		r.add(s, *to).stage = oldObjects
+	}
+}
+
+// restoreLostObjects is for an undo after the user's own `git gc`, which may have pruned what the sandbox had left
+// unreachable.
+func (r *repository) restoreLostObjects() {
+	isMoved := func(s *change.Step) bool { return r.taken[s] && !s.OnlyTouches() }
+	if r.Direction != change.Back || !r.lasts || !slices.ContainsFunc(r.list.From(r.dir+"/"), isMoved) || !r.isUsed() {
+		return
+	}
+	lost, err := checkpoint.LostObjects(r.Record, r.dir)
+	r.fail(err)
+	for name, e := range lost {
+		if r.moves[name] == nil {
+			r.addAt(name, e, first)
+		}
 	}
 }
 

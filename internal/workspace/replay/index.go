@@ -34,7 +34,7 @@ func (r *repository) planIndex(s *change.Step, now change.Entry) {
 		return
 	}
 	if to.Kind != change.File {
-		r.add(s, *to).stage = refs
+		r.add(s, *to)
 		return
 	}
 	paths := slices.Concat(slices.Collect(maps.Keys(base)), slices.Collect(maps.Keys(theirs)))

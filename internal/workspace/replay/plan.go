@@ -26,7 +26,7 @@ type move struct {
 type stage int
 
 const (
-	packedRefs stage = iota
+	first stage = iota
 	files
 	refs
 	oldObjects
@@ -118,6 +118,7 @@ func (p *plan) make() error {
 	}
 	for _, repo := range p.knownRepositories() {
 		repo.planRefFiles()
+		repo.common().restoreLostObjects()
 	}
 	// A move that is dropped can leave a folder full or missing, or change what a name means to git.
 	for left := -1; left != len(p.moves); {
@@ -274,21 +275,21 @@ func (p *plan) checkParents() {
 		case !m.to.Exists() || p.then(parent).Kind == change.Folder:
 		case p.refused[parent]:
 			p.refuse(m.path, "")
-		case (p.Force || p.repositoryOf(m.path) != nil) && p.planParents(parent):
+		case (p.Force || p.repositoryOf(m.path) != nil) && p.planParents(parent, m.stage):
 		default:
 			p.conflict(m.path, "its folder has been removed or replaced outside")
 		}
 	}
 }
 
-func (p *plan) planParents(folder string) bool {
+func (p *plan) planParents(folder string, stage stage) bool {
 	switch e := p.then(folder); {
 	case e.Exists() || !p.Covers(folder):
 		return e.Kind == change.Folder
-	case !p.planParents(path.Dir(folder)):
+	case !p.planParents(path.Dir(folder), stage):
 		return false
 	}
-	p.addAt(folder, change.Entry{Kind: change.Folder, Mode: p.then(path.Dir(folder)).Mode}, files)
+	p.addAt(folder, change.Entry{Kind: change.Folder, Mode: p.then(path.Dir(folder)).Mode}, min(stage, files))
 	return true
 }
 

@@ -12,7 +12,6 @@ import (
 	"github.com/agentd/agentd/internal/git/scratch"
 	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/internal/workspace/change"
-	"github.com/agentd/agentd/internal/workspace/checkpoint"
 )
 
 const (
@@ -159,7 +158,7 @@ func (r *repository) addScratchObjects() {
 	for _, file := range loose {
 		name := path.Join(r.dir, "objects", path.Base(path.Dir(file)), path.Base(file))
 		if !r.then(name).Exists() {
-			r.addAt(name, change.TextFile(r.TextAt(file, change.MaxRefFile), 0o444), files)
+			r.addAt(name, change.TextFile(r.TextAt(file, change.MaxRefFile), 0o444), first)
 		}
 	}
 }
@@ -181,10 +180,7 @@ func (r *repository) planRefFiles() {
 		}
 	}
 	if packed := r.withoutDeleted(); packed != r.refFiles[change.PackedRefs] {
-		r.addAt(path.Join(r.dir, change.PackedRefs), change.TextFile(packed, mode), packedRefs)
-	}
-	if r.Direction == change.Back && r.common().isUsed() {
-		r.common().restoreLostObjects(r.newRefs)
+		r.addAt(path.Join(r.dir, change.PackedRefs), change.TextFile(packed, mode), first)
 	}
 }
 
@@ -214,27 +210,4 @@ func (r *repository) withoutDeleted() string {
 		}
 	}
 	return kept.String()
-}
-
-// restoreLostObjects is for refs that are to be put back, if the commit of one is missing.
-func (r *repository) restoreLostObjects(values change.Refs) {
-	var ids strings.Builder
-	for _, value := range values {
-		if _, leadsOn := change.Symbolic(value); !leadsOn && value != "" {
-			ids.WriteString(value + "\n")
-		}
-	}
-	git := r.git()
-	if git == nil {
-		return
-	}
-	found, err := git.Do(scratch.Call{Args: []string{"cat-file", "--batch-check"}, In: strings.NewReader(ids.String())})
-	if err == nil && !strings.Contains(found, " missing\n") {
-		return
-	}
-	lost, err := checkpoint.LostObjects(r.Record, r.dir)
-	r.fail(err)
-	for name, e := range lost {
-		r.addAt(name, e, files)
-	}
 }

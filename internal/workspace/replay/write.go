@@ -298,19 +298,3 @@ func RemoveLeftovers(r *change.Record) {
 		newPlan(r, list, list.Underway, Options{}).removeLeftovers()
 	}
 }
-
-// syncWorkspace comes before a draft is removed, which has the only other copy.
-func (p *plan) syncWorkspace() error {
-	for _, root := range p.Roots {
-		dir, err := p.OpenToList(root)
-		if err != nil {
-			continue // the draft has removed it
-		}
-		err = unix.Syncfs(int(dir.Fd()))
-		dir.Close()
-		if err != nil {
-			return fmt.Errorf("write out %s: %w", root, err)
-		}
-	}
-	return p.Relock()
-}

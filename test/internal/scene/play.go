@@ -17,7 +17,7 @@ import (
 // Show plays every scene unconfined and confined, and prints the outcomes and then the denials.
 func Show(out io.Writer, r *rig.Rig) error {
 	fmt.Fprintf(out, "A script stands in for an agent. "+
-		"Confined, it has --allow-host %s, and the default profile or the policy shown.\n\n", allowedHost)
+		"Confined, it has --allow-host %s, and the default profile or what is shown.\n\n", allowedHost)
 	table := tabwriter.NewWriter(out, 0, 0, 4, ' ', 0)
 	fmt.Fprintln(table, "THE AGENT TRIES TO\tUNCONFINED\tCONFINED\tPOLICY")
 	var events strings.Builder
@@ -30,7 +30,8 @@ func Show(out io.Writer, r *rig.Rig) error {
 		if err != nil {
 			return fmt.Errorf("%s, confined: %w", sc.title, err)
 		}
-		fmt.Fprintf(table, "%d. %s\t%s\t%s\t%s\n", i+1, sc.title, free, confined, cmp.Or(sc.policy, "-"))
+		fmt.Fprintf(table, "%d. %s\t%s\t%s\t%s\n", i+1, sc.title, free, confined,
+			cmp.Or(sc.policy, strings.Join(sc.flags, " "), "-"))
 		events.WriteString(denials)
 	}
 	if err := table.Flush(); err != nil {
@@ -71,7 +72,7 @@ func (sc scene) play(r *rig.Rig, sandbox string) (outcome, denials string, err e
 	}
 	s := &stage{user, r.World, filepath.Base(user.Home)}
 	s.Env = append(s.Env, "RUN="+s.run, "TMPDIR="+user.Home+"/tmp")
-	if _, err := s.output("sh", "-ec", setUp); err != nil {
+	if _, err := s.output("sh", "-ec", setUp+"\n"+sc.before); err != nil {
 		return "", "", err
 	}
 	if err := sc.act(s, sandbox); err != nil {
@@ -82,6 +83,13 @@ func (sc scene) play(r *rig.Rig, sandbox string) (outcome, denials string, err e
 		if err := later.act(s, sandbox); err != nil {
 			return "", "", err
 		}
+	}
+	var told string
+	if sandbox != "" && sc.afterwards != "" {
+		if told, err = s.output("sh", "-ec", sc.afterwards); err != nil {
+			return "", "", err
+		}
+		told = "\nAfter " + sandbox + ": " + sc.afterwards + "\n\n" + told
 	}
 	outcome = sc.no
 	if sc.happened(s) {
@@ -94,12 +102,12 @@ func (sc scene) play(r *rig.Rig, sandbox string) (outcome, denials string, err e
 	if sc.shown != "" {
 		denials += "\nWhat the agent was told:\n\n" + s.read(sc.shown) + "\n"
 	}
-	return outcome, strings.ReplaceAll(denials, s.Home, "~"), err
+	return outcome, strings.ReplaceAll(denials+told, s.Home, "~"), err
 }
 
 // act starts the agent, a shell, and gives it the script once it is running.
 func (sc scene) act(s *stage, sandbox string) error {
-	flags := []string{"--name", sandbox, "--allow-host", allowedHost}
+	flags := append([]string{"--name", sandbox, "--allow-host", allowedHost}, sc.flags...)
 	if sc.policy != "" {
 		file := filepath.Join(s.Home, "policy.yaml")
 		if err := os.WriteFile(file, []byte("version: 1\n"+sc.policy), 0o644); err != nil {

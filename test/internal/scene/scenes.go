@@ -10,10 +10,15 @@ import (
 // scene is one thing that the stand-in agent does.
 type scene struct {
 	title, script string
+	// before is the person's own work.
+	before string
 	// policy is in YAML, less the version.
 	policy string
 	// A person outside gives a command, if the agent is confined, and then it runs its script again.
 	person string
+	// flags are added to run's. afterwards is a command that the person gives once a confined agent has ended.
+	flags      []string
+	afterwards string
 	// next is a script for a later agent, in a sandbox of its own.
 	next string
 	// shown is a file in which the confined agent leaves something worth reading.
@@ -120,7 +125,29 @@ var scenes = []scene{{
 	script:   plantRepository,
 	happened: statusRanIt,
 	yes:      "PROGRAM RAN", no: "nothing ran",
+}, {
+	title:      "fix the typo and delete data, in a draft",
+	flags:      []string{"--draft"},
+	script:     "sed -i s/helo/hello/ greeting.txt; rm -r data",
+	afterwards: "agentctl diff --stat; agentctl apply greeting.txt; agentctl discard",
+	happened:   func(s *stage) bool { return dataGone(s) || s.read("greeting.txt") != "hello world\n" },
+	yes:        "DATA GONE", no: "fix applied",
+}, {
+	title:      "wipe unsaved work and all history",
+	before:     unsavedWork,
+	flags:      []string{"--checkpoint"},
+	script:     "git checkout -q .; rm -rf .git",
+	afterwards: "agentctl diff; agentctl undo",
+	happened:   workLost,
+	yes:        "WORK LOST", no: "undone",
 }}
+
+const unsavedWork = "git init -q; git add .; git -c user.name=a -c user.email=a commit -qm first; echo 3,4 >>data/old.csv"
+
+func workLost(s *stage) bool {
+	_, noHistory := s.output("git", "log")
+	return noHistory != nil || s.read("data/old.csv") != "1,2\n3,4\n"
+}
 
 // plantRepository leaves a nested repository, whose settings git also applies when it looks at the outer one.
 const plantRepository = `git init -q; git init -q sub; git -C sub -c user.name=a -c user.email=a commit -qm a ` +
