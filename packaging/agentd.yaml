@@ -12,6 +12,9 @@ version: 1
 # least recently used first. Each may be "unlimited".
 #caches: {size: 10GiB, age: 30d}
 
+# Each user's checkpoints, which `agentctl undo` needs, are removed likewise. Drafts never are.
+#checkpoints: {size: 20GiB, age: 14d}
+
 # Where the log is shipped. A new sink gets all that the log still holds, and each goes on from
 # where it stopped. The format is json or ocsf; two sinks of one type need a name each.
 #sinks:
