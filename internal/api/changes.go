@@ -52,6 +52,8 @@ type Mark struct {
 	// Opaque says that nothing of the workspace shows through it. Redirect is where it was before a rename.
 	Opaque   bool   `json:"opaque,omitempty"`
 	Redirect []byte `json:"redirect,omitempty"`
+	// Origin ends in the handle of the folder that it is a copy of.
+	Origin []byte `json:"origin,omitempty"`
 }
 
 func changesOf(id, rest string) string { return "/changes/" + url.PathEscape(id) + rest }

@@ -150,11 +150,14 @@ func apply(k *kept, list *change.List, o replay.Options) error {
 		return fmt.Errorf("the draft's policy cannot be read, so it cannot be judged: %w", err)
 	}
 	done, err := replay.Apply(k.Record, list, rules, o)
-	if err := k.report(done, err, "overwrites your version"); err != nil {
+	if err := k.report(done, err, o, "overwrites your version"); err != nil {
 		return err
 	}
 	if done.Remains {
 		say("applied %s; the draft keeps the rest, until agentctl apply or discard %s", k.describe(done), k.ID)
+		if len(done.Refused) > 0 {
+			return exitStatus(1)
+		}
 		return nil
 	}
 	say("applied %s", k.describe(done))
@@ -177,13 +180,20 @@ func readRules(file string) (*policy.Policy, error) {
 }
 
 func undo(k *kept, list *change.List, o replay.Options) error {
+	all, err := k.client.AllChanges()
+	if err != nil {
+		return err
+	}
+	o.HasDrafts = slices.ContainsFunc(all, func(other api.Changes) bool {
+		return other.Kind == api.Draft && (slices.ContainsFunc(other.Roots, k.Covers) || other.Covers(k.Workspace))
+	})
 	done, finish, err := replay.Undo(k.Record, list, o)
-	if err := k.report(done, err, "puts it back too, and the next undo brings your version back"); err != nil {
+	if err := k.report(done, err, o, "puts it back too, and the next undo brings your version back"); err != nil {
 		return err
 	}
 	switch {
 	case done.Files == 0 && len(done.Repositories) == 0:
-		say("there was nothing to put back for %s", k.Label())
+		say("there was nothing to put back for %s; agentctl ps --all lists earlier checkpoints", k.Label())
 	case done.Direction == change.Back:
 		say("put back %s, as before %s; the same command takes this back", k.describe(done), k.Label())
 	default:
@@ -201,17 +211,20 @@ func (k *kept) describe(done replay.Outcome) string {
 }
 
 // report prints what a command has left alone, and returns its error.
-func (k *kept) report(done replay.Outcome, err error, force string) error {
+func (k *kept) report(done replay.Outcome, err error, o replay.Options, force string) error {
 	k.progress.clear()
 	if conflicts, stopped := errors.AsType[replay.Conflicts](err); stopped {
 		k.sayProblems("nothing was changed, because of "+conflicts.Error(), conflicts)
-		fmt.Fprintf(os.Stderr, "  --keep-mine leaves such a file and does the rest; --force %s.\n", force)
+		if o.Force {
+			force = "cannot help here"
+		}
+		fmt.Fprintf(os.Stderr, "  --keep-mine keeps your version and does the rest; --force %s.\n", force)
 		return exitStatus(1)
 	}
 	if err != nil {
 		return err
 	}
-	k.sayProblems("these stay as you have them", done.Kept)
+	k.sayProblems("these stay as they are", done.Kept)
 	k.sayProblems("the policy does not let these reach the workspace", done.Refused)
 	sayEach(done.Notes)
 	return nil

@@ -86,6 +86,9 @@ func (f changesFinder) find(key string, kind api.Keeping) (api.Changes, error) {
 			last = a
 		}
 	}
+	if last.ID == "" && kind != anyKeeping {
+		return f.find(key, anyKeeping) // the command then says what can be done with that
+	}
 	if last.ID == "" {
 		return last, fmt.Errorf("you have no %s of this folder; agentctl ps --all lists all of yours, "+
 			"and agentctl run --draft or --checkpoint makes one", kind)

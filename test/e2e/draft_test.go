@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -127,7 +128,9 @@ func TestDraftsAreAppliedOneAfterAnother(t *testing.T) {
 			prints(c, "git fsck; cat a b; ls new", "2 2 one two")
 			prints(c, "git log --all --format=%s | sort", strings.Replace(test.log, "NAME", c.Sandbox, 1))
 			prints(c, "git status --porcelain", test.status)
-			if test.status != "" {
+			if test.status == "" {
+				prints(c, "git log -1 --format=%s main@{1}; git log -1 --format=%s HEAD@{1}", "one one")
+			} else {
 				prints(c, "git branch --show-current; git config branch.x.merge; git config branch.y.merge",
 					"x refs/heads/main refs/heads/main")
 			}
@@ -143,6 +146,77 @@ func TestADraftsCommitsSurviveARewrittenBranch(t *testing.T) {
 	ctlSays(c, 0, "apply", "commits are at agentd/")
 	prints(c, "git fsck; git log --format=%s; git log -1 --format=%s --branches='agentd/*'; git stash list | wc -l",
 		"amended agent 2")
+}
+
+func TestApplyKeepsToWhatGitWouldDo(t *testing.T) {
+	const commit = "echo 2 >a; git commit -qam agent"
+	for name, test := range map[string]struct {
+		before, agent, user, says string
+		status                    int
+	}{
+		"a pruned object":  {"echo n >n; touch -d @1 n; git add n", "git commit -qm n", "git reset -q; git gc -q --prune=now", "is gone", 1},
+		"a deleted branch": {"git branch side", "git branch -D side", "git switch -q side", "checked that branch out", 1},
+		"a merge under way": {
+			"git switch -qc side; echo 2 >b; git commit -qam side; git switch -q main", commit,
+			"git merge -q --no-ff --no-commit side", "a merge of git's", 1,
+		},
+		"another branch":   {"", commit, "git switch -qc work", "commits are on main", 0},
+		"another worktree": {"git branch side", "git switch -q side;" + commit, "git worktree add -q ../w side", "agentd/", 0},
+		"a clash of names": {"", "git branch feat", "git branch feat/x", "agentd/", 0},
+		"a sparse index": {
+			"git sparse-checkout set --sparse-index none", commit, "echo 2 >b; git commit -qam mine", "merge commit", 0,
+		},
+		"a moved workspace": {"", commit, "cd ..; mv project moved", "no longer there", 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newRepository(t)
+			c.Plain(test.before)
+			c.Allowed("", test.agent, "--draft")
+			c.Plain(test.user)
+			if _, err := os.Stat(c.Workspace); err != nil {
+				c.Workspace = c.Home + "/moved"
+			}
+			ctlSays(c, test.status, "apply "+c.Sandbox, test.says)
+			c.Plain("git fsck; test ! -d ../w || git -C ../w diff --quiet HEAD")
+		})
+	}
+}
+
+func TestApplyMergesTheIndexAndTheStashes(t *testing.T) {
+	c := newRepository(t)
+	c.Plain("echo old >src/c; git stash -qm old; echo staged >a; git add a")
+	sh := c.Shell("", "--draft")
+	c.Until("the index to be kept", func() bool {
+		_, err := os.Stat(harness.Rig.Daemon.State + "/changes/" + sandboxID(c) + "/files/index")
+		return err == nil
+	})
+	must(c, sh, "echo 2 >a; git commit -qam agent; git stash drop -q")
+	c.Plain("echo mine >b; git stash push -qm mine b; echo new >new; git add new")
+	endShell(c, sh, c.Sandbox)
+	prints(c, "agentctl apply; git status --porcelain; git stash list --format=%s; git log -1 --format=%s stash",
+		"A new On main: mine On main: mine")
+}
+
+func TestApplyOfALargeFileThatOnlyGetsAMode(t *testing.T) {
+	c := newRepository(t)
+	c.Plain("truncate -s 100M large")
+	c.Allowed("", "chmod 600 large", "--draft")
+	prints(c, "agentctl apply; stat -c '%a %s %b' large", "600 104857600 0")
+}
+
+// overlayfs keeps the owner and the mode of what it copies up, whatever the mount that it came from.
+func TestADraftsLayerHonoursNoSetUserID(t *testing.T) {
+	c := newRepository(t)
+	c.Must(unix.Mount("disk", c.Workspace+"/src", "tmpfs", unix.MS_NOSUID, fmt.Sprint("uid=", c.UID)))
+	defer unix.Unmount(c.Workspace+"/src", unix.MNT_DETACH) //nolint:errcheck // the rig's namespace ends anyway
+	root := harness.NewAs(t, 0)
+	root.Plain("install -m 4755 /usr/bin/id " + c.Workspace + "/src/id; install -m 4755 /usr/bin/id " + c.Workspace)
+	prints(c, "./id -u", "0")
+	c.Workspace += "/src"
+	c.Allowed("", "mv id moved", "--draft")
+	drafts := harness.Rig.Daemon.State + "/drafts/"
+	prints(c, drafts+"layers/"+sandboxID(c)+"/upper/0/moved -u; test ! -x "+drafts+"private", fmt.Sprint(c.UID))
+	prints(c, "agentctl apply; stat -c '%u %a' moved", fmt.Sprint(c.UID, " 755"))
 }
 
 func TestADraftFromASubfolderOrAWorktree(t *testing.T) {
@@ -167,11 +241,14 @@ func TestApplyStopsAtWhatChangedOutside(t *testing.T) {
 		"made":               {"echo agent >new", "echo user >new", "new"},
 		"renamed":            {"mv src lib", "echo user >>src/c", "src/c"},
 		"folder moved in":    {"mkdir lib; echo agent >lib/c", "mv src lib", "lib/c"},
+		"folder removed":     {"echo agent >src/c", "git rm -qr src", "src/c"},
+		"folder swapped":     {"echo agent >src/c", "mv src old; mv ../other src", "src/c"},
 		"folder made a link": {"echo agent >src/notes.txt", "rm -r src; ln -s .. src", "src"},
 	} {
 		for _, when := range []string{"during", "after"} {
 			t.Run(name+" "+when, func(t *testing.T) {
 				c := newRepository(t)
+				c.Write("../other/c", "other")
 				sh := c.Shell("", "--draft")
 				must(c, sh, test.agent+"; echo 2 >b")
 				if when == "after" {
@@ -215,7 +292,7 @@ func TestApplyJudgesTheTreeThatResults(t *testing.T) {
 			first := c.Sandbox
 			c.Allowed("", order[1], "--draft")
 			c.OK(c.Ctl("apply", first))
-			ctlSays(c, 0, "apply", "the policy does not let", "x/")
+			ctlSays(c, 1, "apply", "the policy does not let", "x/")
 			prints(c, "git --git-dir x config core.fsmonitor || echo unset", "unset")
 		})
 	}
@@ -229,7 +306,7 @@ func TestApplyGoesByTheLastPolicy(t *testing.T) {
 	c.OK(c.Ctl("reload", name, "--policy", c.Write("../next.yaml", "version: 1\nfiles: {protect: [./b]}\n")))
 	must(c, sh, "echo 3 >a && ! echo 3 >b")
 	endShell(c, sh, name)
-	ctlSays(c, 0, "apply", "  b: ", "files.protect")
+	ctlSays(c, 1, "apply", "  b: ", "files.protect")
 	prints(c, "cat a b", "3 1")
 }
 
@@ -263,7 +340,7 @@ func TestADraftThatIsThrownAway(t *testing.T) {
 	c.Must(sh.Process.Kill())
 	c.Wait(sh.Cmd)
 	c.Until("the draft to go", func() bool {
-		_, err := os.Stat(harness.Rig.Daemon.State + "/drafts/" + mine)
+		_, err := os.Stat(harness.Rig.Daemon.State + "/drafts/layers/" + mine)
 		return os.IsNotExist(err)
 	})
 	prints(c, "git status --porcelain", "")
@@ -299,7 +376,7 @@ func TestADraftOutlastsItsDaemonAndIsItsUsersAlone(t *testing.T) {
 	ctlSays(c, 0, "ps --all", name, "ended", "draft", c.Workspace)
 
 	id := harness.Rows[api.Sandbox](c, "ps", "--all")[0].ID
-	peek := "cat " + d.State + "/drafts/" + id + "/upper/0/b"
+	peek := "cat " + d.State + "/drafts/layers/" + id + "/upper/0/b"
 	c.Refused("", peek, "--allow-read", "/var/lib")
 	other := harness.UserOf(t, d, rig.UID+1)
 	ctlSays(other, 1, "diff "+id)

@@ -55,7 +55,11 @@ func TestUndoStopsAtWhatBothChanged(t *testing.T) {
 			before := projectOf(c, c.Workspace)
 			ctlSays(c, 1, "undo", "nothing was changed", "  a: ")
 			before.check(c, "after a conflict", projectOf(c, c.Workspace))
-			c.OK(c.Ctl("undo", "--force"))
+			flag := "--force"
+			if test.before != "" { // what the user saved is theirs under either flag
+				flag = "--keep-mine"
+			}
+			c.OK(c.Ctl("undo", flag))
 			prints(c, "cat a b; ls", test.forced+" 1 a b src")
 			c.OK(c.Ctl("undo"))
 			before.check(c, "after the undo was taken back", projectOf(c, c.Workspace))
@@ -138,6 +142,45 @@ func TestUndoKeepsTheUsersCommits(t *testing.T) {
 	c.OK(c.Ctl("undo"))
 	prints(c, "git fsck; git log --format=%s main; git log --format=%s kept; git status --porcelain",
 		"first agent first M src/c")
+}
+
+func TestUndoLeavesABranchThatIsCheckedOut(t *testing.T) {
+	c := newRepository(t)
+	c.Allowed("", "git switch -qc work; echo 2 >a; git commit -qam agent; git switch -q main", "--checkpoint")
+	c.Plain("git switch -q work")
+	ctlSays(c, 1, "undo", "checked that branch out")
+	prints(c, "git switch -q main; agentctl undo; git branch --format='%(refname)'; git status -s", "refs/heads/main")
+}
+
+func TestUndoSeesThroughAGCMeanwhile(t *testing.T) {
+	c := newRepository(t)
+	sh := c.Shell("", "--checkpoint")
+	must(c, sh, "echo 2 >a; git commit -qam agent; git branch new")
+	c.Plain("git gc -q")
+	must(c, sh, "git tag v1")
+	endShell(c, sh, c.Sandbox)
+	prints(c, "agentctl undo; git fsck --no-dangling; git for-each-ref --format='%(refname) %(subject)'; git status -s",
+		"refs/heads/main first")
+}
+
+func TestUndoKeepsWhatADraftBuildsOn(t *testing.T) {
+	c := newRepository(t)
+	c.Allowed("", "echo 2 >a; git commit -qam agent", "--checkpoint")
+	c.Allowed("", "echo 2 >b; git commit -qam drafted", "--draft")
+	prints(c, "agentctl undo; agentctl apply; git fsck; git log --format=%s --branches='agentd/*'", "drafted agent first")
+}
+
+func TestUndoLosesNothingThatWasIgnored(t *testing.T) {
+	c := newRepository(t)
+	c.Plain("printf 'data\\n.env\\n' >.gitignore; mkdir data; echo only >data/x; echo key >.env; sleep 0.02")
+	r := c.Do(c.Confined("", "mv data moved; rm .env; mkdir .env; touch .env/python", "--checkpoint"))
+	if !strings.Contains(r.Err, "data removed") {
+		t.Errorf("the run ended with %q", r.Err)
+	}
+	ctlSays(c, 1, "undo", "  .env: ")
+	c.Plain("rm -r .env")
+	ctlSays(c, 0, "undo", "moved/x")
+	prints(c, "cat .env moved/x", "key only")
 }
 
 func TestUndoOfANewRepository(t *testing.T) {

@@ -4,8 +4,9 @@
 //	changes/ID/about.json   the [api.Changes]; without it, all of that id is waste
 //	changes/ID/rules.json   a draft's policy, for the user to read
 //	changes/ID/files/       the user's; see change.Record
-//	drafts/ID/upper/N       a draft's layer for its Nth root; upper is the user's once the overlays are mounted
-//	drafts/ID/work-N        overlayfs's own
+//	drafts/layers/          a mount; see medium.go
+//	  ID/upper/N            a draft's layer for its Nth root; upper is the user's once the overlays are mounted
+//	  ID/work-N             overlayfs's own
 //
 // Users can pass through the folders that are root's, but neither list nor change them.
 package changes
@@ -41,7 +42,10 @@ type stored struct {
 
 // Store has all users' drafts and checkpoints.
 type Store struct {
-	dir, drafts string
+	dir    string
+	medium medium
+	// drafts is the medium's mount.
+	drafts string
 	// isLive reports whether a sandbox is starting, running or ending.
 	isLive func(id string) bool
 	tender tender
@@ -52,7 +56,13 @@ type Store struct {
 
 // Open never fails, so that a full disk keeps no sandbox from being adopted.
 func Open(dir, drafts string, isLive func(id string) bool) *Store {
-	s := &Store{dir: dir, drafts: drafts, isLive: isLive, all: map[string]stored{}, tender: newTender()}
+	s := &Store{dir: dir, medium: medium(drafts), isLive: isLive, all: map[string]stored{}, tender: newTender()}
+	s.drafts = s.medium.mountPoint()
+	if _, err := os.Lstat(drafts); err == nil {
+		if err := s.medium.mount(); err != nil {
+			slog.Error("the drafts are out of reach", "error", err)
+		}
+	}
 	entries, _ := os.ReadDir(dir) // it is made with the first record
 	for _, entry := range entries {
 		var r stored
@@ -89,11 +99,14 @@ func (s *Store) Prepare(about *api.Changes) error {
 		return err
 	}
 	s.mu.Lock()
-	err = layers.ProvideMedium(s.drafts, 0o711)
+	err = s.medium.mount()
 	s.mu.Unlock()
+	if err != nil {
+		return err
+	}
 	about.InMemory = layers.InMemory(s.drafts) != ""
 	about.Rules = filepath.Join(s.dir, about.ID, "rules.json")
-	err = errors.Join(err, os.MkdirAll(filepath.Join(s.drafts, about.ID), 0o711), os.Mkdir(s.upper(about.ID), 0o700))
+	err = errors.Join(os.Mkdir(filepath.Join(s.drafts, about.ID), 0o711), os.Mkdir(s.upper(about.ID), 0o700))
 	for i := range about.Roots {
 		about.Layers = append(about.Layers, filepath.Join(s.upper(about.ID), strconv.Itoa(i)))
 		err = errors.Join(err, os.Mkdir(about.Layers[i], 0o700), os.Mkdir(s.Work(about.ID, i), 0o700))

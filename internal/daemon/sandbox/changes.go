@@ -98,7 +98,10 @@ func (s *Sandbox) startKeeping(k *keeping, first *candidate) (warnings []string,
 }
 
 func (s *Sandbox) beginDraft(about api.Changes) (warnings []string, _ error) {
-	_, err := userfs.Do(s.life.alive, s.files, func() (struct{}, error) { return struct{}{}, draft.Begin(about) })
+	rest, err := userfs.Do(s.life.alive, s.files, func() (func(), error) { return draft.Begin(about) })
+	if err == nil {
+		go s.files.Await(rest) //nolint:errcheck // the draft can do without
+	}
 	if err := errors.Join(err, s.m.Changes.SaveRules(about, s.record.Rules)); err != nil {
 		return nil, fmt.Errorf("begin the draft: %w", err)
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/agentd/agentd/internal/enter/door"
 	"github.com/agentd/agentd/internal/linux/cgroup"
 	"github.com/agentd/agentd/internal/linux/filetree"
+	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/netfilter"
 )
@@ -34,7 +35,7 @@ import (
 //	sandboxes/ID/   a sandbox's record, its requests, the addresses that it has looked up, and its helpers' sockets
 //	layers/         what sandboxes have written to their cache folders
 //	changes/ID/     a draft or a checkpoint, which outlasts its sandbox
-//	drafts/ID/      a draft's layers
+//	drafts/         the drafts' layers
 //	private/ID/     a sandbox's own folder, if its policy has one
 //	trust/ID/       the certificates that a sandbox's tools trust, if its proxy serves registries
 //	git/ID/         what leads a sandbox's git to agentctl, if its policy has git.allow
@@ -209,6 +210,14 @@ func removeTree(dir string) error {
 	return err
 }
 
+func (f *Folder) unmountDrafts() error {
+	point := filepath.Join(f.Drafts(), "layers")
+	if _, mounted := proc.MountOf(unix.AT_FDCWD, point); !mounted {
+		return nil
+	}
+	return os.NewSyscallError("unmount "+point, unix.Unmount(point, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW))
+}
+
 // Teardown kills the folder's sandboxes, and removes all that its daemon put in the kernel. The log, the
 // drafts and checkpoints, and the layers that are on the disk stay.
 func (f *Folder) Teardown() error {
@@ -225,5 +234,5 @@ func (f *Folder) Teardown() error {
 		return err // what could not be killed stays confined
 	}
 	return errors.Join(tree.Remove(), bpf.Unload(f.Pins()), netfilter.Remove(tree.Label()), layers.Unmount(f.Layers()),
-		layers.Unmount(f.Drafts()), door.Remove(f.Door()))
+		f.unmountDrafts(), door.Remove(f.Door()))
 }

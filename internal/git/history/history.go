@@ -90,6 +90,9 @@ func FilesOf(gitDir, commit string) func(name string) bool {
 		if folder != "." {
 			tree = entriesOf(path.Dir(folder))[path.Base(folder)].ID
 		}
+		if folder != "." && tree == "" {
+			return nil
+		}
 		objects := openStore(gitDir)
 		defer objects.close()
 		if id, valid := parseID([]byte(commit)); valid && folder == "." {

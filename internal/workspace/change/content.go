@@ -9,10 +9,13 @@ import (
 	"math/rand/v2"
 	"os"
 	"path"
+	"slices"
 	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/match/glob"
 )
 
 // OwnPack is the size from which a file has a pack to itself. It keeps its holes there, and on a file system that can,
@@ -222,6 +225,9 @@ func (r *Record) Read(e Entry) (*Reader, error) {
 	case e.Content.Path != "":
 		var now Entry
 		c.file, now, err = r.openFile(e.Content.Path)
+		if r.isInLayer(e.Content.Path) { // git touches an object there when it would write the same
+			now.Modified = e.Modified
+		}
 		if err == nil && !e.SameFile(now) {
 			c.Close()
 			err = fmt.Errorf("%s: %w", e.Content.Path, ErrGone)
@@ -234,6 +240,10 @@ func (r *Record) Read(e Entry) (*Reader, error) {
 	}
 	c.Reader = io.NewSectionReader(c.file, e.Content.Offset, e.Size)
 	return c, nil
+}
+
+func (r *Record) isInLayer(name string) bool {
+	return slices.ContainsFunc(r.Layers, func(layer string) bool { return glob.Within(name, layer) })
 }
 
 // ErrTooLarge means that a file is not read whole.

@@ -151,17 +151,22 @@ func (d *Disk) Names(folder string) ([]string, error) {
 	return names, err
 }
 
-// BornSince reports whether a file is known to have been made at a time or later.
-func (d *Disk) BornSince(name string, t Time) bool {
+// Born returns when a file was made, or 0 if that is not known.
+func (d *Disk) Born(name string) Time {
 	fd, err := d.Open(name, unix.O_PATH)
 	if err != nil {
-		return false
+		return 0
 	}
 	defer unix.Close(fd)
 	var stat unix.Statx_t
-	err = unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_BTIME, &stat)
-	return err == nil && stat.Mask&unix.STATX_BTIME != 0 && stat.Btime.Sec*1e9+int64(stat.Btime.Nsec) >= int64(t)
+	if unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_BTIME, &stat) != nil || stat.Mask&unix.STATX_BTIME == 0 {
+		return 0
+	}
+	return Time(stat.Btime.Sec*1e9 + int64(stat.Btime.Nsec))
 }
+
+// BornSince reports whether a file is known to have been made at a time or later.
+func (d *Disk) BornSince(name string, t Time) bool { return d.Born(name) >= t }
 
 // ErrGone means that a file has changed since it was looked at, and that its content was not kept.
 var ErrGone = errors.New("it has changed meanwhile")

@@ -104,6 +104,11 @@ func (e Entry) SameFile(later Entry) bool {
 	return e.Kind == later.Kind && e.Inode == later.Inode && e.Size == later.Size && e.Modified == later.Modified
 }
 
+// SameTimeAndOwner compares what [Record.Same] does not.
+func (e Entry) SameTimeAndOwner(other Entry) bool {
+	return e.Modified == other.Modified && e.UID == other.UID && e.GID == other.GID
+}
+
 // Time is one from the clock that stamps files, which lags behind the exact one.
 type Time int64
 

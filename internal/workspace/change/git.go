@@ -1,6 +1,7 @@
 package change
 
 import (
+	"cmp"
 	"os"
 	"path"
 	"strings"
@@ -10,7 +11,7 @@ import (
 )
 
 // Git returns a scratch repository that has the objects of a git folder, with those that a draft has added, and none
-// of its settings. Without a git folder it is empty.
+// of its settings. Without a git folder it is empty, and has the hash of the workspace's.
 func (r *Record) Git(gitDir string) (*scratch.Repository, error) {
 	var source scratch.Source
 	if gitDir != "" {
@@ -20,7 +21,10 @@ func (r *Record) Git(gitDir string) (*scratch.Repository, error) {
 			source.SharedIndexes = append(source.SharedIndexes, r.sharedIndexes(folder)...)
 		}
 		source.Shallow = r.TextAt(path.Join(common, "shallow"), MaxRefFile)
-		source.SHA256 = strings.EqualFold(r.Setting(path.Join(common, "config"), "extensions", "objectformat"), "sha256")
+	}
+	if dir := cmp.Or(gitDir, r.GitDir); dir != "" {
+		format := r.Setting(path.Join(CommonDir(dir), "config"), "extensions", "objectformat")
+		source.SHA256 = strings.EqualFold(format, "sha256")
 	}
 	if err := os.MkdirAll(r.File("scratch"), 0o700); err != nil {
 		return nil, err

@@ -23,12 +23,16 @@ type Step struct {
 	By            Author
 	// Presumed says that the sandbox's part is known only from its having just made the folder around the path.
 	Presumed bool
+	// SavedFirst says that Before is what the user saved while the sandbox ran, and that only the sandbox came after.
+	SavedFirst bool
 	// Stamp is when its last change was made, at the latest.
 	Stamp int64
 	// From is the path that it had before a folder above it was renamed in a draft. Moved says that its content is
 	// still the one from there.
 	From  string
 	Moved bool
+	// SameContent says that both are files with the same bytes.
+	SameContent bool
 	// Beside says that the sandbox left it alone. It is listed for being a hard link of a file that changed.
 	Beside bool
 
@@ -61,8 +65,14 @@ type List struct {
 	// Tips are the commits that the refs had at the start, by git folder, and Heads those that were checked out.
 	Tips  map[string][]string
 	Heads map[string]string
+	// HeadValues are what each HEAD held then.
+	HeadValues map[string]string
 	// LeftOut are the ignored folders of a checkpoint, and Stirred those that were made, removed or changed at their top.
 	LeftOut, Stirred []string
+	// Lost are those of the stirred that were removed.
+	Lost []string
+	// MovedIn are the files that came from where a checkpoint has no copy.
+	MovedIn []string
 	// TooDeep are the folders whose entries have paths longer than [MaxPath].
 	TooDeep []string
 }
@@ -94,8 +104,11 @@ func (l *List) From(prefix string) []*Step {
 
 // OnlyTouches reports whether the step is known to change nothing but times, owners or links.
 func (s *Step) OnlyTouches() bool {
-	return s.Before.alike(s.After) && s.Before.Content == s.After.Content
+	return s.Before.alike(s.After) && (s.After.Kind != File || s.SameContent)
 }
+
+// ChangesNothing reports whether the step does not even change a time or an owner.
+func (s *Step) ChangesNothing() bool { return s.OnlyTouches() && s.Before.SameTimeAndOwner(s.After) }
 
 // OnlyFolderTime reports whether the step is no more than the trace of changes in a folder.
 func (s *Step) OnlyFolderTime() bool { return s.After.Kind == Folder && s.OnlyTouches() }

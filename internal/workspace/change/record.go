@@ -23,6 +23,7 @@ import (
 //	pack-N      content; a checkpoint shares packs with the next one, by hard links
 //	unlocked    see unlock.go
 //	scratch/    where git works
+//	index       for a draft, git's index as it was at the start
 //	authors     for a checkpoint, who changed what
 //	unsynced    for a checkpoint, a link whose text is the boot's id, until all of its start is on the disk
 type Record struct {

@@ -2,6 +2,7 @@ package change
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"path"
 	"slices"
@@ -53,7 +54,10 @@ func (r *Record) ReadRefFiles(gitDir string) (RefFiles, error) {
 		switch {
 		case err != nil:
 		case e.Kind == File:
-			files[name] = r.TextAt(path.Join(gitDir, name), MaxRefFile)
+			files[name], err = r.Text(e, MaxRefFile)
+			if errors.Is(err, ErrGone) { // git has just replaced it
+				queue, err = append(queue, name), nil
+			}
 		case e.Kind == Folder && len(name) < 1024:
 			names, err = r.Names(path.Join(gitDir, name))
 		}
@@ -97,6 +101,12 @@ func (r Refs) Entry(name string) Entry {
 // Symbolic returns the name that a ref's value leads to, if it is no object's id.
 func Symbolic(value string) (name string, is bool) { return strings.CutPrefix(value, "ref: ") }
 
+// IsID reports whether a ref's value is an object's id.
+func IsID(value string) bool {
+	_, leadsOn := Symbolic(value)
+	return value != "" && !leadsOn
+}
+
 // CommonDir returns the git folder that has the objects and the branches for one that may be a linked worktree's.
 func CommonDir(gitDir string) string {
 	if list := path.Dir(gitDir); path.Base(list) == "worktrees" {
@@ -117,6 +127,7 @@ func (l *List) Lasts(gitDir string) bool {
 // UseRefs replaces the steps on the files of refs by steps on the refs. start has those files as they were before.
 func (r *Record) UseRefs(list *List, start map[string]RefFiles) error {
 	list.Tips, list.Heads = map[string][]string{}, map[string]string{}
+	list.HeadValues = map[string]string{}
 	all := map[string]Refs{}
 	replaced := map[*Step]bool{}
 	var added []*Step
@@ -175,7 +186,7 @@ func Head(own, common Refs) string {
 }
 
 func (l *List) noteStart(gitDir string, own, common Refs) {
-	l.Heads[gitDir] = Head(own, common)
+	l.Heads[gitDir], l.HeadValues[gitDir] = Head(own, common), own["HEAD"]
 	for _, name := range slices.Sorted(maps.Keys(own)) { // branches come before tags
 		if _, is := Symbolic(own[name]); !is && len(l.Tips[gitDir]) < maxTips {
 			l.Tips[gitDir] = append(l.Tips[gitDir], own[name])

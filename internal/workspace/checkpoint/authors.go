@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/gob"
 	"os"
 	"path"
@@ -14,6 +15,8 @@ type note struct {
 	Path string
 	// By has changed it, and Presumed has made a folder in which it was found. Carried has moved it, a folder, away.
 	By, Presumed, Carried change.Author
+	// Last made the last change.
+	Last change.Author
 	// Users says that Version is the user's own, which the sandbox has then changed.
 	Users   bool
 	Version change.Entry
@@ -29,6 +32,7 @@ type authors struct {
 // add reports whether n says anything new.
 func (a *authors) add(n note) bool {
 	was := a.notes[n.Path]
+	n.Last = cmp.Or(n.Last, was.Last)
 	n.By |= was.By
 	n.Presumed |= was.Presumed
 	n.Carried |= was.Carried
@@ -66,6 +70,7 @@ func (a *authors) blame(s *change.Step) {
 	for folder := s.Path; s.Before.Exists() && folder != "/"; folder = path.Dir(folder) {
 		sure |= a.notes[folder].Carried
 	}
+	s.SavedFirst = n.Users && n.Last == change.Sandbox
 	s.By = sure | n.Presumed
 	s.Presumed = n.Presumed&^sure&change.Sandbox != 0
 	missed := a.until != 0 && s.After.Exists() && (s.After.Changed == 0 || a.until.Precedes(s.After.Changed))

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"os/signal"
 	"runtime/debug"
@@ -58,11 +59,14 @@ func Main(exits Exits) error {
 	if err := job.Identity().Become(); err != nil {
 		return err
 	}
-	debug.SetGCPercent(400) // nearly all that a scan allocates stays in use
+	usual := debug.SetGCPercent(-1) // nearly all that a scan allocates stays in use
+	debug.SetMemoryLimit(512 << 20)
 	w, taken := job.begin(events, (&processes{Job: &job, exits: exits}).authorOf)
 	if err := json.NewEncoder(os.Stdout).Encode(taken); err != nil || w == nil {
 		return err
 	}
+	debug.SetGCPercent(usual)
+	debug.SetMemoryLimit(math.MaxInt64)
 	synced := make(chan error, 1)
 	go func() {
 		synced <- syncStart(w.Record)

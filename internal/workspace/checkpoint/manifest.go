@@ -96,6 +96,14 @@ func (l *listing) find(name string) change.Entry {
 	return l.Items[i].Entry
 }
 
+// findLike is find for the item that has this place in another listing, as it mostly has in this one too.
+func (l *listing) findLike(name string, place int) change.Entry {
+	if l != nil && place < len(l.Items) && l.Items[place].Name == name {
+		return l.Items[place].Entry
+	}
+	return l.find(name)
+}
+
 func (m *manifest) entry(name string) change.Entry {
 	if l := m.Folders[name]; l != nil {
 		return l.Self

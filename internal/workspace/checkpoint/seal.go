@@ -38,6 +38,8 @@ type sealer struct {
 	authors    *authors
 	list       *change.List
 	kept       int64
+	// oldInodes are those of the start, once they are needed.
+	oldInodes map[uint64]bool
 }
 
 // compare asks for the authors after it has looked, so that they are known for all that it has seen.
@@ -60,7 +62,16 @@ func compare(r *change.Record, start *manifest, known func() *authors) (*change.
 	if err != nil {
 		return nil, err
 	}
-	return s.list, r.UseRefs(s.list, refs)
+	if err := r.UseRefs(s.list, refs); err != nil {
+		return nil, err
+	}
+	// A ref is always moved through its own file, even if that has been packed by the end.
+	for _, step := range s.list.Steps {
+		if by := s.authors.notes[step.Path].By; step.IsRef() && by != change.Unknown && s.authors.until == 0 {
+			step.By = by
+		}
+	}
+	return s.list, nil
 }
 
 // candidates returns the paths that may differ, sorted.
@@ -73,11 +84,9 @@ func (s *sealer) candidates() []string {
 				names[folder] = true
 			}
 			for i, it := range l.Items {
-				inPlace := other != nil && i < len(other.Items) && other.Items[i].Name == it.Name
-				if inPlace && it.Entry.Untouched(other.Items[i].Entry) || it.Entry.Untouched(other.find(it.Name)) {
-					continue
+				if !it.Entry.Untouched(other.findLike(it.Name, i)) {
+					names[path.Join(folder, it.Name)] = true
 				}
-				names[path.Join(folder, it.Name)] = true
 			}
 		}
 	}
@@ -99,34 +108,59 @@ func (s *sealer) before(name string) change.Entry {
 
 func (s *sealer) add(name string) {
 	step := &change.Step{Path: name, Before: s.before(name), After: s.end.entry(name)}
-	if s.start.entry(name).Kind == change.LeftOut || step.After.Kind == change.LeftOut {
+	before, after := &step.Before, &step.After
+	wasLeftOut := s.start.entry(name).Kind == change.LeftOut
+	if wasLeftOut || after.Kind == change.LeftOut {
 		s.list.Stirred = append(s.list.Stirred, name)
-		return
+		if wasLeftOut || !before.Exists() || before.Kind == change.Folder {
+			return
+		}
+		after.Kind = change.Folder // it has taken the place of a file
 	}
-	if step.After.Kind == change.File {
+	if after.Kind == change.File {
 		live, _ := s.Look(name) // if it has gone by now, the user has removed it
-		step.After.Attributes, step.After.Content.Path = live.Attributes, name
+		after.Attributes, after.Content.Path = live.Attributes, name
 	}
-	bothFiles := step.Before.Kind == change.File && step.After.Kind == change.File
-	if bothFiles && s.SameContent(step.Before, step.After) {
-		step.After.Content = step.Before.Content
+	step.SameContent = before.Kind == change.File && after.Kind == change.File && s.SameContent(*before, *after)
+	if step.SameContent && before.Content.Pack != 0 {
+		after.Content = before.Content
 	}
-	before, after := step.Before, step.After
-	sameTimeAndOwner := before.Modified == after.Modified && before.UID == after.UID && before.GID == after.GID
 	relinked := before.Inode != after.Inode && max(before.Links, after.Links) > 1
-	if step.OnlyTouches() && sameTimeAndOwner && !relinked {
+	if step.ChangesNothing() && !relinked {
 		return
 	}
 	s.authors.blame(step)
 	if after.Exists() && after.Kind != change.Folder {
 		step.Stamp = cmp.Or(after.Changed, int64(s.list.Ended))
 	}
+	if step.By != change.Outside && s.wasMovedIn(step) {
+		s.list.MovedIn = append(s.list.MovedIn, name)
+		step.By, step.Presumed = change.Outside, false
+		if before.Exists() {
+			step.By = change.Both
+		}
+	}
 	fits := after.Size <= maxKept && s.kept+after.Size <= maxKeptInAll
 	if step.By != change.Outside && !s.Running && fits && after.Content.Path != "" {
-		_ = s.Keep(&step.After) // on a full disk too, it is then read from the workspace
+		_ = s.Keep(after) // on a full disk too, it is then read from the workspace
 		s.kept += after.Size
 	}
 	s.list.Steps = append(s.list.Steps, step)
+}
+
+// wasMovedIn reports whether a file is older than the checkpoint, and yet not in it. It is then the user's only copy.
+func (s *sealer) wasMovedIn(step *change.Step) bool {
+	if step.After.Kind != change.File || step.After.Inode == step.Before.Inode || step.After.Links > 1 {
+		return false
+	}
+	if born := s.Born(step.Path); born == 0 || born >= s.list.Started {
+		return false
+	}
+	if s.oldInodes == nil {
+		s.oldInodes = map[uint64]bool{}
+		s.start.each(func(_ string, it *item) { s.oldInodes[it.Entry.Inode] = true })
+	}
+	return !s.oldInodes[step.After.Inode]
 }
 
 // dropFolderTimes keeps a folder's old time only if the sandbox alone has worked in it. Tools take it for a sign that
@@ -167,7 +201,7 @@ func (s *sealer) addOtherLinks() {
 		if !inodes[it.Entry.Inode] || listed[path.Join(folder, it.Name)] {
 			return
 		}
-		step := &change.Step{Path: path.Join(folder, it.Name), After: it.Entry, Beside: true}
+		step := &change.Step{Path: path.Join(folder, it.Name), After: it.Entry, Beside: true, SameContent: true}
 		step.Before = s.start.entry(step.Path)
 		step.After.Content, step.After.Attributes = step.Before.Content, step.Before.Attributes
 		s.list.Steps = append(s.list.Steps, step)
@@ -190,6 +224,11 @@ func (s *sealer) noteLeftOut() {
 		was, is := s.start.entry(name), s.end.entry(name)
 		return s.authors.notes[name].By == change.Outside || was.SameFile(is)
 	})
+	for _, folder := range s.list.Stirred {
+		if s.start.entry(folder).Kind == change.LeftOut && s.end.entry(folder).Kind != change.LeftOut {
+			s.list.Lost = append(s.list.Lost, folder)
+		}
+	}
 }
 
 // refFiles returns those of each repository in which anything has changed, as they were before.

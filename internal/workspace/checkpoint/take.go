@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"slices"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
@@ -31,7 +32,7 @@ const (
 
 // take lists the workspace, and copies what an earlier checkpoint's folder does not have. That may be "".
 func take(r *change.Record, earlier string, watch func(*os.File)) (_ *manifest, warnings []string, err error) {
-	loaded := make(chan *manifest, 1)
+	loaded := make(chan borrowed, 1)
 	go func() { loaded <- borrow(r, earlier) }()
 
 	s := newScanner(r, nil)
@@ -54,7 +55,7 @@ func take(r *change.Record, earlier string, watch func(*os.File)) (_ *manifest, 
 	}
 
 	m, old := s.found, <-loaded
-	if err := checkRoom(r, reuse(r, m, old)); err != nil {
+	if err := checkRoom(r, old.reuse(r, m)); err != nil {
 		return nil, nil, err
 	}
 	if err := copyRest(r, m); err != nil {
@@ -63,7 +64,7 @@ func take(r *change.Record, earlier string, watch func(*os.File)) (_ *manifest, 
 	if err := os.Symlink(proc.BootID(), r.File(unsyncedFile)); err != nil {
 		return nil, nil, err
 	}
-	if m.equal(old) && os.Link(path.Join(earlier, startFile), r.File(startFile)) == nil {
+	if m.equal(old.manifest) && os.Link(path.Join(earlier, startFile), r.File(startFile)) == nil {
 		return m, warnings, nil
 	}
 	return m, warnings, change.Store(r, startFile, m, false)
@@ -73,19 +74,30 @@ func stepToward(folder, beneath string) string {
 	return path.Join(folder, glob.Components(beneath[len(folder):])[0])
 }
 
-// borrow links an earlier checkpoint's packs, and returns its manifest. Without one, all is copied anew.
-func borrow(r *change.Record, earlier string) *manifest {
+// borrowed is an earlier checkpoint's manifest, and the sizes of its packs, which have been linked.
+type borrowed struct {
+	*manifest
+	packs map[uint64]int64
+}
+
+// borrow returns nothing if the earlier one cannot be had. All is then copied anew.
+func borrow(r *change.Record, earlier string) borrowed {
+	b := borrowed{newManifest(), map[uint64]int64{}}
 	if earlier == "" || isDamaged(earlier) {
-		return newManifest()
+		return b
 	}
 	old, err := loadManifest(earlier)
 	if err != nil {
-		return newManifest()
+		return b
 	}
-	for name := range packsOf(old) {
-		_ = os.Link(path.Join(earlier, change.PackName(name)), r.File(change.PackName(name))) // reuse looks for it
+	b.manifest = old
+	for pack := range packsOf(old) {
+		name := change.PackName(pack)
+		if info, err := os.Stat(path.Join(earlier, name)); err == nil && os.Link(path.Join(earlier, name), r.File(name)) == nil {
+			b.packs[pack] = info.Size()
+		}
 	}
-	return old
+	return b
 }
 
 // isDamaged reports whether the machine went down before a checkpoint's start was on the disk.
@@ -107,38 +119,50 @@ func packsOf(m *manifest) map[uint64]int64 {
 
 // reuse gives the files that have not changed their old content, and returns the size of the rest. A pack that is
 // mostly out of date is given up, and so goes with the older checkpoints.
-func reuse(r *change.Record, m, old *manifest) (left int64) {
-	m.each(func(folder string, it *item) {
-		was, now := old.Folders[folder].find(it.Name), &it.Entry
-		switch {
-		case now.Kind != change.File || was.Content.Pack == 0:
-		case was.Untouched(*now):
-			now.Content, now.Attributes = was.Content, was.Attributes
-		case now.Size >= change.OwnPack: // git touches its packs when it finds an object there
-			if live, err := r.Look(path.Join(folder, it.Name)); err == nil && r.SameContent(was, live) {
-				now.Content, now.Attributes = was.Content, live.Attributes
+func (old borrowed) reuse(r *change.Record, m *manifest) (left int64) {
+	used := map[uint64]int64{}
+	for folder, l := range m.Folders {
+		earlier := old.Folders[folder]
+		for i := range l.Items {
+			it := &l.Items[i]
+			if reuseFile(r, folder, it, earlier.findLike(it.Name, i)) {
+				used[it.Entry.Content.Pack] += it.Entry.Size
 			}
 		}
-	})
-	used, small := packsOf(m), 0
-	for pack := range packsOf(old) {
-		info, err := os.Stat(r.File(change.PackName(pack)))
-		if err == nil && info.Size() < change.OwnPack {
+	}
+	kept, small := map[uint64]bool{}, 0
+	for pack, size := range old.packs {
+		if size < change.OwnPack {
 			small++
 		}
-		_, isUsed := used[pack]
-		if err != nil || !isUsed || 2*used[pack] < info.Size() || info.Size() < change.OwnPack && small > maxSmallPacks {
-			delete(used, pack)
+		bytes, isUsed := used[pack]
+		oneTooMany := size < change.OwnPack && small > maxSmallPacks
+		kept[pack] = isUsed && 2*bytes >= size && !oneTooMany
+		if !kept[pack] {
 			_ = os.Remove(r.File(change.PackName(pack))) // it only takes room
 		}
 	}
 	m.each(func(_ string, it *item) {
-		if _, kept := used[it.Entry.Content.Pack]; !kept {
+		if !kept[it.Entry.Content.Pack] {
 			it.Entry.Content = change.Content{}
 			left += it.Entry.Size
 		}
 	})
 	return left
+}
+
+func reuseFile(r *change.Record, folder string, it *item, was change.Entry) bool {
+	now := &it.Entry
+	switch {
+	case now.Kind != change.File || was.Content.Pack == 0:
+	case was.Untouched(*now):
+		now.Content, now.Attributes = was.Content, was.Attributes
+	case now.Size >= change.OwnPack: // git touches its packs when it finds an object there
+		if live, err := r.Look(path.Join(folder, it.Name)); err == nil && r.SameContent(was, live) {
+			now.Content, now.Attributes = was.Content, live.Attributes
+		}
+	}
+	return now.Content.Pack != 0
 }
 
 func checkRoom(r *change.Record, needed int64) error {
@@ -153,18 +177,22 @@ func checkRoom(r *change.Record, needed int64) error {
 	return nil
 }
 
+func (it item) lacksCopy() bool { return it.Entry.Kind == change.File && it.Entry.Content.Pack == 0 }
+
 func copyRest(r *change.Record, m *manifest) error {
 	var copying errgroup.Group
 	copying.SetLimit(copiers)
 	for folder, l := range m.Folders {
-		copying.Go(func() error { return copyFolder(r, folder, l) })
+		if slices.ContainsFunc(l.Items, item.lacksCopy) {
+			copying.Go(func() error { return copyFolder(r, folder, l) })
+		}
 	}
 	return copying.Wait()
 }
 
 func copyFolder(r *change.Record, folder string, l *listing) error {
 	for i, it := range l.Items {
-		if it.Entry.Kind != change.File || it.Entry.Content.Pack != 0 {
+		if !it.lacksCopy() {
 			continue
 		}
 		name := path.Join(folder, it.Name)

@@ -40,6 +40,10 @@ type watcher struct {
 	saved            map[string]bool
 	copied, versions map[string]change.Entry
 	copiedBytes      int64
+
+	// packed are the refs in the packed-refs that was last read.
+	packedFile change.Entry
+	packed     change.Refs
 }
 
 func newWatcher(r *change.Record, g *group, scope *manifest, authorOf func(int) change.Author) (*watcher, error) {
@@ -103,7 +107,7 @@ func (w *watcher) handle(e event) {
 		w.until = 1
 		return
 	}
-	if e.pid == os.Getpid() {
+	if e.pid == os.Getpid() || e.mask == unix.FAN_DELETE && w.isPacked(e.name) {
 		return
 	}
 	by, isFolder := w.authorOf(e.pid), e.has(unix.FAN_ONDIR)
@@ -122,11 +126,24 @@ func (w *watcher) handle(e event) {
 	}
 }
 
+// isPacked reports whether the file of a ref has gone only because git has packed that, which changes nothing.
+func (w *watcher) isPacked(name string) bool {
+	gitDir, ref, isRef := strings.Cut(name, "/refs/")
+	if !isRef || !w.InGit(name) || strings.HasSuffix(ref, ".lock") {
+		return false
+	}
+	if now, _ := w.Look(path.Join(gitDir, change.PackedRefs)); !w.packedFile.Untouched(now) {
+		text, _ := w.Text(now, change.MaxRefFile) // or else the ref counts as removed
+		w.packedFile, w.packed = now, change.RefFiles{change.PackedRefs: text}.Refs()
+	}
+	return w.packed["refs/"+ref] != ""
+}
+
 func (w *watcher) changed(name string, by change.Author, finished bool) {
 	if name == "" {
 		return
 	}
-	n := note{Path: name, By: by}
+	n := note{Path: name, By: by, Last: by}
 	if by == change.Sandbox {
 		n.Version, n.Users = w.versions[name]
 		delete(w.versions, name)

@@ -11,10 +11,11 @@ import (
 	"github.com/agentd/agentd/internal/workspace/change"
 )
 
-// The attributes by which overlayfs notes a folder that was made anew, and one that was renamed.
+// The attributes by which overlayfs notes a folder that was made anew, one that was renamed, and one that was copied up.
 const (
 	opaqueMark   = "trusted.overlay.opaque"
 	redirectMark = "trusted.overlay.redirect"
+	originMark   = "trusted.overlay.origin"
 )
 
 // ReadMarks is for a thread with the rights that the overlay has over its layers. It opens only folders.
@@ -34,8 +35,8 @@ func ReadMarks(about api.Changes) ([]api.Mark, error) {
 			return nil, err
 		}
 		m := api.Mark{Folder: []byte(queue[0]), Opaque: string(read(dir, opaqueMark)) == "y"}
-		m.Redirect = read(dir, redirectMark)
-		if m.Opaque || len(m.Redirect) > 0 {
+		m.Redirect, m.Origin = read(dir, redirectMark), read(dir, originMark)
+		if m.Opaque || len(m.Redirect)+len(m.Origin) > 0 {
 			marks = append(marks, m)
 		}
 		entries, err := dir.ReadDir(-1)

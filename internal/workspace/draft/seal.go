@@ -1,6 +1,7 @@
 package draft
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -59,11 +60,7 @@ func (s *sealer) seal(marks func() ([]api.Mark, error)) (_ *change.List, err err
 		}
 	}
 	s.list.Sort()
-	for name, text := range s.start.Settings {
-		if step := s.list.Find(name); step != nil && step.By == change.Both && step.Before.Kind == change.File {
-			step.Before, step.By = change.TextFile(text, step.Before.Mode), change.Sandbox
-		}
-	}
+	s.useStart()
 	return s.list, s.UseRefs(s.list, s.start.Refs)
 }
 
@@ -74,6 +71,8 @@ type place struct {
 	real, upper, lower string
 	// stirred says that the real folder around it has changed outside, and hidden that the draft has removed that.
 	stirred, hidden bool
+	// swapped says that another folder has been moved into the place of one above it.
+	swapped bool
 }
 
 func (p place) child(name string) place {
@@ -154,7 +153,13 @@ func (s *sealer) visitEntries(step *change.Step, p place) error {
 		p.upper, p.lower = "", ""
 	}
 	p.hidden = p.lower != p.real
-	p.stirred = s.start.Time.Precedes(step.Before.Changed) && !s.BornSince(p.real, s.start.Time)
+	switch isStirred := s.start.Time.Precedes(step.Before.Changed); {
+	case step.Before.Kind != change.Folder: // it is as stirred as the folder around it
+	case isStirred && s.BornSince(p.real, s.start.Time): // and all in it has a later ctime
+	default:
+		p.stirred = isStirred
+		p.swapped = p.swapped || isStirred && !p.hidden && s.isSwapped(p)
+	}
 	folders := []string{p.upper}
 	if p.hidden {
 		folders = append(folders, p.lower, p.real)
@@ -176,6 +181,18 @@ func (s *sealer) visitEntries(step *change.Step, p place) error {
 	return nil
 }
 
+// isSwapped reports whether the real folder is known not to be the one that the layer's was copied from.
+func (s *sealer) isSwapped(p place) bool {
+	origin := s.marks[p.upper].Origin
+	fd, err := s.Open(p.real, unix.O_PATH|unix.O_DIRECTORY)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	handle, _, err := unix.NameToHandleAt(fd, "", unix.AT_EMPTY_PATH)
+	return err == nil && len(origin) > 0 && !bytes.HasSuffix(origin, handle.Bytes())
+}
+
 func (s *sealer) add(step *change.Step, p place) error {
 	before, after := &step.Before, &step.After
 	if s.InMemory && after.Attributes == "" && before.Kind == after.Kind { // an older tmpfs holds none
@@ -187,26 +204,20 @@ func (s *sealer) add(step *change.Step, p place) error {
 	if step.By == change.Both && step.OnlyFolderTime() {
 		return nil // the later time may be the user's
 	}
-	unchanged := before.Kind == change.File && after.Kind == change.File && s.SameContent(*before, *after)
-	if err := s.keepContent(step, unchanged); err != nil {
-		return err
+	step.SameContent = before.Kind == change.File && after.Kind == change.File && s.SameContent(*before, *after)
+	if step.ChangesNothing() && after.Links <= 1 {
+		return nil
 	}
-	if unchanged && (before.Content.Pack != 0 || after.Content.Pack == 0 && after.Links == 1) {
-		after.Content = before.Content
-	}
-	sameTimeAndOwner := before.Modified == after.Modified && before.UID == after.UID && before.GID == after.GID
-	if !step.OnlyTouches() || !sameTimeAndOwner || after.Links > 1 {
-		s.list.Steps = append(s.list.Steps, step)
-		s.progress("reading the draft", len(s.list.Steps), 0)
-	}
-	return nil
+	s.list.Steps = append(s.list.Steps, step)
+	s.progress("reading the draft", len(s.list.Steps), 0)
+	return s.keepContent(step)
 }
 
 // changedOutside reports whether the workspace's file may not be the one that the sandbox started from.
 func (s *sealer) changedOutside(step *change.Step, p place) bool {
 	if step.Before.Exists() {
 		// A folder that has been moved here keeps the old times of its files.
-		return s.start.Time.Precedes(step.Before.Changed) || p.hidden && p.stirred
+		return s.start.Time.Precedes(step.Before.Changed) || p.hidden && p.stirred || p.swapped
 	}
 	return p.stirred && step.After.Kind != change.Folder && step.After.Exists() && s.wasTracked(step.Path)
 }
@@ -225,18 +236,37 @@ func (s *sealer) wasTracked(name string) bool {
 }
 
 // keepContent copies what could be gone by the time that the draft is applied.
-func (s *sealer) keepContent(step *change.Step, unchanged bool) error {
+func (s *sealer) keepContent(step *change.Step) error {
 	if s.Running || s.Throwaway {
 		return nil
 	}
 	if step.After.Exists() && step.Before.Size <= maxBase {
 		_ = s.Keep(&step.Before) // without it, any later change outside is a conflict
 	}
-	if unchanged && step.Before.Content.Pack != 0 || !step.Moved && !s.InMemory {
+	if !step.Moved && !s.InMemory {
 		return nil
 	}
 	if err := s.Keep(&step.After); err != nil {
 		return fmt.Errorf("keep a copy of %s: %w", step.Path, err)
 	}
 	return nil
+}
+
+// useStart gives the files that were noted at the start that content as their base, if they have changed outside.
+func (s *sealer) useStart() {
+	for name, text := range s.start.Texts {
+		if step := s.list.Find(name); step != nil && step.By == change.Both && step.Before.Kind == change.File {
+			step.Before, step.By = change.TextFile(text, step.Before.Mode), change.Sandbox
+			step.SameContent = false
+		}
+	}
+	index := s.list.Find(path.Join(s.GitDir, "index"))
+	if index == nil || index.By != change.Both || s.Running {
+		return
+	}
+	if base, err := s.Copy(s.File(indexFile)); err == nil { // or else the commit that was checked out stands in
+		base.Mode = index.Before.Mode
+		index.Before, index.By = base, change.Sandbox
+		index.SameContent = false
+	}
 }

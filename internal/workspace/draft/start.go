@@ -2,6 +2,7 @@
 package draft
 
 import (
+	"os"
 	"path"
 
 	"golang.org/x/sys/unix"
@@ -11,35 +12,64 @@ import (
 	"github.com/agentd/agentd/internal/workspace/change"
 )
 
-const startFile = "start"
+// The files of a draft's own; see [change.Record].
+const startFile, indexFile = "start", "index"
 
 // start is all that is noted beforehand, so that a draft begins as quickly in any tree. Of any other file, its ctime
 // tells whether it has changed outside since.
 type start struct {
 	Time change.Time
-	// Refs are by git folder, and Settings by the path of its config. With these, changes on both sides can be merged.
-	Refs     map[string]change.RefFiles
-	Settings map[string]string
+	// Refs are by git folder, and Texts has its settings and its stashes, by path. With these, and the index, changes on
+	// both sides can be merged.
+	Refs  map[string]change.RefFiles
+	Texts map[string]string
 }
 
 // Begin comes just before a draft's first process. It starts no goroutine, so a thread with the user's rights will do.
-func Begin(about api.Changes) error {
+// The draft need not wait for the rest of the work, which it returns.
+func Begin(about api.Changes) (rest func(), _ error) {
 	r := change.Unlocked(about)
 	for i, root := range r.Roots {
 		if err := copyAttributes(r, root, r.Layers[i]); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	s := start{Time: change.Now(), Refs: map[string]change.RefFiles{}, Settings: map[string]string{}}
+	s := start{Time: change.Now(), Refs: map[string]change.RefFiles{}, Texts: map[string]string{}}
 	for _, gitDir := range r.GitDirs {
 		files, err := r.ReadRefFiles(gitDir)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		s.Refs[gitDir] = files
-		s.Settings[path.Join(gitDir, "config")] = r.TextAt(path.Join(gitDir, "config"), settings.MaxSize)
+		for _, name := range []string{gitDir + "/config", gitDir + "/logs/refs/stash"} {
+			s.Texts[name] = r.TextAt(name, settings.MaxSize)
+		}
 	}
-	return change.Store(r, startFile, s, !r.Throwaway)
+	if err := change.Store(r, startFile, s, !r.Throwaway); err != nil {
+		return nil, err
+	}
+	index, err := r.Look(path.Join(r.GitDir, "index"))
+	if err != nil || r.GitDir == "" || r.Throwaway || index.Kind != change.File {
+		return func() {}, nil
+	}
+	content, err := r.Read(index) // git replaces the file, and never changes it
+	if err != nil {
+		return func() {}, nil
+	}
+	return func() { keepIndex(r, content) }, nil
+}
+
+// keepIndex may fail, since the index can be merged without.
+func keepIndex(r *change.Record, content *change.Reader) {
+	defer content.Close()
+	next, err := os.OpenFile(r.File(indexFile+".new"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return
+	}
+	defer next.Close()
+	if content.CopyTo(next) == nil && next.Sync() == nil {
+		_ = os.Rename(next.Name(), r.File(indexFile))
+	}
 }
 
 // copyAttributes does for the top of a layer what overlayfs does for each folder beneath it.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/agentd/agentd/internal/git/scratch"
 	"github.com/agentd/agentd/internal/text"
+	"github.com/agentd/agentd/internal/text/secret"
 	"github.com/agentd/agentd/internal/workspace/change"
 )
 
@@ -70,17 +71,36 @@ func gitNote(r *change.Record, list *change.List, s *change.Step) string {
 	comesOrGoes := whole != nil && whole.Before.Kind != whole.After.Kind
 	switch {
 	case s.OnlyTouches() || s.IsRef() || comesOrGoes && s != whole:
+	case s == whole && (s.Before.Kind == change.File || s.After.Kind == change.File):
+		return "the file that leads git to a repository was " + fileOf(r, s).Change
 	case comesOrGoes && !s.After.Exists():
 		return "the repository was removed"
 	case comesOrGoes:
 		return "a new repository"
 	case folder == top && slices.Contains([]string{"HEAD", "objects", "refs"}, name):
 		return "removed or replaced"
-	case name == "config" && !strings.Contains(s.Path, "/refs/"), name == "tables.list",
-		path.Base(folder) == "hooks" && !strings.HasSuffix(name, ".sample"):
-		return "changed"
+	case s.After.Kind != change.Folder && s.Before.Kind != change.Folder && !routine().MatchString(s.Path[len(top):]):
+		return fileOf(r, s).Change
 	}
 	return ""
+}
+
+// routine matches the files in a git folder that only follow from its commits and refs.
+var routine = text.LazyRegexp(`/(objects|logs|refs|lfs|rr-cache)/|/(index|packed-refs|sharedindex\.\w+|COMMIT_EDITMSG|` +
+	`AUTO_MERGE|(FETCH|ORIG)_HEAD|MERGE_RR|gc\.\w+|info/refs|[^/]+\.(sample|lock|ref))$|/worktrees/[^/]+/(HEAD|commondir)$`)
+
+// noteSettings lists the lines that a file of git's settings has gained.
+func (p *Patch) noteSettings(r *change.Record, s *change.Step) {
+	const few = 20
+	before, _ := r.Text(s.Before, maxSmall) // what cannot be read has been named all the same
+	after, _ := r.Text(s.After, maxSmall)
+	shown := 0
+	for line := range strings.Lines(after) {
+		if !strings.Contains(before, line) && shown < few {
+			p.note("  %s", text.Clip(secret.Mask(strings.TrimSpace(line)), 200))
+			shown++
+		}
+	}
 }
 
 func (p *Patch) readRefs(r *change.Record, list *change.List) {
@@ -92,6 +112,9 @@ func (p *Patch) readRefs(r *change.Record, list *change.List) {
 			p.Refs = append(p.Refs, ref)
 		} else if note := gitNote(r, list, s); note != "" {
 			p.note("%s: %s", r.Shown(s.Path), note)
+			if path.Base(s.Path) == "config" {
+				p.noteSettings(r, s)
+			}
 		}
 	}
 	listed := 0
@@ -103,14 +126,9 @@ func (p *Patch) readRefs(r *change.Record, list *change.List) {
 	}
 }
 
-func isID(value string) bool {
-	_, leadsOn := change.Symbolic(value)
-	return value != "" && !leadsOn
-}
-
 // readCommits leaves out what git cannot read. The ref is still listed.
 func (ref *Ref) readCommits(r *change.Record, tips []string) {
-	if !isID(ref.New) {
+	if !change.IsID(ref.New) {
 		return
 	}
 	git, err := r.Git(ref.gitDir)
@@ -123,7 +141,10 @@ func (ref *Ref) readCommits(r *change.Record, tips []string) {
 		out, _ := git.Do(scratch.Call{Args: append(args, "--ignore-missing", "--stdin"), In: in})
 		return strings.TrimSpace(out)
 	}
-	if isID(ref.Old) {
+	if walk(ref.New, nil, "rev-list", "-1") == "" { // an undo has removed it
+		return
+	}
+	if change.IsID(ref.Old) {
 		tips = append(slices.Clone(tips), ref.Old)
 		ref.Dropped, _ = strconv.Atoi(walk(ref.Old, []string{ref.New}, "rev-list", "--count"))
 	}

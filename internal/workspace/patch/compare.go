@@ -113,8 +113,7 @@ func (c *comparer) add(f *File) string {
 	if c.use == ToRead {
 		limit = maxSmall
 	}
-	sameContent := before.Kind == after.Kind && before.Size == after.Size && before.Target == after.Target &&
-		before.Content == after.Content
+	sameContent := f.step.SameContent || before.Kind == after.Kind && after.Kind != change.File && before.Target == after.Target
 	switch {
 	case sameContent && before.Mode == after.Mode:
 		return attributes

@@ -4,6 +4,7 @@ package patch
 import (
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/agentd/agentd/internal/api"
@@ -150,7 +151,14 @@ func (p *Patch) noteRecord(r *change.Record, list *change.List) {
 		p.note("It is not known whether the sandbox made %d of these changes.", unknown)
 	}
 	for _, folder := range list.Stirred {
-		p.note("%s/: changed, but it is ignored, so the checkpoint leaves it out", r.Shown(folder))
+		what := "changed"
+		if slices.Contains(list.Lost, folder) {
+			what = "removed"
+		}
+		p.note("%s/: %s, but it is ignored, so the checkpoint leaves it out", r.Shown(folder), what)
+	}
+	for _, name := range r.ShownList(list.MovedIn) {
+		p.note("%s: moved here from where the checkpoint has no copy, so undo leaves it", name)
 	}
 	for _, folder := range list.TooDeep {
 		p.note("%s/: left out, since it lies too deep", text.Clip(r.Shown(folder), 200))
@@ -216,6 +224,9 @@ func Summary(r *change.Record, list *change.List) string {
 	}
 	if git := gitSummary(r, list); git != "" {
 		parts = append(parts, git)
+	}
+	if len(list.Lost) > 0 {
+		parts = append(parts, "ignored and not kept, "+strings.Join(r.ShownList(list.Lost), ", ")+" removed")
 	}
 	return strings.Join(parts, ", ")
 }

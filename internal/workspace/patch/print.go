@@ -117,8 +117,11 @@ func (p Printer) Stat(patch *Patch) error {
 	for _, f := range patch.Files {
 		size := fmt.Sprintf("%*d %s%s", len(fmt.Sprint(most)), f.Added+f.Removed, bar(green, "+", f.Added),
 			bar(red, "-", f.Removed))
-		if f.Summary != "" {
+		switch {
+		case f.Summary != "":
 			size = f.describe()
+		case f.Change == "modified" && f.Mode != f.OldMode:
+			size += fmt.Sprintf(" mode %s, was %s", f.Mode, f.OldMode)
 		}
 		if f.ignored == "" {
 			fmt.Fprintf(p.out, " %-*s | %s\n", width, text.Line(f.Path), strings.TrimRight(size, " "))

@@ -27,6 +27,10 @@ type repository struct {
 	refFiles      change.RefFiles
 	refs, newRefs change.Refs
 	used          *bool
+	// ownLogs has the reflogs that do not get the draft's lines, with the line that they get instead.
+	ownLogs map[string]string
+	// mergedStashes says that the ref of the stash follows from its log.
+	mergedStashes bool
 }
 
 // notes are the files in which git only jots down its last command. Whoever ran one last may keep them.
@@ -38,6 +42,7 @@ func (p *plan) repositoryAt(dir string) *repository {
 		hasStore := p.now(dir+"/objects").Kind == change.Folder || p.now(dir+"/commondir").Kind == change.File
 		if hasStore && p.now(dir+"/HEAD").Kind == change.File {
 			repo = &repository{plan: p, dir: dir, lasts: p.list.Lasts(dir), newRefs: change.Refs{}}
+			repo.ownLogs = map[string]string{}
 		}
 		p.repositories[dir] = repo
 	}
@@ -73,6 +78,25 @@ func (r *repository) git() *scratch.Repository {
 	return r.scratch
 }
 
+// finishRepositories comes once all steps are planned.
+func (p *plan) finishRepositories() {
+	for _, repo := range p.knownRepositories() {
+		repo.checkBranches()
+	}
+	for _, repo := range p.knownRepositories() {
+		repo.checkIdle()
+		if p.Kind == api.Draft && repo.dir == p.GitDir {
+			repo.noteOtherBranch()
+		}
+		if p.Kind == api.Draft && len(repo.newRefs) > 0 {
+			repo.checkConnected()
+		}
+		repo.planOwnLogs()
+		repo.planRefFiles()
+		repo.common().restoreLostObjects()
+	}
+}
+
 // planGit reports whether it has dealt with a step.
 func (p *plan) planGit(s *change.Step) bool {
 	if s.IsRef() {
@@ -93,6 +117,7 @@ func (r *repository) planFile(s *change.Step, name string) (handled bool) {
 	_, to := r.ends(s)
 	isLog := strings.HasPrefix(name, "logs/")
 	switch {
+	case r.lasts && name == stashLog && r.planStashes(s, now):
 	case r.lasts && isObject(name):
 		r.planObject(s, now)
 	case r.Kind == api.Draft && strings.HasSuffix(name, ".lock"): // the sandbox's git was cut short
@@ -107,7 +132,7 @@ func (r *repository) planFile(s *change.Step, name string) (handled bool) {
 		r.planIndex(s, now)
 	case isLog && r.Kind == api.Draft && to.Kind == change.File:
 		r.planLog(s, now)
-	case (isLog || slices.Contains(notes, name)) && r.lasts:
+	case (isLog || slices.Contains(notes, name)) && r.lasts: // it stays as the other side has left it
 	case slices.Contains(notes, name):
 		r.add(s, *to)
 	default:
@@ -128,7 +153,8 @@ func (r *repository) planObject(s *change.Step, now change.Entry) {
 	switch {
 	case !now.Exists() && to.Exists():
 		r.add(s, *to).stage = first
-	case r.Direction == change.Forward || s.OnlyTouches() || r.Same(now, *to) || r.objection(s, now) != "":
+	case r.Direction == change.Forward: // a draft replaces and removes none
+	case s.OnlyTouches() || r.Same(now, *to) || r.objection(s, now) != "":
 	case to.Exists():
 		r.add(s, *to).stage = first
 	case !r.isUsed():
@@ -156,7 +182,7 @@ func (r *repository) restoreLostObjects() {
 func (r *repository) isUsed() bool {
 	if r.used == nil {
 		isOthers := func(s *change.Step) bool { return s.By != change.Sandbox && !s.Beside }
-		r.used = new(slices.ContainsFunc(r.list.From(r.dir+"/"), isOthers) || r.changedSinceEnd(r.dir))
+		r.used = new(r.HasDrafts || slices.ContainsFunc(r.list.From(r.dir+"/"), isOthers) || r.changedSinceEnd(r.dir))
 	}
 	return *r.used
 }
@@ -237,6 +263,7 @@ func (p *plan) keepRepositoriesWhole() {
 	if len(kept) == 0 {
 		return
 	}
+	p.Notes = slices.DeleteFunc(p.Notes, func(note string) bool { return p.gitNotes[note] })
 	isKept := func(name string) bool { return p.InGit(name) && kept[p.GitFolderOf(name)] }
 	maps.DeleteFunc(p.moves, func(name string, _ *move) bool { return isKept(name) })
 	maps.DeleteFunc(p.taken, func(s *change.Step, _ bool) bool { return isKept(s.Path) })

@@ -51,7 +51,8 @@ func (j *judge) judgeAll() {
 // notePassed is for a plan that is about to be carried out.
 func (j *judge) notePassed() {
 	for _, s := range j.steps {
-		s.Judged = j.taken[s]
+		m := j.moves[s.Path]
+		s.Judged = j.taken[s] && (m == nil || m.to == s.After) // what is merged or amended will be made anew
 	}
 }
 

@@ -23,7 +23,17 @@ func (p *plan) lookAtLeftOut() {
 		}
 	}
 	p.freshTimes = s.changedSince || len(stirred) > 0 || s.looks > maxLooks
-	stirred = slices.DeleteFunc(stirred, func(folder string) bool { return !isChosen(folder, p.Paths) })
+	if len(p.list.MovedIn) > 0 && p.Direction == change.Back {
+		p.Notes = append(p.Notes, "these stay, since the sandbox moved them here from where the checkpoint has no copy, "+
+			"such as an ignored folder: "+strings.Join(p.ShownList(p.list.MovedIn), ", "))
+	}
+	if len(p.list.Lost) > 0 && p.Direction == change.Back {
+		p.Notes = append(p.Notes, "a checkpoint leaves out ignored folders, so these that were removed cannot be put "+
+			"back: "+strings.Join(p.ShownList(p.list.Lost), ", "))
+	}
+	stirred = slices.DeleteFunc(stirred, func(folder string) bool {
+		return !isChosen(folder, p.Paths) || slices.Contains(p.list.Lost, folder)
+	})
 	if len(stirred) > 0 && p.Direction == change.Back {
 		slices.Sort(stirred)
 		p.Notes = append(p.Notes, "a checkpoint leaves out ignored folders, so what changed in these while the "+

@@ -52,14 +52,16 @@ type plan struct {
 	found        map[string]change.Entry
 	refused      map[string]bool
 	repositories map[string]*repository
-	failed       error
+	// gitNotes are those of the notes that say what is done to a repository.
+	gitNotes map[string]bool
+	failed   error
 }
 
 func newPlan(r *change.Record, list *change.List, direction change.Direction, o Options) *plan {
 	return &plan{
 		Record: r, Options: o, Outcome: Outcome{Direction: direction}, list: list, resumed: list.Underway != 0,
 		taken: map[*change.Step]bool{}, moves: map[string]*move{}, found: map[string]change.Entry{},
-		refused: map[string]bool{}, repositories: map[string]*repository{},
+		refused: map[string]bool{}, repositories: map[string]*repository{}, gitNotes: map[string]bool{},
 	}
 }
 
@@ -116,10 +118,7 @@ func (p *plan) make() error {
 			return p.failed
 		}
 	}
-	for _, repo := range p.knownRepositories() {
-		repo.planRefFiles()
-		repo.common().restoreLostObjects()
-	}
+	p.finishRepositories()
 	// A move that is dropped can leave a folder full or missing, or change what a name means to git.
 	for left := -1; left != len(p.moves); {
 		left = len(p.moves)
@@ -168,6 +167,7 @@ func (p *plan) drop(name string) {
 // The reasons for a conflict.
 const (
 	bothChanged  = "it was changed outside too, while the sandbox ran"
+	savedFirst   = "you saved it, and the sandbox then changed it; either flag gives you your version back"
 	whoChanged   = "it is not known whether the sandbox made its last change"
 	laterChanged = "it has been changed outside since"
 	laterRemoved = "it has been removed outside since"
@@ -182,6 +182,12 @@ func (p *plan) objection(s *change.Step, now change.Entry) string {
 	switch {
 	case p.resumed && !now.Exists() && from.Exists() && (from.Kind == change.Folder) != (to.Kind == change.Folder):
 		return "" // the old one has gone, and the new one has not come yet
+	case !now.Exists() && from.Kind == change.Folder && to.Kind != change.Folder:
+		return ""
+	case s.SavedFirst && s.By == change.Both && p.Same(now, *from) && p.KeepMine:
+		return "" // what is there now is not theirs
+	case s.SavedFirst && s.By == change.Both && p.Same(now, *from) && !onlyFolders:
+		return savedFirst
 	case s.By == change.Both && !onlyFolders:
 		return bothChanged
 	case s.By == change.Unknown && !onlyFolders:
@@ -203,8 +209,7 @@ func (p *plan) planStep(s *change.Step) {
 	case now.Kind == change.Folder && to.Kind == change.Folder:
 		p.planFolder(s, now)
 	case s.OnlyTouches():
-		differs := now.Modified != to.Modified || now.UID != to.UID || now.GID != to.GID
-		if differs && p.objection(s, now) == "" {
+		if !now.SameTimeAndOwner(*to) && p.objection(s, now) == "" {
 			p.add(s, *to)
 		}
 	case !p.Same(now, *to):
@@ -260,7 +265,7 @@ func (p *plan) keepFullFolders() {
 		switch {
 		case stays < 0:
 		case m.to.Exists() || path.Base(m.path) == ".git":
-			p.conflict(m.path, "it is to go, but holds "+names[stays]+", which is not the sandbox's")
+			p.conflict(m.path, "it is to go, but holds "+names[stays]+", which is yours or was left out; move that away")
 		default:
 			delete(p.moves, m.path)
 		}

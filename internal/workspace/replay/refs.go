@@ -3,10 +3,12 @@ package replay
 import (
 	"fmt"
 	"maps"
+	"os"
 	"path"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/git/scratch"
@@ -42,7 +44,7 @@ func (r *repository) planRef(s *change.Step, name string) {
 	now := r.current().Entry(name)
 	from, to := r.ends(s)
 	switch {
-	case now == *to:
+	case now == *to, name == stash && r.mergedStashes:
 	case r.Kind == api.Draft && name == "HEAD":
 		r.applyHead(s, now)
 	case r.Kind == api.Draft && now != *from:
@@ -66,14 +68,11 @@ func (r *repository) applyHead(s *change.Step, now change.Entry) {
 		own := r.list.Find(path.Join(r.common().dir, branch))
 		movedOn = own == nil || own.After.Target != head
 	}
-	branch, onBranch := change.Symbolic(s.After.Target)
 	switch {
 	case !s.After.Exists():
 	case now == s.Before && !movedOn:
 		r.newRefs["HEAD"] = s.After.Target
-	case onBranch:
-		r.note("the draft had switched to %s; you stay where you are, since you have moved on too", shortName(branch))
-	default:
+	case change.IsID(s.After.Target):
 		r.common().setAside("HEAD", s.After.Target)
 	}
 }
@@ -86,6 +85,7 @@ func (r *repository) note(format string, args ...any) {
 		sentence = "in " + r.Shown(r.dir) + ", " + sentence
 	}
 	r.Notes = append(r.Notes, sentence)
+	r.gitNotes[sentence] = true
 }
 
 // mergeRef is for one that has moved on both sides. No commit of either is lost.
@@ -99,9 +99,10 @@ func (r *repository) mergeRef(name, base, ours, theirs string) {
 		r.note("the draft had deleted %s, which stays since it has moved outside", shortName(name))
 	case ours == "":
 		r.newRefs[name] = theirs
-	case name == stash: // its log has the entries of both
-		r.newRefs[name] = theirs
-	case git.IsAncestor(theirs, ours):
+	case base != "" && git.IsAncestor(theirs, base):
+		r.setAside(name, theirs)
+	case git.IsAncestor(theirs, ours): // an earlier run has merged them
+		r.logInstead(name, "")
 	case git.IsAncestor(ours, theirs) && (base == "" || git.IsAncestor(base, ours)):
 		r.newRefs[name] = theirs
 	case strings.HasPrefix(name, "refs/remotes/"):
@@ -119,7 +120,8 @@ func (r *repository) setAside(name, value string) {
 	if r.current()[aside] != value {
 		r.newRefs[aside] = value
 	}
-	r.note("%s has moved outside too, so the draft's commits are at %s", shortName(name), shortName(aside))
+	r.logInstead(name, "")
+	r.note("%s is in use or has moved outside, so the draft's commits are at %s", shortName(name), shortName(aside))
 }
 
 // mergeCommits reports whether it has merged two lines of commits. It does so only if both grew from the base, and no
@@ -149,8 +151,33 @@ func (r *repository) mergeCommits(name, base, ours, theirs string) bool {
 	}
 	r.newRefs[name] = strings.TrimSpace(merged)
 	r.addScratchObjects()
+	r.logInstead(name, fmt.Sprintf("%s %s %s <%s> %d +0000\tmerge: draft %s\n", ours, r.newRefs[name], who, address,
+		time.Now().Unix(), r.Label()))
 	r.note("%s had new commits on both sides, which a merge commit now joins", shortName(name))
 	return true
+}
+
+// logInstead keeps the draft's lines out of a ref's reflog, where @{1} must stay the user's last commit. It adds this
+// line, if there is one.
+func (r *repository) logInstead(name, line string) {
+	logs := []string{path.Join(r.dir, "logs", name)}
+	if own := r.repositoryAt(r.GitDir); own != nil && own.common() == r && own.current()["HEAD"] == "ref: "+name {
+		logs = append(logs, path.Join(own.dir, "logs/HEAD"))
+	}
+	for _, file := range logs {
+		r.ownLogs[file] = line
+	}
+}
+
+func (r *repository) planOwnLogs() {
+	for file, line := range r.ownLogs {
+		delete(r.moves, file)
+		now := r.now(file)
+		text, err := r.Text(now, change.MaxRefFile)
+		if err == nil && line != "" && now.Kind == change.File {
+			r.addAt(file, change.TextFile(text+line, now.Mode), files)
+		}
+	}
 }
 
 func (r *repository) addScratchObjects() {
@@ -158,7 +185,9 @@ func (r *repository) addScratchObjects() {
 	for _, file := range loose {
 		name := path.Join(r.dir, "objects", path.Base(path.Dir(file)), path.Base(file))
 		if !r.then(name).Exists() {
-			r.addAt(name, change.TextFile(r.TextAt(file, change.MaxRefFile), 0o444), first)
+			content, err := os.ReadFile(file)
+			r.fail(err)
+			r.addAt(name, change.TextFile(string(content), 0o444), first)
 		}
 	}
 }
@@ -171,6 +200,7 @@ func (r *repository) planRefFiles() {
 	mode := r.now(r.dir + "/HEAD").Mode
 	for _, name := range slices.Sorted(maps.Keys(r.newRefs)) {
 		file := path.Join(r.dir, name)
+		r.checkAsRead(name)
 		switch value := r.newRefs[name]; {
 		case value != "":
 			r.removeEmptyFolders(file)
@@ -179,8 +209,17 @@ func (r *repository) planRefFiles() {
 			r.addAt(file, change.Entry{}, files)
 		}
 	}
+	r.checkAsRead(change.PackedRefs)
 	if packed := r.withoutDeleted(); packed != r.refFiles[change.PackedRefs] {
 		r.addAt(path.Join(r.dir, change.PackedRefs), change.TextFile(packed, mode), first)
+	}
+}
+
+// checkAsRead fails if a file of refs is no longer the one that the plan was made from.
+func (r *repository) checkAsRead(name string) {
+	file := path.Join(r.dir, name)
+	if text, err := r.Text(r.now(file), change.MaxRefFile); err != nil || text != r.refFiles[name] {
+		r.fail(fmt.Errorf("%s has just been changed; try again", file))
 	}
 }
 

@@ -29,7 +29,9 @@ type Options struct {
 	Paths []string
 	// KeepMine leaves the files that have changed outside too, and Force replaces them.
 	KeepMine, Force bool
-	Progress        change.Progress
+	// HasDrafts says that one may build on the commits that an undo takes away.
+	HasDrafts bool
+	Progress  change.Progress
 }
 
 // Problem is why a step is not taken.
@@ -122,6 +124,9 @@ func (p *plan) carryOut(steps []*change.Step) error {
 	if err := p.choose(steps); err != nil {
 		return err
 	}
+	if err := p.checkRoots(); err != nil {
+		return err
+	}
 	if p.resumed {
 		p.removeLeftovers()
 	}
@@ -146,6 +151,16 @@ func (p *plan) carryOut(steps []*change.Step) error {
 	}
 	p.list.Underway, p.list.Chosen = 0, nil
 	return p.Relock()
+}
+
+// checkRoots fails if the user has moved the workspace. The sandbox may have removed it.
+func (p *plan) checkRoots() error {
+	for _, root := range p.Roots {
+		if s := p.list.Find(root); p.now(root).Kind != change.Folder && (s == nil || s.Before.Kind == s.After.Kind) {
+			return fmt.Errorf("%s is no longer there; if it has been moved, move it back first", root)
+		}
+	}
+	return nil
 }
 
 // choose takes the folders along that lead to a chosen path.
@@ -185,6 +200,7 @@ func (p *plan) keepReplaced() error {
 			continue
 		}
 		from, _ := p.ends(m.step)
+		m.step.By = change.Sandbox
 		if !m.forced && from.Content.Path == "" {
 			continue
 		}
@@ -192,7 +208,8 @@ func (p *plan) keepReplaced() error {
 		if err := p.Keep(&kept); err != nil {
 			return err
 		}
-		*from, m.step.By = kept, change.Sandbox
+		*from = kept
+		m.step.SameContent = m.step.SameContent && !m.forced
 	}
 	return nil
 }

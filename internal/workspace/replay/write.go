@@ -65,6 +65,9 @@ func (w *writer) do(m *move, stage stage, wanted bool, act func(*move) error) er
 	if err := w.enterFolder(path.Dir(m.path)); err != nil {
 		return err
 	}
+	if lock, _ := w.lockOn(m); lock.Exists() {
+		return fmt.Errorf("git is at work on %s, or has left its .lock file behind", m.path)
+	}
 	if !m.now.Exists() || !m.to.Exists() {
 		w.times[w.folder] = 0
 	}
@@ -73,6 +76,14 @@ func (w *writer) do(m *move, stage stage, wanted bool, act func(*move) error) er
 	}
 	w.Forget(m.path)
 	return nil
+}
+
+// lockOn returns git's lock on a ref or an index. None is taken here, since a kill would leave that behind.
+func (w *writer) lockOn(m *move) (change.Entry, error) {
+	if m.stage != refs {
+		return change.Entry{}, nil
+	}
+	return w.Glance(w.fd, path.Base(m.path)+".lock", w.folder)
 }
 
 // withoutPath leaves out the name of a temporary file.
@@ -237,10 +248,7 @@ func setTime(fd int, modified int64) error {
 // finishFolders comes last, and takes the innermost first, since a mode may shut one and a change would set its time.
 func (w *writer) finishFolders(moves []*move) error {
 	for folder, modified := range w.times {
-		if fd, err := w.Open(folder, unix.O_PATH|unix.O_DIRECTORY); err == nil {
-			_ = setTime(fd, modified) // only its owner may
-			unix.Close(fd)
-		}
+		w.setFolderTime(folder, modified)
 	}
 	for _, m := range slices.Backward(moves) {
 		if m.to.Kind != change.Folder {
@@ -253,14 +261,17 @@ func (w *writer) finishFolders(moves []*move) error {
 	return nil
 }
 
+func (w *writer) setFolderTime(folder string, modified int64) {
+	if fd, err := w.Open(folder, unix.O_PATH|unix.O_DIRECTORY); err == nil {
+		_ = setTime(fd, modified) // only its owner may
+		unix.Close(fd)
+	}
+}
+
 func (w *writer) finishFolder(m *move) error {
 	onlyTime := w.Same(m.now, m.to) && m.now.UID == m.to.UID && m.now.GID == m.to.GID
 	if onlyTime {
-		fd, err := w.Open(m.path, unix.O_PATH|unix.O_DIRECTORY)
-		if err == nil {
-			_ = setTime(fd, m.to.Modified) // only its owner may
-			unix.Close(fd)
-		}
+		w.setFolderTime(m.path, m.to.Modified)
 		return nil
 	}
 	fd, err := w.OpenToChange(m.path)

@@ -4,6 +4,7 @@ baseline: baseline.yaml
 quotas: {sandboxes: 20, requests: 100}
 retention: {size: 2GiB, age: 30d}
 caches: {size: 3GiB, age: 7d}
+checkpoints: {size: 4GiB, age: 3d}
 metrics: {listen: "127.0.0.1:9464"}
 sinks:
   - type: journald
