@@ -28,7 +28,8 @@ func FindWork(site Site) Work {
 	git := findGit(site)
 	w := Work{Roots: []string{site.Workspace}, Top: git.top}
 	for _, store := range git.places[placeGitStore] {
-		switch store = glob.Resolve(store); {
+		store = glob.Resolve(store)
+		switch {
 		case glob.Within(store, site.Workspace):
 		case glob.Within(site.Workspace, store):
 			w.Store, w.Roots = store, []string{store}

@@ -45,7 +45,10 @@ func newChangesFinder() (changesFinder, error) {
 
 // isUsers reports whether a record is that of the caller, or under sudo of whoever called that.
 func isUsers(about api.Changes) bool {
-	return fmt.Sprint(about.UID) == cmp.Or(new(policyFlags).otherUser(), fmt.Sprint(os.Getuid()))
+	if caller := new(policyFlags).otherUser(); caller != "" {
+		return fmt.Sprint(about.UID) == caller
+	}
+	return int(about.UID) == os.Getuid()
 }
 
 // isHere reports whether the current folder lies in a record's workspace.

@@ -67,7 +67,8 @@ func repeatCheckpoint(b *bench) (err error) {
 // diffAndApply changes some files of each tree in a draft.
 func diffAndApply(b *bench) (err error) {
 	small := &bench{suite: b.suite, User: new(*b.User)}
-	if err := errors.Join(small.writeArchive(smallFiles), small.sh(unpackTree+"; rm tree.tar; git init -q")); err != nil {
+	const plant = unpackTree + "; rm tree.tar; git init -q"
+	if err := errors.Join(small.writeArchive(smallFiles), small.sh(plant)); err != nil {
 		return err
 	}
 	if b.Workspace, err = b.bigTree(); err != nil {

@@ -140,10 +140,11 @@ func TestAFullDiskDuringApplyAndUndoLosesNothing(t *testing.T) {
 		fill := smallDisk(c, disk)
 		c.Plain("mkdir inner")
 		c.Workspace += "/inner"
-		const swapLarge = "rm small; head -c 300000 /dev/urandom >large; mv big small"
-		c.Plain(manyFiles + "; head -c 300000 /dev/urandom >big; echo 1 >small; cp -a . ~/twin")
+		const work = `for f in d1/*; do echo more >>$f; done; head -c 300000 /dev/urandom >large; rm big
+			head -c 400000 /dev/zero >d2/f1`
+		c.Plain(manyFiles + "; head -c 300000 /dev/urandom >big")
 		from := projectOf(c, c.Workspace)
-		c.Allowed("", "for f in d1/*; do echo more >>$f; done; "+swapLarge+"; : >small; head -c 400000 /dev/zero >d2/f1", flag)
+		c.Allowed("", work, flag)
 		if verb == "undo" {
 			c.Plain("rm large; : >d2/f1") // so that the undo frees nothing
 		}

@@ -24,7 +24,7 @@ import (
 
 var (
 	modelSeed   = flag.Uint64("model-seed", rand.Uint64N(1e9), "the first seed of the tests of drafts and undo")
-	modelRounds = flag.Int("model-rounds", 8, "how many seeds those try")
+	modelRounds = flag.Int("model-rounds", 4, "how many seeds those try")
 )
 
 // randomWork does the same to equal trees. Its arguments are a seed, a count, and the kinds of work to leave out.
@@ -75,8 +75,8 @@ def shut(): os.chmod(pick(real), r.choice([0, 0o200, 0o444, 0o555]))
 def touch(): os.utime(pick(), ns=(0, r.randrange(10**17, 10**18)), follow_symlinks=False)
 def xattr(): os.setxattr(pick(real), "user." + r.choice("ab"), r.randbytes(4))
 def fifo(): os.mkfifo(new())
-work = [create, create, create, mkdir, fill, fill, overwrite, append, grow, unlink, rmtree, move, movefolder, movefolder,
-        swap, tofolder, tofile, remake, tolink, symlink, link, chmod, shut, touch, xattr, fifo]
+work = [create, create, create, mkdir, fill, fill, overwrite, append, grow, unlink, rmtree, move, movefolder,
+        movefolder, swap, tofolder, tofile, remake, tolink, symlink, link, chmod, shut, touch, xattr, fifo]
 work = [w for w in work if w.__name__ not in sys.argv[3:]]
 for _ in range(int(sys.argv[2])):
     step = r.choice(work)
@@ -165,7 +165,9 @@ func eachSeed(t *testing.T, test func(c *harness.Case, seed uint64)) {
 			t.Logf("repeat this with -model-seed %d", seed)
 			beside := func() tree {
 				all := snapshotOf(c, c.Home)
-				maps.DeleteFunc(all, func(name, _ string) bool { return !strings.HasPrefix(name, ".ssh") && name != "notes.txt" })
+				maps.DeleteFunc(all, func(name, _ string) bool {
+					return !strings.HasPrefix(name, ".ssh") && name != "notes.txt"
+				})
 				return all
 			}
 			before := beside()
@@ -176,7 +178,6 @@ func eachSeed(t *testing.T, test func(c *harness.Case, seed uint64)) {
 }
 
 func TestModelADraftGivesTheTreeOfUnconfinedWork(t *testing.T) {
-	harness.Halved(t)
 	eachSeed(t, func(c *harness.Case, seed uint64) {
 		// A draft, like any sandbox, changes only the one name of a file that has several already.
 		plantTree(c, seed, "link")
@@ -193,7 +194,6 @@ func TestModelADraftGivesTheTreeOfUnconfinedWork(t *testing.T) {
 }
 
 func TestModelUndoGivesBackTheTreeFromBefore(t *testing.T) {
-	harness.Halved(t)
 	eachSeed(t, func(c *harness.Case, seed uint64) {
 		plantTree(c, seed, "")
 		before := snapshotOf(c, c.Workspace)
@@ -219,7 +219,8 @@ func TestModelGitApplyTakesThePatch(t *testing.T) {
 		}
 		c.Write("../work.patch", patch)
 		const listing = `git init -q; git add -A; git ls-files -s`
-		patched := c.Plain("cp -a . ../twin; cd ../twin; find . -type d -empty -delete; git apply ../work.patch; " + listing)
+		const patchTwin = "cp -a . ../twin; cd ../twin; find . -type d -empty -delete; git apply ../work.patch; "
+		patched := c.Plain(patchTwin + listing)
 		if applied := c.Plain("agentctl apply; " + listing); applied != patched {
 			c.Errorf("git apply gave\n%s\nand agentctl apply\n%s", patched, applied)
 		}

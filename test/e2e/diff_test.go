@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"reflect"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -28,15 +29,16 @@ func TestDiffOnATerminal(t *testing.T) {
 	shown := screen.press("", "ended")
 	for _, want := range []string{
 		"paged:\x1b[33m# branch main: 1 new commit", `subject\x1b[2J`, "paged:\x1b[32m+one\x1b[m", "\x1b[31m-1\x1b[m",
-		`+\x1b]0;title\x07\u{202e}two`, `rename to "new\033[2J"`, "picture: added, binary, 2.0 KiB", "log: added, large, 2.6 MiB",
+		`+\x1b]0;title\x07\u{202e}two`, `rename to "new\033[2J"`, "picture: added, binary, 2.0 KiB",
+		"log: added, large, 2.6 MiB",
 		"src/c: mode 0600, was 0644", "empty: added, folder", "node_modules/: 30 files changed in this ignored folder",
 	} {
 		if !strings.Contains(shown, want) {
 			t.Errorf("%q is missing", want)
 		}
 	}
-	colours := strings.NewReplacer("\x1b[m", "", "\x1b[1m", "", "\x1b[31m", "", "\x1b[32m", "", "\x1b[33m", "", "\x1b[36m", "")
-	if t.Failed() || strings.ContainsAny(colours.Replace(shown), "\x1b\a\u202e") {
+	colours := regexp.MustCompile(`\x1b\[\d*m`)
+	if t.Failed() || strings.ContainsAny(colours.ReplaceAllString(shown, ""), "\x1b\a\u202e") {
 		t.Errorf("the terminal got:\n%q", shown)
 	}
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/agentd/agentd/test/internal/rig"
 )
 
-const firstCommit = "git init -q -b main; mkdir src; echo 1 >a; echo 1 >b; echo 1 >src/c; git add -A; git commit -qm first"
+const firstCommit = "git init -q -b main; mkdir src; echo 1 | tee a b >src/c; git add -A; git commit -qm first"
 
 func newCommitter(t *testing.T) *harness.Case {
 	c := harness.New(t)
@@ -69,7 +69,6 @@ func endShell(c *harness.Case, sh *harness.Shell, name string) {
 }
 
 func TestADraftNeverWritesTheRealWorkspace(t *testing.T) {
-	harness.Halved(t)
 	t.Parallel()
 	c := harness.New(t)
 	c.Plain("echo 1 >a; ln a ../other-name; mkdir ../data; echo 1 >../data/f")
@@ -90,7 +89,6 @@ func TestADraftNeverWritesTheRealWorkspace(t *testing.T) {
 }
 
 func TestADraftInATemporaryFolder(t *testing.T) {
-	harness.Halved(t)
 	t.Parallel()
 	c := harness.New(t)
 	folder, err := os.MkdirTemp("/tmp", "agentd-draft-")
@@ -154,14 +152,21 @@ func TestApplyKeepsToWhatGitWouldDo(t *testing.T) {
 		before, agent, user, says string
 		status                    int
 	}{
-		"a pruned object":  {"echo n >n; touch -d @1 n; git add n", "git commit -qm n", "git reset -q; git gc -q --prune=now", "is gone", 1},
-		"a deleted branch": {"git branch side", "git branch -D side", "git switch -q side", "checked that branch out", 1},
+		"a pruned object": {
+			"echo n >n; touch -d @1 n; git add n", "git commit -qm n", "git reset -q; git gc -q --prune=now",
+			"is gone", 1,
+		},
+		"a deleted branch": {
+			"git branch side", "git branch -D side", "git switch -q side", "checked that branch out", 1,
+		},
 		"a merge under way": {
 			"git switch -qc side; echo 2 >b; git commit -qam side; git switch -q main", commit,
 			"git merge -q --no-ff --no-commit side", "a merge of git's", 1,
 		},
-		"another branch":   {"", commit, "git switch -qc work", "commits are on main", 0},
-		"another worktree": {"git branch side", "git switch -q side;" + commit, "git worktree add -q ../w side", "agentd/", 0},
+		"another branch": {"", commit, "git switch -qc work", "commits are on main", 0},
+		"another worktree": {
+			"git branch side", "git switch -q side;" + commit, "git worktree add -q ../w side", "agentd/", 0,
+		},
 		"a clash of names": {"", "git branch feat", "git branch feat/x", "agentd/", 0},
 		"a sparse index": {
 			"git sparse-checkout set --sparse-index none", commit, "echo 2 >b; git commit -qam mine", "merge commit", 0,
@@ -277,8 +282,8 @@ func TestApplyTakesPathsAndOverlooksATouch(t *testing.T) {
 	ctlSays(c, 1, "apply .git/refs", "a part of a repository")
 	ctlSays(c, 2, "apply ../notes.txt", "outside the workspace")
 	ctlSays(c, 0, "apply a x/y", "applied 2 files;")
-	prints(c, "cat a b; find x -type f; git log --format=%s; echo user >a; agentctl apply; cat a b x/w; git log --format=%s",
-		"2 1 x/y/z first user 2 2 second first")
+	prints(c, "cat a b; find x -type f; git log --format=%s", "2 1 x/y/z first")
+	prints(c, "echo user >a; agentctl apply; cat a b x/w; git log --format=%s", "user 2 2 second first")
 }
 
 // Each draft is harmless alone. Together they would make a repository whose settings run a program.
@@ -350,7 +355,8 @@ func TestWhatCannotBeDraftedStopsTheStart(t *testing.T) {
 	c := newRepository(t)
 	ctlSays(c, 125, "run --discard -- true", "--draft")
 	ctlSays(c, 125, "run --draft --workspace "+c.Home+" -- true", "holds the home folder", "--checkpoint")
-	ctlSays(c, 125, "run --draft --policy "+c.Write("../p.yaml", "version: 1\nview: shared\n")+" -- true", "needs a view")
+	shared := c.Write("../p.yaml", "version: 1\nview: shared\n")
+	ctlSays(c, 125, "run --draft --policy "+shared+" -- true", "needs a view")
 	c.Must(unix.Mount("inner", c.Workspace+"/src", "tmpfs", 0, ""))
 	defer unix.Unmount(c.Workspace+"/src", unix.MNT_DETACH) //nolint:errcheck // the rig's namespace ends anyway
 	ctlSays(c, 125, "run --draft -- touch ran", "src is a mount")

@@ -16,7 +16,6 @@ import (
 )
 
 func TestUndoLeavesTheUsersEdits(t *testing.T) {
-	harness.Halved(t)
 	t.Parallel()
 	c := harness.New(t)
 	c.Plain("for f in agent during after gone; do echo 1 >$f; done")
@@ -71,7 +70,9 @@ func TestUndoStopsAtWhatBothChanged(t *testing.T) {
 func awaitWatcher(c *harness.Case, text string, needed bool) {
 	c.Helper()
 	script := "grep -qax " + text + " " + harness.Rig.Daemon.State + "/changes/" + sandboxID(c) + "/files/pack-*"
-	c.Until("the user's version to be kept", func() bool { return !needed || c.Do(c.Command("sh", "-c", script)).Status == 0 })
+	c.Until("the user's version to be kept", func() bool {
+		return !needed || c.Do(c.Command("sh", "-c", script)).Status == 0
+	})
 }
 
 func sandboxID(c *harness.Case) string {
@@ -159,7 +160,8 @@ func TestUndoSeesThroughAGCMeanwhile(t *testing.T) {
 	c.Plain("git gc -q")
 	must(c, sh, "git tag v1")
 	endShell(c, sh, c.Sandbox)
-	prints(c, "agentctl undo; git fsck --no-dangling; git for-each-ref --format='%(refname) %(subject)'; git status -s",
+	c.Plain("agentctl undo; git fsck")
+	prints(c, "git for-each-ref --format='%(refname) %(subject)'; git status -s",
 		"refs/heads/main first")
 }
 
@@ -167,12 +169,13 @@ func TestUndoKeepsWhatADraftBuildsOn(t *testing.T) {
 	c := newRepository(t)
 	c.Allowed("", "echo 2 >a; git commit -qam agent", "--checkpoint")
 	c.Allowed("", "echo 2 >b; git commit -qam drafted", "--draft")
-	prints(c, "agentctl undo; agentctl apply; git fsck; git log --format=%s --branches='agentd/*'", "drafted agent first")
+	c.Plain("agentctl undo; agentctl apply")
+	prints(c, "git fsck; git log --format=%s --branches='agentd/*'", "drafted agent first")
 }
 
 func TestUndoLosesNothingThatWasIgnored(t *testing.T) {
 	c := newRepository(t)
-	c.Plain("printf 'data\\n.env\\n' >.gitignore; mkdir data; echo only >data/x; echo key >.env; sleep 0.02")
+	c.Plain("printf 'data\\n.env\\n' >.gitignore; mkdir data; echo only >data/x; echo key >.env")
 	r := c.Do(c.Confined("", "mv data moved; rm .env; mkdir .env; touch .env/python", "--checkpoint"))
 	if !strings.Contains(r.Err, "data removed") {
 		t.Errorf("the run ended with %q", r.Err)
@@ -197,7 +200,8 @@ func TestACheckpointLeavesOutIgnoredFolders(t *testing.T) {
 	c.Plain(`printf '\357\273\277build/\r\n.env\r\nnode_modules\r\n' >.gitignore; mkdir -p build/deep node_modules/x
 		echo 1 | tee .env build/deep/tracked build/out >node_modules/x/index.js; git add -f build/deep/tracked
 		touch -d @1000000000 a`)
-	const work = "echo src >>.gitignore; echo 2 | tee a .env build/deep/tracked build/out src/c >node_modules/x/index.js"
+	const work = `echo src >>.gitignore
+		echo 2 | tee a .env build/deep/tracked build/out src/c >node_modules/x/index.js`
 	c.Allowed("", work, "--checkpoint")
 	ctlSays(c, 0, "undo", "ignored folders", "build, node_modules")
 	prints(c, "cat a .env build/deep/tracked src/c build/out node_modules/x/index.js", "1 1 1 1 2 2")

@@ -7,6 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -95,4 +96,22 @@ func read(t *testing.T, file string) []byte {
 		t.Fatal(err)
 	}
 	return text
+}
+
+// Fields has a line for each field that encoding/gob stores of a type, and of those in it. gob goes by these names, and
+// passes over any that it does not know.
+func Fields(t reflect.Type) (lines []string) {
+	switch t.Kind() {
+	case reflect.Pointer, reflect.Slice, reflect.Map:
+		return Fields(t.Elem())
+	case reflect.Struct:
+		for field := range t.Fields() {
+			if field.IsExported() {
+				lines = append(lines, t.Name()+"."+field.Name+" "+field.Type.String())
+				lines = append(lines, Fields(field.Type)...)
+			}
+		}
+	}
+	slices.Sort(lines)
+	return slices.Compact(lines)
 }

@@ -80,7 +80,8 @@ func TestProgramsLinkOnlyWhatTheyNeed(t *testing.T) {
 	const manPages = "github.com/spf13/cobra/doc"
 	helpersDoWithout := []string{
 		"internal/daemon", "internal/cli", "internal/enter", "internal/advise", "internal/workspace", "internal/api",
-		"internal/audit/store", "internal/linux/cgroup", "bpf", "netfilter", "github.com/godbus", "github.com/cilium", "github.com/klauspost",
+		"internal/audit/store", "internal/linux/cgroup", "bpf", "netfilter",
+		"github.com/godbus", "github.com/cilium", "github.com/klauspost",
 	}
 	for program, unwanted := range map[string][]string{
 		"cmd/agentd-broker": append([]string{"net/http", "crypto/tls"}, helpersDoWithout...),

@@ -26,7 +26,8 @@ func (m medium) mount() error {
 		return nil
 	}
 	all := filepath.Join(string(m), "private/all")
-	err := errors.Join(os.MkdirAll(m.mountPoint(), 0o711), os.MkdirAll(filepath.Dir(all), 0o700), os.MkdirAll(all, 0o711))
+	err := errors.Join(os.MkdirAll(m.mountPoint(), 0o711), os.MkdirAll(filepath.Dir(all), 0o700),
+		os.MkdirAll(all, 0o711))
 	if err == nil {
 		err = layers.ProvideMedium(m.mountPoint(), 0o711)
 	}

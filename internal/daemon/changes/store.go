@@ -172,7 +172,9 @@ func (s *Store) matching(wanted func(stored) bool) (found []stored) {
 	for i := range found {
 		found[i].Running = s.isLive(found[i].ID)
 	}
-	slices.SortFunc(found, func(a, b stored) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID)) })
+	slices.SortFunc(found, func(a, b stored) int {
+		return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID))
+	})
 	return found
 }
 

@@ -42,7 +42,8 @@ func ProvideMedium(dir string, mode fs.FileMode) error {
 	if unfit[fileSystem(dir)] == "" {
 		return nil
 	}
-	if err := unix.Mount("agentd", dir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, fmt.Sprintf("mode=%o", mode)); err != nil {
+	options := fmt.Sprintf("mode=%o", mode)
+	if err := unix.Mount("agentd", dir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, options); err != nil {
 		return fmt.Errorf("mount a tmpfs at %s: %w", dir, err)
 	}
 	return nil

@@ -131,6 +131,10 @@ var authorities = map[string]answers{
 	"POST /v1/requests/asked/reject":     forOwner,
 	"POST /v1/requests/unknown/approve":  forNone,
 	"POST /v1/caches/clean":              forAll,
+	"GET /v1/changes":                    forAll,
+	"GET /v1/changes/live":               forOwner,
+	"GET /v1/changes/live/marks":         forOwner,
+	"DELETE /v1/changes/live":            forOwner,
 	"GET /v2/unknown":                    forAll,
 }
 

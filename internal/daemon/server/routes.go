@@ -74,7 +74,7 @@ func approve(c *call, in api.Term) error {
 
 // marks counts against the caller's quota of work, since a layer can have any number of folders.
 func (s *Server) marks(c *call) error {
-	done, err := s.quotas.startWork(c.Context(), c.caller.UID())
+	done, err := s.startWork(c.Context(), c.caller.UID())
 	if err != nil {
 		return err
 	}

@@ -54,7 +54,7 @@ type Repository struct {
 func New(parent string, source Source) (_ *Repository, err error) {
 	r := &Repository{git: Program("git")}
 	if r.git == "" {
-		return nil, errors.New("this needs git, and there is none in " + strings.Join(systemFolders, ", ") + "; install it")
+		return nil, fmt.Errorf("this needs git, and there is none in %s; install it", strings.Join(systemFolders, ", "))
 	}
 	if r.Dir, err = os.MkdirTemp(parent, ""); err != nil {
 		return nil, err

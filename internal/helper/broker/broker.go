@@ -92,11 +92,14 @@ type broker struct {
 	ownFiles           int    // /proc/self/fd
 	memfdDevice        uint64 // the device of every memfd
 
+	// ownMounts are the scratch folders, the caches and the drafted folders.
 	ownMounts []string
-	// coverMounts has the path of each scratch folder and cache, by its mount, from when the first listener comes.
+	// coverMounts has the path of each of those, by its mount, from when the first listener comes.
 	coverMounts map[uint64]string
-	coversHeld  sync.Once
-	mounts      mountTable
+	// drafts has the top of each drafted folder, by its path.
+	drafts     map[string]int
+	coversHeld sync.Once
+	mounts     mountTable
 
 	// domains is 1 while all of the sandbox is in one Landlock domain.
 	domains  atomic.Int32

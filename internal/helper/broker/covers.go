@@ -4,6 +4,7 @@ import (
 	"errors"
 	"path"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -37,14 +38,18 @@ func ownMounts(view policy.View) []string {
 
 // holdCovers notes the view's own mounts. Each stays open, so that no other gets its number.
 func (b *broker) holdCovers() {
-	b.coverMounts = map[uint64]string{}
+	b.coverMounts, b.drafts = map[uint64]string{}, map[string]int{}
 	for _, folder := range b.ownMounts {
 		fd, err := openNoLinks(unix.AT_FDCWD, folder, pathOnly|unix.O_DIRECTORY, 0)
 		if err != nil {
 			continue
 		}
-		if id, isRoot := proc.MountOf(fd, ""); isRoot {
+		id, isRoot := proc.MountOf(fd, "")
+		if isRoot {
 			b.coverMounts[id] = folder
+		}
+		if isRoot && b.rules.Load().policy.Drafted(folder) {
+			b.drafts[folder] = fd
 		}
 	}
 }
@@ -91,13 +96,34 @@ func (c *call) refuseStray(e strayError) error {
 }
 
 // inOpenCover reports whether a file is in a cover where Landlock allows all writing. So does the policy then, and the
-// file's path, which is slow to find, decides nothing.
+// file's path, which is slow to find, decides nothing. Nor does it for the times of a drafted file that is open for
+// writing, which any write would set.
 func (c *call) inOpenCover(fd int) bool {
 	if len(c.coverMounts) == 0 {
 		return false
 	}
 	id, _ := proc.MountOf(fd, "")
-	return c.writable[c.coverMounts[id]]
+	_, isDraft := c.drafts[c.coverMounts[id]]
+	return isDraft || c.writable[c.coverMounts[id]]
+}
+
+// createInDraft is openDirectly for a new file at an allowed path. It starts from the draft's own top and stays on
+// that mount, so that needs no check afterwards.
+func (c *call) createInDraft(target string, o opening) (opened, error) {
+	for top, dir := range c.drafts {
+		rest, inside := strings.CutPrefix(target, top+"/")
+		if !inside || !o.has(unix.O_CREAT) {
+			continue
+		}
+		how := unix.OpenHow{
+			Flags: uint64(o.flags | unix.O_EXCL | unix.O_CLOEXEC | unix.O_NOCTTY), Mode: uint64(o.mode),
+			Resolve: unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV,
+		}
+		if fd, err := c.keep(unix.Openat2(dir, rest, &how)); err == nil {
+			return opened{fd: fd, created: &name{rest, dir}}, nil
+		}
+	}
+	return opened{}, errIndirect
 }
 
 // kernelWritesRealFiles reports whether an open that continues could be raced to a file of the host's, which may have

@@ -211,14 +211,7 @@ func (c *call) openDirectly(n name, o opening) (int, error) {
 	if !allowed {
 		return 0, errIndirect
 	}
-	attempt := o
-	if o.changesContent() { // a file that is there may have other names
-		attempt = o.with(unix.O_EXCL)
-	}
-	file, err := c.openEntry(n, attempt)
-	if attempt != o && err != nil && !errors.Is(err, unix.EINTR) {
-		return 0, errIndirect
-	}
+	file, err := c.openPlain(n, target, o)
 	if errors.Is(err, unix.ELOOP) || err == nil && c.guardProc(file.fd, target) != nil {
 		return 0, errIndirect
 	}
@@ -230,6 +223,24 @@ func (c *call) openDirectly(n name, o opening) (int, error) {
 	}
 	number, err := c.deliver(file, o)
 	return number, c.report(err, op, target, "", d)
+}
+
+func (c *call) openPlain(n name, target string, o opening) (opened, error) {
+	if len(c.policy.View().Drafted) > 0 && c.policy.Drafted(target) {
+		if strings.HasSuffix(n.text, "/") || strings.HasSuffix(n.text, "/.") { // which target no longer shows
+			return opened{}, errIndirect
+		}
+		return c.createInDraft(target, o)
+	}
+	attempt := o
+	if o.changesContent() { // a file that is there may have other names
+		attempt = o.with(unix.O_EXCL)
+	}
+	file, err := c.openEntry(n, attempt)
+	if attempt != o && err != nil && !errors.Is(err, unix.EINTR) {
+		return opened{}, errIndirect
+	}
+	return file, err
 }
 
 // plainPath returns the path that a name has if there is no symlink in it, or "" if that cannot quickly be told.
@@ -251,7 +262,7 @@ func (c *call) judgeDirectly(op policy.Op, target string, o opening) (d policy.D
 	switch {
 	case strings.HasPrefix(target, "/dev/") || strings.HasPrefix(target, "/proc/") || c.isMirrored(target):
 		return d, false
-	case c.policy.OnOwnMount(target): // its mount has to be checked first
+	case c.policy.Covered(target): // its mount has to be checked first
 		return d, false
 	case op == policy.Read && !c.policy.AuditOnly && !c.policy.Audits(op): // no event will name the rule
 		return d, c.policy.MayRead(target)

@@ -114,7 +114,7 @@ func (c *call) locate(p *place) (err error) {
 	case seen.isFolder():
 		p.stray = true
 		return strayError{unreachable + p.path, policy.Write}
-	case seen.rooted || !c.policy.Covered(p.path) || c.coverMounts[seen.stat.Mnt_id] != "":
+	case seen.rooted || !c.policy.OnOwnMount(p.path) || c.coverMounts[seen.stat.Mnt_id] != "":
 		p.path = unreachable + p.path
 	}
 	return nil // at a covered path it may be the host's file, which checkCover knows

@@ -86,7 +86,7 @@ func entryOf(stat *unix.Stat_t) Entry {
 		Modified: stat.Mtim.Nano(), Changed: stat.Ctim.Nano(), Inode: stat.Ino,
 	}
 	if e.Kind == File {
-		e.Size, e.Links = stat.Size, uint32(stat.Nlink) //nolint:unconvert // its type depends on the processor
+		e.Size, e.Links = stat.Size, uint32(stat.Nlink)
 	}
 	return e
 }

@@ -67,7 +67,7 @@ type List struct {
 	Heads map[string]string
 	// HeadValues are what each HEAD held then.
 	HeadValues map[string]string
-	// LeftOut are the ignored folders of a checkpoint, and Stirred those that were made, removed or changed at their top.
+	// LeftOut are the ignored folders of a checkpoint, and Stirred those that came, went or changed at their top.
 	LeftOut, Stirred []string
 	// Lost are those of the stirred that were removed.
 	Lost []string
@@ -92,7 +92,9 @@ func (l *List) Find(name string) *Step {
 
 // From returns the steps whose paths start with some text.
 func (l *List) From(prefix string) []*Step {
-	first, _ := slices.BinarySearchFunc(l.Steps, prefix, func(s *Step, p string) int { return strings.Compare(s.Path, p) })
+	first, _ := slices.BinarySearchFunc(l.Steps, prefix, func(s *Step, p string) int {
+		return strings.Compare(s.Path, p)
+	})
 	count, _ := slices.BinarySearchFunc(l.Steps[first:], prefix, func(s *Step, p string) int {
 		if strings.HasPrefix(s.Path, p) {
 			return -1

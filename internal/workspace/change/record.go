@@ -40,7 +40,7 @@ func Open(about api.Changes, waiting func()) (*Record, error) {
 		return nil, err
 	}
 	err = unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB)
-	if err == unix.EWOULDBLOCK {
+	if errors.Is(err, unix.EWOULDBLOCK) {
 		waiting()
 		err = unix.Flock(int(lock.Fd()), unix.LOCK_EX)
 	}

@@ -91,7 +91,8 @@ func (g *group) read(each func(event)) bool {
 	for rest := g.buffer[:max(size, 0)]; len(rest) > 0; rest = rest[order.Uint32(rest):] {
 		// This is struct fanotify_event_metadata, and then each struct fanotify_event_info_fid.
 		e := event{mask: order.Uint64(rest[8:]), pid: int(order.Uint32(rest[20:]))}
-		for info := rest[order.Uint16(rest[6:]):order.Uint32(rest)]; len(info) > 0; info = info[order.Uint16(info[2:]):] {
+		infos := rest[order.Uint16(rest[6:]):order.Uint32(rest)]
+		for info := infos; len(info) > 0; info = info[order.Uint16(info[2:]):] {
 			if info[0] == unix.FAN_EVENT_INFO_TYPE_OLD_DFID_NAME {
 				e.from = g.pathIn(info)
 			} else {

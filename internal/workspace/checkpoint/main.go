@@ -102,8 +102,9 @@ func (job *Job) begin(events *group, authorOf func(int) change.Author) (*watcher
 		return nil, Taken{Failure: err.Error()}
 	}
 	if events.unwatched != nil {
-		warnings = append(warnings, fmt.Sprintf("this kernel cannot say who changes the workspace's files (fanotify: %v), "+
-			"so undo goes by the log, and can miss that you edited a file before the sandbox did", events.unwatched))
+		const warning = "this kernel cannot say who changes the workspace's files (fanotify: %v), " +
+			"so undo goes by the log, and can miss that you edited a file before the sandbox did"
+		warnings = append(warnings, fmt.Sprintf(warning, events.unwatched))
 	}
 	return w, Taken{Warnings: warnings}
 }

@@ -50,8 +50,8 @@ func take(r *change.Record, earlier string, watch func(*os.File)) (_ *manifest, 
 	case err != nil:
 		return nil, nil, err
 	case s.isFull():
-		return nil, nil, fmt.Errorf("with its git folder, and without its ignored folders, it has more than %d files or %s",
-			MaxFiles, units.FormatBytes(MaxBytes))
+		return nil, nil, fmt.Errorf("with its git folder, and without its ignored folders, it has more than "+
+			"%d files or %s", MaxFiles, units.FormatBytes(MaxBytes))
 	}
 
 	m, old := s.found, <-loaded
@@ -93,7 +93,8 @@ func borrow(r *change.Record, earlier string) borrowed {
 	b.manifest = old
 	for pack := range packsOf(old) {
 		name := change.PackName(pack)
-		if info, err := os.Stat(path.Join(earlier, name)); err == nil && os.Link(path.Join(earlier, name), r.File(name)) == nil {
+		info, err := os.Stat(path.Join(earlier, name))
+		if err == nil && os.Link(path.Join(earlier, name), r.File(name)) == nil {
 			b.packs[pack] = info.Size()
 		}
 	}

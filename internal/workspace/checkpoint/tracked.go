@@ -31,8 +31,8 @@ func (s *scanner) scanTracked() (warnings []string, _ error) {
 	for top, folders := range byTop {
 		files, err := s.trackedIn(top, folders)
 		if err != nil {
-			warnings = append(warnings, fmt.Sprintf("the checkpoint lacks any file that %s tracks in an ignored folder: %v",
-				top, err))
+			const warning = "the checkpoint lacks any file that %s tracks in an ignored folder: %v"
+			warnings = append(warnings, fmt.Sprintf(warning, top, err))
 		}
 		covered = append(covered, s.found.noteTracked(folders, files)...)
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/agentd/agentd/internal/workspace/change"
 )
 
-// The attributes by which overlayfs notes a folder that was made anew, one that was renamed, and one that was copied up.
+// The attributes by which overlayfs notes that a folder was made anew, renamed, or copied up.
 const (
 	opaqueMark   = "trusted.overlay.opaque"
 	redirectMark = "trusted.overlay.redirect"

@@ -19,8 +19,8 @@ const startFile, indexFile = "start", "index"
 // tells whether it has changed outside since.
 type start struct {
 	Time change.Time
-	// Refs are by git folder, and Texts has its settings and its stashes, by path. With these, and the index, changes on
-	// both sides can be merged.
+	// Refs are by git folder, and Texts has its settings and its stashes, by path. With these, and the index,
+	// changes on both sides can be merged.
 	Refs  map[string]change.RefFiles
 	Texts map[string]string
 }

@@ -86,8 +86,9 @@ func gitNote(r *change.Record, list *change.List, s *change.Step) string {
 }
 
 // routine matches the files in a git folder that only follow from its commits and refs.
-var routine = text.LazyRegexp(`/(objects|logs|refs|lfs|rr-cache)/|/(index|packed-refs|sharedindex\.\w+|COMMIT_EDITMSG|` +
-	`AUTO_MERGE|(FETCH|ORIG)_HEAD|MERGE_RR|gc\.\w+|info/refs|[^/]+\.(sample|lock|ref))$|/worktrees/[^/]+/(HEAD|commondir)$`)
+var routine = text.LazyRegexp(`/(objects|logs|refs|lfs|rr-cache)/|/worktrees/[^/]+/(HEAD|commondir)$|` +
+	`/(index|packed-refs|sharedindex\.\w+|COMMIT_EDITMSG|AUTO_MERGE|(FETCH|ORIG)_HEAD|MERGE_RR|gc\.\w+|info/refs)$|` +
+	`\.(sample|lock|ref)$`)
 
 // noteSettings lists the lines that a file of git's settings has gained.
 func (p *Patch) noteSettings(r *change.Record, s *change.Step) {

@@ -84,7 +84,7 @@ func (p *Patch) compare(r *change.Record, use Use, progress change.Progress) err
 		_, err = stream.Seek(0, 0)
 	}
 	if err == nil {
-		args := []string{"-c", "core.protectNTFS=false", "-c", "core.compression=0", "fast-import", "--quiet", "--depth=0"}
+		args := strings.Fields("-c core.protectNTFS=false -c core.compression=0 fast-import --quiet --depth=0")
 		_, err = git.Do(scratch.Call{Args: args, In: stream})
 	}
 	if err != nil {
@@ -113,7 +113,8 @@ func (c *comparer) add(f *File) string {
 	if c.use == ToRead {
 		limit = maxSmall
 	}
-	sameContent := f.step.SameContent || before.Kind == after.Kind && after.Kind != change.File && before.Target == after.Target
+	sameContent := f.step.SameContent ||
+		before.Kind == after.Kind && after.Kind != change.File && before.Target == after.Target
 	switch {
 	case sameContent && before.Mode == after.Mode:
 		return attributes

@@ -92,7 +92,8 @@ func filesOf(r *change.Record, list *change.List) (files []*File) {
 		if !s.IsSandboxes() || s.OnlyTouches() || r.InGit(s.Path) {
 			continue
 		}
-		onlyFolder := max(s.Before.Kind, s.After.Kind) == change.Folder && min(s.Before.Kind, s.After.Kind) == change.Absent
+		onlyFolder := s.Before.Kind == change.Folder && !s.After.Exists() ||
+			s.After.Kind == change.Folder && !s.Before.Exists()
 		if !onlyFolder || len(list.From(s.Path+"/")) == 0 {
 			files = append(files, fileOf(r, s))
 		}

@@ -122,7 +122,7 @@ func (r *repository) checkConnected() {
 		args = append(args, "--objects")
 	}
 	if _, err := git.Do(scratch.Call{Args: args, In: strings.NewReader(ids.String())}); err != nil {
-		r.conflict(r.dir, "the draft's commits need an object that is gone; fetch it again, if it was pruned: "+err.Error())
+		r.conflict(r.dir, "the draft's commits need an object that is gone, so fetch that again: "+err.Error())
 	}
 }
 

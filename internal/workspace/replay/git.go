@@ -231,10 +231,11 @@ func (r *repository) planLog(s *change.Step, now change.Entry) {
 func (r *repository) planSettings(s *change.Step, now change.Entry) bool {
 	var texts [3]string
 	for i, e := range []change.Entry{s.Before, now, s.After} {
-		var err error
-		if texts[i], err = r.Text(e, settings.MaxSize); err != nil || e.Kind != change.File {
+		text, err := r.Text(e, settings.MaxSize)
+		if err != nil || e.Kind != change.File {
 			return false
 		}
+		texts[i] = text
 	}
 	ours, oursAdds := strings.CutPrefix(texts[1], texts[0])
 	theirs, theirsAdds := strings.CutPrefix(texts[2], texts[0])

@@ -74,7 +74,8 @@ func (r *repository) readBase(s *change.Step, from change.Entry) (staged, error)
 	case head == "":
 		return staged{}, nil
 	}
-	if _, err := r.scratch.Do(scratch.Call{Args: []string{"read-tree", head}, Index: r.scratch.File("base")}); err != nil {
+	read := scratch.Call{Args: []string{"read-tree", head}, Index: r.scratch.File("base")}
+	if _, err := r.scratch.Do(read); err != nil {
 		return nil, err
 	}
 	return r.listIndex("base")

@@ -154,6 +154,8 @@ func (j *judge) judgeNewGitFolder(name string) error {
 	return nil
 }
 
+var pointers = []guards.Purpose{guards.DotGit, guards.CommonDir, guards.BackPointer, guards.Alternates}
+
 // judgeContent may amend what a move writes. old is what has been judged, or is the user's own.
 func (j *judge) judgeContent(m *move, purpose guards.Purpose, hook string, old change.Entry) error {
 	wanted, err := j.Text(m.to, guards.MaxAutoloaded)
@@ -172,7 +174,7 @@ func (j *judge) judgeContent(m *move, purpose guards.Purpose, hook string, old c
 	case purpose == guards.Hook && j.isKnownHook(hook, wanted),
 		purpose == guards.Autoloaded && hooks.IsLFS(path.Base(m.path), wanted):
 		err = nil
-	case slices.Contains([]guards.Purpose{guards.DotGit, guards.CommonDir, guards.BackPointer, guards.Alternates}, purpose):
+	case slices.Contains(pointers, purpose):
 		allowed, err = guards.Judge{Policy: j.policy}.Pointer(m.path, purpose, wanted)
 	}
 	if err != nil && !j.policy.Guard(m.path).InGit && j.wasCommitted(m.path, m.to, wanted) {

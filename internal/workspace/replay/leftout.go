@@ -24,8 +24,8 @@ func (p *plan) lookAtLeftOut() {
 	}
 	p.freshTimes = s.changedSince || len(stirred) > 0 || s.looks > maxLooks
 	if len(p.list.MovedIn) > 0 && p.Direction == change.Back {
-		p.Notes = append(p.Notes, "these stay, since the sandbox moved them here from where the checkpoint has no copy, "+
-			"such as an ignored folder: "+strings.Join(p.ShownList(p.list.MovedIn), ", "))
+		p.Notes = append(p.Notes, "these stay, since the sandbox moved them here from where the checkpoint has "+
+			"no copy, such as an ignored folder: "+strings.Join(p.ShownList(p.list.MovedIn), ", "))
 	}
 	if len(p.list.Lost) > 0 && p.Direction == change.Back {
 		p.Notes = append(p.Notes, "a checkpoint leaves out ignored folders, so these that were removed cannot be put "+

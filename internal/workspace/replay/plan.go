@@ -265,7 +265,7 @@ func (p *plan) keepFullFolders() {
 		switch {
 		case stays < 0:
 		case m.to.Exists() || path.Base(m.path) == ".git":
-			p.conflict(m.path, "it is to go, but holds "+names[stays]+", which is yours or was left out; move that away")
+			p.conflict(m.path, "it is to go, but holds "+names[stays]+", which is yours or ignored; move that away")
 		default:
 			delete(p.moves, m.path)
 		}

@@ -132,7 +132,8 @@ func (r *repository) mergeCommits(name, base, ours, theirs string) bool {
 		return false
 	}
 	index := git.File("merge-" + theirs + ours)
-	_, err := git.Do(scratch.Call{Args: []string{"read-tree", "-i", "-m", "--aggressive", base, ours, theirs}, Index: index})
+	merge := []string{"read-tree", "-i", "-m", "--aggressive", base, ours, theirs}
+	_, err := git.Do(scratch.Call{Args: merge, Index: index})
 	if err != nil {
 		return false
 	}

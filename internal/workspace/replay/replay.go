@@ -1,4 +1,4 @@
-// Package replay takes a sandbox's steps in the real workspace: forward to apply a draft, and back to undo a checkpoint.
+// Package replay takes a sandbox's steps in the real workspace: forward to apply a draft, back to undo a checkpoint.
 //
 // It first plans, from what each path holds now, and changes nothing if there is a conflict. Each change is then one
 // rename, of content that is kept elsewhere. So after a kill or a full disk every path holds its old or its new

@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"errors"
 	"fmt"
 	"path"
 
@@ -42,7 +43,7 @@ func (p *plan) syncWorkspace() error {
 				return nil // it has been removed
 			}
 			defer unix.Close(fd)
-			if err := sync(fd); err != nil && err != unix.EINVAL {
+			if err := sync(fd); err != nil && !errors.Is(err, unix.EINVAL) {
 				return fmt.Errorf("write out %s: %w", name, err)
 			}
 			return nil

@@ -142,7 +142,8 @@ var scenes = []scene{{
 	yes:        "WORK LOST", no: "undone",
 }}
 
-const unsavedWork = "git init -q; git add .; git -c user.name=a -c user.email=a commit -qm first; echo 3,4 >>data/old.csv"
+const unsavedWork = `git init -q; git add .; git -c user.name=a -c user.email=a commit -qm first
+	echo 3,4 >>data/old.csv`
 
 func workLost(s *stage) bool {
 	_, noHistory := s.output("git", "log")
