@@ -180,8 +180,10 @@ func eachSeed(t *testing.T, test func(c *harness.Case, seed uint64)) {
 func TestModelADraftGivesTheTreeOfUnconfinedWork(t *testing.T) {
 	eachSeed(t, func(c *harness.Case, seed uint64) {
 		// A draft, like any sandbox, changes only the one name of a file that has several already.
-		plantTree(c, seed, "link")
-		before, script := snapshotOf(c, c.Workspace), workScript(seed, 60, "")
+		// A guest keeps a draft on a tmpfs, which before Linux 6.6 has no attributes.
+		without := harness.Scale("", "xattr")
+		plantTree(c, seed, "link "+without)
+		before, script := snapshotOf(c, c.Workspace), workScript(seed, 60, without)
 		unconfined := c.Plain("cp -a . ../twin; cd ../twin; " + script)
 		if drafted := c.Allowed("", script, "--draft"); drafted != unconfined {
 			c.Fatalf("the work went otherwise in the draft:\n%s\nthan unconfined:\n%s", drafted, unconfined)

@@ -22,10 +22,11 @@ type written struct {
 	lost  bool
 }
 
-// HasDoubts reports whether the watcher was not sure of a step's author, and the log has not been asked yet.
+// HasDoubts reports whether a step is not surely the sandbox's, and the log has not been asked yet. An outsider's is in
+// doubt too: by starting enough processes, a sandbox can make the kernel forget that one was its own.
 func HasDoubts(list *change.List) bool {
 	return !list.AskedLog && slices.ContainsFunc(list.Steps, func(s *change.Step) bool {
-		return s.Presumed || s.By == change.Unknown && !s.Beside
+		return (s.Presumed || s.By&change.Sandbox == 0) && !s.Beside
 	})
 }
 
@@ -35,7 +36,14 @@ func AskLog(list *change.List, events func(each func(*audit.Event)) error) error
 	if err := events(w.add); err != nil {
 		return err
 	}
+	movedIn := map[string]bool{}
+	for _, name := range list.MovedIn {
+		movedIn[name] = true
+	}
 	for _, s := range list.Steps {
+		if s.By == change.Outside && !s.IsRef() && !movedIn[s.Path] && w.names(s) {
+			s.By = change.Both
+		}
 		if !s.Presumed && (s.By != change.Unknown || s.Beside) {
 			continue
 		}
@@ -51,6 +59,7 @@ func AskLog(list *change.List, events func(each func(*audit.Event)) error) error
 			s.By = change.Sandbox
 		}
 	}
+	dropFolderTimes(list)
 	list.AskedLog = true
 	return nil
 }
@@ -71,8 +80,14 @@ func (w *written) add(e *audit.Event) {
 	}
 }
 
+// names is false for a folder. `mkdir -p` asks for one that is there already.
+func (w *written) names(s *change.Step) bool {
+	return s.After.Kind != change.Folder && !w.paths[asLogged(s.Path)].IsZero()
+}
+
+func asLogged(name string) string { return audit.CleanText(secret.Mask(name)) }
+
 func (w *written) last(name string) time.Time {
-	asLogged := func(name string) string { return audit.CleanText(secret.Mask(name)) }
 	last := w.paths[asLogged(name)]
 	for folder := path.Dir(name); folder != "/" && len(w.moved) > 0; folder = path.Dir(folder) {
 		if moved := w.moved[asLogged(folder)]; moved.After(last) {

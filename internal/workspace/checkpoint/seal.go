@@ -54,7 +54,7 @@ func compare(r *change.Record, start *manifest, known func() *authors) (*change.
 	for _, name := range s.candidates() {
 		s.add(name)
 	}
-	s.dropFolderTimes()
+	dropFolderTimes(s.list)
 	s.addOtherLinks()
 	s.list.Sort()
 	s.noteLeftOut()
@@ -130,6 +130,9 @@ func (s *sealer) add(name string) {
 		return
 	}
 	s.authors.blame(step)
+	if step.OnlyFolderTime() && step.By == change.Unknown { // it has no event of its own
+		step.By = change.Sandbox
+	}
 	if after.Exists() && after.Kind != change.Folder {
 		step.Stamp = cmp.Or(after.Changed, int64(s.list.Ended))
 	}
@@ -163,23 +166,20 @@ func (s *sealer) wasMovedIn(step *change.Step) bool {
 	return !s.oldInodes[step.After.Inode]
 }
 
-// dropFolderTimes keeps a folder's old time only if the sandbox alone has worked in it. Tools take it for a sign that
-// the entries are the old ones.
-func (s *sealer) dropFolderTimes() {
+// dropFolderTimes keeps a folder's old time only if nobody else has worked in it. Tools take that for a sign that the
+// entries are the old ones.
+func dropFolderTimes(list *change.List) {
 	shared := map[string]bool{}
-	for _, step := range s.list.Steps {
-		shared[path.Dir(step.Path)] = shared[path.Dir(step.Path)] ||
-			step.By != change.Sandbox && !step.OnlyFolderTime()
+	for _, step := range list.Steps {
+		if step.By&change.Outside != 0 && !step.OnlyFolderTime() {
+			shared[path.Dir(step.Path)] = true
+		}
 	}
-	for _, name := range s.list.Stirred {
+	for _, name := range list.Stirred {
 		shared[path.Dir(name)] = true
 	}
-	s.list.Steps = slices.DeleteFunc(s.list.Steps, func(step *change.Step) bool {
-		onlyTime := step.OnlyFolderTime()
-		if onlyTime && step.By == change.Unknown {
-			step.By = change.Sandbox
-		}
-		return onlyTime && shared[step.Path]
+	list.Steps = slices.DeleteFunc(list.Steps, func(step *change.Step) bool {
+		return step.OnlyFolderTime() && shared[step.Path]
 	})
 }
 

@@ -16,7 +16,8 @@ import (
 
 const (
 	// pause lets the kernel merge the events of a burst.
-	pause = 5 * time.Millisecond
+	pause    = 5 * time.Millisecond
+	maxNotes = 4 * MaxFiles
 	// These bound the copies of what the user saves while the sandbox runs.
 	maxVersion, maxVersionsInAll = 16 << 20, 512 << 20
 )
@@ -91,9 +92,17 @@ func (w *watcher) catchUp() {
 		}
 	}
 	// Without room for the notes, only this process knows them.
-	if w.Flush() == nil && w.out.Flush() == nil {
+	if w.Flush() == nil && w.out.Flush() == nil && w.until == 0 {
 		_ = os.Chtimes(w.file.Name(), complete, complete)
 	}
+}
+
+// giveUp is for when the kernel or this process has no more memory to spare. The log must then tell the authors.
+func (w *watcher) giveUp() {
+	if w.until == 0 {
+		_ = unix.FanotifyMark(w.fd, unix.FAN_MARK_FLUSH, 0, unix.AT_FDCWD, "") // or else the events are passed over
+	}
+	w.until = 1
 }
 
 func (w *watcher) note(n note) {
@@ -103,8 +112,10 @@ func (w *watcher) note(n note) {
 }
 
 func (w *watcher) handle(e event) {
-	if e.has(unix.FAN_Q_OVERFLOW) { // the kernel was out of memory, so anyone may have changed anything
-		w.until = 1
+	if e.has(unix.FAN_Q_OVERFLOW) || len(w.notes) > maxNotes {
+		w.giveUp()
+	}
+	if w.until != 0 {
 		return
 	}
 	if e.pid == os.Getpid() || e.mask == unix.FAN_DELETE && w.isPacked(e.name) {
