@@ -33,6 +33,18 @@ func TestUndoLeavesTheUsersEdits(t *testing.T) {
 	prints(c, "grep -r . | sort", "after:mine agent:1 during:mine new/mine:mine")
 }
 
+func TestUndoOfAnUnreadableFileWithSeveralNames(t *testing.T) {
+	t.Parallel()
+	harness.HostOnly(t)
+	c := harness.New(t)
+	c.Plain("echo 1 >old")
+	c.Allowed("", "echo 2 >a; ln a b; ln a c; ln old link; chmod 200 a old", "--checkpoint")
+	c.OK(c.Ctl("undo"))
+	prints(c, "stat -c %n:%a:%h *", "old:644:1")
+	c.OK(c.Ctl("undo"))
+	prints(c, "stat -c %n:%a:%h *", "a:200:3 b:200:3 c:200:3 link:200:2 old:200:2")
+}
+
 func TestUndoStopsAtWhatBothChanged(t *testing.T) {
 	for name, test := range map[string]struct{ before, agent, during, after, forced string }{
 		"the user first":      {before: "echo mine >a", agent: "echo agent >>a", forced: "mine"},

@@ -27,6 +27,13 @@ type unlocked struct {
 	any   atomic.Bool
 	mu    sync.Mutex
 	files map[string]lockedFile
+	// linked has those with several names, by inode. Each name shows the open mode, and may outlive the others.
+	linked map[uint64]linkedFile
+}
+
+type linkedFile struct {
+	lockedFile
+	fd int
 }
 
 type lockedFile struct {
@@ -73,7 +80,25 @@ func (u *unlocked) unlock(name string) error {
 	if err := u.note(name, f); err != nil {
 		return err
 	}
+	if e.Links > 1 {
+		held, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		u.linked[f.inode] = linkedFile{f, held}
+	}
 	return unix.Chmod(LinkTo(fd), f.open)
+}
+
+// relockLinked needs no name, since the one by which the file was unlocked may have gone.
+func (u *unlocked) relockLinked(inode uint64) error {
+	f, held := u.linked[inode]
+	if !held {
+		return nil
+	}
+	delete(u.linked, inode)
+	defer unix.Close(f.fd)
+	return unix.Chmod(LinkTo(f.fd), f.mode)
 }
 
 func glanceAt(name string) (int, Entry, error) {
@@ -115,12 +140,16 @@ func (u *unlocked) ownMode(folder, entry string, e Entry) uint32 {
 	if f, known := u.files[path.Join(folder, entry)]; known && f.inode == e.Inode && f.open == e.Mode {
 		return f.mode
 	}
+	if f, known := u.linked[e.Inode]; known && e.Kind == File && f.open == e.Mode {
+		return f.mode
+	}
 	return e.Mode
 }
 
 // recover restores what a command that was killed has left unlocked.
 func (u *unlocked) recover() error {
 	u.files = map[string]lockedFile{}
+	u.linked = map[uint64]linkedFile{}
 	text, err := os.ReadFile(u.journal)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -143,6 +172,9 @@ func (u *unlocked) relock() (failed error) {
 	if !u.any.Swap(false) {
 		return nil
 	}
+	for inode := range u.linked {
+		failed = errors.Join(failed, u.relockLinked(inode))
+	}
 	for _, name := range slices.Backward(slices.Sorted(maps.Keys(u.files))) {
 		fd, e, err := glanceAt(name)
 		if err != nil {
@@ -164,5 +196,6 @@ func (u *unlocked) relock() (failed error) {
 func (d *Disk) Forget(name string) {
 	d.unlocked.mu.Lock()
 	defer d.unlocked.mu.Unlock()
+	_ = d.unlocked.relockLinked(d.unlocked.files[name].inode) // at worst its owner can read it by another name
 	delete(d.unlocked.files, name)
 }
