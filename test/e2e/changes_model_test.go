@@ -214,6 +214,8 @@ func TestModelGitApplyTakesThePatch(t *testing.T) {
 	eachSeed(t, func(c *harness.Case, seed uint64) {
 		const beyondPatches = "link grow fifo shut mkdir "
 		plantTree(c, seed, beyondPatches)
+		// git apply cannot put a folder in the place of a symlink that is a loop.
+		c.Plain(`find . -type l ! -exec test -e {} \; -delete`)
 		c.Allowed("", workScript(seed, 40, beyondPatches+"tolink"), "--draft")
 		patch := c.OK(c.Ctl("diff"))
 		if strings.Contains(patch, "\x1b") {

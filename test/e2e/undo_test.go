@@ -45,6 +45,20 @@ func TestUndoOfAnUnreadableFileWithSeveralNames(t *testing.T) {
 	prints(c, "stat -c %n:%a:%h *", "a:200:3 b:200:3 c:200:3 link:200:2 old:200:2")
 }
 
+func TestTimesSurviveLinksAndSwappedFolders(t *testing.T) {
+	t.Parallel()
+	harness.HostOnly(t)
+	c := harness.New(t)
+	c.Plain("mkdir a b; touch a/x b/y one; ln one two; touch -d @1000 a b one")
+	const swap, times = "mv a c; mv b a; mv c b", "ls a; stat -c %Y a b one two"
+	c.Allowed("", swap+"; touch one", "--checkpoint")
+	c.OK(c.Ctl("undo"))
+	prints(c, times, "x 1000 1000 1000 1000")
+	c.Allowed("", swap, "--draft")
+	c.OK(c.Ctl("apply"))
+	prints(c, times, "y 1000 1000 1000 1000")
+}
+
 func TestUndoStopsAtWhatBothChanged(t *testing.T) {
 	for name, test := range map[string]struct{ before, agent, during, after, forced string }{
 		"the user first":      {before: "echo mine >a", agent: "echo agent >>a", forced: "mine"},

@@ -52,8 +52,9 @@ func AskLog(list *change.List, events func(each func(*audit.Event)) error) error
 			gitDir, _ := list.RefOf(s)
 			last = w.last(path.Join(gitDir, change.PackedRefs))
 		}
+		hadOtherNames := s.After.Links > 1 || s.Before.Links > 1 && s.Before.Inode == s.After.Inode
 		switch {
-		case last.IsZero() && !w.lost && len(w.paths) > 0 && s.After.Links <= 1:
+		case last.IsZero() && !w.lost && len(w.paths) > 0 && !hadOtherNames:
 			s.By = change.Outside
 		case !last.IsZero() && !s.Presumed && s.Stamp <= last.Add(writeTime).UnixNano():
 			s.By = change.Sandbox

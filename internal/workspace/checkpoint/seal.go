@@ -55,6 +55,7 @@ func compare(r *change.Record, start *manifest, known func() *authors) (*change.
 		s.add(name)
 	}
 	dropFolderTimes(s.list)
+	blameOtherLinks(s.list)
 	s.addOtherLinks()
 	s.list.Sort()
 	s.noteLeftOut()
@@ -126,7 +127,9 @@ func (s *sealer) add(name string) {
 		after.Content = before.Content
 	}
 	relinked := before.Inode != after.Inode && max(before.Links, after.Links) > 1
-	if step.ChangesNothing() && !relinked {
+	// Another folder with the same time must get that back once its entries have been changed.
+	replaced := before.Inode != after.Inode && after.Kind == change.Folder
+	if step.ChangesNothing() && !relinked && !replaced {
 		return
 	}
 	s.authors.blame(step)
@@ -181,6 +184,21 @@ func dropFolderTimes(list *change.List) {
 	list.Steps = slices.DeleteFunc(list.Steps, func(step *change.Step) bool {
 		return step.OnlyFolderTime() && shared[step.Path]
 	})
+}
+
+// blameOtherLinks finds who gave a file a new time through another of its names, which alone had an event.
+func blameOtherLinks(list *change.List) {
+	by := map[uint64]change.Author{}
+	for _, step := range list.Steps {
+		if step.Before.Links > 1 {
+			by[step.Before.Inode] |= step.By
+		}
+	}
+	for _, step := range list.Steps {
+		if step.By == change.Unknown && step.OnlyTouches() {
+			step.By = by[step.Before.Inode]
+		}
+	}
 }
 
 // addOtherLinks adds the names that a changed file shares its inode with, on either side.

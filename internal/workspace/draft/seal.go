@@ -205,7 +205,9 @@ func (s *sealer) add(step *change.Step, p place) error {
 		return nil // the later time may be the user's
 	}
 	step.SameContent = before.Kind == change.File && after.Kind == change.File && s.SameContent(*before, *after)
-	if step.ChangesNothing() && after.Links <= 1 {
+	// Another folder with the same time must get that back once its entries have been changed.
+	replaced := after.Kind == change.Folder && p.lower != p.real
+	if step.ChangesNothing() && after.Links <= 1 && !replaced {
 		return nil
 	}
 	s.list.Steps = append(s.list.Steps, step)
