@@ -54,8 +54,11 @@ def append(): write(file(), "ab")
 def grow(): os.truncate(file(), r.choice([1, 3 << 20]))
 def unlink(): os.unlink(file())
 def rmtree(): remove(folder())
-def move(): os.rename(pick(), new())
-def movefolder(): os.rename(folder(), new())
+def rename(a, b):
+    # Onto a full folder it fails, but overlayfs has by then given the source's folder a new time.
+    if not (real(b) and os.path.isdir(b) and os.listdir(b)): os.rename(a, b)
+def move(): rename(pick(), new())
+def movefolder(): rename(folder(), new())
 def swap():
     a, b = pick(), pick()
     if not (a + b"/").startswith(b + b"/") and not b.startswith(a + b"/"):
