@@ -267,7 +267,7 @@ func TestCheckoutsCrossAutoloadedFiles(t *testing.T) {
 			s.Error("git did not say that the checkout had failed")
 		}
 		s.refusedBecause(".envrc", "before the sandbox's start")
-		if told := s.OK(s.Ctl("explain", s.Sandbox)); !strings.Contains(told, "Look at git status") {
+		if told := s.OK(s.Ctl("explain", s.Sandbox)); !strings.Contains(told, "fails as a whole") {
 			s.Errorf("explain says:\n%s", told)
 		}
 		s.wantOutput("cat .envrc; git status --porcelain; git checkout -q HEAD -- .envrc; cat .envrc",
@@ -286,7 +286,7 @@ func TestOnlyDataMayChangeItsLineEnds(t *testing.T) {
 		p := s.confined(nil, "")
 		p.works("rm .envrc .mcp.json; " + convert + ".mcp.json")
 		p.sh(convert + ".envrc")
-		s.wantOutput("cat .envrc .mcp.json; rm .envrc; "+convert+".envrc; cat .envrc", "./setup\n{}\r\n./setup\r\n")
+		s.wantOutput("test ! -e .envrc; "+convert+".envrc; cat .mcp.json .envrc", "{}\r\n./setup\r\n")
 	})
 }
 

@@ -69,15 +69,3 @@ func (t *gitTrail) after(e *audit.Event) string {
 	t.note = ""
 	return note
 }
-
-// halfCheckout returns a sentence if git was refused a change in a work tree, since it then goes on with status 0.
-func halfCheckout(e *audit.Event) string {
-	changes := e.Op == string(policy.Write) || e.Op == string(policy.Delete)
-	if e.Kind != audit.File || !changes || e.Quiet || path.Base(e.Process.Exe) != "git" ||
-		strings.Contains(e.Target, ".git/") {
-		return ""
-	}
-	return "git could not change a file, and may have gone on without it. Look at git status before git commit -a, " +
-		"which would undo that file's change. From a subfolder, a checkout needs a sandbox that starts at the " +
-		"repository's top."
-}

@@ -93,7 +93,6 @@ func (l *Ledger) Add(e *audit.Event) {
 		sentence, certain := innerSandbox(e)
 		l.note(sentence, certain)
 		l.note(l.git.after(e), true)
-		l.note(halfCheckout(e), true)
 		if !e.Quiet {
 			l.deny(e, sentence != "")
 		}

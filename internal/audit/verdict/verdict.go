@@ -52,6 +52,16 @@ var (
 	}
 )
 
+// FailedCheckout refuses git's new index, since a change to a file was refused. whole says that the rest was put back.
+func FailedCheckout(file string, whole bool) policy.Decision {
+	outcome := "The other files are as they were."
+	if !whole {
+		outcome = "HEAD and the index are as they were, but some files could not be put back: look at git status."
+	}
+	return policy.Guard("git", fmt.Sprintf("git could not change %s, so its checkout fails as a whole. %s "+
+		"Do this step outside or, from a subfolder, in a sandbox that starts at the repository's top.", file, outcome))
+}
+
 // File describes a decision about a file.
 func File(op policy.Op, path string, action audit.Action, d policy.Decision) audit.Facts {
 	facts := audit.Decided(audit.File, string(op), path, d)

@@ -118,6 +118,8 @@ type broker struct {
 	past    past
 	removed removals
 
+	checkouts checkouts
+
 	events  *relay.Queue
 	watch   watchdog
 	freezer freezer

@@ -17,7 +17,6 @@ var errContinue = errors.New("let the kernel make the call")
 // judge returns what the trap is to be answered with.
 func (c *call) judge() (int, error) {
 	c.staged.awaitClosed()
-	c.putBack(int(c.Thread))
 	c.inForce = c.rules.Load()
 	c.traced = c.tracer.Received(int(c.Thread))
 	value, err := c.dispatch()

@@ -22,7 +22,7 @@ import (
 //
 //	guardcalls.go   what each call may do to a guarded name
 //	content.go      what a guarded file may hold; committed.go for checkouts
-//	staging.go      writing in place; putback.go for a checkout that is refused
+//	staging.go      writing in place; checkout.go and putback.go for a checkout that is refused
 //	guardtraps.go   the traps, and those of the lsm engine
 
 // guard is the guard on one place.
@@ -135,6 +135,6 @@ func (c *call) passGuards() { c.inForce = &inForce{c.policy.Judged(), c.hidden} 
 // isGit reports whether the caller looks like git or one of its helpers. Any program can, so this only decides who is
 // refused at once, and who once the content is known.
 func (c *call) isGit() bool {
-	t, err := c.identify()
-	return err == nil && (path.Base(t.exe) == "git" || strings.HasPrefix(path.Base(t.exe), "git-"))
+	program := path.Base(c.actor().Exe)
+	return program == "git" || strings.HasPrefix(program, "git-")
 }

@@ -121,17 +121,21 @@ func (c *call) unlink(a at, flags int) error {
 	if p.isDots() {
 		return unix.Unlinkat(p.dir, p.entry, flags) // for its error
 	}
-	if err := c.guardRemoval(&p); err != nil {
+	return c.remove(&p, flags)
+}
+
+func (c *call) remove(p *place, flags int) error {
+	if err := c.guardRemoval(p); err != nil {
 		return err
 	}
-	d, err := c.judgeRemoval(&p)
+	d, err := c.judgeRemoval(p)
 	if err == nil && flags == 0 {
-		err = c.lockForRemoval(&p)
+		err = c.lockForRemoval(p)
 	}
 	if err != nil {
 		return err
 	}
-	err = c.links.removing(&p, func() error { return unix.Unlinkat(p.dir, p.entry, flags) })
+	err = c.links.removing(p, func() error { return unix.Unlinkat(p.dir, p.entry, flags) })
 	return c.report(err, policy.Delete, p.path, "", d)
 }
 

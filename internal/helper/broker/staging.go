@@ -312,21 +312,29 @@ func (b *broker) settle(f *stagedFile, complete bool) error {
 	}
 	f.settled = &wanted
 	if err == nil {
-		err = c.checkReplaceable(&p)
+		err = c.replace(&p, g, wanted)
+	} else {
+		err = c.refuseGuarded(err, policy.Write, &p, "", g)
 	}
-	switch {
-	case err == nil && g.judgesContent():
-		err = c.replaceJudged(&p, g, wanted)
-	case err == nil: // its guard has been lifted meanwhile, or its folder is no longer git's
-		err = c.replaceUnjudged(&p, g, wanted)
-	}
-	if _, objects := errors.AsType[guards.Objection](err); objects && f.checkedOut {
-		b.removed.owe(f.opener.PID, p.path)
-	}
-	if err != nil {
-		return c.refuseGuarded(err, policy.Write, &p, "", g)
+	if err != nil && f.checkedOut {
+		c.putBack(&p, g)
 	}
 	c.awaitMirrors()
+	return err
+}
+
+// replace makes p a file with this content, if the policy and the guard allow that, and records their verdict.
+func (c *call) replace(p *place, g guard, wanted content) error {
+	err := c.checkReplaceable(p)
+	switch {
+	case err == nil && g.judgesContent():
+		err = c.replaceJudged(p, g, wanted)
+	case err == nil: // a staged file's guard may have been lifted meanwhile, or its folder be no longer git's
+		err = c.replaceUnjudged(p, g, wanted)
+	}
+	if err != nil {
+		return c.refuseGuarded(err, policy.Write, p, "", g)
+	}
 	return c.report(nil, policy.Write, p.path, "", c.policy.Judged().File(policy.Write, p.path))
 }
 

@@ -95,6 +95,7 @@ func traps(p *policy.Policy, plan *Plan) (list []trap) {
 func nameTraps(add adder, plan *Plan, wrap func(handler, ...at) handler) {
 	opens := func(name at, flags func(*call) int, mode int) handler {
 		open := wrap(func(c *call) (int, error) { return c.open(name, flags(c), c.mode(mode)) }, name)
+		open = followOpen(open, name, flags)
 		if plan.TrapFiles {
 			return open
 		}
@@ -126,21 +127,26 @@ func nameTraps(add adder, plan *Plan, wrap func(handler, ...at) handler) {
 	change := func(name string, do func(*call) error, names ...at) {
 		add(name, wrap(func(c *call) (int, error) { return 0, do(c) }, names...))
 	}
-	change("mkdir", func(c *call) error { return c.mkdir(first, c.mode(1)) }, first)
-	change("mkdirat", func(c *call) error { return c.mkdir(firstAt, c.mode(2)) }, firstAt)
+	// A checkout is made of these calls and of opens.
+	followed := func(name string, what nameChange, do func(*call) error, a at) {
+		add(name, followChange(wrap(func(c *call) (int, error) { return 0, do(c) }, a), a, what))
+	}
+	followed("mkdir", makes, func(c *call) error { return c.mkdir(first, c.mode(1)) }, first)
+	followed("mkdirat", makes, func(c *call) error { return c.mkdir(firstAt, c.mode(2)) }, firstAt)
+	followed("symlink", makesSymlink, func(c *call) error { return c.symlink(second) }, second)
+	followed("symlinkat", makesSymlink, func(c *call) error { return c.symlink(at{1, 2}) }, at{1, 2})
+	followed("unlink", removes, func(c *call) error { return c.unlink(first, 0) }, first)
+	followed("rmdir", removes, func(c *call) error { return c.unlink(first, unix.AT_REMOVEDIR) }, first)
+	followed("unlinkat", removes, func(c *call) error { return c.unlink(firstAt, c.int(2)) }, firstAt)
 	change("mknod", func(c *call) error { return c.mknod(first, c.mode(1), c.int(2)) }, first)
 	change("mknodat", func(c *call) error { return c.mknod(firstAt, c.mode(2), c.int(3)) }, firstAt)
-	change("symlink", func(c *call) error { return c.symlink(second) }, second)
-	change("symlinkat", func(c *call) error { return c.symlink(at{1, 2}) }, at{1, 2})
-	change("unlink", func(c *call) error { return c.unlink(first, 0) }, first)
-	change("rmdir", func(c *call) error { return c.unlink(first, unix.AT_REMOVEDIR) }, first)
-	change("unlinkat", func(c *call) error { return c.unlink(firstAt, c.int(2)) }, firstAt)
 	change("link", func(c *call) error { return c.link(first, second, 0) }, first, second)
 	change("linkat", func(c *call) error { return c.link(firstAt, secondAt, c.int(4)) }, firstAt, secondAt)
 
 	// git moves a branch by a rename, so none is made until the branches have been noted.
 	rename := func(name string, from, to at, flags func(*call) int) {
 		handle := wrap(func(c *call) (int, error) { return 0, c.rename(from, to, flags(c)) }, from, to)
+		handle = followRename(handle, from)
 		add(name, func(c *call) (int, error) {
 			<-c.past.opened
 			return handle(c)

@@ -1,0 +1,239 @@
+package broker
+
+import (
+	"errors"
+	"io/fs"
+	"path"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/policy"
+)
+
+// git goes on after a change in the work tree has been refused, and `git switch` then even exits 0. The file would
+// show as modified, and the next `commit -a` would undo the branch's change to it. So a checkout is all or nothing.
+//
+// A checkout lasts for as long as git holds index.lock. The broker notes what each name held before git changes it. If
+// one change is refused, it puts the others back and refuses the new index, at which git stops before it moves HEAD.
+// None of this is part of the boundary: what is put back is judged like any other change.
+
+const (
+	indexLock = "/index.lock"
+	// maxNoted bounds the memory of all of a sandbox's checkouts, and entrySize is what one name costs of it.
+	maxNoted, entrySize = 64 << 20, 128
+)
+
+// checkout is what one git process has done under its lock.
+type checkout struct {
+	// lock is spelled as git does, and index is resolved.
+	lock, index string
+	// first says that there is no index yet, as in a clone, and so nothing to go back to.
+	first bool
+
+	// The rest is under checkouts.mu, until it has ended.
+	before map[string]former
+	size   int
+	// unnoted says that a name did not fit.
+	unnoted bool
+	// refused is the first file that git could not change.
+	refused string
+}
+
+// checkouts has those in progress, by process.
+type checkouts struct {
+	open  atomic.Bool
+	mu    sync.Mutex
+	byPID map[int]*checkout
+	size  int
+}
+
+func (s *checkouts) begin(pid int, k *checkout) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for other := range s.byPID {
+		if other == pid || errors.Is(unix.Kill(other, 0), unix.ESRCH) {
+			s.forget(other)
+		}
+	}
+	if s.byPID == nil {
+		s.byPID = map[int]*checkout{}
+	}
+	s.byPID[pid] = k
+	s.open.Store(true)
+}
+
+// end returns nil unless the process has a checkout under this lock.
+func (s *checkouts) end(pid int, lock string) *checkout {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	k := s.byPID[pid]
+	if k == nil || k.lock != lock {
+		return nil
+	}
+	s.forget(pid)
+	return k
+}
+
+func (s *checkouts) forget(pid int) {
+	s.size -= s.byPID[pid].size
+	delete(s.byPID, pid)
+	s.open.Store(len(s.byPID) > 0)
+}
+
+// with runs do on the checkout that a process takes part in, if there is one. A parallel checkout has workers.
+func (s *checkouts) with(who audit.Actor, do func(*checkout)) (found bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, pid := range []int{who.PID, who.PPID} {
+		if k := s.byPID[pid]; k != nil {
+			do(k)
+			return true
+		}
+	}
+	return false
+}
+
+// fail reports whether the process takes part in a checkout.
+func (s *checkouts) fail(who audit.Actor, file string) bool {
+	return s.with(who, func(k *checkout) {
+		if k.refused == "" {
+			k.refused = file
+		}
+	})
+}
+
+// room returns how much content may be noted for a name, or false if that needs no note.
+func (s *checkouts) room(who audit.Actor, name string) (size int64, wanted bool) {
+	s.with(who, func(k *checkout) {
+		_, noted := k.before[name]
+		size, wanted = int64(maxNoted-s.size-len(name)-entrySize), !noted && !k.first
+	})
+	return size, wanted
+}
+
+func (s *checkouts) note(who audit.Actor, name string, was former) {
+	s.with(who, func(k *checkout) {
+		size := entrySize + len(name) + len(was.text)
+		if s.size+size > maxNoted {
+			k.unnoted = true
+			return
+		}
+		k.before[name] = was
+		k.size += size
+		s.size += size
+	})
+}
+
+// followOpen wraps the handler of an open. git opens a lock file for reading too, which few others do with O_EXCL.
+func followOpen(handle handler, a at, flags func(*call) int) handler {
+	const locks = unix.O_RDWR | unix.O_CREAT | unix.O_EXCL
+	create := followChange(handle, a, makes)
+	return func(c *call) (int, error) {
+		if flags(c)&locks == locks {
+			c.beginCheckout(a)
+		}
+		if flags(c)&unix.O_CREAT == 0 {
+			return handle(c)
+		}
+		return create(c)
+	}
+}
+
+func (c *call) beginCheckout(a at) {
+	var text string
+	err := c.fetchUnconfirmed(func(f *fetcher) { text = f.string(f.Args[a.name]) })
+	if err != nil || !strings.HasSuffix(text, indexLock) || !path.IsAbs(text) || !c.isGit() {
+		return
+	}
+	lock, err := c.walk(name{text, unix.AT_FDCWD}, asEntry, nil)
+	if err != nil || lock.exists() {
+		return
+	}
+	c.checkouts.begin(c.task.pid, &checkout{
+		lock: text, index: strings.TrimSuffix(lock.path, ".lock"),
+		first: !openFolder{c, lock.dir}.Has("index"), before: map[string]former{},
+	})
+}
+
+// gitsName returns a name that a call has, if git makes it while some checkout is in progress.
+func (c *call) gitsName(a at) (n name, found bool) {
+	if !c.checkouts.open.Load() || !c.isGit() {
+		return n, false
+	}
+	n, err := c.fetchName(a)
+	return n, err == nil
+}
+
+// nameChange is what a call does to a name.
+type nameChange int
+
+const (
+	makes nameChange = iota
+	makesSymlink
+	removes
+)
+
+// isAllowed asks the policy, since under the lsm engine the kernel may be the one to refuse.
+func (n nameChange) isAllowed(rules *policy.Policy, p *place) bool {
+	switch n {
+	case makesSymlink:
+		return rules.Create(p.path, fs.ModeSymlink).Allowed
+	case removes:
+		return rules.Remove(p.path, p.kind()).Allowed
+	}
+	return rules.File(policy.Write, p.path).Allowed
+}
+
+// followChange wraps the handler of a call that makes or removes a name.
+func followChange(handle handler, a at, change nameChange) handler {
+	return func(c *call) (int, error) {
+		n, found := c.gitsName(a)
+		if found && change == removes {
+			c.endCheckout(n.text)
+		}
+		// git works from the top of the work tree, and spells only the names there and in .git in this way.
+		if !found || path.IsAbs(n.text) || strings.HasPrefix(n.text, ".git/") {
+			return handle(c)
+		}
+		p, err := c.walk(n, asEntry, nil)
+		if err != nil || change == removes && !p.exists() {
+			return handle(c)
+		}
+		who, allowed := c.actor(), change.isAllowed(c.policy.Judged(), &p)
+		if room, wanted := c.checkouts.room(who, p.path); allowed && wanted {
+			c.checkouts.note(who, p.path, c.formerOf(&p, room))
+		}
+		value, err := handle(c)
+		tidies := p.is(unix.S_IFDIR) // git tries to remove each folder that may be empty now
+		if !tidies && (!allowed || errors.Is(err, unix.EACCES)) {
+			c.checkouts.fail(who, p.path)
+		}
+		return value, err
+	}
+}
+
+// followRename wraps the handler of a rename, by which git installs its new index.
+func followRename(handle handler, from at) handler {
+	return func(c *call) (int, error) {
+		if n, found := c.gitsName(from); found && c.endCheckout(n.text) {
+			return 0, unix.EACCES
+		}
+		return handle(c)
+	}
+}
+
+// endCheckout is for a name that git gives up. If that is its lock, it reports whether the checkout has failed.
+func (c *call) endCheckout(lock string) (failed bool) {
+	k := c.checkouts.end(c.task.pid, lock)
+	if k == nil || k.refused == "" {
+		return false
+	}
+	if !k.first {
+		c.takeBack(k)
+	}
+	return true
+}
