@@ -163,13 +163,17 @@ func TestApplyKeepsToWhatGitWouldDo(t *testing.T) {
 			"git switch -qc side; echo 2 >b; git commit -qam side; git switch -q main", commit,
 			"git merge -q --no-ff --no-commit side", "a merge of git's", 1,
 		},
-		"another branch": {"", commit, "git switch -qc work", "commits are on main", 0},
+		"another branch": {"", commit, "git switch -qc work", "worked on main", 0},
 		"another worktree": {
 			"git branch side", "git switch -q side;" + commit, "git worktree add -q ../w side", "agentd/", 0,
 		},
 		"a clash of names": {"", "git branch feat", "git branch feat/x", "agentd/", 0},
 		"a sparse index": {
 			"git sparse-checkout set --sparse-index none", commit, "echo 2 >b; git commit -qam mine", "merge commit", 0,
+		},
+		"a shallow fetch": {
+			"git commit -q --allow-empty -m second; mv .git up; git init -q -b main; git add a; git commit -qm a",
+			"git fetch -q --depth 1 ./up main:other", "", "applied", 0,
 		},
 		"a moved workspace": {"", commit, "cd ..; mv project moved", "no longer there", 1},
 	} {
@@ -183,6 +187,26 @@ func TestApplyKeepsToWhatGitWouldDo(t *testing.T) {
 			}
 			ctlSays(c, test.status, "apply "+c.Sandbox, test.says)
 			c.Plain("git fsck; test ! -d ../w || git -C ../w diff --quiet HEAD")
+		})
+	}
+}
+
+func TestApplySwitchesOnlyToABranchThatIsAsTheDraftLeftIt(t *testing.T) {
+	const commit, mine = "; echo 2 >a; git commit -qam agent", "; echo 2 >b; git commit -qam mine; git switch -q main"
+	for name, test := range map[string]struct{ agent, user string }{
+		"moved by both":    {"git switch -q side" + commit, "git switch -q side" + mine},
+		"moved outside":    {"git switch -q side; echo 2 >a; git add a", "git switch -q side" + mine},
+		"made by both":     {"git switch -qc new" + commit, "git switch -qc new" + mine},
+		"a clash of names": {"git branch -m new" + commit, "git branch new/x"},
+		"another worktree": {"git switch -q side; echo 2 >a; git add a", "git worktree add -q ../w side"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newRepository(t)
+			c.Plain("git branch side")
+			c.Allowed("", test.agent, "--draft")
+			c.Plain(test.user)
+			ctlSays(c, 0, "apply", "you stay on your branch")
+			prints(c, "git fsck; git branch --show-current; git log --format=%s; git status -s", "main first M a")
 		})
 	}
 }

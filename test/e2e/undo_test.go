@@ -134,6 +134,7 @@ func TestUndoPutsGitsHistoryBack(t *testing.T) {
 		"spoilt objects":  {"chmod -R u+w .git/objects; find .git/objects -type f -exec truncate -s 3 {} +", ""},
 		"a new one":       {"rm -rf .git; git init -q; git add -A; git commit -qm other", "git status"},
 		"pruned after":    {"git reset -q --hard @~; git branch -qD side", prune + "; git reflog >/dev/null"},
+		"stale locks":     {"git commit -qam more; touch .git/index.lock .git/refs/heads/main.lock", ""},
 		"removed in part": {"rm -r .git/refs .git/index", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -179,6 +180,26 @@ func TestUndoLeavesABranchThatIsCheckedOut(t *testing.T) {
 	prints(c, "git switch -q main; agentctl undo; git branch --format='%(refname)'; git status -s", "refs/heads/main")
 }
 
+func TestUndoLeavesABranchToItsNewWorktree(t *testing.T) {
+	c := newRepository(t)
+	c.Allowed("", "git switch -qc work; touch .git/HEAD.lock", "--checkpoint")
+	c.Plain("git worktree add -q ../w main")
+	ctlSays(c, 1, "undo", "in another worktree")
+	c.Plain("git worktree remove ../w")
+	prints(c, "agentctl undo; git branch --show-current; agentctl undo; git branch --show-current", "main work")
+}
+
+func TestUndoKnowsWhoDeletedAPackedBranch(t *testing.T) {
+	c := newRepository(t)
+	c.Plain("git branch moved; git branch mine; git branch theirs; git pack-refs --all")
+	sh := c.Shell("", "--checkpoint")
+	c.Plain("git branch -f moved $(git commit-tree -p @ -m mine @:); git pack-refs --all; git branch -qD mine")
+	must(c, sh, "git branch -qD moved theirs")
+	endShell(c, sh, c.Sandbox)
+	ctlSays(c, 1, "undo", "1 conflict", "refs/heads/moved")
+	prints(c, "agentctl undo --force; git branch --format='%(refname:short)'", "main moved theirs")
+}
+
 func TestUndoSeesThroughAGCMeanwhile(t *testing.T) {
 	c := newRepository(t)
 	sh := c.Shell("", "--checkpoint")
@@ -210,6 +231,14 @@ func TestUndoLosesNothingThatWasIgnored(t *testing.T) {
 	c.Plain("rm -r .env")
 	ctlSays(c, 0, "undo", "moved/x")
 	prints(c, "cat .env moved/x", "key only")
+}
+
+func TestUndoStopsAtAnIgnoredFileThatReplacedAnother(t *testing.T) {
+	c := newRepository(t)
+	c.Plain("echo data >.gitignore; mkdir data; echo only >data/x")
+	c.Allowed("", "mv data/x a", "--checkpoint")
+	ctlSays(c, 1, "undo", "  a: the sandbox moved a file here")
+	prints(c, "mv a data/x; agentctl undo; cat a data/x", "1 only")
 }
 
 func TestUndoOfANewRepository(t *testing.T) {

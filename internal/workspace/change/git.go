@@ -20,7 +20,9 @@ func (r *Record) Git(gitDir string) (*scratch.Repository, error) {
 		for _, folder := range r.inEachLayer(gitDir) {
 			source.SharedIndexes = append(source.SharedIndexes, r.sharedIndexes(folder)...)
 		}
-		source.Shallow = r.TextAt(path.Join(common, "shallow"), MaxRefFile)
+		for _, file := range r.inEachLayer(path.Join(common, "shallow")) {
+			source.Shallow += r.TextAt(file, MaxRefFile)
+		}
 	}
 	if dir := cmp.Or(gitDir, r.GitDir); dir != "" {
 		format := r.Setting(path.Join(CommonDir(dir), "config"), "extensions", "objectformat")

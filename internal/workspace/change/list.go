@@ -67,6 +67,8 @@ type List struct {
 	Heads map[string]string
 	// HeadValues are what each HEAD held then.
 	HeadValues map[string]string
+	// LastHeads are the commits that were checked out at the end.
+	LastHeads map[string]string
 	// LeftOut are the ignored folders of a checkpoint, and Stirred those that came, went or changed at their top.
 	LeftOut, Stirred []string
 	// Lost are those of the stirred that were removed.

@@ -31,8 +31,11 @@ var (
 
 // HoldsRefs reports whether a path, from the top of a git folder, is or lies in what refs are stored in.
 func HoldsRefs(name string) bool {
-	return name == "HEAD" || name == PackedRefs || strings.HasPrefix(name, "refs/")
+	return name == "HEAD" || name == PackedRefs || strings.HasPrefix(name, "refs/") && !IsLock(name)
 }
+
+// IsLock reports whether a path in a git folder is one of git's locks.
+func IsLock(name string) bool { return strings.HasSuffix(name, ".lock") }
 
 func isRef(name, value string) bool {
 	named := name == "HEAD" || strings.HasPrefix(name, "refs/") && !badRefName().MatchString(name)
@@ -127,8 +130,8 @@ func (l *List) Lasts(gitDir string) bool {
 // UseRefs replaces the steps on the files of refs by steps on the refs. start has those files as they were before.
 func (r *Record) UseRefs(list *List, start map[string]RefFiles) error {
 	list.Tips, list.Heads = map[string][]string{}, map[string]string{}
-	list.HeadValues = map[string]string{}
-	all := map[string]Refs{}
+	list.HeadValues, list.LastHeads = map[string]string{}, map[string]string{}
+	all, last := map[string]Refs{}, map[string]Refs{}
 	replaced := map[*Step]bool{}
 	var added []*Step
 	for gitDir, files := range start {
@@ -149,12 +152,14 @@ func (r *Record) UseRefs(list *List, start map[string]RefFiles) error {
 			after[name], by[name] = content, s
 			replaced[s] = true
 		}
-		added = append(added, refSteps(gitDir, all[gitDir], after.Refs(), by)...)
+		last[gitDir] = after.Refs()
+		added = append(added, refSteps(gitDir, all[gitDir], last[gitDir], by)...)
 	}
 	list.Steps = append(slices.DeleteFunc(list.Steps, func(s *Step) bool { return replaced[s] }), added...)
 	list.Sort()
 	for gitDir, refs := range all {
 		list.noteStart(gitDir, refs, all[CommonDir(gitDir)])
+		list.LastHeads[gitDir] = Head(last[gitDir], last[CommonDir(gitDir)])
 	}
 	return nil
 }

@@ -78,3 +78,13 @@ func (a *authors) blame(s *change.Step) {
 		s.By, s.Presumed = change.Unknown, false
 	}
 }
+
+// blameRef goes by a ref's own file, through which it is moved even if it has been packed by the end. Deleting a
+// packed ref leaves that file alone, but nobody takes its lock afterwards.
+func (a *authors) blameRef(s *change.Step) {
+	by := a.notes[s.Path].By
+	if !s.After.Exists() {
+		by |= a.notes[s.Path+".lock"].Last
+	}
+	s.By = cmp.Or(by, s.By)
+}

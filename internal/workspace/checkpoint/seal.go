@@ -66,10 +66,9 @@ func compare(r *change.Record, start *manifest, known func() *authors) (*change.
 	if err := r.UseRefs(s.list, refs); err != nil {
 		return nil, err
 	}
-	// A ref is always moved through its own file, even if that has been packed by the end.
 	for _, step := range s.list.Steps {
-		if by := s.authors.notes[step.Path].By; step.IsRef() && by != change.Unknown && s.authors.until == 0 {
-			step.By = by
+		if step.IsRef() && s.authors.until == 0 {
+			s.authors.blameRef(step)
 		}
 	}
 	return s.list, nil

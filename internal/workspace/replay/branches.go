@@ -48,11 +48,40 @@ func (r *repository) checkBranches() {
 	}
 }
 
+// checkSwitch keeps HEAD from a branch that another worktree has taken, or that will not be where a draft left it.
+// The files and the index would not fit that branch, so the next commit would take back the user's own.
+func (r *repository) checkSwitch() {
+	branch, switches := change.Symbolic(r.newRefs["HEAD"])
+	if !switches {
+		return
+	}
+	common := r.common()
+	isTaken := common.newHolderOf(branch) != ""
+	switch {
+	case r.Kind == api.Draft && (isTaken || common.valueThen(branch) != r.list.LastHeads[r.dir]):
+		delete(r.newRefs, "HEAD")
+		r.ownLogs[r.dir+"/logs/HEAD"] = ""
+		if own, onBranch := change.Symbolic(r.current()["HEAD"]); onBranch && common.valueThen(own) == "" {
+			delete(common.newRefs, own)
+			common.logInstead(own, "")
+		}
+	case isTaken && !r.Force:
+		r.conflict(r.dir+"/HEAD", "it is to be on "+shortName(branch)+", which you have checked out in another worktree")
+	}
+}
+
+// valueThen returns what a ref will hold after the moves.
+func (r *repository) valueThen(name string) string {
+	if value, changes := r.newRefs[name]; changes {
+		return value
+	}
+	return r.current()[name]
+}
+
 // clashes reports whether a ref cannot be made because of another, as a and a/b cannot both be there.
 func (r *repository) clashes(name string) bool {
 	for other := range r.current() {
-		value, changes := r.newRefs[other]
-		if (!changes || value != "") && (strings.HasPrefix(other, name+"/") || strings.HasPrefix(name, other+"/")) {
+		if r.valueThen(other) != "" && (strings.HasPrefix(other, name+"/") || strings.HasPrefix(name, other+"/")) {
 			return true
 		}
 	}
@@ -97,7 +126,7 @@ func (r *repository) noteOtherBranch() {
 	_, switches := r.newRefs["HEAD"]
 	moves := r.common().newRefs[branch] != ""
 	if onBranch && !switches && r.current()["HEAD"] != drafts && (moves || r.taken[r.list.Find(r.dir+"/HEAD")]) {
-		r.note("the draft's commits are on %s; you stay on your branch, where its changes "+
+		r.note("the draft worked on %s; you stay on your branch, where its changes "+
 			"show as uncommitted", shortName(branch))
 	}
 }
@@ -122,7 +151,8 @@ func (r *repository) checkConnected() {
 		args = append(args, "--objects")
 	}
 	if _, err := git.Do(scratch.Call{Args: args, In: strings.NewReader(ids.String())}); err != nil {
-		r.conflict(r.dir, "the draft's commits need an object that is gone, so fetch that again: "+err.Error())
+		cause, _, _ := strings.Cut(err.Error(), "\n")
+		r.conflict(r.dir, "the draft's commits need an object that is gone, so fetch that again: "+cause)
 	}
 }
 

@@ -84,6 +84,9 @@ func (p *plan) finishRepositories() {
 		repo.checkBranches()
 	}
 	for _, repo := range p.knownRepositories() {
+		repo.checkSwitch()
+	}
+	for _, repo := range p.knownRepositories() {
 		repo.checkIdle()
 		if p.Kind == api.Draft && repo.dir == p.GitDir {
 			repo.noteOtherBranch()
@@ -120,7 +123,7 @@ func (r *repository) planFile(s *change.Step, name string) (handled bool) {
 	case r.lasts && name == stashLog && r.planStashes(s, now):
 	case r.lasts && isObject(name):
 		r.planObject(s, now)
-	case r.Kind == api.Draft && strings.HasSuffix(name, ".lock"): // the sandbox's git was cut short
+	case change.IsLock(name) && (to.Exists() || r.Kind == api.Draft): // a git was cut short, and the next would stop
 	case s.OnlyTouches(), r.Same(now, *to), to.Kind == change.Folder:
 		return false
 	case r.objection(s, now) == "":

@@ -23,9 +23,12 @@ func (p *plan) lookAtLeftOut() {
 		}
 	}
 	p.freshTimes = s.changedSince || len(stirred) > 0 || s.looks > maxLooks
-	if len(p.list.MovedIn) > 0 && p.Direction == change.Back {
+	staying := slices.DeleteFunc(slices.Clone(p.list.MovedIn), func(name string) bool {
+		return p.list.Find(name).IsSandboxes() // it has replaced a file, which is a conflict
+	})
+	if len(staying) > 0 && p.Direction == change.Back {
 		p.Notes = append(p.Notes, "these stay, since the sandbox moved them here from where the checkpoint has "+
-			"no copy, such as an ignored folder: "+strings.Join(p.ShownList(p.list.MovedIn), ", "))
+			"no copy, such as an ignored folder: "+strings.Join(p.ShownList(staying), ", "))
 	}
 	if len(p.list.Lost) > 0 && p.Direction == change.Back {
 		p.Notes = append(p.Notes, "a checkpoint leaves out ignored folders, so these that were removed cannot be put "+

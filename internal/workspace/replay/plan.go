@@ -168,6 +168,7 @@ func (p *plan) drop(name string) {
 const (
 	bothChanged  = "it was changed outside too, while the sandbox ran"
 	savedFirst   = "you saved it, and the sandbox then changed it; either flag gives you your version back"
+	movedIn      = "the sandbox moved a file here that the checkpoint has no copy of; move that away first"
 	whoChanged   = "it is not known whether the sandbox made its last change"
 	laterChanged = "it has been changed outside since"
 	laterRemoved = "it has been removed outside since"
@@ -188,6 +189,11 @@ func (p *plan) objection(s *change.Step, now change.Entry) string {
 		return "" // what is there now is not theirs
 	case s.SavedFirst && s.By == change.Both && p.Same(now, *from) && !onlyFolders:
 		return savedFirst
+	case s.By == change.Both && slices.Contains(p.list.MovedIn, s.Path):
+		if !now.Exists() {
+			return ""
+		}
+		return movedIn
 	case s.By == change.Both && !onlyFolders:
 		return bothChanged
 	case s.By == change.Unknown && !onlyFolders:
