@@ -50,7 +50,7 @@ func TestACheckoutFromASubfolderIsAllOrNothing(t *testing.T) {
 		for _, script := range scripts {
 			s.failsWhole(p, script)
 		}
-		s.refusedBecause(".git/index", "lib/file, so its checkout fails as a whole. The other files are as they were")
+		s.refusedBecause(".git/index", "lib/file, so its checkout fails as a whole. Its other changes are taken back")
 
 		p.works("git switch -q inside; git switch -q main")
 		s.wantOutput("git status --porcelain -uno", " M app/mine\n")
@@ -93,5 +93,67 @@ func TestACheckoutThatIsTooLargeToTakeBackSaysSo(t *testing.T) {
 		s.refusedBecause(".git/index", "some files could not be put back")
 		s.wantOutput("git branch --show-current; git status --porcelain -uno", "main\n M app/large\n")
 		s.Plain("git switch -qf other")
+	})
+}
+
+// divergedFromASubfolder has three commits on a branch, of which the second removes a file outside the workspace.
+func (s *scene) divergedFromASubfolder() *puppet {
+	s.tree(".", "app/a", "app/b", "app/mine", "lib/file")
+	s.Plain(commitAll + `git switch -qc topic; echo 2 >app/a; git commit -qam one; git rm -q lib/file app/b
+		git commit -qm two; echo 3 >app/a; git commit -qam three; git branch behind main; git switch -qc edits behind
+		echo 2 >lib/file; git commit -qam edits; git switch -q main; git commit -q --allow-empty -m ahead`)
+	s.Workspace = s.path("app")
+	return s.confined(nil, "")
+}
+
+func TestARefusedMergeGivesBackTheEditsThatItStashed(t *testing.T) {
+	harness.Slow(t)
+	each(t, mixed, func(s *scene) {
+		p := s.divergedFromASubfolder()
+		s.Plain("echo unsaved >mine")
+		for _, start := range []string{"behind", "main"} {
+			s.Plain("git switch -q " + start)
+			s.failsWhole(p, "git merge -q --autostash --no-edit edits")
+		}
+		p.works("git merge -q --autostash --no-edit topic")
+		s.wantOutput("git stash list; cat a mine; git status --porcelain ../lib", "3\nunsaved\n?? lib/\n")
+		s.Plain("git reset -q --hard behind; git merge -q --autostash --no-edit edits")
+	})
+}
+
+func TestARefusedCheckoutOfOneOfSeveralCommitsSaysHowToEnd(t *testing.T) {
+	harness.Slow(t)
+	each(t, mixed, func(s *scene) {
+		p := s.divergedFromASubfolder()
+		s.failsWhole(p, "git cherry-pick main..topic || { git cherry-pick --abort; false; }")
+		s.refusedBecause(".git/index", "--continue would skip this commit")
+		s.Plain("git cherry-pick main..topic")
+	})
+}
+
+func TestARefusedCheckoutSaysThatASubmoduleHasMoved(t *testing.T) {
+	harness.Slow(t)
+	each(t, mixed, func(s *scene) {
+		s.tree(".", "app/inner/file", "lib/file")
+		s.Plain("(cd app/inner\n" + commitAll + `)
+			git init -q -b main; git submodule -q add ./app/inner app/inner; git submodule -q absorbgitdirs
+			git add -A; git commit -qm first; git switch -qc other; echo new | tee lib/file >app/inner/file
+			git -C app/inner commit -qam new; git commit -qam new; git switch -q --recurse-submodules main`)
+		s.Workspace = s.path("app")
+		if r := s.confined(nil, "").sh("git switch -q --recurse-submodules other"); r.Value == 0 {
+			s.Error("git exited 0")
+		}
+		s.refusedBecause(".git/index", "some files could not be put back")
+		s.Plain("git switch -qf --recurse-submodules other")
+	})
+}
+
+func TestACheckoutGoesPastAFolderThatItsModeShuts(t *testing.T) {
+	harness.Slow(t)
+	each(t, mixed, func(s *scene) {
+		s.tree(".", "a", "shut/file")
+		s.Plain(commitAll + "git switch -qc other; git rm -q a shut/file; git commit -qm other; git switch -q main")
+		s.Plain("chmod 555 shut")
+		s.confined(nil, "").works("git switch -q other; test ! -e a")
 	})
 }

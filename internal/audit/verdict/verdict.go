@@ -52,14 +52,26 @@ var (
 	}
 )
 
-// FailedCheckout refuses git's new index, since a change to a file was refused. whole says that the rest was put back.
-func FailedCheckout(file string, whole bool) policy.Decision {
-	outcome := "The other files are as they were."
-	if !whole {
+// Checkout is one of git's that was refused a change to a file.
+type Checkout struct {
+	Refused string
+	// Whole says that the rest was put back.
+	Whole bool
+	// InSeries says that more commits were to be picked or reverted.
+	InSeries bool
+}
+
+// Decision refuses git's new index.
+func (c Checkout) Decision() policy.Decision {
+	outcome := "Its other changes are taken back, as git status shows."
+	if !c.Whole {
 		outcome = "HEAD and the index are as they were, but some files could not be put back: look at git status."
 	}
-	return policy.Guard("git", fmt.Sprintf("git could not change %s, so its checkout fails as a whole. %s "+
-		"Do this step outside or, from a subfolder, in a sandbox that starts at the repository's top.", file, outcome))
+	if c.InSeries {
+		outcome += " End the cherry-pick or revert with --abort, since --continue would skip this commit."
+	}
+	return policy.Guard("git", fmt.Sprintf("git could not change %s, so its checkout fails as a whole. %s Do this "+
+		"step outside or, from a subfolder, in a sandbox that starts at the repository's top.", c.Refused, outcome))
 }
 
 // File describes a decision about a file.

@@ -26,6 +26,7 @@ type call struct {
 	onBehalfOf *audit.Actor
 	files      []int
 	moved      bool // the worker has left the root folder
+	denied     bool // a refusal has been recorded
 	// These are set once they are needed; see mirrors.go.
 	mirrorsNow mirrors
 	changes    []mirroredEntry
@@ -59,6 +60,7 @@ func (c *call) release() {
 	}
 	c.files = c.files[:0]
 	c.task, c.identified = nil, false
+	c.denied = false
 	c.mirrorsNow, c.changes = nil, nil
 }
 

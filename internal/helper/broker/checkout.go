@@ -33,15 +33,22 @@ type checkout struct {
 	lock, index string
 	// first says that there is no index yet, as in a clone, and so nothing to go back to.
 	first bool
+	// autostash says that a merge has stashed the user's edits. Refused its index, git would die and leave them where
+	// no command lists them. It goes on only past a file that it could not remove, which then shows as untracked.
+	autostash bool
+	// inSeries says that it is one of several commits that are picked or reverted.
+	inSeries bool
 
 	// The rest is under checkouts.mu, until it has ended.
 	before map[string]former
 	size   int
-	// unnoted says that a name did not fit.
+	// unnoted says that a name did not fit, or that a submodule has been checked out.
 	unnoted bool
 	// refused is the first file that git could not change.
 	refused string
 }
+
+func (k *checkout) hasFailed() bool { return k != nil && k.refused != "" }
 
 // checkouts has those in progress, by process.
 type checkouts struct {
@@ -67,14 +74,17 @@ func (s *checkouts) begin(pid int, k *checkout) {
 }
 
 // end returns nil unless the process has a checkout under this lock.
-func (s *checkouts) end(pid int, lock string) *checkout {
+func (s *checkouts) end(git audit.Actor, lock string) *checkout {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	k := s.byPID[pid]
+	k := s.byPID[git.PID]
 	if k == nil || k.lock != lock {
 		return nil
 	}
-	s.forget(pid)
+	s.forget(git.PID)
+	if outer := s.byPID[git.PPID]; outer != nil && !k.hasFailed() && (k.first || len(k.before) > 0) {
+		outer.unnoted = true
+	}
 	return k
 }
 
@@ -153,9 +163,12 @@ func (c *call) beginCheckout(a at) {
 	if err != nil || lock.exists() {
 		return
 	}
+	gitDir := openFolder{c, lock.dir}
 	c.checkouts.begin(c.task.pid, &checkout{
-		lock: text, index: strings.TrimSuffix(lock.path, ".lock"),
-		first: !openFolder{c, lock.dir}.Has("index"), before: map[string]former{},
+		lock: text, index: strings.TrimSuffix(lock.path, ".lock"), before: map[string]former{},
+		first:     !gitDir.Has("index"),
+		autostash: gitDir.Has("MERGE_AUTOSTASH"),
+		inSeries:  gitDir.Has("sequencer"),
 	})
 }
 
@@ -193,7 +206,7 @@ func followChange(handle handler, a at, change nameChange) handler {
 	return func(c *call) (int, error) {
 		n, found := c.gitsName(a)
 		if found && change == removes {
-			c.endCheckout(n.text)
+			c.followUnlock(n)
 		}
 		// git works from the top of the work tree, and spells only the names there and in .git in this way.
 		if !found || path.IsAbs(n.text) || strings.HasPrefix(n.text, ".git/") {
@@ -209,7 +222,7 @@ func followChange(handle handler, a at, change nameChange) handler {
 		}
 		value, err := handle(c)
 		tidies := p.is(unix.S_IFDIR) // git tries to remove each folder that may be empty now
-		if !tidies && (!allowed || errors.Is(err, unix.EACCES)) {
+		if !tidies && (!allowed || c.denied && err != nil) {
 			c.checkouts.fail(who, p.path)
 		}
 		return value, err
@@ -219,21 +232,22 @@ func followChange(handle handler, a at, change nameChange) handler {
 // followRename wraps the handler of a rename, by which git installs its new index.
 func followRename(handle handler, from at) handler {
 	return func(c *call) (int, error) {
-		if n, found := c.gitsName(from); found && c.endCheckout(n.text) {
-			return 0, unix.EACCES
+		n, found := c.gitsName(from)
+		if !found {
+			return handle(c)
 		}
-		return handle(c)
+		k := c.checkouts.end(c.actor(), n.text)
+		if !k.hasFailed() || k.autostash {
+			return handle(c)
+		}
+		c.takeBack(k)
+		return 0, unix.EACCES
 	}
 }
 
-// endCheckout is for a name that git gives up. If that is its lock, it reports whether the checkout has failed.
-func (c *call) endCheckout(lock string) (failed bool) {
-	k := c.checkouts.end(c.task.pid, lock)
-	if k == nil || k.refused == "" {
-		return false
-	}
-	if !k.first {
+// followUnlock is for a name that git removes. If that is its lock, git has given up by itself.
+func (c *call) followUnlock(n name) {
+	if k := c.checkouts.end(c.actor(), n.text); k.hasFailed() {
 		c.takeBack(k)
 	}
-	return true
 }

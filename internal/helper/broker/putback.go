@@ -49,6 +49,9 @@ func (c *call) formerOf(p *place, room int64) former {
 
 // takeBack gives each name that a checkout has changed what it held before, and records why.
 func (c *call) takeBack(k *checkout) {
+	if k.first {
+		return
+	}
 	git, whole := c.actor(), !k.unnoted
 	names := slices.Sorted(maps.Keys(k.before))
 	// A folder goes after what is in it. Where that fails, so does restore.
@@ -60,19 +63,20 @@ func (c *call) takeBack(k *checkout) {
 		isGone := k.before[name].format == 0 && (errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR))
 		whole = whole && (err == nil || isGone)
 	}
-	c.record(verdict.File(policy.Write, k.index, "", verdict.FailedCheckout(k.refused, whole)))
+	failure := verdict.Checkout{Refused: k.refused, Whole: whole, InSeries: k.inSeries}
+	c.record(verdict.File(policy.Write, k.index, "", failure.Decision()))
 }
 
 // atName runs do as a call of its own, on a resolved path that has not become another since.
-func (b *broker) atName(onBehalfOf *audit.Actor, path string, do func(*call, *place) error) error {
+func (b *broker) atName(onBehalfOf *audit.Actor, file string, do func(*call, *place) error) error {
 	c := b.ownCall(onBehalfOf)
 	defer c.closeLocks()
 	defer c.release()
-	p, err := c.resolve(name{path, unix.AT_FDCWD}, asEntry)
+	p, err := c.resolve(name{file, unix.AT_FDCWD}, asEntry)
 	switch {
 	case err != nil:
 		return err
-	case p.path != path:
+	case p.path != file:
 		return unix.ENOENT
 	}
 	err = do(c, &p)
@@ -156,10 +160,10 @@ func (r *removals) note(latest removal) {
 	r.list = slices.Insert(r.list[:min(len(r.list), maxRemoved-1)], 0, latest)
 }
 
-func (r *removals) find(path string) (old content, found bool) {
+func (r *removals) find(file string) (old content, found bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if i := slices.IndexFunc(r.list, func(old removal) bool { return old.path == path }); i >= 0 {
+	if i := slices.IndexFunc(r.list, func(old removal) bool { return old.path == file }); i >= 0 {
 		return r.list[i].content, true
 	}
 	return old, false

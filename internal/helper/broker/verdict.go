@@ -58,6 +58,7 @@ func (c *call) record(facts audit.Facts) {
 		facts.Layer = "seccomp"
 	}
 	facts.Process = c.actor()
+	c.denied = c.denied || facts.Verdict == audit.Deny
 	c.events.Add(facts)
 }
 
