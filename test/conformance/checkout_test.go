@@ -25,6 +25,7 @@ func (s *scene) failsWhole(p *puppet, script string) {
 }
 
 func TestACheckoutFromASubfolderIsAllOrNothing(t *testing.T) {
+	harness.Halved(t)
 	each(t, mixed, func(s *scene) {
 		s.tree(".", "app/changed", "app/gone/deep/file", "app/turns/file", "app/plain", "app/mine", "app/.envrc",
 			"app/tool", "lib/file", "web/file")
@@ -84,8 +85,8 @@ func TestACheckoutThatIsTooLargeToTakeBackSaysSo(t *testing.T) {
 	harness.Slow(t)
 	each(t, mixed, func(s *scene) {
 		s.tree(".", "app/small", "lib/file")
-		s.Plain("truncate -s 17M app/large\n" + commitAll +
-			"git switch -qc other; echo new | tee app/small app/large >lib/file; git commit -qam other; git switch -q main")
+		s.Plain("truncate -s 17M app/large\n" + commitAll + `git switch -qc other
+			echo new | tee app/small app/large >lib/file; git commit -qam other; git switch -q main`)
 		s.Workspace = s.path("app")
 		if r := s.confined(nil, "").sh("git switch -q other"); r.Value == 0 {
 			s.Error("git exited 0")

@@ -66,7 +66,7 @@ func (r *repository) checkSwitch() {
 			common.logInstead(own, "")
 		}
 	case isTaken && !r.Force:
-		r.conflict(r.dir+"/HEAD", "it is to be on "+shortName(branch)+", which you have checked out in another worktree")
+		r.conflict(r.dir+"/HEAD", "it is to be on "+shortName(branch)+", which you now have in another worktree")
 	}
 }
 
