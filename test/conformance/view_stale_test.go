@@ -84,14 +84,33 @@ func TestWritableRealPathsAreFollowed(t *testing.T) {
 	})
 }
 
+// slowWriter writes numbered files to a folder, and prints the numbers. Where it meets the bare mount point, it is held
+// up between finding that and writing there, as any call can be.
+const slowWriter = `
+import itertools, os, sys, time
+for n in itertools.takewhile(lambda _: not os.path.exists("stop"), itertools.count()):
+    folder = os.open(sys.argv[1], os.O_PATH)
+    try:
+        if os.fstat(folder).st_mode & 0o777 == 0:
+            time.sleep(0.05)
+        elif n % 100:
+            continue
+        os.close(os.open(str(n), os.O_WRONLY | os.O_CREAT, dir_fd=folder))
+        print(n)
+    except OSError:
+        pass
+    finally:
+        os.close(folder)
+`
+
 // A folder that is replaced outside has no mount for a moment.
 func TestNoWriteToARealFolderStaysInTheCover(t *testing.T) {
 	harness.Halved(t)
 	each(t, withViews, func(s *scene) {
 		out, old := s.hostTemp(), s.hostTemp()
 		p := s.confined(files{"write": {out}}, "")
-		p.works(`(n=0; until [ -e stop ]; do n=$((n + 1)); echo >` + out + `/$n && echo $n; done >written; ` +
-			`touch stopped) >/dev/null 2>&1 &`)
+		s.Write("slow.py", slowWriter)
+		p.works("(python3 -S slow.py " + out + " >written; touch stopped) >/dev/null 2>&1 &")
 		for round := range 10 {
 			s.Plain(fmt.Sprintf("mv %s %s/%d; mkdir %[1]s", out, old, round))
 			s.Until("a write to the new folder", func() bool {
@@ -108,6 +127,21 @@ func TestNoWriteToARealFolderStaysInTheCover(t *testing.T) {
 		}
 		s.reload(files{}, "", 0, "")
 		p.works("echo own >" + out + "/own")
+	})
+}
+
+func TestAMountPointIsTheSandboxsOwnOnceItsGrantHasGone(t *testing.T) {
+	harness.Slow(t)
+	each(t, withViews, func(s *scene) {
+		outer := s.hostTemp("inner/")
+		inner := outer + "/inner"
+		p := s.confined(nil, "")
+		for _, folders := range [][]string{{inner}, {outer, inner}, {outer}} {
+			s.reload(files{"write": folders}, "", 0, "")
+			p.works("echo real >" + inner + "/real")
+		}
+		s.reload(files{}, "", 0, "")
+		p.works("test ! -e " + inner + "/real && echo own >" + inner + "/own")
 	})
 }
 

@@ -150,6 +150,7 @@ func makeReadOnly(f *file) error {
 
 // unmount takes a mount away, but not those among mounts that lie in it and stay.
 func (v *View) unmount(r Reals, f *file, mounts []*file) error {
+	v.leaveMountPoint(f)
 	staying := v.outermostWanted(r, f.path, mounts)
 	if len(staying) > 0 {
 		aside := v.own("aside")
@@ -246,17 +247,21 @@ func (v *View) bind(ctx context.Context, r Reals, f *file) error {
 		mounts, err := v.mountsBeneath(r, f.path)
 		defer closeFiles(mounts)
 		err = errors.Join(err, ctx.Err())
+		staying := v.outermostWanted(r, f.path, mounts)
+		for _, inner := range staying {
+			v.leaveMountPoint(inner)
+		}
 		if err == nil {
 			err = mountReal(tree, f, target)
 		}
 		if err == nil {
-			v.moveBack(v.outermostWanted(r, f.path, mounts))
+			v.moveBack(staying)
 		}
 		if !r.Policy.Covered(path.Dir(f.path)) || target.isMount() || !target.isShut() {
 			return err
 		}
 		if err == nil {
-			return v.reopenMountPoint(target, f)
+			return v.settleMountPoint(r, target, f)
 		}
 		if !r.keepsShut(f) {
 			v.removeMountPoint(f.path)
