@@ -11,8 +11,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/agentd/agentd/internal/daemon/userfs"
 )
 
 // refresh brings a mirror up to date. It goes on past an entry that fails, which is then left out.
@@ -24,7 +22,7 @@ func (s *Set) refresh(m *mirror) error {
 	look.tmpfs, _ = statOf(s.tmpfs, "") // without it, no copy of a setting shows
 	look.listed = map[string][]string{}
 	listLevels(shown, ".", look.listed)
-	_, err := userfs.Do(s.Alive, s.Files, func() (struct{}, error) {
+	_, err := asUser(s, []*os.File{actual, shown, s.root}, func() (struct{}, error) {
 		look.compare(".", actual, shown)
 		look.leave()
 		return struct{}{}, nil

@@ -15,8 +15,6 @@ import (
 	"strconv"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/agentd/agentd/internal/daemon/userfs"
 )
 
 // mirror is a spare in use.
@@ -129,7 +127,7 @@ func (s *Set) erase(m *mirror) error {
 // open opens a folder by its path in the view, with the user's rights and through no symlink.
 func (s *Set) open(name string) (*os.File, error) {
 	root := s.root
-	return userfs.Do(s.Alive, s.Files, func() (*os.File, error) {
+	return asUser(s, []*os.File{root}, func() (*os.File, error) {
 		return openBeneath(root, "."+name, pathOnly|unix.O_DIRECTORY, 0)
 	})
 }
@@ -137,7 +135,7 @@ func (s *Set) open(name string) (*os.File, error) {
 // leadsTo reports whether a path in the view leads to a file. In doubt it does.
 func (s *Set) leadsTo(name string, file *os.File) bool {
 	root := s.root
-	leads, err := userfs.Do(s.Alive, s.Files, func() (bool, error) {
+	leads, err := asUser(s, []*os.File{root, file}, func() (bool, error) {
 		found, err := openBeneath(root, "."+name, pathOnly, 0)
 		if err != nil {
 			return false, nil // a name that cannot be opened leads nowhere

@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/agentd/agentd/internal/daemon/userfs"
 	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/internal/match/glob"
 )
@@ -63,7 +62,7 @@ func (s *Set) putBackUsed(m *mirror) {
 			putBack
 			mounted, place *os.File
 		}
-		found, err := userfs.Do(s.Alive, s.Files, func() (p pair, err error) {
+		found, err := asUser(s, []*os.File{shown, root}, func() (p pair, err error) {
 			entry, stat := boundFolder(shown, strings.TrimPrefix(name, m.stagePath()))
 			p.putBack = putBack{path.Join(m.folder, entry), stat.Mnt_id}
 			if p.mounted, err = openBeneath(shown, entry, pathOnly|unix.O_DIRECTORY, 0); err != nil {
@@ -101,7 +100,7 @@ func boundFolder(shown *os.File, name string) (entry string, stat unix.Statx_t) 
 func (s *Set) release() {
 	s.putBack = slices.DeleteFunc(s.putBack, func(p putBack) bool {
 		root := s.root
-		parent, err := userfs.Do(s.Alive, s.Files, func() (*os.File, error) {
+		parent, err := asUser(s, []*os.File{root}, func() (*os.File, error) {
 			parent, err := openBeneath(root, "."+path.Dir(p.name), pathOnly|unix.O_DIRECTORY, 0)
 			if err != nil {
 				return nil, err
