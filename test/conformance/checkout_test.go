@@ -158,3 +158,17 @@ func TestACheckoutGoesPastAFolderThatItsModeShuts(t *testing.T) {
 		s.confined(nil, "").works("git switch -q other; test ! -e a")
 	})
 }
+
+func TestARefusedFirstCheckoutIsRecorded(t *testing.T) {
+	harness.Slow(t)
+	each(t, mixed, func(s *scene) {
+		s.tree(".", "app/a", "lib/file")
+		s.Plain(commitAll + "rm -r .git/index app/a lib")
+		s.Workspace = s.path("app")
+		if r := s.confined(nil, "").sh("git checkout -q HEAD -- :/"); r.Value == 0 {
+			s.Error("git exited 0")
+		}
+		s.refusedBecause(".git/index", "some files could not be put back")
+		s.Plain("test -e a; git checkout -q HEAD -- :/")
+	})
+}

@@ -49,10 +49,7 @@ func (c *call) formerOf(p *place, room int64) former {
 
 // takeBack gives each name that a checkout has changed what it held before, and records why.
 func (c *call) takeBack(k *checkout) {
-	if k.first {
-		return
-	}
-	git, whole := c.actor(), !k.unnoted
+	git, whole := c.actor(), !k.unnoted && !k.first
 	names := slices.Sorted(maps.Keys(k.before))
 	// A folder goes after what is in it. Where that fails, so does restore.
 	for _, name := range slices.Backward(names) {
