@@ -5,7 +5,8 @@
 // content, and the same plan finds what is left to do.
 //
 //	plan.go     which steps can be taken
-//	git.go      a repository's own files; refs.go and index.go merge those that both sides have changed
+//	git.go      a repository's own files; refs.go, index.go and stash.go merge those that both sides have changed
+//	branches.go what git itself would refuse of the new refs
 //	judge.go    the policy, for a draft
 //	write.go    the changes
 package replay

@@ -65,7 +65,7 @@ func (w *writer) do(m *move, stage stage, wanted bool, act func(*move) error) er
 	if err := w.enterFolder(path.Dir(m.path)); err != nil {
 		return err
 	}
-	if lock, _ := w.lockOn(m); lock.Exists() {
+	if m.stage == refs && w.isLocked(m) {
 		return fmt.Errorf("git is at work on %s, or has left its .lock file behind", m.path)
 	}
 	if !m.now.Exists() || !m.to.Exists() {
@@ -78,12 +78,10 @@ func (w *writer) do(m *move, stage stage, wanted bool, act func(*move) error) er
 	return nil
 }
 
-// lockOn returns git's lock on a ref or an index. None is taken here, since a kill would leave that behind.
-func (w *writer) lockOn(m *move) (change.Entry, error) {
-	if m.stage != refs {
-		return change.Entry{}, nil
-	}
-	return w.Glance(w.fd, path.Base(m.path)+".lock", w.folder)
+// isLocked looks for git's lock on a ref or an index. None is taken here, since a kill would leave that behind.
+func (w *writer) isLocked(m *move) bool {
+	lock, _ := w.Glance(w.fd, path.Base(m.path)+".lock", w.folder) // a folder that cannot be read fails the move
+	return lock.Exists()
 }
 
 // withoutPath leaves out the name of a temporary file.
