@@ -17,6 +17,9 @@ const (
 	filesData  Kind = "files.data"
 )
 
+// claudeState is the entry that protects the file in which Claude Code keeps the user's choices.
+const claudeState = "~/.claude.json*"
+
 const stateReason = "The agent would later load this outside, and without a view no layer can take the change."
 
 // stateFolders returns the cache rules, not yet bound, that are for state folders.

@@ -21,7 +21,7 @@ const (
 )
 
 func (k Kind) approves() bool {
-	return k == writeApproved || k == deleteApproved || k == hostApproved || k == commandApproved
+	return k == FilesApproved || k == FilesApprovedDelete || k == hostApproved || k == CommandsApproved
 }
 
 // Asks reports whether rules of this kind were written to wait for a person.
@@ -132,7 +132,7 @@ func (a Ask) Covers(b Ask) bool {
 	return a.Op == b.Op && (a.Root || !b.Root) && covered && !slices.ContainsFunc(b.Ports, lacks)
 }
 
-var approvalKinds = map[Op]Kind{Write: writeApproved, Delete: deleteApproved, Exec: commandApproved}
+var approvalKinds = map[Op]Kind{Write: FilesApproved, Delete: FilesApprovedDelete, Exec: CommandsApproved}
 
 // Approve returns r with a approved, for good if until is zero. The target is taken as it is: no
 // symlink is followed, and no character is special.
@@ -157,4 +157,10 @@ func (r *Rules) Approve(a Ask, id string, until time.Time) *Rules {
 		add(approvalKinds[a.Op], glob.Escape(a.Target))
 	}
 	return r.with(approval)
+}
+
+// OnlyPublic reports whether an approval of a name would reach no private address, since only a wildcard asks for it.
+func (p *Policy) OnlyPublic(a Ask) bool {
+	named := func(r netRule) bool { return r.rule.Kind == NetworkAsk && !r.wildcard }
+	return a.Op == Connect && isName(a.Target) && !p.Private && !slices.ContainsFunc(p.hosts.forName(a.Target), named)
 }

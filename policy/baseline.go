@@ -22,7 +22,7 @@ func ReadBaseline(path string) (*Spec, error) {
 // allowance there would widen every sandbox, and ignoring it would mislead.
 func (l *loader) baseline(r *Spec, read func(string) (string, error)) error {
 	l.use(r, read)
-	l.fixed, l.implied = true, ""
+	l.fixed, l.implied = true, nil
 	first := len(l.rules.List)
 	top, err := l.file(r.Policy, nil)
 	if err != nil {

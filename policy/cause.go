@@ -1,5 +1,7 @@
 package policy
 
+import "path"
+
 // Role says on whose behalf a rule stands. Code decides by a rule's role, never by its name or its reason.
 type Role string
 
@@ -88,7 +90,7 @@ func (s Source) Role() Role {
 		return RoleGuard
 	case s.Fixed:
 		return RoleBaseline
-	case s.Name == flagsSource:
+	case !s.Builtin && !path.IsAbs(s.Name): // the flags, and what agentctl adds to them
 		return RoleFlag
 	case s.Builtin:
 		return RoleProfile

@@ -14,6 +14,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/agentd/agentd/internal/text"
+	"github.com/agentd/agentd/internal/text/settings"
 )
 
 const maxCredentials = 32
@@ -30,11 +31,16 @@ var (
 // to find it, so it may be stored.
 type Credential struct {
 	// Env gets a placeholder. Without File or Command, the value is the caller's variable of this name.
-	Env    string `json:"env"`
+	Env string `json:"env"`
+	// URLEnv gets the URL of the proxy. Without it the credential is used in place: the sandbox addresses the host
+	// itself, and the kernel leads it to the proxy.
 	URLEnv string `json:"url_env"`
-	// Host is an ASCII name or an address.
-	Host string `json:"host"`
-	Port uint16 `json:"port"`
+	// Host is an ASCII name or an address. It is the one that the caller's variable HostEnv names, if that is set.
+	Host    string `json:"host"`
+	Port    uint16 `json:"port"`
+	HostEnv string `json:"host_env,omitempty"`
+	// Plain says that the host speaks no TLS.
+	Plain bool `json:"plain,omitempty"`
 	// Header is a header's name, and Template its value with {} for the secret.
 	Header   string `json:"header"`
 	Template string `json:"template"`
@@ -45,7 +51,7 @@ type Credential struct {
 	// Methods and Paths allow everything if they are empty.
 	Methods []string `json:"methods,omitempty"`
 	Paths   []string `json:"paths,omitempty"`
-	// Optional leaves the credential out if the caller has no such variable, or reaches the host another way.
+	// Optional leaves the credential out if the caller has no such variable, or means it for another host.
 	Optional bool `json:"optional,omitempty"`
 	// Source is the name of the [Source] that declares it.
 	Source string `json:"source"`
@@ -57,6 +63,26 @@ func (c Credential) FromCaller() bool { return c.File == "" && c.Command == nil 
 
 // Address returns the host with its port.
 func (c Credential) Address() string { return net.JoinHostPort(c.Host, strconv.Itoa(int(c.Port))) }
+
+// InPlace reports whether the sandbox addresses the host itself.
+func (c Credential) InPlace() bool { return c.URLEnv == "" }
+
+// Origin returns the server that the value is for.
+func (c Credential) Origin() Origin { return Origin{Host: c.Host, Port: c.Port, TLS: !c.Plain} }
+
+func (c *Credential) setOrigin(o Origin) {
+	c.Host, c.Port = o.Host, o.Port
+	c.Plain = !o.TLS
+}
+
+// Placeholder returns what the sandbox holds instead of the value. Those in place differ, since a request's says which
+// is meant.
+func (c Credential) Placeholder() string {
+	if c.InPlace() {
+		return settings.Placeholder + "-" + c.Env
+	}
+	return settings.Placeholder
+}
 
 // Name identifies the entry to people, as a rule's does.
 func (c Credential) Name() string { return path.Base(c.Source) + ":credentials[" + c.Env + "]" }
@@ -99,6 +125,7 @@ func (d *document) readCredential(n *yaml.Node) (Credential, error) {
 		"env":      value("env", checked(&c.Env, checkVariableName)),
 		"url_env":  value("url_env", checked(&c.URLEnv, checkVariableName)),
 		"host":     value("host", c.setHost),
+		"host_env": value("host_env", checked(&c.HostEnv, checkVariableName)),
 		"header":   value("header", c.setHeader),
 		"file":     value("file", checked(&c.File, checkNotRelative)),
 		"lifetime": value("lifetime", lifetime),
@@ -107,9 +134,9 @@ func (d *document) readCredential(n *yaml.Node) (Credential, error) {
 		"methods":  list("methods", &c.Methods, checkMethod),
 		"paths":    list("paths", &c.Paths, checkURLPath),
 	})
-	if err == nil && (c.Env == "" || c.URLEnv == "" || c.Host == "" || c.Header == "") {
-		err = d.errorAt(n, `a credential needs env, host, header and url_env, as in `+
-			`{env: TOKEN, host: api.example.com, header: "Authorization: Bearer {}", url_env: API_URL}`)
+	if err == nil && (c.Env == "" || c.Host == "" || c.Header == "") {
+		err = d.errorAt(n, `a credential needs env, host and header, as in `+
+			`{env: TOKEN, host: api.example.com, header: "Authorization: Bearer {}"}`)
 	}
 	return c, err
 }
@@ -175,6 +202,8 @@ func (c Credential) check() error {
 	switch {
 	case c.File != "" && c.Command != nil:
 		return c.Errorf("it has both file and command; keep one")
+	case c.HostEnv != "" && !c.InPlace():
+		return c.Errorf("it has both host_env and url_env; keep one")
 	case c.FromCaller() && c.Lifetime != 0:
 		return c.Errorf("a variable cannot be read again; remove lifetime, or add file or command")
 	case !c.FromCaller() && c.Optional:
@@ -207,7 +236,7 @@ func (r *Rules) addCredentials(source int, list []Credential) error {
 			}
 			taken = append(taken, other.Env, other.URLEnv)
 		}
-		if slices.Contains(taken, c.URLEnv) {
+		if !c.InPlace() && slices.Contains(taken, c.URLEnv) {
 			return c.Errorf("its url_env, %s, is in use for a credential already; use another variable", c.URLEnv)
 		}
 		if len(r.Credentials) == maxCredentials {
@@ -222,22 +251,34 @@ func (r *Rules) addCredentials(source int, list []Credential) error {
 // One that is left to the env rules is there with no value. It follows [Spec.ReadFiles].
 func (r *Spec) CredentialValues(getenv func(string) string) (values map[string]string, warnings []string) {
 	values = map[string]string{}
-	for _, c := range r.credentials {
+	for _, c := range r.parsed.Credentials {
 		if !c.FromCaller() || getenv(c.Env) == "" {
 			continue
 		}
-		// With one of these the key may be meant for another host, or the proxy may have no way to this one.
-		detours := []string{c.URLEnv, "HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"}
-		i := slices.IndexFunc(detours, func(name string) bool { return getenv(name) != "" || r.setEnv[name] != "" })
-		if i >= 0 && c.Optional {
+		if c.Optional && slices.Contains(r.AllowEnv, c.Env) {
+			values[c.Env] = ""
+			continue
+		}
+		if detour := r.detourOf(c, getenv); detour != "" && c.Optional {
 			warnings = append(warnings, fmt.Sprintf("%s is set, so %s does not go through agentd's proxy; "+
-				"where env.keep lists it, the sandbox holds it", detours[i], c.Env))
+				"where env.keep lists it, the sandbox holds it", detour, c.Env))
 			values[c.Env] = ""
 			continue
 		}
 		values[c.Env] = getenv(c.Env)
 	}
 	return values, warnings
+}
+
+// detourOf returns the variable, if any, by which a credential may be meant for another host than its own.
+func (r *Spec) detourOf(c Credential, getenv func(string) string) string {
+	switch {
+	case !c.InPlace() && (getenv(c.URLEnv) != "" || r.parsed.SetEnv[c.URLEnv] != ""):
+		return c.URLEnv
+	case c.HostEnv != "" && getenv(c.HostEnv) != "" && len(r.Addresses[c.HostEnv]) == 0:
+		return c.HostEnv
+	}
+	return ""
 }
 
 // ProxyRules returns the rules by which the proxy may reach c's host: that alone, less what the baseline refuses.

@@ -67,8 +67,12 @@ func (r *Rules) Digests() Digests {
 	for _, rule := range r.List {
 		if !r.fixed(rule) && rule.Kind != grantsKey {
 			section := rule.Kind.section()
-			lines[section] = append(lines[section], fmt.Sprintf("%s %q %q %t %s",
-				rule.Kind, rule.Pattern, rule.Reason, rule.Quiet, reach[part{rule.Source, section}]))
+			line := fmt.Sprintf("%s %q %q %t %s",
+				rule.Kind, rule.Pattern, rule.Reason, rule.Quiet, reach[part{rule.Source, section}])
+			if rule.Public {
+				line += " public"
+			}
+			lines[section] = append(lines[section], line)
 		}
 	}
 	digests := Digests{}

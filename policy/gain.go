@@ -116,12 +116,15 @@ func (p *Policy) NetworkGain(old *Policy) string {
 
 // extra returns a pattern that r lists under kind, and other neither under kind nor under a wider one, or "".
 func (r *Rules) extra(kind Kind, other *Rules, wider ...Kind) string {
-	known := map[string]bool{}
+	known, knownAsPublic := map[string]bool{}, map[string]bool{}
 	for _, rule := range other.List {
-		known[rule.Pattern] = known[rule.Pattern] || rule.Kind == kind || slices.Contains(wider, rule.Kind)
+		if rule.Kind == kind || slices.Contains(wider, rule.Kind) {
+			known[rule.Pattern] = known[rule.Pattern] || !rule.Public
+			knownAsPublic[rule.Pattern] = true
+		}
 	}
 	for _, rule := range r.List {
-		if rule.Kind == kind && !known[rule.Pattern] {
+		if rule.Kind == kind && !known[rule.Pattern] && (!rule.Public || !knownAsPublic[rule.Pattern]) {
 			return rule.Pattern
 		}
 	}

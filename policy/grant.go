@@ -54,13 +54,16 @@ func (p *Policy) Grant(g Grant, site Site, until time.Time) (*Policy, error) {
 		kinds   []Kind
 	}{
 		{"--allow-read", g.Read, []Kind{FilesRead}},
-		{"--allow-write", g.Write, []Kind{FilesWrite, writeApproved}},
-		{"--allow-delete", g.Delete, []Kind{deleteApproved}},
+		{"--allow-write", g.Write, []Kind{FilesWrite, FilesApproved}},
+		{"--allow-delete", g.Delete, []Kind{FilesApprovedDelete}},
 		{"--allow-host", g.Host, []Kind{NetworkAllow}},
 	} {
 		for _, entry := range flag.entries {
 			if err := checkEntry(flag.kinds[0], entry); err != nil {
 				return nil, locate(err, flag.name, 0)
+			}
+			if _, _, named := VariableIn(flag.kinds[0], entry); named {
+				return nil, errorf(flag.name, 0, "a grant takes no variable; name the host that %s leads to", entry)
 			}
 			name := fmt.Sprintf("%s[%s %s]", source, flag.name, entry)
 			for _, kind := range flag.kinds {
@@ -102,7 +105,7 @@ func (p *Policy) Grant(g Grant, site Site, until time.Time) (*Policy, error) {
 	return next, nil
 }
 
-var grantedOps = map[Kind]Op{FilesRead: Read, FilesWrite: Write, deleteApproved: Delete}
+var grantedOps = map[Kind]Op{FilesRead: Read, FilesWrite: Write, FilesApprovedDelete: Delete}
 
 // effectOf judges what a granted rule names, if that is one thing.
 func (p *Policy) effectOf(rule Rule) (d Decision, known bool) {

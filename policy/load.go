@@ -44,7 +44,7 @@ func Parse(r, baseline *Spec) (*Rules, error) {
 			return nil, err
 		}
 	}
-	l.fixed, l.implied = true, ""
+	l.fixed, l.implied = true, nil
 	if _, err := l.builtin(guardProfile); err != nil {
 		return nil, err
 	}
@@ -58,7 +58,8 @@ func Parse(r, baseline *Spec) (*Rules, error) {
 type loader struct {
 	req     *Spec
 	read    func(path string) (string, error)
-	implied string // the profile, if any, that a file extends if it does not say
+	locate  func(variable string) []string
+	implied []string // the profiles that a file extends if it does not say
 	fixed   bool
 
 	rules     Rules
@@ -71,20 +72,16 @@ type loader struct {
 
 func (l *loader) use(r *Spec, read func(string) (string, error)) {
 	l.req, l.read = r, read
+	l.locate = func(variable string) []string { return r.Addresses[variable] }
 	l.loaded = map[string]int{}
 }
 
-// loadSpec loads the profile, the file and the flags, and returns their merged settings.
+// loadSpec loads the profiles, the file, the additions and the flags, and returns their merged settings.
 func (l *loader) loadSpec() (*document, error) {
 	r := l.req
-	var bases []int
-	l.implied = defaultProfile
-	if r.Profile != "" || r.Policy == "" {
-		base, err := l.profile(cmp.Or(r.Profile, defaultProfile))
-		if err != nil {
-			return nil, locate(err, "--profile", 0)
-		}
-		bases, l.implied = []int{base}, cmp.Or(r.Profile, defaultProfile)
+	bases, err := l.chosenProfiles()
+	if err != nil {
+		return nil, locate(err, "--profile", 0)
 	}
 	if r.Policy != "" {
 		file, err := l.file(r.Policy, bases)
@@ -92,6 +89,14 @@ func (l *loader) loadSpec() (*document, error) {
 			return nil, locate(err, "--policy", 0)
 		}
 		bases = []int{file}
+	}
+	l.implied = nil
+	for _, name := range r.Additions {
+		addition, err := l.text(name, bases)
+		if err != nil {
+			return nil, locate(err, name, 0)
+		}
+		bases = append(bases, addition)
 	}
 	flags := &document{checkpoint: r.Checkpoint}
 	for _, flag := range []struct {
@@ -103,9 +108,11 @@ func (l *loader) loadSpec() (*document, error) {
 		{"--allow-write", FilesWrite, r.AllowWrite},
 		{"--allow-host", NetworkAllow, r.AllowHost},
 		{"--allow-git", GitAllow, r.AllowGit},
+		{"--allow-env", EnvKeep, r.AllowEnv},
+		{"--allow-socket", SocketsAllow, r.AllowSocket},
 	} {
 		for _, entry := range flag.entries {
-			if err := checkEntry(flag.kind, entry); err != nil {
+			if err := l.checkFlag(flag.kind, entry); err != nil {
 				return nil, locate(err, flag.name, 0)
 			}
 			flags.rules = append(flags.rules, Rule{Kind: flag.kind, Pattern: entry})
@@ -115,7 +122,41 @@ func (l *loader) loadSpec() (*document, error) {
 	if err != nil {
 		return nil, err
 	}
+	l.locateHosts(l.merged[top].setEnv)
 	return l.merged[top], nil
+}
+
+// chosenProfiles loads those that the spec names, and default unless one of them or a file takes its place.
+func (l *loader) chosenProfiles() (bases []int, err error) {
+	names := l.req.profiles()
+	bases, err = l.profiles(names)
+	l.implied = names
+	if err != nil || !l.arePresets(bases) {
+		return bases, err
+	}
+	l.implied = append([]string{defaultProfile}, names...)
+	if l.req.Policy != "" {
+		return bases, nil
+	}
+	return l.profiles(l.implied)
+}
+
+func (l *loader) profiles(names []string) (sources []int, err error) {
+	for _, name := range names {
+		source, err := l.profile(name)
+		if err != nil {
+			return nil, err
+		}
+		sources = append(sources, source)
+	}
+	return sources, nil
+}
+
+// arePresets reports whether sources lack one that can stand by itself.
+func (l *loader) arePresets(sources []int) bool {
+	return !slices.ContainsFunc(sources, func(i int) bool {
+		return !l.rules.Sources[i].Builtin || !slices.Contains(presets, l.rules.Sources[i].Name)
+	})
 }
 
 // locate gives err a position if it has none.
@@ -126,8 +167,10 @@ func locate(err error, file string, line int) error {
 	return &Error{File: file, Line: line, Message: err.Error()}
 }
 
+// profile lets a file take the place of a preset, whose name is one that people give their own profiles.
 func (l *loader) profile(name string) (int, error) {
-	if slices.Contains(Profiles(), name) {
+	isPreset := slices.Contains(presets, name)
+	if slices.Contains(Profiles(), name) && !isPreset {
 		return l.builtin(name)
 	}
 	if isFileName(name) {
@@ -137,13 +180,16 @@ func (l *loader) profile(name string) (int, error) {
 		for _, ending := range fileEndings {
 			// A profile extends default unless it says otherwise, even when a file extends it.
 			implied := l.implied
-			l.implied = defaultProfile
+			l.implied = []string{defaultProfile}
 			source, err := l.file(filepath.Join(dir, name+ending), nil)
 			l.implied = implied
 			if !errors.Is(err, fs.ErrNotExist) {
 				return source, err
 			}
 		}
+	}
+	if isPreset {
+		return l.builtin(name)
 	}
 	return 0, fmt.Errorf("no profile is named %q; %s", name, suggest(name, Profiles()))
 }
@@ -176,6 +222,11 @@ func (l *loader) file(path string, bases []int) (int, error) {
 	if !filepath.IsAbs(path) {
 		return 0, fmt.Errorf("the path of the policy file %q must be absolute", path)
 	}
+	return l.text(path, bases)
+}
+
+// text loads a file, or what the spec has in the place of one.
+func (l *loader) text(path string, bases []int) (int, error) {
 	return l.source(Source{Name: path}, bases, func() (*document, error) {
 		text, err := l.read(path)
 		if err == nil && len(text) > maxFileSize {
@@ -210,20 +261,22 @@ func (l *loader) source(s Source, bases []int, parse func() (*document, error)) 
 	}
 	l.stack = append(l.stack, s.Name)
 	defer func() { l.stack = l.stack[:len(l.stack)-1] }()
-	if d.extends == nil && l.implied != "" {
-		base, err := l.profile(l.implied)
-		if err != nil {
-			return 0, locate(err, s.Name, 1)
-		}
-		bases = append(bases, base)
-	}
+	var named []int
 	for _, n := range d.extends {
 		base, err := l.extend(s.Name, n.Value)
 		if err != nil {
 			return 0, locate(err, s.Name, n.Line)
 		}
-		bases = append(bases, base)
+		named = append(named, base)
 	}
+	if d.extends == nil || len(named) > 0 && l.arePresets(named) {
+		implied, err := l.profiles(l.implied)
+		if err != nil {
+			return 0, locate(err, s.Name, 1)
+		}
+		named = append(named, implied...)
+	}
+	bases = slices.Concat(bases, named)
 	index, err := l.merge(s, d, bases)
 	l.loaded[s.Name] = index
 	return index, err
@@ -290,7 +343,11 @@ func (l *loader) merge(s Source, d *document, bases []int) (int, error) {
 		rule.Source = index
 		rule.Entry = rule.Pattern
 		rule.Name = rule.nameIn(filepath.Base(s.Name))
-		l.rules.List = append(l.rules.List, rule)
+		rules, err := l.withVariable(rule)
+		if err != nil {
+			return 0, l.rules.errorAt(rule, "%v", err)
+		}
+		l.rules.List = append(l.rules.List, rules...)
 		if !s.Builtin && !s.Fixed {
 			l.userRules++
 		}

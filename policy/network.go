@@ -122,7 +122,8 @@ func (t *hostTable) forAddr(addr netip.Addr) netRules {
 func (p *Policy) reaching(named netRules, addr netip.Addr) netRules {
 	reach := addrclass.Of(addr)
 	return slices.DeleteFunc(slices.Clone(named), func(r netRule) bool {
-		return r.opens() && (reach == addrclass.Link || reach == addrclass.Private && r.wildcard && !p.Private)
+		onlyPublic := (r.wildcard || r.rule.Public) && !p.Private
+		return r.opens() && (reach == addrclass.Link || reach == addrclass.Private && onlyPublic)
 	})
 }
 

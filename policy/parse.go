@@ -76,7 +76,7 @@ var entryForms = map[string]struct {
 	"git":      {"name", checkGitUse},
 }
 
-var fileLists = []string{"read", "write", "scratch", "cache", "protect", "no_delete", "deny", "ask", "except"}
+var fileLists = strings.Fields("read write scratch cache protect no_delete deny ask except approved approved_delete")
 
 func parseDocument(name, text string) (*document, error) {
 	d := &document{decoder: decoder{name}}
@@ -101,7 +101,7 @@ func parseDocument(name, text string) (*document, error) {
 		"files":       d.section("files", fields{}, fileLists...),
 		"network":     d.section("network", fields{"private": private}, "allow", "deny", "ask", "listen"),
 		"sockets":     d.section("sockets", fields{}, "allow", "deny"),
-		"commands":    d.section("commands", fields{}, "allow", "deny", "ask"),
+		"commands":    d.section("commands", fields{}, "allow", "deny", "ask", "approved"),
 		"syscalls":    d.section("syscalls", fields{}, "allow", "deny"),
 		"env":         d.section("env", fields{"set": d.readSetEnv}, "keep", "drop"),
 		"git":         d.section("git", fields{}, "allow"),
@@ -140,6 +140,9 @@ func (d *document) readEntry(kind Kind, n *yaml.Node) error {
 		if kind.section() == commandsSection {
 			known["path"] = target
 		}
+		if kind == NetworkAllow {
+			known["public"] = d.value("public", boolean(&rule.Public))
+		}
 		if err := d.mapping(n, "an entry of "+string(kind), known); err != nil {
 			return err
 		}
@@ -168,6 +171,9 @@ func checkEntry(kind Kind, s string) error {
 	}
 	if first, _, _ := strings.Cut(s, "/"); isGuardPlace(first) && (kind != FilesProtect || s != first) {
 		return fmt.Errorf("%s can only stand alone, in files.protect; to lift it, name a path in files.except", first)
+	}
+	if _, rest, named := VariableIn(kind, s); named {
+		return checkPath("./" + rest)
 	}
 	var err error
 	switch kind {

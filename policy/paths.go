@@ -38,30 +38,30 @@ func (op Op) right() rights {
 
 // pathKinds says what each kind of path rule gives or takes.
 var pathKinds = map[Kind]struct{ gives, takes rights }{
-	FilesRead:      {gives: mayRead},
-	FilesWrite:     {gives: mayRead | mayChange},
-	FilesScratch:   {gives: mayRead | mayChange},
-	FilesCache:     {gives: mayRead | mayChange},
-	FilesSetting:   {gives: mayRead},
-	SocketsAllow:   {gives: mayConnect},
-	FilesNoDelete:  {takes: mayDelete},
-	FilesAsk:       {takes: mayChange},
-	FilesProtect:   {takes: mayChange},
-	FilesDeny:      {takes: mayRead | mayChange | mayConnect},
-	SocketsDeny:    {takes: mayConnect},
-	filesReal:      {},
-	FilesExcept:    {},
-	FilesOlder:     {},
-	filesGuarded:   {takes: mayChange},
-	filesState:     {takes: mayChange},
-	filesData:      {},
-	gitZone:        {},
-	autoloadedZone: {},
-	workspaceTop:   {},
-	gitFolder:      {},
-	filesDrafted:   {},
-	writeApproved:  {},
-	deleteApproved: {},
+	FilesRead:           {gives: mayRead},
+	FilesWrite:          {gives: mayRead | mayChange},
+	FilesScratch:        {gives: mayRead | mayChange},
+	FilesCache:          {gives: mayRead | mayChange},
+	FilesSetting:        {gives: mayRead},
+	SocketsAllow:        {gives: mayConnect},
+	FilesNoDelete:       {takes: mayDelete},
+	FilesAsk:            {takes: mayChange},
+	FilesProtect:        {takes: mayChange},
+	FilesDeny:           {takes: mayRead | mayChange | mayConnect},
+	SocketsDeny:         {takes: mayConnect},
+	filesReal:           {},
+	FilesExcept:         {},
+	FilesOlder:          {},
+	filesGuarded:        {takes: mayChange},
+	filesState:          {takes: mayChange},
+	filesData:           {},
+	gitZone:             {},
+	autoloadedZone:      {},
+	workspaceTop:        {},
+	gitFolder:           {},
+	filesDrafted:        {},
+	FilesApproved:       {},
+	FilesApprovedDelete: {},
 }
 
 // pathClass groups the path rules that behave alike.
@@ -105,7 +105,7 @@ func isPath(rule Rule) bool {
 	switch rule.Kind {
 	case SocketsAllow, SocketsDeny:
 		return !strings.HasPrefix(rule.Pattern, "@")
-	case CommandsAllow, CommandsDeny, CommandsAsk, commandApproved:
+	case CommandsAllow, CommandsDeny, CommandsAsk, CommandsApproved:
 		return strings.Contains(rule.Pattern, "/") || strings.IndexAny(rule.Pattern, "~$") == 0
 	}
 	_, ok := pathKinds[rule.Kind]
@@ -262,9 +262,9 @@ func labelPath(classes []pathClass, matched []int32) pathLabel {
 	waits := false
 	for _, c := range matched {
 		switch class := classes[c]; class.kind {
-		case writeApproved:
+		case FilesApproved:
 			has.write = max(has.write, class.needs)
-		case deleteApproved:
+		case FilesApprovedDelete:
 			has.remove = max(has.remove, class.needs)
 		default:
 			waits = waits || class.needs != nobody

@@ -48,7 +48,7 @@ func (r *Rules) NetworkRules() *Rules {
 }
 
 // AllowsHosts reports whether any rule allows a host. It follows [Spec.ReadFiles].
-func (r *Spec) AllowsHosts() bool { return r.allowsHosts || len(r.AllowHost) > 0 }
+func (r *Spec) AllowsHosts() bool { return r.parsed.has(NetworkAllow) || len(r.AllowHost) > 0 }
 
 // Lender judges whether a sandbox may use a login that is in the user's settings.
 type Lender struct {
@@ -106,4 +106,14 @@ func NamedCertificates(env map[string]string) (files []string) {
 		files = append(files, strings.Split(env[name], ":")...)
 	}
 	return slices.DeleteFunc(files, func(file string) bool { return !path.IsAbs(file) })
+}
+
+// UpstreamRules returns the rules by which the proxy may reach the caller's own: those, less what any rule denies.
+func (r *Rules) UpstreamRules(addresses []string) *Rules {
+	allowed := &Rules{Sources: []Source{{Name: guardProfile, Builtin: true}}}
+	for _, address := range addresses {
+		allowed.List = append(allowed.List, Rule{Kind: NetworkAllow, Pattern: address, Name: "network[proxy]"})
+	}
+	denials := r.filter(func(rule Rule) bool { return rule.Kind == NetworkDeny && !r.fixed(rule) }).entries()
+	return r.FixedNetwork().with(denials).with(allowed)
 }

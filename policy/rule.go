@@ -54,12 +54,12 @@ const (
 	FilesOlder Kind = "files.older"
 	// The value of the grants key is a rule, so that it is known which file set it.
 	grantsKey Kind = "grants"
-	// These are approvals, which no file can hold. Each lifts the rules that wait for a person, and no others.
-	writeApproved   Kind = "files.approved"
-	deleteApproved  Kind = "files.approved_delete"
-	hostApproved    Kind = "network.approved"
-	commandApproved Kind = "commands.approved"
-	ToolApproved    Kind = "tools.approved"
+	// These are approvals. Each lifts the rules that wait for a person, and no others. A file can hold the first three.
+	FilesApproved       Kind = "files.approved"
+	FilesApprovedDelete Kind = "files.approved_delete"
+	CommandsApproved    Kind = "commands.approved"
+	hostApproved        Kind = "network.approved"
+	ToolApproved        Kind = "tools.approved"
 )
 
 // kinds lists every kind. A rule of any other does not compile, since to skip it might be to allow something.
@@ -68,7 +68,7 @@ var kinds = []Kind{
 	FilesScratch, FilesCache, FilesSetting, filesReal,
 	NetworkAllow, NetworkDeny, NetworkAsk, NetworkListen, SocketsAllow, SocketsDeny,
 	CommandsAllow, CommandsDeny, CommandsAsk, SyscallsAllow, SyscallsDeny, EnvKeep, EnvDrop, grantsKey,
-	writeApproved, deleteApproved, hostApproved, commandApproved, ToolApproved, FilesOlder,
+	FilesApproved, FilesApprovedDelete, hostApproved, CommandsApproved, ToolApproved, FilesOlder,
 	gitZone, autoloadedZone, filesGuarded, guardedName, workspaceTop, gitFolder, filesState, filesData, GitAllow,
 	filesDrafted,
 }
@@ -97,7 +97,7 @@ type Rule struct {
 	Exact bool `json:"exact,omitempty"`
 	// Real marks an allowance inside a [Cover] that is for the host's own files.
 	Real bool `json:"real,omitempty"`
-	// Public keeps an allowance to what every user may read.
+	// Public keeps an allowance to what every user may read, or one for a name to public addresses.
 	Public bool `json:"public,omitempty"`
 	// Shared marks the allowance that stands for a scratch folder without a cover. See [FilesOlder].
 	Shared bool `json:"shared,omitempty"`

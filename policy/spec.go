@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -20,15 +21,20 @@ var builtin embed.FS
 
 // Spec says which policy a user wants. Its paths are absolute.
 type Spec struct {
-	// Policy is the path of a policy file, and Profile the name of a profile. With both, the
-	// file extends the profile; with neither, the profile is default.
-	Policy  string `json:"policy,omitempty"`
-	Profile string `json:"profile,omitempty"`
-	// These entries are added to files.read, files.write, network.allow and git.allow.
-	AllowRead  []string `json:"allow_read,omitempty"`
-	AllowWrite []string `json:"allow_write,omitempty"`
-	AllowHost  []string `json:"allow_host,omitempty"`
-	AllowGit   []string `json:"allow_git,omitempty"`
+	// Policy is the path of a policy file, and Profile and Profiles are names of profiles. With both, the
+	// file extends the profiles; with neither, the profile is default.
+	Policy   string   `json:"policy,omitempty"`
+	Profile  string   `json:"profile,omitempty"`
+	Profiles []string `json:"profiles,omitempty"`
+	// Additions are policies that extend all of that. One whose name is no path has its text in Files from the start.
+	Additions []string `json:"additions,omitempty"`
+	// These entries are added to files.read, files.write, network.allow, git.allow, env.keep and sockets.allow.
+	AllowRead   []string `json:"allow_read,omitempty"`
+	AllowWrite  []string `json:"allow_write,omitempty"`
+	AllowHost   []string `json:"allow_host,omitempty"`
+	AllowGit    []string `json:"allow_git,omitempty"`
+	AllowEnv    []string `json:"allow_env,omitempty"`
+	AllowSocket []string `json:"allow_socket,omitempty"`
 	// AuditOnly refuses only what the baseline does, and records what else would be refused.
 	AuditOnly bool `json:"audit_only,omitempty"`
 	// Checkpoint, if it is given, takes the place of the policy's key.
@@ -38,25 +44,75 @@ type Spec struct {
 	// Files holds the text of every file that the policy needs, by path. It lets the daemon
 	// parse a policy without opening a path that a caller named.
 	Files map[string]string `json:"files,omitempty"`
+	// Addresses holds, by name, where those of the caller's variables lead that the policy names: to paths, abstract
+	// sockets, or origins such as https://example.com:443.
+	Addresses map[string][]string `json:"addresses,omitempty"`
+	// Locate, if set, is what ReadFiles asks for the Addresses.
+	Locate func(variable string) []string `json:"-"`
 
-	// ReadFiles leaves these for CredentialValues.
-	credentials []Credential
-	setEnv      map[string]string
-	// ReadFiles leaves this for AllowsHosts.
-	allowsHosts bool
+	// parsed is what ReadFiles has found.
+	parsed Rules
 }
 
-// ReadFiles fills r.Files from the file system, and reports the first mistake in them.
+// ReadFiles fills r.Files and r.Addresses, and reports the first mistake in the policy.
 func (r *Spec) ReadFiles() error {
-	r.Files = map[string]string{}
+	if r.Files == nil {
+		r.Files = map[string]string{}
+	}
 	l := &loader{}
 	l.use(r, r.recordFile)
+	l.locate = r.recordAddresses
 	top, err := l.loadSpec()
 	if err == nil {
-		r.credentials, r.setEnv = l.rules.Credentials, top.setEnv
-		r.allowsHosts = l.rules.has(NetworkAllow)
+		r.parsed = l.rules
+		r.parsed.SetEnv = top.setEnv
 	}
 	return err
+}
+
+// NeedsReading reports whether r can be parsed only after [Spec.ReadFiles].
+func (r *Spec) NeedsReading() bool {
+	namesVariable := slices.ContainsFunc(slices.Concat(r.AllowHost, r.AllowSocket), func(entry string) bool {
+		return strings.HasPrefix(entry, "$")
+	})
+	return r.Policy != "" || len(r.profiles()) > 0 || len(r.Additions) > 0 || namesVariable
+}
+
+// Add has a policy that is in no file join r. Its rules are known by the name.
+func (r *Spec) Add(name, text string) {
+	if r.Files == nil {
+		r.Files = map[string]string{}
+	}
+	r.Files[name] = text
+	r.Additions = append(r.Additions, name)
+}
+
+// Uses reports whether a built-in profile is part of the policy. It follows [Spec.ReadFiles].
+func (r *Spec) Uses(profile string) bool {
+	return slices.ContainsFunc(r.parsed.Sources, func(s Source) bool { return s.Builtin && s.Name == profile })
+}
+
+// Sets returns the value that the policy gives a variable, if it does. It follows [Spec.ReadFiles].
+func (r *Spec) Sets(variable string) (value string, set bool) {
+	value, set = r.parsed.SetEnv[variable]
+	return value, set
+}
+
+func (r *Spec) profiles() []string {
+	if r.Profile == "" {
+		return r.Profiles
+	}
+	return append([]string{r.Profile}, r.Profiles...)
+}
+
+func (r *Spec) recordAddresses(variable string) []string {
+	if _, known := r.Addresses[variable]; !known && r.Locate != nil {
+		if r.Addresses == nil {
+			r.Addresses = map[string][]string{}
+		}
+		r.Addresses[variable] = r.Locate(variable)
+	}
+	return r.Addresses[variable]
 }
 
 func (r *Spec) recordFile(path string) (string, error) {
@@ -99,6 +155,12 @@ func readText(path string) (string, error) {
 	}
 	return text, nil
 }
+
+// SavedFolder, in a home folder, holds the policies that join the sandboxes of one workspace each.
+const SavedFolder = ".config/agentd/projects"
+
+// presets are the built-in profiles that only add to another.
+var presets = []string{"clipboard", "editor", "gh", "packages"}
 
 // Profiles returns the names of the built-in profiles that a user can choose.
 func Profiles() []string {

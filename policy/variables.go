@@ -91,6 +91,7 @@ var movers = slices.Concat(xdgMovers, []mover{
 	{"npm_config_userconfig", "~/.npmrc"},
 	{"PASSWORD_STORE_DIR", "~/.password-store"},
 	{"PGPASSFILE", "~/.pgpass"},
+	{"XAUTHORITY", "~/.Xauthority"},
 	{"ZDOTDIR/.zprofile", "~/.zprofile"},
 	{"ZDOTDIR/.zshenv", "~/.zshenv"},
 	{"ZDOTDIR/.zshrc", "~/.zshrc"},

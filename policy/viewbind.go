@@ -45,6 +45,9 @@ func (b *binder) markReal(list, covers []Rule) []Rule {
 		if covered && rule.Kind == FilesWrite && !rule.Real {
 			continue // a profile's, whose changes go to the layer like all others there
 		}
+		if covered && rule.Entry == claudeState && !b.isOwn(rule) {
+			continue // a variable has moved it into the state folder, where the layer takes its changes
+		}
 		marked = append(marked, rule)
 		if rule.Real && rule.Kind == SocketsAllow { // or it would be hidden there, and every read be trapped
 			rule.Kind = FilesRead

@@ -6,6 +6,7 @@ import (
 	"runtime"
 
 	"github.com/agentd/agentd/internal/cli"
+	"github.com/agentd/agentd/internal/cli/agent"
 	"github.com/agentd/agentd/internal/cli/doctor"
 	"github.com/agentd/agentd/internal/cli/gitlink"
 	"github.com/agentd/agentd/internal/cli/selfstart"
@@ -25,6 +26,8 @@ func main() {
 		os.Exit(gitlink.Main())
 	case len(os.Args) > 1 && os.Args[1] == doctor.TrialArgument:
 		os.Exit(doctor.TrialMain(os.Args[2:]))
+	case len(os.Args) > 1 && os.Args[1] == agent.InsideArgument:
+		os.Exit(agent.Main(os.Args[2:]))
 	}
 	os.Exit(cli.Main())
 }

@@ -58,8 +58,8 @@ func explained(events []*audit.Event) string {
 		switch {
 		case e.Op == audit.OpReject, e.Op == audit.OpReload:
 			text.WriteString(explain.Text(ledger.All().Explain("id", site), "up to this "+e.Op))
-		case !ledger.Fresh().Empty():
-			text.WriteString(explain.Text(ledger.Fresh().Explain("id", site), fmt.Sprint("in record ", e.Seq)))
+		case !ledger.Fresh(false).Empty():
+			text.WriteString(explain.Text(ledger.Fresh(false).Explain("id", site), fmt.Sprint("in record ", e.Seq)))
 			ledger.Add(&audit.Event{Facts: audit.Facts{Kind: audit.Lifecycle, Op: audit.OpHook}})
 		}
 	}

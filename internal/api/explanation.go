@@ -2,17 +2,25 @@ package api
 
 import "github.com/agentd/agentd/internal/audit"
 
-// Explanation is what a sandbox was refused. Quiet denials are left out.
+// Explanation is what a sandbox was refused.
 type Explanation struct {
 	Sandbox string `json:"sandbox"`
-	// Denials counts them all, also those of groups that are no longer listed.
+	// Denials counts all that are not quiet, also those of groups that are no longer listed.
 	Denials uint64 `json:"denials"`
 	// Groups has the most recent first.
 	Groups []DenialGroup `json:"groups"`
+	// Quiet has the latest denials that programs usually do without, and Dropped the variables that were left out.
+	Quiet   []DenialGroup `json:"quiet"`
+	Dropped []string      `json:"dropped"`
 	// Notes tell of limits that were reached, and of inner sandboxes and sudo.
 	Notes []string `json:"notes"`
 	// Lost counts the events, of any sandbox, that were lost while this one ran.
 	Lost uint64 `json:"lost"`
+}
+
+// Empty reports whether there is nothing to tell.
+func (x Explanation) Empty() bool {
+	return x.Denials == 0 && len(x.Notes)+len(x.Quiet)+len(x.Dropped) == 0
 }
 
 // DenialGroup is the denials of one operation by one rule.

@@ -55,6 +55,19 @@ func (c *Client) Grant(sandbox string, r GrantMessage) (Reloaded, error) {
 // Pending lists the requests that await the caller, oldest first.
 func (c *Client) Pending() ([]Request, error) { return get[[]Request](c, "/requests") }
 
+// AwaitRequests lists a sandbox's pending requests, as soon as they are others than the known ones or the wait is over.
+// On a sandbox's own socket, sandbox is empty.
+func (c *Client) AwaitRequests(sandbox string, known []Request, wait time.Duration) ([]Request, error) {
+	query := url.Values{"wait": {min(wait, MaxWait).String()}}
+	for _, r := range known {
+		query.Add("known", r.ID)
+	}
+	if sandbox == "" {
+		return get[[]Request](c, "/requests?"+query.Encode())
+	}
+	return get[[]Request](c, at(sandbox, "/requests?"+query.Encode()))
+}
+
 // Approve allows what a request is for.
 func (c *Client) Approve(id string, t Term) (Request, error) {
 	return post[Request](c, "/requests/"+url.PathEscape(id)+"/approve", t)
@@ -136,9 +149,10 @@ func (c *Client) Explain(sandbox string) (Explanation, error) {
 	return get[Explanation](c, "/explanation?"+url.Values{"sandbox": {sandbox}}.Encode())
 }
 
-// ExplainNew says, on a sandbox's own socket, what it was refused since the last such call.
-func (c *Client) ExplainNew() (Explanation, error) {
-	return post[Explanation](c, "/explanation/new", struct{}{})
+// ExplainNew says, on a sandbox's own socket, what it was refused since the last such call. After a failure it adds
+// the quiet denials and the dropped variables that it has not told of yet.
+func (c *Client) ExplainNew(failed bool) (Explanation, error) {
+	return post[Explanation](c, "/explanation/new?failed="+fmt.Sprint(failed), struct{}{})
 }
 
 // Tools lists, on a sandbox's own socket, its tools.

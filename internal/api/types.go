@@ -14,6 +14,7 @@ import (
 	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/internal/text/logins"
+	"github.com/agentd/agentd/internal/text/proxies"
 	"github.com/agentd/agentd/landlock"
 	"github.com/agentd/agentd/policy"
 	"github.com/agentd/agentd/seccomp"
@@ -69,6 +70,8 @@ type CreateMessage struct {
 	// Registries holds the logins that the user's tools have for package registries. The daemon hands those whose
 	// host the policy allows to the proxy, and keeps none.
 	Registries logins.Found `json:"registries,omitzero"`
+	// Proxies are the caller's own, with their passwords, which go the same way.
+	Proxies proxies.Set `json:"proxies,omitzero"`
 }
 
 // Joined answers a [CreateMessage] or a [JoinMessage].
@@ -97,6 +100,8 @@ type ListenerMessage struct {
 	PID int `json:"pid"`
 	// FD is the number of the seccomp listener in that process.
 	FD int `json:"fd"`
+	// Dropped names the variables that the command is started without.
+	Dropped []string `json:"dropped,omitempty"`
 }
 
 // ReloadMessage gives a sandbox another policy, whole.
@@ -121,6 +126,9 @@ type GrantMessage struct {
 // MaxTerm is the longest [Term] that has an end.
 const MaxTerm = 366 * 24 * time.Hour
 
+// MaxWait is the longest that one call waits for a sandbox's requests to change.
+const MaxWait = time.Minute
+
 // Term says how long a grant or an approval holds.
 type Term struct {
 	// Seconds is 0 for as long as the sandbox runs.
@@ -138,6 +146,8 @@ type Request struct {
 	Ports   []string      `json:"ports,omitempty"`
 	// NeedsRoot says that the rule is the baseline's.
 	NeedsRoot bool `json:"needs_root"`
+	// OnlyPublic says that the name would reach no private address, since a wildcard asks for it.
+	OnlyPublic bool `json:"only_public,omitempty"`
 	// These describe the first refusal.
 	Rule    string      `json:"rule"`
 	Reason  string      `json:"reason"`
@@ -218,9 +228,11 @@ type Denial struct {
 	Count  uint64     `json:"count"`
 }
 
-// Summary is what a sandbox was refused so far. Quiet denials are left out.
+// Summary is what a sandbox was refused so far.
 type Summary struct {
+	// Denials leaves out those that Quiet counts.
 	Denials uint64 `json:"denials"`
+	Quiet   uint64 `json:"quiet"`
 	// First holds the first kinds of denial, up to a limit.
 	First []Denial `json:"first"`
 	// Lost counts its events that were lost, and those lost meanwhile that could be any sandbox's.

@@ -32,7 +32,9 @@ const (
 	OpAttach   = "attach"
 	OpAdopt    = "adopt"
 	OpLeftover = "leftover"
-	// OpHook marks the denials before it as handed to an agent's hook.
+	// OpDrop names in its target the variables that a command was started without.
+	OpDrop = "drop"
+	// OpHook marks the denials before it as handed to an agent's hook; with the target [AfterFailure], the quiet too.
 	OpHook    = "hook"
 	OpReload  = "reload"
 	OpAsk     = "ask"
@@ -40,6 +42,9 @@ const (
 	OpReject  = "reject"
 	OpGrant   = "grant"
 )
+
+// AfterFailure is the target of an [OpHook] event for a tool's call that failed.
+const AfterFailure = "failure"
 
 // The ops of [Net] events.
 const (

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/cli/saved"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/internal/text/units"
 	"github.com/agentd/agentd/policy"
@@ -81,10 +82,17 @@ func requestRow(r api.Request) string {
 
 func approveCommand() *cobra.Command {
 	var term termFlag
-	approve := func(c *api.Client, id string) (api.Request, error) { return c.Approve(id, term.Term) }
+	var remember bool
+	approve := func(c *api.Client, id string) (api.Request, error) {
+		if remember {
+			return approveAndSave(c, id)
+		}
+		return c.Approve(id, term.Term)
+	}
 	cmd := decisionCommand("approve", "Allow what a request asks for", "may now", approve)
-	cmd.Example += " --for 10m"
+	cmd.Example += " --for 10m\n" + cmd.Example + " --save"
 	term.register(cmd)
+	registerSave(cmd, &remember)
 	return cmd
 }
 
@@ -122,6 +130,7 @@ func decisionCommand(verb, short, result string, decide func(*api.Client, string
 
 func grantCommand() *cobra.Command {
 	var g policy.Grant
+	var remember bool
 	var term termFlag
 	cmd := &cobra.Command{
 		Use: "grant SANDBOX [flags]", Short: "Allow a running sandbox more",
@@ -143,7 +152,10 @@ lifts ask, and --allow-delete lifts no_delete; deny and protect stay.`,
 			}
 			done, err := client.Grant(sandbox.ID, api.GrantMessage{Grant: g, Term: term.Term})
 			sayEach(done.Warnings)
-			return err
+			if err != nil || !remember {
+				return err
+			}
+			return saveAndSay(sandbox, saved.ForGrant(g))
 		},
 	}
 	cmd.Flags().StringArrayVar(&g.Read, "allow-read", nil, "allow reading `PATH`; repeatable")
@@ -151,5 +163,6 @@ lifts ask, and --allow-delete lifts no_delete; deny and protect stay.`,
 	cmd.Flags().StringArrayVar(&g.Delete, "allow-delete", nil, "allow deleting `PATH` under no_delete; repeatable")
 	cmd.Flags().StringArrayVar(&g.Host, "allow-host", nil, "allow connecting to `HOST`; repeatable")
 	term.register(cmd)
+	registerSave(cmd, &remember)
 	return cmd
 }

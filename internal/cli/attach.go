@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
+	"os"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -33,7 +35,8 @@ taken back, is listed on stderr.`,
 			if f.user != "" && len(status) > 0 && status.IDs("Uid")[0] != user.UID {
 				return fmt.Errorf("process %d does not belong to %s, and attach cannot change its user", pid, f.user)
 			}
-			if err := f.load(user.Home); err != nil {
+			folder, _ := os.Readlink(proc.Path(int(pid), "cwd")) // the daemon says what is wrong with the process
+			if err := f.load(user, cmp.Or(f.workspace, folder)); err != nil {
 				return err
 			}
 			done := whileWaiting(starting)

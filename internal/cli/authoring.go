@@ -105,11 +105,7 @@ under another name. Credentials, and whatever else would undo the sandbox, stay 
 					return err
 				}
 			}
-			var f policyFlags
-			if err := f.load(u.Home); err != nil {
-				return err
-			}
-			yaml, complete, err := record.Policy(siteOf(u, ""), f.input.ProfileDirs)
+			yaml, complete, err := record.Policy(siteOf(u, ""), profileDirs(u.Home))
 			if err != nil {
 				return err
 			}

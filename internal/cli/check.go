@@ -75,7 +75,7 @@ func (f *policyFlags) compile() (*policy.Policy, api.User, error) {
 		return nil, u, err
 	}
 	f.workspace = cmp.Or(f.workspace, ".")
-	if err := f.load(u.Home); err != nil {
+	if err := f.load(u, f.workspace); err != nil {
 		return nil, u, err
 	}
 	if info, err := os.Stat(f.workspace); err != nil || !info.IsDir() {
@@ -91,6 +91,9 @@ func (f *policyFlags) compile() (*policy.Policy, api.User, error) {
 	}
 	sayEach(warnings)
 	p, err := policy.Compile(rules)
+	if err == nil {
+		sayEach(p.TrackedWarnings(siteOf(u, f.workspace)))
+	}
 	return p, u, err
 }
 

@@ -24,9 +24,10 @@ func psCommand() *cobra.Command {
 			list, err := client.Sandboxes()
 			header := "ID\tNAME\tSTATE\tENGINE\tUSER\tPROCESSES\tDENIALS\tAGE"
 			if err == nil && all {
-				header += "\tKEEPS\tWORKSPACE"
+				header += "\tKEEPS"
 				list, err = withEnded(client, list)
 			}
+			header += "\tWORKSPACE\tCOMMAND"
 			if err != nil {
 				return err
 			}
@@ -37,9 +38,10 @@ func psCommand() *cobra.Command {
 				row := fmt.Sprintf("%s\t%s\t%s\t%s\t%s\t%d\t%d\t%s", s.ID, cmp.Or(s.Name, "-"), s.State, s.Engine,
 					text.Line(s.User.Name), s.Processes, s.Denials, age(s.Created))
 				if all {
-					row += "\t" + cmp.Or(string(s.Keeps), "-") + "\t" + text.Line(s.Workspace)
+					row += "\t" + cmp.Or(string(s.Keeps), "-")
 				}
-				return row
+				const widest = 60
+				return row + "\t" + text.Line(s.Workspace) + "\t" + text.Line(text.Clip(text.Command(s.Command), widest))
 			})
 		},
 	}
@@ -98,15 +100,15 @@ network. Earlier grants and approvals end.`,
 		Args:    oneArgument, ValidArgsFunction: completeSandbox,
 		RunE: func(_ *cobra.Command, args []string) error {
 			in := f.input
-			allowances := slices.Concat(in.AllowHost, in.AllowRead, in.AllowWrite, in.AllowGit)
-			if in.Policy == "" && in.Profile == "" && len(allowances) == 0 {
+			allowances := slices.Concat(in.AllowHost, in.AllowRead, in.AllowWrite, in.AllowGit, in.AllowEnv, in.AllowSocket)
+			if in.Policy == "" && len(in.Profiles) == 0 && len(allowances) == 0 {
 				return usagef("name the new policy with --policy FILE, or go back to a profile with --profile NAME")
 			}
 			client, sandbox, err := connectTo(args[0])
 			if err != nil {
 				return err
 			}
-			if err := f.load(sandbox.Home); err != nil {
+			if err := f.load(sandbox.User, sandbox.Workspace); err != nil {
 				return err
 			}
 			if f.workspace != "" && glob.Resolve(f.workspace) != sandbox.Workspace {

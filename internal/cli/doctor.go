@@ -37,11 +37,11 @@ remedy. The exit status is 1 if something cannot be enforced.`,
 }
 
 func runTrials(workspace, policyFile string, args []string) (id string, err error) {
-	f := policyFlags{workspace: workspace, input: policy.Spec{Policy: policyFile}}
+	r := runner{policyFlags: policyFlags{workspace: workspace, input: policy.Spec{Policy: policyFile}}}
 	if os.Getuid() == 0 {
-		f.user = "0" // the trial's files are root's, whoever called sudo
+		r.user = "0" // the trial's files are root's, whoever called sudo
 	}
-	o, err := run(&f, runFlags{}, args)
+	o, err := r.run(args)
 	return o.id, cmp.Or(err, o.summaryErr)
 }
 

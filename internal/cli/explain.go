@@ -1,23 +1,27 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/agentd/agentd/internal/advise/explain"
 	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/text/units"
 )
 
 func explainCommand() *cobra.Command {
 	var asJSON bool
+	var wait time.Duration
 	cmd := &cobra.Command{
 		Use: "explain [SANDBOX]", Short: "Say what was refused, why, and what would allow it",
 		Long: `Print a sandbox's recent denials in plain words, each with the flag or policy line that would
 allow it. Inside a sandbox they are its own. Outside, SANDBOX may have ended, and without it
 your last sandbox is meant.`,
-		Example: "  agentctl explain\n  agentctl explain build --json",
+		Example: "  agentctl explain\n  agentctl explain --wait 1m\n  agentctl explain build --json",
 		Args:    cobra.MaximumNArgs(1), ValidArgsFunction: completeSandbox,
 		RunE: func(_ *cobra.Command, args []string) error {
 			if slices.Contains(args, "") {
@@ -33,6 +37,9 @@ your last sandbox is meant.`,
 				return err
 			}
 			x, err := client.Explain(sandbox)
+			if err == nil && wait > 0 {
+				x, err = explainOnceAnswered(client, x.Sandbox, inside, wait)
+			}
 			switch {
 			case err != nil:
 				return err
@@ -46,5 +53,38 @@ your last sandbox is meant.`,
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print it as one JSON object")
+	cmd.Flags().Func("wait", "if a request is pending, first wait up to `DURATION` for an answer", func(s string) error {
+		var ok bool
+		if wait, ok = units.Duration(s); !ok {
+			return errors.New("write a time such as 30s or 2m")
+		}
+		return nil
+	})
 	return cmd
+}
+
+func explainOnceAnswered(client *api.Client, id string, inside bool, wait time.Duration) (api.Explanation, error) {
+	sandbox := id
+	if inside {
+		sandbox = ""
+	}
+	// After an error, as for a sandbox that has ended, there is nothing to wait for.
+	if pending, err := client.AwaitRequests(sandbox, nil, 0); err == nil {
+		awaitAnswer(client, sandbox, pending, time.Now().Add(wait))
+	}
+	return client.Explain(id)
+}
+
+// awaitAnswer returns when a person has answered one of a sandbox's pending requests, or at the deadline.
+func awaitAnswer(client *api.Client, sandbox string, pending []api.Request, deadline time.Time) {
+	for len(pending) > 0 && time.Now().Before(deadline) {
+		next, err := client.AwaitRequests(sandbox, pending, time.Until(deadline))
+		isAnswered := func(old api.Request) bool {
+			return !slices.ContainsFunc(next, func(r api.Request) bool { return r.ID == old.ID })
+		}
+		if err != nil || slices.ContainsFunc(pending, isAnswered) {
+			return
+		}
+		pending = next
+	}
 }

@@ -4,11 +4,13 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/cli/saved"
 	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/policy"
 )
@@ -17,6 +19,20 @@ import (
 type policyFlags struct {
 	input           policy.Spec
 	workspace, user string
+}
+
+// nonEmptyList is a flag that can be repeated, and refuses an empty value.
+type nonEmptyList struct{ values *[]string }
+
+func (f nonEmptyList) String() string { return strings.Join(*f.values, ",") }
+func (f nonEmptyList) Type() string   { return "string" }
+
+func (f nonEmptyList) Set(s string) error {
+	if s == "" {
+		return errors.New("it is empty")
+	}
+	*f.values = append(*f.values, s)
+	return nil
 }
 
 // nonEmpty is a flag that refuses an empty value, and a second one. An unset shell variable must not quietly select
@@ -40,13 +56,17 @@ func (f nonEmpty) Set(s string) error {
 func (f *policyFlags) register(cmd *cobra.Command, workspaceDefault string) {
 	flags := cmd.Flags()
 	flags.Var(nonEmpty{&f.input.Policy}, "policy", "use the policy in `FILE`")
-	flags.Var(nonEmpty{&f.input.Profile}, "profile", "start from the profile `NAME` (default: default)")
+	flags.Var(nonEmptyList{&f.input.Profiles}, "profile",
+		"start from the profile `NAME`, or add that preset (default: default); repeatable")
 	flags.Var(nonEmpty{&f.workspace}, "workspace", "make `DIR` the workspace (default: "+workspaceDefault+")")
 	flags.StringArrayVar(&f.input.AllowRead, "allow-read", nil, "also allow reading `PATH`; repeatable")
 	flags.StringArrayVar(&f.input.AllowWrite, "allow-write", nil, "also allow changing `PATH`; repeatable")
 	flags.StringArrayVar(&f.input.AllowHost, "allow-host", nil, "also allow connecting to `HOST`; repeatable")
 	flags.StringArrayVar(&f.input.AllowGit, "allow-git", nil,
 		"let git do `ACTION` with your keys, which stay outside: fetch, push or sign; repeatable")
+	flags.StringArrayVar(&f.input.AllowEnv, "allow-env", nil, "let the variable `NAME` in, secret or not; repeatable")
+	flags.StringArrayVar(&f.input.AllowSocket, "allow-socket", nil,
+		"also allow connecting to the Unix socket `PATH`, or '$VARIABLE'; repeatable")
 	flags.BoolVar(&f.input.AuditOnly, "audit-only", false,
 		"refuse only what the baseline does, and record what else would be refused")
 	flags.Var(nonEmpty{&f.user}, "user", "as root, act for the user `NAME|UID` (default: whoever called sudo)")
@@ -70,9 +90,10 @@ func completeFlag(cmd *cobra.Command, flag string, choices ...string) {
 	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
 }
 
-// load makes the flags' paths absolute, and reads the files that the policy needs.
-func (f *policyFlags) load(home string) (err error) {
-	for _, path := range []*string{&f.input.Policy, &f.workspace} {
+// load makes the flags' paths absolute, and reads all that the policy needs. The workspace is the sandbox's, whether or
+// not a flag has named it.
+func (f *policyFlags) load(u api.User, workspace string) (err error) {
+	for _, path := range []*string{&f.input.Policy, &f.workspace, &workspace} {
 		if *path != "" {
 			if *path, err = filepath.Abs(*path); err != nil {
 				return err
@@ -82,14 +103,50 @@ func (f *policyFlags) load(home string) (err error) {
 	if err := toPatterns(f.input.AllowRead, f.input.AllowWrite); err != nil {
 		return err
 	}
-	f.input.ProfileDirs = []string{"/etc/agentd/profiles"}
-	if home != "" {
-		f.input.ProfileDirs = slices.Insert(f.input.ProfileDirs, 0, filepath.Join(home, ".config/agentd/profiles"))
+	if err := f.loadSockets(); err != nil {
+		return err
 	}
-	if f.input.Policy == "" && f.input.Profile == "" {
+	f.input.ProfileDirs = profileDirs(u.Home)
+	if file := saved.File(u.Home, workspace); u.Home != "" && exists(file) {
+		say("with the rules that you saved for this workspace, in %s", file)
+		f.input.Additions = append(f.input.Additions, file)
+	}
+	if !f.input.NeedsReading() {
 		return nil
 	}
+	f.input.Locate = locator{callerOf(u, workspace), agentUser(u, workspace), actorFor(u)}.locate
 	return f.input.ReadFiles()
+}
+
+func profileDirs(home string) []string {
+	if home == "" {
+		return []string{"/etc/agentd/profiles"}
+	}
+	return []string{filepath.Join(home, ".config/agentd/profiles"), "/etc/agentd/profiles"}
+}
+
+func exists(file string) bool {
+	_, err := os.Lstat(file)
+	return err == nil
+}
+
+// loadSockets rewrites the entries of --allow-socket as patterns.
+func (f *policyFlags) loadSockets() error {
+	const sshAgent = "SSH_AUTH_SOCK"
+	for i, socket := range f.input.AllowSocket {
+		if socket != "" && socket == os.Getenv(sshAgent) { // the shell has expanded it, and ssh needs the variable too
+			f.input.AllowSocket[i] = "$" + sshAgent
+			continue
+		}
+		warnOfSocket(socket, socket)
+		if strings.HasPrefix(socket, "@") {
+			continue
+		}
+		if err := toPatterns(f.input.AllowSocket[i : i+1]); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // toPatterns rewrites paths from the command line, in place, as patterns that do not depend on the current folder.

@@ -3,7 +3,6 @@ package cli
 import (
 	"encoding/json"
 	"fmt"
-	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -13,32 +12,24 @@ import (
 
 	"github.com/agentd/agentd/internal/advise/explain"
 	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/cli/agent"
 )
 
-// hookTimeout bounds what a stalled daemon, or an input that never ends, can cost a tool call.
-const hookTimeout = 5 * time.Second
-
-// agent is how one agent calls hooks after a tool.
-type agent struct {
-	events   []string
-	settings string // where the hook is registered
-}
-
-var agents = map[string]agent{
-	// A command that fails raises only the second event.
-	"claude": {[]string{"PostToolUse", "PostToolUseFailure"}, "~/.claude/settings.json"},
-	"codex":  {[]string{"PostToolUse"}, "~/.codex/hooks.json, and trust it with /hooks outside the sandbox"},
-	"gemini": {[]string{"AfterTool"}, "~/.gemini/settings.json"},
-}
+const (
+	// hookTimeout bounds what a stalled daemon, or an input that never ends, can cost a tool call.
+	hookTimeout = 5 * time.Second
+	// answerTime is how long after a request the hook waits for a person. Gemini CLI gives a hook a minute.
+	answerTime = 30 * time.Second
+)
 
 func hookCommand() *cobra.Command {
 	var printConfig bool
-	names := slices.Sorted(maps.Keys(agents))
+	names := agent.Names()
 	cmd := &cobra.Command{
 		Use: "hook " + strings.Join(names, "|"), Short: "Hand an agent's model the new denials", ValidArgs: names,
 		Long: `An agent runs this after each tool call. It prints the denials that are new since the last
-call, in that agent's format. With nothing to tell, outside a sandbox, or on any failure, it
-prints nothing and exits 0.`,
+call, in that agent's format. If a request is pending, it first waits a little for the answer. With
+nothing to tell, outside a sandbox, or on any failure, it prints nothing and exits 0.`,
 		Example: "  agentctl hook claude --print-config",
 		// Agents take status 2 for a verdict on the tool call, so a mistake here must exit 1.
 		Args: cobra.ArbitraryArgs,
@@ -46,15 +37,18 @@ prints nothing and exits 0.`,
 			if len(args) != 1 || !slices.Contains(names, args[0]) {
 				return fmt.Errorf("name one agent: %s", strings.Join(names, ", "))
 			}
+			a, _ := agent.Named(args[0])
 			if printConfig {
-				return printHookConfig(args[0])
+				say("merge this into %s, or run: agentctl setup %s", a.HookFile, a.Name)
+				_, err := os.Stdout.Write(a.HookSettings())
+				return err
 			}
-			reply := make(chan []byte, 1)
-			go func() { reply <- agents[args[0]].answer() }()
+			reply, timeout := make(chan []byte, 1), time.NewTimer(hookTimeout)
+			go func() { reply <- answerHook(a, timeout) }()
 			select {
 			case line := <-reply:
 				_, _ = os.Stdout.Write(line) // the agent may be gone
-			case <-time.After(hookTimeout):
+			case <-timeout.C:
 			}
 			return nil
 		},
@@ -67,20 +61,25 @@ prints nothing and exits 0.`,
 	return cmd
 }
 
-// answer reads the agent's call, and returns the reply or nothing.
-func (a agent) answer() []byte {
+// answerHook reads the agent's call, and returns the reply or nothing. It puts the timeout off while it waits.
+func answerHook(a agent.Agent, timeout *time.Timer) []byte {
 	// The input is read first. An agent may take a closed pipe for a failure; and asking for the new denials marks
 	// them as told, which must not happen unless a reply can carry them.
 	call, err := readHookCall(os.Stdin)
-	if err != nil || !slices.Contains(a.events, call.Event) {
+	if err != nil || !slices.Contains(a.Events, call.Event) {
 		return nil
 	}
 	client, err := api.Inside()
 	if err != nil {
 		return nil
 	}
-	x, err := client.ExplainNew()
-	if err != nil || x.Denials == 0 && len(x.Notes) == 0 {
+	if pending, _ := client.AwaitRequests("", nil, 0); len(pending) > 0 { // an error comes again below
+		deadline := pending[len(pending)-1].Time.Add(answerTime)
+		timeout.Reset(min(max(time.Until(deadline), 0), answerTime) + hookTimeout)
+		awaitAnswer(client, "", pending, deadline)
+	}
+	x, err := client.ExplainNew(call.Event == a.Failure || a.Failure == "" && call.looksFailed)
+	if err != nil || x.Empty() {
 		return nil
 	}
 	denials := explain.Text(x, "since the last report")
@@ -88,22 +87,4 @@ func (a agent) answer() []byte {
 		"hookSpecificOutput": {"hookEventName": call.Event, "additionalContext": denials},
 	})
 	return append(line, '\n')
-}
-
-func printHookConfig(name string) error {
-	type handler struct {
-		Type    string `json:"type"`
-		Command string `json:"command"`
-	}
-	type entry struct { // with no matcher, it is for every tool
-		Hooks []handler `json:"hooks"`
-	}
-	hooks := map[string][]entry{}
-	for _, event := range agents[name].events {
-		hooks[event] = []entry{{[]handler{{"command", "agentctl hook " + name}}}}
-	}
-	say("merge this into %s", agents[name].settings)
-	out := json.NewEncoder(os.Stdout)
-	out.SetIndent("", "  ")
-	return out.Encode(map[string]map[string][]entry{"hooks": hooks})
 }

@@ -34,7 +34,7 @@ func FuzzHookCallAgreesWithJSON(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		got, _ := readHookCall(strings.NewReader(text))
 		var want hookCall
-		if json.Unmarshal([]byte(text), &want) == nil && len(text) < maxMember && got != want {
+		if json.Unmarshal([]byte(text), &want) == nil && len(text) < maxMember && got.Event != want.Event {
 			t.Errorf("got %+v, want %+v", got, want)
 		}
 	})

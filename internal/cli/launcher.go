@@ -26,10 +26,16 @@ type launcher struct {
 	args, env []string
 	as        *identity.User // nil for the caller
 	dir       string         // empty for the current folder
+	// shown is the command as the user gave it.
+	shown []string
+	// needs names what will miss a variable.
+	needs map[string]string
+	// given are the caller's variables that have a value, and dropped those of them that the command lacks.
+	given, dropped []string
 }
 
 func startLauncher(client *api.Client, args []string, user api.User, changeUser bool) (l *launcher, err error) {
-	l = &launcher{client: client, args: args, env: os.Environ()}
+	l = &launcher{client: client, args: args, shown: args, env: os.Environ()}
 	if changeUser {
 		l.as = new(user.Identity())
 		l.env = slices.DeleteFunc(l.env, func(entry string) bool { return strings.HasPrefix(entry, "SUDO_") })
@@ -37,6 +43,11 @@ func startLauncher(client *api.Client, args []string, user api.User, changeUser 
 		l.setenv("HOME", user.Home)
 		l.setenv("USER", user.Name)
 		l.setenv("LOGNAME", user.Name)
+	}
+	for name, value := range l.variables() {
+		if value != "" {
+			l.given = append(l.given, name)
+		}
 	}
 	door, err := client.Door()
 	if api.NotFound.Is(err) { // a daemon of an earlier release, which has no views
@@ -51,7 +62,7 @@ func startLauncher(client *api.Client, args []string, user api.User, changeUser 
 
 func (l *launcher) joinCall() api.JoinMessage {
 	return api.JoinMessage{
-		PID: l.PID, Mode: api.Launch, Command: secret.MaskArgs(l.args), Door: l.Door, NoDoor: l.NoDoor,
+		PID: l.PID, Mode: api.Launch, Command: secret.MaskArgs(l.shown), Door: l.Door, NoDoor: l.NoDoor,
 	}
 }
 
@@ -93,12 +104,27 @@ func (l *launcher) confine(joined api.Joined) error {
 	if joined.GitSettings != "" {
 		l.includeInGit(joined.GitSettings)
 	}
+	l.noteDropped()
 	command := launch.Command{Args: l.args, Env: l.env, Dirs: l.folders(joined.Sandbox)}
 	listener, err := l.Confine(*joined.Confinement, command)
 	if err == nil {
-		_, err = l.client.Listener(joined.Sandbox.ID, api.ListenerMessage{PID: l.PID, FD: listener})
+		_, err = l.client.Listener(joined.Sandbox.ID, api.ListenerMessage{PID: l.PID, FD: listener, Dropped: l.dropped})
 	}
 	return err
+}
+
+func (l *launcher) noteDropped() {
+	kept := l.variables()
+	slices.Sort(l.given)
+	for _, name := range l.given {
+		if _, has := kept[name]; has {
+			continue
+		}
+		l.dropped = append(l.dropped, name)
+		if what := l.needs[name]; what != "" {
+			say("%s needs %s, which is dropped; to let the whole sandbox have it, add --allow-env %[2]s", what, name)
+		}
+	}
 }
 
 // folders returns where the command is to start, the best first. Joining a view takes a process out of its current

@@ -45,7 +45,7 @@ func watchRequests(client *api.Client, show func(api.Request) error) error {
 
 // prompt asks about each request.
 func prompt(client *api.Client, t api.Term) error {
-	const question = "\n%s asks to %s\n  request %s, by %s, under %s\n  %s\nApprove? [y]es, [n]o, [s]kip, [q]uit: "
+	const question = "\a\n%s asks to %s\n  request %s, by %s, under %s\n  %s\nApprove? [y]es, [n]o, [s]kip, [q]uit: "
 	say("waiting for requests; Ctrl-C ends")
 	return watchRequests(client, func(r api.Request) error {
 		program := text.Line(strconv.Quote(r.Process.Exe))

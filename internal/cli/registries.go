@@ -3,32 +3,24 @@ package cli
 import (
 	"strings"
 
+	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/internal/text/logins"
 	"github.com/agentd/agentd/policy"
 )
 
-// findLogins reads the logins for package registries in the settings of the sandbox's user, with no more rights than
-// both that user and the caller have.
-func (l *launcher) findLogins(spec *policy.Spec, home string) (found logins.Found, err error) {
+// findLogins reads the logins for package registries in the settings of the sandbox's user, and what their tools trust.
+func (l *launcher) findLogins(spec *policy.Spec, user api.User) (found logins.Found, err error) {
 	if !spec.AllowsHosts() {
 		return found, nil
 	}
-	find := func() {
-		found = logins.User{Home: home, Env: l.variables()}.Find()
+	err = actorFor(user)(func() {
+		found = logins.User{Home: user.Home, Env: l.variables()}.Find()
 		for i, login := range found.Logins { // rules judge where a link leads
 			found.Logins[i].NamedIn, found.Logins[i].KeptIn = resolved(login.NamedIn), resolved(login.KeptIn)
 		}
-	}
-	if l.as == nil {
-		find()
-	} else if err := l.as.Do(find); err != nil {
-		return found, err
-	}
-	if len(found.Logins) == 0 {
-		return logins.Found{}, nil
-	}
-	return found, nil
+	})
+	return found, err
 }
 
 func resolved(file string) string {

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/cli/agent"
 	"github.com/agentd/agentd/internal/enter/launch"
 	"github.com/agentd/agentd/internal/version"
 	"github.com/agentd/agentd/policy"
@@ -22,7 +23,8 @@ func Command() *cobra.Command {
 		Use: "agentctl", Short: "Confine a command, or a process that is already running",
 		Long: `agentctl puts a process tree under a policy that the kernel enforces: which files it may
 touch, which hosts it may reach, and which system calls it may make.`,
-		Example: `  agentctl run --allow-host api.example.com -- my-agent
+		Example: `  agentctl claude
+  agentctl run --allow-host api.example.com -- my-agent
   agentctl attach 4242 --policy agent.yaml
   agentctl events --denied -f`,
 		Version: version.Version, SilenceUsage: true, SilenceErrors: true,
@@ -35,8 +37,12 @@ touch, which hosts it may reach, and which system calls it may make.`,
 		pendingCommand(), approveCommand(), rejectCommand(), grantCommand(), cleanCommand(),
 		diffCommand(), applyCommand(), discardCommand(), undoCommand(),
 		eventsCommand(), auditCommand(), reportCommand(), githubStepCommand(), explainCommand(), hookCommand(),
+		setupCommand(),
 		checkCommand(), initCommand(), importCommand(), learnCommand(), reachCommand(), callCommand(), doctorCommand(),
 	)
+	for _, a := range agent.All {
+		root.AddCommand(agentCommand(a))
+	}
 	tightenBuiltins(root)
 	return root
 }
@@ -64,6 +70,7 @@ func tightenBuiltins(root *cobra.Command) {
 func Main() int {
 	root, parsed := Command(), false
 	root.PersistentPreRun = func(*cobra.Command, []string) { parsed = true }
+	root.SetArgs(agentFirst(os.Args[1:]))
 	cmd, err := root.ExecuteC()
 	if status, ok := errors.AsType[exitStatus](err); ok || err == nil {
 		return int(status)
@@ -76,7 +83,8 @@ func Main() int {
 	_, badUsage := errors.AsType[usageError](err)
 	_, badPolicy := errors.AsType[*policy.Error](err)
 	switch {
-	case slices.Contains([]string{"run", "exec", "call"}, cmd.Name()): // any other status could be the command's
+	// Any other status could be the command's.
+	case slices.Contains(append(agent.Names(), "run", "exec", "call"), cmd.Name()):
 		return launch.StatusNotConfined
 	case api.NoWorkspace.Is(err):
 		return launch.StatusNotConfined

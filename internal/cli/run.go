@@ -3,12 +3,14 @@ package cli
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/cli/agent"
 	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/policy"
 )
@@ -18,16 +20,17 @@ const failOnDenialUsage = "exit 123 if the command succeeds but was refused some
 // starting is what a start is doing when it takes long.
 const starting = "preparing the sandbox; a first checkpoint copies the workspace"
 
-// runFlags are those that only run has.
-type runFlags struct {
-	name           string
-	draft, discard bool
+// runner starts a command in a new sandbox.
+type runner struct {
+	policyFlags
+	name                         string
+	draft, discard, failOnDenial bool
+	// agent, if set, is the command, and the arguments are its.
+	agent *agent.Agent
 }
 
 func runCommand() *cobra.Command {
-	var f policyFlags
-	var own runFlags
-	var failOnDenial bool
+	var r runner
 	cmd := &cobra.Command{
 		Use: "run [flags] -- COMMAND [ARG...]", Short: "Run a command confined", Args: needsCommandAt(0),
 		Long: `Run COMMAND confined from its first instruction. When it exits, what it left running is killed.
@@ -37,35 +40,41 @@ limit; 125 if it was not started; 126 if it cannot be executed; 127 if it was no
 		Example: `  agentctl run -- make test
   agentctl run --allow-host api.example.com --allow-read ~/data -- my-agent
   agentctl run --draft -- my-agent
-  agentctl run --profile review -- git log`,
-		RunE: func(_ *cobra.Command, args []string) error {
-			switch {
-			case own.discard && !own.draft:
-				return usagef("--discard throws a draft away; give --draft too")
-			case own.draft && f.input.Checkpoint != nil && *f.input.Checkpoint:
-				return usagef("a draft leaves the workspace as it is, so it needs no checkpoint; give one of the two")
-			}
-			o, err := run(&f, own, args)
-			if err != nil {
-				return err
-			}
-			status := o.report(failOnDenial)
-			if o.keeps != "" && o.summaryErr == nil {
-				if err := sayChanges(o.client, o.id); err != nil {
-					say("%v", err)
-				}
-			}
-			return status
-		},
+  agentctl run --profile review --profile packages -- npm audit`,
+		RunE: func(_ *cobra.Command, args []string) error { return r.runAndReport(args) },
 	}
-	cmd.Flags().SetInterspersed(false)
-	f.register(cmd, "the current folder")
-	f.registerCheckpoint(cmd)
-	cmd.Flags().Var(nonEmpty{&own.name}, "name", "call the sandbox `NAME`")
-	cmd.Flags().BoolVar(&own.draft, "draft", false, "keep the changes to the workspace aside, for agentctl apply")
-	cmd.Flags().BoolVar(&own.discard, "discard", false, "with --draft, sum the draft up and throw it away at the end")
-	cmd.Flags().BoolVar(&failOnDenial, "fail-on-denial", false, failOnDenialUsage)
+	r.register(cmd)
 	return cmd
+}
+
+func (r *runner) register(cmd *cobra.Command) {
+	cmd.Flags().SetInterspersed(false)
+	r.policyFlags.register(cmd, "the current folder")
+	r.registerCheckpoint(cmd)
+	cmd.Flags().Var(nonEmpty{&r.name}, "name", "call the sandbox `NAME`")
+	cmd.Flags().BoolVar(&r.draft, "draft", false, "keep the changes to the workspace aside, for agentctl apply")
+	cmd.Flags().BoolVar(&r.discard, "discard", false, "with --draft, sum the draft up and throw it away at the end")
+	cmd.Flags().BoolVar(&r.failOnDenial, "fail-on-denial", false, failOnDenialUsage)
+}
+
+func (r *runner) runAndReport(args []string) error {
+	switch {
+	case r.discard && !r.draft:
+		return usagef("--discard throws a draft away; give --draft too")
+	case r.draft && r.input.Checkpoint != nil && *r.input.Checkpoint:
+		return usagef("a draft leaves the workspace as it is, so it needs no checkpoint; give one of the two")
+	}
+	o, err := r.run(args)
+	if err != nil {
+		return err
+	}
+	status := o.report(r.failOnDenial)
+	if o.keeps != "" && o.summaryErr == nil {
+		if err := sayChanges(o.client, o.id); err != nil {
+			say("%v", err)
+		}
+	}
+	return status
 }
 
 func needsCommandAt(index int) cobra.PositionalArgs {
@@ -78,46 +87,81 @@ func needsCommandAt(index int) cobra.PositionalArgs {
 }
 
 // run runs a command in a new sandbox, and then ends that, even if the command could not be started.
-func run(f *policyFlags, own runFlags, args []string) (outcome, error) {
-	client, user, err := connectFor(f)
+func (r *runner) run(args []string) (outcome, error) {
+	client, user, err := connectFor(&r.policyFlags)
 	if err != nil {
 		return outcome{}, err
 	}
-	l, err := startLauncher(client, args, user, f.otherUser() != "")
+	l, err := r.launch(client, user, args)
 	if err != nil {
 		return outcome{}, err
 	}
-	joined, err := l.create(f, own, user.Home)
+	joined, err := r.create(l, user)
 	if err != nil {
 		l.Abandon()
 		return outcome{}, err
 	}
+	stop := watch(client, joined.Sandbox)
 	status, err := l.confineAndRun(joined)
+	stop()
 	o := awaitOutcome(joined.Sandbox.ID, status, client.Kill)
 	o.client, o.keeps = client, joined.Sandbox.Keeps
+	o.dropped = l.dropped
 	return o, err
 }
 
-// create asks the daemon for a new sandbox around the launcher.
-func (l *launcher) create(f *policyFlags, own runFlags, home string) (api.Joined, error) {
-	if err := f.load(home); err != nil {
-		return api.Joined{}, err
+// folder returns the workspace.
+func (r *runner) folder() string {
+	folder, _ := filepath.Abs(r.workspace) // load reports a current folder that is gone
+	return folder
+}
+
+// launch starts the launcher for a command, or for the agent.
+func (r *runner) launch(client *api.Client, user api.User, args []string) (*launcher, error) {
+	if r.agent == nil {
+		return startLauncher(client, args, user, r.otherUser() != "")
 	}
-	values, warnings := f.input.CredentialValues(os.Getenv)
-	sayEach(warnings)
-	if err := l.withhold(values); err != nil {
-		return api.Joined{}, err
+	var session *agent.Session
+	if err := actorFor(user)(func() { session = r.agent.Prepare(agentUser(user, r.folder()), args) }); err != nil {
+		return nil, err
 	}
-	registries, err := l.findLogins(&f.input, home)
+	sayEach(session.Warnings)
+	session.AddTo(&r.input)
+	command, settings, err := session.Command(ownPath())
 	if err != nil {
+		return nil, err
+	}
+	defer settings.Close()
+	l, err := startLauncher(client, command, user, r.otherUser() != "")
+	if err == nil {
+		l.shown, l.needs = append([]string{r.agent.Name}, args...), session.Needs
+	}
+	return l, err
+}
+
+// create asks the daemon for a new sandbox around the launcher.
+func (r *runner) create(l *launcher, user api.User) (api.Joined, error) {
+	if err := r.load(user, r.folder()); err != nil {
 		return api.Joined{}, err
 	}
+	hintAtAgent(&r.input, l.shown[0])
+	message := api.CreateMessage{
+		JoinMessage: l.joinCall(), Name: r.name, Policy: r.input, Workspace: r.workspace, Home: user.Home,
+		Client: ownPath(), Draft: r.draft, Throwaway: r.discard, Proxies: findProxies(&r.input),
+	}
+	var err error
+	if message.Credentials, err = credentialValues(&r.input, callerOf(user, r.folder())); err != nil {
+		return api.Joined{}, err
+	}
+	if err := l.withhold(message.Credentials); err != nil {
+		return api.Joined{}, err
+	}
+	if message.Registries, err = l.findLogins(&r.input, user); err != nil {
+		return api.Joined{}, err
+	}
+	message.Env = policy.SiteVariables(l.env)
 	defer whileWaiting(starting)()
-	return l.client.Create(api.CreateMessage{
-		JoinMessage: l.joinCall(), Name: own.name, Policy: f.input, Workspace: f.workspace, Home: home,
-		Env: policy.SiteVariables(l.env), Client: ownPath(), Credentials: values, Registries: registries,
-		Draft: own.draft, Throwaway: own.discard,
-	})
+	return l.client.Create(message)
 }
 
 func execCommand() *cobra.Command {
@@ -151,7 +195,9 @@ the workspace, and otherwise in the workspace. What it leaves running stays. Exi
 			if err != nil {
 				return err
 			}
-			return awaitOutcome(sandbox.ID, status, client.Summary).since(before).report(failOnDenial)
+			o := awaitOutcome(sandbox.ID, status, client.Summary).since(before)
+			o.dropped = l.dropped
+			return o.report(failOnDenial)
 		},
 	}
 	cmd.Flags().BoolVar(&failOnDenial, "fail-on-denial", false, failOnDenialUsage)

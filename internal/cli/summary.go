@@ -4,9 +4,11 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/enter/launch"
 	"github.com/agentd/agentd/internal/linux/cgroup"
 	"github.com/agentd/agentd/internal/text"
 )
@@ -23,6 +25,8 @@ type outcome struct {
 	id         string
 	status     int
 	summaryErr error
+	// dropped are the variables that the command lacked.
+	dropped []string
 	// These are set by run.
 	client *api.Client
 	keeps  api.Keeping
@@ -43,6 +47,7 @@ func awaitOutcome(id string, status int, ask func(id string) (api.Summary, error
 // since leaves out what was there before.
 func (o outcome) since(before api.Summary) outcome {
 	o.Denials -= min(o.Denials, before.Denials)
+	o.Quiet -= min(o.Quiet, before.Quiet)
 	o.Lost -= min(o.Lost, before.Lost)
 	o.Notes = slices.DeleteFunc(o.Notes, func(note string) bool { return slices.Contains(before.Notes, note) })
 	for i := range min(len(before.First), len(o.First)) {
@@ -62,6 +67,8 @@ func (o outcome) report(failOnDenial bool) error {
 	}
 	if o.Denials > 0 {
 		o.printDenials()
+	} else if o.failed() {
+		o.hintAtQuiet()
 	}
 	if o.Lost > 0 {
 		say("%s lost, so there may have been more denials", text.Count(o.Lost, "event was", "events were"))
@@ -75,6 +82,28 @@ func (o outcome) report(failOnDenial bool) error {
 		return exitStatus(statusDenied)
 	}
 	return exitStatus(o.status)
+}
+
+// failed reports whether the command gave up by itself.
+func (o outcome) failed() bool {
+	return 0 < o.status && o.status < launch.StatusNotConfined && !o.TimedOut
+}
+
+// hintAtQuiet is for a failure that no denial in the summary accounts for.
+func (o outcome) hintAtQuiet() {
+	const shownNames = 4
+	var causes []string
+	if o.Quiet > 0 {
+		causes = append(causes, "quietly refused "+text.Count(o.Quiet, "operation", "operations"))
+	}
+	if len(o.dropped) > shownNames {
+		causes = append(causes, fmt.Sprintf("dropped %d variables", len(o.dropped)))
+	} else if len(o.dropped) > 0 {
+		causes = append(causes, "dropped "+strings.Join(o.dropped, ", "))
+	}
+	if len(causes) > 0 {
+		say("in case it matters, the sandbox %s; see: agentctl explain %s", strings.Join(causes, " and "), o.id)
+	}
 }
 
 func (o outcome) printDenials() {

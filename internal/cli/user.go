@@ -7,8 +7,10 @@ import (
 	"path/filepath"
 	"strconv"
 
+	"github.com/agentd/agentd/internal/advise/starter"
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/linux/account"
+	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -34,13 +36,13 @@ func (f *policyFlags) offlineUser() (api.User, error) {
 		return self(), err
 	}
 	if found, ok := account.Find(other); ok {
-		return api.User{UID: found.UID, Home: found.Home}, nil
+		return api.User{UID: found.UID, GID: found.Groups()[0], Home: found.Home}, nil
 	}
 	uid, err := strconv.ParseUint(other, 10, 32)
 	if err != nil {
 		return api.User{}, usagef("there is no user %q; check the name, or give the uid", other)
 	}
-	return api.User{UID: uint32(uid)}, nil
+	return api.User{UID: uint32(uid), GID: uint32(uid)}, nil
 }
 
 // self describes the caller.
@@ -50,6 +52,31 @@ func self() api.User {
 		u.Home = accountHome(u.UID)
 	}
 	return u
+}
+
+// actor does something to a user's files, with no more rights than both they and the caller have.
+type actor func(do func()) error
+
+// otherIdentity returns that of a user whom root acts for, or nil.
+func otherIdentity(u api.User) *identity.User {
+	if os.Getuid() != 0 || u.UID == 0 {
+		return nil
+	}
+	return new(u.Identity())
+}
+
+func actorFor(u api.User) actor {
+	if other := otherIdentity(u); other != nil {
+		return other.Do
+	}
+	return func(do func()) error {
+		do()
+		return nil
+	}
+}
+
+func callerOf(u api.User, workspace string) starter.Caller {
+	return starter.Caller{Workspace: workspace, Home: u.Home, Environ: os.Environ(), As: otherIdentity(u)}
 }
 
 // siteOf returns what a policy of the user's is bound to, where no daemon does the binding.

@@ -7,6 +7,8 @@ files:
       reason: Control groups and kernel settings reach past the sandbox.
     - path: /proc/{sys,sysrq-trigger,irq,bus,fs}
       reason: Kernel settings reach past the sandbox.
+    - path: ~/.config/agentd/projects
+      reason: Later sandboxes would get the rules that are saved here.
 sockets:
   deny:
     - path: /run/systemd/resolve

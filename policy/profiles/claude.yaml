@@ -26,12 +26,13 @@ files:
     - {path: "~/.local/{share,state}/claude", reason: Claude Code is updated outside the sandbox., quiet: true}
     - {path: ~/.cache/dconf, reason: Asking for the desktop's settings works without this., quiet: true}
 network:
-  allow: [api.anthropic.com, claude.ai, claude.com, platform.claude.com]
+  allow: [api.anthropic.com, claude.ai, claude.com, platform.claude.com, $ANTHROPIC_BASE_URL]
+  ask: ["*"]
 credentials:
-  - {env: ANTHROPIC_API_KEY, host: api.anthropic.com, header: "x-api-key: {}", url_env: ANTHROPIC_BASE_URL, optional: true}
+  - {env: ANTHROPIC_API_KEY, header: "x-api-key: {}", host: &api api.anthropic.com, host_env: &url ANTHROPIC_BASE_URL, optional: true}
+  - {env: ANTHROPIC_AUTH_TOKEN, header: &bearer "Authorization: Bearer {}", host: *api, host_env: *url, optional: true}
+  - {env: CLAUDE_CODE_OAUTH_TOKEN, header: *bearer, host: *api, host_env: *url, optional: true}
 env:
-  # The key itself is kept only for a caller who has a base URL or an HTTPS proxy of their own.
-  keep: [ANTHROPIC_API_KEY, ANTHROPIC_AUTH_TOKEN, CLAUDE_CODE_OAUTH_TOKEN]
   set:
     # ~/.claude.json is rewritten all the time, yet it names the MCP servers that Claude Code starts.
     # With this, sandboxes keep their own in ~/.claude, which Claude Code does not read outside.

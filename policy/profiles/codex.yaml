@@ -1,6 +1,4 @@
-# Codex: default, its state, its key and its hosts. Start it with --sandbox danger-full-access, since
-# its own sandbox cannot start inside this one; with --no-daemon, or it will look for a background
-# server to run its commands; and with --disable plugins, or it will try to fetch them.
+# Codex: default, its state, its key and its hosts. `agentctl codex` also gives it the flags that it needs here.
 version: 1
 extends: [default]
 checkpoint: true
@@ -25,8 +23,10 @@ sockets:
   deny:
     - {path: /tmp/codex-daemon-*, reason: *server}
 network:
-  allow: [api.openai.com, auth.openai.com, chatgpt.com]
+  allow: [api.openai.com, auth.openai.com, chatgpt.com, $OPENAI_BASE_URL]
+  ask: ["*"]
   deny:
     - {host: ab.chatgpt.com, reason: Codex sends usage figures here and works without that., quiet: true}
-env:
-  keep: [OPENAI_API_KEY, CODEX_API_KEY]
+credentials:
+  - {env: OPENAI_API_KEY, header: &bearer "Authorization: Bearer {}", host: &api api.openai.com, host_env: OPENAI_BASE_URL, optional: true}
+  - {env: CODEX_API_KEY, header: *bearer, host: *api, optional: true}

@@ -13,6 +13,7 @@ struct diversion_key {
 /*
  * The value is the proxy's port. It is 0 for that port itself, which only a diverted connection may
  * reach, since only that has been judged. The unspecified address marks a registry's port number.
+ * A port that leads to itself is the one from which requests go on to the caller's own proxy.
  */
 PINNED_MAP(diversions, HASH, BPF_F_NO_PREALLOC, 1 << 18, struct diversion_key, __be16);
 

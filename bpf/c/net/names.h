@@ -177,6 +177,8 @@ static __always_inline bool begin_stream(struct bpf_sock *sk, const struct flow 
 	/* What no rule admitted goes to the resolver, or to a server of the sandbox's own. */
 	s->r.step = admitted ? STEP_START : STEP_PASSED;
 	s->r.by_address = admitted == BY_ADDRESS;
+	/* There, what cannot be read must not pass for another protocol. */
+	s->r.recognised = admitted == TO_ONWARD_PORT;
 	s->r.remote = f->remote;
 	s->r.port = s->r.remote_port = bpf_ntohs(f->remote_port);
 	return true;

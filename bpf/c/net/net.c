@@ -86,6 +86,8 @@ static __always_inline int judge_address(struct bpf_sock_addr *ctx, bool ipv6, b
 		admitted = NOT_ADMITTED;
 		who = RECEIVER_OTHER;
 	}
+	if (proxy_port && *proxy_port == f.remote_port && who == RECEIVER_OWN)
+		admitted = TO_ONWARD_PORT;
 	state->by_receiver = !admitted;
 	state->dns_port = 0; /* a socket can be connected again */
 	allowed = (admitted || who == RECEIVER_OWN) && begin_stream(ctx->sk, &f, admitted);

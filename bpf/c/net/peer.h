@@ -8,7 +8,8 @@
 enum admission {
 	NOT_ADMITTED,
 	BY_ADDRESS,
-	BY_LOOKUP
+	BY_LOOKUP,
+	TO_ONWARD_PORT /* of the sandbox's proxy, which sends on whatever passes the name check */
 };
 
 /* An address rule that covers the port decides; otherwise the address must come from a lookup. */

@@ -15,9 +15,10 @@ import (
 
 // order is that in which the lists are written. Those of env come last, since env.set follows them.
 var order = []policy.Kind{
-	policy.FilesRead, policy.FilesWrite, policy.FilesProtect, policy.FilesDeny, policy.FilesExcept,
-	policy.NetworkAllow, policy.NetworkDeny, policy.NetworkListen, policy.SocketsAllow,
-	policy.CommandsAllow, policy.SyscallsAllow, policy.EnvKeep, policy.EnvDrop,
+	policy.FilesRead, policy.FilesWrite, policy.FilesAsk, policy.FilesProtect, policy.FilesDeny, policy.FilesExcept,
+	policy.NetworkAllow, policy.NetworkAsk, policy.NetworkDeny, policy.NetworkListen,
+	policy.SocketsAllow, policy.SocketsDeny, policy.CommandsAllow, policy.CommandsAsk, policy.CommandsDeny,
+	policy.SyscallsAllow, policy.EnvKeep, policy.EnvDrop,
 }
 
 // Entry is one rule.
@@ -58,6 +59,9 @@ func (p *Policy) Add(list policy.Kind, e Entry) error {
 	key := entryKey{list, e.Pattern, e.Off}
 	if p.seen[key] {
 		return nil
+	}
+	if !slices.Contains(order, list) {
+		return fmt.Errorf("%s is not a list that can be written", list)
 	}
 	if err := Check(list, e.Pattern); err != nil {
 		return err

@@ -22,13 +22,15 @@ type Site struct {
 	Fixed func() *policy.Policy
 	// IsFolder is set if the sandbox runs, and folders can be granted to it.
 	IsFolder func(path string) bool
+	// Ended says that no request can be approved any more.
+	Ended bool
 }
 
 // Why no change is suggested.
 const (
 	byBaseline  = "The administrator's baseline refuses this, and no flag or policy lifts that."
 	byGuard     = "agentd itself refuses this, and no flag or policy lifts that."
-	byRequest   = "A person decides on this; if they approve, a retry works."
+	byRequest   = "A person decides on this; if they approve, a retry works. agentctl explain --wait 1m awaits that."
 	byProxy     = "No change is suggested, since it would widen what a credential may do."
 	credentials = "No change is suggested, since this may hold credentials."
 	escapes     = "No change is suggested, since this socket gives control of things outside the sandbox."
@@ -58,6 +60,8 @@ func add(entry string, lists ...policy.Kind) remedy { return remedy{lists: lists
 
 func (s Site) advise(c denialKey, t target) remedy {
 	switch {
+	case c.list == policy.NetworkAsk && s.Ended && c.role != policy.RoleBaseline:
+		return adviseHost(c, t)
 	case c.list == policy.FilesAsk, c.list == policy.NetworkAsk, c.list == policy.CommandsAsk:
 		return remedy{withheld: byRequest}
 	case c.nested:
@@ -189,6 +193,8 @@ func adviseSocket(c denialKey, name string) remedy {
 		ok = exact(name) && strings.TrimSpace(name) == name && abstract != ""
 	}
 	switch {
+	case sensitive.ContainerSocket(name):
+		return remedy{withheld: "No change is suggested. " + sensitive.Socket(name)}
 	case sensitive.Socket(name) != "":
 		return remedy{withheld: escapes}
 	case c.aboutCredentials(name):

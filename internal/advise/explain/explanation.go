@@ -17,6 +17,10 @@ func (s Snapshot) Explain(sandbox string, site Site) api.Explanation {
 	for _, g := range slices.Backward(s.groups) {
 		x.Groups = append(x.Groups, site.split(sandbox, g)...)
 	}
+	x.Quiet, x.Dropped = []api.DenialGroup{}, append([]string{}, s.dropped...)
+	for _, g := range slices.Backward(s.quiet) {
+		x.Quiet = append(x.Quiet, site.split(sandbox, g)...)
+	}
 	return x
 }
 

@@ -31,6 +31,7 @@ type Ledger struct {
 	last       attempt
 	streak     uint64
 	git        gitTrail
+	quiet      quietLedger
 }
 
 // attempt is what makes two denials identical.
@@ -44,6 +45,9 @@ type Snapshot struct {
 	total  uint64
 	groups []*group
 	notes  []string
+	// quiet and dropped matter only when something has failed.
+	quiet   []*group
+	dropped []string
 }
 
 // denialKey is what the denials of a group share.
@@ -93,7 +97,9 @@ func (l *Ledger) Add(e *audit.Event) {
 		sentence, certain := innerSandbox(e)
 		l.note(sentence, certain)
 		l.note(l.git.after(e), true)
-		if !e.Quiet {
+		if e.Quiet {
+			l.quiet.deny(keyOf(e, sentence != ""), targetOf(e))
+		} else {
 			l.deny(e, sentence != "")
 		}
 	}
@@ -105,6 +111,9 @@ func (l *Ledger) lifecycle(e *audit.Event) {
 		l.settle(e)
 	case audit.OpHook:
 		l.fresh = Snapshot{}
+		l.quiet.endCall(e.Target == audit.AfterFailure)
+	case audit.OpDrop:
+		l.quiet.drop(strings.Fields(e.Target))
 	case audit.OpReload, audit.OpGrant, audit.OpApprove: // a retry may well work
 		l.settle(e)
 		l.streak = 0
@@ -128,22 +137,31 @@ func (l *Ledger) note(sentence string, certain bool) {
 }
 
 func (l *Ledger) deny(e *audit.Event, nested bool) {
-	t := target{name: e.Target, address: e.Address(), count: max(e.Count, 1)}
-	if len(t.name) > maxText { // masked first, since half a secret would not be recognised
-		t.name = text.Clip(secret.Mask(t.name), maxText)
-	}
+	t := targetOf(e)
 	if now := (attempt{e.Kind, e.Op, t.name}); now != l.last {
 		l.last, l.streak = now, 0
 	}
 	l.streak += t.count
 	t.repeated = l.streak >= repeatedAfter
-	c := denialKey{
+	c := keyOf(e, nested)
+	l.all.add(c, t)
+	l.fresh.add(c, t)
+}
+
+func targetOf(e *audit.Event) target {
+	t := target{name: e.Target, address: e.Address(), count: max(e.Count, 1)}
+	if len(t.name) > maxText { // masked first, since half a secret would not be recognised
+		t.name = text.Clip(secret.Mask(t.name), maxText)
+	}
+	return t
+}
+
+func keyOf(e *audit.Event, nested bool) denialKey {
+	return denialKey{
 		kind: e.Kind, op: e.Op, list: e.List, role: e.Role, cause: e.Cause, request: e.Request, nested: nested,
 		rule:   text.Clip(e.Rule, maxText),
 		reason: text.Clip(strings.TrimSpace(strings.TrimSuffix(e.Reason, e.Request.Sentence())), maxText),
 	}
-	l.all.add(c, t)
-	l.fresh.add(c, t)
 }
 
 // moveToEnd moves the element that matches to the end of a list, and returns it. If none does it adds a zero one,
@@ -200,10 +218,23 @@ func (s Snapshot) clone() Snapshot {
 }
 
 // All returns everything so far.
-func (l *Ledger) All() Snapshot { return l.all.clone() }
+func (l *Ledger) All() Snapshot {
+	s := l.all.clone()
+	s.quiet, s.dropped = l.quiet.all.clone().groups, slices.Clone(l.quiet.dropped)
+	return s
+}
 
-// Fresh returns what came after the last [audit.OpHook] event.
-func (l *Ledger) Fresh() Snapshot { return l.fresh.clone() }
+// Fresh returns what came after the last [audit.OpHook] event, for a tool's call that has ended.
+func (l *Ledger) Fresh(failed bool) Snapshot {
+	s := l.fresh.clone()
+	if failed {
+		s.quiet, s.dropped = l.quiet.untold()
+	}
+	return s
+}
+
+// SkipCall is for a tool's call after which there was nothing to tell, and so no event.
+func (l *Ledger) SkipCall() { l.quiet.endCall(false) }
 
 // Empty reports whether there is nothing to tell.
-func (s Snapshot) Empty() bool { return s.total == 0 && len(s.notes) == 0 }
+func (s Snapshot) Empty() bool { return s.total == 0 && len(s.notes)+len(s.quiet)+len(s.dropped) == 0 }

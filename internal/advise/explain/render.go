@@ -39,6 +39,7 @@ func Text(x api.Explanation, period string) string {
 		fmt.Fprintf(&groups, "- and %d more; outside the sandbox, "+
 			"agentctl events --sandbox %s --denied lists them all.\n", rest, x.Sandbox)
 	}
+	quiet := quietText(x, maxSize-notes.Len()-groups.Len())
 	head := "The agentd sandbox " + x.Sandbox + " refused "
 	if period != "" {
 		period = " " + period
@@ -46,11 +47,38 @@ func Text(x api.Explanation, period string) string {
 	switch {
 	case x.Denials > 0:
 		return head + text.Count(x.Denials, "operation", "operations") + period +
-			". Its rules can only be changed from outside, by a person.\n" + groups.String() + notes.String()
-	case notes.Len() > 0:
-		return "From the agentd sandbox " + x.Sandbox + ":\n" + notes.String()
+			". Its rules can only be changed from outside, by a person.\n" + groups.String() + notes.String() + quiet
+	case notes.Len() > 0 || quiet != "":
+		return "From the agentd sandbox " + x.Sandbox + ":\n" + notes.String() + quiet
 	}
 	return head + "nothing" + period + ".\n"
+}
+
+// quietText tells in a line each of what programs usually do without, as far as there is room.
+func quietText(x api.Explanation, room int) string {
+	var dropped, denials string
+	if len(x.Dropped) > 0 {
+		const most = 600
+		names := text.Line(text.Clip(strings.Join(x.Dropped, ", "), most))
+		dropped = "Variables that were dropped, since they may hold secrets: " + names +
+			". A person can let one in at the start, with --allow-env NAME.\n"
+	}
+	if len(x.Quiet) == 0 {
+		return dropped
+	}
+	for _, g := range x.Quiet {
+		line := groupHead(g) + ": " + strings.TrimSpace(g.Reason+" ["+g.Rule+"]")
+		if g.Fix.Flags != "" && g.Fix.Remove == "" {
+			line += " Allowed by: " + g.Fix.Flags
+		}
+		if line = text.Line(line) + "\n"; len(dropped)+len(denials)+len(line) <= room {
+			denials += line
+		}
+	}
+	if denials == "" {
+		return "More was refused quietly; agentctl explain --json lists it.\n" + dropped
+	}
+	return "Refused quietly, since programs usually do without:\n" + denials + dropped
 }
 
 // brief returns a group cut down to one target, for names too long to show whole.
@@ -65,7 +93,7 @@ func brief(g api.DenialGroup) api.DenialGroup {
 	return g
 }
 
-func groupText(g api.DenialGroup) string {
+func groupHead(g api.DenialGroup) string {
 	targets := make([]string, len(g.Targets))
 	for i, t := range g.Targets {
 		targets[i] = shown(t)
@@ -80,7 +108,11 @@ func groupText(g api.DenialGroup) string {
 	if g.Count > uint64(len(targets)) {
 		head += fmt.Sprintf(" (%d times)", g.Count)
 	}
-	lines := []string{head, "  Why: " + strings.TrimSpace(g.Reason+" ["+g.Rule+"]")}
+	return head
+}
+
+func groupText(g api.DenialGroup) string {
+	lines := []string{groupHead(g), "  Why: " + strings.TrimSpace(g.Reason+" ["+g.Rule+"]")}
 	if g.Repeated {
 		lines = append(lines, "  This was refused at least three times in a row. "+
 			"Repeating it will not help: the answer stays the same until a person acts.")

@@ -27,6 +27,7 @@ func outcomeOf(op, id string) outcome {
 
 // settle notes the requests that an event has settled.
 func (l *Ledger) settle(e *audit.Event) {
+	defer l.tellAgain(e)
 	for _, g := range slices.Concat(l.all.groups, l.fresh.groups) {
 		own := slices.Contains(e.Settles, g.request.ID)
 		if own && e.Op == audit.OpReject { // a rejection takes the place of the requests that it covers
@@ -34,6 +35,17 @@ func (l *Ledger) settle(e *audit.Event) {
 		}
 		if own || slices.Contains(e.Settles, g.rejection) {
 			g.outcome = outcomeOf(e.Op, cmp.Or(g.rejection, g.request.ID))
+		}
+	}
+}
+
+// tellAgain has a hook pass on the answer to a request that the model knows as waiting.
+func (l *Ledger) tellAgain(e *audit.Event) {
+	for _, g := range l.all.groups {
+		isFresh := func(fresh *group) bool { return fresh.denialKey == g.denialKey }
+		if slices.Contains(e.Settles, g.request.ID) && !slices.ContainsFunc(l.fresh.groups, isFresh) {
+			last := g.targets[len(g.targets)-1].name
+			l.fresh.note(g.op + " " + shown(clean(last)) + " was refused. " + g.outcome.sentence + " " + g.outcome.advice)
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/agentd/agentd/internal/advise/compose"
 	"github.com/agentd/agentd/internal/audit"
@@ -109,7 +110,8 @@ func chosenSources(e *audit.Event) (all, profiles []string) {
 		if source.Role == policy.RoleProfile {
 			profiles = append(profiles, source.Name)
 		}
-		if source.Role == policy.RoleProfile || source.Role == policy.RoleFile {
+		joinsAnyway := strings.HasSuffix(path.Dir(source.Name), "/"+policy.SavedFolder)
+		if source.Role == policy.RoleProfile || source.Role == policy.RoleFile && !joinsAnyway {
 			all = append(all, source.Name)
 		}
 	}
@@ -124,18 +126,26 @@ func (r *Record) base(profileDirs []string, p *compose.Policy) policy.Spec {
 		return policy.Spec{}
 	}
 	top := r.sources[len(r.sources)-1]
-	p.Extends = []string{top}
 	if !path.IsAbs(top) {
-		p.Note("It extends the profile %s, as the run did.", top)
+		p.Extends = outermost(r.profiles)
+		p.Note("It extends the profile %s, as the run did.", strings.Join(p.Extends, " and "))
+		if i := slices.IndexFunc(r.sources, path.IsAbs); i >= 0 {
+			p.Note("WARNING: add %s to extends; the run had that profile too.", r.sources[i])
+		}
 		return policy.Spec{}
 	}
+	p.Extends = []string{top}
 	// A file that does not say what it extends took that from --profile.
-	for _, profile := range append([]string{""}, r.profiles...) {
-		request := policy.Spec{Policy: top, Profile: profile, ProfileDirs: profileDirs}
+	choices := [][]string{nil, outermost(r.profiles)}
+	for _, profile := range r.profiles {
+		choices = append(choices, []string{profile})
+	}
+	for _, profiles := range choices {
+		request := policy.Spec{Policy: top, Profiles: profiles, ProfileDirs: profileDirs}
 		if r.loadsAlike(&request) {
 			p.Note("It extends the run's policy, so keep that file.")
-			if profile != "" {
-				p.Note("WARNING: use it with --profile %s, as the run did.", profile)
+			if profiles != nil {
+				p.Note("WARNING: use it with --profile %s, as the run did.", strings.Join(profiles, " --profile "))
 			}
 			return request
 		}
@@ -144,6 +154,20 @@ func (r *Record) base(profileDirs []string, p *compose.Policy) policy.Spec {
 	p.Note("WARNING: the run's policy, %s, is gone or has changed. This extends only its built-in profiles,", top)
 	p.Note("so it lacks that file's restrictions, and the reads that the file allowed.")
 	return policy.Spec{}
+}
+
+// outermost returns those of some built-in profiles that no other of them extends.
+func outermost(profiles []string) []string {
+	rules, err := policy.Parse(&policy.Spec{Profiles: profiles}, nil)
+	if err != nil { // an earlier release had another
+		return profiles
+	}
+	return slices.DeleteFunc(slices.Clone(profiles), func(name string) bool {
+		index := slices.IndexFunc(rules.Sources, func(s policy.Source) bool { return s.Name == name })
+		return slices.ContainsFunc(rules.Sources, func(s policy.Source) bool {
+			return slices.Contains(profiles, s.Name) && slices.Contains(s.Extends, index)
+		})
+	})
 }
 
 // loadsAlike reports whether a request comes to the sources that the run had.

@@ -5,11 +5,18 @@ import (
 	"strings"
 )
 
+const containers = "It starts containers or machines outside the sandbox, with any of the host's files, which is as " +
+	"good as root. Start those that the task needs outside and allow their ports, as with --allow-host " +
+	"localhost:5432, or offer one fixed command under the policy's tools."
+
+// ContainerSocket reports whether a socket is Docker's, or of its kind.
+func ContainerSocket(name string) bool { return Socket(name) == containers }
+
 // sockets are those that are known to undo a sandbox, by parts of their names in lower case. A NUL
 // stands for the end of the name.
 var sockets = []struct{ parts, power string }{
 	{"docker.sock /docker/ containerd podman crio.sock buildkit /lxd/ /incus/ libvirt snapd",
-		"It starts containers or machines, which is as good as root."},
+		containers},
 	{"/ssh- ssh-agent ssh_agent /.ssh/ gpg-agent /gnupg/ /keyring/ /gcr/ 1password",
 		"It signs and decrypts with the user's keys."},
 	{"/codex-daemon- /app-server-control/ /app-server-daemon/",

@@ -1,5 +1,4 @@
-// Package starter writes a first policy, with the package registries that the user's own tools
-// are set to use.
+// Package starter asks the user's own tools how they are set up, and writes a first policy from that.
 package starter
 
 import (
@@ -22,20 +21,28 @@ type finding struct {
 	err   error
 }
 
-// Policy returns the starter policy for a user with this environment, working in dir.
-func Policy(dir, home string, environ []string) (string, error) {
-	u := newUser(dir, home, environ)
-	tools := []struct {
-		name string
-		ask  func() finding
-		finding
-	}{{name: "Go", ask: u.golang}, {name: "npm", ask: u.npm}, {name: "pip", ask: u.pip}, {name: "cargo", ask: u.cargo}}
+// tool is a package manager, with what it has said.
+type tool struct {
+	name string
+	ask  func() finding
+	finding
+}
+
+func (u *user) askTools() []tool {
+	tools := []tool{
+		{name: "Go", ask: u.golang}, {name: "npm", ask: u.npm}, {name: "pip", ask: u.pip}, {name: "cargo", ask: u.cargo},
+	}
 	var asking sync.WaitGroup
 	for i := range tools {
 		asking.Go(func() { tools[i].finding = tools[i].ask() })
 	}
 	asking.Wait()
+	return tools
+}
 
+// Policy returns the starter policy for a user with this environment, working in dir.
+func Policy(dir, home string, environ []string) (string, error) {
+	tools := newUser(dir, home, environ).askTools()
 	p := compose.Policy{Extends: []string{"default"}}
 	p.Note("A policy for agentd. Use it with: agentctl run --policy FILE -- COMMAND")
 	p.Note("The default profile lets a command read the system and your toolchains, and change the workspace,")

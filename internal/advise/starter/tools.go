@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -70,16 +69,12 @@ func (u *user) npm() (f finding) {
 		return s
 	}
 	for _, file := range []string{text("globalconfig"), text("userconfig")} {
-		if content, err := os.ReadFile(file); err == nil && !u.untrusted(file) {
+		if content, err := u.readFile(file); err == nil && !u.untrusted(file) {
 			for line := range strings.Lines(string(content)) {
 				key, value, _ := strings.Cut(line, "=")
 				register(strings.TrimSpace(key), strings.Trim(value, " \t\r\n\"'"))
 			}
 		}
-	}
-	if len(registries) > 0 {
-		f.notes = append(f.notes,
-			"~/.npmrc is not readable inside, as it may hold tokens; put npm_config_registry in env.set.")
 	}
 	for name, value := range u.env {
 		if key, ok := strings.CutPrefix(strings.ToLower(name), "npm_config_"); ok {
@@ -116,12 +111,7 @@ func (u *user) pip() (f finding) {
 		settings[key] = strings.ReplaceAll(strings.Trim(value, `'"`), `\n`, " ")
 	}
 	setting := func(key string) string {
-		inFile := cmp.Or(settings["install."+key], settings["global."+key])
-		if inFile != "" && settings[":env:."+key] == "" {
-			f.notes = append(f.notes,
-				"its "+key+" comes from a file; if that is in the home folder, add it to files.read.")
-		}
-		return strings.TrimSpace(cmp.Or(settings[":env:."+key], inFile))
+		return strings.TrimSpace(cmp.Or(settings[":env:."+key], settings["install."+key], settings["global."+key]))
 	}
 	index, extra := setting("index-url"), split(setting("extra-index-url"), " ")
 	if index == "" { // only its help tells the default
@@ -131,10 +121,25 @@ func (u *user) pip() (f finding) {
 			return finding{urls: extra, err: cmp.Or(err, errAnswer)}
 		}
 		index = string(m[1])
-		f.notes = append(f.notes, "its default index keeps the files on another host, which pip cannot tell.")
+		if files := u.pythonFiles(); files != "" {
+			extra = append(extra, files)
+		} else {
+			f.notes = append(f.notes, "its default index keeps the files on another host, which pip did not tell.")
+		}
 	}
 	f.urls = append([]string{index}, extra...)
 	return f
+}
+
+// pythonFiles returns where pip's default index keeps its files. Only pip's code knows.
+func (u *user) pythonFiles() string {
+	const code = "from pip._internal.models.index import PyPI; print('https://' + PyPI.file_storage_domain, end='')"
+	program, err := u.find([]string{"python3"})
+	if err != nil {
+		return ""
+	}
+	address, _ := u.ask(program, "-I", "-c", code) // after an error it is empty
+	return string(address)
 }
 
 // cargo reads the settings itself, since only nightly versions print them.
@@ -151,7 +156,7 @@ func (u *user) cargo() (f finding) {
 		if err := u.checkFiles(name); err != nil {
 			return finding{err: err}
 		}
-		text, err := os.ReadFile(name)
+		text, err := u.readFile(name)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		}

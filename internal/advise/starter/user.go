@@ -10,10 +10,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/agentd/agentd/internal/advise/sensitive"
+	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/internal/match/glob"
+	"github.com/agentd/agentd/internal/text/settings"
 )
 
 const toolTimeout = 15 * time.Second
@@ -23,7 +26,7 @@ const toolTimeout = 15 * time.Second
 var passed = strings.Fields(`
 	XDG_CONFIG_HOME XDG_CONFIG_DIRS XDG_DATA_HOME PYENV_ROOT PYENV_VERSION ASDF_DIR ASDF_DATA_DIR VOLTA_HOME
 	MISE_DATA_DIR GOENV GOPROXY GOSUMDB PIP_CONFIG_FILE PIP_INDEX_URL PIP_EXTRA_INDEX_URL
-	CARGO_HOME CARGO_REGISTRIES_*_INDEX
+	UV_INDEX UV_INDEX_URL UV_EXTRA_INDEX_URL UV_DEFAULT_INDEX GRADLE_USER_HOME CARGO_HOME CARGO_REGISTRIES_*_INDEX
 	NPM_CONFIG_REGISTRY NPM_CONFIG_@*:REGISTRY NPM_CONFIG_USERCONFIG NPM_CONFIG_GLOBALCONFIG NPM_CONFIG_PREFIX`)
 
 // pathVariables match those of them that hold paths.
@@ -32,13 +35,30 @@ var pathVariables = strings.Fields("*HOME *DIR *DIRS *ROOT *ENV *FILE *CONFIG *P
 // offline keeps the tools from fetching or writing anything.
 var offline = strings.Fields(`
 	GOTOOLCHAIN=local npm_config_update_notifier=false npm_config_logs_max=0 COREPACK_ENABLE_NETWORK=0
-	PIP_DISABLE_PIP_VERSION_CHECK=1 PYTHONDONTWRITEBYTECODE=1 COLUMNS=1000`)
+	PIP_DISABLE_PIP_VERSION_CHECK=1 PYTHONDONTWRITEBYTECODE=1 COLUMNS=1000 GH_NO_UPDATE_NOTIFIER=1`)
 
 // user is the user's environment without anything that the workspace supplies.
 type user struct {
 	workspace, home string
 	search          []string
 	env             map[string]string
+	// as is nil for the caller.
+	as *identity.User
+}
+
+func (u *user) withRights(do func()) error {
+	if u.as == nil {
+		do()
+		return nil
+	}
+	return u.as.Do(do)
+}
+
+func (u *user) readFile(name string) (text []byte, err error) {
+	if failure := u.withRights(func() { text, err = settings.Read(name) }); failure != nil {
+		return nil, failure
+	}
+	return text, err
 }
 
 func newUser(dir, home string, environ []string) *user {
@@ -95,11 +115,11 @@ func (u *user) checkFiles(names ...string) error {
 
 // find returns the first of the programs that is installed outside the workspace, unless one of the files with
 // its settings leads into that.
-func (u *user) find(programs []string, settings ...string) (string, error) {
+func (u *user) find(programs []string, files ...string) (string, error) {
 	for _, program := range programs {
 		for _, dir := range u.search {
 			if found, err := exec.LookPath(path.Join(dir, program)); err == nil && !u.untrusted(found) {
-				return found, u.checkFiles(settings...)
+				return found, u.checkFiles(files...)
 			}
 		}
 	}
@@ -113,6 +133,7 @@ func (u *user) ask(program string, args ...string) ([]byte, error) {
 	defer cancel()
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Dir, cmd.WaitDelay = "/", time.Second
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: u.as.Credential()}
 	cmd.Env = append([]string{"HOME=" + u.home, "PATH=" + strings.Join(u.search, ":")}, offline...)
 	for name, value := range u.env {
 		cmd.Env = append(cmd.Env, name+"="+value)

@@ -2,9 +2,11 @@ package verdict
 
 import (
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -34,8 +36,18 @@ func isTidying(name string) bool {
 	return strings.HasSuffix(name, "/.config/chromium/Crash Reports/pending")
 }
 
-// IsModuleSearch reports whether an event is Python's look for modules in /, where pre-commit starts it.
-func IsModuleSearch(e *audit.Event) bool {
-	return e.Kind == audit.File && e.Op == string(policy.Read) && e.Target == "/" && e.Verdict != audit.Allow &&
-		strings.HasPrefix(path.Base(e.Process.Exe), "python")
+// searchers are the programs that list each folder above the one they start in, for settings or packages.
+var searchers = []string{"bun", "bun.exe", "node", "nodejs", "deno", "esbuild", "claude", "claude.exe"}
+
+// IsSearch reports whether an event is such a look, or Python's for modules in /, where pre-commit starts it.
+func IsSearch(e *audit.Event, workspace string) bool {
+	if e.Kind != audit.File || e.Op != string(policy.Read) || e.Verdict == audit.Allow {
+		return false
+	}
+	folder, program := path.Split(e.Process.Exe)
+	if e.Target == "/" && strings.HasPrefix(program, "python") {
+		return true
+	}
+	above := e.Role == "" && e.Target != workspace && glob.Within(workspace, e.Target)
+	return above && (slices.Contains(searchers, program) || strings.HasSuffix(folder, "/claude/versions/"))
 }

@@ -56,6 +56,18 @@ type Queue struct {
 
 	mu   sync.Mutex
 	list []Request // oldest first
+	// changed is set while somebody waits.
+	changed chan struct{}
+}
+
+// Changed returns what is closed when a request is next raised or settled.
+func (q *Queue) Changed() <-chan struct{} {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.changed == nil {
+		q.changed = make(chan struct{})
+	}
+	return q.changed
 }
 
 func (q *Queue) file() string { return filepath.Join(q.Dir, "requests.json") }
@@ -72,8 +84,12 @@ func (q *Queue) Load() {
 	q.list = slices.DeleteFunc(q.list, func(r Request) bool { return r.Masked && !r.Rejected })
 }
 
-// save is called with q.mu held.
+// save follows each change, with q.mu held.
 func (q *Queue) save() {
+	if q.changed != nil {
+		close(q.changed)
+		q.changed = nil
+	}
 	if err := state.WriteJSON(q.file(), q.list); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		slog.Error("cannot save a sandbox's requests", "sandbox", q.Owner.ID, "error", err)
 	}
@@ -112,6 +128,7 @@ func (q *Queue) Describe(r Request) api.Request {
 	d := api.Request{
 		ID: r.ID, Sandbox: q.Owner, Op: r.Op, Target: cmp.Or(r.whole, r.Shown, r.Target), Subtree: r.Subtree,
 		NeedsRoot: r.Root, Rule: r.Rule, Reason: r.Reason, Process: r.Process, Time: r.Time,
+		OnlyPublic: q.Policy().OnlyPublic(r.Ask),
 	}
 	for _, ports := range r.Ports {
 		d.Ports = append(d.Ports, ports.String())

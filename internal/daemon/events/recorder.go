@@ -32,6 +32,8 @@ type Recorder struct {
 	policy func() *policy.Policy
 	// OnDenial sees each denial first, and may add a request to it. Set it before the first event.
 	OnDenial func(*audit.Event)
+	// Workspace is resolved. Set it before the sandbox has a process.
+	Workspace string
 	// unownedBefore is the log's unownedLoss at the start.
 	unownedBefore uint64
 	seen          atomic.Uint64
@@ -54,7 +56,7 @@ func (r *Recorder) Add(e audit.Event) {
 	if e.Verdict == audit.Allow && !r.wanted(&e) {
 		return
 	}
-	e.Quiet = e.Quiet || verdict.IsModuleSearch(&e)
+	e.Quiet = e.Quiet || verdict.IsSearch(&e, r.Workspace)
 	if e.Verdict == audit.Deny && r.OnDenial != nil {
 		r.OnDenial(&e)
 	}
@@ -110,6 +112,8 @@ func (r *Recorder) count(e *audit.Event) {
 		r.sum.TimedOut = r.sum.TimedOut || e.Op == TimeLimit
 	case e.Kind == audit.Lifecycle && e.Op == audit.OpPause: // only the broker's has a reason
 		r.note(e.Reason)
+	case e.Quiet && e.Verdict == audit.Deny:
+		r.sum.Quiet += max(e.Count, 1)
 	case e.Quiet:
 	case e.Verdict == audit.WouldDeny:
 		r.waived += max(e.Count, 1)
@@ -172,15 +176,20 @@ func (r *Recorder) All() explain.Snapshot {
 
 // TakeFresh returns the denials that no hook has been handed yet, and marks the place in the log for the next
 // daemon. The two are one step, so that each denial is told once.
-func (r *Recorder) TakeFresh() explain.Snapshot {
+func (r *Recorder) TakeFresh(failed bool) explain.Snapshot {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	fresh := r.ledger.Fresh()
-	if !fresh.Empty() {
-		told := Lifecycle(audit.OpHook, "", "")
-		told.Sandbox = r.owner
-		r.ledger.Add(&told)
-		r.log.Add(told)
+	fresh := r.ledger.Fresh(failed)
+	if fresh.Empty() {
+		r.ledger.SkipCall()
+		return fresh
 	}
+	told := Lifecycle(audit.OpHook, "", "")
+	if failed {
+		told.Target = audit.AfterFailure
+	}
+	told.Sandbox = r.owner
+	r.ledger.Add(&told)
+	r.log.Add(told)
 	return fresh
 }

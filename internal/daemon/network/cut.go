@@ -128,6 +128,7 @@ func (s *Sandbox) Cut(stale Stale) (count int, err error) {
 			facts.Target, facts.Detail = joinPort(r.name, remote.Port()), remote.Addr().String()
 		}
 		facts.Layer = "reload"
+		facts.Quiet = facts.Quiet || s.isDiverted(remote) // its client connects again, and that is judged
 		s.config.Record(audit.Event{Facts: facts})
 		count++
 	}

@@ -21,9 +21,23 @@ type Diversion struct {
 	ProxyPort uint16 `json:"proxy_port"`
 }
 
-// Divert puts a sandbox's diversions in force. It is called once, before the sandbox's rules can change.
-func (s *Sandbox) Divert(list []Diversion) error {
-	s.diversions = list
+// Onward says at which port of its proxy a sandbox reaches the caller's own proxies, and which ports those have.
+type Onward struct {
+	ProxyPort     uint16   `json:"proxy_port"`
+	UpstreamPorts []uint16 `json:"upstream_ports"`
+	// Variables lead the sandbox's tools there. Without any, the sandbox has no such port.
+	Variables []string `json:"variables"`
+}
+
+// Divert puts a sandbox's diversions in force. It is called once, before the sandbox has a process or its rules can
+// change.
+func (s *Sandbox) Divert(list []Diversion, onward Onward) error {
+	s.diversions, s.onwardPort = list, onward.ProxyPort
+	if onward.ProxyPort != 0 {
+		if err := s.config.Maps.Onward(onward.ProxyPort, onward.UpstreamPorts); err != nil {
+			return err
+		}
+	}
 	for _, d := range list {
 		if err := s.config.Maps.Reserve(d.ProxyPort, d.Port); err != nil {
 			return err
@@ -74,7 +88,8 @@ func fixedAddresses(host string) []netip.Addr {
 	return nil
 }
 
+// isDiverted reports whether a connection goes through the proxy to a host that a rule had to allow.
 func (s *Sandbox) isDiverted(remote netip.AddrPort) bool {
-	return remote.Addr() == loopback4 &&
-		slices.ContainsFunc(s.diversions, func(d Diversion) bool { return d.ProxyPort == remote.Port() })
+	return remote.Addr() == loopback4 && (remote.Port() == s.onwardPort ||
+		slices.ContainsFunc(s.diversions, func(d Diversion) bool { return d.ProxyPort == remote.Port() }))
 }

@@ -38,6 +38,7 @@ type Sandbox struct {
 	names      *resolver.Client
 	unnamed    unnamed
 	diversions []Diversion
+	onwardPort uint16
 }
 
 // gate is the two layers.

@@ -118,7 +118,7 @@ func (s *Sandbox) resume() {
 		if err := s.listenInside(); err != nil {
 			s.events.Add(events.Lifecycle(audit.OpLeftover, "", fmt.Sprintf("agentctl will not work inside: %v.", err)))
 		}
-		if err := s.network.Divert(s.record.Registries.Diversions); err != nil {
+		if err := s.network.Divert(s.record.Registries.Diversions, s.record.Onward); err != nil {
 			return fmt.Errorf("its registries could not be led to its proxy: %w", err)
 		}
 		if err := s.rules.Resume(); err != nil {

@@ -115,7 +115,10 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 	}
 	expectMove()
 
-	reachable, err := s.reachableLogins(first, r.Registries.Logins, rules)
+	reachable, err := reachableLogins(first, r.Registries.Logins, rules)
+	if err == nil && (len(reachable) > 0 || hasCredentialInPlace(rules, r.Credentials)) {
+		err = s.placeTrust()
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -141,15 +144,11 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 		return nil, err
 	}
 	warnings = append(warnings, sharingWarnings(record.Site.View, rules, record.Rules)...)
-	registries, unused, err := s.chooseRegistries(reachable, r.Registries.Trust)
+	proxied, unserved, err := s.chooseProxied(first, r, reachable)
 	if err != nil {
 		return nil, err
 	}
 	if record.Limiters, err = m.tree.Limiters(s.limits.wanted(), s.groups.work, first.PID); err != nil {
-		return nil, api.BadPolicy.Errorf("%v", err)
-	}
-	routes, unserved, err := chooseCredentials(record, first, r)
-	if err != nil {
 		return nil, api.BadPolicy.Errorf("%v", err)
 	}
 	description := fmt.Sprintf("Sandbox %s of uid %d", cmp.Or(record.Name, record.ID), record.User.UID)
@@ -199,10 +198,10 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 	}
 	// The values of credentials go to the proxy and nowhere else. It reads files and runs commands as the user.
 	if record.HasProxy() {
-		if err := s.helpers.startProxy(routes, registries, s.groups.workID); err != nil {
+		if err := s.helpers.startProxy(proxied, s.groups.workID); err != nil {
 			return nil, err
 		}
-		if err := s.network.Divert(record.Registries.Diversions); err != nil {
+		if err := s.network.Divert(record.Registries.Diversions, record.Onward); err != nil {
 			return nil, err
 		}
 	}
@@ -210,7 +209,7 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 		return nil, err
 	}
 	unsure, err := s.startKeeping(kept, first)
-	return slices.Concat(warnings, unkept, unserved, unused, unlinked, unsure), err
+	return slices.Concat(warnings, unkept, unserved, unlinked, unsure), err
 }
 
 // judgePolicy does work on a policy's paths with the user's rights alone.
@@ -242,6 +241,7 @@ func (s *Sandbox) bind(rules *policy.Rules) ([]string, error) {
 		if b.policy, err = policy.Compile(rules); err != nil {
 			return b, err
 		}
+		b.warnings = append(b.warnings, b.policy.TrackedWarnings(site)...)
 		return b, checkStartable(b.policy)
 	})
 	if err != nil {

@@ -22,6 +22,7 @@ func (s *Sandbox) connect() error {
 		return err
 	}
 	s.groups.workID = ids.Work
+	s.events.Workspace = record.Workspace
 	s.maps, err = s.engine.Start(&record.Plan, bpf.Config{
 		Cgroup: ids.Work, BrokerCgroup: ids.Broker, ProxyCgroup: ids.Proxy, Policy: s.policy(),
 		Root: record.User.UID == 0, Commands: record.Plan.Commands, View: record.Site.View == policy.ViewOwn,

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"context"
+	"slices"
 	"strconv"
 	"sync"
 
@@ -22,9 +23,31 @@ func (s *Sandbox) Explain() api.Explanation {
 }
 
 // ExplainNew says what it was refused since the last such call.
-func (s *Sandbox) ExplainNew() api.Explanation {
+func (s *Sandbox) ExplainNew(failed bool) api.Explanation {
 	s.catchUp()
-	return s.events.TakeFresh().Explain(s.record.ID, s.adviceSite())
+	return s.events.TakeFresh(failed).Explain(s.record.ID, s.adviceSite())
+}
+
+// AwaitRequests returns the pending requests once they are others than the known ones, or ctx or the sandbox has ended.
+func (s *Sandbox) AwaitRequests(ctx context.Context, known []string) []api.Request {
+	s.catchUp()
+	for {
+		changed := s.requests.Changed()
+		pending := s.requests.Pending()
+		if !slices.EqualFunc(pending, known, func(r api.Request, id string) bool { return r.ID == id }) {
+			if len(known) > 0 { // an answer is in force, and among the events, once its turn is over
+				_ = s.life.do(func() error { return nil })
+			}
+			return append([]api.Request{}, pending...)
+		}
+		select {
+		case <-changed:
+			continue
+		case <-ctx.Done():
+		case <-s.life.alive.Done():
+		}
+		return append([]api.Request{}, pending...)
+	}
 }
 
 // catchUp counts the events that are on their way. It does not wait for the log's disk.
@@ -122,5 +145,5 @@ func (m *Manager) nextSite(run audit.Run) explain.Site {
 		})
 		return p
 	})
-	return explain.Site{Home: u.Home, Workspace: run.Workspace, Fixed: fixed}
+	return explain.Site{Home: u.Home, Workspace: run.Workspace, Fixed: fixed, Ended: true}
 }

@@ -3,10 +3,14 @@ package sandbox
 import (
 	"fmt"
 	"os"
+	"regexp"
+	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/advise/explain"
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/daemon/events"
@@ -138,9 +142,21 @@ func (s *Sandbox) Listen(r api.ListenerMessage) error {
 		// One that comes in overtime was not there for the SIGTERM, and has nothing to wind up.
 		if err != nil || s.life.is(overtime) {
 			_ = l.Signal(unix.SIGKILL) // it may have ended
+		} else {
+			s.recordDropped(r.Dropped)
 		}
 		return err
 	})
+}
+
+var variableName = regexp.MustCompile(`^[\w.-]{1,100}$`)
+
+func (s *Sandbox) recordDropped(names []string) {
+	names = slices.DeleteFunc(names, func(name string) bool { return !variableName.MatchString(name) })
+	if len(names) > 0 {
+		list := strings.Join(names[:min(len(names), explain.MaxDropped)], " ")
+		s.events.Add(events.Lifecycle(audit.OpDrop, list, "The command starts without these variables."))
+	}
 }
 
 // copyListener looks at a descriptor before it takes a copy, since to close one of a file can hang, also in each child

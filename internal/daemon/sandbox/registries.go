@@ -24,11 +24,8 @@ const (
 	trustPEM, trustJava = "certificates.pem", "certificates.p12"
 )
 
-// reachableLogins returns those of the caller's logins whose registry the rules allow. If there are any, it gives the
-// site a folder for certificates, so it precedes binding.
-func (s *Sandbox) reachableLogins(
-	first *candidate, offered []logins.Login, rules *policy.Rules,
-) ([]logins.Login, error) {
+// reachableLogins returns those of the caller's logins whose registry the rules allow.
+func reachableLogins(first *candidate, offered []logins.Login, rules *policy.Rules) ([]logins.Login, error) {
 	if len(offered) == 0 || first.mode != api.Launch {
 		return nil, nil
 	}
@@ -40,19 +37,21 @@ func (s *Sandbox) reachableLogins(
 		origin, ok := originOf(login)
 		return !ok || !hosts.Reaches(origin)
 	})
-	switch {
-	case len(reachable) == 0:
-		return nil, nil
-	case len(reachable) > maxLogins:
+	if len(reachable) > maxLogins {
 		return nil, api.BadPolicy.Errorf("the policy allows more than %d registries that have a token; "+
 			"allow only the hosts that the task needs", maxLogins)
 	}
+	return reachable, nil
+}
+
+// placeTrust gives the site a folder for certificates, so it precedes binding.
+func (s *Sandbox) placeTrust() error {
 	dir := s.m.folder.Trust(s.record.ID)
 	s.record.Site.Trust = dir
 	if err := os.Mkdir(dir, 0o700); err != nil {
-		return nil, err
+		return err
 	}
-	return reachable, errors.Join(os.Chown(dir, 0, int(s.record.User.GID)), os.Chmod(dir, 0o750))
+	return errors.Join(os.Chown(dir, 0, int(s.record.User.GID)), os.Chmod(dir, 0o750))
 }
 
 func originOf(login logins.Login) (policy.Origin, bool) {
@@ -63,11 +62,11 @@ func originOf(login logins.Login) (policy.Origin, bool) {
 	return policy.OriginOf(u)
 }
 
-// chooseRegistries returns what the proxy is to serve of the reachable logins, and enters that in the record.
+// chooseRegistries returns the servers that the proxy is to stand in for, and enters them in the record.
 func (s *Sandbox) chooseRegistries(
-	reachable []logins.Login, trust logins.Trust,
+	reachable []logins.Login, inPlace []proxy.Route, trust logins.Trust,
 ) (chosen proxy.Registries, warnings []string, err error) {
-	if len(reachable) == 0 {
+	if len(reachable)+len(inPlace) == 0 {
 		return chosen, nil, nil
 	}
 	lender, err := s.record.Rules.Lender()
@@ -75,6 +74,19 @@ func (s *Sandbox) chooseRegistries(
 		return chosen, nil, err
 	}
 	served := state.Registries{Variables: map[string]string{}}
+	serverAt := func(origin policy.Origin) *proxy.Server {
+		i := slices.IndexFunc(chosen.Servers, func(s proxy.Server) bool { return s.Address() == origin.Address() })
+		if i < 0 {
+			i = len(chosen.Servers)
+			chosen.Servers = append(chosen.Servers, proxy.Server{Origin: origin})
+			served.Diversions = append(served.Diversions, network.Diversion{Origin: origin})
+		}
+		return &chosen.Servers[i]
+	}
+	for _, route := range inPlace {
+		server := serverAt(route.Origin())
+		server.Credentials = append(server.Credentials, route)
+	}
 	for _, login := range reachable {
 		origin, _ := originOf(login) // it is reachable
 		if file := lender.Changeable(login.Files()); file != "" {
@@ -85,14 +97,8 @@ func (s *Sandbox) chooseRegistries(
 		if !lender.Lends(login.NamedIn, login.Files()) {
 			continue
 		}
-		i := slices.IndexFunc(chosen.Servers, func(s proxy.Server) bool { return s.Address() == origin.Address() })
-		if i < 0 {
-			i = len(chosen.Servers)
-			chosen.Servers = append(chosen.Servers, proxy.Server{Origin: origin})
-			served.Diversions = append(served.Diversions, network.Diversion{Origin: origin})
-		}
-		if chosen.Servers[i].Origin == origin { // a port speaks TLS or does not
-			chosen.Servers[i].Logins = append(chosen.Servers[i].Logins, login)
+		if server := serverAt(origin); server.Origin == origin { // a port speaks TLS or does not
+			server.Logins = append(server.Logins, login)
 		}
 		if login.CargoVariable != "" {
 			served.Variables[login.CargoVariable] = settings.Placeholder

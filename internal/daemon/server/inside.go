@@ -11,13 +11,18 @@ import (
 // insideRoutes are all that a sandbox can ask on its own socket. None gives it a right.
 var insideRoutes = map[string]handler{
 	"GET /v1/explanation":      func(c *call) error { return c.reply(c.sandbox.Explain(), nil) },
-	"POST /v1/explanation/new": func(c *call) error { return c.reply(c.sandbox.ExplainNew(), nil) },
+	"POST /v1/explanation/new": explainNew,
+	"GET /v1/requests":         awaitRequests,
 	"GET /v1/tools":            func(c *call) error { return c.reply(c.sandbox.Tools().List(), nil) },
 	"POST /v1/calls":           runTool,
 	"POST /v1/git":             callGit,
 	"/": func(c *call) error {
 		return api.NotFound.Errorf("there is no route %s %s inside a sandbox", c.Method, c.URL.Path)
 	},
+}
+
+func explainNew(c *call) error {
+	return c.reply(c.sandbox.ExplainNew(c.URL.Query().Get("failed") == "true"), nil)
 }
 
 func insideMux() *http.ServeMux {

@@ -1,6 +1,10 @@
 package server
 
 import (
+	"cmp"
+	"context"
+	"time"
+
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/daemon/sandbox"
 )
@@ -38,6 +42,7 @@ func (s *Server) routes() []route {
 		{"POST /v1/sandboxes/{sandbox}/resume", owner, resume},
 		{"POST /v1/sandboxes/{sandbox}/kill", recentOwner, kill},
 		{"GET /v1/sandboxes/{sandbox}/summary", recentOwner, summary},
+		{"GET /v1/sandboxes/{sandbox}/requests", owner, awaitRequests},
 		{"GET /v1/requests", anyUser, func(c *call) error { return c.reply(m.Pending(c.caller), nil) }},
 		{"POST /v1/requests/{request}/approve", requestOwner, withBody(q, approve)},
 		{"POST /v1/requests/{request}/reject", requestOwner, reject},
@@ -70,6 +75,17 @@ func reject(c *call) error  { return c.reply(c.sandbox.Reject(c.caller, c.PathVa
 
 func approve(c *call, in api.Term) error {
 	return c.reply(c.sandbox.Approve(c.caller, c.PathValue("request"), in))
+}
+
+func awaitRequests(c *call) error {
+	query := c.URL.Query()
+	wait, err := time.ParseDuration(cmp.Or(query.Get("wait"), "0"))
+	if err != nil || wait > api.MaxWait {
+		return api.BadRequest.Errorf("wait is not a time of up to a minute; write it as in 30s")
+	}
+	ctx, cancel := context.WithTimeout(c.Context(), wait)
+	defer cancel()
+	return c.reply(c.sandbox.AwaitRequests(ctx, query["known"]), nil)
 }
 
 // marks counts against the caller's quota of work, since a layer can have any number of folders.

@@ -20,7 +20,7 @@ import (
 
 // format is raised when an older daemon could misread a record or the requests beside it. A daemon reads
 // every earlier format; see migrate.go.
-const format = 2
+const format = 3
 
 // Record is all that the next daemon needs to take a sandbox over.
 type Record struct {
@@ -51,6 +51,8 @@ type Record struct {
 	Routes []Route `json:"routes,omitempty"`
 	// Registries are the private ones that its proxy serves.
 	Registries Registries `json:"registries,omitzero"`
+	// Onward is its way to the caller's own proxies, whose passwords are only in its proxy's process.
+	Onward network.Onward `json:"onward,omitzero"`
 	// Withheld are the variables of the optional credentials that it started without.
 	Withheld []string `json:"withheld,omitempty"`
 
@@ -75,7 +77,7 @@ type Origin struct {
 	Tether Process `json:"tether"`
 }
 
-// Route is a credential that the sandbox's proxy serves.
+// Route is a credential that the sandbox's proxy serves. One in place has only Env.
 type Route struct {
 	Env    string `json:"env"`
 	URLEnv string `json:"url_env"`
@@ -96,8 +98,10 @@ func (r Registries) HasTLS() bool {
 	return slices.ContainsFunc(r.Diversions, func(d network.Diversion) bool { return d.TLS })
 }
 
-// HasProxy reports whether the sandbox has credentials or private registries.
-func (r *Record) HasProxy() bool { return len(r.Routes) > 0 || len(r.Registries.Diversions) > 0 }
+// HasProxy reports whether the sandbox has credentials, private registries or a way to the caller's proxies.
+func (r *Record) HasProxy() bool {
+	return len(r.Routes) > 0 || len(r.Registries.Diversions) > 0 || len(r.Onward.Variables) > 0
+}
 
 // Change is a new policy on its way into force. It stays in the record until it has arrived, so that
 // the next daemon can finish what a crash cut short.
@@ -150,7 +154,7 @@ func (f *Folder) Load(id string) (r Record, err error) {
 		return r, err
 	case r.ID != id || r.Rules == nil || r.Site.Workspace == "" || r.Digests == nil:
 		return r, errors.New("the record is incomplete")
-	case r.Format < format:
+	case r.Format < 2:
 		err = migrate(&r, text)
 	}
 	return r, err

@@ -89,7 +89,7 @@ func TestCommandsAreFoundAndEndAsInAShell(t *testing.T) {
 	expect(t, command(asRunner, dir, "sh", "-c", "kill -9 $$"), 128+9, "")
 	expect(t, command(asRunner, dir, "./script"), 0, "in the script") // it has no #! line
 	expect(t, command(asRunner, dir, "echo", "found later"), 0, "found later")
-	expect(t, command(asRunner, dir, "plain"), statusNotExecutable, "permission denied")
+	expect(t, command(asRunner, dir, "plain"), StatusNotExecutable, "permission denied")
 	expect(t, command(asRunner, dir, "missing"), StatusNotFound, "command not found")
 	expect(t, command(asRunner, dir, "./missing"), StatusNotFound, "no such file")
 }

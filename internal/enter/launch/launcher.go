@@ -35,7 +35,7 @@ var Needs = []string{"read", "write", "rt_sigreturn"}
 // The exit statuses of a command that was not started.
 const (
 	StatusNotConfined   = 125
-	statusNotExecutable = 126
+	StatusNotExecutable = 126
 	StatusNotFound      = 127
 )
 
@@ -89,7 +89,7 @@ func Main() int {
 	if errors.Is(err, errNotFound) || errors.Is(err, unix.ENOENT) {
 		return StatusNotFound
 	}
-	return statusNotExecutable
+	return StatusNotExecutable
 }
 
 // receive reads a whole line, so that its end is not taken for what is sent next.

@@ -82,6 +82,11 @@ func unfitRequest(r *http.Request) string {
 	return ""
 }
 
+func isWebSocket(r *http.Request) bool {
+	return r.Method == http.MethodGet && strings.EqualFold(r.Header.Get("Upgrade"), "websocket") &&
+		strings.HasPrefix(r.URL.Path, "/")
+}
+
 func setCredential(out *http.Request, header, value string) {
 	out.Trailer = nil
 	plain := func(name string) string { return strings.ToLower(strings.ReplaceAll(name, "_", "-")) }

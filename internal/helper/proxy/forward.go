@@ -1,12 +1,14 @@
 package proxy
 
 import (
+	"cmp"
 	"crypto/x509"
 	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/text"
@@ -16,13 +18,23 @@ import (
 // forwarder serves one credential.
 type forwarder struct {
 	source
-	authority string      // the Host header
 	role      policy.Role // of the file or profile that names the credential
 	transport *http.Transport
 	record    func(audit.Facts)
 }
 
-func newForwarder(route Route, roots *x509.CertPool, record func(audit.Facts)) (*forwarder, error) {
+// newForwarders fetches the values of all routes at once.
+func newForwarders(routes []Route, u upstream, roots *x509.CertPool, record func(audit.Facts)) ([]*forwarder, error) {
+	forwarders, mistakes := make([]*forwarder, len(routes)), make([]error, len(routes))
+	var fetching sync.WaitGroup
+	for i, route := range routes {
+		fetching.Go(func() { forwarders[i], mistakes[i] = newForwarder(route, u, roots, record) })
+	}
+	fetching.Wait()
+	return forwarders, cmp.Or(mistakes...)
+}
+
+func newForwarder(route Route, u upstream, roots *x509.CertPool, record func(audit.Facts)) (*forwarder, error) {
 	rules, err := policy.Compile(route.Rules)
 	if err != nil {
 		return nil, err
@@ -36,10 +48,9 @@ func newForwarder(route Route, roots *x509.CertPool, record func(audit.Facts)) (
 	}
 	f := &forwarder{
 		source:    source{Credential: route.Credential, value: route.Value},
-		authority: strings.TrimSuffix(route.Address(), ":443"),
 		role:      d.Rule.Role,
 		record:    record,
-		transport: newTransport(newDialer(rules, route.Host), roots),
+		transport: u.transport(newDialer(rules, route.Host), roots),
 	}
 	if _, err := f.get(); err != nil {
 		return nil, route.Errorf("%v", err)
@@ -71,15 +82,30 @@ func (f *forwarder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	x.send(f.transport, func(out *http.Request) {
 		out.URL, out.Host = target, ""
 		setCredential(out, f.Header, strings.Replace(f.Template, "{}", value, 1))
+		if f.takesWebSocket(r) {
+			out.Header.Set("Connection", "Upgrade")
+			out.Header.Set("Upgrade", "websocket")
+		}
 	})
+}
+
+// isMeant reports whether a request for the host asks for this credential, by its placeholder. Any other may have a
+// sign-in of its own, which is left alone.
+func (f *forwarder) isMeant(r *http.Request) bool {
+	return strings.HasSuffix(r.Header.Get(f.Header), f.Placeholder()) ||
+		r.Header.Get(f.Header) == strings.Replace(f.Template, "{}", f.Placeholder(), 1)
+}
+
+// takesWebSocket reports whether a request may become one. What follows cannot be judged, so nothing must need that.
+func (f *forwarder) takesWebSocket(r *http.Request) bool {
+	return f.InPlace() && f.Methods == nil && f.Paths == nil && isWebSocket(r)
 }
 
 // judge returns where a request goes, and why it may not.
 func (f *forwarder) judge(r *http.Request) (target *url.URL, refusal string) {
-	target = &url.URL{Scheme: "https", Host: f.authority, RawQuery: r.URL.RawQuery}
-	target.Path, target.RawPath = r.URL.Path, r.URL.RawPath
+	target = urlAt(f.Origin(), r.URL.EscapedPath(), r.URL.RawQuery)
 	switch unfit := unfitRequest(r); {
-	case unfit != "":
+	case unfit != "" && !f.takesWebSocket(r):
 		return target, unfit
 	case f.Methods != nil && !slices.Contains(f.Methods, r.Method):
 		return target, fmt.Sprintf("The credential %s may only be used with %s.", f.Env, strings.Join(f.Methods, ", "))

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -49,17 +50,22 @@ func (c client) listen(host, rule string) (*listener, error) {
 
 func (l *listener) port() uint16 { return endpoint(l.Addr()).Port() }
 
-// server returns one that counts the listener's connections as they close.
-func (l *listener) server(h http.Handler) *http.Server {
+func newServer(h http.Handler) *http.Server {
 	return &http.Server{
 		Handler: h, MaxHeaderBytes: maxHeader, ReadHeaderTimeout: time.Minute, DisableGeneralOptionsHandler: true,
 		HTTP2: &http.HTTP2Config{MaxConcurrentStreams: maxStreams},
-		ConnState: func(_ net.Conn, state http.ConnState) {
-			if state == http.StateClosed || state == http.StateHijacked {
-				l.open.Add(-1)
-			}
-		},
 	}
+}
+
+// counted is a connection that counts as open until it is closed, whoever has taken it over by then.
+type counted struct {
+	*net.TCPConn
+	uncount func()
+}
+
+func (c counted) Close() error {
+	c.uncount()
+	return c.TCPConn.Close()
 }
 
 // recordReset records a connection that was reset. A stranger's is no fault of the sandbox's, so it is quiet.
@@ -92,7 +98,7 @@ func (l *listener) Accept() (net.Conn, error) {
 			l.open.Add(-1)
 			l.recordReset(from, "The sandbox has too many connections to its proxy; close some.", false)
 		default:
-			return conn, nil
+			return counted{conn, sync.OnceFunc(func() { l.open.Add(-1) })}, nil
 		}
 		_ = conn.SetLinger(0) // failing that, it is merely closed
 		conn.Close()

@@ -9,7 +9,6 @@ import (
 	"net"
 	"os"
 	"strings"
-	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -74,29 +73,33 @@ func serve(c Config, events *relay.Queue, failed chan<- error) (ready Ready, err
 		}
 	}
 	sandbox := client{cgroup: c.Cgroup, open: new(atomic.Int32), record: events.Add}
-	// The certificates are read before the sandbox has a process that could change them.
-	if ready.Ports, err = serveCredentials(c.Routes, sandbox, failed); err != nil {
+	u, err := newUpstream(c.Upstream)
+	if err != nil {
 		return ready, err
 	}
-	ready.RegistryPorts, ready.Trust, err = serveRegistries(c.Registries, sandbox, failed)
+	// The certificates are read before the sandbox has a process that could change them.
+	var roots *x509.CertPool
+	if len(c.Routes) > 0 || c.Upstream.HasTLS() {
+		if roots, err = x509.SystemCertPool(); err != nil {
+			return ready, fmt.Errorf("read the trusted certificates: %w; check SSL_CERT_FILE and SSL_CERT_DIR", err)
+		}
+	}
+	if ready.Ports, err = serveCredentials(c.Routes, u, roots, sandbox, failed); err != nil {
+		return ready, err
+	}
+	registries, err := serveRegistries(c.Registries, u, sandbox, failed)
+	ready.RegistryPorts, ready.Trust = registries.ports, registries.trust
+	if err == nil && c.Upstream.Offered {
+		ready.OnwardPort, err = serveOnward(u, roots, registries.all, sandbox, failed)
+	}
 	return ready, err
 }
 
-func serveCredentials(routes []Route, sandbox client, failed chan<- error) (ports []uint16, err error) {
-	if len(routes) == 0 {
-		return nil, nil
-	}
-	roots, err := x509.SystemCertPool()
+func serveCredentials(
+	routes []Route, u upstream, roots *x509.CertPool, sandbox client, failed chan<- error,
+) (ports []uint16, _ error) {
+	forwarders, err := newForwarders(routes, u, roots, sandbox.record)
 	if err != nil {
-		return nil, fmt.Errorf("read the trusted certificates: %w; check SSL_CERT_FILE and SSL_CERT_DIR", err)
-	}
-	forwarders, mistakes := make([]*forwarder, len(routes)), make([]error, len(routes))
-	var fetching sync.WaitGroup
-	for i, route := range routes {
-		fetching.Go(func() { forwarders[i], mistakes[i] = newForwarder(route, roots, sandbox.record) })
-	}
-	fetching.Wait()
-	if err := cmp.Or(mistakes...); err != nil {
 		return nil, err
 	}
 	for _, f := range forwarders {
@@ -104,7 +107,7 @@ func serveCredentials(routes []Route, sandbox client, failed chan<- error) (port
 		if err != nil {
 			return nil, err
 		}
-		go func() { failed <- l.server(f).Serve(l) }()
+		go func() { failed <- newServer(f).Serve(l) }()
 		ports = append(ports, l.port())
 	}
 	return ports, nil

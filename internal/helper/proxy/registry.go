@@ -23,7 +23,7 @@ const (
 	beyondLogin = "The server asks for a login, but the path lies outside the registry that has the token."
 )
 
-// Registries are the private registries that the user's tools log in to.
+// Registries are the private registries that the user's tools log in to, and the hosts of credentials in place.
 type Registries struct {
 	Servers []Server
 	// Rules say at which addresses they may be reached.
@@ -34,7 +34,8 @@ type Registries struct {
 // Server is an origin, with the logins for its paths.
 type Server struct {
 	policy.Origin
-	Logins []logins.Login
+	Logins      []logins.Login
+	Credentials []Route
 }
 
 // registry stands in for a Server. The sandbox's tools address that as they always do, so that lock files hold
@@ -46,48 +47,77 @@ type registry struct {
 	transport *http.Transport
 	record    func(audit.Facts)
 	// all includes this one. The kernel goes by address, which several may share.
-	all []*registry
+	all         []*registry
+	credentials []*forwarder
+	certificate tls.Certificate
+	// tunnels is set for one that gets its connections from the proxy that the sandbox's variables name.
+	tunnels handover
 }
 
-func serveRegistries(c Registries, sandbox client, failed chan<- error) (ports []uint16, trust Trust, err error) {
+// standIns are the registries of one proxy.
+type standIns struct {
+	all   []*registry
+	ports []uint16
+	trust Trust
+	// roots are nil unless one of them has TLS.
+	roots *x509.CertPool
+}
+
+func serveRegistries(c Registries, u upstream, sandbox client, failed chan<- error) (s standIns, _ error) {
 	if len(c.Servers) == 0 {
-		return nil, trust, nil
+		return s, nil
 	}
 	rules, err := policy.Compile(c.Rules)
 	if err != nil {
-		return nil, trust, err
+		return s, err
 	}
-	var roots *x509.CertPool
 	var own tls.Certificate
 	if hosts := c.secureHosts(); hosts != nil {
 		var authority *x509.Certificate
 		if own, authority, err = certify(hosts); err != nil {
-			return nil, trust, fmt.Errorf("make a certificate for the registries: %w", err)
+			return s, fmt.Errorf("make a certificate for the registries: %w", err)
 		}
-		if roots, trust, err = readTrust(c.Trust, authority); err != nil {
-			return nil, trust, err
+		if s.roots, s.trust, err = readTrust(c.Trust, authority); err != nil {
+			return s, err
 		}
 	}
-	all := make([]*registry, len(c.Servers))
-	for i, s := range c.Servers {
-		g := &registry{Origin: s.Origin, dialer: newDialer(rules, s.Host), record: sandbox.record, all: all}
-		g.transport = newTransport(g.dialer, roots)
-		for _, login := range s.Logins {
+	s.all = make([]*registry, len(c.Servers))
+	for i, server := range c.Servers {
+		g := &registry{Origin: server.Origin, record: sandbox.record, all: s.all, certificate: own}
+		g.dialer = newDialer(rules, server.Host)
+		g.transport = u.transport(g.dialer, s.roots)
+		for _, login := range server.Logins {
 			if scope, ok := newScope(login); ok {
 				g.scopes = append(g.scopes, scope)
 			}
 		}
-		all[i] = g
+		if g.credentials, err = newForwarders(server.Credentials, u, s.roots, sandbox.record); err != nil {
+			return s, err
+		}
+		s.all[i] = g
 	}
-	for _, g := range all {
+	for _, g := range s.all {
 		l, err := sandbox.listen(g.Address(), registriesRule)
 		if err != nil {
-			return nil, trust, err
+			return s, err
 		}
-		go func() { failed <- g.serve(l, own) }()
-		ports = append(ports, l.port())
+		var sorted net.Listener = l
+		if g.TLS {
+			sorted = newSorter(l, g)
+		}
+		go func() { failed <- g.serve(sorted) }()
+		s.ports = append(s.ports, l.port())
 	}
-	return ports, trust, nil
+	return s, nil
+}
+
+// inTunnels returns a copy of g that serves its tunnels. The kernel has judged only the name for which one was opened,
+// so the copy knows no other registry.
+func (g *registry) inTunnels(failed chan<- error) *registry {
+	only := *g
+	only.all, only.tunnels = []*registry{&only}, make(handover)
+	go func() { failed <- only.serve(only.tunnels) }()
+	return &only
 }
 
 func (c Registries) secureHosts() (hosts []string) {
@@ -99,13 +129,13 @@ func (c Registries) secureHosts() (hosts []string) {
 	return hosts
 }
 
-func (g *registry) serve(l *listener, own tls.Certificate) error {
-	server := l.server(g)
+func (g *registry) serve(l net.Listener) error {
+	server := newServer(g)
 	if !g.TLS {
 		return server.Serve(l)
 	}
-	server.TLSConfig = &tls.Config{Certificates: []tls.Certificate{own}, MinVersion: tls.VersionTLS12}
-	return server.ServeTLS(newSorter(l, g), "", "")
+	server.TLSConfig = &tls.Config{Certificates: []tls.Certificate{g.certificate}, MinVersion: tls.VersionTLS12}
+	return server.ServeTLS(l, "", "")
 }
 
 // named returns the registry that has a host's name and g's port, or nil.
@@ -118,26 +148,36 @@ func (g *registry) named(host string) *registry {
 }
 
 func (g *registry) url(escapedPath, query string) *url.URL {
-	u := &url.URL{Scheme: "http", Host: strings.TrimSuffix(g.Address(), ":80"), RawPath: escapedPath, RawQuery: query}
-	if g.TLS {
-		u.Scheme, u.Host = "https", strings.TrimSuffix(g.Address(), ":443")
+	return urlAt(g.Origin, escapedPath, query)
+}
+
+func urlAt(o policy.Origin, escapedPath, query string) *url.URL {
+	u := &url.URL{Scheme: "http", Host: strings.TrimSuffix(o.Address(), ":80"), RawPath: escapedPath, RawQuery: query}
+	if o.TLS {
+		u.Scheme, u.Host = "https", strings.TrimSuffix(o.Address(), ":443")
 	}
 	u.Path, _ = url.PathUnescape(escapedPath) // it has been parsed
 	return u
 }
 
-// ServeHTTP adds the token to what fetches from a registry. The rest goes on as the sandbox could have sent it itself.
+// ServeHTTP adds the token to what fetches from a registry, and puts a credential in its placeholder's place. The rest
+// goes on as the sandbox could have sent it itself.
 func (g *registry) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	to := g.named((&url.URL{Host: r.Host}).Hostname())
 	var way route
 	if to == nil {
 		to = g
+	} else if i := slices.IndexFunc(to.credentials, func(f *forwarder) bool { return f.isMeant(r) }); i >= 0 {
+		to.credentials[i].ServeHTTP(w, r)
+		return
 	} else if !hasOwnLogin(r) {
 		way = to.routeOf(r)
 	}
 	x := exchange{w: w, r: r, record: g.record}
 	x.facts = requestFacts(r.Method, r.URL, to.Address(), registriesRule, policy.RoleGuard)
 	switch unfit := unfitRequest(r); {
+	case isWebSocket(r):
+		to.pass(&x, audit.Info, beyondLogin)
 	case unfit != "":
 		x.stop(http.StatusForbidden, audit.Deny, unfit)
 	case !way.inRegistry:
@@ -177,7 +217,7 @@ func (g *registry) use(s *scope, method string, target *url.URL) audit.Facts {
 // pass sends a request on without a token. If the server then asks for one, it records why there was none.
 func (g *registry) pass(x *exchange, verdict audit.Verdict, why string) {
 	x.answered = func(answer *http.Response) {
-		if answer.StatusCode == http.StatusUnauthorized && !hasOwnLogin(x.r) {
+		if answer.StatusCode == http.StatusUnauthorized && !hasOwnLogin(x.r) && len(g.scopes) > 0 {
 			x.note(verdict, why)
 		}
 	}

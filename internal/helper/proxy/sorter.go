@@ -28,7 +28,7 @@ func newSorter(l *listener, g *registry) *sorter {
 			if conn, err := l.Accept(); err != nil {
 				s.failed <- err // the server decides whether to go on
 			} else {
-				go s.sort(conn.(*net.TCPConn))
+				go s.sort(conn)
 			}
 		}
 	}()
@@ -44,20 +44,19 @@ func (s *sorter) Accept() (net.Conn, error) {
 	}
 }
 
-func (s *sorter) sort(conn *net.TCPConn) {
+func (s *sorter) sort(conn net.Conn) {
 	name, hello := readHello(conn)
 	_, notAddress := netip.ParseAddr(s.registry.Host)
 	if s.registry.named(name) != nil || name == "" && notAddress == nil {
 		s.ours <- replayed{conn, io.MultiReader(hello, conn)}
 		return
 	}
-	defer s.open.Add(-1)
 	defer conn.Close()
 	if hello.Len() == 0 {
 		return
 	}
 	if far, err := s.registry.dialer.Dial("tcp", s.registry.Address()); err == nil {
-		splice(conn, hello, far.(*net.TCPConn))
+		splice(replayed{conn, io.MultiReader(hello, conn)}, far)
 	}
 }
 
@@ -76,15 +75,25 @@ func readHello(conn net.Conn) (name string, read *bytes.Buffer) {
 }
 
 // splice copies both ways until the server has ended. An error in either direction only ends the connection.
-func splice(near *net.TCPConn, first io.Reader, far *net.TCPConn) {
+func splice(near, far net.Conn) {
 	defer far.Close()
 	go func() {
-		if _, err := io.Copy(far, io.MultiReader(first, near)); err != nil {
+		if _, err := io.Copy(far, near); err != nil {
 			far.Close()
 		}
-		_ = far.CloseWrite() // it may be closed
+		closeWrite(far)
 	}()
 	_, _ = io.Copy(near, far) // the caller closes near either way
+}
+
+// closeWrite tells the other end that no more will come, if the connection has a way to.
+func closeWrite(conn net.Conn) {
+	switch conn := conn.(type) {
+	case replayed:
+		closeWrite(conn.Conn)
+	case interface{ CloseWrite() error }:
+		_ = conn.CloseWrite() // it may be closed
+	}
 }
 
 // replayed is a connection that is read through another reader.

@@ -1,6 +1,6 @@
 // Package proxy lets a sandbox use credentials that it never holds. Each has a port on loopback, whose
 // requests go on to one host over TLS with a header set. forward.go is the place to start reading, and registry.go for
-// the private registries, whose connections the kernel leads to such a port.
+// the hosts whose connections the kernel leads to such a port. onward.go is the way to a company's proxy.
 package proxy
 
 import (
@@ -36,6 +36,7 @@ type Config struct {
 	Env        []string
 	Routes     []Route
 	Registries Registries
+	Upstream   Upstream
 }
 
 // Route is one credential.
@@ -52,6 +53,8 @@ type Ready struct {
 	// Ports has one for each route, and RegistryPorts one for each registry's server.
 	Ports, RegistryPorts []uint16
 	Trust                Trust
+	// OnwardPort is set if the upstream is offered.
+	OnwardPort uint16
 }
 
 // answer is what a proxy says to its Config.
@@ -94,7 +97,7 @@ func Start(program *os.File, dir, cgroup string, c Config) (*Ready, error) {
 		return nil, fmt.Errorf("it gave no answer: %w", err)
 	case a.Mistake != nil:
 		return nil, a.Mistake
-	case len(a.Ports) != len(c.Routes) || len(a.RegistryPorts) != len(c.Registries.Servers):
+	case a.Failure != "" || len(a.Ports) != len(c.Routes) || len(a.RegistryPorts) != len(c.Registries.Servers):
 		return nil, errors.New(a.Failure)
 	}
 	return &a.Ready, nil

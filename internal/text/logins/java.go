@@ -33,6 +33,8 @@ func (f *finder) maven() {
 				login := Login{URL: f.expand(e.Value), NamedIn: in.path, KeptIn: in.path}
 				login.Header, login.Value = f.mavenLogin(in, in.entries[i])
 				f.add(login)
+			} else {
+				f.add(Login{URL: f.expand(e.Value), NamedIn: in.path})
 			}
 		}
 	}
@@ -68,7 +70,9 @@ func (f *finder) gradle() {
 			stem = strings.TrimSuffix(stem, "context") // as Artifactory's plugin has it
 			value := Basic(cmp.Or(values[stem+"username"], values[stem+"user"]),
 				cmp.Or(values[stem+"password"], values[stem+"token"]))
-			f.add(Login{URL: e.Value, Value: value, NamedIn: in.path, KeptIn: in.path})
+			if value != "" { // without a login, it could be any service's
+				f.add(Login{URL: e.Value, Value: value, NamedIn: in.path, KeptIn: in.path})
+			}
 		}
 		f.trustStore(in.get("systemProp."+TrustStore), in.get("systemProp."+TrustStore+"Password"))
 		f.trustOptions(in.get("org.gradle.jvmargs"))

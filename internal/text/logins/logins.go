@@ -54,7 +54,12 @@ func (l Login) Files() []string {
 type Found struct {
 	Logins []Login `json:"logins"`
 	Trust  Trust   `json:"trust"`
+	// Named are all registries in the settings, with a login or not.
+	Named []Named `json:"-"`
 }
+
+// Named is a registry's URL, which may hold a password, and the file that gives it.
+type Named struct{ URL, File string }
 
 // Trust says where certificates are.
 type Trust struct {
@@ -161,6 +166,9 @@ func readText(name string) string {
 
 // add keeps a login if it is whole and can be sent.
 func (f *finder) add(login Login) {
+	if f.protocol != Npm || login.Value == "" { // a token of npm's may be left from a registry that is not in use
+		f.Named = append(f.Named, Named{strings.TrimSpace(login.URL), login.NamedIn})
+	}
 	u, err := url.Parse(strings.TrimSpace(login.URL))
 	unfit := func(r rune) bool { return r < ' ' || r > '~' }
 	if err != nil || u.Host == "" || login.Value == "" || strings.ContainsFunc(login.Value, unfit) {
@@ -230,7 +238,15 @@ func (f *finder) trustFile(name string) {
 // loginIn returns the header's value for the name and password in a URL, if it has any. A name alone may be a token.
 func loginIn(address string) string {
 	u, err := url.Parse(address)
-	if err != nil || u.User == nil {
+	if err != nil {
+		return ""
+	}
+	return In(u)
+}
+
+// In is loginIn for a URL that has been parsed.
+func In(u *url.URL) string {
+	if u.User == nil {
 		return ""
 	}
 	password, _ := u.User.Password()

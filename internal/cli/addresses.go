@@ -1,0 +1,95 @@
+package cli
+
+import (
+	"cmp"
+	"net"
+	"net/url"
+	"os"
+	"path"
+	"strconv"
+	"strings"
+
+	"github.com/agentd/agentd/internal/advise/sensitive"
+	"github.com/agentd/agentd/internal/advise/starter"
+	"github.com/agentd/agentd/internal/cli/agent"
+	"github.com/agentd/agentd/internal/text"
+	"github.com/agentd/agentd/policy"
+)
+
+// locator finds where the variables lead that a policy names.
+type locator struct {
+	caller starter.Caller
+	user   agent.User
+	act    actor
+}
+
+func (l locator) locate(variable string) []string {
+	if variable == policy.Registries {
+		origins, err := l.caller.Registries()
+		if err != nil || len(origins) == 0 {
+			say("none of your package managers names a registry, so packages allows none; use --allow-host")
+		}
+		return origins
+	}
+	var value string
+	_ = l.act(func() { value = agent.Endpoint(l.user, variable) }) // then the variable itself counts
+	addresses := addressesIn(variable, cmp.Or(value, os.Getenv(variable)), os.Getenv)
+	if len(addresses) > 0 {
+		warnOfSocket("$"+variable, addresses[0])
+	}
+	return addresses
+}
+
+// warnOfSocket says what a socket gives, if that is known to undo a sandbox.
+func warnOfSocket(entry, socket string) {
+	if power := sensitive.Socket(socket); power != "" && !strings.Contains(socket, "://") {
+		say("the sandbox may use %s. %s", entry, power)
+	}
+}
+
+var display = text.LazyRegexp(`^(unix|localhost)?:(\d{1,4})(\.\d+)?$`)
+
+// addressesIn returns the sockets and origins that a variable's value names, in the spelling of [policy.Spec.Addresses].
+func addressesIn(variable, value string, getenv func(string) string) []string {
+	const firstDisplayPort = 6000
+	_, notPort := strconv.ParseUint(value, 10, 16)
+	x := display().FindStringSubmatch(value)
+	switch {
+	case value == "":
+		return nil
+	case variable == "DISPLAY" && x != nil && x[1] == "localhost":
+		number, _ := strconv.Atoi(x[2]) // it has only digits
+		return []string{"http://localhost:" + strconv.Itoa(firstDisplayPort+number)}
+	case variable == "DISPLAY" && x != nil:
+		return []string{"/tmp/.X11-unix/X" + x[2], "@/tmp/.X11-unix/X" + x[2]}
+	case variable == "WAYLAND_DISPLAY" && !path.IsAbs(value):
+		return []string{path.Join(getenv("XDG_RUNTIME_DIR"), value)}
+	case variable == "TMUX":
+		socket, _, _ := strings.Cut(value, ",")
+		return []string{socket}
+	case path.IsAbs(value) || strings.HasPrefix(value, "@"):
+		return []string{value}
+	case notPort == nil:
+		return []string{"http://localhost:" + value}
+	}
+	return addressesInURL(value)
+}
+
+// addressesInURL also takes D-Bus's unix:path=PATH. Of a URL it leaves out all that could be a secret.
+func addressesInURL(value string) []string {
+	u, err := url.Parse(value)
+	switch {
+	case err != nil || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@"): // a password may have ended the host
+		return nil
+	case u.Scheme == "unix" && u.Opaque == "":
+		return []string{u.Path}
+	case u.Scheme == "unix":
+		first, _, _ := strings.Cut(u.Opaque, ",")
+		return []string{strings.NewReplacer("path=", "", "abstract=", "@").Replace(first)}
+	case u.Scheme == "http" || u.Scheme == "https":
+		return []string{u.Scheme + "://" + u.Host}
+	case u.Port() != "":
+		return []string{"http://" + net.JoinHostPort(u.Hostname(), u.Port())}
+	}
+	return nil
+}
