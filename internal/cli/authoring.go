@@ -1,19 +1,15 @@
 package cli
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 
-	"github.com/agentd/agentd/internal/advise/importer"
 	"github.com/agentd/agentd/internal/advise/learn"
 	"github.com/agentd/agentd/internal/advise/starter"
-	"github.com/agentd/agentd/policy"
 )
 
 func initCommand() *cobra.Command {
@@ -52,36 +48,6 @@ package registries that your own Go, npm, pip and cargo settings name. Settings 
 			}
 			say("wrote %s; read it, then give it to run with --policy", name)
 			return nil
-		},
-	}
-}
-
-func importCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "import FILE", Short: "Convert srt's or Claude Code's sandbox settings", Args: oneArgument,
-		Long: `Print the policy for srt's settings file, or for the sandbox block and permissions of Claude Code's.
-Every key that is not carried over and every rule that would widen is named, on stderr and in comments.
-Run it in the project that the settings are for.`,
-		Example: `  agentctl import ~/.srt-settings.json >agent.yaml
-  agentctl import .claude/settings.json >agent.yaml`,
-		RunE: func(_ *cobra.Command, args []string) error {
-			cwd, err := currentFolder()
-			if err != nil {
-				return err
-			}
-			u := self()
-			claudeDir, err := filepath.Abs(cmp.Or(os.Getenv("CLAUDE_CONFIG_DIR"), u.Home+"/.claude"))
-			if err != nil {
-				return err
-			}
-			site := policy.Site{Workspace: cwd, Home: u.Home, AccountHome: u.Home, UID: u.UID}
-			yaml, remarks, err := importer.File(args[0], site, claudeDir)
-			if err != nil {
-				return usagef("cannot import %s: %w", args[0], err)
-			}
-			sayEach(remarks)
-			_, err = fmt.Print(yaml)
-			return err
 		},
 	}
 }

@@ -22,6 +22,10 @@ func newProject(t *testing.T) project {
 	return project{t, policy.Site{Workspace: home + "/ws", Home: home, AccountHome: home, UID: 1000}}
 }
 
+func (p project) dirs() Dirs {
+	return Dirs{Claude: p.site.Home + "/.claude", Fence: p.site.Home + "/.config/fence"}
+}
+
 func (p project) write(name, text string) string {
 	p.Helper()
 	name = filepath.Join(p.site.Workspace, name)
@@ -37,7 +41,7 @@ func (p project) write(name, text string) string {
 // want imports a file. rights has "rw", "r" or "" for each path, relative to the workspace.
 func (p project) want(file string, rights map[string]string) *policy.Policy {
 	p.Helper()
-	yaml, _, err := File(file, p.site, p.site.Home+"/.claude")
+	yaml, _, err := File(file, p.site, p.dirs())
 	if err != nil {
 		p.Fatal(err)
 	}
@@ -154,4 +158,19 @@ func TestDenyingEveryHostDeniesAddresses(t *testing.T) {
 			t.Errorf("%s: allowed is %v (%v)", target, d.Allowed, err)
 		}
 	}
+}
+
+func TestAClosedHomeHidesTheToolsSettings(t *testing.T) {
+	p := newProject(t)
+	p.write("../.gitconfig", "[user]\nname = a\n")
+	p.write("../.config/pip/pip.conf", "[global]\npassword = a\n")
+	file := p.write("settings.json", `{"sandbox": {"filesystem": {"denyRead": ["~"], "allowRead": ["."]}}}`)
+	p.want(file, map[string]string{"../.gitconfig": "", "../.config/pip/pip.conf": "", "a": "rw"})
+}
+
+func TestTheSettingsOfAProjectAbove(t *testing.T) {
+	p := newProject(t)
+	file := p.write("../top/.claude/settings.json", `{"permissions": {"additionalDirectories": ["~/top"],
+		"deny": ["Read(/k)"]}, "sandbox": {"filesystem": {"denyWrite": ["db"]}}}`)
+	p.want(file, map[string]string{"../top/a": "rw", "../top/k": "", "../top/db": "r", "k": "", "db": "r"})
 }

@@ -1,143 +1,33 @@
 package importer
 
 import (
-	"fmt"
-	"path"
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/agentd/agentd/internal/advise/compose"
 	"github.com/agentd/agentd/internal/match/glob"
-	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/policy"
 )
 
-// maxSpellings is how many patterns one path of the settings may need.
-const maxSpellings = 64
-
-// pathRule is a path of the settings.
-type pathRule struct {
-	what    string
-	list    policy.Kind
-	syntax  syntax
-	pattern string
-	// folder is the absolute path that the pattern names before its first wildcard.
-	folder string
-	wild   bool
-	// reopenable says that a narrower allowRead beats it.
-	reopenable bool
-	// negatable says that a negation beats it, if that has a later position among the denied rules.
-	negatable bool
-	position  int
-}
-
-func (r pathRule) restricts() bool {
-	return r.list == policy.FilesDeny || r.list == policy.FilesProtect
-}
-
-func (c *converter) filesystem(o *object) {
-	paths := func(key string, list policy.Kind) {
-		for _, name := range o.list(key) {
-			c.path(pathRule{what: item(o, key, name), list: list, reopenable: list == policy.FilesDeny}, c.start, name)
-		}
-	}
-	paths("allowRead", policy.FilesRead)
-	paths("allowWrite", policy.FilesWrite)
-	paths("denyWrite", policy.FilesProtect)
-	paths("denyRead", policy.FilesDeny)
-}
-
-// path notes a path of the settings. If it is relative, it begins at start.
-func (c *converter) path(r pathRule, start, name string) {
-	if strings.TrimSpace(name) == "" {
-		c.remark(dropped, r.what, "it is empty")
-		return
-	}
-	first, rest, _ := strings.Cut(name, "/")
-	switch {
-	case first == "" || first == "~":
-		start = first
-	case strings.IndexAny(first, "~$%") == 0:
-		c.remark(dropped, r.what,
-			"its start is not expanded, and stays the name of a folder; write ~/ or an absolute path")
-		fallthrough
-	default:
-		rest = name
-	}
-	for _, spelled := range c.spell(r, start, rest) {
-		c.paths = append(c.paths, spelled)
-		// A pattern with ** does not cover what a link leads to, as the other tools' denials do.
-		if below, ok := strings.CutPrefix(spelled.pattern, "./**/"); ok && r.restricts() {
-			spelled.pattern = "./" + below
-			c.paths = append(c.paths, spelled)
-		}
-	}
-}
-
-// spell returns r once for each pattern that it takes to write the path name beneath start.
-func (c *converter) spell(r pathRule, start, name string) []pathRule {
-	if len(name) > unix.PathMax {
-		c.err = fmt.Errorf("%s is longer than a path can be; correct it", text.Clip(r.what, 200))
-		return []pathRule{r}
-	}
-	parts := slices.DeleteFunc(strings.Split(name, "/"), func(part string) bool { return part == "" || part == "." })
-	for len(parts) > 0 && parts[len(parts)-1] == "**" {
-		parts = parts[:len(parts)-1]
-	}
-	r.pattern = start
-	r.folder, _ = glob.Literal(start + "/")
-	if below, ok := strings.CutPrefix(r.folder, "~"); ok {
-		r.folder = c.site.Home + below
-	} else if start == "." {
-		r.folder = c.site.Workspace
-	}
-	rules := []pathRule{r}
-	for _, part := range parts {
-		var longer []pathRule
-		for _, component := range r.syntax.spell(part, r.restricts()) {
-			for _, rule := range rules {
-				longer = append(longer, rule.child(component))
-			}
-		}
-		if len(longer) > maxSpellings {
-			c.err = fmt.Errorf("%s has too many wildcards to be converted; make it simpler", r.what)
-			return rules
-		}
-		rules = longer
-	}
-	for i, rule := range rules {
-		if rule.pattern == "" || strings.TrimSpace(rule.pattern) != rule.pattern {
-			rules[i].pattern += "/"
-		}
-		rules[i].folder = path.Clean(rule.folder)
-	}
-	return rules
-}
-
-// child returns r with one more component.
-func (r pathRule) child(component string) pathRule {
-	name, literal := glob.Literal(component)
-	r.pattern += "/" + component
-	r.wild = r.wild || !literal
-	if !r.wild {
-		r.folder = path.Join(r.folder, name)
-	}
-	return r
-}
-
-// reopens reports whether r is a narrower allowRead inside deny, which the other tools let win.
+// reopens reports whether r is an allowance inside deny that the other tool lets win.
 func (r pathRule) reopens(deny pathRule) bool {
 	inside := glob.Within(r.folder, deny.folder) && (r.wild || r.folder != deny.folder)
-	return r.list == policy.FilesRead && deny.reopenable && !deny.wild && inside
+	return r.reopening && !r.restricts() && deny.reopenable && !deny.wild && inside
 }
 
 // closesHome reports whether deny shuts the home folder so that parts of it can be reopened. A
 // policy says that by allowing those parts; an exception would lift their protections too.
 func (c *converter) closesHome(deny pathRule) bool {
-	return glob.Within(c.site.Home, deny.folder) &&
+	return deny.reopenable && glob.Within(c.site.Home, deny.folder) &&
 		slices.ContainsFunc(c.paths, func(r pathRule) bool { return r.reopens(deny) })
+}
+
+// opensClosedHome reports whether r would allow what one of closers denies, which is no rule of the policy.
+func (r pathRule) opensClosedHome(closers []pathRule) bool {
+	return !r.restricts() && slices.ContainsFunc(closers, func(deny pathRule) bool {
+		writesInside := r.list == policy.FilesWrite && !glob.Within(deny.folder, r.folder)
+		return overlap(r.folder, deny.folder) && !r.reopens(deny) && !writesInside
+	})
 }
 
 func (c *converter) addPaths() error {
@@ -145,17 +35,22 @@ func (c *converter) addPaths() error {
 	if err != nil {
 		return err
 	}
+	closers := slices.DeleteFunc(slices.Clone(c.paths), func(r pathRule) bool { return !c.closesHome(r) })
+	opensHome := func(r pathRule) bool { return r.opensClosedHome(closers) }
 	for _, r := range c.paths {
 		switch {
 		case r.list == policy.FilesWrite && r.wild:
-			c.offer(r.what, r.list, r.pattern, "on Linux a write pattern has had no effect")
+			c.offer(r.what, r.list, r.pattern, "on Linux a write pattern has had no effect, or none on new files")
+		case opensHome(r):
+			c.offer(r.what, r.list, r.pattern, "the settings close the home folder")
 		case c.closesHome(r):
-			c.closeHome(r.what, defaults)
+			c.closeHome(r.what, closers, defaults)
 		default:
 			c.addPath(r, defaults)
 		}
 	}
-	if !c.claude {
+	c.paths = slices.DeleteFunc(c.paths, opensHome)
+	if !c.writesWorkspace() {
 		c.limitWorkspace()
 	}
 	atAnyDepth := func(r pathRule) bool { return r.restricts() && strings.Contains(r.pattern, "**") }
@@ -167,7 +62,11 @@ func (c *converter) addPaths() error {
 }
 
 func (c *converter) addPath(r pathRule, defaults *policy.Policy) {
-	added := c.add(r.what, r.list, r.pattern, "")
+	comment := ""
+	if r.anyCase && strings.Contains(r.pattern, "[") {
+		comment = "Claude Code's rules hold in any letter case."
+	}
+	added := c.add(r.what, r.list, r.pattern, comment)
 	switch {
 	case !added:
 	case r.list == policy.FilesProtect && r.wild && r.syntax == sandboxGlob:
@@ -175,7 +74,7 @@ func (c *converter) addPath(r pathRule, defaults *policy.Policy) {
 	case r.list == policy.FilesRead && !defaults.File(policy.Read, r.folder).Allowed,
 		r.list == policy.FilesWrite && !defaults.File(policy.Write, r.folder).Allowed:
 		c.remark(narrower, r.what, "a default rule restricts it; files.except can lift that")
-	case r.list == policy.FilesRead:
+	case r.reopening:
 		c.reopen(r, defaults)
 	}
 }
@@ -190,58 +89,48 @@ func (c *converter) opened() *compose.Policy {
 }
 
 // closeHome takes back what the base profile allows in the home folder, and the settings do not.
-func (c *converter) closeHome(what string, defaults *policy.Policy) {
+func (c *converter) closeHome(what string, closers []pathRule, defaults *policy.Policy) {
 	opened := []string{c.site.Workspace}
 	for _, r := range c.paths {
-		if !r.restricts() && !glob.Within(c.site.Home, r.folder) {
+		if !r.restricts() && !glob.Within(c.site.Home, r.folder) && !r.opensClosedHome(closers) {
 			opened = append(opened, r.folder)
 		}
 	}
 	for _, rule := range defaults.List {
 		name, _ := glob.Literal(rule.Pattern)
+		readable := rule.Kind == policy.FilesRead || rule.Kind == policy.FilesSetting
 		overlaps := func(folder string) bool { return overlap(folder, name) }
-		if rule.Kind == policy.FilesRead && glob.Within(name, c.site.Home) && !slices.ContainsFunc(opened, overlaps) {
-			pattern := compose.Paths{Home: c.site.Home}.Literal(name)
-			c.add(what, policy.FilesDeny, pattern, "The settings close the home folder.")
+		if readable && glob.Within(name, c.site.Home) && !slices.ContainsFunc(opened, overlaps) {
+			c.add(what, policy.FilesDeny, c.literal(name), "The settings close the home folder.")
 		}
 	}
-	c.remark(wider, what,
-		"the system, the workspace, files.write and a toolchain that holds an allowed path stay readable")
+	c.unlistedDenied = c.unlistedDenied || glob.Within(c.site.Workspace, c.site.Home)
+	c.remark(wider, what, "the system, what is writable, and a toolchain that holds an allowed path "+
+		"or comes onto the PATH later stay readable")
 }
 
-func overlap(a, b string) bool { return glob.Within(a, b) || glob.Within(b, a) }
+// overlap reports whether one folder holds the other, in any letter case.
+func overlap(a, b string) bool {
+	a, b = strings.ToLower(a), strings.ToLower(b)
+	return glob.Within(a, b) || glob.Within(b, a)
+}
 
-// reopen gives an allowRead its exception, unless that would lift more than the denyRead around it.
+// reopen gives an allowance its exception, unless that would lift more than the denial around it.
 func (c *converter) reopen(r pathRule, defaults *policy.Policy) {
 	if !slices.ContainsFunc(c.paths, func(deny pathRule) bool { return r.reopens(deny) && !c.closesHome(deny) }) {
 		return
 	}
 	alsoLifted := func(other pathRule) bool {
-		restricts := other.list == policy.FilesProtect || other.list == policy.FilesDeny && !r.reopens(other)
-		return restricts && overlap(other.folder, r.folder)
+		return other.restricts() && !r.reopens(other) && overlap(other.folder, r.folder)
 	}
-	if r.wild || !defaults.Throughout(policy.Write, r.folder) || slices.ContainsFunc(c.paths, alsoLifted) {
+	// Where the workspace is not wholly writable, a restriction is still to come.
+	limited := overlap(r.folder, c.site.Workspace) && !c.writesWorkspace()
+	if r.wild || limited || !defaults.Throughout(policy.Write, r.folder) || slices.ContainsFunc(c.paths, alsoLifted) {
 		c.offer(r.what, policy.FilesExcept, r.pattern,
 			"an exception would lift the other restrictions there too, so the path stays denied")
-	} else {
-		c.add(r.what, policy.FilesExcept, r.pattern, "Reopened by allowRead.")
+		return
 	}
-}
-
-// limitWorkspace makes up for the base profile's writable workspace, which srt has only if it is listed.
-func (c *converter) limitWorkspace() {
-	const what = "filesystem.allowWrite"
-	listed := func(test func(folder string) bool) bool {
-		return slices.ContainsFunc(c.paths, func(r pathRule) bool {
-			return r.list == policy.FilesWrite && !r.wild && test(r.folder)
-		})
-	}
-	switch {
-	case listed(func(folder string) bool { return glob.Within(c.site.Workspace, folder) }):
-	case listed(func(folder string) bool { return glob.Within(folder, c.site.Workspace) }):
-		c.remark(wider, what,
-			"the whole workspace is writable, not only the parts listed; add the others to files.protect")
-	default:
-		c.add(what, policy.FilesProtect, ".", "allowWrite does not list the workspace.")
-	}
+	c.add(r.what, policy.FilesExcept, r.pattern, "Reopened inside a denial.")
+	c.remark(wider, r.what, "if it is writable, its exception also lifts the protection of git's, editors' "+
+		"and shells' settings in it")
 }

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/agentd/agentd/internal/advise/compose"
 	"github.com/agentd/agentd/internal/advise/sensitive"
 	"github.com/agentd/agentd/internal/match/glob"
@@ -45,6 +47,9 @@ func (c *converter) negate(r pathRule, name string) {
 		return
 	case len(c.negations) == maxNegations:
 		c.remark(narrower, r.what, "there are too many negations, so what it names stays denied")
+		return
+	case len(name) > unix.PathMax:
+		c.fail("%s is longer than a path can be; correct it", r.what)
 		return
 	case !strings.Contains(name, "/"):
 		name = "**/" + name
@@ -115,13 +120,15 @@ func (c *converter) negatedFiles(workspace string) map[string]negatedUpTo {
 // restrictions returns a policy that refuses only what is restricted for a file with these negations.
 func (c *converter) restrictions(upTo negatedUpTo) (*policy.Policy, error) {
 	p := c.opened()
+	_ = p.Add(policy.FilesProtect, compose.Entry{Pattern: "./**/" + startupFiles}) // it is agentd's own
 	for _, r := range c.paths {
 		before := upTo.edit
 		if r.list == policy.FilesDeny {
 			before = upTo.read
 		}
 		if negated := r.negatable && r.position < before; r.restricts() && !negated {
-			_ = p.Add(r.list, compose.Entry{Pattern: r.pattern}) // if it cannot be added, a remark has said so
+			// Any list will do for this. If the entry cannot be added, a remark has said so.
+			_ = p.Add(policy.FilesProtect, compose.Entry{Pattern: r.pattern})
 		}
 	}
 	return p.Compile(policy.Spec{}, c.site)

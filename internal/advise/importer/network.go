@@ -1,48 +1,76 @@
 package importer
 
 import (
-	"maps"
 	"net"
 	"slices"
 	"strings"
 
 	"github.com/agentd/agentd/internal/advise/compose"
-	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/policy"
 )
 
-func (c *converter) network(o *object) {
-	for _, domain := range o.list("allowedDomains") {
-		c.allowDomain(item(o, "allowedDomains", domain), domain)
-	}
-	reasons := take[map[string]string](o, "deniedDomainReasons", "an object of strings")
-	denied := o.list("deniedDomains")
-	for _, domain := range denied {
-		c.denyDomain(item(o, "deniedDomains", domain), domain, strings.ReplaceAll(reasons[domain], "\x00", ""))
-	}
-	for _, domain := range slices.Sorted(maps.Keys(reasons)) {
-		if !slices.Contains(denied, domain) {
-			c.remark(dropped, item(o, "deniedDomainReasons", domain), "deniedDomains has no such entry")
-		}
-	}
-	for _, socket := range o.list("allowUnixSockets") {
-		what := item(o, "allowUnixSockets", socket)
-		c.offer(what, policy.SocketsAllow, glob.Escape(socket), "on Linux this entry has had no effect")
-	}
+// hostRule is a host of the settings, with or without a port.
+type hostRule struct{ what, domain string }
+
+// allowDomain notes a host, which is added once all restrictions are known.
+func (c *converter) allowDomain(what, domain string) {
+	c.allowedHosts = append(c.allowedHosts, hostRule{what, domain})
 }
 
 func (c *converter) denyDomain(what, domain, reason string) {
-	patterns := []string{domain}
-	// There a lone * is every host. In a policy it is every name, and no address.
-	if port, ok := strings.CutPrefix(domain, "*"); ok && (port == "" || port[0] == ':') {
-		patterns = append(patterns, "0.0.0.0/0"+port, "[::/0]"+port)
-	}
-	for _, pattern := range patterns {
+	for _, pattern := range c.restrictedHosts(what, domain) {
 		c.addEntry(what, policy.NetworkDeny, compose.Entry{Pattern: pattern, Reason: reason})
 	}
 }
 
-func (c *converter) allowDomain(what, domain string) {
+// askDomain also withholds the host, since in a policy an allowance beats the question.
+func (c *converter) askDomain(what, domain string) {
+	for _, pattern := range c.restrictedHosts(what, domain) {
+		c.add(what, policy.NetworkAsk, pattern, "")
+		c.withheldHosts = append(c.withheldHosts, hostRule{what, pattern})
+	}
+}
+
+// restrictedHosts returns the policy's patterns for a restricted host, which may be written as a URL.
+func (c *converter) restrictedHosts(what, domain string) []string {
+	domain = strings.TrimSpace(domain)
+	if compose.Check(policy.NetworkDeny, domain) != nil && strings.Contains(domain, "/") {
+		_, rest, isURL := strings.Cut(domain, "://")
+		if isURL {
+			domain = rest
+		}
+		domain, _, _ = strings.Cut(domain, "/")
+		domain = hostOf(domain)
+		c.remark(narrower, what, "a policy cannot judge a URL, so it holds for the whole host")
+	}
+	port, startsWild := strings.CutPrefix(domain, "*")
+	switch {
+	case startsWild && (port == "" || port[0] == ':'):
+		// There a lone * is every host. In a policy it is every name, and no address.
+		return []string{domain, "0.0.0.0/0" + port, "[::/0]" + port}
+	case strings.ContainsAny(domain, "*?") && compose.Check(policy.NetworkDeny, domain) != nil:
+		c.withheldHosts = append(c.withheldHosts, hostRule{what, domain})
+		c.remark(dropped, what, "a policy has no such wildcard; no host that it may match is allowed, so add none")
+		return nil
+	}
+	return []string{domain}
+}
+
+// hostOf returns an entry without its port, as names are compared.
+func hostOf(entry string) string {
+	if host, _, err := net.SplitHostPort(entry); err == nil && !strings.Contains(entry, "://") {
+		entry = host
+	}
+	return strings.TrimSuffix(strings.Trim(entry, "[]"), ".")
+}
+
+func (c *converter) addHosts() {
+	for _, allowed := range c.allowedHosts {
+		c.addHost(allowed.what, allowed.domain)
+	}
+}
+
+func (c *converter) addHost(what, domain string) {
 	if compose.Check(policy.NetworkAllow, domain) != nil {
 		c.remark(dropped, what, "it is not a host name, with or without a port")
 		return
@@ -59,9 +87,14 @@ func (c *converter) allowDomain(what, domain string) {
 	}
 	rest, wild := strings.CutPrefix(host, "*")
 	wholeTopLevel := wild && strings.Count(strings.TrimSuffix(rest, "."), ".") < 2
-	if wholeTopLevel || strings.Contains(domain, "/") || strings.Trim(port, "0123456789") != "" {
-		c.offer(what, policy.NetworkAllow, domain, "the settings do not accept so wide a form")
-		return
+	takesAnyHost := c.tool == fence || c.tool == codex
+	withheld := func(r hostRule) bool { return mayOverlap(hostOf(r.domain), hostOf(domain)) }
+	switch {
+	case wholeTopLevel && !takesAnyHost, strings.Contains(domain, "/"), strings.Trim(port, "0123456789") != "":
+		c.offer(what, policy.NetworkAllow, domain, "so wide a form is left for you to turn on")
+	case slices.ContainsFunc(c.withheldHosts, withheld):
+		c.offer(what, policy.NetworkAllow, pattern, "it may cover a host that the settings deny or ask about")
+	default:
+		c.add(what, policy.NetworkAllow, pattern, comment)
 	}
-	c.add(what, policy.NetworkAllow, pattern, comment)
 }
