@@ -142,7 +142,8 @@ func (c *converter) codexProfile(s *codexSettings, in *object, profiles map[stri
 	delete(profiles, name)
 	o := in.child(m)
 	o.remove("description")
-	if parent := o.text("extends"); parent != "" {
+	parent := o.text("extends")
+	if parent != "" {
 		c.codexProfile(s, in, profiles, parent, depth+1)
 	}
 	maps.Copy(s.roots, decode[map[string]bool](o, o.remove("workspace_roots"), "a table of true or false"))

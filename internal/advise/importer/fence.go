@@ -78,7 +78,8 @@ func (c *converter) fenceFile(s *fenceSettings, name string, o *object, depth in
 
 	command := o.object("command")
 	s.useDefaults = command.flag("useDefaults", s.useDefaults)
-	if mode := command.oneOf(command.remove("runtimeExecPolicy"), "path", "argv"); mode != "" {
+	mode := command.oneOf(command.remove("runtimeExecPolicy"), "path", "argv")
+	if mode != "" {
 		s.judgesArguments = mode == "argv"
 	}
 	for _, line := range command.list("deny") {

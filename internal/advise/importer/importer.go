@@ -94,6 +94,8 @@ func (c *converter) defaults() {
 	}
 	c.remark(wider, "servers", "programs on this host can connect to one inside")
 	c.remark(wider, "temporary files", "a folder of the sandbox's own is always writable")
+	c.remark(wider, "git", "from a subfolder or a worktree, the repository is readable, and its git folder as "+
+		"writable as the workspace")
 	c.remark(narrower, "reads",
 		"only the system, toolchains and the workspace are readable, not all that is not denied; add to files.read")
 	c.remark(narrower, "the environment", "secrets are dropped from it; add to env.keep")

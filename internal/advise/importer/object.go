@@ -125,10 +125,11 @@ func (o *object) text(key string) string { return decode[string](o, o.remove(key
 
 // flag returns a key's truth value, or unset if it has none.
 func (o *object) flag(key string, unset bool) bool {
-	if value := decode[*bool](o, o.remove(key), "true or false"); value != nil {
-		return *value
+	value := decode[*bool](o, o.remove(key), "true or false")
+	if value == nil {
+		return unset
 	}
-	return unset
+	return *value
 }
 
 func (o *object) child(m member) *object {

@@ -81,7 +81,8 @@ func (c *converter) onePath(r pathRule, start, name string) {
 		if r.restricts() {
 			kind = wider
 		}
-		c.remark(kind, r.what, "its start is not expanded, and stays the name of a folder; write ~/ or an absolute path")
+		c.remark(kind, r.what,
+			"its start is not expanded, and stays the name of a folder; write ~/ or an absolute path")
 		fallthrough
 	default:
 		rest = name
