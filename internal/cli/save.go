@@ -16,7 +16,12 @@ import (
 
 func registerSave(cmd *cobra.Command, save *bool) {
 	cmd.Flags().BoolVar(save, "save", false, "also remember it for later sandboxes in this workspace")
-	cmd.MarkFlagsMutuallyExclusive("save", "for")
+	cmd.Args = cobra.MatchAll(cmd.Args, func(cmd *cobra.Command, _ []string) error {
+		if *save && cmd.Flags().Changed("for") {
+			return errors.New("what is saved has no end; give --save or --for, not both")
+		}
+		return nil
+	})
 }
 
 // save remembers rules for a sandbox's workspace, and returns the file that has them.

@@ -28,6 +28,8 @@ agent's name in a new shell runs agentctl FLAG... AGENT.`,
 			switch named := len(args) > 0 && slices.Contains(agent.Names(), args[0]); {
 			case !named || len(args) > 1 && cmd.ArgsLenAtDash() != 1:
 				return fmt.Errorf("name one agent: %s", strings.Join(agent.Names(), ", "))
+			case shim && remove:
+				return errors.New("--remove takes back the shim too; give it alone")
 			case len(args) > 1 && !shim:
 				return errors.New("the flags after -- are for the shim; give --shim too")
 			}
@@ -40,7 +42,6 @@ agent's name in a new shell runs agentctl FLAG... AGENT.`,
 	}
 	cmd.Flags().BoolVar(&shim, "shim", false, "also add an alias for the agent to your shell's start-up file")
 	cmd.Flags().BoolVar(&remove, "remove", false, "take the hook and the shim back")
-	cmd.MarkFlagsMutuallyExclusive("shim", "remove")
 	return cmd
 }
 

@@ -57,7 +57,7 @@ files:
       reason: &login This would later run outside the sandbox.
     - {path: "~/.config/{agentd,git,systemd,autostart,environment.d,fish}", reason: *login}
     - {path: ~/.npm/_update-notifier-last-checked, reason: npm works without looking for its updates., quiet: true}
-    - {path: /proc/*/coredump_filter, reason: Java tunes its core dumps here and works without that., quiet: true}
+    - {path: /proc/*/coredump_filter, reason: Runtimes tune their core dumps here and work without that., quiet: true}
   deny:
     - {path: ~/.ssh, reason: &credentials This holds credentials.}
     - {path: "~/.{gnupg,password-store}", reason: *credentials}

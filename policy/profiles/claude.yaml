@@ -23,6 +23,7 @@ files:
     # It tries to write these by itself, and works without that.
     - {path: ~/.claude/projects/*/memory, reason: &outside Claude Code would later load this outside the sandbox., quiet: true}
     - {path: "~/.claude.json*", reason: *outside, quiet: true}
+    - {path: ~/.local/share/applications, reason: Claude Code registers itself for links; the desktop would run that outside., quiet: true}
     - {path: "~/.local/{share,state}/claude", reason: Claude Code is updated outside the sandbox., quiet: true}
     - {path: ~/.cache/dconf, reason: Asking for the desktop's settings works without this., quiet: true}
 network:
@@ -39,3 +40,4 @@ env:
     CLAUDE_CONFIG_DIR: ~/.claude
     # Updates and usage reports need hosts that are not allowed.
     CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1"
+    CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL: "1"

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"strings"
@@ -78,6 +79,17 @@ func (t *tty) press(keys string, texts ...string) (before string) {
 		before, t.unread, _ = strings.Cut(t.unread, text)
 	}
 	return before
+}
+
+// enter types a line into a full-screen program, which would take one that comes all at once for a paste.
+func (t *tty) enter(line string) {
+	t.c.Helper()
+	for _, keys := range []string{line, "\r"} {
+		t.c.Must(t.master.SetReadDeadline(time.Now().Add(time.Second / 2)))
+		shown, _ := io.ReadAll(t.master) // until the deadline
+		t.unread += string(shown)
+		t.press(keys)
+	}
 }
 
 func (t *tty) resize(rows, columns uint16) {

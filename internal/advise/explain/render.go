@@ -68,7 +68,7 @@ func quietText(x api.Explanation, room int) string {
 	}
 	for _, g := range x.Quiet {
 		line := groupHead(g) + ": " + strings.TrimSpace(g.Reason+" ["+g.Rule+"]")
-		if g.Fix.Flags != "" && g.Fix.Remove == "" {
+		if g.Kind == audit.Net && g.Fix.Flags != "" && g.Fix.Remove == "" {
 			line += " Allowed by: " + g.Fix.Flags
 		}
 		if line = text.Line(line) + "\n"; len(dropped)+len(denials)+len(line) <= room {

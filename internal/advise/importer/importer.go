@@ -17,7 +17,7 @@ type converter struct {
 	site    policy.Site
 	dirs    Dirs
 	tool    tool
-	policy  draft
+	policy  compose.Policy
 	remarks map[difference][]string
 	said    map[string]bool
 	objects []*object
@@ -122,7 +122,7 @@ func (c *converter) finish() (yaml string, remarks []string, err error) {
 			remarks = append(remarks, string(kind)+": "+remark)
 		}
 	}
-	if err := c.policy.check(c.site); err != nil {
+	if _, err := c.policy.Compile(policy.Spec{}, c.site); err != nil {
 		return "", nil, fmt.Errorf("the policy for it would not load: %w", err)
 	}
 	return c.policy.String(), remarks, nil

@@ -84,7 +84,8 @@ func (q *Queue) askOfConnection(p *policy.Policy, f *audit.Facts) (policy.Ask, b
 	}
 	for _, name := range names {
 		if ask, waits := p.AskHost(name, addr, f.Op == audit.OpSend, uint16(port)); waits {
-			return ask, true
+			probe := f.Quiet && notAddress != nil && !p.Host(name, addr, f.Op == audit.OpSend, uint16(port)).Rule.Quiet
+			return ask, !probe
 		}
 	}
 	return policy.Ask{}, false

@@ -83,7 +83,7 @@ func TestADenialBecomesALineAndIsSummedUp(t *testing.T) {
 	if sum := r.Summary(); sum.Denials != 2 || len(sum.First) != 1 || sum.Lost != 3+5 {
 		t.Errorf("got %+v", sum)
 	}
-	if r.TakeFresh(false).Empty() || !r.TakeFresh().Empty() {
+	if r.TakeFresh(false).Empty() || !r.TakeFresh(false).Empty() {
 		t.Error("a hook is not told once")
 	}
 	lines := 0

@@ -56,7 +56,7 @@ func (r *Recorder) Add(e audit.Event) {
 	if e.Verdict == audit.Allow && !r.wanted(&e) {
 		return
 	}
-	e.Quiet = e.Quiet || verdict.IsSearch(&e, r.Workspace)
+	e.Quiet = e.Quiet || verdict.IsHarmless(&e, r.Workspace)
 	if e.Verdict == audit.Deny && r.OnDenial != nil {
 		r.OnDenial(&e)
 	}

@@ -1,0 +1,46 @@
+package cli
+
+import (
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestWhereVariablesLead(t *testing.T) {
+	for entry, want := range map[string]string{
+		"SSH_AUTH_SOCK=/run/a b":                    "/run/a b",
+		"DISPLAY=:1.0":                              "/tmp/.X11-unix/X1|@/tmp/.X11-unix/X1",
+		"DISPLAY=localhost:10.0":                    "http://localhost:6010",
+		"WAYLAND_DISPLAY=wayland-0":                 "/run/user/1/wayland-0",
+		"TMUX=/tmp/tmux-1/default,7,0":              "/tmp/tmux-1/default",
+		"BUS=unix:path=/run/user/1/bus,guid=1":      "/run/user/1/bus",
+		"BUS=unix:abstract=/tmp/dbus-1":             "@/tmp/dbus-1",
+		"DOCKER_HOST=unix:///run/docker.sock":       "/run/docker.sock",
+		"PORT=8080":                                 "http://localhost:8080",
+		"URL=https://dev:secret@example.com/v1?k=1": "https://example.com",
+		"URL=postgres://dev:secret@db:5432/app":     "http://db:5432",
+		"URL=https://dev:12/34@example.com":         "",
+		"WORD=secret":                               "",
+	} {
+		name, value, _ := strings.Cut(entry, "=")
+		got := addressesIn(name, value, func(string) string { return "/run/user/1" })
+		if strings.Join(got, "|") != want {
+			t.Errorf("%s leads to %q", entry, got)
+		}
+	}
+}
+
+func TestWhatFollowsAnAgentsNameIsTheAgents(t *testing.T) {
+	for line, want := range map[string]string{
+		"codex --profile work":                   "codex -- --profile work",
+		"--draft --profile packages claude -h":   "claude --draft --profile packages -- -h",
+		"--name claude --checkpoint gemini -- a": "gemini --name claude --checkpoint -- -- a",
+		"run claude":                             "run claude",
+		"help claude":                            "help claude",
+		"--version":                              "--version",
+	} {
+		if got := agentFirst(strings.Fields(line)); !slices.Equal(got, strings.Fields(want)) {
+			t.Errorf("%s became %q", line, got)
+		}
+	}
+}
