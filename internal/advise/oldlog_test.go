@@ -87,6 +87,17 @@ func reported(events []*audit.Event) string {
 	return r.Render(report.Formats["text"])
 }
 
+// newLines are all that explain says of the old log and the old code did not: its quiet denial, and to a hook the
+// answers to two requests.
+var newLines = strings.NewReplacer(
+	"Refused quietly, since programs usually do without:\n"+
+		`- signal "28059 (agentctl)": The process is outside the sandbox. [agentd:processes]`+"\n", "",
+	"From the agentd sandbox id:\nNote: write /nowhere/dev/app/deploy/three was refused. A person has allowed it "+
+		"since, which settles request j6fhl232. A retry works, for as long as they have allowed it.\n", "",
+	"From the agentd sandbox id:\nNote: lookup ask.test was refused. The rules have changed since, and request "+
+		"2vvqr5nd no longer waits. A retry is judged by the new rules.\n", "",
+)
+
 // The code of commit c3ee437 wrote both the log and these texts. They are never edited to fit the code.
 func TestAnOlderLogGivesTheSameTexts(t *testing.T) {
 	var withFields bytes.Buffer
@@ -97,7 +108,7 @@ func TestAnOlderLogGivesTheSameTexts(t *testing.T) {
 	}
 	for log, events := range map[string][]*audit.Event{"old": oldEvents(t), "typed": decode(t, withFields.Bytes())} {
 		for command, got := range map[string]string{
-			"explain": explained(events), "learn": learned(t, events), "report": reported(events),
+			"explain": newLines.Replace(explained(events)), "learn": learned(t, events), "report": reported(events),
 		} {
 			if want := string(read(t, "testdata/c3ee437."+command+".txt")); got != want {
 				t.Errorf("%s of the %s log gives:\n%s\nwant:\n%s", command, log, got, want)

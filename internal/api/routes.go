@@ -63,7 +63,7 @@ func (c *Client) AwaitRequests(sandbox string, known []Request, wait time.Durati
 		query.Add("known", r.ID)
 	}
 	if sandbox == "" {
-		return get[[]Request](c, "/requests?"+query.Encode())
+		return get[[]Request](c, "/pending?"+query.Encode())
 	}
 	return get[[]Request](c, at(sandbox, "/requests?"+query.Encode()))
 }

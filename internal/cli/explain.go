@@ -55,7 +55,8 @@ your last sandbox is meant.`,
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print it as one JSON object")
 	cmd.Flags().Func("wait", "if a request is pending, first wait up to `DURATION` for an answer", func(s string) error {
 		var ok bool
-		if wait, ok = units.Duration(s); !ok {
+		wait, ok = units.Duration(s)
+		if !ok {
 			return errors.New("write a time such as 30s or 2m")
 		}
 		return nil

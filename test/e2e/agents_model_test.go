@@ -169,7 +169,8 @@ func (m *model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	events := m.answer
-	if done := strings.Count(body, m.result); strings.Contains(body, `"name":"`+m.shell+`"`) {
+	done := strings.Count(body, m.result)
+	if strings.Contains(body, `"name":"`+m.shell+`"`) {
 		if done > len(m.heard) {
 			m.heard = append(m.heard, body)
 		}

@@ -30,7 +30,7 @@ type Site struct {
 const (
 	byBaseline  = "The administrator's baseline refuses this, and no flag or policy lifts that."
 	byGuard     = "agentd itself refuses this, and no flag or policy lifts that."
-	byRequest   = "A person decides on this; if they approve, a retry works. agentctl explain --wait 1m awaits that."
+	byRequest   = "A person decides on this; if they approve, a retry works."
 	byProxy     = "No change is suggested, since it would widen what a credential may do."
 	credentials = "No change is suggested, since this may hold credentials."
 	escapes     = "No change is suggested, since this socket gives control of things outside the sandbox."

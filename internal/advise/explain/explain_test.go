@@ -6,6 +6,7 @@ import (
 	"testing"
 	"unicode"
 
+	"github.com/agentd/agentd/internal/advise/sensitive"
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/match/glob"
@@ -83,9 +84,9 @@ func TestAdviceIsWithheld(t *testing.T) {
 			denial(audit.File, "read", "/etc/shadow", "base:files.deny[x]"),
 		},
 		escapes: {
-			socket("/run/docker.sock"), socket("/run/user/1/bus"), socket("/tmp/codex-daemon-1/23215f07"),
-			socket("/tmp/tmux-1/db.sock"),
+			socket("/run/user/1/bus"), socket("/tmp/codex-daemon-1/23215f07"), socket("/tmp/tmux-1/db.sock"),
 		},
+		"No change is suggested. " + sensitive.Socket("docker.sock"): {socket("/run/docker.sock")},
 		mayEscape: {
 			socket("/tmp/23215f07"), socket("/srv/all/one/editor.sock"), socket("@server"), socket("/run/agentd.sock"),
 		},

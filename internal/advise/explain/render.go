@@ -71,7 +71,8 @@ func quietText(x api.Explanation, room int) string {
 		if g.Kind == audit.Net && g.Fix.Flags != "" && g.Fix.Remove == "" {
 			line += " Allowed by: " + g.Fix.Flags
 		}
-		if line = text.Line(line) + "\n"; len(dropped)+len(denials)+len(line) <= room {
+		line = text.Line(line) + "\n"
+		if len(dropped)+len(denials)+len(line) <= room {
 			denials += line
 		}
 	}

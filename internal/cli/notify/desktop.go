@@ -41,7 +41,8 @@ func (d *desktop) connect() error {
 	if err != nil {
 		return err
 	}
-	if err = bus.Auth(nil); err == nil {
+	err = bus.Auth(nil)
+	if err == nil {
 		err = bus.Hello()
 	}
 	if err == nil {

@@ -17,7 +17,7 @@ import (
 // Explain says what the sandbox was refused, up to this call.
 func (s *Sandbox) Explain() api.Explanation {
 	s.catchUp()
-	x := s.events.All().Explain(s.record.ID, s.adviceSite())
+	x := s.explain(s.events.All())
 	x.Lost = s.summary().Lost
 	return x
 }
@@ -25,7 +25,16 @@ func (s *Sandbox) Explain() api.Explanation {
 // ExplainNew says what it was refused since the last such call.
 func (s *Sandbox) ExplainNew(failed bool) api.Explanation {
 	s.catchUp()
-	return s.events.TakeFresh(failed).Explain(s.record.ID, s.adviceSite())
+	return s.explain(s.events.TakeFresh(failed))
+}
+
+func (s *Sandbox) explain(denials explain.Snapshot) api.Explanation {
+	x := denials.Explain(s.record.ID, s.adviceSite())
+	if x.Denials > 0 && len(s.requests.Pending()) > 0 {
+		x.Notes = append(x.Notes, "A person can answer with agentctl pending --watch, in another terminal. "+
+			"Inside, agentctl explain --wait 2m returns once they have.")
+	}
+	return x
 }
 
 // AwaitRequests returns the pending requests once they are others than the known ones, or ctx or the sandbox has ended.

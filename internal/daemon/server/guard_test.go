@@ -120,6 +120,7 @@ var authorities = map[string]answers{
 	"POST /v1/sandboxes/live/pause":      forOwner,
 	"POST /v1/sandboxes/live/resume":     forOwner,
 	"POST /v1/sandboxes/live/kill":       forOwner,
+	"GET /v1/sandboxes/live/requests":    forOwner,
 	"GET /v1/sandboxes/live/summary":     forOwner,
 	"GET /v1/sandboxes/ended":            forNone,
 	"POST /v1/sandboxes/ended/processes": forNone,

@@ -12,7 +12,7 @@ import (
 var insideRoutes = map[string]handler{
 	"GET /v1/explanation":      func(c *call) error { return c.reply(c.sandbox.Explain(), nil) },
 	"POST /v1/explanation/new": explainNew,
-	"GET /v1/requests":         awaitRequests,
+	"GET /v1/pending":          awaitRequests,
 	"GET /v1/tools":            func(c *call) error { return c.reply(c.sandbox.Tools().List(), nil) },
 	"POST /v1/calls":           runTool,
 	"POST /v1/git":             callGit,

@@ -4,7 +4,7 @@ files:
   approved_delete: [./data/old]
 network:
   allow:
-    - {host: "api.example.net:443", public: true}
+    - {host: "api.example.net:443", public: true, reason: A person saved it., quiet: false}
     - $SERVICE_URL
 sockets:
   allow: [$SSH_AUTH_SOCK]
