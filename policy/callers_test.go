@@ -51,7 +51,8 @@ func TestPresetsOnlyAdd(t *testing.T) {
 
 func TestSavedRulesLiftOnlyWhatAsks(t *testing.T) {
 	r := request("version: 1\nfiles: {ask: [a], protect: [b]}\nnetwork: {ask: ['*'], deny: [b.example]}")
-	r.Add("saved", "version: 1\nfiles: {approved: [a, b]}\nnetwork: {allow: [b.example, {host: a.example, public: true}]}")
+	r.Add("saved", "version: 1\nfiles: {approved: [a, b]}\n"+
+		"network: {allow: [b.example, {host: a.example, public: true}]}")
 	p, _, err := load(r, request("version: 1\nfiles: {ask: [/nowhere/ws/a/root]}"), nowhere)
 	must(t, err)
 	wantRights(t, p, "/nowhere/ws", map[string]string{"a": "rwd", "b": "r", "a/root": "r"})

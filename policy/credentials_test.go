@@ -53,7 +53,8 @@ func TestTheProxyIsBoundByTheBaselineAlone(t *testing.T) {
 		"credentials: [{env: ANTHROPIC_API_KEY, url_env: ANTHROPIC_BASE_URL, host: A.test., header: 'K: {}'}]"
 	rules, err := Parse(credentialRequest(own), credentialRequest("network: {deny: [10.1.0.0/16], ask: [10.2.0.0/16]}"))
 	must(t, err)
-	rules.Credentials = slices.DeleteFunc(rules.Credentials, func(c Credential) bool { return c.Env != "ANTHROPIC_API_KEY" })
+	isAnother := func(c Credential) bool { return c.Env != "ANTHROPIC_API_KEY" }
+	rules.Credentials = slices.DeleteFunc(rules.Credentials, isAnother)
 	if len(rules.Credentials) != 1 || rules.Credentials[0].Address() != "a.test:443" {
 		t.Fatalf("the profile's credential was not replaced: %+v", rules.Credentials)
 	}

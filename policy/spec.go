@@ -156,7 +156,7 @@ func readText(path string) (string, error) {
 	return text, nil
 }
 
-// SavedFolder, in a home folder, holds the policies that join the sandboxes of one workspace each.
+// SavedFolder is where a home folder holds the policies that join the sandboxes of one workspace each.
 const SavedFolder = ".config/agentd/projects"
 
 // presets are the built-in profiles that only add to another.

@@ -49,7 +49,7 @@ func warnOfSocket(entry, socket string) {
 
 var display = text.LazyRegexp(`^(unix|localhost)?:(\d{1,4})(\.\d+)?$`)
 
-// addressesIn returns the sockets and origins that a variable's value names, in the spelling of [policy.Spec.Addresses].
+// addressesIn returns the sockets and origins that a variable's value names, for [policy.Spec.Addresses].
 func addressesIn(variable, value string, getenv func(string) string) []string {
 	const firstDisplayPort = 6000
 	_, notPort := strconv.ParseUint(value, 10, 16)

@@ -41,7 +41,8 @@ func psCommand() *cobra.Command {
 					row += "\t" + cmp.Or(string(s.Keeps), "-")
 				}
 				const widest = 60
-				return row + "\t" + text.Line(s.Workspace) + "\t" + text.Line(text.Clip(text.Command(s.Command), widest))
+				command := text.Clip(text.Command(s.Command), widest)
+				return row + "\t" + text.Line(s.Workspace) + "\t" + text.Line(command)
 			})
 		},
 	}
@@ -100,7 +101,8 @@ network. Earlier grants and approvals end.`,
 		Args:    oneArgument, ValidArgsFunction: completeSandbox,
 		RunE: func(_ *cobra.Command, args []string) error {
 			in := f.input
-			allowances := slices.Concat(in.AllowHost, in.AllowRead, in.AllowWrite, in.AllowGit, in.AllowEnv, in.AllowSocket)
+			allowances := slices.Concat(in.AllowHost, in.AllowRead, in.AllowWrite, in.AllowGit,
+				in.AllowEnv, in.AllowSocket)
 			if in.Policy == "" && len(in.Profiles) == 0 && len(allowances) == 0 {
 				return usagef("name the new policy with --policy FILE, or go back to a profile with --profile NAME")
 			}

@@ -16,7 +16,7 @@ func credentialValues(spec *policy.Spec, caller starter.Caller) (map[string]stri
 	if spec.Uses("gh") && os.Getenv(gh) == "" {
 		token, err := caller.GitHubToken()
 		if err != nil {
-			return nil, fmt.Errorf("the preset gh needs your token, but %w; sign in with gh auth login, or set %s", err, gh)
+			return nil, fmt.Errorf("the preset gh needs your token, but %w; run gh auth login, or set %s", err, gh)
 		}
 		getenv = func(name string) string {
 			if name == gh {

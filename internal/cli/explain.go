@@ -53,7 +53,7 @@ your last sandbox is meant.`,
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print it as one JSON object")
-	cmd.Flags().Func("wait", "if a request is pending, first wait up to `DURATION` for an answer", func(s string) error {
+	cmd.Flags().Func("wait", "first wait up to `DURATION` for a pending request's answer", func(s string) error {
 		var ok bool
 		wait, ok = units.Duration(s)
 		if !ok {

@@ -20,9 +20,9 @@ func setupCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "setup " + strings.Join(agent.Names(), "|") + " [flags] [-- FLAG...]",
 		Short: "Register the hook in an agent's settings", ValidArgs: agent.Names(),
-		Long: `Register agentctl hook in your own settings of an agent, and keep all else there. The agent's model then hears
-of denials under agentctl attach and run too; outside a sandbox the hook does nothing. With --shim, typing the
-agent's name in a new shell runs agentctl FLAG... AGENT.`,
+		Long: `Register agentctl hook in your own settings of an agent, and keep all else there. The agent's model
+then hears of denials under agentctl attach and run too; outside a sandbox the hook does nothing.
+With --shim, typing the agent's name in a new shell runs agentctl FLAG... AGENT.`,
 		Example: "  agentctl setup claude\n  agentctl setup claude --shim -- --profile packages",
 		Args: func(cmd *cobra.Command, args []string) error {
 			switch named := len(args) > 0 && slices.Contains(agent.Names(), args[0]); {

@@ -1,6 +1,6 @@
 package main
 
-// hookCall times the whole process, from inside a sandbox, as an agent would start it.
+// hookCall times the whole process, from inside a sandbox, as an agent would start it. No request is pending.
 func hookCall(b *bench) error {
 	const script = `calls=10 spent=0
 for _ in $(seq $calls); do

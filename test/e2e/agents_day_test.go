@@ -35,7 +35,8 @@ var dayUsers = map[string]dayUser{
 	"claude": {
 		maker: "api.anthropic.com", address: "127.0.9.1", key: "ANTHROPIC_API_KEY", quit: "/exit", args: []string{"go"},
 		files: map[string]string{
-			".claude.json": `{"hasCompletedOnboarding": true, "projects": {"WORKSPACE": {"hasTrustDialogAccepted": true}},
+			".claude.json": `{"hasCompletedOnboarding": true,
+				"projects": {"WORKSPACE": {"hasTrustDialogAccepted": true}},
 				"customApiKeyResponses": {"approved": ["` + modelKey[len(modelKey)-20:] + `"], "rejected": []},
 				"mcpServers": {"weather": {"command": "python3", "args": ["SERVER"]}}}`,
 			".claude/settings.json": `{"model": "my-own-model", "sandbox": {"enabled": true, "failIfUnavailable": true},
@@ -197,7 +198,7 @@ func workADay(f *forge, name string, user dayUser) {
 
 	wantText(c, c.OK(c.Ctl("diff", c.Sandbox)), "+"+dayCode, "left")
 	c.OK(c.Ctl("undo", c.Sandbox))
-	const look = "git fsck 2>/dev/null; git log -1 --format=%s; git status --porcelain; find . -name index.js -maxdepth 1"
+	const look = "git fsck 2>/dev/null; git log -1 --format=%s; git status --porcelain; test ! -e index.js"
 	if left := c.Plain(look); left != "app\n" {
 		c.Errorf("after undo there is:\n%s", left)
 	}
@@ -254,7 +255,7 @@ func renewASignIn(t *testing.T) {
 		"customApiKeyResponses": {"rejected": [%q]}, "projects": {%q: {"hasTrustDialogAccepted": true}}}`,
 		unused[len(unused)-20:], c.Workspace))
 
-	command := text.Command(slices.Concat([]string{"agentctl", "--fail-on-denial"}, c.Flags(""), []string{"claude", "go"}))
+	command := "agentctl --fail-on-denial " + text.Command(c.Flags("")) + " claude go"
 	terminal := startAgentOnTTY(c, "tmux", "new", command+"; echo $? >status")
 	terminal.press("", modelAnswer)
 	terminal.enter("/exit")

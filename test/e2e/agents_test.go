@@ -31,11 +31,14 @@ var batches = map[string]batch{
 		args:     []string{"exec", "--skip-git-repo-check", "-c", "model=scripted", "go"},
 		env:      []string{"OPENAI_API_KEY=" + modelKey},
 		settings: ".codex/config.toml",
-		text:     "model_provider = 's'\nmodel_providers.s = {name = 's', base_url = 'MODEL', env_key = 'OPENAI_API_KEY'}",
+		text: "model_provider = 's'\n" +
+			"model_providers.s = {name = 's', base_url = 'MODEL', env_key = 'OPENAI_API_KEY'}",
 	},
 	"gemini": {
-		args:     []string{"--yolo", "--model", "gemini-2.5-flash", "-p", "go"},
-		env:      []string{"GOOGLE_GEMINI_BASE_URL=MODEL", "GEMINI_API_KEY=" + modelKey, "GEMINI_CLI_TRUST_WORKSPACE=true"},
+		args: []string{"--yolo", "--model", "gemini-2.5-flash", "-p", "go"},
+		env: []string{
+			"GOOGLE_GEMINI_BASE_URL=MODEL", "GEMINI_API_KEY=" + modelKey, "GEMINI_CLI_TRUST_WORKSPACE=true",
+		},
 		settings: ".gemini/settings.json", text: `{"security": {"auth": {"selectedType": "gemini-api-key"}}}`,
 	},
 }

@@ -113,7 +113,8 @@ func TestSavedRulesJoinLaterSandboxes(t *testing.T) {
 	publicSite(c, "public.saved.test")
 	c.Plain("mkdir deploy data ~/library ~/elsewhere; touch data/old ~/library/a")
 	const policy = `network: {ask: ["*"]}` + "\nfiles: {ask: [./deploy], no_delete: [./data]}"
-	const work = notifyCurl + "http://public.saved.test; touch deploy/a; cat ~/library/a; " + notifyCurl + "http://ok.test"
+	const work = notifyCurl + "http://public.saved.test; touch deploy/a; cat ~/library/a; " +
+		notifyCurl + "http://ok.test"
 	shell := c.Shell(policy)
 	shell.Succeeds(notifyCurl + "http://public.saved.test; touch deploy/a")
 	for _, r := range awaiting(c, "public.saved.test", c.Workspace+"/deploy/a") {

@@ -138,7 +138,8 @@ func TestQuietDenialsAreToldAfterAFailure(t *testing.T) {
 	c.Env = append(c.Env, "SORT_KEY=name")
 	c.Shell("")
 	after := func(event string) string {
-		return c.OK(controlExec(c, `cat ~/.netrc 2>/dev/null || echo '{"hook_event_name": "`+event+`"}' | agentctl hook claude`))
+		hook := `echo '{"hook_event_name": "` + event + `"}' | agentctl hook claude`
+		return c.OK(controlExec(c, "cat ~/.netrc 2>/dev/null || "+hook))
 	}
 	if told := after("PostToolUse"); told != "" {
 		t.Errorf("after a success: %s", told)
@@ -148,7 +149,8 @@ func TestQuietDenialsAreToldAfterAFailure(t *testing.T) {
 		t.Errorf("once more: %s", told)
 	}
 	c.OK(c.Ctl("kill", c.Sandbox))
-	if told := c.OK(c.Ctl("explain", c.Sandbox)); strings.Contains(told, "nothing") || !strings.Contains(told, ".netrc") {
+	told := c.OK(c.Ctl("explain", c.Sandbox))
+	if strings.Contains(told, "nothing") || !strings.Contains(told, ".netrc") {
 		t.Errorf("explain says:\n%s", told)
 	}
 
@@ -180,7 +182,8 @@ func TestSetupAndTheShim(t *testing.T) {
 	c := harness.New(t)
 	c.Write("../bin/claude", "#!/bin/sh\nshift 2; echo \"$*\"; cat ~/notes.txt; agentctl ps\n")
 	c.Write("../dotfiles/settings.json", "\ufeff{\r\n\t\"model\": \"mine\"\r\n}\r\n")
-	c.Plain("chmod +x ~/bin/*; mkdir ~/.claude; ln -s ../dotfiles/settings.json ~/.claude; echo PATH=~/bin:$PATH >~/.bashrc")
+	c.Plain("chmod +x ~/bin/*; mkdir ~/.claude; ln -s ../dotfiles/settings.json ~/.claude")
+	c.Plain("echo PATH=~/bin:$PATH >~/.bashrc")
 	const files = "cat ~/.bashrc ~/dotfiles/settings.json; readlink ~/.claude/settings.json"
 	before := c.Plain(files)
 	for range 2 {

@@ -44,8 +44,8 @@ func (l *Ledger) tellAgain(e *audit.Event) {
 	for _, g := range l.all.groups {
 		isFresh := func(fresh *group) bool { return fresh.denialKey == g.denialKey }
 		if slices.Contains(e.Settles, g.request.ID) && !slices.ContainsFunc(l.fresh.groups, isFresh) {
-			last := g.targets[len(g.targets)-1].name
-			l.fresh.note(g.op + " " + shown(clean(last)) + " was refused. " + g.outcome.sentence + " " + g.outcome.advice)
+			last := shown(clean(g.targets[len(g.targets)-1].name))
+			l.fresh.note(g.op + " " + last + " was refused. " + g.outcome.sentence + " " + g.outcome.advice)
 		}
 	}
 }

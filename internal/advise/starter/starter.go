@@ -30,7 +30,8 @@ type tool struct {
 
 func (u *user) askTools() []tool {
 	tools := []tool{
-		{name: "Go", ask: u.golang}, {name: "npm", ask: u.npm}, {name: "pip", ask: u.pip}, {name: "cargo", ask: u.cargo},
+		{name: "Go", ask: u.golang}, {name: "npm", ask: u.npm},
+		{name: "pip", ask: u.pip}, {name: "cargo", ask: u.cargo},
 	}
 	var asking sync.WaitGroup
 	for i := range tools {

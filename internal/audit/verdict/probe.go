@@ -44,7 +44,8 @@ var (
 	searchers = strings.Fields("bun bun.exe node nodejs deno esbuild claude")
 	browsers  = strings.Fields("chrome chromium headless_shell chrome-headless-shell")
 	// browserServices are what those call for updates, the time and the like, whatever page they show.
-	browserServices = text.LazyRegexp(`^((update|safebrowsing|content-autofill|optimizationguide-pa)\.googleapis\.com|` +
+	browserServices = text.LazyRegexp(`^(` +
+		`(update|safebrowsing|content-autofill|optimizationguide-pa)\.googleapis\.com|` +
 		`(clients\d|android\.clients|mtalk)\.google\.com|[\w.-]+\.gvt1\.com)$`)
 	// busProbers ask the session's bus for a keyring or the colour scheme.
 	busProbers = append(strings.Fields("claude codex node nodejs gh gsettings"), browsers...)

@@ -53,8 +53,9 @@ func TestSetupKeepsAllElse(t *testing.T) {
 			}
 		}
 		set := u.read(t, claudeSettings)
+		spoilt := json.Valid([]byte(before)) && !json.Valid([]byte(set))
 		for _, event := range claude.Events {
-			if registeredAt(u.Locate(claudeSettings), event) < 0 || json.Valid([]byte(before)) && !json.Valid([]byte(set)) {
+			if registeredAt(u.Locate(claudeSettings), event) < 0 || spoilt {
 				t.Errorf("%q became %q", before, set)
 			}
 		}
@@ -131,7 +132,7 @@ func TestChangesOutsideAreMergedIn(t *testing.T) {
 
 func TestServersGetTheirHostAndTheirCodeAlone(t *testing.T) {
 	u := userWith(t, ".claude.json", `{"mcpServers": {
-			"remote": {"url": "https://dev:secret@mcp.example.com/sse", "headers": {"Authorization": "Bearer ${TOKEN}"}},
+			"remote": {"url": "https://dev:secret@mcp.example.com", "headers": {"Authorization": "Bearer ${TOKEN}"}},
 			"files": {"command": "npx", "args": ["-y", "files", "~/documents", "~/documents/a.txt"]},
 			"own": {"command": "node", "args": ["~/own/dist/main.js"]},
 			"keyed": {"command": "node", "args": ["~/keyed/main.js"]},

@@ -59,7 +59,8 @@ func prepareCodex(s *Session, u User) {
 		s.addition.Network.Allow = append(s.addition.Network.Allow, origin.Address())
 		if key != "" {
 			s.addition.Credentials = []credential{{
-				Env: key, Host: origin.Address(), HostEnv: codexProvider, Header: "Authorization: Bearer {}", Optional: true,
+				Env: key, Host: origin.Address(), HostEnv: codexProvider, Optional: true,
+				Header: "Authorization: Bearer {}",
 			}}
 		}
 	}

@@ -95,7 +95,8 @@ func (s *Session) allowCode(u User, name, file string) {
 		if i := slices.IndexFunc(entries, sensitive.Named); i >= 0 {
 			const warning = "the MCP server %s may not start, since its folder holds %s and so is not shown; " +
 				"to show all of it, add --allow-read %s"
-			s.Warnings = append(s.Warnings, fmt.Sprintf(warning, name, entries[i].Name(), text.Command([]string{folder})))
+			word := text.Command([]string{folder})
+			s.Warnings = append(s.Warnings, fmt.Sprintf(warning, name, entries[i].Name(), word))
 			return
 		}
 		allowed = folder

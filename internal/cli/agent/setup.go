@@ -28,7 +28,8 @@ func (a Agent) Register(u User) (changed []string, _ error) {
 	}
 	key := codexHookKey(file, registeredAt(file, codexEvent))
 	err = edit(&changed, u.Locate(codexConfig), func(old []byte) ([]byte, error) {
-		next := a.withLines(old, fmt.Sprintf("[hooks.state.%q]", key), fmt.Sprintf("trusted_hash = %q", codexHookHash()))
+		table := fmt.Sprintf("[hooks.state.%q]", key)
+		next := a.withLines(old, table, fmt.Sprintf("trusted_hash = %q", codexHookHash()))
 		config, err := formatOf(codexConfig).decode(old)
 		if err != nil || at(config, "hooks", "state", key) != nil {
 			return old, err
@@ -51,11 +52,12 @@ func startupFiles(u User) map[string]string {
 // Shim has the user's shell take the agent's name for agentctl with some flags and that name. A program in the agent's
 // place would be replaced by its next update, or be found by agentctl itself.
 func (a Agent) Shim(u User, flags []string) (changed []string, _ error) {
-	line := "alias " + a.Name + "=" + text.Quote(text.Command(slices.Concat([]string{"agentctl"}, flags, []string{a.Name})))
+	command := text.Command(slices.Concat([]string{"agentctl"}, flags, []string{a.Name}))
+	line := "alias " + a.Name + "=" + text.Quote(command)
 	shell := path.Base(cmp.Or(u.Getenv("SHELL"), "bash"))
 	file := startupFiles(u)[shell]
 	if file == "" {
-		return nil, fmt.Errorf("the shim is for bash, zsh and fish, not %s; add the like of this yourself: %s", shell, line)
+		return nil, fmt.Errorf("the shim is for bash, zsh and fish, not %s; add this yourself: %s", shell, line)
 	}
 	err := edit(&changed, file, func(old []byte) ([]byte, error) { return a.withLines(old, line), nil })
 	return changed, err

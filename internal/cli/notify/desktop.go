@@ -65,9 +65,12 @@ func (d *desktop) show(n notice) {
 	defer cancel()
 	var abilities []string
 	s := shown{notice: n}
-	// The first call starts a server that is not running yet.
-	if d.bus.Object(service, object).CallWithContext(ctx, service+".GetCapabilities", 0).Store(&abilities) != nil ||
-		d.bus.BusObject().CallWithContext(ctx, "org.freedesktop.DBus.GetNameOwner", 0, service).Store(&s.server) != nil {
+	// This call also starts a server that is not running yet.
+	err := d.bus.Object(service, object).CallWithContext(ctx, service+".GetCapabilities", 0).Store(&abilities)
+	if err == nil {
+		err = d.bus.BusObject().CallWithContext(ctx, "org.freedesktop.DBus.GetNameOwner", 0, service).Store(&s.server)
+	}
+	if err != nil {
 		return
 	}
 	if slices.Contains(abilities, "body-markup") {
@@ -88,7 +91,7 @@ func (d *desktop) show(n notice) {
 	}
 }
 
-// answerIn returns the request whose button a signal tells of, if it does. A notification that is closed answers nothing.
+// answerIn returns the request whose button a signal tells of, if it does. To close one answers nothing.
 func (d *desktop) answerIn(signal *dbus.Signal) (request, action string) {
 	if len(signal.Body) != 2 {
 		return "", ""

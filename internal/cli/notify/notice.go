@@ -17,7 +17,7 @@ const (
 var labels = map[string]string{allow: "Allow", allowAlways: "Always allow here", deny: "Deny"}
 
 const (
-	// maxOffered is as much as desktops show without cutting it short. What is longer must be read before it is allowed.
+	// maxOffered is as much as desktops show without cutting it short. What is longer must be read elsewhere.
 	maxOffered   = 120
 	maxShownText = 400
 )
@@ -36,7 +36,8 @@ func (w *Watcher) noticeOf(r api.Request) notice {
 	if len(w.Sandbox.Command) > 0 {
 		program = path.Base(w.Sandbox.Command[0])
 	}
-	n := notice{request: r.ID, summary: text.Line(program + " in " + path.Base(w.Sandbox.Workspace) + " needs approval")}
+	n := notice{request: r.ID}
+	n.summary = text.Line(program + " in " + path.Base(w.Sandbox.Workspace) + " needs approval")
 	n.body = "It asks to " + text.Clip(wish, maxShownText) + ". "
 	switch {
 	case r.NeedsRoot:

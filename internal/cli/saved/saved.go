@@ -130,7 +130,8 @@ func (e Entry) addTo(root *yaml.Node) error {
 	if e.Public {
 		public := &yaml.Node{Kind: yaml.ScalarNode, Value: "true"}
 		item = &yaml.Node{
-			Kind: yaml.MappingNode, Style: yaml.FlowStyle, Content: []*yaml.Node{word("host"), item, word("public"), public},
+			Kind: yaml.MappingNode, Style: yaml.FlowStyle,
+			Content: []*yaml.Node{word("host"), item, word("public"), public},
 		}
 	}
 	if !slices.ContainsFunc(list.Content, func(old *yaml.Node) bool { return same(old, item) }) {

@@ -79,7 +79,7 @@ func Replace(name string, text []byte) error {
 	if err != nil {
 		return err
 	}
-	defer os.Remove(next.Name())
+	defer os.Remove(next.Name()) //nolint:errcheck // it is gone once it has been renamed
 	if info, missing := os.Stat(name); missing == nil {
 		err = next.Chmod(info.Mode().Perm())
 	}

@@ -43,9 +43,9 @@ func (s *Sandbox) chooseProxied(
 		return c, nil, err
 	}
 	if first.mode == api.Launch {
-		c.Upstream, unreached, err = s.chooseUpstream(r.Proxies)
+		c.Upstream, unreached = s.chooseUpstream(r.Proxies)
 	}
-	return c, slices.Concat(unserved, unused, unreached), err
+	return c, slices.Concat(unserved, unused, unreached), nil
 }
 
 // hasCredentialInPlace reports whether the sandbox may have to trust its proxy for one.

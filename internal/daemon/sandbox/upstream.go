@@ -13,7 +13,7 @@ import (
 
 // chooseUpstream decides how the caller's own proxies are reached, and enters that in the record. It follows the choice
 // of credentials and registries.
-func (s *Sandbox) chooseUpstream(offered proxies.Set) (chosen proxy.Upstream, warnings []string, _ error) {
+func (s *Sandbox) chooseUpstream(offered proxies.Set) (chosen proxy.Upstream, warnings []string) {
 	rules := s.record.Rules
 	var onward network.Onward
 	for _, name := range proxies.Variables {
@@ -30,11 +30,11 @@ func (s *Sandbox) chooseUpstream(offered proxies.Set) (chosen proxy.Upstream, wa
 		direct = direct && s.policy().Reaches(policy.Origin{Host: u.Hostname(), Port: uint16(port)})
 	}
 	if len(onward.Variables) == 0 || len(addresses) == 0 {
-		return chosen, nil, nil
+		return chosen, nil
 	}
 	chosen = proxy.Upstream{Set: offered, Rules: rules.UpstreamRules(addresses)}
 	if err := checkUpstream(chosen.Rules, addresses); err != nil {
-		return proxy.Upstream{}, []string{"your proxy is not used: " + err.Error()}, nil
+		return proxy.Upstream{}, []string{"your proxy is not used: " + err.Error()}
 	}
 	// Where it can, the sandbox's traffic stays in the kernel. A policy may also name a proxy that runs inside.
 	_, isPolicys := rules.SetEnv[onward.Variables[0]]
@@ -42,7 +42,7 @@ func (s *Sandbox) chooseUpstream(offered proxies.Set) (chosen proxy.Upstream, wa
 	if chosen.Offered {
 		s.record.Onward = onward
 	}
-	return chosen, nil, nil
+	return chosen, nil
 }
 
 func checkUpstream(rules *policy.Rules, addresses []string) error {

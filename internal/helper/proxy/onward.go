@@ -30,7 +30,7 @@ var (
 // onward is the proxy that the sandbox's variables name. It sends requests on to the caller's, and adds its password.
 //
 // It knows no rule. The kernel has judged the target in the first line of each connection before that arrives here, by
-// the rules then in force. So a connection carries one request, and only in a form that the two cannot read differently.
+// the rules then in force. So a connection carries one request, in a form that the two cannot read differently.
 type onward struct {
 	upstream
 	roots  *x509.CertPool
