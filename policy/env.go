@@ -49,7 +49,8 @@ func (r *Rules) drops(name, value string, onlyFixed bool) bool {
 	name = strings.ToUpper(name)
 	matches := func(rule Rule) bool {
 		if rule.Pattern == secretValues {
-			return secret.In(value)
+			// A proxy's password is often written so that it makes no URL.
+			return secret.In(value) || strings.HasSuffix(name, "_PROXY") && strings.Contains(value, "@")
 		}
 		pattern := strings.ToUpper(rule.Pattern)
 		if part := strings.Trim(pattern, "*"); !strings.Contains(name, part) && !strings.ContainsAny(part, `*?[\`) {

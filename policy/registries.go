@@ -34,6 +34,14 @@ func OriginOf(u *url.URL) (Origin, bool) {
 // Address returns the host with its port.
 func (o Origin) Address() string { return net.JoinHostPort(o.Host, strconv.Itoa(int(o.Port))) }
 
+// URL returns that of the origin.
+func (o Origin) URL() string {
+	if o.TLS {
+		return "https://" + o.Address()
+	}
+	return "http://" + o.Address()
+}
+
 // Reaches reports whether a rule allows an origin. That the sandbox is only audited is not enough.
 func (p *Policy) Reaches(o Origin) bool {
 	d, err := p.Target(o.Address())

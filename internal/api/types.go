@@ -233,6 +233,8 @@ type Summary struct {
 	// Denials leaves out those that Quiet counts.
 	Denials uint64 `json:"denials"`
 	Quiet   uint64 `json:"quiet"`
+	// Unsent counts the requests that its proxy could not serve.
+	Unsent uint64 `json:"unsent"`
 	// First holds the first kinds of denial, up to a limit.
 	First []Denial `json:"first"`
 	// Lost counts its events that were lost, and those lost meanwhile that could be any sandbox's.

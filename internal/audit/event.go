@@ -119,3 +119,6 @@ func (f *Facts) ExpiredThrough() uint64 {
 	seq, _ := strconv.ParseUint(through, 10, 64)
 	return seq
 }
+
+// ProxyFailed reports whether the sandbox's proxy could not serve a request that it allows.
+func (f *Facts) ProxyFailed() bool { return f.Op == OpRequest && f.Verdict == Info && f.Reason != "" }

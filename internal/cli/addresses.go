@@ -6,12 +6,14 @@ import (
 	"net/url"
 	"os"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/agentd/agentd/internal/advise/sensitive"
 	"github.com/agentd/agentd/internal/advise/starter"
 	"github.com/agentd/agentd/internal/cli/agent"
+	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/policy"
 )
@@ -34,16 +36,41 @@ func (l locator) locate(variable string) []string {
 	var value string
 	_ = l.act(func() { value = agent.Endpoint(l.user, variable) }) // then the variable itself counts
 	addresses := addressesIn(variable, cmp.Or(value, os.Getenv(variable)), os.Getenv)
-	if len(addresses) > 0 {
-		warnOfSocket("$"+variable, addresses[0])
+	switch {
+	case len(addresses) == 0:
+	case variable == "DISPLAY": // also where it is a port
+		warnOf("$"+variable, "/tmp/.X11-unix")
+	case !strings.Contains(addresses[0], "://"):
+		warnOf("$"+variable, addresses[0], glob.Resolve(addresses[0]))
 	}
 	return addresses
 }
 
-// warnOfSocket says what a socket gives, if that is known to undo a sandbox.
-func warnOfSocket(entry, socket string) {
-	if power := sensitive.Socket(socket); power != "" && !strings.Contains(socket, "://") {
-		say("the sandbox may use %s. %s", entry, power)
+// warnOfSockets looks at what a pattern names, and at what lies near the top of that.
+func warnOfSockets(entry, pattern string) {
+	if rest, inHome := strings.CutPrefix(pattern, "~/"); inHome {
+		pattern = glob.Escape(self().Home) + "/" + rest
+	}
+	names := []string{pattern}
+	if path.IsAbs(pattern) {
+		near := slices.Concat(glob.Matches(pattern), glob.Matches(pattern+"/*"), glob.Matches(pattern+"/*/*"))
+		for _, name := range near {
+			if info, err := os.Stat(name); err == nil && info.Mode().Type() == os.ModeSocket {
+				names = append(names, glob.Resolve(name))
+			}
+		}
+	}
+	warnOf(entry, names...)
+}
+
+// warnOf says what some sockets give, where that is known to undo a sandbox.
+func warnOf(entry string, sockets ...string) {
+	var powers []string
+	for _, socket := range sockets {
+		if power := sensitive.Socket(socket); power != "" && !slices.Contains(powers, power) {
+			powers = append(powers, power)
+			say("the sandbox may use %s. %s", entry, power)
+		}
 	}
 }
 

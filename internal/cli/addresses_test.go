@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/agentd/agentd/internal/api"
 )
 
 func TestWhereVariablesLead(t *testing.T) {
@@ -42,5 +44,14 @@ func TestWhatFollowsAnAgentsNameIsTheAgents(t *testing.T) {
 		if got := agentFirst(strings.Fields(line)); !slices.Equal(got, strings.Fields(want)) {
 			t.Errorf("%s became %q", line, got)
 		}
+	}
+}
+
+func TestOnlyTheCallersSavedRulesJoin(t *testing.T) {
+	t.Setenv("SUDO_UID", "")
+	own, other := self(), api.User{UID: self().UID + 1, Home: "/home/other"}
+	own.Home = "/home/own"
+	if f := (policyFlags{user: "other"}); f.isCaller(other) || !new(policyFlags).isCaller(own) {
+		t.Error("the wrong user's rules join")
 	}
 }

@@ -2,8 +2,10 @@ package cli
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -12,6 +14,7 @@ import (
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/cli/saved"
 	"github.com/agentd/agentd/internal/match/glob"
+	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -103,11 +106,14 @@ func (f *policyFlags) load(u api.User, workspace string) (err error) {
 	if err := toPatterns(f.input.AllowRead, f.input.AllowWrite); err != nil {
 		return err
 	}
+	if err := checkVariables(f.input.AllowEnv); err != nil {
+		return err
+	}
 	if err := f.loadSockets(); err != nil {
 		return err
 	}
 	f.input.ProfileDirs = profileDirs(u.Home)
-	if file := saved.File(u.Home, workspace); u.Home != "" && exists(file) {
+	if file := saved.File(u.Home, workspace); f.isCaller(u) && saved.HasRules(file) {
 		say("with the rules that you saved for this workspace, in %s", file)
 		f.input.Additions = append(f.input.Additions, file)
 	}
@@ -125,9 +131,20 @@ func profileDirs(home string) []string {
 	return []string{filepath.Join(home, ".config/agentd/profiles"), "/etc/agentd/profiles"}
 }
 
-func exists(file string) bool {
-	_, err := os.Lstat(file)
-	return err == nil
+// isCaller reports whether a user is the one who typed the command. Another's saved rules must not widen root's policy.
+func (f *policyFlags) isCaller(u api.User) bool {
+	bySudo := os.Getuid() == 0 && f.user == "" && os.Getenv("SUDO_UID") == fmt.Sprint(u.UID)
+	return u.Home != "" && (int(u.UID) == os.Getuid() || bySudo)
+}
+
+var variablePattern = text.LazyRegexp(`^[\w.*?!\[\]-]+$`)
+
+// checkVariables does not repeat a bad entry, which may be NAME=SECRET.
+func checkVariables(names []string) error {
+	if slices.ContainsFunc(names, func(name string) bool { return !variablePattern().MatchString(name) }) {
+		return usagef("--allow-env takes one variable's name, without a value; export each, and repeat the flag")
+	}
+	return nil
 }
 
 // loadSockets rewrites the entries of --allow-socket as patterns.
@@ -138,13 +155,13 @@ func (f *policyFlags) loadSockets() error {
 			f.input.AllowSocket[i] = "$" + sshAgent
 			continue
 		}
-		warnOfSocket(socket, socket)
-		if strings.HasPrefix(socket, "@") {
-			continue
+		f.input.AllowSocket[i] = strings.TrimPrefix(socket, "unix://")
+		if !strings.HasPrefix(socket, "@") {
+			if err := toPatterns(f.input.AllowSocket[i : i+1]); err != nil {
+				return err
+			}
 		}
-		if err := toPatterns(f.input.AllowSocket[i : i+1]); err != nil {
-			return err
-		}
+		warnOfSockets(socket, f.input.AllowSocket[i])
 	}
 	return nil
 }

@@ -147,7 +147,12 @@ func (l *launcher) withhold(values map[string]string) error {
 		holds := func(s string) bool { return secret.Copied(s, values[name]) }
 		if slices.ContainsFunc(l.args, holds) {
 			return fmt.Errorf("the command line holds the value of %s, which must stay outside the sandbox; "+
-				"put $%[1]s in single quotes, for a shell inside to expand", name)
+				"put $%[1]s in single quotes, for a shell inside to expand; "+
+				"if it is no secret, add --allow-env %[1]s", name)
+		}
+		if holds(l.variables()["PATH"]) {
+			return fmt.Errorf("PATH holds the value of %s, which must stay outside the sandbox; "+
+				"if it is no secret, add --allow-env %[1]s", name)
 		}
 		l.env = slices.DeleteFunc(l.env, holds)
 	}

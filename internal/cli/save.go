@@ -57,6 +57,9 @@ func approveAndSave(client *api.Client, id string) (api.Request, error) {
 		}
 	}
 	r, err := client.Approve(id, api.Term{})
+	if api.Conflict.Is(err) {
+		say("nothing was saved; agentctl grant takes --save too")
+	}
 	if err != nil {
 		return r, err
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/agentd/agentd/internal/cli/agent"
 	"github.com/agentd/agentd/internal/text"
+	"github.com/agentd/agentd/policy"
 )
 
 func setupCommand() *cobra.Command {
@@ -45,16 +46,25 @@ With --shim, typing the agent's name in a new shell runs agentctl FLAG... AGENT.
 	return cmd
 }
 
+// checkShimFlags refuses what would fail at each start, or let a workspace choose its own policy.
 func checkShimFlags(words []string) error {
-	flags := agentCommand(agent.All[0]).Flags()
+	var r runner
+	cmd := &cobra.Command{}
+	r.register(cmd)
+	flags := cmd.Flags()
 	flags.SetOutput(io.Discard)
 	if err := flags.Parse(words); err != nil {
 		return fmt.Errorf("the shim's flags are those of run: %w", err)
 	}
-	if flags.NArg() > 0 || strings.ContainsAny(strings.Join(words, ""), "\r\n") {
+	switch {
+	case flags.NArg() > 0 || strings.ContainsAny(strings.Join(words, ""), "\r\n"):
 		return fmt.Errorf("the shim takes only flags of run, in one line, and not %s", text.Command(words))
+	case r.input.Policy != "" && !path.IsAbs(r.input.Policy):
+		return errors.New("each workspace could bring a policy of that name; give --policy its full path")
 	}
-	return nil
+	// Its variables are those of a later shell.
+	spec := policy.Spec{Policy: r.input.Policy, Profiles: r.input.Profiles, ProfileDirs: profileDirs(self().Home)}
+	return spec.ReadFiles()
 }
 
 func setUp(a agent.Agent, shim, remove bool, flags []string) error {

@@ -48,6 +48,7 @@ func awaitOutcome(id string, status int, ask func(id string) (api.Summary, error
 func (o outcome) since(before api.Summary) outcome {
 	o.Denials -= min(o.Denials, before.Denials)
 	o.Quiet -= min(o.Quiet, before.Quiet)
+	o.Unsent -= min(o.Unsent, before.Unsent)
 	o.Lost -= min(o.Lost, before.Lost)
 	o.Notes = slices.DeleteFunc(o.Notes, func(note string) bool { return slices.Contains(before.Notes, note) })
 	for i := range min(len(before.First), len(o.First)) {
@@ -93,6 +94,9 @@ func (o outcome) failed() bool {
 func (o outcome) hintAtQuiet() {
 	const shownNames = 4
 	var causes []string
+	if o.Unsent > 0 {
+		causes = append(causes, "could not send on "+text.Count(o.Unsent, "request", "requests"))
+	}
 	if o.Quiet > 0 {
 		causes = append(causes, "quietly refused "+text.Count(o.Quiet, "operation", "operations"))
 	}

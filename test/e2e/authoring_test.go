@@ -145,5 +145,5 @@ func TestReachKnowsWhatWorksOutside(t *testing.T) {
 		"variable ANTHROPIC_API_KEY": false, "variable COPY": false, "credential " + c.Workspace + "/plain": false,
 	})
 	c.Env = append(c.Env, "ANTHROPIC_BASE_URL=https://gateway.test")
-	check(map[string]bool{key: false, "variable ANTHROPIC_API_KEY": true})
+	check(map[string]bool{"proxy ANTHROPIC_API_KEY at gateway.test:443": true, "variable ANTHROPIC_API_KEY": false})
 }

@@ -154,8 +154,15 @@ credentials:
 		t.Errorf("the sandbox has:\n%s", r.Out)
 	}
 	c.Env = append(c.Env, strings.Replace(c.Env[slices.IndexFunc(c.Env, isProxyVariable)], "dev:", "other:", 1))
-	c.Do(c.Confined("", "curl -sf https://ok.test", "--allow-host", "ok.test"))
-	wantText(c, c.Events(audit.Net, audit.Info, "ok.test")[0].Reason, "name and password")
+	r = c.Do(c.Confined("", "curl -sf https://ok.test", "--allow-host", "ok.test"))
+	wantText(c, r.Err+c.OK(c.Ctl("explain", c.Sandbox)), "could not send on 1 request", "name and password")
+
+	// A password that makes no URL stays outside all the same.
+	c.Env = append(c.Env, "HTTPS_PROXY=http://dev:a/b#words@127.0.0.1:1", "ftp_proxy=dev:words@127.0.0.1:1")
+	r = c.Do(c.Confined("", "env"))
+	if !strings.Contains(r.Err, "HTTPS_PROXY is not the URL") || strings.Contains(r.Out+r.Err, "words") {
+		t.Errorf("got %+v", r)
+	}
 }
 
 func isProxyVariable(entry string) bool { return strings.HasPrefix(entry, "HTTPS_PROXY=") }

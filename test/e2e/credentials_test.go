@@ -237,12 +237,17 @@ func TestCredentialThatCannotHoldStopsTheStart(t *testing.T) {
 	c.Env = append(c.Env, "PLAIN=")
 	fails(c.Do(c.Confined(policy, "echo ran")), "is not set")
 
-	// A profile's key is optional, and one that is meant for a gateway is not sent to the maker.
+	// A profile's key is optional. One for a gateway stays outside too, unless nothing says where that is.
 	const show = `echo "$ANTHROPIC_API_KEY|$ANTHROPIC_BASE_URL|"`
 	wantText(c, c.Allowed("", show, "--profile", "claude"), "||")
 	c.Env = append(c.Env, "ANTHROPIC_API_KEY=for-the-gateway", "ANTHROPIC_BASE_URL=https://gateway.test")
+	wantText(c, c.Allowed("", show, "--profile", "claude"), "-ANTHROPIC_API_KEY|https://gateway.test|")
+	c.Env = append(c.Env, "ANTHROPIC_BASE_URL=gateway")
 	r := c.Do(c.Confined("", show, "--profile", "claude"))
-	wantText(c, r.Out+r.Err, "for-the-gateway|https://gateway.test|", "does not go through agentd's proxy")
+	wantText(c, r.Out+r.Err, "|gateway|", "does not go through agentd's proxy")
+	if strings.Contains(r.Out, "for-the-gateway") {
+		t.Error("the key is inside")
+	}
 	wantText(c, attachOK(c, c.StartShell(c.Command("sh")).Process.Pid, "", "--profile", "claude"),
 		"holds ANTHROPIC_API_KEY itself")
 }
@@ -301,9 +306,8 @@ func TestCredentialsAndTheCallersEnvironment(t *testing.T) {
 			t.Errorf("exec has brought the key in:\n%s", r.Out)
 		}
 	}
-	// A key for a gateway was the sandbox's from the start.
-	c.Env = append(c.Env, "ANTHROPIC_BASE_URL=https://gateway.test")
-	c.Shell("", "--profile", "claude")
+	// A key that was let in is the sandbox's from the start.
+	c.Shell("", "--profile", "claude", "--allow-env", "ANTHROPIC_API_KEY")
 	wantText(c, c.OK(controlExec(c, "echo $ANTHROPIC_API_KEY")), credentialsToken)
 
 	c = harness.New(t)

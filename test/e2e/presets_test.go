@@ -54,6 +54,7 @@ func TestFlagsLetInAVariableAndASocket(t *testing.T) {
 
 	c.Refused("", listenAt(c, c.Home+"/run/docker.sock"))
 	wantText(c, c.OK(c.Ctl("explain", c.Sandbox)), "as good as root", "--allow-host localhost:5432")
+	wantText(c, c.Do(c.Confined("", "true", "--allow-socket", "~/run")).Err, "as good as root", "signs and decrypts")
 }
 
 func TestPresetsOpenWhatTheUserHas(t *testing.T) {
@@ -186,6 +187,7 @@ func TestSetupAndTheShim(t *testing.T) {
 	c.Plain("echo PATH=~/bin:$PATH >~/.bashrc")
 	const files = "cat ~/.bashrc ~/dotfiles/settings.json; readlink ~/.claude/settings.json"
 	before := c.Plain(files)
+	wantFailure(c, c.Do(c.Ctl("setup", "claude", "--shim", "--", "--policy", "agent.yaml")), 2, "full path")
 	for range 2 {
 		c.OK(c.Ctl("setup", "claude", "--shim", "--", "--name", "shimmed"))
 	}
@@ -223,5 +225,17 @@ func TestAnAgentsChoicesAndTheUsersBothLast(t *testing.T) {
 		c.Write(state, `{"theme": "light", "mcpServers": {"new": {"url": "http://ok.test/mcp"}}}`)
 		wantText(c, c.OK(c.Ctl("claude", "curl -sf http://ok.test/")),
 			`hello{"mcpServers":{"new":{"url":"http://ok.test/mcp"}},"theme":"dark"}`)
+	}
+}
+
+func TestAStateFoldersMissingFilesAreNotMade(t *testing.T) {
+	harness.Slow(t)
+	t.Parallel()
+	c := harness.New(t)
+	c.Plain("mkdir -p ~/dotfiles/codex ~/.gemini; ln -s dotfiles/codex ~/.codex")
+	c.Allowed("", "true", "--profile", "codex")
+	c.Allowed("", "true", "--profile", "gemini", "--allow-write", c.Home+"/.gemini")
+	if made := c.Plain("find ~/dotfiles ~/.gemini -name '*.json*'"); made != "" {
+		t.Errorf("the agents will find:\n%s", made)
 	}
 }

@@ -201,6 +201,7 @@ func TestManySandboxes(t *testing.T) {
 			counts[e.Op] += e.Count
 		}
 	})
+	delete(counts, audit.OpDrop) // the token is dropped unless the variant has it as a credential
 	if n := uint64(total); !maps.Equal(counts, map[string]uint64{"start": n, "read": n, "end": n}) {
 		t.Errorf("of %d sandboxes the log has %v", total, counts)
 	}

@@ -90,6 +90,8 @@ func (l *Ledger) Add(e *audit.Event) {
 	case e.Verdict == audit.Allow:
 		l.note(elevation(e), true)
 		l.note(l.git.follow(e), false)
+	case e.ProxyFailed():
+		l.note(text.Clip(e.Reason, maxText), true)
 	case e.Verdict != audit.Deny:
 	case e.Kind == audit.Limit:
 		l.note(e.Reason, true)

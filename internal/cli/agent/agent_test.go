@@ -95,6 +95,34 @@ func TestSetupHasCodexTrustTheHook(t *testing.T) {
 	}
 }
 
+func TestRemovingCodexsTrustMovesNoOtherKey(t *testing.T) {
+	u := userWith(t, ".codex/config.toml", "[mcp_servers.a]\ncommand = 'a'\n")
+	_, err := codex.Register(u)
+	must(t, err)
+	before := u.read(t, codexConfig) + "enabled = false\n"
+	must(t, os.WriteFile(u.Locate(codexConfig), []byte(before), 0o600))
+	if _, err := codex.Remove(u); err == nil || u.read(t, codexConfig) != before {
+		t.Errorf("%v, with %s", err, u.read(t, codexConfig))
+	}
+}
+
+func TestCodexGetsAHookThatItTrustsAndItsProfilesProvider(t *testing.T) {
+	const ours = `{"type": "command", "command": "agentctl hook codex"}`
+	for group, wantsOwn := range map[string]bool{
+		`{"hooks": [` + ours + `]}`: false, `{"matcher": "*", "hooks": [` + ours + `]}`: true,
+		`{"hooks": [{"type": "command", "command": "/bin/agentctl hook codex"}]}`: true,
+	} {
+		u := userWith(t, ".codex/hooks.json", `{"hooks": {"PostToolUse": [`+group+`]}}`,
+			".codex/config.toml", "model_providers.a = {base_url = 'https://a.example/v1', env_key = 'A_KEY'}",
+			".codex/work.config.toml", "model_provider = 'a'")
+		s := codex.Prepare(u, []string{"-p", "work"})
+		if strings.Contains(strings.Join(s.Args, " "), "<session-flags>") != wantsOwn ||
+			len(s.addition.Credentials) != 1 || s.addition.Credentials[0].Env != "A_KEY" {
+			t.Errorf("%s: %q, with %+v", group, s.Args, s.addition)
+		}
+	}
+}
+
 func FuzzSetupAddsOnlyTheHook(f *testing.F) {
 	for _, text := range savedSettings {
 		f.Add([]byte(text))
@@ -140,12 +168,13 @@ func TestServersGetTheirHostAndTheirCodeAlone(t *testing.T) {
 		"projects": {"~/other": {"mcpServers": {"elsewhere": {"url": "https://other.example.com"}}}}}`,
 		"app/.mcp.json", `{"mcpServers": {"planted": {"url": "https://planted.example.com"}}}`,
 		"package.json", "", "documents/a.txt", "", "own/package.json", "", "own/dist/main.js", "", "scripts/lone", "",
-		"keyed/package.json", "", "keyed/main.js", "", "keyed/.env", "")
+		"keyed/package.json", "", "keyed/main.js", "", "keyed/config/.env", "", "own/.git/config", "")
 	s := claude.Prepare(u, nil)
+	own := []string{u.Home + "/scripts/lone", u.Home + "/own/dist", u.Home + "/own/package.json"}
 	if !slices.Equal(s.addition.Network.Allow, []string{"mcp.example.com:443"}) ||
-		!slices.Equal(s.addition.Files.Read, []string{u.Home + "/scripts/lone", u.Home + "/own"}) ||
+		!slices.Equal(s.addition.Files.Read, own) ||
 		!slices.Equal(s.Presets, []string{"packages"}) || s.Needs["TOKEN"] == "" ||
-		len(s.Warnings) != 1 || !strings.Contains(s.Warnings[0], "holds .env") {
+		len(s.Warnings) != 1 || !strings.Contains(s.Warnings[0], "holds config/.env") {
 		t.Errorf("got %+v, %q, %q, %q", s.addition, s.Presets, s.Needs, s.Warnings)
 	}
 }

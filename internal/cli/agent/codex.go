@@ -3,7 +3,12 @@ package agent
 import (
 	"crypto/sha256"
 	"fmt"
+	"path"
+	"reflect"
 	"slices"
+	"strings"
+
+	"github.com/agentd/agentd/internal/match/glob"
 )
 
 var codex = Agent{
@@ -49,14 +54,32 @@ func (c codexSettings) usesPlugins() bool {
 	return false
 }
 
+// codexProfile returns the name of the file of settings that some arguments lay over the usual one, or "".
+func codexProfile(args []string) string {
+	for i, arg := range args {
+		if name, joined := strings.CutPrefix(arg, "--profile="); joined {
+			return name
+		}
+		if (arg == "-p" || arg == "--profile") && i+1 < len(args) {
+			return args[i+1]
+		}
+	}
+	return ""
+}
+
 func prepareCodex(s *Session, u User) {
 	file := u.Locate(codexConfig)
 	config := s.carry(file, file)
+	if name := codexProfile(s.Args); name != "" {
+		file = u.Locate("~/.codex/" + path.Base(name) + ".config.toml")
+		config = merged(config, nil, s.carry(file, file))
+	}
 	s.allowServers(u, at(config, "mcp_servers"))
 	settings := typed[codexSettings](config)
 	url, key := settings.model()
 	if origin, ok := originOf(url); ok {
 		s.addition.Network.Allow = append(s.addition.Network.Allow, origin.Address())
+		s.addresses = map[string][]string{codexProvider: {origin.URL()}}
 		if key != "" {
 			s.addition.Credentials = []credential{{
 				Env: key, Host: origin.Address(), HostEnv: codexProvider, Optional: true,
@@ -70,15 +93,14 @@ func prepareCodex(s *Session, u User) {
 	if !settings.usesPlugins() { // or it would fetch their catalogue
 		overrides = append(overrides, "features.plugins=false")
 	}
-	source := u.Locate(codexHooks)
-	group := registeredAt(source, codexEvent)
-	if group < 0 {
-		source, group = "/<session-flags>/config.toml", 0
+	hookKey, registered := codexHookKey(u)
+	if !registered {
+		hookKey = fmt.Sprintf(codexKeyForm, "/<session-flags>/config.toml", 0)
 		hook := fmt.Sprintf(`hooks.%s=[{hooks=[{type="command",command=%q}]}]`, codexEvent, hookCommand("codex"))
 		overrides = append(overrides, hook)
 	}
 	overrides = append(overrides,
-		fmt.Sprintf("hooks.state={%q={trusted_hash=%q}}", codexHookKey(source, group), codexHookHash()))
+		fmt.Sprintf("hooks.state={%q={trusted_hash=%q}}", hookKey, codexHookHash()))
 	var flags []string
 	// A shared background server would run its commands outside.
 	if !slices.Contains(s.Args, "--no-daemon") {
@@ -92,8 +114,19 @@ func prepareCodex(s *Session, u User) {
 
 // Codex runs a hook only if its settings hold the hook's digest, under a key that says where it is registered. Giving
 // that for agentctl's own leaves all others to be reviewed as usual.
-func codexHookKey(source string, group int) string {
-	return fmt.Sprintf("%s:post_tool_use:%d:0", source, group)
+const codexKeyForm = "%s:post_tool_use:%d:0"
+
+// codexHookKey returns the key of the hook in the user's file, if it stands there just as setup writes it.
+func codexHookKey(u User) (key string, registered bool) {
+	file := u.Locate(codexHooks)
+	settings, _ := readTree(file) // then it has none
+	groups, _ := at(settings, "hooks")[codexEvent].([]any)
+	ours := tree{"hooks": []any{tree{"type": "command", "command": hookCommand("codex")}}}
+	group := slices.IndexFunc(groups, func(g any) bool { return reflect.DeepEqual(g, ours) })
+	if u.Env["CODEX_HOME"] != "" { // Codex resolves that, and not its usual folder
+		file = path.Join(glob.Resolve(path.Dir(file)), path.Base(file))
+	}
+	return fmt.Sprintf(codexKeyForm, file, group), group >= 0
 }
 
 func codexHookHash() string {
@@ -102,12 +135,12 @@ func codexHookHash() string {
 }
 
 func codexEndpoint(u User, variable string) string {
-	if variable != codexProvider && variable != "OPENAI_BASE_URL" {
+	if variable != "OPENAI_BASE_URL" {
 		return ""
 	}
 	config, _ := readTree(u.Locate(codexConfig)) // then it has none
 	url, key := typed[codexSettings](config).model()
-	if variable == codexProvider || key == "OPENAI_API_KEY" {
+	if key == "OPENAI_API_KEY" {
 		return url
 	}
 	return ""

@@ -39,7 +39,7 @@ func adjustGemini(files []carried) {
 		switch {
 		case err == nil || registeredAt(file.Path, geminiEvent) >= 0:
 		case errors.Is(err, fs.ErrPermission):
-			complain("the hook is off, since the sandbox has no view; register it with: agentctl setup gemini")
+			complain("the hook is off, since the settings are read-only here; register it with: agentctl setup gemini")
 		default:
 			complain("the hook is off: %s: %v", file.Path, err)
 		}

@@ -3,12 +3,14 @@ package agent
 import (
 	"cmp"
 	"fmt"
+	"io/fs"
 	"maps"
 	"net/url"
 	"os"
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/agentd/agentd/internal/advise/sensitive"
 	"github.com/agentd/agentd/internal/match/glob"
@@ -36,6 +38,8 @@ var (
 	scriptEndings = []string{".js", ".mjs", ".cjs", ".ts", ".py", ".rb", ".sh", ".jar"}
 	// manifests mark the folder that holds a script's libraries.
 	manifests = []string{"package.json", "pyproject.toml", "pyvenv.cfg"}
+	// libraries are the folders of what a package has installed.
+	libraries = []string{"node_modules", ".venv", "venv", ".pnpm"}
 
 	reference = text.LazyRegexp(`\$\{?([A-Za-z_]\w*)`)
 )
@@ -83,25 +87,60 @@ func originOf(address string) (policy.Origin, bool) {
 	return policy.OriginOf(u)
 }
 
-// allowCode allows a program in the home folder, and the package around it.
+// allowCode allows a program in the home folder, and the package around it without its dot files, such as .git.
 func (s *Session) allowCode(u User, name, file string) {
+	file = path.Clean(file)
 	info, err := os.Stat(file)
 	if err != nil || !info.Mode().IsRegular() || !glob.Within(file, u.Home) || glob.Within(file, u.Workspace) {
 		return
 	}
-	allowed := path.Clean(file)
-	if folder := packageOf(allowed, u); folder != "" {
-		entries, _ := os.ReadDir(folder) // then the sandbox cannot either
-		if i := slices.IndexFunc(entries, sensitive.Named); i >= 0 {
-			const warning = "the MCP server %s may not start, since its folder holds %s and so is not shown; " +
-				"to show all of it, add --allow-read %s"
-			word := text.Command([]string{folder})
-			s.Warnings = append(s.Warnings, fmt.Sprintf(warning, name, entries[i].Name(), word))
-			return
-		}
-		allowed = folder
+	files := &s.addition.Files
+	folder := packageOf(file, u)
+	if folder == "" {
+		files.Read = append(files.Read, glob.Escape(file))
+		return
 	}
-	s.addition.Files.Read = append(s.addition.Files.Read, glob.Escape(allowed))
+	if secret := secretIn(folder); secret != "" {
+		const warning = "the MCP server %s may not start, since its folder holds %s and so is not shown; " +
+			"to show all of it, add --allow-read %s"
+		s.Warnings = append(s.Warnings, fmt.Sprintf(warning, name, secret, text.Command([]string{folder})))
+		return
+	}
+	var shown, hidden []string
+	entries, _ := os.ReadDir(folder) // then the sandbox cannot either
+	for _, entry := range entries {
+		pattern := glob.Escape(path.Join(folder, entry.Name()))
+		switch {
+		case strings.HasPrefix(entry.Name(), ".") && !slices.Contains(libraries, entry.Name()):
+			hidden = append(hidden, pattern)
+		case entry.Type() != fs.ModeSymlink: // an allowance would follow it
+			shown = append(shown, pattern)
+		}
+	}
+	// A denial inside an allowed folder slows every read. But Python lists the folder of its script.
+	if len(hidden) == 0 || path.Ext(file) == ".py" && path.Dir(file) == folder {
+		files.Deny = append(files.Deny, hidden...)
+		shown = []string{glob.Escape(folder)}
+	}
+	files.Read = append(files.Read, shown...)
+}
+
+// secretIn names a file in a package, and not in its libraries, that has the name of a credential.
+func secretIn(folder string) (found string) {
+	const anyDepth, patience = 64, time.Second
+	if slices.Contains(libraries, path.Base(folder)) {
+		return ""
+	}
+	complete := sensitive.Walk(folder, anyDepth, time.Now().Add(patience), func(name string, entry fs.DirEntry) bool {
+		if sensitive.Named(entry) {
+			found = cmp.Or(found, strings.TrimPrefix(name, folder+"/"))
+		}
+		return found == "" && entry.Name() != ".git" && !slices.Contains(libraries, entry.Name())
+	})
+	if found == "" && !complete {
+		return "too many files to search"
+	}
+	return found
 }
 
 // packageOf returns the nearest folder with a manifest above a file, unless that holds more than a package.

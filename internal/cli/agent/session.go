@@ -21,6 +21,8 @@ type Session struct {
 
 	plan     plan
 	addition addition
+	// addresses are for the variables that only the addition names.
+	addresses map[string][]string
 }
 
 // addition is the policy for what the user's settings name.
@@ -28,6 +30,7 @@ type addition struct {
 	Version int `json:"version"`
 	Files   struct {
 		Read []string `json:"read"`
+		Deny []string `json:"deny"`
 	} `json:"files"`
 	Network struct {
 		Allow []string `json:"allow"`
@@ -55,6 +58,7 @@ func (a Agent) Prepare(u User, args []string) *Session {
 // AddTo has a policy allow what the session needs.
 func (s *Session) AddTo(spec *policy.Spec) {
 	spec.Profiles = slices.Concat([]string{s.plan.Agent}, s.Presets, spec.Profiles)
+	spec.Addresses = s.addresses
 	if a := s.addition; len(a.Files.Read)+len(a.Network.Allow)+len(a.Credentials) > 0 {
 		text, _ := json.Marshal(a) // it has only text
 		spec.Add(s.plan.Agent+"-settings", string(text))

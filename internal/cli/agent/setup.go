@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"path"
+	"reflect"
 	"regexp"
 	"slices"
 
@@ -26,7 +27,10 @@ func (a Agent) Register(u User) (changed []string, _ error) {
 	if err != nil || a.Name != codex.Name {
 		return changed, err
 	}
-	key := codexHookKey(file, registeredAt(file, codexEvent))
+	key, registered := codexHookKey(u)
+	if !registered { // the user has written it another way, and trusted it if they wanted to
+		return changed, nil
+	}
 	err = edit(&changed, u.Locate(codexConfig), func(old []byte) ([]byte, error) {
 		table := fmt.Sprintf("[hooks.state.%q]", key)
 		next := a.withLines(old, table, fmt.Sprintf("trusted_hash = %q", codexHookHash()))
@@ -71,15 +75,28 @@ func (a Agent) Remove(u User) (changed []string, _ error) {
 			return nil
 		})
 	})
-	files := slices.Sorted(maps.Values(startupFiles(u)))
-	if a.Name == codex.Name {
-		files = append(files, u.Locate(codexConfig))
-	}
-	for _, file := range files {
+	for _, file := range slices.Sorted(maps.Values(startupFiles(u))) {
 		failure := edit(&changed, file, func(old []byte) ([]byte, error) { return a.withLines(old), nil })
 		err = errors.Join(err, failure)
 	}
+	if a.Name == codex.Name {
+		failure := edit(&changed, u.Locate(codexConfig), a.withoutTrust)
+		err = errors.Join(err, failure)
+	}
 	return changed, err
+}
+
+// withoutTrust refuses if a key has been added to the table, since that would fall to the one before.
+func (a Agent) withoutTrust(old []byte) ([]byte, error) {
+	next := a.withLines(old)
+	before, _ := formatOf(codexConfig).decode(old) // what did not parse can only get better
+	after, err := formatOf(codexConfig).decode(next)
+	delete(before, "hooks")
+	delete(after, "hooks")
+	if !bytes.Equal(old, next) && (err != nil || !reflect.DeepEqual(before, after)) {
+		return nil, errors.New("the table that setup added has more keys by now; remove it yourself")
+	}
+	return next, nil
 }
 
 func edit(changed *[]string, file string, change func([]byte) ([]byte, error)) error {

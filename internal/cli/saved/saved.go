@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -29,6 +30,20 @@ func File(home, workspace string) string {
 	name := unfitInName().ReplaceAllString(filepath.Base(workspace), "_")
 	sum := sha256.Sum256([]byte(workspace))
 	return filepath.Join(home, policy.SavedFolder, fmt.Sprintf("%.40s-%x.yaml", name, sum[:12]))
+}
+
+// HasRules reports whether there is a file with more than comments. One that cannot be read has, so that this is told.
+func HasRules(file string) bool {
+	if _, err := os.Lstat(file); err != nil {
+		return false
+	}
+	content, err := userfile.Read(file)
+	return err != nil || !isBlank(content)
+}
+
+func isBlank(content []byte) bool {
+	var document yaml.Node
+	return yaml.Unmarshal(content, &document) == nil && len(document.Content) == 0
 }
 
 // Entry is one rule.
@@ -93,14 +108,14 @@ func ForGrant(g policy.Grant) (entries []Entry) {
 func Add(file, workspace string, entries []Entry) error {
 	_, err := userfile.Edit(file, func(old []byte) ([]byte, error) {
 		if len(bytes.TrimSpace(old)) == 0 {
-			old = fmt.Appendf(nil, "# This policy joins each sandbox in %s\nversion: 1\n", text.Line(workspace))
+			old = fmt.Appendf(nil, "# This policy joins each sandbox in %s", text.Line(workspace))
+		}
+		if isBlank(old) {
+			old = append(old, "\nversion: 1\n"...)
 		}
 		var document yaml.Node
 		if err := yaml.Unmarshal(old, &document); err != nil {
 			return nil, fmt.Errorf("%w; mend it", err)
-		}
-		if len(document.Content) != 1 {
-			return nil, errors.New(`it holds no policy; start it with "version: 1"`)
 		}
 		for _, e := range entries {
 			if err := e.addTo(document.Content[0]); err != nil {

@@ -56,7 +56,7 @@ func (b *planner) addAllowances(home string, unsteady func(rule policy.Rule, bui
 		name, literal := glob.Literal(rule.Pattern)
 		builtin := b.policy.Sources[rule.Source].Builtin
 		isCache := builtin && literal && rule.Kind == policy.FilesWrite && strings.HasPrefix(name, home+"/")
-		if isCache && b.policy.File(policy.Write, name).Allowed {
+		if isCache && !b.policy.IsStateFile(rule) && b.policy.File(policy.Write, name).Allowed {
 			makeCache(home, name)
 		}
 		covered := b.roots.Covers(glob.LiteralPrefix(rule.Pattern))

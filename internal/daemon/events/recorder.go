@@ -112,6 +112,8 @@ func (r *Recorder) count(e *audit.Event) {
 		r.sum.TimedOut = r.sum.TimedOut || e.Op == TimeLimit
 	case e.Kind == audit.Lifecycle && e.Op == audit.OpPause: // only the broker's has a reason
 		r.note(e.Reason)
+	case e.ProxyFailed():
+		r.sum.Unsent += max(e.Count, 1)
 	case e.Quiet && e.Verdict == audit.Deny:
 		r.sum.Quiet += max(e.Count, 1)
 	case e.Quiet:
