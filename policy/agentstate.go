@@ -86,7 +86,7 @@ func (b *binder) shareState(folder Rule, bound []Rule) []Rule {
 	return rules
 }
 
-// IsStateFile reports whether a bound rule is an agent's profile's for a file in its state folder, and not for a folder.
+// IsStateFile reports whether a rule of an agent's profile is for a file in its state folder, and not for a folder.
 func (r *Rules) IsStateFile(rule Rule) bool {
 	source := r.Sources[rule.Source]
 	return source.Builtin && strings.HasPrefix(rule.Entry, "~/."+source.Name+"/") && !strings.HasSuffix(rule.Entry, "/")

@@ -23,6 +23,14 @@ func (x Explanation) Empty() bool {
 	return x.Denials == 0 && len(x.Notes)+len(x.Quiet)+len(x.Dropped) == 0
 }
 
+// HookCall is what a hook says of itself when it asks for the new denials.
+type HookCall struct {
+	// Failed adds the quiet denials and the dropped variables that have not been told yet.
+	Failed bool
+	// WouldWait makes a pending request a [Conflict], so that nothing is marked as told before its answer.
+	WouldWait bool
+}
+
 // DenialGroup is the denials of one operation by one rule.
 type DenialGroup struct {
 	Kind   audit.Kind `json:"kind"`

@@ -149,10 +149,10 @@ func (c *Client) Explain(sandbox string) (Explanation, error) {
 	return get[Explanation](c, "/explanation?"+url.Values{"sandbox": {sandbox}}.Encode())
 }
 
-// ExplainNew says, on a sandbox's own socket, what it was refused since the last such call. After a failure it adds
-// the quiet denials and the dropped variables that it has not told of yet.
-func (c *Client) ExplainNew(failed bool) (Explanation, error) {
-	return post[Explanation](c, "/explanation/new?failed="+fmt.Sprint(failed), struct{}{})
+// ExplainNew says, on a sandbox's own socket, what it was refused since the last such call.
+func (c *Client) ExplainNew(call HookCall) (Explanation, error) {
+	query := url.Values{"failed": {fmt.Sprint(call.Failed)}, "would_wait": {fmt.Sprint(call.WouldWait)}}
+	return post[Explanation](c, "/explanation/new?"+query.Encode(), struct{}{})
 }
 
 // Tools lists, on a sandbox's own socket, its tools.

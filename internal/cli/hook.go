@@ -73,12 +73,12 @@ func answerHook(a agent.Agent, timeout *time.Timer) []byte {
 	if err != nil {
 		return nil
 	}
-	if pending, _ := client.AwaitRequests("", nil, 0); len(pending) > 0 { // an error comes again below
-		deadline := pending[len(pending)-1].Time.Add(answerTime)
-		timeout.Reset(min(max(time.Until(deadline), 0), answerTime) + hookTimeout)
-		awaitAnswer(client, "", pending, deadline)
+	failed := call.Event == a.Failure || a.Failure == "" && call.looksFailed
+	x, err := client.ExplainNew(api.HookCall{Failed: failed, WouldWait: true})
+	if api.Conflict.Is(err) {
+		holdTurn(client, timeout)
+		x, err = client.ExplainNew(api.HookCall{Failed: failed})
 	}
-	x, err := client.ExplainNew(call.Event == a.Failure || a.Failure == "" && call.looksFailed)
 	if err != nil || x.Empty() {
 		return nil
 	}
@@ -87,4 +87,15 @@ func answerHook(a agent.Agent, timeout *time.Timer) []byte {
 		"hookSpecificOutput": {"hookEventName": call.Event, "additionalContext": denials},
 	})
 	return append(line, '\n')
+}
+
+// holdTurn waits for an answer while the newest pending request is young.
+func holdTurn(client *api.Client, timeout *time.Timer) {
+	pending, _ := client.AwaitRequests("", nil, 0) // an error comes again with the next call
+	if len(pending) == 0 {
+		return
+	}
+	wait := min(max(answerTime-time.Since(pending[len(pending)-1].Time), 0), answerTime)
+	timeout.Reset(wait + hookTimeout)
+	awaitAnswer(client, "", pending, time.Now().Add(wait))
 }

@@ -3,9 +3,12 @@
 package e2e
 
 import (
+	"fmt"
+	"net/http"
 	"net/http/httptest"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/agentd/agentd/internal/audit"
@@ -92,4 +95,41 @@ func TestAgentsHearOfTheirDenialsWithoutAView(t *testing.T) {
 			}
 		})
 	}
+}
+
+// Codex asks OpenAI's host for a WebSocket first.
+func TestCodexUsesAKeyThatItDoesNotHold(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	c := harness.New(t)
+	installAgents(c)
+	c.Env = append(c.Env, "CODEX_API_KEY="+modelKey)
+	m := &model{dialect: dialects["codex"], calls: []toolCall{dialects["codex"].run("cat /proc/$PPID/environ; env")}}
+	var askedForWebSocket atomic.Bool
+	impersonate(c, "127.0.9.6", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/echo" {
+			askedForWebSocket.CompareAndSwap(false, r.Header.Get("Upgrade") == "websocket")
+			m.ServeHTTP(w, r)
+			return
+		}
+		conn, in, _ := http.NewResponseController(w).Hijack()
+		defer conn.Close()
+		fmt.Fprint(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+		line, _ := in.ReadString('\n')
+		fmt.Fprint(conn, r.Header.Get("Authorization") == "Bearer "+modelKey, " ", line)
+	}), "api.openai.com")
+	out := c.OK(c.Ctl("--fail-on-denial", "codex", "exec", "--skip-git-repo-check", "--model", "scripted", "go"))
+	if !strings.Contains(out, modelAnswer) || strings.Contains(m.after(0), modelKey) || !askedForWebSocket.Load() {
+		t.Errorf("it said %q, and asked for a WebSocket: %t", out, askedForWebSocket.Load())
+	}
+
+	wantText(c, c.Allowed("", harness.Python(`import os, socket, ssl
+host = "api.openai.com"
+s = ssl.create_default_context().wrap_socket(socket.create_connection((host, 443)), server_hostname=host)
+s.sendall(("GET /echo HTTP/1.1|Host: " + host + "|Connection: Upgrade|Upgrade: websocket|"
+    "Authorization: Bearer " + os.environ["CODEX_API_KEY"] + "||").replace("|", "\r\n").encode())
+answer = s.makefile()
+while answer.readline().strip(): pass
+s.sendall(b"ping\n")
+print(answer.readline())`), "--profile", "codex"), "true ping")
 }

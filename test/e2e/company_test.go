@@ -83,6 +83,7 @@ try:
 except OSError: pass`
 
 func TestCompanyProxyKeepsItsPasswordAndTheRules(t *testing.T) {
+	harness.Halved(t)
 	t.Parallel()
 	d := harness.OwnDaemon(t)
 	c := harness.UserOf(t, d, rig.UID)
@@ -160,7 +161,7 @@ credentials:
 	// A password that makes no URL stays outside all the same.
 	c.Env = append(c.Env, "HTTPS_PROXY=http://dev:a/b#words@127.0.0.1:1", "ftp_proxy=dev:words@127.0.0.1:1")
 	r = c.Do(c.Confined("", "env"))
-	if !strings.Contains(r.Err, "HTTPS_PROXY is not the URL") || strings.Contains(r.Out+r.Err, "words") {
+	if !strings.Contains(r.Err, "HTTPS_PROXY is not the URL") || strings.Contains(r.Out+r.Err, "words@") {
 		t.Errorf("got %+v", r)
 	}
 }

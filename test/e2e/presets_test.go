@@ -116,6 +116,7 @@ func TestPresetLendsGhItsToken(t *testing.T) {
 }
 
 func TestCredentialInPlaceKeepsToItsMethods(t *testing.T) {
+	harness.Slow(t)
 	t.Parallel()
 	c := harness.New(t)
 	credentialsPages()
@@ -219,7 +220,11 @@ func TestAnAgentsChoicesAndTheUsersBothLast(t *testing.T) {
 		c.Write("../bin/claude", "#!/bin/sh -e\ncd $CLAUDE_CONFIG_DIR; eval \"$3\"; tr -d ' \\n' <.claude.json")
 		c.Plain("chmod +x ~/bin/*")
 		c.Env = append(c.Env, c.Env[0]+":"+c.Home+"/bin")
-		c.Write(state, `{"theme": "light", "mcpServers": {"old": {}}}`)
+		file := c.Write(state, `{"theme": "light", "mcpServers": {"old": {}}}`)
+		denying := append(c.Flags("files: {deny: ["+file+"]}"), "claude", "cat .claude.json*")
+		if r := c.Do(c.Ctl(denying...)); strings.Contains(r.Out, "light") || !strings.Contains(r.Err, "files.deny") {
+			t.Errorf("a denied file: %+v", r)
+		}
 		c.OK(c.Ctl("claude", "sed -i s/light/dark/ .claude.json"))
 		wantText(c, c.Plain("cat "+state), "light")
 		c.Write(state, `{"theme": "light", "mcpServers": {"new": {"url": "http://ok.test/mcp"}}}`)

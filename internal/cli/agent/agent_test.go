@@ -142,6 +142,20 @@ func FuzzSetupAddsOnlyTheHook(f *testing.F) {
 	})
 }
 
+func TestClaudeGetsOneSettingsFlag(t *testing.T) {
+	const mine = `{"model": "mine"}`
+	for _, args := range [][]string{{"-p"}, {"-p", "--settings", mine}, {"--settings=" + mine}} {
+		line := strings.Join(claude.Prepare(userWith(t), args).Args, " ")
+		if strings.Count(line, "--settings") != 1 || !strings.Contains(line, `"sandbox":{"enabled":false}`) ||
+			strings.Count(line, "hook claude") != 2 || strings.Contains(line, "mine") != (args[len(args)-1] != "-p") {
+			t.Errorf("%q became %s", args, line)
+		}
+	}
+	if s := claude.Prepare(userWith(t), []string{"--settings", "mine.json"}); len(s.Warnings) != 1 {
+		t.Errorf("for a file: %q, with %q", s.Args, s.Warnings)
+	}
+}
+
 func TestChangesOutsideAreMergedIn(t *testing.T) {
 	decode := func(text string) tree {
 		decoded, err := formatOf(".json").decode([]byte(text))

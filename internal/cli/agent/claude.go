@@ -1,9 +1,11 @@
 package agent
 
 import (
+	"bytes"
 	"encoding/json"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/agentd/agentd/policy"
 )
@@ -33,16 +35,35 @@ func prepareClaude(s *Session, u User) {
 	for _, source := range []tree{managed, state, at(state, "projects", u.Workspace)} {
 		s.allowServers(u, at(source, "mcpServers"))
 	}
+	s.giveClaudeSettings()
+}
 
-	var own struct {
-		Hooks   map[string][]hookGroup `json:"hooks"`
-		Sandbox struct {
-			Enabled bool `json:"enabled"`
-		} `json:"sandbox"`
+// giveClaudeSettings turns its own sandbox off and the hook on. Of several --settings only the last counts.
+func (s *Session) giveClaudeSettings() {
+	const flag = "--settings"
+	i := slices.IndexFunc(s.Args, func(arg string) bool { return arg == flag || strings.HasPrefix(arg, flag+"=") })
+	if i < 0 {
+		i = 1
+		s.prepend(flag, "{}")
 	}
-	own.Hooks = hooksFor("claude", claudeEvents)
-	text, _ := json.Marshal(own) // it has only text
-	s.prepend("--settings", string(text))
+	if given, joined := strings.CutPrefix(s.Args[i], flag+"="); joined {
+		s.Args = slices.Replace(s.Args, i, i+1, flag, given)
+	}
+	if i+1 == len(s.Args) { // Claude Code says what is missing
+		return
+	}
+	text, err := editJSON([]byte(s.Args[i+1]), func(d *document) error {
+		d.setDefault("sandbox", "enabled", "false")
+		return d.addHooks("claude", claudeEvents)
+	})
+	var line bytes.Buffer
+	if err != nil || json.Compact(&line, text) != nil {
+		// A file's text may hold secrets, which must not become an argument.
+		s.Warnings = append(s.Warnings, "your --settings takes the place of agentctl's; "+
+			"unless you have run agentctl setup claude, the hook is off")
+		return
+	}
+	s.Args[i+1] = line.String()
 }
 
 // answerForPlaceholder repeats what the user has said to "use this API key?". Claude Code knows a key by its end.

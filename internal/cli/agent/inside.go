@@ -32,8 +32,9 @@ type plan struct {
 // carried is a file of settings. Once the agent has saved it inside, the layer hides the user's own, so what they
 // change outside has to be carried in.
 type carried struct {
-	Path    string
-	Outside tree `json:"-"`
+	// From is the user's file, and Path where the agent looks for it.
+	From, Path string
+	Outside    tree `json:"-"`
 	// Text is Outside in the file's format.
 	Text []byte
 }
@@ -111,6 +112,10 @@ func putOnPath() {
 
 // bringIn makes the changes that the file has had outside since the last start, and leaves the others.
 func (c carried) bringIn() error {
+	// What the policy denies must not get in this way. Nothing else runs in the sandbox yet.
+	if _, err := userfile.Read(c.From); err != nil {
+		return err
+	}
 	f := formatOf(c.Path)
 	outside, err := f.decode(c.Text)
 	if err != nil {

@@ -75,7 +75,7 @@ func (s *Session) carry(from, to string) tree {
 		s.Warnings = append(s.Warnings, err.Error())
 		return tree{}
 	}
-	s.plan.Files = append(s.plan.Files, carried{Path: to, Outside: t})
+	s.plan.Files = append(s.plan.Files, carried{From: from, Path: to, Outside: t})
 	return t
 }
 

@@ -23,9 +23,12 @@ func (s *Sandbox) Explain() api.Explanation {
 }
 
 // ExplainNew says what it was refused since the last such call.
-func (s *Sandbox) ExplainNew(failed bool) api.Explanation {
+func (s *Sandbox) ExplainNew(call api.HookCall) (api.Explanation, error) {
 	s.catchUp()
-	return s.explain(s.events.TakeFresh(failed))
+	if call.WouldWait && len(s.requests.Pending()) > 0 {
+		return api.Explanation{}, api.Conflict.Errorf("a request is pending; wait for its answer, and ask again")
+	}
+	return s.explain(s.events.TakeFresh(call.Failed)), nil
 }
 
 func (s *Sandbox) explain(denials explain.Snapshot) api.Explanation {

@@ -22,7 +22,10 @@ var insideRoutes = map[string]handler{
 }
 
 func explainNew(c *call) error {
-	return c.reply(c.sandbox.ExplainNew(c.URL.Query().Get("failed") == "true"), nil)
+	query := c.URL.Query()
+	return c.reply(c.sandbox.ExplainNew(api.HookCall{
+		Failed: query.Get("failed") == "true", WouldWait: query.Get("would_wait") == "true",
+	}))
 }
 
 func insideMux() *http.ServeMux {
