@@ -83,7 +83,6 @@ try:
 except OSError: pass`
 
 func TestCompanyProxyKeepsItsPasswordAndTheRules(t *testing.T) {
-	harness.Halved(t)
 	t.Parallel()
 	d := harness.OwnDaemon(t)
 	c := harness.UserOf(t, d, rig.UID)
