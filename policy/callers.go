@@ -3,7 +3,6 @@ package policy
 import (
 	"errors"
 	"fmt"
-	"net/url"
 	"path"
 	"slices"
 	"strings"
@@ -20,8 +19,8 @@ const Registries = "REGISTRIES"
 // maxAddresses bounds what one variable can stand for.
 const maxAddresses = 64
 
-// VariableIn returns the variable with which an entry starts, if it does, and the path that follows.
-func VariableIn(kind Kind, entry string) (name, rest string, ok bool) {
+// variableIn returns the variable with which an entry starts, if it does, and the path that follows.
+func variableIn(kind Kind, entry string) (name, rest string, ok bool) {
 	first, rest, _ := strings.Cut(entry, "/")
 	name, ok = strings.CutPrefix(first, "$")
 	switch kind {
@@ -38,7 +37,7 @@ func VariableIn(kind Kind, entry string) (name, rest string, ok bool) {
 // withVariable returns the rules that one stands for. A variable that leads to an allowed socket is kept, since that is
 // how programs find it.
 func (l *loader) withVariable(rule Rule) (rules []Rule, _ error) {
-	name, rest, named := VariableIn(rule.Kind, rule.Pattern)
+	name, rest, named := variableIn(rule.Kind, rule.Pattern)
 	if !named {
 		return []Rule{rule}, nil
 	}
@@ -71,7 +70,7 @@ func (l *loader) withVariable(rule Rule) (rules []Rule, _ error) {
 // entryFor spells an address as an entry, if it is of the sort that such rules name.
 func entryFor(kind Kind, address, rest string) (entry string, fits bool) {
 	if kind.section() == networkSection {
-		origin, ok := parseOrigin(address)
+		origin, ok := ParseOrigin(address)
 		return origin.Address(), ok
 	}
 	if abstract, ok := strings.CutPrefix(address, "@"); ok {
@@ -80,20 +79,12 @@ func entryFor(kind Kind, address, rest string) (entry string, fits bool) {
 	return strings.TrimSuffix(glob.Escape(address)+"/"+rest, "/"), path.IsAbs(address) && path.Clean(address) != "/"
 }
 
-func parseOrigin(address string) (Origin, bool) {
-	u, err := url.Parse(address)
-	if err != nil {
-		return Origin{}, false
-	}
-	return OriginOf(u)
-}
-
 // checkFlag also refuses a variable that leads nowhere. A file may be written for many hosts, but a flag is for this.
 func (l *loader) checkFlag(kind Kind, entry string) error {
 	if err := checkEntry(kind, entry); err != nil {
 		return err
 	}
-	name, rest, named := VariableIn(kind, entry)
+	name, rest, named := variableIn(kind, entry)
 	fits := func(address string) bool {
 		_, ok := entryFor(kind, address, rest)
 		return ok
@@ -115,7 +106,7 @@ func (l *loader) locateHosts(setEnv map[string]string) {
 			addresses = []string{value}
 		}
 		for _, address := range addresses {
-			if origin, ok := parseOrigin(address); ok {
+			if origin, ok := ParseOrigin(address); ok {
 				l.rules.Credentials[i].setOrigin(origin)
 			}
 		}

@@ -62,7 +62,7 @@ func (p *Policy) Grant(g Grant, site Site, until time.Time) (*Policy, error) {
 			if err := checkEntry(flag.kinds[0], entry); err != nil {
 				return nil, locate(err, flag.name, 0)
 			}
-			if _, _, named := VariableIn(flag.kinds[0], entry); named {
+			if _, _, named := variableIn(flag.kinds[0], entry); named {
 				return nil, errorf(flag.name, 0, "a grant takes no variable; name the host that %s leads to", entry)
 			}
 			name := fmt.Sprintf("%s[%s %s]", source, flag.name, entry)

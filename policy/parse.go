@@ -172,7 +172,7 @@ func checkEntry(kind Kind, s string) error {
 	if first, _, _ := strings.Cut(s, "/"); isGuardPlace(first) && (kind != FilesProtect || s != first) {
 		return fmt.Errorf("%s can only stand alone, in files.protect; to lift it, name a path in files.except", first)
 	}
-	if _, rest, named := VariableIn(kind, s); named {
+	if _, rest, named := variableIn(kind, s); named {
 		return checkPath("./" + rest)
 	}
 	var err error

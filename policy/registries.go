@@ -31,6 +31,15 @@ func OriginOf(u *url.URL) (Origin, bool) {
 	return Origin{Host: cmp.Or(h.name, addr.String()), Port: port.Low, TLS: u.Scheme == "https"}, single
 }
 
+// ParseOrigin is [OriginOf] for a URL as it is written.
+func ParseOrigin(address string) (Origin, bool) {
+	u, err := url.Parse(address)
+	if err != nil {
+		return Origin{}, false
+	}
+	return OriginOf(u)
+}
+
 // Address returns the host with its port.
 func (o Origin) Address() string { return net.JoinHostPort(o.Host, strconv.Itoa(int(o.Port))) }
 

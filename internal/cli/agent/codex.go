@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/agentd/agentd/internal/match/glob"
+	"github.com/agentd/agentd/policy"
 )
 
 var codex = Agent{
@@ -77,7 +78,7 @@ func prepareCodex(s *Session, u User) {
 	s.allowServers(u, at(config, "mcp_servers"))
 	settings := typed[codexSettings](config)
 	url, key := settings.model()
-	if origin, ok := originOf(url); ok {
+	if origin, ok := policy.ParseOrigin(url); ok {
 		s.addition.Network.Allow = append(s.addition.Network.Allow, origin.Address())
 		s.addresses = map[string][]string{codexProvider: {origin.URL()}}
 		if key != "" {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"net/url"
 	"os"
 	"path"
 	"slices"
@@ -52,7 +51,7 @@ func (s *Session) allowServers(u User, servers tree) {
 		if m.Enabled != nil && !*m.Enabled {
 			continue
 		}
-		if origin, ok := originOf(cmp.Or(m.HTTPURL, m.URL)); ok {
+		if origin, ok := policy.ParseOrigin(cmp.Or(m.HTTPURL, m.URL)); ok {
 			s.addition.Network.Allow = append(s.addition.Network.Allow, origin.Address())
 		}
 		if slices.Contains(fetchers, path.Base(m.Command)) {
@@ -77,14 +76,6 @@ func (m server) variables() []string {
 		names = append(names, match[1])
 	}
 	return names
-}
-
-func originOf(address string) (policy.Origin, bool) {
-	u, err := url.Parse(address)
-	if err != nil {
-		return policy.Origin{}, false
-	}
-	return policy.OriginOf(u)
 }
 
 // allowCode allows a program in the home folder, and the package around it without its dot files, such as .git.

@@ -3,7 +3,6 @@ package sandbox
 import (
 	"errors"
 	"fmt"
-	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -34,7 +33,7 @@ func reachableLogins(first *candidate, offered []logins.Login, rules *policy.Rul
 		return nil, api.BadPolicy.Errorf("%v", err)
 	}
 	reachable := slices.DeleteFunc(slices.Clone(offered), func(login logins.Login) bool {
-		origin, ok := originOf(login)
+		origin, ok := policy.ParseOrigin(login.URL)
 		return !ok || !hosts.Reaches(origin)
 	})
 	if len(reachable) > maxLogins {
@@ -52,14 +51,6 @@ func (s *Sandbox) placeTrust() error {
 		return err
 	}
 	return errors.Join(os.Chown(dir, 0, int(s.record.User.GID)), os.Chmod(dir, 0o750))
-}
-
-func originOf(login logins.Login) (policy.Origin, bool) {
-	u, err := url.Parse(login.URL)
-	if err != nil {
-		return policy.Origin{}, false
-	}
-	return policy.OriginOf(u)
 }
 
 // chooseRegistries returns the servers that the proxy is to stand in for, and enters them in the record.
@@ -88,7 +79,7 @@ func (s *Sandbox) chooseRegistries(
 		server.Credentials = append(server.Credentials, route)
 	}
 	for _, login := range reachable {
-		origin, _ := originOf(login) // it is reachable
+		origin, _ := policy.ParseOrigin(login.URL) // it is reachable
 		if file := lender.Changeable(login.Files()); file != "" {
 			warnings = append(warnings, fmt.Sprintf("the token for %s is not used, since the sandbox could change %s "+
 				"and so have another secret sent; protect that file", origin.Host, file))

@@ -77,12 +77,14 @@ func targetOf(r *http.Request) (address string, ok bool) {
 
 func (o *onward) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	address, ok := targetOf(r)
+	if !ok {
+		address = o.secure.Host
+	}
 	x := exchange{w: w, r: r, record: o.record}
-	x.facts = requestFacts(r.Method, r.URL, cmp.Or(address, o.secure.Host), onwardRule, policy.RoleGuard)
+	x.facts = requestFacts(r.Method, r.URL, address, onwardRule, policy.RoleGuard)
 	standIn := o.standInFor(address)
 	switch unfit := unfitRequest(r); {
 	case !ok:
-		x.facts.Target = o.secure.Host
 		x.stop(http.StatusBadRequest, audit.Deny, "The proxy takes only CONNECT, or a request for an http:// URL.")
 	case r.Method == http.MethodConnect && standIn != nil:
 		if near := hijack(w); near != nil {
@@ -118,7 +120,7 @@ func (o *onward) pass(x *exchange) {
 }
 
 func (o *onward) tunnel(x *exchange, address string) {
-	far, fromFar, err := o.connect(x.r.Context(), address, o.roots)
+	far, err := o.connect(x.r.Context(), address, o.roots)
 	if err != nil {
 		x.fail(err)
 		return
@@ -129,7 +131,7 @@ func (o *onward) tunnel(x *exchange, address string) {
 		return
 	}
 	defer near.Close()
-	splice(near, replayed{far, fromFar})
+	splice(near, far)
 }
 
 // hijack tells the client that its tunnel is open, and returns that. It returns nil if the client has gone.

@@ -59,8 +59,6 @@ type standIns struct {
 	all   []*registry
 	ports []uint16
 	trust Trust
-	// roots are nil unless one of them has TLS.
-	roots *x509.CertPool
 }
 
 func serveRegistries(c Registries, u upstream, sandbox client, failed chan<- error) (s standIns, _ error) {
@@ -72,12 +70,13 @@ func serveRegistries(c Registries, u upstream, sandbox client, failed chan<- err
 		return s, err
 	}
 	var own tls.Certificate
+	var roots *x509.CertPool // nil unless one of them has TLS
 	if hosts := c.secureHosts(); hosts != nil {
 		var authority *x509.Certificate
 		if own, authority, err = certify(hosts); err != nil {
 			return s, fmt.Errorf("make a certificate for the registries: %w", err)
 		}
-		if s.roots, s.trust, err = readTrust(c.Trust, authority); err != nil {
+		if roots, s.trust, err = readTrust(c.Trust, authority); err != nil {
 			return s, err
 		}
 	}
@@ -85,13 +84,13 @@ func serveRegistries(c Registries, u upstream, sandbox client, failed chan<- err
 	for i, server := range c.Servers {
 		g := &registry{Origin: server.Origin, record: sandbox.record, all: s.all, certificate: own}
 		g.dialer = newDialer(rules, server.Host)
-		g.transport = u.transport(g.dialer, s.roots)
+		g.transport = u.transport(g.dialer, roots)
 		for _, login := range server.Logins {
 			if scope, ok := newScope(login); ok {
 				g.scopes = append(g.scopes, scope)
 			}
 		}
-		if g.credentials, err = newForwarders(server.Credentials, u, s.roots, sandbox.record); err != nil {
+		if g.credentials, err = newForwarders(server.Credentials, u, roots, sandbox.record); err != nil {
 			return s, err
 		}
 		s.all[i] = g

@@ -7,7 +7,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/url"
@@ -74,10 +73,8 @@ func (u upstream) transport(direct *net.Dialer, roots *x509.CertPool) *http.Tran
 	return t
 }
 
-// connect has the caller's proxy open a tunnel, which is written through conn and read through in.
-func (u upstream) connect(
-	ctx context.Context, address string, roots *x509.CertPool,
-) (conn net.Conn, in io.Reader, err error) {
+// connect has the caller's proxy open a tunnel.
+func (u upstream) connect(ctx context.Context, address string, roots *x509.CertPool) (conn net.Conn, err error) {
 	dialer := u.dialers[u.secure.Host]
 	switch u.secure.Scheme {
 	case "http":
@@ -87,20 +84,20 @@ func (u upstream) connect(
 		conn, err = (&tls.Dialer{NetDialer: dialer, Config: config}).DialContext(ctx, "tcp", u.secure.Host)
 	default:
 		through, err := socks.FromURL(u.secure, dialer)
-		if err == nil {
-			conn, err = through.Dial("tcp", address)
+		if err != nil {
+			return nil, err
 		}
-		return conn, conn, err
+		return through.Dial("tcp", address)
 	}
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	answers := bufio.NewReader(conn)
 	if err := u.askForTunnel(conn, answers, address); err != nil {
 		conn.Close()
-		return nil, nil, err
+		return nil, err
 	}
-	return conn, answers, nil
+	return replayed{conn, answers}, nil
 }
 
 func (u upstream) askForTunnel(conn net.Conn, answers *bufio.Reader, address string) error {
