@@ -21,15 +21,21 @@ files:
     - {path: ~/.gemini/tmp/bin, reason: &outside Gemini CLI would later load this outside the sandbox., quiet: true}
     - {path: ~/.gemini/tmp/*/memory, reason: *outside, quiet: true}
 network:
-  allow: [generativelanguage.googleapis.com, cloudcode-pa.googleapis.com, oauth2.googleapis.com, $GOOGLE_GEMINI_BASE_URL]
+  allow:
+    - generativelanguage.googleapis.com
+    - aiplatform.googleapis.com
+    - cloudcode-pa.googleapis.com
+    - oauth2.googleapis.com
+    - $GOOGLE_GEMINI_BASE_URL
+    - $GOOGLE_VERTEX_BASE_URL
   ask: ["*"]
   deny:
     - {host: play.googleapis.com, reason: Gemini CLI sends usage figures here and works without that., quiet: true}
 credentials:
   - {env: GEMINI_API_KEY, header: "x-goog-api-key: {}", host: generativelanguage.googleapis.com, host_env: GOOGLE_GEMINI_BASE_URL, optional: true}
+  # With a key, Vertex AI has one host for all regions.
+  - {env: GOOGLE_API_KEY, header: "x-goog-api-key: {}", host: aiplatform.googleapis.com, host_env: GOOGLE_VERTEX_BASE_URL, optional: true}
 env:
-  # Vertex AI's host depends on the region.
-  keep: [GOOGLE_API_KEY]
   set:
     # Its own sandbox cannot start inside this one.
     GEMINI_SANDBOX: "false"

@@ -133,3 +133,22 @@ while answer.readline().strip(): pass
 s.sendall(b"ping\n")
 print(answer.readline())`), "--profile", "codex"), "true ping")
 }
+
+// With a key, Gemini CLI uses the same host of Vertex AI in every region.
+func TestGeminiUsesAVertexKeyThatItDoesNotHold(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	c := harness.New(t)
+	installAgents(c)
+	c.Env = append(c.Env, "GOOGLE_API_KEY="+modelKey, "GEMINI_CLI_TRUST_WORKSPACE=true",
+		"GOOGLE_CLOUD_PROJECT=mine", "GOOGLE_CLOUD_LOCATION=europe-west4")
+	c.Write("../.gemini/settings.json", `{"security": {"auth": {"selectedType": "vertex-ai"}}}`)
+	wantText(c, c.Plain("env"), "GOOGLE_API_KEY="+modelKey)
+	if inside := c.Allowed("", "env", "--profile", "gemini"); strings.Contains(inside, modelKey) {
+		t.Fatalf("the key is inside:\n%s", inside)
+	}
+	m := &model{dialect: dialects["gemini"], calls: []toolCall{dialects["gemini"].run("echo ran-$((6 * 7))")}}
+	impersonate(c, "127.0.9.7", m, "aiplatform.googleapis.com")
+	wantText(c, c.OK(c.Ctl(append([]string{"--fail-on-denial", "gemini"}, batches["gemini"].args...)...)), modelAnswer)
+	wantText(c, m.after(0), "ran-42")
+}
