@@ -240,7 +240,7 @@ func (d *document) readAudited(n *yaml.Node) error {
 		return nil
 	}
 	d.audited = []Op{}
-	choices := []string{string(Read), string(Write), string(Exec), string(Connect)}
+	choices := []string{string(Read), string(Write), string(Exec), string(Connect), string(Lookup)}
 	return d.list(n, "audit.allowed", d.value("audit.allowed", func(s string) error {
 		if !slices.Contains(choices, s) {
 			return fmt.Errorf("unknown operation %q; %s", s, suggest(s, choices))

@@ -212,7 +212,8 @@ const (
 	Delete  Op = "delete"
 	Exec    Op = "exec"
 	Connect Op = "connect"
-	Call    Op = "call" // of a tool
+	Call    Op = "call"   // of a tool
+	Lookup  Op = "lookup" // of a name
 )
 
 // Decision is a verdict and the rule behind it.

@@ -16,6 +16,8 @@ type Sandbox struct {
 	ID   string `json:"id"`
 	Name string `json:"name,omitempty"`
 	UID  uint32 `json:"uid"`
+	// Container is the id of the container that it is in.
+	Container string `json:"container,omitempty"`
 }
 
 // Actor is the process that an event is about.
@@ -51,6 +53,8 @@ type Facts struct {
 	From    string  `json:"from,omitempty"`
 	To      string  `json:"to,omitempty"`
 	Request Request `json:"request,omitzero"`
+	// Digest sums up the policy, in a sandbox's start and in a reload.
+	Digest string `json:"digest,omitempty"`
 }
 
 // Source is a profile or a file that a policy came from.

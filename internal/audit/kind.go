@@ -56,6 +56,9 @@ const (
 	OpRequest = "request"
 )
 
+// OpUnconfined is the op of a [Process] event for a listed agent that is executed outside every sandbox.
+const OpUnconfined = "unconfined"
+
 // The ops of [Daemon] events.
 const (
 	OpStop     = "stop"

@@ -36,6 +36,8 @@ type Record struct {
 	Main *Process `json:"main,omitempty"`
 	// Origin is set for a tree that was attached under systemd.
 	Origin *Origin `json:"origin,omitempty"`
+	// Container is set for a sandbox inside one.
+	Container Container `json:"container,omitzero"`
 	// Log is where its events start.
 	Log      store.Position   `json:"log"`
 	Limiters []cgroup.Limiter `json:"limiters,omitempty"`
@@ -117,7 +119,9 @@ type Change struct {
 }
 
 // Owner returns the sandbox as its events name it.
-func (r *Record) Owner() audit.Sandbox { return audit.Sandbox{ID: r.ID, Name: r.Name, UID: r.User.UID} }
+func (r *Record) Owner() audit.Sandbox {
+	return audit.Sandbox{ID: r.ID, Name: r.Name, UID: r.User.UID, Container: r.Container.ID}
+}
 
 // Save replaces a record.
 func (f *Folder) Save(r *Record) error {
