@@ -113,6 +113,9 @@ func (c *Client) Events(f audit.Filter, follow bool) (io.ReadCloser, error) {
 		"sandbox": {f.Sandbox}, "kind": {string(f.Kind)}, "grep": {f.Grep},
 		"denied": {fmt.Sprint(f.Denied)}, "follow": {fmt.Sprint(follow)},
 	}
+	for _, entry := range f.Labels.Entries() {
+		query.Add("label", entry)
+	}
 	if !f.Since.IsZero() {
 		query.Set("since", f.Since.Format(time.RFC3339Nano))
 	}

@@ -52,8 +52,9 @@ type Door struct {
 // CreateMessage makes a sandbox around a process.
 type CreateMessage struct {
 	JoinMessage
-	Name   string      `json:"name,omitempty"`
-	Policy policy.Spec `json:"policy"`
+	Name   string       `json:"name,omitempty"`
+	Labels audit.Labels `json:"labels,omitzero"`
+	Policy policy.Spec  `json:"policy"`
 	// Workspace, Home and Env default to the process's own. Env is [policy.SiteVariables].
 	Workspace string            `json:"workspace,omitempty"`
 	Home      string            `json:"home,omitempty"`
@@ -206,6 +207,8 @@ type Sandbox struct {
 	Processes int       `json:"processes"`
 	Denials   uint64    `json:"denials"`
 	Created   time.Time `json:"created"`
+	// Labels are those that it was given at its start.
+	Labels audit.Labels `json:"labels,omitzero"`
 	// View is own or shared.
 	View policy.ViewMode `json:"view"`
 	// Keeps says whether it has a draft or a checkpoint.

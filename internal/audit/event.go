@@ -18,6 +18,9 @@ type Sandbox struct {
 	UID  uint32 `json:"uid"`
 	// Container is the id of the container that it is in.
 	Container string `json:"container,omitempty"`
+	// User is the name that goes with UID.
+	User   string `json:"user,omitempty"`
+	Labels Labels `json:"labels,omitzero"`
 }
 
 // Actor is the process that an event is about.

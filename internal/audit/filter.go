@@ -8,9 +8,11 @@ type Filter struct {
 	Viewer Viewer
 	// Sandbox is an id, or if no sandbox has that id, a name.
 	Sandbox string
-	Denied  bool
-	Kind    Kind
-	Since   time.Time
+	// Labels are those that a sandbox must all have.
+	Labels Labels
+	Denied bool
+	Kind   Kind
+	Since  time.Time
 	// Grep is text that the target, detail, rule, reason or program must hold.
 	Grep string
 }

@@ -27,6 +27,10 @@ func psCommand() *cobra.Command {
 				header += "\tKEEPS"
 				list, err = withEnded(client, list)
 			}
+			labelled := slices.ContainsFunc(list, func(s api.Sandbox) bool { return !s.Labels.IsZero() })
+			if labelled {
+				header += "\tLABELS"
+			}
 			header += "\tWORKSPACE\tCOMMAND"
 			if err != nil {
 				return err
@@ -41,6 +45,9 @@ func psCommand() *cobra.Command {
 					row += "\t" + cmp.Or(string(s.Keeps), "-")
 				}
 				const widest = 60
+				if labelled {
+					row += "\t" + text.Line(text.Clip(cmp.Or(s.Labels.String(), "-"), widest))
+				}
 				command := text.Clip(text.Command(s.Command), widest)
 				return row + "\t" + text.Line(s.Workspace) + "\t" + text.Line(command)
 			})

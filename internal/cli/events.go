@@ -25,6 +25,7 @@ import (
 func eventsCommand() *cobra.Command {
 	var f audit.Filter
 	var kind, since string
+	var labels labelFlags
 	var follow, asJSON bool
 	var kinds []string
 	for _, k := range audit.Kinds {
@@ -38,7 +39,7 @@ func eventsCommand() *cobra.Command {
 			if kind != "" && !slices.Contains(kinds, kind) {
 				return usagef("unknown kind %q; use one of: %s", kind, strings.Join(kinds, ", "))
 			}
-			f.Kind = audit.Kind(kind)
+			f.Kind, f.Labels = audit.Kind(kind), labels.Labels
 			if f.Since, err = parseSince(since); err != nil {
 				return err
 			}
@@ -63,6 +64,7 @@ func eventsCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.Var(nonEmpty{&f.Sandbox}, "sandbox", "only those of the `SANDBOX` with this id or name")
+	flags.Var(&labels, "label", "only those of sandboxes with the label `KEY=VALUE`; repeatable, and all must match")
 	flags.BoolVar(&f.Denied, "denied", false, "only denials, and what --audit-only has waived")
 	flags.Var(nonEmpty{&kind}, "kind", "only those of this `KIND`: "+strings.Join(kinds, ", "))
 	flags.Var(nonEmpty{&since}, "since", "only those since `TIME`: an age such as 10m or 2d, a date, or RFC 3339")

@@ -24,6 +24,7 @@ const starting = "preparing the sandbox; a first checkpoint copies the workspace
 type runner struct {
 	policyFlags
 	name                         string
+	labels                       labelFlags
 	draft, discard, failOnDenial bool
 	// agent, if set, is the command, and the arguments are its.
 	agent *agent.Agent
@@ -52,6 +53,7 @@ func (r *runner) register(cmd *cobra.Command) {
 	r.policyFlags.register(cmd, "the current folder")
 	r.registerCheckpoint(cmd)
 	cmd.Flags().Var(nonEmpty{&r.name}, "name", "call the sandbox `NAME`")
+	r.labels.register(cmd)
 	cmd.Flags().BoolVar(&r.draft, "draft", false, "keep the changes to the workspace aside, for agentctl apply")
 	cmd.Flags().BoolVar(&r.discard, "discard", false, "with --draft, sum the draft up and throw it away at the end")
 	cmd.Flags().BoolVar(&r.failOnDenial, "fail-on-denial", false, failOnDenialUsage)
@@ -144,12 +146,15 @@ func (r *runner) create(l *launcher, user api.User) (api.Joined, error) {
 	if err := r.load(user, r.folder()); err != nil {
 		return api.Joined{}, err
 	}
+	labels, err := r.labels.withVariable()
+	if err != nil {
+		return api.Joined{}, err
+	}
 	hintAtAgent(&r.input, l.shown[0])
 	message := api.CreateMessage{
 		JoinMessage: l.joinCall(), Name: r.name, Policy: r.input, Workspace: r.workspace, Home: user.Home,
-		Client: ownPath(), Draft: r.draft, Throwaway: r.discard, Proxies: findProxies(&r.input),
+		Client: ownPath(), Draft: r.draft, Throwaway: r.discard, Proxies: findProxies(&r.input), Labels: labels,
 	}
-	var err error
 	if message.Credentials, err = credentialValues(&r.input, callerOf(user, r.folder())); err != nil {
 		return api.Joined{}, err
 	}

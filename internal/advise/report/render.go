@@ -78,11 +78,18 @@ func times(count uint64, what string) string {
 	return fmt.Sprintf(" (%d %s)", count, what)
 }
 
-// Render returns the page.
+// Render returns the page, once some sandbox has been found.
 func (r *Report) Render(f Format) string {
 	p := &page{Format: f}
-	fmt.Fprintf(p, "%sSandbox %s\n\n", p.title, p.quote(cmp.Or(r.Sandbox.Name, r.Sandbox.ID)))
+	if r.Several {
+		r.introduceAll(p)
+	} else {
+		r.runs[0].introduce(p)
+	}
 	r.overview(p)
+	if r.Several {
+		section(p, "Sandboxes", r.runs, p.run)
+	}
 	p.denials("Refused", r.denials)
 	p.denials("Would have been refused", r.waived)
 	p.changes("Files changed", r.changes(true))
@@ -92,18 +99,56 @@ func (r *Report) Render(f Format) string {
 	return p.String()
 }
 
-func (r *Report) overview(p *page) {
+func (r *Report) introduceAll(p *page) {
+	title := text.Count(uint64(len(r.runs)), "sandbox", "sandboxes")
+	if !r.Labels.IsZero() {
+		title += " with " + p.quote(r.Labels.String())
+	}
+	fmt.Fprintf(p, "%s%s\n\n", p.title, title)
+}
+
+func (r *run) introduce(p *page) {
+	fmt.Fprintf(p, "%sSandbox %s\n\n", p.title, p.quote(cmp.Or(r.Sandbox.Name, r.Sandbox.ID)))
 	if r.Started {
 		p.item("Command: %s", p.quote(r.Command))
 		p.item("Workspace: %s", p.quote(r.Workspace))
 	} else {
-		p.item("The log no longer holds its start, so this is incomplete.")
+		p.item(startIsGone)
 	}
+	if !r.Sandbox.Labels.IsZero() {
+		p.item("Labels: %s", p.name(r.Sandbox.Labels.String()))
+	}
+	p.item("%s %s", p.quote(r.Sandbox.ID), r.course())
+	for _, note := range r.notes {
+		p.item("%s", p.prose(note))
+	}
+}
+
+const startIsGone = "The log no longer holds its start, so this is incomplete."
+
+// run writes one sandbox of several.
+func (p *page) run(r *run) {
+	line := p.quote(cmp.Or(r.Sandbox.Name, r.Sandbox.ID)) + " " + r.course()
+	if r.Started {
+		line += " Command: " + p.quote(r.Command)
+	} else {
+		line += " " + startIsGone
+	}
+	for _, note := range r.notes {
+		line += " " + p.prose(note)
+	}
+	p.item("%s", line)
+}
+
+func (r *run) course() string {
 	state := "is still running"
 	if r.Ended {
 		state = "ran for " + r.Last.Sub(r.First).Round(100*time.Millisecond).String()
 	}
-	p.item("%s started at %s UTC, and %s.", p.quote(r.Sandbox.ID), r.First.UTC().Format(time.DateTime), state)
+	return fmt.Sprintf("started at %s UTC, and %s.", r.First.UTC().Format(time.DateTime), state)
+}
+
+func (r *Report) overview(p *page) {
 	var refused uint64
 	for _, count := range r.denials {
 		refused += count
@@ -114,15 +159,12 @@ func (r *Report) overview(p *page) {
 	}
 	p.item("Refused: %d%s. Files changed: %d. Hosts: %d. Commands: %d.",
 		refused, probes, len(r.files), len(r.hosts), len(r.commands))
-	for _, note := range r.notes {
-		p.item("%s", p.prose(note))
+	if r.lost > 0 {
+		p.item("This host lost %d events meanwhile, so more may have happened.", r.lost)
 	}
-	if r.Lost > 0 {
-		p.item("This host lost %d events meanwhile, so more may have happened.", r.Lost)
-	}
-	if r.SurplusExpired {
+	if slices.ContainsFunc(r.runs, func(r *run) bool { return r.SurplusExpired }) {
 		p.item("Retention has removed allowed operations of this time, and any flood of denials but its start.")
-	} else if r.AllowedExpired {
+	} else if slices.ContainsFunc(r.runs, func(r *run) bool { return r.AllowedExpired }) {
 		p.item("Retention has removed allowed operations of this time, so more may have been allowed.")
 	}
 	if r.overflowed {

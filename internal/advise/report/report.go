@@ -1,4 +1,4 @@
-// Package report sums up one sandbox's events on a page.
+// Package report sums up the events of a sandbox, or of several, on a page.
 package report
 
 import (
@@ -15,11 +15,37 @@ import (
 // maxKept bounds each list, and so the memory that a report takes.
 const maxKept = 100_000
 
-// Report gathers the events of one sandbox.
+// maxRuns bounds the sandboxes that a report tells apart. The events of further ones are still counted.
+const maxRuns = 10_000
+
+// Report gathers events. Its zero value is for a search by one id or name, in which the last sandbox counts.
 type Report struct {
+	// Several makes it a report on every sandbox whose events it is given, and Labels are what those were chosen by.
+	Several bool
+	Labels  audit.Labels
+
+	runs   []*run
+	byName map[runName]*run
+	lost   uint64
+	findings
+}
+
+// runName tells the sandboxes of several hosts apart.
+type runName struct{ host, id string }
+
+// run is one sandbox of a report.
+type run struct {
 	audit.Run
-	notes           []string
-	files           map[string]string // by path, what happened last
+	host  string
+	notes []string
+}
+
+// file has the workspace that it is in, if any, and its path from there.
+type file struct{ workspace, name string }
+
+// findings are what the sandboxes did, all together.
+type findings struct {
+	files           map[file]string // what happened last
 	hosts, commands tally[string]
 	denials, waived tally[denial]
 	quiet           uint64
@@ -47,20 +73,76 @@ func (t tally[K]) ranked(name func(K) string) []K {
 }
 
 func (r *Report) restart() {
-	*r = Report{
-		files: map[string]string{}, hosts: tally[string]{}, commands: tally[string]{},
+	r.byName = map[runName]*run{}
+	r.findings = findings{
+		files: map[file]string{}, hosts: tally[string]{}, commands: tally[string]{},
 		denials: tally[denial]{}, waived: tally[denial]{},
+	}
+}
+
+// runOf returns the run that has taken an event, or nil if the event is no part of the report.
+func (r *Report) runOf(e *audit.Event) *run {
+	if e.Sandbox.ID == "" {
+		return nil
+	}
+	if r.runs == nil {
+		r.restart()
+	}
+	name := runName{e.Host, e.Sandbox.ID}
+	its, known := r.byName[name]
+	switch {
+	case known:
+	case !r.Several && r.Found() && !e.Starts():
+		return nil
+	case !r.Several:
+		r.restart()
+		r.runs = nil
+		fallthrough
+	case len(r.runs) < maxRuns:
+		its = &run{host: e.Host}
+		r.runs = append(r.runs, its)
+		r.byName[name] = its
+	default:
+		its, r.overflowed = new(run), true
+	}
+	its.Follow(e, func() {})
+	return its
+}
+
+// Found reports whether any sandbox's event has been added.
+func (r *Report) Found() bool { return len(r.runs) > 0 }
+
+// Losses selects the events for [Report.AddLoss], once some sandbox has been found.
+func (r *Report) Losses() audit.Filter {
+	first := slices.MinFunc(r.runs, func(a, b *run) int { return a.First.Compare(b.First) })
+	return audit.Filter{Viewer: audit.ViewAll(), Kind: audit.Daemon, Since: first.First}
+}
+
+// AddLoss takes each of the events that [Report.Losses] selects, after the last Add.
+func (r *Report) AddLoss(e *audit.Event) {
+	counted := false
+	for _, its := range r.runs {
+		if e.Host != its.host || e.Time.Before(its.First) {
+			continue
+		}
+		before := its.Lost
+		its.AddLoss(e)
+		counted = counted || its.Lost > before
+	}
+	if counted { // once, however many sandboxes it may have been of
+		r.lost += e.Count
 	}
 }
 
 // Add takes the next event.
 func (r *Report) Add(e *audit.Event) {
-	if !r.Follow(e, r.restart) {
+	its := r.runOf(e)
+	if its == nil {
 		return
 	}
 	switch d := (denial{e.Op, e.Target, e.Rule, e.Reason}); {
 	case e.Ends(), e.Kind == audit.Limit:
-		r.note(e.Reason)
+		its.note(e.Reason)
 	case e.Verdict == audit.Info:
 	case e.Verdict != audit.Allow && e.Quiet:
 		r.quiet += e.Count
@@ -74,9 +156,9 @@ func (r *Report) Add(e *audit.Event) {
 		keep(r, r.commands, e.Target, r.commands[e.Target]+e.Count)
 	case e.Kind != audit.File || e.Op == string(policy.Read) || isDevice(e.Target):
 	case e.Op == string(policy.Delete):
-		keep(r, r.files, e.Target, "deleted")
+		keep(r, r.files, its.file(e.Target), "deleted")
 	default:
-		keep(r, r.files, e.Target, "written")
+		keep(r, r.files, its.file(e.Target), "written")
 	}
 }
 
@@ -85,7 +167,14 @@ func isDevice(name string) bool {
 	return inDev || strings.HasPrefix(name, "/proc/") || !path.IsAbs(name)
 }
 
-func (r *Report) note(sentence string) {
+func (r *run) file(name string) file {
+	if rest, inside := strings.CutPrefix(name, r.Workspace+"/"); inside && r.Started {
+		return file{r.Workspace, rest}
+	}
+	return file{name: name}
+}
+
+func (r *run) note(sentence string) {
 	if sentence != "" && len(r.notes) < maxLines && !slices.Contains(r.notes, sentence) {
 		r.notes = append(r.notes, sentence)
 	}
@@ -96,15 +185,16 @@ type change struct{ name, what string }
 
 // changes lists the files in the workspace or those elsewhere, in as much detail as fits in a section.
 func (r *Report) changes(inside bool) (lines tally[change]) {
+	several := slices.ContainsFunc(r.runs, func(other *run) bool { return other.Workspace != r.runs[0].Workspace })
 	for depth := 8; depth > 0 && (lines == nil || len(lines) > maxLines); depth-- {
 		lines = tally[change]{}
-		for name, what := range r.files {
-			rest, in := strings.CutPrefix(name, r.Workspace+"/")
-			if inside != (in && r.Started) {
+		for f, what := range r.files {
+			if inside != (f.workspace != "") {
 				continue
 			}
+			name := f.name
 			if inside {
-				name = "./" + rest
+				name = "./" + name
 			}
 			parts := strings.SplitAfter(name, "/")
 			shown := depth + 1
@@ -113,6 +203,9 @@ func (r *Report) changes(inside bool) (lines tally[change]) {
 			}
 			if len(parts) > shown {
 				name, what = strings.Join(parts[:shown], ""), "changed"
+			}
+			if inside && several {
+				name = f.workspace + name[len("."):]
 			}
 			lines[change{name, what}]++
 		}

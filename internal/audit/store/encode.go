@@ -40,7 +40,8 @@ func (c *encoder) encode(to *bytes.Buffer, e *audit.Event) error {
 			return err
 		}
 		line := text.Bytes()
-		target := bytes.Index(line, []byte(`,"target":"`)) + len(`,"target":"`)
+		_, facts := splitOwner(line)
+		target := len(line) - len(facts) + bytes.Index(facts, []byte(`,"target":"`)) + len(`,"target":"`)
 		c.middle = line[bytes.Index(line, []byte(`","host":`)):target]
 		c.tail = bytes.TrimSuffix(line[target:], []byte("\"}\n"))
 	}

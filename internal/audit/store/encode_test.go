@@ -14,6 +14,8 @@ func change(v reflect.Value, text string, changed func()) {
 	switch {
 	case v.Type() == reflect.TypeFor[time.Time]():
 		v.Set(reflect.ValueOf(time.UnixMicro(18e14 + 100*int64(len(text))).UTC()))
+	case v.Type() == reflect.TypeFor[audit.Labels]():
+		v.Set(reflect.ValueOf(hostileLabels(text)))
 	case v.Kind() == reflect.Struct:
 		for _, field := range v.Fields() {
 			change(field, text, changed)

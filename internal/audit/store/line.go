@@ -82,7 +82,23 @@ func readLine(in *bufio.Reader) (line []byte, size int64, err error) {
 }
 
 // A record's fields can be found without decoding it. Since a quote within a text is escaped, no text can pass for
-// a key. The only keys that occur twice (id, name and uid) are looked for within the sandbox's object alone.
+// a key. But a label can have any key, so a line is split after the sandbox's object, which holds the labels.
+
+// splitOwner returns a record's sandbox, if it has one, and a text that holds all the fields after that.
+func splitOwner(line []byte) (owner, rest []byte) {
+	head, rest, found := bytes.Cut(line, []byte(`},"kind":"`))
+	if !found {
+		return nil, line
+	}
+	_, owner, _ = bytes.Cut(head, []byte(`sandbox":{`))
+	return owner, line[len(line)-len(rest)-len(`,"kind":"`):]
+}
+
+// fact is [field] for a key that follows the sandbox.
+func fact(line []byte, key string, end byte) []byte {
+	_, rest := splitOwner(line)
+	return field(rest, key, end)
+}
 
 // field returns what lies between the first key and the next end.
 func field(line []byte, key string, end byte) []byte {
@@ -103,7 +119,15 @@ func isRecord(line []byte) bool {
 
 // ownerOf returns a record's sandbox, if it has one. Ids and names need no escapes.
 func ownerOf(line []byte) (id, name, uid []byte) {
-	owner := field(line, `sandbox":{`, '}')
-	_, uid, _ = bytes.Cut(owner, []byte(`uid":`))
-	return field(owner, `id":"`, '"'), field(owner, `name":"`, '"'), uid
+	owner, _ := splitOwner(line)
+	names, rest, _ := bytes.Cut(owner, []byte(`"uid":`))
+	uid, _, _ = bytes.Cut(rest, []byte(","))
+	return field(names, `id":"`, '"'), field(names, `name":"`, '"'), uid
+}
+
+// labelsOf returns the labels of a record's sandbox, if it has any.
+func labelsOf(line []byte) []byte {
+	owner, _ := splitOwner(line)
+	_, labels, _ := bytes.Cut(owner, []byte(`"labels":{`))
+	return labels
 }

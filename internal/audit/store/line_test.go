@@ -2,8 +2,10 @@ package store
 
 import (
 	"bytes"
+	"encoding/json"
 	"os"
 	"reflect"
+	"strings"
 	"testing"
 	"time"
 
@@ -33,6 +35,49 @@ func FuzzFieldsAreFoundInTheLine(f *testing.F) {
 	})
 }
 
+// hostileLabels has that text under every key that is looked up in the raw line.
+func hostileLabels(text string) (labels audit.Labels) {
+	pairs := map[string]string{}
+	for key := range strings.FieldsSeq("a v seq time host sandbox id name uid labels kind op verdict target tier " +
+		"prev prev0 prev1") {
+		pairs[key] = text
+	}
+	object, _ := json.Marshal(pairs)
+	_ = labels.UnmarshalJSON(object)
+	return labels
+}
+
+func FuzzLabelsPassForNoField(f *testing.F) {
+	f.Add("1")
+	f.Add(`},"kind":"daemon`)
+	f.Add(`x},`)
+	f.Add(`"a":"other"`)
+	f.Fuzz(func(t *testing.T, text string) {
+		labels := hostileLabels(text)
+		e := audit.Event{Seq: 7, Time: time.Now(), Prev: "abc", Facts: audit.Facts{
+			Sandbox: audit.Sandbox{ID: "a", UID: 9, Container: text, User: text, Labels: labels},
+			Kind:    audit.File, Verdict: audit.Deny,
+		}}
+		var out bytes.Buffer
+		must(t, audit.NewEncoder(&out).Encode(e))
+		line := out.Bytes()
+		id, name, uid := ownerOf(line)
+		if seqOf(line) != 7 || prevOf(line) != "abc" || tierOf(line) != lasting || linksOf(line) != (links{}) ||
+			string(id) != "a" || len(name) > 0 || string(uid) != "9" {
+			t.Errorf("misread %s", line)
+		}
+		own := newSearch(audit.Filter{
+			Viewer: audit.ViewUser(9), Labels: labels, Kind: audit.File, Denied: true, Since: e.Time.Add(-time.Hour),
+		}, false)
+		otherLabels, err := audit.ParseLabels([]string{"a=other"})
+		must(t, err)
+		other := newSearch(audit.Filter{Viewer: audit.ViewAll(), Labels: otherLabels}, false)
+		if !own.matches(line) || other.matches(line) != (text == "other") {
+			t.Errorf("a search misjudges %s", line)
+		}
+	})
+}
+
 func TestEveryFieldIsStored(t *testing.T) {
 	l := open(t, t.TempDir())
 	e := audit.Event{
@@ -42,7 +87,7 @@ func TestEveryFieldIsStored(t *testing.T) {
 			Target: "/<t>", Detail: "d", Rule: "r", Reason: "é", Quiet: true, Layer: "l",
 			Process: audit.Actor{PID: 4, PPID: 5, UID: 6, Exe: "/e"},
 			List:    "files.ask", Role: "file", Cause: "rule", Action: audit.Rename, From: "/\xff", To: "/\n",
-			Request: audit.Request{ID: "q", State: audit.Waiting},
+			Request: audit.Request{ID: "q", State: audit.Waiting}, Digest: "9f",
 		},
 		Sources: []audit.Source{{Name: "base", Role: "profile"}}, Settles: []string{"q"},
 	}
@@ -58,7 +103,7 @@ func TestEveryFieldIsStored(t *testing.T) {
 		`"sandbox":{"id":"a","name":"b","uid":3},"kind":"file","op":"write","verdict":"deny","target":"/<t>",` +
 		`"detail":"d","rule":"r","reason":"é","quiet":true,"layer":"l",` +
 		`"process":{"pid":4,"ppid":5,"uid":6,"exe":"/e"},"list":"files.ask","role":"file","cause":"rule",` +
-		`"action":"rename","from":"/\\xff","to":"/\n","request":{"id":"q","state":"waiting"},` +
+		`"action":"rename","from":"/\\xff","to":"/\n","request":{"id":"q","state":"waiting"},"digest":"9f",` +
 		`"sources":[{"name":"base","role":"profile"}],"settles":["q"],"count":1,"prev":""}` + "\n"
 	if got, err := os.ReadFile(l.End().File); string(got) != want {
 		t.Errorf("got  %swant %s(%v)", got, want, err)

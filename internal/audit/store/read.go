@@ -116,7 +116,7 @@ func (l *Log) follow(
 	if err != nil {
 		return err
 	}
-	s := search{f, appendEscaped(nil, f.Grep), byID}
+	s := newSearch(f, byID)
 	for {
 		grown, err := l.catchUp(ctx, &s, &from, each)
 		if err != nil || idle == nil {

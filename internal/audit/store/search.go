@@ -13,8 +13,17 @@ import (
 // search is a filter made ready for lines that have not been decoded.
 type search struct {
 	audit.Filter
-	grep []byte
-	byID bool // Sandbox matches no name
+	grep   []byte
+	labels [][]byte
+	byID   bool // Sandbox matches no name
+}
+
+func newSearch(f audit.Filter, byID bool) search {
+	s := search{Filter: f, grep: appendEscaped(nil, f.Grep), byID: byID}
+	for _, member := range f.Labels.Members() {
+		s.labels = append(s.labels, []byte(member))
+	}
+	return s
 }
 
 // skips reports whether a whole segment can be passed over.
@@ -28,8 +37,13 @@ func (s *search) matches(line []byte) bool {
 	if (s.Sandbox != "" || s.Viewer != audit.ViewAll()) && !s.matchesOwner(line) {
 		return false
 	}
-	if s.Denied && !audit.Verdict(field(line, `verdict":"`, '"')).Refuses() ||
-		s.Kind != "" && string(field(line, `kind":"`, '"')) != string(s.Kind) ||
+	for _, label := range s.labels {
+		if !bytes.Contains(labelsOf(line), label) {
+			return false
+		}
+	}
+	if s.Denied && !audit.Verdict(fact(line, `verdict":"`, '"')).Refuses() ||
+		s.Kind != "" && string(fact(line, `kind":"`, '"')) != string(s.Kind) ||
 		!bytes.Contains(line, s.grep) {
 		return false
 	}
@@ -66,7 +80,7 @@ func (s *search) scan(
 	var known []byte
 	err := g.eachLine(reopened(g.name), offset, func(line []byte, _ int64) error {
 		if learning {
-			if owner := field(line, `sandbox":{`, '}'); !bytes.Equal(owner, known) {
+			if owner, _ := splitOwner(line); !bytes.Equal(owner, known) {
 				id, name, _ := ownerOf(line)
 				g.owners.add(string(id), string(name))
 				known = append(known[:0], owner...)

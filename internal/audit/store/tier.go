@@ -17,7 +17,7 @@ const (
 )
 
 func tierOf(line []byte) audit.Tier {
-	return audit.Tier(min(number(field(line, `,"tier":`, ',')), uint64(allowed)))
+	return audit.Tier(min(number(fact(line, `,"tier":`, ',')), uint64(allowed)))
 }
 
 // links are the next record's prev1 and prev0: the digests of the last record of tier 1 or lower, and of the last
@@ -40,10 +40,10 @@ func (l *links) pass(t audit.Tier, prev string) {
 }
 
 func linksOf(line []byte) links {
-	return links{string(field(line, `,"prev1":"`, '"')), string(field(line, `,"prev0":"`, '"'))}
+	return links{string(fact(line, `,"prev1":"`, '"')), string(fact(line, `,"prev0":"`, '"'))}
 }
 
-func prevOf(line []byte) string { return string(field(line, `,"prev":"`, '"')) }
+func prevOf(line []byte) string { return string(fact(line, `,"prev":"`, '"')) }
 
 // chain is what the writer needs, beside the last record's digest, to link the next one.
 type chain struct {

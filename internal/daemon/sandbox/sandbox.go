@@ -110,7 +110,7 @@ func (s *Sandbox) Describe() api.Sandbox {
 		ID: r.ID, Name: r.Name, State: api.Running, Engine: string(r.Engine), User: r.User, Workspace: r.Workspace,
 		Command: r.Command, Processes: len(processes), Denials: s.events.Summary().Denials, Created: r.Created.UTC(),
 		Pending: len(s.requests.Pending()), Withheld: r.Withheld, View: cmp.Or(r.Site.View, policy.ViewShared),
-		Keeps: r.Keeps,
+		Keeps: r.Keeps, Labels: r.Labels,
 	}
 	for _, route := range r.Routes {
 		d.Credentials = append(d.Credentials, route.Env)

@@ -30,6 +30,8 @@ func (s *Server) events(c *call) (err error) {
 			if f.Kind != "" && !slices.Contains(audit.Kinds, f.Kind) {
 				err = fmt.Errorf("use one of %v", audit.Kinds)
 			}
+		case "label":
+			f.Labels, err = audit.ParseLabels(query[key])
 		case "denied":
 			f.Denied, err = strconv.ParseBool(value)
 		case "follow":

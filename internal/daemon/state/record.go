@@ -32,6 +32,8 @@ type Record struct {
 	Command   []string    `json:"command"`
 	Created   time.Time   `json:"created"`
 	Engine    engine.Name `json:"engine"`
+	// Labels are in each of its events.
+	Labels audit.Labels `json:"labels,omitzero"`
 	// Main is the command of `run`, with whose end the sandbox ends.
 	Main *Process `json:"main,omitempty"`
 	// Origin is set for a tree that was attached under systemd.
@@ -120,7 +122,9 @@ type Change struct {
 
 // Owner returns the sandbox as its events name it.
 func (r *Record) Owner() audit.Sandbox {
-	return audit.Sandbox{ID: r.ID, Name: r.Name, UID: r.User.UID, Container: r.Container.ID}
+	return audit.Sandbox{
+		ID: r.ID, Name: r.Name, UID: r.User.UID, Container: r.Container.ID, User: r.User.Name, Labels: r.Labels,
+	}
 }
 
 // Save replaces a record.
