@@ -15,6 +15,7 @@ import (
 func attachCommand() *cobra.Command {
 	var f policyFlags
 	var name string
+	var labelled labelFlags
 	cmd := &cobra.Command{
 		Use: "attach PID [flags]", Short: "Confine a process that is already running", Args: oneArgument,
 		Long: `Confine a running process, its threads and all its descendants, present and future, and print the
@@ -25,6 +26,10 @@ taken back, is listed on stderr.`,
 			pid, err := strconv.ParseInt(args[0], 10, 32)
 			if err != nil || pid <= 0 {
 				return usagef("%q is not a process id", args[0])
+			}
+			labels, err := labelled.withVariable()
+			if err != nil {
+				return err
 			}
 			client, user, err := connectFor(&f)
 			if err != nil {
@@ -42,7 +47,7 @@ taken back, is listed on stderr.`,
 			done := whileWaiting(starting)
 			joined, err := client.Create(api.CreateMessage{
 				JoinMessage: api.JoinMessage{PID: int(pid)},
-				Name:        name, Policy: f.input, Workspace: f.workspace, Client: ownPath(),
+				Name:        name, Policy: f.input, Workspace: f.workspace, Client: ownPath(), Labels: labels,
 			})
 			done()
 			if err != nil {
@@ -56,5 +61,6 @@ taken back, is listed on stderr.`,
 	f.register(cmd, "the process's current folder")
 	f.registerCheckpoint(cmd)
 	cmd.Flags().Var(nonEmpty{&name}, "name", "call the sandbox `NAME`")
+	labelled.register(cmd)
 	return cmd
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/daemon/engine"
 	"github.com/agentd/agentd/internal/daemon/spelling"
 	"github.com/agentd/agentd/internal/daemon/state"
@@ -32,13 +33,17 @@ func (m *Manager) Create(c api.Caller, r api.CreateMessage) (api.Joined, error) 
 		return api.Joined{}, api.BadRequest.Errorf("%q cannot name a sandbox; "+
 			"use up to 63 letters, digits, dots, dashes and underscores", r.Name)
 	}
+	labels, err := audit.NewLabels(r.Labels.Map())
+	if err != nil {
+		return api.Joined{}, api.BadRequest.Errorf("%v", err)
+	}
 	first, err := m.admit(c, r.JoinMessage, nil)
 	if err != nil {
 		return api.Joined{}, err
 	}
 	defer first.Close()
 	s := m.newSandbox(state.Record{
-		ID: strings.ToLower(rand.Text()[:10]), Name: r.Name, User: first.user, Command: first.command,
+		ID: strings.ToLower(rand.Text()[:10]), Name: r.Name, User: first.user, Command: first.command, Labels: labels,
 		Created: time.Now(), Log: m.Log.End(), Engine: m.engines.Default.Name(), Terms: policy.KnownTerms(),
 	})
 	s.engine = m.engines.Default
