@@ -58,6 +58,10 @@ type Facts struct {
 	Request Request `json:"request,omitzero"`
 	// Digest sums up the policy, in a sandbox's start and in a reload.
 	Digest string `json:"digest,omitempty"`
+	// AuditOnly is set in the start of a sandbox that is refused only what the baseline refuses.
+	AuditOnly bool `json:"audit_only,omitempty"`
+	// Status is that of the command, in a sandbox's end.
+	Status Status `json:"status,omitzero"`
 }
 
 // Source is a profile or a file that a policy came from.
@@ -110,6 +114,19 @@ func (f *Facts) Address() netip.Addr {
 	}
 	addr, _ := netip.ParseAddr(f.Detail)
 	return addr
+}
+
+// Answers returns the addresses that an allowed lookup was told.
+func (f *Facts) Answers() (addresses []netip.Addr) {
+	if f.Kind != DNS {
+		return nil
+	}
+	for answer := range strings.FieldsSeq(f.Detail) {
+		if addr, err := netip.ParseAddr(answer); err == nil { // an alias ends in a dot
+			addresses = append(addresses, addr)
+		}
+	}
+	return addresses
 }
 
 // Lost returns the event that stands for count events that could not be kept.

@@ -137,6 +137,18 @@ const plain, bold, dim = "", "1", "2"
 
 var verdictStyles = map[audit.Verdict]string{audit.Deny: "1;31", audit.WouldDeny: "33", audit.Allow: "32"}
 
+// describeOwner says what a sandbox's other lines leave out.
+func describeOwner(s audit.Sandbox) string {
+	words := cmp.Or(s.User, fmt.Sprint("uid ", s.UID))
+	if s.Container != "" {
+		words += " in container " + s.Container
+	}
+	if !s.Labels.IsZero() {
+		words += " with " + s.Labels.String()
+	}
+	return words
+}
+
 func formatEvent(e *audit.Event, colour bool) string {
 	paint := func(style, s string) string {
 		if colour && style != plain {
@@ -156,10 +168,13 @@ func formatEvent(e *audit.Event, colour bool) string {
 		}
 	}
 	showProcess := e.Process.PID != 0 && (e.Kind != audit.Exec || e.Verdict.Refuses())
+	addIf(e.Ending() != "", bold, "%s", e.Ending())
 	addIf(e.Target != "", bold, "%s", e.Target)
 	addIf(e.Detail != "", plain, "(%s)", text.Clip(e.Detail, 200))
 	addIf(e.Count > 1 || e.Op == audit.OpLost, plain, "x%d", e.Count)
 	addIf(showProcess, dim, "by %s[%d]", path.Base(e.Process.Exe), e.Process.PID)
+	addIf(e.AuditOnly, plain, "(audit-only)")
+	addIf(e.Starts(), dim, "for %s", describeOwner(e.Sandbox))
 	addIf(e.Reason != "", plain, "- %s", e.Reason)
 	addIf(e.Verdict.Refuses(), dim, "[%s]", e.Rule)
 	addIf(e.Quiet, dim, "(quiet)")

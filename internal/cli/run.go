@@ -106,6 +106,9 @@ func (r *runner) run(args []string) (outcome, error) {
 	stop := watch(client, joined.Sandbox)
 	status, err := l.confineAndRun(joined)
 	stop()
+	if err == nil {
+		defer l.Reap()
+	}
 	o := awaitOutcome(joined.Sandbox.ID, status, client.Kill)
 	o.client, o.keeps = client, joined.Sandbox.Keeps
 	o.dropped = l.dropped
@@ -200,6 +203,7 @@ the workspace, and otherwise in the workspace. What it leaves running stays. Exi
 			if err != nil {
 				return err
 			}
+			l.Reap()
 			o := awaitOutcome(sandbox.ID, status, client.Summary).since(before)
 			o.dropped = l.dropped
 			return o.report(failOnDenial)

@@ -88,6 +88,7 @@ func TestEveryFieldIsStored(t *testing.T) {
 			Process: audit.Actor{PID: 4, PPID: 5, UID: 6, Exe: "/e"},
 			List:    "files.ask", Role: "file", Cause: "rule", Action: audit.Rename, From: "/\xff", To: "/\n",
 			Request: audit.Request{ID: "q", State: audit.Waiting}, Digest: "9f",
+			AuditOnly: true, Status: audit.Status{Known: true},
 		},
 		Sources: []audit.Source{{Name: "base", Role: "profile"}}, Settles: []string{"q"},
 	}
@@ -104,6 +105,7 @@ func TestEveryFieldIsStored(t *testing.T) {
 		`"detail":"d","rule":"r","reason":"é","quiet":true,"layer":"l",` +
 		`"process":{"pid":4,"ppid":5,"uid":6,"exe":"/e"},"list":"files.ask","role":"file","cause":"rule",` +
 		`"action":"rename","from":"/\\xff","to":"/\n","request":{"id":"q","state":"waiting"},"digest":"9f",` +
+		`"audit_only":true,"status":0,` +
 		`"sources":[{"name":"base","role":"profile"}],"settles":["q"],"count":1,"prev":""}` + "\n"
 	if got, err := os.ReadFile(l.End().File); string(got) != want {
 		t.Errorf("got  %swant %s(%v)", got, want, err)

@@ -105,6 +105,9 @@ func (x *pendingReply) finish() []byte {
 			x.reply.Rcode = dns.RcodeServerFailure
 			slog.Error("cannot open an address, so its lookup fails", "name", name, "error", err)
 		}
+		if refused.Rule == nil || slices.ContainsFunc(records, isAddress) {
+			x.recordAnswer()
+		}
 	}
 	x.reply.AuthenticatedData = x.reply.AuthenticatedData && authentic
 	x.reply.Truncate(x.size)
@@ -155,7 +158,12 @@ func (c *Client) openAddresses(name string, found *answer) (kept []dns.RR, refus
 
 func (a asker) recordRefusal(name string, d policy.Decision, quiet bool) {
 	facts := audit.Decided(audit.DNS, "lookup", name, d)
-	facts.Layer, facts.Quiet = "resolver", facts.Quiet || quiet
+	facts.Quiet = facts.Quiet || quiet
+	a.recordLookup(facts)
+}
+
+func (a asker) recordLookup(facts audit.Facts) {
+	facts.Layer = "resolver"
 	facts.Process = audit.Actor{PID: a.PID, PPID: a.PPID}
 	facts.Process.Exe, _ = os.Readlink(proc.Path(a.PID, "exe")) // it is waiting for the answer
 	a.record(facts)

@@ -7,8 +7,6 @@ import (
 	"time"
 
 	"github.com/agentd/agentd/internal/api"
-	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/internal/daemon/events"
 )
 
 // killPatience is how long a caller waits for a sandbox whose processes are gone, if nothing happens meanwhile.
@@ -38,13 +36,15 @@ func (s *Sandbox) End(reason string) api.Summary {
 }
 
 // kill starts the end, and waits for nothing. A daemon that is stopping leaves that to the next one.
-func (s *Sandbox) kill(reason string) {
+func (s *Sandbox) kill(reason string) { s.startEnd(trigger{reason: reason}) }
+
+func (s *Sandbox) startEnd(by trigger) {
 	if s.m.alive.Err() != nil || s.life.move(ending, abandoned) != nil {
 		return
 	}
 	s.life.stop(api.NotFound.Errorf("sandbox %s has ended", s.record.ID))
 	_ = s.groups.work.StartKill() // remove does it again, and reports a failure
-	go s.remove(reason)
+	go s.remove(by)
 }
 
 // abort ends a sandbox that might otherwise be less confined than its policy says.
@@ -53,12 +53,13 @@ func (s *Sandbox) abort(because string, err error) {
 }
 
 // remove takes a sandbox apart: the processes go first, then their last events, and only then what confined them.
-func (s *Sandbox) remove(reason string) {
+func (s *Sandbox) remove(by trigger) {
 	s.life.takeTurn()
 	defer s.life.endTurn()
 	s.cleanUp()
 	s.launchers.forgetAll()
 	err := s.groups.work.Kill() // the last turn may have let more in
+	command := s.commandExit()
 	s.limits.release()
 	s.helpers.sync()
 	close(s.life.drained)
@@ -69,8 +70,8 @@ func (s *Sandbox) remove(reason string) {
 	s.flushKernelEvents()
 	if !s.life.is(abandoned) {
 		s.limits.report()
-		s.events.Note(reason)
-		s.events.Add(events.Lifecycle(audit.OpEnd, "", reason))
+		s.events.Note(by.reason)
+		s.events.Add(s.endEvent(by, command))
 		s.events.Flush()
 	}
 

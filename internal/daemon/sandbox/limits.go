@@ -105,6 +105,13 @@ func (l *limits) report() {
 	}
 }
 
+// killedForMemory reports whether the memory limit has had any process killed, as last recorded.
+func (l *limits) killedForMemory() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.hits[cgroup.Memory] > 0
+}
+
 func (l *limits) reportTime() {
 	l.add(events.TimeLimit, l.policy().Limits.Time.String(), audit.Deny, 1, "The time limit of %s was reached, "+
 		"and every process was sent SIGTERM, with SIGKILL to follow after "+grace.String()+".")

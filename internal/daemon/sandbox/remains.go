@@ -75,14 +75,16 @@ func (m *Manager) report(r *remnant) {
 	}
 
 	reason := "The sandbox's processes had gone when agentd started, as after a reboot."
+	cause := audit.CauseGone
 	if r.killed {
+		cause = audit.CauseFault
 		reason = fmt.Sprintf("The sandbox was ended because agentd could not take it over: %v.", r.cause)
 		slog.Error("cannot take over a sandbox, so it is ended", "sandbox", id, "error", r.cause)
 		r.owner.ID = id
 	}
 	if r.owner.ID != "" && !r.ended {
 		end := events.Lifecycle(audit.OpEnd, "", reason+" Its last events may be missing.")
-		end.Sandbox = r.owner
+		end.Sandbox, end.Cause = r.owner, cause
 		m.Log.Add(end)
 		r.events.Note(end.Reason)
 		m.retire(r.owner, 0, r.events.Summary())

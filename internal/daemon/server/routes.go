@@ -69,7 +69,7 @@ func grant(c *call, in api.GrantMessage) error     { return c.reply(c.sandbox.Gr
 
 func pause(c *call) error   { return c.describe(c.sandbox.Pause(true)) }
 func resume(c *call) error  { return c.describe(c.sandbox.Pause(false)) }
-func kill(c *call) error    { return c.reply(c.sandbox.End(""), nil) }
+func kill(c *call) error    { return c.reply(c.sandbox.Kill(c.caller), nil) }
 func summary(c *call) error { return c.reply(c.sandbox.Summary(), nil) }
 func reject(c *call) error  { return c.reply(c.sandbox.Reject(c.caller, c.PathValue("request"))) }
 

@@ -41,10 +41,12 @@ func takeSignal(set *unix.Sigset_t, timeout *unix.Timespec) (s unix.Signal, info
 }
 
 // Run lets the launcher become the command, and returns its exit status as a shell would give it.
+// It leaves the command for [Child.Reap].
 func (c *Child) Run() int {
 	pidfd, err := unix.PidfdOpen(c.PID, 0)
 	if err != nil {
-		c.Abandon()
+		c.channel.Close()
+		_ = unix.Kill(c.PID, unix.SIGKILL) // not yet reaped, so the number is still its own
 		return StatusNotConfined
 	}
 	// A signal that comes while the main thread is busy goes to another, and arrives here.
@@ -97,8 +99,7 @@ func (c *Child) Run() int {
 // wait reports each stop of the command and its end, and wakes the main thread for it.
 func (c *Child) wait(changed chan<- unix.WaitStatus, mainThread int) {
 	for {
-		var status unix.WaitStatus
-		_, err := unix.Wait4(c.PID, &status, unix.WUNTRACED, nil)
+		status, err := c.nextChange()
 		if errors.Is(err, unix.EINTR) {
 			continue
 		}
