@@ -94,6 +94,11 @@ func (r *runner) run(args []string) (outcome, error) {
 	if err != nil {
 		return outcome{}, err
 	}
+	end, err := r.speakForUnit(user)
+	if err != nil {
+		return outcome{}, err
+	}
+	defer end()
 	l, err := r.launch(client, user, args)
 	if err != nil {
 		return outcome{}, err
