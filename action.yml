@@ -1,36 +1,40 @@
 name: agentd
-description: Run a script under an agentd policy, and add what it did to the job's summary.
+description: Confine a job's agents, or one script, and add what they did to the job's summary.
 inputs:
   run:
-    description: The script, for bash.
-    required: true
+    description: A script to confine, for bash. Without it, the action sets the job up for its later steps.
   policy:
-    description: A policy file. Whoever can change it sets the script's rights.
+    description: A policy file. Whoever can change it sets the sandbox's rights.
   profile:
-    description: A profile, such as strict or review.
+    description: Profiles, such as strict or packages, separated by spaces or lines.
   allow-hosts:
-    description: Hosts that the script may reach, separated by spaces or lines.
+    description: Hosts that may be reached, separated by spaces or lines.
   fail-on-denial:
-    description: Fail the step if the script was refused anything, true or false.
+    description: Fail the script or the agent if it was refused anything, true or false.
+    default: "false"
+  audit-only:
+    description: Refuse only what the baseline does, and report what else would be refused, true or false.
+    default: "false"
+  draft:
+    description: Keep the changes to the workspace aside, for a later step's agentctl apply, true or false.
     default: "false"
   working-directory:
     description: The workspace.
     default: .
+  package:
+    description: A .deb of agentd, to use instead of building it, on a runner that lacks it.
+  config:
+    description: A config file for the daemon that the action starts.
 outputs:
   sandbox:
-    description: The sandbox's name, for agentctl events and report.
-    value: ${{ steps.confine.outputs.sandbox }}
+    description: With run, the sandbox's name, for agentctl. The script's own outputs are the step's too.
+  claude:
+    description: Without run, the path of Claude Code's shim.
+  codex:
+    description: Without run, the path of Codex's shim.
+  gemini:
+    description: Without run, the path of Gemini CLI's shim.
 runs:
-  using: composite
-  steps:
-    # The inputs go through the environment, so that none is ever read as part of a script.
-    - id: confine
-      shell: bash
-      working-directory: ${{ inputs.working-directory }}
-      run: '"$GITHUB_ACTION_PATH/packaging/ci/action.sh"'
-      env:
-        INPUT_RUN: ${{ inputs.run }}
-        INPUT_POLICY: ${{ inputs.policy }}
-        INPUT_PROFILE: ${{ inputs.profile }}
-        INPUT_ALLOW_HOSTS: ${{ inputs.allow-hosts }}
-        INPUT_FAIL_ON_DENIAL: ${{ inputs.fail-on-denial }}
+  using: node24
+  main: packaging/ci/main.cjs
+  post: packaging/ci/post.cjs

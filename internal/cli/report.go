@@ -1,16 +1,13 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
-	"os"
 
 	"github.com/spf13/cobra"
 
 	"github.com/agentd/agentd/internal/advise/report"
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
-	"github.com/agentd/agentd/internal/cli/workflow"
 )
 
 func reportCommand() *cobra.Command {
@@ -46,42 +43,6 @@ With --label the page is on every sandbox that has those labels.`,
 	cmd.Flags().Var(&labels, "label", "sum up the sandboxes with the label `KEY=VALUE`; repeatable, and all must match")
 	completeFlag(cmd, "format", "text", "markdown")
 	return cmd
-}
-
-// githubStepCommand is for the GitHub Action. One process relays the output and writes the report, so
-// that the secrets which the script names are stored nowhere.
-func githubStepCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "github-step SANDBOX", Args: oneArgument, Hidden: true,
-		Short: "Relay a sandbox's output to a GitHub runner, then add its report to the job",
-		RunE: func(_ *cobra.Command, args []string) error {
-			secrets, err := workflow.Relay(os.Stdout, os.Stdin)
-			if err != nil {
-				return err
-			}
-			if secrets.TooMany {
-				return errors.New("the script asked for too many masks to keep them all out of a report")
-			}
-			client, err := connect()
-			if err != nil {
-				return err
-			}
-			r, err := readReport(client, audit.Filter{Sandbox: args[0]}, func(e *audit.Event) {
-				for _, field := range []*string{&e.Target, &e.Detail, &e.Reason, &e.Rule, &e.From, &e.To} {
-					*field = secrets.Mask(*field)
-				}
-			})
-			if err != nil {
-				return err
-			}
-			summary, err := os.OpenFile(os.Getenv("GITHUB_STEP_SUMMARY"), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)
-			if err != nil {
-				return err
-			}
-			_, err = summary.WriteString(r.Render(report.Formats["markdown"]))
-			return errors.Join(err, summary.Close())
-		},
-	}
 }
 
 // eventSource is the daemon's log, or a copy of it.

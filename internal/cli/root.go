@@ -36,7 +36,7 @@ touch, which hosts it may reach, and which system calls it may make.`,
 		controlCommand("kill", "Kill all of a sandbox's processes", (*api.Client).Kill),
 		pendingCommand(), approveCommand(), rejectCommand(), grantCommand(), cleanCommand(),
 		diffCommand(), applyCommand(), discardCommand(), undoCommand(),
-		eventsCommand(), auditCommand(), reportCommand(), githubStepCommand(), explainCommand(), hookCommand(),
+		eventsCommand(), auditCommand(), reportCommand(), githubCommand(), explainCommand(), hookCommand(),
 		setupCommand(),
 		checkCommand(), initCommand(), importCommand(), learnCommand(), reachCommand(), callCommand(), doctorCommand(),
 	)

@@ -1,5 +1,5 @@
-// Package workflow passes a sandbox's output to a GitHub Actions runner, which takes orders from
-// what a step prints. The only order that gets through is the one to mask a secret.
+// Package workflow stands between a sandbox and a GitHub Actions runner, which takes orders from what a step prints
+// and from files that it names. The only orders that get through are those to mask a secret and to set an output.
 package workflow
 
 import (
@@ -8,8 +8,9 @@ import (
 	"crypto/rand"
 	"fmt"
 	"io"
-	"regexp"
 	"strings"
+
+	"github.com/agentd/agentd/internal/text"
 )
 
 // maxLine is the longest line that is passed on.
@@ -18,11 +19,11 @@ const maxLine = 16 << 20
 // The runner reads two forms of a command, in any case. Each may have properties, which mean
 // nothing to add-mask.
 var (
-	maskLine    = regexp.MustCompile(`(?is)^[\s\v\x{85}\pZ]*::add-mask(?: .*?)?::(.*)`)
-	oldMaskLine = regexp.MustCompile(`(?is)##\[add-mask(?: [^\]]*)?\](.*)`)
+	maskLine    = text.LazyRegexp(`(?is)^[\s\v\x{85}\pZ]*::add-mask(?: .*?)?::(.*)`)
+	oldMaskLine = text.LazyRegexp(`(?is)##\[add-mask(?: [^\]]*)?\](.*)`)
 	// The script's two streams arrive as one, so an unfinished line of the other may come first. The
 	// value must look like a secret, or showing a script's source would mask parts of it.
-	joinedMaskLine = regexp.MustCompile(`(?i)::add-mask::([\w+/=.~:@%-]{8,})$`)
+	joinedMaskLine = text.LazyRegexp(`(?i)::add-mask::([\w+/=.~:@%-]{8,})$`)
 
 	unescape    = strings.NewReplacer("%0D", "\r", "%0A", "\n", "%25", "%")
 	oldUnescape = strings.NewReplacer("%0D", "\r", "%0A", "\n", "%25", "%", "%3B", ";", "%5D", "]")
@@ -33,51 +34,61 @@ var (
 type relay struct {
 	*bufio.Writer
 	// token resumes the commands. The sandbox never sees it.
-	token   string
-	secrets *Secrets
+	token string
+	note  func(secret string)
 }
 
-// Relay copies in to out until it ends, and returns the secrets that it was asked to mask.
-func Relay(out io.Writer, in io.Reader) (*Secrets, error) {
-	r := relay{Writer: bufio.NewWriter(out), token: rand.Text(), secrets: &Secrets{}}
+// Relay copies in to out until it ends, and notes each secret that it is asked to mask.
+func Relay(out io.Writer, in io.Reader, note func(secret string)) error {
+	r := relay{Writer: bufio.NewWriter(out), token: rand.Text(), note: note}
 	r.stopCommands()
-	var line []byte
-	chunk := make([]byte, 64<<10)
-	for {
-		// A failed write shows here, since the writer keeps its error.
-		if err := r.Flush(); err != nil {
-			return nil, err
-		}
-		n, err := in.Read(chunk)
-		line = r.passLines(line, chunk[:n])
-		if err == io.EOF {
-			break
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	if len(line) > 0 {
-		r.pass(line, '\n')
+	if err := eachLine(r.Writer, in, r.pass); err != nil {
+		return err
 	}
 	r.resumeCommands()
-	return r.secrets, r.Flush()
+	return r.Flush()
 }
 
 func (r relay) stopCommands()   { fmt.Fprintf(r, "::stop-commands::%s\n", r.token) }
 func (r relay) resumeCommands() { fmt.Fprintf(r, "::%s::\n", r.token) }
 
-// passLines passes on each line that data completes, and returns the start of the next. To the runner a
-// carriage return ends a line too.
-func (r relay) passLines(line, data []byte) []byte {
-	for {
-		end := bytes.IndexAny(data, "\r\n")
-		if end < 0 {
-			return extend(line, data)
+// eachLine has pass write each line to out, which it flushes before it waits for more. To the runner a carriage
+// return ends a line too. The last line is ended, or later output could complete a command.
+func eachLine(out *bufio.Writer, in io.Reader, pass func(line []byte, ending string)) error {
+	var line []byte
+	finish := func(ending string) {
+		if len(line) > maxLine {
+			fmt.Fprintf(out, "agentctl: a line of more than %d MiB was left out\n", maxLine>>20)
+		} else {
+			pass(line, ending)
 		}
-		r.pass(extend(line, data[:end]), data[end])
-		line, data = line[:0], data[end+1:]
+		line = line[:0]
 	}
+	chunk := make([]byte, 64<<10)
+	for {
+		// A failed write shows here, since the writer keeps its error.
+		if err := out.Flush(); err != nil {
+			return err
+		}
+		n, err := in.Read(chunk)
+		data := chunk[:n]
+		for end := bytes.IndexAny(data, "\r\n"); end >= 0; end = bytes.IndexAny(data, "\r\n") {
+			line = extend(line, data[:end])
+			finish(string(data[end]))
+			data = data[end+1:]
+		}
+		line = extend(line, data)
+		if err == io.EOF {
+			break
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if len(line) > 0 {
+		finish("\n")
+	}
+	return out.Flush()
 }
 
 // extend stops adding to a line once that is too long.
@@ -88,48 +99,47 @@ func extend(line, more []byte) []byte {
 	return append(line, more...)
 }
 
-func (r relay) pass(line []byte, ending byte) {
-	if len(line) > maxLine {
-		fmt.Fprintf(r, "agentctl: a line of more than %d MiB was left out\n", maxLine>>20)
-		return
+func (r relay) pass(line []byte, ending string) {
+	secret, found := requestedMask(line)
+	switch {
+	case !found:
+		fmt.Fprintf(r, "%s%s", line, ending)
+	case strings.TrimSpace(secret) != "":
+		// The commands are resumed for one line, which is written here and not by the sandbox.
+		r.note(secret)
+		r.resumeCommands()
+		fmt.Fprintln(r, maskCommand(secret))
+		r.stopCommands()
 	}
-	if secret, found := requestedMask(line); found {
-		r.mask(secret)
-		return
-	}
-	_, _ = r.Write(line) // the writer keeps its error
-	_ = r.WriteByte(ending)
 }
 
 func requestedMask(line []byte) (secret string, found bool) {
 	if !bytes.Contains(bytes.ToLower(line), []byte("add-mask")) { // far quicker than the patterns
 		return "", false
 	}
-	if match := maskLine.FindSubmatch(line); match != nil {
+	if match := maskLine().FindSubmatch(line); match != nil {
 		return unescape.Replace(string(match[1])), true
 	}
-	if match := oldMaskLine.FindSubmatch(line); match != nil {
+	if match := oldMaskLine().FindSubmatch(line); match != nil {
 		return oldUnescape.Replace(string(match[1])), true
 	}
-	if match := joinedMaskLine.FindSubmatch(line); match != nil {
+	if match := joinedMaskLine().FindSubmatch(line); match != nil {
 		return unescape.Replace(string(match[1])), true
 	}
 	return "", false
 }
 
-// mask resumes the commands for one line, which is written here and not by the sandbox.
-func (r relay) mask(secret string) {
-	if strings.TrimSpace(secret) == "" {
-		return
-	}
-	r.secrets.add(secret)
-	command := "::add-mask::"
+func maskCommand(secret string) string {
 	// If a secret's first character makes the runner miss the second ::, it looks for an old-style
 	// command anywhere in the line. Those end in ], which only the old style can escape.
 	if strings.Contains(secret, "]") {
-		command = "##[add-mask]"
+		return "##[add-mask]" + escape.Replace(secret)
 	}
-	r.resumeCommands()
-	fmt.Fprintf(r, "%s%s\n", command, escape.Replace(secret))
-	r.stopCommands()
+	return "::add-mask::" + escape.Replace(secret)
+}
+
+// Annotate prints a message of agentctl's own, which the runner shows as an error, a warning or a notice.
+func Annotate(level, message string) {
+	message = text.Line(text.Clip(message, text.MaxMessage))
+	fmt.Printf("::%s::agentd: %s\n", level, strings.ReplaceAll(message, "%", "%25"))
 }

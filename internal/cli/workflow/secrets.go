@@ -1,6 +1,8 @@
 package workflow
 
 import (
+	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/agentd/agentd/internal/text"
@@ -9,16 +11,34 @@ import (
 const (
 	// fragmentSize is how much of a longer secret is enough to be masked.
 	fragmentSize = 8
-	// maxFragments bounds the memory that a script can use up by asking for masks.
-	maxFragments = 1 << 20
+	// maxSecretsSize bounds the disk and the memory that a script can use up by asking for masks.
+	maxSecretsSize = 1 << 20
+	secretsFile    = "secrets"
 )
 
 // Secrets masks values in the text of events. The runner finds only a whole secret, as it was given.
 // In an event it may have been cut short, quoted, or as part of a host name put in lower case.
 type Secrets struct {
 	fragments map[string]bool
-	// TooMany says that not all were kept, so that Mask cannot be relied on.
-	TooMany bool
+	// Incomplete says that not all were kept, so that Mask hides everything.
+	Incomplete bool
+}
+
+// NoteSecret keeps a secret for the job's report. If it cannot, it removes the list, which tells the report so.
+func (j Job) NoteSecret(secret string) {
+	name := filepath.Join(j.Folder, secretsFile)
+	info, err := os.Stat(name)
+	if err != nil || info.Size()+int64(len(secret)) > maxSecretsSize || appendTo(name, secret+"\n") != nil {
+		_ = os.Remove(name) // it may be gone already
+	}
+}
+
+// Secrets returns those that have been noted.
+func (j Job) Secrets() *Secrets {
+	list, err := os.ReadFile(filepath.Join(j.Folder, secretsFile))
+	s := &Secrets{Incomplete: err != nil}
+	s.add(string(list))
+	return s
 }
 
 func (s *Secrets) add(secret string) {
@@ -30,10 +50,6 @@ func (s *Secrets) add(secret string) {
 		line = lowerASCII(text.UTF8(strings.TrimSpace(line)))
 		size := min(len(line), fragmentSize)
 		for at := 0; size > 0 && at+size <= len(line); at++ {
-			if len(s.fragments) == maxFragments {
-				s.TooMany = true
-				return
-			}
 			s.fragments[strings.Clone(line[at:at+size])] = true
 		}
 	}
@@ -41,6 +57,9 @@ func (s *Secrets) add(secret string) {
 
 // Mask returns value with *** in place of each secret, or sizeable part of one.
 func (s *Secrets) Mask(value string) string {
+	if s.Incomplete && value != "" {
+		return "***"
+	}
 	if len(s.fragments) == 0 {
 		return value
 	}

@@ -3,24 +3,34 @@ package workflow
 import (
 	"io"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
 )
 
+func newJob(t *testing.T) Job {
+	t.Helper()
+	job, err := startJob(t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	return job
+}
+
 // relayed returns what the runner is sent, with the token written as T.
 func relayed(t *testing.T, in io.Reader) (string, *Secrets) {
 	t.Helper()
 	var out strings.Builder
-	secrets, err := Relay(&out, in)
-	if err != nil {
+	job := newJob(t)
+	if err := Relay(&out, in, job.NoteSecret); err != nil {
 		t.Fatal(err)
 	}
 	token := regexp.MustCompile(`^::stop-commands::(\w{20,})\n`).FindStringSubmatch(out.String())
 	if token == nil {
 		t.Fatalf("the commands were not stopped: %.100q", out.String())
 	}
-	return strings.ReplaceAll(out.String(), token[1], "T"), secrets
+	return strings.ReplaceAll(out.String(), token[1], "T"), job.Secrets()
 }
 
 func TestOnlyMasksAreCommands(t *testing.T) {
@@ -65,6 +75,43 @@ func TestSecretsAreMaskedInPart(t *testing.T) {
 	} {
 		if got := secrets.Mask(value); got != want {
 			t.Errorf("%q became %q, want %q", value, got, want)
+		}
+	}
+}
+
+func TestTooManySecretsHideEveryName(t *testing.T) {
+	flood := strings.Repeat("::add-mask::"+strings.Repeat("s", maxSecretsSize/2)+"\n", 3)
+	_, secrets := relayed(t, strings.NewReader(flood+"::add-mask::last\n"))
+	if got := secrets.Mask("/the/last"); got != "***" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestAnAgentsOutputStaysData(t *testing.T) {
+	for in, want := range map[string]string{
+		"a\r\n::std::vector\n##[x] a::error::b": "a\r\n::std::vector\n##[x] a::error::b\n",
+		" ::Save-State name=a::b\n":             " : :Save-State name=a::b\n",
+		"a\r::stop-commands::b\n":               "a\r: :stop-commands::b\n",
+		"::error::a ##[add-path]/b\n":           ": :error::a ## [add-path]/b\n",
+		`{"a":"##[error]b ##[add-mask]c"}`:      `{"a":"##\u005berror]b ##\u005badd-mask]c"}` + "\n",
+		"::add-mask::a##[error]\n":              "##[add-mask]a##[error%5D\n",
+	} {
+		var out strings.Builder
+		if err := Defuse(&out, strings.NewReader(in), func(string) {}); err != nil || out.String() != want {
+			t.Errorf("%q became %q and %v, want %q", in, &out, err, want)
+		}
+	}
+}
+
+func TestOutputsAreReadAsTheRunnerDoes(t *testing.T) {
+	got, err := parseValues("a=1<<2\n\nb-c<<END=\nx\n\nd=y\nEND=\ne<<END\nEND\nf=")
+	want := []value{{"a", "1<<2"}, {"b-c", "x\n\nd=y"}, {"e", ""}, {"f", ""}}
+	if err != nil || !slices.Equal(got, want) {
+		t.Errorf("got %q and %v", got, err)
+	}
+	for _, bad := range []string{"hush", "=hush", "a<<END\nhush\n", "a<<\n\n", "hush hush=1"} {
+		if _, err := parseValues(bad); err == nil || strings.Contains(err.Error(), "hush") {
+			t.Errorf("%q: %v", bad, err)
 		}
 	}
 }
