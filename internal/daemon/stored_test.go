@@ -14,6 +14,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/audit/sink"
 	"github.com/agentd/agentd/internal/audit/store"
 	"github.com/agentd/agentd/internal/daemon/layers"
@@ -46,6 +47,7 @@ func TestVersionOneKeepsLoading(t *testing.T) {
 		{
 			Type: "otlp", Format: "json", Address: "https://collector.example.com:4318",
 			Headers: map[string]string{"X-Team": "builds"}, HeadersFile: "headers", Compression: "gzip",
+			Filter: &sink.Filter{Verdicts: []audit.Verdict{audit.Deny}, Kinds: []audit.Kind{audit.Exec, audit.Net}},
 		},
 	}) {
 		t.Errorf("got the sinks %+v, %v", f.Sinks, err)
@@ -59,7 +61,7 @@ func TestVersionOneHasEveryKey(t *testing.T) {
 	}
 	var visit func(reflect.Type)
 	visit = func(typ reflect.Type) {
-		if typ.Kind() == reflect.Slice {
+		if typ.Kind() == reflect.Slice || typ.Kind() == reflect.Pointer {
 			visit(typ.Elem())
 		} else if typ.Kind() == reflect.Struct && typ != reflect.TypeFor[yaml.Node]() {
 			for field := range typ.Fields() {

@@ -20,6 +20,8 @@ type Config struct {
 	Name    string `yaml:"name"`
 	Format  string `yaml:"format"`
 	Address string `yaml:"address"`
+	// Filter is nil for a sink that takes every record.
+	Filter *Filter `yaml:"filter"`
 	// These are for syslog and otlp.
 	TLS     TLS `yaml:"tls"`
 	MaxSize int `yaml:"max_size"`
@@ -33,8 +35,9 @@ type Config struct {
 type Plan struct{ sinks []spec }
 
 type spec struct {
-	name string
-	out  transport
+	name   string
+	out    transport
+	filter *Filter
 }
 
 // Prepare checks the entries and reads the files that they name, relative to dir. It starts nothing.
@@ -49,7 +52,7 @@ func Prepare(configs []Config, dir string) (*Plan, error) {
 		if err != nil {
 			return nil, fmt.Errorf("sink %d (%q): %w", i+1, name, err)
 		}
-		p.sinks = append(p.sinks, spec{name, out})
+		p.sinks = append(p.sinks, spec{name, out, c.Filter})
 	}
 	return p, nil
 }
@@ -69,6 +72,9 @@ func (c *Config) prepare(dir string) (transport, error) {
 	f := formats[c.Format]
 	if f == nil {
 		return nil, fmt.Errorf("unknown format %q; use json or ocsf", c.Format)
+	}
+	if err := c.Filter.check(); err != nil {
+		return nil, err
 	}
 	prepare := types[c.Type]
 	switch {

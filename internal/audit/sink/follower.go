@@ -60,7 +60,7 @@ type follower struct {
 	batch       []record
 	batchBytes  int
 	missed      gaps
-	last        cursor // of the last record given to send
+	newest      record // the last that this round has read, whether or not it passed the filter
 	unconfirmed int
 }
 
@@ -114,6 +114,7 @@ var errRewound = errors.New("the cursor was moved back")
 func (f *follower) round(ctx, stop context.Context) error {
 	f.batch, f.batchBytes = nil, 0
 	f.next, f.unconfirmed = f.done.Seq+1, 0
+	f.newest = record{}
 	if err := f.read(ctx, stop, true); err != nil {
 		return err
 	}
@@ -132,7 +133,7 @@ func (f *follower) round(ctx, stop context.Context) error {
 	if err := f.out.confirm(ctx); err != nil {
 		return err
 	}
-	f.delivered(f.last, f.unconfirmed)
+	f.delivered(f.newest.cursor(), f.unconfirmed)
 	return nil
 }
 
@@ -167,9 +168,13 @@ func (f *follower) take(ctx context.Context, e *audit.Event, line []byte) error 
 	if err := f.check(e); err != nil {
 		return err
 	}
-	f.batch = append(f.batch, record{Event: *e, line: bytes.Clone(line)})
-	f.batchBytes += len(line)
+	f.newest = record{Event: *e, line: bytes.Clone(line)}
 	f.next = e.Seq + 1
+	if !f.filter.passes(e) {
+		return nil
+	}
+	f.batch = append(f.batch, f.newest)
+	f.batchBytes += len(line)
 	if len(f.batch) < maxBatchRecords && f.batchBytes < maxBatchBytes {
 		return nil
 	}
@@ -213,17 +218,27 @@ func (f *follower) noteGaps() {
 
 // lastRead returns the digest of the record before next.
 func (f *follower) lastRead() string {
-	if n := len(f.batch); n > 0 {
-		return f.batch[n-1].digest()
-	}
-	if f.unconfirmed > 0 {
-		return f.last.Digest
+	if f.newest.line != nil {
+		return f.newest.digest()
 	}
 	return f.done.Digest
 }
 
 func (f *follower) flush(ctx context.Context) error {
 	f.noteGaps()
+	if err := f.sendBatch(ctx); err != nil {
+		return err
+	}
+	// The cursor passes what the filter has left out only once all before it is delivered. That is no sign of life
+	// from the receiver.
+	if f.unconfirmed == 0 && f.newest.Seq > f.done.Seq {
+		f.done = f.newest.cursor()
+		f.position.Store(f.done.Seq)
+	}
+	return nil
+}
+
+func (f *follower) sendBatch(ctx context.Context) error {
 	batch := f.batch
 	f.batch, f.batchBytes = nil, 0
 	if len(batch) == 0 {
@@ -244,7 +259,6 @@ func (f *follower) flush(ctx context.Context) error {
 		}
 		f.delivered(done[r.done-1].cursor(), r.done-r.refused)
 	}
-	f.last = batch[len(batch)-1].cursor()
 	f.unconfirmed += len(batch) - r.done
 	return err
 }

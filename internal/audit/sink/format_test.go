@@ -2,6 +2,7 @@ package sink
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -64,14 +65,52 @@ func TestOCSF(t *testing.T) {
 	}
 }
 
+func TestEveryFormatSaysWhoseJobItWasAndWhere(t *testing.T) {
+	labels, err := audit.ParseLabels([]string{"job=42", "ci.repo=a=b"})
+	must(t, err)
+	owner := audit.Sandbox{ID: "k3", UID: 1000, User: "dev", Container: "c0ffee", Labels: labels}
+	for facts, wants := range map[audit.Facts][]string{
+		{Kind: audit.Net, Op: audit.OpConnect, Target: "a.test:443", Detail: "192.0.2.1"}: {
+			`"dst_endpoint":{"ip":"192.0.2.1","hostname":"a.test","port":443}`, `"user":{"uid":"1000","name":"dev"}`,
+			`"security_control","container"],"labels":["ci.repo=a=b","job=42"]`, `"container":{"uid":"c0ffee"}`,
+			"\nAGENTD_SANDBOX_USER=dev\nAGENTD_SANDBOX_CONTAINER=c0ffee\n",
+			"\nAGENTD_LABEL=ci.repo=a=b\nAGENTD_LABEL=job=42\n",
+			"{agentd.sandbox.user {dev }}", "{agentd.sandbox.labels.ci.repo {a=b }}", "{container.id {c0ffee }}",
+			"{network.peer.address {192.0.2.1 }} {server.address {a.test }}",
+		},
+		{Kind: audit.DNS, Op: "lookup", Target: "a.test", Detail: "b.test. 192.0.2.1 2001:db8::1"}: {
+			`"answers":[{"rdata":"192.0.2.1"},{"rdata":"2001:db8::1"}]`, "{dns.question.name {a.test }}",
+		},
+		{Kind: audit.Lifecycle, Op: audit.OpEnd, Cause: audit.CauseExit, Status: audit.Status{Known: true}}: {
+			`"cause":"exit","status":0,`, "\nAGENTD_CAUSE=exit\nAGENTD_STATUS=0\n", "{agentd.status { 0}}",
+			"sandbox end exit, status 0\n",
+		},
+	} {
+		facts.Sandbox = owner
+		r := recordOf(facts, 1)
+		got := fmt.Sprintf("%s%v", (&journald{format: asOCSF}).appendEntry(nil, &r), attributesOf(&r))
+		for _, want := range wants {
+			if !strings.Contains(got, want) {
+				t.Errorf("no %q in %s", want, got)
+			}
+		}
+	}
+}
+
 func TestShortenedRecordsFitAndStayJSON(t *testing.T) {
 	long := strings.Repeat("\x01é\"", 4096)
+	value := strings.Repeat("v", 240)
+	labels, err := audit.NewLabels(map[string]string{"a": value, "b": value, "c": value, "d": value})
+	must(t, err)
 	for _, kind := range audit.Kinds {
 		r := recordOf(audit.Facts{
 			Kind: kind, Op: "read", Verdict: audit.Deny, Target: long, Detail: long, Rule: long, Reason: long,
 			List: "files.no_delete", Role: "baseline", Cause: "redirects_path", Action: audit.ExtendedAttribute,
 			From: long, To: long, Request: audit.Request{ID: "abcd2345", State: audit.WaitingForRoot},
-			Sandbox: audit.Sandbox{ID: "k3f9x2", Name: strings.Repeat("n", 64)},
+			Sandbox: audit.Sandbox{
+				ID: "k3f9x2", Name: strings.Repeat("n", 64), User: strings.Repeat("u", 32),
+				Container: strings.Repeat("c", 64), Labels: labels,
+			},
 			Process: audit.Actor{PID: 7, PPID: 6, Exe: long},
 		}, 1)
 		r.Sources, r.Settles = []audit.Source{{Name: long}}, slices.Repeat([]string{"abcd2345"}, 1000)
@@ -82,6 +121,9 @@ func TestShortenedRecordsFitAndStayJSON(t *testing.T) {
 			if len(message) > minSize || !json.Valid([]byte(body)) ||
 				!strings.Contains(body, `"verdict":"deny"`) || strings.Count(body, r.digest()) != 2 {
 				t.Errorf("%d bytes: %s", len(message), message)
+			}
+			if roomy := f.fit(&r, 8000); len(roomy) > 8000 || !strings.Contains(string(roomy), `"d":"`+value) {
+				t.Errorf("there was room for the labels: %s", roomy)
 			}
 		}
 	}

@@ -90,6 +90,15 @@ func (j *journald) appendEntry(entry []byte, r *record) []byte {
 		field("AGENTD_SANDBOX_ID", r.Sandbox.ID)
 		field("AGENTD_SANDBOX_NAME", r.Sandbox.Name)
 		field("AGENTD_SANDBOX_UID", fmt.Sprint(r.Sandbox.UID))
+		field("AGENTD_SANDBOX_USER", r.Sandbox.User)
+		field("AGENTD_SANDBOX_CONTAINER", r.Sandbox.Container)
+	}
+	for _, label := range r.Sandbox.Labels.Entries() {
+		field("AGENTD_LABEL", label) // a key need not be fit for a field's name, and the journal lets a field repeat
+	}
+	field("AGENTD_CAUSE", string(r.Cause))
+	if r.Status.Known {
+		field("AGENTD_STATUS", fmt.Sprint(r.Status.Code))
 	}
 	if r.Process != (audit.Actor{}) {
 		field("AGENTD_PID", strconv.Itoa(r.Process.PID))

@@ -10,6 +10,7 @@ import (
 
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/version"
+	"github.com/agentd/agentd/policy"
 )
 
 const ocsfVersion = "1.5.0"
@@ -64,13 +65,15 @@ type (
 		Source       ocsfEndpoint `json:"src_endpoint,omitzero"`
 		Destination  ocsfEndpoint `json:"dst_endpoint,omitzero"`
 		Query        ocsfEndpoint `json:"query,omitzero"`
+		Answers      []ocsfAnswer `json:"answers,omitempty"`
 		App          ocsfProduct  `json:"app,omitzero"`
 		Unmapped     ocsfUnmapped `json:"unmapped"`
 	}
 	ocsfMetadata struct {
 		Version  string      `json:"version"`
 		Product  ocsfProduct `json:"product"`
-		Profiles [2]string   `json:"profiles"`
+		Profiles []string    `json:"profiles"`
+		Labels   []string    `json:"labels,omitempty"`
 		Sequence uint64      `json:"sequence"`
 		UID      string      `json:"uid"`
 		Code     string      `json:"event_code"`
@@ -81,8 +84,9 @@ type (
 		Version string `json:"version"`
 	}
 	ocsfDevice struct {
-		Type     int    `json:"type_id"`
-		Hostname string `json:"hostname"`
+		Type      int       `json:"type_id"`
+		Hostname  string    `json:"hostname"`
+		Container ocsfNamed `json:"container,omitzero"`
 	}
 	ocsfActor struct {
 		App     string      `json:"app_name,omitempty"`
@@ -114,15 +118,22 @@ type (
 		Name     string `json:"name,omitempty"`
 		Port     int    `json:"port,omitempty"`
 	}
+	ocsfAnswer struct {
+		Data string `json:"rdata"`
+	}
 	ocsfUnmapped struct {
-		Sandbox audit.Sandbox `json:"sandbox,omitzero"`
-		Verdict audit.Verdict `json:"verdict"`
-		Target  string        `json:"target,omitempty"`
-		Detail  string        `json:"detail,omitempty"`
-		Layer   string        `json:"layer,omitempty"`
-		Quiet   bool          `json:"quiet,omitempty"`
-		Short   bool          `json:"shortened,omitempty"`
-		Prev    string        `json:"prev"`
+		Sandbox   audit.Sandbox `json:"sandbox,omitzero"`
+		Verdict   audit.Verdict `json:"verdict"`
+		Target    string        `json:"target,omitempty"`
+		Detail    string        `json:"detail,omitempty"`
+		Layer     string        `json:"layer,omitempty"`
+		Quiet     bool          `json:"quiet,omitempty"`
+		Cause     policy.Cause  `json:"cause,omitempty"`
+		Status    audit.Status  `json:"status,omitzero"`
+		Digest    string        `json:"digest,omitempty"`
+		AuditOnly bool          `json:"audit_only,omitempty"`
+		Short     bool          `json:"shortened,omitempty"`
+		Prev      string        `json:"prev"`
 	}
 )
 
@@ -132,15 +143,23 @@ func asOCSF(r *record) []byte {
 	e := ocsfEvent{
 		Time: r.Time.UnixMilli(), Count: r.Count, Message: r.Reason, Policy: ocsfNamed{Name: r.Rule},
 		Metadata: ocsfMetadata{
-			Version: ocsfVersion, Product: product, Profiles: [...]string{"host", "security_control"},
-			Sequence: r.Seq, UID: r.digest(), Code: string(r.Kind) + "." + r.Op,
+			Version: ocsfVersion, Product: product, Profiles: []string{"host", "security_control"},
+			Sequence: r.Seq, UID: r.digest(), Code: string(r.Kind) + "." + r.Op, Labels: r.Sandbox.Labels.Entries(),
 		},
-		Device:   ocsfDevice{unknownID, r.Host},
-		Actor:    ocsfActor{App: "agentd"},
-		Unmapped: ocsfUnmapped{r.Sandbox, r.Verdict, r.Target, r.Detail, r.Layer, r.Quiet, r.whole != "", r.Prev},
+		Device: ocsfDevice{unknownID, r.Host, ocsfNamed{UID: r.Sandbox.Container}},
+		Actor:  ocsfActor{App: "agentd"},
+		Unmapped: ocsfUnmapped{
+			Sandbox: r.Sandbox, Verdict: r.Verdict, Target: r.Target, Detail: r.Detail, Layer: r.Layer, Quiet: r.Quiet,
+			Cause: r.Cause, Status: r.Status, Digest: r.Digest, AuditOnly: r.AuditOnly,
+			Short: r.whole != "", Prev: r.Prev,
+		},
+	}
+	if r.Sandbox.Container != "" {
+		e.Metadata.Profiles = append(e.Metadata.Profiles, "container")
 	}
 	if r.Sandbox.ID != "" {
-		e.Actor = ocsfActor{User: ocsfNamed{UID: fmt.Sprint(r.Sandbox.UID)}, Session: ocsfNamed{UID: r.Sandbox.ID}}
+		user := ocsfNamed{UID: fmt.Sprint(r.Sandbox.UID), Name: r.Sandbox.User}
+		e.Actor = ocsfActor{User: user, Session: ocsfNamed{UID: r.Sandbox.ID}}
 	}
 	if p := r.Process; p.PID != 0 {
 		e.Actor.App = ""
@@ -195,9 +214,12 @@ func (e *ocsfEvent) classify(r *record) {
 	case r.Kind == audit.DNS:
 		e.Class, e.Activity = dnsActivity, 1 // Query
 		e.Source, e.Query = ocsfEndpoint{Hostname: r.Host}, ocsfEndpoint{Hostname: r.Target}
+		for _, address := range r.Answers() {
+			e.Answers = append(e.Answers, ocsfAnswer{address.String()})
+		}
 	case r.Kind == audit.Net, r.Kind == audit.Socket:
 		e.Class, e.Activity = networkActivity, networkActivities[r.Op]
-		e.Source, e.Destination = ocsfEndpoint{Hostname: r.Host}, endpointAt(r.Target)
+		e.Source, e.Destination = ocsfEndpoint{Hostname: r.Host}, peerOf(r)
 		if r.Kind == audit.Socket {
 			e.Destination = ocsfEndpoint{Name: r.Target}
 		} else if r.Op == audit.OpAccept {
@@ -213,14 +235,17 @@ func fileAt(name string) ocsfFile {
 	return ocsfFile{unknownID, path.Base(name), name}
 }
 
-// endpointAt reads a name or an address, with or without a port.
-func endpointAt(target string) (e ocsfEndpoint) {
-	host, port, _ := net.SplitHostPort(target)
+// peerOf returns what is known of a connection's other end. Its target is a name or an address, with or without a port.
+func peerOf(r *record) (e ocsfEndpoint) {
+	host, port, _ := net.SplitHostPort(r.Target)
+	host = cmp.Or(host, r.Target)
 	e.Port, _ = strconv.Atoi(port)
-	if ip, err := netip.ParseAddr(cmp.Or(host, target)); err == nil {
+	ip, err := netip.ParseAddr(host)
+	if err != nil {
+		e.Hostname, ip = host, r.Address()
+	}
+	if ip.IsValid() {
 		e.IP = ip.WithZone("").String()
-	} else {
-		e.Hostname = cmp.Or(host, target)
 	}
 	return e
 }

@@ -1,10 +1,13 @@
 package sink
 
 import (
+	"cmp"
 	"encoding/json"
 	"strconv"
+	"strings"
 	"time"
 
+	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/internal/version"
 )
@@ -65,6 +68,39 @@ func (a *otlpAttributes) number(key string, value uint64) {
 	*a = append(*a, otlpAttribute{key, otlpValue{Int: strconv.FormatUint(value, 10)}})
 }
 
+func attributesOf(r *record) otlpAttributes {
+	a := make(otlpAttributes, 0, 16)
+	a.number("agentd.seq", r.Seq)
+	a.text("agentd.kind", string(r.Kind))
+	a.text("agentd.op", r.Op)
+	a.text("agentd.verdict", string(r.Verdict))
+	a.text("agentd.target", r.Target)
+	a.text("agentd.cause", string(r.Cause))
+	if r.Status.Known {
+		a.number("agentd.status", uint64(r.Status.Code))
+	}
+	a.text("agentd.sandbox.id", r.Sandbox.ID)
+	a.text("agentd.sandbox.name", r.Sandbox.Name)
+	a.text("agentd.sandbox.user", r.Sandbox.User)
+	for _, label := range r.Sandbox.Labels.Entries() {
+		key, value, _ := strings.Cut(label, "=")
+		a.text("agentd.sandbox.labels."+key, value)
+	}
+	// These have the names of OpenTelemetry's semantic conventions.
+	a.text("container.id", r.Sandbox.Container)
+	if r.Kind == audit.DNS {
+		a.text("dns.question.name", r.Target)
+	}
+	if r.Kind == audit.Net {
+		peer := peerOf(r)
+		a.text("network.peer.address", peer.IP)
+		if r.Op != audit.OpAccept {
+			a.text("server.address", cmp.Or(peer.Hostname, peer.IP))
+		}
+	}
+	return a
+}
+
 func (o *otlp) export(batch []record) (e otlpExport) {
 	now := time.Now().UnixNano()
 	for i := range batch {
@@ -87,14 +123,7 @@ func (o *otlp) export(batch []record) (e otlpExport) {
 		case warning:
 			out.Severity, out.Level = 13, "WARN"
 		}
-		out.Attributes = make(otlpAttributes, 0, 7)
-		out.Attributes.number("agentd.seq", r.Seq)
-		out.Attributes.text("agentd.kind", string(r.Kind))
-		out.Attributes.text("agentd.op", r.Op)
-		out.Attributes.text("agentd.verdict", string(r.Verdict))
-		out.Attributes.text("agentd.target", r.Target)
-		out.Attributes.text("agentd.sandbox.id", r.Sandbox.ID)
-		out.Attributes.text("agentd.sandbox.name", r.Sandbox.Name)
+		out.Attributes = attributesOf(r)
 		scope := &e.ResourceLogs[len(e.ResourceLogs)-1].ScopeLogs[0]
 		scope.LogRecords = append(scope.LogRecords, out)
 	}

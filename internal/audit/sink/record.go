@@ -86,10 +86,22 @@ func (f format) fit(r *record, size int) []byte {
 	if len(out) <= size {
 		return out
 	}
-	whole := r.digest()
-	for limit := size; len(out) > size && limit > 0; limit = limit * 3 / 4 {
-		short := record{Event: r.Event, whole: whole}
-		short.Sources, short.Settles = nil, nil // which Reason and Detail repeat
+	const leastWithLabels = 128
+	short := record{Event: r.Event, whole: r.digest()}
+	short.Sources, short.Settles = nil, nil // which Reason and Detail repeat
+	out = f.clip(&short, size, leastWithLabels)
+	if len(out) <= size {
+		return out
+	}
+	short.Sandbox.Labels = audit.Labels{}
+	return f.clip(&short, size, 1)
+}
+
+// clip renders a record with ever shorter texts, until it fits or they would have fewer than least bytes.
+func (f format) clip(r *record, size, least int) []byte {
+	out := f(r)
+	for limit := size; len(out) > size && limit >= least; limit = limit * 3 / 4 {
+		short := *r
 		short.Rule = text.Clip(short.Rule, limit)
 		for _, s := range short.Texts() {
 			*s = text.Clip(*s, limit)
@@ -113,7 +125,8 @@ const timeLayout = "2006-01-02T15:04:05.000000Z07:00"
 
 // summary is a short line for people.
 func (r *record) summary() string {
-	s := strings.TrimSpace(fmt.Sprintf("%s %s %s %s", r.Verdict, r.Kind, r.Op, text.Clip(r.Target, 256)))
+	subject := text.Clip(cmp.Or(r.Ending(), r.Target), 256)
+	s := strings.TrimSpace(fmt.Sprintf("%s %s %s %s", r.Verdict, r.Kind, r.Op, subject))
 	if r.Sandbox.ID != "" {
 		s = cmp.Or(r.Sandbox.Name, r.Sandbox.ID) + ": " + s
 	}

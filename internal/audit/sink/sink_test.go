@@ -30,6 +30,8 @@ type fixture struct {
 	dir string
 	log *store.Log
 	set *Set
+	// filter is that of the next apply.
+	filter *Filter
 
 	mu       sync.Mutex
 	fail     func(context.Context) error
@@ -64,7 +66,7 @@ func (b *fixture) shut() {
 	must(b.T, b.log.Close())
 }
 
-func (b *fixture) apply() { b.set.Apply(&Plan{[]spec{{"it", b}}}) }
+func (b *fixture) apply() { b.set.Apply(&Plan{[]spec{{"it", b, b.filter}}}) }
 
 func (b *fixture) add(name string, n int) {
 	for i := range n {

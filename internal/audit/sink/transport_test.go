@@ -232,7 +232,7 @@ func TestOTLPReceiverThatRefusesEmptyRequests(t *testing.T) {
 
 func TestRefusalsComeToRest(t *testing.T) {
 	withFixture(t, func(b *fixture) {
-		b.set.Apply(&Plan{[]spec{{"it", refuser{b}}}})
+		b.set.Apply(&Plan{[]spec{{"it", refuser{b}, nil}}})
 		b.add("a", 3)
 		b.want(1, 0, "sink_refused: The receiver refused 3 of records 1 to 3")
 		if s := b.set.Status()[0]; s.Dropped != 4 || s.Sent != 0 || s.Lag != 0 {

@@ -20,3 +20,4 @@ sinks:
     headers: {X-Team: builds}
     headers_file: headers
     compression: gzip
+    filter: {verdicts: [deny], kinds: [exec, net]}
