@@ -30,7 +30,9 @@ type Status struct {
 }
 
 // MarshalJSON writes the number.
-func (s Status) MarshalJSON() ([]byte, error) { return strconv.AppendUint(nil, uint64(s.Code), 10), nil }
+func (s Status) MarshalJSON() ([]byte, error) {
+	return strconv.AppendUint(nil, uint64(s.Code), 10), nil
+}
 
 // UnmarshalJSON reads the number.
 func (s *Status) UnmarshalJSON(number []byte) error {

@@ -1,6 +1,10 @@
 package audit
 
-import "time"
+import (
+	"slices"
+	"strings"
+	"time"
+)
 
 // Filter selects events. Its zero value selects none, since it has no Viewer.
 type Filter struct {
@@ -15,6 +19,12 @@ type Filter struct {
 	Since  time.Time
 	// Grep is text that the target, detail, rule, reason or program must hold.
 	Grep string
+}
+
+// Mentions reports whether these facts pass a [Filter.Grep].
+func (f *Facts) Mentions(text string) bool {
+	return slices.ContainsFunc([]string{f.Target, f.Detail, f.Rule, f.Reason, f.Process.Exe},
+		func(field string) bool { return strings.Contains(field, text) })
 }
 
 // Viewer says whose events a reader may see. The zero Viewer sees nothing.

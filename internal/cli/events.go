@@ -18,6 +18,7 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/audit/shipped"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/internal/text/units"
 )
@@ -27,14 +28,17 @@ func eventsCommand() *cobra.Command {
 	var kind, since string
 	var labels labelFlags
 	var follow, asJSON bool
+	var files []string
 	var kinds []string
 	for _, k := range audit.Kinds {
 		kinds = append(kinds, string(k))
 	}
 	cmd := &cobra.Command{
 		Use: "events [flags]", Short: "Search the audit log", Args: cobra.NoArgs,
-		Long:    "Print the events of your sandboxes, or as root of all, oldest first. Ended sandboxes are included.",
-		Example: "  agentctl events --denied --since 10m\n  agentctl events --sandbox build --kind net -f --json",
+		Long: "Print the events of your sandboxes, or as root of all, oldest first. Ended sandboxes are included.",
+		Example: `  agentctl events --denied --since 10m
+  agentctl events --sandbox build --kind net -f --json
+  agentctl events --file /var/log/agentd --kind net --grep api.example.com`,
 		RunE: func(*cobra.Command, []string) (err error) {
 			if kind != "" && !slices.Contains(kinds, kind) {
 				return usagef("unknown kind %q; use one of: %s", kind, strings.Join(kinds, ", "))
@@ -42,6 +46,12 @@ func eventsCommand() *cobra.Command {
 			f.Kind, f.Labels = audit.Kind(kind), labels.Labels
 			if f.Since, err = parseSince(since); err != nil {
 				return err
+			}
+			if files != nil && follow {
+				return usagef("--follow needs the daemon; leave it out to search the files as they are now")
+			}
+			if files != nil {
+				return withShipped(files, func(log *shipped.Log) error { return printShippedEvents(log, f, asJSON) })
 			}
 			client, err := connect()
 			if err != nil {
@@ -71,6 +81,7 @@ func eventsCommand() *cobra.Command {
 	flags.StringVar(&f.Grep, "grep", "", "only those with `TEXT` in their target, detail, rule, reason or program")
 	flags.BoolVarP(&follow, "follow", "f", false, "go on printing new ones")
 	flags.BoolVar(&asJSON, "json", false, jsonUsage)
+	registerFileFlag(cmd, &files)
 	_ = cmd.RegisterFlagCompletionFunc("sandbox", completeSandbox) // the flag exists
 	completeFlag(cmd, "kind", kinds...)
 	return cmd
@@ -104,7 +115,7 @@ func parseSince(s string) (time.Time, error) {
 }
 
 func printEvents(in *bufio.Reader, asJSON bool) error {
-	colour := term.IsTerminal(syscall.Stdout) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+	style := eventStyle{colour: wantsColour()}
 	out := bufio.NewWriter(os.Stdout)
 	for {
 		line, err := in.ReadString('\n')
@@ -120,7 +131,7 @@ func printEvents(in *bufio.Reader, asJSON bool) error {
 			if err != nil {
 				return err
 			}
-			line = formatEvent(e, colour) + "\n"
+			line = style.format(e) + "\n"
 		}
 		_, err = out.WriteString(line)
 		if err == nil && in.Buffered() == 0 { // the next event may be a long time coming
@@ -137,28 +148,38 @@ const plain, bold, dim = "", "1", "2"
 
 var verdictStyles = map[audit.Verdict]string{audit.Deny: "1;31", audit.WouldDeny: "33", audit.Allow: "32"}
 
-// describeOwner says what a sandbox's other lines leave out.
-func describeOwner(s audit.Sandbox) string {
-	words := cmp.Or(s.User, fmt.Sprint("uid ", s.UID))
-	if s.Container != "" {
-		words += " in container " + s.Container
-	}
-	if !s.Labels.IsZero() {
-		words += " with " + s.Labels.String()
-	}
-	return words
+func wantsColour() bool {
+	return term.IsTerminal(syscall.Stdout) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
 }
 
-func formatEvent(e *audit.Event, colour bool) string {
+func describeOwner(s audit.Sandbox) string {
+	if s.Labels.IsZero() {
+		return s.Owner()
+	}
+	return s.Owner() + " with " + s.Labels.String()
+}
+
+// eventStyle is how events are written for people.
+type eventStyle struct {
+	colour bool
+	// fleet has each line name the host and the owner. Otherwise only a sandbox's start names the owner.
+	fleet bool
+}
+
+func (how eventStyle) format(e *audit.Event) string {
 	paint := func(style, s string) string {
-		if colour && style != plain {
+		if how.colour && style != plain {
 			return "\x1b[" + style + "m" + text.Line(s) + "\x1b[0m"
 		}
 		return text.Line(s)
 	}
+	where := cmp.Or(e.Sandbox.Name, e.Sandbox.ID, "-")
+	if how.fleet {
+		where = e.Host + " " + where
+	}
 	parts := []string{
 		paint(dim, e.Time.Local().Format(time.DateTime)),
-		paint(plain, cmp.Or(e.Sandbox.Name, e.Sandbox.ID, "-")),
+		paint(plain, where),
 		paint(verdictStyles[e.Verdict], fmt.Sprintf("%-5s", e.Verdict)),
 		paint(plain, fmt.Sprintf("%-7s %-7s", e.Kind, e.Op)),
 	}
@@ -174,7 +195,7 @@ func formatEvent(e *audit.Event, colour bool) string {
 	addIf(e.Count > 1 || e.Op == audit.OpLost, plain, "x%d", e.Count)
 	addIf(showProcess, dim, "by %s[%d]", path.Base(e.Process.Exe), e.Process.PID)
 	addIf(e.AuditOnly, plain, "(audit-only)")
-	addIf(e.Starts(), dim, "for %s", describeOwner(e.Sandbox))
+	addIf(e.Starts() || how.fleet && e.Sandbox.ID != "", dim, "for %s", describeOwner(e.Sandbox))
 	addIf(e.Reason != "", plain, "- %s", e.Reason)
 	addIf(e.Verdict.Refuses(), dim, "[%s]", e.Rule)
 	addIf(e.Quiet, dim, "(quiet)")

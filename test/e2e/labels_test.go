@@ -45,7 +45,8 @@ func TestLabelsChooseEventsAndOutlastARestart(t *testing.T) {
 		}
 		names = append(names, e.Sandbox.Name)
 	}
-	if names = slices.Compact(names); !slices.Equal(names, []string{first, c.Sandbox}) {
+	names = slices.Compact(names)
+	if !slices.Equal(names, []string{first, c.Sandbox}) {
 		t.Errorf("got the events of %q", names)
 	}
 	wantText(c, c.OK(c.Ctl("events", "--label", "job=42", "--label", `kind=a,"b`, "--denied", "--kind", "file")),

@@ -19,8 +19,8 @@ const (
 	Policy   Kind = "yaml"
 	Baseline Kind = "yaml baseline"
 	Config   Kind = "yaml config"
-	// collector is the OpenTelemetry Collector's config, which nothing here can load.
-	collector Kind = "yaml otelcol"
+	// Collector is the OpenTelemetry Collector's config. Only the first, the pipeline for a fleet, can be run here.
+	Collector Kind = "yaml otelcol"
 )
 
 // Example is the text of a fenced block.
@@ -70,7 +70,7 @@ func Examples(t *testing.T, kind Kind) (found []Example) {
 			if label == kind {
 				found = append(found, Example{page, strings.ReplaceAll("\n"+text, "\n"+indent, "\n")[1:]})
 			} else if regexp.MustCompile(`(?i)^ *ya?ml`).MatchString(m[2]) &&
-				!slices.Contains([]Kind{Policy, Baseline, Config, collector}, label) {
+				!slices.Contains([]Kind{Policy, Baseline, Config, Collector}, label) {
 				t.Errorf("%s: no test loads an example labelled %q", page, label)
 			}
 		}

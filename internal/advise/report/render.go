@@ -1,7 +1,6 @@
 package report
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"regexp"
@@ -22,12 +21,14 @@ const (
 type Format struct {
 	title, heading string
 	name, prose    func(string) string
+	// arguments has the tree show them. Markdown gets published, and they may hold a secret of no known shape.
+	arguments bool
 }
 
 // Formats holds the formats by name.
 var Formats = map[string]Format{
-	"text":     {"", "\n%s\n", text.Line, text.Line},
-	"markdown": {"### ", "\n#### %s\n\n", codeSpan, escapeMarkdown},
+	"text":     {"", "\n%s\n", text.Line, text.Line, true},
+	"markdown": {"### ", "\n#### %s\n\n", codeSpan, escapeMarkdown, false},
 }
 
 var (
@@ -96,6 +97,7 @@ func (r *Report) Render(f Format) string {
 	p.changes("Files changed outside the workspace", r.changes(false))
 	p.counts("Hosts", r.hosts, "connections")
 	p.counts("Commands", r.commands, "runs")
+	p.tree(r)
 	return p.String()
 }
 
@@ -108,17 +110,18 @@ func (r *Report) introduceAll(p *page) {
 }
 
 func (r *run) introduce(p *page) {
-	fmt.Fprintf(p, "%sSandbox %s\n\n", p.title, p.quote(cmp.Or(r.Sandbox.Name, r.Sandbox.ID)))
+	fmt.Fprintf(p, "%sSandbox %s\n\n", p.title, p.quote(r.name()))
 	if r.Started {
 		p.item("Command: %s", p.quote(r.Command))
 		p.item("Workspace: %s", p.quote(r.Workspace))
 	} else {
 		p.item(startIsGone)
 	}
+	p.item("User: %s on %s", p.quote(r.Sandbox.Owner()), p.quote(r.host))
 	if !r.Sandbox.Labels.IsZero() {
 		p.item("Labels: %s", p.name(r.Sandbox.Labels.String()))
 	}
-	p.item("%s %s", p.quote(r.Sandbox.ID), r.course())
+	p.item("%s %s", p.quote(r.Sandbox.ID), p.course(r))
 	for _, note := range r.notes {
 		p.item("%s", p.prose(note))
 	}
@@ -128,7 +131,7 @@ const startIsGone = "The log no longer holds its start, so this is incomplete."
 
 // run writes one sandbox of several.
 func (p *page) run(r *run) {
-	line := p.quote(cmp.Or(r.Sandbox.Name, r.Sandbox.ID)) + " " + r.course()
+	line := fmt.Sprintf("%s of %s on %s %s", p.quote(r.name()), p.quote(r.Sandbox.Owner()), p.quote(r.host), p.course(r))
 	if r.Started {
 		line += " Command: " + p.quote(r.Command)
 	} else {
@@ -140,25 +143,28 @@ func (p *page) run(r *run) {
 	p.item("%s", line)
 }
 
-func (r *run) course() string {
+func (p *page) course(r *run) string {
 	state := "is still running"
 	if r.Ended {
 		state = "ran for " + r.Last.Sub(r.First).Round(100*time.Millisecond).String()
 	}
-	return fmt.Sprintf("started at %s UTC, and %s.", r.First.UTC().Format(time.DateTime), state)
+	sentences := fmt.Sprintf("started at %s UTC, and %s.", r.First.UTC().Format(time.DateTime), state)
+	if ending := r.end.Ending(); ending != "" {
+		sentences += " End: " + p.prose(ending) + "."
+	}
+	if r.auditOnly {
+		sentences += " It was audit-only."
+	}
+	return sentences
 }
 
 func (r *Report) overview(p *page) {
-	var refused uint64
-	for _, count := range r.denials {
-		refused += count
-	}
 	probes := ""
 	if r.quiet > 0 {
 		probes = fmt.Sprintf(" (and harmless probes: %d)", r.quiet)
 	}
 	p.item("Refused: %d%s. Files changed: %d. Hosts: %d. Commands: %d.",
-		refused, probes, len(r.files), len(r.hosts), len(r.commands))
+		r.denials.total(), probes, len(r.files), len(r.hosts), len(r.commands))
 	if r.lost > 0 {
 		p.item("This host lost %d events meanwhile, so more may have happened.", r.lost)
 	}
@@ -173,8 +179,7 @@ func (r *Report) overview(p *page) {
 }
 
 func (p *page) denials(title string, list tally[denial]) {
-	ranked := list.ranked(func(d denial) string { return d.target + d.op + d.rule + d.reason })
-	section(p, title, ranked, func(d denial) {
+	section(p, title, list.ranked(denial.order), func(d denial) {
 		reason := p.prose(text.Clip(d.reason, 2*maxName))
 		p.item("%s %s%s: %s Rule: %s",
 			p.prose(d.op), p.quote(d.target), times(list[d], "times"), reason, p.quote(d.rule))

@@ -36,9 +36,16 @@ type runName struct{ host, id string }
 // run is one sandbox of a report.
 type run struct {
 	audit.Run
+	tree
 	host  string
 	notes []string
+	// These are from its start.
+	digest    string
+	auditOnly bool
+	end       audit.Facts
 }
+
+func (r *run) name() string { return cmp.Or(r.Sandbox.Name, r.Sandbox.ID) }
 
 // file has the workspace that it is in, if any, and its path from there.
 type file struct{ workspace, name string }
@@ -49,10 +56,17 @@ type findings struct {
 	hosts, commands tally[string]
 	denials, waived tally[denial]
 	quiet           uint64
-	overflowed      bool
+	// These count what all the trees hold.
+	treeCommands, treeUses int
+	overflowed             bool
 }
 
-type denial struct{ op, target, rule, reason string }
+type denial struct {
+	use
+	rule, reason string
+}
+
+func (d denial) order() string { return d.target + d.op + d.rule + d.reason }
 
 type tally[K comparable] map[K]uint64
 
@@ -63,6 +77,13 @@ func keep[K comparable, V any](r *Report, list map[K]V, key K, value V) {
 	} else {
 		r.overflowed = true
 	}
+}
+
+func (t tally[K]) total() (sum uint64) {
+	for _, count := range t {
+		sum += count
+	}
+	return sum
 }
 
 // ranked returns the keys, the commonest first.
@@ -92,7 +113,7 @@ func (r *Report) runOf(e *audit.Event) *run {
 	its, known := r.byName[name]
 	switch {
 	case known:
-	case !r.Several && r.Found() && !e.Starts():
+	case !r.Several && r.Found() && !r.runs[0].yieldsTo(e):
 		return nil
 	case !r.Several:
 		r.restart()
@@ -107,6 +128,11 @@ func (r *Report) runOf(e *audit.Event) *run {
 	}
 	its.Follow(e, func() {})
 	return its
+}
+
+// yieldsTo reports whether an event starts a later sandbox. Only one host's events are sure to come in order.
+func (r *run) yieldsTo(e *audit.Event) bool {
+	return e.Starts() && (e.Host == r.host || e.Time.After(r.First))
 }
 
 // Found reports whether any sandbox's event has been added.
@@ -140,8 +166,14 @@ func (r *Report) Add(e *audit.Event) {
 	if its == nil {
 		return
 	}
-	switch d := (denial{e.Op, e.Target, e.Rule, e.Reason}); {
-	case e.Ends(), e.Kind == audit.Limit:
+	r.follow(&its.tree, e)
+	switch d := (denial{use{e.Kind, e.Op, e.Target}, e.Rule, e.Reason}); {
+	case e.Starts():
+		its.digest, its.auditOnly = e.Digest, e.AuditOnly
+	case e.Ends():
+		its.end = e.Facts
+		its.note(e.Reason)
+	case e.Kind == audit.Limit:
 		its.note(e.Reason)
 	case e.Verdict == audit.Info:
 	case e.Verdict != audit.Allow && e.Quiet:

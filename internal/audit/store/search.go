@@ -3,8 +3,6 @@ package store
 import (
 	"bytes"
 	"context"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/agentd/agentd/internal/audit"
@@ -57,8 +55,7 @@ func (s *search) matches(line []byte) bool {
 		return true
 	}
 	e, err := audit.Unmarshal(line)
-	return err == nil && slices.ContainsFunc([]string{e.Target, e.Detail, e.Rule, e.Reason, e.Process.Exe},
-		func(text string) bool { return strings.Contains(text, s.Grep) })
+	return err == nil && e.Mentions(s.Grep)
 }
 
 // matchesOwner reports whether the viewer may see a record, and whether it is of the sandbox that was asked for.
