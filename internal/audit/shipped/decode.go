@@ -85,6 +85,8 @@ func decodeRecord(line []byte) (record, error) {
 		return record{}, fmt.Errorf("the record's format is %d, and this agentctl reads 1; upgrade it", e.V)
 	case e.V == 0 && bytes.Contains(line, []byte(`"class_uid":`)):
 		return record{}, errOCSF
+	case err != nil && e.V == 1:
+		return record{}, fmt.Errorf("a field is not as agentd writes it: %w", err)
 	case err != nil, e.V != 1, e.Seq == 0, e.Time.IsZero(), e.Kind == "":
 		return record{}, errNoRecord
 	}

@@ -123,6 +123,7 @@ func TestWhatCannotBeReadIsSaid(t *testing.T) {
 		{"Jan  5 10:00:01 a agentd: " + one, "", "no syslog header"},
 		{`{"category_uid":0,"class_uid":0,"time":1}`, "", "ship with format: json"},
 		{batchOf("agentd", `{"class_uid":0}`, one), "t1", "ship with format: json"},
+		{strings.Replace(one, "05T10", "05 10", 1), "", `not as agentd writes it: parsing time "2027-01-05 10`},
 		{strings.Replace(one, `"v":1`, `"v":2`, 1), "", "upgrade"},
 		{one + strings.ReplaceAll(two, "é", "\xe9"), "t1", "a.log:2: the line is not UTF-8"},
 		{cut[:len(cut)-4], "t1t2", "the rest of the file cannot be read"},
