@@ -31,6 +31,7 @@ func (f *Facts) Mentions(text string) bool {
 type Viewer struct {
 	all, user bool
 	uid       uint32
+	container string
 }
 
 // ViewAll returns the viewer that sees every event.
@@ -39,7 +40,18 @@ func ViewAll() Viewer { return Viewer{all: true} }
 // ViewUser returns the viewer that sees one user's sandboxes, and the daemon's public events. Root is no exception.
 func ViewUser(uid uint32) Viewer { return Viewer{user: true, uid: uid} }
 
-// SeesSandboxOf reports whether v sees the events of that user's sandboxes.
+// Within narrows v to the sandboxes in one container, and the daemon's public events. An empty id changes nothing.
+func (v Viewer) Within(container string) Viewer {
+	if container != "" {
+		v.container = container
+	}
+	return v
+}
+
+// Container returns the id of the container that v is narrowed to, if any.
+func (v Viewer) Container() string { return v.container }
+
+// SeesSandboxOf reports whether v sees the events of that user's sandboxes, of those in [Viewer.Container].
 func (v Viewer) SeesSandboxOf(uid uint32) bool { return v.all || v.user && v.uid == uid }
 
 // SeesDaemon reports whether v sees the daemon's events with that op. The public ones tell a user how whole
@@ -49,5 +61,5 @@ func (v Viewer) SeesDaemon(op string) bool {
 	case OpStart, OpStop, OpFirewall, OpLost, OpRecover, OpExpire, OpExpireSurplus, OpExpireAllowed:
 		return v.all || v.user
 	}
-	return v.all
+	return v.all && v.container == ""
 }

@@ -125,6 +125,13 @@ func ownerOf(line []byte) (id, name, uid []byte) {
 	return field(names, `id":"`, '"'), field(names, `name":"`, '"'), uid
 }
 
+// beforeLabels returns the other fields of a record's sandbox.
+func beforeLabels(line []byte) []byte {
+	owner, _ := splitOwner(line)
+	fields, _, _ := bytes.Cut(owner, []byte(`"labels":{`))
+	return fields
+}
+
 // labelsOf returns the labels of a record's sandbox, if it has any.
 func labelsOf(line []byte) []byte {
 	owner, _ := splitOwner(line)

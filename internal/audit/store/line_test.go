@@ -78,6 +78,31 @@ func FuzzLabelsPassForNoField(f *testing.F) {
 	})
 }
 
+func TestAViewerInAContainerSeesOnlyThat(t *testing.T) {
+	claim, err := audit.ParseLabels([]string{"a=b", "container=c1"})
+	must(t, err)
+	for facts, want := range map[audit.Facts]bool{
+		{Sandbox: audit.Sandbox{ID: "a", UID: 9, Container: "c1"}}:                true,
+		{Sandbox: audit.Sandbox{ID: "a", UID: 9, Container: "c1", Labels: claim}}: true,
+		{Sandbox: audit.Sandbox{ID: "a", UID: 9, Container: "c12"}}:               false,
+		{Sandbox: audit.Sandbox{ID: "a", UID: 9, Labels: claim}}:                  false,
+		{Sandbox: audit.Sandbox{ID: "a", UID: 9, User: `","container":"c1`}}:      false,
+		{Kind: audit.Daemon, Op: audit.OpLost}:                                    true,
+		{Kind: audit.Daemon, Op: audit.OpReload}:                                  false,
+	} {
+		var line bytes.Buffer
+		must(t, audit.NewEncoder(&line).Encode(audit.Event{Facts: facts}))
+		sees := func(v audit.Viewer) bool {
+			s := newSearch(audit.Filter{Viewer: v}, false)
+			return s.matches(line.Bytes())
+		}
+		if sees(audit.ViewAll().Within("c1")) != want || sees(audit.ViewUser(9).Within("c1")) != want ||
+			!sees(audit.ViewAll().Within("")) || facts.Sandbox.ID != "" && sees(audit.ViewUser(8).Within("c1")) {
+			t.Errorf("a viewer misjudges %s", &line)
+		}
+	}
+}
+
 func TestEveryFieldIsStored(t *testing.T) {
 	l := open(t, t.TempDir())
 	e := audit.Event{

@@ -13,13 +13,18 @@ type search struct {
 	audit.Filter
 	grep   []byte
 	labels [][]byte
-	byID   bool // Sandbox matches no name
+	// container is the field that the viewer's sandboxes must have, if any.
+	container []byte
+	byID      bool // Sandbox matches no name
 }
 
 func newSearch(f audit.Filter, byID bool) search {
 	s := search{Filter: f, grep: appendEscaped(nil, f.Grep), byID: byID}
 	for _, member := range f.Labels.Members() {
 		s.labels = append(s.labels, []byte(member))
+	}
+	if id := f.Viewer.Container(); id != "" {
+		s.container = append(appendEscaped([]byte(`,"container":"`), id), '"')
 	}
 	return s
 }
@@ -65,6 +70,9 @@ func (s *search) matchesOwner(line []byte) bool {
 		return s.Sandbox == "" && s.Viewer.SeesDaemon(string(field(line, `,"op":"`, '"')))
 	}
 	wanted := s.Sandbox == "" || s.Sandbox == string(id) || !s.byID && s.Sandbox == string(name)
+	if s.container != nil && !bytes.Contains(beforeLabels(line), s.container) {
+		return false
+	}
 	return wanted && s.Viewer.SeesSandboxOf(uint32(number(uid)))
 }
 
