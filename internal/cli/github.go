@@ -15,6 +15,7 @@ import (
 	"github.com/agentd/agentd/internal/cli/stdio"
 	"github.com/agentd/agentd/internal/cli/workflow"
 	"github.com/agentd/agentd/internal/enter/launch"
+	"github.com/agentd/agentd/policy"
 )
 
 const githubCommandName = "github-action"
@@ -172,9 +173,27 @@ func becomeAgent(name string, args []string) error {
 	return syscall.Exec(program, append([]string{name}, args...), os.Environ())
 }
 
+// exposesTemp tries the step's policy out. A mistake in that is for the start to report.
+func exposesTemp(step *workflow.Step) bool {
+	trial := runnerFor(step.Use)
+	step.AddTo(&trial.input, false)
+	if trial.load(self(), step.Workspace) != nil {
+		return true
+	}
+	rules, err := policy.Parse(&trial.input, nil)
+	if err != nil {
+		return true
+	}
+	if rules, _, err = rules.Bind(siteOf(self(), step.Workspace)); err != nil {
+		return true
+	}
+	p, err := policy.Compile(rules)
+	return err != nil || step.Exposes(p)
+}
+
 // runStep says all that there is to say itself, since that may quote the sandbox and so must be relayed.
 func (r *runner) runStep(step *workflow.Step, args []string) exitStatus {
-	step.AddTo(&r.input)
+	step.AddTo(&r.input, exposesTemp(step))
 	status := statusAfterSaying(r.runAndReport(args))
 	if err := step.Leave(say); err != nil {
 		say("%v", err)

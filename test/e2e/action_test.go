@@ -54,6 +54,23 @@ func TestActionConfinesAScript(t *testing.T) {
 	}
 }
 
+// Under /opt, every profile reads the runner's folders.
+func TestActionHidesTheTokenFromAPolicyThatReadsIt(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	c := harness.New(t)
+	c.Write("read.yaml", "version: 1\nfiles: {read: [~/runner]}\n")
+	j := runJob(c, checkoutCredentials+`
+- {id: read, uses: ./agentd, with: {policy: read.yaml, run: "! cat $RUNNER_TEMP/git-cred*"}}
+- run: 'echo "{version: 1, files: {write: [$RUNNER_TEMP]}}" >write.yaml'
+- {id: write, uses: ./agentd, with: {policy: write.yaml, run: "! cat $RUNNER_TEMP/git-cred*"}}`,
+		"--action-cache-path", c.Home+"/runner")
+	j.wantSuccess(c)
+	wantText(c, j.output["read"], "persist-credentials: false")
+	wantText(c, j.output["write"], "persist-credentials: false")
+	wantNoText(c, j.log, harness.Secret)
+}
+
 // Each way works unconfined. The policy allows all of the home folder, and so of the runner's.
 func TestActionKeepsAScriptFromLaterSteps(t *testing.T) {
 	harness.HostOnly(t)
@@ -138,7 +155,8 @@ func TestActionInputs(t *testing.T) {
 	for i, row := range rows {
 		fmt.Fprintf(&steps, "- {id: row%d, uses: ./agentd, continue-on-error: true, with: {%s}}\n", i, row.with)
 	}
-	j := runJob(c, steps.String()+`- {id: last, run: "test ! -e made -a ! -e drafted; agentctl apply; grep kept drafted"}`)
+	steps.WriteString(`- {id: last, run: "test ! -e made -a ! -e drafted; agentctl apply; grep kept drafted"}`)
+	j := runJob(c, steps.String())
 	for i, row := range rows {
 		id := fmt.Sprint("row", i)
 		if j.result[id] != row.result || !strings.Contains(j.output[id], row.says) {

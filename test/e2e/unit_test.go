@@ -30,7 +30,8 @@ s.send(b"STOPPING=1")
 // test/service has the same under systemd itself. Here the test stands in for it.
 func TestNotificationsAreRelayed(t *testing.T) {
 	t.Parallel()
-	for name, policy := range map[string]string{"default": "", "strict": "extends: [strict]", "shared": "view: shared"} {
+	policies := map[string]string{"default": "", "strict": "extends: [strict]", "shared": "view: shared"}
+	for name, policy := range policies {
 		t.Run(name, func(t *testing.T) {
 			c := harness.New(t)
 			address := filepath.Join(c.Home, "manager")

@@ -21,7 +21,11 @@ const maxOutputs = 1 << 20
 const (
 	setsUpSteps = "This would set up later steps, which are not confined. Return an output with $GITHUB_OUTPUT."
 	runsLater   = "The action runs this outside the sandbox, later in the job."
+	holdsToken  = "This holds the checkout's token. For git to work, check out with persist-credentials: false."
 )
+
+// credentialsPrefix starts the name of the file that actions/checkout has git include.
+const credentialsPrefix = "git-credentials-"
 
 // closedFiles are the runner's files that a sandbox has no use of.
 var closedFiles = []string{envFile, pathFile, stateFile, summaryFile}
@@ -74,7 +78,7 @@ func (s *Step) Command(script string) ([]string, error) {
 	return []string{"bash", "--noprofile", "--norc", "-eo", "pipefail", name}, os.WriteFile(name, []byte(script), 0o600)
 }
 
-type protection struct {
+type restriction struct {
 	Path   string `json:"path"`
 	Reason string `json:"reason"`
 }
@@ -83,16 +87,32 @@ type protection struct {
 type addition struct {
 	Version int `json:"version"`
 	Files   struct {
-		Scratch []string     `json:"scratch"`
-		Read    []string     `json:"read"`
-		Write   []string     `json:"write"`
-		Protect []protection `json:"protect"`
+		Scratch []string      `json:"scratch"`
+		Read    []string      `json:"read"`
+		Write   []string      `json:"write"`
+		Protect []restriction `json:"protect"`
+		Deny    []restriction `json:"deny"`
 	} `json:"files"`
 }
 
-// AddTo has a policy allow what a step needs, and keep it from the later ones.
-func (s *Step) AddTo(spec *policy.Spec) {
+// Exposes reports whether a policy that the step was added to lets the real temporary folder be read, as it does for a
+// runner in /opt.
+func (s *Step) Exposes(p *policy.Policy) bool {
+	name := filepath.Join(glob.Resolve(s.Temp), credentialsPrefix+"any.config")
+	return p.Shows(name) || !p.Covered(name) && p.MayRead(name)
+}
+
+// AddTo has a policy allow what a step needs, and keep it from the later ones. The secrets in the temporary folder are
+// denied only if they are exposed, since that slows every read.
+func (s *Step) AddTo(spec *policy.Spec, exposed bool) {
 	a := addition{Version: 1}
+	a.Files.Deny = []restriction{}
+	if exposed {
+		a.Files.Deny = []restriction{
+			{glob.Escape(s.Temp) + "/" + credentialsPrefix + "*", holdsToken},
+			{glob.Escape(s.Temp) + "/" + usePrefix + "*/" + secretsFile, "This holds the secrets that were masked."},
+		}
+	}
 	// This hides the credentials that actions/checkout keeps there. git passes over a missing file, not a refused one.
 	a.Files.Scratch = []string{glob.Escape(s.Temp)}
 	a.Files.Write = []string{glob.Escape(filepath.Dir(s.standIn(outputFile)))}
@@ -102,7 +122,7 @@ func (s *Step) AddTo(spec *policy.Spec) {
 		}
 	}
 	protect := func(pattern, reason string) {
-		if entry := (protection{pattern, reason}); !slices.Contains(a.Files.Protect, entry) {
+		if entry := (restriction{pattern, reason}); !slices.Contains(a.Files.Protect, entry) {
 			a.Files.Protect = append(a.Files.Protect, entry)
 		}
 	}
