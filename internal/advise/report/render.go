@@ -117,7 +117,7 @@ func (r *run) introduce(p *page) {
 	} else {
 		p.item(startIsGone)
 	}
-	p.item("User: %s on %s", p.quote(r.Sandbox.Owner()), p.quote(r.host))
+	p.item("User: %s", p.owner(r))
 	if !r.Sandbox.Labels.IsZero() {
 		p.item("Labels: %s", p.name(r.Sandbox.Labels.String()))
 	}
@@ -131,7 +131,7 @@ const startIsGone = "The log no longer holds its start, so this is incomplete."
 
 // run writes one sandbox of several.
 func (p *page) run(r *run) {
-	line := fmt.Sprintf("%s of %s on %s %s", p.quote(r.name()), p.quote(r.Sandbox.Owner()), p.quote(r.host), p.course(r))
+	line := fmt.Sprintf("%s of %s %s", p.quote(r.name()), p.owner(r), p.course(r))
 	if r.Started {
 		line += " Command: " + p.quote(r.Command)
 	} else {
@@ -142,6 +142,8 @@ func (p *page) run(r *run) {
 	}
 	p.item("%s", line)
 }
+
+func (p *page) owner(r *run) string { return p.quote(r.Sandbox.Owner()) + " on " + p.quote(r.host) }
 
 func (p *page) course(r *run) string {
 	state := "is still running"

@@ -65,7 +65,8 @@ func batchOf(service string, records ...string) string {
 	for i, r := range records {
 		records[i] = fmt.Sprintf(`{"body":{"stringValue":%q}}`, r)
 	}
-	return fmt.Sprintf(`{"resourceLogs":[{"resource":{"attributes":[{"key":"service.name","value":{"stringValue":%q}}]},`+
+	return fmt.Sprintf(`{"resourceLogs":[{`+
+		`"resource":{"attributes":[{"key":"service.name","value":{"stringValue":%q}}]},`+
 		`"scopeLogs":[{"logRecords":[%s]}]}]}`+"\n", service, strings.Join(records, ","))
 }
 

@@ -27,7 +27,7 @@ func TestMistakes(t *testing.T) {
 		"type: journald, tls: {ca: good}":                          "are for syslog and otlp",
 		"type: journald, filter: {}":                               "would send nothing",
 		"type: journald, filter: {kinds: []}":                      "would send nothing",
-		"type: journald, filter: {kinds: [network]}":               `filter.kinds has "network"; use any of: file, exec`,
+		"type: journald, filter: {kinds: [network]}":               `filter.kinds has "network"; use any of: file`,
 		"type: journald, filter: {verdicts: [denied]}":             `filter.verdicts has "denied"; use any of: allow`,
 		"type: syslog":                                             "tls:// or tcp://",
 		"type: syslog, address: 'udp://a:1'":                       "tls:// or tcp://",
