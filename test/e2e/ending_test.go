@@ -28,6 +28,7 @@ func wantEnding(c *harness.Case, want string) (end audit.Event) {
 }
 
 func TestEndHasTheStatusAndTheCause(t *testing.T) {
+	harness.Slow(t)
 	t.Parallel()
 	c := harness.New(t)
 	c.Allowed("", "sleep 100 & true")
