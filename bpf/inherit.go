@@ -20,7 +20,7 @@ func (k *Kernel) inherit() error {
 		}
 		return s.spare
 	}
-	used := map[uint64]bool{}
+	used := map[uint64]bool{agentsTable: true}
 	// Later walks rely on what earlier ones have found.
 	return errors.Join(
 		each(k.maps.Members, func(cgroup uint64, m obj.NetMember) {

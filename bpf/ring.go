@@ -57,7 +57,7 @@ func (e *Events) read(handle func(Event)) {
 				up := readClock(unix.CLOCK_BOOTTIME)
 				boot = time.Now().Add(-up)
 			}
-			if event := decode(record.RawSample, boot); event.Cgroup != probeSandbox {
+			if event := decode(record.RawSample, boot); event.Cgroup != probeSandbox || event.IsUnconfined() {
 				handle(event)
 			}
 			const header = 8 // which is also what a record is padded to

@@ -2,8 +2,15 @@
 # "agentd --check" finds mistakes first. Relative paths start in this folder.
 version: 1
 
-# A policy whose restrictions join every new sandbox, and that no user can lift.
+# A policy whose restrictions join every sandbox, and that no user can lift.
 #baseline: baseline.yaml
+
+# A policy that joins every new sandbox as if its user had extended it: a proxy, mirrors, sockets.
+#defaults: defaults.yaml
+
+# Programs that are to run only in sandboxes. Outside, each is killed (refuse) or only logged (record).
+#agents:
+#  - {command: claude, unconfined: refuse}
 
 # The oldest files of the audit log are removed beyond either bound. Each may be "unlimited".
 #retention: {size: 1GiB, age: 90d}
@@ -22,6 +29,7 @@ version: 1
 #  - type: syslog
 #    address: tls://logs.example.com:6514
 #    tls: {ca: ca.pem, cert: host.pem, key: host.key}
+#    filter: {verdicts: [deny], kinds: [exec, net]}    # only what matches either list
 #  - type: otlp
 #    address: https://collector.example.com:4318
 #    headers_file: otlp.headers    # lines of "Name: value", with mode 600

@@ -18,3 +18,25 @@ func TestAgentProfilesProtectWhatRunsOutside(t *testing.T) {
 		t.Errorf("CLAUDE_CONFIG_DIR is %q", dir)
 	}
 }
+
+func TestAgentsAreFoundByEitherPath(t *testing.T) {
+	agents, err := CompileAgents([]Agent{{"{one,two}", true}, {"/nowhere/*/versions", false}, {"/nowhere/link", true}})
+	must(t, err)
+	for paths, want := range map[[2]string]string{
+		{"/a/one", "./x"}:                           "{one,two}",
+		{"/a/x", "two"}:                             "{one,two}",
+		{"/a/x", "../b/two"}:                        "{one,two}",
+		{"/a/agentd-shims/one", "agentd-shims/one"}: "",
+		{"/a/one", "/a/agentd-shims/one"}:           "{one,two}",
+		{"/a/one/x", "one/x"}:                       "",
+		{"/nowhere/u/versions/2", "x"}:              "/nowhere/*/versions",
+		{"/nowhere/u/versions/2", "/b/one"}:         "{one,two}",
+		{"/a/x", "/nowhere/link"}:                   "/nowhere/link",
+		{"/a/x", "nowhere/link"}:                    "",
+		{"/a/x", "/nowhere/u/versions/../../../x"}:  "",
+	} {
+		if agent, _ := agents.Find(paths[0], paths[1]); agent.Command != want {
+			t.Errorf("%q: found %q, want %q", paths, agent.Command, want)
+		}
+	}
+}

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 )
@@ -8,8 +9,8 @@ import (
 const onlyRestricts = "a baseline can only restrict, so "
 
 var baselineKinds = []Kind{
-	FilesDeny, FilesProtect, FilesNoDelete, FilesAsk, FilesExcept, NetworkDeny, NetworkAsk, SocketsDeny,
-	CommandsDeny, CommandsAsk, SyscallsDeny, EnvDrop, grantsKey,
+	FilesDeny, FilesProtect, FilesNoDelete, FilesAsk, FilesExcept, NetworkDeny, NetworkAsk, NetworkOnly,
+	SocketsDeny, CommandsDeny, CommandsAsk, SyscallsDeny, EnvDrop, grantsKey,
 }
 
 // ReadBaseline reads and checks an administrator's baseline, for [Parse].
@@ -18,18 +19,48 @@ func ReadBaseline(path string) (*Spec, error) {
 	return r, new(loader).baseline(r, r.recordFile)
 }
 
+// Baseline is an administrator's baseline by itself.
+type Baseline struct {
+	rules   *Rules
+	noTools bool
+}
+
+// ParseBaseline takes what [ReadBaseline] has returned, or nil for a baseline that holds nothing.
+func ParseBaseline(r *Spec) (*Baseline, error) {
+	l := &loader{}
+	if r != nil {
+		if err := l.baseline(r, r.file); err != nil {
+			return nil, err
+		}
+	}
+	l.use(&Spec{}, nil)
+	l.fixed = true
+	_, err := l.merge(Source{Name: guardProfile, Builtin: true}, &document{}, nil) // binding expects it last
+	return &Baseline{rules: &l.rules, noTools: l.noTools != nil}, err
+}
+
+// Digest is that of [Rules.Baseline].
+func (b *Baseline) Digest() string { return b.rules.Baseline }
+
 // baseline adds the rules of a baseline. It starts from nothing and may only restrict: an
 // allowance there would widen every sandbox, and ignoring it would mislead.
 func (l *loader) baseline(r *Spec, read func(string) (string, error)) error {
 	l.use(r, read)
 	l.fixed, l.implied = true, nil
-	first := len(l.rules.List)
+	first, usersNoTools := len(l.rules.List), l.noTools
+	l.noTools = nil
 	top, err := l.file(r.Policy, nil)
 	if err != nil {
 		return locate(err, "baseline", 0)
 	}
-	for i, rule := range l.rules.List[first:] {
+	isBases := func(rule Rule) bool { return l.rules.Sources[rule.Source].Builtin }
+	restrictions := slices.DeleteFunc(l.rules.List[first:], func(rule Rule) bool {
+		return isBases(rule) && !slices.Contains(baselineKinds, rule.Kind) && rule.Kind != EnvKeep
+	})
+	l.rules.List = l.rules.List[:first+len(restrictions)]
+	for i, rule := range restrictions {
 		switch {
+		case isBases(rule):
 		case rule.Kind == grantsKey && rule.Pattern != GrantsNone:
 			return l.rules.errorAt(rule, onlyRestricts+"its grants can only be none; move that to a profile")
 		case !slices.Contains(baselineKinds, rule.Kind):
@@ -56,6 +87,8 @@ func (l *loader) baseline(r *Spec, read func(string) (string, error)) error {
 	l.rules.Private = l.rules.Private && !l.rules.NeverPrivate
 	l.rules.Audited = slices.Concat(l.rules.Audited, settings.audited)
 	l.rules.Limits = l.rules.Limits.within(settings.limits)
+	l.rules.Baseline = baselineDigest(l.rules.where(l.rules.fixed), settings, l.noTools != nil)
+	l.noTools = cmp.Or(l.noTools, usersNoTools)
 	return nil
 }
 

@@ -26,7 +26,7 @@ func variableIn(kind Kind, entry string) (name, rest string, ok bool) {
 	switch kind {
 	case SocketsAllow, SocketsDeny:
 		ok = ok && !slices.Contains(placeNames, first) && name != "HOME"
-	case NetworkAllow, NetworkDeny, NetworkAsk:
+	case NetworkAllow, NetworkDeny, NetworkAsk, NetworkOnly:
 		ok = ok && first == entry
 	default:
 		ok = false

@@ -14,6 +14,8 @@ const (
 	// RoleGrant is what a person granted or approved while the sandbox ran.
 	RoleGrant    Role = "grant"
 	RoleBaseline Role = "baseline"
+	// RoleDefaults is the administrator's too, but a user can lift it.
+	RoleDefaults Role = "defaults"
 	// RoleGuard is agentd's own.
 	RoleGuard Role = "guard"
 )
@@ -86,10 +88,12 @@ func (s Source) Role() Role {
 	switch {
 	case s.Live:
 		return RoleGrant
-	case s.Fixed && s.Builtin:
+	case s.Fixed && s.Builtin && !s.isProfile():
 		return RoleGuard
 	case s.Fixed:
 		return RoleBaseline
+	case s.Defaults:
+		return RoleDefaults
 	case !s.Builtin && !path.IsAbs(s.Name): // the flags, and what agentctl adds to them
 		return RoleFlag
 	case s.Builtin:

@@ -19,7 +19,39 @@ type Digests map[string]string
 const gitLocks = "GIT_OPTIONAL_LOCKS"
 
 // Digests is for rules that are not bound yet. It leaves out the baseline's.
-func (r *Rules) Digests() Digests {
+func (r *Rules) Digests() Digests { return r.digests(func(rule Rule) bool { return !r.fixed(rule) }) }
+
+// Sum is the digest of a whole policy. baseline is [Rules.Baseline].
+func (d Digests) Sum(baseline string) string {
+	lines := []string{"baseline " + baseline}
+	for section, sum := range d {
+		lines = append(lines, section+" "+sum)
+	}
+	return digest(lines)
+}
+
+// AfterBaseline returns d as it is for the same policy under the baseline that r has taken since.
+func (d Digests) AfterBaseline(r *Rules) Digests {
+	next := maps.Clone(d)
+	next[string(grantsKey)] = digest([]string{r.grantsLine()})
+	return next
+}
+
+func (r *Rules) grantsLine() string {
+	if r.Grants() == GrantsAll {
+		return GrantsAll
+	}
+	return fmt.Sprint(r.Grants() == GrantsNone)
+}
+
+func baselineDigest(fixed *Rules, settings *document, noTools bool) string {
+	alone := &Rules{Sources: fixed.Sources, List: fixed.List, Audited: settings.audited, Limits: settings.limits}
+	digests := alone.digests(func(Rule) bool { return true })
+	digests["forbids"] = fmt.Sprint(settings.private != nil, noTools)
+	return digests.Sum("")
+}
+
+func (r *Rules) digests(counts func(Rule) bool) Digests {
 	// An exception lifts only the rules of some files, so each rule is summed up with the exceptions that can lift it.
 	type part struct {
 		source  int
@@ -38,12 +70,9 @@ func (r *Rules) Digests() Digests {
 		reach[at] = digest(patterns)
 	}
 	lines := map[string][]string{
-		"grants":       {fmt.Sprint(r.Grants() == GrantsNone)},
+		"grants":       {r.grantsLine()},
 		"limits":       {fmt.Sprintf("%d %g %d %d", r.Limits.Memory, r.Limits.CPU, r.Limits.Processes, r.Limits.Time)},
 		networkSection: {fmt.Sprint(r.Private)},
-	}
-	if r.Grants() == GrantsAll {
-		lines["grants"] = []string{GrantsAll}
 	}
 	if r.SharedView {
 		lines["view"] = []string{string(ViewShared)}
@@ -65,7 +94,7 @@ func (r *Rules) Digests() Digests {
 		}
 	}
 	for _, rule := range r.List {
-		if !r.fixed(rule) && rule.Kind != grantsKey {
+		if counts(rule) && rule.Kind != grantsKey {
 			section := rule.Kind.section()
 			line := fmt.Sprintf("%s %q %q %t %s",
 				rule.Kind, rule.Pattern, rule.Reason, rule.Quiet, reach[part{rule.Source, section}])

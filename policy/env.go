@@ -45,7 +45,8 @@ func (r *Rules) Environ(env []string) (kept, dropped []string) {
 }
 
 // drops reports whether a variable is dropped. env.keep lifts the drops of its own file and of those that it extends.
-func (r *Rules) drops(name, value string, onlyFixed bool) bool {
+// One that is set for the sandbox, such as a credential's placeholder, is dropped only by the baseline's own files.
+func (r *Rules) drops(name, value string, set bool) bool {
 	name = strings.ToUpper(name)
 	matches := func(rule Rule) bool {
 		if rule.Pattern == secretValues {
@@ -60,7 +61,8 @@ func (r *Rules) drops(name, value string, onlyFixed bool) bool {
 		return ok
 	}
 	return slices.ContainsFunc(r.List, func(drop Rule) bool {
-		if drop.Kind != EnvDrop || onlyFixed && !r.fixed(drop) || !matches(drop) {
+		source := r.Sources[drop.Source]
+		if drop.Kind != EnvDrop || set && (!source.Fixed || source.isProfile()) || !matches(drop) {
 			return false
 		}
 		return !slices.ContainsFunc(r.List, func(keep Rule) bool {

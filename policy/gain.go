@@ -101,6 +101,9 @@ func (p *Policy) NetworkGain(old *Policy) string {
 	if pattern := old.extra(NetworkDeny, p.Rules); pattern != "" {
 		return "takes " + pattern + " from network.deny"
 	}
+	if gain := p.ceilingGain(old.Rules); gain != "" {
+		return gain
+	}
 	if p.Private && !old.Private {
 		return "sets network.private"
 	}

@@ -94,10 +94,10 @@ func (p *Policy) Grant(g Grant, site Site, until time.Time) (*Policy, error) {
 	for _, rule := range bound.List {
 		if d, known := next.effectOf(rule); known && !d.Allowed {
 			why := "a grant lifts no such rule"
-			if d.Unlisted() {
-				why = "grant --allow-write as well"
-			} else if next.fixed(*d.Rule) {
+			if d.Rule.Role == RoleBaseline || d.Rule.Role == RoleGuard {
 				why = "no grant or reload lifts that"
+			} else if d.Unlisted() {
+				why = "grant --allow-write as well"
 			}
 			return nil, errorf(source, 0, "%s would still be refused by %s; %s", rule.Pattern, d.Rule.Name, why)
 		}

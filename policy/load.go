@@ -13,6 +13,7 @@ import (
 )
 
 const (
+	baseProfile    = "base"
 	defaultProfile = "default"
 	// guardProfile joins every policy. It holds what the other rules rely on.
 	guardProfile = "agentd"
@@ -61,6 +62,9 @@ type loader struct {
 	locate  func(variable string) []string
 	implied []string // the profiles that a file extends if it does not say
 	fixed   bool
+	// inDefaults is set while those are loaded. Afterwards, defaults are their sources.
+	inDefaults bool
+	defaults   []int
 
 	rules     Rules
 	merged    []*document    // for each source, its settings with those that it inherits
@@ -76,8 +80,24 @@ func (l *loader) use(r *Spec, read func(string) (string, error)) {
 	l.loaded = map[string]int{}
 }
 
-// loadSpec loads the profiles, the file, the additions and the flags, and returns their merged settings.
-func (l *loader) loadSpec() (*document, error) {
+// loadSpec loads all but the baseline and the guards, and returns the merged settings.
+func (l *loader) loadSpec() (top *document, err error) {
+	defaults := &document{}
+	if spec := l.req.Defaults; spec != nil {
+		if defaults, err = l.loadDefaults(spec, spec.file); err != nil {
+			return nil, err
+		}
+	}
+	if top, err = l.loadChosen(); err != nil {
+		return nil, err
+	}
+	l.settleDefaults(top, defaults)
+	l.locateHosts(top.setEnv)
+	return top, nil
+}
+
+// loadChosen loads the profiles, the file, the additions and the flags.
+func (l *loader) loadChosen() (*document, error) {
 	r := l.req
 	bases, err := l.chosenProfiles()
 	if err != nil {
@@ -122,7 +142,6 @@ func (l *loader) loadSpec() (*document, error) {
 	if err != nil {
 		return nil, err
 	}
-	l.locateHosts(l.merged[top].setEnv)
 	return l.merged[top], nil
 }
 
@@ -176,22 +195,41 @@ func (l *loader) profile(name string) (int, error) {
 	if isFileName(name) {
 		return 0, fmt.Errorf("%q is a file, not a profile's name; use --policy", name)
 	}
-	for _, dir := range l.req.ProfileDirs {
-		for _, ending := range fileEndings {
-			// A profile extends default unless it says otherwise, even when a file extends it.
-			implied := l.implied
-			l.implied = []string{defaultProfile}
-			source, err := l.file(filepath.Join(dir, name+ending), nil)
-			l.implied = implied
-			if !errors.Is(err, fs.ErrNotExist) {
-				return source, err
-			}
-		}
+	file, err := l.findProfile(name)
+	if err != nil {
+		return 0, err
+	}
+	if file != "" {
+		// A profile extends default unless it says otherwise, even when a file extends it.
+		implied := l.implied
+		l.implied = []string{defaultProfile}
+		defer func() { l.implied = implied }()
+		return l.file(file, nil)
 	}
 	if isPreset {
 		return l.builtin(name)
 	}
 	return 0, fmt.Errorf("no profile is named %q; %s", name, suggest(name, Profiles()))
+}
+
+// findProfile returns the file of a profile, or "". Were one folder to beat another, either the administrator or the
+// user would get a policy that they did not mean.
+func (l *loader) findProfile(name string) (found string, _ error) {
+	for _, dir := range l.req.ProfileDirs {
+		for _, ending := range fileEndings {
+			file := filepath.Join(dir, name+ending)
+			_, err := l.read(file)
+			if found != "" && found != file && err == nil {
+				return "", fmt.Errorf("the profile %q is both %s and the administrator's %s; "+
+					"rename the first, which can then have extends: [%[1]s]", name, found, file)
+			}
+			if found == "" && !errors.Is(err, fs.ErrNotExist) {
+				found = file
+				break
+			}
+		}
+	}
+	return found, nil
 }
 
 func isFileName(s string) bool {
@@ -284,6 +322,9 @@ func (l *loader) source(s Source, bases []int, parse func() (*document, error)) 
 
 func (l *loader) extend(from, name string) (int, error) {
 	switch {
+	case !isFileName(name) && l.fixed && name != baseProfile:
+		return 0, fmt.Errorf(onlyRestricts+"the one profile that it can extend is base, not %q; name that, or a file",
+			name)
 	case !isFileName(name):
 		return l.profile(name)
 	case strings.HasPrefix(name, "~"):
@@ -298,7 +339,10 @@ func (l *loader) extend(from, name string) (int, error) {
 // two inherited ones the more careful holds, so that the order of extends does not matter.
 func (l *loader) merge(s Source, d *document, bases []int) (int, error) {
 	index := len(l.merged)
-	s.Fixed = l.fixed
+	s.Fixed, s.Defaults = l.fixed, l.inDefaults && !s.Builtin
+	if !s.Fixed && !s.Builtin {
+		s.Extends = slices.Clone(l.defaults)
+	}
 	for _, b := range bases {
 		s.Extends = append(append(s.Extends, b), l.rules.Sources[b].Extends...)
 	}
@@ -315,14 +359,9 @@ func (l *loader) merge(s Source, d *document, bases []int) (int, error) {
 			return 0, locate(err, s.Name, 0)
 		}
 	}
-	m.private, m.limits = cmp.Or(d.private, m.private), d.limits.or(m.limits)
-	m.view = cmp.Or(d.view, m.view)
-	m.checkpoint = cmp.Or(d.checkpoint, m.checkpoint)
-	maps.Copy(m.setEnv, d.setEnv)
-	if d.audited != nil {
-		m.audited = d.audited
-	}
-	l.merged = append(l.merged, m)
+	own := *d // which may be a built-in profile's, and shared
+	own.fillFrom(m)
+	l.merged = append(l.merged, &own)
 
 	if err := l.rules.addCredentials(index, d.credentials); err != nil {
 		return 0, err
@@ -343,6 +382,13 @@ func (l *loader) merge(s Source, d *document, bases []int) (int, error) {
 		rule.Source = index
 		rule.Entry = rule.Pattern
 		rule.Name = rule.nameIn(filepath.Base(s.Name))
+		if s.Defaults {
+			rule.Name = rule.nameIn(defaultsName)
+		}
+		if rule.Kind == NetworkOnly && !s.Fixed {
+			return 0, l.rules.errorAt(rule, "only the daemon's baseline can hold network.only; "+
+				"use network.allow here, or try a baseline with agentctl check --baseline")
+		}
 		rules, err := l.withVariable(rule)
 		if err != nil {
 			return 0, l.rules.errorAt(rule, "%v", err)
@@ -356,6 +402,20 @@ func (l *loader) merge(s Source, d *document, bases []int) (int, error) {
 		}
 	}
 	return index, nil
+}
+
+// fillFrom gives d the settings of other that it lacks.
+func (d *document) fillFrom(other *document) {
+	d.private, d.limits = cmp.Or(d.private, other.private), d.limits.or(other.limits)
+	d.view = cmp.Or(d.view, other.view)
+	d.checkpoint = cmp.Or(d.checkpoint, other.checkpoint)
+	set := map[string]string{}
+	maps.Copy(set, other.setEnv)
+	maps.Copy(set, d.setEnv)
+	d.setEnv = set
+	if d.audited == nil {
+		d.audited = other.audited
+	}
 }
 
 // inherit takes over the settings of base, one of the files that own extends.

@@ -34,11 +34,14 @@ type hostTable struct {
 	prefixes map[netip.Prefix]netRules
 	// lengths says which lengths those have. Few are in use, and each event of a flood looks an address up.
 	lengths [128 + 1]bool
+	// hasCeiling says that the baseline has network.only.
+	hasCeiling bool
 }
 
 func (p *Policy) compileHosts() error {
 	var patterns []automaton.Pattern
 	p.hosts.byID, p.hosts.prefixes = map[int32]netRule{}, map[netip.Prefix]netRules{}
+	p.hosts.hasCeiling = p.has(NetworkOnly)
 	for i, rule := range p.List {
 		if rule.Kind.section() != networkSection || rule.Kind == NetworkListen {
 			continue
@@ -47,7 +50,7 @@ func (p *Policy) compileHosts() error {
 		if err != nil {
 			return p.errorAt(rule, "%v", err)
 		}
-		if h.ports == nil && rule.Kind == NetworkDeny {
+		if h.ports == nil && (rule.Kind == NetworkDeny || rule.Kind == NetworkOnly) {
 			h.ports = allPorts
 		} else if h.ports == nil {
 			h.ports = webPorts
@@ -99,7 +102,7 @@ func (t *hostTable) matching(name string) (rules netRules) {
 	for _, id := range t.names.Matched(t.names.Walk(0, name+".")) {
 		rules = append(rules, t.byID[id])
 	}
-	return rules
+	return t.beneathCeiling(rules)
 }
 
 func (t *hostTable) forPrefix(p netip.Prefix) (rules netRules) {
@@ -108,7 +111,7 @@ func (t *hostTable) forPrefix(p netip.Prefix) (rules netRules) {
 			rules = append(rules, t.prefixes[netip.PrefixFrom(p.Addr(), bits).Masked()]...)
 		}
 	}
-	return rules
+	return t.beneathCeiling(rules)
 }
 
 func (t *hostTable) forAddr(addr netip.Addr) netRules {
@@ -147,6 +150,8 @@ type portRules struct {
 	deny, allow  *Rule
 	ask, askRoot *netRule
 	otherPorts   bool // the host is allowed, but on other ports
+	// hasCeiling says that there is one, and beneath that it has this port.
+	hasCeiling, beneath bool
 }
 
 func (rules netRules) forPort(udp bool, port uint16) (s portRules) {
@@ -155,6 +160,8 @@ func (rules netRules) forPort(udp bool, port uint16) (s portRules) {
 	}
 	for i, r := range rules {
 		switch kind := r.rule.Kind; {
+		case kind == NetworkOnly:
+			s.hasCeiling, s.beneath = true, s.beneath || covers(r)
 		case !covers(r):
 			s.otherPorts = s.otherPorts || kind == NetworkAllow
 		case kind == NetworkDeny:
@@ -198,6 +205,8 @@ func (s portRules) decision() Decision {
 		return Decision{Rule: ask.rule}
 	case s.allow != nil:
 		return Decision{Allowed: true, Rule: s.allow}
+	case s.hasCeiling && !s.beneath:
+		return Decision{Rule: aboveCeiling}
 	case s.otherPorts:
 		return Decision{Rule: unlistedPort}
 	}
@@ -290,6 +299,9 @@ func (p *Policy) Lookup(name string) Decision {
 		}
 		if decisive := append(allow, deny...); len(decisive) > 0 {
 			return rules.decide(decisive[0].UDP, decisive[0].Low)
+		}
+		if rules.wholeAboveCeiling() {
+			return Decision{Rule: aboveCeiling}
 		}
 		return Decision{Rule: unlistedHost}
 	})

@@ -85,7 +85,7 @@ func parseDocument(name, text string) (*document, error) {
 		return nil, err
 	}
 	versioned := false
-	private := d.value("network.private", d.setPrivate)
+	network := fields{"private": d.value("network.private", d.setPrivate), "only": d.readCeiling}
 	err = d.mapping(root, "the policy", fields{
 		"version": d.value("version", func(s string) error {
 			versioned = true
@@ -99,7 +99,7 @@ func parseDocument(name, text string) (*document, error) {
 		"view":        d.value("view", d.setView),
 		"checkpoint":  d.value("checkpoint", d.setCheckpoint),
 		"files":       d.section("files", fields{}, fileLists...),
-		"network":     d.section("network", fields{"private": private}, "allow", "deny", "ask", "listen"),
+		"network":     d.section("network", network, "allow", "deny", "ask", "listen"),
 		"sockets":     d.section("sockets", fields{}, "allow", "deny"),
 		"commands":    d.section("commands", fields{}, "allow", "deny", "ask", "approved"),
 		"syscalls":    d.section("syscalls", fields{}, "allow", "deny"),
@@ -125,6 +125,17 @@ func (d *document) section(name string, settings fields, lists ...string) reader
 		}
 	}
 	return func(n *yaml.Node) error { return d.mapping(n, name, settings) }
+}
+
+// readCeiling refuses an empty list, which could mean no ceiling as well as no host.
+func (d *document) readCeiling(n *yaml.Node) error {
+	before := len(d.rules)
+	err := d.list(n, string(NetworkOnly), func(item *yaml.Node) error { return d.readEntry(NetworkOnly, item) })
+	if err == nil && len(d.rules) == before {
+		return d.errorAt(n, `network.only is empty; list the hosts, or remove the key. `+
+			`To allow none, deny "*", 0.0.0.0/0 and "[::/0]"`)
+	}
+	return err
 }
 
 func (d *document) readEntry(kind Kind, n *yaml.Node) error {

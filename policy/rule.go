@@ -35,6 +35,7 @@ const (
 	NetworkAllow  Kind = "network.allow"
 	NetworkDeny   Kind = "network.deny"
 	NetworkAsk    Kind = "network.ask"
+	NetworkOnly   Kind = "network.only"
 	NetworkListen Kind = "network.listen"
 	SocketsAllow  Kind = "sockets.allow"
 	SocketsDeny   Kind = "sockets.deny"
@@ -70,7 +71,7 @@ var kinds = []Kind{
 	CommandsAllow, CommandsDeny, CommandsAsk, SyscallsAllow, SyscallsDeny, EnvKeep, EnvDrop, grantsKey,
 	FilesApproved, FilesApprovedDelete, hostApproved, CommandsApproved, ToolApproved, FilesOlder,
 	gitZone, autoloadedZone, filesGuarded, guardedName, workspaceTop, gitFolder, filesState, filesData, GitAllow,
-	filesDrafted,
+	filesDrafted, NetworkOnly,
 }
 
 // Rule is one entry of a policy. Binding may turn an entry into several rules with one name.
@@ -123,11 +124,16 @@ type Source struct {
 	Builtin bool   `json:"builtin,omitempty"`
 	// Fixed sources, agentd's own guards and the baseline, cannot be lifted by any other.
 	Fixed bool `json:"fixed,omitempty"`
+	// Defaults marks the files of the administrator's defaults.
+	Defaults bool `json:"defaults,omitempty"`
 	// Live sources hold what was granted or approved while the sandbox ran; by root, if also Fixed.
 	Live bool `json:"live,omitempty"`
 	// Extends lists the sources that this one builds on, directly or not.
 	Extends []int `json:"extends,omitempty"`
 }
+
+// isProfile reports whether it is a built-in profile, whoever extends that.
+func (s Source) isProfile() bool { return s.Builtin && s.Name != guardProfile }
 
 // Rules is a whole policy, with its profiles merged in.
 type Rules struct {
@@ -141,6 +147,8 @@ type Rules struct {
 	Checkpoint bool `json:"checkpoint,omitempty"`
 	// NeverPrivate says that the baseline forbids Private.
 	NeverPrivate bool `json:"never_private,omitempty"`
+	// Baseline is the digest of the baseline that has joined them, if one has.
+	Baseline string `json:"baseline,omitempty"`
 	// AuditOnly says that only the fixed sources refuse anything. See [Decision.Waived].
 	AuditOnly   bool            `json:"audit_only,omitempty"`
 	Tools       map[string]Tool `json:"tools,omitempty"`

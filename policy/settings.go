@@ -169,7 +169,7 @@ func (s *settingsBinder) standingOf(name string) (st standing) {
 		case lifted:
 		case rule.Kind == FilesProtect:
 			st.protected = true
-		case rule.Kind == FilesDeny && source.Builtin && !source.Fixed:
+		case rule.Kind == FilesDeny && source.isProfile():
 			st.denial, st.protected = &matched[i], true
 		case rule.Kind == FilesDeny:
 			st.barred, st.protected = true, true
@@ -358,8 +358,7 @@ func (s *settingsBinder) warn(file settings.File, format string, args ...any) {
 
 // liftsForCopy reports whether e is a setting's copy, and c a profile's denial, which is for the real file alone.
 func (r *Rules) liftsForCopy(e, c pathClass) bool {
-	return e.kind == FilesSetting && c.kind == FilesDeny && !c.anchor &&
-		r.Sources[c.source].Builtin && !r.Sources[c.source].Fixed
+	return e.kind == FilesSetting && c.kind == FilesDeny && !c.anchor && r.Sources[c.source].isProfile()
 }
 
 // CopySource returns the file that a name leads to now, in a running sandbox. It reports false if a rule denies that

@@ -47,6 +47,8 @@ type Spec struct {
 	// Addresses holds, by name, where those of the caller's variables lead that the policy names: to paths, abstract
 	// sockets, or origins such as https://example.com:443.
 	Addresses map[string][]string `json:"addresses,omitempty"`
+	// Defaults, if set, are what [ReadDefaults] has returned. No caller can send the daemon other ones than its own.
+	Defaults *Spec `json:"-"`
 	// Locate, if set, is what ReadFiles asks for the Addresses.
 	Locate func(variable string) []string `json:"-"`
 
@@ -75,7 +77,7 @@ func (r *Spec) NeedsReading() bool {
 	namesVariable := slices.ContainsFunc(slices.Concat(r.AllowHost, r.AllowSocket), func(entry string) bool {
 		return strings.HasPrefix(entry, "$")
 	})
-	return r.Policy != "" || len(r.profiles()) > 0 || len(r.Additions) > 0 || namesVariable
+	return r.Policy != "" || len(r.profiles()) > 0 || len(r.Additions) > 0 || r.Defaults != nil || namesVariable
 }
 
 // Add has a policy that is in no file join r. Its rules are known by the name.

@@ -27,15 +27,18 @@ func (r *Rules) filter(keep func(Rule) bool) *Rules {
 		index[rule.Source] = 0
 	}
 	out.Sources = nil
-	for _, old := range slices.Sorted(maps.Keys(index)) { // a source comes after those that it extends
+	used := slices.Sorted(maps.Keys(index))
+	for i, old := range used {
+		index[old] = i
+	}
+	for _, old := range used {
 		source := r.Sources[old]
 		source.Extends = nil
 		for _, base := range r.Sources[old].Extends {
-			if i, used := index[base]; used {
+			if i, kept := index[base]; kept {
 				source.Extends = append(source.Extends, i)
 			}
 		}
-		index[old] = len(out.Sources)
 		out.Sources = append(out.Sources, source)
 	}
 	for i := range out.List {

@@ -115,7 +115,7 @@ func innermost(covers []Rule, rule Rule) (found Rule, ok bool) {
 // isMoot reports whether a profile's restriction concerns only files that one of covers keeps out of the view, such as
 // a store's credentials. Were it compiled, every read would have to pass through the broker.
 func (r *Rules) isMoot(rule Rule, covers []Rule) bool {
-	if source := r.Sources[rule.Source]; !source.Builtin || source.Fixed || pathKinds[rule.Kind].takes&mayChange == 0 {
+	if !r.Sources[rule.Source].isProfile() || pathKinds[rule.Kind].takes&mayChange == 0 {
 		return false
 	}
 	if _, covered := innermost(covers, rule); !covered {

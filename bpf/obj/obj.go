@@ -13,6 +13,7 @@ import (
 // These read no register, so one object serves every architecture.
 //go:generate bpf2go -target bpfel -type address -type diversion_key -type doomed_socket -type event -type event_type -type file_op -type group -type guard -type host_key -type kept_query -type list -type member -type member_flags -type name_verdict -type port_key -type query_key -type range_key -type receiver -type sender -type socket_state -type source Net ../c/net/net.c
 //go:generate bpf2go -target bpfel -type terminal_key -type terminal_number -type terminal_use Device ../c/device/device.c
+//go:generate bpf2go -target bpfel Agents ../c/trace/agents.c
 //go:generate bpf2go -target bpfel Inspect ../c/trace/inspect.c
 
 //go:generate bpf2go -target amd64,arm64 -type automaton -type label -type table_layout LSM ../c/lsm/lsm.c
@@ -24,6 +25,9 @@ var LSMVersion = version(_LSMBytes)
 
 // ExecVersion does the same for the programs that judge each exec.
 var ExecVersion = version(_ExecBytes)
+
+// AgentsVersion does the same for the programs that watch for agents.
+var AgentsVersion = version(_AgentsBytes)
 
 func version(object []byte) func() string {
 	return sync.OnceValue(func() string { return fmt.Sprintf("%.8x", sha256.Sum256(object)) })

@@ -23,17 +23,21 @@ var checkOps = []string{"read", "write", "delete", "exec", "connect", "syscall"}
 
 func checkCommand() *cobra.Command {
 	var f policyFlags
+	var organisation organisationFlags
 	var asJSON bool
 	ops := strings.Join(checkOps, ", ")
 	cmd := &cobra.Command{
 		Use: "check [flags] [OP TARGET]", Short: "Validate a policy, or ask it about one operation",
 		Long: "Validate a policy. With OP, one of " + ops + `, print its
 verdict and the rule, and exit 0 if it is allowed and 1 if not, or only after an approval.
-A bad policy exits 2. It needs no daemon, and so does not see the daemon's baseline.`,
+A bad policy exits 2.
+
+` + organisationHelp,
 		Example: `  agentctl check --policy agent.yaml
   agentctl check write .git/hooks/pre-commit
   agentctl check --allow-host '*.example.com' connect api.example.com:443
-  agentctl check connect /run/docker.sock`,
+  agentctl check connect /run/docker.sock
+  agentctl check --baseline next.yaml --profile claude connect api.anthropic.com`,
 		ValidArgsFunction: func(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
 			if len(args) == 0 {
 				return checkOps, cobra.ShellCompDirectiveNoFileComp
@@ -48,15 +52,15 @@ A bad policy exits 2. It needs no daemon, and so does not see the daemon's basel
 				"a policy file goes after --policy", ops)
 		},
 		RunE: func(_ *cobra.Command, args []string) error {
-			p, _, err := f.compile()
+			p, err := f.compile(&organisation)
 			if err != nil {
 				return err
 			}
 			if len(args) == 0 {
-				say("the policy is valid")
+				say("the policy is valid, and its digest is %s", p.digest)
 				return nil
 			}
-			target, d, err := judge(p, args[0], args[1])
+			target, d, err := judge(p.Policy, args[0], args[1])
 			if err != nil {
 				return usageError{err}
 			}
@@ -64,37 +68,51 @@ A bad policy exits 2. It needs no daemon, and so does not see the daemon's basel
 		},
 	}
 	f.register(cmd, "the current folder")
+	organisation.register(cmd)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the verdict as a JSON object")
 	return cmd
 }
 
-// compile compiles the policy without a daemon, and returns the user whom it is for.
-func (f *policyFlags) compile() (*policy.Policy, api.User, error) {
-	u, err := f.offlineUser()
-	if err != nil {
-		return nil, u, err
+// compiled is a policy that no sandbox has.
+type compiled struct {
+	*policy.Policy
+	user   api.User
+	digest string
+}
+
+// compile compiles the policy as the daemon would.
+func (f *policyFlags) compile(flags *organisationFlags) (c compiled, err error) {
+	if c.user, err = f.offlineUser(); err != nil {
+		return c, err
 	}
+	organisation, err := flags.load()
+	if err != nil {
+		return c, err
+	}
+	f.input.Defaults = organisation.Defaults
 	f.workspace = cmp.Or(f.workspace, ".")
-	if err := f.load(u, f.workspace); err != nil {
-		return nil, u, err
+	if err := f.load(c.user, f.workspace); err != nil {
+		return c, err
 	}
 	if info, err := os.Stat(f.workspace); err != nil || !info.IsDir() {
-		return nil, u, usagef("the workspace %s is not a folder; check --workspace", f.workspace)
+		return c, usagef("the workspace %s is not a folder; check --workspace", f.workspace)
 	}
-	rules, err := policy.Parse(&f.input, nil)
+	rules, err := organisation.Parse(f.input)
 	if err != nil {
-		return nil, u, err
+		return c, err
 	}
-	rules, warnings, err := rules.Bind(siteOf(u, f.workspace))
+	c.digest = rules.Digests().Sum(rules.Baseline)
+	site := siteOf(c.user, f.workspace)
+	rules, warnings, err := rules.Bind(site)
 	if err != nil {
-		return nil, u, err
+		return c, err
 	}
 	sayEach(warnings)
-	p, err := policy.Compile(rules)
-	if err == nil {
-		sayEach(p.TrackedWarnings(siteOf(u, f.workspace)))
+	if c.Policy, err = policy.Compile(rules); err != nil {
+		return c, err
 	}
-	return p, u, err
+	sayEach(c.TrackedWarnings(site))
+	return c, nil
 }
 
 // judge resolves the target as the operation would, and returns that with the policy's decision.

@@ -49,12 +49,15 @@ func connectTo(name string) (*api.Client, api.Sandbox, error) {
 	return client, sandbox, err
 }
 
-// connectFor connects, and describes the user whom the flags act for.
+// connectFor connects, gives the flags the daemon's defaults, and describes the user whom they act for.
 func connectFor(f *policyFlags) (*api.Client, api.User, error) {
 	if err := f.checkUser(); err != nil {
 		return nil, api.User{}, err
 	}
 	client, err := connect()
+	if err == nil {
+		err = f.takeDefaults(client)
+	}
 	if err != nil || f.otherUser() == "" {
 		return client, self(), err
 	}

@@ -117,6 +117,9 @@ network. Earlier grants and approvals end.`,
 			if err != nil {
 				return err
 			}
+			if err := f.takeDefaults(client); err != nil {
+				return err
+			}
 			if err := f.load(sandbox.User, sandbox.Workspace); err != nil {
 				return err
 			}

@@ -69,7 +69,7 @@ func githubMain(action string) error {
 	if _, err := connect(); err != nil {
 		return err
 	}
-	if _, _, err := runnerFor(use).compile(); err != nil {
+	if _, err := runnerFor(use).compile(&organisationFlags{}); err != nil {
 		return err
 	}
 	return use.SetUp(agent.Names(), []string{ownPath(), githubCommandName, "shim"})

@@ -16,21 +16,24 @@ const reachLimit = 3 * time.Second
 
 func reachCommand() *cobra.Command {
 	var f policyFlags
+	var organisation organisationFlags
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use: "reach [flags]", Short: "List what a policy leaves within reach on this host", Args: cobra.NoArgs,
 		Long: `List the credentials, Unix sockets, secret variables and writable places that exist on this host, and
 whether the policy leaves each within reach; and its tools and proxied credentials.
 It goes by names, reads no secret and connects to nothing.
-It needs no daemon, and so does not see the daemon's baseline.`,
+
+` + organisationHelp,
 		Example: "  agentctl reach\n  agentctl reach --policy agent.yaml --json",
 		RunE: func(*cobra.Command, []string) error {
-			p, u, err := f.compile()
+			p, err := f.compile(&organisation)
 			if err != nil {
 				return err
 			}
+			u := p.user
 			values, _ := f.input.CredentialValues(os.Getenv) // the survey reports what these warnings would
-			found, gaps, err := reach.Survey(p, reach.Host{
+			found, gaps, err := reach.Survey(p.Policy, reach.Host{
 				Workspace: f.workspace, Home: u.Home, UID: u.UID, Groups: accountGroups(u.UID), Environ: os.Environ(),
 				Credentials: values, SocketTable: "/proc/net/unix", SocketDirs: []string{"/run", "/tmp"},
 			}, reachLimit)
@@ -47,6 +50,7 @@ It needs no daemon, and so does not see the daemon's baseline.`,
 		},
 	}
 	f.register(cmd, "the current folder")
+	organisation.register(cmd)
 	cmd.Flags().BoolVar(&asJSON, "json", false, jsonUsage)
 	return cmd
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/agentd/agentd/internal/audit/store"
 	"github.com/agentd/agentd/internal/daemon/cmdline"
 	"github.com/agentd/agentd/internal/daemon/layers"
+	"github.com/agentd/agentd/internal/daemon/sandbox"
 	"github.com/agentd/agentd/internal/text/units"
 	"github.com/agentd/agentd/internal/text/yamlerr"
 	"github.com/agentd/agentd/policy"
@@ -29,8 +30,10 @@ import (
 
 // configFile is the config as it is written. A key that is there with no value is a node.
 type configFile struct {
-	Version  int       `yaml:"version"`
-	Baseline yaml.Node `yaml:"baseline"`
+	Version  int          `yaml:"version"`
+	Baseline yaml.Node    `yaml:"baseline"`
+	Defaults yaml.Node    `yaml:"defaults"`
+	Agents   []agentEntry `yaml:"agents"`
 	Quotas   struct {
 		Sandboxes int `yaml:"sandboxes"`
 		Requests  int `yaml:"requests"`
@@ -55,8 +58,9 @@ type configFile struct {
 
 // config has been checked whole, with every file that it names.
 type config struct {
-	file     string // that it was read from, if any
-	baseline *policy.Spec
+	file         string // that it was read from, if any
+	organisation sandbox.Organisation
+	agents       *policy.Agents
 	// The quotas hold for each user other than root. Requests are a second's.
 	sandboxes, requests int
 	retention           store.Retention
@@ -100,11 +104,11 @@ func (f *configFile) decode(path string) error {
 	if !errors.Is(decoder.Decode(new(yaml.Node)), io.EOF) {
 		return fmt.Errorf(`%s: it holds a second document; remove the "---"`, path)
 	}
-	var written struct{ Sinks, Quotas yaml.Node }
+	var written struct{ Sinks, Quotas, Agents yaml.Node }
 	if err := yaml.Unmarshal(text, &written); err != nil {
 		return configError(path, text, err)
 	}
-	if line := emptyWithin(&written.Sinks, &written.Quotas); line != 0 {
+	if line := emptyWithin(&written.Sinks, &written.Quotas, &written.Agents); line != 0 {
 		return fmt.Errorf("%s:%d: a value is empty; give one, or remove its key", path, line)
 	}
 	return nil
@@ -137,16 +141,14 @@ func (f *configFile) check(path string) (c config, err error) {
 	case c.sandboxes < 1 || c.requests < 1 || max(c.sandboxes, c.requests) > 1e9:
 		return c, fmt.Errorf("%s: a quota must be from 1 to 1000000000; remove it for the default", path)
 	}
-	var baseline string
+	var baseline, defaults string
 	for _, key := range []struct {
 		name, wants string
 		node        *yaml.Node
 		read        func(string) bool
 	}{
-		{"baseline", "a policy file's path", &f.Baseline, func(s string) bool {
-			baseline = s
-			return true
-		}},
+		{"baseline", "a policy file's path", &f.Baseline, pathInto(&baseline, filepath.Dir(path))},
+		{"defaults", "a policy file's path", &f.Defaults, pathInto(&defaults, filepath.Dir(path))},
 		{"retention.size", wantsSize, &f.Retention.Size, sizeInto(&c.retention.Size)},
 		{"retention.age", wantsAge, &f.Retention.Age, ageInto(&c.retention.Age)},
 		{"caches.size", wantsSize, &f.Caches.Size, sizeInto(&c.caches.Size)},
@@ -171,13 +173,11 @@ func (f *configFile) check(path string) (c config, err error) {
 			return c, fmt.Errorf("%s cannot be %q; give %s", at, value, key.wants)
 		}
 	}
-	if baseline != "" {
-		if !filepath.IsAbs(baseline) {
-			baseline = filepath.Join(filepath.Dir(path), baseline)
-		}
-		if c.baseline, err = policy.ReadBaseline(baseline); err != nil {
-			return c, err
-		}
+	if c.organisation, err = sandbox.NewOrganisation(baseline, defaults); err != nil {
+		return c, err
+	}
+	if c.agents, err = compileAgents(f.Agents); err != nil {
+		return c, fmt.Errorf("%s: %w", path, err)
 	}
 	if c.sinks, err = sink.Prepare(f.Sinks, filepath.Dir(path)); err != nil {
 		return c, fmt.Errorf("%s: %w", path, err)
@@ -190,6 +190,17 @@ const (
 	wantsSize = `a size of 1MiB or more, or "unlimited"`
 	wantsAge  = `a time such as 12h or 90d, or "unlimited"`
 )
+
+// pathInto takes a path that may be relative to folder.
+func pathInto(path *string, folder string) func(string) bool {
+	return func(s string) bool {
+		*path = s
+		if !filepath.IsAbs(s) {
+			*path = filepath.Join(folder, s)
+		}
+		return true
+	}
+}
 
 func sizeInto(size *int64) func(string) bool {
 	return func(s string) (ok bool) {

@@ -29,7 +29,7 @@ func TestConfig(t *testing.T) {
 			t.Fatal(err)
 		}
 		c, err := readConfig(path)
-		if err != nil || c.baseline.Policy != baseline || c.sandboxes != 3 || c.requests != 2000 ||
+		if err != nil || c.organisation.Baseline.Policy != baseline || c.sandboxes != 3 || c.requests != 2000 ||
 			c.retention.Size != 2<<20 || c.retention.Age != 0 {
 			t.Errorf("%q: got %+v, %v", text, c, err)
 		}
@@ -39,7 +39,7 @@ func TestConfig(t *testing.T) {
 func TestPackagedConfigShowsTheDefaults(t *testing.T) {
 	const packaged = "../../packaging/agentd.yaml"
 	plain, err := readConfig(packaged)
-	if err != nil || plain.metrics != "" || plain.baseline != nil {
+	if err != nil || plain.metrics != "" || plain.organisation.Baseline != nil {
 		t.Fatal(plain, err)
 	}
 	text, _ := os.ReadFile(packaged) // it has just been read
@@ -77,9 +77,17 @@ func TestConfigMistakes(t *testing.T) {
 		"version: 1\nbaseline:\u00a0a\nsinks:\n": "replace the no-break space",
 		"```yaml\nversion: 1\n```\n": ":1: not valid YAML: found character that cannot start any token; " +
 			"remove the code fence",
-		"version: 2\n":                              "reads version 1",
-		"quotas: {sandboxes: 0}\n":                  "a quota must be",
-		"quotas: {requests: 9000000000000000000}\n": "a quota must be",
+		"defaults: missing.yaml\n":                            "missing.yaml",
+		"agents: [claude]\n":                                  ":1: a value of the wrong kind; give keys with values",
+		"agents: [{name: a}]\n":                               "the keys here are command, unconfined",
+		"agents: [{unconfined: refuse}]\n":                    "entry 1 of agents names no program",
+		"agents: [{command: a, unconfined: deny}]\n":          `a needs unconfined: refuse or unconfined: record, not "deny"`,
+		"agents: [{command: ~/a, unconfined: refuse}]\n":      "means something else to each user",
+		"agents: [{command: '*', unconfined: refuse}]\n":      "would refuse /bin/sh to the whole host",
+		"agents: [{command: agentctl, unconfined: refuse}]\n": "agentctl to the whole host",
+		"version: 2\n":                                        "reads version 1",
+		"quotas: {sandboxes: 0}\n":                            "a quota must be",
+		"quotas: {requests: 9000000000000000000}\n":           "a quota must be",
 	} {
 		if _, err := readConfig(writeConfig(t, text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)

@@ -84,8 +84,10 @@ func run(o cmdline.Options) error {
 	d.server, d.sinks = server.New(d.manager), sink.New(d.manager.Log.Log, o.StateDir, d.manager.Log.Add)
 	d.metrics = metrics.New(d.manager, d.sinks)
 	// No sandbox can be asked for before the baseline is in place.
-	d.apply(c)
-	err = d.server.Listen(o.Socket)
+	err = d.apply(c)
+	if err == nil {
+		err = d.server.Listen(o.Socket)
+	}
 	if err == nil {
 		slog.Info("agentd is ready", "version", version.Version, "engine", d.manager.Host().Engine, "socket", o.Socket,
 			"sandboxes", d.manager.Count())
@@ -96,7 +98,12 @@ func run(o cmdline.Options) error {
 	return errors.Join(err, d.close(), d.manager.Release())
 }
 
-func (d *daemon) apply(c config) {
+// apply has changed nothing if it fails.
+func (d *daemon) apply(c config) error {
+	if err := d.manager.WatchAgents(c.agents); err != nil {
+		return err
+	}
+	d.manager.Configure(sandbox.Settings{Organisation: c.organisation, MaxSandboxes: c.sandboxes})
 	// Any user can take the port, and must not be able to keep the daemon or a new baseline out with it.
 	if err := d.metrics.Listen(c.metrics); err != nil {
 		slog.Error("the metrics' address is not in force", "error", err)
@@ -106,12 +113,12 @@ func (d *daemon) apply(c config) {
 		}})
 	}
 	d.Config = c.file // a default config that was once read must not vanish, and take the baseline with it
-	d.manager.Configure(sandbox.Settings{Baseline: c.baseline, MaxSandboxes: c.sandboxes})
 	d.server.SetRate(c.requests)
 	d.manager.Log.Retain(c.retention)
 	d.manager.Layers.Bound(c.caches)
 	d.manager.Changes.Bound(c.checkpoints)
 	d.sinks.Apply(c.sinks)
+	return nil
 }
 
 func (d *daemon) serve(stop, reload <-chan os.Signal) {
@@ -138,9 +145,12 @@ func (d *daemon) reload() {
 	notify(systemd.SdNotifyReloading + "\n" + systemd.SdNotifyMonotonicUsec())
 	op, reason := audit.OpReload, "The config was read again."
 	status := ""
-	if c, err := readConfig(d.Config); err == nil {
-		d.apply(c)
-	} else {
+	c, err := readConfig(d.Config)
+	if err == nil {
+		err = d.apply(c)
+	}
+	d.metrics.ConfigStale.Store(err != nil)
+	if err != nil {
 		op, reason = "reload_failed", "The old config stays in force, because the new one is wrong: "+err.Error()
 		status = text.Line(reason)
 		slog.Error("the old config stays in force", "error", err)

@@ -24,6 +24,7 @@ func TestDocumentedConfigsLoad(t *testing.T) {
 			os.Link(dir+"/key.pem", dir+"/host.key"),
 			os.WriteFile(dir+"/otlp.headers", []byte("X-Team: builds\n"), 0o600),
 			os.WriteFile(dir+"/baseline.yaml", []byte("version: 1\n"), 0o644),
+			os.WriteFile(dir+"/defaults.yaml", []byte("version: 1\n"), 0o644),
 		); err != nil {
 			t.Fatal(err)
 		}

@@ -18,6 +18,7 @@ import (
 	"github.com/agentd/agentd/internal/audit/sink"
 	"github.com/agentd/agentd/internal/audit/store"
 	"github.com/agentd/agentd/internal/daemon/layers"
+	"github.com/agentd/agentd/policy"
 )
 
 // Users have configs like testdata/v1. It may gain a new key, and is never edited to fit the code.
@@ -31,7 +32,11 @@ func TestVersionOneKeepsLoading(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if c.baseline.Policy != dir+"/baseline.yaml" || c.sandboxes != 20 || c.requests != 100 ||
+	agents := []policy.Agent{{Command: "my-agent", Refused: true}, {Command: "/opt/agents"}}
+	if c.organisation.Defaults.Policy != dir+"/defaults.yaml" || !reflect.DeepEqual(c.agents.List, agents) {
+		t.Errorf("got %+v, %+v", c.organisation.Defaults, c.agents.List)
+	}
+	if c.organisation.Baseline.Policy != dir+"/baseline.yaml" || c.sandboxes != 20 || c.requests != 100 ||
 		c.metrics != "127.0.0.1:9464" ||
 		c.caches != (layers.Bounds{Size: 3 << 30, Age: 7 * 24 * time.Hour}) ||
 		c.retention != (store.Retention{Size: 2 << 30, Age: 30 * 24 * time.Hour}) {

@@ -190,6 +190,9 @@ func (l *Policy) announce(c *state.Change, old, p *policy.Policy) {
 	e := events.Lifecycle(c.Op, c.Target, c.Reason)
 	e.Process = c.By
 	e.Sources = c.Sources
+	if c.Op == audit.OpReload {
+		e.Digest = c.Digests.Sum(c.Rules.Baseline)
+	}
 	l.Requests.NameSettled(&e, func(a policy.Ask) bool { return old.Waits(a) && !p.Waits(a) })
 	l.Events.Add(e)
 }

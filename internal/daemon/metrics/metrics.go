@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -28,6 +29,9 @@ const (
 
 // Server listens nowhere until it is told to.
 type Server struct {
+	// ConfigStale says that the last reload has failed.
+	ConfigStale atomic.Bool
+
 	manager *sandbox.Manager
 	sinks   *sink.Set
 	address string
@@ -70,6 +74,13 @@ func (s *Server) Listen(address string) error {
 	return nil
 }
 
+func oneIf(holds bool) uint64 {
+	if holds {
+		return 1
+	}
+	return 0
+}
+
 func (s *Server) collect(out chan<- prometheus.Metric) {
 	const counter, gauge = prometheus.CounterValue, prometheus.GaugeValue
 	put := func(kind prometheus.ValueType, name, help string, value uint64, labels prometheus.Labels) {
@@ -79,6 +90,15 @@ func (s *Server) collect(out chan<- prometheus.Metric) {
 	put(gauge, "build_info", "Always 1.", 1,
 		prometheus.Labels{"version": version.Version, "engine": s.manager.Host().Engine})
 	put(gauge, "sandboxes", "Sandboxes that are running.", uint64(s.manager.Count()), nil)
+	o := s.manager.Organisation()
+	put(gauge, "policy_info", "Always 1. The digests are of a sandbox with no policy of its own, and of the baseline.", 1,
+		prometheus.Labels{"digest": o.Digest, "baseline": o.BaselineDigest})
+	put(gauge, "config_stale", "1 from a failed reload until one works.", oneIf(s.ConfigStale.Load()), nil)
+	put(gauge, "sandboxes_behind", "Sandboxes that could not take the baseline.", uint64(s.manager.Behind()), nil)
+	for class, count := range s.manager.Unconfined() {
+		put(counter, "unconfined_total", "Listed agents that were executed outside every sandbox.", count,
+			prometheus.Labels{"command": class.Command, "verdict": string(class.Verdict)})
+	}
 	totals := s.manager.Log.Totals()
 	put(counter, "events_lost_total", "Events that could not be kept.", totals.Lost, nil)
 	for _, kind := range audit.Kinds {
@@ -95,11 +115,7 @@ func (s *Server) collect(out chan<- prometheus.Metric) {
 	}
 	for _, status := range s.sinks.Status() {
 		labels := prometheus.Labels{"sink": status.Name}
-		var up uint64
-		if status.Up {
-			up = 1
-		}
-		put(gauge, "sink_up", "0 from a failed attempt until the next delivery.", up, labels)
+		put(gauge, "sink_up", "0 from a failed attempt until the next delivery.", oneIf(status.Up), labels)
 		put(gauge, "sink_lag_records", "Records that are not yet known to be delivered.", status.Lag, labels)
 		put(counter, "sink_sent_total", "Records delivered.", status.Sent, labels)
 		put(counter, "sink_failures_total", "Attempts that failed.", status.Failures, labels)

@@ -88,6 +88,8 @@ func (m *Manager) onKernelEvent(e bpf.Event) {
 	switch s := m.inCgroup(e.Cgroup); {
 	case e.Type == bpf.Destroy:
 		network.Destroy(e)
+	case e.IsUnconfined():
+		m.unconfined.Report(e)
 	case s == nil:
 		m.Log.LoseStrays(1)
 	case network.Concerns(e):

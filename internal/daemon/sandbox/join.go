@@ -120,6 +120,7 @@ func (s *Sandbox) startEvent() audit.Event {
 		e.Reason += " It has a " + string(r.Keeps) + "."
 	}
 	e.Time = r.Created
+	e.Digest = r.Digests.Sum(r.Rules.Baseline)
 	e.AuditOnly = r.Rules.AuditOnly
 	e.Detail = text.Command(r.Command)
 	e.Sources = audit.SourcesOf(r.Rules)

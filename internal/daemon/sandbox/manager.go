@@ -18,6 +18,7 @@ import (
 	"github.com/agentd/agentd/internal/daemon/layers"
 	"github.com/agentd/agentd/internal/daemon/network"
 	"github.com/agentd/agentd/internal/daemon/state"
+	"github.com/agentd/agentd/internal/daemon/unconfined"
 	"github.com/agentd/agentd/internal/daemon/userfs"
 	"github.com/agentd/agentd/internal/daemon/view"
 	"github.com/agentd/agentd/internal/enter/door"
@@ -26,10 +27,10 @@ import (
 	"github.com/agentd/agentd/policy"
 )
 
-// Settings hold for the sandboxes that start from now on.
+// Settings are what the config says of sandboxes.
 type Settings struct {
-	// Baseline, if not nil, joins every policy.
-	Baseline *policy.Spec
+	// Organisation joins every policy.
+	Organisation Organisation
 	// MaxSandboxes is how many one user other than root may have at once.
 	MaxSandboxes int
 }
@@ -65,6 +66,7 @@ type Manager struct {
 	brokerUID     uint32
 	settings      atomic.Pointer[Settings]
 	ownConns      chan OwnConn
+	unconfined    unconfined.Watch
 	// alive ends when the daemon starts to stop.
 	alive context.Context
 	stop  context.CancelCauseFunc
@@ -83,12 +85,15 @@ type endedSandbox struct {
 
 const maxEnded = 1024
 
-// Configure must be called before the first sandbox is made, and may be again.
-func (m *Manager) Configure(s Settings) { m.settings.Store(&s) }
+// Configure must be called before the first sandbox is made, and may be again. Running ones get the new baseline.
+func (m *Manager) Configure(s Settings) {
+	m.settings.Store(&s)
+	m.spreadBaseline()
+}
 
-// parse reads a caller's policy, with the baseline.
+// parse reads a caller's policy, with the baseline and the defaults.
 func (m *Manager) parse(input *policy.Spec) (*policy.Rules, error) {
-	rules, err := policy.Parse(input, m.settings.Load().Baseline)
+	rules, err := m.Organisation().Parse(*input)
 	if err != nil {
 		return nil, api.BadPolicy.Errorf("%v", err)
 	}

@@ -55,6 +55,11 @@ type Sandbox struct {
 	git        *hostgit.Calls
 	secrets    *follow.Job
 
+	// behind says that it could not take the baseline in force. refusedBaseline is the digest of the one that it was
+	// last paused for, and is used in a turn.
+	behind          atomic.Bool
+	refusedBaseline string
+
 	launchers launchers
 	ownRate   *rate.Limiter
 	// cleanups are run, in a turn, when this daemon is done with it.
@@ -140,7 +145,7 @@ func (s *Sandbox) summary() api.Summary {
 }
 
 // Pause freezes the sandbox's processes, or thaws them.
-func (s *Sandbox) Pause(paused bool) error {
+func (s *Sandbox) Pause(c api.Caller, paused bool) error {
 	op := audit.OpResume
 	if paused {
 		op = audit.OpPause
@@ -148,6 +153,11 @@ func (s *Sandbox) Pause(paused bool) error {
 	return s.life.do(func() error {
 		if err := s.rules.EndGrants(); err != nil { // or the broker might have frozen it, and would thaw it later
 			return err
+		}
+		if !paused {
+			if err := s.checkResume(c); err != nil {
+				return err
+			}
 		}
 		if err := s.groups.work.Freeze(paused); err != nil {
 			return err
@@ -159,11 +169,13 @@ func (s *Sandbox) Pause(paused bool) error {
 
 // Reload puts the sandbox under another policy. If it fails, the old one holds.
 func (s *Sandbox) Reload(c api.Caller, r api.ReloadMessage) (api.Reloaded, error) {
-	rules, err := s.m.parse(&r.Policy)
-	if err != nil {
-		return api.Reloaded{}, err
-	}
-	done, err := inTurn(s.life, func() (api.Reloaded, error) { return s.rules.Reload(s.life.alive, c, rules) })
+	done, err := inTurn(s.life, func() (api.Reloaded, error) {
+		rules, err := s.m.parse(&r.Policy) // in the turn, or it could bring back a baseline that has been replaced
+		if err != nil {
+			return api.Reloaded{}, err
+		}
+		return s.rules.Reload(s.life.alive, c, rules)
+	})
 	done.Sandbox = s.Describe()
 	return done, err
 }

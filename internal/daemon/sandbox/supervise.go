@@ -113,6 +113,9 @@ func (s *Sandbox) askToEnd() {
 
 // thaw ends a pause. The broker may have frozen the sandbox for a grant that is overdue, so that is taken back first.
 func (s *Sandbox) thaw() error {
+	if s.behind.Load() { // it has no right to run, not even to wind up
+		return nil
+	}
 	if err := s.rules.EndGrants(); err != nil {
 		return err
 	}

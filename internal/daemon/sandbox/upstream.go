@@ -36,6 +36,7 @@ func (s *Sandbox) chooseUpstream(offered proxies.Set) (chosen proxy.Upstream, wa
 	if err := checkUpstream(chosen.Rules, addresses); err != nil {
 		return proxy.Upstream{}, []string{"your proxy is not used: " + err.Error()}
 	}
+	s.record.Upstreams = addresses
 	// Where it can, the sandbox's traffic stays in the kernel. A policy may also name a proxy that runs inside.
 	_, isPolicys := rules.SetEnv[onward.Variables[0]]
 	chosen.Offered = !direct && !isPolicys || offered.HasPassword() || len(s.record.Registries.Diversions) > 0

@@ -106,6 +106,7 @@ var (
 var authorities = map[string]answers{
 	"GET /v1/host":                       forAll,
 	"GET /v1/door":                       forAll,
+	"GET /v1/organisation":               forAll,
 	"GET /v1/users/dev":                  forRoot,
 	"GET /v1/events":                     forAll,
 	"GET /v1/audit/verify":               forAll,

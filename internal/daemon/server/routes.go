@@ -21,6 +21,7 @@ func (s *Server) routes() []route {
 	return []route{
 		{"GET /v1/host", anyUser, func(c *call) error { return c.reply(m.Host(), nil) }},
 		{"GET /v1/door", anyUser, func(c *call) error { return c.reply(m.Door(), nil) }},
+		{"GET /v1/organisation", anyUser, func(c *call) error { return c.reply(m.Organisation().Organisation, nil) }},
 		{"GET /v1/users/{name}", rootOnly, func(c *call) error {
 			return c.reply(sandbox.LookupUser(c.PathValue("name")))
 		}},
@@ -67,8 +68,8 @@ func listen(c *call, in api.ListenerMessage) error { return c.describe(c.sandbox
 func reload(c *call, in api.ReloadMessage) error   { return c.reply(c.sandbox.Reload(c.caller, in)) }
 func grant(c *call, in api.GrantMessage) error     { return c.reply(c.sandbox.Grant(c.caller, in)) }
 
-func pause(c *call) error   { return c.describe(c.sandbox.Pause(true)) }
-func resume(c *call) error  { return c.describe(c.sandbox.Pause(false)) }
+func pause(c *call) error   { return c.describe(c.sandbox.Pause(c.caller, true)) }
+func resume(c *call) error  { return c.describe(c.sandbox.Pause(c.caller, false)) }
 func kill(c *call) error    { return c.reply(c.sandbox.Kill(c.caller), nil) }
 func summary(c *call) error { return c.reply(c.sandbox.Summary(), nil) }
 func reject(c *call) error  { return c.reply(c.sandbox.Reject(c.caller, c.PathValue("request"))) }

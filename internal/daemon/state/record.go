@@ -57,6 +57,8 @@ type Record struct {
 	Registries Registries `json:"registries,omitzero"`
 	// Onward is its way to the caller's own proxies, whose passwords are only in its proxy's process.
 	Onward network.Onward `json:"onward,omitzero"`
+	// Upstreams are the hosts and ports of those proxies.
+	Upstreams []string `json:"upstreams,omitempty"`
 	// Withheld are the variables of the optional credentials that it started without.
 	Withheld []string `json:"withheld,omitempty"`
 

@@ -1,6 +1,8 @@
 # Every key of version 1.
 version: 1
 baseline: baseline.yaml
+defaults: defaults.yaml
+agents: [{command: my-agent, unconfined: refuse}, {command: /opt/agents, unconfined: record}]
 quotas: {sandboxes: 20, requests: 100}
 retention: {size: 2GiB, age: 30d}
 caches: {size: 3GiB, age: 7d}
