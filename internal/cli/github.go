@@ -177,7 +177,8 @@ func becomeAgent(name string, args []string) error {
 func exposesTemp(step *workflow.Step) bool {
 	trial := runnerFor(step.Use)
 	step.AddTo(&trial.input, false)
-	if trial.load(self(), step.Workspace) != nil {
+	client, err := connect()
+	if err != nil || trial.takeDefaults(client) != nil || trial.load(self(), step.Workspace) != nil {
 		return true
 	}
 	rules, err := policy.Parse(&trial.input, nil)

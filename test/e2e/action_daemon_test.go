@@ -49,14 +49,18 @@ func TestActionStartsADaemonFromAPackage(t *testing.T) {
 	c.Write("../deb/DEBIAN/control", "Package: agentd\nVersion: 1\nArchitecture: all\nMaintainer: m\nDescription: d\n")
 	c.Plain(`install -D -t ~/deb/usr/bin "$PROGRAMS"/agentctl "$PROGRAMS"/agentd "$PROGRAMS"/agentd-*
 		dpkg-deb -Znone --build ~/deb ~/agentd.deb`)
-	c.Write("good.yaml", "baseline: baseline.yaml\n")
+	agent := c.Write("../tools/gemini", "#!/bin/sh\necho at work\n")
+	c.Plain("chmod +x " + agent + "; " + agent)
+	c.Write("good.yaml", "baseline: baseline.yaml\nagents: [{command: "+agent+", unconfined: refuse}]\n")
 	c.Write("baseline.yaml", "version: 1\nnetwork: {deny: [ok.test]}\n")
 	c.Write("bad.yaml", "misspelt: 1\n")
 	with := "package: " + c.Home + "/agentd.deb, config: "
 	j := runJob(c, `
+- run: echo ~/tools >>"$GITHUB_PATH"
 - {id: no-package, uses: ./agentd, continue-on-error: true, with: {package: good.yaml}}
 - {id: bad-config, uses: ./agentd, continue-on-error: true, with: {`+with+`bad.yaml}}
 - {id: setup, uses: ./agentd, with: {`+with+`good.yaml}}
+- run: gemini | grep 'at work'; ! ~/tools/gemini
 - run: curl -sS http://ok.test/
 - {uses: ./agentd, with: {`+with+`good.yaml, allow-hosts: ok.test, run: "! curl -sS http://ok.test/"}}
 - {id: other-config, uses: ./agentd, continue-on-error: true, with: {`+with+`bad.yaml}}`+showDaemon)
@@ -69,7 +73,7 @@ func TestActionStartsADaemonFromAPackage(t *testing.T) {
 		delete(j.result, id)
 	}
 	j.wantSuccess(c)
-	wantText(c, j.output["post setup"], "2 sandboxes", "baseline:network.deny[ok.test]")
+	wantText(c, j.output["post setup"], "3 sandboxes", "baseline:network.deny[ok.test]")
 	wantDaemonGone(c, j)
 }
 
