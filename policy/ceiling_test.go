@@ -12,9 +12,9 @@ network:
   only: [a.example, "*.b.example:443", "203.0.113.0/24:5432", "udp://203.0.113.9:123"]
   deny: [bad.b.example]`
 
-func under(t *testing.T, r *Spec, baseline string) *Policy {
+func underCeiling(t *testing.T, r *Spec) *Policy {
 	t.Helper()
-	p, _, err := load(r, request(baseline), nowhere)
+	p, _, err := load(r, request(ceiling), nowhere)
 	must(t, err)
 	return p
 }
@@ -23,7 +23,7 @@ func TestNothingPassesTheCeiling(t *testing.T) {
 	everything := request(bare + `network: {allow: ["*:*", "0.0.0.0/0:*", "udp://0.0.0.0/0:*", "localhost:80"]}`)
 	auditing := request(bare)
 	auditing.AuditOnly = true
-	approved := under(t, request(bare+`network: {ask: ["*:*", "0.0.0.0/0:*", "udp://0.0.0.0/0:*"]}`), ceiling).Rules
+	approved := underCeiling(t, request(bare+`network: {ask: ["*:*", "0.0.0.0/0:*", "udp://0.0.0.0/0:*"]}`)).Rules
 	targets := []string{"a.example", "x.b.example", "b.example", "c.example", "203.0.113.9", "198.51.100.1"}
 	for _, target := range targets {
 		approved = approved.Approve(Ask{Op: Connect, Target: target, Ports: allPorts}, "r", time.Time{})
@@ -31,7 +31,7 @@ func TestNothingPassesTheCeiling(t *testing.T) {
 	afterApprovals, err := Compile(approved)
 	must(t, err)
 	for name, p := range map[string]*Policy{
-		"allowances": under(t, everything, ceiling), "audit-only": under(t, auditing, ceiling),
+		"allowances": underCeiling(t, everything), "audit-only": underCeiling(t, auditing),
 		"approvals": afterApprovals,
 	} {
 		for target, want := range map[string]*Rule{
@@ -56,7 +56,7 @@ func TestNothingPassesTheCeiling(t *testing.T) {
 }
 
 func TestCeilingReachesTheKernelsTables(t *testing.T) {
-	p := under(t, request(bare+`network: {allow: ["*:*", "0.0.0.0/0:*"]}`), ceiling)
+	p := underCeiling(t, request(bare+`network: {allow: ["*:*", "0.0.0.0/0:*"]}`))
 	opened := map[string][]Ports{}
 	for _, rule := range p.NameRules() {
 		opened[rule.sample()] = rule.Allow
@@ -77,7 +77,7 @@ func TestCeilingReachesTheKernelsTables(t *testing.T) {
 }
 
 func TestCeilingAllowsNothing(t *testing.T) {
-	p := under(t, request(bare+`network: {ask: [c.example]}`), ceiling)
+	p := underCeiling(t, request(bare+`network: {ask: [c.example]}`))
 	if _, waits := p.AskLookup("c.example"); waits || p.Lookup("a.example").Allowed {
 		t.Error("the ceiling allows a host, or one above it can be asked for")
 	}
@@ -88,5 +88,23 @@ func TestCeilingAllowsNothing(t *testing.T) {
 	for _, empty := range []string{"[]", ""} {
 		_, err = Parse(&Spec{}, request("version: 1\nnetwork:\n  only: "+empty))
 		wantError(t, err, policyFile+":3: ", "network.only is empty")
+	}
+}
+
+func TestCeilingHoldsForWhatConnectsOutside(t *testing.T) {
+	r := underCeiling(t, request(bare)).Rules
+	for host, want := range map[string]bool{"a.example": true, "c.example": false} {
+		address := host + ":443"
+		forGit, err := r.FixedNetwork().Allowing(address)
+		must(t, err)
+		forCredential, err := Compile(r.ProxyRules(Credential{Host: host, Port: 443}))
+		must(t, err)
+		forUpstream, err := Compile(r.UpstreamRules([]string{address}))
+		must(t, err)
+		for who, p := range map[string]*Policy{"git": forGit, "a credential": forCredential, "a proxy": forUpstream} {
+			if p.Reaches(Origin{Host: host, Port: 443}) != want {
+				t.Errorf("%s should reach %s: %t", who, host, want)
+			}
+		}
 	}
 }

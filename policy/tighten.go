@@ -38,7 +38,10 @@ func (p *Policy) Under(r *Rules, b *Baseline, site Site) (*Rules, error) {
 	next.Baseline = b.Digest()
 	next.NeverPrivate = r.NeverPrivate || b.rules.NeverPrivate
 	next.Private = r.Private && !next.NeverPrivate
-	return next, next.checkCredentialFiles()
+	if err := next.checkCredentialFiles(); err != nil {
+		return nil, err
+	}
+	return next, nil
 }
 
 // checkSettled refuses a baseline that forbids something which a sandbox keeps from its start to its end.
@@ -53,7 +56,7 @@ func (p *Policy) checkSettled(r *Rules, b *Baseline) error {
 	}
 	hasCommand := slices.ContainsFunc(r.Credentials, func(c Credential) bool { return c.Command != nil })
 	if b.noTools && (len(r.Tools) > 0 || r.UsesGit() || hasCommand) {
-		return errors.New("the baseline has tools: none, and the sandbox has a tool, git.allow or a credential's command")
+		return errors.New("it has tools: none, and the sandbox has a tool, git.allow or a credential's command")
 	}
 	return nil
 }
@@ -153,7 +156,8 @@ func (r *Rules) CheckProxied(old *Rules, destinations []string) error {
 		for _, rule := range now.List {
 			h, _ := parseHost(rule.Pattern) // checked when parsed
 			if rule.Kind != NetworkOnly && h.prefixes != nil && !before.lists(rule.Kind, rule.Pattern) {
-				return fmt.Errorf("%s would not hold in the sandbox's proxy, should %s lead there", rule.Name, destination)
+				return fmt.Errorf("%s would not hold in the sandbox's proxy, should %s lead there",
+					rule.Name, destination)
 			}
 		}
 	}

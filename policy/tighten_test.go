@@ -33,7 +33,8 @@ func TestRunningSandboxFollowsTheBaseline(t *testing.T) {
 	fresh, err := Parse(request(bare), request("version: 1\n"+next))
 	must(t, err)
 	if p.Syscall("uname").Allowed || p.Private || p.Baseline != fresh.Baseline {
-		t.Errorf("uname is allowed, or private is %t, or the digest %q is not %q", p.Private, p.Baseline, fresh.Baseline)
+		t.Errorf("uname is allowed, or private is %t, or the digest %q is not %q",
+			p.Private, p.Baseline, fresh.Baseline)
 	}
 }
 

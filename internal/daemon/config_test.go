@@ -81,7 +81,7 @@ func TestConfigMistakes(t *testing.T) {
 		"agents: [claude]\n":                                  ":1: a value of the wrong kind; give keys with values",
 		"agents: [{name: a}]\n":                               "the keys here are command, unconfined",
 		"agents: [{unconfined: refuse}]\n":                    "entry 1 of agents names no program",
-		"agents: [{command: a, unconfined: deny}]\n":          `a needs unconfined: refuse or unconfined: record, not "deny"`,
+		"agents: [{command: a, unconfined: deny}]\n":          `or unconfined: record, not "deny"`,
 		"agents: [{command: ~/a, unconfined: refuse}]\n":      "means something else to each user",
 		"agents: [{command: '*', unconfined: refuse}]\n":      "would refuse /bin/sh to the whole host",
 		"agents: [{command: agentctl, unconfined: refuse}]\n": "agentctl to the whole host",

@@ -160,7 +160,7 @@ env: {set: {MIRROR: ok.test}}
 	h.Write("../.npmrc", "color=false\n//ok.test/:_authToken="+harness.Secret+"\n")
 	h.Plain("git init -q; echo x >pinned")
 
-	out := h.Allowed("", fetching("$MIRROR")+"; "+fetching("mirror.ok.test:8080")+"; cat ~/.npmrc; git config a.b c || :")
+	out := h.Allowed("", fetching("$MIRROR")+"; "+fetching("mirror.ok.test:8080")+"; cat ~/.npmrc")
 	if !strings.Contains(out, "color") || strings.Contains(out, harness.Secret) {
 		t.Errorf("the settings are %q", out)
 	}

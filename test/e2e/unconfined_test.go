@@ -40,7 +40,8 @@ func TestListedAgentRunsOnlyInASandbox(t *testing.T) {
 	recorded := madeUpName()
 	byPath := madeUpName()
 	deep := strings.Repeat("folder/", 60)
-	h.Plain(strings.NewReplacer("NAME", refused, "DEEP", deep).Replace(`mkdir -p program script link agentd-shims DEEP NAME
+	names := strings.NewReplacer("NAME", refused, "DEEP", deep)
+	h.Plain(names.Replace(`mkdir -p program script link agentd-shims DEEP NAME
 cp /bin/touch program/NAME; cp /bin/touch plain; cp /bin/touch NAME/tool; cp /bin/touch NAME.old
 printf '#!/bin/sh\n: >"$1"\n' >script/NAME; chmod +x script/NAME; cp script/NAME cli.sh; cp script/NAME agentd-shims
 ln -s program/NAME to-program; ln -s script/NAME to-script; ln -s ../cli.sh link/NAME; ln -s $PWD/plain DEEP/NAME

@@ -100,7 +100,8 @@ __noinline int length_of(__u64 text)
 	int length = 0;
 
 	for (int i = 0; i < DATA_SIZE / PIECE; i++) {
-		long size = bpf_probe_read_kernel_str(piece, sizeof(piece), (char *)text + i * PIECE);
+		long size =
+			bpf_probe_read_kernel_str(piece, sizeof(piece), (char *)text + i * PIECE);
 
 		if (size <= 0)
 			break;

@@ -91,7 +91,7 @@ func (s *Server) collect(out chan<- prometheus.Metric) {
 		prometheus.Labels{"version": version.Version, "engine": s.manager.Host().Engine})
 	put(gauge, "sandboxes", "Sandboxes that are running.", uint64(s.manager.Count()), nil)
 	o := s.manager.Organisation()
-	put(gauge, "policy_info", "Always 1. The digests are of a sandbox with no policy of its own, and of the baseline.", 1,
+	put(gauge, "policy_info", "Always 1. The digests are of a plain sandbox's policy, and of the baseline.", 1,
 		prometheus.Labels{"digest": o.Digest, "baseline": o.BaselineDigest})
 	put(gauge, "config_stale", "1 from a failed reload until one works.", oneIf(s.ConfigStale.Load()), nil)
 	put(gauge, "sandboxes_behind", "Sandboxes that could not take the baseline.", uint64(s.manager.Behind()), nil)
