@@ -1,9 +1,11 @@
-// Package notice tells a person, at their terminal, why their program has stopped. It gives up at any obstacle and
-// never waits, since the log has the event.
+// Package notice tells a person, at their terminal, why their program has stopped. It may give up, since the log has
+// the event, and never makes its caller wait.
 package notice
 
 import (
+	"errors"
 	"regexp"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -20,8 +22,22 @@ type Terminal struct {
 
 var terminalPath = regexp.MustCompile(`^/dev/pts/\d+$`)
 
-// Write shows one line, unless the path leads to anything else than that terminal.
+// writers bounds the lines that wait for a terminal.
+var writers = make(chan struct{}, 64)
+
+// Write shows one line soon, unless the path leads to anything else than that terminal.
 func (t Terminal) Write(line string) {
+	select {
+	case writers <- struct{}{}:
+		go func() {
+			t.write([]byte("\r\nagentd: " + text.Line(line) + "\r\n")) // the cursor may be anywhere
+			<-writers
+		}()
+	default:
+	}
+}
+
+func (t Terminal) write(rest []byte) {
 	isIt := func(stat *unix.Stat_t) bool {
 		return stat.Uid == t.Owner && (t.FileSystem == 0 || stat.Dev == t.FileSystem)
 	}
@@ -34,7 +50,17 @@ func (t Terminal) Write(line string) {
 		return
 	}
 	defer unix.Close(fd)
-	if unix.Fstat(fd, &stat) == nil && isIt(&stat) {
-		_, _ = unix.Write(fd, []byte("\r\nagentd: "+text.Line(line)+"\r\n")) // the cursor may be anywhere
+	if unix.Fstat(fd, &stat) != nil || !isIt(&stat) {
+		return
+	}
+	// A terminal takes one writer at a time, and the shell is just now saying that the process was killed.
+	const tries, pause = 100, 10 * time.Millisecond
+	for range tries {
+		n, err := unix.Write(fd, rest)
+		rest = rest[max(n, 0):]
+		if len(rest) == 0 || err != nil && !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) {
+			return
+		}
+		time.Sleep(pause)
 	}
 }
