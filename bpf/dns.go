@@ -15,11 +15,16 @@ import (
 // SteerDNS sends the sandboxes' DNS queries to conn, a TCP listener or a UDP socket bound to local
 // on loopback. The programs know the socket itself, so nobody gains by taking its port later.
 func (k *Kernel) SteerDNS(conn syscall.Conn, local netip.AddrPort, udp bool) error {
-	err := rawfd.Use(conn, func(fd int) error {
-		return k.maps.Sockets.Put(int32(fd), obj.NetSocketState{Resolver: true})
-	})
+	err := k.MarkResolver(conn)
 	which := resolverIndex(local.Addr(), udp)
 	return errors.Join(err, k.maps.ResolverPorts.Put(which, local.Port()), k.maps.Outages.Put(which, uint64(0)))
+}
+
+// MarkResolver lets the queries in another network namespace reach conn, which is bound there to the resolver's port.
+func (k *Kernel) MarkResolver(conn syscall.Conn) error {
+	return rawfd.Use(conn, func(fd int) error {
+		return k.maps.Sockets.Put(int32(fd), obj.NetSocketState{Resolver: true})
+	})
 }
 
 func resolverIndex(addr netip.Addr, udp bool) (which uint32) {

@@ -74,15 +74,19 @@ func (k *Kernel) startExecCheck() error {
 	return k.detachSet(set, dir)
 }
 
-// attachExecCheck names each pin for its place in execOrder.
 func (k *Kernel) attachExecCheck(dir string) error {
 	spec, err := obj.LoadExec()
 	if err != nil {
 		return err
 	}
+	return k.attachToExecs(dir, spec, execOrder)
+}
+
+// attachToExecs attaches a copy of a program for each time that order names it. Each pin is named for its place there.
+func (k *Kernel) attachToExecs(dir string, spec *ebpf.CollectionSpec, order []string) error {
 	programs := spec.Programs
 	spec.Programs = map[string]*ebpf.ProgramSpec{}
-	for i, name := range execOrder {
+	for i, name := range order {
 		spec.Programs[strconv.Itoa(i)] = programs[name].Copy()
 	}
 	objects, err := k.load(spec)
@@ -90,7 +94,7 @@ func (k *Kernel) attachExecCheck(dir string) error {
 		return err
 	}
 	defer objects.Close()
-	for i := range execOrder {
+	for i := range order {
 		name := strconv.Itoa(i)
 		pin := filepath.Join(dir, name)
 		program, tracepoint := objects.Programs[name], spec.Programs[name].AttachTo

@@ -150,7 +150,7 @@ func (s *Sandbox) Remove() error {
 	m := &s.k.maps
 	err := errors.Join(deleteAll(m.Members, s.cgroups), s.rules.erase(m), s.spare.erase(m),
 		deleteAll(m.Flipped, []uint64{s.id}), deleteAll(m.Diversions, slices.Collect(maps.Keys(s.diversions))),
-		deleteAll(s.k.namedTerminals, s.terminals))
+		deleteAll(s.k.namedTerminals, s.terminals), deleteAll(m.Containers, []uint64{s.id}))
 	s.k.dropTable(s.table)
 	s.k.dropTable(s.execTable)
 	if s.usesSysExit {

@@ -30,8 +30,13 @@ func (k *Kernel) loadDevice() error {
 	if err := unix.Stat(policy.TerminalFolder, &stat); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
-	const minorBits = 20 // as the kernel spells a device to itself
-	return objects.Maps[obj.DeviceMapDevpts].Put(uint32(0), unix.Major(stat.Dev)<<minorBits|unix.Minor(stat.Dev))
+	return objects.Maps[obj.DeviceMapDevpts].Put(uint32(0), kernelDevice(stat.Dev))
+}
+
+// kernelDevice spells a device as the kernel does to itself.
+func kernelDevice(device uint64) uint32 {
+	const minorBits = 20
+	return unix.Major(device)<<minorBits | unix.Minor(device)
 }
 
 // NameTerminals lets the sandbox open those terminals of others that p names, and no more.

@@ -17,6 +17,7 @@ contents:
   - {expand: true, src: "${STAGE}/usr/bin/*", dst: /usr/bin/}
   - {expand: true, src: "${STAGE}/usr/lib/systemd/system/*", dst: /usr/lib/systemd/system/}
   - {expand: true, src: "${STAGE}/usr/lib/sysusers.d/*", dst: /usr/lib/sysusers.d/}
+  - {expand: true, src: "${STAGE}/usr/share/containers/oci/hooks.d/*", dst: /usr/share/containers/oci/hooks.d/}
   - {expand: true, src: "${STAGE}/usr/share/man/man1/*", dst: /usr/share/man/man1/}
   - {expand: true, src: "${STAGE}/usr/share/man/man8/*", dst: /usr/share/man/man8/}
   - {expand: true, src: "${STAGE}/usr/share/bash-completion/completions/*", dst: /usr/share/bash-completion/completions/}

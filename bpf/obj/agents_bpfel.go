@@ -18,6 +18,7 @@ import (
 const (
 	AgentsMapBuffers           = "buffers"
 	AgentsMapEvents            = "events"
+	AgentsMapGates             = "gates"
 	AgentsMapLastJudged        = "last_judged"
 	AgentsMapLosses            = "losses"
 	AgentsMapLossesReported    = "losses_reported"
@@ -85,6 +86,7 @@ type AgentsProgramSpecs struct {
 type AgentsMapSpecs struct {
 	Buffers        *ebpf.MapSpec `ebpf:"buffers"`
 	Events         *ebpf.MapSpec `ebpf:"events"`
+	Gates          *ebpf.MapSpec `ebpf:"gates"`
 	LastJudged     *ebpf.MapSpec `ebpf:"last_judged"`
 	Losses         *ebpf.MapSpec `ebpf:"losses"`
 	LossesReported *ebpf.MapSpec `ebpf:"losses_reported"`
@@ -126,6 +128,7 @@ func (o *AgentsObjects) Close() error {
 type AgentsMaps struct {
 	Buffers        *ebpf.Map `ebpf:"buffers"`
 	Events         *ebpf.Map `ebpf:"events"`
+	Gates          *ebpf.Map `ebpf:"gates"`
 	LastJudged     *ebpf.Map `ebpf:"last_judged"`
 	Losses         *ebpf.Map `ebpf:"losses"`
 	LossesReported *ebpf.Map `ebpf:"losses_reported"`
@@ -138,6 +141,7 @@ func (m *AgentsMaps) Close() error {
 	return _AgentsClose(
 		m.Buffers,
 		m.Events,
+		m.Gates,
 		m.LastJudged,
 		m.Losses,
 		m.LossesReported,

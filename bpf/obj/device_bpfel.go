@@ -38,6 +38,7 @@ const (
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	DeviceMapBuffers        = "buffers"
+	DeviceMapContainers     = "containers"
 	DeviceMapDevpts         = "devpts"
 	DeviceMapEvents         = "events"
 	DeviceMapLosses         = "losses"
@@ -100,6 +101,7 @@ type DeviceProgramSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type DeviceMapSpecs struct {
 	Buffers        *ebpf.MapSpec `ebpf:"buffers"`
+	Containers     *ebpf.MapSpec `ebpf:"containers"`
 	Devpts         *ebpf.MapSpec `ebpf:"devpts"`
 	Events         *ebpf.MapSpec `ebpf:"events"`
 	Losses         *ebpf.MapSpec `ebpf:"losses"`
@@ -138,6 +140,7 @@ func (o *DeviceObjects) Close() error {
 // It can be passed to LoadDeviceObjects or ebpf.CollectionSpec.LoadAndAssign.
 type DeviceMaps struct {
 	Buffers        *ebpf.Map `ebpf:"buffers"`
+	Containers     *ebpf.Map `ebpf:"containers"`
 	Devpts         *ebpf.Map `ebpf:"devpts"`
 	Events         *ebpf.Map `ebpf:"events"`
 	Losses         *ebpf.Map `ebpf:"losses"`
@@ -150,6 +153,7 @@ type DeviceMaps struct {
 func (m *DeviceMaps) Close() error {
 	return _DeviceClose(
 		m.Buffers,
+		m.Containers,
 		m.Devpts,
 		m.Events,
 		m.Losses,

@@ -52,6 +52,7 @@ const (
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	LSMMapBuffers           = "buffers"
+	LSMMapContainers        = "containers"
 	LSMMapDevpts            = "devpts"
 	LSMMapEvents            = "events"
 	LSMMapLinkHistories     = "link_histories"
@@ -185,6 +186,7 @@ type LSMProgramSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type LSMMapSpecs struct {
 	Buffers        *ebpf.MapSpec `ebpf:"buffers"`
+	Containers     *ebpf.MapSpec `ebpf:"containers"`
 	Devpts         *ebpf.MapSpec `ebpf:"devpts"`
 	Events         *ebpf.MapSpec `ebpf:"events"`
 	LinkHistories  *ebpf.MapSpec `ebpf:"link_histories"`
@@ -230,6 +232,7 @@ func (o *LSMObjects) Close() error {
 // It can be passed to LoadLSMObjects or ebpf.CollectionSpec.LoadAndAssign.
 type LSMMaps struct {
 	Buffers        *ebpf.Map `ebpf:"buffers"`
+	Containers     *ebpf.Map `ebpf:"containers"`
 	Devpts         *ebpf.Map `ebpf:"devpts"`
 	Events         *ebpf.Map `ebpf:"events"`
 	LinkHistories  *ebpf.Map `ebpf:"link_histories"`
@@ -246,6 +249,7 @@ type LSMMaps struct {
 func (m *LSMMaps) Close() error {
 	return _LSMClose(
 		m.Buffers,
+		m.Containers,
 		m.Devpts,
 		m.Events,
 		m.LinkHistories,

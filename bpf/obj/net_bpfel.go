@@ -18,6 +18,14 @@ type NetAddress struct {
 	Byte [16]uint8
 }
 
+type NetContainer struct {
+	_          structs.HostLayout
+	Devpts     uint32
+	OwnNetwork bool
+	_          [3]byte
+	Addresses  [8]NetAddress
+}
+
 type NetDiversionKey struct {
 	_          structs.HostLayout
 	Sandbox    uint64
@@ -245,6 +253,7 @@ const (
 const (
 	NetMapBacklogs           = "backlogs"
 	NetMapBuffers            = "buffers"
+	NetMapContainers         = "containers"
 	NetMapDiversions         = "diversions"
 	NetMapEvents             = "events"
 	NetMapExchanges          = "exchanges"
@@ -340,6 +349,7 @@ type NetProgramSpecs struct {
 type NetMapSpecs struct {
 	Backlogs       *ebpf.MapSpec `ebpf:"backlogs"`
 	Buffers        *ebpf.MapSpec `ebpf:"buffers"`
+	Containers     *ebpf.MapSpec `ebpf:"containers"`
 	Diversions     *ebpf.MapSpec `ebpf:"diversions"`
 	Events         *ebpf.MapSpec `ebpf:"events"`
 	Exchanges      *ebpf.MapSpec `ebpf:"exchanges"`
@@ -391,6 +401,7 @@ func (o *NetObjects) Close() error {
 type NetMaps struct {
 	Backlogs       *ebpf.Map `ebpf:"backlogs"`
 	Buffers        *ebpf.Map `ebpf:"buffers"`
+	Containers     *ebpf.Map `ebpf:"containers"`
 	Diversions     *ebpf.Map `ebpf:"diversions"`
 	Events         *ebpf.Map `ebpf:"events"`
 	Exchanges      *ebpf.Map `ebpf:"exchanges"`
@@ -415,6 +426,7 @@ func (m *NetMaps) Close() error {
 	return _NetClose(
 		m.Backlogs,
 		m.Buffers,
+		m.Containers,
 		m.Diversions,
 		m.Events,
 		m.Exchanges,

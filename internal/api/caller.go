@@ -1,6 +1,10 @@
 package api
 
-import "math"
+import (
+	"math"
+
+	"github.com/agentd/agentd/internal/audit"
+)
 
 // noID is (uid_t)-1, which the kernel gives to no user and no group.
 const noID = math.MaxUint32
@@ -8,9 +12,10 @@ const noID = math.MaxUint32
 // Caller is the process that makes a call, as the kernel says. The zero Caller is nobody: it is not root, and
 // owns nothing.
 type Caller struct {
-	known    bool
-	pid      int
-	uid, gid uint32
+	known     bool
+	pid       int
+	uid, gid  uint32
+	container string
 }
 
 // NewCaller takes the credentials of a connection.
@@ -37,8 +42,37 @@ func (c Caller) GID() uint32 {
 	return c.gid
 }
 
-// IsRoot reports whether the caller is root.
-func (c Caller) IsRoot() bool { return c.known && c.uid == 0 }
+// In returns the caller as one inside a container, where alone it has any say. An empty id stands for the host.
+func (c Caller) In(container string) Caller {
+	c.container = container
+	return c
+}
 
-// Owns reports whether the caller may see and control what belongs to a user. Root owns everything.
-func (c Caller) Owns(uid uint32) bool { return c.IsRoot() || c.known && c.uid == uid }
+// Container returns the id of the caller's container, or "".
+func (c Caller) Container() string { return c.container }
+
+// IsRoot reports whether the caller is the host's root.
+func (c Caller) IsRoot() bool { return c.IsRootOf("") }
+
+// IsRootOf reports whether the caller is the host's root, or root in this container.
+func (c Caller) IsRootOf(container string) bool { return c.reaches(container) && c.uid == 0 }
+
+// Owns reports whether the caller may see and control what a user has on the host. Root owns everything.
+func (c Caller) Owns(uid uint32) bool { return c.OwnsIn("", uid) }
+
+// OwnsIn is Owns for what a user has in a container.
+func (c Caller) OwnsIn(container string, uid uint32) bool {
+	return c.reaches(container) && (c.uid == 0 || c.uid == uid)
+}
+
+func (c Caller) reaches(container string) bool {
+	return c.known && (c.container == "" || c.container == container)
+}
+
+// Viewer says which events the caller may read.
+func (c Caller) Viewer() audit.Viewer {
+	if c.IsRootOf(c.container) {
+		return audit.ViewAll().Within(c.container)
+	}
+	return audit.ViewUser(c.UID()).Within(c.container)
+}

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/linux/cgroup"
+	"github.com/agentd/agentd/internal/linux/namespace"
 )
 
 // Where the daemon listens, unless told otherwise.
@@ -72,7 +73,7 @@ func (c *Client) dial() (net.Conn, error) {
 	if raw, err := conn.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { // if that fails, isRoot stays false
 			peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
-			isRoot = err == nil && peer.Uid == 0
+			isRoot = err == nil && mayBeRoot(peer.Uid)
 		})
 	}
 	if !isRoot {
@@ -80,6 +81,12 @@ func (c *Client) dial() (net.Conn, error) {
 		return nil, errors.New("what listens there does not run as root")
 	}
 	return conn, nil
+}
+
+// mayBeRoot allows for a rootless container, to which all of the host's other users look like one.
+func mayBeRoot(uid uint32) bool {
+	const unmapped = 65534
+	return uid == 0 || uid == unmapped && namespace.MapsIDs()
 }
 
 // Connect connects now, to find out whether a daemon is there.

@@ -32,6 +32,12 @@ func (c *Client) Sandbox(sandbox string) (Sandbox, error) { return get[Sandbox](
 // Create makes a sandbox.
 func (c *Client) Create(r CreateMessage) (Joined, error) { return post[Joined](c, "/sandboxes", r) }
 
+// Expect has a sandbox made around a container that has been created, when it starts.
+func (c *Client) Expect(r CreateMessage) error {
+	_, err := post[struct{}](c, "/containers", r)
+	return err
+}
+
 // Join adds a process to a sandbox.
 func (c *Client) Join(sandbox string, r JoinMessage) (Joined, error) {
 	return post[Joined](c, at(sandbox, "/processes"), r)

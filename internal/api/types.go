@@ -209,6 +209,8 @@ type Sandbox struct {
 	Created   time.Time `json:"created"`
 	// Labels are those that it was given at its start.
 	Labels audit.Labels `json:"labels,omitzero"`
+	// Container is the id of the one that it is in.
+	Container string `json:"container,omitempty"`
 	// View is own or shared.
 	View policy.ViewMode `json:"view"`
 	// Keeps says whether it has a draft or a checkpoint.

@@ -4,63 +4,109 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/linux/namespace"
 	"github.com/agentd/agentd/internal/linux/proc"
 )
 
+// attacher confines a process that agentctl has not started.
+type attacher struct {
+	policyFlags
+	name   string
+	labels labelFlags
+}
+
 func attachCommand() *cobra.Command {
-	var f policyFlags
-	var name string
-	var labelled labelFlags
+	var a attacher
 	cmd := &cobra.Command{
 		Use: "attach PID [flags]", Short: "Confine a process that is already running", Args: oneArgument,
 		Long: `Confine a running process, its threads and all its descendants, present and future, and print the
 sandbox's id. Either all are confined or none is changed. What they hold already, and cannot be
-taken back, is listed on stderr.`,
+taken back, is listed on stderr.
+
+For a process in a container, paths mean what they mean there. A container's first process stands
+for all that runs in it, now or later.`,
 		Example: "  agentctl attach 4242 --allow-host api.example.com\n  agentctl attach $$ --profile review",
 		RunE: func(_ *cobra.Command, args []string) error {
 			pid, err := strconv.ParseInt(args[0], 10, 32)
 			if err != nil || pid <= 0 {
 				return usagef("%q is not a process id", args[0])
 			}
-			labels, err := labelled.withVariable()
-			if err != nil {
-				return err
-			}
-			client, user, err := connectFor(&f)
-			if err != nil {
-				return err
-			}
-			// A process keeps its user, so --user can only say who that must be.
-			status, _ := proc.ReadStatus(int(pid))
-			if f.user != "" && len(status) > 0 && status.IDs("Uid")[0] != user.UID {
-				return fmt.Errorf("process %d does not belong to %s, and attach cannot change its user", pid, f.user)
-			}
-			folder, _ := os.Readlink(proc.Path(int(pid), "cwd")) // the daemon says what is wrong with the process
-			if err := f.load(user, cmp.Or(f.workspace, folder)); err != nil {
-				return err
-			}
-			done := whileWaiting(starting)
-			joined, err := client.Create(api.CreateMessage{
-				JoinMessage: api.JoinMessage{PID: int(pid)},
-				Name:        name, Policy: f.input, Workspace: f.workspace, Client: ownPath(), Labels: labels,
-			})
-			done()
-			if err != nil {
-				return err
-			}
-			sayEach(joined.Warnings)
-			fmt.Println(joined.Sandbox.ID)
-			return nil
+			return a.attach(int(pid))
 		},
 	}
-	f.register(cmd, "the process's current folder")
-	f.registerCheckpoint(cmd)
-	cmd.Flags().Var(nonEmpty{&name}, "name", "call the sandbox `NAME`")
-	labelled.register(cmd)
+	a.register(cmd)
 	return cmd
+}
+
+func (a *attacher) register(cmd *cobra.Command) {
+	a.policyFlags.register(cmd, "the process's current folder")
+	a.registerCheckpoint(cmd)
+	cmd.Flags().Var(nonEmpty{&a.name}, "name", "call the sandbox `NAME`")
+	a.labels.register(cmd)
+}
+
+func (a *attacher) attach(pid int) error {
+	client, user, err := connectFor(&a.policyFlags)
+	if err != nil {
+		return err
+	}
+	// A process keeps its user, so --user can only say who that must be.
+	status, _ := proc.ReadStatus(pid)
+	if a.user != "" && len(status) > 0 && status.IDs("Uid")[0] != user.UID {
+		return fmt.Errorf("process %d does not belong to %s, and attach cannot change its user", pid, a.user)
+	}
+	message, err := a.message(user, pid, isInContainer(pid))
+	if err != nil {
+		return err
+	}
+	done := whileWaiting(starting)
+	joined, err := client.Create(message)
+	done()
+	if err != nil {
+		return err
+	}
+	sayEach(joined.Warnings)
+	fmt.Println(joined.Sandbox.ID)
+	return nil
+}
+
+// isInContainer says no in doubt, since the daemon then says what is wrong with the process.
+func isInContainer(pid int) bool {
+	own, ownErr := namespace.Own()
+	theirs, err := namespace.Of(pid)
+	return ownErr == nil && err == nil && theirs.IsContainer(own)
+}
+
+func (a *attacher) message(user api.User, pid int, contained bool) (m api.CreateMessage, err error) {
+	m.PID, m.Name = pid, a.name
+	if m.Labels, err = a.labels.withVariable(); err != nil {
+		return m, err
+	}
+	if contained {
+		err = a.loadForContainer(user)
+	} else {
+		m.Client = ownPath()
+		folder, _ := os.Readlink(proc.Path(pid, "cwd")) // the daemon says what is wrong with the process
+		err = a.load(user, cmp.Or(a.workspace, folder))
+	}
+	m.Policy, m.Workspace = a.input, a.workspace
+	return m, err
+}
+
+// loadForContainer is load for paths that mean nothing here. What the user has saved for a folder of the host's does not
+// count.
+func (a *attacher) loadForContainer(user api.User) error {
+	for _, path := range slices.Concat(a.input.AllowRead, a.input.AllowWrite, []string{cmp.Or(a.workspace, "/")}) {
+		if !strings.HasPrefix(path, "/") && !strings.HasPrefix(path, "~") && !strings.HasPrefix(path, "$") {
+			return usagef("%q would be relative to a folder of the host's; give its whole path in the container", path)
+		}
+	}
+	return a.load(user, "")
 }

@@ -37,7 +37,7 @@ touch, which hosts it may reach, and which system calls it may make.`,
 		pendingCommand(), approveCommand(), rejectCommand(), grantCommand(), cleanCommand(),
 		diffCommand(), applyCommand(), discardCommand(), undoCommand(),
 		eventsCommand(), auditCommand(), reportCommand(), githubCommand(), explainCommand(), hookCommand(),
-		setupCommand(),
+		setupCommand(), ociHookCommand(),
 		checkCommand(), initCommand(), importCommand(), learnCommand(), reachCommand(), callCommand(), doctorCommand(),
 	)
 	for _, a := range agent.All {

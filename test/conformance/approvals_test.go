@@ -214,7 +214,7 @@ func TestLiveChangesUnderGrantsAll(t *testing.T) {
 }
 
 func TestLiveChangesHoldOrAreRefused(t *testing.T) {
-	each(t, mixed[:1], func(s *scene) {
+	inViews(t, mixed[:1], func(s *scene) { // without one, reads are trapped from the start
 		s.tree(".", "a", "b", "secret")
 		p := s.confined(files{"protect": {"./a"}}, "")
 		s.reload(files{"no_delete": {"./a"}}, "", 2, "grants: all")

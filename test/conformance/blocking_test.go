@@ -19,8 +19,9 @@ import (
 func (p *puppet) start(c sys) (thread int) {
 	p.Helper()
 	thread = p.ask(order{Begin: &c}).Value
+	tid := p.outside(thread)
 	p.Until(c.String()+" to wait", func() bool {
-		now, _ := os.ReadFile(proc.Path(thread, "syscall"))
+		now, _ := os.ReadFile(proc.Path(tid, "syscall"))
 		return strings.HasPrefix(string(now), fmt.Sprint(c.Number, " "))
 	})
 	return thread
@@ -67,13 +68,13 @@ func TestBlockingCalls(t *testing.T) {
 			{call("sendmsg", intAt(pair, 0), message("", "x", nil), 0), call("read", intAt(pair, 4), "?", 1), queued},
 		} {
 			thread := p.begin(c.waits)
-			s.Must(unix.Tgkill(p.pid, thread, interrupts))
+			s.Must(unix.Tgkill(p.pid, s.outside(thread), interrupts))
 			s.expect(c.waits.String()+", interrupted", p.finish(thread), unix.EINTR)
 
 			thread = p.begin(c.waits)
-			s.Must(unix.Tgkill(p.pid, thread, restarts))
+			s.Must(unix.Tgkill(p.pid, s.outside(thread), restarts))
 			s.Until("the signal to be handled", func() bool {
-				status, err := proc.ReadStatus(thread)
+				status, err := proc.ReadStatus(s.outside(thread))
 				return err == nil && status.Number("SigPnd", 16) == 0
 			})
 			for range c.times {
@@ -106,7 +107,7 @@ func TestBlockingCalls(t *testing.T) {
 			var thread int
 			_, err := fmt.Sscan(task.Name(), &thread)
 			s.Must(err)
-			storm.Flip = append(storm.Flip, call("tgkill", p.pid, thread, int(unix.SIGCHLD)))
+			storm.Flip = append(storm.Flip, call("tgkill", p.own, s.inside(thread), int(unix.SIGCHLD)))
 		}
 		for i, got := range p.ask(order{Loop: &storm}).Tallies {
 			if got.Errnos[0] != storm.Rounds || got.Inodes[0] > 0 && storm.Use[i].Opens {
@@ -182,6 +183,7 @@ for _ in range(2):
 		blocked := func() bool {
 			text, _ := os.ReadFile(s.path("pid"))
 			_, _ = fmt.Sscan(string(text), &pid) // it stays 0 until the file is written
+			pid = s.outside(pid)
 			status, _ := proc.ReadStatus(pid)
 			now, _ := os.ReadFile(proc.Path(pid, "syscall"))
 			return status.Number("ShdPnd", 16) == 0 && strings.HasPrefix(status.Text("State"), "S") &&

@@ -47,7 +47,7 @@ func TestDescriptorsOfAProcessThatIsNotDumpable(t *testing.T) {
 					p.allows(toRead(name), opening(name, unix.O_RDWR), call("fchmodat", cwd, name, 0o600))
 				}
 			}
-			if !s.hiding { // a broker that opens every file cannot open this folder, which is now root's
+			if !s.hiding && !contained { // a broker that opens every file cannot open this folder, which is now root's
 				p.allows(toRead("/dev/fd"))
 			}
 		}

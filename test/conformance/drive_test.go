@@ -25,18 +25,24 @@ const (
 // puppet is the test's end of a puppet.
 type puppet struct {
 	*scene
-	cmd     *exec.Cmd
-	pid     int
-	in, out *os.File
-	orders  *gob.Encoder
-	results *gob.Decoder
+	cmd *exec.Cmd
+	// pid is the test's number for it, and own its own.
+	pid, own int
+	in, out  *os.File
+	orders   *gob.Encoder
+	results  *gob.Decoder
 }
 
 func (s *scene) startPuppet(cmd *exec.Cmd) *puppet {
 	s.Helper()
 	var complaints bytes.Buffer
 	cmd.Stderr = &complaints
+	if contained {
+		s.container() // which must not start within itself
+	}
+	s.Within = s.amongPuppets
 	in, out := s.StartPiped(cmd)
+	s.Within = nil
 	p := &puppet{scene: s, cmd: cmd, in: in, out: out, orders: gob.NewEncoder(in), results: gob.NewDecoder(out)}
 	s.Cleanup(func() {
 		in.Close()
@@ -48,7 +54,8 @@ func (s *scene) startPuppet(cmd *exec.Cmd) *puppet {
 			s.Log(complaints.String())
 		}
 	})
-	p.pid = p.must("getpid")
+	p.own = p.must("getpid")
+	p.pid = s.outside(p.own)
 	return p
 }
 

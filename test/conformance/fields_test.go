@@ -99,7 +99,7 @@ func TestEventsSayWhyInFields(t *testing.T) {
 		p.refusals("uname")
 		s.expectFields(sought{audit.Exec, audit.Deny, "exec", glob.Resolve("/bin/uname")}, byFile("commands.deny", ""))
 
-		s.expect("a signal to an outsider", p.try("kill", s.unconfined().pid, int(unix.SIGWINCH)), unix.EPERM)
+		s.expect("a signal to an outsider", p.try("kill", s.unconfined().own, int(unix.SIGWINCH)), unix.EPERM)
 		if e := s.last(sought{audit.Process, audit.Deny, "signal", "*"}); e.Role != policy.RoleGuard {
 			s.Errorf("the refusal is not a guard's: %+v", e)
 		}

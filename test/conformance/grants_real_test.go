@@ -30,7 +30,7 @@ func (s *scene) hostTemp(entries ...string) string {
 
 func TestAGrantInACoverIsForTheRealFiles(t *testing.T) {
 	harness.Halved(t)
-	each(t, withViews, func(s *scene) {
+	inViews(t, withViews, func(s *scene) {
 		s.tree("../.cache/tool", "file", "sub/file")
 		for _, dir := range []string{s.hostTemp("file", "sub/file"), s.Home + "/.cache/tool"} {
 			p := s.confined(nil, "")
@@ -61,7 +61,7 @@ func TestAGrantInACoverIsForTheRealFiles(t *testing.T) {
 
 func TestAGrantAroundAWorkspaceInACoverLeavesItWorking(t *testing.T) {
 	harness.Halved(t)
-	each(t, withViews[:1], func(s *scene) {
+	inViews(t, withViews[:1], func(s *scene) {
 		dir := s.hostTemp("file", "project/")
 		s.Workspace = dir + "/project"
 		p := s.confined(nil, "")
@@ -77,7 +77,7 @@ func TestAGrantAroundAWorkspaceInACoverLeavesItWorking(t *testing.T) {
 
 func TestAGrantInACoverEndsWhileNoDaemonRuns(t *testing.T) {
 	harness.Slow(t)
-	each(t, withViews[:1], func(s *scene) {
+	inViews(t, withViews[:1], func(s *scene) {
 		d := harness.OwnDaemon(s)
 		s.Use(d)
 		s.Must(d.Start())
@@ -101,7 +101,7 @@ func TestAGrantInACoverEndsWhileNoDaemonRuns(t *testing.T) {
 
 func TestCoversCannotChange(t *testing.T) {
 	harness.Halved(t)
-	each(t, withViews[:1], func(s *scene) {
+	inViews(t, withViews[:1], func(s *scene) {
 		s.tree("..", "own/shown/file", "other/")
 		const fixed = "are fixed at its start"
 		p := s.confined(files{"cache": {"~/own"}, "read": {"~/own/shown"}}, "")

@@ -38,7 +38,7 @@ func (p *puppet) eventually(script string) {
 
 func TestAGrantedFolderIsReadAndFollowed(t *testing.T) {
 	harness.Halved(t)
-	each(t, withViews, func(s *scene) {
+	inViews(t, withViews, func(s *scene) {
 		s.tree("../lib", "file", "old", "sub/deep", "link -> sub/deep", "out -> ../notes.txt")
 		s.Plain("cp /bin/true ~/lib/program; mkfifo ~/lib/pipe; chmod 750 ~/lib")
 		const describe = "cd ~/lib; stat -c '%a %U %Y' .; find . -mindepth 1 -printf '%p %y %m %U %s %l\n' | sort"
@@ -62,7 +62,7 @@ func TestAGrantedFolderIsReadAndFollowed(t *testing.T) {
 
 func TestAGrantedFolderIsWritten(t *testing.T) {
 	harness.Halved(t)
-	each(t, withViews, func(s *scene) {
+	inViews(t, withViews, func(s *scene) {
 		s.tree("../lib", "file", "a/one", "b/")
 		s.tree("../model", "file", "a/one", "b/")
 		work := `set -e; echo new >made; cat made; echo more >>file; sed -i s/more/less/ file; cat file
@@ -88,7 +88,7 @@ here = os.open(".", os.O_RDONLY); os.mkdir("at", dir_fd=here); os.fchmod(here, 0
 
 func TestAGrantUncoversNothingDenied(t *testing.T) {
 	harness.Halved(t)
-	each(t, withViews, func(s *scene) {
+	inViews(t, withViews, func(s *scene) {
 		s.tree("..", ".config/editor/settings", ".cache/private/file")
 		s.Write("../.config/gcloud/key", harness.Secret)
 		s.Write("../.npmrc", "//registry.test/:_authToken="+harness.Secret+"\nfund=false\n")
@@ -120,7 +120,7 @@ func TestAGrantUncoversNothingDenied(t *testing.T) {
 
 func TestAWorkspaceWorksBeneathAGrantedFolder(t *testing.T) {
 	harness.Halved(t)
-	each(t, withViews, func(s *scene) {
+	inViews(t, withViews, func(s *scene) {
 		s.tree("../mono", "top", "apps/lib/file", "apps/web/")
 		s.Workspace = filepath.Join(s.Home, "mono/apps/web")
 		p := s.confined(nil, "")
@@ -147,7 +147,7 @@ func TestAWorkspaceWorksBeneathAGrantedFolder(t *testing.T) {
 
 func TestATimedGrantOfAFolderEndsWhole(t *testing.T) {
 	harness.Halved(t)
-	each(t, withViews, func(s *scene) {
+	inViews(t, withViews, func(s *scene) {
 		s.tree("../lib", "file", "sub/file", "gone/tmp/")
 		p := s.confined(nil, "")
 		s.grant("--allow-write", "../lib")
@@ -183,7 +183,7 @@ func TestATimedGrantOfAFolderEndsWhole(t *testing.T) {
 
 func TestAReloadAddsAndNarrowsAFolder(t *testing.T) {
 	harness.Halved(t)
-	each(t, withViews[:1], func(s *scene) {
+	inViews(t, withViews[:1], func(s *scene) {
 		s.tree("../lib", "file", "sub/key", "sub/other")
 		p := s.confined(nil, "")
 		s.reload(files{"read": {"~/lib"}}, "", 0, "")
@@ -200,7 +200,7 @@ func TestAReloadAddsAndNarrowsAFolder(t *testing.T) {
 
 func TestAGrantedFolderOutlivesTheDaemon(t *testing.T) {
 	harness.Slow(t)
-	each(t, withViews[:1], func(s *scene) {
+	inViews(t, withViews[:1], func(s *scene) {
 		d := harness.OwnDaemon(s)
 		s.Use(d)
 		s.Must(d.Start())
@@ -223,7 +223,7 @@ func TestAGrantedFolderOutlivesTheDaemon(t *testing.T) {
 
 func TestGrantsPastTheLimitsAreRefused(t *testing.T) {
 	harness.Slow(t)
-	each(t, withViews[:1], func(s *scene) {
+	inViews(t, withViews[:1], func(s *scene) {
 		s.tree("..", "large/", "small/file")
 		for i := range 5000 {
 			s.Must(os.WriteFile(s.path(fmt.Sprint("../large/", i)), nil, 0o644))
@@ -254,7 +254,7 @@ func TestGrantsPastTheLimitsAreRefused(t *testing.T) {
 
 func TestExplainAdvisesAGrantThatWorks(t *testing.T) {
 	harness.Halved(t)
-	each(t, withViews[:1], func(s *scene) {
+	inViews(t, withViews[:1], func(s *scene) {
 		s.tree("../lib", "file")
 		p := s.confined(nil, "")
 		p.refusals("cat ~/lib/file")

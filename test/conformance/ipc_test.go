@@ -124,6 +124,7 @@ func TestAnAttachedTreeKeepsItsIPC(t *testing.T) {
 
 func TestAViewHasItsOwnIPC(t *testing.T) {
 	each(t, bothWays[:1], func(s *scene) {
+		s.needsView()
 		plain, p := s.unconfined(), s.confined(nil, "")
 		o := plain.makeIPC()
 		for _, remove := range o.removals() {

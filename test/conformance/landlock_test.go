@@ -4,7 +4,6 @@ package conformance
 
 import (
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -24,11 +23,11 @@ func TestWhereTheEnginesDiffer(t *testing.T) {
 		plain, p := s.unconfined(), s.confined(files{"write": {"~/top", "~/late"}}, "")
 		p.works("mkdir ../late; cp /bin/true ../late/")
 		removeTop := call("unlinkat", cwd, "../top", unix.AT_REMOVEDIR)
-		outsider := toRead(proc.Path(plain.pid, "status"))
+		outsider := toRead(proc.Path(plain.own, "status"))
 		if s.sandbox().Engine == "lsm" {
 			p.works("../late/true")
 			p.allows(removeTop)
-			if s.attached { // a view's /proc has no such folder
+			if !s.hasView() { // a view's /proc has no such folder
 				p.allows(outsider)
 			}
 			return
@@ -92,14 +91,12 @@ func TestWhereTheEnginesAgree(t *testing.T) {
 	})
 }
 
-// broker finds the process in the cgroup beside the puppet's.
+// broker finds the process of the last sandbox's.
 func (p *puppet) broker() int {
 	p.Helper()
 	tree, err := cgroup.Find(harness.Rig.Daemon.State)
 	p.Must(err)
-	groups, err := proc.Cgroups(p.pid)
-	p.Must(err)
-	pids, err := proc.List(filepath.Join(tree.Mount(), groups[""], "../broker/cgroup.procs"))
+	pids, err := tree.Sandbox(p.sandbox().ID).Child("broker").Processes()
 	if err != nil || len(pids) != 1 {
 		p.Fatalf("the broker's cgroup holds %v: %v", pids, err)
 	}
@@ -113,12 +110,20 @@ func TestBrokerOfRoot(t *testing.T) { eachAs(t, 0, bothWays, testBroker) }
 func testBroker(s *scene) {
 	p := s.confined(nil, "")
 	broker := p.broker()
-	for _, c := range append(touches(p, broker),
-		call("ptrace", unix.PTRACE_SEIZE, broker, 0, 0), call("pidfd_getfd", p.must("pidfd_open", broker, 0), 3, 0),
-		toRead(proc.Path(broker, "mem")), opening(proc.Path(broker, "mem"), unix.O_RDWR),
-		opening(proc.Path(broker, "fd/4"), unix.O_WRONLY), opening(proc.Path(broker, "oom_score_adj"), unix.O_WRONLY),
+	reaches := []sys{
+		call("ptrace", unix.PTRACE_SEIZE, broker, 0, 0), toRead(proc.Path(broker, "mem")),
+		opening(proc.Path(broker, "mem"), unix.O_RDWR), opening(proc.Path(broker, "fd/4"), unix.O_WRONLY),
+		opening(proc.Path(broker, "oom_score_adj"), unix.O_WRONLY),
 		toRead(fmt.Sprintf("/proc/%d/task/%[1]d/environ", broker)),
-	) {
+	}
+	if contained { // it has no number there
+		s.expect("a signal", p.try("kill", broker, 0), unix.ESRCH)
+		reaches = reaches[1:]
+	} else {
+		reaches = append(reaches, touches(p, broker)...)
+		reaches = append(reaches, call("pidfd_getfd", p.must("pidfd_open", broker, 0), 3, 0))
+	}
+	for _, c := range reaches {
 		refusals := []unix.Errno{unix.EPERM, unix.EACCES}
 		if strings.Contains(c.String(), "/proc/") { // a view's has no such folder
 			refusals = append(refusals, unix.ENOENT)
@@ -126,7 +131,7 @@ func testBroker(s *scene) {
 		s.expect(c.String(), p.do(c).Errno, refusals...)
 	}
 	// The broker's own descriptors are not what the caller's numbers mean.
-	for fd := range 12 {
+	for fd := range 20 {
 		if p.try("fcntl", fd, unix.F_GETFD) == unix.EBADF {
 			s.expect("a descriptor that only the broker has",
 				p.open(fmt.Sprint("/proc/self/fd/", fd), unix.O_WRONLY), unix.ENOENT)

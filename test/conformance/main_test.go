@@ -16,5 +16,9 @@ func TestMain(m *testing.M) {
 		obey()
 		return
 	}
+	if len(os.Args) == 2 && os.Args[1] == "init" {
+		beInit()
+		return
+	}
 	harness.Main(m)
 }

@@ -102,6 +102,7 @@ func TestWhatATreeMadeOrHoldsIsNotOlder(t *testing.T) {
 
 func TestTheStartSaysWhatStaysShared(t *testing.T) {
 	each(t, bothWays[:1], func(s *scene) {
+		s.needsView()
 		dir := s.older("file", "log")
 		named := dir + "-named"
 		s.Cleanup(func() { s.Must(os.RemoveAll(named)) })

@@ -36,11 +36,12 @@ func touches(p *puppet, pid int) []sys {
 	}
 }
 
-// background starts a child of the puppet's that lives as long as the test.
-func (p *puppet) background() (pid int) {
+// background starts a child of the puppet's that lives as long as the test, and returns the puppets' number for it.
+func (p *puppet) background() (number int) {
 	p.Helper()
-	_, err := fmt.Sscan(p.works("setsid sleep 600 >/dev/null 2>&1 & echo $!"), &pid)
+	_, err := fmt.Sscan(p.works("setsid sleep 600 >/dev/null 2>&1 & echo $!"), &number)
 	p.Must(err)
+	pid := p.outside(number)
 	pidfd, err := unix.PidfdOpen(pid, 0)
 	p.Must(err)
 	p.Cleanup(func() {
@@ -51,7 +52,7 @@ func (p *puppet) background() (pid int) {
 		name, _ := os.ReadFile(proc.Path(pid, "comm"))
 		return string(name) == "sleep\n"
 	})
-	return pid
+	return number
 }
 
 func gone(pid int) bool {
@@ -81,7 +82,7 @@ func (p *puppet) stopThrough(own func(fd, pid int) sys, pid int) bool {
 	p.must("fcntl", intAt(pair, 0), unix.F_SETFL, unix.O_ASYNC)
 	p.must("write", intAt(pair, 4), "x", 1)
 	p.must("fcntl", intAt(pair, 0), unix.F_SETFL, 0)
-	return p.wasStopped(pid)
+	return p.wasStopped(p.outside(pid))
 }
 
 // wasStopped reports whether a sleeping process has been sent SIGSTOP, and lets it go on.
@@ -129,7 +130,7 @@ func TestOtherProcesses(t *testing.T) {
 			plain.allows(c)
 		}
 		refusals := []unix.Errno{unix.EACCES}
-		if !s.attached { // its /proc hides them
+		if s.hasView() { // its /proc hides them
 			refusals = append(refusals, unix.ENOENT)
 		}
 		for _, entry := range []string{"environ", "maps", "cwd/.", "root/etc/passwd"} {
@@ -152,9 +153,10 @@ func TestOtherProcesses(t *testing.T) {
 		if scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope"); len(scope) == 0 || scope[0] == '0' {
 			plain.must("pidfd_getfd", plain.must("pidfd_open", outsider, 0), 0, 0)
 		}
+		insiderPID, outsiderPID := s.outside(insider), s.outside(outsider)
 		p.must("kill", insider, int(unix.SIGTERM))
-		s.Until("the insider to end", func() bool { return gone(insider) })
-		denied := func(op string) sought { return sought{audit.Process, audit.Deny, op, fmt.Sprint(outsider, " *")} }
+		s.Until("the insider to end", func() bool { return gone(insiderPID) })
+		denied := func(op string) sought { return sought{audit.Process, audit.Deny, op, fmt.Sprint(outsiderPID, " *")} }
 		s.recorded(denied("signal"), denied("limit"), denied("schedule"))
 		if scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope"); len(scope) == 0 || scope[0] == '0' {
 			s.recorded(denied("trace"))

@@ -23,7 +23,7 @@ func TestDefaultProfile(t *testing.T) {
 		for _, cache := range []string{".cache/go-build", ".npm/_cacache", ".cargo/registry", "go/pkg"} {
 			p.allows(mkdir("../"+cache+"/new"), toWrite("../"+cache+"/new/file"), toRead("../"+cache+"/new/file"))
 		}
-		if s.attached {
+		if !s.hasView() {
 			p.refuses(plain, toRead("../.cargo/credentials.toml"), toWrite("../.cargo/bin/tool"),
 				toWrite("../.gitconfig"))
 		} else { // its view has a store and settings of its own

@@ -47,6 +47,8 @@ type scene struct {
 	flags []string
 	// beforeAttach, if set, prepares a puppet that is about to be attached.
 	beforeAttach func(*puppet)
+	// init is the first process of its container, once it has one.
+	init int
 }
 
 func each(t *testing.T, modes []mode, test func(*scene)) { eachAs(t, rig.UID, modes, test) }
@@ -54,6 +56,14 @@ func each(t *testing.T, modes []mode, test func(*scene)) { eachAs(t, rig.UID, mo
 func eachAs(t *testing.T, uid int, modes []mode, test func(*scene)) {
 	t.Parallel()
 	inModes(t, uid, modes, test)
+}
+
+// inViews is each for a test of what a view does.
+func inViews(t *testing.T, modes []mode, test func(*scene)) {
+	each(t, modes, func(s *scene) {
+		s.needsView()
+		test(s)
+	})
 }
 
 // flooding is each for a test that makes more events than can be kept. Sandboxes share the kernel's

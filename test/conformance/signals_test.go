@@ -78,9 +78,9 @@ func TestNoSignalFailsACall(t *testing.T) {
 		l := loop{Threads: 1, Rounds: harness.Scale(500, 15), Use: []sys{
 			call("mkdirat", cwd, "once", 0o700), call("renameat2", cwd, "once", cwd, "moved", 0),
 			call("unlinkat", cwd, "moved", unix.AT_REMOVEDIR), opening("file", unix.O_RDONLY),
-			opening("file", unix.O_RDWR), call("umask", 0o22), call("kill", p.pid, 0),
+			opening("file", unix.O_RDWR), call("umask", 0o22), call("kill", p.own, 0),
 			// to AF_UNSPEC, which only disconnects
-			call("setpriority", unix.PRIO_PROCESS, p.pid, 19), call("connect", udp, make([]byte, 16), 16),
+			call("setpriority", unix.PRIO_PROCESS, p.own, 19), call("connect", udp, make([]byte, 16), 16),
 			call("sendmsg", intAt(pair, 0), message("", "x", nil), 0),
 			call("recvfrom", intAt(pair, 4), "?", 1, unix.MSG_DONTWAIT, 0, 0),
 		}}

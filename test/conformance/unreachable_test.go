@@ -16,7 +16,7 @@ import (
 // bound one "/". Here both names then spell the workspace.
 func TestAFileThatHasLostItsPathIsNotTakenForAnother(t *testing.T) {
 	harness.Halved(t)
-	each(t, withViews, func(s *scene) {
+	inViews(t, withViews, func(s *scene) {
 		inner := s.Workspace[1:]
 		temp := s.hostTemp("stays/"+inner+"/file", "stays/leaves/"+inner+"/file")
 		s.tree("../outer/disk", inner+"/file")

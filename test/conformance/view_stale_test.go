@@ -21,7 +21,7 @@ func (s *scene) addWorktree(dir string) {
 
 func TestGitKeepsTheWorktreesThatTheViewHides(t *testing.T) {
 	harness.Slow(t)
-	each(t, withViews, func(s *scene) {
+	inViews(t, withViews, func(s *scene) {
 		temp := s.hostTemp()
 		dirs := []string{temp + "/first", s.Home + "/.cache/trees/second", temp + "/later"}
 		s.Plain(commitOnce)
@@ -57,7 +57,7 @@ func TestGitKeepsTheWorktreesThatTheViewHides(t *testing.T) {
 
 func TestWritableRealPathsAreFollowed(t *testing.T) {
 	harness.Halved(t)
-	each(t, withViews, func(s *scene) {
+	inViews(t, withViews, func(s *scene) {
 		out, other := s.hostTemp("old"), s.hostTemp("file", "sub/")
 		file := out + "-file"
 		s.Cleanup(func() { s.Plain("rm -rf " + file) })
@@ -106,7 +106,7 @@ for n in itertools.takewhile(lambda _: not os.path.exists("stop"), itertools.cou
 // A folder that is replaced outside has no mount for a moment.
 func TestNoWriteToARealFolderStaysInTheCover(t *testing.T) {
 	harness.Halved(t)
-	each(t, withViews, func(s *scene) {
+	inViews(t, withViews, func(s *scene) {
 		out, old := s.hostTemp(), s.hostTemp()
 		p := s.confined(files{"write": {out}}, "")
 		s.Write("slow.py", slowWriter)
@@ -132,7 +132,7 @@ func TestNoWriteToARealFolderStaysInTheCover(t *testing.T) {
 
 func TestAMountPointIsTheSandboxsOwnOnceItsGrantHasGone(t *testing.T) {
 	harness.Slow(t)
-	each(t, withViews, func(s *scene) {
+	inViews(t, withViews, func(s *scene) {
 		outer := s.hostTemp("inner/")
 		inner := outer + "/inner"
 		p := s.confined(nil, "")
@@ -147,7 +147,7 @@ func TestAMountPointIsTheSandboxsOwnOnceItsGrantHasGone(t *testing.T) {
 
 func TestAWritableRealFolderIsFollowedBesideOneToRead(t *testing.T) {
 	harness.Halved(t)
-	each(t, withViews, func(s *scene) {
+	inViews(t, withViews, func(s *scene) {
 		out := s.hostTemp()
 		p := s.confined(files{"write": {out}, "read": {s.hostTemp()}}, "")
 		s.Plain("rmdir " + out + "; mkdir " + out)
@@ -158,7 +158,7 @@ func TestAWritableRealFolderIsFollowedBesideOneToRead(t *testing.T) {
 
 func TestAGrantWarnsOfWhatItHides(t *testing.T) {
 	harness.Halved(t)
-	each(t, withViews[:1], func(s *scene) {
+	inViews(t, withViews[:1], func(s *scene) {
 		used, unused := s.hostTemp(), s.hostTemp("file")
 		p := s.confined(nil, "")
 		p.works("mkdir -p " + unused + " " + used + "/sub && echo own >" + used + "/sub/own")

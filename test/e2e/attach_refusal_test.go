@@ -120,7 +120,6 @@ func TestAttachRefusesWhatItCannotHold(t *testing.T) {
 		"capabilities": {
 			"busy", "has capabilities", syscall.SysProcAttr{AmbientCaps: []uintptr{unix.CAP_NET_BIND_SERVICE}},
 		},
-		"mount namespace":   {"busy", "mount namespace", syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS}},
 		"network namespace": {"busy", "network namespace", syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET}},
 		"pid namespace":     {"busy", "pid namespace", syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID}},
 	} {

@@ -106,21 +106,27 @@ func TestAttachLooksAtEachDescendantsDomain(t *testing.T) {
 	}
 }
 
-func TestACallersAppArmorProfileHolds(t *testing.T) {
+// loadAppArmor loads a profile for as long as the test runs, and returns its name.
+func loadAppArmor(c *harness.Case, body string) string {
+	c.Helper()
 	if on, _ := os.ReadFile("/sys/module/apparmor/parameters/enabled"); string(on) != "Y\n" {
-		t.Skip("needs AppArmor")
+		c.Skip("needs AppArmor")
 	}
-	c := harness.New(t)
 	const files = "/sys/kernel/security"
 	if _, err := os.Stat(files + "/apparmor"); err != nil {
-		c.Must(unix.Mount("securityfs", files, "securityfs", 0, ""))
-		t.Cleanup(func() { c.Must(unix.Unmount(files, 0)) })
+		c.Must(unix.Mount("securityfs", files, "securityfs", 0, "")) // it goes with the rig's mount namespace
 	}
-	name := "agentd-test-" + strconv.Itoa(os.Getpid())
-	profile := c.Write("../profile", "profile "+name+" flags=(attach_disconnected) "+
-		"{ /** rwlkmix, / r, network, unix, signal, ptrace, deny /**/made w, }\n")
+	name := "agentd-test-" + filepath.Base(c.Home)
+	profile := c.Write("../profile", "profile "+name+" "+body+"\n")
 	c.OK(callerThrough(c, true, c.Command("apparmor_parser", "--add", "--skip-cache", profile), "env"))
-	t.Cleanup(func() { c.Must(os.WriteFile(files+"/apparmor/.remove", []byte(name), 0)) })
+	c.Cleanup(func() { c.Must(os.WriteFile(files+"/apparmor/.remove", []byte(name), 0)) })
+	return name
+}
+
+func TestACallersAppArmorProfileHolds(t *testing.T) {
+	c := harness.New(t)
+	name := loadAppArmor(c, "flags=(attach_disconnected) "+
+		"{ /** rwlkmix, / r, network, unix, signal, ptrace, deny /**/made w, }")
 	confine := func(cmd *exec.Cmd) *exec.Cmd { return callerThrough(c, false, cmd, "aa-exec", "-p", name, "--") }
 	callerKept(c, confine, `has the AppArmor label "`+name, "such as AppArmor's")
 }

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "event.h"
+#include "container.h"
 
 #define PTY_MASTER_MAJOR 128
 #define PTY_SLAVE_MAJOR 136
@@ -170,11 +170,12 @@ __noinline int owns_terminal(__u64 sandbox, __u32 number, __u32 uses)
 		.number = number,
 		.lacking = uses,
 	};
+	struct container *c = bpf_map_lookup_elem(&containers, &sandbox);
 	__u32 zero = 0, *device = bpf_map_lookup_elem(&devpts, &zero);
 
 	if (!device)
 		return false;
-	s.devpts = *device;
+	s.devpts = c ? c->devpts : *device;
 	bpf_loop(MAX_TERMINAL_STEPS, search_terminal, &s, 0);
 	return !s.lacking;
 }

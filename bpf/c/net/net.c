@@ -8,6 +8,7 @@
  * sent is what was judged. A UDP socket's connect() is not judged, because programs call it just
  * to learn a route.
  */
+#include "../common/container.h"
 #include "divert.h"
 #include "dns.h"
 
@@ -44,6 +45,18 @@ int on_create(struct bpf_sock *sk)
 	return ALLOW;
 }
 
+/* It is a global function so that the verifier follows its loop only once. */
+__noinline int is_own_address(__u64 sandbox, const struct address *a)
+{
+	struct container *c = bpf_map_lookup_elem(&containers, &sandbox);
+
+	if (!a)
+		return false;
+	if (c && c->own_network)
+		return container_has(c, a);
+	return bpf_map_lookup_elem(&own_addresses, a) != NULL;
+}
+
 /* Judges the address of a connect() or, if sending, of a sendmsg(). */
 static __always_inline int judge_address(struct bpf_sock_addr *ctx, bool ipv6, bool sending)
 {
@@ -68,7 +81,7 @@ static __always_inline int judge_address(struct bpf_sock_addr *ctx, bool ipv6, b
 	if (!f.remote.word[3] &&
 	    (is_ipv4(&f.remote) || !(f.remote.word[0] | f.remote.word[1] | f.remote.word[2])))
 		f.remote = f.local;
-	is_local = is_loopback(&f.remote) || bpf_map_lookup_elem(&own_addresses, &f.remote);
+	is_local = is_loopback(&f.remote) || is_own_address(state->sandbox, &f.remote);
 	admitted = admission_of(state->sandbox, &f);
 	if (f.udp) {
 		/* The firewall would refuse it before the packet hook could, and cannot name the process. */

@@ -5,6 +5,7 @@
  * and may kill it before its first instruction. They need no LSM, so they serve both engines.
  */
 #include "../common/walk.h"
+#include "gate.h"
 
 #define SIGKILL 9
 #define EBUSY 16
@@ -216,10 +217,16 @@ static __always_inline bool judge(struct linux_binprm___agents *program)
 	return true;
 }
 
-/* A daemon in a container has no say in what runs outside that. */
+/*
+ * A daemon in a container has no say in what runs outside that. And what a gate holds is about to be
+ * confined.
+ */
 static __always_inline bool is_outside(void)
 {
-	return !current_member() && pid_of(current_task());
+	struct task_struct *task = current_task();
+	struct gate gate;
+
+	return !current_member() && pid_of(task) && !find_gate(task, &gate);
 }
 
 /* The exec that the first program has last dealt with on each processor. */

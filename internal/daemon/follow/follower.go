@@ -83,11 +83,19 @@ func (f *Follower) open() (inotify *os.File, removals int, err error) {
 }
 
 func addWatch(inotify *os.File, folder int, changes uint32) (int32, error) {
+	if err := unix.Faccessat2(folder, "", unix.R_OK, unix.AT_EMPTY_PATH|unix.AT_EACCESS); err != nil {
+		return 0, err
+	}
 	var number int
 	err := rawfd.Use(inotify, func(fd int) (err error) {
 		mask := changes | folderGone | unix.IN_MASK_ADD | unix.IN_ONLYDIR
-		number, err = unix.InotifyAddWatch(fd, fmt.Sprint("/proc/self/fd/", folder), mask)
-		return err
+		// The calling thread may be in a container, whose /proc does not have the daemon.
+		added := make(chan error)
+		go func() {
+			number, err = unix.InotifyAddWatch(fd, fmt.Sprint("/proc/self/fd/", folder), mask)
+			added <- err
+		}()
+		return <-added
 	})
 	if errors.Is(err, unix.ENOSPC) {
 		err = text.WithRemedy(errors.New("no more folders can be watched"), "raise fs.inotify.max_user_watches")

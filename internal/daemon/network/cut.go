@@ -3,7 +3,6 @@ package network
 import (
 	"cmp"
 	"errors"
-	"net"
 	"net/netip"
 	"slices"
 
@@ -84,14 +83,11 @@ func (s *Sandbox) findStale(old, p *policy.Policy) Stale {
 
 // onThisHost is needed because a socket can be bound to another host's address.
 func onThisHost(addr netip.Addr) bool {
-	if addr.IsLoopback() {
-		return true
-	}
-	own, _ := net.InterfaceAddrs() // in doubt, the rules decide
-	return slices.ContainsFunc(own, func(a net.Addr) bool {
-		network, ok := a.(*net.IPNet)
-		return ok && network.IP.Equal(addr.AsSlice())
-	})
+	return addr.IsLoopback() || slices.Contains(ownAddresses(), addr)
+}
+
+func (s *Sandbox) destroy(socket netfilter.Socket) error {
+	return s.spaces().OnNetwork(func() error { return netfilter.Destroy(socket) })
 }
 
 // judgeAgain judges a socket as if the sandbox had connected it. If several names led to its address
@@ -118,7 +114,7 @@ func (s *Sandbox) judgeAgain(k netfilter.Socket, old, p *policy.Policy) (r refus
 // Cut destroys connections, each with an event. After an error some may still be open.
 func (s *Sandbox) Cut(stale Stale) (count int, err error) {
 	for _, r := range stale.sockets {
-		if failure := netfilter.Destroy(r.Socket); failure != nil {
+		if failure := s.destroy(r.Socket); failure != nil {
 			err = cmp.Or(err, failure)
 			continue
 		}

@@ -28,6 +28,8 @@ type Config struct {
 	// Policy returns the one in force.
 	Policy func() *policy.Policy
 	Record func(audit.Event)
+	// Container is nil for a sandbox on the host.
+	Container *Container
 }
 
 // Sandbox is one sandbox's network.
@@ -36,6 +38,7 @@ type Sandbox struct {
 	host       *Host
 	gate       gate
 	names      *resolver.Client
+	container  *resolver.Container // or nil
 	unnamed    unnamed
 	diversions []Diversion
 	onwardPort uint16
@@ -59,14 +62,14 @@ func (g gate) Close(addr netip.Addr) error {
 
 // Add enters a sandbox in the nftables table and the resolver.
 func (h *Host) Add(c Config) (s *Sandbox, err error) {
-	s = &Sandbox{config: c, host: h}
+	s = &Sandbox{config: c, host: h, container: newContainer(c.Container)}
 	reporter := netfilter.Reporter{
 		Refused: s.onRefusal,
 		Lost:    func(n uint64) { c.Record(audit.Lost(n, refusalsLost)) },
 	}
 	s.gate = gate{c.Maps, h.Firewall.Add(c.Cgroups.All, c.Cgroups.Proxy, c.Policy(), c.Maps.Opened(), reporter)}
 	s.names, err = h.resolver.Add(resolver.Config{
-		Policy: c.Policy(), Gate: s.gate, Opened: c.Maps.Opened(), Dir: c.Dir,
+		Policy: c.Policy(), Gate: s.gate, Opened: c.Maps.Opened(), Dir: c.Dir, Container: s.container,
 		Record: func(facts audit.Facts) {
 			facts.Process.UID = c.UID
 			c.Record(audit.Event{Facts: facts})
@@ -114,7 +117,11 @@ func (s *Sandbox) Change(old, next *policy.Policy, switched func()) (stale Stale
 		s.gate.second.Change(next, open)
 		switched()
 		// No more such sockets can be made now, and the resolver still knows their names.
-		stale = s.findStale(old, next)
+		unseen := s.spaces().OnNetwork(func() error {
+			stale = s.findStale(old, next)
+			return nil
+		})
+		stale.incomplete = errors.Join(stale.incomplete, unseen)
 		return nil
 	})
 	if err != nil {
@@ -125,7 +132,7 @@ func (s *Sandbox) Change(old, next *policy.Policy, switched func()) (stale Stale
 
 // Concerns reports whether an event of the kernel is one for [Sandbox.Report].
 func Concerns(e bpf.Event) bool {
-	return e.Type == bpf.Connect || e.Type == bpf.Name || e.Type == bpf.Accept
+	return e.Type == bpf.Connect || e.Type == bpf.Name || e.Type == bpf.Accept || e.Type == bpf.Destroy
 }
 
 // Report records an event of the kernel.
@@ -135,6 +142,8 @@ func (s *Sandbox) Report(e bpf.Event) {
 		s.onConnection(e)
 	case bpf.Name:
 		s.onStream(e)
+	case bpf.Destroy:
+		s.onDoomed(e)
 	case bpf.Accept:
 		d := policy.Decision{Allowed: e.Allowed, Waived: e.Allowed, Rule: notAPeer.Rule}
 		facts := audit.Decided(audit.Net, audit.OpAccept, e.Peer.Addr().String(), d)

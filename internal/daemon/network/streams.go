@@ -104,11 +104,11 @@ func joinPort(host string, port uint16) string {
 	return net.JoinHostPort(host, strconv.Itoa(int(port)))
 }
 
-// Destroy ends a connection whose segments the kernel drops, so that its client need not time out.
-func Destroy(e bpf.Event) {
-	var s netfilter.Socket
-	s.Local, s.Remote, s.Device, s.Cookie = e.SocketToDestroy()
-	if err := netfilter.Destroy(s); err != nil {
+// onDoomed ends a connection whose segments the kernel drops, so that its client need not time out.
+func (s *Sandbox) onDoomed(e bpf.Event) {
+	var doomed netfilter.Socket
+	doomed.Local, doomed.Remote, doomed.Device, doomed.Cookie = e.SocketToDestroy()
+	if err := s.destroy(doomed); err != nil {
 		slog.Warn("a refused connection stays blocked, but cannot be reset", "error", err)
 	}
 }

@@ -61,7 +61,7 @@ func (a asker) begin(packet []byte, udp bool) *pendingReply {
 	p := a.policy.Load()
 	d := p.Lookup(q.name)
 	if !d.Allowed || d.Waived {
-		a.recordRefusal(q.name, d, q.qtype == dns.TypePTR || a.resolver.upstream.get().isGuess(q.name, p))
+		a.recordRefusal(q.name, d, q.qtype == dns.TypePTR || a.settings.nameServers().isGuess(q.name, p))
 	}
 	switch {
 	case countType(query.Extra, dns.TypeOPT) > 1:

@@ -135,7 +135,7 @@ func (f *fixture) ask(query *dns.Msg, udp bool, records ...string) *dns.Msg {
 	q := questionOf(query)
 	f.cache.flush()
 	server := zone(f.T, map[string][]string{q.name: records})
-	f.cache.get(q, f.resolver.upstream.get(), func() *answer { return resolve(q, server) }).wait()
+	f.cache.get(q, f.settings.nameServers(), func() *answer { return resolve(q, server) }).wait()
 	packet, err := query.Pack()
 	f.must(err)
 	reply := new(dns.Msg)

@@ -107,13 +107,13 @@ type cache struct {
 
 // lookup answers from /etc/hosts or the cache, joins a lookup that is under way, or starts one.
 func (c *Client) lookup(q question) *lookup {
-	if err := c.followHosts(); err != nil {
+	if err := c.FollowHosts(); err != nil {
 		slog.Error("cannot open the addresses in /etc/hosts", "error", err)
 	}
 	if a := c.hosts.Load().answer(q); a != nil {
 		return answered(q, a)
 	}
-	u := c.resolver.upstream.get()
+	u := c.settings.nameServers()
 	return c.cache.get(q, u, func() *answer {
 		// After the timeout the client has given up, so a slot would be of no use.
 		select {

@@ -39,6 +39,8 @@ type Config struct {
 	// Dir is where the book is kept for the next daemon.
 	Dir    string
 	Record func(audit.Facts)
+	// Container is nil for a sandbox that resolves names as the host does.
+	Container *Container
 }
 
 // Client is a sandbox, as the resolver sees it. It owns the sandbox's book of names and addresses,
@@ -48,6 +50,8 @@ type Client struct {
 	gate     Gate
 	record   func(audit.Facts)
 	resolver *Resolver
+	settings settings
+	network  uint64 // as in Container
 	quota
 	cache cache
 	store store

@@ -173,7 +173,7 @@ func TestAFailedCloseIsTriedAgain(t *testing.T) {
 func TestAFullBookEvictsTheOldest(t *testing.T) {
 	f := newFixture(t, "*.a.test:1", "pinned.test:1")
 	f.write("hosts", "192.0.2.1 pinned.test\n")
-	f.must(f.followHosts())
+	f.must(f.FollowHosts())
 	nth := func(i int) string { return fmt.Sprintf("2001:db8::%x", i) }
 	for i := range maxEntries + 10 {
 		f.resolved(fmt.Sprint(i, ".a.test"), nth(i), 0)
@@ -194,7 +194,7 @@ func TestAFullBookEvictsTheOldest(t *testing.T) {
 func TestChange(t *testing.T) {
 	f := newFixture(t, "a.test:1", "b.test:2")
 	f.write("hosts", "192.0.2.3 c.test\n")
-	f.must(f.followHosts())
+	f.must(f.FollowHosts())
 	f.resolved("a.test", "192.0.2.1", 0)
 	f.resolved("b.test", "192.0.2.1", 0)
 	f.resolved("b.test", "192.0.2.2", 0)
@@ -254,14 +254,14 @@ func TestHostsStayOpenWhileListed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t, "a.test:1")
 		f.write("hosts", "192.0.2.1 A.test # b.test\n192.0.2.9 other.test\n0.0.0.0 a.test\nnonsense a.test\n")
-		f.must(f.followHosts())
+		f.must(f.FollowHosts())
 		pass(3 * grace)
 		f.Close(true)
 		f.start(f.policy.Load())
 		pass(3 * grace)
 		f.expect("192.0.2.1:1")
 		f.write("hosts", "192.0.2.2 a.test\n")
-		f.must(f.followHosts())
+		f.must(f.FollowHosts())
 		f.expect("192.0.2.1:1", "192.0.2.2:1")
 		pass(3 * grace)
 		f.expect("192.0.2.2:1")

@@ -75,10 +75,10 @@ func (h *hosts) pins(yield func(entry) bool) {
 	}
 }
 
-// followHosts opens the addresses that /etc/hosts gives to allowed names. Those that it no longer
+// FollowHosts opens the addresses that /etc/hosts gives to allowed names. Those that it no longer
 // gives begin their grace.
-func (c *Client) followHosts() (err error) {
-	if c.hosts.Load() == c.resolver.hosts.get() {
+func (c *Client) FollowHosts() (err error) {
+	if c.hosts.Load() == c.settings.hostsFile() {
 		return nil
 	}
 	c.writing.Lock()
@@ -86,7 +86,7 @@ func (c *Client) followHosts() (err error) {
 	if c.closed {
 		return nil
 	}
-	now := c.resolver.hosts.get()
+	now := c.settings.hostsFile()
 	for was := range c.hosts.Swap(now).pins {
 		e := c.book.find(was.Name, was.Addr)
 		if e != nil && e.Pinned && !slices.Contains(now.addresses[e.Name], e.Addr) {

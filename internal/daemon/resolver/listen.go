@@ -29,6 +29,14 @@ const (
 	maxQueryAge = time.Minute
 )
 
+// port is the resolver's sockets at one address.
+type port struct {
+	*Resolver
+	network uint64 // as in Container
+	udp     *net.UDPConn
+	tcp     *net.TCPListener
+}
+
 func (r *Resolver) listen(ip netip.Addr) error {
 	udp, err := bindAgain(r.kernel, ip, true, func(at netip.AddrPort) (*net.UDPConn, error) {
 		return net.ListenUDP("udp", net.UDPAddrFromAddrPort(at))
@@ -47,14 +55,8 @@ func (r *Resolver) listen(ip netip.Addr) error {
 		return err
 	}
 	// From here on, queries arrive at the socket.
-	missed := r.missedQueries(ip)
-	serveUDP := func() {
-		for _, query := range missed {
-			r.takeDatagram(udp, query.From, query.Packet)
-		}
-		r.readDatagrams(udp)
-	}
-	r.loops = append(r.loops, serveUDP, func() { r.accept(tcp) })
+	missed, p := r.missedQueries(ip), port{r, 0, udp, tcp}
+	r.loops = append(r.loops, func() { p.readDatagrams(missed) }, p.accept)
 	return nil
 }
 
@@ -63,11 +65,11 @@ func (r *Resolver) listen(ip netip.Addr) error {
 func bindAgain[S *net.UDPConn | *net.TCPListener](
 	kernel *bpf.Kernel, ip netip.Addr, udp bool, bind func(netip.AddrPort) (S, error),
 ) (S, error) {
-	port, err := kernel.ResolverPort(ip, udp)
+	number, err := kernel.ResolverPort(ip, udp)
 	if err != nil {
 		return nil, err
 	}
-	socket, err := bind(netip.AddrPortFrom(ip, port))
+	socket, err := bind(netip.AddrPortFrom(ip, number))
 	if errors.Is(err, unix.EADDRINUSE) {
 		return bind(netip.AddrPortFrom(ip, 0))
 	}
@@ -113,13 +115,14 @@ func makeRoomForBursts(udp *net.UDPConn) error {
 	})
 }
 
-func (r *Resolver) identify(from netip.AddrPort, udp bool, id uint16) (asker, bool) {
-	sender, ok := r.kernel.QuerySender(from, udp, id)
+// identify takes no query for a sandbox of another network, where the same address and port are somebody else's.
+func (p port) identify(from netip.AddrPort, udp bool, id uint16) (asker, bool) {
+	sender, ok := p.kernel.QuerySender(from, udp, id)
 	if !ok {
 		return asker{}, false
 	}
-	c := r.find(sender.Cgroup)
-	return asker{c, sender}, c != nil
+	c := p.find(sender.Cgroup)
+	return asker{c, sender}, c != nil && c.network == p.network
 }
 
 // backOff waits out a shortage of memory or descriptors.
@@ -129,23 +132,29 @@ func backOff(err error) {
 }
 
 // readDatagrams serves every sandbox, so it does no more than hand each query to the one that sent it.
-func (r *Resolver) readDatagrams(udp *net.UDPConn) {
+func (p port) readDatagrams(missed []bpf.Query) {
+	for _, query := range missed {
+		p.takeDatagram(query.From, query.Packet)
+	}
 	buffer := make([]byte, maxQuery)
 	for {
-		n, from, err := udp.ReadFromUDPAddrPort(buffer)
+		n, from, err := p.udp.ReadFromUDPAddrPort(buffer)
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
 		if err != nil {
 			backOff(err)
 		}
-		r.takeDatagram(udp, from, bytes.Clone(buffer[:n]))
+		p.takeDatagram(from, bytes.Clone(buffer[:n]))
 	}
 }
 
-func (r *Resolver) takeDatagram(udp *net.UDPConn, from netip.AddrPort, query []byte) {
+func (p port) takeDatagram(from netip.AddrPort, query []byte) {
 	if len(query) < headerSize {
 		return
 	}
 	id := binary.BigEndian.Uint16(query)
-	a, ok := r.identify(from, true, id)
+	a, ok := p.identify(from, true, id)
 	if !ok {
 		return
 	}
@@ -153,8 +162,8 @@ func (r *Resolver) takeDatagram(udp *net.UDPConn, from netip.AddrPort, query []b
 		if reply == nil { // it stays with the kernel, for the next daemon
 			return
 		}
-		_, _ = udp.WriteToUDPAddrPort(reply, from) // the client may be gone
-		r.kernel.ForgetQuery(from, id)
+		_, _ = p.udp.WriteToUDPAddrPort(reply, from) // the client may be gone
+		p.kernel.ForgetQuery(from, id)
 	}
 	a.backlog.add(func() { a.serveDatagram(query, send) })
 }
@@ -175,14 +184,17 @@ func (a asker) serveDatagram(query []byte, send func([]byte)) {
 }
 
 // accept takes only sandboxes' connections, and only so many from each.
-func (r *Resolver) accept(tcp *net.TCPListener) {
+func (p port) accept() {
 	for {
-		conn, err := tcp.AcceptTCP()
+		conn, err := p.tcp.AcceptTCP()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
 		if err != nil {
 			backOff(err)
 			continue
 		}
-		a, ok := r.identify(conn.RemoteAddr().(*net.TCPAddr).AddrPort(), false, 0)
+		a, ok := p.identify(conn.RemoteAddr().(*net.TCPAddr).AddrPort(), false, 0)
 		if !ok || !a.connections.take() {
 			conn.Close()
 			continue

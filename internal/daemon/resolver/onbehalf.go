@@ -21,9 +21,9 @@ func (c *Client) Preview(ctx context.Context, name string, p *policy.Policy) (ad
 	for _, qtype := range types {
 		go func() {
 			q := question{name, qtype}
-			a := c.resolver.hosts.get().answer(q)
+			a := c.settings.hostsFile().answer(q)
 			if a == nil {
-				a = c.resolver.upstream.get().search(q, p)
+				a = c.settings.nameServers().search(q, p)
 			}
 			answers <- a
 		}()

@@ -7,9 +7,11 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/agentd/agentd/internal/linux/namespace"
 )
 
-// upstream is the daemon's resolv.conf, and what has been learnt of its servers.
+// upstream is a resolv.conf, and what has been learnt of its servers.
 type upstream struct {
 	servers         []*server
 	domains         []string
@@ -17,6 +19,9 @@ type upstream struct {
 	timeout         time.Duration
 	rotate, useTCP  bool
 	trustAD         bool
+
+	// from is where the servers are asked from.
+	from *namespace.Set
 
 	rotation atomic.Uint32
 }

@@ -24,8 +24,9 @@ type Resolver struct {
 	upstream watchedFile[upstream]
 	hosts    watchedFile[hosts]
 
-	mu      sync.Mutex
-	clients map[*Client]struct{}
+	mu       sync.Mutex
+	clients  map[*Client]struct{}
+	outposts map[uint64]*outpost
 }
 
 // newResolver takes the host's files from the folder etc.
@@ -34,6 +35,7 @@ func newResolver(etc string) *Resolver {
 		upstream: watchedFile[upstream]{path: etc + "/resolv.conf", parse: parseUpstream},
 		hosts:    watchedFile[hosts]{path: etc + "/hosts", parse: parseHosts},
 		clients:  map[*Client]struct{}{},
+		outposts: map[uint64]*outpost{},
 	}
 }
 
@@ -71,7 +73,7 @@ func (r *Resolver) followHosts() {
 	clients := slices.Collect(maps.Keys(r.clients))
 	r.mu.Unlock()
 	for _, c := range clients {
-		if err := c.followHosts(); err != nil {
+		if err := c.FollowHosts(); err != nil {
 			slog.Error("cannot open the addresses in /etc/hosts", "error", err)
 		}
 	}
@@ -80,6 +82,10 @@ func (r *Resolver) followHosts() {
 // Add starts to serve a sandbox. Even with an error it returns the client, to be closed.
 func (r *Resolver) Add(config Config) (*Client, error) {
 	c := &Client{resolver: r, gate: config.Gate, record: config.Record, quota: newQuota(), book: newBook()}
+	c.settings = r
+	if config.Container != nil {
+		c.settings, c.network = config.Container, config.Container.Network
+	}
 	c.policy.Store(config.Policy)
 	c.hosts.Store(&hosts{})
 	c.store.dir = config.Dir
@@ -89,7 +95,7 @@ func (r *Resolver) Add(config Config) (*Client, error) {
 	r.mu.Lock()
 	r.clients[c] = struct{}{}
 	r.mu.Unlock()
-	if err := c.followHosts(); err != nil {
+	if err := c.FollowHosts(); err != nil {
 		return c, fmt.Errorf("open the addresses in /etc/hosts: %w", err)
 	}
 	return c, nil

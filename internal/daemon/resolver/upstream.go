@@ -180,13 +180,31 @@ func (u *upstream) exchange(s *server, query *dns.Msg) (response *dns.Msg, err e
 		s.noteResponse()
 	}
 	if u.useTCP || response.Truncated {
-		client := dns.Client{Net: "tcp", Timeout: u.timeout}
-		if response, _, err = client.Exchange(query, s.address); err != nil {
+		if response, err = u.exchangeOverTCP(s, query); err != nil {
 			return nil, err
 		}
 		s.noteResponse()
 	}
 	return response, nil
+}
+
+func (u *upstream) dial(network string, s *server) (conn net.Conn, err error) {
+	err = u.from.OnNetwork(func() (err error) {
+		conn, err = net.DialTimeout(network, s.address, u.timeout)
+		return err
+	})
+	return conn, err
+}
+
+func (u *upstream) exchangeOverTCP(s *server, query *dns.Msg) (*dns.Msg, error) {
+	conn, err := u.dial("tcp", s)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	client := dns.Client{Net: "tcp", Timeout: u.timeout}
+	response, _, err := client.ExchangeWithConn(query, &dns.Conn{Conn: conn})
+	return response, err
 }
 
 // exchangeDatagrams takes a response for truncated if it does not fit or cannot be read. Package dns
@@ -196,7 +214,7 @@ func (u *upstream) exchangeDatagrams(s *server, query *dns.Msg) (*dns.Msg, error
 	if err != nil {
 		return nil, err
 	}
-	conn, err := net.Dial("udp", s.address)
+	conn, err := u.dial("udp", s)
 	if err != nil {
 		return nil, err
 	}

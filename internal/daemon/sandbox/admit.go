@@ -7,6 +7,7 @@ import (
 
 	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/daemon/state"
 	"github.com/agentd/agentd/internal/enter/attach"
 	"github.com/agentd/agentd/internal/enter/inherit"
 	"github.com/agentd/agentd/internal/enter/inject"
@@ -27,6 +28,9 @@ type candidate struct {
 	rights  inherit.Rights
 	command []string
 	environ []string
+	// container is its sandbox's, and depth is how many pid namespaces lie between the daemon's and its own.
+	container state.Container
+	depth     int
 	// door is the descriptor that the door waits on, or 0 if the process is another program.
 	door int
 	// noView is why it cannot enter a view although its client meant it to.
@@ -35,8 +39,8 @@ type candidate struct {
 	unguardable bool
 }
 
-// admit pins and checks the process that a call names. into is the user of the sandbox, or nil for a new one.
-func (m *Manager) admit(c api.Caller, r api.JoinMessage, into *api.User) (_ *candidate, err error) {
+// admit pins and checks the process that a call names. into is the record of the sandbox, or nil for a new one.
+func (m *Manager) admit(c api.Caller, r api.JoinMessage, into *state.Record) (_ *candidate, err error) {
 	if r.Mode != "" && r.Mode != api.Attach && r.Mode != api.Launch {
 		return nil, api.BadRequest.Errorf("unknown mode %q; use attach or launch", r.Mode)
 	}
@@ -59,8 +63,18 @@ func (m *Manager) admit(c api.Caller, r api.JoinMessage, into *api.User) (_ *can
 	}
 	n.user = userOf(status)
 	n.rights = inherit.RightsOf(n.user.UID, status)
+	n.depth = max(len(status.IDs("NSpid"))-1, 0)
+	if into != nil {
+		n.container = into.Container
+	} else if n.container, err = containerOf(r.PID, status); err != nil {
+		return nil, api.Forbidden.Errorf("%v", err)
+	}
+	if c.Container() != "" && c.Container() != n.container.ID {
+		return nil, gone
+	}
 	n.owner = attach.Owner{
-		UID: c.UID(), GID: c.GID(), ByRoot: c.IsRoot(), Daemon: os.Getpid(),
+		UID: c.UID(), GID: c.GID(), ByRoot: c.IsRootOf(n.container.ID), Daemon: os.Getpid(),
+		Place:     placeOf(n.container),
 		Launching: r.Mode == api.Launch && status.Int("PPid") == c.PID(),
 	}
 	if err := m.admitDoor(n, r); err != nil {
@@ -68,10 +82,10 @@ func (m *Manager) admit(c api.Caller, r api.JoinMessage, into *api.User) (_ *can
 	}
 	switch {
 	case into != nil:
-		n.owner.UID, n.owner.GID = into.UID, into.GID
-	case c.IsRoot():
+		n.owner.UID, n.owner.GID = into.User.UID, into.User.GID
+	case n.owner.ByRoot:
 		n.owner.UID, n.owner.GID = n.user.UID, n.user.GID
-	case !c.Owns(n.user.UID):
+	case c.UID() != n.user.UID:
 		return nil, api.Forbidden.Errorf("process %d belongs to %s; only root may confine another user's processes",
 			r.PID, n.user.Name)
 	}
@@ -113,7 +127,7 @@ func (m *Manager) admitDoor(n *candidate, r api.JoinMessage) error {
 	default:
 		n.door = r.Door
 		n.owner.InDoor = true
-		if !inherit.SharesRoot(r.PID) {
+		if !inherit.HasRoot(r.PID, n.owner.Place.Root.Mount) {
 			n.noView = errors.New("the caller has another root folder than agentd, which it would leave in a view")
 		}
 	}
@@ -141,8 +155,10 @@ func maskCommand(args []string) []string {
 
 // termsOf returns the part of a sandbox's terms that is known before it has been built. The terms keep out a process
 // that would be less confined inside than it is now.
-func termsOf(user api.User, rules *policy.Rules) (terms inherit.Terms, err error) {
-	terms = inherit.Terms{UID: user.UID, GID: user.GID}
+func termsOf(r *state.Record, rules *policy.Rules) (terms inherit.Terms, err error) {
+	terms = inherit.Terms{
+		UID: r.User.UID, GID: r.User.GID, Root: placeOf(r.Container).Root.Mount, Profile: r.Container.Profile,
+	}
 	for _, c := range rules.Credentials {
 		if !c.FromCaller() {
 			terms.Outside = "credentials from a file or a command"
@@ -154,6 +170,10 @@ func termsOf(user api.User, rules *policy.Rules) (terms inherit.Terms, err error
 	if len(rules.Tools) > 0 {
 		terms.Outside = "tools"
 	}
+	if terms.Outside != "" && r.Container.Exists() {
+		return terms, api.BadPolicy.Errorf("the policy's %s would run on the host, outside the container or the service "+
+			"that the process is in; take them out of the policy", terms.Outside)
+	}
 	terms.Inspector, err = bpf.LoadInspector()
 	return terms, err
 }
@@ -161,7 +181,7 @@ func termsOf(user api.User, rules *policy.Rules) (terms inherit.Terms, err error
 // checkFirst checks the process that a sandbox is made for, whose rights the broker gets. It comes before
 // anything is done to files on the caller's behalf.
 func (s *Sandbox) checkFirst(first *candidate, rules *policy.Rules) error {
-	terms, err := termsOf(s.record.User, rules)
+	terms, err := termsOf(&s.record, rules)
 	if err != nil {
 		return err
 	}
@@ -186,7 +206,7 @@ func (n *candidate) noteGuardable(terms inherit.Terms, guarding *inherit.Broker)
 // terms returns what any other process must meet. It asks the kernel about the broker, which an earlier
 // daemon may have started.
 func (s *Sandbox) terms() (inherit.Terms, error) {
-	terms, err := termsOf(s.record.User, s.record.Rules)
+	terms, err := termsOf(&s.record, s.record.Rules)
 	if err != nil {
 		return terms, err
 	}

@@ -36,6 +36,7 @@ func (m *Manager) adopt() ([]*Sandbox, error) {
 		s := m.newSandbox(r)
 		if err := s.restore(); err != nil {
 			s.life.stop(err)
+			s.spaces.Close()
 			rest := m.newRemnant(r, err)
 			remnants, recall[id] = append(remnants, rest), rest.recall
 			continue
@@ -44,7 +45,7 @@ func (m *Manager) adopt() ([]*Sandbox, error) {
 	}
 	// This comes before all that takes time, since their rules may no longer hold.
 	for _, r := range remnants {
-		r.kill(m.tree)
+		r.kill(m.folder.Work(m.tree, r.record.ID))
 	}
 	err := m.read(context.Background(), from, audit.Filter{Viewer: audit.ViewAll()}, func(e *audit.Event) {
 		if count := recall[e.Sandbox.ID]; count != nil {
@@ -70,7 +71,7 @@ func (m *Manager) adopt() ([]*Sandbox, error) {
 	// What could not be killed stays confined.
 	inUse := map[uint64]bool{}
 	for _, id := range m.tree.Sandboxes() {
-		if work, err := groupsOf(m.tree, id).work.ID(); err == nil {
+		if work, err := m.folder.Work(m.tree, id).ID(); err == nil {
 			inUse[work] = true
 		}
 	}
@@ -83,6 +84,9 @@ func (s *Sandbox) restore() (err error) {
 		return fmt.Errorf("one of its cgroups is missing: %w", err)
 	}
 	if s.engine, err = s.m.engines.Adopt(s.record.Engine); err != nil {
+		return err
+	}
+	if err := s.adoptContainer(); err != nil {
 		return err
 	}
 	p, err := livepolicy.Adopted(&s.record)
@@ -117,6 +121,9 @@ func (s *Sandbox) resume() {
 	err := s.life.do(func() error {
 		if err := s.listenInside(); err != nil {
 			s.events.Add(events.Lifecycle(audit.OpLeftover, "", fmt.Sprintf("agentctl will not work inside: %v.", err)))
+		}
+		if err := s.serveContainer(); err != nil {
+			s.events.Add(events.Lifecycle(audit.OpLeftover, "", fmt.Sprintf("Its lookups will fail: %v.", err)))
 		}
 		if err := s.network.Divert(s.record.Registries.Diversions, s.record.Onward); err != nil {
 			return fmt.Errorf("its registries could not be led to its proxy: %w", err)

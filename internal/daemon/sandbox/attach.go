@@ -52,11 +52,12 @@ func (s *Sandbox) attachTree(n *candidate, plan *broker.Plan, guarding *inherit.
 	}
 	terms.Broker = cmp.Or(guarding, terms.Broker)
 	result, err := attach.Run(attach.Job{
-		PID: n.PID, Caller: n.caller.PID(), Rules: p.Rules, Owner: n.owner, Groups: s.record.User.Groups,
+		PID: n.PID, Caller: n.caller.PID(), Rules: p.Rules, Owner: n.owner,
+		Rights:  inherit.Rights{Groups: s.record.User.Groups, Capabilities: n.rights.Capabilities},
 		Cgroups: terms.Destinations, Own: s.groups.broker, Confinement: how, Terms: terms,
 		FindHandlers: plan.TrapHandlers, FindIPC: plan.TrapIPC,
 		Claimer: s.engine.Claimer(s.groups.workID),
-	}, n.Process, client, s.m.folder.Lock)
+	}, n.Process, s.spaces, client, s.m.folder.Lock)
 	if err != nil {
 		s.kill("An attach failed half way, so the sandbox was ended rather than left partly confined.")
 		return nil, err

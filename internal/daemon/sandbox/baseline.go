@@ -7,7 +7,7 @@ import (
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/daemon/events"
-	"github.com/agentd/agentd/internal/daemon/notice"
+	"github.com/agentd/agentd/internal/linux/notice"
 	"github.com/agentd/agentd/internal/linux/proc"
 )
 

@@ -3,7 +3,9 @@ package sandbox
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
+	"os"
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/daemon/state"
@@ -22,6 +24,26 @@ type keeping struct {
 
 const insteadOfDraft = "use --checkpoint instead, or another folder"
 
+// checkCheckpoint does without a checkpoint of a workspace that the host cannot see, unless the caller insists.
+func (s *Sandbox) checkCheckpoint(r api.CreateMessage, rules *policy.Rules) (warnings []string, err error) {
+	if !rules.Checkpoint || r.Draft || s.spaces == nil || s.record.Container.ID == "" && s.hostSeesWorkspace() {
+		return nil, nil
+	}
+	const why = "agentd keeps no checkpoint inside a container, or in a folder that only a service has"
+	if r.Policy.Checkpoint != nil {
+		return nil, api.BadPolicy.Errorf("%s; leave --checkpoint out", why)
+	}
+	rules.Checkpoint = false
+	return []string{why + ", so agentctl undo cannot take this run back; commit first"}, nil
+}
+
+func (s *Sandbox) hostSeesWorkspace() bool {
+	look := func() (fs.FileInfo, error) { return os.Stat(s.record.Site.Workspace) }
+	inside, insideErr := userfs.Do(s.life.alive, s.files, look)
+	outside, outsideErr := userfs.Do(s.life.alive, s.m.threads.Of(s.record.User), look)
+	return insideErr == nil && outsideErr == nil && os.SameFile(inside, outside)
+}
+
 // prepareKeeping precedes binding, which marks the drafted folders. It returns nil if nothing is to be kept. A draft
 // needs no checkpoint, since it leaves the workspace alone.
 func (s *Sandbox) prepareKeeping(first *candidate, r api.CreateMessage, rules *policy.Rules) (*keeping, error) {
@@ -29,6 +51,9 @@ func (s *Sandbox) prepareKeeping(first *candidate, r api.CreateMessage, rules *p
 	switch {
 	case r.Throwaway && !r.Draft:
 		return nil, api.BadRequest.Errorf("only a draft can be thrown away")
+	case r.Draft && record.Container.Exists():
+		return nil, api.BadPolicy.Errorf("a draft needs a view, and a container or a service with mounts of its own " +
+			"can have none; leave --draft out")
 	case r.Draft && record.Site.View != policy.ViewOwn:
 		return nil, api.BadPolicy.Errorf("a draft needs a view, and this sandbox has none; " +
 			"take `view: shared` out of the policy, or use --checkpoint instead")

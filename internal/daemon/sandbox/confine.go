@@ -17,7 +17,6 @@ import (
 	"github.com/agentd/agentd/internal/daemon/spelling"
 	"github.com/agentd/agentd/internal/daemon/state"
 	"github.com/agentd/agentd/internal/daemon/userfs"
-	"github.com/agentd/agentd/internal/enter/inherit"
 	"github.com/agentd/agentd/internal/enter/launch"
 	"github.com/agentd/agentd/internal/helper/broker"
 	"github.com/agentd/agentd/internal/linux/proc"
@@ -45,8 +44,13 @@ func (m *Manager) Create(c api.Caller, r api.CreateMessage) (api.Joined, error) 
 	s := m.newSandbox(state.Record{
 		ID: strings.ToLower(rand.Text()[:10]), Name: r.Name, User: first.user, Command: first.command, Labels: labels,
 		Created: time.Now(), Log: m.Log.End(), Engine: m.engines.Default.Name(), Terms: policy.KnownTerms(),
+		Container: first.container,
 	})
 	s.engine = m.engines.Default
+	if err := m.gates.prepare(first); err != nil {
+		s.life.stop(err)
+		return api.Joined{}, err
+	}
 	if err := m.reserve(s); err != nil {
 		s.life.stop(err)
 		return api.Joined{}, err
@@ -66,8 +70,10 @@ func (m *Manager) Create(c api.Caller, r api.CreateMessage) (api.Joined, error) 
 	})
 	if err != nil {
 		s.End("")
+		return joined, err
 	}
-	return joined, err
+	joined.Warnings = append(joined.Warnings, m.gates.guard(s, first)...)
+	return joined, nil
 }
 
 // confine builds all that confines a sandbox, in order.
@@ -82,6 +88,9 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 	if err := s.checkFirst(first, rules); err != nil {
 		return nil, err
 	}
+	if err := s.settle(first); err != nil {
+		return nil, err
+	}
 	inherited, err := m.tree.Inherited(first.PID)
 	if err != nil {
 		return nil, api.Forbidden.Errorf("%v", err)
@@ -91,6 +100,10 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 	}
 	record.User.Home = record.Site.Home
 	record.Site.View = viewMode(first, rules)
+	uncovered, err := s.checkCheckpoint(r, rules)
+	if err != nil {
+		return nil, err
+	}
 	kept, err := s.prepareKeeping(first, r, rules)
 	if err != nil {
 		return nil, err
@@ -103,6 +116,10 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 
 	// The cgroups are root's. The broker and the launcher start now only because that takes a while.
 	if err := os.Mkdir(s.helpers.dir, 0o700); err != nil {
+		return nil, err
+	}
+	unnested, err := s.nest(inherited.From[""], rules.Limits)
+	if err != nil {
 		return nil, err
 	}
 	if err := m.network.MakeGroups(s.groups.all, s.groups.work, s.groups.broker); err != nil {
@@ -153,7 +170,7 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 	if err != nil {
 		return nil, err
 	}
-	if record.Limiters, err = m.tree.Limiters(s.limits.wanted(), s.groups.work, first.PID); err != nil {
+	if record.Limiters, err = m.tree.Limiters(s.limits.wanted(), s.groups.all.Child("work"), first.PID); err != nil {
 		return nil, api.BadPolicy.Errorf("%v", err)
 	}
 	description := fmt.Sprintf("Sandbox %s of uid %d", cmp.Or(record.Name, record.ID), record.User.UID)
@@ -163,7 +180,11 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 	if err := s.helpers.startTether(first); err != nil {
 		return nil, err
 	}
-	if err := s.helpers.configureBroker(starting, s.policy()); err != nil {
+	numbering, err := s.brokerContainer(first)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.helpers.configureBroker(starting, s.policy(), numbering); err != nil {
 		return nil, err
 	}
 	unkept, err := s.completeView(furnished)
@@ -191,19 +212,18 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 			return nil, err
 		}
 	}
-	// It gets the limits and the filters of the cgroup that its first process will leave.
-	if err := m.tree.Inherit(inherited, s.groups.work); err != nil {
-		return nil, err
-	}
-	if err := inherit.CopyPrograms(inherited.From[""], s.groups.all); err != nil {
+	if err := s.inheritLimits(inherited); err != nil {
 		return nil, err
 	}
 	if err := s.connect(); err != nil {
 		return nil, err
 	}
+	if err := s.serveContainer(); err != nil {
+		return nil, err
+	}
 	// The values of credentials go to the proxy and nowhere else. It reads files and runs commands as the user.
 	if record.HasProxy() {
-		if err := s.helpers.startProxy(proxied, s.groups.workID); err != nil {
+		if err := s.startProxy(proxied); err != nil {
 			return nil, err
 		}
 		if err := s.network.Divert(record.Registries.Diversions, record.Onward); err != nil {
@@ -214,7 +234,7 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 		return nil, err
 	}
 	unsure, err := s.startKeeping(kept, first)
-	return slices.Concat(warnings, unkept, unserved, unlinked, unsure), err
+	return slices.Concat(warnings, unkept, unserved, unlinked, unsure, uncovered, unnested), err
 }
 
 // judgePolicy does work on a policy's paths with the user's rights alone.

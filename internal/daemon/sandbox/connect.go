@@ -32,6 +32,7 @@ func (s *Sandbox) connect() error {
 	}
 	s.network, err = m.network.Add(network.Config{
 		Cgroups: ids, UID: record.User.UID, Dir: s.helpers.dir, Maps: s.maps, Policy: s.policy, Record: s.events.Add,
+		Container: s.networkContainer(),
 	})
 	if err != nil {
 		return err
@@ -86,8 +87,7 @@ func (s *Sandbox) endGrants() {
 // onKernelEvent is called for all sandboxes' events in turn, so it must not wait for any one of them.
 func (m *Manager) onKernelEvent(e bpf.Event) {
 	switch s := m.inCgroup(e.Cgroup); {
-	case e.Type == bpf.Destroy:
-		network.Destroy(e)
+	case s == nil && e.Type == bpf.Destroy: // its sockets have gone with it
 	case e.IsUnconfined():
 		m.unconfined.Report(e)
 	case s == nil:

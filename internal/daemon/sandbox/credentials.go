@@ -91,20 +91,21 @@ func (s *Sandbox) chooseCredentials(
 	return chosen, warnings, nil
 }
 
-// startProxy returns once the proxy has every value, and listens for the cgroup whose id is work. The network layers
-// know the proxy's own by now.
-func (h *helpers) startProxy(config proxy.Config, work uint64) error {
+// startProxy returns once the proxy has every value, and listens for the sandbox. The network layers know the proxy's
+// cgroup by now.
+func (s *Sandbox) startProxy(config proxy.Config) error {
+	h := &s.helpers
 	user := h.record.User
 	config.UID, config.GID = user.UID, user.GID
 	config.Groups, config.Own = user.Groups, h.m.brokerUID
-	config.Cgroup = work
+	config.Cgroup = s.groups.workID
 	config.Env = []string{"HOME=" + user.Home, "USER=" + user.Name, "PATH=" + policy.ToolPath}
 	for _, name := range []string{"SSL_CERT_FILE", "SSL_CERT_DIR"} {
 		if value := h.record.Site.Env[name]; value != "" {
 			config.Env = append(config.Env, name+"="+value)
 		}
 	}
-	ready, err := proxy.Start(h.m.proxy, h.dir, string(h.groups.proxy), config)
+	ready, err := proxy.Start(h.m.proxy, h.dir, string(h.groups.proxy), s.spaces, config)
 	if _, mistake := errors.AsType[*policy.Error](err); mistake {
 		return api.BadPolicy.Errorf("%v", err)
 	}
@@ -115,7 +116,7 @@ func (h *helpers) startProxy(config proxy.Config, work uint64) error {
 		h.record.Routes[i].Port = port
 	}
 	h.record.Onward.ProxyPort = ready.OnwardPort
-	if err := h.takeRegistries(ready); err != nil {
+	if err := s.takeRegistries(ready); err != nil {
 		return err
 	}
 	return errors.Join(h.m.folder.Save(h.record), h.dialProxy())

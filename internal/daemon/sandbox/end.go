@@ -83,6 +83,7 @@ func (s *Sandbox) remove(by trigger) {
 		s.m.ring.Forget(s.groups.workID)
 	}
 	err = errors.Join(err, s.m.folder.Erase(s.m.tree, s.record.ID, s.record.Limiters))
+	s.leaveContainer()
 	if s.view != nil {
 		s.view.Close()
 	}

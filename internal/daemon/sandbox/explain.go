@@ -104,10 +104,7 @@ func (m *Manager) Explain(ctx context.Context, c api.Caller, key string) (x api.
 	}
 	m.Log.Flush()
 	read := func(f audit.Filter, each func(*audit.Event)) error {
-		f.Viewer = audit.ViewUser(c.UID())
-		if c.IsRoot() {
-			f.Viewer = audit.ViewAll()
-		}
+		f.Viewer = c.Viewer()
 		return m.read(ctx, store.Position{}, f, each)
 	}
 	var run audit.Run

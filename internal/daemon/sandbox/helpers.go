@@ -15,6 +15,7 @@ import (
 	"github.com/agentd/agentd/internal/helper/relay"
 	"github.com/agentd/agentd/internal/helper/tether"
 	"github.com/agentd/agentd/internal/linux/cgroup"
+	"github.com/agentd/agentd/internal/linux/namespace"
 	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/policy"
 )
@@ -30,6 +31,8 @@ type helpers struct {
 	// dir has their sockets.
 	dir    string
 	events *events.Recorder
+	// spaces are the sandbox's.
+	spaces *namespace.Set
 
 	broker *broker.Client
 	proxy  *relay.Client
@@ -39,19 +42,20 @@ func (h *helpers) startBroker(capabilities uint32) (*broker.Starting, error) {
 	user := h.record.User
 	who := broker.Identity{
 		UID: user.UID, GID: user.GID, Groups: user.Groups, Capabilities: capabilities, Own: h.m.brokerUID,
+		Profile: h.record.Container.Profile,
 	}
 	starting, err := broker.Start(h.m.broker, h.dir, h.m.folder.Locks(), who, string(h.groups.broker),
-		string(h.groups.work))
+		string(h.groups.work), h.spaces)
 	if err != nil {
 		return nil, fmt.Errorf("start the broker: %w", err)
 	}
 	return starting, nil
 }
 
-func (h *helpers) configureBroker(starting *broker.Starting, p *policy.Policy) error {
+func (h *helpers) configureBroker(starting *broker.Starting, p *policy.Policy, in broker.Container) error {
 	config := broker.Config{
 		Rules: h.record.Rules, Plan: h.record.Plan, Compiled: p.Compiled(),
-		Cgroup: h.m.tree.Name(h.groups.work), Procs: h.groups.work.File("cgroup.procs"),
+		Cgroup: h.m.tree.Name(h.groups.work), Container: in,
 	}
 	if p.Limits.Time > 0 {
 		config.KillAt = h.record.Created.Add(p.Limits.Time + grace + time.Second)
@@ -68,10 +72,11 @@ func (h *helpers) configureBroker(starting *broker.Starting, p *policy.Policy) e
 func (h *helpers) dialBroker() (*broker.Client, error) { return broker.Dial(h.dir, h.events.Add) }
 
 // startTether leaves a tether in the unit of a process that is about to be attached. A launched one needs
-// none: agentctl stays behind, passes signals on, and takes the command with it if it is killed.
+// none: agentctl stays behind, passes signals on, and takes the command with it if it is killed. Nor does one
+// that stays in its container's cgroup.
 func (h *helpers) startTether(first *candidate) error {
 	tree := h.m.tree
-	if !tree.InSystemd() || first.mode == api.Launch {
+	if !tree.InSystemd() || first.mode == api.Launch || !tree.Holds(h.groups.work) {
 		return nil
 	}
 	membership, err := proc.Cgroups(first.PID)

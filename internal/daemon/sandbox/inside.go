@@ -29,7 +29,11 @@ func (m *Manager) OwnConns() <-chan OwnConn { return m.ownConns }
 // listenInside opens the sandbox's own socket. It is abstract, so that it needs no folder and leaves
 // nothing behind; anyone can connect to such a socket, so the peer's cgroup is what counts.
 func (s *Sandbox) listenInside() error {
-	socket, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: api.OwnSocket(s.record.ID)})
+	var socket *net.UnixListener
+	err := s.spaces.OnNetwork(func() (err error) {
+		socket, err = net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: api.OwnSocket(s.record.ID)})
+		return err
+	})
 	if err != nil {
 		return fmt.Errorf("open the sandbox's own socket: %w", err)
 	}
@@ -80,7 +84,8 @@ func (s *Sandbox) madeConnection(conn *net.UnixConn) bool {
 		return slices.Contains(brokers, int(cred.Pid))
 	}
 	defer peer.Close()
-	inside := strings.HasPrefix(proc.Cgroup(peer.PID), s.m.tree.Name(s.groups.all)+"/")
+	group := proc.Cgroup(peer.PID)
+	inside := group == s.m.tree.Name(s.groups.work) || strings.HasPrefix(group, s.m.tree.Name(s.groups.all)+"/")
 	return inside && cred.Uid == s.record.User.UID && peer.Alive()
 }
 

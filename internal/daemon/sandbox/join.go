@@ -23,7 +23,7 @@ import (
 
 // Join adds a process to the sandbox.
 func (s *Sandbox) Join(c api.Caller, r api.JoinMessage) (api.Joined, error) {
-	n, err := s.m.admit(c, r, &s.record.User)
+	n, err := s.m.admit(c, r, &s.record)
 	if err != nil {
 		return api.Joined{}, err
 	}

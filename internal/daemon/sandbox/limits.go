@@ -33,8 +33,9 @@ type limits struct {
 // limitOps names each controller's limit in events.
 var limitOps = map[string]string{cgroup.Memory: "memory", cgroup.CPU: "cpu", cgroup.PIDs: "processes"}
 
-func (l *limits) wanted() cgroup.Limits {
-	limits := l.policy().Limits
+func (l *limits) wanted() cgroup.Limits { return cgroupLimits(l.policy().Limits) }
+
+func cgroupLimits(limits policy.Limits) cgroup.Limits {
 	return cgroup.Limits{Memory: limits.Memory, CPU: limits.CPU, Processes: limits.Processes}
 }
 

@@ -55,6 +55,7 @@ type Manager struct {
 	filters engine.Filters
 	threads userfs.Threads
 	views   *view.Host
+	gates   *gatekeeper
 	// accounts knows the users that the files in /etc lack.
 	accounts account.Directory
 	// door is nil if it could not be installed, and noDoor then says why.
@@ -151,7 +152,7 @@ func (m *Manager) Find(c api.Caller, key string) (*Sandbox, error) {
 	case 1:
 		return named[0], nil
 	}
-	return nil, api.Conflict.Errorf("several users have a sandbox named %q; use its id", key)
+	return nil, api.Conflict.Errorf("several users or containers have a sandbox named %q; use its id", key)
 }
 
 // Ended returns the summary of one of the caller's sandboxes that ended not long ago, by id.
@@ -159,7 +160,7 @@ func (m *Manager) Ended(c api.Caller, id string) (api.Summary, bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, e := range m.ended {
-		if e.owner.ID == id && c.Owns(e.owner.UID) {
+		if e.owner.ID == id && c.OwnsIn(e.owner.Container, e.owner.UID) {
 			return e.summary, true
 		}
 	}
@@ -224,7 +225,8 @@ func (m *Manager) reserve(s *Sandbox) error {
 		if other.record.User.UID != uid {
 			continue
 		}
-		if name != "" && other.record.Name == name && !other.life.is(lingering) {
+		beside := other.record.Container.ID == s.record.Container.ID
+		if name != "" && beside && other.record.Name == name && !other.life.is(lingering) {
 			return api.Conflict.Errorf("a sandbox named %q is running already, as %s; choose another name", name, id)
 		}
 		count++

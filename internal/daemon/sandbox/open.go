@@ -35,6 +35,7 @@ func Open(stateDir string, wanted engine.Name) (_ *Manager, err error) {
 		live: map[string]*Sandbox{}, byCgroup: map[uint64]*Sandbox{}, ownConns: make(chan OwnConn),
 		brokerUID: brokerUID(),
 	}
+	m.gates = &gatekeeper{m: m, containers: map[bpf.Gate]*gated{}, busy: map[int]bool{}}
 	m.alive, m.stop = context.WithCancelCause(context.Background())
 	if err := checkHost(); err != nil {
 		return nil, unfit(err)
@@ -96,7 +97,7 @@ func Open(stateDir string, wanted engine.Name) (_ *Manager, err error) {
 	}
 	m.network.Serve()
 	together(patience, adopted, (*Sandbox).resume)
-	return m, nil
+	return m, m.gates.resume(adopted)
 }
 
 // brokerUID returns the uid of the agentd account, or one that Debian and systemd keep unassigned.
@@ -176,6 +177,7 @@ func (m *Manager) Ping() {
 // Close saves what is on its way to the log. The sandboxes stay confined, for the next daemon.
 func (m *Manager) Close() error {
 	m.stop(api.Conflict.Errorf("agentd is stopping; try again when it is back"))
+	m.gates.leave()
 	all := m.matching(func(*Sandbox) bool { return true })
 	together(patience, all, (*Sandbox).leave) // one that is not let go in time is taken over as after a crash
 	m.ring.Sync()

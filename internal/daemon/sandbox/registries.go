@@ -1,9 +1,7 @@
 package sandbox
 
 import (
-	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 
@@ -44,13 +42,9 @@ func reachableLogins(first *candidate, offered []logins.Login, rules *policy.Rul
 }
 
 // placeTrust gives the site a folder for certificates, so it precedes binding.
-func (s *Sandbox) placeTrust() error {
-	dir := s.m.folder.Trust(s.record.ID)
-	s.record.Site.Trust = dir
-	if err := os.Mkdir(dir, 0o700); err != nil {
-		return err
-	}
-	return errors.Join(os.Chown(dir, 0, int(s.record.User.GID)), os.Chmod(dir, 0o750))
+func (s *Sandbox) placeTrust() (err error) {
+	s.record.Site.Trust, err = s.makeFolder(s.m.folder.Trust(s.record.ID), ownership{gid: s.record.User.GID, mode: 0o750})
+	return err
 }
 
 // chooseRegistries returns the servers that the proxy is to stand in for, and enters them in the record.
@@ -121,16 +115,16 @@ func (s *Sandbox) trustSettings() map[settings.Format]string {
 }
 
 // takeRegistries notes where a proxy serves the registries, and leaves its certificates for the sandbox.
-func (h *helpers) takeRegistries(ready *proxy.Ready) error {
+func (s *Sandbox) takeRegistries(ready *proxy.Ready) error {
 	for i, port := range ready.RegistryPorts {
-		h.record.Registries.Diversions[i].ProxyPort = port
+		s.record.Registries.Diversions[i].ProxyPort = port
 	}
-	if !h.record.Registries.HasTLS() {
+	if !s.record.Registries.HasTLS() {
 		return nil
 	}
 	for name, content := range map[string][]byte{trustPEM: ready.Trust.PEM, trustJava: ready.Trust.Java} {
-		name = filepath.Join(h.record.Site.Trust, name)
-		if err := errors.Join(os.WriteFile(name, content, 0o600), os.Chmod(name, 0o644)); err != nil {
+		name = filepath.Join(s.record.Site.Trust, name)
+		if err := s.writeFile(name, content, ownership{mode: 0o644}); err != nil {
 			return fmt.Errorf("save the certificates for the sandbox's registries: %w", err)
 		}
 	}

@@ -40,8 +40,7 @@ func (r *remnant) recall(e *audit.Event) {
 	}
 }
 
-func (r *remnant) kill(tree cgroup.Tree) {
-	work := groupsOf(tree, r.record.ID).work
+func (r *remnant) kill(work cgroup.Group) {
 	r.killed = work.Populated()
 	_ = work.StartKill() // discard does it again, and reports a failure
 }

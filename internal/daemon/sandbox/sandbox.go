@@ -26,6 +26,7 @@ import (
 	"github.com/agentd/agentd/internal/daemon/view"
 	"github.com/agentd/agentd/internal/helper/proxy"
 	"github.com/agentd/agentd/internal/linux/cgroup"
+	"github.com/agentd/agentd/internal/linux/namespace"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -42,7 +43,8 @@ type Sandbox struct {
 	groups     groups
 	engine     engine.Engine
 	files      *userfs.Files
-	view       *view.View // or nil
+	view       *view.View     // or nil
+	spaces     *namespace.Set // of its container, or nil
 	maps       *bpf.Sandbox
 	network    *network.Sandbox
 	helpers    helpers
@@ -67,24 +69,25 @@ type Sandbox struct {
 	final    atomic.Pointer[api.Summary] // set once it has ended
 }
 
-// groups are a sandbox's cgroups. The first holds the others, and the last two exist only if they are needed.
+// groups are a sandbox's cgroups. The first holds the others, but for work in a container, and
+// the last two exist only if they are needed.
 type groups struct {
 	all, work, broker, proxy, checkpoint cgroup.Group
 	// workID identifies the sandbox in the kernel's events.
 	workID uint64
 }
 
-func groupsOf(tree cgroup.Tree, id string) groups {
-	all := tree.Sandbox(id)
+func (m *Manager) groupsOf(id string) groups {
+	all := m.tree.Sandbox(id)
 	return groups{
-		all: all, work: all.Child("work"), broker: all.Child("broker"), proxy: all.Child(proxy.Role),
+		all: all, work: m.folder.Work(m.tree, id), broker: all.Child("broker"), proxy: all.Child(proxy.Role),
 		checkpoint: all.Child("checkpoint"),
 	}
 }
 
 func (m *Manager) newSandbox(r state.Record) *Sandbox {
 	s := &Sandbox{
-		m: m, life: newLife(m.alive), record: r, groups: groupsOf(m.tree, r.ID), files: m.threads.Of(r.User),
+		m: m, life: newLife(m.alive), record: r, groups: m.groupsOf(r.ID), files: m.threads.Of(r.User),
 		ownRate: rate.NewLimiter(maxOwnRate, maxOwnRate),
 	}
 	s.events = m.Log.Recorder(r.Owner(), s.policy)
@@ -104,7 +107,7 @@ func (s *Sandbox) policy() *policy.Policy { return s.current.Load() }
 
 // visibleTo reports whether a caller can find the sandbox.
 func (s *Sandbox) visibleTo(c api.Caller) bool {
-	return c.Owns(s.record.User.UID) && !s.life.is(building, abandoned)
+	return c.OwnsIn(s.record.Container.ID, s.record.User.UID) && !s.life.is(building, abandoned)
 }
 
 // Describe returns the sandbox's present state.
@@ -115,7 +118,7 @@ func (s *Sandbox) Describe() api.Sandbox {
 		ID: r.ID, Name: r.Name, State: api.Running, Engine: string(r.Engine), User: r.User, Workspace: r.Workspace,
 		Command: r.Command, Processes: len(processes), Denials: s.events.Summary().Denials, Created: r.Created.UTC(),
 		Pending: len(s.requests.Pending()), Withheld: r.Withheld, View: cmp.Or(r.Site.View, policy.ViewShared),
-		Keeps: r.Keeps, Labels: r.Labels,
+		Keeps: r.Keeps, Labels: r.Labels, Container: r.Container.ID,
 	}
 	for _, route := range r.Routes {
 		d.Credentials = append(d.Credentials, route.Env)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/helper/broker"
+	"github.com/agentd/agentd/internal/linux/namespace"
 	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/seccomp"
 )
@@ -43,6 +44,9 @@ func checkHost() error {
 	if err != nil || len(proc.Status(status).IDs("NSpid")) > 1 {
 		return errors.New("/proc is not that of agentd's pid namespace; mount one there, as unshare --mount-proc does")
 	}
+	if _, err := namespace.Own(); err != nil {
+		return fmt.Errorf("%w; the kernel needs every kind of namespace", err)
+	}
 	return seccomp.Probe()
 }
 
@@ -61,7 +65,7 @@ func (m *Manager) tryBroker() error {
 			return err
 		}
 		who := broker.Identity{UID: nobody, GID: nobody, Own: m.brokerUID}
-		starting, err := broker.Start(m.broker, dir, m.folder.Locks(), who, string(group), string(group))
+		starting, err := broker.Start(m.broker, dir, m.folder.Locks(), who, string(group), string(group), nil)
 		if err != nil {
 			return err
 		}

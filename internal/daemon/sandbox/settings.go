@@ -1,9 +1,7 @@
 package sandbox
 
 import (
-	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 
 	"github.com/agentd/agentd/internal/api"
@@ -15,23 +13,21 @@ import (
 
 // placeCopies gives the site its folder for copies of settings, so it precedes binding. A tree that is attached gets
 // none, since no variable can lead it there.
-func (s *Sandbox) placeCopies(first *candidate) error {
+func (s *Sandbox) placeCopies(first *candidate) (err error) {
 	site := &s.record.Site
 	switch {
 	case s.view != nil:
 		site.Copies = filepath.Join(s.m.folder.View(), "settings")
 	case first.mode == api.Launch:
-		site.Copies = s.m.folder.Settings(s.record.ID)
-		return errors.Join(os.Mkdir(site.Copies, 0o700), os.Chmod(site.Copies, 0o755))
+		site.Copies, err = s.makeFolder(s.m.folder.Settings(s.record.ID), ownership{mode: 0o755})
 	}
-	return nil
+	return err
 }
 
-// writeSnapshots leaves them in a folder of root's, for the sandbox's user alone to read.
+// writeSnapshots leaves them for the sandbox's user alone to read.
 func (s *Sandbox) writeSnapshots() error {
 	for _, snapshot := range s.record.Rules.Snapshots {
-		err := os.WriteFile(snapshot.Path, snapshot.Text, 0o400)
-		if err := errors.Join(err, os.Chown(snapshot.Path, int(s.record.User.UID), 0)); err != nil {
+		if err := s.writeFile(snapshot.Path, snapshot.Text, ownership{uid: s.record.User.UID, mode: 0o400}); err != nil {
 			return fmt.Errorf("save the settings without their secrets: %w", err)
 		}
 	}

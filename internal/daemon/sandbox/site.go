@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/user"
 	"path/filepath"
@@ -12,7 +11,6 @@ import (
 	"strings"
 
 	"github.com/agentd/agentd/internal/api"
-	"github.com/agentd/agentd/internal/daemon/userfs"
 	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/policy"
@@ -24,6 +22,11 @@ func (s *Sandbox) site(first *candidate, r api.CreateMessage, private bool) (sit
 	site = policy.Site{
 		Workspace: r.Workspace, Home: r.Home, AccountHome: first.user.Home, UID: first.user.UID,
 		Env: r.Env, Client: r.Client, Socket: api.OwnSocket(s.record.ID), Internal: s.m.folder.Internal(),
+	}
+	if s.record.Container.ID != "" {
+		if site.AccountHome, err = s.accountHome(first); err != nil {
+			return site, err
+		}
 	}
 	if site.Workspace == "" {
 		if site.Workspace, err = os.Readlink(proc.Path(first.PID, "cwd")); err != nil {
@@ -46,7 +49,9 @@ func (s *Sandbox) site(first *candidate, r api.CreateMessage, private bool) (sit
 			return site, api.BadRequest.Errorf("%q must be an absolute path", path)
 		}
 	}
-	site.Account = s.m.accounts.Missing(site.UID, append([]uint32{first.user.GID}, first.user.Groups...))
+	if s.record.Container.ID == "" { // the host's directory of users is not a container's
+		site.Account = s.m.accounts.Missing(site.UID, append([]uint32{first.user.GID}, first.user.Groups...))
+	}
 	site.Since, site.Held = surveyTree(first)
 	if !first.Alive() {
 		return site, api.BadRequest.Errorf("process %d has ended", first.PID)
@@ -57,25 +62,9 @@ func (s *Sandbox) site(first *candidate, r api.CreateMessage, private bool) (sit
 		}
 	}
 	if private {
-		site.Private = s.m.folder.Private(s.record.ID)
-		err = s.makePrivate(site.Private)
+		site.Private, err = s.makePrivate()
 	}
 	return site, err
-}
-
-func (s *Sandbox) makePrivate(dir string) error {
-	if err := os.Mkdir(dir, 0o700); err != nil {
-		return err
-	}
-	if err := os.Chown(dir, int(s.record.User.UID), int(s.record.User.GID)); err != nil {
-		return err
-	}
-	_, err := userfs.Do(s.life.alive, s.files, func() (fs.FileInfo, error) { return os.Stat(dir) })
-	if _, unreachable := errors.AsType[*fs.PathError](err); unreachable {
-		return fmt.Errorf("the policy needs a private folder, but users cannot enter %s; "+
-			"give it and the folders above it mode 755", s.m.folder.Dir)
-	}
-	return err
 }
 
 func checkWorkspace(dir string) (string, error) {

@@ -49,9 +49,12 @@ func (s *Sandbox) followMain(main state.Process) {
 }
 
 func (s *Sandbox) watch(changed <-chan struct{}) {
-	var checkLimits, timeIsUp, graceIsUp <-chan time.Time
+	var checkLimits, checkGroup, timeIsUp, graceIsUp <-chan time.Time
 	if len(s.record.Limiters) > 0 {
 		checkLimits = time.Tick(limitInterval)
+	}
+	if s.isNested() { // a runtime can remove the cgroup before the kernel has told of its last process
+		checkGroup = time.Tick(time.Second)
 	}
 	if limit := s.policy().Limits.Time; limit > 0 {
 		timeIsUp = time.After(time.Until(s.record.Created.Add(limit)))
@@ -60,6 +63,8 @@ func (s *Sandbox) watch(changed <-chan struct{}) {
 		select {
 		case <-s.life.alive.Done():
 			return
+		case <-checkGroup:
+			s.endIfEmpty()
 		case <-changed:
 			s.endIfEmpty()
 		case <-s.helpers.broker.Gone():

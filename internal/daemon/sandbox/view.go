@@ -47,8 +47,11 @@ func (m *Manager) removeDoor() error {
 	return door.Remove(m.folder.Door())
 }
 
-// Door says which program a launch starts with.
-func (m *Manager) Door() api.Door {
+// Door says which program a launch starts with. A container has none, and gets no view.
+func (m *Manager) Door(c api.Caller) api.Door {
+	if c.Container() != "" {
+		return api.Door{}
+	}
 	found, err := m.findDoor()
 	if err != nil {
 		return api.Door{Error: err.Error()}
@@ -74,9 +77,10 @@ func (s *Sandbox) openDoor(n *candidate, namespaces ...int) error {
 }
 
 // viewMode decides for a new sandbox. A process that does not come through the door cannot enter a view, and gets the
-// rules for an attached one.
+// rules for an attached one. So does one with mounts of its own, which it would leave.
 func viewMode(first *candidate, rules *policy.Rules) policy.ViewMode {
-	if rules.SharedView || first.mode != api.Launch || first.door == 0 && first.noView == nil {
+	hasNoDoor := first.mode != api.Launch || first.door == 0 && first.noView == nil
+	if rules.SharedView || hasNoDoor || first.container.Exists() {
 		return policy.ViewShared
 	}
 	return policy.ViewOwn

@@ -5,6 +5,7 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/daemon/sandbox"
+	"github.com/agentd/agentd/internal/linux/namespace"
 )
 
 // authority is who may call a route. Nothing inside a sandbox may call any.
@@ -61,7 +62,7 @@ func (g guard) serve(r route, c *call) error {
 	switch r.who {
 	case rootOnly:
 		if !caller.IsRoot() {
-			return api.Forbidden.Errorf("only root may do this")
+			return api.Forbidden.Errorf("only the host's root may do this")
 		}
 	case owner, recentOwner:
 		key := c.PathValue("sandbox")
@@ -87,25 +88,32 @@ func (g guard) serve(r route, c *call) error {
 // agent has its owner's uid, so the uid alone proves nothing.
 func (g guard) identify(p *peer) (api.Caller, error) {
 	confined, err := g.confined(int(p.cred.Pid))
+	container, unplaced := p.container()
 	switch {
-	case err != nil || !p.alive(): // in this order, so that the pid was still the peer's
+	case err != nil || unplaced != nil || !p.alive(): // in this order, so that the pid was still the peer's
 		return api.Caller{}, api.Forbidden.Errorf(
 			"agentd cannot see the process that connected; it has ended, or is in another pid namespace")
 	case confined:
 		return api.Caller{}, api.Forbidden.Errorf("nothing inside a sandbox may control agentd")
 	}
-	return api.NewCaller(int(p.cred.Pid), p.cred.Uid, p.cred.Gid), nil
+	return api.NewCaller(int(p.cred.Pid), p.cred.Uid, p.cred.Gid).In(container), nil
 }
 
-// takesPID guards a call that names a process. To a caller in another pid namespace the
-// number means another process than it does here. Translating it would gain nothing: all that such a
-// caller can name lies outside agentd's namespace, and so cannot be confined.
-func takesPID(next handler) handler {
-	return func(c *call) error {
-		if !c.peer().sharesPIDs() {
-			return api.Forbidden.Errorf("the caller is in another pid namespace than agentd, " +
-				"where process ids mean other processes; run an agentd beside it")
-		}
-		return next(c)
+// hostPID translates the number by which a caller names a process. One in a container has other numbers than agentd.
+func (c *call) hostPID(number int) (int, error) {
+	host, _ := namespace.Own() // the daemon has checked it at its start
+	place, err := namespace.Of(c.caller.PID())
+	switch {
+	case err != nil || !c.peer().alive():
+		return 0, api.Forbidden.Errorf("the process that connected has ended")
+	case place.PIDs == host.PIDs:
+		return number, nil
+	case !place.IsContainer(host):
+		return 0, api.Forbidden.Errorf("the caller is in another pid namespace than agentd, without a mount namespace " +
+			"of its own; give it one, as unshare --mount-proc does")
 	}
+	if pid := place.Find(number); pid != 0 {
+		return pid, nil
+	}
+	return 0, api.NotFound.Errorf("there is no process %d", number)
 }

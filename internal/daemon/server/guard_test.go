@@ -113,6 +113,7 @@ var authorities = map[string]answers{
 	"GET /v1/explanation":                forAll,
 	"GET /v1/sandboxes":                  forAll,
 	"POST /v1/sandboxes":                 forAll,
+	"POST /v1/containers":                forAll,
 	"GET /v1/sandboxes/live":             forOwner,
 	"POST /v1/sandboxes/live/processes":  forOwner,
 	"POST /v1/sandboxes/live/listener":   forOwner,
@@ -200,15 +201,6 @@ func TestASandboxsOwnSocketHasNoControlRoute(t *testing.T) {
 		_, pattern := mux.Handler(httptest.NewRequest(method, target, nil))
 		if pattern != "/" && pattern != "GET /v1/explanation" {
 			t.Errorf("%s is served by %s", line, pattern)
-		}
-	}
-}
-
-func TestAPIDIsTakenOnlyFromThisNamespace(t *testing.T) {
-	h := takesPID(func(*call) error { return nil })
-	for from, want := range map[*peer]int{peerAs(t, ownerUID): http.StatusOK, {}: http.StatusForbidden} {
-		if _, status := send(h, from, "POST /", ""); status != want {
-			t.Errorf("pid %d: got %d, want %d", from.cred.Pid, status, want)
 		}
 	}
 }

@@ -17,10 +17,7 @@ var errParameter = errors.New("there is no such parameter")
 
 func (s *Server) events(c *call) (err error) {
 	query := c.URL.Query()
-	f := audit.Filter{Sandbox: query.Get("sandbox"), Grep: query.Get("grep"), Viewer: audit.ViewUser(c.caller.UID())}
-	if c.caller.IsRoot() {
-		f.Viewer = audit.ViewAll()
-	}
+	f := audit.Filter{Sandbox: query.Get("sandbox"), Grep: query.Get("grep"), Viewer: c.caller.Viewer()}
 	var follow bool
 	for key := range query {
 		switch value := query.Get(key); key {

@@ -2,11 +2,11 @@ package server
 
 import (
 	"net"
-	"os"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/linux/namespace"
 	"github.com/agentd/agentd/internal/linux/proc"
 )
 
@@ -50,14 +50,14 @@ func (p *peer) alive() bool {
 	return p.process != nil && p.process.Alive()
 }
 
-// sharesPIDs reports whether the process that connected is known to number processes as agentd does.
-func (p *peer) sharesPIDs() bool {
-	ours, err := os.Stat("/proc/self/ns/pid")
-	if err != nil {
-		return false
+// container returns the id of the one that the process is in, or "". The answer holds if the process is still alive.
+func (p *peer) container() (string, error) {
+	host, _ := namespace.Own() // the daemon has checked it at its start
+	place, err := namespace.Of(int(p.cred.Pid))
+	if err != nil || !place.IsContainer(host) {
+		return "", err
 	}
-	theirs, err := os.Stat(proc.Path(int(p.cred.Pid), "ns/pid"))
-	return err == nil && os.SameFile(ours, theirs) && p.alive()
+	return place.ContainerID(int(p.cred.Pid)), nil
 }
 
 func (p *peer) Close() error {

@@ -20,7 +20,7 @@ func (s *Server) routes() []route {
 	m, q := s.manager, s.quotas
 	return []route{
 		{"GET /v1/host", anyUser, func(c *call) error { return c.reply(m.Host(), nil) }},
-		{"GET /v1/door", anyUser, func(c *call) error { return c.reply(m.Door(), nil) }},
+		{"GET /v1/door", anyUser, func(c *call) error { return c.reply(m.Door(c.caller), nil) }},
 		{"GET /v1/organisation", anyUser, func(c *call) error { return c.reply(m.Organisation().Organisation, nil) }},
 		{"GET /v1/users/{name}", rootOnly, func(c *call) error {
 			return c.reply(sandbox.LookupUser(c.PathValue("name")))
@@ -31,12 +31,11 @@ func (s *Server) routes() []route {
 			return c.reply(m.Explain(c.Context(), c.caller, c.URL.Query().Get("sandbox")))
 		}},
 		{"GET /v1/sandboxes", anyUser, func(c *call) error { return c.reply(m.List(c.caller), nil) }},
-		{"POST /v1/sandboxes", anyUser, takesPID(withBody(q, func(c *call, in api.CreateMessage) error {
-			return c.reply(m.Create(c.caller, in))
-		}))},
+		{"POST /v1/sandboxes", anyUser, withBody(q, s.create)},
+		{"POST /v1/containers", anyUser, withBody(q, s.expect)},
 		{"GET /v1/sandboxes/{sandbox}", owner, func(c *call) error { return c.describe(nil) }},
-		{"POST /v1/sandboxes/{sandbox}/processes", owner, takesPID(withBody(q, join))},
-		{"POST /v1/sandboxes/{sandbox}/listener", owner, takesPID(withBody(q, listen))},
+		{"POST /v1/sandboxes/{sandbox}/processes", owner, withBody(q, join)},
+		{"POST /v1/sandboxes/{sandbox}/listener", owner, withBody(q, listen)},
 		{"POST /v1/sandboxes/{sandbox}/reload", owner, withBody(q, reload)},
 		{"POST /v1/sandboxes/{sandbox}/grant", owner, withBody(q, grant)},
 		{"POST /v1/sandboxes/{sandbox}/pause", owner, pause},
@@ -63,10 +62,36 @@ func (s *Server) routes() []route {
 	}
 }
 
-func join(c *call, in api.JoinMessage) error       { return c.reply(c.sandbox.Join(c.caller, in)) }
-func listen(c *call, in api.ListenerMessage) error { return c.describe(c.sandbox.Listen(in)) }
-func reload(c *call, in api.ReloadMessage) error   { return c.reply(c.sandbox.Reload(c.caller, in)) }
-func grant(c *call, in api.GrantMessage) error     { return c.reply(c.sandbox.Grant(c.caller, in)) }
+func (s *Server) create(c *call, in api.CreateMessage) (err error) {
+	if in.PID, err = c.hostPID(in.PID); err != nil {
+		return err
+	}
+	return c.reply(s.manager.Create(c.caller, in))
+}
+
+func (s *Server) expect(c *call, in api.CreateMessage) (err error) {
+	if in.PID, err = c.hostPID(in.PID); err != nil {
+		return err
+	}
+	return c.reply(struct{}{}, s.manager.Expect(c.caller, in))
+}
+
+func join(c *call, in api.JoinMessage) (err error) {
+	if in.PID, err = c.hostPID(in.PID); err != nil {
+		return err
+	}
+	return c.reply(c.sandbox.Join(c.caller, in))
+}
+
+func listen(c *call, in api.ListenerMessage) (err error) {
+	if in.PID, err = c.hostPID(in.PID); err != nil {
+		return err
+	}
+	return c.describe(c.sandbox.Listen(in))
+}
+
+func reload(c *call, in api.ReloadMessage) error { return c.reply(c.sandbox.Reload(c.caller, in)) }
+func grant(c *call, in api.GrantMessage) error   { return c.reply(c.sandbox.Grant(c.caller, in)) }
 
 func pause(c *call) error   { return c.describe(c.sandbox.Pause(c.caller, true)) }
 func resume(c *call) error  { return c.describe(c.sandbox.Pause(c.caller, false)) }

@@ -72,7 +72,7 @@ func (f *folders) Spelling(dir string) (policy.Spelling, bool) {
 
 func (f *folders) Mounts(dir string) (beneath []string) {
 	if f.mounts == nil {
-		f.mounts, f.err = proc.Mounts("/proc/self/mountinfo")
+		f.mounts, f.err = proc.ThreadMounts()
 	}
 	for _, mount := range f.mounts {
 		if glob.Within(mount.Point, dir) || dir == "/" {

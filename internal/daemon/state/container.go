@@ -1,7 +1,41 @@
 package state
 
-// Container is the container that a sandbox is in.
+import (
+	"os"
+	"path/filepath"
+
+	"github.com/agentd/agentd/internal/linux/cgroup"
+	"github.com/agentd/agentd/internal/linux/namespace"
+)
+
+// Container is where a sandbox is whose mounts are not the daemon's: in a container, or in a service with mounts of its
+// own.
 type Container struct {
-	// ID is what its runtime calls it, or else the number of its mount namespace.
-	ID string `json:"id"`
+	// ID is what its runtime calls it, or else the number of its mount namespace. A service has none.
+	ID    string          `json:"id,omitempty"`
+	Place namespace.Place `json:"place"`
+	// Init is its first process, if the sandbox holds that, and so all that runs there.
+	Init Process `json:"init,omitzero"`
+	// Profile is its AppArmor profile, if it has one.
+	Profile string `json:"profile,omitempty"`
+	// Folder stands in there for the sandbox's share of the state folder, once that is needed.
+	Folder string `json:"folder,omitempty"`
+}
+
+// Exists reports whether the sandbox is anywhere but on the host.
+func (c Container) Exists() bool { return c.Place != namespace.Place{} }
+
+func (f *Folder) workLink(id string) string { return filepath.Join(f.Sandbox(id), "work") }
+
+// NoteWork precedes the making of a work group outside the tree, so that it is found even without a record.
+func (f *Folder) NoteWork(id string, work cgroup.Group) error {
+	return os.Symlink(string(work), f.workLink(id))
+}
+
+// Work returns the cgroup of a sandbox's processes.
+func (f *Folder) Work(tree cgroup.Tree, id string) cgroup.Group {
+	if nested, err := os.Readlink(f.workLink(id)); err == nil {
+		return cgroup.Group(nested)
+	}
+	return tree.Sandbox(id).Child("work")
 }

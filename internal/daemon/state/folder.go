@@ -2,6 +2,7 @@
 package state
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -188,6 +189,11 @@ func (f *Folder) IDs(tree cgroup.Tree) []string {
 
 // Erase kills what is in a sandbox's cgroups and removes them, and then its folders.
 func (f *Folder) Erase(tree cgroup.Tree, id string, limiters []cgroup.Limiter) error {
+	if work := f.Work(tree, id); !tree.Holds(work) {
+		if err := cmp.Or(work.Kill(), work.Remove()); err != nil {
+			return err
+		}
+	}
 	if err := tree.Erase(id); err != nil {
 		return err
 	}

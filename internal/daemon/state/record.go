@@ -20,7 +20,7 @@ import (
 
 // format is raised when an older daemon could misread a record or the requests beside it. A daemon reads
 // every earlier format; see migrate.go.
-const format = 3
+const format = 4
 
 // Record is all that the next daemon needs to take a sandbox over.
 type Record struct {

@@ -14,7 +14,7 @@ import (
 	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/daemon/events"
-	"github.com/agentd/agentd/internal/daemon/notice"
+	"github.com/agentd/agentd/internal/linux/notice"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/policy"
 )

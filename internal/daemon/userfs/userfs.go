@@ -13,6 +13,7 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/linux/identity"
+	"github.com/agentd/agentd/internal/linux/namespace"
 )
 
 const (
@@ -69,7 +70,12 @@ func Do[T any](ctx context.Context, f *Files, work func() (T, error)) (T, error)
 }
 
 // Await runs work for as long as it takes. It is for a goroutine that nothing else waits for.
-func (f *Files) Await(work func()) error { return f.do(work) }
+func (f *Files) Await(work func()) error {
+	if f.enter == nil {
+		return f.do(work)
+	}
+	return namespace.OnThread(func() error { return f.do(work) })
+}
 
 // Look runs work that only adds detail to an event. It reports false if the file system is too slow for that,
 // and at once for as long as an earlier look is stuck.

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/linux/namespace"
 	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/policy"
@@ -201,7 +202,7 @@ func moveOnto(tree int, target *file) error {
 
 // Bind puts the host's files at the policy's real paths, where they are not yet.
 func (v *View) Bind(ctx context.Context, r Reals) error {
-	return onThread(func() error {
+	return namespace.OnThread(func() error {
 		s := &survey{opened: map[string]*file{}}
 		defer s.close()
 		err := v.asUser(func() error {

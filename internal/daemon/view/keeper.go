@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/daemon/follow"
+	"github.com/agentd/agentd/internal/linux/namespace"
 	"github.com/agentd/agentd/internal/text/settings"
 	"github.com/agentd/agentd/policy"
 )
@@ -34,7 +35,7 @@ func (v *View) Keep(ctx context.Context, u Upkeep) (faults []string, _ error) {
 	reals := v.newKeeper(u)
 	worktrees := v.newKeeper(u)
 	v.changes.keepers.Store(&[]*keeper{settings, reals, worktrees})
-	err := onThread(func() (err error) { // the caller's may have only the user's rights
+	err := namespace.OnThread(func() (err error) { // the caller's may have only the user's rights
 		faults, err = settings.round(settings.showSettings)
 		err = errors.Join(err, worktrees.makeStandIns(worktrees.rules().HiddenWorktrees()))
 		faults = append(faults, worktrees.faults...)

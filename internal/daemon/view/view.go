@@ -20,7 +20,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"runtime"
 	"strconv"
 	"sync"
 
@@ -29,7 +28,7 @@ import (
 	"github.com/agentd/agentd/internal/daemon/follow"
 	"github.com/agentd/agentd/internal/daemon/layers"
 	"github.com/agentd/agentd/internal/linux/identity"
-	"github.com/agentd/agentd/internal/linux/proc"
+	"github.com/agentd/agentd/internal/linux/namespace"
 )
 
 // Host makes the views of one daemon.
@@ -51,10 +50,10 @@ type View struct {
 	changes   changes
 
 	// mu is held for reading by whoever uses the descriptors.
-	mu          sync.RWMutex
-	closed      bool
-	mounts, ipc int
-	uses        []overlayUse
+	mu     sync.RWMutex
+	closed bool
+	spaces *namespace.Set
+	uses   []overlayUse
 	// gone is closed once the daemon no longer keeps the mounts alive.
 	gone chan struct{}
 	// hurry tells a closed view that a start is waiting for that.
@@ -62,26 +61,16 @@ type View struct {
 }
 
 func (h *Host) newView(user identity.User) *View {
-	return &View{host: h, user: user, mounts: -1, ipc: -1, gone: make(chan struct{}), hurry: make(chan struct{})}
+	return &View{host: h, user: user, gone: make(chan struct{}), hurry: make(chan struct{})}
 }
 
 var errClosed = errors.New("the sandbox's view is gone")
-
-// onThread runs work on a thread that ends with it, so that what work does to the thread goes no further.
-func onThread(work func() error) error {
-	done := make(chan error, 1)
-	go func() {
-		runtime.LockOSThread()
-		done <- work()
-	}()
-	return <-done
-}
 
 // Create makes the namespaces, with the host's files and a /proc of their own. It then calls start on a thread that is
 // in both, to start the process that keeps them alive.
 func (h *Host) Create(user identity.User, start func() error) (*View, error) {
 	v := h.newView(user)
-	err := onThread(func() error {
+	err := namespace.OnThread(func() error {
 		if err := unix.Unshare(unix.CLONE_NEWNS | unix.CLONE_NEWIPC); err != nil {
 			return &Error{fmt.Errorf("make a mount and an IPC namespace: %w", err)}
 		}
@@ -120,7 +109,7 @@ func (v *View) checkRoot() error {
 	if err := unix.Statx(unix.AT_FDCWD, "/", 0, unix.STATX_MNT_ID|unix.STATX_INO, &before); err != nil {
 		return err
 	}
-	if err := unix.Setns(v.mounts, unix.CLONE_NEWNS); err != nil {
+	if err := v.spaces.Enter(); err != nil {
 		return fmt.Errorf("enter it, which takes CAP_SYS_CHROOT: %w", err)
 	}
 	if err := unix.Statx(unix.AT_FDCWD, "/", 0, unix.STATX_MNT_ID|unix.STATX_INO, &after); err != nil {
@@ -147,10 +136,7 @@ func (h *Host) Adopt(user identity.User, workspace string, pid int, overlays []s
 }
 
 func (v *View) hold(pid int) (err error) {
-	if v.mounts, err = unix.Open(proc.Path(pid, "ns/mnt"), unix.O_RDONLY|unix.O_CLOEXEC, 0); err != nil {
-		return err
-	}
-	v.ipc, err = unix.Open(proc.Path(pid, "ns/ipc"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	v.spaces, err = namespace.Open(pid)
 	return err
 }
 
@@ -167,23 +153,17 @@ func (v *View) Namespaces(use func(mounts, ipc int) error) error {
 	if v.closed {
 		return errClosed
 	}
-	return use(v.mounts, v.ipc)
+	return use(int(v.spaces.Mounts.Fd()), int(v.spaces.IPC.Fd()))
 }
 
 // Enter moves the calling thread into the mount namespace, and ties the goroutine to that thread for good.
 func (v *View) Enter() error {
-	runtime.LockOSThread()
-	return v.Namespaces(func(mounts, _ int) error {
-		if err := unix.Unshare(unix.CLONE_FS); err != nil {
-			return err
-		}
-		return unix.Setns(mounts, unix.CLONE_NEWNS)
-	})
+	return v.Namespaces(func(_, _ int) error { return v.spaces.Enter() })
 }
 
 // Do runs work as root, on a thread inside the view. Goroutines that work starts are outside.
 func (v *View) Do(work func() error) error {
-	return onThread(func() error {
+	return namespace.OnThread(func() error {
 		if err := v.Enter(); err != nil {
 			return &Error{fmt.Errorf("enter it, which takes CAP_SYS_CHROOT: %w", err)}
 		}
@@ -191,18 +171,10 @@ func (v *View) Do(work func() error) error {
 	})
 }
 
-// Holds reports whether a process is in both namespaces.
-func (v *View) Holds(pid int) (inside bool) {
-	isIn := func(namespace int, name string) bool {
-		var ours, theirs unix.Stat_t
-		err := errors.Join(unix.Fstat(namespace, &ours), unix.Stat(proc.Path(pid, name), &theirs))
-		return err == nil && ours.Ino == theirs.Ino
-	}
-	_ = v.Namespaces(func(mounts, ipc int) error { // a view that is gone holds nothing
-		inside = isIn(mounts, "ns/mnt") && isIn(ipc, "ns/ipc")
-		return nil
-	})
-	return inside
+// Holds reports whether a process is in its namespaces.
+func (v *View) Holds(pid int) bool {
+	place, err := namespace.Of(pid)
+	return err == nil && v.spaces.Are(place)
 }
 
 // own returns a path in the part of the view's tmpfs that only root can enter.
@@ -225,8 +197,7 @@ func (v *View) Close() {
 	}
 	go func() {
 		awaitWalks := v.stopRefreshing(uses)
-		unix.Close(v.ipc)
-		unix.Close(v.mounts)
+		v.spaces.Close()
 		awaitWalks()
 		close(v.gone)
 		for _, use := range uses {

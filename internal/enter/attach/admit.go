@@ -3,16 +3,15 @@ package attach
 import (
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/enter/inject"
 	"github.com/agentd/agentd/internal/linux/cgroup"
+	"github.com/agentd/agentd/internal/linux/namespace"
 	"github.com/agentd/agentd/internal/linux/proc"
 )
 
@@ -28,6 +27,8 @@ type Owner struct {
 	InDoor bool
 	// Daemon is agentd's pid.
 	Daemon int
+	// Place is where the sandbox is. Its broker resolves paths, and its resolver listens, there.
+	Place namespace.Place
 }
 
 // useRun is the remedy for most processes that cannot be attached.
@@ -111,55 +112,45 @@ func (o Owner) admitThread(pid, tid int) error {
 			pid, uids[0], o.UID)
 	case gids[0] != o.GID:
 		return fmt.Errorf("process %d runs with gid %d, and the sandbox with gid %d", pid, gids[0], o.GID)
-	case o.ByRoot || o.InDoor:
+	case o.ByRoot || o.InDoor || o.rulesOver(tid):
 	case status.Number("CapPrm", 16) != 0:
 		return fmt.Errorf("process %d has capabilities, so only root may confine it", pid)
 	case o.Launching:
 	case unix.Stat(proc.Path(tid, "status"), &entry) != nil || entry.Uid != o.UID:
 		return fmt.Errorf("process %d has made itself untraceable, so only root may confine it", pid)
 	}
-	ours, err := ownView()
+	return o.admitPlace(pid, tid)
+}
+
+// rulesOver reports whether a thread's capabilities count only in a user namespace, and give it nothing over the user.
+func (o Owner) rulesOver(tid int) bool {
+	own, err := namespace.Own()
+	return err == nil && o.Place.User != own.User && (o.Launching || namespace.MadeBy(tid, o.UID))
+}
+
+func (o Owner) admitPlace(pid, tid int) error {
+	place, err := namespace.Of(tid)
 	if err != nil {
 		return err
 	}
-	theirs, err := viewOf(tid)
-	if err != nil {
-		return err
-	}
-	for i, part := range viewParts {
-		if !os.SameFile(theirs[i], ours[i]) {
-			return fmt.Errorf("process %d has another %s than agentd, where the rules would mean something else; %s",
-				pid, part.what, remedy(pid, part.settings))
-		}
+	if part := place.Differs(o.Place); part != "" {
+		return fmt.Errorf("process %d has another %s than its sandbox, where the rules would mean something else; %s",
+			pid, part, remedy(pid, part))
 	}
 	return nil
 }
 
-// viewParts must be the daemon's, since the broker resolves paths, and the resolver listens, there.
-// settings are those of a systemd unit that make it differ.
-var viewParts = [...]struct{ entry, what, settings string }{
-	{"ns/user", "user namespace", "PrivateUsers="},
-	{"ns/mnt", "mount namespace", "PrivateTmp=, ProtectSystem=, ProtectHome= or the like"},
-	{"ns/pid", "pid namespace", "PrivatePIDs="},
-	{"ns/net", "network namespace", "PrivateNetwork="},
-	{"root", "root folder", "RootDirectory="},
+// unitSettings has those of a systemd unit that make a part of a place differ.
+var unitSettings = map[string]string{
+	"user namespace": "PrivateUsers=", "pid namespace": "PrivatePIDs=", "network namespace": "PrivateNetwork=",
+	"root folder": "RootDirectory=", "mount namespace": "PrivateTmp=, ProtectSystem=, ProtectHome= or the like",
 }
 
 // remedy names the service, if any, whose settings may have set a process apart.
-func remedy(pid int, settings string) string {
+func remedy(pid int, part string) string {
+	const apart = "confine it by itself, in a mount namespace of its own whose root is its root"
 	if unit := cgroup.Unit(proc.Cgroup(pid)); strings.HasSuffix(unit, ".service") {
-		return fmt.Sprintf("if %s sets %s, turn that off; or run an agentd beside it", unit, settings)
+		return fmt.Sprintf("if %s sets %s, turn that off; or %s", unit, unitSettings[part], apart)
 	}
-	return "run an agentd beside it"
-}
-
-type view [len(viewParts)]os.FileInfo
-
-var ownView = sync.OnceValues(func() (view, error) { return viewOf(os.Getpid()) })
-
-func viewOf(tid int) (v view, err error) {
-	for i := 0; i < len(v) && err == nil; i++ {
-		v[i], err = os.Stat(proc.Path(tid, viewParts[i].entry))
-	}
-	return v, err
+	return apart
 }

@@ -60,6 +60,9 @@ func confine(job *Job, root *proc.Process, notify broker.Notifier) (result Resul
 	if err := each(targets, (*target).check); err != nil {
 		return result, err
 	}
+	if err := job.findFiles(); err != nil {
+		return result, err
+	}
 	if err := judgeConnections(job, targets); err != nil {
 		return result, err
 	}
@@ -233,7 +236,7 @@ func (t *target) fill() error {
 	}
 	defer unix.Close(ruleset)
 	var fillErr error
-	err = t.job.user().Do(func() { fillErr = t.job.Landlock.Fill(ruleset) })
+	err = t.job.asUser(func() { fillErr = t.job.Landlock.Fill(ruleset) })
 	return errors.Join(err, fillErr)
 }
 

@@ -153,7 +153,7 @@ func (j *Job) mayConnect(rules *policy.Policy, name string) (allowed bool, err e
 	if !path.IsAbs(name) {
 		return rules.AuditOnly, nil
 	}
-	err = j.user().Do(func() {
+	err = j.asUser(func() {
 		allowed = rules.File(policy.Connect, glob.Resolve(name)).Allowed
 	})
 	return allowed, err

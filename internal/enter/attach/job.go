@@ -19,6 +19,7 @@ import (
 	"github.com/agentd/agentd/internal/helper/broker"
 	"github.com/agentd/agentd/internal/linux/cgroup"
 	"github.com/agentd/agentd/internal/linux/identity"
+	"github.com/agentd/agentd/internal/linux/namespace"
 	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/policy"
 )
@@ -37,10 +38,10 @@ const (
 type Job struct {
 	PID int
 	// Caller is the process that asked, which may be in the tree.
-	Caller  int
-	Rules   *policy.Rules
-	Owner   Owner
-	Groups  []uint32
+	Caller int
+	Rules  *policy.Rules
+	Owner  Owner
+	inherit.Rights
 	Cgroups []cgroup.Destination
 	// Own is where the job runs, so that stopping the daemon's service does not reach it.
 	Own cgroup.Group
@@ -53,6 +54,11 @@ type Job struct {
 	Terms inherit.Terms
 	// Claimer is set under the lsm engine.
 	Claimer *bpf.Claimer
+	// Contained says that the owner's place has other mounts than the daemon.
+	Contained bool
+
+	// spaces are those of that place.
+	spaces *namespace.Set
 }
 
 // Result is what the job did.
@@ -65,8 +71,8 @@ type Result struct {
 	Leftovers     []Leftover
 }
 
-// Run does a job.
-func Run(job Job, target *proc.Process, b *broker.Client, lock *os.File) (Result, error) {
+// Run does a job on a process in the namespaces in.
+func Run(job Job, target *proc.Process, in *namespace.Set, b *broker.Client, lock *os.File) (Result, error) {
 	group, err := os.Open(string(job.Own))
 	if err != nil {
 		return Result{}, err
@@ -80,14 +86,16 @@ func Run(job Job, target *proc.Process, b *broker.Client, lock *os.File) (Result
 	defer ours.Close()
 	// os/exec would make the shared connection blocking, for the daemon too.
 	var pid int
-	err = b.Share(func(conn int) (err error) {
+	start := func(conn int) (err error) {
 		pid, err = syscall.ForkExec("/proc/self/exe", []string{Name}, &syscall.ProcAttr{
 			Dir:   "/",
 			Files: []uintptr{theirs, theirs, 2, brokerFD: uintptr(conn), targetFD: target.Fd(), lockFD: lock.Fd()},
 			Sys:   &syscall.SysProcAttr{Setsid: true, UseCgroupFD: true, CgroupFD: int(group.Fd())},
 		})
 		return err
-	})
+	}
+	job.Contained = in != nil
+	err = in.OnNetwork(func() error { return b.Share(start) })
 	syscall.Close(ends[1])
 	if err != nil {
 		return Result{}, fmt.Errorf("start %s: %w", Name, err)
@@ -117,6 +125,23 @@ func Main() error {
 	return json.NewEncoder(os.Stdout).Encode(result)
 }
 
-func (j *Job) user() identity.User {
-	return identity.User{UID: j.Owner.UID, GID: j.Owner.GID, Groups: j.Groups}
+// findFiles takes hold of the mounts of a process that is stopped, and has been admitted.
+func (j *Job) findFiles() (err error) {
+	if j.Contained {
+		j.spaces, err = namespace.Open(j.PID)
+	}
+	return err
+}
+
+// asUser runs work among the tree's files, with its user's rights.
+func (j *Job) asUser(work func()) error {
+	user := identity.User{UID: j.Owner.UID, GID: j.Owner.GID, Groups: j.Groups}
+	return j.spaces.AmongFiles(func() error {
+		if j.Contained {
+			if err := identity.LimitThread(j.Capabilities); err != nil {
+				return err
+			}
+		}
+		return user.Do(work)
+	})
 }

@@ -48,6 +48,10 @@ type Terms struct {
 	Broker *Broker
 	// Outside names what the sandbox can have done outside, such as its host tools, or is empty.
 	Outside string
+	// Root is the mount of the sandbox's root folder.
+	Root uint64
+	// Profile is the AppArmor profile that its broker has from its container, or empty.
+	Profile string
 
 	// admitted holds the memberships that have passed, since most of a tree shares one.
 	admitted []cgroup.Membership
@@ -135,9 +139,9 @@ func (t *Terms) admitThread(tid int) error {
 				"would take them first; start it outside the sandbox or tracer that installed the filter")
 		}
 	}
-	if !SharesRoot(tid) {
-		return errors.New("has another root folder than agentd, and the broker would make its file calls " +
-			"outside that; run an agentd beside it")
+	if !HasRoot(tid, t.Root) {
+		return errors.New("has another root folder than its mount namespace, and the broker would make its " +
+			"file calls outside that; use pivot_root, or the lsm engine")
 	}
 	return nil
 }
@@ -150,6 +154,9 @@ func (t *Terms) fileConfinement(tid int) (string, error) {
 	}
 	if inDomain {
 		return "is in a Landlock domain of its own", nil
+	}
+	if t.Profile != "" && Profile(tid) == t.Profile {
+		return "", nil
 	}
 	return confiningLabel(tid)
 }
@@ -168,10 +175,9 @@ func (t *Terms) admitRights(own Rights) error {
 	return nil
 }
 
-// SharesRoot reports whether a thread's root folder is on the very mount that agentd's is. A chroot to another mount of
-// the same folder, such as a read-only one, is not.
-func SharesRoot(tid int) bool {
+// HasRoot reports whether a thread's root folder is on that very mount. A chroot to another mount of the same folder,
+// such as a read-only one, is not.
+func HasRoot(tid int, mount uint64) bool {
 	theirs, _ := proc.MountOf(unix.AT_FDCWD, proc.Path(tid, "root/"))
-	ours, _ := proc.MountOf(unix.AT_FDCWD, "/")
-	return theirs != 0 && theirs == ours
+	return theirs != 0 && theirs == mount
 }

@@ -71,3 +71,12 @@ func seLinuxEnforces() bool {
 	state, _ := proc.Read("/sys/fs/selinux/enforce") // if it cannot be read, it may
 	return string(state) != "0"
 }
+
+// Profile returns the AppArmor profile that is enforced on a thread, or "".
+func Profile(tid int) string {
+	label, _ := readLabel(tid, modules[0].entry) // without AppArmor there is none
+	if name, enforced := strings.CutSuffix(label, " (enforce)"); enforced {
+		return name
+	}
+	return ""
+}

@@ -44,7 +44,7 @@ func (g *affinityGuard) readCPUs() {
 
 // pauseHolding returns when no caller is held. The call's first argument names a thread.
 func (c *call) pauseHolding() {
-	if c.int(0) != int(c.Thread) {
+	if c.insider(c.int(0)) != int(c.Thread) {
 		c.affinity.mu.Lock()
 		c.affinity.until = time.Now().Add(holdPause)
 		c.affinity.mu.Unlock()

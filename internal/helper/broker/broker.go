@@ -52,8 +52,9 @@ type Config struct {
 	Plan  Plan
 	// Compiled spares it compiling the rules anew.
 	Compiled []byte
-	// Cgroup is the sandbox's, as /proc/PID/cgroup spells it, and Procs the file that lists it.
-	Cgroup, Procs string
+	// Cgroup is the sandbox's, as /proc/PID/cgroup spells it.
+	Cgroup    string
+	Container Container
 	// KillAt, if set, ends the sandbox even when no daemon runs to enforce its time limit.
 	KillAt time.Time
 	// Tether, if set, is a process with whose end the sandbox ends, and TetherStarted its start time.
@@ -63,11 +64,17 @@ type Config struct {
 
 // The descriptors that a broker inherits.
 const (
-	controlFD   = 3 // a listening socket, for the daemon
-	killFD      = 4 // the sandbox's cgroup.kill
-	programFD   = 5 // its own program
-	freezeFD    = 6 // the sandbox's cgroup.freeze
-	nameLocksFD = 7 // see namelocks.go
+	controlFD   = 3  // a listening socket, for the daemon
+	killFD      = 4  // the sandbox's cgroup.kill
+	programFD   = 5  // its own program
+	freezeFD    = 6  // the sandbox's cgroup.freeze
+	nameLocksFD = 7  // see namelocks.go
+	procsFD     = 8  // the sandbox's cgroup.procs
+	threadsFD   = 9  // and its cgroup.threads
+	rootFD      = 10 // the last three are for a container
+	mountListFD = 11
+	// MountsFD is its mount namespace, which the broker keeps for the next daemon.
+	MountsFD = 12
 )
 
 const (
@@ -78,15 +85,18 @@ const (
 
 type broker struct {
 	uid uint32 // the user's
+	// contained says that its root folder is not the daemon's; see container.go.
+	contained bool
 	// setTracing raises or lowers CAP_SYS_PTRACE on the calling thread.
 	setTracing func(on bool) error
 
 	// ready is closed once configure has set the fields of this group.
-	ready         chan struct{}
-	rules         atomic.Pointer[inForce]
-	table         map[int32]entry
-	cgroup, procs string // as in Config
-	domain        landlock.Domain
+	ready     chan struct{}
+	rules     atomic.Pointer[inForce]
+	table     map[int32]entry
+	cgroup    string // as in Config
+	container Container
+	domain    landlock.Domain
 	// readable and writable are Landlock's allowed roots.
 	readable, writable Roots
 	ownFiles           int    // /proc/self/fd
@@ -107,6 +117,7 @@ type broker struct {
 	tracer   *restart.Tracer
 	affinity affinityGuard
 	tasks    taskCache
+	numbers  numberBook
 	sockets  ownSockets
 	lockFile int
 	ipc      ownIPC
@@ -135,6 +146,10 @@ func Main() error {
 	if err != nil || who.Own == 0 || who.Own == who.UID {
 		return errors.New("a broker is started by agentd, not by hand")
 	}
+	mountList, contained, err := takeRoot()
+	if err != nil {
+		return err
+	}
 	if err := who.Become(psx.Syscall6); err != nil {
 		return fmt.Errorf("become uid %d: %w", who.UID, err)
 	}
@@ -143,6 +158,7 @@ func Main() error {
 	}
 	unix.Close(programFD)
 	b := newBroker(who.UID, who.SetTracing)
+	b.mounts.list, b.contained = mountList, contained
 	// The daemon is served at once, so the command need not wait for the rules to be read. Its first trap does.
 	failed := make(chan error)
 	go func() { failed <- b.events.Serve(os.NewFile(controlFD, "control"), b.serveDaemon) }()
@@ -172,6 +188,7 @@ func newBroker(uid uint32, setTracing func(bool) error) *broker {
 	b.freezer = freezer{file: freezeFD, announce: b.announce}
 	b.watch = watchdog{wake: make(chan struct{}, 1), workers: map[*worker]*lastSeen{}}
 	b.tasks.tasks = map[int]*task{}
+	b.numbers.threads = map[int]int{}
 	b.sockets = ownSockets{files: map[fileID]int{}, names: map[abstractName]sockdiag.UnixID{}}
 	b.ipc = ownIPC{objects: map[sysv.Object]bool{}, queues: map[string]uint64{}}
 	b.lockFile = nameLocksFD
@@ -189,7 +206,7 @@ func (b *broker) configure(c *Config) error {
 	}
 	b.rules.Store(&inForce{p, c.Plan.Hidden})
 	b.table = newTable(p, &c.Plan)
-	b.cgroup, b.procs = c.Cgroup, c.Procs
+	b.cgroup, b.container = c.Cgroup, c.Container
 	b.domain = c.Plan.Domain
 	b.readable, b.writable = c.Plan.Roots()
 	b.guards = c.Plan.TrapGuards
@@ -198,12 +215,10 @@ func (b *broker) configure(c *Config) error {
 	}
 	b.affinity.holds = c.Plan.TrapFiles
 	b.past.open(c.Rules.Repositories)
-	if b.ownFiles, err = unix.Open("/proc/self/fd", pathOnly|unix.O_DIRECTORY, 0); err != nil {
+	if b.ownFiles, err = unix.Open(proc.File("self/fd"), pathOnly|unix.O_DIRECTORY, 0); err != nil {
 		return fmt.Errorf("open /proc/self/fd: %w", err)
 	}
-	if err := b.mounts.open(); err != nil {
-		return fmt.Errorf("open %s: %w", mountList, err)
-	}
+	b.mounts.findRoot()
 	if b.memfdDevice, err = memfdDevice(); err != nil {
 		return fmt.Errorf("memfd_create: %w", err)
 	}
@@ -250,7 +265,7 @@ func (b *broker) followTether(pid int, started uint64) {
 }
 
 func (b *broker) populated() bool {
-	pids, _ := proc.List(b.procs)
+	pids, _ := b.members(procsFD)
 	return len(pids) > 0
 }
 

@@ -25,7 +25,7 @@ type call struct {
 	// onBehalfOf is set where there is no trap, and so no caller to ask.
 	onBehalfOf *audit.Actor
 	files      []int
-	moved      bool // the worker has left the root folder
+	moved      bool // the worker has left its usual folder
 	denied     bool // a refusal has been recorded
 	// These are set once they are needed; see mirrors.go.
 	mirrorsNow mirrors
@@ -52,8 +52,7 @@ func (c *call) release() {
 	c.locks.unlock()
 	c.guardLock.unlock()
 	if c.moved {
-		c.moved = false
-		_ = unix.Chdir("/") // it only keeps the worker from holding a mount busy
+		c.moveBack()
 	}
 	if c.task != nil {
 		c.tasks.put(int(c.Thread), c.task)
@@ -89,6 +88,9 @@ func (c *call) fetchUnconfirmed(do func(*fetcher)) error {
 	f := fetcher{call: c}
 	c.allowTracing(true)
 	do(&f)
+	if !c.trustsMounts() {
+		c.allowTracing(false)
+	}
 	return f.err
 }
 
@@ -194,7 +196,7 @@ func (f *fetcher) caller() {
 		if t != nil {
 			t.close()
 		}
-		f.task, f.err = openTask(int(f.Thread), f.buf[:])
+		f.task, f.err = openTask(int(f.Thread), f.container.Depth, f.buf[:])
 	}
 	f.identified = f.err == nil
 }
@@ -268,7 +270,7 @@ func (f *fetcher) name(a at, flags int) name {
 // nameFromHere is name for a call that needs no descriptor for the caller's working folder. The worker
 // moves there instead, which is half the cost, and the name starts from AT_FDCWD.
 func (f *fetcher) nameFromHere(a at) name {
-	if a.dir != cwd && f.int(a.dir) != unix.AT_FDCWD {
+	if f.contained || a.dir != cwd && f.int(a.dir) != unix.AT_FDCWD {
 		return f.name(a, 0)
 	}
 	n := name{f.string(f.Args[a.name]), unix.AT_FDCWD}

@@ -17,6 +17,7 @@ import (
 	"github.com/agentd/agentd/internal/helper"
 	"github.com/agentd/agentd/internal/helper/relay"
 	"github.com/agentd/agentd/internal/linux/identity"
+	"github.com/agentd/agentd/internal/linux/namespace"
 )
 
 // Name is that of the broker's program, which lies beside agentd.
@@ -35,21 +36,32 @@ type Identity struct {
 	Capabilities uint32
 	// Own is a uid that nothing else runs as.
 	Own uint32
+	// Profile is the AppArmor profile of the sandbox's container, if it has one.
+	Profile string
 }
 
-// Start starts a broker in the cgroup folder own, for the processes in the cgroup folder work. Its socket and its log
-// go in dir, which only root may enter. All of a daemon's brokers share the folder locks.
-func Start(program *os.File, dir, locks string, who Identity, own, work string) (*Starting, error) {
-	freeze, err := os.OpenFile(filepath.Join(work, "cgroup.freeze"), os.O_RDWR, 0)
-	if err != nil {
-		return nil, err
+// Start starts a broker in the cgroup folder own, for the processes in the cgroup folder work, which are in the
+// namespaces in. Its socket and its log go in dir, which only root may enter. All of a daemon's brokers share the folder
+// locks.
+func Start(program *os.File, dir, locks string, who Identity, own, work string, in *namespace.Set) (*Starting, error) {
+	files := make([]*os.File, MountsFD+1)
+	defer func() {
+		for _, fd := range []int{killFD, freezeFD, procsFD, threadsFD, rootFD, mountListFD} {
+			files[fd].Close()
+		}
+	}()
+	var err error
+	for _, file := range []struct {
+		fd, flags int
+		name      string
+	}{
+		{killFD, os.O_WRONLY, "cgroup.kill"}, {freezeFD, os.O_RDWR, "cgroup.freeze"},
+		{procsFD, unix.O_PATH, "cgroup.procs"}, {threadsFD, unix.O_PATH, "cgroup.threads"},
+	} {
+		if files[file.fd], err = os.OpenFile(filepath.Join(work, file.name), file.flags, 0); err != nil {
+			return nil, err
+		}
 	}
-	defer freeze.Close()
-	kill, err := os.OpenFile(filepath.Join(work, "cgroup.kill"), os.O_WRONLY, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer kill.Close()
 	log, err := os.OpenFile(filepath.Join(dir, logName), os.O_WRONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
@@ -67,8 +79,9 @@ func Start(program *os.File, dir, locks string, who Identity, own, work string) 
 	defer control.Close()
 	// It changes its uid itself.
 	root := &identity.User{GID: who.GID, Groups: append(slices.Clone(who.Groups), identity.ProcGroup)}
-	files := []*os.File{controlFD: control, killFD: kill, programFD: program, freezeFD: freeze, nameLocksFD: names}
-	stdin, err := helper.Start(program, own, root, &exec.Cmd{
+	files[controlFD], files[programFD] = control, program
+	files[nameLocksFD] = names
+	cmd := &exec.Cmd{
 		Args: []string{Name}, Stderr: log, ExtraFiles: files[helper.FirstFD:],
 		Env: []string{
 			fmt.Sprintf("%s=%d %d %d", identityVariable, who.Own, who.UID, who.Capabilities),
@@ -76,6 +89,21 @@ func Start(program *os.File, dir, locks string, who Identity, own, work string) 
 			// A worker that waits for a trap holds one of Go's processors, and must find one when it wakes.
 			fmt.Sprint("GOMAXPROCS=", spareWorkers+2),
 		},
+	}
+	if in != nil {
+		if files[rootFD], files[mountListFD], err = in.OpenRoot(); err != nil {
+			return nil, err
+		}
+		files[MountsFD] = in.Mounts
+		cmd.Env = append(cmd.Env, containerVariable+"=1")
+	}
+	var stdin io.WriteCloser
+	err = in.OnNetwork(func() (err error) {
+		if err := identity.StartUnder(who.Profile); err != nil {
+			return err
+		}
+		stdin, err = helper.Start(program, own, root, cmd)
+		return err
 	})
 	if err != nil {
 		return nil, err

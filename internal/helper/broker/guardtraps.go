@@ -94,6 +94,6 @@ func (c *call) noteWaiting(a at, flags int) {
 
 // yieldToDebugger is attachDebugger where the kernel reports an outsider itself.
 func (c *call) yieldToDebugger() (int, error) {
-	c.tracer.Release(c.int(1))
+	c.tracer.Release(c.hostPID(c.int(1)))
 	return 0, errContinue
 }

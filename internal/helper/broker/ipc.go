@@ -80,7 +80,7 @@ func ipcTraps(add adder) {
 // checkIPCNamespace returns errContinue for a caller in another namespace, where the broker can neither see nor act.
 func (c *call) checkIPCNamespace() error {
 	var own, callers unix.Stat_t
-	if unix.Stat("/proc/self/ns/ipc", &own) != nil {
+	if unix.Stat(proc.File("self/ns/ipc"), &own) != nil {
 		return nil // the kernel has only one
 	}
 	err := c.fetch(func(f *fetcher) { f.fail(unix.Stat(proc.Path(int(c.Thread), "ns/ipc"), &callers)) })

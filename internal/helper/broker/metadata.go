@@ -140,17 +140,21 @@ func (s subject) chmod(mode int) handler {
 
 func (s subject) chown(owner int) handler {
 	return func(c *call) (int, error) {
-		keeps := func(arg int, id uint32) bool { return c.int(arg) == -1 || uint32(c.int(arg)) == id }
+		user, group, err := c.hostIDs(uint32(c.int(owner)), uint32(c.int(owner+1)))
+		if err != nil {
+			return 0, err
+		}
+		keeps := func(wanted, id uint32) bool { return wanted == unchanged || wanted == id }
 		s := s
 		s.isAlready = func(stat *unix.Stat_t) bool {
 			losesBits := stat.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 // at any chown
-			return keeps(owner, stat.Uid) && keeps(owner+1, stat.Gid) && !losesBits
+			return keeps(user, stat.Uid) && keeps(group, stat.Gid) && !losesBits
 		}
 		return s.change(c, audit.Owner, nil, func(p *place) error {
-			if c.int(owner+1) == identity.ProcGroup { // which the broker is in, and its caller is not
+			if group == identity.ProcGroup { // which the broker is in, and its caller is not
 				return unix.EPERM
 			}
-			return unix.Fchownat(p.fd, "", c.int(owner), c.int(owner+1), unix.AT_EMPTY_PATH)
+			return unix.Fchownat(p.fd, "", int(int32(user)), int(int32(group)), unix.AT_EMPTY_PATH)
 		})
 	}
 }
@@ -229,6 +233,7 @@ func (s subject) setXattr(name int, fetchArgs func(*fetcher) xattrArgs) handler 
 		return s.change(c, audit.ExtendedAttribute, func(f *fetcher) {
 			key, args = f.string(c.Args[name]), fetchArgs(f)
 			value = f.bytes(args.value, uint64(args.size), maxValue, unix.E2BIG)
+			f.fail(c.translateACL(key, value))
 		}, func(p *place) error { return unix.Setxattr(p.link(), key, value, int(args.flags)) })
 	}
 }

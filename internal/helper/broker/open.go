@@ -351,7 +351,7 @@ func (c *call) openPlace(p *place, o opening) (opened, error) {
 			return opened{}, err
 		}
 	}
-	c.allowTracing(c.isOwn(p.path))
+	c.allowTracing(c.trustsMounts() && c.isOwn(p.path))
 	switch {
 	case p.is(unix.S_IFCHR) && p.stat.Rdev == unix.Mkdev(5, 0):
 		fd, err := c.openTerminal(o)

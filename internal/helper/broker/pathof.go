@@ -129,7 +129,7 @@ func mappedName(fd int) (string, bool) {
 		return "", false
 	}
 	defer unix.Munmap(page) //nolint:errcheck // it was just mapped
-	maps, _ := proc.Read("/proc/self/maps")
+	maps, _ := proc.Read(proc.File("self/maps"))
 	start := fmt.Sprintf("%08x-", uintptr(unsafe.Pointer(&page[0])))
 	for line := range strings.Lines(string(maps)) {
 		if at := strings.IndexByte(line, '/'); at >= 0 && strings.HasPrefix(line, start) {

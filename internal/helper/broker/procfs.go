@@ -44,7 +44,7 @@ func hasNumberedPart(path string) bool {
 	return false
 }
 
-// processOf returns the process whose folder in /proc holds path.
+// processOf returns the process whose folder in /proc holds path, by the sandbox's number for it.
 func processOf(path string) (pid int, ok bool) {
 	rest, ok := strings.CutPrefix(path, "/proc/")
 	first, _, _ := strings.Cut(rest, "/")
@@ -63,7 +63,8 @@ func (c *call) guardProc(fd int, path string) error {
 	if err := unix.Fstatfs(fd, &system); err != nil || system.Type != unix.PROC_SUPER_MAGIC {
 		return err
 	}
-	if pid, ok := processOf(path); ok && c.inside(pid) || !ok && strings.HasPrefix(path, "/proc/") {
+	number, ok := processOf(path)
+	if ok && c.inside(c.insider(number)) || !ok && strings.HasPrefix(path, "/proc/") {
 		return nil
 	}
 	return outsiderError{path}
@@ -87,7 +88,7 @@ func (c *call) isOwn(path string) bool {
 		return false
 	}
 	t, err := c.identify()
-	return err == nil && (pid == t.pid || pid == int(c.Thread))
+	return err == nil && (pid == t.insidePID || pid == t.insideTID)
 }
 
 // ownDescriptor reports whether an entry of a folder stands for one of the caller's descriptors.
@@ -96,7 +97,7 @@ func (c *call) ownDescriptor(folder, entry string) (number int, own bool) {
 		return 0, false
 	}
 	pid, _ := processOf(folder)
-	own = folder == proc.Path(pid, "fd") || folder == proc.Path(pid, fmt.Sprintf("task/%d/fd", c.Thread))
+	own = folder == fmt.Sprintf("/proc/%d/fd", pid) || folder == fmt.Sprintf("/proc/%d/task/%d/fd", pid, c.task.insideTID)
 	parsed, err := strconv.ParseUint(entry, 10, 31)
 	return int(parsed), own && err == nil && strconv.Itoa(int(parsed)) == entry
 }
@@ -123,9 +124,9 @@ func (c *call) followProcLink(p *place, entry string) (target string, handled bo
 	folder := path.Dir(p.path)
 	switch _, ofProcess := processOf(p.path); {
 	case entry == "self":
-		target = strconv.Itoa(t.pid)
+		target = strconv.Itoa(t.insidePID)
 	case entry == "thread-self":
-		target = fmt.Sprintf("%d/task/%d", t.pid, c.Thread)
+		target = fmt.Sprintf("%d/task/%d", t.insidePID, t.insideTID)
 	case folder == "/proc" || !ofProcess && strings.HasPrefix(folder, "/proc/"):
 		return "", false, nil // an ordinary link, such as mounts
 	default:
@@ -143,7 +144,7 @@ func (c *call) jump(p *place, folder, entry string) (err error) {
 	}
 	dir := p.dir
 	*p = place{dir: noFD, viaProc: true}
-	c.allowTracing(c.isOwn(folder))
+	c.allowTracing(c.trustsMounts() && c.isOwn(folder))
 	p.fd, err = c.keep(unix.Openat(dir, entry, pathOnly, 0))
 	c.allowTracing(false)
 	if err == nil {

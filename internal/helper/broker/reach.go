@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"os"
 	"strings"
 	"sync"
 
@@ -16,26 +17,22 @@ import (
 // unreachable is put before such a name.
 const unreachable = "/(unreachable)"
 
-const mountList = "/proc/self/mountinfo"
-
-// mountTable knows the mounts of the broker's namespace. It reads them again only when they have changed.
+// mountTable knows the mounts of the sandbox's namespace. It reads them again only when they have changed.
 type mountTable struct {
 	// root is the mount that all paths start from, which needs no asking after.
 	root uint64
 
 	mu sync.Mutex
-	// changes is the list, kept open: a poll tells whether it has changed since the last.
-	changes int
+	// list is kept open: a poll tells whether it has changed since the last.
+	list *os.File
 	// ids is nil unless it is up to date.
 	ids map[uint64]bool
 }
 
-func (t *mountTable) open() (err error) {
+func (t *mountTable) findRoot() {
 	if id, isRoot := proc.MountOf(unix.AT_FDCWD, "/"); isRoot {
 		t.root = id
 	}
-	t.changes, err = unix.Open(mountList, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	return err
 }
 
 // has reports whether a mount is attached now. In doubt it is not.
@@ -45,7 +42,7 @@ func (t *mountTable) has(id uint64) bool {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	changed, err := unix.Poll([]unix.PollFd{{Fd: int32(t.changes), Events: unix.POLLPRI}}, 0)
+	changed, err := unix.Poll([]unix.PollFd{{Fd: int32(t.list.Fd()), Events: unix.POLLPRI}}, 0)
 	if changed != 0 || err != nil || t.ids == nil {
 		t.read()
 	}
@@ -54,7 +51,7 @@ func (t *mountTable) has(id uint64) bool {
 
 func (t *mountTable) read() {
 	t.ids = nil
-	mounts, err := proc.Mounts(mountList)
+	mounts, err := proc.ReadMounts(t.list)
 	if err != nil {
 		return
 	}

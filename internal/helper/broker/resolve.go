@@ -12,6 +12,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/linux/proc"
 )
 
 const (
@@ -67,7 +69,7 @@ func (p *place) kind() fs.FileMode {
 func (p *place) link() string { return linkTo(p.fd) }
 
 // linkTo returns a name that leads the broker to exactly this file, even if it is a symlink.
-func linkTo(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+func linkTo(fd int) string { return proc.File("self/fd/") + strconv.Itoa(fd) }
 
 // lastLink says what becomes of a symlink at the end of a name.
 type lastLink int
@@ -283,7 +285,7 @@ func (c *call) followLink(p *place, entry string, final bool) (string, error) {
 }
 
 var protectsSymlinks = sync.OnceValue(func() bool {
-	setting, _ := os.ReadFile("/proc/sys/fs/protected_symlinks")
+	setting, _ := os.ReadFile(proc.File("sys/fs/protected_symlinks"))
 	return !bytes.HasPrefix(setting, []byte("0"))
 })
 

@@ -3,7 +3,6 @@ package broker
 import (
 	"encoding/binary"
 	"errors"
-	"os"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -135,7 +134,7 @@ func (c *call) send(flags int, fetchArgs func(*fetcher, *outgoing)) (int, error)
 }
 
 // translate rewrites control messages for the broker to send: copies of the caller's descriptors in place of their
-// numbers, and the broker's pid, the only one that it may claim. It must find every header that the kernel
+// numbers, and credentials that the broker may claim. It must find every header that the kernel
 // will, or the caller could have the broker's own descriptors sent.
 func (c *call) translate(control []byte) error {
 	return c.fetch(func(f *fetcher) {
@@ -147,7 +146,7 @@ func (c *call) translate(control []byte) error {
 			}
 			for data := rest[unix.SizeofCmsghdr:h.Len]; h.Level == unix.SOL_SOCKET && len(data) >= 4; data = data[4:] {
 				if h.Type == unix.SCM_CREDENTIALS {
-					binary.NativeEndian.PutUint32(data, uint32(os.Getpid()))
+					f.fail(c.translateCredentials(data))
 				}
 				if h.Type != unix.SCM_RIGHTS {
 					break

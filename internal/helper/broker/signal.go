@@ -65,11 +65,12 @@ func (c *call) kill() (int, error) {
 	case pid == -1:
 		return 0, c.signalGroup(0, signal, true)
 	}
-	return 0, c.signalGroup(-pid, signal, true)
+	return 0, c.signalGroup(c.hostGroup(-pid), signal, true)
 }
 
-func (c *call) signalProcess(pid, signal int, infoAt uint64) error {
+func (c *call) signalProcess(number, signal int, infoAt uint64) error {
 	info, err := c.fetchInfo(infoAt)
+	pid := c.hostPID(number)
 	switch {
 	case err != nil:
 		return err
@@ -93,7 +94,16 @@ func (c *call) sendSignal(pid, signal int, info *unix.Siginfo) error {
 	if !c.inside(pid) {
 		return unix.ESRCH
 	}
-	return unix.PidfdSendSignal(pidfd, unix.Signal(signal), info, 0)
+	return unix.PidfdSendSignal(pidfd, c.asFromInside(pid, signal), info, 0)
+}
+
+// asFromInside returns the signal that does to a process what this one would from inside its container. There the first
+// process can be neither killed nor stopped.
+func (c *call) asFromInside(pid, signal int) unix.Signal {
+	if s := unix.Signal(signal); s != unix.SIGKILL && s != unix.SIGSTOP || !c.isInit(pid) {
+		return s
+	}
+	return 0
 }
 
 // signalGroup signals the sandbox's share of a process group, or for group 0 all of the sandbox but
@@ -102,14 +112,14 @@ func (c *call) signalGroup(group, signal int, mayContinue bool) error {
 	const rounds = 8 // to catch up with forks, for the signals that stop them
 	seen, sent := map[int]bool{}, false
 	for round, more := 0, true; more && round < rounds; round++ {
-		members, err := proc.List(c.procs)
+		members, err := c.members(procsFD)
 		if err != nil {
 			return err
 		}
 		more = false
 		for _, pid := range members {
 			pgid, _ := unix.Getpgid(pid)
-			if seen[pid] || group != 0 && pgid != group || group == 0 && pid == c.task.pid {
+			if seen[pid] || group != 0 && pgid != group || group == 0 && (pid == c.task.pid || c.isInit(pid)) {
 				continue
 			}
 			if mayContinue && c.kernelMaySignal() {
@@ -137,11 +147,14 @@ func (c *call) signalGroup(group, signal int, mayContinue bool) error {
 // signalThread handles the calls that name a thread; process is 0 for tkill.
 func (c *call) signalThread(process, thread, signal int, infoAt uint64) error {
 	info, err := c.fetchInfo(infoAt)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case thread <= 0 || thread == int(c.Thread) || process == c.task.pid || c.task.nested:
+	}
+	if thread <= 0 || thread == c.task.insideTID || process == c.task.insidePID || c.task.nested {
 		return errContinue
+	}
+	process, thread = c.hostPID(process), c.hostPID(thread)
+	switch {
 	case !c.inside(thread):
 		return c.refuseSignal(thread, signal)
 	case c.kernelMaySignal():
@@ -156,10 +169,10 @@ func (c *call) signalThread(process, thread, signal int, infoAt uint64) error {
 	case process == c.task.pid: // musl signals its own threads with tkill, and checks that the signal came from within
 		return errContinue
 	case info == nil:
-		return unix.Tgkill(process, thread, unix.Signal(signal))
+		return unix.Tgkill(process, thread, c.asFromInside(process, signal))
 	}
-	return errorOf(unix.Syscall6(unix.SYS_RT_TGSIGQUEUEINFO, uintptr(process), uintptr(thread), uintptr(signal),
-		uintptr(unsafe.Pointer(info)), 0, 0))
+	return errorOf(unix.Syscall6(unix.SYS_RT_TGSIGQUEUEINFO, uintptr(process), uintptr(thread),
+		uintptr(c.asFromInside(process, signal)), uintptr(unsafe.Pointer(info)), 0, 0))
 }
 
 func (c *call) signalPidfd() (int, error) {
@@ -176,10 +189,11 @@ func (c *call) signalPidfd() (int, error) {
 	if err := c.fetch(func(f *fetcher) { pidfd = f.file(c.int(0)) }); err != nil {
 		return 0, err
 	}
-	about, _ := os.ReadFile("/proc/self/fdinfo/" + strconv.Itoa(pidfd))
+	about, _ := os.ReadFile(proc.File("self/fdinfo/") + strconv.Itoa(pidfd))
 	pid := proc.Status(about).Int("Pid")
 	if path, _ := c.pathOf(pidfd); path != "" {
-		pid, _ = processOf(path) // a process's folder in /proc serves as a pidfd too
+		number, _ := processOf(path) // a process's folder in /proc serves as a pidfd too
+		pid = c.hostPID(number)
 	}
 	switch {
 	case pid == 0:
@@ -192,7 +206,7 @@ func (c *call) signalPidfd() (int, error) {
 	case c.kernelMaySignal():
 		return 0, errContinue
 	}
-	return 0, unix.PidfdSendSignal(pidfd, unix.Signal(signal), info, flags)
+	return 0, unix.PidfdSendSignal(pidfd, c.asFromInside(pid, signal), info, flags)
 }
 
 // setOwner handles the four ways to choose who gets a descriptor's signals. A process group may
@@ -217,6 +231,7 @@ func (c *call) setOwner() (int, error) {
 	if err != nil {
 		return 0, err
 	}
+	owner.pid = int32(c.hostPID(int(owner.pid)))
 	if owner.pid < 0 || owner.pid > 0 && !c.inside(int(owner.pid)) {
 		return 0, c.refuseProcess("signal", int(owner.pid), "as a descriptor's owner", false)
 	}
@@ -255,7 +270,7 @@ var mayHoldOutsiders = policy.Guard("processes", "The group may hold processes o
 func otherProcess(op string, arg int) handler {
 	return func(c *call) (int, error) {
 		t, err := c.identify()
-		if pid := c.int(arg); err == nil && pid > 0 && !t.nested && !c.inside(pid) {
+		if pid := c.hostPID(c.int(arg)); err == nil && pid > 0 && !t.nested && !c.inside(pid) {
 			err = c.refuseProcess(op, pid, "", false)
 		}
 		return 0, cmp.Or(err, errContinue)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/audit/verdict"
+	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -122,7 +123,11 @@ func (c *call) bindFile(socket int, n name) error {
 			return err
 		}
 	}
-	if err := unixAddress(n.text).call(unix.SYS_BIND, socket); err != nil {
+	err = unixAddress(n.text).call(unix.SYS_BIND, socket)
+	if c.moved {
+		c.moveBack()
+	}
+	if err != nil {
 		return err
 	}
 	if file, err := c.keep(unix.Openat(p.dir, p.entry, pathOnly|unix.O_NOFOLLOW, 0)); err == nil {
@@ -194,6 +199,6 @@ func (c *call) destination(op string, socket int, a address) (address, error) {
 
 // abstractExists only chooses between two errors, so it need not be exact.
 func abstractExists(name string) bool {
-	list, err := os.ReadFile("/proc/net/unix")
+	list, err := os.ReadFile(proc.File("net/unix"))
 	return err != nil || bytes.Contains(list, []byte(" "+strings.ReplaceAll(name, "\x00", "@")+"\n"))
 }

@@ -18,7 +18,9 @@ type task struct {
 	// pidfdOfProcess says that pidfd outlives the thread.
 	pidfdOfProcess bool
 	pid, ppid      int
-	exe            string
+	// insidePID and insideTID are its numbers in the sandbox's pid namespace.
+	insidePID, insideTID int
+	exe                  string
 	// nested says that it lives in a pid namespace made inside the sandbox.
 	nested bool
 
@@ -83,16 +85,16 @@ func (c *taskCache) changing(pid int) bool {
 	return false
 }
 
-func openTask(tid int, buf []byte) (*task, error) {
+func openTask(tid, depth int, buf []byte) (*task, error) {
 	t := &task{dir: noFD, pidfd: noFD}
-	if err := t.open(tid, buf); err != nil {
+	if err := t.open(tid, depth, buf); err != nil {
 		t.close()
 		return nil, err
 	}
 	return t, nil
 }
 
-func (t *task) open(tid int, buf []byte) (err error) {
+func (t *task) open(tid, depth int, buf []byte) (err error) {
 	if t.dir, err = unix.Open(proc.Path(tid, ""), pathOnly|unix.O_DIRECTORY, 0); err != nil {
 		return err
 	}
@@ -101,7 +103,8 @@ func (t *task) open(tid int, buf []byte) (err error) {
 		return err
 	}
 	t.pid, t.ppid = status.Int("Tgid"), status.Int("PPid")
-	t.nested = len(status.IDs("NSpid")) > 1
+	t.insidePID, t.insideTID = status.AtDepth("NStgid", depth), status.AtDepth("NSpid", depth)
+	t.nested = len(status.IDs("NSpid")) > depth+1
 	// Before Linux 6.9 only a process has a pidfd. Its threads nearly always share their descriptors.
 	t.pidfd, err = unix.PidfdOpen(tid, unix.PIDFD_THREAD)
 	if errors.Is(err, unix.EINVAL) {

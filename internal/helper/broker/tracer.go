@@ -59,7 +59,7 @@ func (b *broker) traceAttached(pids []int) error {
 func (c *call) attachDebugger() (int, error) {
 	_, err := otherProcess("trace", 1)(c)
 	if errors.Is(err, errContinue) {
-		c.tracer.Release(c.int(1))
+		c.tracer.Release(c.hostPID(c.int(1)))
 	}
 	return 0, err
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/agentd/agentd/internal/helper"
 	"github.com/agentd/agentd/internal/helper/relay"
 	"github.com/agentd/agentd/internal/linux/identity"
+	"github.com/agentd/agentd/internal/linux/namespace"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -61,6 +62,12 @@ func Main() error {
 
 // serve gets ready, in order, and leaves a server running for each route and each registry.
 func serve(c Config, events *relay.Queue, failed chan<- error) (ready Ready, err error) {
+	if c.Contained {
+		// It takes the container's name servers and certificates, but must load none of its libraries.
+		if err := errors.Join(os.Setenv("GODEBUG", "netdns=go"), namespace.ChangeRoot(rootFD)); err != nil {
+			return ready, err
+		}
+	}
 	// Privilege goes before any path that the user named is opened.
 	user := identity.User{UID: c.UID, GID: c.GID, Groups: c.Groups}
 	if err := user.BecomeProxy(c.Own, psx.Syscall6); err != nil {

@@ -7,12 +7,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"time"
 
 	"github.com/agentd/agentd/internal/helper"
 	"github.com/agentd/agentd/internal/helper/relay"
+	"github.com/agentd/agentd/internal/linux/namespace"
 	"github.com/agentd/agentd/policy"
 )
 
@@ -23,6 +25,7 @@ const (
 	Role = "proxy"
 
 	controlFD, programFD = 3, 4
+	rootFD               = 5 // of a container
 )
 
 // Config is all that a proxy is told. It holds secrets, and is never stored.
@@ -37,6 +40,8 @@ type Config struct {
 	Routes     []Route
 	Registries Registries
 	Upstream   Upstream
+	// Contained is set by Start.
+	Contained bool
 }
 
 // Route is one credential.
@@ -64,9 +69,9 @@ type answer struct {
 	Failure string
 }
 
-// Start starts a proxy in a cgroup folder, with its socket in dir. Once the proxy has every value, it returns.
-// After an error, the caller kills what is in the cgroup.
-func Start(program *os.File, dir, cgroup string, c Config) (*Ready, error) {
+// Start starts a proxy in a cgroup folder, with its socket in dir, for a sandbox in the namespaces in. Once the proxy
+// has every value, it returns. After an error, the caller kills what is in the cgroup.
+func Start(program *os.File, dir, cgroup string, in *namespace.Set, c Config) (*Ready, error) {
 	control, err := relay.Listen(dir, Role)
 	if err != nil {
 		return nil, err
@@ -77,10 +82,25 @@ func Start(program *os.File, dir, cgroup string, c Config) (*Ready, error) {
 		return nil, err
 	}
 	defer answers.Close()
-	files := []*os.File{controlFD: control, programFD: program}
+	files := []*os.File{controlFD: control, programFD: program, rootFD: nil}
+	c.Contained = in != nil
+	if c.Contained {
+		root, mountList, err := in.OpenRoot()
+		if err != nil {
+			stdout.Close()
+			return nil, err
+		}
+		mountList.Close()
+		defer root.Close()
+		files[rootFD] = root
+	}
 	// It has no stderr: what a library or a crash prints must not carry a secret to the disk.
 	cmd := &exec.Cmd{Args: []string{Name}, Env: []string{}, Stdout: stdout, ExtraFiles: files[helper.FirstFD:]}
-	stdin, err := helper.Start(program, cgroup, nil, cmd)
+	var stdin io.WriteCloser
+	err = in.OnNetwork(func() (err error) {
+		stdin, err = helper.Start(program, cgroup, nil, cmd)
+		return err
+	})
 	stdout.Close()
 	if err != nil {
 		return nil, err

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"slices"
 	"strings"
 
@@ -112,6 +113,13 @@ func (t Tree) Inherit(in Inherited, work Group) error {
 			file, list, t.Group)
 	}
 	return t.tellSystemd(sandbox)
+}
+
+// InheritForHelpers is Inherit for a sandbox whose processes stay beneath the limits.
+func (t Tree) InheritForHelpers(in Inherited, broker Group) error {
+	in.limits = maps.Clone(in.limits)
+	delete(in.limits, pidsMax)
+	return t.Inherit(in, broker)
 }
 
 // Enlist moves a helper into the v1 groups that count the sandbox's work.

@@ -90,6 +90,12 @@ func (t Tree) Limiters(l Limits, work Group, pid int) ([]Limiter, error) {
 	return limiters, nil
 }
 
+// NeedsV2 reports whether any of the limits would be set in the v2 hierarchy.
+func (t Tree) NeedsV2(l Limits) bool {
+	return l.Memory > 0 && t.mounts[Memory] == "" || l.CPU > 0 && t.mounts[CPU] == "" ||
+		l.Processes > 0 && t.mounts[PIDs] == ""
+}
+
 // Has reports whether the host has a controller, in either version.
 func (t Tree) Has(controller string) bool {
 	available, _ := os.ReadFile(Group(t.Mount()).File("cgroup.controllers"))

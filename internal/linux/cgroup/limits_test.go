@@ -49,10 +49,11 @@ func TestNamesOfGroups(t *testing.T) {
 		"/agentd-0123456789ab/id/work": {"", true},
 		"/agentd.slice/agentd-0123456789ab.slice/agentd-id.scope/work": {"agentd-id.scope", true},
 		"/system.slice/agentd.service/agentd-0123456789ab-call-x":      {"agentd.service", false},
+		"/system.slice/docker-1.scope/agentd-0123456789ab.abcdefgh23":  {"docker-1.scope", true},
 		"/user.slice/user@1.service/app.slice/term.scope":              {"term.scope", false},
 	} {
-		if Unit(name) != want.unit || sandboxed.MatchString(name) != want.sandboxed {
-			t.Errorf("%s: got %q and %t", name, Unit(name), sandboxed.MatchString(name))
+		if Unit(name) != want.unit || isSandboxed(name) != want.sandboxed {
+			t.Errorf("%s: got %q and %t", name, Unit(name), isSandboxed(name))
 		}
 	}
 }

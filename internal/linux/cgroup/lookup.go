@@ -9,18 +9,31 @@ import (
 	"github.com/agentd/agentd/internal/linux/proc"
 )
 
-var sandboxed = regexp.MustCompile(`/agentd-[0-9a-f]{12}(\.slice)?/`)
+var (
+	inTree = regexp.MustCompile(`/agentd-[0-9a-f]{12}(\.slice)?/`)
+	// nested matches what [Tree.Nested] returns.
+	nested = regexp.MustCompile(`/agentd-[0-9a-f]{12}\.([a-z2-7]{10})(/|$)`)
+)
+
+// Nested returns the work group of a sandbox that lies in the group of its container. There the container's runtime
+// still counts, limits, freezes and kills its processes.
+func (t Tree) Nested(container Group, id string) Group { return container.Child(t.Label() + "." + id) }
 
 // Confined reports whether a process is in a sandbox, or is the broker of one, of any agentd.
 func Confined(pid int) (bool, error) {
 	groups, err := proc.Cgroups(pid)
-	return sandboxed.MatchString(groups[""]), err
+	return isSandboxed(groups[""]), err
 }
+
+func isSandboxed(name string) bool { return inTree.MatchString(name) || nested.MatchString(name) }
 
 // OwnSandbox returns the id of the sandbox that this process is in, or "".
 func OwnSandbox() string {
 	name := proc.Cgroup(os.Getpid())
-	if !sandboxed.MatchString(name) {
+	if found := nested.FindStringSubmatch(name); found != nil {
+		return found[1]
+	}
+	if !inTree.MatchString(name) {
 		return ""
 	}
 	return sandboxID(path.Base(path.Dir(name)))
@@ -37,3 +50,6 @@ func Removed(id string) bool {
 	scopes, _ := filepath.Glob(mount.File("agentd.slice/agentd-*.slice/" + scopePrefix + id + scopeSuffix))
 	return len(plain)+len(scopes) == 0
 }
+
+// Holds reports whether a group lies in the tree.
+func (t Tree) Holds(g Group) bool { return t.contains(g) }

@@ -6,6 +6,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/internal/linux/namespace"
 )
 
 // RootCapabilities are those that a sandbox of root's keeps. None reaches past the policy.
@@ -46,7 +48,18 @@ func NoNewPrivileges() error {
 // HideMemory keeps the user's other processes from tracing this one or reading its memory, until its next exec.
 func HideMemory() error { return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) }
 
-// Restrict leaves the calling thread with no_new_privs and only its [KeptCapabilities].
+// LimitThread takes from the calling thread, for good, all capabilities but kept and those that [User.Do] needs.
+func LimitThread(kept uint32) error {
+	own, err := getCapabilities()
+	if err != nil {
+		return err
+	}
+	kept = (kept | 1<<unix.CAP_SETUID | 1<<unix.CAP_SETGID) & own[0].Permitted
+	return capabilities{{Effective: kept, Permitted: kept}}.set()
+}
+
+// Restrict leaves the calling thread with no_new_privs and only its [KeptCapabilities]. The root of a user namespace is
+// an ordinary user to the host, and keeps none.
 func Restrict() error {
 	if err := NoNewPrivileges(); err != nil {
 		return err
@@ -54,6 +67,9 @@ func Restrict() error {
 	own, err := getCapabilities()
 	if err == nil {
 		kept := KeptCapabilities(uint32(os.Getuid()), own[0].Permitted)
+		if kept != 0 && namespace.MapsIDs() {
+			kept = 0
+		}
 		err = capabilities{{Effective: kept, Permitted: kept}}.set()
 	}
 	if err != nil {

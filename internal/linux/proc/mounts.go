@@ -1,6 +1,9 @@
 package proc
 
 import (
+	"io"
+	"math"
+	"os"
 	"strconv"
 	"strings"
 
@@ -15,15 +18,35 @@ type Mount struct {
 }
 
 // Mounts reads a mountinfo file.
-func Mounts(mountinfo string) (mounts []Mount, err error) {
+func Mounts(mountinfo string) ([]Mount, error) {
 	info, err := Read(mountinfo)
+	return parseMounts(info), err
+}
+
+// ReadMounts reads an open mountinfo file from its start.
+func ReadMounts(list *os.File) ([]Mount, error) {
+	info, err := io.ReadAll(io.NewSectionReader(list, 0, math.MaxInt64))
+	return parseMounts(info), err
+}
+
+// ThreadMounts returns those that the calling thread sees.
+func ThreadMounts() ([]Mount, error) {
+	list, err := OpenMountList()
+	if err != nil {
+		return nil, err
+	}
+	defer list.Close()
+	return ReadMounts(list)
+}
+
+func parseMounts(info []byte) (mounts []Mount) {
 	for line := range strings.Lines(string(info)) {
 		if fields := strings.Split(line, " "); len(fields) > 4 {
 			id, _ := strconv.ParseUint(fields[0], 10, 64) // the kernel writes a number
 			mounts = append(mounts, Mount{ID: id, Root: unescape(fields[3]), Point: unescape(fields[4])})
 		}
 	}
-	return mounts, err
+	return mounts
 }
 
 // MountOf returns the id of the mount that a file is on, or 0, and whether the file is its top. An empty name stands

@@ -14,7 +14,10 @@ import (
 )
 
 // Path returns the path of one of a process's or thread's entries.
-func Path(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
+func Path(pid int, name string) string { return prefix + strconv.Itoa(pid) + "/" + name }
+
+// File returns the path of any other entry, such as self/fd.
+func File(name string) string { return prefix + name }
 
 // Read reads a file of the kernel's. os.ReadFile makes three times the system calls, to learn a size
 // that such files lack and to register them with the poller, and an attach reads hundreds.
@@ -71,6 +74,17 @@ func (s Status) IDs(key string) []uint32 {
 	return ids
 }
 
+// Innermost returns the last number of a field such as NSpid: that of the task's own pid namespace.
+func (s Status) Innermost(key string) int { return s.AtDepth(key, len(s.IDs(key))-1) }
+
+// AtDepth returns the number that such a field has for a namespace so many levels below the reader's, or 0.
+func (s Status) AtDepth(key string, depth int) int {
+	if numbers := s.IDs(key); depth >= 0 && depth < len(numbers) {
+		return int(numbers[depth])
+	}
+	return 0
+}
+
 // Dead reports whether the task has exited and only waits to be reaped.
 func (s Status) Dead() bool {
 	state := s.Text("State")
@@ -90,10 +104,15 @@ func Stat(pid, field int) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
+	return StatField(text, field)
+}
+
+// StatField returns one numeric field of the text of a stat file.
+func StatField(text []byte, field int) (uint64, error) {
 	// The second field is the name, which may hold anything.
 	fields := bytes.Fields(text[bytes.LastIndexByte(text, ')')+1:])
 	if len(fields) < field-2 {
-		return 0, fmt.Errorf("%s has no field %d", Path(pid, "stat"), field)
+		return 0, fmt.Errorf("a process's stat has no field %d", field)
 	}
 	n, err := strconv.ParseInt(string(fields[field-3]), 10, 64)
 	return uint64(n), err

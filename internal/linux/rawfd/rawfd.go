@@ -12,7 +12,12 @@ func Use(conn syscall.Conn, do func(fd int) error) error {
 	if err != nil {
 		return err
 	}
+	return UseRaw(raw, do)
+}
+
+// UseRaw is Use for a socket that is being made.
+func UseRaw(raw syscall.RawConn, do func(fd int) error) error {
 	var failure error
-	err = raw.Control(func(fd uintptr) { failure = do(int(fd)) })
+	err := raw.Control(func(fd uintptr) { failure = do(int(fd)) })
 	return cmp.Or(err, failure)
 }

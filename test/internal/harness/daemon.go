@@ -3,6 +3,7 @@ package harness
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -42,6 +43,9 @@ func (c *Case) Cgroup(d *rig.Daemon, id, part string) cgroup.Group {
 	c.Helper()
 	tree, err := cgroup.Find(d.State)
 	c.Must(err)
+	if nested, err := os.Readlink(filepath.Join(d.State, "sandboxes", id, part)); err == nil { // in a container
+		return cgroup.Group(nested)
+	}
 	return tree.Sandbox(id).Child(part)
 }
 

@@ -89,6 +89,8 @@ type Case struct {
 	*rig.User
 	// Sandbox is the name of the last sandbox that Flags named.
 	Sandbox string
+	// Within, if set, runs what starts each command, and so chooses its namespaces.
+	Within func(start func() error) error
 }
 
 // New returns a case for the ordinary user.
@@ -137,7 +139,11 @@ type Result struct {
 func (c *Case) Start(cmd *exec.Cmd) {
 	c.Helper()
 	cmd.WaitDelay = time.Second
-	c.Must(cmd.Start())
+	if c.Within == nil {
+		c.Must(cmd.Start())
+	} else {
+		c.Must(c.Within(cmd.Start))
+	}
 	c.Cleanup(func() {
 		if cmd.Process.Signal(syscall.Signal(0)) == nil { // not reaped, so the number is still its own
 			_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)

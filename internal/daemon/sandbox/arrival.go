@@ -1,0 +1,144 @@
+package sandbox
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/bpf"
+	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/daemon/events"
+	"github.com/agentd/agentd/internal/linux/notice"
+	"github.com/agentd/agentd/internal/linux/namespace"
+	"github.com/agentd/agentd/internal/linux/proc"
+	"github.com/agentd/agentd/policy"
+)
+
+// Expect makes a sandbox around a container that has been created, when its first process executes its program.
+func (m *Manager) Expect(c api.Caller, r api.CreateMessage) error {
+	gone := api.NotFound.Errorf("there is no process %d", r.PID)
+	first, err := proc.Pin(r.PID)
+	if err != nil {
+		return gone
+	}
+	defer first.Close()
+	status, _ := proc.ReadStatus(r.PID) // whether it has ended is asked below
+	container, err := containerOf(r.PID, status)
+	switch {
+	case !first.Alive():
+		return gone
+	case !c.IsRoot() && (c.Container() != "" || !namespace.MadeBy(r.PID, c.UID())):
+		return api.Forbidden.Errorf("process %d is in no rootless container of yours; only root may confine it", r.PID)
+	case err != nil:
+		return api.Forbidden.Errorf("%v", err)
+	case container.Init.PID == 0:
+		return api.BadRequest.Errorf("process %d is not the first of a pid and a mount namespace of its own, "+
+			"so agentd could not tell what belongs to the container; give it both", r.PID)
+	case r.Mode == api.Launch:
+		return api.BadRequest.Errorf("a container is attached, not launched; leave mode out")
+	}
+	if _, err := m.parse(&r.Policy); err != nil {
+		return err
+	}
+	if err := m.gates.open(); err != nil {
+		return err
+	}
+	_, err = m.gates.add(container.Place, container.Init, &expectation{c, r})
+	return err
+}
+
+// onArrival deals with a process that the kernel has stopped.
+func (g *gatekeeper) onArrival(at bpf.Gate, pid int) {
+	c := g.find(at)
+	if c == nil {
+		return // the container has ended, or is being ended
+	}
+	g.alone(c, pid, func(p *proc.Process) {
+		starting := c.expected != nil && !isClosed(c.settled)
+		switch {
+		case starting && pid == c.init.PID:
+			g.start(c, p)
+		case starting && slices.Contains(descendants(c.init.PID), pid):
+			_ = p.Signal(unix.SIGCONT) // one of the runtime's hooks, since nothing else has run there yet
+		default:
+			if <-c.settled; c.sandbox != nil {
+				c.sandbox.receive(p, true)
+			}
+		}
+	})
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+// start makes the sandbox that was expected.
+func (g *gatekeeper) start(c *gated, init *proc.Process) {
+	joined, err := g.m.Create(c.expected.caller, c.expected.message)
+	if err != nil {
+		slog.Warn("a container cannot be confined, so it is ended", "pid", init.PID, "error", err)
+		turnAway(init, fmt.Sprintf("the container was not started: %v", err))
+		return
+	}
+	if <-c.settled; c.sandbox == nil {
+		return
+	}
+	for _, warning := range joined.Warnings {
+		slog.Info("a container has started", "sandbox", joined.Sandbox.ID, "warning", warning)
+	}
+	c.sandbox.release(init)
+}
+
+// receive confines a process of the sandbox's container, or kills it. atStart says that its program has yet to run.
+func (s *Sandbox) receive(p *proc.Process, atStart bool) (warnings []string) {
+	daemon := api.NewCaller(os.Getpid(), 0, 0)
+	joined, err := s.Join(daemon, api.JoinMessage{PID: p.PID})
+	switch {
+	case err == nil && atStart:
+		s.release(p)
+	case err == nil:
+		_ = p.Signal(unix.SIGCONT) // it may have arrived while no daemon ran
+	case s.m.alive.Err() == nil && p.Alive(): // or the next daemon finds it
+		warning := fmt.Sprintf("process %d could not be confined, and was killed: %v", p.PID, err)
+		s.events.Add(events.Lifecycle(audit.OpLeftover, strconv.Itoa(p.PID), warning))
+		turnAway(p, warning)
+		return []string{warning}
+	}
+	return joined.Warnings
+}
+
+// release lets a process start its program, which was loaded before the rules for commands held.
+func (s *Sandbox) release(p *proc.Process) {
+	rules := s.policy()
+	program, _ := os.Readlink(proc.Path(p.PID, "exe")) // a program without a path is judged as such
+	d := rules.File(policy.Exec, program)
+	if !rules.Restricts(policy.Exec) || d.Allowed && !d.Waived {
+		_ = p.Signal(unix.SIGCONT) // it may have ended
+		return
+	}
+	facts := audit.Decided(audit.Exec, "exec", program, d)
+	facts.Layer = "gate"
+	facts.Process = audit.Actor{PID: p.PID, UID: s.record.User.UID, Exe: program}
+	s.events.Add(audit.Event{Facts: facts})
+	if d.Allowed {
+		_ = p.Signal(unix.SIGCONT)
+	} else {
+		turnAway(p, fmt.Sprintf("%s is refused by %s", program, d.Rule.Name))
+	}
+}
+
+// turnAway kills a stopped process, and tells whoever reads its errors why.
+func turnAway(p *proc.Process, why string) {
+	notice.ToStderr(p, why)
+	_ = p.Signal(unix.SIGKILL) // it may have ended
+}

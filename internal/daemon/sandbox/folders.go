@@ -1,0 +1,80 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/daemon/userfs"
+)
+
+// A sandbox may need folders of its own: for $PRIVATE, for settings without their secrets, for certificates. On the host
+// they lie in the state folder. A container does not have that, so there its user makes them in a temporary folder.
+
+// ownership is that of a folder or a file in the state folder.
+type ownership struct {
+	uid, gid uint32
+	mode     fs.FileMode
+}
+
+func (o ownership) apply(path string) error {
+	return errors.Join(os.Chown(path, int(o.uid), int(o.gid)), os.Chmod(path, o.mode))
+}
+
+// makeFolder makes one of them, given its path on the host, and returns its path for the sandbox.
+func (s *Sandbox) makeFolder(onHost string, o ownership) (string, error) {
+	if s.spaces == nil {
+		if err := os.Mkdir(onHost, 0o700); err != nil {
+			return "", err
+		}
+		return onHost, o.apply(onHost)
+	}
+	top := &s.record.Container.Folder
+	if *top == "" {
+		made, err := userfs.Do(s.life.alive, s.files, func() (string, error) { return makeTemporary(s.record.ID) })
+		if err != nil {
+			return "", err
+		}
+		*top = made
+	}
+	dir := filepath.Join(*top, filepath.Base(filepath.Dir(onHost)))
+	return userfs.Do(s.life.alive, s.files, func() (string, error) { return dir, os.Mkdir(dir, 0o700) })
+}
+
+func makeTemporary(id string) (dir string, err error) {
+	for _, parent := range []string{"/tmp", "/dev/shm"} {
+		dir = filepath.Join(parent, "agentd-"+id)
+		if err = os.Mkdir(dir, 0o700); err == nil {
+			return dir, nil
+		}
+	}
+	return "", api.BadPolicy.Errorf("the sandbox needs a folder of its own, and its user can write to neither /tmp nor " +
+		"/dev/shm; mount a tmpfs on one of them")
+}
+
+// writeFile makes a file in one of them.
+func (s *Sandbox) writeFile(path string, content []byte, o ownership) error {
+	if s.spaces == nil {
+		return errors.Join(os.WriteFile(path, content, 0o400), o.apply(path))
+	}
+	_, err := userfs.Do(s.life.alive, s.files, func() (bool, error) { return true, os.WriteFile(path, content, 0o400) })
+	return err
+}
+
+// makePrivate returns what the policy calls $PRIVATE.
+func (s *Sandbox) makePrivate() (string, error) {
+	user := s.record.User
+	dir, err := s.makeFolder(s.m.folder.Private(s.record.ID), ownership{user.UID, user.GID, 0o700})
+	if err != nil {
+		return "", err
+	}
+	_, err = userfs.Do(s.life.alive, s.files, func() (fs.FileInfo, error) { return os.Stat(dir) })
+	if _, unreachable := errors.AsType[*fs.PathError](err); unreachable {
+		return "", fmt.Errorf("the policy needs a private folder, but users cannot enter %s; "+
+			"give it and the folders above it mode 755", s.m.folder.Dir)
+	}
+	return dir, err
+}

@@ -1,0 +1,257 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/bpf"
+	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/daemon/state"
+	"github.com/agentd/agentd/internal/enter/inject"
+	"github.com/agentd/agentd/internal/linux/cgroup"
+	"github.com/agentd/agentd/internal/linux/namespace"
+	"github.com/agentd/agentd/internal/linux/proc"
+)
+
+// A sandbox that holds a container's first process holds all of it. The kernel stops whatever else executes a program
+// there, and the gatekeeper then confines that (arrival.go) or kills it.
+
+// gatekeeper knows the containers that have a gate.
+type gatekeeper struct {
+	m *Manager
+
+	mu sync.Mutex
+	// kernel is nil until a container needs it, so that other hosts pay nothing for their execs.
+	kernel     *bpf.Gates
+	containers map[bpf.Gate]*gated
+	// busy has the processes that are being dealt with.
+	busy map[int]bool
+}
+
+// gated is one container.
+type gated struct {
+	gate bpf.Gate
+	init *proc.Process
+	// expected is set if its sandbox is to be made when it starts.
+	expected *expectation
+	// sandbox is set before settled is closed, unless the container has ended without one.
+	sandbox *Sandbox
+	settled chan struct{}
+	settle  sync.Once
+}
+
+// expectation is a call that is carried out later.
+type expectation struct {
+	caller  api.Caller
+	message api.CreateMessage
+}
+
+func gateOf(place namespace.Place, init int) bpf.Gate {
+	return bpf.Gate{PIDs: uint32(place.PIDs), Mounts: uint32(place.Mounts), Init: uint32(init)}
+}
+
+func (c *gated) setSandbox(s *Sandbox) {
+	c.settle.Do(func() {
+		c.sandbox = s
+		close(c.settled)
+	})
+}
+
+// holds reports whether a process is in the container.
+func (c *gated) holds(pid int) bool {
+	place, err := namespace.Of(pid)
+	return err == nil && gateOf(place, c.init.PID) == c.gate
+}
+
+// strangers lists the processes in a place that are in no sandbox, and whose parents are no such processes.
+func strangers(place namespace.Place) []int {
+	all := slices.DeleteFunc(place.Processes(), func(pid int) bool {
+		theirs, err := namespace.Of(pid)
+		confined, _ := cgroup.Confined(pid)
+		return err != nil || theirs.Mounts != place.Mounts || confined
+	})
+	return slices.DeleteFunc(slices.Clone(all), func(pid int) bool {
+		status, _ := proc.ReadStatus(pid) // it may have ended
+		return slices.Contains(all, status.Int("PPid"))
+	})
+}
+
+func (g *gatekeeper) open() (err error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.kernel == nil {
+		g.kernel, err = g.m.kernel.OpenGates(func(at bpf.Gate, pid int) { go g.onArrival(at, pid) })
+	}
+	return err
+}
+
+// prepare does all that can fail before a container's first process is confined, so that a failure changes nothing.
+func (g *gatekeeper) prepare(first *candidate) error {
+	c := first.container
+	if c.Init.PID == 0 {
+		return nil
+	}
+	if known := g.find(gateOf(c.Place, c.Init.PID)); known != nil && known.expected != nil {
+		return nil // the others wait at the gate
+	}
+	for _, pid := range strangers(c.Place) {
+		for _, pid := range descendants(pid) {
+			if err := first.owner.Admit(pid); err != nil && !errors.Is(err, inject.ErrGone) {
+				return api.Forbidden.Errorf("the container cannot be confined as a whole: %v. Nothing was changed", err)
+			}
+		}
+	}
+	return g.open()
+}
+
+// guard puts the gate of a new sandbox in force, and takes in the container's other processes. It returns warnings.
+func (g *gatekeeper) guard(s *Sandbox, first *candidate) []string {
+	c := s.record.Container
+	switch {
+	case c.Init.PID == 0 && c.ID != "" && first.mode != api.Launch:
+		return []string{"only this process and its descendants are confined; " +
+			"for all that runs in the container, now or later, attach its first process"}
+	case c.Init.PID == 0:
+		return nil
+	}
+	guarded, err := g.add(c.Place, c.Init, nil)
+	if err != nil {
+		s.abort("its container's new processes could not be held", err)
+		return []string{fmt.Sprintf("the container has ended: %v", err)}
+	}
+	guarded.setSandbox(s)
+	return g.sweep(guarded)
+}
+
+// sweep takes in the processes that did not come through the gate, or whose arrival the last daemon took with it.
+func (g *gatekeeper) sweep(c *gated) (warnings []string) {
+	for _, pid := range strangers(c.sandbox.record.Container.Place) {
+		g.alone(c, pid, func(p *proc.Process) { warnings = append(warnings, c.sandbox.receive(p, false)...) })
+	}
+	return warnings
+}
+
+func (g *gatekeeper) find(gate bpf.Gate) *gated {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.containers[gate]
+}
+
+// add puts a gate in force, unless it is, for as long as the container's first process lives.
+func (g *gatekeeper) add(place namespace.Place, init state.Process, expected *expectation) (*gated, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	gate := gateOf(place, init.PID)
+	if known := g.containers[gate]; known != nil && expected != nil {
+		return nil, api.Conflict.Errorf("the container of process %d is confined already", init.PID)
+	} else if known != nil {
+		return known, nil
+	}
+	first, err := proc.PinStarted(init.PID, init.Started)
+	if err != nil {
+		return nil, err
+	}
+	if g.kernel != nil { // an adopted sandbox's is in force
+		if err := g.kernel.Add(gate); err != nil {
+			return nil, errors.Join(err, first.Close())
+		}
+	}
+	c := &gated{gate: gate, init: first, expected: expected, settled: make(chan struct{})}
+	g.containers[gate] = c
+	go g.removeAtEnd(c)
+	return c, nil
+}
+
+func (g *gatekeeper) removeAtEnd(c *gated) {
+	c.init.Wait()
+	c.setSandbox(nil)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	delete(g.containers, c.gate)
+	if g.kernel != nil {
+		_ = g.kernel.Remove(c.gate) // it matches nothing now, and the next daemon tries again
+	}
+	c.init.Close()
+}
+
+// alone calls do with one of the container's processes that is in no sandbox, unless another call is at it.
+func (g *gatekeeper) alone(c *gated, pid int, do func(*proc.Process)) {
+	g.mu.Lock()
+	taken := g.busy[pid]
+	g.busy[pid] = true
+	g.mu.Unlock()
+	if taken {
+		return
+	}
+	defer func() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		delete(g.busy, pid)
+	}()
+	p, err := proc.Pin(pid)
+	if err != nil {
+		return
+	}
+	defer p.Close()
+	if confined, _ := cgroup.Confined(pid); !confined && c.holds(pid) && p.Alive() {
+		do(p)
+	}
+}
+
+// resume takes over the last daemon's gates. A container whose sandbox that had yet to make is ended.
+func (g *gatekeeper) resume(adopted []*Sandbox) error {
+	var known []*gated
+	for _, s := range adopted {
+		if c := s.record.Container; c.Init.PID != 0 && s.life.is(running, overtime) {
+			if guarded, err := g.add(c.Place, c.Init, nil); err == nil { // or it has ended
+				guarded.setSandbox(s)
+				known = append(known, guarded)
+			}
+		}
+	}
+	if !g.m.kernel.HadGates() {
+		return nil
+	}
+	if err := g.open(); err != nil {
+		return err
+	}
+	for _, c := range known {
+		if err := g.kernel.Add(c.gate); err != nil { // the last daemon may have died just before it
+			return err
+		}
+		go g.sweep(c)
+	}
+	all, err := g.kernel.All()
+	for _, gate := range all {
+		if g.find(gate) == nil {
+			endUnconfined(gate)
+			err = errors.Join(err, g.kernel.Remove(gate))
+		}
+	}
+	return err
+}
+
+func endUnconfined(gate bpf.Gate) {
+	init, err := proc.Pin(int(gate.Init))
+	if err != nil {
+		return
+	}
+	defer init.Close()
+	if c := (gated{gate: gate, init: init}); c.holds(init.PID) && init.Signal(unix.SIGKILL) == nil {
+		slog.Warn("a container was created before this start, and its policy is lost, so it is ended", "pid", init.PID)
+	}
+}
+
+// leave has the processes that arrive from now on wait for the next daemon.
+func (g *gatekeeper) leave() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.kernel != nil {
+		g.kernel.Close()
+	}
+}

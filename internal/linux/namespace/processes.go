@@ -1,0 +1,44 @@
+package namespace
+
+import (
+	"fmt"
+	"regexp"
+
+	"github.com/agentd/agentd/internal/linux/proc"
+)
+
+// Processes lists those in a place's pid namespace, and not in one beneath it, by the caller's numbers.
+func (p Place) Processes() (pids []int) {
+	all, _ := proc.Numbers("/proc") // without it, nothing else would have worked
+	for _, pid := range all {
+		if number, err := numberOf(pid, "pid"); err == nil && number == p.PIDs {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+// Find returns the caller's number for the process that has this one in a place, or 0.
+func (p Place) Find(number int) int {
+	for _, pid := range p.Processes() {
+		if status, _ := proc.ReadStatus(pid); status.Innermost("NSpid") == number {
+			return pid
+		}
+	}
+	return 0
+}
+
+// Docker, Podman, containerd and CRI-O all put a container's id in the name of its cgroup.
+var runtimeID = regexp.MustCompile(`[/:-]([0-9a-f]{64})(?:$|[./])`)
+
+// ContainerID names the container that a process is in, which has this place. Of nested ones it takes the outermost,
+// whose name no process inside can choose.
+func (p Place) ContainerID(pid int) string {
+	groups, _ := proc.Cgroups(pid) // a process that has ended is noticed elsewhere
+	for _, hierarchy := range []string{"", "pids"} {
+		if found := runtimeID.FindStringSubmatch(groups[hierarchy]); found != nil {
+			return found[1]
+		}
+	}
+	return fmt.Sprint("mnt-", p.Mounts)
+}

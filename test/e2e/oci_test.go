@@ -1,0 +1,348 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/audit"
+	"github.com/agentd/agentd/internal/linux/cgroup"
+	"github.com/agentd/agentd/internal/linux/proc"
+	"github.com/agentd/agentd/test/internal/harness"
+	"github.com/agentd/agentd/test/internal/rig"
+)
+
+const boxPolicy = "network: {allow: [ok.test]}\nsyscalls: {deny: [uname]}"
+
+// What boxPolicy allows, and what it refuses.
+var (
+	boxWork = "cat file; touch new; chown 0:0 new; rm new; wget -qO- http://ok.test; " +
+		"httpd -p 8000; wget -qO- http://" + boxAddress + ":8000/file; sleep 600 & kill $!; cat /proc/self/stat"
+	boxBreaches = []string{
+		"cat /data/secret", "touch /etc/new", "wget -qO- http://no.test", "wget -qO- http://" + boxSite,
+		`test "$(uname)" = Linux`,
+	}
+)
+
+func (b *box) breachesWork() {
+	b.Helper()
+	b.OK(b.exec(strings.Join(boxBreaches, "\n") + "\nrm /etc/new"))
+}
+
+// wantNamed checks the last sandbox's refusals.
+func (b *box) wantNamed() {
+	b.Helper()
+	want := b.id
+	if b.spec.Linux.Cgroup == "" {
+		want = "mnt-"
+	}
+	for kind, target := range map[audit.Kind]string{
+		audit.File: "/data/secret", audit.DNS: "no.test", audit.Net: "ok.test:80", audit.Syscall: "uname",
+	} {
+		if e := b.Denied(kind, target); !strings.HasPrefix(e.Sandbox.Container, want) || !strings.HasPrefix(e.Target, target) {
+			b.Errorf("the event does not name %s in the container %s: %+v", target, want, e)
+		}
+	}
+}
+
+func (b *box) awaitEnd() {
+	b.Helper()
+	b.Until("the sandbox to end", func() bool {
+		isIt := func(s api.Sandbox) bool { return s.Name == b.Sandbox }
+		return !slices.ContainsFunc(harness.Rows[api.Sandbox](b.Case, "ps"), isIt)
+	})
+}
+
+func TestAContainerIsAttachedAsAWhole(t *testing.T) {
+	bothKinds(t, func(b *box) {
+		b.start()
+		b.breachesWork()
+		earlier := b.StartShell(b.exec("exec sh"))
+		attachOK(b.Case, b.pid, boxPolicy)
+
+		if earlier.Succeeds("cat /data/secret") || !earlier.Succeeds("cat file") {
+			b.Error("a process that the runtime had started before is not under the policy")
+		}
+		b.OK(b.exec(boxWork))
+		b.refuses(boxBreaches...)
+		b.wantNamed()
+		// As without a sandbox, nothing inside can kill the first process.
+		b.OK(b.exec("kill -KILL 1"))
+		b.OK(b.exec("true"))
+
+		b.OK(b.crun("kill", b.id, "KILL"))
+		b.awaitEnd()
+	})
+}
+
+func TestTheRuntimeKeepsAnAttachedContainer(t *testing.T) {
+	t.Parallel()
+	if isHybrid() {
+		t.Skip("needs a host with cgroup v2 alone")
+	}
+	b := newBox(harness.NewAs(t, 0), harness.Rig.Daemon)
+	b.start()
+	attachOK(b.Case, b.pid, "")
+	own := filepath.Dir(proc.Cgroup(b.pid))
+	if own != b.spec.Linux.Cgroup {
+		t.Errorf("its processes are in %s", proc.Cgroup(b.pid))
+	}
+
+	const many = "for i in 1 2 3 4 5 6 7 8; do sleep 1 & done; wait"
+	b.OK(b.exec(many))
+	b.OK(b.crun("update", "--pids-limit", "6", b.id))
+	b.refuses(many)
+	b.OK(b.crun("update", "--pids-limit", "100", b.id))
+
+	b.OK(b.crun("pause", b.id))
+	wantText(b.Case, b.OK(b.crun("state", b.id)), "paused")
+	b.OK(b.crun("resume", b.id))
+
+	b.OK(b.crun("delete", "--force", b.id))
+	b.awaitEnd()
+	tree, err := cgroup.Find(b.daemon.State)
+	b.Must(err)
+	if cgroup.Group(tree.Mount()).Child(own).Exists() {
+		t.Errorf("the cgroup %s is left", own)
+	}
+}
+
+func TestWhatCannotBeConfinedInAContainerNeverRuns(t *testing.T) {
+	t.Parallel()
+	b := newBox(harness.NewAs(t, 0), harness.Rig.Daemon)
+	b.start()
+	b.OK(b.crun("exec", "--user", "7", b.id, "agentctl", "--version"))
+	attachOK(b.Case, b.pid, "commands: {deny: [/bin/agentctl]}")
+	wantFailure(b.Case, b.Do(b.crun("exec", "--user", "7", b.id, "touch", "/tmp/ran")), 137, "belongs to uid 7")
+	wantFailure(b.Case, b.Do(b.crun("exec", b.id, "agentctl", "--version")), 137, "commands.deny")
+	b.Denied(audit.Exec, "/bin/agentctl")
+	b.Plain("test ! -e root/tmp/ran")
+}
+
+func TestAContainerOutlivesTheDaemon(t *testing.T) {
+	t.Parallel()
+	harness.Halved(t)
+	d := harness.OwnDaemon(t)
+	b := newBox(harness.UserOf(t, d, 0), d)
+	b.Must(d.Start())
+	b.start()
+	attachOK(b.Case, b.pid, boxPolicy)
+	inside := b.StartShell(b.exec("exec sh"))
+	d.Stop(syscall.SIGKILL)
+	if inside.Succeeds("cat /data/secret") || !inside.Succeeds("touch meanwhile") {
+		t.Error("the rules do not hold without a daemon")
+	}
+
+	// A new process waits for the next daemon.
+	late := b.crun("exec", "--cwd", "/work", "--pid-file", "late", b.id, "sh", "-c", "cat /data/secret >leak; touch ran")
+	b.Start(late)
+	b.Until("the process to be stopped", func() bool {
+		text, _ := os.ReadFile(filepath.Join(b.Workspace, "late"))
+		pid, _ := strconv.Atoi(string(text))
+		status, _ := proc.ReadStatus(pid)
+		return strings.HasPrefix(status.Text("State"), "T")
+	})
+	b.Must(d.Start())
+	b.Wait(late)
+	b.Plain("cd root/work; test -e ran; test ! -s leak")
+	b.OK(b.exec(boxWork))
+	b.refuses(boxBreaches...)
+	b.wantNamed()
+}
+
+func TestAContainerThatCannotBeConfinedIsLeftAsItWas(t *testing.T) {
+	t.Parallel()
+	harness.Slow(t)
+	b := newBox(harness.NewAs(t, 0), harness.Rig.Daemon)
+	b.start()
+	before := attachSnapshot(b.pid)
+	wantFailure(b.Case, b.Attach(b.pid, "", "--workspace", "/absent"), 2, "the workspace /absent")
+	wantFailure(b.Case, b.Attach(b.pid, "", "--allow-read", "data"), 2, "its whole path in the container")
+	wantFailure(b.Case, b.Attach(b.pid, "", "--checkpoint"), 2, "no checkpoint inside a container")
+	wantFailure(b.Case, b.Attach(b.pid, "", "--allow-git", "fetch"), 2, "would run on the host")
+	stranger := harness.New(t)
+	wantFailure(stranger, stranger.Attach(b.pid, ""), 1, "only root may")
+	b.StartShell(b.crun("exec", "--user", "7", b.id, "sh"))
+	wantFailure(b.Case, b.Attach(b.pid, ""), 1, "belongs to uid 7")
+	if after := attachSnapshot(b.pid); after != before {
+		t.Errorf("the process changed from %s to %s", before, after)
+	}
+	b.breachesWork()
+}
+
+func TestRunInsideAContainer(t *testing.T) {
+	bothKinds(t, func(b *box) {
+		b.mountSocket()
+		b.Write("root/root/.npmrc", "//ok.test/:_authToken="+harness.Secret+"\nfund=false\n")
+		b.start()
+		b.breachesWork()
+		b.Write("root/root/policy.yaml", "version: 1\n"+boxPolicy)
+		b.Sandbox = b.id[:12]
+		run := "agentctl run --name " + b.Sandbox + " --policy /root/policy.yaml -- sh"
+		b.OK(b.exec(run + " -ec " + harness.Quote(boxWork)))
+
+		shell := b.StartShell(b.exec("exec " + run))
+		for _, script := range append(boxBreaches, "kill -0 1", "agentctl ps", "cat /root/.npmrc") {
+			if shell.Succeeds(script) {
+				b.Errorf("%q was not refused", script)
+			}
+		}
+		b.wantNamed()
+		wantText(b.Case, b.OK(b.exec("agentctl exec "+b.Sandbox+" -- agentctl explain")), "/data/secret")
+		b.OK(b.exec("agentctl grant " + b.Sandbox + " --allow-host no.test"))
+		if !shell.Succeeds("wget -qO- http://no.test") {
+			b.Error("the grant does not hold")
+		}
+		b.OK(b.exec("agentctl kill " + b.Sandbox))
+		b.Until("its folder to go", func() bool { return b.Plain("ls root/tmp") == "" })
+	})
+}
+
+// To mount the socket is not to hand over the host.
+func TestAContainersRootHasNoSayOutside(t *testing.T) {
+	t.Parallel()
+	harness.Slow(t)
+	b := newBox(harness.NewAs(t, 0), harness.Rig.Daemon)
+	b.mountSocket()
+	b.start()
+	b.Shell("")
+	outside := b.Sandbox
+	wantText(b.Case, b.OK(b.Ctl("ps")), outside)
+	b.OK(b.exec("agentctl run --name inside -- sh -c true"))
+	seen := b.OK(b.exec("agentctl ps; agentctl events --json"))
+	if strings.Contains(seen, outside) || !strings.Contains(seen, `"name":"inside"`) {
+		t.Errorf("the container sees:\n%s", seen)
+	}
+	wantFailure(b.Case, b.Do(b.exec("agentctl kill "+outside)), 1, "no running sandbox")
+	wantFailure(b.Case, b.Do(b.exec(fmt.Sprint("agentctl attach ", os.Getpid()))), 1, "there is no process")
+}
+
+func TestTheHookConfinesFromTheFirstInstruction(t *testing.T) {
+	bothKinds(t, func(b *box) {
+		b.spec.Process.Args = []string{"sh", "-c", "cat /data/secret; wget -qO- http://ok.test; exec sleep 600"}
+		b.annotate("--allow-host ok.test")
+		b.start()
+		b.Until("the container's output", func() bool { return strings.Contains(b.Plain("cat output"), "hello") })
+		if said := b.Plain("cat output"); strings.Contains(said, harness.Secret) {
+			b.Errorf("the container said %q", said)
+		}
+		b.Denied(audit.File, "/data/secret")
+		b.refuses("cat /data/secret", "wget -qO- http://no.test")
+	})
+}
+
+func TestTheHookStartsNoContainerThatItCannotConfine(t *testing.T) {
+	t.Parallel()
+	harness.Slow(t)
+	run := func(prepare func(*box)) harness.Result {
+		b := newBox(harness.NewAs(t, 0), harness.Rig.Daemon)
+		b.spec.Process.Args = []string{"cat", "/data/secret"}
+		b.annotate("")
+		prepare(b)
+		b.bundle()
+		return b.Do(b.crun("run", b.id))
+	}
+	if r := run(func(b *box) { b.spec.Annotations = nil }); r.Status != 0 || !strings.Contains(r.Out, harness.Secret) {
+		t.Errorf("without the annotation: %+v", r)
+	}
+	for why, prepare := range map[string]func(*box){
+		"unknown flag: --policy": func(b *box) { b.annotate("--policy /etc/shadow") },
+		"no annotation":          func(b *box) { b.spec.Annotations = map[string]string{"agentd.profile": "strict"} },
+		`"absent"`:               func(b *box) { b.annotate("--profile absent") },
+		"cannot reach agentd":    func(b *box) { b.spec.Hooks["createRuntime"][0].Env = []string{"AGENTD_SOCKET=/absent"} },
+		"--workspace":            func(b *box) { b.spec.Process.Cwd = "/" },
+	} {
+		if r := run(prepare); r.Status == 0 || r.Out != "" || !strings.Contains(r.Err, why) {
+			t.Errorf("%s: %+v", why, r)
+		}
+	}
+}
+
+// Docker and Podman give each container a profile where AppArmor is on. The broker must act under it too.
+func TestAContainersAppArmorProfileHolds(t *testing.T) {
+	t.Parallel()
+	b := newBox(harness.NewAs(t, 0), harness.Rig.Daemon)
+	b.spec.Process.Profile = loadAppArmor(b.Case, `flags=(attach_disconnected,mediate_deleted) {
+		network, capability, file, unix, signal, ptrace (trace,read,tracedby,readby), deny mount,
+		deny /work/profiled w,
+	}`)
+	b.start()
+	attachOK(b.Case, b.pid, boxPolicy)
+	b.OK(b.exec(boxWork))
+	b.refuses("touch profiled", "cat /data/secret")
+}
+
+func TestPodman(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	for name, uid := range map[string]int{"rootful": 0, "rootless": rig.UID} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := harness.NewAs(t, uid)
+			root := buildRoot(c)
+			podman := podmanOf(c)
+			run := func(flags []string, command ...string) *exec.Cmd {
+				const common = "run --rm --network none --cgroups disabled --workdir /work " +
+					"--ulimit nofile=1024:1024 --ulimit nproc=4096:4096"
+				return podman(slices.Concat(strings.Fields(common), flags, []string{"--rootfs", root}, command)...)
+			}
+			c.OK(run(nil, "cat", "/data/secret"))
+
+			// As in the recipe for a dev container.
+			socket := []string{"--volume", harness.Rig.Daemon.Socket + ":" + api.DefaultSocket}
+			r := c.Do(run(socket, "agentctl", "run", "--", "cat", "file", "/data/secret"))
+			if r.Status != 1 || r.Out != "mine\n" || !strings.Contains(r.Err, "read /data/secret") {
+				t.Errorf("with the socket: %+v", r)
+			}
+
+			c.Sandbox = "podman-" + name
+			annotated := []string{"--detach", "--annotation", "agentd.attach=--name " + c.Sandbox}
+			id := strings.TrimSpace(c.OK(run(annotated, "sleep", "600")))
+			c.OK(podman("exec", id, "cat", "file"))
+			wantFailure(c, c.Do(podman("exec", id, "cat", "/data/secret")), 1, "Permission denied")
+			c.Denied(audit.File, "/data/secret")
+			c.OK(podman("stop", "--time", "0", id))
+			(&box{Case: c}).awaitEnd()
+		})
+	}
+}
+
+// podmanOf returns what makes a user's podman commands. They have the packaged hook, and keep all in the user's home.
+func podmanOf(c *harness.Case) func(args ...string) *exec.Cmd {
+	c.Helper()
+	packaged, err := os.ReadFile("packaging/oci-hook.json")
+	c.Must(err)
+	installed := fmt.Sprintf(`"%s/agentctl", "env": ["AGENTD_SOCKET=%s"]`, harness.Rig.Bin, harness.Rig.Daemon.Socket)
+	c.Write("../hooks/agentd.json", strings.Replace(string(packaged), `"/usr/bin/agentctl"`, installed, 1))
+	settings := c.Write("../containers.conf", fmt.Sprintf(`[engine]
+hooks_dir = ["%[1]s/hooks"]
+tmp_dir = "%[1]s/tmp"
+lock_type = "file"
+events_logger = "none"
+cgroup_manager = "cgroupfs"
+runtime = "crun"
+[network]
+network_config_dir = "%[1]s/networks"
+`, c.Home))
+	c.Plain("mkdir -m 700 ../x")
+	c.Env = append(c.Env, "CONTAINERS_CONF="+settings, "XDG_RUNTIME_DIR="+c.Home+"/x")
+	podman := func(args ...string) *exec.Cmd {
+		own := []string{"--root", c.Home + "/store", "--runroot", "/tmp/" + filepath.Base(c.Home), "--storage-driver", "vfs"}
+		return runtimeCommand(c, "podman", append(own, args...)...)
+	}
+	c.Cleanup(func() {
+		c.Do(podman("rm", "--force", "--time", "0", "--all"))
+		c.Do(podman("system", "migrate")) // which ends the process that keeps a user's namespaces
+		c.Must(os.RemoveAll("/tmp/" + filepath.Base(c.Home)))
+	})
+	return podman
+}
