@@ -287,9 +287,12 @@ func TestPodman(t *testing.T) {
 	for name, uid := range map[string]int{"rootful": 0, "rootless": rig.UID} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c := harness.NewAs(t, uid)
+			d := harness.OwnDaemon(t)
+			d.Socket = filepath.Join(d.Socket+".d", filepath.Base(api.DefaultSocket))
+			c := harness.UserOf(t, d, uid)
+			c.Must(d.Start())
 			root := buildRoot(c)
-			podman := podmanOf(c)
+			podman := podmanOf(c, d)
 			run := func(flags []string, command ...string) *exec.Cmd {
 				const common = "run --rm --network none --cgroups disabled --workdir /work " +
 					"--ulimit nofile=1024:1024 --ulimit nproc=4096:4096"
@@ -297,9 +300,12 @@ func TestPodman(t *testing.T) {
 			}
 			c.OK(run(nil, "cat", "/data/secret"))
 
-			// As in the recipe for a dev container.
-			socket := []string{"--volume", harness.Rig.Daemon.Socket + ":" + api.DefaultSocket}
-			r := c.Do(run(socket, "agentctl", "run", "--", "cat", "file", "/data/secret"))
+			// As in the recipes.
+			const client = "/usr/local/bin/agentctl"
+			mounts := []string{
+				"-v", filepath.Dir(d.Socket) + ":/run/agentd:ro", "-v", harness.Rig.Bin + "/agentctl:" + client + ":ro",
+			}
+			r := c.Do(run(mounts, client, "run", "--", "cat", "file", "/data/secret"))
 			if r.Status != 1 || r.Out != "mine\n" || !strings.Contains(r.Err, "read /data/secret") {
 				t.Errorf("with the socket: %+v", r)
 			}
@@ -317,11 +323,11 @@ func TestPodman(t *testing.T) {
 }
 
 // podmanOf returns what makes a user's podman commands. They have the packaged hook, and keep all in the user's home.
-func podmanOf(c *harness.Case) func(args ...string) *exec.Cmd {
+func podmanOf(c *harness.Case, d *rig.Daemon) func(args ...string) *exec.Cmd {
 	c.Helper()
 	packaged, err := os.ReadFile("packaging/oci-hook.json")
 	c.Must(err)
-	installed := fmt.Sprintf(`"%s/agentctl", "env": ["AGENTD_SOCKET=%s"]`, harness.Rig.Bin, harness.Rig.Daemon.Socket)
+	installed := fmt.Sprintf(`"%s/agentctl", "env": ["AGENTD_SOCKET=%s"]`, harness.Rig.Bin, d.Socket)
 	c.Write("../hooks/agentd.json", strings.Replace(string(packaged), `"/usr/bin/agentctl"`, installed, 1))
 	settings := c.Write("../containers.conf", fmt.Sprintf(`[engine]
 hooks_dir = ["%[1]s/hooks"]
