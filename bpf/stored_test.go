@@ -15,14 +15,16 @@ import (
 // unnamedByMaps are the types that lie in the ring buffer and the tables, or give a number in a map its meaning.
 var unnamedByMaps = []string{
 	"event", "event_type", "receiver", "doomed_socket", "name_verdict", "source", "list", "table_layout", "automaton",
-	"label",
+	"label", "arrival",
 }
 
 // An upgrade takes over the pinned maps of running sandboxes, with what is in them.
 func TestPinnedMapsKeepTheLayoutOfVersionOne(t *testing.T) {
 	var l layout
 	found := map[string]bool{}
-	objects := []func() (*ebpf.CollectionSpec, error){obj.LoadNet, obj.LoadTrace, obj.LoadLSM, obj.LoadDevice}
+	objects := []func() (*ebpf.CollectionSpec, error){
+		obj.LoadNet, obj.LoadTrace, obj.LoadLSM, obj.LoadDevice, obj.LoadGate, obj.LoadAgents,
+	}
 	for _, load := range objects {
 		spec, err := load()
 		if err != nil {

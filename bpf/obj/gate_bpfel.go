@@ -28,6 +28,7 @@ const (
 	GateProgOnEntrySpare  = "on_entry_spare"
 	GateVarPidLevel       = "pid_level"
 	GateVarPidNamespace   = "pid_namespace"
+	GateVarUnusedArrival  = "unused_arrival"
 )
 
 // LoadGate returns the embedded CollectionSpec for Gate.
@@ -94,8 +95,9 @@ type GateMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type GateVariableSpecs struct {
-	PidLevel     *ebpf.VariableSpec `ebpf:"pid_level"`
-	PidNamespace *ebpf.VariableSpec `ebpf:"pid_namespace"`
+	PidLevel      *ebpf.VariableSpec `ebpf:"pid_level"`
+	PidNamespace  *ebpf.VariableSpec `ebpf:"pid_namespace"`
+	UnusedArrival *ebpf.VariableSpec `ebpf:"unused_arrival"`
 }
 
 // GateObjects contains all objects after they have been loaded into the kernel.
@@ -145,8 +147,9 @@ func (m *GateMaps) Close() error {
 //
 // It can be passed to LoadGateObjects or ebpf.CollectionSpec.LoadAndAssign.
 type GateVariables struct {
-	PidLevel     *ebpf.Variable `ebpf:"pid_level"`
-	PidNamespace *ebpf.Variable `ebpf:"pid_namespace"`
+	PidLevel      *ebpf.Variable `ebpf:"pid_level"`
+	PidNamespace  *ebpf.Variable `ebpf:"pid_namespace"`
+	UnusedArrival *ebpf.Variable `ebpf:"unused_arrival"`
 }
 
 // GatePrograms contains all programs after they have been loaded into the kernel.

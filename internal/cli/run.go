@@ -11,6 +11,7 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/cli/agent"
+	"github.com/agentd/agentd/internal/linux/namespace"
 	"github.com/agentd/agentd/internal/match/glob"
 	"github.com/agentd/agentd/policy"
 )
@@ -194,7 +195,8 @@ the workspace, and otherwise in the workspace. What it leaves running stays. Exi
 			if err != nil {
 				return err
 			}
-			changeUser := os.Getuid() == 0 && (sandbox.UID != 0 || int(sandbox.GID) != os.Getgid())
+			isRoot := os.Getuid() == 0 && !namespace.MapsIDs() // the sandbox's ids are the host's
+			changeUser := isRoot && (sandbox.UID != 0 || int(sandbox.GID) != os.Getgid())
 			l, err := startLauncher(client, args[1:], sandbox.User, changeUser)
 			if err != nil {
 				return err

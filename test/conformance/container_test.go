@@ -49,7 +49,8 @@ func (s *scene) container() int {
 	}
 	_, out := s.StartPiped(cmd)
 	var said string
-	if _, _ = fmt.Fscan(out, &said); said != "ready" {
+	_, _ = fmt.Fscan(out, &said) // if it has died, it said nothing
+	if said != "ready" {
 		s.Fatalf("the container did not start: %s", said)
 	}
 	s.init = cmd.Process.Pid

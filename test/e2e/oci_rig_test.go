@@ -8,9 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -203,7 +201,8 @@ func (b *box) create() {
 	defer output.Close()
 	cmd := b.crun("create", "--pid-file", "pid", b.id)
 	cmd.Stdout, cmd.Stderr = output, output
-	if b.Start(cmd); b.Wait(cmd) != 0 {
+	b.Start(cmd)
+	if b.Wait(cmd) != 0 {
 		b.Fatalf("crun said: %s", b.Plain("cat output"))
 	}
 	_, err = fmt.Sscan(b.Plain("cat pid"), &b.pid)
@@ -240,14 +239,7 @@ func (b *box) serve() error {
 	}
 	b.Cleanup(func() { queries.Close() })
 	go dns.ActivateAndServe(nil, queries, dns.HandlerFunc(answerForBox)) //nolint:errcheck // it ends with the test
-	requests, err := net.Listen("tcp", boxSite+":80")
-	if err != nil {
-		return err
-	}
-	b.Cleanup(func() { requests.Close() })
-	hello := func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "hello") }
-	go http.Serve(requests, http.HandlerFunc(hello)) //nolint:errcheck // likewise
-	return nil
+	return harness.Rig.World.Serve(boxSite)
 }
 
 func answerForBox(w dns.ResponseWriter, query *dns.Msg) {

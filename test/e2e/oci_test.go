@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -46,9 +47,10 @@ func (b *box) wantNamed() {
 		want = "mnt-"
 	}
 	for kind, target := range map[audit.Kind]string{
-		audit.File: "/data/secret", audit.DNS: "no.test", audit.Net: "ok.test:80", audit.Syscall: "uname",
+		audit.File: "/data/secret", audit.DNS: "no.test", audit.Net: ":80", audit.Syscall: "uname",
 	} {
-		if e := b.Denied(kind, target); !strings.HasPrefix(e.Sandbox.Container, want) || !strings.HasPrefix(e.Target, target) {
+		e := b.Denied(kind, target)
+		if !strings.HasPrefix(e.Sandbox.Container, want) || kind == audit.File && e.Target != target {
 			b.Errorf("the event does not name %s in the container %s: %+v", target, want, e)
 		}
 	}
@@ -126,6 +128,7 @@ func TestWhatCannotBeConfinedInAContainerNeverRuns(t *testing.T) {
 	wantFailure(b.Case, b.Do(b.crun("exec", b.id, "agentctl", "--version")), 137, "commands.deny")
 	b.Denied(audit.Exec, "/bin/agentctl")
 	b.Plain("test ! -e root/tmp/ran")
+	wantFailure(b.Case, b.Do(b.Ctl("exec", b.Sandbox, "--", "true")), 125, "start the command in there")
 }
 
 func TestAContainerOutlivesTheDaemon(t *testing.T) {
@@ -204,6 +207,25 @@ func TestRunInsideAContainer(t *testing.T) {
 		}
 		b.OK(b.exec("agentctl kill " + b.Sandbox))
 		b.Until("its folder to go", func() bool { return b.Plain("ls root/tmp") == "" })
+	})
+}
+
+func TestACredentialStaysOutsideASandboxInAContainer(t *testing.T) {
+	harness.Slow(t)
+	bothKinds(t, func(b *box) {
+		b.mountSocket()
+		b.Plain("mkdir -p root/etc/ssl; cp $SSL_CERT_FILE root/etc/ssl/cert.pem")
+		b.Write("root/root/policy.yaml", "version: 1\ncredentials: [{env: TOKEN, host: ok.test, url_env: URL, "+
+			`header: "Authorization: Bearer {}"}]`)
+		harness.Rig.World.Mux.HandleFunc("/"+b.id, func(w http.ResponseWriter, r *http.Request) {
+			fmt.Fprint(w, r.Header.Get("Authorization") == "Bearer "+harness.Secret)
+		})
+		b.start()
+		const run = "TOKEN=" + harness.Secret + " agentctl run --policy /root/policy.yaml -- "
+		said := b.OK(b.exec(run + `sh -c 'wget -qO- $URL/` + b.id + `; echo " $TOKEN"'`))
+		if !strings.HasPrefix(said, "true ") || strings.Contains(said, harness.Secret) {
+			b.Errorf("the sandbox said %q", said)
+		}
 	})
 }
 

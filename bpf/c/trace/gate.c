@@ -35,6 +35,8 @@ struct arrival {
 	__u32 pid;
 };
 
+FOR_GO(struct, arrival);
+
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
 	__uint(max_entries, 1 << 18);

@@ -64,9 +64,7 @@ func (m *Manager) admit(c api.Caller, r api.JoinMessage, into *state.Record) (_ 
 	n.user = userOf(status)
 	n.rights = inherit.RightsOf(n.user.UID, status)
 	n.depth = max(len(status.IDs("NSpid"))-1, 0)
-	if into != nil {
-		n.container = into.Container
-	} else if n.container, err = containerOf(r.PID, status); err != nil {
+	if n.container, err = containerFor(r.PID, status, into); err != nil {
 		return nil, api.Forbidden.Errorf("%v", err)
 	}
 	if c.Container() != "" && c.Container() != n.container.ID {

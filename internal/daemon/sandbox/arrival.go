@@ -13,8 +13,8 @@ import (
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/daemon/events"
-	"github.com/agentd/agentd/internal/linux/notice"
 	"github.com/agentd/agentd/internal/linux/namespace"
+	"github.com/agentd/agentd/internal/linux/notice"
 	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/policy"
 )
@@ -66,7 +66,8 @@ func (g *gatekeeper) onArrival(at bpf.Gate, pid int) {
 		case starting && slices.Contains(descendants(c.init.PID), pid):
 			_ = p.Signal(unix.SIGCONT) // one of the runtime's hooks, since nothing else has run there yet
 		default:
-			if <-c.settled; c.sandbox != nil {
+			<-c.settled
+			if c.sandbox != nil {
 				c.sandbox.receive(p, true)
 			}
 		}
@@ -90,7 +91,8 @@ func (g *gatekeeper) start(c *gated, init *proc.Process) {
 		turnAway(init, fmt.Sprintf("the container was not started: %v", err))
 		return
 	}
-	if <-c.settled; c.sandbox == nil {
+	<-c.settled
+	if c.sandbox == nil {
 		return
 	}
 	for _, warning := range joined.Warnings {

@@ -52,6 +52,19 @@ func containerOf(pid int, status proc.Status) (c state.Container, err error) {
 	return c, err
 }
 
+// containerFor is containerOf for a process that may be joining the sandbox into.
+func containerFor(pid int, status proc.Status, into *state.Record) (state.Container, error) {
+	if into == nil {
+		return containerOf(pid, status)
+	}
+	c := into.Container
+	if place, err := namespace.Of(pid); err == nil && c.ID != "" && place.Mounts != c.Place.Mounts {
+		return c, fmt.Errorf("sandbox %s is in the container %.16s, and process %d is not; "+
+			"start the command in there, with its runtime's exec", into.ID, c.ID, pid)
+	}
+	return c, nil
+}
+
 // placeOf returns where the processes of a sandbox must stand, before any view.
 func placeOf(c state.Container) namespace.Place {
 	if c.Exists() {

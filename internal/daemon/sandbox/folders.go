@@ -44,10 +44,10 @@ func (s *Sandbox) makeFolder(onHost string, o ownership) (string, error) {
 	return userfs.Do(s.life.alive, s.files, func() (string, error) { return dir, os.Mkdir(dir, 0o700) })
 }
 
-func makeTemporary(id string) (dir string, err error) {
+func makeTemporary(id string) (string, error) {
 	for _, parent := range []string{"/tmp", "/dev/shm"} {
-		dir = filepath.Join(parent, "agentd-"+id)
-		if err = os.Mkdir(dir, 0o700); err == nil {
+		dir := filepath.Join(parent, "agentd-"+id)
+		if err := os.Mkdir(dir, 0o700); err == nil {
 			return dir, nil
 		}
 	}

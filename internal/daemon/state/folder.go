@@ -2,7 +2,6 @@
 package state
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -190,7 +189,10 @@ func (f *Folder) IDs(tree cgroup.Tree) []string {
 // Erase kills what is in a sandbox's cgroups and removes them, and then its folders.
 func (f *Folder) Erase(tree cgroup.Tree, id string, limiters []cgroup.Limiter) error {
 	if work := f.Work(tree, id); !tree.Holds(work) {
-		if err := cmp.Or(work.Kill(), work.Remove()); err != nil {
+		if err := work.Kill(); err != nil {
+			return err
+		}
+		if err := work.Remove(); err != nil {
 			return err
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/enter/inject"
+	"github.com/agentd/agentd/internal/linux/namespace"
 	"github.com/agentd/agentd/internal/linux/proc"
 )
 
@@ -21,7 +22,11 @@ func TestWhoIsAdmitted(t *testing.T) {
 	}
 	pid := child.Process.Pid
 	uid, gid := uint32(os.Getuid()), uint32(os.Getgid())
-	owner := Owner{UID: uid, GID: gid, ByRoot: true}
+	place, err := namespace.Own()
+	if err != nil {
+		t.Fatal(err)
+	}
+	owner := Owner{UID: uid, GID: gid, ByRoot: true, Place: place}
 	if err := owner.Admit(pid); err != nil {
 		t.Errorf("the owner's process: %v", err)
 	}

@@ -77,7 +77,7 @@ func startWorld(dir string) (*World, error) {
 		w.see("hello", hello.ServerName)
 		return cert, nil
 	}}
-	if err := w.serve(Site, OtherSite, "::1"); err != nil {
+	if err := w.Serve(Site, OtherSite, "::1"); err != nil {
 		return nil, err
 	}
 	return w, nil
@@ -85,10 +85,11 @@ func startWorld(dir string) (*World, error) {
 
 // ServeOn puts the web site on a host too.
 func (w *World) ServeOn(h *Host) error {
-	return h.Do(func() error { return w.serve(h.IPv4.String(), h.IPv6.String()) })
+	return h.Do(func() error { return w.Serve(h.IPv4.String(), h.IPv6.String()) })
 }
 
-func (w *World) serve(addresses ...string) error {
+// Serve puts the web site on more addresses, in the calling thread's network namespace.
+func (w *World) Serve(addresses ...string) error {
 	for _, address := range addresses {
 		for _, port := range []string{"80", "8080", "443"} {
 			l, err := net.Listen("tcp", net.JoinHostPort(address, port))
