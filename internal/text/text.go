@@ -21,9 +21,9 @@ func UTF8(s string) string {
 	return escape(s, func(rune) bool { return true })
 }
 
-// Line returns s with everything that could move a terminal's cursor, start a line or reorder
-// text written as an escape.
-func Line(s string) string { return escape(s, unicode.IsPrint) }
+// Line returns s with everything that could move a terminal's cursor, start a line, reorder text or give a CI
+// runner a command written as an escape.
+func Line(s string) string { return escapeRunnerCommands(escape(s, unicode.IsPrint)) }
 
 func escape(s string, keep func(rune) bool) string {
 	var b strings.Builder
@@ -63,8 +63,9 @@ func Clip(s string, limit int) string {
 }
 
 // JSON returns a line of JSON with the characters escaped that JSON lets stand, but that a terminal
-// would act on.
+// or a CI runner would act on.
 func JSON(line string) string {
+	line = escapeOldRunnerCommands(line, `\u005b`)
 	unsafe := func(r rune) bool { return r >= 0x7f && !unicode.IsPrint(r) }
 	if !strings.ContainsFunc(line, unsafe) {
 		return line

@@ -15,6 +15,9 @@ func TestEscapes(t *testing.T) {
 		{"a\r\n\x1b[2J\x7f", "a\r\n\x1b[2J\x7f", `a\x0d\x0a\x1b[2J\x7f`},
 		{"\u202egpj\u009b", "\u202egpj\u009b", `\u{202e}gpj\u{9b}`},
 		{"\ufffd\xfe", "\ufffd\\xfe", "\ufffd\\xfe"},
+		{"a ##[Set-Output name=b]c", "a ##[Set-Output name=b]c", `a ##\x5bSet-Output name=b]c`},
+		{" ::error::a", " ::error::a", ` \x3a:error::a`},
+		{"::std::a ##[b]", "::std::a ##[b]", "::std::a ##[b]"},
 	} {
 		if got := UTF8(c.in); got != c.utf8 {
 			t.Errorf("UTF8(%q) = %q, want %q", c.in, got, c.utf8)
@@ -44,9 +47,12 @@ func TestClip(t *testing.T) {
 
 func FuzzTextStaysText(f *testing.F) {
 	f.Add("a\r\n\x1b[2J\x7f\u202e\u009b\U000e0001\xff\xe2\x80日本語", uint8(9))
+	f.Add("::error::a ##[error]b", uint8(9))
 	f.Fuzz(func(t *testing.T, s string, limit uint8) {
 		harmless := func(s string) bool {
-			return utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool { return !unicode.IsPrint(r) })
+			commands := RunnerCommand().MatchString(s) || OldRunnerCommand().MatchString(s)
+			acts := strings.ContainsFunc(s, func(r rune) bool { return !unicode.IsPrint(r) })
+			return utf8.ValidString(s) && !acts && !commands
 		}
 		if line := Line(s); !harmless(line) || harmless(s) && line != s {
 			t.Errorf("Line gave %q", line)

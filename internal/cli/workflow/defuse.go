@@ -11,15 +11,6 @@ import (
 	"github.com/agentd/agentd/internal/text"
 )
 
-// commands are all that the runner knows.
-const commands = `(add-(?:mask|matcher|path)|debug|echo|endgroup|error|group|internal-set-repo-path|notice|` +
-	`remove-matcher|save-state|set-(?:env|output)|stop-commands|warning)`
-
-var (
-	newCommand = text.LazyRegexp(`(?i)^([\s\v\x{85}\pZ]*)::` + commands + `\b`)
-	oldCommand = text.LazyRegexp(`(?i)##\[` + commands + `\b`)
-)
-
 // Defuse is Relay for output that a program may read in place of the runner. So it adds no line, and changes only those
 // that the runner would take for a command. A line of JSON keeps its meaning.
 func Defuse(out io.Writer, in io.Reader, note func(secret string)) error {
@@ -34,12 +25,12 @@ func defused(line []byte, note func(secret string)) []byte {
 		return line
 	}
 	if json.Valid(line) { // it can hold these only in a string, and so not at its start
-		return oldCommand().ReplaceAll(line, []byte(`##\u005b${1}`))
+		return text.OldRunnerCommand().ReplaceAll(line, []byte(`##\u005b${1}`))
 	}
 	if secret, _ := requestedMask(line); strings.TrimSpace(secret) != "" {
 		note(secret)
 		return []byte(maskCommand(secret))
 	}
-	line = newCommand().ReplaceAll(line, []byte("${1}: :${2}"))
-	return oldCommand().ReplaceAll(line, []byte("## [${1}"))
+	line = text.RunnerCommand().ReplaceAll(line, []byte("${1}: :${2}"))
+	return text.OldRunnerCommand().ReplaceAll(line, []byte("## [${1}"))
 }
