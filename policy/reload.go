@@ -66,6 +66,9 @@ func (p *Policy) Reload(next *Rules, was Digests, site Site) (*Rules, []string, 
 		return rule.Guards != "" || !replaced(rule) && !p.Sources[rule.Source].Live
 	})
 	kept.Private, kept.NeverPrivate = next.Private, next.NeverPrivate
+	if next.Baseline != p.Baseline { // it now has parts of two, and must pass for neither
+		kept.Baseline = digest([]string{"had " + p.Baseline, "got " + next.Baseline})
+	}
 	return kept.with(bound.filter(func(rule Rule) bool {
 		if rule.Guards != "" {
 			return !guarded[rule.Pattern]

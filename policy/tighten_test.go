@@ -67,6 +67,29 @@ credentials: [{env: K, url_env: U, host: a.example, header: 'K: {}', file: `+roo
 	}
 }
 
+// Were it to pass for the first baseline, the daemon would not bring that back when it is in force again.
+func TestReloadUnderAnotherBaselinePassesForNeither(t *testing.T) {
+	_, site := tree(t)
+	const ceiling = "network: {only: [a.example]}"
+	own := request(bare + "network: {allow: [b.example]}")
+	p, _, err := load(own, request("version: 1\n"+ceiling), site)
+	must(t, err)
+	next, err := Parse(own, request("version: 1\nsyscalls: {deny: [uname]}"))
+	must(t, err)
+	mixed, _, err := p.Reload(next, next.Digests(), site)
+	must(t, err)
+	if mixed.Baseline == p.Baseline || mixed.Baseline == next.Baseline {
+		t.Errorf("its baseline is %q, after %q and %q", mixed.Baseline, p.Baseline, next.Baseline)
+	}
+	reloaded, err := Compile(mixed)
+	must(t, err)
+	back, err := takeBaseline(t, reloaded, ceiling, site)
+	must(t, err)
+	if back.Lookup("b.example").Allowed || back.Baseline != p.Baseline {
+		t.Error("the first baseline is not back")
+	}
+}
+
 func TestBaselinesDigestIsOfItsMeaning(t *testing.T) {
 	digestOf := func(text string) string {
 		b, err := ParseBaseline(request("version: 1\n" + text))
