@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"strings"
+	"unicode"
 
 	"github.com/agentd/agentd/internal/match/automaton"
 	"github.com/agentd/agentd/internal/match/glob"
@@ -48,6 +50,10 @@ func CheckAgent(command string) error {
 	}
 	if isPath(Rule{Kind: CommandsDeny, Pattern: command}) && !path.IsAbs(command) {
 		return fmt.Errorf("%q means something else to each user; give a name, or a path from /, as in /home/*/bin/x",
+			command)
+	}
+	if !path.IsAbs(command) && strings.ContainsFunc(command, unicode.IsSpace) {
+		return fmt.Errorf("%q would be one program's name, spaces and all; list each name by itself, with no arguments",
 			command)
 	}
 	if path.Clean(command) != command {

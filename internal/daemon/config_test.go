@@ -83,11 +83,12 @@ func TestConfigMistakes(t *testing.T) {
 		"agents: [{unconfined: refuse}]\n":                    "entry 1 of agents names no program",
 		"agents: [{command: a, unconfined: deny}]\n":          `or unconfined: record, not "deny"`,
 		"agents: [{command: ~/a, unconfined: refuse}]\n":      "means something else to each user",
+		"agents: [{command: a -p, unconfined: refuse}]\n":     "with no arguments",
 		"agents: [{command: '*', unconfined: refuse}]\n":      "would refuse /bin/sh to the whole host",
 		"agents: [{command: agentctl, unconfined: refuse}]\n": "agentctl to the whole host",
-		"version: 2\n":                                        "reads version 1",
-		"quotas: {sandboxes: 0}\n":                            "a quota must be",
-		"quotas: {requests: 9000000000000000000}\n":           "a quota must be",
+		"version: 2\n":                              "reads version 1",
+		"quotas: {sandboxes: 0}\n":                  "a quota must be",
+		"quotas: {requests: 9000000000000000000}\n": "a quota must be",
 	} {
 		if _, err := readConfig(writeConfig(t, text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)
