@@ -19,7 +19,10 @@ type Digests map[string]string
 const gitLocks = "GIT_OPTIONAL_LOCKS"
 
 // Digests is for rules that are not bound yet. It leaves out the baseline's.
-func (r *Rules) Digests() Digests { return r.digests(func(rule Rule) bool { return !r.fixed(rule) }) }
+func (r *Rules) Digests() Digests {
+	chosen := r.where(func(rule Rule) bool { return !r.relaysNotifications(rule) })
+	return chosen.digests(func(rule Rule) bool { return !r.fixed(rule) })
+}
 
 // Sum is the digest of a whole policy. baseline is [Rules.Baseline].
 func (d Digests) Sum(baseline string) string {

@@ -63,7 +63,7 @@ func (p *Policy) Reload(next *Rules, was Digests, site Site) (*Rules, []string, 
 		guarded[rule.Pattern] = guarded[rule.Pattern] || rule.Guards != ""
 	}
 	kept := p.filter(func(rule Rule) bool {
-		return rule.Guards != "" || !replaced(rule) && !p.Sources[rule.Source].Live
+		return rule.Guards != "" || p.relaysNotifications(rule) || !replaced(rule) && !p.Sources[rule.Source].Live
 	})
 	kept.Private, kept.NeverPrivate = next.Private, next.NeverPrivate
 	if next.Baseline != p.Baseline { // it now has parts of two, and must pass for neither

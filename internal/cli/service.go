@@ -3,6 +3,7 @@ package cli
 import (
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/cli/service"
+	"github.com/agentd/agentd/policy"
 )
 
 // speakForUnit relays a command's output and notifications, if agentctl runs in a systemd unit. It must come before
@@ -26,7 +27,7 @@ func (r *runner) speakForUnit(user api.User) (end func(), _ error) {
 		return nil, err
 	}
 	if notifier != nil {
-		r.input.AllowSocket = append(r.input.AllowSocket, "$"+service.NotifyVariable)
+		r.input.AllowSocket = append(r.input.AllowSocket, policy.NotifyEntry)
 	}
 	return end, nil
 }

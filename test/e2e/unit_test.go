@@ -6,10 +6,12 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/test/internal/harness"
 )
 
@@ -61,5 +63,23 @@ func TestNotificationsAreRelayed(t *testing.T) {
 			c.Refused(policy, harness.Python(
 				"import socket; socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM).sendto(b'', '"+address+"')"))
 		})
+	}
+}
+
+func TestServiceHasThePolicysDigestAndCanBeReloaded(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	c := harness.New(t)
+	outside := c.Env
+	c.Env = append(slices.Clone(outside), "NOTIFY_SOCKET="+c.Home+"/manager")
+	shell := c.Shell("")
+	c.Env = outside
+	start := harness.Rows[audit.Event](c, "events", "--sandbox", c.Sandbox, "--kind", "sandbox")[0]
+	wantText(c, c.Do(c.Ctl("check")).Err, "its digest is "+start.Digest+"\n")
+	c.OK(c.Ctl("reload", c.Sandbox, "--policy", c.Write("../next.yaml", "version: 1\nfiles: {protect: [./a]}\n")))
+	const notify = `import os, socket; socket.socket(type=socket.SOCK_DGRAM, family=socket.AF_UNIX)` +
+		`.sendto(b"", os.environ["NOTIFY_SOCKET"])`
+	if !shell.Succeeds("python3 -c '" + notify + "'") {
+		t.Error("the reload has taken the socket for notifications away")
 	}
 }

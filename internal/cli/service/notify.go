@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/internal/text"
+	"github.com/agentd/agentd/policy"
 )
 
 // NotifyVariable names the socket of sd_notify(3).
@@ -62,7 +63,7 @@ func (n *Notifier) listen(uid int) (err error) {
 	if uid != os.Getuid() { // the folder's name must not be the other user's to replace
 		runtime = "/run"
 	}
-	if n.folder, err = os.MkdirTemp(cmp.Or(runtime, "/tmp"), "agentd-notify-"); err != nil {
+	if n.folder, err = os.MkdirTemp(cmp.Or(runtime, "/tmp"), policy.NotifyFolderPrefix); err != nil {
 		return err
 	}
 	name := filepath.Join(n.folder, "socket")
