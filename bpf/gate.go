@@ -91,3 +91,17 @@ func (g *Gates) All() (all []Gate, err error) {
 
 // Close leaves the processes that arrive from now on to the next daemon.
 func (g *Gates) Close() error { return g.arrivals.Close() }
+
+// PinnedGates lists the gates that a daemon has left in force.
+func PinnedGates(pins string) ([]Gate, error) {
+	file := filepath.Join(pins, obj.GateMapGates)
+	if _, err := os.Stat(file); errors.Is(err, os.ErrNotExist) {
+		return nil, nil
+	}
+	gates, err := ebpf.LoadPinnedMap(file, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer gates.Close()
+	return (&Gates{gates: gates}).All()
+}

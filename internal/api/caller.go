@@ -51,6 +51,17 @@ func (c Caller) In(container string) Caller {
 // Container returns the id of the caller's container, or "".
 func (c Caller) Container() string { return c.container }
 
+// containersRoot is an id that no user has either.
+const containersRoot = noID - 1
+
+// Account returns the id whose quotas the caller uses. The roots of all containers have one apart from the host's.
+func (c Caller) Account() uint32 {
+	if c.container != "" && c.UID() == 0 {
+		return containersRoot
+	}
+	return c.UID()
+}
+
 // IsRoot reports whether the caller is the host's root.
 func (c Caller) IsRoot() bool { return c.IsRootOf("") }
 

@@ -84,6 +84,8 @@ type Joined struct {
 	// environment itself, so that the daemon sees no secret but the credentials.
 	Confinement *Confinement  `json:"confinement,omitempty"`
 	Environment *policy.Rules `json:"environment,omitempty"`
+	// Defaults are for the variables that the command would otherwise lack.
+	Defaults map[string]string `json:"defaults,omitempty"`
 	// JavaStore is the file of certificates that the caller is to add to the options of Maven and Gradle, if any.
 	JavaStore string `json:"java_store,omitempty"`
 	// GitSettings is the file that the caller is to have git include, if any.
@@ -268,6 +270,8 @@ type Host struct {
 	NoDestroy  string `json:"no_destroy,omitempty"`
 	// CachesInMemory says why the layers of caches are not on the disk.
 	CachesInMemory string `json:"caches_in_memory,omitempty"`
+	// Apart says that the caller's mounts are not the daemon's, as in a container.
+	Apart bool `json:"apart,omitempty"`
 }
 
 // Error is the body of every response that is not a success.

@@ -79,9 +79,8 @@ func (a *attacher) attach(pid int) error {
 
 // isInContainer says no in doubt, since the daemon then says what is wrong with the process.
 func isInContainer(pid int) bool {
-	own, ownErr := namespace.Own()
 	theirs, err := namespace.Of(pid)
-	return ownErr == nil && err == nil && theirs.IsContainer(own)
+	return err == nil && theirs.ContainerID(pid) != ""
 }
 
 func (a *attacher) message(user api.User, pid int, contained bool) (m api.CreateMessage, err error) {

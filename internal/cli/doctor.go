@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -38,7 +37,7 @@ remedy. The exit status is 1 if something cannot be enforced.`,
 
 func runTrials(workspace, policyFile string, args []string) (id string, err error) {
 	r := runner{policyFlags: policyFlags{workspace: workspace, input: policy.Spec{Policy: policyFile}}}
-	if os.Getuid() == 0 {
+	if r.otherUser() != "" {
 		r.user = "0" // the trial's files are root's, whoever called sudo
 	}
 	o, err := r.run(args)

@@ -95,6 +95,11 @@ func (l *launcher) confine(joined api.Joined) error {
 	}
 	sayEach(joined.Warnings)
 	l.applyEnvRules(joined.Environment)
+	for name, value := range joined.Defaults {
+		if l.variables()[name] == "" {
+			l.setenv(name, value)
+		}
+	}
 	if len(joined.Sandbox.Credentials) > 0 {
 		l.bypassProxies()
 	}

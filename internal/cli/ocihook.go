@@ -5,15 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/syslog"
 	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/linux/notice"
 	"github.com/agentd/agentd/internal/linux/proc"
-	"github.com/agentd/agentd/internal/api"
+	"github.com/agentd/agentd/internal/text"
 )
 
 // annotation holds flags of attach. There is only one, since a runtime adds an image's annotations to the user's, and
@@ -56,9 +58,15 @@ func runOCIHook(input io.Reader) error {
 	if err == nil {
 		return nil
 	}
-	if first, gone := proc.Pin(state.PID); gone == nil { // crun shows nothing of what a hook says
+	// crun shows nothing of what a hook says, and Podman nothing of what such a container does.
+	why := "the container was not started: " + err.Error()
+	if first, gone := proc.Pin(state.PID); gone == nil {
 		defer first.Close()
-		notice.ToStderr(first, "the container was not started: "+err.Error())
+		notice.ToStderr(first, why)
+	}
+	if log, absent := syslog.New(syslog.LOG_ERR|syslog.LOG_USER, "agentctl"); absent == nil {
+		defer log.Close()
+		_ = log.Err(text.Line(why)) // the status is what counts
 	}
 	return err
 }
@@ -103,7 +111,8 @@ func (a *attacher) takeAnnotations(annotations map[string]string) (asked bool, _
 		err = fmt.Errorf("%q is not a flag", flags.Arg(0))
 	}
 	if err != nil {
-		return false, fmt.Errorf("the annotation %s: %w; agentctl oci-hook --help lists its flags", annotation, err)
+		// It is not wrapped, since a wish for help would then pass for success.
+		return false, fmt.Errorf("the annotation %s: %s; agentctl oci-hook --help lists its flags", annotation, err.Error())
 	}
 	return asked, nil
 }

@@ -134,7 +134,7 @@ func (d *daemon) serve(stop, reload <-chan os.Signal) {
 			d.manager.Ping()
 			notify(systemd.SdNotifyWatchdog)
 		case <-idle:
-			if d.manager.Count() == 0 && d.server.Idle() >= d.ExitWhenIdle {
+			if d.manager.Idle() && d.server.Idle() >= d.ExitWhenIdle {
 				return
 			}
 		}
@@ -167,7 +167,7 @@ func (d *daemon) close() error {
 	d.sinks.Close()
 	d.manager.Layers.Close()
 	d.manager.Changes.Close()
-	if err != nil || d.ExitWhenIdle == 0 || d.manager.Count() > 0 {
+	if err != nil || d.ExitWhenIdle == 0 || !d.manager.Idle() {
 		return err
 	}
 	return d.manager.Teardown()

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -13,10 +14,12 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/linux/cgroup"
+	"github.com/agentd/agentd/internal/linux/namespace"
 	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/test/internal/harness"
 	"github.com/agentd/agentd/test/internal/rig"
@@ -124,6 +127,13 @@ func TestWhatCannotBeConfinedInAContainerNeverRuns(t *testing.T) {
 	b.start()
 	b.OK(b.crun("exec", "--user", "7", b.id, "agentctl", "--version"))
 	attachOK(b.Case, b.pid, "commands: {deny: [/bin/agentctl]}")
+	b.OK(b.Ctl("pause", b.Sandbox))
+	waiting := b.exec("true")
+	b.Start(waiting)
+	b.OK(b.Ctl("resume", b.Sandbox))
+	if status := b.Wait(waiting); status != 0 {
+		t.Errorf("a process that came during a pause exited %d", status)
+	}
 	wantFailure(b.Case, b.Do(b.crun("exec", "--user", "7", b.id, "touch", "/tmp/ran")), 137, "belongs to uid 7")
 	wantFailure(b.Case, b.Do(b.crun("exec", b.id, "agentctl", "--version")), 137, "commands.deny")
 	b.Denied(audit.Exec, "/bin/agentctl")
@@ -174,8 +184,12 @@ func TestAContainerThatCannotBeConfinedIsLeftAsItWas(t *testing.T) {
 	wantFailure(b.Case, b.Attach(b.pid, "", "--allow-git", "fetch"), 2, "would run on the host")
 	stranger := harness.New(t)
 	wantFailure(stranger, stranger.Attach(b.pid, ""), 1, "only root may")
-	b.StartShell(b.crun("exec", "--user", "7", b.id, "sh"))
+	other := b.StartShell(b.crun("exec", "--user", "7", b.id, "sh"))
 	wantFailure(b.Case, b.Attach(b.pid, ""), 1, "belongs to uid 7")
+	other.Send("kill $$")
+	b.Wait(other.Cmd)
+	b.StartShell(b.exec("exec busybox unshare -Um sh"))
+	wantFailure(b.Case, b.Attach(b.pid, ""), 1, "cannot be confined as a whole")
 	if after := attachSnapshot(b.pid); after != before {
 		t.Errorf("the process changed from %s to %s", before, after)
 	}
@@ -192,6 +206,9 @@ func TestRunInsideAContainer(t *testing.T) {
 		b.Sandbox = b.id[:12]
 		run := "agentctl run --name " + b.Sandbox + " --policy /root/policy.yaml -- sh"
 		b.OK(b.exec(run + " -ec " + harness.Quote(boxWork)))
+
+		const fixedName = " -ec 'busybox mkdir -p ${TMPDIR:-/tmp}/tool; touch ${TMPDIR:-/tmp}/tool/file'"
+		b.OK(b.exec(run + fixedName + "; " + run + fixedName))
 
 		shell := b.StartShell(b.exec("exec " + run))
 		for _, script := range append(boxBreaches, "kill -0 1", "agentctl ps", "cat /root/.npmrc") {
@@ -244,6 +261,7 @@ func TestAContainersRootHasNoSayOutside(t *testing.T) {
 	if strings.Contains(seen, outside) || !strings.Contains(seen, `"name":"inside"`) {
 		t.Errorf("the container sees:\n%s", seen)
 	}
+	b.OK(b.exec("agentctl doctor"))
 	wantFailure(b.Case, b.Do(b.exec("agentctl kill "+outside)), 1, "no running sandbox")
 	wantFailure(b.Case, b.Do(b.exec(fmt.Sprint("agentctl attach ", os.Getpid()))), 1, "there is no process")
 }
@@ -278,6 +296,7 @@ func TestTheHookStartsNoContainerThatItCannotConfine(t *testing.T) {
 	}
 	for why, prepare := range map[string]func(*box){
 		"unknown flag: --policy": func(b *box) { b.annotate("--policy /etc/shadow") },
+		"help requested":         func(b *box) { b.annotate("-h ok.test") },
 		"no annotation":          func(b *box) { b.spec.Annotations = map[string]string{"agentd.profile": "strict"} },
 		`"absent"`:               func(b *box) { b.annotate("--profile absent") },
 		"cannot reach agentd":    func(b *box) { b.spec.Hooks["createRuntime"][0].Env = []string{"AGENTD_SOCKET=/absent"} },
@@ -287,6 +306,46 @@ func TestTheHookStartsNoContainerThatItCannotConfine(t *testing.T) {
 			t.Errorf("%s: %+v", why, r)
 		}
 	}
+}
+
+func TestAContainerThatWaitsToStartKeepsItsDaemonOrEnds(t *testing.T) {
+	t.Parallel()
+	harness.Slow(t)
+	d := harness.OwnDaemon(t)
+	b := newBox(harness.UserOf(t, d, 0), d)
+	b.Must(d.Start("--exit-when-idle", "2s"))
+	b.annotate("")
+	b.create()
+	first, err := proc.Pin(b.pid)
+	b.Must(err)
+	defer first.Close()
+	time.Sleep(4 * time.Second)
+	b.OK(b.Ctl("ps"))
+	b.Must(d.Teardown())
+	b.Until("the container to end", func() bool { return !first.Alive() })
+}
+
+// The daemon reads a container's files without the container's device filter.
+func TestTheDaemonOpensNoDeviceOfAContainers(t *testing.T) {
+	t.Parallel()
+	b := newBox(harness.NewAs(t, 0), harness.Rig.Daemon)
+	b.start()
+	spaces, err := namespace.Open(b.pid)
+	b.Must(err)
+	defer spaces.Close()
+	read := func(enter func() error) error {
+		return namespace.OnThread(func() error {
+			b.Must(enter())
+			_, err := os.ReadFile("/dev/null")
+			_, unfollowed := os.Stat("/proc/1/root/.")
+			return errors.Join(err, unfollowed)
+		})
+	}
+	b.Must(read(spaces.Enter))
+	if err := read(spaces.EnterCopy); !errors.Is(err, syscall.EACCES) || !errors.Is(err, syscall.ELOOP) {
+		t.Errorf("in the copy: %v", err)
+	}
+	b.OK(b.exec("cat /dev/null /proc/1/root/work/file"))
 }
 
 // Docker and Podman give each container a profile where AppArmor is on. The broker must act under it too.

@@ -61,7 +61,11 @@ func Examine(connect func() (*api.Client, error), run Runner) []Finding {
 		{Check: "daemon", Status: OK, Detail: "agentd " + host.Version + " answers on " + api.Socket()},
 		{Check: "engine", Status: OK, Detail: fmt.Sprintf("%s, with Landlock ABI %d", host.Engine, host.LandlockABI)},
 	}
-	view, policy := checkView(client, run), trialPolicy
+	policy := trialPolicy
+	view := Finding{Check: "view", Status: OK, Detail: "sandboxes have none here, and keep the caller's own mounts"}
+	if !host.Apart {
+		view = checkView(client, run)
+	}
 	if view.Failed() {
 		policy += "view: shared\n"
 	}

@@ -3,11 +3,8 @@ package network
 import (
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"net"
 	"net/netip"
-	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -19,11 +16,8 @@ import (
 	"github.com/agentd/agentd/policy"
 )
 
-const (
-	// containerInterval is how soon a sandbox follows a change of its container's addresses, hosts or name servers.
-	containerInterval = 2 * time.Second
-	maxEtcFile        = 1 << 20
-)
+// containerInterval is how soon a sandbox follows a change of its container's addresses, hosts or name servers.
+const containerInterval = 2 * time.Second
 
 // Container is the place of a sandbox whose mounts are not the daemon's.
 type Container struct {
@@ -43,29 +37,13 @@ type containerFiles struct {
 
 func readContainer() (found containerFiles) {
 	var resolvErr, hostsErr error
-	found.resolvConf, resolvErr = readEtc("/etc/resolv.conf")
-	found.hosts, hostsErr = readEtc("/etc/hosts")
+	found.resolvConf, resolvErr = userfs.ReadSystemFile("/etc/resolv.conf")
+	found.hosts, hostsErr = userfs.ReadSystemFile("/etc/hosts")
 	found.err = errors.Join(resolvErr, hostsErr)
 	var stat unix.Stat_t
 	_ = unix.Stat(policy.TerminalFolder, &stat) // without it there are no terminals
 	found.terminals = stat.Dev
 	return found
-}
-
-// readEtc takes a file that the sandbox could not read for an empty one, as its own programs do.
-func readEtc(name string) ([]byte, error) {
-	file, err := os.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
-		return nil, nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
-		return nil, err
-	}
-	return io.ReadAll(io.LimitReader(file, maxEtcFile))
 }
 
 // spaces returns the namespaces of the sandbox's container, or nil.

@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -41,6 +42,8 @@ func (m *Manager) Expect(c api.Caller, r api.CreateMessage) error {
 			"so agentd could not tell what belongs to the container; give it both", r.PID)
 	case r.Mode == api.Launch:
 		return api.BadRequest.Errorf("a container is attached, not launched; leave mode out")
+	case !c.IsRoot() && m.gates.expecting(new(c.UID())) >= m.settings.Load().MaxSandboxes:
+		return api.OverQuota.Errorf("you have as many containers waiting to start as quotas.sandboxes allows; remove some")
 	}
 	if _, err := m.parse(&r.Policy); err != nil {
 		return err
@@ -51,6 +54,9 @@ func (m *Manager) Expect(c api.Caller, r api.CreateMessage) error {
 	_, err = m.gates.add(container.Place, container.Init, &expectation{c, r})
 	return err
 }
+
+// Idle reports whether there is no sandbox, and none is expected.
+func (m *Manager) Idle() bool { return m.gates.expecting(nil) == 0 && m.Count() == 0 }
 
 // onArrival deals with a process that the kernel has stopped.
 func (g *gatekeeper) onArrival(at bpf.Gate, pid int) {
@@ -104,6 +110,9 @@ func (g *gatekeeper) start(c *gated, init *proc.Process) {
 // receive confines a process of the sandbox's container, or kills it. atStart says that its program has yet to run.
 func (s *Sandbox) receive(p *proc.Process, atStart bool) (warnings []string) {
 	daemon := api.NewCaller(os.Getpid(), 0, 0)
+	for atStart && s.groups.work.Paused() && p.Alive() && s.life.alive.Err() == nil {
+		time.Sleep(100 * time.Millisecond) // it is as good as paused itself
+	}
 	joined, err := s.Join(daemon, api.JoinMessage{PID: p.PID})
 	switch {
 	case err == nil && atStart:
@@ -143,4 +152,5 @@ func (s *Sandbox) release(p *proc.Process) {
 func turnAway(p *proc.Process, why string) {
 	notice.ToStderr(p, why)
 	_ = p.Signal(unix.SIGKILL) // it may have ended
+	p.Wait()                   // or its next arrival would be turned away too
 }

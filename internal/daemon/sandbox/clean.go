@@ -18,6 +18,8 @@ func (m *Manager) Clean(ctx context.Context, c api.Caller, r api.CleanMessage) (
 	var done []layers.Cleaned
 	var err error
 	switch {
+	case c.Container() != "":
+		return nil, api.BadRequest.Errorf("agentd keeps no caches for a container; its sandboxes write to its own")
 	case !c.Owns(uid):
 		return nil, api.Forbidden.Errorf("only root may clean another user's caches")
 	case r.All && r.Workspace == "":

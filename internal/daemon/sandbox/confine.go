@@ -51,7 +51,7 @@ func (m *Manager) Create(c api.Caller, r api.CreateMessage) (api.Joined, error) 
 		s.life.stop(err)
 		return api.Joined{}, err
 	}
-	if err := m.reserve(s); err != nil {
+	if err := m.reserve(s, c); err != nil {
 		s.life.stop(err)
 		return api.Joined{}, err
 	}
@@ -151,6 +151,7 @@ func (s *Sandbox) confine(first *candidate, r api.CreateMessage) (warnings []str
 	if warnings, err = s.bind(rules); err != nil {
 		return nil, err
 	}
+	s.placeTemporary(first)
 	// The view's mounts take as long as the next steps, which need none of them.
 	furnished := s.startFurnishing(s.drafts(kept))
 	defer furnished() //nolint:errcheck // it only waits, where another step has failed

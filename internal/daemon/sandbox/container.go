@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strconv"
 	"strings"
@@ -18,7 +17,6 @@ import (
 	"github.com/agentd/agentd/internal/enter/inherit"
 	"github.com/agentd/agentd/internal/helper/broker"
 	"github.com/agentd/agentd/internal/linux/cgroup"
-	"github.com/agentd/agentd/internal/linux/identity"
 	"github.com/agentd/agentd/internal/linux/namespace"
 	"github.com/agentd/agentd/internal/linux/proc"
 	"github.com/agentd/agentd/policy"
@@ -42,9 +40,7 @@ func containerOf(pid int, status proc.Status) (c state.Container, err error) {
 		return c, nil //nolint:nilerr // attach.Owner says what is wrong with such a process
 	}
 	c.Place, c.Profile = place, inherit.Profile(pid)
-	if place.IsContainer(host) {
-		c.ID = place.ContainerID(pid)
-	}
+	c.ID = place.ContainerID(pid)
 	if place.PIDs != host.PIDs && status.Innermost("NSpid") == 1 {
 		c.Init.PID = pid
 		c.Init.Started, err = proc.Stat(pid, proc.StatStartTime)
@@ -87,46 +83,49 @@ func (s *Sandbox) settle(first *candidate) error {
 	if !spaces.Are(s.record.Container.Place) || !first.Alive() {
 		return api.Conflict.Errorf("process %d is changing its namespaces; try again", first.PID)
 	}
-	_, err = userfs.Do(s.life.alive, s.files, func() (bool, error) { return true, s.checkContainer(first) })
-	if err != nil {
+	if err := s.checkContainer(first); err != nil {
 		return api.Forbidden.Errorf("process %d cannot be confined: %v", first.PID, err)
 	}
 	return nil
 }
 
-// moveInto has the sandbox's paths mean what they mean in a container. Root has no more capabilities there than it.
+// moveInto has the sandbox's paths mean what they mean in a container.
 func (s *Sandbox) moveInto(spaces *namespace.Set, capabilities uint32) {
 	s.spaces, s.helpers.spaces = spaces, spaces
-	s.files = s.files.Inside(func() error {
-		if err := spaces.Enter(); err != nil {
-			return err
-		}
-		return identity.LimitThread(capabilities)
-	})
+	s.files = s.m.threads.InContainer(s.record.User, spaces, capabilities)
 	s.translator.Files = s.files
 }
 
-// checkContainer runs among its files.
 func (s *Sandbox) checkContainer(first *candidate) error {
-	root, err := namespace.CurrentRoot()
+	var root namespace.Root
+	err := s.spaces.AmongFiles(func() (err error) {
+		root, err = namespace.CurrentRoot()
+		return err
+	})
 	if err != nil {
 		return err
 	}
 	if root != s.record.Container.Place.Root {
 		return errors.New("its root folder is not that of its mount namespace, as after chroot; use pivot_root")
 	}
+	_, err = userfs.Do(s.life.alive, s.files, func() (bool, error) { return true, checkProc(first.depth) })
+	return err
+}
+
+// checkProc runs among the files of a container whose pid namespace lies so deep.
+func checkProc(depth int) error {
 	var system unix.Statfs_t
 	if unix.Statfs("/proc", &system) != nil || system.Type != unix.PROC_SUPER_MAGIC {
 		return nil //nolint:nilerr // then there is nothing to misread
 	}
 	// The broker must know whose folder a number in there is.
-	_, err = os.Readlink("/proc/self")
+	_, err := os.Readlink("/proc/self")
 	numbersAsHost := err == nil
-	if first.depth == 0 && numbersAsHost {
+	if depth == 0 && numbersAsHost {
 		return nil
 	}
 	init, _ := proc.Read("/proc/1/status") // hidepid may keep it from the user
-	if first.depth > 0 && !numbersAsHost && len(proc.Status(init).IDs("NSpid")) <= 1 {
+	if depth > 0 && !numbersAsHost && len(proc.Status(init).IDs("NSpid")) <= 1 {
 		return nil
 	}
 	return errors.New("its /proc is not that of its pid namespace; mount one there, as unshare --mount-proc does")
@@ -217,7 +216,7 @@ func (s *Sandbox) serveContainer() error {
 
 // accountHome returns the home folder that the container's /etc/passwd gives the first process's user, or "".
 func (s *Sandbox) accountHome(first *candidate) (string, error) {
-	const maxSize, uidField, homeField = 1 << 20, 2, 5
+	const uidField, homeField = 2, 5
 	uid := first.user.UID
 	c, err := s.brokerContainer(first)
 	if err != nil {
@@ -227,27 +226,23 @@ func (s *Sandbox) accountHome(first *candidate) (string, error) {
 		uid = c.IDs.Users.Inside(uid)
 	}
 	return userfs.Do(s.life.alive, s.files, func() (string, error) {
-		file, err := os.OpenFile("/etc/passwd", os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
-		if err != nil {
-			return "", nil //nolint:nilerr // a container need have no accounts
-		}
-		defer file.Close()
-		accounts, _ := io.ReadAll(io.LimitReader(file, maxSize))
+		accounts, err := userfs.ReadSystemFile("/etc/passwd")
 		for line := range strings.Lines(string(accounts)) {
 			fields := strings.Split(line, ":")
 			if len(fields) > homeField && fields[uidField] == fmt.Sprint(uid) && strings.HasPrefix(fields[homeField], "/") {
 				return fields[homeField], nil
 			}
 		}
-		return "", nil
+		return "", err
 	})
 }
 
 // leaveContainer follows the end of the sandbox's processes.
 func (s *Sandbox) leaveContainer() {
-	if folder := s.record.Container.Folder; folder != "" && s.spaces != nil {
-		// What stays goes with the container.
-		_, _ = userfs.Do(context.Background(), s.files, func() (bool, error) { return true, os.RemoveAll(folder) })
+	for _, folder := range []string{s.record.Container.Folder, s.record.Container.Temporary} {
+		if folder != "" && s.spaces != nil { // what stays goes with the container
+			_, _ = userfs.Do(context.Background(), s.files, func() (bool, error) { return true, os.RemoveAll(folder) })
+		}
 	}
 	s.spaces.Close()
 }

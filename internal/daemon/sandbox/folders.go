@@ -9,6 +9,7 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/daemon/userfs"
+	"github.com/agentd/agentd/policy"
 )
 
 // A sandbox may need folders of its own: for $PRIVATE, for settings without their secrets, for certificates. On the host
@@ -60,8 +61,42 @@ func (s *Sandbox) writeFile(path string, content []byte, o ownership) error {
 	if s.spaces == nil {
 		return errors.Join(os.WriteFile(path, content, 0o400), o.apply(path))
 	}
-	_, err := userfs.Do(s.life.alive, s.files, func() (bool, error) { return true, os.WriteFile(path, content, 0o400) })
+	_, err := userfs.Do(s.life.alive, s.files, func() (int, error) {
+		file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o400) // the folder is the user's
+		if err != nil {
+			return 0, err
+		}
+		written, err := file.Write(content)
+		return written, errors.Join(err, file.Close())
+	})
 	return err
+}
+
+// temporaryVariables lead tools to a temporary folder. Claude Code heeds only its own.
+var temporaryVariables = []string{"TMPDIR", "CLAUDE_CODE_TMPDIR"}
+
+// placeTemporary gives the commands in a container a temporary folder. In /tmp itself, tools would meet what they have
+// left under a fixed name in an earlier run, which is refused. It follows the binding, so that it is not older itself.
+func (s *Sandbox) placeTemporary(first *candidate) {
+	dir := "/tmp/agentd-" + s.record.ID + ".tmp"
+	if s.record.Container.ID == "" || first.mode != api.Launch || !s.policy().File(policy.Write, dir).Allowed {
+		return
+	}
+	_, err := userfs.Do(s.life.alive, s.files, func() (bool, error) { return true, os.Mkdir(dir, 0o700) })
+	if err == nil { // or /tmp is of no use to them either
+		s.record.Container.Temporary = dir
+	}
+}
+
+// temporaryDefaults returns the variables for a command that has none of those names.
+func (s *Sandbox) temporaryDefaults() map[string]string {
+	defaults := map[string]string{}
+	for _, name := range temporaryVariables {
+		if dir := s.record.Container.Temporary; dir != "" {
+			defaults[name] = dir
+		}
+	}
+	return defaults
 }
 
 // makePrivate returns what the policy calls $PRIVATE.

@@ -3,11 +3,9 @@ package sandbox
 import (
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
+	"strings"
 	"sync"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/api"
@@ -68,12 +66,12 @@ func (c *gated) holds(pid int) bool {
 	return err == nil && gateOf(place, c.init.PID) == c.gate
 }
 
-// strangers lists the processes in a place that are in no sandbox, and whose parents are no such processes.
+// strangers lists the processes in a place's pid namespace that are in no sandbox, and whose parents are no such
+// processes.
 func strangers(place namespace.Place) []int {
 	all := slices.DeleteFunc(place.Processes(), func(pid int) bool {
-		theirs, err := namespace.Of(pid)
 		confined, _ := cgroup.Confined(pid)
-		return err != nil || theirs.Mounts != place.Mounts || confined
+		return confined
 	})
 	return slices.DeleteFunc(slices.Clone(all), func(pid int) bool {
 		status, _ := proc.ReadStatus(pid) // it may have ended
@@ -131,7 +129,10 @@ func (g *gatekeeper) guard(s *Sandbox, first *candidate) []string {
 // sweep takes in the processes that did not come through the gate, or whose arrival the last daemon took with it.
 func (g *gatekeeper) sweep(c *gated) (warnings []string) {
 	for _, pid := range strangers(c.sandbox.record.Container.Place) {
-		g.alone(c, pid, func(p *proc.Process) { warnings = append(warnings, c.sandbox.receive(p, false)...) })
+		g.alone(c, pid, func(p *proc.Process) {
+			status, _ := proc.ReadStatus(pid) // it may have ended
+			warnings = append(warnings, c.sandbox.receive(p, strings.HasPrefix(status.Text("State"), "T"))...)
+		})
 	}
 	return warnings
 }
@@ -229,22 +230,23 @@ func (g *gatekeeper) resume(adopted []*Sandbox) error {
 	all, err := g.kernel.All()
 	for _, gate := range all {
 		if g.find(gate) == nil {
-			endUnconfined(gate)
+			state.EndContainer(gate)
 			err = errors.Join(err, g.kernel.Remove(gate))
 		}
 	}
 	return err
 }
 
-func endUnconfined(gate bpf.Gate) {
-	init, err := proc.Pin(int(gate.Init))
-	if err != nil {
-		return
+// expecting counts the containers whose sandbox is yet to be made for a user, or for anyone if uid is nil.
+func (g *gatekeeper) expecting(uid *uint32) (count int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, c := range g.containers {
+		if c.expected != nil && !isClosed(c.settled) && (uid == nil || c.expected.caller.UID() == *uid) {
+			count++
+		}
 	}
-	defer init.Close()
-	if c := (gated{gate: gate, init: init}); c.holds(init.PID) && init.Signal(unix.SIGKILL) == nil {
-		slog.Warn("a container was created before this start, and its policy is lost, so it is ended", "pid", init.PID)
-	}
+	return count
 }
 
 // leave has the processes that arrive from now on wait for the next daemon.

@@ -105,6 +105,7 @@ func (s *Sandbox) launch(n *candidate) (joined api.Joined, err error) {
 	}
 	joined.Confinement = &how
 	joined.Environment = s.policy().EnvRules(s.withMirrorVariables(proxyVariables(&s.record)))
+	joined.Defaults = s.temporaryDefaults()
 	joined.JavaStore = s.record.Registries.JavaStore
 	joined.GitSettings = s.gitSettings()
 	return joined, s.launchers.expect(n.Process)

@@ -142,16 +142,16 @@ func TestWhoFindsASandbox(t *testing.T) {
 }
 
 func TestNamesAndTheQuotaAreEachUsersOwn(t *testing.T) {
-	if err := managerOf(running).reserve(sandboxOf(building, 1500, "build")); !api.Conflict.Is(err) {
+	if err := managerOf(running).reserve(sandboxOf(building, 1500, "build"), api.Caller{}); !api.Conflict.Is(err) {
 		t.Errorf("a name in use: %v", err)
 	}
-	if err := managerOf(lingering).reserve(sandboxOf(building, 1500, "build")); err != nil {
+	if err := managerOf(lingering).reserve(sandboxOf(building, 1500, "build"), api.Caller{}); err != nil {
 		t.Errorf("the name of one that is as good as gone: %v", err)
 	}
-	if err := managerOf(running, lingering).reserve(sandboxOf(building, 1500, "")); !api.OverQuota.Is(err) {
+	if err := managerOf(running, lingering).reserve(sandboxOf(building, 1500, ""), api.Caller{}); !api.OverQuota.Is(err) {
 		t.Errorf("past the quota: %v", err)
 	}
-	if err := managerOf(running, ending).reserve(sandboxOf(building, 1501, "build")); err != nil {
+	if err := managerOf(running, ending).reserve(sandboxOf(building, 1501, "build"), api.Caller{}); err != nil {
 		t.Errorf("another user: %v", err)
 	}
 }

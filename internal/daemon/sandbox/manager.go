@@ -216,7 +216,7 @@ func (m *Manager) syncKernel() {
 }
 
 // reserve enters a new sandbox under its id and name.
-func (m *Manager) reserve(s *Sandbox) error {
+func (m *Manager) reserve(s *Sandbox, by api.Caller) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	uid, name := s.record.User.UID, s.record.Name
@@ -231,7 +231,7 @@ func (m *Manager) reserve(s *Sandbox) error {
 		}
 		count++
 	}
-	if uid != 0 && count >= m.settings.Load().MaxSandboxes {
+	if (uid != 0 || !by.IsRoot()) && count >= m.settings.Load().MaxSandboxes {
 		return api.OverQuota.Errorf("you have %d sandboxes, which is the quota; "+
 			"end some, or ask for quotas.sandboxes to be raised", count)
 	}

@@ -44,6 +44,9 @@ func checkHost() error {
 	if err != nil || len(proc.Status(status).IDs("NSpid")) > 1 {
 		return errors.New("/proc is not that of agentd's pid namespace; mount one there, as unshare --mount-proc does")
 	}
+	if err := proc.Hold(); err != nil {
+		return err
+	}
 	if _, err := namespace.Own(); err != nil {
 		return fmt.Errorf("%w; the kernel needs every kind of namespace", err)
 	}

@@ -75,7 +75,7 @@ func decode[In any](c *call, limit int64) (in In, err error) {
 // withBody reads and handles a message, within the caller's quota of work.
 func withBody[In any](q *quotas, handle func(*call, In) error) handler {
 	return func(c *call) error {
-		done, err := q.startWork(c.Context(), c.caller.UID())
+		done, err := q.startWork(c.Context(), c.caller.Account())
 		if err != nil {
 			return err
 		}

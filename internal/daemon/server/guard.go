@@ -61,8 +61,12 @@ func (g guard) serve(r route, c *call) error {
 	c.caller = caller
 	switch r.who {
 	case rootOnly:
+		if caller.Container() != "" {
+			return api.Forbidden.Errorf("a container cannot act for another user; " +
+				"run agentctl as that user, without sudo or --user")
+		}
 		if !caller.IsRoot() {
-			return api.Forbidden.Errorf("only the host's root may do this")
+			return api.Forbidden.Errorf("only root may do this")
 		}
 	case owner, recentOwner:
 		key := c.PathValue("sandbox")
@@ -108,7 +112,7 @@ func (c *call) hostPID(number int) (int, error) {
 		return 0, api.Forbidden.Errorf("the process that connected has ended")
 	case place.PIDs == host.PIDs:
 		return number, nil
-	case !place.IsContainer(host):
+	case c.caller.Container() == "":
 		return 0, api.Forbidden.Errorf("the caller is in another pid namespace than agentd, without a mount namespace " +
 			"of its own; give it one, as unshare --mount-proc does")
 	}

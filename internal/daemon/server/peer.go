@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/linux/namespace"
 	"github.com/agentd/agentd/internal/linux/proc"
 )
@@ -35,8 +36,17 @@ func (l peerListener) Accept() (net.Conn, error) {
 		}
 		p := &peer{UnixConn: conn, disconnect: func() {}}
 		p.cred, p.process, err = proc.Peer(conn)
-		if err == nil && l.quotas.connect(p.cred.Uid) {
-			p.disconnect = sync.OnceFunc(func() { l.quotas.disconnect(p.cred.Uid) })
+		if err != nil {
+			p.Close()
+			continue
+		}
+		account := p.cred.Uid
+		if account == 0 {
+			container, _ := p.container() // each call asks again, and fails if this has
+			account = api.NewCaller(0, 0, 0).In(container).Account()
+		}
+		if l.quotas.connect(account) {
+			p.disconnect = sync.OnceFunc(func() { l.quotas.disconnect(account) })
 			return p, nil
 		}
 		p.Close()
@@ -52,9 +62,8 @@ func (p *peer) alive() bool {
 
 // container returns the id of the one that the process is in, or "". The answer holds if the process is still alive.
 func (p *peer) container() (string, error) {
-	host, _ := namespace.Own() // the daemon has checked it at its start
 	place, err := namespace.Of(int(p.cred.Pid))
-	if err != nil || !place.IsContainer(host) {
+	if err != nil {
 		return "", err
 	}
 	return place.ContainerID(int(p.cred.Pid)), nil

@@ -88,7 +88,7 @@ func (q *quotas) disconnect(uid uint32) {
 }
 
 func (q *quotas) admit(c api.Caller) error {
-	calls := q.of(c.UID()).calls
+	calls := q.of(c.Account()).calls
 	if c.IsRoot() || calls.Allow() {
 		return nil
 	}

@@ -19,7 +19,7 @@ type route struct {
 func (s *Server) routes() []route {
 	m, q := s.manager, s.quotas
 	return []route{
-		{"GET /v1/host", anyUser, func(c *call) error { return c.reply(m.Host(), nil) }},
+		{"GET /v1/host", anyUser, func(c *call) error { return c.reply(m.Host(c.caller), nil) }},
 		{"GET /v1/door", anyUser, func(c *call) error { return c.reply(m.Door(c.caller), nil) }},
 		{"GET /v1/organisation", anyUser, func(c *call) error { return c.reply(m.Organisation().Organisation, nil) }},
 		{"GET /v1/users/{name}", rootOnly, func(c *call) error {

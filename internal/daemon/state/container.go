@@ -1,17 +1,22 @@
 package state
 
 import (
+	"log/slog"
 	"os"
 	"path/filepath"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/agentd/agentd/bpf"
 	"github.com/agentd/agentd/internal/linux/cgroup"
 	"github.com/agentd/agentd/internal/linux/namespace"
+	"github.com/agentd/agentd/internal/linux/proc"
 )
 
 // Container is where a sandbox is whose mounts are not the daemon's: in a container, or in a service with mounts of its
 // own.
 type Container struct {
-	// ID is what its runtime calls it, or else the number of its mount namespace. A service has none.
+	// ID is what its runtime calls it, or else one that is made for it. A service has none.
 	ID    string          `json:"id,omitempty"`
 	Place namespace.Place `json:"place"`
 	// Init is its first process, if the sandbox holds that, and so all that runs there.
@@ -20,6 +25,8 @@ type Container struct {
 	Profile string `json:"profile,omitempty"`
 	// Folder stands in there for the sandbox's share of the state folder, once that is needed.
 	Folder string `json:"folder,omitempty"`
+	// Temporary is the folder for its commands' temporary files, if they have one.
+	Temporary string `json:"temporary,omitempty"`
 }
 
 // Exists reports whether the sandbox is anywhere but on the host.
@@ -38,4 +45,18 @@ func (f *Folder) Work(tree cgroup.Tree, id string) cgroup.Group {
 		return cgroup.Group(nested)
 	}
 	return tree.Sandbox(id).Child("work")
+}
+
+// EndContainer kills the container behind a gate that has no sandbox, and will get none.
+func EndContainer(gate bpf.Gate) {
+	init, err := proc.Pin(int(gate.Init))
+	if err != nil {
+		return
+	}
+	defer init.Close()
+	place, err := namespace.Of(init.PID)
+	isIt := err == nil && uint32(place.PIDs) == gate.PIDs && uint32(place.Mounts) == gate.Mounts
+	if isIt && init.Signal(unix.SIGKILL) == nil {
+		slog.Warn("a container has not started while the agentd ran that had its policy, so it is ended", "pid", init.PID)
+	}
 }

@@ -238,7 +238,11 @@ func (f *Folder) Teardown() error {
 		r, _ := f.Load(id) // without a record there are no limiters either
 		err = errors.Join(err, f.Erase(tree, id, r.Limiters))
 	}
-	if err != nil {
+	gates, unread := bpf.PinnedGates(f.Pins())
+	for _, gate := range gates {
+		EndContainer(gate)
+	}
+	if err := errors.Join(err, unread); err != nil {
 		return err // what could not be killed stays confined
 	}
 	return errors.Join(tree.Remove(), bpf.Unload(f.Pins()), netfilter.Remove(tree.Label()), layers.Unmount(f.Layers()),

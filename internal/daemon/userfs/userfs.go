@@ -29,7 +29,7 @@ var errHungMount = api.Conflict.Errorf("a file system does not answer; look for 
 
 // Threads counts the threads that were left behind. Its zero value is ready.
 type Threads struct {
-	stuck sync.Map // an *atomic.Int32 for each uid
+	stuck sync.Map // an *atomic.Int32 for each account
 }
 
 // Files is the file system as one user has it.
@@ -42,8 +42,26 @@ type Files struct {
 }
 
 // Of returns a user's files.
-func (t *Threads) Of(user api.User) *Files {
-	stuck, _ := t.stuck.LoadOrStore(user.UID, new(atomic.Int32))
+func (t *Threads) Of(user api.User) *Files { return t.of(account{uid: user.UID}, user) }
+
+// InContainer returns a user's files in a container, where root has no more capabilities than these.
+func (t *Threads) InContainer(user api.User, spaces *namespace.Set, capabilities uint32) *Files {
+	return t.of(account{user.UID, true}, user).Inside(func() error {
+		if err := spaces.EnterCopy(); err != nil {
+			return err
+		}
+		return identity.LimitThread(capabilities)
+	})
+}
+
+// account keeps a container's root from using up the threads of the host's.
+type account struct {
+	uid       uint32
+	contained bool
+}
+
+func (t *Threads) of(a account, user api.User) *Files {
+	stuck, _ := t.stuck.LoadOrStore(a, new(atomic.Int32))
 	return &Files{stuckThreads: stuck.(*atomic.Int32), user: user.Identity()}
 }
 

@@ -63,12 +63,6 @@ func rootAt(path string) (Root, error) {
 	return Root{stat.Mnt_id, unix.Mkdev(stat.Dev_major, stat.Dev_minor), stat.Ino}, nil
 }
 
-// IsContainer reports whether p is a container, as seen from the host. A service that merely has mounts of its own, as
-// under PrivateTmp=, is none.
-func (p Place) IsContainer(host Place) bool {
-	return p.Mounts != host.Mounts && (p.PIDs != host.PIDs || !p.Root.isFolderOf(host.Root))
-}
-
 func (r Root) isFolderOf(other Root) bool { return r.Device == other.Device && r.Inode == other.Inode }
 
 // Differs names a part in which p is not other, or returns "". IPC is left out: the broker leaves the objects of another

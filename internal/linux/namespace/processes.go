@@ -1,7 +1,9 @@
 package namespace
 
 import (
+	"crypto/sha256"
 	"fmt"
+	"os"
 	"regexp"
 
 	"github.com/agentd/agentd/internal/linux/proc"
@@ -31,14 +33,31 @@ func (p Place) Find(number int) int {
 // Docker, Podman, containerd and CRI-O all put a container's id in the name of its cgroup.
 var runtimeID = regexp.MustCompile(`[/:-]([0-9a-f]{64})(?:$|[./])`)
 
-// ContainerID names the container that a process is in, which has this place. Of nested ones it takes the outermost,
-// whose name no process inside can choose.
-func (p Place) ContainerID(pid int) string {
+func runtimeIDOf(pid int) string {
 	groups, _ := proc.Cgroups(pid) // a process that has ended is noticed elsewhere
 	for _, hierarchy := range []string{"", "pids"} {
 		if found := runtimeID.FindStringSubmatch(groups[hierarchy]); found != nil {
 			return found[1]
 		}
 	}
-	return fmt.Sprint("mnt-", p.Mounts)
+	return ""
+}
+
+// ContainerID names the container that a process with this place is in, or returns "" if the caller is in that too.
+// A service that merely has mounts of its own, as under PrivateTmp=, is in none. Of nested containers it takes the
+// outermost, whose name no process inside can choose.
+func (p Place) ContainerID(pid int) string {
+	own, _ := Own() // without it, every place is another
+	if p.Mounts == own.Mounts {
+		return ""
+	}
+	if id := runtimeIDOf(pid); id != "" && id != runtimeIDOf(os.Getpid()) {
+		return id
+	}
+	if p.PIDs == own.PIDs && p.Root.isFolderOf(own.Root) {
+		return ""
+	}
+	// The number of a namespace is soon given to another.
+	started, _ := proc.Stat(p.Find(1), proc.StatStartTime)
+	return fmt.Sprintf("mnt-%.6x", sha256.Sum256(fmt.Append(nil, proc.BootID(), p.Mounts, started)))
 }

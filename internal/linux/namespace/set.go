@@ -81,6 +81,28 @@ func (s *Set) Enter() error {
 	return join(s.Mounts, unix.CLONE_NEWNS)
 }
 
+// EnterCopy is Enter for a thread that goes where a container's processes lead it, and lacks their device filter. It
+// gets a copy of their mounts in which no device opens, and no link of /proc leads back to the daemon's own root.
+func (s *Set) EnterCopy() error {
+	if err := s.Enter(); err != nil {
+		return err
+	}
+	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+		return os.NewSyscallError("copy the container's mounts", err)
+	}
+	restrict := func(path string, attribute uint64) error {
+		return unix.MountSetattr(unix.AT_FDCWD, path, unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: attribute})
+	}
+	if err := restrict("/", unix.MOUNT_ATTR_NODEV); err != nil {
+		return os.NewSyscallError("close the container's devices", err)
+	}
+	// These mean that nothing is mounted there.
+	if err := restrict("/proc", unix.MOUNT_ATTR_NOSYMFOLLOW); err != unix.ENOENT && err != unix.EINVAL {
+		return os.NewSyscallError("close the links of the container's /proc", err)
+	}
+	return nil
+}
+
 // AmongFiles runs work on a thread in the mount namespace. Goroutines that work starts are outside.
 func (s *Set) AmongFiles(work func() error) error {
 	if s == nil {
