@@ -49,12 +49,14 @@ int on_create(struct bpf_sock *sk)
 __noinline int is_own_address(__u64 sandbox, const struct address *a)
 {
 	struct container *c = bpf_map_lookup_elem(&containers, &sandbox);
+	struct address key; /* Linux 6.1 takes none from a global function's argument */
 
 	if (!a)
 		return false;
+	key = *a;
 	if (c && c->own_network)
-		return container_has(c, a);
-	return bpf_map_lookup_elem(&own_addresses, a) != NULL;
+		return container_has(c, &key);
+	return bpf_map_lookup_elem(&own_addresses, &key) != NULL;
 }
 
 /* Judges the address of a connect() or, if sending, of a sendmsg(). */

@@ -14,7 +14,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/net/netutil"
 
-	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/audit"
 	"github.com/agentd/agentd/internal/audit/sink"
 	"github.com/agentd/agentd/internal/audit/store"
@@ -89,7 +88,7 @@ func (s *Server) collect(out chan<- prometheus.Metric) {
 		out <- prometheus.MustNewConstMetric(desc, kind, float64(value))
 	}
 	put(gauge, "build_info", "Always 1.", 1,
-		prometheus.Labels{"version": version.Version, "engine": s.manager.Host(api.Caller{}).Engine})
+		prometheus.Labels{"version": version.Version, "engine": s.manager.Host().Engine})
 	put(gauge, "sandboxes", "Sandboxes that are running.", uint64(s.manager.Count()), nil)
 	o := s.manager.Organisation()
 	put(gauge, "policy_info", "Always 1. The digests are of a plain sandbox's policy, and of the baseline.", 1,

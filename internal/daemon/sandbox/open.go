@@ -24,7 +24,6 @@ import (
 	"github.com/agentd/agentd/internal/helper/broker"
 	"github.com/agentd/agentd/internal/helper/proxy"
 	"github.com/agentd/agentd/internal/linux/cgroup"
-	"github.com/agentd/agentd/internal/linux/namespace"
 	"github.com/agentd/agentd/internal/text"
 	"github.com/agentd/agentd/internal/version"
 	"github.com/agentd/agentd/netfilter"
@@ -148,7 +147,7 @@ func (m *Manager) loadKernel(wanted engine.Name) (err error) {
 }
 
 // Host describes the kernel.
-func (m *Manager) Host(c api.Caller) api.Host {
+func (m *Manager) Host() api.Host {
 	words := func(err error) string {
 		if err == nil {
 			return ""
@@ -162,10 +161,6 @@ func (m *Manager) Host(c api.Caller) api.Host {
 		Controllers: slices.DeleteFunc([]string{cgroup.Memory, cgroup.CPU, cgroup.PIDs}, lacks),
 		NoLSM:       words(m.engines.NoLSM), NoNftables: words(m.network.Firewall.Err()),
 		NoDestroy: words(netfilter.TryDestroy()), CachesInMemory: layers.InMemory(m.folder.Layers()),
-	}
-	own, _ := namespace.Own() // the daemon has checked it at its start
-	if place, err := namespace.Of(c.PID()); err == nil {
-		host.Apart = place.Mounts != own.Mounts
 	}
 	if m.engines.NoLSM != nil {
 		_, host.NoLSMRemedy = text.SplitRemedy(m.engines.NoLSM)

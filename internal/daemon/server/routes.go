@@ -7,6 +7,7 @@ import (
 
 	"github.com/agentd/agentd/internal/api"
 	"github.com/agentd/agentd/internal/daemon/sandbox"
+	"github.com/agentd/agentd/internal/linux/namespace"
 )
 
 type route struct {
@@ -19,7 +20,7 @@ type route struct {
 func (s *Server) routes() []route {
 	m, q := s.manager, s.quotas
 	return []route{
-		{"GET /v1/host", anyUser, func(c *call) error { return c.reply(m.Host(c.caller), nil) }},
+		{"GET /v1/host", anyUser, s.host},
 		{"GET /v1/door", anyUser, func(c *call) error { return c.reply(m.Door(c.caller), nil) }},
 		{"GET /v1/organisation", anyUser, func(c *call) error { return c.reply(m.Organisation().Organisation, nil) }},
 		{"GET /v1/users/{name}", rootOnly, func(c *call) error {
@@ -60,6 +61,14 @@ func (s *Server) routes() []route {
 				c.Method, c.URL.Path)
 		}},
 	}
+}
+
+func (s *Server) host(c *call) error {
+	host := s.manager.Host()
+	own, _ := namespace.Own() // the daemon has checked it at its start
+	place, err := namespace.Of(c.caller.PID())
+	host.Apart = place.Mounts != own.Mounts
+	return c.reply(host, err)
 }
 
 func (s *Server) create(c *call, in api.CreateMessage) (err error) {
