@@ -99,8 +99,8 @@ func (a *attacher) message(user api.User, pid int, contained bool) (m api.Create
 	return m, err
 }
 
-// loadForContainer is load for paths that mean nothing here. What the user has saved for a folder of the host's does not
-// count.
+// loadForContainer is load for paths that mean nothing here. What the user has saved for a folder of the host's does
+// not count.
 func (a *attacher) loadForContainer(user api.User) error {
 	for _, path := range slices.Concat(a.input.AllowRead, a.input.AllowWrite, []string{cmp.Or(a.workspace, "/")}) {
 		if !strings.HasPrefix(path, "/") && !strings.HasPrefix(path, "~") && !strings.HasPrefix(path, "$") {

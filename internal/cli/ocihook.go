@@ -37,7 +37,8 @@ type ociState struct {
 
 func ociHookCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "oci-hook", Short: "Confine a container from its first instruction; a runtime calls this", Args: cobra.NoArgs,
+		Use: "oci-hook", Short: "Confine a container from its first instruction; a runtime calls this",
+		Args: cobra.NoArgs,
 		Long: `A createRuntime hook for crun, runc and other OCI runtimes. A container that has the annotation
 ` + annotation + ` is confined as a whole before its program starts, or is not started. The annotation
 holds any of these flags of attach, separated by spaces:
@@ -112,7 +113,8 @@ func (a *attacher) takeAnnotations(annotations map[string]string) (asked bool, _
 	}
 	if err != nil {
 		// It is not wrapped, since a wish for help would then pass for success.
-		return false, fmt.Errorf("the annotation %s: %s; agentctl oci-hook --help lists its flags", annotation, err.Error())
+		return false, fmt.Errorf("the annotation %s: %s; agentctl oci-hook --help lists its flags",
+			annotation, err.Error())
 	}
 	return asked, nil
 }

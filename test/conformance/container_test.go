@@ -14,8 +14,8 @@ import (
 	"github.com/agentd/agentd/internal/linux/proc"
 )
 
-// With CONTAINED=1, a scene's puppets run in a container of its own: pid, mount and IPC namespaces, with the rig's files
-// and network. They are launched from inside, and attached from the host.
+// With CONTAINED=1, a scene's puppets run in a container of its own: pid, mount and IPC namespaces, with the rig's
+// files and network. They are launched from inside, and attached from the host.
 var contained = os.Getenv("CONTAINED") == "1"
 
 // beInit is a container's first process. It ends with its input.

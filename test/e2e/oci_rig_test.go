@@ -29,7 +29,8 @@ const (
 	boxAddress    = "198.51.100.254"
 )
 
-// box is a container that crun runs, on a root folder of busybox and agentctl. It is rootless unless its case is root's.
+// box is a container that crun runs, on a root folder of busybox and agentctl. It is rootless unless its case is
+// root's.
 type box struct {
 	*harness.Case
 	daemon   *rig.Daemon

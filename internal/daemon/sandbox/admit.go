@@ -169,8 +169,8 @@ func termsOf(r *state.Record, rules *policy.Rules) (terms inherit.Terms, err err
 		terms.Outside = "tools"
 	}
 	if terms.Outside != "" && r.Container.Exists() {
-		return terms, api.BadPolicy.Errorf("the policy's %s would run on the host, outside the container or the service "+
-			"that the process is in; take them out of the policy", terms.Outside)
+		return terms, api.BadPolicy.Errorf("the policy's %s would run on the host, outside the container or the "+
+			"service that the process is in; take them out of the policy", terms.Outside)
 	}
 	terms.Inspector, err = bpf.LoadInspector()
 	return terms, err

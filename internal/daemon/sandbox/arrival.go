@@ -43,7 +43,8 @@ func (m *Manager) Expect(c api.Caller, r api.CreateMessage) error {
 	case r.Mode == api.Launch:
 		return api.BadRequest.Errorf("a container is attached, not launched; leave mode out")
 	case !c.IsRoot() && m.gates.expecting(new(c.UID())) >= m.settings.Load().MaxSandboxes:
-		return api.OverQuota.Errorf("you have as many containers waiting to start as quotas.sandboxes allows; remove some")
+		return api.OverQuota.Errorf("you have as many containers waiting to start as quotas.sandboxes allows; " +
+			"remove some")
 	}
 	if _, err := m.parse(&r.Policy); err != nil {
 		return err

@@ -155,8 +155,8 @@ func (s *Sandbox) adoptContainer() error {
 // isNested reports whether the cgroup of the sandbox's processes lies in that of their container.
 func (s *Sandbox) isNested() bool { return !s.m.tree.Holds(s.groups.work) }
 
-// nest keeps the sandbox's processes beneath their container's cgroup. A limit of its own would need a controller there,
-// and the runtime could then start no more processes in it.
+// nest keeps the sandbox's processes beneath their container's cgroup. A limit of its own would need a controller
+// there, and the runtime could then start no more processes in it.
 func (s *Sandbox) nest(container cgroup.Group, limits policy.Limits) (warnings []string, err error) {
 	if s.record.Container.ID == "" {
 		return nil, nil
@@ -229,7 +229,8 @@ func (s *Sandbox) accountHome(first *candidate) (string, error) {
 		accounts, err := userfs.ReadSystemFile("/etc/passwd")
 		for line := range strings.Lines(string(accounts)) {
 			fields := strings.Split(line, ":")
-			if len(fields) > homeField && fields[uidField] == fmt.Sprint(uid) && strings.HasPrefix(fields[homeField], "/") {
+			isTheirs := len(fields) > homeField && fields[uidField] == fmt.Sprint(uid)
+			if isTheirs && strings.HasPrefix(fields[homeField], "/") {
 				return fields[homeField], nil
 			}
 		}

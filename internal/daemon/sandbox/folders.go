@@ -12,8 +12,9 @@ import (
 	"github.com/agentd/agentd/policy"
 )
 
-// A sandbox may need folders of its own: for $PRIVATE, for settings without their secrets, for certificates. On the host
-// they lie in the state folder. A container does not have that, so there its user makes them in a temporary folder.
+// A sandbox may need folders of its own: for $PRIVATE, for settings without their secrets, for certificates. On the
+// host they lie in the state folder. A container does not have that, so there its user makes them in a temporary
+// folder.
 
 // ownership is that of a folder or a file in the state folder.
 type ownership struct {
@@ -52,8 +53,8 @@ func makeTemporary(id string) (string, error) {
 			return dir, nil
 		}
 	}
-	return "", api.BadPolicy.Errorf("the sandbox needs a folder of its own, and its user can write to neither /tmp nor " +
-		"/dev/shm; mount a tmpfs on one of them")
+	return "", api.BadPolicy.Errorf("the sandbox needs a folder of its own, and its user can write to neither " +
+		"/tmp nor /dev/shm; mount a tmpfs on one of them")
 }
 
 // writeFile makes a file in one of them.

@@ -148,7 +148,8 @@ func TestNamesAndTheQuotaAreEachUsersOwn(t *testing.T) {
 	if err := managerOf(lingering).reserve(sandboxOf(building, 1500, "build"), api.Caller{}); err != nil {
 		t.Errorf("the name of one that is as good as gone: %v", err)
 	}
-	if err := managerOf(running, lingering).reserve(sandboxOf(building, 1500, ""), api.Caller{}); !api.OverQuota.Is(err) {
+	err := managerOf(running, lingering).reserve(sandboxOf(building, 1500, ""), api.Caller{})
+	if !api.OverQuota.Is(err) {
 		t.Errorf("past the quota: %v", err)
 	}
 	if err := managerOf(running, ending).reserve(sandboxOf(building, 1501, "build"), api.Caller{}); err != nil {

@@ -43,7 +43,8 @@ func reachableLogins(first *candidate, offered []logins.Login, rules *policy.Rul
 
 // placeTrust gives the site a folder for certificates, so it precedes binding.
 func (s *Sandbox) placeTrust() (err error) {
-	s.record.Site.Trust, err = s.makeFolder(s.m.folder.Trust(s.record.ID), ownership{gid: s.record.User.GID, mode: 0o750})
+	forGroup := ownership{gid: s.record.User.GID, mode: 0o750}
+	s.record.Site.Trust, err = s.makeFolder(s.m.folder.Trust(s.record.ID), forGroup)
 	return err
 }
 

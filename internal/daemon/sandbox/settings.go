@@ -26,8 +26,9 @@ func (s *Sandbox) placeCopies(first *candidate) (err error) {
 
 // writeSnapshots leaves them for the sandbox's user alone to read.
 func (s *Sandbox) writeSnapshots() error {
+	forUser := ownership{uid: s.record.User.UID, mode: 0o400}
 	for _, snapshot := range s.record.Rules.Snapshots {
-		if err := s.writeFile(snapshot.Path, snapshot.Text, ownership{uid: s.record.User.UID, mode: 0o400}); err != nil {
+		if err := s.writeFile(snapshot.Path, snapshot.Text, forUser); err != nil {
 			return fmt.Errorf("save the settings without their secrets: %w", err)
 		}
 	}

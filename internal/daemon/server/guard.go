@@ -113,8 +113,8 @@ func (c *call) hostPID(number int) (int, error) {
 	case place.PIDs == host.PIDs:
 		return number, nil
 	case c.caller.Container() == "":
-		return 0, api.Forbidden.Errorf("the caller is in another pid namespace than agentd, without a mount namespace " +
-			"of its own; give it one, as unshare --mount-proc does")
+		return 0, api.Forbidden.Errorf("the caller is in another pid namespace than agentd, without a mount " +
+			"namespace of its own; give it one, as unshare --mount-proc does")
 	}
 	if pid := place.Find(number); pid != 0 {
 		return pid, nil

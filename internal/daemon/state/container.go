@@ -57,6 +57,6 @@ func EndContainer(gate bpf.Gate) {
 	place, err := namespace.Of(init.PID)
 	isIt := err == nil && uint32(place.PIDs) == gate.PIDs && uint32(place.Mounts) == gate.Mounts
 	if isIt && init.Signal(unix.SIGKILL) == nil {
-		slog.Warn("a container has not started while the agentd ran that had its policy, so it is ended", "pid", init.PID)
+		slog.Warn("a container is ended, since the agentd that had its policy has gone", "pid", init.PID)
 	}
 }

@@ -41,8 +41,8 @@ type Identity struct {
 }
 
 // Start starts a broker in the cgroup folder own, for the processes in the cgroup folder work, which are in the
-// namespaces in. Its socket and its log go in dir, which only root may enter. All of a daemon's brokers share the folder
-// locks.
+// namespaces in. Its socket and its log go in dir, which only root may enter. All of a daemon's brokers share the
+// folder locks.
 func Start(program *os.File, dir, locks string, who Identity, own, work string, in *namespace.Set) (*Starting, error) {
 	files := make([]*os.File, MountsFD+1)
 	defer func() {

@@ -51,8 +51,8 @@ func (c *call) moveBack() {
 	}
 }
 
-// trustsMounts reports whether only root can have made the sandbox's mounts. Any user can in a user namespace, and could
-// put a stranger's folder of /proc at a path that the broker opens with CAP_SYS_PTRACE.
+// trustsMounts reports whether only root can have made the sandbox's mounts. Any user can in a user namespace, and
+// could put a stranger's folder of /proc at a path that the broker opens with CAP_SYS_PTRACE.
 func (b *broker) trustsMounts() bool { return b.container.IDs == nil }
 
 // unchanged is the id with which chown leaves an owner or a group as it is.

@@ -97,7 +97,8 @@ func (c *call) ownDescriptor(folder, entry string) (number int, own bool) {
 		return 0, false
 	}
 	pid, _ := processOf(folder)
-	own = folder == fmt.Sprintf("/proc/%d/fd", pid) || folder == fmt.Sprintf("/proc/%d/task/%d/fd", pid, c.task.insideTID)
+	own = folder == fmt.Sprintf("/proc/%d/fd", pid) ||
+		folder == fmt.Sprintf("/proc/%d/task/%d/fd", pid, c.task.insideTID)
 	parsed, err := strconv.ParseUint(entry, 10, 31)
 	return int(parsed), own && err == nil && strconv.Itoa(int(parsed)) == entry
 }

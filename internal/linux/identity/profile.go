@@ -5,8 +5,8 @@ import (
 	"os"
 )
 
-// StartUnder has AppArmor put the programs that the calling thread starts under a profile, unless that is "". The thread
-// must end with its goroutine.
+// StartUnder has AppArmor put the programs that the calling thread starts under a profile, unless that is "". The
+// thread must end with its goroutine.
 func StartUnder(profile string) error {
 	if profile == "" {
 		return nil

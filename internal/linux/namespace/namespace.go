@@ -65,8 +65,8 @@ func rootAt(path string) (Root, error) {
 
 func (r Root) isFolderOf(other Root) bool { return r.Device == other.Device && r.Inode == other.Inode }
 
-// Differs names a part in which p is not other, or returns "". IPC is left out: the broker leaves the objects of another
-// such namespace to the kernel.
+// Differs names a part in which p is not other, or returns "". IPC is left out: the broker leaves the objects of
+// another such namespace to the kernel.
 func (p Place) Differs(other Place) string {
 	switch {
 	case p.User != other.User:
