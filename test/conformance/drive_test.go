@@ -40,9 +40,10 @@ func (s *scene) startPuppet(cmd *exec.Cmd) *puppet {
 	if contained {
 		s.container() // which must not start within itself
 	}
+	before := s.Within
 	s.Within = s.amongPuppets
 	in, out := s.StartPiped(cmd)
-	s.Within = nil
+	s.Within = before
 	p := &puppet{scene: s, cmd: cmd, in: in, out: out, orders: gob.NewEncoder(in), results: gob.NewDecoder(out)}
 	s.Cleanup(func() {
 		in.Close()

@@ -149,8 +149,8 @@ func TestARacedNameOpensNoOtherTerminal(t *testing.T) {
 func TestEachCommandBringsItsTerminal(t *testing.T) {
 	each(t, bothWays[:1], func(s *scene) {
 		p := s.confined(nil, "")
+		s.Within = s.amongPuppets
 		for _, way := range [][]string{{"run", "--"}, {"exec", s.Sandbox, "--"}} {
-			s.Within = s.amongPuppets
 			with := func(terminal *os.File, script string) *exec.Cmd {
 				cmd := s.Ctl(slices.Concat(way, []string{"sh", "-ec", "t=" + terminal.Name() + "; " + script})...)
 				cmd.Stdin = terminal

@@ -140,7 +140,7 @@ func TestWhatCannotBeConfinedInAContainerNeverRuns(t *testing.T) {
 
 func TestAContainerOutlivesTheDaemon(t *testing.T) {
 	t.Parallel()
-	harness.Halved(t)
+	harness.Slow(t)
 	d := harness.OwnDaemon(t)
 	b := newBox(harness.UserOf(t, d, 0), d)
 	b.Must(d.Start())

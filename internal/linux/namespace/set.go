@@ -96,11 +96,11 @@ func (s *Set) EnterCopy() error {
 	if err := restrict("/", unix.MOUNT_ATTR_NODEV); err != nil {
 		return os.NewSyscallError("close the container's devices", err)
 	}
-	// These mean that nothing is mounted there.
-	if err := restrict("/proc", unix.MOUNT_ATTR_NOSYMFOLLOW); err != unix.ENOENT && err != unix.EINVAL {
-		return os.NewSyscallError("close the links of the container's /proc", err)
+	err := restrict("/proc", unix.MOUNT_ATTR_NOSYMFOLLOW)
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EINVAL) { // nothing is mounted there
+		return nil
 	}
-	return nil
+	return os.NewSyscallError("close the links of the container's /proc", err)
 }
 
 // AmongFiles runs work on a thread in the mount namespace. Goroutines that work starts are outside.

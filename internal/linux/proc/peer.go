@@ -40,10 +40,8 @@ func pinPeer(pid, conn int) *Process {
 	if err != nil {
 		return nil
 	}
-	if own, err := sockdiag.UnixOf(conn); err == nil {
-		if other, _ := own.Lookup(); holds(pid, other) {
-			return process
-		}
+	if holds(pid, sockdiag.PeerOf(conn)) {
+		return process
 	}
 	process.Close()
 	return nil

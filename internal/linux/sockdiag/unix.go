@@ -2,6 +2,7 @@ package sockdiag
 
 import (
 	"encoding/binary"
+	"runtime"
 
 	"golang.org/x/sys/unix"
 )
@@ -41,4 +42,31 @@ func (id UnixID) Lookup() (peer uint32, alive bool) {
 		peer = binary.NativeEndian.Uint32(value)
 	}
 	return peer, true
+}
+
+// PeerOf returns the inode of the other end of an accepted connection, or 0. Both ends belong to the client's network
+// namespace, and only there does the kernel tell.
+func PeerOf(conn int) uint32 {
+	id, err := UnixOf(conn)
+	if err != nil {
+		return 0
+	}
+	if peer, found := id.Lookup(); found {
+		return peer
+	}
+	network, err := unix.IoctlRetInt(conn, unix.SIOCGSKNS)
+	if err != nil {
+		return 0
+	}
+	defer unix.Close(network)
+	answer := make(chan uint32)
+	go func() {
+		runtime.LockOSThread() // so that the thread ends with this goroutine
+		var peer uint32
+		if unix.Setns(network, unix.CLONE_NEWNET) == nil {
+			peer, _ = id.Lookup()
+		}
+		answer <- peer
+	}()
+	return <-answer
 }
