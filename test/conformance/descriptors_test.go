@@ -53,3 +53,9 @@ func TestDescriptorsOfAProcessThatIsNotDumpable(t *testing.T) {
 		}
 	})
 }
+
+func TestWritingToAPipeByNameIsNoRefusal(t *testing.T) {
+	each(t, bothWays[:1], func(s *scene) {
+		s.Allowed("", "(echo x >/dev/stdout) | cat", "--fail-on-denial")
+	})
+}

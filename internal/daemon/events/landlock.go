@@ -48,6 +48,12 @@ func (t *Translator) refusedByLandlock(p *policy.Policy, path string, access uin
 	return audit.Decided(kind, string(op), path, d)
 }
 
+// isIdleQuestion picks out what refuses nothing. At an open with O_CREAT, as of /dev/stdout by a shell, the kernel asks
+// whether the file may be made before it has looked whether that exists. In /proc none can be made anyway.
+func isIdleQuestion(folder string, access uint64) bool {
+	return access == unix.LANDLOCK_ACCESS_FS_MAKE_REG && glob.Within(folder, "/proc")
+}
+
 var ownRoot = regexp.MustCompile(`^/+proc/(self|thread-self)/root/`)
 
 // failedOpen is for kernels without Landlock's tracepoints, which show only that an open or an exec has failed with

@@ -72,7 +72,9 @@ func (t *Translator) translate(e bpf.Event) {
 	case bpf.Exec:
 		record(execution(e, p), t.Engine.Name())
 	case bpf.Landlock:
-		record(t.refusedByLandlock(p, e.Path, e.Rights()), engine.Landlock)
+		if !isIdleQuestion(e.Path, e.Rights()) {
+			record(t.refusedByLandlock(p, e.Path, e.Rights()), engine.Landlock)
+		}
 	case bpf.Open:
 		if facts, ours := t.failedOpen(e, p); ours {
 			record(facts, engine.Landlock)
