@@ -98,6 +98,9 @@ var newLines = strings.NewReplacer(
 		"2vvqr5nd no longer waits. A retry is judged by the new rules.\n", "",
 )
 
+// newParts are all that report says of it and the old code did not: the user, and the tree of commands.
+var newParts = regexp.MustCompile(`- User: uid 1500 on ci-7\n|\nTree of commands\n( *- .*\n)+`)
+
 // The code of commit c3ee437 wrote both the log and these texts. They are never edited to fit the code.
 func TestAnOlderLogGivesTheSameTexts(t *testing.T) {
 	var withFields bytes.Buffer
@@ -108,7 +111,8 @@ func TestAnOlderLogGivesTheSameTexts(t *testing.T) {
 	}
 	for log, events := range map[string][]*audit.Event{"old": oldEvents(t), "typed": decode(t, withFields.Bytes())} {
 		for command, got := range map[string]string{
-			"explain": newLines.Replace(explained(events)), "learn": learned(t, events), "report": reported(events),
+			"explain": newLines.Replace(explained(events)), "learn": learned(t, events),
+			"report": newParts.ReplaceAllString(reported(events), ""),
 		} {
 			if want := string(read(t, "testdata/c3ee437."+command+".txt")); got != want {
 				t.Errorf("%s of the %s log gives:\n%s\nwant:\n%s", command, log, got, want)
