@@ -1,7 +1,9 @@
 package policy
 
 import (
+	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 )
@@ -69,4 +71,17 @@ func TestProfileShadowsNoAdministrators(t *testing.T) {
 	must(t, parse(theirs, bare))
 	wantError(t, parse(mine, bare, theirs, bare), policyFile+":2: ",
 		"both /nowhere/home/team.yml and the administrator's /nowhere/etc/team.yaml")
+}
+
+func TestProfileShadowsNoAdministratorsThatCannotBeRead(t *testing.T) {
+	mine, theirs := t.TempDir(), t.TempDir()
+	must(t, os.WriteFile(mine+"/team.yaml", []byte(bare), 0o600))
+	read := func() error {
+		return (&Spec{Profiles: []string{"team"}, ProfileDirs: []string{mine, theirs}}).ReadFiles()
+	}
+	must(t, read())
+	must(t, os.Mkdir(theirs+"/team.yaml", 0o700))
+	if err := read(); err == nil || !strings.Contains(err.Error(), "the administrator's") {
+		t.Errorf("got %v", err)
+	}
 }

@@ -219,7 +219,7 @@ func (l *loader) findProfile(name string) (found string, _ error) {
 		for _, ending := range fileEndings {
 			file := filepath.Join(dir, name+ending)
 			_, err := l.read(file)
-			if found != "" && found != file && err == nil {
+			if found != "" && found != file && !errors.Is(err, fs.ErrNotExist) { // also if it cannot be read
 				return "", fmt.Errorf("the profile %q is both %s and the administrator's %s; "+
 					"rename the first, which can then have extends: [%[1]s]", name, found, file)
 			}
