@@ -13,6 +13,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentd/agentd/internal/linux/proc"
+	"github.com/agentd/agentd/internal/linux/rawfd"
 	"github.com/agentd/agentd/test/internal/harness"
 )
 
@@ -149,6 +151,32 @@ func TestTerminalShellOutside(t *testing.T) {
 	term.press("set -b; agentctl run sh job &\n", "Stopped")
 	term.press("fg\n", "sh job")
 	term.press("late\n", "got late")
+	term.press(ttyCtrlC, ttyPrompt)
+}
+
+// A command that the broker traces looks stopped for a moment after fg. agentctl must not stop again for that.
+func TestAJobStaysContinued(t *testing.T) {
+	harness.HostOnly(t)
+	t.Parallel()
+	c := harness.New(t)
+	term := startOnTTY(c, c.Command("bash", "--norc", "-i"))
+	term.press("", ttyPrompt)
+	c.Write("job", `echo job runs; while read -r word; do echo "got $word"; done`)
+	term.press("agentctl run sh job\n", "job runs")
+	var agentctl int
+	c.Must(rawfd.Use(term.master, func(fd int) (err error) {
+		agentctl, err = unix.IoctlGetInt(fd, unix.TIOCGPGRP)
+		return err
+	}))
+	for range 100 {
+		c.Until("agentctl to have passed the last SIGCONT on", func() bool {
+			call, _ := proc.Read(proc.Path(agentctl, "syscall"))
+			return strings.HasPrefix(string(call), fmt.Sprint(unix.SYS_RT_SIGTIMEDWAIT, " "))
+		})
+		term.press(ttyCtrlZ, "Stopped", ttyPrompt)
+		term.press("fg\n", "sh job")
+		term.press("word\n", "got word")
+	}
 	term.press(ttyCtrlC, ttyPrompt)
 }
 

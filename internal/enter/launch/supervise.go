@@ -132,7 +132,8 @@ func inForeground() bool {
 func (c *Child) stopped() bool {
 	status, _ := proc.ReadStatus(c.PID) // if it is gone, it is not stopped
 	state := status.Text("State")
-	return strings.HasPrefix(state, "T") || strings.HasPrefix(state, "t") // the latter while the broker traces it
+	// One that the broker traces has the latter, also after a SIGCONT until the broker has run.
+	return strings.HasPrefix(state, "T") || strings.HasPrefix(state, "t") && !c.continued()
 }
 
 // stopLike stops agentctl as the command was stopped, so that the shell sees the job stop, and

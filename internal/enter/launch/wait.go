@@ -34,6 +34,13 @@ func (c *Child) nextChange() (unix.WaitStatus, error) {
 	return unix.WaitStatus(change.status<<8 | stoppedMark), nil
 }
 
+// continued reports whether the command has been sent a SIGCONT since it last stopped.
+func (c *Child) continued() bool {
+	var info unix.Siginfo
+	err := unix.Waitid(unix.P_PID, c.PID, &info, unix.WCONTINUED|unix.WNOHANG|unix.WNOWAIT, nil)
+	return err == nil && info.Signo != 0
+}
+
 // Reap removes what is left of the command, after [Child.Run].
 func (c *Child) Reap() {
 	_, _ = unix.Wait4(c.PID, nil, 0, nil) // if this fails, it goes with agentctl
