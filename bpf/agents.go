@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
@@ -51,18 +50,7 @@ func (k *Kernel) attachAgents(dir string) error {
 	if err != nil {
 		return err
 	}
-	objects, err := k.load(spec)
-	if err != nil {
-		return err
-	}
-	defer objects.Close()
-	for _, name := range agentPrograms {
-		err := attachTracepoint(filepath.Join(dir, name), spec.Programs[name].AttachTo, objects.Programs[name])
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	return k.attachToExecs(dir, spec, agentPrograms)
 }
 
 // IsUnconfined reports whether a listed agent was executed outside every sandbox. Path is then the program, which may

@@ -6,10 +6,8 @@
  */
 #include "../common/walk.h"
 #include "gate.h"
+#include "signal.h"
 
-#define SIGKILL 9
-#define EBUSY 16
-#define MAX_TRIES (1 << 16)
 #define MAX_WORK (1 << 16)
 #define OPENED_TO_EXECUTE 0x20
 #define FMODE_WRITE 2
@@ -131,13 +129,6 @@ static __always_inline int judge_file(struct cursor *c, struct file *file)
 	return walk(c);
 }
 
-/* Each processor can hold one signal that is on its way. */
-static long try_kill(__u32 try, long *error)
-{
-	*error = bpf_send_signal(SIGKILL);
-	return *error != -EBUSY;
-}
-
 /* Notes the first of stderr, stdout and stdin that is a pseudo-terminal and open for writing. */
 static __always_inline void note_terminal(struct event *event)
 {
@@ -210,7 +201,7 @@ static __always_inline bool judge(struct linux_binprm___agents *program)
 	if (!label)
 		return true;
 	if (label & READ_RESTRICTED)
-		bpf_loop(MAX_TRIES, try_kill, &error, 0);
+		error = send_signal(SIGKILL);
 	if (error == -EBUSY)
 		return false;
 	report((__u64)file, (__u64)typed, !(label & READ_RESTRICTED) || error);

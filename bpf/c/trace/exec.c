@@ -6,13 +6,11 @@
  * load, and kill the process before its first instruction if the policy refuses one.
  */
 #include "exec.h"
+#include "signal.h"
 
-#define SIGKILL 9
-#define EBUSY 16
 #define EINVAL 22
 #define AT_EXECFD 2
 #define MAX_AUXV 32
-#define MAX_TRIES (1 << 16)
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -250,27 +248,12 @@ static __always_inline void mark_judged(void)
 	bpf_map_update_elem(&judged_execs, &execution, &yes, BPF_ANY);
 }
 
-/* Each processor can hold one signal that is on its way. */
-static long try_kill(__u32 try, long *error)
-{
-	*error = bpf_send_signal(SIGKILL);
-	return *error != -EBUSY;
-}
-
-static __always_inline bool send_kill(void)
-{
-	long error = -EBUSY;
-
-	bpf_loop(MAX_TRIES, try_kill, &error, 0);
-	return !error;
-}
-
 static __always_inline void kill(struct member *m, enum kill_cause cause, struct place place,
 				 enum guard guard)
 {
 	struct event_buffer *d;
 
-	if (!send_kill())
+	if (send_signal(SIGKILL))
 		return; /* the next program tries again */
 	mark_judged();
 	d = begin_event(EVENT_FILE, m->sandbox, current_task());
@@ -330,7 +313,7 @@ SEC("raw_tp/sched_process_exec")
 int on_exec_stop(void *ctx)
 {
 	if (awaiting_verdict())
-		send_kill();
+		send_signal(SIGKILL);
 	return 0;
 }
 

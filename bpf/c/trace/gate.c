@@ -6,11 +6,8 @@
  * daemon has confined it. While no daemon runs, it stays stopped.
  */
 #include "gate.h"
+#include "signal.h"
 
-#define SIGKILL 9
-#define SIGSTOP 19
-#define EBUSY 16
-#define MAX_TRIES (1 << 16)
 #define MAX_FILTERS 32
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
@@ -43,26 +40,6 @@ struct {
 	__uint(pinning, LIBBPF_PIN_BY_NAME);
 } arrivals SEC(".maps");
 
-struct signalling {
-	int signal;
-	long error;
-};
-
-/* Each processor can hold one signal that is on its way. */
-static long try_signal(__u32 try, struct signalling *s)
-{
-	s->error = bpf_send_signal(s->signal);
-	return s->error != -EBUSY;
-}
-
-static __always_inline bool send(int signal)
-{
-	struct signalling s = { signal, -EBUSY };
-
-	bpf_loop(MAX_TRIES, try_signal, &s, 0);
-	return !s.error;
-}
-
 /* Tells whether a task can have a broker. One that a runtime has put in the sandbox's cgroup has none. */
 static __always_inline bool has_listener(struct task_struct___filtered *task)
 {
@@ -86,11 +63,11 @@ static __always_inline void hold(void)
 	a.pid = pid_of(task);
 	if (current_member()) {
 		if (!has_listener((void *)task))
-			send(SIGKILL);
+			send_signal(SIGKILL);
 		return;
 	}
-	if (!send(SIGSTOP) || bpf_ringbuf_output(&arrivals, &a, sizeof(a), 0))
-		send(SIGKILL);
+	if (send_signal(SIGSTOP) || bpf_ringbuf_output(&arrivals, &a, sizeof(a), 0))
+		send_signal(SIGKILL);
 }
 
 /* The kernel may skip any one program on a tracepoint; see exec.c. Stopping twice does no harm. */

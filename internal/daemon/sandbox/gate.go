@@ -49,10 +49,6 @@ type expectation struct {
 	message api.CreateMessage
 }
 
-func gateOf(place namespace.Place, init int) bpf.Gate {
-	return bpf.Gate{PIDs: uint32(place.PIDs), Mounts: uint32(place.Mounts), Init: uint32(init)}
-}
-
 func (c *gated) setSandbox(s *Sandbox) {
 	c.settle.Do(func() {
 		c.sandbox = s
@@ -63,7 +59,7 @@ func (c *gated) setSandbox(s *Sandbox) {
 // holds reports whether a process is in the container.
 func (c *gated) holds(pid int) bool {
 	place, err := namespace.Of(pid)
-	return err == nil && gateOf(place, c.init.PID) == c.gate
+	return err == nil && state.GateOf(place, c.init.PID) == c.gate
 }
 
 // strangers lists the processes in a place's pid namespace that are in no sandbox, and whose parents are no such
@@ -94,7 +90,7 @@ func (g *gatekeeper) prepare(first *candidate) error {
 	if c.Init.PID == 0 {
 		return nil
 	}
-	if known := g.find(gateOf(c.Place, c.Init.PID)); known != nil && known.expected != nil {
+	if known := g.find(state.GateOf(c.Place, c.Init.PID)); known != nil && known.expected != nil {
 		return nil // the others wait at the gate
 	}
 	for _, pid := range strangers(c.Place) {
@@ -147,7 +143,7 @@ func (g *gatekeeper) find(gate bpf.Gate) *gated {
 func (g *gatekeeper) add(place namespace.Place, init state.Process, expected *expectation) (*gated, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	gate := gateOf(place, init.PID)
+	gate := state.GateOf(place, init.PID)
 	if known := g.containers[gate]; known != nil && expected != nil {
 		return nil, api.Conflict.Errorf("the container of process %d is confined already", init.PID)
 	} else if known != nil {

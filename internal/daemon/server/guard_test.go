@@ -204,3 +204,16 @@ func TestASandboxsOwnSocketHasNoControlRoute(t *testing.T) {
 		}
 	}
 }
+
+func TestAPIDIsTakenOnlyFromThisNamespace(t *testing.T) {
+	h := handler(func(c *call) error {
+		c.caller = api.NewCaller(int(c.peer().cred.Pid), ownerUID, ownerUID)
+		_, err := c.hostPID(1)
+		return err
+	})
+	for from, want := range map[*peer]int{peerAs(t, ownerUID): http.StatusOK, {}: http.StatusForbidden} {
+		if _, status := send(h, from, "POST /", ""); status != want {
+			t.Errorf("pid %d: got %d, want %d", from.cred.Pid, status, want)
+		}
+	}
+}

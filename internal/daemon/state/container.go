@@ -47,6 +47,11 @@ func (f *Folder) Work(tree cgroup.Tree, id string) cgroup.Group {
 	return tree.Sandbox(id).Child("work")
 }
 
+// GateOf names the container with this place and this first process.
+func GateOf(place namespace.Place, init int) bpf.Gate {
+	return bpf.Gate{PIDs: uint32(place.PIDs), Mounts: uint32(place.Mounts), Init: uint32(init)}
+}
+
 // EndContainer kills the container behind a gate that has no sandbox, and will get none.
 func EndContainer(gate bpf.Gate) {
 	init, err := proc.Pin(int(gate.Init))
@@ -55,7 +60,7 @@ func EndContainer(gate bpf.Gate) {
 	}
 	defer init.Close()
 	place, err := namespace.Of(init.PID)
-	isIt := err == nil && uint32(place.PIDs) == gate.PIDs && uint32(place.Mounts) == gate.Mounts
+	isIt := err == nil && GateOf(place, init.PID) == gate
 	if isIt && init.Signal(unix.SIGKILL) == nil {
 		slog.Warn("a container is ended, since the agentd that had its policy has gone", "pid", init.PID)
 	}

@@ -47,7 +47,7 @@ func (v *View) isWanted(r Reals, name string) bool {
 
 // mountsBeneath opens the mounts that show beneath a folder, each before those that lie in it. Call it inside the view.
 func (v *View) mountsBeneath(r Reals, folder string) (found []*file, err error) {
-	mounts, err := proc.Mounts("/proc/thread-self/mountinfo")
+	mounts, err := proc.ThreadMounts()
 	if err != nil {
 		return nil, err
 	}

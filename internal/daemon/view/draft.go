@@ -56,7 +56,7 @@ func (b *builder) addDraft(d Draft, name string) error {
 }
 
 func (b *builder) checkDraftable(lower *file, system *unix.Statfs_t) error {
-	mounts, err := proc.Mounts("/proc/thread-self/mountinfo")
+	mounts, err := proc.ThreadMounts()
 	inside := slices.IndexFunc(mounts, func(m proc.Mount) bool {
 		return m.Point != lower.path && glob.Within(m.Point, lower.path)
 	})

@@ -4,9 +4,9 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"os"
-	"regexp"
 
 	"github.com/agentd/agentd/internal/linux/proc"
+	"github.com/agentd/agentd/internal/text"
 )
 
 // Processes lists those in a place's pid namespace, and not in one beneath it, by the caller's numbers.
@@ -31,12 +31,12 @@ func (p Place) Find(number int) int {
 }
 
 // Docker, Podman, containerd and CRI-O all put a container's id in the name of its cgroup.
-var runtimeID = regexp.MustCompile(`[/:-]([0-9a-f]{64})(?:$|[./])`)
+var runtimeID = text.LazyRegexp(`[/:-]([0-9a-f]{64})(?:$|[./])`)
 
 func runtimeIDOf(pid int) string {
 	groups, _ := proc.Cgroups(pid) // a process that has ended is noticed elsewhere
 	for _, hierarchy := range []string{"", "pids"} {
-		if found := runtimeID.FindStringSubmatch(groups[hierarchy]); found != nil {
+		if found := runtimeID().FindStringSubmatch(groups[hierarchy]); found != nil {
 			return found[1]
 		}
 	}

@@ -2,7 +2,6 @@ package notice
 
 import (
 	"os"
-	"regexp"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -11,12 +10,12 @@ import (
 	"github.com/agentd/agentd/internal/text"
 )
 
-var streamName = regexp.MustCompile(`^(pipe:\[\d+\]|socket:\[\d+\]|/dev/pts/\d+)$`)
+var streamName = text.LazyRegexp(`^(pipe:\[\d+\]|socket:\[\d+\]|/dev/pts/\d+)$`)
 
 // ToStderr shows one line on a stopped process's standard error, if that is a pipe, a socket or a terminal. What root
 // writes to a file could mean more than what the process does.
 func ToStderr(p *proc.Process, line string) {
-	if name, _ := os.Readlink(proc.Path(p.PID, "fd/2")); !streamName.MatchString(name) {
+	if name, _ := os.Readlink(proc.Path(p.PID, "fd/2")); !streamName().MatchString(name) {
 		return
 	}
 	fd, err := p.File(unix.Stderr)

@@ -17,12 +17,6 @@ type Mount struct {
 	Root, Point string
 }
 
-// Mounts reads a mountinfo file.
-func Mounts(mountinfo string) ([]Mount, error) {
-	info, err := Read(mountinfo)
-	return parseMounts(info), err
-}
-
 // ReadMounts reads an open mountinfo file from its start.
 func ReadMounts(list *os.File) ([]Mount, error) {
 	info, err := io.ReadAll(io.NewSectionReader(list, 0, math.MaxInt64))

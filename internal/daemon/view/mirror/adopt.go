@@ -81,7 +81,7 @@ func (s *Set) takeOver(g group) (whole bool) {
 func (s *Set) find(m *mirror) *os.File {
 	var mounts []proc.Mount
 	_ = s.Inside(func() (err error) { // then none is found
-		mounts, err = proc.Mounts("/proc/thread-self/mountinfo")
+		mounts, err = proc.ThreadMounts()
 		return err
 	})
 	name := "spares/" + strconv.Itoa(m.spare)
